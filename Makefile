@@ -1,0 +1,60 @@
+# build and test need only Go. lint also needs Python 3.10 or later, and conformance
+# needs that, Java 17 and Maven. Both install their other tools and libraries, pinned.
+
+PYTHON ?= python3
+MVN ?= mvn
+JAVA ?= java
+SPRING_BOOT_VERSIONS ?= 3.5.16
+
+# golangci-lint takes minutes to compile, so clones share it.
+GOLANGCI_LINT_VERSION := v2.15.0
+GOLANGCI_LINT := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/leveret-tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+VENV := .venv
+
+spring_dir = conformance/spring/target/boot-$(1)
+spring_command = $(JAVA) -cp $(call spring_dir,$(1))/classes:$(call spring_dir,$(1))/lib/* leveret.conformance.Application
+SPRING_BUILDS := $(addprefix spring-,$(SPRING_BOOT_VERSIONS))
+
+.PHONY: build test lint lint-go lint-python conformance $(SPRING_BUILDS)
+
+build:
+	CGO_ENABLED=0 go build -o leveret ./cmd/leveret
+
+test:
+	go test ./...
+
+lint: lint-go lint-python
+
+lint-go: $(GOLANGCI_LINT)
+	go vet ./...
+	cd bench/amqpload && GOOS=linux go vet ./...
+	@files=$$(gofmt -l .) && test -z "$$files" || { echo "gofmt would change:" $$files >&2; exit 1; }
+	go mod tidy -diff
+	$(GOLANGCI_LINT) run ./...
+
+lint-python: $(VENV)/lint-installed
+	$(VENV)/bin/ruff check conformance bench/compare
+	$(VENV)/bin/ruff format --check conformance/run.py conformance/pika
+	$(VENV)/bin/mypy --config-file conformance/pyproject.toml conformance/run.py conformance/pika
+
+# Runs the client applications against a fresh Leveret, or against AMQP_URL if that is set.
+conformance: $(if $(AMQP_URL),,build) $(VENV)/clients-installed $(SPRING_BUILDS)
+	$(VENV)/bin/python conformance/run.py ./leveret \
+		'$(VENV)/bin/python conformance/pika/main.py' \
+		$(foreach version,$(SPRING_BOOT_VERSIONS),'$(call spring_command,$(version))')
+
+$(SPRING_BUILDS): spring-%:
+	$(MVN) --batch-mode --quiet --file conformance/spring/pom.xml -Dspring-boot.version=$* compile
+
+$(GOLANGCI_LINT):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+
+$(VENV)/clients-installed: conformance/pika/requirements.txt
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
+
+# mypy reads the clients' type annotations.
+$(VENV)/lint-installed: conformance/requirements-lint.txt $(VENV)/clients-installed
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
