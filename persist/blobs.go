@@ -1,0 +1,153 @@
+package persist
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/leveret/leveret/persist/record"
+)
+
+// pieceSize is the payload of one body frame of the usual size.
+const pieceSize = 128<<10 - 8
+
+// blobs stores large bodies once, in pieces, however many queues they reach.
+// A blob lasts while it is pinned in memory or a stored run names it, so there
+// is no count on disk that a purge or a crash could leave wrong.
+type blobs struct {
+	store *Store
+
+	mu     sync.Mutex
+	lastID uint64
+	pins   map[uint64]int
+	// suspect is the blob that the janitor is looking into. A pin clears it.
+	suspect uint64
+}
+
+func newBlobs(s *Store) *blobs {
+	b := &blobs{store: s, pins: map[uint64]int{}}
+	s.scan([]byte{blobSpace}, []byte{blobSpace + 1}, func(it *pebble.Iterator) {
+		if it.Last() {
+			b.lastID = be.Uint64(it.Key()[1:])
+		}
+	})
+	return b
+}
+
+// Pin implements record.Store.
+func (b *blobs) Pin(blob record.Blob) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.pins[blob.ID]++
+	if b.suspect == blob.ID {
+		b.suspect = 0
+	}
+}
+
+// Unpin implements record.Store.
+func (b *blobs) Unpin(blob record.Blob) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.pins[blob.ID]--; b.pins[blob.ID] == 0 {
+		delete(b.pins, blob.ID)
+		b.store.janitor.checkBlob(blob.ID)
+	}
+}
+
+// BlobWriter stores a body as it arrives, and holds one piece in memory.
+type BlobWriter struct {
+	store *Store
+	blob  record.Blob
+	piece []byte
+	next  uint32
+}
+
+// NewBlob starts a body of the given size. The blob is pinned for the caller.
+func (b *blobs) NewBlob(size uint64) (record.Blob, *BlobWriter) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.lastID++
+	b.pins[b.lastID] = 1
+	blob := record.Blob{ID: b.lastID, Size: size}
+	return blob, &BlobWriter{store: b.store, blob: blob}
+}
+
+// Add appends p to the body, which is stored once all its bytes have come. The
+// pieces need no sync: that of the run which names them covers the log before it.
+func (w *BlobWriter) Add(p []byte) {
+	for len(p) > 0 {
+		size := int(min(pieceSize, w.blob.Size-uint64(w.next)*pieceSize))
+		n := min(len(p), size-len(w.piece))
+		piece := p[:n]
+		if p = p[n:]; n < size {
+			w.piece = append(w.piece, piece...)
+			piece = w.piece
+		}
+		if len(piece) == size {
+			w.store.must(w.store.db.Set(pieceKey(w.blob.ID, w.next), piece, pebble.NoSync))
+			w.piece, w.next = w.piece[:0], w.next+1
+		}
+	}
+}
+
+// ReadBlob appends the piece of a pinned blob that starts at offset, which is
+// 0 or where the last piece ended.
+func (b *blobs) ReadBlob(dst []byte, blob record.Blob, offset uint64) []byte {
+	key := pieceKey(blob.ID, uint32(offset/pieceSize))
+	piece, closer, err := b.store.db.Get(key)
+	if errors.Is(err, pebble.ErrNotFound) || err == nil && uint64(len(piece)) != min(pieceSize, blob.Size-offset) {
+		b.store.mustParse(key, fmt.Errorf("a body of %d bytes lacks its piece at %d", blob.Size, offset))
+	}
+	b.store.must(err)
+	dst = append(dst, piece...)
+	b.store.must(closer.Close())
+	return dst
+}
+
+// removeIfOrphaned deletes a blob that nothing pins or names. Only the janitor
+// calls it. A blob gains an owner only while pinned, so one that had no pin
+// throughout the look and no owner in one consistent view can never gain either.
+func (b *blobs) removeIfOrphaned(id uint64) {
+	b.mu.Lock()
+	pinned := b.pins[id] > 0
+	b.suspect = id
+	b.mu.Unlock()
+	if pinned || b.hasOwner(id) {
+		return
+	}
+	b.mu.Lock()
+	orphaned := b.suspect == id
+	b.mu.Unlock()
+	if orphaned {
+		b.store.must(b.store.db.DeleteRange(blobPrefix(nil, id), blobPrefix(nil, id+1), pebble.NoSync))
+	}
+}
+
+func (b *blobs) hasOwner(id uint64) (found bool) {
+	s, prefix := b.store, ownerPrefix(nil, id)
+	s.scan(nil, nil, func(it *pebble.Iterator) {
+		var owners [][]byte
+		it.SetBounds(prefix, blobPrefix(nil, id+1))
+		for ok := it.First(); ok; ok = it.Next() {
+			owners = append(owners, append([]byte(nil), it.Key()[len(prefix):]...))
+		}
+		s.must(it.Error())
+		for i := 0; i < len(owners) && !found; i++ {
+			it.SetBounds(owners[i], append(owners[i][:len(owners[i]):len(owners[i])], 0))
+			found = s.seekExactly(it, owners[i])
+		}
+	})
+	return found
+}
+
+// blobFrom returns the first stored blob whose id is at least from.
+func (b *blobs) blobFrom(from uint64) (id uint64, ok bool) {
+	b.store.scan(blobPrefix(nil, from), []byte{blobSpace + 1}, func(it *pebble.Iterator) {
+		if ok = it.First(); ok {
+			id = be.Uint64(it.Key()[1:blobPrefixSize])
+		}
+	})
+	return id, ok
+}

@@ -1,0 +1,169 @@
+package persist
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/leveret/leveret/persist/record"
+)
+
+const (
+	// An excise may force a flush, so it is rare and kept for spans that are
+	// worth one. Compactions take care of the rest.
+	janitorPause   = 250 * time.Millisecond
+	worthExcising  = 4 << 20
+	excisesAtATime = 8
+)
+
+// span is the runs of a lane in [from, to).
+type span struct {
+	lane     record.Lane
+	from, to record.Seq
+}
+
+func (s span) keys() pebble.KeyRange {
+	return pebble.KeyRange{Start: runKey(nil, s.lane, s.from, entriesPart), End: runKey(nil, s.lane, s.to, entriesPart)}
+}
+
+// janitor gives back the disk space of what is already deleted, outside the
+// committer. Its to-do list is not stored: losing it costs only space and time.
+type janitor struct {
+	store *Store
+
+	mu       sync.Mutex
+	spans    map[spanStart]record.Seq
+	blobs    map[uint64]struct{}
+	allBlobs bool
+
+	work     chan struct{}
+	stopping chan struct{}
+	stopped  chan struct{}
+}
+
+// spanStart keys the spans, as a draining lane reports ever longer ones.
+type spanStart struct {
+	lane record.Lane
+	from record.Seq
+}
+
+func newJanitor(s *Store) *janitor {
+	j := &janitor{
+		store: s, spans: map[spanStart]record.Seq{}, blobs: map[uint64]struct{}{},
+		work: make(chan struct{}, 1), stopping: make(chan struct{}), stopped: make(chan struct{}),
+	}
+	go j.cleanLoop()
+	return j
+}
+
+// Reclaim implements record.Store.
+func (s *Store) Reclaim(lane record.Lane, from, to record.Seq) {
+	s.janitor.excise(span{lane, from, to})
+}
+
+func (j *janitor) excise(s span) {
+	start := spanStart{s.lane, s.from}
+	j.add(func() { j.spans[start] = max(j.spans[start], s.to) })
+}
+
+func (j *janitor) checkBlob(id uint64) { j.add(func() { j.blobs[id] = struct{}{} }) }
+
+// sweepBlobs is for when runs have gone without being read.
+func (j *janitor) sweepBlobs() { j.add(func() { j.allBlobs = true }) }
+
+func (j *janitor) add(note func()) {
+	j.mu.Lock()
+	note()
+	j.mu.Unlock()
+	signal(j.work)
+}
+
+func (j *janitor) stop() {
+	close(j.stopping)
+	<-j.stopped
+}
+
+func (j *janitor) running() bool {
+	select {
+	case <-j.stopping:
+		return false
+	default:
+		return true
+	}
+}
+
+func (j *janitor) cleanLoop() {
+	defer close(j.stopped)
+	for {
+		select {
+		case <-j.work:
+		case <-j.stopping:
+			return
+		}
+		select {
+		case <-time.After(janitorPause):
+		case <-j.stopping:
+			return
+		}
+		j.cleanSpans()
+		j.cleanBlobs()
+	}
+}
+
+func (j *janitor) cleanSpans() {
+	for excised := 0; j.running(); {
+		if excised == excisesAtATime {
+			signal(j.work)
+			return
+		}
+		s, ok := j.nextSpan()
+		if !ok {
+			return
+		}
+		if j.exciseIfLarge(s.keys()) {
+			excised++
+		}
+	}
+}
+
+func (j *janitor) nextSpan() (span, bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for start, to := range j.spans {
+		delete(j.spans, start)
+		return span{start.lane, start.from, to}, true
+	}
+	return span{}, false
+}
+
+func (j *janitor) exciseIfLarge(keys pebble.KeyRange) bool {
+	size, err := j.store.db.EstimateDiskUsage(keys.Start, keys.End)
+	j.store.must(err)
+	if size < worthExcising {
+		return false
+	}
+	j.store.must(j.store.db.Excise(context.Background(), keys))
+	return true
+}
+
+func (j *janitor) cleanBlobs() {
+	j.mu.Lock()
+	ids, all := j.blobs, j.allBlobs
+	j.blobs, j.allBlobs = map[uint64]struct{}{}, false
+	j.mu.Unlock()
+
+	blobs := j.store.blobs
+	if all {
+		for id, ok := blobs.blobFrom(0); ok && j.running(); id, ok = blobs.blobFrom(id + 1) {
+			blobs.removeIfOrphaned(id)
+		}
+	}
+	for id := range ids {
+		if !j.running() {
+			return
+		}
+		blobs.removeIfOrphaned(id)
+	}
+}

@@ -1,0 +1,119 @@
+package persist
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/leveret/leveret/persist/record"
+)
+
+// scan lends use a consistent view of the keys in [from, to).
+func (s *Store) scan(from, to []byte, use func(*pebble.Iterator)) {
+	it, err := s.db.NewIter(&pebble.IterOptions{LowerBound: from, UpperBound: to})
+	s.must(err)
+	use(it)
+	s.must(errors.Join(it.Error(), it.Close()))
+}
+
+func (s *Store) value(it *pebble.Iterator) []byte {
+	value, err := it.ValueAndErr()
+	s.must(err)
+	return value
+}
+
+// seekExactly moves to key and reports whether it exists. A failed seek is
+// caught here, as the next one would clear the error.
+func (s *Store) seekExactly(it *pebble.Iterator, key []byte) bool {
+	found := it.SeekGE(key) && bytes.Equal(it.Key(), key)
+	s.must(it.Error())
+	return found
+}
+
+func (s *Store) mustParse(key []byte, err error) {
+	if err != nil {
+		s.Fail(fmt.Errorf("the record at key %x is damaged: %w", key, err))
+	}
+}
+
+// Definitions calls use with each piece of topology in order of key, until it
+// fails. The value is valid only during the call.
+func (s *Store) Definitions(use func(key string, value []byte) error) (err error) {
+	s.scan([]byte{definitionSpace}, []byte{definitionSpace + 1}, func(it *pebble.Iterator) {
+		for ok := it.First(); ok && err == nil; ok = it.Next() {
+			err = use(string(it.Key()[1:]), s.value(it))
+		}
+	})
+	return err
+}
+
+// Lanes implements record.Store.
+func (s *Store) Lanes(queue uint64) (states []record.LaneState) {
+	first := record.Lane{Queue: queue}
+	s.scan(lanePrefix(nil, first, laneSection), lanePrefix(nil, first, laneSection+1), func(it *pebble.Iterator) {
+		for ok := it.First(); ok; ok = it.Next() {
+			state, err := record.ParseLaneState(record.Lane{Queue: queue, Priority: it.Key()[lanePrefixSize-1]}, s.value(it))
+			s.mustParse(it.Key(), err)
+			states = append(states, state)
+		}
+	})
+	return states
+}
+
+// Runs implements record.Store.
+func (s *Store) Runs(lane record.Lane, from record.Seq, budget int) (runs []record.Run) {
+	defer s.takeReadTurn()()
+	s.scan(runKey(nil, lane, from, entriesPart), sectionEnd(lane, runSection), func(it *pebble.Iterator) {
+		for it.First(); it.Valid() && (budget > 0 || runs == nil); {
+			run, size := s.readRun(it)
+			runs, budget = append(runs, run), budget-size
+		}
+	})
+	return runs
+}
+
+// DueRuns implements record.Store.
+func (s *Store) DueRuns(lane record.Lane, from record.Due, now int64, budget int) (runs []record.Run, next record.Due) {
+	defer s.takeReadTurn()()
+	next.At = record.Never
+	s.scan(dueKey(nil, lane, from), sectionEnd(lane, dueSection), func(index *pebble.Iterator) {
+		s.scan(lanePrefix(nil, lane, runSection), sectionEnd(lane, runSection), func(it *pebble.Iterator) {
+			var key []byte
+			for ok := index.First(); ok; ok = index.Next() {
+				due := parseDueKey(index.Key())
+				if due.At > now || budget <= 0 {
+					next = due
+					return
+				}
+				// The two views differ in age, so the run may be gone.
+				if key = runKey(key[:0], lane, due.Run, entriesPart); s.seekExactly(it, key) {
+					run, size := s.readRun(it)
+					runs, budget = append(runs, run), budget-size
+				}
+			}
+		})
+	})
+	return runs, next
+}
+
+// readRun reads the run that it stands on, with its marks, and moves past it.
+func (s *Store) readRun(it *pebble.Iterator) (run record.Run, size int) {
+	entries := bytes.Clone(s.value(it))
+	run, err := record.ParseRun(entries)
+	s.mustParse(it.Key(), err)
+	if it.Next() && it.Key()[len(it.Key())-1] == marksPart {
+		s.mustParse(it.Key(), run.ApplyMarks(s.value(it)))
+		it.Next()
+	}
+	s.must(it.Error())
+	return run, len(entries)
+}
+
+// takeReadTurn bounds the threads and buffers that reads use, however many
+// queues want one.
+func (s *Store) takeReadTurn() (done func()) {
+	s.readTurns <- struct{}{}
+	return func() { <-s.readTurns }
+}

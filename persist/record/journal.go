@@ -1,0 +1,83 @@
+package record
+
+// Journal makes changes last. It pulls them from their sources when a commit
+// starts, so whatever happened during the last sync goes out together, and a
+// message that has been settled by then is never written.
+type Journal interface {
+	// Schedule has s collected by the next commit, which starts within a few
+	// milliseconds. A source schedules itself at most once between collections.
+	Schedule(s Source)
+	// Hurry starts the next commit as soon as the current one ends.
+	Hurry()
+	// Atomically puts all that change schedules into one commit. change must
+	// not wait for a commit or call Atomically, and the caller must hold no
+	// lock that a source needs.
+	Atomically(change func())
+}
+
+// Source is something with changes to store. The journal calls it from one
+// goroutine, and each Collect is followed by one Committed.
+type Source interface {
+	// Collect writes the changes, keeping to about budget bytes. A source
+	// with more to write schedules itself again.
+	Collect(w Writer, budget int)
+	// Committed says that they are readable and, unless transient, synced.
+	Committed()
+}
+
+// Writer takes the records of one commit, and keeps none of their memory. No
+// record needs a read to apply, so a replica can follow without queue logic.
+type Writer interface {
+	// Append stores a new run.
+	Append(lane Lane, r Run)
+	// Mark stores which of a run's messages are settled, returned or dead.
+	Mark(lane Lane, run Seq, slots []Slot)
+	// Drop removes a run of about size bytes.
+	Drop(lane Lane, run Seq, size int)
+	// Index moves a run in the due index. Never, on either side, is outside it.
+	Index(lane Lane, run Seq, from, to int64)
+	// Purge removes the runs in [from, to).
+	Purge(lane Lane, from, to Seq)
+	// ClearIndex empties the due index.
+	ClearIndex(lane Lane)
+	// SetLane stores a persistent lane's state.
+	SetLane(s LaneState)
+	// DropLane removes the state of a lane that has no runs left.
+	DropLane(lane Lane)
+	// Define stores a piece of topology under key; a nil value removes it.
+	Define(key string, value []byte)
+}
+
+// Store gives back what has been committed. A store that cannot be read stops
+// the node, so no call returns an error or partial data.
+type Store interface {
+	// Lanes returns the state of each of a queue's persistent lanes.
+	Lanes(queue uint64) []LaneState
+	// Runs returns the runs that end at from or later, in order: about budget
+	// bytes of them, and at least one if there is one.
+	Runs(lane Lane, from Seq, budget int) []Run
+	// DueRuns returns about budget bytes of the runs that are indexed between
+	// from and the time now, and the position from which to go on.
+	DueRuns(lane Lane, from Due, now int64, budget int) ([]Run, Due)
+	// Reclaim says that [from, to) holds no run any more, and never will.
+	Reclaim(lane Lane, from, to Seq)
+	// Pin keeps a blob until Unpin, whether or not a stored run names it. The
+	// caller must know that the blob is pinned or named when it calls.
+	Pin(b Blob)
+	Unpin(b Blob)
+	// Fail stops the node because its data contradicts itself. It never returns.
+	Fail(err error)
+}
+
+// Sync returns once everything scheduled before it is committed.
+func Sync(j Journal) {
+	done := make(barrier)
+	j.Atomically(func() { j.Schedule(done) })
+	j.Hurry()
+	<-done
+}
+
+type barrier chan struct{}
+
+func (barrier) Collect(Writer, int) {}
+func (b barrier) Committed()        { close(b) }

@@ -1,0 +1,187 @@
+// Package record defines what a queue keeps: the stored message, the runs that
+// hold messages, and the interfaces through which they are written and read.
+// It does no I/O, so a queue can run on any journal that implements them.
+package record
+
+import (
+	"encoding/binary"
+	"errors"
+	"math"
+)
+
+// Message is a published message in its stored form. It is immutable, so
+// queues share one copy:
+//
+//	flags, priority, len(exchange), len(routing key)   1 byte each
+//	len(properties)                                    4 bytes
+//	TTL                                                8 bytes, if hasTTL
+//	blob id, blob size                                 8 bytes each, if hasBlob
+//	len(hidden keys), hidden keys                      4 bytes and more, if hasHiddenKeys
+//	exchange, routing key, properties, body
+type Message []byte
+
+const (
+	isPersistent = 1 << iota
+	hasTTL
+	hasBlob
+	hasHiddenKeys
+	isDeadLetter
+	knownFlags = 1<<iota - 1
+
+	messageHeaderSize = 8
+)
+
+// Never is the time, or the TTL, of what does not expire.
+const Never int64 = math.MaxInt64
+
+var le = binary.LittleEndian
+
+// Blob names a body that is stored apart from its message. The zero Blob is none.
+type Blob struct {
+	ID   uint64
+	Size uint64
+}
+
+// Content is a Message taken apart. Its slices are views, not copies.
+type Content struct {
+	Exchange, RoutingKey []byte
+	Properties           []byte // as on the wire
+	Body                 []byte // empty if Blob is set
+	Blob                 Blob
+	HiddenKeys           []byte // further routing keys that no header shows, each after its 4-byte length
+	TTL                  int64  // milliseconds, or Never
+	Priority             uint8
+	Persistent           bool
+	DeadLetter           bool // the x-death header is the broker's own, not a client's
+}
+
+// Size returns the length of the Message that Append writes.
+func (c *Content) Size() int {
+	n := messageHeaderSize + len(c.Exchange) + len(c.RoutingKey) + len(c.Properties) + len(c.Body)
+	if c.TTL != Never {
+		n += 8
+	}
+	if c.Blob.ID != 0 {
+		n += 16
+	}
+	if len(c.HiddenKeys) > 0 {
+		n += 4 + len(c.HiddenKeys)
+	}
+	return n
+}
+
+// BodySize returns the length of the body, wherever it is.
+func (c *Content) BodySize() uint64 { return uint64(len(c.Body)) + c.Blob.Size }
+
+// Append appends c to dst as a Message.
+func (c *Content) Append(dst []byte) []byte {
+	start := len(dst)
+	dst = append(dst, 0, c.Priority, byte(len(c.Exchange)), byte(len(c.RoutingKey)))
+	dst = le.AppendUint32(dst, uint32(len(c.Properties)))
+	var flags byte
+	if c.Persistent {
+		flags |= isPersistent
+	}
+	if c.DeadLetter {
+		flags |= isDeadLetter
+	}
+	if c.TTL != Never {
+		flags |= hasTTL
+		dst = le.AppendUint64(dst, uint64(c.TTL))
+	}
+	if c.Blob.ID != 0 {
+		flags |= hasBlob
+		dst = le.AppendUint64(le.AppendUint64(dst, c.Blob.ID), c.Blob.Size)
+	}
+	if len(c.HiddenKeys) > 0 {
+		flags |= hasHiddenKeys
+		dst = append(le.AppendUint32(dst, uint32(len(c.HiddenKeys))), c.HiddenKeys...)
+	}
+	dst[start] = flags
+	dst = append(dst, c.Exchange...)
+	dst = append(dst, c.RoutingKey...)
+	dst = append(dst, c.Properties...)
+	return append(dst, c.Body...)
+}
+
+// Open fills c with views into m.
+func (m Message) Open(c *Content) {
+	c.Persistent, c.DeadLetter = m.Persistent(), m[0]&isDeadLetter != 0
+	c.Priority, c.TTL, c.Blob, c.HiddenKeys = m.Priority(), m.TTL(), m.Blob(), nil
+	rest := m[m.fixedSize():]
+	if m[0]&hasHiddenKeys != 0 {
+		n := 4 + int(le.Uint32(rest))
+		c.HiddenKeys, rest = rest[4:n], rest[n:]
+	}
+	c.Exchange, rest = rest[:m[2]], rest[m[2]:]
+	c.RoutingKey, rest = rest[:m[3]], rest[m[3]:]
+	n := le.Uint32(m[4:])
+	c.Properties, c.Body = rest[:n], rest[n:]
+}
+
+// Persistent reports whether the publisher asked for m to survive a restart.
+func (m Message) Persistent() bool { return m[0]&isPersistent != 0 }
+
+// Priority returns the priority property, or 0.
+func (m Message) Priority() uint8 { return m[1] }
+
+// TTL returns the message's own lifetime in milliseconds, or Never.
+func (m Message) TTL() int64 {
+	if m[0]&hasTTL == 0 {
+		return Never
+	}
+	return int64(le.Uint64(m[messageHeaderSize:]))
+}
+
+// Blob returns the body's name if it is stored apart.
+func (m Message) Blob() Blob {
+	if m[0]&hasBlob == 0 {
+		return Blob{}
+	}
+	at := m[m.fixedSize()-16:]
+	return Blob{ID: le.Uint64(at), Size: le.Uint64(at[8:])}
+}
+
+// BodySize returns the length of the body, wherever it is.
+func (m Message) BodySize() int {
+	if m[0]&hasBlob != 0 {
+		return int(m.Blob().Size)
+	}
+	return len(m) - m.bodyOffset()
+}
+
+func (m Message) fixedSize() int {
+	n := messageHeaderSize
+	if m[0]&hasTTL != 0 {
+		n += 8
+	}
+	if m[0]&hasBlob != 0 {
+		n += 16
+	}
+	return n
+}
+
+func (m Message) bodyOffset() int {
+	n := m.fixedSize()
+	if m[0]&hasHiddenKeys != 0 {
+		n += 4 + int(le.Uint32(m[n:]))
+	}
+	return n + int(m[2]) + int(m[3]) + int(le.Uint32(m[4:]))
+}
+
+var errDamagedMessage = errors.New("a stored message does not match its lengths")
+
+// check makes sure that no other method can panic on bytes read from disk.
+func (m Message) check() error {
+	if len(m) < messageHeaderSize || m[0]&^knownFlags != 0 {
+		return errDamagedMessage
+	}
+	lengths := m.fixedSize()
+	if m[0]&hasHiddenKeys != 0 {
+		lengths += 4
+	}
+	if len(m) < lengths || len(m) < m.bodyOffset() || m.TTL() < 0 {
+		return errDamagedMessage
+	}
+	return nil
+}

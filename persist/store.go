@@ -1,0 +1,167 @@
+// Package persist keeps a node's lasting state in one Pebble database. It owns
+// the key layout, the group commit and the format version, and implements the
+// journal and store interfaces of package record.
+//
+// A write or read that fails is never handed back as an error, because the
+// queues' memory would no longer match the disk: the node stops instead.
+package persist
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/rs/zerolog"
+)
+
+const (
+	memTableSize = 8 << 20
+	// Pebble charges its memtables to the block cache. What is left holds
+	// index blocks; runs are read once and gain nothing from more.
+	cacheSize = 2*memTableSize + 2<<20
+
+	concurrentReads = 4
+)
+
+// Options says where and how a Store is kept.
+type Options struct {
+	Dir string
+	FS  vfs.FS // nil is the real file system
+	Log zerolog.Logger
+	// OnFailure is told why the store can go no further, and should end the
+	// process. If it returns, the goroutine that met the failure blocks for
+	// good, so nothing more is confirmed. Nil panics.
+	OnFailure func(error)
+}
+
+// Store is a node's database. It is safe for concurrent use.
+type Store struct {
+	*committer
+	*blobs
+	db        *pebble.DB
+	lock      *pebble.Lock
+	janitor   *janitor
+	readTurns chan struct{}
+	onFailure func(error)
+}
+
+// Open opens the store in o.Dir, making it if there is none, and drops the
+// transient messages of the last run.
+func Open(o Options) (*Store, error) {
+	if o.FS == nil {
+		o.FS = vfs.Default
+	}
+	if o.OnFailure == nil {
+		o.OnFailure = func(err error) { panic(err) }
+	}
+	s := &Store{readTurns: make(chan struct{}, concurrentReads), onFailure: o.OnFailure}
+	if err := s.open(o); err != nil {
+		return nil, fmt.Errorf("data folder %s: %w", o.Dir, err)
+	}
+	s.janitor = newJanitor(s)
+	s.blobs = newBlobs(s)
+	s.committer = startCommitter(s)
+	s.janitor.sweepBlobs()
+	return s, nil
+}
+
+func (s *Store) open(o Options) (err error) {
+	if err := checkFormat(o.FS, o.Dir); err != nil {
+		return err
+	}
+	dir := o.FS.PathJoin(o.Dir, databaseDir)
+	if err := makeDirs(o.FS, dir); err != nil {
+		return fmt.Errorf("not writable: %w", err)
+	}
+	if s.lock, err = pebble.LockDirectory(dir, o.FS); err != nil {
+		if pathErr := (*fs.PathError)(nil); errors.As(err, &pathErr) {
+			return fmt.Errorf("not writable: %w", err)
+		}
+		return fmt.Errorf("in use by another node (%w)", err)
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, s.closeFiles())
+		}
+	}()
+	if err := writeFormat(o.FS, o.Dir); err != nil {
+		return fmt.Errorf("not writable: %w", err)
+	}
+	if s.db, err = pebble.Open(dir, s.pebbleOptions(o)); err != nil {
+		return err
+	}
+	return s.dropTransient()
+}
+
+func (s *Store) pebbleOptions(o Options) *pebble.Options {
+	options := &pebble.Options{
+		FS:     o.FS,
+		Lock:   s.lock,
+		Logger: pebbleLog{o.Log, s},
+		// The oldest format that tells a damaged log from a torn tail and can
+		// later keep values apart from keys.
+		FormatMajorVersion: pebble.FormatValueSeparation,
+		CacheSize:          cacheSize,
+		MemTableSize:       memTableSize,
+		// A queue's keys ascend, so flushed tables seldom overlap. Waiting
+		// lets most of them be deleted before they would be rewritten.
+		L0CompactionThreshold: 8,
+		L0StopWritesThreshold: 64,
+		LBaseMaxBytes:         256 << 20,
+		MaxOpenFiles:          512,
+	}
+	options.TargetFileSizes[0] = memTableSize
+	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
+	return options
+}
+
+func (s *Store) dropTransient() error {
+	all := pebble.KeyRange{Start: []byte{transientSpace}, End: []byte{transientSpace + 1}}
+	found := false
+	s.scan(all.Start, all.End, func(it *pebble.Iterator) { found = it.First() })
+	if !found {
+		return nil
+	}
+	return s.db.Excise(context.Background(), all)
+}
+
+// Close commits what is scheduled and closes the files. Whatever uses the
+// store must have stopped.
+func (s *Store) Close() error {
+	s.committer.stop()
+	s.janitor.stop()
+	return s.closeFiles()
+}
+
+func (s *Store) closeFiles() (err error) {
+	if s.db != nil {
+		err = s.db.Close()
+	}
+	return errors.Join(err, s.lock.Close())
+}
+
+// Fail implements record.Store.
+func (s *Store) Fail(err error) {
+	s.onFailure(err)
+	select {}
+}
+
+func (s *Store) must(err error) {
+	if err != nil {
+		s.Fail(err)
+	}
+}
+
+type pebbleLog struct {
+	log   zerolog.Logger
+	store *Store
+}
+
+func (l pebbleLog) Infof(format string, args ...any)  { l.log.Debug().Msgf(format, args...) }
+func (l pebbleLog) Errorf(format string, args ...any) { l.log.Error().Msgf(format, args...) }
+
+// Fatalf must not return: Pebble would report the failed commit as a success.
+func (l pebbleLog) Fatalf(format string, args ...any) { l.store.Fail(fmt.Errorf(format, args...)) }

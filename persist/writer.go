@@ -1,0 +1,116 @@
+package persist
+
+import (
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/leveret/leveret/persist/record"
+)
+
+// writer turns one commit's records into a Pebble batch. It implements
+// record.Writer.
+type writer struct {
+	store      *Store
+	batch      *pebble.Batch
+	lasting    bool // the batch holds something that must be synced
+	purged     []span
+	key, value []byte // scratch
+}
+
+func newWriter(s *Store) writer {
+	return writer{store: s, batch: s.db.NewBatch(pebble.WithMaxRetainedSizeBytes(2 * commitBudget))}
+}
+
+func (w *writer) commit() {
+	if w.batch.Empty() {
+		return
+	}
+	w.store.must(w.batch.Commit(&pebble.WriteOptions{Sync: w.lasting}))
+	w.batch.Reset()
+	w.lasting = false
+	for _, s := range w.purged {
+		w.store.janitor.excise(s)
+	}
+	if len(w.purged) > 0 {
+		w.store.janitor.sweepBlobs()
+	}
+	w.purged = nil
+}
+
+// use takes a key built in the scratch buffer, and notes if it must be synced.
+func (w *writer) use(key []byte) []byte {
+	w.key = key
+	w.lasting = w.lasting || key[0] == persistentSpace || key[0] == definitionSpace
+	return key
+}
+
+func (w *writer) set(key, value []byte) { w.store.must(w.batch.Set(w.use(key), value, nil)) }
+func (w *writer) remove(key []byte)     { w.store.must(w.batch.Delete(w.use(key), nil)) }
+
+func (w *writer) Append(lane record.Lane, r record.Run) {
+	key := w.use(runKey(w.key[:0], lane, r.Last(), entriesPart))
+	op := w.batch.SetDeferred(len(key), r.EntriesSize())
+	copy(op.Key, key)
+	r.AppendEntries(op.Value[:0])
+	w.store.must(op.Finish())
+
+	for _, e := range r.Entries {
+		if e.Message != nil && e.Message.Blob().ID != 0 {
+			w.set(runKey(ownerPrefix(w.key[:0], e.Message.Blob().ID), lane, r.Last(), entriesPart), nil)
+		}
+	}
+	if slices.ContainsFunc(r.Slots, needsMark) {
+		w.Mark(lane, r.Last(), r.Slots)
+	}
+}
+
+// needsMark is for a new run, whose settled entries are stored empty.
+func needsMark(s record.Slot) bool {
+	return s.State != record.Settled && (s.State.Dead() || s.Returns > 0)
+}
+
+func (w *writer) Mark(lane record.Lane, run record.Seq, slots []record.Slot) {
+	w.value = record.AppendMarks(w.value[:0], slots)
+	w.set(runKey(w.key[:0], lane, run, marksPart), w.value)
+}
+
+func (w *writer) Drop(lane record.Lane, run record.Seq, size int) {
+	w.store.must(w.batch.DeleteSized(w.use(runKey(w.key[:0], lane, run, entriesPart)), uint32(size), nil))
+	w.remove(runKey(w.key[:0], lane, run, marksPart))
+}
+
+func (w *writer) Index(lane record.Lane, run record.Seq, from, to int64) {
+	if from != record.Never {
+		w.remove(dueKey(w.key[:0], lane, record.Due{At: from, Run: run}))
+	}
+	if to != record.Never {
+		w.set(dueKey(w.key[:0], lane, record.Due{At: to, Run: run}), nil)
+	}
+}
+
+func (w *writer) Purge(lane record.Lane, from, to record.Seq) {
+	s := span{lane, from, to}
+	keys := s.keys()
+	w.store.must(w.batch.DeleteRange(w.use(keys.Start), keys.End, nil))
+	w.purged = append(w.purged, s)
+}
+
+func (w *writer) ClearIndex(lane record.Lane) {
+	w.store.must(w.batch.DeleteRange(w.use(lanePrefix(w.key[:0], lane, dueSection)), sectionEnd(lane, dueSection), nil))
+}
+
+func (w *writer) SetLane(s record.LaneState) {
+	w.value = s.Append(w.value[:0])
+	w.set(lanePrefix(w.key[:0], s.Lane, laneSection), w.value)
+}
+
+func (w *writer) DropLane(lane record.Lane) { w.remove(lanePrefix(w.key[:0], lane, laneSection)) }
+
+func (w *writer) Define(key string, value []byte) {
+	if value == nil {
+		w.remove(definitionKey(w.key[:0], key))
+	} else {
+		w.set(definitionKey(w.key[:0], key), value)
+	}
+}
