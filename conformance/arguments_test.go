@@ -62,7 +62,7 @@ func TestInvalidArguments(t *testing.T) {
 	}{
 		{"x-dead-letter-exchange", 1, "x-dead-letter-exchange", ""},
 		{"x-queue-type", "circular", "circular", ""},
-		{"x-delivery-limit", "5", "x-delivery-limit", "RabbitMQ does not check its type"},
+		{"x-delivery-limit", "5", "x-delivery-limit", ""},
 		{"x-consumer-timeout", "5", "x-consumer-timeout", "RabbitMQ does not check its type"},
 	} {
 		run(t, fmt.Sprintf("%s of %#v", tc.arg, tc.value), func(t *testing.T) {

@@ -76,6 +76,17 @@ func TestFrameBoundaries(t *testing.T) {
 		_, got := r.get(q)
 		equal(t, "body", got, body)
 	})
+	run(t, "a body longer than its header says", func(t *testing.T) {
+		c, r := connect(t), dialRaw(t)
+		q := c.queue()
+		r.write(publishFrame(1, q), headerFrame(1, 2, noProperties), bodyFrame(1, "long"), methodFrame(1, channelFlow, true))
+		// RabbitMQ notices only when the next method comes, so either code will do.
+		f := r.read()
+		if got, _ := f.closure(); got.scope != "connection" || (got.code != 501 && got.code != 505) {
+			t.Fatalf("got %v, want connection.close 501 or 505", f)
+		}
+		c.wantBodies(q)
+	})
 	run(t, "a byte at a time", func(t *testing.T) {
 		r := dialRaw(t)
 		q := r.tempQueue()

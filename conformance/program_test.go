@@ -59,7 +59,7 @@ func TestStartup(t *testing.T) {
 	run(t, "shows its defaults in the help", func(t *testing.T) {
 		out, err := leveret("serve", "--help").CombinedOutput()
 		must(t, err)
-		wantMentions(t, string(out), "leveret-data", "127.0.0.1:5672", "127.0.0.1:15672",
+		wantMentions(t, string(out), "leveret-data", "127.0.0.1:5672", "127.0.0.1:15672", "30m",
 			"LEVERET_DATA_DIR", "LEVERET_AMQP_LISTEN", "LEVERET_HTTP_LISTEN")
 	})
 }

@@ -155,7 +155,7 @@ func TestRestartMessages(t *testing.T) {
 		c = n.restart()
 		equal(t, "messages ready", c.inspect(a).Messages, len(bodies)+1)
 		c.consume(a).want(append(bodies, "later")...)
-		c.consume(b).want(append(all, "later")...) // a quorum queue keeps transient ones too
+		c.consumeNoAck(b).want(append(all, "later")...) // a quorum queue keeps transient ones too
 	})
 	acrossRestarts(t, "nothing confirmed is lost in mid-stream", func(t *testing.T, n *node, c *client) {
 		q := c.queue()

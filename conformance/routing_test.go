@@ -126,7 +126,7 @@ func TestTopic(t *testing.T) {
 		c.wantBodies(q, "once", "deeper")
 	})
 	run(t, "many hashes match quickly", func(t *testing.T) {
-		differs(t, "RabbitMQ's matching is exponential in the number of hashes")
+		differs(t, "RabbitMQ tries every way to place the hashes")
 		c := connect(t)
 		x := c.exchange("topic")
 		q := c.boundQueue(x, strings.Repeat("#.a.", 30)+"z")
