@@ -61,7 +61,7 @@ func (w *writer) Append(lane record.Lane, r record.Run) {
 		}
 	}
 	if slices.ContainsFunc(r.Slots, needsMark) {
-		w.Mark(lane, r.Last(), r.Slots)
+		w.Mark(lane, r.Last(), r.Slots, r.Due)
 	}
 }
 
@@ -70,8 +70,8 @@ func needsMark(s record.Slot) bool {
 	return s.State != record.Settled && (s.State.Dead() || s.Returns > 0)
 }
 
-func (w *writer) Mark(lane record.Lane, run record.Seq, slots []record.Slot) {
-	w.value = record.AppendMarks(w.value[:0], slots)
+func (w *writer) Mark(lane record.Lane, run record.Seq, slots []record.Slot, due int64) {
+	w.value = record.AppendMarks(w.value[:0], slots, due)
 	w.set(runKey(w.key[:0], lane, run, marksPart), w.value)
 }
 

@@ -30,8 +30,8 @@ type Source interface {
 type Writer interface {
 	// Append stores a new run.
 	Append(lane Lane, r Run)
-	// Mark stores which of a run's messages are settled, returned or dead.
-	Mark(lane Lane, run Seq, slots []Slot)
+	// Mark stores which of a run's messages are settled, returned or dead, and its new Due.
+	Mark(lane Lane, run Seq, slots []Slot, due int64)
 	// Drop removes a run of about size bytes.
 	Drop(lane Lane, run Seq, size int)
 	// Index moves a run in the due index. Never, on either side, is outside it.

@@ -16,7 +16,7 @@ import (
 //	len(properties)                                    4 bytes
 //	TTL                                                8 bytes, if hasTTL
 //	blob id, blob size                                 8 bytes each, if hasBlob
-//	len(hidden keys), hidden keys                      4 bytes and more, if hasHiddenKeys
+//	len(extra keys), extra keys                      4 bytes and more, if hasExtraKeys
 //	exchange, routing key, properties, body
 type Message []byte
 
@@ -24,7 +24,7 @@ const (
 	isPersistent = 1 << iota
 	hasTTL
 	hasBlob
-	hasHiddenKeys
+	hasExtraKeys
 	isDeadLetter
 	knownFlags = 1<<iota - 1
 
@@ -48,7 +48,7 @@ type Content struct {
 	Properties           []byte // as on the wire
 	Body                 []byte // empty if Blob is set
 	Blob                 Blob
-	HiddenKeys           []byte // further routing keys that no header shows, each after its 4-byte length
+	ExtraKeys            []byte // further routing keys, in the form that package vhost gives them
 	TTL                  int64  // milliseconds, or Never
 	Priority             uint8
 	Persistent           bool
@@ -64,8 +64,8 @@ func (c *Content) Size() int {
 	if c.Blob.ID != 0 {
 		n += 16
 	}
-	if len(c.HiddenKeys) > 0 {
-		n += 4 + len(c.HiddenKeys)
+	if len(c.ExtraKeys) > 0 {
+		n += 4 + len(c.ExtraKeys)
 	}
 	return n
 }
@@ -93,9 +93,9 @@ func (c *Content) Append(dst []byte) []byte {
 		flags |= hasBlob
 		dst = le.AppendUint64(le.AppendUint64(dst, c.Blob.ID), c.Blob.Size)
 	}
-	if len(c.HiddenKeys) > 0 {
-		flags |= hasHiddenKeys
-		dst = append(le.AppendUint32(dst, uint32(len(c.HiddenKeys))), c.HiddenKeys...)
+	if len(c.ExtraKeys) > 0 {
+		flags |= hasExtraKeys
+		dst = append(le.AppendUint32(dst, uint32(len(c.ExtraKeys))), c.ExtraKeys...)
 	}
 	dst[start] = flags
 	dst = append(dst, c.Exchange...)
@@ -107,11 +107,11 @@ func (c *Content) Append(dst []byte) []byte {
 // Open fills c with views into m.
 func (m Message) Open(c *Content) {
 	c.Persistent, c.DeadLetter = m.Persistent(), m[0]&isDeadLetter != 0
-	c.Priority, c.TTL, c.Blob, c.HiddenKeys = m.Priority(), m.TTL(), m.Blob(), nil
+	c.Priority, c.TTL, c.Blob, c.ExtraKeys = m.Priority(), m.TTL(), m.Blob(), nil
 	rest := m[m.fixedSize():]
-	if m[0]&hasHiddenKeys != 0 {
+	if m[0]&hasExtraKeys != 0 {
 		n := 4 + int(le.Uint32(rest))
-		c.HiddenKeys, rest = rest[4:n], rest[n:]
+		c.ExtraKeys, rest = rest[4:n], rest[n:]
 	}
 	c.Exchange, rest = rest[:m[2]], rest[m[2]:]
 	c.RoutingKey, rest = rest[:m[3]], rest[m[3]:]
@@ -163,7 +163,7 @@ func (m Message) fixedSize() int {
 
 func (m Message) bodyOffset() int {
 	n := m.fixedSize()
-	if m[0]&hasHiddenKeys != 0 {
+	if m[0]&hasExtraKeys != 0 {
 		n += 4 + int(le.Uint32(m[n:]))
 	}
 	return n + int(m[2]) + int(m[3]) + int(le.Uint32(m[4:]))
@@ -177,7 +177,7 @@ func (m Message) check() error {
 		return errDamagedMessage
 	}
 	lengths := m.fixedSize()
-	if m[0]&hasHiddenKeys != 0 {
+	if m[0]&hasExtraKeys != 0 {
 		lengths += 4
 	}
 	if len(m) < lengths || len(m) < m.bodyOffset() || m.TTL() < 0 {

@@ -48,6 +48,7 @@ type Slot struct {
 type Run struct {
 	Entries []Entry
 	Slots   []Slot
+	Due     int64 // where the run stands in the due index, or Never
 }
 
 // Last returns the sequence number by which the run is known.
@@ -62,7 +63,7 @@ var (
 
 // EntriesSize returns the length that AppendEntries adds.
 func (r Run) EntriesSize() int {
-	size := 1 + uvarintSize(uint64(len(r.Entries)))
+	size := 1 + uvarintSize(storedDue(r.Due)) + uvarintSize(uint64(len(r.Entries)))
 	var prev Entry
 	for _, e := range r.Entries {
 		size += uvarintSize(uint64(e.Seq-prev.Seq)) + uvarintSize(uint64(e.Arrived-prev.Arrived)) +
@@ -72,10 +73,11 @@ func (r Run) EntriesSize() int {
 	return size
 }
 
-// AppendEntries appends a version, a count and, for each entry, the steps in
-// its number and its time and the message after its length. All are varints.
+// AppendEntries appends a version, Due, a count and, for each entry, the steps
+// in its number and its time and the message after its length. All are varints.
 func (r Run) AppendEntries(dst []byte) []byte {
-	dst = binary.AppendUvarint(append(dst, runVersion), uint64(len(r.Entries)))
+	dst = binary.AppendUvarint(append(dst, runVersion), storedDue(r.Due))
+	dst = binary.AppendUvarint(dst, uint64(len(r.Entries)))
 	var prev Entry
 	for _, e := range r.Entries {
 		dst = binary.AppendUvarint(dst, uint64(e.Seq-prev.Seq))
@@ -89,11 +91,11 @@ func (r Run) AppendEntries(dst []byte) []byte {
 // ParseRun reads what AppendEntries wrote. The messages are views into b.
 func ParseRun(b []byte) (Run, error) {
 	in := reader{rest: b}
-	version, count := in.uvarint(), in.uvarint()
+	version, due, count := in.uvarint(), in.due(), in.uvarint()
 	if version != runVersion || count == 0 || count > uint64(len(b))/3 {
 		return Run{}, errDamagedRun
 	}
-	r := Run{Entries: make([]Entry, count), Slots: make([]Slot, count)}
+	r := Run{Entries: make([]Entry, count), Slots: make([]Slot, count), Due: due}
 	var e Entry
 	for i := range r.Entries {
 		e.Seq += Seq(in.uvarint())
@@ -113,9 +115,10 @@ func ParseRun(b []byte) (Run, error) {
 	return r, nil
 }
 
-// AppendMarks appends a bitmap of the settled slots, and then the index, state
-// and returns of each other slot that is dead or has been returned.
-func AppendMarks(dst []byte, slots []Slot) []byte {
+// AppendMarks appends Due, a bitmap of the settled slots, and then the index,
+// state and returns of each other slot that is dead or has been returned.
+func AppendMarks(dst []byte, slots []Slot, due int64) []byte {
+	dst = binary.AppendUvarint(dst, storedDue(due))
 	bitmap := len(dst)
 	dst = append(dst, make([]byte, (len(slots)+7)/8)...)
 	for i, s := range slots {
@@ -136,8 +139,9 @@ func appendMark(dst []byte, index int, state State, returns uint32) []byte {
 }
 
 // ApplyMarks brings freshly parsed slots up to date with what AppendMarks wrote.
-func (r Run) ApplyMarks(b []byte) error {
+func (r *Run) ApplyMarks(b []byte) error {
 	in := reader{rest: b}
+	r.Due = in.due()
 	bitmap := in.bytes(uint64(len(r.Slots)+7) / 8)
 	if in.failed {
 		return errDamagedMarks
@@ -157,6 +161,11 @@ func (r Run) ApplyMarks(b []byte) error {
 	}
 	return nil
 }
+
+// storedDue makes Never, the usual value, the shortest.
+func storedDue(due int64) uint64 { return uint64(due+1) & math.MaxInt64 }
+
+func (r *reader) due() int64 { return int64((r.uvarint() - 1) & math.MaxInt64) }
 
 func uvarintSize(v uint64) int { return (bits.Len64(v|1) + 6) / 7 }
 

@@ -1,0 +1,73 @@
+// Package definition encodes a piece of topology for storage: a version byte,
+// then an AMQP field table. Names need not be UTF-8, arguments keep their
+// types, and a later release can add a field without a migration.
+package definition
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/leveret/leveret/amqp"
+)
+
+const version = 1
+
+// Fields maps stored names to a *string, *bool, *int64 or *amqp.Table.
+type Fields map[string]any
+
+// Encode returns the stored form of the fields' present values.
+func (f Fields) Encode() []byte {
+	table := make(amqp.Table, 0, len(f))
+	for _, name := range slices.Sorted(maps.Keys(f)) {
+		field := amqp.Field{Name: name}
+		switch p := f[name].(type) {
+		case *string:
+			field.Value = *p
+		case *bool:
+			field.Value = *p
+		case *int64:
+			field.Value = *p
+		case *amqp.Table:
+			// As bytes, so that a table nested to the limit still reads back.
+			field.Value = p.Append(nil)
+		default:
+			panic(fmt.Sprintf("definition: field %s is a %T", name, p))
+		}
+		table = append(table, field)
+	}
+	return table.Append([]byte{version})
+}
+
+// Decode sets the fields that b holds, and leaves the others.
+func (f Fields) Decode(b []byte) error {
+	if len(b) == 0 || b[0] != version {
+		return errors.New("its version is unknown")
+	}
+	table, err := amqp.ParseTable(b[1:])
+	if err != nil {
+		return err
+	}
+	for _, field := range table {
+		ok := false
+		switch p := f[field.Name].(type) {
+		case *string:
+			*p, ok = field.Value.(string)
+		case *bool:
+			*p, ok = field.Value.(bool)
+		case *int64:
+			*p, ok = field.Value.(int64)
+		case *amqp.Table:
+			var raw []byte
+			raw, ok = field.Value.([]byte)
+			if *p, err = amqp.ParseTable(raw); err != nil {
+				return err
+			}
+		}
+		if !ok {
+			return fmt.Errorf("its field %q is unknown or of the wrong type", field.Name)
+		}
+	}
+	return nil
+}

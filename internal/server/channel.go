@@ -1,0 +1,132 @@
+package server
+
+import (
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/queue"
+)
+
+type channel struct {
+	conn *conn
+	id   uint16
+
+	// The reading goroutine's own.
+	closing        bool // the broker has sent channel.close
+	incoming       incoming
+	lastQueue      string
+	consumers      map[string]*consumer
+	replyConsumer  *consumer
+	prefetch       int // for each consumer started from now on
+	confirming     bool
+	published      uint64 // the last confirm tag given out
+	tx             *transaction
+	committing     *commit
+	settledDurable bool
+
+	// conn.mu guards the rest.
+	muted          bool // nothing may follow but the close handshake
+	lastTag        uint64
+	unacked        unackedList
+	sharedPrefetch int
+	held           int         // by all consumers
+	waiting        []*consumer // for the shared prefetch
+	confirms       confirmQueue
+	watch          timeoutWatch
+}
+
+func (ch *channel) send(m amqp.Method) { ch.conn.send(ch.id, m) }
+
+// answer sends m unless err is set or the client wants no answer.
+func (ch *channel) answer(err error, noWait bool, m amqp.Method) error {
+	if err == nil && !noWait {
+		ch.send(m)
+	}
+	return err
+}
+
+func (ch *channel) handleMethod(m amqp.Method) error {
+	switch m := m.(type) {
+	case *amqp.ChannelOpen:
+		return amqp.Errorf(amqp.ChannelError, "second 'channel.open' seen")
+	case *amqp.ChannelClose:
+		ch.release()
+		if ch.settledDurable {
+			record.Sync(ch.conn.server.Store)
+		}
+		ch.forget()
+		return ch.answer(nil, false, &amqp.ChannelCloseOk{})
+	case *amqp.ChannelFlow:
+		if !m.Active {
+			return amqp.Errorf(amqp.NotImplemented, "active=false: to pause deliveries, use basic.qos or basic.cancel")
+		}
+		return ch.answer(nil, false, &amqp.ChannelFlowOk{Active: true})
+	case *amqp.AccessRequest:
+		return ch.answer(nil, false, &amqp.AccessRequestOk{Ticket: 1})
+
+	case *amqp.BasicQos:
+		return ch.answer(ch.qos(m), false, &amqp.BasicQosOk{})
+	case *amqp.BasicConsume:
+		return ch.consume(m)
+	case *amqp.BasicCancel:
+		if sub := ch.consumers[m.ConsumerTag]; sub != nil {
+			sub.cancel()
+		}
+		return ch.answer(nil, m.NoWait, &amqp.BasicCancelOk{ConsumerTag: m.ConsumerTag})
+	case *amqp.BasicGet:
+		return ch.get(m)
+	case *amqp.BasicRecover:
+		return ch.recover(m.Requeue, false)
+	case *amqp.BasicRecoverAsync:
+		return ch.recover(m.Requeue, true)
+
+	case *amqp.ConfirmSelect:
+		return ch.answer(ch.selectConfirms(), m.NoWait, &amqp.ConfirmSelectOk{})
+	case *amqp.TxSelect:
+		return ch.answer(ch.selectTransactions(), false, &amqp.TxSelectOk{})
+	case *amqp.TxCommit:
+		return ch.commit()
+	case *amqp.TxRollback:
+		return ch.answer(ch.rollback(), false, &amqp.TxRollbackOk{})
+	}
+	return ch.handleTopology(m)
+}
+
+// closeWith closes the channel from the broker's side.
+func (ch *channel) closeWith(reason *amqp.Error, cause amqp.MethodID) {
+	if ch.closing {
+		return
+	}
+	ch.closing = true
+	c := ch.conn
+	c.log(c.server.Log.Warn()).Uint16("channel", ch.id).Stringer("method", cause).Str("reason", reason.Error()).Msg("channel closed")
+	ch.release()
+	ch.send(&amqp.ChannelClose{Code: reason.Code, Text: reason.ReplyText(), Cause: cause})
+}
+
+// release ends the channel's consumers and gives back all that it holds.
+func (ch *channel) release() {
+	c := ch.conn
+	ch.awaitCommit()
+	ch.incoming.abandon(c.server.Store)
+	if ch.tx != nil {
+		ch.abandonTransaction()
+	}
+	c.mu.Lock()
+	ch.muted = true
+	held := ch.unacked.takeAll(nil)
+	ch.watch.stop()
+	c.mu.Unlock()
+	for _, sub := range ch.consumers {
+		sub.cancel()
+	}
+	// A shutdown is not the messages' fault, and must not count against their delivery limit.
+	if !c.server.isStopping() {
+		var s settler
+		s.settle(held, queue.Requeue)
+	}
+}
+
+func (ch *channel) forget() {
+	delete(ch.conn.channels, ch.id)
+	ch.conn.lastChannel = nil
+}

@@ -1,0 +1,167 @@
+package server
+
+import (
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/vhost"
+)
+
+type conn struct {
+	server *Server
+	sock   net.Conn
+	owner  vhost.Owner
+
+	// Settled by the handshake.
+	user         string
+	vhost        *vhost.VHost
+	frameMax     int
+	channelMax   uint16
+	heartbeat    time.Duration
+	wantsCancels bool
+
+	// The reading goroutine's own.
+	input
+	channels    map[uint16]*channel
+	lastChannel *channel
+	work        *work    // nil between reads
+	borrower    *channel // its half-received message points into the read buffer
+	congested   []<-chan struct{}
+	ownsQueues  bool
+
+	// mu guards output, and the parts of channels and consumers that say so.
+	// Lock order: a queue's lock, then mu. Never call a queue while holding it.
+	mu sync.Mutex
+	output
+}
+
+func newConn(s *Server, sock net.Conn, owner vhost.Owner) *conn {
+	return &conn{server: s, sock: sock, owner: owner, frameMax: loginFrameMax}
+}
+
+// errClientClosed ends a connection whose client sent connection.close.
+var errClientClosed = errors.New("closed by the client")
+
+// refusal ends a connection with a connection.close.
+type refusal struct {
+	reason *amqp.Error
+	cause  amqp.MethodID
+}
+
+func (r *refusal) Error() string { return r.reason.Error() }
+
+// refuse turns an error with a reply code into a refusal, and passes any other.
+func refuse(err error, cause amqp.MethodID) error {
+	if reason := (*amqp.Error)(nil); errors.As(err, &reason) {
+		return &refusal{reason, cause}
+	}
+	return err
+}
+
+func (c *conn) log(e *zerolog.Event) *zerolog.Event {
+	if e = e.Stringer("peer", c.sock.RemoteAddr()); c.vhost != nil {
+		e = e.Str("user", c.user).Str("vhost", c.vhost.Name())
+	}
+	return e
+}
+
+func (c *conn) serve() {
+	err := c.handshake()
+	if err == nil {
+		c.log(c.server.Log.Info()).Msg("connection opened")
+		err = c.readLoop()
+	}
+	c.logEnd(err)
+	c.end(err)
+}
+
+func (c *conn) logEnd(err error) {
+	switch log := &c.server.Log; {
+	case errors.Is(err, errClientClosed) || c.server.isStopping():
+		c.log(log.Info()).Msg("connection closed")
+	case c.vhost == nil && errors.Is(err, io.EOF):
+		c.log(log.Debug()).Msg("a client left before logging in") // as TCP health checks do
+	case errors.Is(err, io.EOF):
+		c.log(log.Warn()).Msg("a client left without closing its connection")
+	default:
+		c.log(log.Warn()).Str("reason", err.Error()).Msg("connection ended")
+	}
+}
+
+// end gives back all that the connection holds before it says goodbye, so a
+// client that has its close-ok finds its exclusive queues gone.
+func (c *conn) end(err error) {
+	c.flush()
+	c.mu.Lock()
+	for _, ch := range c.channels {
+		ch.muted = true
+	}
+	c.mu.Unlock()
+	settled := false
+	for _, ch := range c.channels {
+		ch.release()
+		settled = settled || ch.settledDurable
+	}
+	if c.ownsQueues && !c.server.isStopping() {
+		if _, err := c.vhost.Do(vhost.ReleaseOwner{Owner: c.owner}); err != nil {
+			c.log(c.server.Log.Error()).Err(err).Msg("cannot delete a connection's exclusive queues")
+		}
+	}
+
+	var refused *refusal
+	switch {
+	case errors.Is(err, errClientClosed):
+		if settled {
+			record.Sync(c.server.Store)
+		}
+		c.send(0, &amqp.ConnectionCloseOk{})
+	case errors.As(err, &refused):
+		c.send(0, &amqp.ConnectionClose{Code: refused.reason.Code, Text: refused.reason.ReplyText(), Cause: refused.cause})
+		c.awaitCloseOk()
+	}
+	c.finishOutput()
+	c.releaseBuffer()
+	if err := c.sock.Close(); err != nil && !errors.Is(err, net.ErrClosed) {
+		c.log(c.server.Log.Debug()).Err(err).Msg("cannot close a socket")
+	}
+}
+
+// awaitCloseOk reads on, since closing a socket with unread input resets it,
+// and the client would lose the reason.
+func (c *conn) awaitCloseOk() {
+	c.ignorePosts = true
+	c.setTimeLimit(closeTimeout)
+	for {
+		f, err := c.nextFrame()
+		if damaged := (*amqp.Error)(nil); errors.As(err, &damaged) {
+			c.discardInput()
+		}
+		if err != nil {
+			return
+		}
+		if f.Channel == 0 && f.Type == amqp.FrameMethod {
+			switch amqp.PeekMethodID(f.Payload) {
+			case amqp.ConnectionCloseID:
+				c.send(0, &amqp.ConnectionCloseOk{})
+				return
+			case amqp.ConnectionCloseOkID:
+				return
+			}
+		}
+	}
+}
+
+// shutDown lets the confirms of what was already published go out first.
+func (c *conn) shutDown() error {
+	if c.vhost != nil {
+		record.Sync(c.server.Store)
+	}
+	return refuse(amqp.Errorf(amqp.ConnectionForced, "broker forced connection closure with reason 'shutdown'"), 0)
+}

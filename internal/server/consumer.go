@@ -1,0 +1,243 @@
+package server
+
+import (
+	"slices"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/vhost"
+)
+
+// consumer is a subscription to a queue or to direct replies, or one
+// basic.get. It implements queue.Receiver and vhost.Replier.
+type consumer struct {
+	channel      *channel
+	queue        *vhost.Queue // nil for direct replies
+	replyAddress string
+	tag          string
+	noAck        bool
+	noWait       bool
+	fromGet      bool
+	prefetch     int
+	ownTimeout   int64 // milliseconds, or negative if it has none
+
+	// conn.mu guards these. Only the reading goroutine sets subscription.
+	subscription *queue.Consumer
+	held         int
+	atPrefetch   bool // it refused a delivery because of its own prefetch
+	cancelled    bool
+}
+
+func (ch *channel) qos(m *amqp.BasicQos) error {
+	if m.PrefetchSize != 0 {
+		return amqp.Errorf(amqp.NotImplemented, "prefetch_size!=0 (%d): only a count can be limited", m.PrefetchSize)
+	}
+	// As in RabbitMQ, a limit for each consumer lifts the shared one.
+	shared := 0
+	if m.Global {
+		shared = int(m.PrefetchCount)
+	} else {
+		ch.prefetch = int(m.PrefetchCount)
+	}
+	ch.conn.mu.Lock()
+	ch.sharedPrefetch = shared
+	ch.conn.mu.Unlock()
+	ch.conn.resume(&ch.waiting, ch.hasCredit)
+	return nil
+}
+
+// hasCredit needs conn.mu held.
+func (ch *channel) hasCredit() bool { return ch.sharedPrefetch == 0 || ch.held < ch.sharedPrefetch }
+
+func (ch *channel) consume(m *amqp.BasicConsume) (err error) {
+	if ch.consumers[m.ConsumerTag] != nil {
+		return amqp.Errorf(amqp.NotAllowed, "attempt to reuse consumer tag '%s'", m.ConsumerTag)
+	}
+	sub := &consumer{channel: ch, tag: m.ConsumerTag, noAck: m.NoAck, noWait: m.NoWait, prefetch: ch.prefetch}
+	if sub.tag == "" {
+		sub.tag = randomName("amq.ctag-")
+	}
+	if m.Queue == vhost.ReplyQueue {
+		err = sub.consumeReplies()
+	} else {
+		err = sub.consumeQueue(m)
+	}
+	if err != nil {
+		return err
+	}
+	if ch.consumers == nil {
+		ch.consumers = map[string]*consumer{}
+	}
+	ch.consumers[sub.tag] = sub
+	return nil
+}
+
+func (sub *consumer) consumeQueue(m *amqp.BasicConsume) (err error) {
+	if sub.queue, err = sub.channel.queue(m.Queue); err != nil {
+		return err
+	}
+	options := queue.ConsumerOptions{NoAck: m.NoAck, Exclusive: m.Exclusive}
+	if options.Priority, sub.ownTimeout, err = sub.queue.ConsumerArguments(m.Arguments); err != nil {
+		return err
+	}
+	return sub.queue.Subscribe(sub, options)
+}
+
+func (sub *consumer) consumeReplies() error {
+	ch := sub.channel
+	if !sub.noAck {
+		return amqp.Errorf(amqp.PreconditionFailed, "reply consumer cannot acknowledge: consume with no-ack")
+	}
+	if ch.replyConsumer != nil {
+		return amqp.Errorf(amqp.PreconditionFailed, "reply consumer already set: a channel has at most one")
+	}
+	ch.replyConsumer, sub.replyAddress = sub, randomName(vhost.ReplyQueue+".")
+	sub.Subscribed(nil)
+	ch.conn.vhost.AddReplier(sub.replyAddress, sub)
+	return nil
+}
+
+// cancel ends the deliveries. What the consumer holds can still be settled.
+func (sub *consumer) cancel() {
+	ch, c := sub.channel, sub.channel.conn
+	delete(ch.consumers, sub.tag)
+	switch {
+	case sub.queue == nil:
+		ch.replyConsumer = nil
+		c.vhost.RemoveReplier(sub.replyAddress)
+	case c.server.isStopping():
+		sub.subscription.Cancel() // an auto-delete queue waits for its consumers to come back
+	default:
+		sub.queue.Unsubscribe(sub.subscription)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	sub.cancelled = true
+	isSub := func(other *consumer) bool { return other == sub }
+	c.waiting, ch.waiting = slices.DeleteFunc(c.waiting, isSub), slices.DeleteFunc(ch.waiting, isSub)
+}
+
+func (sub *consumer) Subscribed(subscription *queue.Consumer) {
+	ch, c := sub.channel, sub.channel.conn
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if sub.subscription = subscription; !sub.noWait {
+		c.appendMethod(ch.id, &amqp.BasicConsumeOk{ConsumerTag: sub.tag})
+	}
+}
+
+func (sub *consumer) Cancelled() {
+	ch := sub.channel
+	ch.conn.post(func() error {
+		if ch.consumers[sub.tag] == sub {
+			sub.cancel()
+			if ch.conn.wantsCancels {
+				ch.send(&amqp.BasicCancel{ConsumerTag: sub.tag, NoWait: true})
+			}
+		}
+		return nil
+	})
+}
+
+func (sub *consumer) Receive(d *queue.Delivery) bool {
+	ch, c := sub.channel, sub.channel.conn
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case ch.muted || c.finished:
+	case !sub.noAck && sub.prefetch > 0 && sub.held >= sub.prefetch:
+		sub.atPrefetch = true
+	case !sub.noAck && !ch.hasCredit():
+		ch.waiting = append(ch.waiting, sub)
+	case !c.hasRoom():
+		c.waiting = append(c.waiting, sub)
+	default:
+		sub.deliver(d)
+		return true
+	}
+	return false
+}
+
+// Reply drops what a requester is too slow to read: direct replies are at most once.
+func (sub *consumer) Reply(m record.Message) {
+	c := sub.channel.conn
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !sub.channel.muted && !sub.cancelled && !c.overLimit() {
+		sub.deliver(&queue.Delivery{Message: m})
+	}
+}
+
+// deliver needs conn.mu held.
+func (sub *consumer) deliver(d *queue.Delivery) {
+	ch := sub.channel
+	var m record.Content
+	tag := sub.accept(d, &m)
+	box := ch.conn.outbox()
+	box.frames = amqp.AppendDeliver(box.frames, ch.id, sub.tag, tag, d.Redelivered, m.Exchange, m.RoutingKey)
+	ch.conn.appendContent(ch.id, &m)
+}
+
+// accept gives a delivery its tag, and opens it into m. It needs conn.mu held.
+func (sub *consumer) accept(d *queue.Delivery, m *record.Content) (tag uint64) {
+	ch := sub.channel
+	d.Message.Open(m)
+	if d.Count > 0 {
+		vhost.ShowDeliveryCount(m, d.Count)
+	}
+	if ch.lastTag++; !sub.noAck {
+		ch.unacked.add(unacked{tag: ch.lastTag, handle: d.Handle, consumer: sub, since: d.At})
+		sub.addHeld(1)
+		ch.watchTimeout(sub, d.At)
+	}
+	return ch.lastTag
+}
+
+// addHeld needs conn.mu held.
+func (sub *consumer) addHeld(n int) {
+	if sub.held += n; !sub.fromGet {
+		sub.channel.held += n
+	}
+}
+
+// resume lets the consumers that wait for something try again, one at a time
+// and in turn, while there is some of it. c.mu guards waiting and available.
+func (c *conn) resume(waiting *[]*consumer, available func() bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for turns := len(*waiting); turns > 0 && len(*waiting) > 0 && available(); turns-- {
+		subscription := (*waiting)[0].subscription
+		(*waiting)[0], *waiting = nil, (*waiting)[1:]
+		c.mu.Unlock()
+		subscription.Resume()
+		c.mu.Lock()
+	}
+}
+
+func (ch *channel) get(m *amqp.BasicGet) error {
+	q, err := ch.queue(m.Queue)
+	if err != nil {
+		return err
+	}
+	d, left, err := q.Get(m.NoAck)
+	if err != nil || d.Message == nil {
+		return ch.answer(err, false, &amqp.BasicGetEmpty{})
+	}
+	c := ch.conn
+	if blob := d.Message.Blob(); blob.ID != 0 {
+		defer c.server.Store.Unpin(blob)
+	}
+	ch.settledDurable = ch.settledDurable || m.NoAck && q.Durable()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var content record.Content
+	sub := &consumer{channel: ch, queue: q, noAck: m.NoAck, fromGet: true, ownTimeout: -1}
+	tag := sub.accept(&d, &content)
+	c.appendMethod(ch.id, &amqp.BasicGetOk{
+		DeliveryTag: tag, Redelivered: d.Redelivered, MessageCount: wireCount(left),
+		Exchange: string(content.Exchange), RoutingKey: string(content.RoutingKey),
+	})
+	c.appendContent(ch.id, &content)
+	return nil
+}

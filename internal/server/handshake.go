@@ -1,0 +1,160 @@
+package server
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"runtime"
+	"strings"
+	"time"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/version"
+)
+
+// loginFrameMax is all that a stranger can make the broker hold.
+const loginFrameMax = 16 << 10
+
+// olderProtocolHeader is what some 0-9-1 clients send.
+const olderProtocolHeader = "AMQP\x01\x01\x00\x09"
+
+func startFrame(clusterName string) []byte {
+	var capabilities amqp.Table
+	for _, name := range []string{
+		"publisher_confirms", "exchange_exchange_bindings", "basic.nack", "consumer_cancel_notify", "connection.blocked",
+		"consumer_priorities", "authentication_failure_close", "per_consumer_qos", "direct_reply_to",
+	} {
+		capabilities = append(capabilities, amqp.Field{Name: name, Value: true})
+	}
+	return amqp.AppendMethod(nil, 0, &amqp.ConnectionStart{
+		VersionMajor: 0, VersionMinor: 9, Mechanisms: "AMQPLAIN PLAIN", Locales: "en_US",
+		ServerProperties: amqp.Table{
+			{Name: "capabilities", Value: capabilities},
+			{Name: "cluster_name", Value: clusterName},
+			{Name: "copyright", Value: "The Leveret authors"},
+			{Name: "information", Value: "A message broker for RabbitMQ's clients"},
+			{Name: "platform", Value: "Go " + strings.TrimPrefix(runtime.Version(), "go")},
+			{Name: "product", Value: "Leveret"},
+			{Name: "version", Value: version.RabbitMQ},
+			{Name: "leveret_version", Value: version.Leveret()},
+		},
+	})
+}
+
+func (c *conn) handshake() error {
+	c.setTimeLimit(handshakeTimeout)
+	header, err := c.nextBytes(len(amqp.ProtocolHeader))
+	if err != nil {
+		return err
+	}
+	if string(header) != amqp.ProtocolHeader && string(header) != olderProtocolHeader {
+		err := fmt.Errorf("the client does not speak AMQP 0-9-1: it began with %q", header)
+		c.sendBytes([]byte(amqp.ProtocolHeader))
+		c.discardInput()
+		return err
+	}
+	c.sendBytes(c.server.startFrame)
+	if err := expect(c, c.login); err != nil {
+		return err
+	}
+	c.send(0, &amqp.ConnectionTune{ChannelMax: channelMax, FrameMax: frameMax, Heartbeat: heartbeatSeconds})
+	if err := expect(c, c.tune); err != nil {
+		return err
+	}
+	return expect(c, c.open)
+}
+
+// expect hands the next method to handle, if it is the one that handle takes.
+func expect[M amqp.Method](c *conn, handle func(M) error) error {
+	for {
+		f, err := c.nextFrame()
+		if err != nil {
+			return refuse(err, 0)
+		}
+		if f.Type == amqp.FrameHeartbeat {
+			continue
+		}
+		if f.Type != amqp.FrameMethod || f.Channel != 0 {
+			return refuse(amqp.Errorf(amqp.UnexpectedFrame, "only connection methods on channel 0 may come before connection.open"), 0)
+		}
+		id := amqp.PeekMethodID(f.Payload)
+		m, err := amqp.DecodeMethod(f.Payload)
+		if wanted, ok := m.(M); ok {
+			err = handle(wanted)
+		} else if id == amqp.ConnectionCloseID {
+			err = errClientClosed
+		} else if err == nil {
+			err = amqp.Errorf(amqp.CommandInvalid, "expected %s, got %s", wanted.ID(), id)
+		}
+		return refuse(err, id)
+	}
+}
+
+func (c *conn) login(m *amqp.ConnectionStartOk) error {
+	value, _ := m.ClientProperties.Get("capabilities")
+	capabilities, _ := value.(amqp.Table)
+	can := func(name string) bool {
+		value, _ := capabilities.Get(name)
+		return value == true
+	}
+	user, password, err := credentials(m.Mechanism, m.Response)
+	if err != nil {
+		return err
+	}
+	// An address that is not IP parses as invalid, and so is not loopback.
+	from, _ := netip.ParseAddrPort(c.sock.RemoteAddr().String())
+	if err := c.server.Topology.Authenticate(user, password, from.Addr()); err != nil {
+		err = fmt.Errorf("login of %q refused: %w", user, err)
+		if !can("authentication_failure_close") {
+			return err
+		}
+		c.log(c.server.Log.Warn()).Msg(err.Error())
+		return amqp.Errorf(amqp.AccessRefused,
+			"Login was refused using authentication mechanism %s. Check the user name and password; the broker's log has the cause.", m.Mechanism)
+	}
+	c.user, c.wantsCancels = user, can("consumer_cancel_notify")
+	return nil
+}
+
+func credentials(mechanism, response string) (user, password string, err error) {
+	switch mechanism {
+	case "PLAIN":
+		if parts := strings.SplitN(response, "\x00", 3); len(parts) == 3 {
+			return parts[1], parts[2], nil
+		}
+	case "AMQPLAIN":
+		table, _ := amqp.ParseTable([]byte(response)) // a damaged one has no fields
+		login, _ := table.Get("LOGIN")
+		secret, _ := table.Get("PASSWORD")
+		user, hasUser := login.(string)
+		if password, hasPassword := secret.(string); hasUser && hasPassword {
+			return user, password, nil
+		}
+	default:
+		return "", "", amqp.Errorf(amqp.CommandInvalid, "unknown authentication mechanism '%s': use PLAIN or AMQPLAIN", mechanism)
+	}
+	return "", "", amqp.Errorf(amqp.SyntaxError, "the %s response holds no user name and password", mechanism)
+}
+
+func (c *conn) tune(m *amqp.ConnectionTuneOk) error {
+	frames, channels := cmp.Or(m.FrameMax, frameMax), cmp.Or(m.ChannelMax, channelMax)
+	switch {
+	case frames < amqp.FrameMinSize || frames > frameMax:
+		return amqp.Errorf(amqp.NotAllowed, "negotiated frame_max = %d is outside %d to %d", frames, amqp.FrameMinSize, frameMax)
+	case channels > channelMax:
+		return amqp.Errorf(amqp.NotAllowed, "negotiated channel_max = %d is higher than the maximum allowed value (%d)", channels, channelMax)
+	}
+	c.frameMax, c.channelMax, c.heartbeat = int(frames), channels, time.Duration(m.Heartbeat)*time.Second
+	c.startHeartbeats()
+	return nil
+}
+
+func (c *conn) open(m *amqp.ConnectionOpen) error {
+	if c.vhost = c.server.Topology.VHost(m.VirtualHost); c.vhost == nil {
+		return amqp.Errorf(amqp.NotAllowed, "vhost %s not found", m.VirtualHost)
+	}
+	c.channels = map[uint16]*channel{}
+	c.setTimeLimit(0)
+	c.send(0, &amqp.ConnectionOpenOk{})
+	return nil
+}

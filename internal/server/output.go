@@ -1,0 +1,214 @@
+package server
+
+import (
+	"sync"
+	"time"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/persist/record"
+)
+
+const (
+	// deliveryLimit is the output at which consumers leave their rotations.
+	deliveryLimit = 256 << 10
+	// outputLimit is the output at which a client that does not read is no
+	// longer read from, and loses its direct replies.
+	outputLimit     = 16 << 20
+	maxPooledOutput = 1 << 20
+)
+
+var outputPool = sync.Pool{New: func() any { return new(outbox) }}
+
+// outbox is output that the writer takes at once.
+type outbox struct {
+	frames []byte
+	// Large bodies are read from the store as they are written.
+	blobs     []outboxBlob
+	blobBytes uint64
+}
+
+type outboxBlob struct {
+	at      int // in frames
+	channel uint16
+	blob    record.Blob
+}
+
+type output struct {
+	box      *outbox // nil if nothing waits
+	writing  bool
+	finished bool          // further output is dropped
+	taken    chan struct{} // if not nil, closed when the writer takes a box or stops
+	waiting  []*consumer   // for room in the box
+
+	wrote          bool // since the last heartbeat tick
+	heartbeatTimer *time.Timer
+}
+
+// outbox returns the box to append to, and sees that it will be written.
+// c.mu must be held.
+func (c *conn) outbox() *outbox {
+	if c.box == nil {
+		c.box = outputPool.Get().(*outbox)
+		if !c.writing {
+			c.writing = true
+			go c.writeLoop()
+		}
+	}
+	return c.box
+}
+
+func (c *conn) hasRoom() bool {
+	return c.box == nil || uint64(len(c.box.frames))+c.box.blobBytes < deliveryLimit
+}
+
+func (c *conn) overLimit() bool { return c.box != nil && len(c.box.frames) > outputLimit }
+
+func (c *conn) send(channel uint16, m amqp.Method) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.appendMethod(channel, m)
+}
+
+func (c *conn) sendBytes(b []byte) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	box := c.outbox()
+	box.frames = append(box.frames, b...)
+}
+
+// appendMethod needs c.mu held.
+func (c *conn) appendMethod(channel uint16, m amqp.Method) {
+	box := c.outbox()
+	box.frames = amqp.AppendMethod(box.frames, channel, m)
+}
+
+// appendContent needs c.mu held, and a blob pinned until it returns.
+func (c *conn) appendContent(channel uint16, content *record.Content) {
+	box := c.outbox()
+	box.frames = amqp.AppendContentHeader(box.frames, channel, content.BodySize(), content.Properties)
+	box.frames = amqp.AppendBody(box.frames, channel, content.Body, c.frameMax)
+	if blob := content.Blob; blob.ID != 0 {
+		c.server.Store.Pin(blob)
+		box.blobs = append(box.blobs, outboxBlob{len(box.frames), channel, blob})
+		box.blobBytes += blob.Size
+	}
+}
+
+func (c *conn) writeLoop() {
+	for {
+		c.mu.Lock()
+		box, drop := c.box, c.finished
+		c.box, c.writing, c.wrote = nil, box != nil, true
+		if c.taken != nil {
+			close(c.taken)
+			c.taken = nil
+		}
+		c.mu.Unlock()
+		if box == nil {
+			return
+		}
+		if !drop && c.write(box) != nil {
+			c.mu.Lock()
+			c.finished = true
+			c.mu.Unlock()
+			// The reader meets the same failure once it has taken what the client sent.
+			c.post(c.noteWriteFailure)
+		}
+		c.recycle(box)
+		c.resume(&c.waiting, c.hasRoom)
+	}
+}
+
+func (c *conn) noteWriteFailure() error {
+	c.setTimeLimit(closeTimeout)
+	return nil
+}
+
+func (c *conn) write(box *outbox) error {
+	var piece, frames []byte
+	done := 0
+	for _, b := range box.blobs {
+		frames = append(frames[:0], box.frames[done:b.at]...)
+		done = b.at
+		for offset := uint64(0); offset < b.blob.Size; offset += uint64(len(piece)) {
+			piece = c.server.Store.ReadBlob(piece[:0], b.blob, offset)
+			frames = amqp.AppendBody(frames, b.channel, piece, c.frameMax)
+			if _, err := c.sock.Write(frames); err != nil {
+				return err
+			}
+			frames = frames[:0]
+		}
+	}
+	if done == len(box.frames) {
+		return nil
+	}
+	_, err := c.sock.Write(box.frames[done:])
+	return err
+}
+
+func (c *conn) recycle(box *outbox) {
+	for _, b := range box.blobs {
+		c.server.Store.Unpin(b.blob)
+	}
+	if cap(box.frames) <= maxPooledOutput {
+		*box = outbox{frames: box.frames[:0]}
+		outputPool.Put(box)
+	}
+}
+
+// awaitWriter waits while busy, which is called with c.mu held, says so.
+func (c *conn) awaitWriter(busy func() bool, giveUp <-chan struct{}) {
+	for {
+		c.mu.Lock()
+		if !busy() {
+			c.mu.Unlock()
+			return
+		}
+		if c.taken == nil {
+			c.taken = make(chan struct{})
+		}
+		taken := c.taken
+		c.mu.Unlock()
+		select {
+		case <-taken:
+		case <-giveUp:
+			return
+		}
+	}
+}
+
+// finishOutput writes what is left, within closeTimeout, and then nothing more.
+func (c *conn) finishOutput() {
+	_ = c.sock.SetWriteDeadline(time.Now().Add(closeTimeout)) // fails only on a closed socket, whose write ends too
+	c.awaitWriter(func() bool {
+		if c.heartbeatTimer != nil {
+			c.heartbeatTimer.Stop()
+			c.heartbeatTimer = nil
+		}
+		c.finished = c.finished || !c.writing
+		return c.writing
+	}, nil)
+}
+
+func (c *conn) startHeartbeats() {
+	if c.heartbeat == 0 {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	// Ticks come four to an interval, so an idle connection gets a heartbeat at every other.
+	tick := c.heartbeat / 4
+	c.heartbeatTimer = time.AfterFunc(tick, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.heartbeatTimer == nil {
+			return
+		}
+		if !c.wrote && !c.writing {
+			box := c.outbox()
+			box.frames = amqp.AppendHeartbeat(box.frames)
+		}
+		c.wrote = false
+		c.heartbeatTimer.Reset(tick)
+	})
+}

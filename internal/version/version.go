@@ -1,0 +1,22 @@
+// Package version says which build this is.
+package version
+
+import "runtime/debug"
+
+// RabbitMQ is the release whose behaviour Leveret follows. Clients that
+// choose features by version are told this one.
+const RabbitMQ = "4.2.0"
+
+const module = "github.com/leveret/leveret"
+
+// Leveret returns the module's version as the Go tool stamped it, or "devel".
+func Leveret() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, m := range append(info.Deps, &info.Main) {
+			if m.Path == module && m.Version != "" && m.Version != "(devel)" {
+				return m.Version
+			}
+		}
+	}
+	return "devel"
+}

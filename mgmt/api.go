@@ -1,0 +1,99 @@
+// Package mgmt is the HTTP side of a node. Its routes under /api follow
+// RabbitMQ's management API, and call the same operations as AMQP does.
+package mgmt
+
+import (
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/netip"
+
+	"github.com/rs/zerolog"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/vhost"
+)
+
+const maxRequestBytes = 1 << 20
+
+// Node is the broker that the API manages.
+type Node interface {
+	Authenticate(user, password string, from netip.Addr) error
+	// VHost returns nil if there is none of that name.
+	VHost(name string) *vhost.VHost
+}
+
+type api struct {
+	node Node
+	log  zerolog.Logger
+}
+
+// handler answers with a status and, unless it is nil, a JSON body.
+type handler func(*http.Request) (status int, body any)
+
+// NewHandler returns the node's HTTP routes.
+func NewHandler(node Node, log zerolog.Logger) http.Handler {
+	a := &api{node, log}
+	mux := http.NewServeMux()
+	mux.Handle("GET /healthz", a.serve(healthy))
+	mux.Handle("GET /api/health/checks/alarms", a.serve(a.loggedIn(healthy)))
+	for path, operator := range map[string]bool{"/api/policies": false, "/api/operator-policies": true} {
+		p := policyRoutes{node, operator}
+		mux.Handle("GET "+path+"/{vhost}/{name}", a.serve(a.loggedIn(p.get)))
+		mux.Handle("PUT "+path+"/{vhost}/{name}", a.serve(a.loggedIn(p.put)))
+		mux.Handle("DELETE "+path+"/{vhost}/{name}", a.serve(a.loggedIn(p.delete)))
+	}
+	return mux
+}
+
+func healthy(*http.Request) (int, any) { return http.StatusOK, map[string]string{"status": "ok"} }
+
+func (a *api) serve(h handler) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		r.Body = http.MaxBytesReader(w, r.Body, maxRequestBytes)
+		status, body := h(r)
+		if status == http.StatusUnauthorized {
+			w.Header().Set("WWW-Authenticate", `Basic realm="Leveret"`)
+		}
+		if body == nil {
+			w.WriteHeader(status)
+			return
+		}
+		w.Header().Set("Content-Type", "application/json")
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		w.WriteHeader(status)
+		if err := json.NewEncoder(w).Encode(body); err != nil {
+			a.log.Debug().Err(err).Msg("cannot answer an HTTP request")
+		}
+	}
+}
+
+func (a *api) loggedIn(h handler) handler {
+	return func(r *http.Request) (int, any) {
+		user, password, given := r.BasicAuth()
+		// An address that is not IP parses as invalid, and so is not loopback.
+		from, _ := netip.ParseAddrPort(r.RemoteAddr)
+		if err := a.node.Authenticate(user, password, from.Addr()); err != nil {
+			if given {
+				a.log.Warn().Str("peer", r.RemoteAddr).Str("user", user).Err(err).Msg("HTTP login refused")
+			}
+			return http.StatusUnauthorized, problem{"not_authorized", "Not_Authorized"}
+		}
+		return h(r)
+	}
+}
+
+type problem struct {
+	Error  string `json:"error"`
+	Reason string `json:"reason"`
+}
+
+func notFound() (int, any) { return http.StatusNotFound, problem{"Object Not Found", "Not Found"} }
+
+func badRequest(err error) (int, any) {
+	reason := err.Error()
+	if coded := (*amqp.Error)(nil); errors.As(err, &coded) {
+		reason = coded.Detail
+	}
+	return http.StatusBadRequest, problem{"bad_request", reason}
+}

@@ -1,0 +1,155 @@
+package queue
+
+import "github.com/leveret/leveret/persist/record"
+
+// Receipt tracks a batch of publishes. Each Hold is followed by one Release,
+// outside the queue's lock, once the messages that it stood for are synced or
+// their disposal is.
+type Receipt interface {
+	Hold()
+	Release()
+}
+
+// Appended is what became of a batch.
+type Appended struct {
+	Refused []int // the indexes of the messages that a length limit turned away
+	// Congested, if not nil, closes when the queue has caught up with its
+	// writes. The publisher should wait for it before it sends more.
+	Congested <-chan struct{}
+}
+
+// Append adds messages to the queue's tail and keeps them, but not the slice.
+// receipt may be nil.
+func (q *Queue) Append(messages []record.Message, receipt Receipt) (Appended, error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.deleted { // a closed queue still takes the last dead letters of the others
+		return Appended{}, ErrDeleted
+	}
+	var result Appended
+	now := q.now()
+	// A millisecond ago, a TTL of 0 in this batch had not run out.
+	justBefore := now - 1
+	for i, m := range messages {
+		if q.settings.Overflow != DropHead && q.refuses(m, justBefore) {
+			result.Refused = append(result.Refused, i)
+			if q.settings.Overflow == RejectAndDeadLetter && q.settings.DeadLetters {
+				r := q.add(m, now, nil, 1)
+				q.kill(r, len(r.slots)-1, record.Overflowed)
+			}
+			continue
+		}
+		q.add(m, now, receipt, len(messages)-i)
+	}
+	q.dispatch(justBefore)
+	q.advance()
+	if q.congested() {
+		if q.relief == nil {
+			q.relief = make(chan struct{})
+		}
+		result.Congested = q.relief
+	}
+	return result, nil
+}
+
+// refuses reports whether m finds no room, even after all that can leave has left.
+func (q *Queue) refuses(m record.Message, now int64) bool {
+	full := func() bool {
+		count, bytes := q.ready+1, q.readyBytes+int64(m.BodySize())
+		if q.settings.AtLeastOnce {
+			count, bytes = count+q.dead, bytes+q.deadBytes
+		}
+		return count > q.settings.MaxLength || bytes > q.settings.MaxBytes
+	}
+	if !full() {
+		return false
+	}
+	q.expire(now)
+	q.dispatch(now)
+	return full()
+}
+
+// add puts m at the tail of its lane. Up to coming messages are likely to follow.
+func (q *Queue) add(m record.Message, now int64, receipt Receipt, coming int) *run {
+	lasts := q.durable && (m.Persistent() || q.settings.Quorum)
+	l := q.laneFor(m.Priority(), !lasts)
+	e := record.Entry{Seq: q.nextSeq, Arrived: now, Message: m}
+	q.nextSeq++
+	due, size := deadline(&e), len(m)+entryOverhead
+
+	var r *run
+	if n := len(l.runs); n > 0 && l.runs[n-1].takes(m, due) {
+		r = l.runs[n-1]
+	} else {
+		if due != record.Never {
+			coming = min(coming, maxScatteredRunSize/size+1)
+		}
+		r = q.startRun(l, e, min(coming, maxRunSize/size+1))
+	}
+	r.last = e.Seq
+	r.entries = append(r.entries, e)
+	r.slots = append(r.slots, record.Slot{BodySize: uint32(m.BodySize())})
+	q.count(r, &r.slots[len(r.slots)-1], +1)
+	r.size += size
+	q.window += size
+	q.resident += size
+	if r.unwritten {
+		q.unwrittenBytes += size
+	}
+	r.latest = max(r.latest, due)
+	r.earliest = min(r.earliest, due)
+	if due < r.due {
+		q.setDue(r, due)
+	}
+	if lasts && receipt != nil && (len(r.receipts) == 0 || r.receipts[len(r.receipts)-1] != receipt) {
+		receipt.Hold()
+		r.receipts = append(r.receipts, receipt)
+	}
+	return r
+}
+
+func (q *Queue) startRun(l *lane, first record.Entry, capacity int) *run {
+	if n := len(l.runs); n > 0 {
+		l.runs[n-1].open = false
+	}
+	r := newRun(l, first)
+	r.open = true
+	r.entries, r.slots = make([]record.Entry, 0, capacity), make([]record.Slot, 0, capacity)
+	if r.blob = first.Message.Blob(); r.blob.ID != 0 {
+		q.env.Store.Pin(r.blob)
+	}
+	l.runs.add(r)
+	l.resident.add(r)
+	if !l.id.Transient {
+		q.write(r)
+	}
+	return r
+}
+
+// trimOverflow drops from the head until the queue is within its limits.
+func (q *Queue) trimOverflow() {
+	q.overflowed = false
+	for q.settings.Overflow == DropHead && (q.ready > q.settings.MaxLength || q.readyBytes > q.settings.MaxBytes) {
+		r, i := q.next()
+		if r == nil {
+			q.overflowed = true
+			return
+		}
+		q.kill(r, i, record.Overflowed)
+	}
+}
+
+// congested reports whether publishers are outrunning the disk or the dead-lettering.
+func (q *Queue) congested() bool {
+	if q.deleted || q.closed {
+		return false
+	}
+	return q.unwrittenBytes > maxUnwrittenBytes || q.deathsBehind() || q.unwrittenBytes > 0 && q.env.Budget.pressed.Load()
+}
+
+func (q *Queue) relieve() {
+	if q.relief != nil && !q.congested() {
+		close(q.relief)
+		q.relief = nil
+	}
+}

@@ -1,0 +1,177 @@
+package queue
+
+import "slices"
+
+// Receiver is a consumer's far end. Its methods are called under the queue's
+// lock, so they must not block or call the queue.
+type Receiver interface {
+	// Subscribed comes before the first delivery.
+	Subscribed(c *Consumer)
+	// Receive takes a delivery, which is valid only during the call, or
+	// returns false; it is then offered no more until Resume. To use a blob
+	// later, it must pin it.
+	Receive(d *Delivery) bool
+	// Cancelled says that the queue was deleted.
+	Cancelled()
+}
+
+// ConsumerOptions says how a consumer is served.
+type ConsumerOptions struct {
+	NoAck     bool
+	Exclusive bool
+	Priority  int64
+}
+
+// Consumer is a subscription to a queue.
+type Consumer struct {
+	queue    *Queue
+	receiver Receiver
+	options  ConsumerOptions
+	held     int
+	stalled  bool
+	gone     bool
+	// The ring of consumers of one priority that are in the rotation.
+	tier       *tier
+	prev, next *Consumer
+}
+
+// tier is the consumers of one priority.
+type tier struct {
+	priority int64
+	members  int
+	turn     *Consumer // nil if none is in the rotation
+}
+
+// Subscribe adds a consumer.
+func (q *Queue) Subscribe(r Receiver, options ConsumerOptions) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	switch {
+	case q.deleted || q.closed:
+		return ErrDeleted
+	case len(q.consumers) > 0 && (options.Exclusive || q.consumers[0].options.Exclusive):
+		return ErrExclusive
+	}
+	c := &Consumer{queue: q, receiver: r, options: options, tier: q.tierFor(options.Priority)}
+	c.tier.members++
+	q.consumers = append(q.consumers, c)
+	r.Subscribed(c)
+	q.seat(c)
+	q.elect()
+	q.advance()
+	return nil
+}
+
+// Resume offers the consumer deliveries again after it refused one.
+func (c *Consumer) Resume() {
+	c.queue.update(func() {
+		c.stalled = false
+		c.queue.seat(c)
+	})
+}
+
+// Cancel ends the subscription, and reports whether it was the queue's last.
+// What the consumer holds stays held.
+func (c *Consumer) Cancel() (last bool) {
+	q := c.queue
+	q.update(func() {
+		if c.gone {
+			return
+		}
+		c.gone = true
+		q.seat(c)
+		i := slices.Index(q.consumers, c)
+		q.consumers = slices.Delete(q.consumers, i, i+1)
+		if c.tier.members--; c.tier.members == 0 {
+			q.tiers = slices.DeleteFunc(q.tiers, func(t *tier) bool { return t == c.tier })
+		}
+		q.elect()
+		if last = len(q.consumers) == 0; last {
+			q.unusedSince = q.now()
+			q.pullMarksBack()
+		}
+	})
+	return last
+}
+
+func (q *Queue) dropConsumers() {
+	for _, c := range q.consumers {
+		c.gone = true
+		q.seat(c)
+	}
+	q.consumers, q.tiers, q.active = nil, nil, nil
+	for _, g := range q.getters {
+		g.answer <- gotten{err: ErrDeleted}
+	}
+	q.getters = nil
+	q.pullMarksBack()
+}
+
+func (q *Queue) tierFor(priority int64) *tier {
+	i := 0
+	for i < len(q.tiers) && q.tiers[i].priority > priority {
+		i++
+	}
+	if i == len(q.tiers) || q.tiers[i].priority != priority {
+		q.tiers = slices.Insert(q.tiers, i, &tier{priority: priority})
+	}
+	return q.tiers[i]
+}
+
+// seat puts c at the back of the rotation, or takes it out, as its state asks.
+func (q *Queue) seat(c *Consumer) {
+	belongs := !c.gone && !c.stalled && (!q.single || c == q.active && !q.yielding)
+	switch t := c.tier; {
+	case belongs == (c.next != nil):
+	case belongs && t.turn == nil:
+		c.prev, c.next, t.turn = c, c, c
+	case belongs:
+		c.prev, c.next = t.turn.prev, t.turn
+		c.prev.next, c.next.prev = c, c
+	default:
+		if c.next == c {
+			t.turn = nil
+		} else if t.turn == c {
+			t.turn = c.next
+		}
+		c.prev.next, c.next.prev = c.next, c.prev
+		c.prev, c.next = nil, nil
+	}
+}
+
+// whoseTurn returns the consumer to offer the next message to, if there is one.
+func (q *Queue) whoseTurn() *Consumer {
+	for _, t := range q.tiers {
+		if t.turn != nil {
+			return t.turn
+		}
+	}
+	return nil
+}
+
+// elect chooses the single active consumer: the earliest, which on a quorum
+// queue gives way to one of higher priority once it holds nothing.
+func (q *Queue) elect() {
+	if q.single != q.settings.SingleActive {
+		q.single, q.active, q.yielding = q.settings.SingleActive, nil, false
+		for _, c := range q.consumers {
+			q.seat(c)
+		}
+	}
+	if !q.single || len(q.consumers) == 0 {
+		q.active = nil
+		return
+	}
+	best, was := q.consumers[0], q.active
+	if q.settings.Quorum {
+		best = q.consumers[slices.IndexFunc(q.consumers, func(c *Consumer) bool { return c.tier == q.tiers[0] })]
+	}
+	q.yielding = was != nil && !was.gone && was != best && was.held > 0
+	if !q.yielding {
+		q.active = best
+	}
+	if was != nil {
+		q.seat(was)
+	}
+	q.seat(q.active)
+}

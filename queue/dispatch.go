@@ -1,0 +1,183 @@
+package queue
+
+import "github.com/leveret/leveret/persist/record"
+
+type dispatchState struct {
+	consumers []*Consumer // in order of subscription
+	tiers     []*tier     // by falling priority
+	getters   []getter    // served before any consumer
+
+	single   bool
+	active   *Consumer
+	yielding bool // active gets no more, and hands over once it holds nothing
+
+	urgentStreak int
+	offered      Delivery // scratch, so that an offer allocates nothing
+}
+
+// Handle stands for a delivered message until it is settled.
+type Handle struct {
+	run      *run
+	consumer *Consumer // nil after Get
+	index    int32
+}
+
+// Delivery is a message on its way to a consumer.
+type Delivery struct {
+	Handle      Handle
+	Message     record.Message
+	Redelivered bool
+	// Count is how often the message has come back, on a queue that shows it.
+	Count uint32
+	At    int64 // Unix milliseconds
+}
+
+type getter struct {
+	noAck  bool
+	answer chan gotten
+}
+
+type gotten struct {
+	delivery Delivery
+	left     int64
+	err      error
+}
+
+// Get takes the first ready message and says how many are left, waiting for
+// the disk if it must. The Message is nil if there is none. If it has a blob,
+// that is pinned for the caller.
+func (q *Queue) Get(noAck bool) (d Delivery, left int64, err error) {
+	g := getter{noAck, make(chan gotten, 1)}
+	q.update(func() {
+		if q.deleted || q.closed {
+			g.answer <- gotten{err: ErrDeleted}
+			return
+		}
+		q.unusedSince = q.now()
+		q.getters = append(q.getters, g)
+	})
+	got := <-g.answer
+	return got.delivery, got.left, got.err
+}
+
+// dispatch hands out ready messages until they or the takers run out, or the
+// next one has to wait for the disk.
+func (q *Queue) dispatch(now int64) {
+	if q.overflowed {
+		if q.trimOverflow(); q.overflowed {
+			return
+		}
+	}
+	for q.ready > 0 {
+		c := q.whoseTurn()
+		if c == nil && len(q.getters) == 0 {
+			return
+		}
+		r, i := q.next()
+		if r == nil {
+			return
+		}
+		e := &r.entries[i]
+		if min(deadline(e), after(e.Arrived, q.settings.MessageTTL)) <= now {
+			q.kill(r, i, record.Expired)
+			continue
+		}
+		if !q.markCovers(r.lane, e.Seq) {
+			return
+		}
+		if len(q.getters) > 0 {
+			q.serveGetter(r, i)
+		} else {
+			q.offer(c, r, i)
+		}
+	}
+	for _, g := range q.getters {
+		g.answer <- gotten{}
+	}
+	q.getters = nil
+}
+
+func (q *Queue) offer(c *Consumer, r *run, i int) {
+	q.offered = q.delivery(c, r, i)
+	taken := c.receiver.Receive(&q.offered)
+	q.offered = Delivery{}
+	if !taken {
+		c.stalled = true
+		q.seat(c)
+		return
+	}
+	c.tier.turn = c.next
+	if !c.options.NoAck {
+		c.held++
+	}
+	q.delivered(r, i, c.options.NoAck)
+}
+
+func (q *Queue) serveGetter(r *run, i int) {
+	g := q.getters[0]
+	q.getters = q.getters[1:]
+	d := q.delivery(nil, r, i)
+	if r.blob.ID != 0 {
+		q.env.Store.Pin(r.blob)
+	}
+	q.delivered(r, i, g.noAck)
+	g.answer <- gotten{delivery: d, left: q.ready}
+}
+
+func (q *Queue) delivery(c *Consumer, r *run, i int) Delivery {
+	e, returns := &r.entries[i], r.slots[i].Returns
+	d := Delivery{
+		Handle:      Handle{run: r, consumer: c, index: int32(i)},
+		Message:     e.Message,
+		Redelivered: returns > 0 || e.Seq < r.lane.marks.atOpen,
+		At:          q.lastNow,
+	}
+	if q.settings.Quorum || q.settings.DeliveryLimit != Unlimited {
+		d.Count = returns
+	}
+	return d
+}
+
+func (q *Queue) delivered(r *run, i int, noAck bool) {
+	l := r.lane
+	l.marks.delivered = max(l.marks.delivered, r.entries[i].Seq+1)
+	if l.id.Priority >= quorumHighPriority {
+		q.urgentStreak = min(q.urgentStreak+1, quorumUrgentStreak)
+	} else {
+		q.urgentStreak = 0
+	}
+	if noAck {
+		q.setState(r, i, record.Settled)
+	} else {
+		q.setState(r, i, record.Held)
+	}
+}
+
+// markCovers reports whether seq may be delivered now, and has the mark moved
+// on before or when it is in the way. See deliveryMarks.
+func (q *Queue) markCovers(l *lane, seq record.Seq) bool {
+	m := &l.marks
+	if l.id.Transient || seq >= l.end {
+		return true // if it is ever stored, a mark above it goes with it
+	}
+	covered := seq < m.safe
+	if !covered && seq >= m.wanted {
+		m.wanted, m.ahead = seq+1, min(2*m.ahead+1, maxMarkAhead)
+	}
+	if m.written < l.end && seq+m.ahead/2 >= m.written && !l.dirty {
+		q.laneChanged(l)
+		q.hurry()
+	} else if !covered && seq >= m.written {
+		q.hurry()
+	}
+	return covered
+}
+
+// pullMarksBack makes the marks exact, for when no delivery is expected.
+func (q *Queue) pullMarksBack() {
+	for _, l := range q.lanes {
+		if l.marks.ahead, l.marks.wanted = 0, 0; l.marks.written > l.marks.delivered {
+			q.laneChanged(l)
+		}
+	}
+}

@@ -1,0 +1,183 @@
+package queue
+
+import (
+	"math"
+	"slices"
+
+	"github.com/leveret/leveret/persist/record"
+)
+
+const endOfLane record.Seq = math.MaxUint64
+
+// lane is a FIFO of the messages that share a priority and a durability.
+// Lanes go by the messages' own priorities, not by the queue's levels, so a
+// change of levels moves nothing.
+type lane struct {
+	id record.Lane
+
+	runs      runList // all that are in memory
+	withReady runList // those with a ready message
+	resident  runList // those with their entries
+	unwritten runList // those that wait to be written
+
+	// cold counts the messages of the runs that are only on disk. All of those
+	// lie at or beyond known, which is endOfLane if there are none.
+	cold  record.Tally
+	known record.Seq
+	// nextDue is a lower bound of the cold runs' places in the due index.
+	nextDue record.Due
+
+	ready  int64
+	oldest int64 // a lower bound of the ready messages' arrival
+
+	stored  record.Tally
+	end     record.Seq // above every number handed to the journal
+	timed   bool       // the due index may have entries
+	dirty   bool
+	purges  [][2]record.Seq // ranges that the next commit removes
+	vacated int             // bytes dropped since the store was last told
+
+	marks deliveryMarks
+}
+
+// deliveryMarks makes sure that a message which reached a consumer before a
+// crash says so afterwards: a stored message is delivered only below a mark
+// that is safe on disk. The mark is written ahead of the deliveries, further
+// each time that one had to wait for it, so a few messages that were never
+// delivered may say so too.
+type deliveryMarks struct {
+	atOpen    record.Seq // the messages below it are repeats
+	delivered record.Seq // above every delivery
+	wanted    record.Seq // above the delivery that waits
+	ahead     record.Seq
+	written   record.Seq
+	safe      record.Seq
+}
+
+const maxMarkAhead = 1 << 16
+
+func (q *Queue) laneFor(priority uint8, transient bool) *lane {
+	i := 0
+	for ; i < len(q.lanes) && q.lanes[i].id.Priority >= priority; i++ {
+		if l := q.lanes[i]; l.id.Priority == priority && l.id.Transient == transient {
+			return l
+		}
+	}
+	l := &lane{
+		id:    record.Lane{Queue: q.id, Priority: priority, Transient: transient},
+		known: endOfLane, nextDue: record.Due{At: record.Never},
+	}
+	q.lanes = slices.Insert(q.lanes, i, l)
+	return l
+}
+
+func (l *lane) restore(s record.LaneState) {
+	l.stored, l.end, l.timed, l.ready = s.Tally, s.End, s.Timed, s.Tally.Live
+	l.marks = deliveryMarks{atOpen: s.Delivered, delivered: s.Delivered, written: s.Delivered, safe: s.Delivered}
+	if !s.Tally.Empty() {
+		l.cold, l.known = s.Tally, s.Head
+		if s.Timed {
+			l.nextDue.At = 0
+		}
+	}
+}
+
+func (l *lane) setCold(cold record.Tally) {
+	if l.cold = cold; cold.Empty() {
+		l.known, l.nextDue = endOfLane, record.Due{At: record.Never}
+	}
+}
+
+// head returns the lane's first ready message, which it must have. If that is
+// not in memory, head asks for it and returns a nil run.
+func (q *Queue) head(l *lane) (*run, int) {
+	if len(l.withReady) == 0 || l.withReady[0].first >= l.known {
+		q.want(l, l.known)
+		return nil, 0
+	}
+	r := l.withReady[0]
+	if r.entries == nil {
+		q.want(l, r.first)
+		return nil, 0
+	}
+	return r, r.firstReady()
+}
+
+// next returns the queue's first ready message, or a nil run if there is none
+// or it must be read first.
+func (q *Queue) next() (best *run, at int) {
+	for _, l := range q.lanes {
+		if l.ready == 0 {
+			continue
+		}
+		if best != nil && q.level(l.id.Priority) < q.level(best.lane.id.Priority) {
+			break
+		}
+		r, i := q.head(l)
+		if r == nil {
+			return nil, 0
+		}
+		if best == nil || r.entries[i].Seq < best.entries[at].Seq {
+			best, at = r, i
+		}
+	}
+	return best, at
+}
+
+// setState moves a message to another state. Every count is kept here.
+func (q *Queue) setState(r *run, i int, to record.State) {
+	slot := &r.slots[i]
+	q.count(r, slot, -1)
+	slot.State = to
+	q.count(r, slot, +1)
+	if to == record.Ready {
+		r.scan = min(r.scan, i)
+	}
+	if to != record.Held {
+		q.runChanged(r)
+	}
+}
+
+// count adds a slot to the counts, or with a sign of -1 takes it out.
+func (q *Queue) count(r *run, slot *record.Slot, sign int64) {
+	bytes := sign * int64(slot.BodySize)
+	switch slot.State {
+	case record.Settled:
+		return
+	case record.Ready:
+		q.ready += sign
+		q.readyBytes += bytes
+		r.lane.ready += sign
+		if r.ready += int(sign); r.ready == 0 {
+			r.lane.withReady.remove(r)
+			q.window -= r.size
+		} else if r.ready == 1 && sign > 0 {
+			r.lane.withReady.add(r)
+			q.window += r.size
+		}
+	case record.Held:
+		q.held += sign
+	default:
+		q.dead += sign
+		q.deadBytes += bytes
+		r.tally.Dead += sign
+		return
+	}
+	r.tally.Live += sign
+	r.tally.Bytes += bytes
+}
+
+// remove takes a run out of memory.
+func (q *Queue) remove(r *run) {
+	q.dropEntries(r)
+	q.setDue(r, record.Never)
+	if r.ready > 0 {
+		r.lane.withReady.remove(r)
+		q.window -= r.size
+	}
+	r.lane.runs.remove(r)
+	r.gone = true
+	if r.blob.ID != 0 {
+		q.env.Store.Unpin(r.blob)
+	}
+}

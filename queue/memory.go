@@ -1,0 +1,187 @@
+package queue
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/leveret/leveret/persist/record"
+)
+
+// How many bytes of ready messages a queue keeps in memory, and reads at once.
+const (
+	busyWindow     = 32 << 20 // lets consumers fall behind for a moment without a trip to disk
+	lazyBusyWindow = 3 << 20
+	idleWindow     = 256 << 10
+	busyReadSize   = 1 << 20
+	idleReadSize   = 128 << 10
+	dueReadSize    = 256 << 10
+
+	// reclaimPause keeps a node that cannot free enough from doing nothing else.
+	reclaimPause = 20 * time.Millisecond
+)
+
+// Budget bounds the memory that a node's queues hold in messages. Past its
+// limit they all leave to the disk whatever they can, until a quarter is free.
+type Budget struct {
+	limit      int64
+	used       atomic.Int64
+	pressed    atomic.Bool
+	reclaiming atomic.Bool
+
+	mu     sync.Mutex
+	queues map[*Queue]struct{}
+}
+
+// NewBudget returns a budget of limit bytes.
+func NewBudget(limit int64) *Budget { return &Budget{limit: limit, queues: map[*Queue]struct{}{}} }
+
+// Used returns the bytes that the queues hold now.
+func (b *Budget) Used() int64 { return b.used.Load() }
+
+func (b *Budget) add(q *Queue) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.queues[q] = struct{}{}
+}
+
+func (b *Budget) remove(q *Queue) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.queues, q)
+}
+
+func (b *Budget) charge(bytes int) {
+	switch used := b.used.Add(int64(bytes)); {
+	case used > b.limit:
+		b.pressed.Store(true)
+		if b.reclaiming.CompareAndSwap(false, true) {
+			go b.reclaim()
+		}
+	case used <= b.limit/4*3 && b.pressed.Load():
+		b.pressed.Store(false)
+	}
+}
+
+// tight says that windows should stop growing before anything is pressed.
+func (b *Budget) tight() bool { return b.used.Load() > b.limit/4*3 }
+
+// reclaim has idle queues notice the pressure; busy ones do by themselves.
+func (b *Budget) reclaim() {
+	b.mu.Lock()
+	queues := slices.Collect(maps.Keys(b.queues))
+	b.mu.Unlock()
+	for i := 0; i < len(queues) && b.pressed.Load(); i++ {
+		if q := queues[i]; q.charged.Load() > 0 {
+			q.Start()
+		}
+	}
+	time.AfterFunc(reclaimPause, func() { b.reclaiming.Store(false) })
+}
+
+type memoryState struct {
+	resident int // the size of the runs that have their entries
+	window   int // the size of the runs that have ready messages
+	charged  atomic.Int64
+}
+
+func (q *Queue) account() {
+	resident := int64(q.resident)
+	if q.closed {
+		resident = 0
+	}
+	if change := resident - q.charged.Load(); change != 0 {
+		q.charged.Store(resident)
+		q.env.Budget.charge(int(change))
+	}
+}
+
+func (q *Queue) windowLimit() int {
+	frugal := q.settings.Lazy || q.env.Budget.tight()
+	switch busy := len(q.consumers) > 0; {
+	case q.env.Budget.pressed.Load():
+		return 0
+	case busy && frugal:
+		return int(min(lazyBusyWindow, q.env.Budget.limit/8))
+	case busy:
+		return busyWindow
+	case frugal:
+		return 0
+	}
+	return idleWindow
+}
+
+// readSize is small enough that what is read is not evicted before its use.
+func (q *Queue) readSize() int {
+	size := idleReadSize
+	if len(q.consumers) > 0 {
+		size = busyReadSize
+	}
+	return min(size, q.windowLimit()/2) / max(len(q.lanes), 1)
+}
+
+func (q *Queue) setEntries(r *run, entries []record.Entry) {
+	r.entries = entries
+	r.lane.resident.add(r)
+	q.resident += r.size
+}
+
+func (q *Queue) dropEntries(r *run) {
+	if r.entries != nil {
+		r.entries = nil
+		r.lane.resident.remove(r)
+		q.resident -= r.size
+	}
+}
+
+// evict leaves to the disk the runs that will be needed last: those behind a
+// stretch that is already there, and those beyond the window. A lane's head
+// and what consumers hold go only when the budget is pressed.
+func (q *Queue) evict() {
+	if q.reading {
+		return
+	}
+	excess := q.window - q.windowLimit()
+	pressed := q.env.Budget.pressed.Load()
+	for _, l := range slices.Backward(q.lanes) {
+		for i := len(l.withReady) - 1; i >= 0; i-- {
+			r := l.withReady[i]
+			if r.first < l.known && (excess <= 0 || i == 0) {
+				break
+			}
+			excess -= r.size
+			if !q.spill(r) && r.clean() && r.tally.Dead == 0 && r.tally.Live == int64(r.ready) {
+				q.forget(r)
+			}
+		}
+		// A message may be picked from the heads of several lanes, so none of
+		// them goes while another is being fetched.
+		for i := len(l.resident) - 1; pressed && i >= 0; i-- {
+			r := l.resident[i]
+			isHead := len(l.withReady) > 0 && l.withReady[0] == r
+			if !q.spill(r) && r.unsettled == 0 && (q.wanted == nil || !isHead) {
+				q.dropEntries(r)
+			}
+		}
+	}
+}
+
+// spill has a run written if it is not, and reports whether that is still to come.
+func (q *Queue) spill(r *run) bool {
+	if !r.written && !r.unwritten {
+		q.write(r)
+	}
+	return !r.written
+}
+
+// forget makes a clean run of ready messages a cold one.
+func (q *Queue) forget(r *run) {
+	l := r.lane
+	q.remove(r)
+	l.cold, l.known = l.cold.Plus(r.tally), min(l.known, r.first)
+	if due := (record.Due{At: r.indexed, Run: r.last}); due.At < l.nextDue.At || due.At == l.nextDue.At && due.Run < l.nextDue.Run {
+		l.nextDue = due
+	}
+}

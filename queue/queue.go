@@ -1,0 +1,238 @@
+// Package queue decides which consumer gets which message, and when. It opens
+// no file or socket: what must last goes to the journal it is given, and what
+// has left memory comes back from the store it is given.
+//
+// A queue is a set of lanes, and a lane is a sequence of runs, of which only
+// those at the head, those that consumers hold and those not yet written are
+// in memory. Every operation changes that state under one lock and then calls
+// advance, which does whatever has become possible. Nothing waits under the
+// lock: a read or a dead-lettering runs on a goroutine that lasts as long as
+// it does, and calls advance when it ends.
+package queue
+
+import (
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/leveret/leveret/persist/record"
+)
+
+// The reasons for which a queue refuses an operation.
+var (
+	ErrDeleted   = errors.New("the queue is deleted")
+	ErrExclusive = errors.New("the queue is in exclusive use")
+	ErrInUse     = errors.New("the queue is in use")
+	ErrNotEmpty  = errors.New("the queue is not empty")
+)
+
+// Clock is the time as a queue sees it.
+type Clock interface {
+	Now() time.Time
+	// AfterFunc calls f, not under any lock, once d has passed.
+	AfterFunc(d time.Duration, f func()) (stop func() bool)
+}
+
+// Env is what a node's queues share.
+type Env struct {
+	Journal record.Journal
+	Store   record.Store
+	Clock   Clock
+	Budget  *Budget
+}
+
+// Owner does for a queue what needs other queues. It is called with no lock held.
+type Owner interface {
+	// DeadLetter forwards the letters and sets Kept on those that must wait. It
+	// runs inside Journal.Atomically, so the move is one commit. The queue
+	// gives the signals it returns a moment to close before it sends more.
+	DeadLetter(letters []Letter) (congested []<-chan struct{})
+	// Expired says that the queue has gone unused for Settings.Expires.
+	Expired()
+}
+
+// Queue is one queue. It is safe for concurrent use.
+type Queue struct {
+	env     *Env
+	owner   Owner
+	id      uint64
+	durable bool
+
+	// mu guards everything below, and all lanes, runs and consumers. Lock
+	// order: the journal's Atomically, then mu, then a Receiver's own lock.
+	mu       sync.Mutex
+	settings Settings
+	lanes    []*lane // by falling priority
+	nextSeq  record.Seq
+	lastNow  int64
+	deleted  bool
+	closed   bool
+
+	ready, readyBytes int64
+	held              int64
+	dead, deadBytes   int64 // those in memory
+	// overflowed says that the head must be trimmed before more is delivered.
+	overflowed bool
+
+	dispatchState
+	expiryState
+	deathState
+	loadState
+	commitState
+	memoryState
+}
+
+// Open returns the queue with the given id, with whatever the store holds for
+// it if it is durable. It stays still until its first use or Start.
+func Open(env *Env, owner Owner, id uint64, durable bool, settings Settings, stored []record.LaneState) *Queue {
+	q := &Queue{env: env, owner: owner, id: id, durable: durable, settings: settings, nextSeq: 1, overflowed: true}
+	q.unusedSince = q.now()
+	for _, state := range stored {
+		q.laneFor(state.Lane.Priority, false).restore(state)
+		q.nextSeq = max(q.nextSeq, state.End)
+		q.ready += state.Tally.Live
+		q.readyBytes += state.Tally.Bytes
+	}
+	env.Budget.add(q)
+	return q
+}
+
+// Start lets the queue act on its deadlines and limits. Its owner calls it
+// once the queue's dead letters have somewhere to go.
+func (q *Queue) Start() { q.update(func() {}) }
+
+// update runs change under the lock, and then whatever it made possible.
+func (q *Queue) update(change func()) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	change()
+	q.advance()
+}
+
+// advance does all that can be done now. Whatever it cannot do waits for a
+// read, a commit, a dead-lettering, a consumer or the timer, and each of those
+// calls it again.
+func (q *Queue) advance() {
+	if !q.closed && !q.deleted {
+		now := q.now()
+		q.wanted = nil
+		q.startDeadLettering()
+		q.expire(now)
+		q.dispatch(now)
+		q.trimOverflow()
+		q.startDeadLettering()
+		q.evict()
+		q.startRead(now)
+		q.setTimer(now)
+	}
+	q.account()
+	q.relieve()
+}
+
+// now never goes back, so that arrival times ascend along a lane.
+func (q *Queue) now() int64 {
+	q.lastNow = max(q.lastNow, q.env.Clock.Now().UnixMilli())
+	return q.lastNow
+}
+
+// Status is a queue's counts at one moment.
+type Status struct {
+	Ready      int64
+	ReadyBytes int64
+	Unacked    int64
+	Dead       int64 // waiting to be dead-lettered
+	Consumers  int
+}
+
+// Status returns the current counts.
+func (q *Queue) Status() Status {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.advance()
+	// A head that is over the limit may still be on its way from disk.
+	for i := 0; i < maxStatusWaits && q.overflowed && q.reading; i++ {
+		q.awaitProgress()
+	}
+	ready := q.ready
+	if q.settings.Overflow == DropHead {
+		ready = min(ready, q.settings.MaxLength)
+	}
+	return Status{Ready: ready, ReadyBytes: q.readyBytes, Unacked: q.held, Dead: q.dead, Consumers: len(q.consumers)}
+}
+
+const maxStatusWaits = 16
+
+// Condition restricts Delete.
+type Condition uint8
+
+// Conditions can be combined.
+const (
+	IfUnused Condition = 1 << iota
+	IfEmpty
+	IfExpired
+)
+
+// Delete discards the queue and all its messages, cancels its consumers, and
+// returns how many messages were ready. Call FlushDeadLetters first.
+func (q *Queue) Delete(only Condition) (ready int64, err error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.deleted || q.closed {
+		return 0, ErrDeleted
+	}
+	now := q.now()
+	switch {
+	case only&IfEmpty != 0 && q.ready > 0:
+		return 0, ErrNotEmpty
+	case only&IfUnused != 0 && len(q.consumers) > 0:
+		return 0, ErrInUse
+	case only&IfExpired != 0 && q.expiresAt() > now:
+		q.expiryReported = false
+		q.advance()
+		return 0, ErrInUse
+	}
+	ready = q.ready
+	q.discard(func(record.State) bool { return true })
+	q.deleted, q.dying, q.parked = true, nil, nil
+	for _, l := range q.lanes {
+		q.laneChanged(l)
+	}
+	for _, c := range q.consumers {
+		c.receiver.Cancelled()
+	}
+	q.stop()
+	return ready, nil
+}
+
+// Close stops the queue and leaves its messages stored. It returns when the
+// queue has scheduled its last write and will read no more.
+func (q *Queue) Close() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.closed = true
+	q.stop()
+	for q.reading || q.deadLettering {
+		q.awaitProgress()
+	}
+}
+
+func (q *Queue) stop() {
+	q.env.Budget.remove(q)
+	q.stopTimer()
+	q.dropConsumers()
+	q.advance()
+}
+
+// awaitProgress releases the lock until a read or a dead-lettering has ended.
+func (q *Queue) awaitProgress() {
+	if q.progress == nil {
+		q.progress = sync.NewCond(&q.mu)
+	}
+	q.progress.Wait()
+}
+
+func (q *Queue) madeProgress() {
+	if q.progress != nil {
+		q.progress.Broadcast()
+	}
+}

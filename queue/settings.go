@@ -1,0 +1,83 @@
+package queue
+
+import "github.com/leveret/leveret/persist/record"
+
+// Unlimited switches off any of the limits and times in Settings.
+const Unlimited = record.Never
+
+// Overflow says what a full queue does.
+type Overflow uint8
+
+// A refused publish is nacked; RejectAndDeadLetter also dead-letters it.
+const (
+	DropHead Overflow = iota
+	Reject
+	RejectAndDeadLetter
+)
+
+// Settings are the rules in force for a queue. All can change while it runs,
+// and then hold for the messages that it already has. Times are milliseconds.
+type Settings struct {
+	MessageTTL    int64
+	Expires       int64
+	MaxLength     int64
+	MaxBytes      int64
+	DeliveryLimit int64
+	Overflow      Overflow
+	MaxPriority   uint8
+	DeadLetters   bool // without it, a message that dies is discarded
+	AtLeastOnce   bool // messages that wait to be dead-lettered count towards a refusal
+	SingleActive  bool
+	Lazy          bool
+	// Quorum gives that queue type's habits: every message is persistent,
+	// deliveries show their count, a single active consumer gives way to one of
+	// higher priority, and without MaxPriority there are two weighted priorities.
+	Quorum bool
+}
+
+// Defaults returns the settings of a queue with no arguments.
+func Defaults() Settings {
+	return Settings{
+		MessageTTL: Unlimited, Expires: Unlimited, MaxLength: Unlimited, MaxBytes: Unlimited, DeliveryLimit: Unlimited,
+	}
+}
+
+// Configure puts new settings in force.
+func (q *Queue) Configure(s Settings) {
+	q.update(func() {
+		if s.Expires != q.settings.Expires {
+			q.unusedSince = q.now()
+		}
+		q.settings, q.overflowed = s, true
+		q.elect()
+	})
+}
+
+const (
+	quorumHighPriority = 5
+	// After this many urgent messages in a row, the oldest of all gets a turn.
+	quorumUrgentStreak = 2
+)
+
+// level ranks a priority. Lanes of one level are served as one FIFO.
+func (q *Queue) level(priority uint8) uint8 {
+	if q.settings.Quorum && q.settings.MaxPriority == 0 {
+		if priority >= quorumHighPriority && q.urgentStreak < quorumUrgentStreak {
+			return 1
+		}
+		return 0
+	}
+	return min(priority, q.settings.MaxPriority)
+}
+
+// after returns the first millisecond by which ttl has surely passed since a
+// time that was rounded down. A TTL of 0 has passed at once.
+func after(since, ttl int64) int64 {
+	switch {
+	case ttl == 0:
+		return since
+	case ttl >= record.Never-since-1:
+		return record.Never
+	}
+	return since + ttl + 1
+}

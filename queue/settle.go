@@ -1,0 +1,119 @@
+package queue
+
+import "github.com/leveret/leveret/persist/record"
+
+// Outcome is a consumer's verdict on a delivery.
+type Outcome uint8
+
+// A requeued message regains its place; a discarded one is dead-lettered.
+const (
+	Ack Outcome = iota
+	Requeue
+	Discard
+)
+
+// Settle applies an outcome to deliveries from this queue, each of which is
+// settled once. It is harmless after the queue has been deleted.
+func (q *Queue) Settle(handles []Handle, outcome Outcome) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.deleted || q.closed {
+		return
+	}
+	for _, h := range handles {
+		if h.consumer != nil {
+			h.consumer.held--
+		}
+		switch r, i := h.run, int(h.index); outcome {
+		case Ack:
+			q.setState(r, i, record.Settled)
+		case Discard:
+			q.kill(r, i, record.Rejected)
+		case Requeue:
+			q.requeue(r, i)
+		}
+	}
+	if q.yielding {
+		q.elect()
+	}
+	q.advance()
+}
+
+func (q *Queue) requeue(r *run, i int) {
+	slot := &r.slots[i]
+	slot.Returns = max(slot.Returns+1, slot.Returns)
+	if int64(slot.Returns) > q.settings.DeliveryLimit {
+		q.kill(r, i, record.OverDelivered)
+		return
+	}
+	q.setState(r, i, record.Ready)
+	q.setDue(r, min(r.due, r.earliest))
+	r.lane.oldest = min(r.lane.oldest, r.arrived)
+	q.overflowed = true
+}
+
+// Purge discards the ready messages, and those that wait for a dead-letter
+// target, without reading them. It returns how many were ready.
+func (q *Queue) Purge() (ready int64, err error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.deleted || q.closed {
+		return 0, ErrDeleted
+	}
+	q.expire(q.now())
+	ready = q.ready
+	for _, h := range q.parked {
+		q.setState(h.run, int(h.index), record.Settled)
+	}
+	q.parked = nil
+	q.discard(func(s record.State) bool { return s == record.Ready })
+	q.advance()
+	return ready, nil
+}
+
+// discard settles the messages in memory whose state is chosen, and all that
+// are only on disk.
+func (q *Queue) discard(chosen func(record.State) bool) {
+	q.generation++
+	for _, l := range q.lanes {
+		if !l.cold.Empty() {
+			q.discardCold(l)
+		}
+		// Settling a run's last message may remove it from the list.
+		for _, r := range append(runList(nil), l.runs...) {
+			for i := range r.slots {
+				if s := r.slots[i].State; s != record.Settled && chosen(s) {
+					q.setState(r, i, record.Settled)
+				}
+			}
+		}
+	}
+}
+
+// discardCold has the stretches between the runs in memory removed, and the
+// due index rebuilt from the runs that stay.
+func (q *Queue) discardCold(l *lane) {
+	from := l.known
+	for _, r := range l.runs {
+		if r.written && r.last >= from {
+			if from < r.first {
+				l.purges = append(l.purges, [2]record.Seq{from, r.first})
+			}
+			from = r.last + 1
+		}
+		if r.indexed != record.Never {
+			r.indexed = record.Never
+			q.runChanged(r)
+		}
+	}
+	if from < l.end {
+		l.purges = append(l.purges, [2]record.Seq{from, l.end})
+	}
+	q.ready -= l.cold.Live
+	q.readyBytes -= l.cold.Bytes
+	l.ready -= l.cold.Live
+	l.stored = l.stored.Minus(l.cold)
+	l.setCold(record.Tally{})
+	q.purging = true
+	q.laneChanged(l)
+}

@@ -1,0 +1,137 @@
+package vhost
+
+import (
+	"crypto/sha256"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/exchange"
+)
+
+// Binding leads from an exchange to a queue or another exchange.
+type Binding struct {
+	Source, Destination string
+	ToExchange          bool
+	Key                 string
+	Arguments           amqp.Table
+}
+
+// id is equal for bindings that differ at most in the order of their arguments.
+func (b *Binding) id() string {
+	identity := amqp.Table{
+		{Value: b.Source}, {Value: b.Destination}, {Value: b.ToExchange}, {Value: b.Key}, {Value: b.Arguments.Sorted()},
+	}
+	sum := sha256.Sum256(identity.Append(nil))
+	return string(sum[:])
+}
+
+// destination is what a binding leads to: one of queue and exchange.
+type destination struct {
+	queue    *Queue
+	exchange *exchangeNode
+	durable  bool
+	incoming map[*binding]struct{}
+}
+
+type binding struct {
+	id     string
+	from   *exchangeNode
+	to     *destination
+	handle *exchange.Binding[*destination]
+}
+
+func (b *binding) durable() bool { return b.from.durable && b.to.durable }
+
+// Bind adds a binding, unless it is there.
+type Bind struct {
+	Binding
+	Owner Owner
+}
+
+func (c Bind) apply(v *VHost, out *Result) error {
+	from, to, err := v.ends(&c.Binding, c.Owner)
+	switch {
+	case err != nil:
+		return err
+	case from == nil:
+		return v.notFound("exchange", c.Source)
+	case to == nil && c.ToExchange:
+		return v.notFound("exchange", c.Destination)
+	case to == nil:
+		return v.notFound("queue", c.Destination)
+	case c.ToExchange && from.declared.Type == "x-local-random":
+		return amqp.Errorf(amqp.PreconditionFailed, "Destination not found: an x-local-random exchange binds only to queues")
+	}
+	b := &binding{id: c.id(), from: from, to: to}
+	if out.Lasting = b.durable(); from.outgoing[b.id] != nil {
+		return nil
+	}
+	// The hash exchanges place a destination by this name, so it must never change.
+	name := "q:" + c.Destination
+	if c.ToExchange {
+		name = "e:" + c.Destination
+	}
+	if b.handle, err = from.table.Bind(c.Key, c.Arguments, name, to); err != nil {
+		return err
+	}
+	if from.outgoing == nil {
+		from.outgoing = map[string]*binding{}
+	}
+	if to.incoming == nil {
+		to.incoming = map[*binding]struct{}{}
+	}
+	from.outgoing[b.id], to.incoming[b] = b, struct{}{}
+	if b.durable() {
+		out.store(bindingKind+b.id, c.fields().Encode())
+	}
+	return nil
+}
+
+// Unbind removes a binding, if it is there.
+type Unbind Bind
+
+func (c Unbind) apply(v *VHost, out *Result) error {
+	from, to, err := v.ends(&c.Binding, c.Owner)
+	if err != nil || from == nil || to == nil {
+		return err
+	}
+	out.Lasting = from.durable && to.durable
+	if b := from.outgoing[c.id()]; b != nil && b.remove(out) {
+		v.removeExchanges([]*exchangeNode{from}, out)
+	}
+	return nil
+}
+
+// ends cleans b's names and looks them up. What is missing is nil.
+func (v *VHost) ends(b *Binding, owner Owner) (from *exchangeNode, to *destination, err error) {
+	b.Source, b.Destination = cleanName(b.Source), cleanName(b.Destination)
+	if b.Source == "" || b.ToExchange && b.Destination == "" {
+		return nil, nil, errDefaultExchange
+	}
+	from = v.exchanges[b.Source]
+	if x := v.exchanges[b.Destination]; b.ToExchange && x != nil {
+		to = &x.destination
+	} else if q := v.queues[b.Destination]; !b.ToExchange && q != nil && from != nil {
+		to, err = &q.destination, q.checkAccess(owner)
+	}
+	return from, to, err
+}
+
+// remove reports whether the source is an auto-delete exchange that must now go.
+func (b *binding) remove(out *Result) (abandoned bool) {
+	b.from.table.Unbind(b.handle)
+	delete(b.from.outgoing, b.id)
+	delete(b.to.incoming, b)
+	if b.durable() {
+		out.store(bindingKind+b.id, nil)
+	}
+	return b.from.declared.AutoDelete && len(b.from.outgoing) == 0
+}
+
+func (d *destination) removeIncoming(out *Result) (abandoned []*exchangeNode) {
+	for b := range d.incoming {
+		if b.remove(out) {
+			abandoned = append(abandoned, b.from)
+		}
+	}
+	return abandoned
+}

@@ -1,0 +1,154 @@
+package vhost
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/queue"
+)
+
+var deathReasons = map[record.State]string{
+	record.Rejected: "rejected", record.Expired: "expired", record.Overflowed: "maxlen", record.OverDelivered: "delivery_limit",
+}
+
+// DeadLetter implements queue.Owner.
+func (o *queueOwner) DeadLetter(letters []queue.Letter) []<-chan struct{} {
+	var b Batch
+	takers, atLeastOnce := (*Queue)(o).routeLetters(&b, letters)
+	out := b.Deliver(nil)
+	for _, i := range slices.Concat(out.Refused, out.Missed) {
+		takers[i]--
+	}
+	for i := range letters {
+		letters[i].Kept = atLeastOnce && takers[i] == 0
+	}
+	return out.Congested
+}
+
+// routeLetters returns how many targets each letter has, or -1 for one that
+// has nowhere to go and never will.
+func (q *Queue) routeLetters(b *Batch, letters []queue.Letter) (targets []int, atLeastOnce bool) {
+	v := q.vhost
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	targets = make([]int, len(letters))
+	target := q.deadLetters
+	if target == nil {
+		return targets, false
+	}
+	x := v.exchanges[string(target.exchange)]
+	if x == nil {
+		q.warnOnce("its dead-letter exchange does not exist")
+		return targets, target.atLeastOnce
+	}
+	now := amqp.Timestamp(v.env.Queues.Clock.Now().Unix())
+	stretch := make([]Publish, 1)
+	for i, letter := range letters {
+		p := &stretch[0]
+		letter.Message.Open(&p.Content)
+		history := recordDeath(&p.Content, q.stored.name, deathReasons[letter.Reason], now)
+		if p.Exchange = target.exchange; target.replacesKey {
+			p.RoutingKey, p.ExtraKeys = target.key, nil
+		}
+		b.router.route(v, x, &p.Content)
+		reached := b.router.queues.members
+		b.stretchTargets = slices.DeleteFunc(append(b.stretchTargets[:0], reached...), history.wouldCycle)
+		b.addReplies(p)
+		b.stretchBytes = p.Size()
+		b.endStretch(stretch)
+		cycles := len(reached) - len(b.stretchTargets)
+		if targets[i] = p.Targets - cycles; cycles > 0 {
+			q.warnOnce("its dead letters go round in a cycle, and are dropped where they would re-enter a queue")
+			if targets[i] == 0 {
+				targets[i] = -1
+			}
+		}
+	}
+	return targets, target.atLeastOnce
+}
+
+func (q *Queue) warnOnce(problem string) {
+	if q.loggedDrop.CompareAndSwap(false, true) {
+		q.vhost.env.Log.Warn().Str("vhost", q.vhost.name).Str("queue", q.stored.name).Msg("a queue cannot dead-letter: " + problem)
+	}
+}
+
+// deaths is the value of x-death: tables, the most recent first.
+type deaths []any
+
+func deathField(death any, name string) any {
+	table, _ := death.(amqp.Table)
+	value, _ := table.Get(name)
+	return value
+}
+
+// wouldCycle reports whether the message died in q and no client has rejected
+// it from then on, so that nothing would ever stop it.
+func (history deaths) wouldCycle(q *Queue) bool {
+	for _, death := range history {
+		if deathField(death, "reason") == "rejected" {
+			return false
+		}
+		if deathField(death, "queue") == q.stored.name {
+			return true
+		}
+	}
+	return false
+}
+
+// recordDeath gives c the properties of a dead letter. History that a client
+// published is not trusted, and is replaced.
+func recordDeath(c *record.Content, queue, reason string, now amqp.Timestamp) deaths {
+	p := checkedProperties(c)
+	var history deaths
+	if value, ok := p.Headers.Get("x-death"); ok && c.DeadLetter {
+		history, _ = value.Decode().([]any)
+	}
+	var death amqp.Table
+	if i := slices.IndexFunc(history, func(d any) bool {
+		return deathField(d, "queue") == queue && deathField(d, "reason") == reason
+	}); i >= 0 {
+		count, _ := amqp.Integer(deathField(history[i], "count"))
+		death = history[i].(amqp.Table).With("count", count+1)
+		history = slices.Delete(history, i, i+1)
+	} else {
+		death = firstDeath(c, queue, reason, now)
+	}
+	history = slices.Insert(history, 0, any(death))
+
+	added := amqp.Table{{Name: "x-death", Value: []any(history)}}
+	for _, prefix := range []string{"x-first-death-", "x-last-death-"} {
+		if prefix == "x-last-death-" || !c.DeadLetter {
+			added = append(added, amqp.Field{Name: prefix + "exchange", Value: string(c.Exchange)},
+				amqp.Field{Name: prefix + "queue", Value: queue}, amqp.Field{Name: prefix + "reason", Value: reason})
+		}
+	}
+	names := make([]string, len(added))
+	for i, field := range added {
+		names[i] = field.Name
+	}
+	p.Headers = added.Append(p.Headers.AppendWithout(make([]byte, 0, len(p.Headers)+512), names...))
+	p.Present = p.Present&^amqp.HasExpiration | amqp.HasHeaders
+	c.Properties = p.Append(make([]byte, 0, len(c.Properties)+len(p.Headers)))
+	c.TTL, c.DeadLetter = record.Never, true
+	return history
+}
+
+func firstDeath(c *record.Content, queue, reason string, now amqp.Timestamp) amqp.Table {
+	keys := []any{string(c.RoutingKey)}
+	for key, hidden := range extraKeys(c.ExtraKeys) {
+		if !hidden {
+			keys = append(keys, string(key))
+		}
+	}
+	death := amqp.Table{
+		{Name: "count", Value: int64(1)}, {Name: "reason", Value: reason}, {Name: "queue", Value: queue},
+		{Name: "time", Value: now}, {Name: "exchange", Value: string(c.Exchange)}, {Name: "routing-keys", Value: keys},
+	}
+	if c.TTL != record.Never {
+		death = append(death, amqp.Field{Name: "original-expiration", Value: strconv.FormatInt(c.TTL, 10)})
+	}
+	return death
+}

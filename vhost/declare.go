@@ -1,0 +1,170 @@
+package vhost
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/queue"
+)
+
+// DeclareQueue makes a queue, or checks that it is there as described.
+type DeclareQueue struct {
+	Name string
+	// GeneratedName is used if Name is empty, and may have the reserved prefix.
+	GeneratedName                  string
+	Durable, Exclusive, AutoDelete bool
+	Arguments                      amqp.Table
+	Owner                          Owner
+}
+
+func (d DeclareQueue) apply(v *VHost, out *Result) error {
+	if d.Name = cleanName(d.Name); strings.HasPrefix(d.Name, reservedPrefix) {
+		return reservedName("queue", d.Name)
+	} else if d.Name == "" {
+		d.Name = d.GeneratedName
+	}
+	if d.Exclusive {
+		d.Durable = false // it cannot outlive its connection
+	} else {
+		d.Owner = 0
+	}
+	if _, given := d.Arguments.Get(queueTypeArgument); !given {
+		kind := v.defaultQueueType
+		if !d.Durable || d.AutoDelete || d.Name == d.GeneratedName {
+			kind = Classic
+		}
+		d.Arguments = d.Arguments.With(queueTypeArgument, string(kind))
+	}
+	out.Lasting = d.Durable
+	if out.Queue = v.queues[d.Name]; out.Queue != nil {
+		return d.redeclare(out.Queue)
+	}
+	what := v.describe("queue", d.Name)
+	if err := firstError(checkArguments(what, d.Arguments), checkDeadLetterKey(what, d.Arguments)); err != nil {
+		return err
+	}
+	stored := storedQueue{name: d.Name, id: int64(v.env.NextQueueID()), autoDelete: d.AutoDelete, arguments: d.Arguments}
+	out.Queue = v.addQueue(stored, d.Durable, d.Owner, nil)
+	out.Queue.messages.Start()
+	out.Queue.save(out)
+	return nil
+}
+
+// redeclare accepts the first arguments as well as the edited ones, so that
+// an edit does not lock out a running application.
+func (d DeclareQueue) redeclare(q *Queue) error {
+	if q.owner != d.Owner {
+		return q.locked()
+	}
+	what := q.describe()
+	err := firstError(sameField(what, "durable", d.Durable, q.durable), sameField(what, "auto_delete", d.AutoDelete, q.stored.autoDelete))
+	if err == nil && sameArguments(what, d.Arguments, q.stored.arguments) != nil {
+		err = sameArguments(what, d.Arguments, edited(q.stored.arguments, q.stored.edits))
+	}
+	return err
+}
+
+func (v *VHost) addQueue(stored storedQueue, durable bool, owner Owner, lanes []record.LaneState) *Queue {
+	q := &Queue{vhost: v, stored: stored, owner: owner}
+	q.destination = destination{queue: q, durable: durable}
+	q.messages = queue.Open(v.env.Queues, (*queueOwner)(q), uint64(stored.id), durable, v.resolve(q), lanes)
+	v.queues[stored.name] = q
+	if owner != 0 {
+		if v.owned[owner] == nil {
+			v.owned[owner] = map[*Queue]struct{}{}
+		}
+		v.owned[owner][q] = struct{}{}
+	}
+	return q
+}
+
+func (q *Queue) save(out *Result) {
+	if q.durable {
+		out.store(queueKind+q.stored.name, q.stored.fields().Encode())
+	}
+}
+
+// DeleteQueue removes a queue, its messages and its bindings, if it is there.
+type DeleteQueue struct {
+	Name              string
+	IfUnused, IfEmpty bool
+	Owner             Owner
+}
+
+func (d DeleteQueue) doomed(v *VHost) []*Queue {
+	if q := v.queues[cleanName(d.Name)]; q != nil {
+		return []*Queue{q}
+	}
+	return nil
+}
+
+func (d DeleteQueue) apply(v *VHost, out *Result) error {
+	q := v.queues[cleanName(d.Name)]
+	if q == nil {
+		out.Lasting = true
+		return nil
+	}
+	if err := q.checkAccess(d.Owner); err != nil {
+		return err
+	}
+	var only queue.Condition
+	if d.IfUnused {
+		only |= queue.IfUnused
+	}
+	if d.IfEmpty {
+		only |= queue.IfEmpty
+	}
+	return q.explain(v.removeQueue(q, only, out))
+}
+
+// retireQueue is the broker's own deletion of an auto-delete or expired queue.
+// The id keeps it from a successor of the same name.
+type retireQueue struct {
+	name string
+	id   int64
+	only queue.Condition
+}
+
+func (r retireQueue) doomed(v *VHost) []*Queue { return DeleteQueue{Name: r.name}.doomed(v) }
+
+func (r retireQueue) apply(v *VHost, out *Result) error {
+	if q := v.queues[r.name]; q != nil && q.stored.id == r.id {
+		if err := v.removeQueue(q, r.only, out); !errors.Is(err, queue.ErrInUse) {
+			return err
+		}
+	}
+	return nil
+}
+
+// ReleaseOwner removes the exclusive queues of a connection that has ended.
+type ReleaseOwner struct{ Owner Owner }
+
+func (r ReleaseOwner) doomed(v *VHost) []*Queue { return slices.Collect(maps.Keys(v.owned[r.Owner])) }
+
+func (r ReleaseOwner) apply(v *VHost, out *Result) error {
+	for q := range v.owned[r.Owner] {
+		if err := v.removeQueue(q, 0, out); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (v *VHost) removeQueue(q *Queue, only queue.Condition, out *Result) (err error) {
+	if out.Messages, err = q.messages.Delete(only); err != nil {
+		return err
+	}
+	delete(v.queues, q.stored.name)
+	if delete(v.owned[q.owner], q); len(v.owned[q.owner]) == 0 {
+		delete(v.owned, q.owner)
+	}
+	if q.durable {
+		out.store(queueKind+q.stored.name, nil)
+	}
+	v.removeExchanges(q.removeIncoming(out), out)
+	return nil
+}

@@ -1,0 +1,180 @@
+package vhost
+
+import (
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/queue"
+)
+
+// Source says where a value in force comes from.
+type Source string
+
+// A queue's type gives the defaults.
+const (
+	FromArgument       Source = "argument"
+	FromPolicy         Source = "policy"
+	FromOperatorPolicy Source = "operator policy"
+	FromEdit           Source = "edit"
+	FromDefault        Source = "default"
+)
+
+// Setting is a value in force on a queue.
+type Setting struct {
+	Value  any
+	Source Source
+}
+
+const quorumDeliveryLimit int64 = 20
+
+// inForce returns q's settings by policy key. The vhost must be locked.
+func (v *VHost) inForce(q *Queue) map[string]Setting {
+	kind := typeOf(q.stored.arguments)
+	policy := v.policyFor(q.stored.name, string(kind)+"_queues", false)
+	operator := v.policyFor(q.stored.name, string(kind)+"_queues", true)
+	from := func(t amqp.Table, name string, source Source) Setting {
+		if value, _ := t.Get(name); value != nil {
+			return Setting{value, source}
+		}
+		return Setting{}
+	}
+	result := map[string]Setting{}
+	for _, s := range settings {
+		if !s.has(byArgument) {
+			continue
+		}
+		own := from(q.stored.arguments, s.argument(), FromArgument)
+		if _, edited := q.stored.edits.Get(s.argument()); edited {
+			own = from(q.stored.edits, s.argument(), FromEdit)
+		}
+		if value := s.choose(kind, own, from(policy, s.key, FromPolicy), from(operator, s.key, FromOperatorPolicy)); value.Value != nil {
+			result[s.key] = value
+		}
+	}
+	if _, set := result["delivery-limit"]; !set && kind == Quorum {
+		result["delivery-limit"] = Setting{quorumDeliveryLimit, FromDefault}
+	}
+	return result
+}
+
+// choose ranks the sources as RabbitMQ does. An edit, which RabbitMQ lacks,
+// takes the place of both the argument and the policy.
+func (s *setting) choose(kind QueueType, own, policy, operator Setting) Setting {
+	if own.Source == FromEdit {
+		policy = Setting{}
+	}
+	switch {
+	case s.has(lowestWins):
+		return lowest(lowest(own, policy), operator)
+	case own.Source == FromEdit:
+		return firstSet(operator, own)
+	case s.key == "overflow" && kind == Quorum:
+		return firstSet(operator, policy, own)
+	}
+	return firstSet(own, operator, policy)
+}
+
+func firstSet(candidates ...Setting) Setting {
+	for _, c := range candidates {
+		if c.Value != nil {
+			return c
+		}
+	}
+	return Setting{}
+}
+
+func lowest(a, b Setting) Setting {
+	if a.Value == nil || b.Value != nil && b.limit() < a.limit() {
+		return b
+	}
+	return a
+}
+
+// limit reads a number for which unset and negative both mean no limit.
+func (s Setting) limit() int64 {
+	if n, ok := amqp.Integer(s.Value); ok && n >= 0 {
+		return n
+	}
+	return queue.Unlimited
+}
+
+// deadLetterTarget is where a queue's dead messages go.
+type deadLetterTarget struct {
+	exchange, key []byte
+	replacesKey   bool
+	atLeastOnce   bool
+}
+
+// resolve works out what is in force on q, keeps the vhost's part of it and
+// returns the queue's. The vhost must be locked.
+func (v *VHost) resolve(q *Queue) queue.Settings {
+	set := v.inForce(q)
+	priority, _ := amqp.Integer(set["max-priority"].Value)
+	s := queue.Settings{
+		MessageTTL:    set["message-ttl"].limit(),
+		Expires:       set["expires"].limit(),
+		MaxLength:     set["max-length"].limit(),
+		MaxBytes:      set["max-length-bytes"].limit(),
+		DeliveryLimit: set["delivery-limit"].limit(),
+		MaxPriority:   uint8(priority),
+		SingleActive:  set["single-active-consumer"].Value == true,
+		Lazy:          set["queue-mode"].Value == "lazy",
+		Quorum:        typeOf(q.stored.arguments) == Quorum,
+	}
+	switch set["overflow"].Value {
+	case "reject-publish":
+		s.Overflow = queue.Reject
+	case "reject-publish-dlx":
+		s.Overflow = queue.RejectAndDeadLetter
+	}
+	q.deadLetters = nil
+	if exchange, ok := set["dead-letter-exchange"].Value.(string); ok {
+		key, replacesKey := set["dead-letter-routing-key"].Value.(string)
+		s.DeadLetters, s.AtLeastOnce = true, set["dead-letter-strategy"].Value == "at-least-once"
+		q.deadLetters = &deadLetterTarget{[]byte(exchange), []byte(key), replacesKey, s.AtLeastOnce}
+	}
+	timeout := int64(-1)
+	if t := set["consumer-timeout"]; t.Value != nil {
+		timeout = t.limit()
+	}
+	q.consumerTimeout.Store(timeout)
+	return s
+}
+
+// EditQueue changes a queue's arguments in place. A void value takes one away.
+type EditQueue struct {
+	Name      string
+	Arguments amqp.Table
+}
+
+func (c EditQueue) apply(v *VHost, out *Result) error {
+	q := v.queues[c.Name]
+	if q == nil {
+		return v.notFound("queue", c.Name)
+	}
+	edits := q.stored.edits
+	for _, field := range c.Arguments {
+		switch s := argumentSetting(field.Name); {
+		case s == nil || !s.has(byEdit):
+			return amqp.Errorf(amqp.PreconditionFailed, "invalid arg '%s' for %s: an edit can change only %s",
+				field.Name, q.describe(), keysWith(byEdit, "x-"))
+		case field.Value != nil && !s.rule.allows(field.Value):
+			return invalidArgument(q.describe(), field.Name, field.Value, s.rule.text)
+		}
+		edits = edits.With(field.Name, field.Value)
+	}
+	if err := checkDeadLetterKey(q.describe(), edited(q.stored.arguments, edits)); err != nil {
+		return err
+	}
+	q.stored.edits = edits
+	q.messages.Configure(v.resolve(q))
+	q.save(out)
+	return nil
+}
+
+func edited(arguments, edits amqp.Table) amqp.Table {
+	for _, field := range edits {
+		if arguments = arguments.Without(field.Name); field.Value != nil {
+			arguments = arguments.With(field.Name, field.Value)
+		}
+	}
+	return arguments
+}

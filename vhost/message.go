@@ -1,0 +1,98 @@
+package vhost
+
+import (
+	"encoding/binary"
+	"errors"
+	"iter"
+	"strconv"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/persist/record"
+)
+
+const persistentMode = 2
+
+// Prepare fills in the parts of c that its properties decide, and checks them.
+// It takes the BCC header out of both.
+func Prepare(c *record.Content, p *amqp.Properties) (err error) {
+	c.Persistent, c.Priority, c.TTL = p.DeliveryMode == persistentMode, p.Priority, record.Never
+	if p.Present&amqp.HasExpiration != 0 {
+		if c.TTL, err = parseExpiration(p.Expiration); err != nil {
+			return err
+		}
+	}
+	if len(p.Headers) == 0 {
+		return nil
+	}
+	hasBCC := false
+	for name, value := range p.Headers.All() {
+		if string(name) != "CC" && string(name) != "BCC" {
+			continue
+		}
+		if value.Tag != 'A' {
+			return amqp.Errorf(amqp.PreconditionFailed,
+				"invalid message: the header %s must be an array of routing keys, not %s", name, show(value.Decode()))
+		}
+		hidden := string(name) == "BCC"
+		hasBCC = hasBCC || hidden
+		for element := range value.Elements() {
+			if key, ok := element.Text(); ok {
+				c.ExtraKeys = appendExtraKey(c.ExtraKeys, key, hidden)
+			}
+		}
+	}
+	if hasBCC {
+		p.Headers = p.Headers.AppendWithout(nil, "BCC")
+		c.Properties = p.Append(nil)
+	}
+	return nil
+}
+
+// ShowDeliveryCount adds the header x-delivery-count to c.
+func ShowDeliveryCount(c *record.Content, count uint32) {
+	const name = "x-delivery-count"
+	p := checkedProperties(c)
+	p.Headers = amqp.AppendField(p.Headers.AppendWithout(nil, name), name, int64(count))
+	p.Present |= amqp.HasHeaders
+	c.Properties = p.Append(nil)
+}
+
+// checkedProperties parses the properties of a message that has been accepted.
+func checkedProperties(c *record.Content) (p amqp.Properties) {
+	if err := p.Parse(c.Properties); err != nil {
+		panic(err)
+	}
+	return p
+}
+
+func parseExpiration(text []byte) (int64, error) {
+	millis, err := strconv.ParseInt(string(text), 10, 64)
+	if err != nil && !errors.Is(err, strconv.ErrRange) || millis < 0 {
+		return 0, amqp.Errorf(amqp.PreconditionFailed,
+			"invalid expiration '%s': it must be a whole number of milliseconds, 0 or more", string(text))
+	}
+	return min(millis, record.Never-1), nil
+}
+
+// An extra key is stored after a varint of twice its length, plus one if it
+// came from BCC and so must never be shown.
+func appendExtraKey(dst, key []byte, hidden bool) []byte {
+	head := uint64(len(key)) << 1
+	if hidden {
+		head |= 1
+	}
+	return append(binary.AppendUvarint(dst, head), key...)
+}
+
+// extraKeys yields each key and whether it is hidden.
+func extraKeys(b []byte) iter.Seq2[[]byte, bool] {
+	return func(yield func([]byte, bool) bool) {
+		for {
+			head, n := binary.Uvarint(b)
+			if n <= 0 || head>>1 > uint64(len(b)-n) || !yield(b[n:][:head>>1], head&1 != 0) {
+				return
+			}
+			b = b[n:][head>>1:]
+		}
+	}
+}

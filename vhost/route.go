@@ -1,0 +1,110 @@
+package vhost
+
+import (
+	"slices"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/exchange"
+	"github.com/leveret/leveret/persist/record"
+)
+
+// router finds where one message goes. It keeps its buffers between messages.
+type router struct {
+	queues   set[*Queue]
+	repliers []Replier
+	// reusable says that another message with the same keys goes the same way.
+	reusable bool
+
+	exchanges  set[*exchangeNode]
+	keys       [][]byte
+	matches    []*destination
+	properties amqp.Properties
+}
+
+// route follows the bindings from x, visiting each exchange once. The vhost
+// must be locked.
+func (r *router) route(v *VHost, x *exchangeNode, c *record.Content) {
+	r.reset()
+	r.reusable = true
+	r.keys = append(r.keys, c.RoutingKey)
+	for key := range extraKeys(c.ExtraKeys) {
+		r.keys = append(r.keys, key)
+	}
+	message := exchange.Message{Keys: r.keys}
+	r.exchanges.add(x)
+	for i := 0; i < len(r.exchanges.members); i++ {
+		x := r.exchanges.members[i]
+		if x.declared.Name == "" {
+			r.routeByName(v)
+			continue
+		}
+		if r.reusable && !x.table.KeysDecide() {
+			r.reusable = false
+			r.properties, message.Properties = checkedProperties(c), &r.properties
+		}
+		r.matches = x.table.Match(&message, r.matches[:0])
+		if len(r.matches) == 0 && x.hasAlternate && v.exchanges[x.alternate] != nil {
+			r.exchanges.add(v.exchanges[x.alternate])
+		}
+		for _, d := range r.matches {
+			if d.queue != nil {
+				r.queues.add(d.queue)
+			} else {
+				r.exchanges.add(d.exchange)
+			}
+		}
+	}
+}
+
+// routeByName is the default exchange.
+func (r *router) routeByName(v *VHost) {
+	for _, key := range r.keys {
+		if q := v.queues[string(key)]; q != nil {
+			r.queues.add(q)
+		} else if replier := v.repliers[string(key)]; replier != nil && !slices.Contains(r.repliers, replier) {
+			r.repliers = append(r.repliers, replier)
+		}
+	}
+}
+
+func (r *router) reset() {
+	r.queues.reset()
+	r.exchanges.reset()
+	r.repliers, r.keys = r.repliers[:0], r.keys[:0]
+}
+
+// set keeps its members in order of arrival. It needs no map while it is small.
+type set[T comparable] struct {
+	members []T
+	index   map[T]int
+}
+
+const smallSet = 16
+
+// add returns the member's position.
+func (s *set[T]) add(member T) int {
+	if len(s.members) <= smallSet {
+		if i := slices.Index(s.members, member); i >= 0 {
+			return i
+		}
+	} else if i, ok := s.index[member]; ok {
+		return i
+	}
+	s.members = append(s.members, member)
+	if len(s.members) > smallSet {
+		if s.index == nil {
+			s.index = map[T]int{}
+		}
+		for i := len(s.index); i < len(s.members); i++ {
+			s.index[s.members[i]] = i
+		}
+	}
+	return len(s.members) - 1
+}
+
+func (s *set[T]) reset() {
+	s.members = s.members[:0]
+	if len(s.index) > 0 {
+		clear(s.index)
+	}
+}

@@ -1,0 +1,93 @@
+package vhost
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/definition"
+)
+
+// A stored key starts with its kind. In this order, each piece is restored
+// after all that it needs.
+const (
+	policyKind   = "1"
+	exchangeKind = "2"
+	queueKind    = "3"
+	bindingKind  = "4"
+)
+
+func (d *DeclareExchange) fields() definition.Fields {
+	return definition.Fields{
+		"name": &d.Name, "type": &d.Type, "auto-delete": &d.AutoDelete, "internal": &d.Internal, "arguments": &d.Arguments,
+	}
+}
+
+// storedQueue is a queue's declaration and what has become of it.
+type storedQueue struct {
+	name       string
+	id         int64
+	autoDelete bool
+	arguments  amqp.Table // as declared, with the type that the queue got
+	edits      amqp.Table // a void value takes an argument away
+}
+
+func (s *storedQueue) fields() definition.Fields {
+	return definition.Fields{
+		"name": &s.name, "id": &s.id, "auto-delete": &s.autoDelete, "arguments": &s.arguments, "edits": &s.edits,
+	}
+}
+
+func (b *Binding) fields() definition.Fields {
+	return definition.Fields{
+		"source": &b.Source, "destination": &b.Destination, "to-exchange": &b.ToExchange, "key": &b.Key, "arguments": &b.Arguments,
+	}
+}
+
+func (p *Policy) fields() definition.Fields {
+	return definition.Fields{
+		"name": &p.Name, "operator": &p.Operator, "pattern": &p.Pattern, "apply-to": &p.ApplyTo,
+		"priority": &p.Priority, "definition": &p.Definition,
+	}
+}
+
+// Restore brings back a Change that was stored. Call it in order of key.
+func (v *VHost) Restore(key string, value []byte) error {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if err := v.restore(key, value); err != nil {
+		return fmt.Errorf("vhost %q cannot restore %q: %w", v.name, key, err)
+	}
+	return nil
+}
+
+func (v *VHost) restore(key string, value []byte) error {
+	switch key[:min(len(key), 1)] {
+	case policyKind:
+		var p Policy
+		if err := p.fields().Decode(value); err != nil {
+			return err
+		}
+		return SetPolicy(p).apply(v, &Result{})
+	case exchangeKind:
+		d := DeclareExchange{Durable: true}
+		if err := d.fields().Decode(value); err != nil {
+			return err
+		}
+		return v.addExchange(d)
+	case queueKind:
+		var s storedQueue
+		if err := s.fields().Decode(value); err != nil {
+			return err
+		}
+		v.addQueue(s, true, 0, v.env.Queues.Store.Lanes(uint64(s.id)))
+		return nil
+	case bindingKind:
+		var b Binding
+		if err := b.fields().Decode(value); err != nil {
+			return err
+		}
+		return Bind{Binding: b}.apply(v, &Result{})
+	}
+	return errors.New("its kind is unknown")
+}
