@@ -80,14 +80,13 @@ func TestPriority(t *testing.T) {
 		c.publish("", q, withPriority("0", 0), withPriority("4", 4), withPriority("5", 5), withPriority("9", 9))
 		c.wantBodies(q, "5", "9", "0", "4")
 	})
-	run(t, "a quorum queue's two levels are strict", func(t *testing.T) {
-		differs(t, "RabbitMQ serves one low message to two high")
+	run(t, "a quorum queue's low level gets one turn to two of the high", func(t *testing.T) {
 		c := connect(t)
 		q := c.queue(quorum)
 		c.fill(q, "low")
 		for _, body := range numbered(6) {
 			c.publish("", q, withPriority(body, 5))
 		}
-		c.wantBodies(q, append(numbered(6), "low")...)
+		c.wantBodies(q, "0", "1", "low", "2", "3", "4", "5")
 	})
 }

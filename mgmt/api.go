@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net/http"
 	"net/netip"
+	"net/url"
 
 	"github.com/rs/zerolog"
 
@@ -43,7 +44,18 @@ func NewHandler(node Node, log zerolog.Logger) http.Handler {
 		mux.Handle("PUT "+path+"/{vhost}/{name}", a.serve(a.loggedIn(p.put)))
 		mux.Handle("DELETE "+path+"/{vhost}/{name}", a.serve(a.loggedIn(p.delete)))
 	}
-	return mux
+	// The mux takes a segment of just "%2F" for a slash, and that is the default
+	// vhost. So it is given the path still escaped, and pathValue unescapes.
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		escaped := r.Clone(r.Context())
+		escaped.URL.Path, escaped.URL.RawPath = r.URL.EscapedPath(), ""
+		mux.ServeHTTP(w, escaped)
+	})
+}
+
+func pathValue(r *http.Request, name string) string {
+	value, _ := url.PathUnescape(r.PathValue(name)) // EscapedPath is always valid
+	return value
 }
 
 func healthy(*http.Request) (int, any) { return http.StatusOK, map[string]string{"status": "ok"} }

@@ -28,11 +28,11 @@ type policyJSON struct {
 }
 
 func (p policyRoutes) get(r *http.Request) (int, any) {
-	v := p.node.VHost(r.PathValue("vhost"))
+	v := p.node.VHost(pathValue(r, "vhost"))
 	if v == nil {
 		return notFound()
 	}
-	policy, found := v.Policy(r.PathValue("name"), p.operator)
+	policy, found := v.Policy(pathValue(r, "name"), p.operator)
 	if !found {
 		return notFound()
 	}
@@ -44,7 +44,7 @@ func (p policyRoutes) get(r *http.Request) (int, any) {
 }
 
 func (p policyRoutes) put(r *http.Request) (int, any) {
-	v := p.node.VHost(r.PathValue("vhost"))
+	v := p.node.VHost(pathValue(r, "vhost"))
 	if v == nil {
 		return notFound()
 	}
@@ -62,7 +62,7 @@ func (p policyRoutes) put(r *http.Request) (int, any) {
 		return badRequest(err)
 	}
 	result, err := v.Do(vhost.SetPolicy{
-		Name: r.PathValue("name"), Operator: p.operator, Pattern: *body.Pattern,
+		Name: pathValue(r, "name"), Operator: p.operator, Pattern: *body.Pattern,
 		ApplyTo: cmp.Or(body.ApplyTo, "all"), Priority: body.Priority, Definition: definition,
 	})
 	switch {
@@ -75,11 +75,11 @@ func (p policyRoutes) put(r *http.Request) (int, any) {
 }
 
 func (p policyRoutes) delete(r *http.Request) (int, any) {
-	v := p.node.VHost(r.PathValue("vhost"))
+	v := p.node.VHost(pathValue(r, "vhost"))
 	if v == nil {
 		return notFound()
 	}
-	result, err := v.Do(vhost.DeletePolicy{Name: r.PathValue("name"), Operator: p.operator})
+	result, err := v.Do(vhost.DeletePolicy{Name: pathValue(r, "name"), Operator: p.operator})
 	switch {
 	case err != nil:
 		return badRequest(err)

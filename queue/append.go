@@ -31,6 +31,11 @@ func (q *Queue) Append(messages []record.Message, receipt Receipt) (Appended, er
 	// A millisecond ago, a TTL of 0 in this batch had not run out.
 	justBefore := now - 1
 	for i, m := range messages {
+		if i > 0 && m.Priority() != messages[i-1].Priority() {
+			// Being in one batch lets no message overtake another.
+			q.dispatch(justBefore)
+			q.trimOverflow()
+		}
 		if q.settings.Overflow != DropHead && q.refuses(m, justBefore) {
 			result.Refused = append(result.Refused, i)
 			if q.settings.Overflow == RejectAndDeadLetter && q.settings.DeadLetters {

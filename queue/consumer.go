@@ -49,7 +49,8 @@ func (q *Queue) Subscribe(r Receiver, options ConsumerOptions) error {
 	switch {
 	case q.deleted || q.closed:
 		return ErrDeleted
-	case len(q.consumers) > 0 && (options.Exclusive || q.consumers[0].options.Exclusive):
+	case options.Exclusive && (len(q.consumers) > 0 || q.settings.SingleActive),
+		len(q.consumers) > 0 && q.consumers[0].options.Exclusive:
 		return ErrExclusive
 	}
 	c := &Consumer{queue: q, receiver: r, options: options, tier: q.tierFor(options.Priority)}

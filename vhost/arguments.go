@@ -32,6 +32,13 @@ func integer(text string, lowest, highest int64) rule {
 	}}
 }
 
+// maxMillis is ten years, the longest lifetime that RabbitMQ takes.
+const maxMillis int64 = 10 * 365 * 24 * 60 * 60 * 1000
+
+func lifetime(shortest int64) rule {
+	return integer(fmt.Sprintf("an integer from %d to %d milliseconds", shortest, maxMillis), shortest, maxMillis)
+}
+
 func oneOf(words ...string) rule {
 	return rule{"one of " + strings.Join(words, ", "), func(value any) bool {
 		word, ok := value.(string)
@@ -83,8 +90,8 @@ func (s *setting) argument() string { return "x-" + s.key }
 // settings lists all that a queue argument or a policy can say. A
 // redeclaration reports the first difference in this order.
 var settings = []*setting{
-	{"expires", integer("an integer of 1 or more milliseconds", 1, math.MaxInt64), limit},
-	{"message-ttl", isMillis, limit},
+	{"expires", lifetime(1), limit},
+	{"message-ttl", lifetime(0), limit},
 	{"dead-letter-exchange", isName, byArgument | byPolicy | byEdit},
 	{"dead-letter-routing-key", isName, byArgument | byPolicy | byEdit},
 	{"dead-letter-strategy", oneOf("at-most-once", "at-least-once"), byArgument | byPolicy | byEdit},

@@ -2,7 +2,6 @@ package vhost
 
 import (
 	"encoding/binary"
-	"errors"
 	"iter"
 	"strconv"
 
@@ -67,11 +66,11 @@ func checkedProperties(c *record.Content) (p amqp.Properties) {
 
 func parseExpiration(text []byte) (int64, error) {
 	millis, err := strconv.ParseInt(string(text), 10, 64)
-	if err != nil && !errors.Is(err, strconv.ErrRange) || millis < 0 {
+	if err != nil || millis < 0 || millis > maxMillis {
 		return 0, amqp.Errorf(amqp.PreconditionFailed,
-			"invalid expiration '%s': it must be a whole number of milliseconds, 0 or more", string(text))
+			"invalid expiration '%s': it must be a whole number of milliseconds from 0 to %d", string(text), maxMillis)
 	}
-	return min(millis, record.Never-1), nil
+	return millis, nil
 }
 
 // An extra key is stored after a varint of twice its length, plus one if it

@@ -109,8 +109,9 @@ func (c *conn) login(m *amqp.ConnectionStartOk) error {
 			return err
 		}
 		c.log(c.server.Log.Warn()).Msg(err.Error())
-		return amqp.Errorf(amqp.AccessRefused,
-			"Login was refused using authentication mechanism %s. Check the user name and password; the broker's log has the cause.", m.Mechanism)
+		return refuse(amqp.Errorf(amqp.AccessRefused,
+			"Login was refused using authentication mechanism %s. Check the user name and password; the broker's log has the cause.",
+			m.Mechanism), 0)
 	}
 	c.user, c.wantsCancels = user, can("consumer_cancel_notify")
 	return nil
