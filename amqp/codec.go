@@ -27,6 +27,7 @@ func malformed(what string, cause error) error {
 // because a pointer handed to an interface method would escape to the heap.
 type codec struct {
 	buf     []byte // what is left to read, or what has been written
+	nesting int32  // of what is read
 	err     error  // the first failure; writing has none
 	writing bool
 }
@@ -154,7 +155,7 @@ func (c codec) table(v *Table) codec {
 	if !ok {
 		return c.fail(errTruncated)
 	}
-	if err := checkTable(fields, 1); err != nil {
+	if err := Nesting(c.nesting).checkTable(fields, 1); err != nil {
 		return c.fail(err)
 	}
 	*v, c.buf = decodeTable(fields), rest

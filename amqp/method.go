@@ -76,7 +76,10 @@ type Method interface {
 //
 // As in RabbitMQ, short strings must be UTF-8, except in tables and in the
 // methods that carry a message: publish, return, deliver and get-ok.
-func DecodeMethod(payload []byte) (Method, error) {
+func DecodeMethod(payload []byte) (Method, error) { return MaxNesting.DecodeMethod(payload) }
+
+// DecodeMethod is the function of that name.
+func (limit Nesting) DecodeMethod(payload []byte) (Method, error) {
 	if len(payload) < methodIDSize {
 		return nil, malformed("method frame", errTruncated)
 	}
@@ -86,7 +89,7 @@ func DecodeMethod(payload []byte) (Method, error) {
 		return nil, Errorf(NotImplemented, "unknown method %d of class %d", id.Method(), id.Class())
 	}
 	m := kind.new()
-	c := m.fields(codec{buf: payload[methodIDSize:]})
+	c := m.fields(codec{buf: payload[methodIDSize:], nesting: int32(limit)})
 	switch {
 	case c.err != nil:
 		return nil, malformed(kind.name, c.err)

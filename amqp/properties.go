@@ -49,16 +49,19 @@ type Properties struct {
 // Parse makes p a view of raw, a flags word and a property list. It checks all
 // of raw, down to the last nested header, and allocates nothing. After an error
 // p is zero.
-func (p *Properties) Parse(raw []byte) error {
+func (p *Properties) Parse(raw []byte) error { return MaxNesting.ParseProperties(p, raw) }
+
+// ParseProperties is [Properties.Parse].
+func (limit Nesting) ParseProperties(p *Properties, raw []byte) error {
 	*p = Properties{}
-	if err := p.parse(raw); err != nil {
+	if err := p.parse(raw, limit); err != nil {
 		*p = Properties{}
 		return malformed("message properties", err)
 	}
 	return nil
 }
 
-func (p *Properties) parse(raw []byte) error {
+func (p *Properties) parse(raw []byte, limit Nesting) error {
 	if len(raw) < 2 {
 		return errTruncated
 	}
@@ -88,7 +91,7 @@ func (p *Properties) parse(raw []byte) error {
 	case len(rest) > 0:
 		return trailingBytes(len(rest))
 	}
-	return checkTable(p.Headers, 1)
+	return limit.checkTable(p.Headers, 1)
 }
 
 // Append appends the flags word and the properties that Present names. What

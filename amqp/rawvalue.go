@@ -112,7 +112,7 @@ func (v RawValue) Decode() any {
 	if size := valueSize(v.Tag); size != sizePrefixed && size != len(v.Data) {
 		return nil
 	}
-	if checkNested(v, 1) != nil {
+	if MaxNesting.checkNested(v, 1) != nil {
 		return nil
 	}
 	return v.decode()

@@ -5,10 +5,6 @@ import (
 	"strings"
 )
 
-// MaxTableDepth is how deeply tables and arrays may nest, counting the
-// outermost table. It bounds the stack that one frame can make a decoder use.
-const MaxTableDepth = 64
-
 // Field is one entry of a [Table]. The Go type of Value decides its tag on the
 // wire:
 //
@@ -30,7 +26,7 @@ type Table []Field
 // ParseTable decodes fields that have no length prefix, such as an AMQPLAIN
 // response. The result shares no memory with b, and is nil if b is empty.
 func ParseTable(b []byte) (Table, error) {
-	if err := checkTable(b, 1); err != nil {
+	if err := MaxNesting.checkTable(b, 1); err != nil {
 		return nil, malformed("field table", err)
 	}
 	return decodeTable(b), nil

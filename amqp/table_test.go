@@ -39,7 +39,7 @@ func TestNestingIsLimited(t *testing.T) {
 		"arrays": func(v any) any { return []any{v} },
 	} {
 		var v any
-		for range MaxTableDepth - 1 {
+		for range MaxNesting - 1 {
 			v = wrap(v)
 		}
 		deepest := Table{{"k", v}}
@@ -51,7 +51,7 @@ func TestNestingIsLimited(t *testing.T) {
 		}
 		tooDeep := AppendField(nil, "k", wrap(v))
 		_, err := ParseTable(tooDeep)
-		wantError(t, kind+" past the limit", err, FrameError, "limit of 64")
+		wantError(t, kind+" past the limit", err, FrameError, "limit of 1024")
 		if raw, _ := tooDeep.Get("k"); raw.Decode() != nil {
 			t.Errorf("%s past the limit were decoded", kind)
 		}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/internal/clock"
+	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/internal/server"
 	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/internal/version"
@@ -36,6 +37,9 @@ type Broker struct {
 	http         *http.Server
 	amqpListener net.Listener
 	httpListener net.Listener
+	sockets      resource.Sockets
+	monitor      *resource.Monitor
+	stopControl  func() error
 	close        func() error
 }
 
@@ -53,14 +57,18 @@ func start(config Config, storage persist.Options) (_ *Broker, err error) {
 			err = errors.Join(err, b.Close())
 		}
 	}()
+	b.shareFiles(&storage)
 	if err := b.openStore(storage); err != nil {
 		return nil, err
 	}
-	if b.amqpListener, err = listen("AMQP", b.config.AMQPListen); err != nil {
+	if b.amqpListener, err = b.listen("AMQP", b.config.AMQPListen); err != nil {
 		return nil, err
 	}
-	if b.httpListener, err = listen("HTTP", b.config.HTTPListen); err != nil {
+	if b.httpListener, err = b.listen("HTTP", b.config.HTTPListen); err != nil {
 		return nil, err
+	}
+	if storage.FS == nil {
+		b.stopControl = startControl(b.config.DataDir, b.store, b.config.Log)
 	}
 	b.config.Log.Info().Str("version", version.Leveret()).Str("data_dir", b.config.DataDir).Msg("starting Leveret")
 	b.serveAMQP()
@@ -85,12 +93,23 @@ func (b *Broker) openStore(storage persist.Options) (err error) {
 	return nil
 }
 
-func listen(protocol, address string) (net.Listener, error) {
+func (b *Broker) listen(protocol, address string) (net.Listener, error) {
 	l, err := net.Listen("tcp", address)
 	if failed := (*net.OpError)(nil); errors.As(err, &failed) {
-		return nil, fmt.Errorf("cannot listen for %s on %s: %w", protocol, address, failed.Err)
+		err = failed.Err
 	}
-	return l, err
+	if err != nil {
+		return nil, fmt.Errorf("cannot listen for %s on %s: %w", protocol, address, err)
+	}
+	return b.sockets.Listener(l.(*net.TCPListener)), nil
+}
+
+// shareFiles divides the process's descriptors between the store and the sockets.
+func (b *Broker) shareFiles(storage *persist.Options) {
+	const leastTables, mostTables, otherFiles, leastSockets = 74, 512, 32, 4
+	files := resource.FileLimit()
+	storage.MaxOpenFiles = min(max(files/8, leastTables), mostTables)
+	b.sockets.Limit, b.sockets.Log = int64(max(files-storage.MaxOpenFiles-otherFiles, leastSockets)), b.config.Log
 }
 
 func (b *Broker) announce(protocol string, l net.Listener) {
@@ -103,21 +122,18 @@ func (b *Broker) serveAMQP() {
 	if err != nil {
 		host = "localhost"
 	}
-	timeout := c.ConsumerTimeout.Milliseconds()
-	if c.ConsumerTimeout < 0 {
-		timeout = queue.Unlimited
-	}
 	b.amqp = server.New(server.Options{
 		Topology: b.topology, Store: b.store, Clock: clock.System{}, Log: c.Log, ClusterName: "leveret@" + host,
-		MaxMessageSize: uint64(c.MaxMessageSize), MaxTransactionBytes: int(c.MaxTransactionBytes), ConsumerTimeout: timeout,
+		Limits: c.limits(b.sockets.Limit),
 	})
+	b.startMonitor()
 	b.amqp.Serve(b.amqpListener)
 	b.announce("amqp", b.amqpListener)
 }
 
 func (b *Broker) serveHTTP() {
 	b.http = &http.Server{
-		Handler:     mgmt.NewHandler(b.topology, b.config.Log),
+		Handler:     mgmt.NewHandler(b.topology, func() string { return b.monitor.Alarms().Reason() }, b.config.Log),
 		ErrorLog:    log.New(b.config.Log, "", 0),
 		ReadTimeout: httpTimeout, WriteTimeout: httpTimeout,
 	}
@@ -144,11 +160,15 @@ func (b *Broker) stop() (err error) {
 	if b.amqp != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), httpShutdownTimeout)
 		defer cancel()
+		b.monitor.Stop()
 		if err = b.amqp.Shutdown(); b.http.Shutdown(ctx) != nil {
 			err = errors.Join(err, b.http.Close())
 		}
 	} else if b.amqpListener != nil {
 		err = b.amqpListener.Close()
+	}
+	if b.stopControl != nil {
+		err = errors.Join(err, b.stopControl())
 	}
 	if b.topology != nil {
 		b.topology.Close()

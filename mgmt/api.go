@@ -32,12 +32,17 @@ type api struct {
 // handler answers with a status and, unless it is nil, a JSON body.
 type handler func(*http.Request) (status int, body any)
 
-// NewHandler returns the node's HTTP routes.
-func NewHandler(node Node, log zerolog.Logger) http.Handler {
+// NewHandler returns the node's HTTP routes. alarm says what is short, if anything.
+func NewHandler(node Node, alarm func() string, log zerolog.Logger) http.Handler {
 	a := &api{node, log}
 	mux := http.NewServeMux()
 	mux.Handle("GET /healthz", a.serve(healthy))
-	mux.Handle("GET /api/health/checks/alarms", a.serve(a.loggedIn(healthy)))
+	mux.Handle("GET /api/health/checks/alarms", a.serve(a.loggedIn(func(r *http.Request) (int, any) {
+		if reason := alarm(); reason != "" {
+			return http.StatusServiceUnavailable, map[string]string{"status": "failed", "reason": reason}
+		}
+		return healthy(r)
+	})))
 	for path, operator := range map[string]bool{"/api/policies": false, "/api/operator-policies": true} {
 		p := policyRoutes{node, operator}
 		mux.Handle("GET "+path+"/{vhost}/{name}", a.serve(a.loggedIn(p.get)))

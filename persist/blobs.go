@@ -13,6 +13,9 @@ import (
 // pieceSize is the payload of one body frame of the usual size.
 const pieceSize = 128<<10 - 8
 
+// PieceSize is the most memory that a BlobWriter holds.
+const PieceSize = pieceSize
+
 // blobs stores large bodies once, in pieces, however many queues they reach.
 // A blob lasts while it is pinned in memory or a stored run names it, so there
 // is no count on disk that a purge or a crash could leave wrong.
@@ -58,10 +61,11 @@ func (b *blobs) Unpin(blob record.Blob) {
 
 // BlobWriter stores a body as it arrives, and holds one piece in memory.
 type BlobWriter struct {
-	store *Store
-	blob  record.Blob
-	piece []byte
-	next  uint32
+	store  *Store
+	blob   record.Blob
+	piece  []byte
+	next   uint32
+	parked bool
 }
 
 // NewBlob starts a body of the given size. The blob is pinned for the caller.
@@ -77,6 +81,12 @@ func (b *blobs) NewBlob(size uint64) (record.Blob, *BlobWriter) {
 // Add appends p to the body, which is stored once all its bytes have come. The
 // pieces need no sync: that of the run which names them covers the log before it.
 func (w *BlobWriter) Add(p []byte) {
+	if w.parked {
+		piece, closer, err := w.store.db.Get(pieceKey(w.blob.ID, w.next))
+		w.store.must(err)
+		w.piece, w.parked = append(w.piece, piece...), false
+		w.store.must(closer.Close())
+	}
 	for len(p) > 0 {
 		size := int(min(pieceSize, w.blob.Size-uint64(w.next)*pieceSize))
 		n := min(len(p), size-len(w.piece))
@@ -90,6 +100,15 @@ func (w *BlobWriter) Add(p []byte) {
 			w.piece, w.next = w.piece[:0], w.next+1
 		}
 	}
+}
+
+// Park moves an unfinished piece from memory to the store, until the next Add.
+func (w *BlobWriter) Park() {
+	if len(w.piece) > 0 {
+		w.store.must(w.store.db.Set(pieceKey(w.blob.ID, w.next), w.piece, pebble.NoSync))
+		w.parked = true
+	}
+	w.piece = nil
 }
 
 // ReadBlob appends the piece of a pinned blob that starts at offset, which is
@@ -121,7 +140,9 @@ func (b *blobs) removeIfOrphaned(id uint64) {
 	orphaned := b.suspect == id
 	b.mu.Unlock()
 	if orphaned {
-		b.store.must(b.store.db.DeleteRange(blobPrefix(nil, id), blobPrefix(nil, id+1), pebble.NoSync))
+		keys := pebble.KeyRange{Start: blobPrefix(nil, id), End: blobPrefix(nil, id+1)}
+		b.store.must(b.store.db.DeleteRange(keys.Start, keys.End, pebble.NoSync))
+		b.store.janitor.noteDeletedRange([]byte{blobSpace}, keys)
 	}
 }
 

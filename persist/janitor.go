@@ -33,14 +33,17 @@ func (s span) keys() pebble.KeyRange {
 type janitor struct {
 	store *Store
 
-	mu       sync.Mutex
-	spans    map[spanStart]record.Seq
-	blobs    map[uint64]struct{}
-	allBlobs bool
+	mu                       sync.Mutex
+	spans                    map[spanStart]record.Seq
+	blobs                    map[uint64]struct{}
+	allBlobs                 bool
+	garbage                  garbage
+	garbageSize, garbageSeen int64 // now, and at the last look
 
-	work     chan struct{}
-	stopping chan struct{}
-	stopped  chan struct{}
+	work    chan struct{}
+	ctx     context.Context
+	cancel  func()
+	stopped chan struct{}
 }
 
 // spanStart keys the spans, as a draining lane reports ever longer ones.
@@ -52,8 +55,9 @@ type spanStart struct {
 func newJanitor(s *Store) *janitor {
 	j := &janitor{
 		store: s, spans: map[spanStart]record.Seq{}, blobs: map[uint64]struct{}{},
-		work: make(chan struct{}, 1), stopping: make(chan struct{}), stopped: make(chan struct{}),
+		work: make(chan struct{}, 1), garbage: garbage{}, stopped: make(chan struct{}),
 	}
+	j.ctx, j.cancel = context.WithCancel(context.Background())
 	go j.cleanLoop()
 	return j
 }
@@ -81,34 +85,28 @@ func (j *janitor) add(note func()) {
 }
 
 func (j *janitor) stop() {
-	close(j.stopping)
+	j.cancel()
 	<-j.stopped
 }
 
-func (j *janitor) running() bool {
-	select {
-	case <-j.stopping:
-		return false
-	default:
-		return true
-	}
-}
+func (j *janitor) running() bool { return j.ctx.Err() == nil }
 
 func (j *janitor) cleanLoop() {
 	defer close(j.stopped)
 	for {
 		select {
 		case <-j.work:
-		case <-j.stopping:
+		case <-j.ctx.Done():
 			return
 		}
 		select {
 		case <-time.After(janitorPause):
-		case <-j.stopping:
+		case <-j.ctx.Done():
 			return
 		}
 		j.cleanSpans()
 		j.cleanBlobs()
+		j.compactGarbage(j.ctx)
 	}
 }
 
@@ -122,8 +120,10 @@ func (j *janitor) cleanSpans() {
 		if !ok {
 			return
 		}
-		if j.exciseIfLarge(s.keys()) {
+		if keys := s.keys(); j.exciseIfLarge(keys) {
 			excised++
+		} else {
+			j.noteDeletedRange(keys.Start[:lanePrefixSize], keys)
 		}
 	}
 }
@@ -144,6 +144,8 @@ func (j *janitor) exciseIfLarge(keys pebble.KeyRange) bool {
 	if size < worthExcising {
 		return false
 	}
+	j.store.exciseMu.Lock()
+	defer j.store.exciseMu.Unlock()
 	j.store.must(j.store.db.Excise(context.Background(), keys))
 	return true
 }

@@ -7,10 +7,13 @@
 package persist
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"sync"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -31,6 +34,8 @@ type Options struct {
 	Dir string
 	FS  vfs.FS // nil is the real file system
 	Log zerolog.Logger
+	// MaxOpenFiles is how many tables are kept open. Pebble needs at least 74.
+	MaxOpenFiles int
 	// OnFailure is told why the store can go no further, and should end the
 	// process. If it returns, the goroutine that met the failure blocks for
 	// good, so nothing more is confirmed. Nil panics.
@@ -44,7 +49,10 @@ type Store struct {
 	db        *pebble.DB
 	lock      *pebble.Lock
 	janitor   *janitor
+	space     space
 	readTurns chan struct{}
+	// exciseMu keeps an excise, which bypasses the log, out of a checkpoint.
+	exciseMu  sync.Mutex
 	onFailure func(error)
 }
 
@@ -58,6 +66,7 @@ func Open(o Options) (*Store, error) {
 		o.OnFailure = func(err error) { panic(err) }
 	}
 	s := &Store{readTurns: make(chan struct{}, concurrentReads), onFailure: o.OnFailure}
+	s.space.files, s.space.dir, s.space.log = o.FS, o.Dir, o.Log
 	if err := s.open(o); err != nil {
 		return nil, fmt.Errorf("data folder %s: %w", o.Dir, err)
 	}
@@ -87,6 +96,9 @@ func (s *Store) open(o Options) (err error) {
 			err = errors.Join(err, s.closeFiles())
 		}
 	}()
+	if err := s.space.releaseReserveIfFull(); err != nil {
+		return err
+	}
 	if err := writeFormat(o.FS, o.Dir); err != nil {
 		return fmt.Errorf("not writable: %w", err)
 	}
@@ -98,9 +110,10 @@ func (s *Store) open(o Options) (err error) {
 
 func (s *Store) pebbleOptions(o Options) *pebble.Options {
 	options := &pebble.Options{
-		FS:     o.FS,
-		Lock:   s.lock,
-		Logger: pebbleLog{o.Log, s},
+		FS:   o.FS,
+		Lock: s.lock,
+		// A flush that fails is retried without pause, and would flood the log.
+		Logger: pebbleLog{o.Log.Sample(zerolog.LevelSampler{ErrorSampler: &zerolog.BurstSampler{Burst: 2, Period: time.Second}}), s},
 		// The oldest format that tells a damaged log from a torn tail and can
 		// later keep values apart from keys.
 		FormatMajorVersion: pebble.FormatValueSeparation,
@@ -111,7 +124,7 @@ func (s *Store) pebbleOptions(o Options) *pebble.Options {
 		L0CompactionThreshold: 8,
 		L0StopWritesThreshold: 64,
 		LBaseMaxBytes:         256 << 20,
-		MaxOpenFiles:          512,
+		MaxOpenFiles:          cmp.Or(o.MaxOpenFiles, 512),
 	}
 	options.TargetFileSizes[0] = memTableSize
 	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })

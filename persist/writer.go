@@ -78,6 +78,7 @@ func (w *writer) Mark(lane record.Lane, run record.Seq, slots []record.Slot, due
 func (w *writer) Drop(lane record.Lane, run record.Seq, size int) {
 	w.store.must(w.batch.DeleteSized(w.use(runKey(w.key[:0], lane, run, entriesPart)), uint32(size), nil))
 	w.remove(runKey(w.key[:0], lane, run, marksPart))
+	w.store.janitor.noteGarbage(w.key[:lanePrefixSize], w.key[:len(w.key)-1], w.key, int64(size))
 }
 
 func (w *writer) Index(lane record.Lane, run record.Seq, from, to int64) {

@@ -107,7 +107,7 @@ func (ch *channel) closeWith(reason *amqp.Error, cause amqp.MethodID) {
 func (ch *channel) release() {
 	c := ch.conn
 	ch.awaitCommit()
-	ch.incoming.abandon(c.server.Store)
+	ch.incoming.abandon(c.server)
 	if ch.tx != nil {
 		ch.abandonTransaction()
 	}

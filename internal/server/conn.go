@@ -26,15 +26,17 @@ type conn struct {
 	channelMax   uint16
 	heartbeat    time.Duration
 	wantsCancels bool
+	wantsBlocked bool
 
 	// The reading goroutine's own.
 	input
-	channels    map[uint16]*channel
-	lastChannel *channel
-	work        *work    // nil between reads
-	borrower    *channel // its half-received message points into the read buffer
-	congested   []<-chan struct{}
-	ownsQueues  bool
+	channels     map[uint16]*channel
+	lastChannel  *channel
+	work         *work    // nil between reads
+	borrower     *channel // its half-received message points into the read buffer
+	congested    []<-chan struct{}
+	ownsQueues   bool
+	writeFailure error
 
 	// mu guards output, and the parts of channels and consumers that say so.
 	// Lock order: a queue's lock, then mu. Never call a queue while holding it.
@@ -43,7 +45,7 @@ type conn struct {
 }
 
 func newConn(s *Server, sock net.Conn, owner vhost.Owner) *conn {
-	return &conn{server: s, sock: sock, owner: owner, frameMax: loginFrameMax}
+	return &conn{server: s, sock: sock, owner: owner, frameMax: loginFrameMax, input: input{posted: make(chan struct{}, 1)}}
 }
 
 // errClientClosed ends a connection whose client sent connection.close.
@@ -77,6 +79,7 @@ func (c *conn) serve() {
 	if err == nil {
 		c.log(c.server.Log.Info()).Msg("connection opened")
 		err = c.readLoop()
+		c.server.opened.Add(-1)
 	}
 	c.logEnd(err)
 	c.end(err)

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
@@ -54,7 +55,11 @@ func (ch *channel) consume(m *amqp.BasicConsume) (err error) {
 	if ch.consumers[m.ConsumerTag] != nil {
 		return amqp.Errorf(amqp.NotAllowed, "attempt to reuse consumer tag '%s'", m.ConsumerTag)
 	}
-	sub := &consumer{channel: ch, tag: m.ConsumerTag, noAck: m.NoAck, noWait: m.NoWait, prefetch: ch.prefetch}
+	limits := &ch.conn.server.Limits
+	if len(ch.consumers) >= limits.ConsumersPerChannel {
+		return amqp.Errorf(amqp.NotAllowed, "reached maximum (%d) of consumers per channel", limits.ConsumersPerChannel)
+	}
+	sub := &consumer{channel: ch, tag: m.ConsumerTag, noAck: m.NoAck, noWait: m.NoWait, prefetch: cmp.Or(ch.prefetch, limits.Unacked)}
 	if sub.tag == "" {
 		sub.tag = randomName("amq.ctag-")
 	}
@@ -146,7 +151,7 @@ func (sub *consumer) Receive(d *queue.Delivery) bool {
 	defer c.mu.Unlock()
 	switch {
 	case ch.muted || c.finished:
-	case !sub.noAck && sub.prefetch > 0 && sub.held >= sub.prefetch:
+	case !sub.noAck && sub.held >= sub.prefetch:
 		sub.atPrefetch = true
 	case !sub.noAck && !ch.hasCredit():
 		ch.waiting = append(ch.waiting, sub)

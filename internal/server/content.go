@@ -2,7 +2,6 @@ package server
 
 import (
 	"bytes"
-	"slices"
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/persist"
@@ -11,7 +10,7 @@ import (
 )
 
 // maxInlineBody is the largest body that is ever whole in memory. A larger
-// one goes to the store as it arrives.
+// one goes to the store as it arrives, as a blob.
 const maxInlineBody = 1 << 20
 
 // incoming is a publish whose frames are still arriving.
@@ -21,6 +20,7 @@ type incoming struct {
 	mandatory bool
 	missing   uint64
 	blob      *persist.BlobWriter
+	reserved  int // from the input allowance
 }
 
 func (in *incoming) expected() amqp.FrameType {
@@ -41,9 +41,16 @@ func (in *incoming) unexpected() (amqp.MethodID, error) {
 	return 0, amqp.Errorf(amqp.UnexpectedFrame, "expected method frame, got non method frame instead")
 }
 
-func (in *incoming) abandon(store *persist.Store) {
+func (in *incoming) abandon(s *Server) {
 	if in.blob != nil {
-		store.Unpin(in.content.Blob)
+		s.Store.Unpin(in.content.Blob)
+	}
+	in.reset(s)
+}
+
+func (in *incoming) reset(s *Server) {
+	if in.reserved > 0 {
+		s.inputMemory.give(in.reserved)
 	}
 	*in = incoming{}
 }
@@ -73,8 +80,10 @@ func (ch *channel) beginPublish(payload []byte) error {
 		return amqp.Errorf(amqp.NotImplemented, "immediate=true: a TTL of 0 does much the same")
 	}
 	c, in := ch.conn, &ch.incoming
-	if len(c.congested) > 0 {
-		c.awaitRelief()
+	if c.mustHoldBack() {
+		if err := c.holdBack(); err != nil || ch.closing {
+			return err
+		}
 	}
 	c.borrow(ch)
 	in.awaits, in.mandatory = amqp.FrameHeader, p.Mandatory
@@ -89,11 +98,11 @@ func (ch *channel) contentHeader(payload []byte) error {
 		return err
 	}
 	var p amqp.Properties
-	if err := p.Parse(raw); err != nil {
+	if err := c.server.Limits.Nesting.ParseProperties(&p, raw); err != nil {
 		return err
 	}
-	if size > c.server.MaxMessageSize {
-		return amqp.Errorf(amqp.PreconditionFailed, "message size %d is larger than configured max size %d", size, c.server.MaxMessageSize)
+	if size > c.server.Limits.MessageSize {
+		return amqp.Errorf(amqp.PreconditionFailed, "message size %d is larger than configured max size %d", size, c.server.Limits.MessageSize)
 	}
 	if p.Present&amqp.HasUserID != 0 && string(p.UserID) != c.user {
 		return amqp.Errorf(amqp.PreconditionFailed, "user_id property set to '%s' but authenticated user was '%s'", string(p.UserID), c.user)
@@ -111,9 +120,7 @@ func (ch *channel) contentHeader(payload []byte) error {
 		return err
 	}
 	in.awaits, in.missing = amqp.FrameBody, size
-	if size > maxInlineBody {
-		in.content.Blob, in.blob = c.server.Store.NewBlob(size)
-	} else if size == 0 {
+	if size == 0 {
 		ch.endPublish()
 	}
 	return nil
@@ -124,23 +131,43 @@ func (ch *channel) contentBody(part []byte) error {
 	if uint64(len(part)) > in.missing {
 		return amqp.Errorf(amqp.FrameError, "a body is %d bytes longer than its header says", uint64(len(part))-in.missing)
 	}
-	in.missing -= uint64(len(part))
-	switch body := &in.content.Body; {
-	case in.blob != nil:
-		in.blob.Add(part)
-	case in.missing == 0 && len(*body) == 0:
-		*body = part
-	default:
-		// Room grows with what has come, not with what the header promises.
-		if len(*body)+len(part) > cap(*body) {
-			*body = slices.Grow(*body, len(part)+min(int(in.missing), 3*(len(*body)+len(part))))
+	if in.blob == nil && in.reserved == 0 {
+		if uint64(len(part)) == in.missing {
+			in.content.Body = part
+			ch.endPublish()
+			return nil
 		}
-		*body = append(*body, part...)
+		in.makeRoom(ch.conn.server)
 	}
-	if in.missing == 0 {
+	if in.blob == nil {
+		in.content.Body = append(in.content.Body, part...)
+	} else {
+		if c := ch.conn; c.server.alarm.Load() != nil {
+			if err := c.holdBack(); err != nil || ch.closing {
+				return err
+			}
+		}
+		if in.blob.Add(part); in.reserved == 0 {
+			in.blob.Park()
+		}
+	}
+	if in.missing -= uint64(len(part)); in.missing == 0 {
 		ch.endPublish()
 	}
 	return nil
+}
+
+// makeRoom is for a body of several frames. However many are half received,
+// they keep to the input allowance, because the rest go to the store.
+func (in *incoming) makeRoom(s *Server) {
+	if size := int(in.missing); size <= maxInlineBody && s.inputMemory.take(size) {
+		in.content.Body, in.reserved = make([]byte, 0, size), size
+		return
+	}
+	in.content.Blob, in.blob = s.Store.NewBlob(in.missing)
+	if s.inputMemory.take(persist.PieceSize) {
+		in.reserved = persist.PieceSize
+	}
 }
 
 func (ch *channel) endPublish() {
@@ -157,5 +184,5 @@ func (ch *channel) endPublish() {
 	if in.blob != nil {
 		w.blobs = append(w.blobs, in.content.Blob)
 	}
-	*in = incoming{}
+	in.reset(c.server)
 }

@@ -60,7 +60,7 @@ func (c *conn) handleControlFrame(f amqp.Frame) error {
 		return nil
 	case amqp.FrameMethod:
 		c.flush()
-		m, err := amqp.DecodeMethod(f.Payload)
+		m, err := c.server.Limits.Nesting.DecodeMethod(f.Payload)
 		if err == nil {
 			err = c.handleControl(m)
 		}
@@ -85,7 +85,7 @@ func (c *conn) openChannel(f amqp.Frame) error {
 	if f.Type != amqp.FrameMethod {
 		return refuse(amqp.Errorf(amqp.UnexpectedFrame, "expected method frame, got non method frame instead: channel %d is not open", f.Channel), 0)
 	}
-	m, err := decodeChannelMethod(f.Payload)
+	m, err := c.decodeChannelMethod(f.Payload)
 	switch _, opens := m.(*amqp.ChannelOpen); {
 	case err != nil:
 	case !opens:
@@ -99,8 +99,8 @@ func (c *conn) openChannel(f amqp.Frame) error {
 	return refuse(err, amqp.PeekMethodID(f.Payload))
 }
 
-func decodeChannelMethod(payload []byte) (amqp.Method, error) {
-	m, err := amqp.DecodeMethod(payload)
+func (c *conn) decodeChannelMethod(payload []byte) (amqp.Method, error) {
+	m, err := c.server.Limits.Nesting.DecodeMethod(payload)
 	if err == nil && m.ID().Class() == amqp.ClassConnection {
 		return nil, amqp.Errorf(amqp.CommandInvalid, "%s belongs on channel 0", m.ID())
 	}
@@ -132,7 +132,7 @@ func (ch *channel) handleFrame(f amqp.Frame) (amqp.MethodID, error) {
 	case amqp.BasicAckID:
 		return id, ch.ack(f.Payload)
 	}
-	m, err := decodeChannelMethod(f.Payload)
+	m, err := ch.conn.decodeChannelMethod(f.Payload)
 	if err != nil {
 		return id, err
 	}

@@ -42,7 +42,7 @@ func startFrame(clusterName string) []byte {
 }
 
 func (c *conn) handshake() error {
-	c.setTimeLimit(handshakeTimeout)
+	c.setTimeLimit(c.server.Limits.HandshakeTimeout)
 	header, err := c.nextBytes(len(amqp.ProtocolHeader))
 	if err != nil {
 		return err
@@ -57,7 +57,7 @@ func (c *conn) handshake() error {
 	if err := expect(c, c.login); err != nil {
 		return err
 	}
-	c.send(0, &amqp.ConnectionTune{ChannelMax: channelMax, FrameMax: frameMax, Heartbeat: heartbeatSeconds})
+	c.send(0, &amqp.ConnectionTune{ChannelMax: c.server.Limits.ChannelMax, FrameMax: c.server.Limits.FrameMax, Heartbeat: heartbeatSeconds})
 	if err := expect(c, c.tune); err != nil {
 		return err
 	}
@@ -78,7 +78,7 @@ func expect[M amqp.Method](c *conn, handle func(M) error) error {
 			return refuse(amqp.Errorf(amqp.UnexpectedFrame, "only connection methods on channel 0 may come before connection.open"), 0)
 		}
 		id := amqp.PeekMethodID(f.Payload)
-		m, err := amqp.DecodeMethod(f.Payload)
+		m, err := c.server.Limits.Nesting.DecodeMethod(f.Payload)
 		if wanted, ok := m.(M); ok {
 			err = handle(wanted)
 		} else if id == amqp.ConnectionCloseID {
@@ -113,7 +113,7 @@ func (c *conn) login(m *amqp.ConnectionStartOk) error {
 			"Login was refused using authentication mechanism %s. Check the user name and password; the broker's log has the cause.",
 			m.Mechanism), 0)
 	}
-	c.user, c.wantsCancels = user, can("consumer_cancel_notify")
+	c.user, c.wantsCancels, c.wantsBlocked = user, can("consumer_cancel_notify"), can("connection.blocked")
 	return nil
 }
 
@@ -138,6 +138,7 @@ func credentials(mechanism, response string) (user, password string, err error) 
 }
 
 func (c *conn) tune(m *amqp.ConnectionTuneOk) error {
+	frameMax, channelMax := c.server.Limits.FrameMax, c.server.Limits.ChannelMax
 	frames, channels := cmp.Or(m.FrameMax, frameMax), cmp.Or(m.ChannelMax, channelMax)
 	switch {
 	case frames < amqp.FrameMinSize || frames > frameMax:
@@ -153,6 +154,10 @@ func (c *conn) tune(m *amqp.ConnectionTuneOk) error {
 func (c *conn) open(m *amqp.ConnectionOpen) error {
 	if c.vhost = c.server.Topology.VHost(m.VirtualHost); c.vhost == nil {
 		return amqp.Errorf(amqp.NotAllowed, "vhost %s not found", m.VirtualHost)
+	}
+	if limit := c.server.Limits.Connections; c.server.opened.Add(1) > int64(limit) {
+		c.server.opened.Add(-1)
+		return amqp.Errorf(amqp.NotAllowed, "connection refused: node connection limit (%d) is reached", limit)
 	}
 	c.channels = map[uint16]*channel{}
 	c.setTimeLimit(0)

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -12,14 +13,16 @@ import (
 )
 
 // A connection reads into the smallest of these until a read fills it, and
-// steps down again when a shrinkInterval has passed without need of more.
+// steps down again when a shrinkInterval has passed without need of more. The
+// last is only for a frame that needs it.
 var (
-	bufferSizes = [...]int{2 << 10, 32 << 10, 256 << 10}
+	bufferSizes = [...]int{2 << 10, 32 << 10, 256 << 10, MaxFrameMax + amqp.FrameOverhead}
 	bufferPools [len(bufferSizes)]sync.Pool
 )
 
 const (
-	shrinkInterval = 100 * time.Millisecond
+	largestForSpeed = 2
+	shrinkInterval  = 100 * time.Millisecond
 	// missedHeartbeats is how many intervals of silence mean that a client is gone.
 	missedHeartbeats = 2
 )
@@ -35,6 +38,7 @@ type input struct {
 
 	ignorePosts bool
 	hasPosts    atomic.Bool
+	posted      chan struct{}
 	postsMu     sync.Mutex
 	posts       []func() error
 }
@@ -46,6 +50,10 @@ func (c *conn) post(f func() error) {
 	c.posts = append(c.posts, f)
 	c.hasPosts.Store(true)
 	c.postsMu.Unlock()
+	select {
+	case c.posted <- struct{}{}:
+	default:
+	}
 	_ = c.sock.SetReadDeadline(time.Unix(1, 0)) // fails only on a closed socket, whose read ends too
 }
 
@@ -115,8 +123,8 @@ func (c *conn) discardInput() {
 func (c *conn) fill(need int) error {
 	c.lastActive = time.Now() // time spent on the last frames is not the client's silence
 	class := c.sizeClass
-	if c.filled && c.vhost != nil {
-		class = min(class+1, len(bufferSizes)-1)
+	if c.filled && c.vhost != nil && class < largestForSpeed && c.server.inputMemory.left.Load() > 0 {
+		class++
 	}
 	for bufferSizes[class] < need {
 		class++
@@ -156,6 +164,7 @@ func (c *conn) moveTo(class int) (changed bool) {
 		if buffer, _ = bufferPools[class].Get().(*[]byte); buffer == nil {
 			buffer = new(make([]byte, bufferSizes[class]))
 		}
+		c.server.inputMemory.give(bufferSizes[0] - bufferSizes[class])
 	}
 	unread := (*buffer)[:copy(*buffer, c.unread)]
 	if changed {
@@ -167,6 +176,7 @@ func (c *conn) moveTo(class int) (changed bool) {
 
 func (c *conn) releaseBuffer() {
 	if c.buffer != nil {
+		c.server.inputMemory.give(bufferSizes[c.sizeClass] - bufferSizes[0])
 		bufferPools[c.sizeClass].Put(c.buffer)
 		c.buffer, c.unread = nil, nil
 	}
@@ -177,7 +187,7 @@ func (c *conn) releaseBuffer() {
 func (c *conn) deadlinePassed() error {
 	now := time.Now()
 	if !c.timeLimit.IsZero() && !now.Before(c.timeLimit) {
-		return fmt.Errorf("the handshake took longer than %v", handshakeTimeout)
+		return cmp.Or(c.writeFailure, fmt.Errorf("the handshake took longer than the limit of %v", c.server.Limits.HandshakeTimeout))
 	}
 	if c.heartbeat > 0 && now.Sub(c.lastActive) >= missedHeartbeats*c.heartbeat {
 		return fmt.Errorf("missed heartbeats from client, timeout: %v", c.heartbeat)

@@ -9,8 +9,9 @@ import (
 )
 
 const (
-	// deliveryLimit is the output at which consumers leave their rotations.
-	deliveryLimit = 256 << 10
+	// The output at which consumers leave their rotations: the less, the more
+	// connections have some.
+	leastDeliveryRoom, mostDeliveryRoom = 4 << 10, 256 << 10
 	// outputLimit is the output at which a client that does not read is no
 	// longer read from, and loses its direct replies.
 	outputLimit     = 16 << 20
@@ -36,6 +37,7 @@ type outboxBlob struct {
 type output struct {
 	box      *outbox // nil if nothing waits
 	writing  bool
+	room     int64
 	finished bool          // further output is dropped
 	taken    chan struct{} // if not nil, closed when the writer takes a box or stops
 	waiting  []*consumer   // for room in the box
@@ -51,6 +53,7 @@ func (c *conn) outbox() *outbox {
 		c.box = outputPool.Get().(*outbox)
 		if !c.writing {
 			c.writing = true
+			c.room = c.server.Limits.BufferMemory / 2 / c.server.writers.Add(1) // a box that fills, and one that is written
 			go c.writeLoop()
 		}
 	}
@@ -58,7 +61,7 @@ func (c *conn) outbox() *outbox {
 }
 
 func (c *conn) hasRoom() bool {
-	return c.box == nil || uint64(len(c.box.frames))+c.box.blobBytes < deliveryLimit
+	return c.box == nil || int64(len(c.box.frames))+int64(c.box.blobBytes) < min(max(c.room, leastDeliveryRoom), mostDeliveryRoom)
 }
 
 func (c *conn) overLimit() bool { return c.box != nil && len(c.box.frames) > outputLimit }
@@ -95,6 +98,7 @@ func (c *conn) appendContent(channel uint16, content *record.Content) {
 }
 
 func (c *conn) writeLoop() {
+	defer c.server.writers.Add(-1)
 	for {
 		c.mu.Lock()
 		box, drop := c.box, c.finished
@@ -107,21 +111,28 @@ func (c *conn) writeLoop() {
 		if box == nil {
 			return
 		}
-		if !drop && c.write(box) != nil {
-			c.mu.Lock()
-			c.finished = true
-			c.mu.Unlock()
-			// The reader meets the same failure once it has taken what the client sent.
-			c.post(c.noteWriteFailure)
+		if !drop {
+			c.checkWrite(c.write(box))
 		}
 		c.recycle(box)
 		c.resume(&c.waiting, c.hasRoom)
 	}
 }
 
-func (c *conn) noteWriteFailure() error {
-	c.setTimeLimit(closeTimeout)
-	return nil
+// checkWrite gives up on output after a failure, but leaves the reader a
+// moment to take what the client sent before it went.
+func (c *conn) checkWrite(err error) {
+	if err == nil {
+		return
+	}
+	c.mu.Lock()
+	c.finished = true
+	c.mu.Unlock()
+	c.post(func() error {
+		c.writeFailure = err
+		c.setTimeLimit(closeTimeout)
+		return nil
+	})
 }
 
 func (c *conn) write(box *outbox) error {

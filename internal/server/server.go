@@ -10,6 +10,7 @@ import (
 	"errors"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -21,11 +22,7 @@ import (
 )
 
 const (
-	channelMax       = 2047
-	frameMax         = 128 << 10
 	heartbeatSeconds = 60
-
-	handshakeTimeout = 10 * time.Second
 	// closeTimeout is how long a client has to answer a close and take its output.
 	closeTimeout = 3 * time.Second
 	acceptPause  = 100 * time.Millisecond
@@ -38,18 +35,20 @@ type Options struct {
 	Clock    queue.Clock
 	Log      zerolog.Logger
 
-	ClusterName         string
-	MaxMessageSize      uint64
-	MaxTransactionBytes int
-	ConsumerTimeout     int64 // milliseconds, or queue.Unlimited
+	ClusterName string
+	Limits      Limits
 }
 
 // Server accepts and serves AMQP connections.
 type Server struct {
 	Options
-	startFrame []byte
-	stopping   chan struct{}
-	running    sync.WaitGroup
+	startFrame  []byte
+	stopping    chan struct{}
+	running     sync.WaitGroup
+	alarm       atomic.Pointer[alarm]
+	opened      atomic.Int64 // connections past their handshake
+	inputMemory allowance
+	writers     atomic.Int64 // connections with output
 
 	mu        sync.Mutex
 	listeners []net.Listener
@@ -59,7 +58,9 @@ type Server struct {
 
 // New returns a server that listens nowhere yet.
 func New(o Options) *Server {
-	return &Server{Options: o, startFrame: startFrame(o.ClusterName), stopping: make(chan struct{}), conns: map[*conn]struct{}{}}
+	s := &Server{Options: o, startFrame: startFrame(o.ClusterName), stopping: make(chan struct{}), conns: map[*conn]struct{}{}}
+	s.inputMemory.left.Store(o.Limits.BufferMemory)
+	return s
 }
 
 // Serve accepts connections from l in the background, until Shutdown closes it.

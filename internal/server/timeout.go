@@ -32,7 +32,7 @@ func (sub *consumer) timeout() int64 {
 	if millis, set := sub.queue.ConsumerTimeout(); set {
 		return millis
 	}
-	return sub.channel.conn.server.ConsumerTimeout
+	return sub.channel.conn.server.Limits.ConsumerTimeout
 }
 
 // watchTimeout needs conn.mu held.

@@ -41,7 +41,7 @@ func (tx *transaction) add(c *conn, w *work) error {
 			tx.returnBytes += p.Size()
 		}
 	}
-	if limit := c.server.MaxTransactionBytes; err == nil && tx.batch.Bytes()+tx.returnBytes > limit {
+	if limit := c.server.Limits.TransactionBytes; err == nil && tx.batch.Bytes()+tx.returnBytes > limit {
 		return amqp.Errorf(amqp.PreconditionFailed, "the transaction holds more than the configured max of %d bytes: commit more often", limit)
 	}
 	return err

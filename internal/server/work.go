@@ -102,17 +102,3 @@ func (ch *channel) returnUnroutable(m *record.Content) {
 	})
 	c.appendContent(ch.id, m)
 }
-
-// awaitRelief is the back-pressure on a publisher that outruns the disk.
-func (c *conn) awaitRelief() {
-	if c.work != nil {
-		c.flushSettled()
-	}
-	for _, relieved := range c.congested {
-		select {
-		case <-relieved:
-		case <-c.server.stopping:
-		}
-	}
-	c.congested = nil
-}

@@ -1,0 +1,42 @@
+package server
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/leveret/leveret/amqp"
+)
+
+// MaxFrameMax is the largest Limits.FrameMax.
+const MaxFrameMax = 1 << 20
+
+// Limits is the most that clients may ask of the node.
+type Limits struct {
+	FrameMax            uint32
+	ChannelMax          uint16
+	Connections         int
+	ConsumersPerChannel int
+	MessageSize         uint64
+	TransactionBytes    int
+	Nesting             amqp.Nesting
+	HandshakeTimeout    time.Duration
+	ConsumerTimeout     int64 // milliseconds, or queue.Unlimited
+	// Unacked is the prefetch of a consumer that has set none.
+	Unacked int
+	// BufferMemory is what connections share for input, and again for output.
+	// Past it they work in smaller pieces.
+	BufferMemory int64
+}
+
+// allowance is memory that is taken only while there is some.
+type allowance struct{ left atomic.Int64 }
+
+func (a *allowance) take(bytes int) bool {
+	if a.left.Add(-int64(bytes)) >= 0 {
+		return true
+	}
+	a.give(bytes)
+	return false
+}
+
+func (a *allowance) give(bytes int) { a.left.Add(int64(bytes)) }

@@ -1,0 +1,72 @@
+package persist
+
+import (
+	"errors"
+	"io/fs"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/rs/zerolog"
+)
+
+// The reserve is disk space that is held while there is plenty, and given up
+// when a node starts on a full disk. It covers turning the logs into tables
+// and writing the acknowledgements that will free more.
+const (
+	reserveFile = "RESERVE"
+	reserveSize = 6 * memTableSize
+)
+
+// space is the store's view of its disk.
+type space struct {
+	files    vfs.FS
+	dir      string
+	log      zerolog.Logger
+	reserved bool
+	short    atomic.Bool
+}
+
+// FreeDisk returns the bytes free on the store's disk, if the system tells.
+func (s *Store) FreeDisk() (bytes int64, known bool) { return s.space.free() }
+
+// SetDiskShort says whether space is short, in which case the store gives back
+// what it can without waiting for a quiet moment. Calls must not overlap.
+func (s *Store) SetDiskShort(short bool) {
+	if s.space.short.Store(short); short {
+		signal(s.janitor.work)
+	} else if !s.space.reserved {
+		s.space.keepReserve()
+	}
+}
+
+func (s *space) free() (int64, bool) {
+	usage, err := s.files.GetDiskUsage(s.dir)
+	return int64(usage.AvailBytes), err == nil
+}
+
+func (s *space) releaseReserveIfFull() error {
+	if free, known := s.free(); !known || free >= reserveSize {
+		return nil
+	}
+	err := s.files.Remove(s.files.PathJoin(s.dir, reserveFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	s.log.Warn().Err(err).Msg("the disk is full: giving up the reserve, so that queues can be drained")
+	return err
+}
+
+// keepReserve does without where the file system cannot allocate ahead.
+func (s *space) keepReserve() {
+	if free, known := s.free(); !known || free < 3*reserveSize {
+		return
+	}
+	s.reserved = true
+	f, err := s.files.OpenReadWrite(s.files.PathJoin(s.dir, reserveFile), vfs.WriteCategoryUnspecified)
+	if err == nil {
+		err = errors.Join(f.Preallocate(0, reserveSize), f.Close())
+	}
+	if err != nil {
+		s.log.Warn().Err(err).Msg("cannot set disk space aside for a start on a full disk")
+	}
+}
