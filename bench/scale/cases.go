@@ -1,0 +1,75 @@
+package main
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+const (
+	sizeGroup   = "size"
+	speedGroup  = "speed"
+	growthGroup = "growth"
+
+	megabyte = 1e6
+	budgetMB = 128
+)
+
+type benchCase struct {
+	group, name, about string
+	run                func(*trial)
+	flags              []string // for leveret serve
+}
+
+var budget = []string{"--memory-budget", strconv.Itoa(budgetMB * megabyte)}
+
+var allCases = []benchCase{
+	{sizeGroup, "ttl-100", "1,000,000 messages of 100 bytes with TTLs of 1 to 60 s", expiry{size: 100}.run, nil},
+	{sizeGroup, "ttl-1000", "the same with 1,000 bytes", expiry{size: 1000}.run, nil},
+	{sizeGroup, "backlog", "10,000,000 persistent messages, kill -9, drain", backlog{kill: true}.run, nil},
+	{sizeGroup, "backlog-transient", "10,000,000 transient messages, drain", backlog{transient: true}.run, nil},
+	{sizeGroup, "drain-held", "drain that backlog with one message unacknowledged", backlog{hold: true}.run, nil},
+	{sizeGroup, "purge", "purge it", backlog{end: purge}.run, nil},
+	{sizeGroup, "purge-held", "purge it with one message unacknowledged", backlog{end: purge, hold: true}.run, nil},
+	{sizeGroup, "delete", "delete it", backlog{end: remove}.run, nil},
+	{sizeGroup, "delete-held", "delete it with one message unacknowledged", backlog{end: remove, hold: true}.run, nil},
+	{sizeGroup, "many-queues", "100,000 durable queues with a binding and a message each", manyQueues, nil},
+	{sizeGroup, "many-backlogs", "10,000 queues of 200 messages, all being consumed", manyBacklogs, budget},
+	{sizeGroup, "large-fanout", "a 100 MB message to 50 queues", largeFanout, nil},
+	{sizeGroup, "never-acks", "a consumer without a limit that acknowledges none of 5,000,000", stuck{reads: true}.run, budget},
+	{sizeGroup, "never-reads", "consumers without a limit that do not read their sockets", stuck{}.run, budget},
+
+	{speedGroup, "plain", "one publisher, queue and consumer, to compare the others with", withPrefetch(1000), nil},
+	{speedGroup, "properties", "ten headers and all properties", allProperties, nil},
+	{speedGroup, "prefetch-1", "a prefetch of 1", withPrefetch(1), nil},
+	{speedGroup, "prefetch-10", "a prefetch of 10", withPrefetch(10), nil},
+	{speedGroup, "crowd", "100 publishers and 100 consumers on one queue", crowd, nil},
+	{speedGroup, "busy-queues", "1,000 busy queues", busyQueues, nil},
+	{speedGroup, "features", "priorities, TTL and a length limit", queueFeatures, nil},
+	{speedGroup, "headers", "a headers exchange with 1,000 bindings", headersExchange, nil},
+	{speedGroup, "quiet", "a quiet queue's latency beside a flooded one", quietBesideFlood, nil},
+
+	{growthGroup, "queues", "1,000 and 10,000 queues", growth(1000, queueCosts), nil},
+	{growthGroup, "bindings", "1,000 and 10,000 topic bindings", growth(1000, bindingCosts), nil},
+	{growthGroup, "consumers", "1,000 and 10,000 consumers of one queue", growth(1000, consumerCosts), nil},
+	{growthGroup, "connections", "100 and 1,000 consuming connections", growth(100, connectionCosts), nil},
+	{growthGroup, "unacked", "20,000 and 200,000 unacknowledged messages", growth(20000, unackedCosts), nil},
+}
+
+// casesNamed returns one case, or all of a group.
+func casesNamed(name string) (found []benchCase) {
+	for _, c := range allCases {
+		if c.name == name || c.group == name {
+			found = append(found, c)
+		}
+	}
+	return found
+}
+
+func listCases() string {
+	var lines []string
+	for _, c := range allCases {
+		lines = append(lines, fmt.Sprintf("  %-7s %-18s %s\n", c.group, c.name, c.about))
+	}
+	return strings.Join(lines, "")
+}

@@ -1,0 +1,131 @@
+package main
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/leveret/leveret/amqp"
+)
+
+// growthLimit is how much more an operation may cost among ten times as many
+// things. A scan gives up to 10, while caches and noise alone give more than 1.
+const growthLimit = 2
+
+// A cost is the wall-clock time of one operation.
+type cost struct {
+	operation string
+	micros    float64
+}
+
+func costOf(operation string, n int, all func()) cost {
+	return cost{operation, micros(timed(all)) / float64(n)}
+}
+
+func (t *trial) messageCost(f flow) cost { return cost{"message", 1e6 / t.rate(f)} }
+
+func growth(base int, costs func(t *trial, n int) []cost) func(*trial) {
+	return func(t *trial) {
+		n := t.scaled(base)
+		few, many := costs(t, n), costs(t, 10*n)
+		for i, c := range few {
+			t.note(fmt.Sprintf("%s, among %d", c.operation, n), c.micros, "µs")
+			t.note(fmt.Sprintf("%s, among %d", c.operation, 10*n), many[i].micros, "µs")
+			t.want(c.operation+", growth", many[i].micros/c.micros, "times", atMost, growthLimit)
+		}
+	}
+}
+
+func queueCosts(t *trial, n int) []cost {
+	c, queues := t.dial(), t.queueNames(n)
+	return []cost{
+		costOf("declare", n, func() { c.declareQueues(queues, nil) }),
+		t.messageCost(t.flowOver(queues)),
+		costOf("delete", n, func() { c.deleteQueues(queues) }),
+	}
+}
+
+func bindingCosts(t *trial, n int) []cost {
+	c, exchange, queue := t.dial(), t.newExchange("topic"), t.newQueues(1, nil)
+	patterns, keys := make([]string, n), make([]string, n)
+	for i := range n {
+		patterns[i] = fmt.Sprintf([]string{"order.%d.*", "*.%d.paid", "order.%d.#"}[i%3], i)
+		keys[i] = fmt.Sprintf("order.%d.paid", i)
+	}
+	return []cost{
+		costOf("bind", n, func() {
+			callEach[*amqp.QueueBindOk](c, n, func(i int) amqp.Method {
+				return &amqp.QueueBind{Queue: queue[0], Exchange: exchange, RoutingKey: patterns[i]}
+			})
+		}),
+		t.messageCost(flow{routes: routesTo(exchange, keys, transient, flowBytes), consumers: t.consumersOf(queue, 1, 1000)}),
+		costOf("unbind", n, func() {
+			callEach[*amqp.QueueUnbindOk](c, n, func(i int) amqp.Method {
+				return &amqp.QueueUnbind{Queue: queue[0], Exchange: exchange, RoutingKey: patterns[i]}
+			})
+		}),
+	}
+}
+
+func consumerCosts(t *trial, n int) []cost {
+	const connections, prefetch = 10, 100
+	queue := t.newQueues(1, nil)
+	subscriptions := slices.Repeat(queue, n)
+	var consumers []*consumer
+	return []cost{
+		costOf("consume", n, func() { consumers = t.consumersOf(subscriptions, connections, prefetch) }),
+		costOf("cancel", n, func() {
+			for _, c := range consumers {
+				callEach[*amqp.BasicCancelOk](c.conn, c.tags, func(i int) amqp.Method { return &amqp.BasicCancel{ConsumerTag: consumerTag(i)} })
+			}
+		}),
+		t.messageCost(flow{routes: routesTo("", queue, transient, flowBytes), consumers: t.consumersOf(subscriptions, connections, prefetch)}),
+	}
+}
+
+func connectionCosts(t *trial, n int) []cost {
+	queue := t.newQueues(1, nil)
+	var consumers []*consumer
+	connect := costOf("connect and consume", n, func() { consumers = t.consumersOf(slices.Repeat(queue, n), n, 100) })
+	return []cost{connect, t.messageCost(flow{routes: routesTo("", queue, transient, flowBytes), consumers: consumers})}
+}
+
+// unackedCosts settles in random order, which defeats a search from either end.
+func unackedCosts(t *trial, n int) []cost {
+	queue := t.newQueue(nil)
+	p := t.newPublisher(fillWindow)
+	p.fill(n, newRoute("", queue, transient, flowBytes))
+	tags := make([]uint64, n)
+	var c *consumer
+	take := func() {
+		c.subscribe(queue, false)
+		for i := range tags {
+			_, tags[i] = c.next()
+		}
+		call[*amqp.BasicCancelOk](c.conn, &amqp.BasicCancel{ConsumerTag: consumerTag(0)})
+	}
+	shuffle := func() {
+		t.wantSame(p.sent, c.received)
+		rand.Shuffle(n, func(i, j int) { tags[i], tags[j] = tags[j], tags[i] })
+	}
+
+	c = t.newConsumer(0)
+	deliver := costOf("deliver", n, take)
+	shuffle()
+	requeue := costOf("requeue", n, func() {
+		for _, tag := range tags {
+			c.send(&amqp.BasicReject{DeliveryTag: tag, Requeue: true})
+		}
+		c.awaitReady(queue, n)
+	})
+	c = t.newConsumer(0)
+	c.anyOrder = true // brokers differ in where they put a requeued message
+	take()
+	shuffle()
+	return []cost{deliver, requeue, costOf("acknowledge", n, func() {
+		for _, tag := range tags {
+			c.acknowledge(tag)
+		}
+		c.awaitReady(queue, 0)
+	})}
+}

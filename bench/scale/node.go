@@ -1,0 +1,98 @@
+package main
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"time"
+)
+
+// A node is a Leveret process that a trial owns, with its data folder.
+type node struct {
+	t     *trial
+	dir   string
+	flags []string
+
+	process *os.Process
+	exited  chan struct{}
+	pid     atomic.Int64 // 0 while no process is meant to be running
+	peak    atomic.Int64 // bytes of anonymous memory
+}
+
+func (t *trial) startNode(flags []string) {
+	t.needDisk(diskReserve)
+	dir, err := os.MkdirTemp("", "leveret-scale-")
+	t.check(err)
+	n := &node{t: t, dir: dir, flags: flags}
+	t.node = n
+	t.cleanups = append(t.cleanups, func() error {
+		n.kill()
+		return os.RemoveAll(dir)
+	})
+	n.start()
+	t.running.Go(n.watch)
+}
+
+// start returns once the broker says that it is ready.
+func (n *node) start() {
+	t := n.t
+	binary, err := filepath.Abs(t.binary)
+	t.check(err)
+	cmd := exec.Command(binary, append([]string{
+		"serve", "--data-dir", n.dir, "--amqp-listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0",
+	}, n.flags...)...)
+	cmd.Stderr, cmd.SysProcAttr = os.Stderr, childAttributes()
+	log, err := cmd.StdoutPipe()
+	t.check(err)
+	t.check(cmd.Start())
+	n.process, n.exited = cmd.Process, make(chan struct{})
+	n.pid.Store(int64(cmd.Process.Pid))
+
+	ready := make(chan string, 1)
+	go func() {
+		defer close(n.exited)
+		followLog(bufio.NewScanner(log), ready)
+		if err := cmd.Wait(); n.pid.Swap(0) != 0 {
+			t.cancel(fmt.Errorf("the broker ended by itself (%v)", err)) //nolint:errorlint // err may be nil
+		}
+	}()
+	select {
+	case hostPort := <-ready:
+		t.broker = address{hostPort: hostPort, user: "guest", password: "guest", vhost: "/"}
+	case <-t.ctx.Done():
+		t.check(t.ctx.Err())
+	case <-time.After(stallLimit):
+		t.failf("the broker did not start in %v", stallLimit)
+	}
+}
+
+// followLog sends the AMQP address once the broker is ready, and passes on its complaints.
+func followLog(lines *bufio.Scanner, ready chan<- string) {
+	var hostPort string
+	for lines.Scan() {
+		var entry struct{ Level, Message, Protocol, Address string }
+		err := json.Unmarshal(lines.Bytes(), &entry)
+		switch {
+		case err != nil || entry.Level == "error" || entry.Level == "fatal":
+			fmt.Fprintln(os.Stderr, "  broker:", lines.Text())
+		case strings.EqualFold(entry.Protocol, "amqp") && hostPort == "":
+			hostPort = entry.Address
+		case entry.Message == "Server startup complete":
+			ready <- hostPort
+		}
+	}
+}
+
+// kill is kill -9.
+func (n *node) kill() {
+	if n.process != nil {
+		n.pid.Store(0)
+		_ = n.process.Kill() // fails only if it has ended already
+		<-n.exited
+	}
+}
