@@ -28,15 +28,14 @@ func (q *Queue) Append(messages []record.Message, receipt Receipt) (Appended, er
 	}
 	var result Appended
 	now := q.now()
-	// A millisecond ago, a TTL of 0 in this batch had not run out.
-	justBefore := now - 1
 	for i, m := range messages {
 		if i > 0 && m.Priority() != messages[i-1].Priority() {
 			// Being in one batch lets no message overtake another.
-			q.dispatch(justBefore)
+			q.offerNew(now)
+			q.expire(now)
 			q.trimOverflow()
 		}
-		if q.settings.Overflow != DropHead && q.refuses(m, justBefore) {
+		if q.settings.Overflow != DropHead && q.refuses(m, now) {
 			result.Refused = append(result.Refused, i)
 			if q.settings.Overflow == RejectAndDeadLetter && q.settings.DeadLetters {
 				r := q.add(m, now, nil, 1)
@@ -46,7 +45,7 @@ func (q *Queue) Append(messages []record.Message, receipt Receipt) (Appended, er
 		}
 		q.add(m, now, receipt, len(messages)-i)
 	}
-	q.dispatch(justBefore)
+	q.offerNew(now)
 	q.advance()
 	if q.congested() {
 		if q.relief == nil {
@@ -55,6 +54,14 @@ func (q *Queue) Append(messages []record.Message, receipt Receipt) (Appended, er
 		result.Congested = q.relief
 	}
 	return result, nil
+}
+
+// offerNew dispatches as of a millisecond ago, when a TTL of 0 in this batch
+// had not run out. A trim that is pending is left until after expiry.
+func (q *Queue) offerNew(now int64) {
+	if !q.overflowed {
+		q.dispatch(now - 1)
+	}
 }
 
 // refuses reports whether m finds no room, even after all that can leave has left.
@@ -69,8 +76,8 @@ func (q *Queue) refuses(m record.Message, now int64) bool {
 	if !full() {
 		return false
 	}
+	q.offerNew(now)
 	q.expire(now)
-	q.dispatch(now)
 	return full()
 }
 
@@ -131,10 +138,21 @@ func (q *Queue) startRun(l *lane, first record.Entry, capacity int) *run {
 	return r
 }
 
+// recheckLimits is for when something other than a publish may have overfilled the queue.
+func (q *Queue) recheckLimits() {
+	if q.overflowed = true; q.trimAfter == 0 {
+		q.trimAfter = q.now()
+	}
+}
+
 // trimOverflow drops from the head until the queue is within its limits.
 func (q *Queue) trimOverflow() {
 	q.overflowed = false
 	for q.settings.Overflow == DropHead && (q.ready > q.settings.MaxLength || q.readyBytes > q.settings.MaxBytes) {
+		if q.trimAfter != 0 && q.expiryPending(q.trimAfter) {
+			q.overflowed = true
+			return
+		}
 		r, i := q.next()
 		if r == nil {
 			q.overflowed = true
@@ -142,6 +160,7 @@ func (q *Queue) trimOverflow() {
 		}
 		q.kill(r, i, record.Overflowed)
 	}
+	q.trimAfter = 0
 }
 
 // congested reports whether publishers are outrunning the disk or the dead-lettering.

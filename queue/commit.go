@@ -246,7 +246,8 @@ func (q *Queue) reclaimAround(r *run) {
 	l := r.lane
 	l.vacated += r.size
 	drained := len(l.runs) == 0 && l.cold.Empty()
-	if r.last >= l.known || l.vacated < reclaimStep && (!drained || l.vacated < reclaimStep/4) {
+	// Until a purge is committed, the gap may hold runs that the stored counts include.
+	if q.purging || r.last >= l.known || l.vacated < reclaimStep && (!drained || l.vacated < reclaimStep/4) {
 		return
 	}
 	from, to := record.Seq(0), min(l.known, l.end)

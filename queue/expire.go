@@ -45,10 +45,20 @@ func (q *Queue) expire(now int64) {
 			break
 		}
 	}
-	if q.expiresAt() <= now && !q.expiryReported {
+	if q.expiresAt() <= now && !q.expiryReported && !q.closed {
 		q.expiryReported = true
 		go q.owner.Expired()
 	}
+}
+
+// expiryPending reports whether a message that ran out by then may still count as ready.
+func (q *Queue) expiryPending(then int64) bool {
+	for _, l := range q.lanes {
+		if min(q.headExpiresAt(l), l.nextDue.At) <= then {
+			return true
+		}
+	}
+	return len(q.timed) > 0 && q.timed[0].due <= then
 }
 
 // expireHeads goes across the lanes in order of arrival, so that dead letters do too.

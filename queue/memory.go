@@ -68,6 +68,14 @@ func (b *Budget) charge(bytes int) {
 // tight says that windows should stop growing before anything is pressed.
 func (b *Budget) tight() bool { return b.used.Load() > b.limit/4*3 }
 
+// headroom returns how much more can be used before windows shrink.
+func (b *Budget) headroom() int64 {
+	if b.tight() {
+		return b.limit - b.used.Load()
+	}
+	return b.limit/4*3 - b.used.Load()
+}
+
 // reclaim has idle queues notice the pressure; busy ones do by themselves.
 func (b *Budget) reclaim() {
 	b.mu.Lock()
@@ -78,7 +86,10 @@ func (b *Budget) reclaim() {
 			q.Start()
 		}
 	}
-	time.AfterFunc(reclaimPause, func() { b.reclaiming.Store(false) })
+	time.AfterFunc(reclaimPause, func() {
+		b.reclaiming.Store(false)
+		b.charge(0) // pressure that arose meanwhile has told no one
+	})
 }
 
 type memoryState struct {
@@ -119,6 +130,8 @@ func (q *Queue) readSize() int {
 	if len(q.consumers) > 0 {
 		size = busyReadSize
 	}
+	// Small messages take several times more room in memory than on disk.
+	size = int(min(int64(size), q.env.Budget.headroom()/4))
 	return min(size, q.windowLimit()/2) / max(len(q.lanes), 1)
 }
 

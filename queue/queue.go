@@ -73,6 +73,10 @@ type Queue struct {
 	dead, deadBytes   int64 // those in memory
 	// overflowed says that the head must be trimmed before more is delivered.
 	overflowed bool
+	// trimAfter, if not 0, has the trim wait for what had expired by then, so
+	// that no live message makes room for an expired one that is still on disk.
+	// A publish does not set it: a stream of them would stall the consumers.
+	trimAfter int64
 
 	dispatchState
 	expiryState
@@ -85,8 +89,9 @@ type Queue struct {
 // Open returns the queue with the given id, with whatever the store holds for
 // it if it is durable. It stays still until its first use or Start.
 func Open(env *Env, owner Owner, id uint64, durable bool, settings Settings, stored []record.LaneState) *Queue {
-	q := &Queue{env: env, owner: owner, id: id, durable: durable, settings: settings, nextSeq: 1, overflowed: true}
+	q := &Queue{env: env, owner: owner, id: id, durable: durable, settings: settings, nextSeq: 1}
 	q.unusedSince = q.now()
+	q.recheckLimits()
 	for _, state := range stored {
 		q.laneFor(state.Lane.Priority, false).restore(state)
 		q.nextSeq = max(q.nextSeq, state.End)

@@ -48,7 +48,8 @@ func (q *Queue) Configure(s Settings) {
 		if s.Expires != q.settings.Expires {
 			q.unusedSince = q.now()
 		}
-		q.settings, q.overflowed = s, true
+		q.settings = s
+		q.recheckLimits()
 		q.elect()
 	})
 }

@@ -49,7 +49,7 @@ func (q *Queue) requeue(r *run, i int) {
 	q.setState(r, i, record.Ready)
 	q.setDue(r, min(r.due, r.earliest))
 	r.lane.oldest = min(r.lane.oldest, r.arrived)
-	q.overflowed = true
+	q.recheckLimits()
 }
 
 // Purge discards the ready messages, and those that wait for a dead-letter
@@ -91,11 +91,12 @@ func (q *Queue) discard(chosen func(record.State) bool) {
 }
 
 // discardCold has the stretches between the runs in memory removed, and the
-// due index rebuilt from the runs that stay.
+// due index rebuilt from the runs that stay. The store may wipe such a stretch
+// later, so it must not span even an unwritten run, which may yet be spilled.
 func (q *Queue) discardCold(l *lane) {
 	from := l.known
 	for _, r := range l.runs {
-		if r.written && r.last >= from {
+		if r.last >= from && r.first < l.end {
 			if from < r.first {
 				l.purges = append(l.purges, [2]record.Seq{from, r.first})
 			}
