@@ -1,0 +1,82 @@
+package crashtest
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+)
+
+const endMarker = "end"
+
+func (a *audit) count(name string) (int, error) {
+	q, err := a.ch.QueueDeclarePassive(name, true, false, false, false, nil)
+	return q.Messages, err
+}
+
+func (a *audit) wantEmpty(name string) error {
+	count, err := a.count(name)
+	if count != 0 {
+		a.fault("%s is empty and counts %d messages", name, count)
+	}
+	return err
+}
+
+// contents takes all of a queue's messages, and checks them against its count.
+func (a *audit) contents(q *queue) ([]amqp.Delivery, error) {
+	// This is refused unless the queue has kept its arguments.
+	declared, err := a.ch.QueueDeclare(q.name, true, false, false, false, q.declaration())
+	switch {
+	case err != nil:
+		return nil, err
+	case q.name == "ttl": // the marker would expire too
+		empty, err := Await(func() (bool, error) {
+			count, err := a.count(q.name)
+			return count == 0, err
+		})
+		if !empty {
+			return nil, errors.Join(errors.New("its messages do not expire"), err)
+		}
+		return nil, nil
+	case q.name == "expiring": // the count falls meanwhile, and must end at 0
+		return a.drain(q.name, 0)
+	}
+	deliveries, err := a.drain(q.name, declared.Messages)
+	if err != nil {
+		return nil, err
+	}
+	if len(deliveries) != declared.Messages {
+		a.fault("%s counts %d messages and holds %d", q.name, declared.Messages, len(deliveries))
+	}
+	return deliveries, a.wantEmpty(q.name)
+}
+
+// drain takes the messages that are expected, then sends a marker and takes
+// all that comes before it, and all that has been sent after it.
+func (a *audit) drain(name string, expected int) (taken []amqp.Delivery, err error) {
+	deliveries, err := a.ch.Consume(name, name, true, false, false, false, nil)
+	timeout := time.NewTimer(Patience)
+	defer timeout.Stop()
+	for marked, ended := false, false; err == nil; {
+		if !marked && len(taken) == expected {
+			marked, err = true, a.ch.Publish("", name, false, false, amqp.Publishing{MessageId: endMarker})
+		}
+		select {
+		case d, ok := <-deliveries:
+			switch {
+			case !ok && ended:
+				return taken, nil
+			case !ok:
+				err = amqp.ErrClosed
+			case d.MessageId == endMarker:
+				ended, err = true, a.ch.Cancel(name, false)
+			default:
+				taken = append(taken, d)
+			}
+		case <-timeout.C:
+			err = fmt.Errorf("%s has stalled after %d messages, with %d expected", name, len(taken), expected)
+		}
+	}
+	return nil, err
+}

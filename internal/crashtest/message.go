@@ -1,0 +1,86 @@
+package crashtest
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"sync"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+)
+
+const (
+	blobSize    = 1<<20 + 1 // the smallest body that is stored apart from its message
+	maxBodySize = blobSize + 300<<10
+	offsets     = 1 << 16
+)
+
+// noise is what every body is cut from, each at an offset of its own.
+var noise = sync.OnceValue(func() []byte {
+	b := make([]byte, maxBodySize+offsets)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(b) // it never fails
+	return b
+})
+
+type message struct {
+	id, life   int
+	stream     int // the channel that published it
+	size       int
+	priority   uint8
+	transient  bool
+	expiration string
+}
+
+func (m *message) String() string {
+	return fmt.Sprintf("message %d of life %d (%d bytes, priority %d, transient: %t)", m.id, m.life, m.size, m.priority, m.transient)
+}
+
+func (m *message) body() []byte { return noise()[m.id%offsets:][:m.size] }
+
+func (m *message) deliveryMode() uint8 {
+	if m.transient {
+		return amqp.Transient
+	}
+	return amqp.Persistent
+}
+
+func (m *message) publishing() amqp.Publishing {
+	return amqp.Publishing{
+		MessageId: strconv.Itoa(m.id), Headers: amqp.Table{"stream": int64(m.stream)},
+		DeliveryMode: m.deliveryMode(), Priority: m.priority, Expiration: m.expiration, Body: m.body(),
+	}
+}
+
+// identify returns the entry of a delivery, having checked that it is whole
+// and has a right to exist. It returns nil for one that the ledger lacks.
+func (l *Ledger) identify(q *queue, d *amqp.Delivery, life int) *entry {
+	id, err := strconv.Atoi(d.MessageId)
+	e := q.entries[id]
+	switch {
+	case err != nil || e == nil:
+		l.fault("%s has message %q, which was never sent there or was gone in an earlier life", q.name, d.MessageId)
+	case !bytes.Equal(d.Body, e.body()) || d.Priority != e.priority || d.DeliveryMode != e.deliveryMode() || d.Headers["stream"] != int64(e.stream):
+		l.fault("%v is damaged: %d bytes, priority %d, mode %d, headers %v", e, len(d.Body), d.Priority, d.DeliveryMode, d.Headers)
+	case e.stored == absent:
+		l.fault("%v is back, though it was removed or never committed", e)
+	case e.transient && e.life < life:
+		l.fault("%v has survived a crash", e)
+	}
+	return e
+}
+
+// delivered is identify for a message that has not been dead-lettered.
+func (l *Ledger) delivered(q *queue, d *amqp.Delivery, life int) *entry {
+	e := l.identify(q, d, life)
+	if e == nil {
+		return nil
+	}
+	if e.mustBeDead {
+		l.fault("%v is back, though it was rejected", e)
+	}
+	if !d.Redelivered && (e.firstTime || e.deliveredIn != 0 && e.deliveredIn < life) {
+		l.fault("%v is repeated and does not say redelivered", e)
+	}
+	return e
+}
