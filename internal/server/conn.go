@@ -125,6 +125,7 @@ func (c *conn) end(err error) {
 			record.Sync(c.server.Store)
 		}
 		c.send(0, &amqp.ConnectionCloseOk{})
+		c.awaitHangUp()
 	case errors.As(err, &refused):
 		c.send(0, &amqp.ConnectionClose{Code: refused.reason.Code, Text: refused.reason.ReplyText(), Cause: refused.cause})
 		c.awaitCloseOk()
@@ -153,6 +154,7 @@ func (c *conn) awaitCloseOk() {
 			switch amqp.PeekMethodID(f.Payload) {
 			case amqp.ConnectionCloseID:
 				c.send(0, &amqp.ConnectionCloseOk{})
+				c.awaitHangUp()
 				return
 			case amqp.ConnectionCloseOkID:
 				return

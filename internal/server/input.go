@@ -110,12 +110,19 @@ func (c *conn) nextBytes(n int) ([]byte, error) {
 // discardInput ends a stream that cannot be parsed: it sends what is left,
 // then the end of its own stream, and waits for the client's.
 func (c *conn) discardInput() {
-	c.ignorePosts = true
-	c.setTimeLimit(closeTimeout)
 	c.finishOutput()
 	if half, ok := c.sock.(interface{ CloseWrite() error }); ok && half.CloseWrite() == nil {
-		for c.unread = nil; c.fill(1) == nil; c.unread = nil {
-		}
+		c.awaitHangUp()
+	}
+}
+
+// awaitHangUp lets the client close the socket first. One that meets the end
+// of the stream just after its close-ok may report that as a failure.
+func (c *conn) awaitHangUp() {
+	c.ignorePosts = true
+	c.finishOutput()
+	c.setTimeLimit(hangUpTimeout)
+	for c.unread = nil; c.fill(1) == nil; c.unread = nil {
 	}
 }
 

@@ -24,8 +24,9 @@ import (
 const (
 	heartbeatSeconds = 60
 	// closeTimeout is how long a client has to answer a close and take its output.
-	closeTimeout = 3 * time.Second
-	acceptPause  = 100 * time.Millisecond
+	closeTimeout  = 3 * time.Second
+	hangUpTimeout = time.Second
+	acceptPause   = 100 * time.Millisecond
 )
 
 // Options is what a Server works with.
