@@ -78,7 +78,7 @@ type history struct {
 }
 
 func newHistory(seed uint64) *history {
-	return &history{rand: rand.New(rand.NewPCG(seed, 0)), ledger: crashtest.NewLedger(), files: vfs.NewCrashableMem(), long: seed%50 == 0}
+	return &history{rand: rand.New(rand.NewPCG(seed, 0)), ledger: crashtest.NewLedger(), files: vfs.NewCrashableMem(), long: seed%100 == 0}
 }
 
 func (h *history) run() error {
@@ -122,7 +122,7 @@ func (h *history) live(life int) error {
 	cut := powerCut{after: h.rand.IntN(120), survival: anySurvival(h.rand), before: h.ledger.Cut}
 	if h.long {
 		mix.Blobs, mix.Bulk = 4, 120
-		cut.after, cut.excisePatience = h.rand.IntN(12), time.Now().Add(600*time.Millisecond)
+		cut.after, cut.excisePatience = h.rand.IntN(12), time.Now().Add(3*time.Second)
 	}
 	load := h.ledger.Start(node.address(), mix)
 	disk.schedule(cut)

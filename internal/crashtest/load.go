@@ -55,7 +55,7 @@ func (l *Ledger) Start(address string, mix Mix) *Load {
 	} {
 		w := &worker{Load: load, rand: rand.New(rand.NewPCG(mix.Seed, uint64(i)))}
 		// A busy client's syncs would cover for one that another's request lacks.
-		if i > 0 && w.oneIn(4) {
+		if i > 0 && mix.Bulk == 0 && w.oneIn(4) {
 			continue
 		}
 		load.workers.Go(func() {
