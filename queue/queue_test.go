@@ -76,6 +76,21 @@ func TestAcknowledgedMessageSkipsTheDisk(t *testing.T) {
 	})
 }
 
+func TestDeliveryWaitsForItsMark(t *testing.T) {
+	withRig(t, ample, func(r *rig) {
+		r.open(Defaults())
+		r.publish(small)
+		r.rest()
+		release := r.holdAt(syncing)
+		handles := r.consume(1)
+		early := r.Status().Unacked
+		release()
+		equal(r.t, "delivered before a crash would remember it", early, 0)
+		r.rest()
+		equal(r.t, "delivered after", len(*handles), 1)
+	})
+}
+
 func TestUnusedQueueExpires(t *testing.T) {
 	withRig(t, ample, func(r *rig) {
 		r.open(settings(func(s *Settings) { s.Expires = 1000 }))
@@ -225,6 +240,37 @@ func TestDrainedBacklogIsReclaimed(t *testing.T) {
 		equal(r.t, "drained", len(r.drain()), 100)
 		r.rest()
 		same(r.t, "reclaimed", r.spy.vacated, []span{{record.Lane{Queue: queueID}, 0, 101}})
+	})
+}
+
+// The spy fails the test if a range is reclaimed while it holds a run.
+func TestReclaimGoesRoundAStuckMessage(t *testing.T) {
+	withRig(t, ample, func(r *rig) {
+		r.open(Defaults())
+		r.publish(large.times(300)...)
+		r.rest()
+		r.get(false)
+		for range 290 {
+			r.get(true)
+		}
+		r.rest()
+		equal(r.t, "ranges reclaimed", len(r.spy.vacated), 1)
+		equal(r.t, "start of the range", r.spy.vacated[0].from, 2)
+	})
+}
+
+func TestColdBacklogExpiresPastACongestedTarget(t *testing.T) {
+	withRig(t, 1<<20, func(r *rig) {
+		r.congested = []<-chan struct{}{make(chan struct{})}
+		r.open(settings(func(s *Settings) { s.DeadLetters = true }))
+		r.publish(small)
+		r.publish(small.lasting(100).times(3 * maxDying)...)
+		r.rest()
+		r.pass(110)
+		time.Sleep(time.Minute)
+		equal(r.t, "letters", len(r.takeLetters()), 3*maxDying)
+		equal(r.t, "the due index was used", r.spy.dueReads.Load() > 0, true)
+		same(r.t, "left", r.drain(), []int{1})
 	})
 }
 

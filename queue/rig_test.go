@@ -43,6 +43,8 @@ type rig struct {
 	letters  []death
 	expiries int
 	onLetter func(d death, kept bool)
+	// congested is what the dead letters' targets answer.
+	congested []<-chan struct{}
 }
 
 type death struct {
@@ -108,7 +110,7 @@ func (r *rig) DeadLetter(letters []Letter) []<-chan struct{} {
 			r.onLetter(d, r.keeping)
 		}
 	}
-	return nil
+	return r.congested
 }
 
 func (r *rig) Expired() {
