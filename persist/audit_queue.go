@@ -1,0 +1,249 @@
+package persist
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/leveret/leveret/persist/record"
+)
+
+// queueAudit is an audit's pass over one queue, whose keys come in the order
+// states, runs, due index.
+type queueAudit struct {
+	*audit
+	id    uint64
+	name  string
+	lanes map[uint8]*laneAudit
+}
+
+type laneAudit struct {
+	lane   record.Lane
+	stored *record.LaneState // nil if it is missing or unreadable
+	// found is the state that the whole messages add up to.
+	found   record.LaneState
+	dropped int64 // messages that are there but not whole
+	// The runs whose place in the due index is there, and all its places.
+	indexed, places int
+}
+
+// auditQueue reads the queue that it stands in, and moves past it.
+func (a *audit) auditQueue(it *pebble.Iterator, id uint64) {
+	name, defined := a.names[id]
+	if !defined {
+		name = fmt.Sprintf("queue number %d", id)
+		a.report.problem("%s has stored data and no definition", name)
+	}
+	q := queueAudit{audit: a, id: id, name: name, lanes: map[uint8]*laneAudit{}}
+	for a.seekLaneKey(it) && be.Uint64(it.Key()[1:]) == id {
+		switch l := q.lane(it.Key()[lanePrefixSize-1]); it.Key()[lanePrefixSize-2] {
+		case laneSection:
+			q.readState(l, a.value(it))
+			it.Next()
+		case runSection:
+			q.readRun(l, it)
+		case dueSection:
+			l.places++
+			it.Next()
+		}
+	}
+
+	loss, changed := Loss{Queue: name}, false
+	for _, priority := range slices.Sorted(maps.Keys(q.lanes)) {
+		l := q.lanes[priority]
+		kept := l.found.Tally.Live + l.found.Tally.Dead
+		counted := kept + l.dropped
+		if l.stored != nil {
+			counted = l.stored.Tally.Live + l.stored.Tally.Dead
+		}
+		lost := max(counted-kept, l.dropped)
+		loss.Kept, loss.Lost, loss.Extra = loss.Kept+kept, loss.Lost+lost, loss.Extra+kept+lost-counted
+		changed = !q.finish(l) || changed
+	}
+	a.report.Messages += loss.Kept
+	if !defined && loss.Kept > 0 && a.keep != nil {
+		loss.Queue, loss.Adopted = a.catalog.Adopt(id), true
+		a.report.Queues++
+	}
+	if defined || loss.Kept+loss.Lost > 0 {
+		a.noteLoss(id, loss, changed || loss.Adopted || loss.Lost > 0)
+	}
+}
+
+func (a *audit) queueAtRisk(id uint64) bool {
+	return a.atRisk(be.AppendUint64([]byte{persistentSpace}, id))
+}
+
+func (a *audit) noteLoss(id uint64, loss Loss, changed bool) {
+	if a.keep != nil && (changed || a.queueAtRisk(id)) {
+		a.report.Losses = append(a.report.Losses, loss)
+	}
+}
+
+func (q *queueAudit) lane(priority uint8) *laneAudit {
+	if q.lanes[priority] == nil {
+		lane := record.Lane{Queue: q.id, Priority: priority}
+		q.lanes[priority] = &laneAudit{lane: lane, found: record.LaneState{Lane: lane}}
+	}
+	return q.lanes[priority]
+}
+
+func (q *queueAudit) problem(l *laneAudit, format string, args ...any) {
+	q.report.problem("%s, priority %d: %s", q.name, l.lane.Priority, fmt.Sprintf(format, args...))
+}
+
+func (q *queueAudit) readState(l *laneAudit, value []byte) {
+	if state, err := record.ParseLaneState(l.lane, value); err != nil {
+		q.problem(l, "%v", err)
+	} else {
+		l.stored = &state
+	}
+}
+
+// readRun reads the run that it stands on, with its marks, and moves past it.
+func (q *queueAudit) readRun(l *laneAudit, it *pebble.Iterator) {
+	last := record.Seq(be.Uint64(it.Key()[lanePrefixSize:]))
+	marksKey := runKey(nil, l.lane, last, marksPart)
+	var entries, marks []byte
+	if !bytes.Equal(it.Key(), marksKey) {
+		entries = bytes.Clone(q.value(it))
+		it.Next()
+	}
+	marked := it.Valid() && bytes.Equal(it.Key(), marksKey)
+	if marked {
+		marks = bytes.Clone(q.value(it))
+		it.Next()
+	}
+
+	if l.stored != nil && (last < l.stored.Head || last >= l.stored.End) {
+		if last < l.stored.Head && len(q.lost) > 0 {
+			return // it is settled, and the damage took its deletion
+		}
+		q.problem(l, "run %d lies outside the lane's bounds, %d to %d", last, l.stored.Head, l.stored.End)
+	}
+	run, err := record.ParseRun(entries)
+	switch {
+	case entries == nil:
+		q.problem(l, "run %d has marks and no messages", last)
+		return
+	case err != nil:
+		q.problem(l, "run %d: %v", last, err)
+		return
+	case run.Last() != last || run.Entries[0].Seq < l.found.End:
+		q.problem(l, "run %d holds the messages %d to %d, which do not belong there", last, run.Entries[0].Seq, run.Last())
+		return
+	}
+	if marked {
+		if err := run.ApplyMarks(marks); err != nil {
+			q.problem(l, "run %d: %v", last, err)
+			run, _ = record.ParseRun(entries)
+		}
+	}
+	q.addRun(l, run, entries)
+}
+
+func (q *queueAudit) addRun(l *laneAudit, run record.Run, entries []byte) {
+	key := runKey(nil, l.lane, run.Last(), entriesPart)
+	tally, due := record.Tally{}, record.Never
+	for i, e := range run.Entries {
+		switch slot := &run.Slots[i]; {
+		case slot.State == record.Settled:
+		case !q.hasBody(l, e, key):
+			slot.State = record.Settled
+			l.dropped++
+		case slot.State.Dead():
+			tally.Dead++
+			due = 1 // at once
+		default:
+			tally.Live, tally.Bytes = tally.Live+1, tally.Bytes+int64(slot.BodySize)
+			due = min(due, deadline(e))
+		}
+	}
+	if run.Due > due {
+		q.problem(l, "run %d is due sooner than it says", run.Last())
+	}
+	if run.Due != record.Never {
+		if q.has(dueKey(nil, l.lane, record.Due{At: run.Due, Run: run.Last()})) {
+			l.indexed++
+		} else {
+			q.problem(l, "run %d is missing from the due index", run.Last())
+		}
+	}
+	if tally.Empty() {
+		return
+	}
+	if l.found.Tally.Empty() {
+		l.found.Head = run.Entries[0].Seq
+	}
+	l.found.End, l.found.Tally = run.Last()+1, l.found.Tally.Plus(tally)
+	l.found.Timed = l.found.Timed || due != record.Never
+	if q.keep == nil {
+		return
+	}
+	q.keep(key, entries)
+	q.keep(runKey(nil, l.lane, run.Last(), marksPart), record.AppendMarks(nil, run.Slots, due))
+	if due != record.Never {
+		q.keep(dueKey(nil, l.lane, record.Due{At: due, Run: run.Last()}), nil)
+	}
+}
+
+// deadline adds a millisecond, as a queue does, because arrival is rounded down.
+func deadline(e record.Entry) int64 {
+	if ttl := e.Message.TTL(); ttl < record.Never-e.Arrived-1 {
+		return e.Arrived + ttl + min(ttl, 1)
+	}
+	return record.Never
+}
+
+// hasBody asks for the owner's key too: without it the blob would be swept, or
+// is another that has got the same id since.
+func (q *queueAudit) hasBody(l *laneAudit, e record.Entry, run []byte) bool {
+	blob := e.Message.Blob()
+	if blob.ID == 0 {
+		return true
+	}
+	owner := append(ownerPrefix(nil, blob.ID), run...)
+	if !q.has(owner) || !q.blobIsWhole(blob) {
+		q.problem(l, "the body of message %d, of %d bytes, is not whole", e.Seq, blob.Size)
+		return false
+	}
+	if q.keep != nil {
+		q.keep(owner, nil)
+	}
+	return true
+}
+
+// finish keeps the lane's state, and reports whether the stored one was right.
+func (q *queueAudit) finish(l *laneAudit) (agreed bool) {
+	stored := l.stored
+	switch {
+	case stored == nil:
+		q.problem(l, "the lane's counts are missing")
+	case stored.Tally != l.found.Tally:
+		q.problem(l, "the lane counts %s and holds %s", describeTally(stored.Tally), describeTally(l.found.Tally))
+	default:
+		agreed = true
+	}
+	if l.places > l.indexed {
+		q.problem(l, "the due index has %d places that no run claims", l.places-l.indexed)
+	} else if l.places > 0 && stored != nil && !stored.Timed {
+		q.problem(l, "the lane does not know that it has a due index")
+	}
+	if q.keep == nil || l.found.Tally.Empty() {
+		return agreed
+	}
+	// After a loss, any message may be a repeat.
+	l.found.Delivered = l.found.End
+	if agreed && !q.queueAtRisk(q.id) {
+		l.found.Delivered = min(stored.Delivered, l.found.End)
+	}
+	q.keep(lanePrefix(nil, l.lane, laneSection), l.found.Append(nil))
+	return agreed
+}
+
+func describeTally(t record.Tally) string {
+	return fmt.Sprintf("%d messages (%d bytes, and %d dead letters)", t.Live, t.Bytes, t.Dead)
+}

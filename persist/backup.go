@@ -1,0 +1,157 @@
+package persist
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/leveret/leveret/persist/internal/dbfiles"
+)
+
+// unfinishedLine stands in the format file of a copy until the copy is whole,
+// so that no node takes it for a store.
+const unfinishedLine = "unfinished copy\n"
+
+// Backup copies all that has been committed into the new folder to. Within one
+// file system the tables are hard links. The store must be on the real one.
+func (s *Store) Backup(to string) error {
+	return makeCopy(to, func(database string) error {
+		s.exciseMu.Lock()
+		defer s.exciseMu.Unlock()
+		sealed, err := dbfiles.Seal(s.db)
+		if err != nil {
+			return err
+		}
+		if err := s.db.Checkpoint(database, pebble.WithFlushedWAL()); err != nil {
+			return err
+		}
+		if err := dbfiles.TrimCheckpoint(database, sealed); err != nil {
+			return err
+		}
+		return dbfiles.Verify(vfs.Default, database)
+	})
+}
+
+// BackupStopped is Store.Backup for a store that is not open, and changes
+// nothing in it. If it is open, the error is ErrRunning.
+func BackupStopped(dir, to string) (err error) {
+	var report Report
+	if err = checkStoppedFormat(dir, &report); err == nil && len(report.Files) > 0 {
+		err = errors.New(report.Files[0])
+	}
+	if err != nil {
+		return fmt.Errorf("data folder %s: %w", dir, err)
+	}
+	lock, err := lockStopped(dir)
+	if err != nil {
+		return fmt.Errorf("data folder %s: %w", dir, err)
+	}
+	defer func() { err = errors.Join(err, lock.Close()) }()
+	from := filepath.Join(dir, databaseDir)
+	if err := dbfiles.Verify(vfs.Default, from); err != nil {
+		return err
+	}
+	return makeCopy(to, func(database string) error { return copyDatabase(from, database) })
+}
+
+func copyDatabase(from, to string) error {
+	files, err := os.ReadDir(from)
+	if err := errors.Join(err, os.Mkdir(to, 0o700)); err != nil {
+		return err
+	}
+	for _, f := range files {
+		// Closing the lock's file would release the lock.
+		if f.Name() == "LOCK" || f.IsDir() {
+			continue
+		}
+		source, target := filepath.Join(from, f.Name()), filepath.Join(to, f.Name())
+		// Only tables are never written again.
+		if filepath.Ext(source) == ".sst" && os.Link(source, target) == nil {
+			continue
+		}
+		if err := vfs.Copy(vfs.Default, source, target); err != nil {
+			return err
+		}
+	}
+	return syncDir(vfs.Default, to)
+}
+
+// makeCopy makes a private data folder around the database that fill makes. It
+// works in place and not by a rename, so that to may be a mount point.
+func makeCopy(to string, fill func(database string) error) error {
+	existed, err := claimFolder(to)
+	if err != nil {
+		return fmt.Errorf("cannot copy to %s: %w", to, err)
+	}
+	database, format := filepath.Join(to, databaseDir), filepath.Join(to, formatFile)
+	if err = fill(database); err == nil {
+		err = finishCopy(to)
+	}
+	if err != nil && os.RemoveAll(database) == nil && os.Remove(format) == nil && !existed {
+		_ = os.Remove(to) // err says more
+	}
+	return err
+}
+
+func claimFolder(to string) (existed bool, err error) {
+	if outer := enclosingDataFolder(to); outer != "" {
+		return false, fmt.Errorf("it lies inside the data folder %s", outer)
+	}
+	files, err := os.ReadDir(to)
+	if existed = err == nil; !existed && !errors.Is(err, fs.ErrNotExist) {
+		return false, err
+	}
+	if slices.ContainsFunc(files, func(f fs.DirEntry) bool { return f.Name() != "lost+found" }) {
+		return true, errors.New("it is not empty")
+	}
+	if err := makeDirs(vfs.Default, to); err != nil {
+		return existed, err
+	}
+	if err := os.Chmod(to, 0o700); err != nil {
+		return existed, err
+	}
+	if err := writeNew(filepath.Join(to, formatFile), unfinishedLine); err != nil {
+		return existed, err
+	}
+	return existed, syncDir(vfs.Default, to)
+}
+
+func finishCopy(to string) error {
+	format := filepath.Join(to, formatFile)
+	err := errors.Join(writeNew(format+".tmp", fmt.Sprintf(formatLine, formatVersion)), syncDir(vfs.Default, to))
+	if err != nil {
+		return errors.Join(err, os.RemoveAll(format+".tmp"))
+	}
+	if err := os.Rename(format+".tmp", format); err != nil {
+		return err
+	}
+	return syncDir(vfs.Default, to)
+}
+
+// writeNew fails if the file exists, so of two copies to one folder one does.
+func writeNew(path, text string) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = f.WriteString(text)
+	return errors.Join(err, f.Sync(), f.Close())
+}
+
+func enclosingDataFolder(path string) string {
+	path, err := filepath.Abs(path)
+	for err == nil && filepath.Dir(path) != path {
+		path = filepath.Dir(path)
+		_, noFormat := os.Stat(filepath.Join(path, formatFile))
+		if _, noDatabase := os.Stat(filepath.Join(path, databaseDir)); noFormat == nil && noDatabase == nil {
+			return path
+		}
+	}
+	return ""
+}

@@ -1,0 +1,162 @@
+package persist
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/leveret/leveret/persist/internal/dbfiles"
+)
+
+// ErrRunning is why a store cannot be checked or copied from outside its node.
+var ErrRunning = errors.New("in use by a running node")
+
+// maxProblems bounds a Report's memory, and what its reader has to go through.
+const maxProblems = 100
+
+// Catalog reads definitions for Check and Salvage, to which they are just bytes.
+type Catalog interface {
+	// Restore reads the definitions, tells of each that a node would refuse,
+	// and returns the queues' names by id.
+	Restore(stored func(use func(key string, value []byte) error) error, problem func(string)) (map[uint64]string, error)
+	// Adopt defines a queue for messages that have none, and returns its name.
+	Adopt(queue uint64) string
+	// Repairs returns the changes after which a node takes the definitions. A
+	// nil value removes one.
+	Repairs() map[string][]byte
+}
+
+// Report is what Check or Salvage found.
+type Report struct {
+	// Files says which are damaged or missing, each after its path in the folder.
+	Files []string
+	// Problems lists the first records that are unreadable or contradict others.
+	Problems     []string
+	MoreProblems int
+
+	Queues   int
+	Messages int64 // those that are whole
+
+	// Losses lists the queues that a salvage may have changed.
+	Losses []Loss
+	// DefinitionsAtRisk says that a salvage may lack some, or have deleted ones.
+	DefinitionsAtRisk bool
+}
+
+// Loss compares what a salvage kept of a queue with what the queue had counted.
+// The counts may be out of date too, so Lost and Extra are the least there is.
+type Loss struct {
+	Queue       string
+	Kept        int64
+	Lost, Extra int64
+	Adopted     bool // its definition is gone, and it has a new name
+}
+
+func (r *Report) problem(format string, args ...any) {
+	if len(r.Problems) == maxProblems {
+		r.MoreProblems++
+	} else {
+		r.Problems = append(r.Problems, fmt.Sprintf(format, args...))
+	}
+}
+
+// Check verifies the store of a stopped node, and changes nothing in it. The
+// records are looked at only if all files are whole.
+func Check(dir string, catalog Catalog) (Report, error) { return inspect(dir, catalog, "", nil) }
+
+// inspect checks a store and, given a scratch folder, hands what is whole to keep.
+func inspect(dir string, catalog Catalog, scratch string, keep func(key, value []byte)) (Report, error) {
+	var report Report
+	if err := checkStoppedFormat(dir, &report); err != nil {
+		return Report{}, fmt.Errorf("data folder %s: %w", dir, err)
+	}
+	lock, err := lockStopped(dir)
+	if err != nil {
+		return Report{}, fmt.Errorf("data folder %s: %w", dir, err)
+	}
+	err = untilFatal(func(log pebble.Logger) error {
+		db, faults, err := dbfiles.Open(filepath.Join(dir, databaseDir), scratch, log)
+		a := audit{db: db, catalog: catalog, report: &report, keep: keep}
+		for _, f := range faults {
+			report.Files = append(report.Files, filepath.Join(databaseDir, f.File)+" "+f.Problem)
+			a.lost = append(a.lost, f.Lost...)
+		}
+		if db == nil {
+			return err
+		}
+		return errors.Join(a.run(), db.Close())
+	})
+	if err := errors.Join(err, lock.Close()); err != nil {
+		return Report{}, fmt.Errorf("data folder %s: %w", dir, err)
+	}
+	return report, nil
+}
+
+// checkStoppedFormat refuses another format, and reports a file that names none.
+func checkStoppedFormat(dir string, report *Report) error {
+	if _, err := os.Stat(filepath.Join(dir, databaseDir)); err != nil {
+		if err := checkFormat(vfs.Default, dir); err != nil {
+			return err
+		}
+		return fmt.Errorf("it holds no store: %w", err)
+	}
+	line, err := os.ReadFile(filepath.Join(dir, formatFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		report.Files = append(report.Files, formatFile+" is missing")
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if string(line) == unfinishedLine {
+		return errors.New("it is a backup or a salvage that did not finish")
+	}
+	if _, err := fmt.Sscanf(string(line), formatLine, new(int)); err != nil {
+		report.Files = append(report.Files, formatFile+" is damaged")
+		return nil
+	}
+	return checkFormat(vfs.Default, dir)
+}
+
+// lockStopped keeps a node from starting. Where no node has ever run, or none
+// can, it takes no lock, as that would mean writing.
+func lockStopped(dir string) (io.Closer, error) {
+	dir = filepath.Join(dir, databaseDir)
+	if _, err := os.Stat(filepath.Join(dir, "LOCK")); errors.Is(err, fs.ErrNotExist) {
+		return io.NopCloser(nil), nil
+	}
+	lock, err := pebble.LockDirectory(dir, vfs.Default)
+	switch pathErr := (*fs.PathError)(nil); {
+	case err == nil:
+		return lock, nil
+	case errors.Is(err, syscall.EROFS):
+		return io.NopCloser(nil), nil
+	case errors.As(err, &pathErr):
+		return nil, err
+	}
+	return nil, ErrRunning
+}
+
+// untilFatal turns Pebble's fatal errors into a result. The goroutine that met
+// one stays blocked, as Pebble cannot go on.
+func untilFatal(work func(pebble.Logger) error) error {
+	result := make(fatalLog, 1)
+	go func() { result <- work(result) }()
+	return <-result
+}
+
+type fatalLog chan error
+
+func (fatalLog) Infof(string, ...any)  {}
+func (fatalLog) Errorf(string, ...any) {}
+
+func (l fatalLog) Fatalf(format string, args ...any) {
+	l <- fmt.Errorf(format, args...)
+	select {}
+}

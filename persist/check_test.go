@@ -1,0 +1,166 @@
+package persist
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/leveret/leveret/persist/record"
+)
+
+// namedQueues is a Catalog with no definitions.
+type namedQueues map[uint64]string
+
+func (q namedQueues) Restore(func(func(string, []byte) error) error, func(string)) (map[uint64]string, error) {
+	return q, nil
+}
+
+func (q namedQueues) Adopt(id uint64) string   { q[id] = "adopted"; return q[id] }
+func (namedQueues) Repairs() map[string][]byte { return nil }
+
+// wantSalvage salvages dir, and checks that the copy agrees with itself.
+func wantSalvage(t *testing.T, dir string, queues namedQueues) (Report, string) {
+	t.Helper()
+	to := t.TempDir()
+	salvaged, err := Salvage(dir, to, queues)
+	ok(t, err)
+	again, err := Check(to, queues)
+	if ok(t, err); len(again.Files)+len(again.Problems) > 0 || again.Messages != salvaged.Messages {
+		t.Errorf("the salvage reports %+v, and a check of its copy %+v", salvaged, again)
+	}
+	return salvaged, to
+}
+
+func TestCheckFindsContradictions(t *testing.T) {
+	const blobSize = pieceSize + 1
+	timedKey, largeKey := runKey(nil, firstLane, 2, entriesPart), runKey(nil, firstLane, 3, entriesPart)
+	stateKey, placeKey := lanePrefix(nil, firstLane, laneSection), dueKey(nil, firstLane, record.Due{At: 50, Run: 2})
+	state := record.LaneState{Lane: firstLane, Head: 1, End: 4, Tally: record.Tally{Live: 3, Bytes: blobSize + 5}, Timed: true}
+	changed := func(change func(*record.LaneState)) []byte {
+		s := state
+		change(&s)
+		return s.Append(nil)
+	}
+	for _, tc := range []struct {
+		says       string
+		key, value []byte // a nil value removes the key
+		kept       int64
+	}{
+		{"", []byte{transientSpace, 1}, []byte{}, 3},
+		{"counts 3 messages", timedKey, nil, 1},
+		{"cut short", timedKey, []byte{1}, 1},
+		{"do not belong there", timedKey, runOf(7, bodyOf(1)).AppendEntries(nil), 1},
+		{"marks do not fit", runKey(nil, firstLane, 2, marksPart), []byte{}, 3},
+		{"marks and no messages", runKey(nil, firstLane, 1, marksPart), []byte{0, 0}, 3},
+		{"counts are missing", stateKey, nil, 3},
+		{"a lane's state", stateKey, []byte{9}, 3},
+		{"outside the lane's bounds", stateKey, changed(func(s *record.LaneState) { s.Head = 3 }), 3},
+		{"does not know that it has a due index", stateKey, changed(func(s *record.LaneState) { s.Timed = false }), 3},
+		{"missing from the due index", placeKey, nil, 3},
+		{"no run claims", dueKey(nil, firstLane, record.Due{At: 9, Run: 3}), []byte{}, 3},
+		{"due sooner", runKey(nil, firstLane, 2, marksPart), []byte{0, 0}, 3},
+		{"is not whole", pieceKey(1, 0), nil, 2},
+		{"is not whole", pieceKey(1, 1), nil, 2},
+		{"is not whole", pieceKey(1, 1), []byte("long"), 2},
+		{"is not whole", append(ownerPrefix(nil, 1), largeKey...), nil, 2},
+		{"no definition", runKey(nil, record.Lane{Queue: 5}, 1, entriesPart), runOf(1, bodyOf(1)).AppendEntries(nil), 4},
+		{"no known kind", []byte("zebra"), []byte{}, 3},
+		{"no known kind", []byte{persistentSpace, 0}, []byte{}, 3},
+	} {
+		t.Run(tc.says, func(t *testing.T) {
+			t.Parallel()
+			dir := t.TempDir()
+			s := openStore(t, nil, dir)
+			blob, timed := s.addBlob(blobSize), runOf(1, bodyOf(5), record.Content{TTL: 49})
+			timed.Due = 50
+			s.write(func(w record.Writer) {
+				w.Append(firstLane, timed)
+				w.Index(firstLane, 2, record.Never, 50)
+				w.Append(firstLane, blobRun(3, blob))
+				w.SetLane(state)
+			})
+			if tc.value == nil {
+				ok(t, s.db.Delete(tc.key, pebble.Sync))
+			} else {
+				ok(t, s.db.Set(tc.key, tc.value, pebble.Sync))
+			}
+			s.close()
+
+			report, err := Check(dir, namedQueues{1: "orders"})
+			ok(t, err)
+			if said := strings.Join(report.Problems, "\n"); !strings.Contains(said, tc.says) || tc.says == "" && said != "" {
+				t.Errorf("the check says %q", said)
+			}
+			if salvaged, _ := wantSalvage(t, dir, namedQueues{1: "orders"}); salvaged.Messages != tc.kept {
+				t.Errorf("the salvage kept %d messages, want %d", salvaged.Messages, tc.kept)
+			}
+		})
+	}
+}
+
+// writeHistory leaves the runs from 21 to 100, less 60, in tables that have
+// been compacted, excised and deleted from.
+func writeHistory(t *testing.T) (dir string, left []record.Seq) {
+	dir = t.TempDir()
+	s := openStore(t, nil, dir)
+	s.write(func(w record.Writer) {
+		for seq := record.Seq(1); seq <= 100; seq++ {
+			w.Append(firstLane, runOf(seq, record.Content{Body: fmt.Appendf(nil, "run-%03d%5000s", seq, ""), TTL: record.Never}))
+			if seq > 20 && seq != 60 {
+				left = append(left, seq)
+			}
+		}
+	})
+	ok(t, s.db.Compact(context.Background(), []byte{0}, []byte{0xFF}, false))
+	s.write(func(w record.Writer) {
+		w.Purge(firstLane, 0, 21)
+		w.Purge(firstLane, 60, 61)
+		w.SetLane(record.LaneState{Lane: firstLane, Head: 21, End: 101, Tally: record.Tally{Live: 79, Bytes: 79 * 5007}})
+	})
+	ok(t, s.db.Flush())
+	ok(t, s.db.Excise(context.Background(), span{firstLane, 0, 21}.keys()))
+	s.close()
+	return dir, left
+}
+
+func flipText(t *testing.T, pattern string, texts ...string) {
+	paths, err := filepath.Glob(pattern)
+	ok(t, err)
+	for _, path := range paths {
+		b, err := os.ReadFile(path)
+		ok(t, err)
+		for _, text := range texts {
+			b = bytes.Replace(b, []byte(text), bytes.ToUpper([]byte(text)), 1)
+		}
+		ok(t, os.WriteFile(path, b, 0o600))
+	}
+}
+
+func TestSalvageGoesAroundEachDamagedBlock(t *testing.T) {
+	dir, left := writeHistory(t)
+	flipText(t, filepath.Join(dir, "store", "*.sst"), "run-001", "run-030", "run-031", "run-070", "run-100")
+	report, to := wantSalvage(t, dir, namedQueues{1: "orders", 2: "quiet"})
+	left = slices.DeleteFunc(left, func(seq record.Seq) bool { return slices.Contains([]record.Seq{30, 31, 70, 100}, seq) })
+	if got := openStore(t, nil, to).lastSeqs(firstLane, 0, 1<<30); !slices.Equal(got, left) {
+		t.Errorf("kept %v, want %v", got, left)
+	}
+	if want := []Loss{{Queue: "orders", Kept: 75, Lost: 4}}; !slices.Equal(report.Losses, want) || report.DefinitionsAtRisk {
+		t.Errorf("the report is %+v", report)
+	}
+}
+
+func TestSalvageWithoutAManifestKeepsDeletions(t *testing.T) {
+	dir, left := writeHistory(t)
+	flipText(t, filepath.Join(dir, "store", "MANIFEST-*"), "leveldb")
+	report, to := wantSalvage(t, dir, namedQueues{1: "orders"})
+	if got := openStore(t, nil, to).lastSeqs(firstLane, 0, 1<<30); !slices.Equal(got, left) || len(report.Files) != 1 {
+		t.Errorf("kept %v, want %v; the report is %+v", got, left, report)
+	}
+}
