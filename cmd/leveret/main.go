@@ -2,23 +2,36 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"os"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/leveret/leveret/broker"
 	"github.com/leveret/leveret/internal/version"
 )
 
-func main() {
-	if err := newApp().Run(os.Args); err != nil {
-		fmt.Fprintln(os.Stderr, "leveret:", err)
-		os.Exit(1)
+func main() { os.Exit(run(os.Args, os.Stdout, os.Stderr)) }
+
+// exitStatus ends a command that has said all there is to say.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+func run(args []string, stdout, stderr io.Writer) int {
+	app := newApp()
+	app.Writer, app.ErrWriter = stdout, stderr
+	var status exitStatus
+	if err := app.Run(args); err != nil && !errors.As(err, &status) {
+		_, _ = fmt.Fprintln(stderr, "leveret:", err)
+		return 1
 	}
+	return int(status)
 }
 
 func newApp() *cli.App {
-	brief := func(_ *cli.Context, err error, _ bool) error { return fmt.Errorf("%w (see leveret --help)", err) }
 	return &cli.App{
 		Name:         "leveret",
 		Usage:        "a message broker for RabbitMQ's clients",
@@ -26,9 +39,32 @@ func newApp() *cli.App {
 		Version:      version.Leveret(),
 		Flags:        serveFlags(),
 		Action:       serve,
-		OnUsageError: brief,
+		OnUsageError: briefUsageError,
 		Commands: []*cli.Command{
-			{Name: "serve", Usage: "run a node", Flags: serveFlags(), Action: serve, OnUsageError: brief},
+			{Name: "serve", Usage: "run a node", Flags: serveFlags(), Action: serve, OnUsageError: briefUsageError},
+			checkCommand(),
+			backupCommand(),
 		},
 	}
+}
+
+func briefUsageError(_ *cli.Context, err error, _ bool) error {
+	return fmt.Errorf("%w (see leveret --help)", err)
+}
+
+func dataDirFlag() cli.Flag {
+	usage := fmt.Sprintf("the node's data folder is `DIR` (default: %s) [$LEVERET_DATA_DIR]", broker.DefaultConfig().DataDir)
+	return &cli.StringFlag{Name: "data-dir", Usage: usage}
+}
+
+// dataDir refuses arguments, as a folder given as one would leave the default in force.
+func dataDir(c *cli.Context) (string, error) {
+	if c.Args().Present() {
+		return "", fmt.Errorf("unknown argument %q (see leveret %s --help)", c.Args().First(), c.Command.Name)
+	}
+	s, err := readSettings(c)
+	if err != nil {
+		return "", err
+	}
+	return s.DataDir, nil
 }
