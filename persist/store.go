@@ -46,11 +46,12 @@ type Options struct {
 type Store struct {
 	*committer
 	*blobs
-	db        *pebble.DB
-	lock      *pebble.Lock
-	janitor   *janitor
-	space     space
-	readTurns chan struct{}
+	db         *pebble.DB
+	lock       *pebble.Lock
+	janitor    *janitor
+	space      space
+	boundaries boundaries
+	readTurns  chan struct{}
 	// exciseMu keeps an excise, which bypasses the log, out of a checkpoint.
 	exciseMu  sync.Mutex
 	onFailure func(error)
@@ -125,6 +126,12 @@ func (s *Store) pebbleOptions(o Options) *pebble.Options {
 		L0StopWritesThreshold: 64,
 		LBaseMaxBytes:         256 << 20,
 		MaxOpenFiles:          cmp.Or(o.MaxOpenFiles, 512),
+	}
+	options.Experimental.SpanPolicyFunc = s.boundaries.next
+	options.EventListener = &pebble.EventListener{
+		FlushEnd:        func(i pebble.FlushInfo) { o.Log.Debug().Stringer("flush", i).Send() },
+		CompactionEnd:   func(i pebble.CompactionInfo) { o.Log.Debug().Stringer("compaction", i).Send() },
+		WriteStallBegin: func(i pebble.WriteStallBeginInfo) { o.Log.Debug().Stringer("stall", i).Send() },
 	}
 	options.TargetFileSizes[0] = memTableSize
 	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })

@@ -51,6 +51,7 @@ func (w *writer) remove(key []byte)     { w.store.must(w.batch.Delete(w.use(key)
 func (w *writer) Append(lane record.Lane, r record.Run) {
 	key := w.use(runKey(w.key[:0], lane, r.Last(), entriesPart))
 	op := w.batch.SetDeferred(len(key), r.EntriesSize())
+	w.store.boundaries.noteAppend(lane, len(op.Value))
 	copy(op.Key, key)
 	r.AppendEntries(op.Value[:0])
 	w.store.must(op.Finish())

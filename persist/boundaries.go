@@ -1,0 +1,59 @@
+package persist
+
+import (
+	"bytes"
+	"slices"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/leveret/leveret/persist/record"
+)
+
+const (
+	// A lane is busy if it takes an eighth of a memtable's worth of runs.
+	busyLaneBytes = memTableSize / 8
+	maxBusyLanes  = 16
+)
+
+// boundaries gives the runs of busy lanes tables of their own. A table that
+// also held the lane's state, which every commit rewrites, would overlap all
+// the lane's earlier tables, and a backlog would be copied again and again.
+// Tables of runs alone overlap nothing, and Pebble only moves them.
+type boundaries struct {
+	keys atomic.Pointer[[][]byte] // ascending
+
+	// The committer's own.
+	busy     []record.Lane // the latest last
+	appended map[record.Lane]int
+	total    int
+}
+
+func (b *boundaries) noteAppend(lane record.Lane, size int) {
+	if b.total += size; b.appended == nil || b.total > memTableSize {
+		b.appended, b.total = map[record.Lane]int{}, size
+	}
+	if b.appended[lane] += size; b.appended[lane] < busyLaneBytes || slices.Contains(b.busy, lane) {
+		return
+	}
+	b.busy = append(b.busy[max(len(b.busy)+1-maxBusyLanes, 0):], lane)
+	var keys [][]byte
+	for _, lane := range b.busy {
+		keys = append(keys, lanePrefix(nil, lane, runSection), sectionEnd(lane, runSection))
+	}
+	slices.SortFunc(keys, bytes.Compare)
+	b.keys.Store(&keys)
+}
+
+// next is a pebble.SpanPolicyFunc: a table that starts at key ends before end.
+func (b *boundaries) next(key []byte) (_ pebble.SpanPolicy, end []byte, _ error) {
+	if len(key) > 0 && key[0] == blobSpace {
+		return pebble.SpanPolicy{}, []byte{blobSpace + 1}, nil
+	}
+	if keys := b.keys.Load(); keys != nil {
+		if i := slices.IndexFunc(*keys, func(k []byte) bool { return bytes.Compare(k, key) > 0 }); i >= 0 {
+			end = (*keys)[i]
+		}
+	}
+	return pebble.SpanPolicy{}, end, nil
+}
