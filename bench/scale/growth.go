@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"time"
 
 	"github.com/leveret/leveret/amqp"
 )
@@ -71,13 +72,15 @@ func consumerCosts(t *trial, n int) []cost {
 	const connections, prefetch = 10, 100
 	queue := t.newQueues(1, nil)
 	subscriptions := slices.Repeat(queue, n)
-	var consumers []*consumer
+	c := t.dial()
 	return []cost{
-		costOf("consume", n, func() { consumers = t.consumersOf(subscriptions, connections, prefetch) }),
+		costOf("consume", n, func() {
+			callEach[*amqp.BasicConsumeOk](c, n, func(i int) amqp.Method {
+				return &amqp.BasicConsume{Queue: queue[0], ConsumerTag: consumerTag(i)}
+			})
+		}),
 		costOf("cancel", n, func() {
-			for _, c := range consumers {
-				callEach[*amqp.BasicCancelOk](c.conn, c.tags, func(i int) amqp.Method { return &amqp.BasicCancel{ConsumerTag: consumerTag(i)} })
-			}
+			callEach[*amqp.BasicCancelOk](c, n, func(i int) amqp.Method { return &amqp.BasicCancel{ConsumerTag: consumerTag(i)} })
 		}),
 		t.messageCost(flow{routes: routesTo("", queue, transient, flowBytes), consumers: t.consumersOf(subscriptions, connections, prefetch)}),
 	}
@@ -112,20 +115,33 @@ func unackedCosts(t *trial, n int) []cost {
 	c = t.newConsumer(0)
 	deliver := costOf("deliver", n, take)
 	shuffle()
-	requeue := costOf("requeue", n, func() {
-		for _, tag := range tags {
-			c.send(&amqp.BasicReject{DeliveryTag: tag, Requeue: true})
-		}
-		c.awaitReady(queue, n)
-	})
+	requeue := c.settleCost("requeue", tags, func(tag uint64) {
+		c.send(&amqp.BasicReject{DeliveryTag: tag, Requeue: true})
+	}, func(settled int) { c.awaitReady(queue, settled) })
+	c.close()
+
 	c = t.newConsumer(0)
 	c.anyOrder = true // brokers differ in where they put a requeued message
+	c.awaitReady(queue, n)
 	take()
 	shuffle()
-	return []cost{deliver, requeue, costOf("acknowledge", n, func() {
-		for _, tag := range tags {
-			c.acknowledge(tag)
+	acknowledge := c.settleCost("acknowledge", tags, c.acknowledge, func(int) { c.awaitReady(queue, 0) })
+	c.send(&amqp.BasicAck{Multiple: true})
+	c.awaitReady(queue, 0)
+	return []cost{deliver, requeue, acknowledge}
+}
+
+// settleCost works in doubling steps and stops when its time is up, as a
+// broker that scans for each tag would need hours for them all.
+func (c *consumer) settleCost(operation string, tags []uint64, settle func(tag uint64), await func(settled int)) cost {
+	start, settled := time.Now(), 0
+	for settled == 0 || settled < len(tags) && time.Since(start) < c.t.measure {
+		step := tags[settled:min(2*settled+32, len(tags))]
+		for _, tag := range step {
+			settle(tag)
 		}
-		c.awaitReady(queue, 0)
-	})}
+		settled += len(step)
+		await(settled)
+	}
+	return cost{operation, micros(time.Since(start)) / float64(settled)}
 }
