@@ -40,7 +40,7 @@ func (a *audit) run() (err error) {
 
 	// Queues with nothing stored are visited too, as all they had may be lost.
 	defined := slices.Sorted(maps.Keys(a.names))
-	a.scan([]byte{persistentSpace}, func(it *pebble.Iterator) {
+	a.scan([]byte{persistentSpace}, func(it *cursor) {
 		for it.First(); a.seekLaneKey(it); {
 			id := be.Uint64(it.Key()[1:])
 			for ; len(defined) > 0 && defined[0] <= id; defined = defined[1:] {
@@ -60,11 +60,25 @@ func (a *audit) run() (err error) {
 	return a.err
 }
 
+// cursor gives each key once. Without a manifest, both a compaction's input and
+// its output may be read, and Pebble then repeats the oldest keys.
+type cursor struct {
+	*pebble.Iterator
+	left []byte
+}
+
+func (c *cursor) Next() bool {
+	c.left = append(c.left[:0], c.Key()...)
+	for c.Iterator.Next() && bytes.Equal(c.Key(), c.left) {
+	}
+	return c.Valid()
+}
+
 // scan lends use the keys that start with prefix.
-func (a *audit) scan(prefix []byte, use func(*pebble.Iterator)) {
+func (a *audit) scan(prefix []byte, use func(*cursor)) {
 	it, err := a.db.NewIter(&pebble.IterOptions{LowerBound: prefix, UpperBound: prefixEnd(prefix)})
 	if err == nil {
-		use(it)
+		use(&cursor{Iterator: it})
 		err = it.Close()
 	}
 	a.fail(err)
@@ -76,7 +90,7 @@ func (a *audit) fail(err error) {
 	}
 }
 
-func (a *audit) value(it *pebble.Iterator) []byte {
+func (a *audit) value(it *cursor) []byte {
 	value, err := it.ValueAndErr()
 	a.fail(err)
 	return value
@@ -111,7 +125,7 @@ func (a *audit) atRisk(prefix []byte) bool {
 }
 
 func (a *audit) definitions(use func(key string, value []byte) error) (err error) {
-	a.scan([]byte{definitionSpace}, func(it *pebble.Iterator) {
+	a.scan([]byte{definitionSpace}, func(it *cursor) {
 		for ok := it.First(); ok && err == nil; ok = it.Next() {
 			err = use(string(it.Key()[1:]), a.value(it))
 		}
@@ -137,7 +151,7 @@ func (a *audit) keepDefinitions() {
 // checkOtherKeys looks for keys outside the layout, and passes over the spaces
 // that are read elsewhere or dropped at start.
 func (a *audit) checkOtherKeys() {
-	a.scan(nil, func(it *pebble.Iterator) {
+	a.scan(nil, func(it *cursor) {
 		for ok := it.First(); ok; {
 			key := it.Key()
 			if len(key) > 0 && (key[0] == definitionSpace || key[0] == persistentSpace || key[0] == transientSpace) {
@@ -176,7 +190,7 @@ func isLaneKey(key []byte) bool {
 }
 
 // seekLaneKey moves on to a key that fits the layout, and reports whether there is one.
-func (a *audit) seekLaneKey(it *pebble.Iterator) bool {
+func (a *audit) seekLaneKey(it *cursor) bool {
 	for it.Valid() && !isLaneKey(it.Key()) {
 		a.report.problem("the key %x is of no known kind", it.Key())
 		it.Next()
@@ -190,7 +204,7 @@ func (a *audit) blobIsWhole(blob record.Blob) bool {
 	if known {
 		return whole
 	}
-	a.scan(append(blobPrefix(nil, blob.ID), pieceSection), func(it *pebble.Iterator) {
+	a.scan(append(blobPrefix(nil, blob.ID), pieceSection), func(it *cursor) {
 		left, piece := blob.Size, uint32(0)
 		for it.First(); it.Valid(); it.Next() {
 			size := uint64(len(a.value(it)))

@@ -6,8 +6,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/cockroachdb/pebble/v2"
-
 	"github.com/leveret/leveret/persist/record"
 )
 
@@ -31,7 +29,7 @@ type laneAudit struct {
 }
 
 // auditQueue reads the queue that it stands in, and moves past it.
-func (a *audit) auditQueue(it *pebble.Iterator, id uint64) {
+func (a *audit) auditQueue(it *cursor, id uint64) {
 	name, defined := a.names[id]
 	if !defined {
 		name = fmt.Sprintf("queue number %d", id)
@@ -104,7 +102,7 @@ func (q *queueAudit) readState(l *laneAudit, value []byte) {
 }
 
 // readRun reads the run that it stands on, with its marks, and moves past it.
-func (q *queueAudit) readRun(l *laneAudit, it *pebble.Iterator) {
+func (q *queueAudit) readRun(l *laneAudit, it *cursor) {
 	last := record.Seq(be.Uint64(it.Key()[lanePrefixSize:]))
 	marksKey := runKey(nil, l.lane, last, marksPart)
 	var entries, marks []byte

@@ -164,3 +164,27 @@ func TestSalvageWithoutAManifestKeepsDeletions(t *testing.T) {
 		t.Errorf("kept %v, want %v; the report is %+v", got, left, report)
 	}
 }
+
+func TestSalvageWithoutAManifestTakesATwiceStoredKeyOnce(t *testing.T) {
+	dir := t.TempDir()
+	s := openStore(t, nil, dir)
+	blob := s.addBlob(2 * pieceSize)
+	// Compacting two tables into one takes the numbers off their keys.
+	for range 2 {
+		s.write(func(w record.Writer) {
+			w.Append(firstLane, blobRun(1, blob))
+			w.SetLane(record.LaneState{Lane: firstLane, End: 2, Tally: record.Tally{Live: 1, Bytes: 2 * pieceSize}})
+		})
+		ok(t, s.db.Compact(context.Background(), []byte{0}, []byte{0xFF}, false))
+	}
+	s.close()
+	tables, err := filepath.Glob(filepath.Join(dir, "store", "*.sst"))
+	ok(t, err)
+	for i, table := range tables {
+		ok(t, os.Link(table, filepath.Join(dir, "store", fmt.Sprintf("90000%d.sst", i))))
+	}
+	flipText(t, filepath.Join(dir, "store", "MANIFEST-*"), "leveldb")
+	if report, _ := wantSalvage(t, dir, namedQueues{1: "orders"}); report.Messages != 1 || len(report.Problems) > 0 {
+		t.Errorf("the report is %+v", report)
+	}
+}
