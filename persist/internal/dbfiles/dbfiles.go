@@ -161,10 +161,10 @@ func (s *survey) readLogs() {
 
 // readManifest also finds where the logs start.
 func (s *survey) readManifest() {
+	// Without a log or a table there is nothing to lose: the first start was cut off.
+	isNew := len(s.numbers("", logSuffix))+len(s.numbers("", tableSuffix)) == 0
 	name := s.marker(manifestMarker)
 	if name == "" {
-		// Without a log or a table, the first start has not got that far.
-		isNew := len(s.numbers("", logSuffix))+len(s.numbers("", tableSuffix)) == 0
 		s.fault(manifestMarker+"*", isNew, "is missing")
 	}
 	name = cmp.Or(name, fmt.Sprintf("%s%06d", manifestPrefix, last(s.numbers(manifestPrefix, ""))))
@@ -186,7 +186,7 @@ func (s *survey) readManifest() {
 		s.fault(name, false, "cannot be read: %v", err)
 	// Each edit is synced before the next is written.
 	case edits == 0 || scan.broken && (scan.recordsPastBreak > 0 || !scan.torn):
-		s.fault(name, false, "is damaged at byte %d", scan.breakAt)
+		s.fault(name, isNew, "is damaged at byte %d", scan.breakAt)
 	case len(s.faults) == 0:
 		s.manifest = name
 	}
