@@ -42,23 +42,23 @@ func checkFormat(files vfs.FS, dir string) error {
 }
 
 // writeFormat makes the format file if it is missing, whole or not at all.
-func writeFormat(files vfs.FS, dir string) error {
+func writeFormat(files vfs.FS, dir string) (made bool, err error) {
 	name := files.PathJoin(dir, formatFile)
 	if _, err := files.Stat(name); err == nil {
-		return nil
+		return false, nil
 	}
 	f, err := files.Create(name+".tmp", vfs.WriteCategoryUnspecified)
 	if err != nil {
-		return err
+		return false, err
 	}
 	_, err = f.Write(fmt.Appendf(nil, formatLine, formatVersion))
 	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return err
+		return false, err
 	}
 	if err := files.Rename(name+".tmp", name); err != nil {
-		return err
+		return false, err
 	}
-	return syncDir(files, dir)
+	return true, syncDir(files, dir)
 }
 
 // makeDirs makes dir and its missing parents, private to their owner, so that

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"sync/atomic"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/rs/zerolog"
@@ -38,6 +39,32 @@ func (s *Store) SetDiskShort(short bool) {
 		s.space.keepReserve()
 	}
 }
+
+// spaceGuard keeps a compaction from taking the room that logs and flushes
+// need. It holds its input until its output is complete, and that can be
+// hundreds of megabytes. Pebble drops the output and tries again.
+type spaceGuard struct {
+	vfs.FS
+	space *space
+}
+
+const (
+	compactionFloor = 4 * memTableSize
+	// compactionPause spaces the attempts, which Pebble does not.
+	compactionPause = 500 * time.Millisecond
+)
+
+func (g spaceGuard) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	if category == "pebble-compaction" {
+		if free, known := g.space.free(); known && free < compactionFloor {
+			time.Sleep(compactionPause)
+			return nil, errors.New("too little disk is free for a compaction")
+		}
+	}
+	return g.FS.Create(name, category)
+}
+
+func (g spaceGuard) Unwrap() vfs.FS { return g.FS }
 
 func (s *space) free() (int64, bool) {
 	usage, err := s.files.GetDiskUsage(s.dir)

@@ -18,6 +18,8 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/rs/zerolog"
+
+	"github.com/leveret/leveret/persist/internal/dbfiles"
 )
 
 const (
@@ -100,11 +102,24 @@ func (s *Store) open(o Options) (err error) {
 	if err := s.space.releaseReserveIfFull(); err != nil {
 		return err
 	}
-	if err := writeFormat(o.FS, o.Dir); err != nil {
+	if err := dbfiles.Verify(o.FS, dir); err != nil {
+		return fmt.Errorf("%w (see leveret check --help)", err)
+	}
+	isNew, err := writeFormat(o.FS, o.Dir)
+	if err != nil {
 		return fmt.Errorf("not writable: %w", err)
 	}
+	guard := &logGuard{FS: spaceGuard{o.FS, &s.space}, dir: dir, fail: s.Fail}
+	o.FS = guard
 	if s.db, err = pebble.Open(dir, s.pebbleOptions(o)); err != nil {
-		return err
+		return dbfiles.Explain(err, dir)
+	}
+	guard.armed.Store(true)
+	if isNew {
+		// Leave the first log, whose older format cannot tell damage from a torn end.
+		if err := s.db.Flush(); err != nil {
+			return err
+		}
 	}
 	return s.dropTransient()
 }
@@ -133,7 +148,9 @@ func (s *Store) pebbleOptions(o Options) *pebble.Options {
 		CompactionEnd:   func(i pebble.CompactionInfo) { o.Log.Debug().Stringer("compaction", i).Send() },
 		WriteStallBegin: func(i pebble.WriteStallBeginInfo) { o.Log.Debug().Stringer("stall", i).Send() },
 	}
-	options.TargetFileSizes[0] = memTableSize
+	for level := range options.TargetFileSizes {
+		options.TargetFileSizes[level] = int64(min(level+1, 2)) * memTableSize // spaceGuard counts on small tables
+	}
 	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
 	return options
 }
@@ -153,7 +170,8 @@ func (s *Store) dropTransient() error {
 func (s *Store) Close() error {
 	s.committer.stop()
 	s.janitor.stop()
-	return s.closeFiles()
+	_, err := dbfiles.Seal(s.db)
+	return errors.Join(err, s.closeFiles())
 }
 
 func (s *Store) closeFiles() (err error) {

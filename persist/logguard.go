@@ -1,0 +1,85 @@
+package persist
+
+import (
+	"fmt"
+	"strings"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// logGuard stops the node at the first failure to write the log. Pebble reports
+// that through Fatalf only to a commit that waits for its sync. Where it starts
+// a new log, or takes a write that does not wait, it panics instead.
+type logGuard struct {
+	vfs.FS
+	dir  string // a backup's logs are elsewhere, and their failure is only an error
+	fail func(error)
+	// armed is false while the database opens, which returns its errors.
+	armed atomic.Bool
+}
+
+func (g *logGuard) check(err error) error {
+	if err != nil && g.armed.Load() {
+		g.fail(fmt.Errorf("cannot write the log in %s: %w", g.dir, err))
+	}
+	return err
+}
+
+func (g *logGuard) guardLog(name string, f vfs.File, err error) (vfs.File, error) {
+	if !strings.HasSuffix(name, ".log") || g.PathDir(name) != g.dir {
+		return f, err
+	}
+	if g.check(err) != nil {
+		return nil, err
+	}
+	return guardedFile{f, g}, nil
+}
+
+func (g *logGuard) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	// Pebble makes a manifest and the marker that names it, and only then syncs
+	// their folder. A power cut that kept the marker alone would leave a store
+	// that does not open.
+	if strings.HasPrefix(g.PathBase(name), "marker.manifest.") {
+		if err := syncDir(g, g.PathDir(name)); err != nil {
+			return nil, err
+		}
+	}
+	f, err := g.FS.Create(name, category)
+	return g.guardLog(name, f, err)
+}
+
+func (g *logGuard) ReuseForWrite(from, to string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	f, err := g.FS.ReuseForWrite(from, to, category)
+	return g.guardLog(to, f, err)
+}
+
+// OpenDir guards the sync that makes a new log's name last.
+func (g *logGuard) OpenDir(name string) (vfs.File, error) {
+	f, err := g.FS.OpenDir(name)
+	if err != nil || name != g.dir {
+		return f, err
+	}
+	return guardedFile{f, g}, nil
+}
+
+func (g *logGuard) Unwrap() vfs.FS { return g.FS }
+
+type guardedFile struct {
+	vfs.File
+	guard *logGuard
+}
+
+func (f guardedFile) Write(p []byte) (int, error) {
+	n, err := f.File.Write(p)
+	return n, f.guard.check(err)
+}
+
+func (f guardedFile) Sync() error     { return f.guard.check(f.File.Sync()) }
+func (f guardedFile) SyncData() error { return f.guard.check(f.File.SyncData()) }
+func (f guardedFile) Close() error    { return f.guard.check(f.File.Close()) }
+
+func (f guardedFile) SyncTo(length int64) (bool, error) {
+	full, err := f.File.SyncTo(length)
+	return full, f.guard.check(err)
+}
