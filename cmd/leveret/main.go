@@ -44,6 +44,7 @@ func newApp() *cli.App {
 			{Name: "serve", Usage: "run a node", Flags: serveFlags(), Action: serve, OnUsageError: briefUsageError},
 			checkCommand(),
 			backupCommand(),
+			perfCommand(),
 		},
 	}
 }
