@@ -86,7 +86,7 @@ func TestLimits(t *testing.T) {
 			c, limit := p.connect(t), fmt.Sprint("limit of ", depth)
 			q := c.queue(nested(depth))
 			c.publish("", q, withHeaders("deep", nested(depth)))
-			equal(t, "ready", c.inspect(q).Messages, 1) // the client cannot read one this deep
+			equal(t, "ready", c.inspect(q).Messages, 1)               // the client cannot read one this deep
 			_ = c.send("", q, withHeaders("deeper", nested(depth+1))) // fails too if the close overtakes it
 			wantMentions(t, c.refused(nil, connectionError(501, basicPublish, "")), limit)
 			c = p.connect(t)
