@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/internal/clock"
 	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/internal/server"
@@ -86,7 +87,12 @@ func (b *Broker) openStore(storage persist.Options) (err error) {
 	b.topology, err = topology.Open(topology.Options{
 		Queues: &queue.Env{Journal: b.store, Store: b.store, Clock: clock.System{}, Budget: queue.NewBudget(c.QueueMemory)},
 		Log:    c.Log, DefaultQueueType: vhost.QueueType(c.DefaultQueueType), Stored: b.store.Definitions,
+		EventVHost: "/", LoopbackUsers: []string{auth.Guest},
 	})
+	if err == nil && b.topology.IsNew() {
+		everything := auth.Permission{User: auth.Guest, VHost: "/", Configure: ".*", Write: ".*", Read: ".*"}
+		err = b.topology.DoAll("", topology.Seed(everything, auth.NewPassword(auth.SHA256, auth.Guest), []string{auth.Administrator})...)
+	}
 	if err != nil {
 		return fmt.Errorf("data folder %s: %w", c.DataDir, err)
 	}
@@ -123,7 +129,7 @@ func (b *Broker) serveAMQP() {
 		host = "localhost"
 	}
 	b.amqp = server.New(server.Options{
-		Topology: b.topology, Store: b.store, Clock: clock.System{}, Log: c.Log, ClusterName: "leveret@" + host,
+		Topology: b.topology, Store: b.store, Clock: clock.System{}, Log: c.Log, NodeName: "leveret@" + host,
 		Limits: c.limits(b.sockets.Limit),
 	})
 	b.startMonitor()
@@ -133,7 +139,10 @@ func (b *Broker) serveAMQP() {
 
 func (b *Broker) serveHTTP() {
 	b.http = &http.Server{
-		Handler:     mgmt.NewHandler(b.topology, func() string { return b.monitor.Alarms().Reason() }, b.config.Log),
+		Handler: mgmt.NewHandler(mgmt.Node{
+			Topology: b.topology, Server: b.amqp, Store: b.store, Monitor: b.monitor, Log: b.config.Log,
+			Started: time.Now(), DataDir: b.config.DataDir, Listeners: b.listeners, MaxBodyBytes: 20 << 20, PasswordAlgorithm: auth.SHA256,
+		}),
 		ErrorLog:    log.New(b.config.Log, "", 0),
 		ReadTimeout: httpTimeout, WriteTimeout: httpTimeout,
 	}
@@ -143,6 +152,10 @@ func (b *Broker) serveHTTP() {
 		}
 	}()
 	b.announce("http", b.httpListener)
+}
+
+func (b *Broker) listeners() []mgmt.Listener {
+	return []mgmt.Listener{{Protocol: "amqp", Address: b.AMQPAddr().(*net.TCPAddr)}, {Protocol: "http", Address: b.HTTPAddr().(*net.TCPAddr)}}
 }
 
 // AMQPAddr returns the address on which the node takes AMQP connections.

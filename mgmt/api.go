@@ -1,116 +1,120 @@
-// Package mgmt is the HTTP side of a node. Its routes under /api follow
-// RabbitMQ's management API, and call the same operations as AMQP does.
 package mgmt
 
 import (
 	"encoding/json"
-	"errors"
 	"net/http"
 	"net/netip"
-	"net/url"
+	"strings"
 
-	"github.com/rs/zerolog"
-
-	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/internal/auth"
 )
 
-const maxRequestBytes = 1 << 20
-
-// Node is the broker that the API manages.
-type Node interface {
-	Authenticate(user, password string, from netip.Addr) error
-	// VHost returns nil if there is none of that name.
-	VHost(name string) *vhost.VHost
-}
+// usualBodyBytes bounds a request unless its route says otherwise.
+const usualBodyBytes = 1 << 20
 
 type api struct {
-	node Node
-	log  zerolog.Logger
+	Node
+	trusted bool // there is no login, and every request is an administrator's
 }
 
-// handler answers with a status and, unless it is nil, a JSON body.
-type handler func(*http.Request) (status int, body any)
+// route is one method and path, and who may use it.
+type route struct {
+	pattern string
+	// role is the one that the user needs; anyone needs no login.
+	role      string
+	handle    handler
+	largeBody bool
+}
 
-// NewHandler returns the node's HTTP routes. alarm says what is short, if anything.
-func NewHandler(node Node, alarm func() string, log zerolog.Logger) http.Handler {
-	a := &api{node, log}
+const anyone = ""
+
+// handler answers with a status and, unless it is nil, a JSON body. A body
+// that is an http.Handler writes the answer itself.
+type handler func(*request) (status int, body any)
+
+func (a *api) routes() (all []route) {
+	for _, group := range [][]route{a.healthRoutes(), a.policyRoutes()} {
+		all = append(all, group...)
+	}
+	return all
+}
+
+// NewHandler returns the node's HTTP routes.
+func NewHandler(node Node) http.Handler { return (&api{Node: node}).handler() }
+
+// NewTrustedHandler returns the same routes with no login, no permissions and
+// no path prefix, for a socket that only the node's owner can reach.
+func NewTrustedHandler(node Node) http.Handler {
+	node.PathPrefix = ""
+	return (&api{Node: node, trusted: true}).handler()
+}
+
+func (a *api) handler() http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("GET /healthz", a.serve(healthy))
-	mux.Handle("GET /api/health/checks/alarms", a.serve(a.loggedIn(func(r *http.Request) (int, any) {
-		if reason := alarm(); reason != "" {
-			return http.StatusServiceUnavailable, map[string]string{"status": "failed", "reason": reason}
-		}
-		return healthy(r)
-	})))
-	for path, operator := range map[string]bool{"/api/policies": false, "/api/operator-policies": true} {
-		p := policyRoutes{node, operator}
-		mux.Handle("GET "+path+"/{vhost}/{name}", a.serve(a.loggedIn(p.get)))
-		mux.Handle("PUT "+path+"/{vhost}/{name}", a.serve(a.loggedIn(p.put)))
-		mux.Handle("DELETE "+path+"/{vhost}/{name}", a.serve(a.loggedIn(p.delete)))
+	for _, r := range a.routes() {
+		mux.Handle(r.pattern, a.serve(r))
 	}
 	// The mux takes a segment of just "%2F" for a slash, and that is the default
-	// vhost. So it is given the path still escaped, and pathValue unescapes.
+	// vhost. So it is given the path still escaped, and request.path unescapes.
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		escaped := r.Clone(r.Context())
-		escaped.URL.Path, escaped.URL.RawPath = r.URL.EscapedPath(), ""
+		escaped.URL.Path, escaped.URL.RawPath = strings.TrimPrefix(r.URL.EscapedPath(), a.PathPrefix), ""
 		mux.ServeHTTP(w, escaped)
 	})
 }
 
-func pathValue(r *http.Request, name string) string {
-	value, _ := url.PathUnescape(r.PathValue(name)) // EscapedPath is always valid
-	return value
-}
-
-func healthy(*http.Request) (int, any) { return http.StatusOK, map[string]string{"status": "ok"} }
-
-func (a *api) serve(h handler) http.HandlerFunc {
+func (a *api) serve(route route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		r.Body = http.MaxBytesReader(w, r.Body, maxRequestBytes)
-		status, body := h(r)
-		if status == http.StatusUnauthorized {
-			w.Header().Set("WWW-Authenticate", `Basic realm="Leveret"`)
+		limit := int64(usualBodyBytes)
+		if route.largeBody {
+			limit = a.MaxBodyBytes
 		}
-		if body == nil {
-			w.WriteHeader(status)
-			return
-		}
-		w.Header().Set("Content-Type", "application/json")
+		r.Body = http.MaxBytesReader(w, r.Body, limit)
 		w.Header().Set("X-Content-Type-Options", "nosniff")
-		w.WriteHeader(status)
-		if err := json.NewEncoder(w).Encode(body); err != nil {
-			a.log.Debug().Err(err).Msg("cannot answer an HTTP request")
-		}
-	}
-}
-
-func (a *api) loggedIn(h handler) handler {
-	return func(r *http.Request) (int, any) {
-		user, password, given := r.BasicAuth()
-		// An address that is not IP parses as invalid, and so is not loopback.
-		from, _ := netip.ParseAddrPort(r.RemoteAddr)
-		if err := a.node.Authenticate(user, password, from.Addr()); err != nil {
-			if given {
-				a.log.Warn().Str("peer", r.RemoteAddr).Str("user", user).Err(err).Msg("HTTP login refused")
+		status, body := a.answer(route, &request{Request: r, api: a, answer: w.Header()})
+		switch body := body.(type) {
+		case nil:
+			w.WriteHeader(status)
+		case http.Handler:
+			body.ServeHTTP(w, r)
+		default:
+			w.Header().Set("Content-Type", "application/json")
+			w.WriteHeader(status)
+			if err := json.NewEncoder(w).Encode(body); err != nil {
+				a.Log.Debug().Err(err).Msg("cannot answer an HTTP request")
 			}
-			return http.StatusUnauthorized, problem{"not_authorized", "Not_Authorized"}
 		}
-		return h(r)
 	}
 }
 
-type problem struct {
-	Error  string `json:"error"`
-	Reason string `json:"reason"`
+func (a *api) answer(route route, r *request) (int, any) {
+	if route.role == anyone {
+		return route.handle(r)
+	}
+	if r.user = a.login(r.Request); r.user == nil {
+		r.answer.Set("WWW-Authenticate", `Basic realm="Leveret"`)
+		return notAuthorized("Not_Authorized")
+	}
+	if !r.user.Is(route.role) {
+		return notAuthorized("Not " + route.role + " user")
+	}
+	return route.handle(r)
 }
 
-func notFound() (int, any) { return http.StatusNotFound, problem{"Object Not Found", "Not Found"} }
-
-func badRequest(err error) (int, any) {
-	reason := err.Error()
-	if coded := (*amqp.Error)(nil); errors.As(err, &coded) {
-		reason = coded.Detail
+// login returns nil if it fails.
+func (a *api) login(r *http.Request) *auth.User {
+	if a.trusted {
+		return &auth.User{Name: localOperator, Tags: []string{auth.Administrator}}
 	}
-	return http.StatusBadRequest, problem{"bad_request", reason}
+	name, password, given := r.BasicAuth()
+	if !given {
+		return nil
+	}
+	// An address that is not IP parses as invalid, and so is not loopback.
+	from, _ := netip.ParseAddrPort(r.RemoteAddr)
+	user, err := a.Topology.Authenticate(name, password, from.Addr())
+	if err != nil {
+		a.Log.Warn().Str("peer", r.RemoteAddr).Str("user", name).Err(err).Msg("HTTP login refused")
+	}
+	return user
 }

@@ -2,68 +2,63 @@ package mgmt
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"maps"
 	"net/http"
-	"slices"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/tablejson"
 	"github.com/leveret/leveret/vhost"
 )
 
-type policyRoutes struct {
-	node     Node
+func (a *api) policyRoutes() (all []route) {
+	for path, p := range map[string]policies{"/api/policies": {false, auth.Policymaker}, "/api/operator-policies": {true, auth.Administrator}} {
+		for method, handle := range map[string]func(*request, *vhost.VHost) (int, any){"GET": p.get, "PUT": p.put, "DELETE": p.delete} {
+			all = append(all, route{pattern: method + " " + path + "/{vhost}/{name}", role: p.role, handle: func(r *request) (int, any) {
+				v := a.Topology.VHost(r.path("vhost"))
+				if v == nil || !r.mayEnter(v.Name()) && !r.user.Is(auth.Administrator) {
+					return notFound()
+				}
+				return handle(r, v)
+			}})
+		}
+	}
+	return all
+}
+
+type policies struct {
 	operator bool
+	role     string
 }
 
 type policyJSON struct {
-	VHost      string         `json:"vhost"`
-	Name       string         `json:"name"`
-	Pattern    *string        `json:"pattern"`
-	ApplyTo    string         `json:"apply-to"`
-	Definition map[string]any `json:"definition"`
-	Priority   int64          `json:"priority"`
+	VHost      string          `json:"vhost"`
+	Name       string          `json:"name"`
+	Pattern    *string         `json:"pattern"`
+	ApplyTo    string          `json:"apply-to"`
+	Definition tablejson.Table `json:"definition"`
+	Priority   int64           `json:"priority"`
 }
 
-func (p policyRoutes) get(r *http.Request) (int, any) {
-	v := p.node.VHost(pathValue(r, "vhost"))
-	if v == nil {
-		return notFound()
-	}
-	policy, found := v.Policy(pathValue(r, "name"), p.operator)
+func (p policies) get(r *request, v *vhost.VHost) (int, any) {
+	policy, found := v.Policy(r.path("name"), p.operator)
 	if !found {
 		return notFound()
 	}
-	definition := map[string]any{}
-	for _, field := range policy.Definition {
-		definition[field.Name] = field.Value
-	}
-	return http.StatusOK, policyJSON{v.Name(), policy.Name, &policy.Pattern, policy.ApplyTo, definition, policy.Priority}
+	return http.StatusOK, policyJSON{v.Name(), policy.Name, &policy.Pattern, policy.ApplyTo, tablejson.Table(policy.Definition), policy.Priority}
 }
 
-func (p policyRoutes) put(r *http.Request) (int, any) {
-	v := p.node.VHost(pathValue(r, "vhost"))
-	if v == nil {
-		return notFound()
-	}
+func (p policies) put(r *request, v *vhost.VHost) (int, any) {
 	var body policyJSON
-	decoder := json.NewDecoder(r.Body)
-	decoder.UseNumber()
-	if err := decoder.Decode(&body); err != nil {
-		return badRequest(fmt.Errorf("the body is not a policy in JSON: %w", err))
+	if err := r.decode(&body); err != nil {
+		return badRequest(err)
 	}
 	if body.Pattern == nil {
 		return badRequest(errors.New("the policy has no pattern"))
 	}
-	definition, err := flatTable(body.Definition)
-	if err != nil {
-		return badRequest(err)
-	}
-	result, err := v.Do(vhost.SetPolicy{
-		Name: pathValue(r, "name"), Operator: p.operator, Pattern: *body.Pattern,
-		ApplyTo: cmp.Or(body.ApplyTo, "all"), Priority: body.Priority, Definition: definition,
+	result, err := v.DoAs(r.actor(v), vhost.SetPolicy{
+		Name: r.path("name"), Operator: p.operator, Pattern: *body.Pattern,
+		ApplyTo: cmp.Or(body.ApplyTo, "all"), Priority: body.Priority, Definition: amqp.Table(body.Definition),
 	})
 	switch {
 	case err != nil:
@@ -74,12 +69,8 @@ func (p policyRoutes) put(r *http.Request) (int, any) {
 	return http.StatusCreated, nil
 }
 
-func (p policyRoutes) delete(r *http.Request) (int, any) {
-	v := p.node.VHost(pathValue(r, "vhost"))
-	if v == nil {
-		return notFound()
-	}
-	result, err := v.Do(vhost.DeletePolicy{Name: pathValue(r, "name"), Operator: p.operator})
+func (p policies) delete(r *request, v *vhost.VHost) (int, any) {
+	result, err := v.DoAs(r.actor(v), vhost.DeletePolicy{Name: r.path("name"), Operator: p.operator})
 	switch {
 	case err != nil:
 		return badRequest(err)
@@ -87,22 +78,4 @@ func (p policyRoutes) delete(r *http.Request) (int, any) {
 		return notFound()
 	}
 	return http.StatusNoContent, nil
-}
-
-// flatTable converts a JSON object of strings, integers and booleans.
-func flatTable(object map[string]any) (table amqp.Table, err error) {
-	for _, name := range slices.Sorted(maps.Keys(object)) {
-		field := amqp.Field{Name: name, Value: object[name]}
-		switch value := field.Value.(type) {
-		case string, bool:
-		case json.Number:
-			if field.Value, err = value.Int64(); err != nil {
-				return nil, fmt.Errorf("%q must be an integer of up to 64 bits, not %s", name, value)
-			}
-		default:
-			return nil, fmt.Errorf("%q must be a string, an integer or a boolean", name)
-		}
-		table = append(table, field)
-	}
-	return table, nil
 }

@@ -81,7 +81,7 @@ func signal(c chan<- struct{}) {
 	}
 }
 
-func (c *committer) stop() {
+func (c *committer) stopCommitting() {
 	close(c.stopping)
 	<-c.stopped
 }

@@ -168,7 +168,7 @@ func (s *Store) dropTransient() error {
 // Close commits what is scheduled and closes the files. Whatever uses the
 // store must have stopped.
 func (s *Store) Close() error {
-	s.committer.stop()
+	s.stopCommitting()
 	s.janitor.stop()
 	_, err := dbfiles.Seal(s.db)
 	return errors.Join(err, s.closeFiles())

@@ -73,7 +73,9 @@ func (p *pair) compare() {
 
 	want, _ := m.status()
 	equal(t, "ready", ready, want.Ready)
-	equal(t, "status", r.Status(), want)
+	status := r.Status()
+	status.Memory = 0 // the model has no disk
+	equal(t, "status", status, want)
 }
 
 // inPromisedOrder hides what depends on when a read ends: the order of

@@ -45,6 +45,7 @@ func (q *Queue) Append(messages []record.Message, receipt Receipt) (Appended, er
 		}
 		q.add(m, now, receipt, len(messages)-i)
 	}
+	q.activity.Published += int64(len(messages) - len(result.Refused))
 	q.offerNew(now)
 	q.advance()
 	if q.congested() {

@@ -25,7 +25,7 @@ type pump struct {
 func newPump(tb testing.TB, env *Env, batchSize int, persistent bool, backlog int) *pump {
 	c := record.Content{Body: body(0, 1000), TTL: record.Never, Persistent: persistent}
 	p := &pump{
-		queue: Open(env, nil, queueID, true, Defaults(), nil),
+		queue: Open(env, unowned{}, queueID, true, Defaults(), nil),
 		batch: slices.Repeat([]record.Message{c.Append(nil)}, batchSize), full: make(chan struct{}, 1),
 	}
 	tb.Cleanup(p.queue.Close)
@@ -128,3 +128,8 @@ func TestHotPathAllocatesPerBatch(t *testing.T) {
 		}
 	}
 }
+
+// unowned is the owner of a queue in which nothing dies.
+type unowned struct{ Owner }
+
+func (unowned) Stirred() {}

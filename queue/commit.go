@@ -157,6 +157,7 @@ func (q *Queue) collectRun(w record.Writer, r *run) int {
 		}
 	}
 	w.Append(l.id, record.Run{Entries: r.entries, Slots: r.slots, Due: r.indexAt()})
+	q.activity.Written += r.tally.Live + r.tally.Dead
 	r.written, l.end = true, max(l.end, r.last+1)
 	q.collected(w, r)
 	return r.size

@@ -92,6 +92,7 @@ func (q *Queue) dispatch(now int64) {
 		}
 	}
 	for _, g := range q.getters {
+		q.activity.GotEmpty++
 		g.answer <- gotten{}
 	}
 	q.getters = nil
@@ -107,7 +108,10 @@ func (q *Queue) offer(c *Consumer, r *run, i int) {
 		return
 	}
 	c.tier.turn = c.next
-	if !c.options.NoAck {
+	if c.options.NoAck {
+		q.activity.DeliveredNoAck++
+	} else {
+		q.activity.Delivered++
 		c.held++
 	}
 	q.delivered(r, i, c.options.NoAck)
@@ -120,6 +124,11 @@ func (q *Queue) serveGetter(r *run, i int) {
 	if r.blob.ID != 0 {
 		q.env.Store.Pin(r.blob)
 	}
+	if g.noAck {
+		q.activity.GotNoAck++
+	} else {
+		q.activity.Got++
+	}
 	q.delivered(r, i, g.noAck)
 	g.answer <- gotten{delivery: d, left: q.ready}
 }
@@ -129,7 +138,7 @@ func (q *Queue) delivery(c *Consumer, r *run, i int) Delivery {
 	d := Delivery{
 		Handle:      Handle{run: r, consumer: c, index: int32(i)},
 		Message:     e.Message,
-		Redelivered: returns > 0 || e.Seq < r.lane.marks.atOpen,
+		Redelivered: r.isRepeat(i),
 		At:          q.lastNow,
 	}
 	if q.settings.Quorum || q.settings.DeliveryLimit != Unlimited {
@@ -140,6 +149,9 @@ func (q *Queue) delivery(c *Consumer, r *run, i int) Delivery {
 
 func (q *Queue) delivered(r *run, i int, noAck bool) {
 	l := r.lane
+	if r.isRepeat(i) {
+		q.activity.Redelivered++
+	}
 	l.marks.delivered = max(l.marks.delivered, r.entries[i].Seq+1)
 	if l.id.Priority >= quorumHighPriority {
 		q.urgentStreak = min(q.urgentStreak+1, quorumUrgentStreak)

@@ -25,7 +25,8 @@ type lane struct {
 	cold  record.Tally
 	known record.Seq
 	// nextDue is a lower bound of the cold runs' places in the due index.
-	nextDue record.Due
+	nextDue  record.Due
+	coldHead coldHead
 
 	ready  int64
 	oldest int64 // a lower bound of the ready messages' arrival
@@ -157,6 +158,7 @@ func (q *Queue) count(r *run, slot *record.Slot, sign int64) {
 		}
 	case record.Held:
 		q.held += sign
+		q.heldBytes += bytes
 	default:
 		q.dead += sign
 		q.deadBytes += bytes

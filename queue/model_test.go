@@ -74,7 +74,7 @@ func (m *model) status() (s Status, deadBytes int64) {
 		case msg.state == record.Ready:
 			s.Ready, s.ReadyBytes = s.Ready+1, s.ReadyBytes+int64(msg.size)
 		case msg.state == record.Held:
-			s.Unacked++
+			s.Unacked, s.UnackedBytes = s.Unacked+1, s.UnackedBytes+int64(msg.size)
 		case msg.state.Dead():
 			s.Dead, deadBytes = s.Dead+1, deadBytes+int64(msg.size)
 		}

@@ -43,6 +43,9 @@ type Env struct {
 
 // Owner does for a queue what needs other queues. It is called with no lock held.
 type Owner interface {
+	// Stirred says that the counts may have changed. It alone is called under
+	// the queue's lock, and often.
+	Stirred()
 	// DeadLetter forwards the letters and sets Kept on those that must wait. It
 	// runs inside Journal.Atomically, so the move is one commit. The queue
 	// gives the signals it returns a moment to close before it sends more.
@@ -69,7 +72,7 @@ type Queue struct {
 	closed   bool
 
 	ready, readyBytes int64
-	held              int64
+	held, heldBytes   int64
 	dead, deadBytes   int64 // those in memory
 	// overflowed says that the head must be trimmed before more is delivered.
 	overflowed bool
@@ -77,6 +80,7 @@ type Queue struct {
 	// that no live message makes room for an expired one that is still on disk.
 	// A publish does not set it: a stream of them would stall the consumers.
 	trimAfter int64
+	activity  Activity
 
 	dispatchState
 	expiryState
@@ -132,6 +136,7 @@ func (q *Queue) advance() {
 	}
 	q.account()
 	q.relieve()
+	q.owner.Stirred()
 }
 
 // now never goes back, so that arrival times ascend along a lane.
@@ -139,33 +144,6 @@ func (q *Queue) now() int64 {
 	q.lastNow = max(q.lastNow, q.env.Clock.Now().UnixMilli())
 	return q.lastNow
 }
-
-// Status is a queue's counts at one moment.
-type Status struct {
-	Ready      int64
-	ReadyBytes int64
-	Unacked    int64
-	Dead       int64 // waiting to be dead-lettered
-	Consumers  int
-}
-
-// Status returns the current counts.
-func (q *Queue) Status() Status {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.advance()
-	// A head that is over the limit may still be on its way from disk.
-	for i := 0; i < maxStatusWaits && q.overflowed && q.reading; i++ {
-		q.awaitProgress()
-	}
-	ready := q.ready
-	if q.settings.Overflow == DropHead {
-		ready = min(ready, q.settings.MaxLength)
-	}
-	return Status{Ready: ready, ReadyBytes: q.readyBytes, Unacked: q.held, Dead: q.dead, Consumers: len(q.consumers)}
-}
-
-const maxStatusWaits = 16
 
 // Condition restricts Delete.
 type Condition uint8

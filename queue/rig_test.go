@@ -113,6 +113,8 @@ func (r *rig) DeadLetter(letters []Letter) []<-chan struct{} {
 	return r.congested
 }
 
+func (r *rig) Stirred() {}
+
 func (r *rig) Expired() {
 	r.ownerMu.Lock()
 	defer r.ownerMu.Unlock()
@@ -261,14 +263,14 @@ func (r *rig) checkAtRest() {
 				case s.State == record.Ready:
 					counted.Ready, counted.ReadyBytes = counted.Ready+1, counted.ReadyBytes+int64(s.BodySize)
 				case s.State == record.Held:
-					counted.Unacked++
+					counted.Unacked, counted.UnackedBytes = counted.Unacked+1, counted.UnackedBytes+int64(s.BodySize)
 				case s.State.Dead():
 					counted.Dead++
 				}
 			}
 		}
 	}
-	equal(r.t, "counts", Status{Ready: q.ready, ReadyBytes: q.readyBytes, Unacked: q.held, Dead: q.dead}, counted)
+	equal(r.t, "counts", Status{Ready: q.ready, ReadyBytes: q.readyBytes, Unacked: q.held, UnackedBytes: q.heldBytes, Dead: q.dead}, counted)
 	equal(r.t, "resident, window, charged", [3]int{q.resident, q.window, int(r.budget.Used())}, [3]int{resident, window, resident})
 	equal(r.t, "over budget", r.budget.Used() > r.budget.limit, false)
 	equal(r.t, "reading, dead-lettering, purging, scheduled, overflowed",

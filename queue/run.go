@@ -72,6 +72,11 @@ func (r *run) firstReady() int {
 	return r.scan
 }
 
+// isRepeat reports whether a consumer may have had the message before.
+func (r *run) isRepeat(i int) bool {
+	return r.slots[i].Returns > 0 || r.entries[i].Seq < r.lane.marks.atOpen
+}
+
 // indexAt returns where the run belongs in the due index. One with dead
 // messages is due at once, which is how they are found after a restart.
 func (r *run) indexAt() int64 {

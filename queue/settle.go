@@ -26,6 +26,7 @@ func (q *Queue) Settle(handles []Handle, outcome Outcome) {
 		}
 		switch r, i := h.run, int(h.index); outcome {
 		case Ack:
+			q.activity.Acked++
 			q.setState(r, i, record.Settled)
 		case Discard:
 			q.kill(r, i, record.Rejected)

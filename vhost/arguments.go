@@ -17,7 +17,20 @@ type QueueType string
 const (
 	Classic QueueType = "classic"
 	Quorum  QueueType = "quorum"
+	// Stream keeps what is routed to it, within its retention, and cannot be read.
+	Stream QueueType = "stream"
 )
+
+// Module returns the name by which RabbitMQ's events and metrics know the type.
+func (t QueueType) Module() string { return "rabbit_" + string(t) + "_queue" }
+
+// applyTo returns the narrowest apply-to of a policy that covers the type.
+func (t QueueType) applyTo() string {
+	if t == Stream {
+		return "streams"
+	}
+	return string(t) + "_queues"
+}
 
 // rule says which values an argument or a policy key takes.
 type rule struct {
@@ -114,6 +127,12 @@ var settings = []*setting{
 	{"queue-leader-locator", oneOf("client-local", "balanced", "random", "least-leaders"), byArgument | byPolicy},
 	{"quorum-initial-group-size", isPositive, byArgument},
 	{"target-group-size", isPositive, byPolicy | byOperator},
+	{"ha-mode", oneOf("all", "exactly", "nodes"), byPolicy | byOperator},
+	{"ha-params", isAnything, byPolicy | byOperator},
+	{"ha-sync-mode", oneOf("automatic", "manual"), byPolicy | byOperator},
+	{"ha-sync-batch-size", isPositive, byPolicy},
+	{"ha-promote-on-shutdown", oneOf("always", "when-synced"), byPolicy},
+	{"ha-promote-on-failure", oneOf("always", "when-synced"), byPolicy},
 	{"federation-upstream", isName, byPolicy},
 	{"federation-upstream-set", isName, byPolicy},
 	{"max-age", isAge, byPolicy | streamOnly},
@@ -150,11 +169,12 @@ func keysWith(t trait, prefix string) string {
 }
 
 // checkArguments refuses a known argument with a bad value. Unknown ones pass.
-func checkArguments(what string, arguments amqp.Table) error {
+func checkArguments(what string, arguments amqp.Table, mayBeStream bool) error {
+	isStream := mayBeStream && typeOf(arguments) == Stream
 	for _, field := range arguments {
 		switch s := argumentSetting(field.Name); {
-		case s == nil:
-		case s.has(streamOnly):
+		case s == nil || isStream && field.Name == queueTypeArgument:
+		case s.has(streamOnly) && !isStream:
 			return onlyForStreams(what, field.Name)
 		case s.rule.allows(field.Value):
 		case s.key == "dead-letter-exchange":
@@ -168,7 +188,7 @@ func checkArguments(what string, arguments amqp.Table) error {
 
 func checkDeadLetterKey(what string, arguments amqp.Table) error {
 	_, hasKey := arguments.Get("x-dead-letter-routing-key")
-	if _, hasExchange := arguments.Get("x-dead-letter-exchange"); hasKey && !hasExchange {
+	if _, hasExchange := arguments.Get(deadLetterExchange); hasKey && !hasExchange {
 		return amqp.Errorf(amqp.PreconditionFailed,
 			"invalid arg 'x-dead-letter-routing-key' for %s: routing_key_but_no_dlx_defined; set x-dead-letter-exchange too", what)
 	}
@@ -186,7 +206,10 @@ func sameArguments(what string, received, current amqp.Table) error {
 	return nil
 }
 
-const queueTypeArgument = "x-queue-type"
+const (
+	queueTypeArgument  = "x-queue-type"
+	deadLetterExchange = "x-dead-letter-exchange"
+)
 
 func typeOf(arguments amqp.Table) QueueType {
 	value, _ := arguments.Get(queueTypeArgument)

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 )
@@ -19,6 +20,7 @@ type Publish struct {
 	record.Content
 	// Targets is set to the number of queues and reply consumers that it reaches.
 	Targets int
+	reached []any // the queues' names, while the vhost is traced
 }
 
 // Batch gathers routed messages by queue, so that each queue is locked once.
@@ -51,20 +53,35 @@ type reply struct {
 // Bytes returns the memory that the batch's messages take.
 func (b *Batch) Bytes() int { return b.bytes }
 
-// Add routes publishes and adds them, up to the first whose exchange does not
-// take publishes. It returns how many it added.
-func (b *Batch) Add(v *VHost, publishes []Publish) (added int, err error) {
+// Add routes publishes and adds them, up to the first that its exchange does
+// not take from who. It returns how many it added.
+func (b *Batch) Add(v *VHost, who Actor, publishes []Publish) (added int, err error) {
 	v.mu.RLock()
 	defer v.mu.RUnlock()
-	var x *exchangeNode
-	start := 0
-	for ; added < len(publishes); added++ {
+	g := guard{v: v, who: who}
+	for added < len(publishes) && err == nil {
+		var n int
+		n, err = b.addToOneExchange(&g, publishes[added:])
+		added += n
+	}
+	return added, err
+}
+
+func (b *Batch) addToOneExchange(g *guard, publishes []Publish) (added int, err error) {
+	v := g.v
+	x, err := g.publishTo(publishes[0].Exchange)
+	if err != nil {
+		return 0, err
+	}
+	allowedKeys := g.topicKeys(Write, x)
+	b.router.reusable = false
+	start, routed := 0, 0
+	for ; added < len(publishes) && string(publishes[added].Exchange) == x.declared.Name; added++ {
 		p := &publishes[added]
-		if x == nil || string(p.Exchange) != x.declared.Name {
-			if x, err = v.publishTo(p.Exchange); err != nil {
+		if allowedKeys != nil {
+			if err = g.needKeysOf(&p.Content, x, allowedKeys); err != nil {
 				break
 			}
-			b.router.reusable = false
 		}
 		sameWay := b.router.reusable && sameKeys(p, &publishes[added-1])
 		if !sameWay {
@@ -78,8 +95,16 @@ func (b *Batch) Add(v *VHost, publishes []Publish) (added int, err error) {
 		}
 		b.stretchBytes += size
 		b.addReplies(p)
+		routed += p.Targets
+		if v.settings.Tracing {
+			for _, q := range b.router.queues.members {
+				p.reached = append(p.reached, q.Name())
+			}
+		}
 	}
 	b.endStretch(publishes[start:added])
+	x.tally.Add(stats.Publish, int64(added))
+	x.tally.Add(stats.Routed, int64(routed))
 	return added, err
 }
 
@@ -87,15 +112,16 @@ func sameKeys(a, b *Publish) bool {
 	return bytes.Equal(a.RoutingKey, b.RoutingKey) && bytes.Equal(a.ExtraKeys, b.ExtraKeys)
 }
 
-func (v *VHost) publishTo(name []byte) (*exchangeNode, error) {
-	x := v.exchanges[string(name)]
+func (g *guard) publishTo(name []byte) (*exchangeNode, error) {
+	x := g.v.exchanges[string(name)]
 	if x == nil {
-		return nil, v.notFound("exchange", string(name))
+		g.need(Write, "exchange", string(name))
+		return nil, firstError(g.err, g.v.notFound("exchange", string(name)))
 	}
-	if x.declared.Internal {
-		return nil, amqp.Errorf(amqp.AccessRefused, "cannot publish to internal %s", v.describe("exchange", string(name)))
+	if g.need(Write, "exchange", x.declared.Name); g.err == nil && x.declared.Internal && g.who != nil {
+		return nil, amqp.Errorf(amqp.AccessRefused, "cannot publish to internal %s", g.v.describe("exchange", string(name)))
 	}
-	return x, nil
+	return x, g.err
 }
 
 // addReplies finishes the message that the router has just routed.

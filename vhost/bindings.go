@@ -24,6 +24,13 @@ func (b *Binding) id() string {
 	return string(sum[:])
 }
 
+func (b *Binding) destinationKind() string {
+	if b.ToExchange {
+		return "exchange"
+	}
+	return "queue"
+}
+
 // destination is what a binding leads to: one of queue and exchange.
 type destination struct {
 	queue    *Queue
@@ -33,13 +40,24 @@ type destination struct {
 }
 
 type binding struct {
-	id     string
-	from   *exchangeNode
-	to     *destination
-	handle *exchange.Binding[*destination]
+	id, key   string
+	arguments amqp.Table
+	from      *exchangeNode
+	to        *destination
+	handle    *exchange.Binding[*destination]
 }
 
 func (b *binding) durable() bool { return b.from.durable && b.to.durable }
+
+func (b *binding) describe() Binding {
+	d := Binding{Source: b.from.declared.Name, ToExchange: b.to.exchange != nil, Key: b.key, Arguments: b.arguments}
+	if d.ToExchange {
+		d.Destination = b.to.exchange.declared.Name
+	} else {
+		d.Destination = b.to.queue.Name()
+	}
+	return d
+}
 
 // Bind adds a binding, unless it is there.
 type Bind struct {
@@ -54,15 +72,13 @@ func (c Bind) apply(v *VHost, out *Result) error {
 		return err
 	case from == nil:
 		return v.notFound("exchange", c.Source)
-	case to == nil && c.ToExchange:
-		return v.notFound("exchange", c.Destination)
 	case to == nil:
-		return v.notFound("queue", c.Destination)
+		return v.notFound(c.destinationKind(), c.Destination)
 	case c.ToExchange && from.declared.Type == "x-local-random":
 		return amqp.Errorf(amqp.PreconditionFailed, "Destination not found: an x-local-random exchange binds only to queues")
 	}
-	b := &binding{id: c.id(), from: from, to: to}
-	if out.Lasting = b.durable(); from.outgoing[b.id] != nil {
+	b := &binding{id: c.id(), key: c.Key, arguments: c.Arguments, from: from, to: to}
+	if out.Lasting, out.Existed = b.durable(), from.outgoing[b.id] != nil; out.Existed {
 		return nil
 	}
 	// The hash exchanges place a destination by this name, so it must never change.
@@ -83,6 +99,10 @@ func (c Bind) apply(v *VHost, out *Result) error {
 	if b.durable() {
 		out.store(bindingKind+b.id, c.fields().Encode())
 	}
+	out.noteBinding(v, "binding.created", b)
+	if c.Source == EventExchange {
+		v.env.eventBindings.Add(1)
+	}
 	return nil
 }
 
@@ -95,7 +115,8 @@ func (c Unbind) apply(v *VHost, out *Result) error {
 		return err
 	}
 	out.Lasting = from.durable && to.durable
-	if b := from.outgoing[c.id()]; b != nil && b.remove(out) {
+	b := from.outgoing[c.id()]
+	if out.Existed = b != nil; out.Existed && v.removeBinding(b, out) {
 		v.removeExchanges([]*exchangeNode{from}, out)
 	}
 	return nil
@@ -107,17 +128,28 @@ func (v *VHost) ends(b *Binding, owner Owner) (from *exchangeNode, to *destinati
 	if b.Source == "" || b.ToExchange && b.Destination == "" {
 		return nil, nil, errDefaultExchange
 	}
-	from = v.exchanges[b.Source]
-	if x := v.exchanges[b.Destination]; b.ToExchange && x != nil {
-		to = &x.destination
-	} else if q := v.queues[b.Destination]; !b.ToExchange && q != nil && from != nil {
-		to, err = &q.destination, q.checkAccess(owner)
+	from, to = v.exchanges[b.Source], v.destination(b.Destination, b.ToExchange)
+	if from != nil && to != nil && to.queue != nil {
+		err = to.queue.checkAccess(owner)
 	}
 	return from, to, err
 }
 
-// remove reports whether the source is an auto-delete exchange that must now go.
-func (b *binding) remove(out *Result) (abandoned bool) {
+func (v *VHost) destination(name string, isExchange bool) *destination {
+	if x := v.exchanges[name]; isExchange && x != nil {
+		return &x.destination
+	} else if q := v.queues[name]; !isExchange && q != nil {
+		return &q.destination
+	}
+	return nil
+}
+
+// removeBinding reports whether the source is an auto-delete exchange that must now go.
+func (v *VHost) removeBinding(b *binding, out *Result) (abandoned bool) {
+	if b.from.declared.Name == EventExchange {
+		v.env.eventBindings.Add(-1)
+	}
+	out.noteBinding(v, "binding.deleted", b)
 	b.from.table.Unbind(b.handle)
 	delete(b.from.outgoing, b.id)
 	delete(b.to.incoming, b)
@@ -127,9 +159,9 @@ func (b *binding) remove(out *Result) (abandoned bool) {
 	return b.from.declared.AutoDelete && len(b.from.outgoing) == 0
 }
 
-func (d *destination) removeIncoming(out *Result) (abandoned []*exchangeNode) {
+func (v *VHost) removeIncoming(d *destination, out *Result) (abandoned []*exchangeNode) {
 	for b := range d.incoming {
-		if b.remove(out) {
+		if v.removeBinding(b, out) {
 			abandoned = append(abandoned, b.from)
 		}
 	}

@@ -1,6 +1,10 @@
 package vhost
 
-import "strings"
+import (
+	"strings"
+
+	"github.com/leveret/leveret/amqp"
+)
 
 // Command is a change to a vhost's topology. Applying one depends on nothing
 // but the command and the topology, so it carries any random name it needs.
@@ -12,11 +16,12 @@ type Command interface {
 type Result struct {
 	Queue    *Queue // the queue that was declared
 	Messages int64  // how many were ready in the queue that was deleted
-	Existed  bool   // the policy that was set or deleted was there before
+	Existed  bool   // what was declared, set or deleted was there before
 	// Lasting says that the answer vouches for stored topology, which an
 	// earlier command may still be writing.
 	Lasting bool
 	Changes []Change
+	Events  []Event
 }
 
 // Change is a piece of topology to store, or with a nil Value to remove.
@@ -25,18 +30,32 @@ type Change struct {
 	Value []byte
 }
 
-// Do carries out a command, and returns once its effect will survive a crash.
-func (v *VHost) Do(c Command) (Result, error) {
+// Do carries out a command of the broker's own.
+func (v *VHost) Do(c Command) (Result, error) { return v.DoAs(nil, c) }
+
+// DoAs carries out a command if who may, and returns once its effect will
+// survive a crash.
+func (v *VHost) DoAs(who Actor, c Command) (Result, error) {
+	g := guard{v: v, who: who}
+	var doomed []*Queue
+	v.mu.RLock()
+	g.authorize(c)
 	if c, deletes := c.(interface{ doomed(*VHost) []*Queue }); deletes {
-		// What died before the queue did still reaches its target.
-		v.mu.RLock()
-		doomed := c.doomed(v)
-		v.mu.RUnlock()
-		for _, q := range doomed {
-			q.messages.FlushDeadLetters()
-		}
+		doomed = c.doomed(v)
 	}
-	return v.env.Submit(v, c)
+	v.mu.RUnlock()
+	if g.err != nil {
+		return Result{}, g.err
+	}
+	// What died before the queue did still reaches its target.
+	for _, q := range doomed {
+		q.messages.FlushDeadLetters()
+	}
+	by := ""
+	if who != nil {
+		by = who.Name()
+	}
+	return v.env.Submit(v, c, by)
 }
 
 // Apply is for the topology journal, which calls it inside Journal.Atomically
@@ -44,6 +63,9 @@ func (v *VHost) Do(c Command) (Result, error) {
 func (v *VHost) Apply(c Command) (out Result, err error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	if _, releases := c.(ReleaseOwner); v.destroyed && !releases {
+		return out, amqp.Errorf(amqp.ConnectionForced, "vhost '%s' is deleted", v.name)
+	}
 	err = c.apply(v, &out)
 	return out, err
 }
@@ -57,4 +79,9 @@ const reservedPrefix = "amq."
 var lineBreaks = strings.NewReplacer("\n", "", "\r", "")
 
 // cleanName drops line breaks, as RabbitMQ does.
-func cleanName(name string) string { return lineBreaks.Replace(name) }
+func cleanName(name string) string {
+	if !strings.ContainsAny(name, "\r\n") {
+		return name
+	}
+	return lineBreaks.Replace(name)
+}

@@ -137,15 +137,9 @@ func recordDeath(c *record.Content, queue, reason string, now amqp.Timestamp) de
 }
 
 func firstDeath(c *record.Content, queue, reason string, now amqp.Timestamp) amqp.Table {
-	keys := []any{string(c.RoutingKey)}
-	for key, hidden := range extraKeys(c.ExtraKeys) {
-		if !hidden {
-			keys = append(keys, string(key))
-		}
-	}
 	death := amqp.Table{
 		{Name: "count", Value: int64(1)}, {Name: "reason", Value: reason}, {Name: "queue", Value: queue},
-		{Name: "time", Value: now}, {Name: "exchange", Value: string(c.Exchange)}, {Name: "routing-keys", Value: keys},
+		{Name: "time", Value: now}, {Name: "exchange", Value: string(c.Exchange)}, {Name: "routing-keys", Value: shownKeys(c)},
 	}
 	if c.TTL != record.Never {
 		death = append(death, amqp.Field{Name: "original-expiration", Value: strconv.FormatInt(c.TTL, 10)})

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 )
@@ -19,6 +20,8 @@ type DeclareQueue struct {
 	Durable, Exclusive, AutoDelete bool
 	Arguments                      amqp.Table
 	Owner                          Owner
+	// MayBeStream lets definitions bring their streams, which cannot be read yet.
+	MayBeStream bool
 }
 
 func (d DeclareQueue) apply(v *VHost, out *Result) error {
@@ -33,24 +36,32 @@ func (d DeclareQueue) apply(v *VHost, out *Result) error {
 		d.Owner = 0
 	}
 	if _, given := d.Arguments.Get(queueTypeArgument); !given {
-		kind := v.defaultQueueType
+		kind := v.settings.DefaultQueueType
 		if !d.Durable || d.AutoDelete || d.Name == d.GeneratedName {
 			kind = Classic
 		}
 		d.Arguments = d.Arguments.With(queueTypeArgument, string(kind))
 	}
 	out.Lasting = d.Durable
+	v.env.Meters.Churn.Add(stats.QueueDeclared, 1)
 	if out.Queue = v.queues[d.Name]; out.Queue != nil {
+		out.Existed = true
 		return d.redeclare(out.Queue)
 	}
 	what := v.describe("queue", d.Name)
-	if err := firstError(checkArguments(what, d.Arguments), checkDeadLetterKey(what, d.Arguments)); err != nil {
+	if err := firstError(checkArguments(what, d.Arguments, d.MayBeStream), checkDeadLetterKey(what, d.Arguments)); err != nil {
 		return err
+	}
+	if limit := v.settings.MaxQueues; limit >= 0 && int64(len(v.queues)) >= limit {
+		return amqp.Errorf(amqp.PreconditionFailed, "cannot declare queue '%s': queue limit in vhost '%s' (%d) is reached", d.Name, v.name, limit)
 	}
 	stored := storedQueue{name: d.Name, id: int64(v.env.NextQueueID()), autoDelete: d.AutoDelete, arguments: d.Arguments}
 	out.Queue = v.addQueue(stored, d.Durable, d.Owner, nil)
 	out.Queue.messages.Start()
 	out.Queue.save(out)
+	v.env.Meters.Churn.Add(stats.QueueCreated, 1)
+	out.note(v, "queue.created", "name", d.Name, "durable", d.Durable, "auto_delete", d.AutoDelete, "exclusive", d.Exclusive,
+		"arguments", d.Arguments, "type", out.Queue.kind.Module())
 	return nil
 }
 
@@ -63,13 +74,14 @@ func (d DeclareQueue) redeclare(q *Queue) error {
 	what := q.describe()
 	err := firstError(sameField(what, "durable", d.Durable, q.durable), sameField(what, "auto_delete", d.AutoDelete, q.stored.autoDelete))
 	if err == nil && sameArguments(what, d.Arguments, q.stored.arguments) != nil {
-		err = sameArguments(what, d.Arguments, edited(q.stored.arguments, q.stored.edits))
+		err = sameArguments(what, d.Arguments, q.currentArguments())
 	}
 	return err
 }
 
 func (v *VHost) addQueue(stored storedQueue, durable bool, owner Owner, lanes []record.LaneState) *Queue {
-	q := &Queue{vhost: v, stored: stored, owner: owner}
+	q := &Queue{vhost: v, stored: stored, owner: owner, kind: typeOf(stored.arguments)}
+	q.meter = v.env.Meters.Sampler.Meter((*queueOwner)(q), v.meters.queues[q.kind])
 	q.destination = destination{queue: q, durable: durable}
 	q.messages = queue.Open(v.env.Queues, (*queueOwner)(q), uint64(stored.id), durable, v.resolve(q), lanes)
 	v.queues[stored.name] = q
@@ -108,6 +120,7 @@ func (d DeleteQueue) apply(v *VHost, out *Result) error {
 		out.Lasting = true
 		return nil
 	}
+	out.Existed = true
 	if err := q.checkAccess(d.Owner); err != nil {
 		return err
 	}
@@ -159,12 +172,15 @@ func (v *VHost) removeQueue(q *Queue, only queue.Condition, out *Result) (err er
 		return err
 	}
 	delete(v.queues, q.stored.name)
+	q.meter.Retire()
+	v.env.Meters.Churn.Add(stats.QueueDeleted, 1)
+	out.note(v, "queue.deleted", "name", q.stored.name)
 	if delete(v.owned[q.owner], q); len(v.owned[q.owner]) == 0 {
 		delete(v.owned, q.owner)
 	}
 	if q.durable {
 		out.store(queueKind+q.stored.name, nil)
 	}
-	v.removeExchanges(q.removeIncoming(out), out)
+	v.removeExchanges(v.removeIncoming(&q.destination, out), out)
 	return nil
 }

@@ -1,6 +1,8 @@
 package vhost
 
 import (
+	"strconv"
+
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/queue"
 )
@@ -26,10 +28,8 @@ type Setting struct {
 const quorumDeliveryLimit int64 = 20
 
 // inForce returns q's settings by policy key. The vhost must be locked.
-func (v *VHost) inForce(q *Queue) map[string]Setting {
-	kind := typeOf(q.stored.arguments)
-	policy := v.policyFor(q.stored.name, string(kind)+"_queues", false)
-	operator := v.policyFor(q.stored.name, string(kind)+"_queues", true)
+func (q *Queue) inForce() map[string]Setting {
+	kind, policy, operator := q.kind, q.policy.definition(), q.operatorPolicy.definition()
 	from := func(t amqp.Table, name string, source Source) Setting {
 		if value, _ := t.Get(name); value != nil {
 			return Setting{value, source}
@@ -38,7 +38,7 @@ func (v *VHost) inForce(q *Queue) map[string]Setting {
 	}
 	result := map[string]Setting{}
 	for _, s := range settings {
-		if !s.has(byArgument) {
+		if !s.has(byArgument) && (kind != Stream || !s.has(streamOnly)) {
 			continue
 		}
 		own := from(q.stored.arguments, s.argument(), FromArgument)
@@ -106,7 +106,9 @@ type deadLetterTarget struct {
 // resolve works out what is in force on q, keeps the vhost's part of it and
 // returns the queue's. The vhost must be locked.
 func (v *VHost) resolve(q *Queue) queue.Settings {
-	set := v.inForce(q)
+	q.policy = v.policyFor(q.stored.name, q.kind.applyTo(), false)
+	q.operatorPolicy = v.policyFor(q.stored.name, q.kind.applyTo(), true)
+	set := q.inForce()
 	priority, _ := amqp.Integer(set["max-priority"].Value)
 	s := queue.Settings{
 		MessageTTL:    set["message-ttl"].limit(),
@@ -117,7 +119,10 @@ func (v *VHost) resolve(q *Queue) queue.Settings {
 		MaxPriority:   uint8(priority),
 		SingleActive:  set["single-active-consumer"].Value == true,
 		Lazy:          set["queue-mode"].Value == "lazy",
-		Quorum:        typeOf(q.stored.arguments) == Quorum,
+		Quorum:        q.kind != Classic,
+	}
+	if age, ok := set["max-age"].Value.(string); ok {
+		s.MessageTTL = ageMillis(age)
 	}
 	switch set["overflow"].Value {
 	case "reject-publish":
@@ -137,6 +142,17 @@ func (v *VHost) resolve(q *Queue) queue.Settings {
 	}
 	q.consumerTimeout.Store(timeout)
 	return s
+}
+
+// ageMillis reads a value that isAge allows.
+func ageMillis(age string) int64 {
+	const day = 24 * 60 * 60
+	unit := 1000 * map[byte]int64{'s': 1, 'm': 60, 'h': 60 * 60, 'D': day, 'M': 30 * day, 'Y': 365 * day}[age[len(age)-1]]
+	n, err := strconv.ParseInt(age[:len(age)-1], 10, 64)
+	if err != nil || n > queue.Unlimited/unit {
+		return queue.Unlimited
+	}
+	return n * unit
 }
 
 // EditQueue changes a queue's arguments in place. A void value takes one away.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/exchange"
+	"github.com/leveret/leveret/internal/stats"
 )
 
 const alternateExchange = "alternate-exchange"
@@ -17,6 +18,8 @@ type exchangeNode struct {
 	outgoing     map[string]*binding // by id
 	alternate    string
 	hasAlternate bool
+	policy       *Policy
+	tally        *stats.Tally
 }
 
 // DeclareExchange makes an exchange, or checks that it is there as described.
@@ -37,6 +40,7 @@ func (d DeclareExchange) apply(v *VHost, out *Result) error {
 	what := v.describe("exchange", d.Name)
 	if x := v.exchanges[d.Name]; x != nil {
 		was := x.declared
+		out.Existed = true
 		return firstError(
 			sameField(what, "type", d.Type, was.Type),
 			sameField(what, "durable", d.Durable, was.Durable),
@@ -57,6 +61,8 @@ func (d DeclareExchange) apply(v *VHost, out *Result) error {
 	if d.Durable {
 		out.store(exchangeKind+d.Name, d.fields().Encode())
 	}
+	out.note(v, "exchange.created", "name", d.Name, "type", d.Type, "durable", d.Durable, "auto_delete", d.AutoDelete,
+		"internal", d.Internal, "arguments", d.Arguments)
 	return nil
 }
 
@@ -65,7 +71,7 @@ func (v *VHost) addExchange(d DeclareExchange) error {
 	if err != nil {
 		return err
 	}
-	x := &exchangeNode{declared: d, table: table}
+	x := &exchangeNode{declared: d, table: table, tally: v.env.Meters.Sampler.Tally()}
 	x.destination = destination{exchange: x, durable: d.Durable}
 	v.exchanges[d.Name] = x
 	v.configureExchange(x)
@@ -74,9 +80,12 @@ func (v *VHost) addExchange(d DeclareExchange) error {
 
 // configureExchange works out the alternate exchange. The argument beats a policy.
 func (v *VHost) configureExchange(x *exchangeNode) {
+	if x.declared.Name != "" {
+		x.policy = v.policyFor(x.declared.Name, "exchanges", false)
+	}
 	value, given := x.declared.Arguments.Get(alternateExchange)
-	if !given && x.declared.Name != "" {
-		value, _ = v.policyFor(x.declared.Name, "exchanges", false).Get(alternateExchange)
+	if !given {
+		value, _ = x.policy.definition().Get(alternateExchange)
 	}
 	x.alternate, x.hasAlternate = value.(string)
 }
@@ -111,6 +120,7 @@ func (d DeleteExchange) apply(v *VHost, out *Result) error {
 	case d.IfUnused && len(x.outgoing) > 0:
 		return amqp.Errorf(amqp.PreconditionFailed, "%s in use: it has bindings, and if-unused was set", v.describe("exchange", name))
 	default:
+		out.Existed = true
 		v.removeExchanges([]*exchangeNode{x}, out)
 	}
 	return nil
@@ -125,12 +135,14 @@ func (v *VHost) removeExchanges(doomed []*exchangeNode, out *Result) {
 			continue
 		}
 		delete(v.exchanges, x.declared.Name)
+		x.tally.Retire()
+		out.note(v, "exchange.deleted", "name", x.declared.Name)
 		if x.durable {
 			out.store(exchangeKind+x.declared.Name, nil)
 		}
 		for _, b := range x.outgoing {
-			b.remove(out)
+			v.removeBinding(b, out)
 		}
-		doomed = append(doomed, x.removeIncoming(out)...)
+		doomed = append(doomed, v.removeIncoming(&x.destination, out)...)
 	}
 }

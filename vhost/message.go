@@ -47,6 +47,17 @@ func Prepare(c *record.Content, p *amqp.Properties) (err error) {
 	return nil
 }
 
+// shownKeys returns c's routing key and those from CC.
+func shownKeys(c *record.Content) []any {
+	keys := []any{string(c.RoutingKey)}
+	for key, hidden := range extraKeys(c.ExtraKeys) {
+		if !hidden {
+			keys = append(keys, string(key))
+		}
+	}
+	return keys
+}
+
 // ShowDeliveryCount adds the header x-delivery-count to c.
 func ShowDeliveryCount(c *record.Content, count uint32) {
 	const name = "x-delivery-count"

@@ -1,13 +1,8 @@
 package vhost
 
 import (
-	"regexp"
-	"strings"
-	"time"
-
-	"github.com/dlclark/regexp2"
-
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/pattern"
 )
 
 // Policy gives settings to the queues or exchanges whose names match. Of the
@@ -36,7 +31,15 @@ func (n policyName) key() string {
 
 type policy struct {
 	Policy
-	matches func(name string) bool
+	matches pattern.Matcher
+}
+
+// definition returns nil for the nil Policy.
+func (p *Policy) definition() amqp.Table {
+	if p == nil {
+		return nil
+	}
+	return p.Definition
 }
 
 // SetPolicy adds or replaces a policy, with effect on what is already there.
@@ -47,14 +50,15 @@ func (c SetPolicy) apply(v *VHost, out *Result) (err error) {
 	if err := p.check(); err != nil {
 		return err
 	}
-	if p.matches, err = compilePattern(p.Pattern); err != nil {
-		return invalidPolicy("pattern %q is not a regular expression: %v", p.Pattern, err)
+	if p.matches, err = pattern.Compile(p.Pattern); err != nil {
+		return invalidPolicy("pattern %v", err)
 	}
 	name := policyName{p.Name, p.Operator}
 	old := v.policies[name]
 	v.policies[name], out.Existed = p, old != nil
 	v.reconfigure(func(name string) bool { return p.matches(name) || old != nil && old.matches(name) })
 	out.store(name.key(), p.fields().Encode())
+	out.note(v, "policy.set", "name", p.Name, "pattern", p.Pattern, "apply-to", p.ApplyTo, "priority", p.Priority, "definition", p.Definition)
 	return nil
 }
 
@@ -71,6 +75,7 @@ func (c DeletePolicy) apply(v *VHost, out *Result) error {
 		v.reconfigure(old.matches)
 		out.Existed = true
 		out.store(name.key(), nil)
+		out.note(v, "policy.cleared", "name", c.Name)
 	}
 	return nil
 }
@@ -110,33 +115,12 @@ func (p *Policy) check() error {
 	return nil
 }
 
-// backtrackLimit bounds a match by a pattern that needs backtracking. One that
-// takes longer does not match.
-const backtrackLimit = 250 * time.Millisecond
-
-// compilePattern prefers Go's linear-time engine, which lacks the look-arounds
-// of patterns as common as ^(?!amq\.).
-func compilePattern(pattern string) (func(string) bool, error) {
-	if linear, err := regexp.Compile(pattern); err == nil {
-		return linear.MatchString, nil
-	}
-	re, err := regexp2.Compile(pattern, regexp2.RE2)
-	if err != nil {
-		return nil, err
-	}
-	re.MatchTimeout = backtrackLimit
-	return func(name string) bool {
-		matched, err := re.MatchString(name)
-		return matched && err == nil
-	}, nil
-}
-
-// policyFor returns the definition that holds for a name. kind is the
+// policyFor returns the policy that holds for a name, or nil. kind is the
 // narrowest apply-to that covers it. Between equal priorities the name decides.
-func (v *VHost) policyFor(name, kind string, operator bool) amqp.Table {
+func (v *VHost) policyFor(name, kind string, operator bool) *Policy {
 	var best *policy
 	for _, p := range v.policies {
-		applies := p.ApplyTo == "all" || p.ApplyTo == kind || p.ApplyTo == "queues" && strings.HasSuffix(kind, "_queues")
+		applies := p.ApplyTo == "all" || p.ApplyTo == kind || p.ApplyTo == "queues" && kind != "exchanges"
 		better := best == nil || p.Priority > best.Priority || p.Priority == best.Priority && p.Name < best.Name
 		if p.Operator == operator && applies && better && p.matches(name) {
 			best = p
@@ -145,7 +129,7 @@ func (v *VHost) policyFor(name, kind string, operator bool) amqp.Table {
 	if best == nil {
 		return nil
 	}
-	return best.Definition
+	return &best.Policy
 }
 
 func (v *VHost) reconfigure(affected func(name string) bool) {

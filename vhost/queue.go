@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 )
@@ -16,11 +17,14 @@ type Queue struct {
 	vhost           *VHost
 	messages        *queue.Queue
 	owner           Owner
+	kind            QueueType
+	meter           *stats.Meter
 	consumerTimeout atomic.Int64 // milliseconds, or negative if the node's holds
 
 	// The vhost's lock guards these, but for the name, id and autoDelete.
-	stored      storedQueue
-	deadLetters *deadLetterTarget
+	stored                 storedQueue
+	deadLetters            *deadLetterTarget
+	policy, operatorPolicy *Policy
 	// loggedDrop keeps dropped dead letters from flooding the log.
 	loggedDrop atomic.Bool
 }
@@ -46,7 +50,7 @@ func (q *Queue) Durable() bool { return q.durable }
 func (q *Queue) Settings() map[string]Setting {
 	q.vhost.mu.RLock()
 	defer q.vhost.mu.RUnlock()
-	return q.vhost.inForce(q)
+	return q.inForce()
 }
 
 // ConsumerTimeout returns the milliseconds for which a delivery may stay
@@ -64,6 +68,9 @@ func (q *Queue) Declared() queue.Status {
 
 // Subscribe adds a consumer.
 func (q *Queue) Subscribe(r queue.Receiver, options queue.ConsumerOptions) error {
+	if q.kind == Stream {
+		return q.inactive()
+	}
 	return q.explain(q.messages.Subscribe(r, options))
 }
 
@@ -98,6 +105,9 @@ func (q *Queue) Unsubscribe(c *queue.Consumer) {
 
 // Get is queue.Queue.Get.
 func (q *Queue) Get(noAck bool) (d queue.Delivery, left int64, err error) {
+	if q.kind == Stream {
+		return d, 0, q.inactive()
+	}
 	d, left, err = q.messages.Get(noAck)
 	return d, left, q.explain(err)
 }
@@ -123,6 +133,18 @@ func (q *Queue) retire(only queue.Condition) {
 }
 
 func (q *Queue) describe() string { return q.vhost.describe("queue", q.stored.name) }
+
+func (q *Queue) inactive() error {
+	return amqp.Errorf(amqp.PreconditionFailed, "%s is a stream, which this version keeps but cannot read", q.describe())
+}
+
+// currentArguments returns nil for the nil Queue. The vhost must be locked.
+func (q *Queue) currentArguments() amqp.Table {
+	if q == nil {
+		return nil
+	}
+	return edited(q.stored.arguments, q.stored.edits)
+}
 
 func (q *Queue) checkAccess(owner Owner) error {
 	if q.owner != 0 && q.owner != owner {

@@ -8,9 +8,8 @@ package vhost
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/rs/zerolog"
 
@@ -21,22 +20,29 @@ import (
 // Env is what a node's vhosts share.
 type Env struct {
 	Queues *queue.Env
+	Meters *Meters
 	Log    zerolog.Logger
 	// Submit journals a command, has it applied, and returns once it will last.
-	Submit func(*VHost, Command) (Result, error)
+	// by is the user who asked, or empty.
+	Submit func(v *VHost, c Command, by string) (Result, error)
 	// NextQueueID is called only during Apply.
 	NextQueueID func() uint64
+
+	eventBindings atomic.Int64
 }
 
 // VHost is a namespace. It is safe for concurrent use.
 type VHost struct {
-	env              *Env
-	name             string
-	defaultQueueType QueueType
+	env     *Env
+	name    string
+	meters  meterSet
+	tracing atomic.Bool
 
 	// mu guards the topology. Publishers share it for one batch's routing.
 	// Lock order: the journal's Atomically, then mu, then a queue's lock.
 	mu        sync.RWMutex
+	settings  Settings
+	destroyed bool
 	exchanges map[string]*exchangeNode
 	queues    map[string]*Queue
 	owned     map[Owner]map[*Queue]struct{}
@@ -49,17 +55,18 @@ type Owner uint64
 
 // New returns a vhost that has only the standard exchanges. Restore what it
 // stored, then Start it.
-func New(env *Env, name string, defaultQueueType QueueType) *VHost {
+func New(env *Env, name string, settings Settings) *VHost {
 	v := &VHost{
-		env: env, name: name, defaultQueueType: defaultQueueType,
+		env: env, name: name, meters: newMeterSet(env.Meters),
 		exchanges: map[string]*exchangeNode{}, queues: map[string]*Queue{}, owned: map[Owner]map[*Queue]struct{}{},
 		policies: map[policyName]*policy{}, repliers: map[string]Replier{},
 	}
+	v.Configure(settings)
 	for name, kind := range map[string]string{
 		"": "direct", "amq.direct": "direct", "amq.fanout": "fanout", "amq.topic": "topic",
-		"amq.headers": "headers", "amq.match": "headers",
+		"amq.headers": "headers", "amq.match": "headers", TraceExchange: "topic",
 	} {
-		if err := v.addExchange(DeclareExchange{Name: name, Type: kind, Durable: true}); err != nil {
+		if err := v.addExchange(DeclareExchange{Name: name, Type: kind, Durable: true, Internal: name == TraceExchange}); err != nil {
 			panic(err)
 		}
 	}
@@ -68,26 +75,6 @@ func New(env *Env, name string, defaultQueueType QueueType) *VHost {
 
 // Name returns the vhost's name.
 func (v *VHost) Name() string { return v.name }
-
-// Start lets restored queues expire and dead-letter, now that all are there.
-func (v *VHost) Start() {
-	for _, q := range v.allQueues() {
-		q.messages.Start()
-	}
-}
-
-// Close stops every queue, and leaves what is stored.
-func (v *VHost) Close() {
-	for _, q := range v.allQueues() {
-		q.messages.Close()
-	}
-}
-
-func (v *VHost) allQueues() []*Queue {
-	v.mu.RLock()
-	defer v.mu.RUnlock()
-	return slices.Collect(maps.Values(v.queues))
-}
 
 // describe names a resource as RabbitMQ's errors do.
 func (v *VHost) describe(kind, name string) string {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/persist"
 )
 
@@ -40,11 +41,11 @@ func check(c *cli.Context) error {
 	var report persist.Report
 	switch {
 	case to != "":
-		report, err = persist.Salvage(dir, to, &catalog{})
+		report, err = persist.Salvage(dir, to, &topology.Catalog{})
 	case c.IsSet("salvage"):
 		return errors.New("--salvage needs the name of a new folder")
 	default:
-		report, err = persist.Check(dir, &catalog{})
+		report, err = persist.Check(dir, &topology.Catalog{})
 	}
 	if errors.Is(err, persist.ErrRunning) {
 		return fmt.Errorf("%w: stop it, or check a copy made by leveret backup", err)

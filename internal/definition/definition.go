@@ -14,7 +14,8 @@ import (
 
 const version = 1
 
-// Fields maps stored names to a *string, *bool, *int64 or *amqp.Table.
+// Fields maps stored names to a *string, *bool, *int64, *amqp.Table, *[]string
+// or *map[string]int64.
 type Fields map[string]any
 
 // Encode returns the stored form of the fields' present values.
@@ -32,6 +33,18 @@ func (f Fields) Encode() []byte {
 		case *amqp.Table:
 			// As bytes, so that a table nested to the limit still reads back.
 			field.Value = p.Append(nil)
+		case *[]string:
+			array := []any{}
+			for _, text := range *p {
+				array = append(array, text)
+			}
+			field.Value = array
+		case *map[string]int64:
+			var numbers amqp.Table
+			for _, name := range slices.Sorted(maps.Keys(*p)) {
+				numbers = append(numbers, amqp.Field{Name: name, Value: (*p)[name]})
+			}
+			field.Value = numbers
 		default:
 			panic(fmt.Sprintf("definition: field %s is a %T", name, p))
 		}
@@ -64,10 +77,33 @@ func (f Fields) Decode(b []byte) error {
 			if *p, err = amqp.ParseTable(raw); err != nil {
 				return err
 			}
+		case *[]string:
+			*p, ok = texts(field.Value)
+		case *map[string]int64:
+			*p, ok = numbers(field.Value)
 		}
 		if !ok {
 			return fmt.Errorf("its field %q is unknown or of the wrong type", field.Name)
 		}
 	}
 	return nil
+}
+
+func texts(value any) (all []string, ok bool) {
+	array, ok := value.([]any)
+	for _, element := range array {
+		text, isText := element.(string)
+		all, ok = append(all, text), ok && isText
+	}
+	return all, ok
+}
+
+func numbers(value any) (map[string]int64, bool) {
+	table, ok := value.(amqp.Table)
+	all := map[string]int64{}
+	for _, field := range table {
+		n, isNumber := field.Value.(int64)
+		all[field.Name], ok = n, ok && isNumber
+	}
+	return all, ok
 }

@@ -77,6 +77,11 @@ func (m *Monitor) SetDiskFreeLimit(bytes int64) {
 	m.look()
 }
 
+// Limits returns the memory above which, and the free disk below which, an alarm stands.
+func (m *Monitor) Limits() (watermark, diskFreeLimit int64) {
+	return m.watermark.Load(), m.diskFreeLimit.Load()
+}
+
 // Alarms returns what was short at the last look.
 func (m *Monitor) Alarms() Alarms {
 	m.mu.Lock()

@@ -37,6 +37,8 @@ func (c *conn) mustHoldBack() bool { return len(c.congested) > 0 || c.server.ala
 // and confirms go on, and any of its channels may be closing afterwards.
 func (c *conn) holdBack() error {
 	c.flush()
+	c.heldBack.Store(true)
+	defer c.heldBack.Store(false)
 	for len(c.congested) > 0 {
 		relieved := c.congested[0]
 		if err := c.await(relieved, nil); err != nil {
@@ -75,7 +77,7 @@ func (c *conn) await(done <-chan struct{}, probe <-chan time.Time) error {
 			return nil
 		case <-c.posted:
 		case <-probe:
-			c.sendBytes(amqp.AppendHeartbeat(nil))
+			c.replyBytes(amqp.AppendHeartbeat(nil))
 		}
 	}
 }

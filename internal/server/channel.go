@@ -2,26 +2,30 @@ package server
 
 import (
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 )
 
 type channel struct {
-	conn *conn
-	id   uint16
+	conn  *conn
+	id    uint16
+	meter *stats.Meter
 
 	// The reading goroutine's own.
 	closing        bool // the broker has sent channel.close
 	incoming       incoming
 	lastQueue      string
-	consumers      map[string]*consumer
 	replyConsumer  *consumer
-	prefetch       int // for each consumer started from now on
-	confirming     bool
-	published      uint64 // the last confirm tag given out
-	tx             *transaction
 	committing     *commit
 	settledDurable bool
+
+	// Only the reading goroutine changes these, under conn.mu, so it reads them unlocked.
+	consumers  map[string]*consumer
+	prefetch   int // for each consumer started from now on
+	confirming bool
+	published  uint64 // the last confirm tag given out
+	tx         *transaction
 
 	// conn.mu guards the rest.
 	muted          bool // nothing may follow but the close handshake
@@ -32,6 +36,27 @@ type channel struct {
 	waiting        []*consumer // for the shared prefetch
 	confirms       confirmQueue
 	watch          timeoutWatch
+	counts         stats.Counts
+
+	uncommittedPublishes, uncommittedAcks int
+}
+
+func (c *conn) addChannel(id uint16) error {
+	if err := c.server.admitChannel(c.rights().account); err != nil {
+		return err
+	}
+	ch := &channel{conn: c, id: id}
+	ch.meter = c.vhost.ChannelMeter(ch)
+	c.locked(func() { c.channels[id] = ch })
+	ch.announce("channel.created")
+	c.reply(id, &amqp.ChannelOpenOk{})
+	return nil
+}
+
+func (c *conn) locked(change func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	change()
 }
 
 func (ch *channel) send(m amqp.Method) { ch.conn.send(ch.id, m) }
@@ -39,7 +64,7 @@ func (ch *channel) send(m amqp.Method) { ch.conn.send(ch.id, m) }
 // answer sends m unless err is set or the client wants no answer.
 func (ch *channel) answer(err error, noWait bool, m amqp.Method) error {
 	if err == nil && !noWait {
-		ch.send(m)
+		ch.conn.reply(ch.id, m)
 	}
 	return err
 }
@@ -127,6 +152,10 @@ func (ch *channel) release() {
 }
 
 func (ch *channel) forget() {
-	delete(ch.conn.channels, ch.id)
-	ch.conn.lastChannel = nil
+	c := ch.conn
+	c.locked(func() { delete(c.channels, ch.id) })
+	c.lastChannel = nil
+	c.server.dismissChannel(c.user)
+	ch.meter.Retire()
+	ch.announce("channel.closed")
 }

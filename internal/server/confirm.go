@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/stats"
 )
 
 // confirm is a batch of publishes that waits for its queues. It implements
@@ -30,7 +31,7 @@ func (ch *channel) selectConfirms() error {
 	if ch.tx != nil {
 		return amqp.Errorf(amqp.PreconditionFailed, "cannot switch from tx to confirm mode: use another channel")
 	}
-	ch.confirming = true
+	ch.conn.locked(func() { ch.confirming = true })
 	return nil
 }
 
@@ -38,9 +39,9 @@ func (ch *channel) selectConfirms() error {
 func (ch *channel) expectConfirm(count int) *confirm {
 	k := &confirm{channel: ch, first: ch.published + 1, last: ch.published + uint64(count)}
 	k.holds.Store(1)
-	ch.published = k.last
 	ch.conn.mu.Lock()
 	defer ch.conn.mu.Unlock()
+	ch.published = k.last
 	if pending := &ch.confirms; pending.head == nil {
 		pending.head, pending.tail = k, k
 	} else {
@@ -86,6 +87,7 @@ func (ch *channel) ackThrough(tag uint64) {
 	if pending := &ch.confirms; tag > pending.answered {
 		pending.ack = amqp.BasicAck{DeliveryTag: tag, Multiple: tag > pending.answered+1}
 		ch.conn.appendMethod(ch.id, &pending.ack)
+		ch.count(stats.Confirm, int(tag-pending.answered))
 		pending.answered = tag
 	}
 }

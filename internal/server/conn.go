@@ -5,32 +5,41 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/rs/zerolog"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/vhost"
 )
 
 type conn struct {
-	server *Server
-	sock   net.Conn
-	owner  vhost.Owner
+	server            *Server
+	raw               syscall.RawConn // nil if sock is more than a socket, as with TLS
+	sock              net.Conn
+	owner             vhost.Owner
+	octets            octets
+	evicted, heldBack atomic.Bool
 
 	// Settled by the handshake.
-	user         string
-	vhost        *vhost.VHost
-	frameMax     int
-	channelMax   uint16
-	heartbeat    time.Duration
-	wantsCancels bool
-	wantsBlocked bool
+	user, mechanism  string
+	clientProperties []byte // an encoded table, which is a tenth of the size
+	openedAt         time.Time
+	meter            *stats.Meter
+	vhost            *vhost.VHost
+	frameMax         int
+	channelMax       uint16
+	heartbeat        time.Duration
+	wantsCancels     bool
+	wantsBlocked     bool
 
 	// The reading goroutine's own.
 	input
-	channels     map[uint16]*channel
+	known        rights
 	lastChannel  *channel
 	work         *work    // nil between reads
 	borrower     *channel // its half-received message points into the read buffer
@@ -42,10 +51,17 @@ type conn struct {
 	// Lock order: a queue's lock, then mu. Never call a queue while holding it.
 	mu sync.Mutex
 	output
+	traced []tracedDelivery
+	// Only the reading goroutine changes channels, so it reads them unlocked.
+	channels map[uint16]*channel
 }
 
 func newConn(s *Server, sock net.Conn, owner vhost.Owner) *conn {
-	return &conn{server: s, sock: sock, owner: owner, frameMax: loginFrameMax, input: input{posted: make(chan struct{}, 1)}}
+	c := &conn{server: s, sock: sock, owner: owner, frameMax: loginFrameMax, input: input{posted: make(chan struct{}, 1)}}
+	if plain, ok := sock.(syscall.Conn); ok {
+		c.raw, _ = plain.SyscallConn() // without it, the writer does all
+	}
+	return c
 }
 
 // errClientClosed ends a connection whose client sent connection.close.
@@ -78,8 +94,11 @@ func (c *conn) serve() {
 	err := c.handshake()
 	if err == nil {
 		c.log(c.server.Log.Info()).Msg("connection opened")
+		c.announceConnection("connection.created")
 		err = c.readLoop()
-		c.server.opened.Add(-1)
+		c.server.dismiss(c)
+		defer c.meter.Retire()
+		defer c.announceConnection("connection.closed")
 	}
 	c.logEnd(err)
 	c.end(err)
@@ -110,8 +129,10 @@ func (c *conn) end(err error) {
 	settled := false
 	for _, ch := range c.channels {
 		ch.release()
+		ch.forget()
 		settled = settled || ch.settledDurable
 	}
+	c.traceDeliveries()
 	if c.ownsQueues && !c.server.isStopping() {
 		if _, err := c.vhost.Do(vhost.ReleaseOwner{Owner: c.owner}); err != nil {
 			c.log(c.server.Log.Error()).Err(err).Msg("cannot delete a connection's exclusive queues")
@@ -124,10 +145,10 @@ func (c *conn) end(err error) {
 		if settled {
 			record.Sync(c.server.Store)
 		}
-		c.send(0, &amqp.ConnectionCloseOk{})
+		c.reply(0, &amqp.ConnectionCloseOk{})
 		c.awaitHangUp()
 	case errors.As(err, &refused):
-		c.send(0, &amqp.ConnectionClose{Code: refused.reason.Code, Text: refused.reason.ReplyText(), Cause: refused.cause})
+		c.reply(0, &amqp.ConnectionClose{Code: refused.reason.Code, Text: refused.reason.ReplyText(), Cause: refused.cause})
 		c.awaitCloseOk()
 	}
 	c.finishOutput()
@@ -153,7 +174,7 @@ func (c *conn) awaitCloseOk() {
 		if f.Channel == 0 && f.Type == amqp.FrameMethod {
 			switch amqp.PeekMethodID(f.Payload) {
 			case amqp.ConnectionCloseID:
-				c.send(0, &amqp.ConnectionCloseOk{})
+				c.reply(0, &amqp.ConnectionCloseOk{})
 				c.awaitHangUp()
 				return
 			case amqp.ConnectionCloseOkID:

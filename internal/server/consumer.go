@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
@@ -13,15 +14,18 @@ import (
 // consumer is a subscription to a queue or to direct replies, or one
 // basic.get. It implements queue.Receiver and vhost.Replier.
 type consumer struct {
-	channel      *channel
-	queue        *vhost.Queue // nil for direct replies
-	replyAddress string
-	tag          string
-	noAck        bool
-	noWait       bool
-	fromGet      bool
-	prefetch     int
-	ownTimeout   int64 // milliseconds, or negative if it has none
+	channel       *channel
+	queue         *vhost.Queue // nil for direct replies
+	replyAddress  string
+	tag           string
+	noAck         bool
+	noWait        bool
+	fromGet       bool
+	exclusive     bool
+	arguments     amqp.Table
+	askedPrefetch int
+	prefetch      int
+	ownTimeout    int64 // milliseconds, or negative if it has none
 
 	// conn.mu guards these. Only the reading goroutine sets subscription.
 	subscription *queue.Consumer
@@ -35,15 +39,13 @@ func (ch *channel) qos(m *amqp.BasicQos) error {
 		return amqp.Errorf(amqp.NotImplemented, "prefetch_size!=0 (%d): only a count can be limited", m.PrefetchSize)
 	}
 	// As in RabbitMQ, a limit for each consumer lifts the shared one.
-	shared := 0
-	if m.Global {
-		shared = int(m.PrefetchCount)
-	} else {
-		ch.prefetch = int(m.PrefetchCount)
-	}
-	ch.conn.mu.Lock()
-	ch.sharedPrefetch = shared
-	ch.conn.mu.Unlock()
+	ch.conn.locked(func() {
+		if m.Global {
+			ch.sharedPrefetch = int(m.PrefetchCount)
+		} else {
+			ch.prefetch, ch.sharedPrefetch = int(m.PrefetchCount), 0
+		}
+	})
 	ch.conn.resume(&ch.waiting, ch.hasCredit)
 	return nil
 }
@@ -59,7 +61,10 @@ func (ch *channel) consume(m *amqp.BasicConsume) (err error) {
 	if len(ch.consumers) >= limits.ConsumersPerChannel {
 		return amqp.Errorf(amqp.NotAllowed, "reached maximum (%d) of consumers per channel", limits.ConsumersPerChannel)
 	}
-	sub := &consumer{channel: ch, tag: m.ConsumerTag, noAck: m.NoAck, noWait: m.NoWait, prefetch: cmp.Or(ch.prefetch, limits.Unacked)}
+	sub := &consumer{
+		channel: ch, tag: m.ConsumerTag, noAck: m.NoAck, noWait: m.NoWait, exclusive: m.Exclusive, arguments: m.Arguments,
+		askedPrefetch: ch.prefetch, prefetch: cmp.Or(ch.prefetch, limits.Unacked),
+	}
 	if sub.tag == "" {
 		sub.tag = randomName("amq.ctag-")
 	}
@@ -68,18 +73,14 @@ func (ch *channel) consume(m *amqp.BasicConsume) (err error) {
 	} else {
 		err = sub.consumeQueue(m)
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		sub.announce("consumer.created")
 	}
-	if ch.consumers == nil {
-		ch.consumers = map[string]*consumer{}
-	}
-	ch.consumers[sub.tag] = sub
-	return nil
+	return err
 }
 
 func (sub *consumer) consumeQueue(m *amqp.BasicConsume) (err error) {
-	if sub.queue, err = sub.channel.queue(m.Queue); err != nil {
+	if sub.queue, err = sub.channel.readableQueue(m.Queue); err != nil {
 		return err
 	}
 	options := queue.ConsumerOptions{NoAck: m.NoAck, Exclusive: m.Exclusive}
@@ -106,7 +107,7 @@ func (sub *consumer) consumeReplies() error {
 // cancel ends the deliveries. What the consumer holds can still be settled.
 func (sub *consumer) cancel() {
 	ch, c := sub.channel, sub.channel.conn
-	delete(ch.consumers, sub.tag)
+	defer sub.announce("consumer.deleted")
 	switch {
 	case sub.queue == nil:
 		ch.replyConsumer = nil
@@ -118,6 +119,7 @@ func (sub *consumer) cancel() {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	delete(ch.consumers, sub.tag)
 	sub.cancelled = true
 	isSub := func(other *consumer) bool { return other == sub }
 	c.waiting, ch.waiting = slices.DeleteFunc(c.waiting, isSub), slices.DeleteFunc(ch.waiting, isSub)
@@ -127,6 +129,10 @@ func (sub *consumer) Subscribed(subscription *queue.Consumer) {
 	ch, c := sub.channel, sub.channel.conn
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if ch.consumers == nil {
+		ch.consumers = map[string]*consumer{}
+	}
+	ch.consumers[sub.tag] = sub
 	if sub.subscription = subscription; !sub.noWait {
 		c.appendMethod(ch.id, &amqp.BasicConsumeOk{ConsumerTag: sub.tag})
 	}
@@ -191,6 +197,10 @@ func (sub *consumer) accept(d *queue.Delivery, m *record.Content) (tag uint64) {
 	if d.Count > 0 {
 		vhost.ShowDeliveryCount(m, d.Count)
 	}
+	sub.countDelivery(d.Redelivered)
+	if ch.conn.vhost.Tracing() {
+		sub.traceLater(d)
+	}
 	if ch.lastTag++; !sub.noAck {
 		ch.unacked.add(unacked{tag: ch.lastTag, handle: d.Handle, consumer: sub, since: d.At})
 		sub.addHeld(1)
@@ -221,15 +231,19 @@ func (c *conn) resume(waiting *[]*consumer, available func() bool) {
 }
 
 func (ch *channel) get(m *amqp.BasicGet) error {
-	q, err := ch.queue(m.Queue)
+	q, err := ch.readableQueue(m.Queue)
 	if err != nil {
 		return err
 	}
 	d, left, err := q.Get(m.NoAck)
-	if err != nil || d.Message == nil {
-		return ch.answer(err, false, &amqp.BasicGetEmpty{})
+	if err != nil {
+		return err
 	}
 	c := ch.conn
+	if d.Message == nil {
+		c.locked(func() { ch.count(stats.GetEmpty, 1) })
+		return ch.answer(nil, false, &amqp.BasicGetEmpty{})
+	}
 	if blob := d.Message.Blob(); blob.ID != 0 {
 		defer c.server.Store.Unpin(blob)
 	}

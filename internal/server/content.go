@@ -4,6 +4,7 @@ import (
 	"bytes"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/vhost"
@@ -104,7 +105,7 @@ func (ch *channel) contentHeader(payload []byte) error {
 	if size > c.server.Limits.MessageSize {
 		return amqp.Errorf(amqp.PreconditionFailed, "message size %d is larger than configured max size %d", size, c.server.Limits.MessageSize)
 	}
-	if p.Present&amqp.HasUserID != 0 && string(p.UserID) != c.user {
+	if p.Present&amqp.HasUserID != 0 && string(p.UserID) != c.user && !c.rights().account.Is(auth.Impersonator) {
 		return amqp.Errorf(amqp.PreconditionFailed, "user_id property set to '%s' but authenticated user was '%s'", string(p.UserID), c.user)
 	}
 	if string(p.ReplyTo) == vhost.ReplyQueue {

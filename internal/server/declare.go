@@ -11,9 +11,9 @@ import (
 )
 
 func (ch *channel) handleTopology(m amqp.Method) error {
-	v, owner := ch.conn.vhost, ch.conn.owner
+	v, owner, who := ch.conn.vhost, ch.conn.owner, ch.conn.rights().grant
 	do := func(c vhost.Command) error {
-		_, err := v.Do(c)
+		_, err := v.DoAs(who, c)
 		return err
 	}
 	switch m := m.(type) {
@@ -48,7 +48,7 @@ func (ch *channel) handleTopology(m amqp.Method) error {
 		}
 		return ch.answer(do(vhost.Unbind{Binding: b, Owner: owner}), false, &amqp.QueueUnbindOk{})
 	case *amqp.QueuePurge:
-		q, err := ch.queue(m.Queue)
+		q, err := ch.readableQueue(m.Queue)
 		if err != nil {
 			return err
 		}
@@ -59,7 +59,7 @@ func (ch *channel) handleTopology(m amqp.Method) error {
 		if err != nil {
 			return err
 		}
-		result, err := v.Do(vhost.DeleteQueue{Name: name, IfUnused: m.IfUnused, IfEmpty: m.IfEmpty, Owner: owner})
+		result, err := v.DoAs(who, vhost.DeleteQueue{Name: name, IfUnused: m.IfUnused, IfEmpty: m.IfEmpty, Owner: owner})
 		return ch.answer(err, m.NoWait, &amqp.QueueDeleteOk{MessageCount: wireCount(result.Messages)})
 	}
 	return amqp.Errorf(amqp.CommandInvalid, "unimplemented method: %s is not for a client to send now", m.ID())
@@ -76,7 +76,7 @@ func (ch *channel) declareQueue(m *amqp.QueueDeclare) (err error) {
 		result.Queue, err = c.vhost.Queue(m.Queue, c.owner)
 	} else {
 		c.ownsQueues = c.ownsQueues || m.Exclusive
-		result, err = c.vhost.Do(vhost.DeclareQueue{
+		result, err = c.vhost.DoAs(c.rights().grant, vhost.DeclareQueue{
 			Name: m.Queue, GeneratedName: randomName("amq.gen-"), Owner: c.owner,
 			Durable: m.Durable, Exclusive: m.Exclusive, AutoDelete: m.AutoDelete, Arguments: m.Arguments,
 		})
@@ -102,12 +102,12 @@ func (ch *channel) queueName(name string) (string, error) {
 	return ch.lastQueue, nil
 }
 
-func (ch *channel) queue(name string) (*vhost.Queue, error) {
+func (ch *channel) readableQueue(name string) (*vhost.Queue, error) {
 	name, err := ch.queueName(name)
 	if err != nil {
 		return nil, err
 	}
-	return ch.conn.vhost.Queue(name, ch.conn.owner)
+	return ch.conn.vhost.ReadableQueue(ch.conn.rights().grant, name, ch.conn.owner)
 }
 
 func (ch *channel) queueBinding(queue, exchange, key string, arguments amqp.Table) (vhost.Binding, error) {

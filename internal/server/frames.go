@@ -93,8 +93,7 @@ func (c *conn) openChannel(f amqp.Frame) error {
 	case f.Channel > c.channelMax:
 		err = amqp.Errorf(amqp.NotAllowed, "channel %d is above the negotiated channel_max (%d)", f.Channel, c.channelMax)
 	default:
-		c.channels[f.Channel] = &channel{conn: c, id: f.Channel}
-		c.send(f.Channel, &amqp.ChannelOpenOk{})
+		err = c.addChannel(f.Channel)
 	}
 	return refuse(err, amqp.PeekMethodID(f.Payload))
 }

@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"net/netip"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/internal/version"
 )
 
@@ -17,6 +19,26 @@ const loginFrameMax = 16 << 10
 
 // olderProtocolHeader is what some 0-9-1 clients send.
 const olderProtocolHeader = "AMQP\x01\x01\x00\x09"
+
+// greeting is connection.start, encoded for one name of the cluster.
+type greeting struct {
+	clusterName string
+	frame       []byte
+}
+
+// ClusterName returns the name that clients are told.
+func (s *Server) ClusterName() string {
+	return cmp.Or(s.Topology.GlobalText(topology.ClusterName), s.NodeName)
+}
+
+func (s *Server) startFrame() []byte {
+	g := s.greeting.Load()
+	if name := s.ClusterName(); g == nil || g.clusterName != name {
+		g = &greeting{name, startFrame(name)}
+		s.greeting.Store(g)
+	}
+	return g.frame
+}
 
 func startFrame(clusterName string) []byte {
 	var capabilities amqp.Table
@@ -49,15 +71,15 @@ func (c *conn) handshake() error {
 	}
 	if string(header) != amqp.ProtocolHeader && string(header) != olderProtocolHeader {
 		err := fmt.Errorf("the client does not speak AMQP 0-9-1: it began with %q", header)
-		c.sendBytes([]byte(amqp.ProtocolHeader))
+		c.replyBytes([]byte(amqp.ProtocolHeader))
 		c.discardInput()
 		return err
 	}
-	c.sendBytes(c.server.startFrame)
+	c.replyBytes(c.server.startFrame())
 	if err := expect(c, c.login); err != nil {
 		return err
 	}
-	c.send(0, &amqp.ConnectionTune{ChannelMax: c.server.Limits.ChannelMax, FrameMax: c.server.Limits.FrameMax, Heartbeat: heartbeatSeconds})
+	c.reply(0, &amqp.ConnectionTune{ChannelMax: c.server.Limits.ChannelMax, FrameMax: c.server.Limits.FrameMax, Heartbeat: heartbeatSeconds})
 	if err := expect(c, c.tune); err != nil {
 		return err
 	}
@@ -103,7 +125,9 @@ func (c *conn) login(m *amqp.ConnectionStartOk) error {
 	}
 	// An address that is not IP parses as invalid, and so is not loopback.
 	from, _ := netip.ParseAddrPort(c.sock.RemoteAddr().String())
-	if err := c.server.Topology.Authenticate(user, password, from.Addr()); err != nil {
+	c.mechanism = m.Mechanism
+	_, err = c.server.Topology.Authenticate(user, password, from.Addr())
+	if c.announceLogin(user, err); err != nil {
 		err = fmt.Errorf("login of %q refused: %w", user, err)
 		if !can("authentication_failure_close") {
 			return err
@@ -114,6 +138,7 @@ func (c *conn) login(m *amqp.ConnectionStartOk) error {
 			m.Mechanism), 0)
 	}
 	c.user, c.wantsCancels, c.wantsBlocked = user, can("consumer_cancel_notify"), can("connection.blocked")
+	c.clientProperties = slices.Clone(m.ClientProperties.Append(nil))
 	return nil
 }
 
@@ -152,15 +177,10 @@ func (c *conn) tune(m *amqp.ConnectionTuneOk) error {
 }
 
 func (c *conn) open(m *amqp.ConnectionOpen) error {
-	if c.vhost = c.server.Topology.VHost(m.VirtualHost); c.vhost == nil {
-		return amqp.Errorf(amqp.NotAllowed, "vhost %s not found", m.VirtualHost)
+	if err := c.server.admit(c, m.VirtualHost); err != nil {
+		return err
 	}
-	if limit := c.server.Limits.Connections; c.server.opened.Add(1) > int64(limit) {
-		c.server.opened.Add(-1)
-		return amqp.Errorf(amqp.NotAllowed, "connection refused: node connection limit (%d) is reached", limit)
-	}
-	c.channels = map[uint16]*channel{}
 	c.setTimeLimit(0)
-	c.send(0, &amqp.ConnectionOpenOk{})
+	c.reply(0, &amqp.ConnectionOpenOk{})
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/stats"
 )
 
 // A connection reads into the smallest of these until a read fills it, and
@@ -147,6 +148,7 @@ func (c *conn) fill(need int) error {
 		have := len(c.unread)
 		n, err := c.sock.Read((*c.buffer)[have:])
 		c.unread = (*c.buffer)[:have+n]
+		c.octets.add(stats.BytesIn, n)
 		c.filled, c.peak = have+n == len(*c.buffer), max(c.peak, have+n, need)
 		switch {
 		case n > 0 && have+n < need:

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/persist/record"
 )
 
@@ -72,13 +73,6 @@ func (c *conn) send(channel uint16, m amqp.Method) {
 	c.appendMethod(channel, m)
 }
 
-func (c *conn) sendBytes(b []byte) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	box := c.outbox()
-	box.frames = append(box.frames, b...)
-}
-
 // appendMethod needs c.mu held.
 func (c *conn) appendMethod(channel uint16, m amqp.Method) {
 	box := c.outbox()
@@ -144,7 +138,7 @@ func (c *conn) write(box *outbox) error {
 		for offset := uint64(0); offset < b.blob.Size; offset += uint64(len(piece)) {
 			piece = c.server.Store.ReadBlob(piece[:0], b.blob, offset)
 			frames = amqp.AppendBody(frames, b.channel, piece, c.frameMax)
-			if _, err := c.sock.Write(frames); err != nil {
+			if err := c.writeFrames(frames); err != nil {
 				return err
 			}
 			frames = frames[:0]
@@ -153,7 +147,12 @@ func (c *conn) write(box *outbox) error {
 	if done == len(box.frames) {
 		return nil
 	}
-	_, err := c.sock.Write(box.frames[done:])
+	return c.writeFrames(box.frames[done:])
+}
+
+func (c *conn) writeFrames(frames []byte) error {
+	n, err := c.sock.Write(frames)
+	c.octets.add(stats.BytesOut, n)
 	return err
 }
 

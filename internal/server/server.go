@@ -36,18 +36,20 @@ type Options struct {
 	Clock    queue.Clock
 	Log      zerolog.Logger
 
-	ClusterName string
-	Limits      Limits
+	// NodeName is also the cluster's name, unless the topology has one.
+	NodeName string
+	Limits   Limits
 }
 
 // Server accepts and serves AMQP connections.
 type Server struct {
 	Options
-	startFrame  []byte
+	greeting    atomic.Pointer[greeting]
 	stopping    chan struct{}
 	running     sync.WaitGroup
 	alarm       atomic.Pointer[alarm]
-	opened      atomic.Int64 // connections past their handshake
+	census      census
+	sizes       sharedSizes
 	inputMemory allowance
 	writers     atomic.Int64 // connections with output
 
@@ -59,7 +61,9 @@ type Server struct {
 
 // New returns a server that listens nowhere yet.
 func New(o Options) *Server {
-	s := &Server{Options: o, startFrame: startFrame(o.ClusterName), stopping: make(chan struct{}), conns: map[*conn]struct{}{}}
+	s := &Server{Options: o, stopping: make(chan struct{}), conns: map[*conn]struct{}{}}
+	s.census = census{open: map[*conn]struct{}{}, vhostConns: counter{}, userConns: counter{}, userChannels: counter{}}
+	o.Topology.OnRevocation(s.revoke)
 	s.inputMemory.left.Store(o.Limits.BufferMemory)
 	return s
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
 )
@@ -54,7 +55,10 @@ func (ch *channel) settle(tag uint64, multiple bool, outcome queue.Outcome) erro
 	}
 	var known bool
 	c.mu.Lock()
-	*into, known = ch.unacked.take(tag, multiple, *into)
+	before := len(*into)
+	if *into, known = ch.unacked.take(tag, multiple, *into); ch.tx != nil {
+		ch.uncommittedAcks += len(*into) - before
+	}
 	c.mu.Unlock()
 	if !known {
 		return amqp.Errorf(amqp.PreconditionFailed,
@@ -116,14 +120,16 @@ func (s *settler) settle(deliveries []unacked, outcome queue.Outcome) {
 		first.queue.Settle(s.handles, outcome)
 		s.handles = emptied(s.handles)
 	}
-	s.giveCredit(first.channel.conn, deliveries)
+	s.giveCredit(first.channel.conn, deliveries, outcome)
 }
 
-func (s *settler) giveCredit(c *conn, deliveries []unacked) {
+func (s *settler) giveCredit(c *conn, deliveries []unacked, outcome queue.Outcome) {
 	c.mu.Lock()
 	for _, u := range deliveries {
 		sub, ch := u.consumer, u.consumer.channel
-		sub.addHeld(-1)
+		if sub.addHeld(-1); outcome == queue.Ack {
+			ch.count(stats.Ack, 1)
+		}
 		ch.settledDurable = ch.settledDurable || u.durable()
 		if sub.atPrefetch {
 			sub.atPrefetch = false

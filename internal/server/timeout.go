@@ -62,7 +62,7 @@ func (ch *channel) checkTimeouts() error {
 	now := c.server.Clock.Now().UnixMilli()
 	c.mu.Lock()
 	ch.watch.stop()
-	left, timeout := int64(queue.Unlimited), int64(0)
+	left, timeout := queue.Unlimited, int64(0)
 	for _, u := range ch.unacked.all[ch.unacked.start:] {
 		if u.consumer != nil && u.consumer.timeout()-max(now-u.since, 0) < left {
 			timeout = u.consumer.timeout()

@@ -26,21 +26,19 @@ func (ch *channel) selectTransactions() error {
 		return amqp.Errorf(amqp.PreconditionFailed, "cannot switch from confirm to tx mode: use another channel")
 	}
 	if ch.tx == nil {
-		ch.tx = &transaction{}
+		ch.conn.locked(func() { ch.tx = &transaction{} })
 	}
 	return nil
 }
 
 // add takes over w's publishes and pins.
-func (tx *transaction) add(c *conn, w *work) error {
+func (tx *transaction) add(ch *channel, w *work) error {
+	c := ch.conn
 	tx.blobs, w.blobs = append(tx.blobs, w.blobs...), w.blobs[:0]
-	added, err := tx.batch.Add(c.vhost, w.publishes)
-	for _, i := range w.mandatory {
-		if p := &w.publishes[i]; i < added && p.Targets == 0 {
-			tx.returns = append(tx.returns, p.Append(nil))
-			tx.returnBytes += p.Size()
-		}
-	}
+	_, err := ch.route(&tx.batch, w, func(m *record.Content) {
+		tx.returns = append(tx.returns, m.Append(nil))
+		tx.returnBytes += m.Size()
+	})
 	if limit := c.server.Limits.TransactionBytes; err == nil && tx.batch.Bytes()+tx.returnBytes > limit {
 		return amqp.Errorf(amqp.PreconditionFailed, "the transaction holds more than the configured max of %d bytes: commit more often", limit)
 	}
@@ -92,7 +90,7 @@ func (ch *channel) commit() error {
 			c.server.Store.Schedule(k)
 		}
 	})
-	tx.reset(c)
+	ch.resetTransaction()
 	if ch.committing = k; k.lasting {
 		c.server.Store.Hurry()
 	} else {
@@ -127,10 +125,11 @@ func (ch *channel) abandonTransaction() {
 	ch.unacked.restore(slices.Concat(ch.tx.settled[:]...))
 	ch.checkTimeoutsSoon()
 	c.mu.Unlock()
-	ch.tx.reset(c)
+	ch.resetTransaction()
 }
 
-func (tx *transaction) reset(c *conn) {
-	c.unpin(tx.blobs)
-	*tx = transaction{}
+func (ch *channel) resetTransaction() {
+	ch.conn.unpin(ch.tx.blobs)
+	*ch.tx = transaction{}
+	ch.conn.locked(func() { ch.uncommittedPublishes, ch.uncommittedAcks = 0, 0 })
 }

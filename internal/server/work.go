@@ -50,7 +50,7 @@ func (c *conn) flushPublishes() {
 	}
 	var err error
 	if ch.tx != nil {
-		err = ch.tx.add(c, w)
+		err = ch.tx.add(ch, w)
 	} else {
 		err = ch.publish(w)
 	}
@@ -69,14 +69,24 @@ func (c *conn) unpin(blobs []record.Blob) {
 	}
 }
 
-func (ch *channel) publish(w *work) error {
-	c := ch.conn
-	added, err := w.batch.Add(c.vhost, w.publishes)
+// route adds w's publishes to batch, and hands back those that are mandatory and reach nothing.
+func (ch *channel) route(batch *vhost.Batch, w *work, handBack func(*record.Content)) (added int, err error) {
+	added, err = batch.Add(ch.conn.vhost, ch.conn.rights().grant, w.publishes)
+	returned := 0
 	for _, i := range w.mandatory {
 		if i < added && w.publishes[i].Targets == 0 {
-			ch.returnUnroutable(&w.publishes[i].Content)
+			handBack(&w.publishes[i].Content)
+			returned++
 		}
 	}
+	ch.countPublishes(w.publishes[:added], returned)
+	ch.tracePublishes(w.publishes[:added])
+	return added, err
+}
+
+func (ch *channel) publish(w *work) error {
+	c := ch.conn
+	added, err := ch.route(&w.batch, w, ch.returnUnroutable)
 	if added == 0 {
 		return err
 	}

@@ -1,7 +1,6 @@
-package main
+package topology
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 
@@ -11,64 +10,46 @@ import (
 	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/internal/clock"
 	"github.com/leveret/leveret/internal/definition"
-	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
 )
 
-// The keys of definitions, as docs/storage.md lists them.
-const (
-	countersKey = "c"
-	userKind    = "u"
-	vhostKind   = "v"
-	contentKind = "w"
-	queueKind   = "3"
-)
+// queueKind starts the keys that package vhost gives to queues.
+const queueKind = "3"
 
-// catalog is a persist.Catalog that restores definitions with a node's own
+// Catalog is a persist.Catalog that restores definitions with a node's own
 // code, so that it refuses exactly what a node would.
-type catalog struct {
+type Catalog struct {
 	record.Store // only Lanes is called, as no queue is started
 
+	restored  *Topology
 	problem   func(string)
 	restoring string // the key
 	queues    map[uint64]string
 	whole     map[string]bool // the keys of the counters, users, vhosts and queues
 	repairs   map[string][]byte
-	hasUser   bool
 	counter   int64
 	highestID int64
 }
 
-var errNotStarted = errors.New("the topology is not to be started")
-
-func (c *catalog) Restore(stored func(func(string, []byte) error) error, problem func(string)) (map[uint64]string, error) {
+// Restore implements persist.Catalog.
+func (c *Catalog) Restore(stored func(func(string, []byte) error) error, problem func(string)) (map[uint64]string, error) {
 	c.problem, c.queues, c.whole, c.repairs = problem, map[uint64]string{}, map[string]bool{}, map[string][]byte{}
-	_, err := topology.Open(topology.Options{
-		Queues: &queue.Env{Store: c, Clock: clock.System{}, Budget: queue.NewBudget(1)},
-		Log:    zerolog.Nop(), DefaultQueueType: vhost.Classic,
-		Stored: func(restore func(string, []byte) error) error {
-			err := stored(func(key string, value []byte) error { return c.restore(restore, key, value) })
-			if err == nil {
-				err = errNotStarted
-			}
-			return err
-		},
+	t := newTopology(Options{
+		Queues: &queue.Env{Store: c, Clock: clock.System{}, Budget: queue.NewBudget(1)}, Log: zerolog.Nop(), DefaultQueueType: vhost.Classic,
 	})
-	if !errors.Is(err, errNotStarted) {
+	if err := stored(func(key string, value []byte) error { return c.restore(t.restore, key, value) }); err != nil {
 		return nil, err
 	}
-	if len(c.whole) > 0 && !c.hasUser {
-		problem("no user is left; a salvage makes guest anew")
-	}
-	if len(c.whole) > 0 && (!c.whole[countersKey] || c.counter < c.highestID) {
+	c.restored, c.counter = t, t.lastQueueID
+	if len(c.whole) > 0 && (!c.whole[countersKind] || c.counter < c.highestID) {
 		problem("the counter of queue ids is missing or behind")
 	}
 	return c.queues, nil
 }
 
-func (c *catalog) restore(restore func(string, []byte) error, key string, value []byte) error {
+func (c *Catalog) restore(restore func(string, []byte) error, key string, value []byte) error {
 	host, inner, isContent := splitContentKey(key)
 	if isContent && !c.whole[vhostKind+host] {
 		c.problem(fmt.Sprintf("the definition of vhost %q is missing", host))
@@ -85,23 +66,20 @@ func (c *catalog) restore(restore func(string, []byte) error, key string, value 
 	if !isContent || strings.HasPrefix(inner, queueKind) {
 		c.whole[key] = true
 	}
-	c.hasUser = c.hasUser || strings.HasPrefix(key, userKind)
-	if key == countersKey {
-		return definition.Fields{"last-queue-id": &c.counter}.Decode(value)
-	}
 	return nil
 }
 
 // Lanes learns the id of the queue that is being restored.
-func (c *catalog) Lanes(id uint64) []record.LaneState {
+func (c *Catalog) Lanes(id uint64) []record.LaneState {
 	host, inner, _ := splitContentKey(c.restoring)
 	c.queues[id] = describeQueue(host, strings.TrimPrefix(inner, queueKind))
 	c.highestID = max(c.highestID, int64(id))
 	return nil
 }
 
-func (c *catalog) Adopt(id uint64) string {
-	const prefix = contentKind + "\x01/" + queueKind
+// Adopt implements persist.Catalog.
+func (c *Catalog) Adopt(id uint64) string {
+	prefix := contentKey("/", queueKind)
 	name := fmt.Sprintf("salvaged-%d", id)
 	for c.whole[prefix+name] {
 		name += "+"
@@ -115,33 +93,30 @@ func (c *catalog) Adopt(id uint64) string {
 	return describeQueue("/", name)
 }
 
-func (c *catalog) Repairs() map[string][]byte {
-	if !c.hasUser {
-		guest := auth.NewUser(auth.Guest, auth.Guest)
-		c.repair(userKind+guest.Name, definition.Fields{"name": &guest.Name, "password-hash": &guest.PasswordHash})
-		if !c.whole[vhostKind+"/"] {
-			c.defineVHost("/")
+// Repairs implements persist.Catalog. If no user is left, it makes the guest anew.
+func (c *Catalog) Repairs() map[string][]byte {
+	if len(c.restored.users) == 0 {
+		var out outcome
+		everything := auth.Permission{User: auth.Guest, VHost: "/", Configure: ".*", Write: ".*", Read: ".*"}
+		if err := c.restored.applyAll(&out, Seed(everything, auth.NewPassword(auth.SHA256, auth.Guest), []string{auth.Administrator})...); err != nil {
+			panic(err)
+		}
+		for _, change := range out.Changes {
+			c.repairs[change.Key] = change.Value
 		}
 	}
 	c.counter = max(c.counter, c.highestID)
-	c.repair(countersKey, definition.Fields{"last-queue-id": &c.counter})
+	c.repair(countersKind, definition.Fields{"last-queue-id": &c.counter})
 	return c.repairs
 }
 
-func (c *catalog) defineVHost(name string) []byte {
+func (c *Catalog) defineVHost(name string) []byte {
 	return c.repair(vhostKind+name, definition.Fields{"name": &name})
 }
 
-func (c *catalog) repair(key string, fields definition.Fields) []byte {
+func (c *Catalog) repair(key string, fields definition.Fields) []byte {
 	c.whole[key], c.repairs[key] = true, fields.Encode()
 	return c.repairs[key]
-}
-
-func splitContentKey(key string) (host, inner string, ok bool) {
-	if !strings.HasPrefix(key, contentKind) || len(key) < 2 || len(key) <= 2+int(key[1]) {
-		return "", "", false
-	}
-	return key[2 : 2+int(key[1])], key[2+int(key[1]):], true
 }
 
 func describeQueue(host, name string) string { return fmt.Sprintf("queue %q in vhost %q", name, host) }

@@ -40,6 +40,8 @@ func (n *node) open() {
 		Stored: n.store.Definitions, DefaultQueueType: vhost.Classic,
 	})
 	n.must(err)
+	_, err = n.topology.Do("", PutVHost{Name: "/"})
+	n.must(err)
 	n.VHost = n.topology.VHost("/")
 }
 
@@ -94,7 +96,7 @@ func (n *node) publish(queue string, priorities ...uint8) (refused int) {
 		}})
 	}
 	var batch vhost.Batch
-	_, err := batch.Add(n.VHost, publishes)
+	_, err := batch.Add(n.VHost, nil, publishes)
 	n.must(err)
 	return len(batch.Deliver(nil).Refused)
 }

@@ -1,92 +1,142 @@
 package topology
 
 import (
-	"cmp"
+	"errors"
 	"fmt"
 
 	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/internal/definition"
-	"github.com/leveret/leveret/vhost"
 )
 
-// A stored key starts with its kind, and a vhost sorts before its contents.
+// A stored key starts with its kind, and sorts after all that it needs.
 const (
 	countersKind = "c"
+	globalKind   = "g" // then the name
 	userKind     = "u" // then the name
 	vhostKind    = "v" // then the name
-	contentKind  = "w" // then the vhost's name after its length, then the vhost's own key
+	contentKind  = "w" // then the vhost's name after its length, then one of these or of the vhost's own kinds
+
+	permissionKind      = "5" // then the user
+	topicPermissionKind = "6" // then the user after its length, then the exchange
+	parameterKind       = "7" // then the component after its length, then the name
 )
+
+func counted(name string) string { return string([]byte{byte(len(name))}) + name }
+
+func contentKey(vhost, key string) string { return contentKind + counted(vhost) + key }
+
+// splitContentKey undoes contentKey.
+func splitContentKey(key string) (vhost, inner string, ok bool) {
+	if len(key) < 2 || key[:1] != contentKind || len(key) <= 2+int(key[1]) {
+		return "", "", false
+	}
+	return key[2 : 2+int(key[1])], key[2+int(key[1]):], true
+}
+
+func permissionKey(vhost, user string) string { return contentKey(vhost, permissionKind+user) }
+
+func topicPermissionKey(p auth.TopicPermission) string {
+	return contentKey(p.VHost, topicPermissionKind+counted(p.User)+p.Exchange)
+}
+
+func (n parameterName) key(vhost string) string {
+	if vhost == "" {
+		return globalKind + n.name
+	}
+	return contentKey(vhost, parameterKind+counted(n.component)+n.name)
+}
 
 func (t *Topology) counters() definition.Fields {
 	return definition.Fields{"last-queue-id": &t.lastQueueID}
 }
 
 func userFields(u *auth.User) definition.Fields {
-	return definition.Fields{"name": &u.Name, "password-hash": &u.PasswordHash}
+	return definition.Fields{
+		"name": &u.Name, "password-hash": &u.Password.Hash, "hashing-algorithm": (*string)(&u.Password.Algorithm),
+		"tags": &u.Tags, "limits": (*map[string]int64)(&u.Limits),
+	}
 }
 
-type storedVHost struct{ name, defaultQueueType string }
-
-func (v *storedVHost) fields() definition.Fields {
-	return definition.Fields{"name": &v.name, "default-queue-type": &v.defaultQueueType}
+func vhostFields(s *VHostSettings) definition.Fields {
+	return definition.Fields{
+		"name": &s.Name, "description": &s.Description, "tags": &s.Tags, "default-queue-type": (*string)(&s.DefaultQueueType),
+		"tracing": &s.Tracing, "protected": &s.Protected, "limits": (*map[string]int64)(&s.Limits),
+	}
 }
 
-func (t *Topology) seed() error {
-	guest, root := auth.NewUser(auth.Guest, auth.Guest), storedVHost{name: "/"}
-	changes := []vhost.Change{
-		{Key: countersKind, Value: t.counters().Encode()},
-		{Key: userKind + guest.Name, Value: userFields(&guest).Encode()},
-		{Key: vhostKind + root.name, Value: root.fields().Encode()},
-	}
-	for _, c := range changes {
-		if err := t.restore(c.Key, c.Value); err != nil {
-			return err
-		}
-	}
-	t.store(changes)
-	<-t.lastWrite.done
-	return nil
+func permissionFields(p *auth.Permission) definition.Fields {
+	return definition.Fields{"user": &p.User, "configure": &p.Configure, "write": &p.Write, "read": &p.Read}
 }
 
-// qualify puts a vhost's changes under its name. It adds the queue counter if
-// that has moved, so that no stored queue's id is ever given out again.
-func (t *Topology) qualify(v *vhost.VHost, changes []vhost.Change) []vhost.Change {
-	prefix := contentKind + string([]byte{byte(len(v.Name()))}) + v.Name()
-	qualified := make([]vhost.Change, len(changes), len(changes)+1)
-	for i, c := range changes {
-		qualified[i] = vhost.Change{Key: prefix + c.Key, Value: c.Value}
-	}
-	if t.storedQueueID != t.lastQueueID {
-		t.storedQueueID = t.lastQueueID
-		qualified = append(qualified, vhost.Change{Key: countersKind, Value: t.counters().Encode()})
-	}
-	return qualified
+func topicPermissionFields(p *auth.TopicPermission) definition.Fields {
+	return definition.Fields{"user": &p.User, "exchange": &p.Exchange, "write": &p.Write, "read": &p.Read}
+}
+
+func parameterFields(p *Parameter) definition.Fields {
+	return definition.Fields{"component": &p.Component, "name": &p.Name, "value": &p.Value}
 }
 
 func (t *Topology) restore(key string, value []byte) (err error) {
+	decoded := func(fields definition.Fields) bool {
+		err = fields.Decode(value)
+		return err == nil
+	}
 	switch key[:min(len(key), 1)] {
 	case countersKind:
-		err = t.counters().Decode(value)
-	case userKind:
-		var u auth.User
-		err = userFields(&u).Decode(value)
-		t.users[u.Name] = u
-	case vhostKind:
-		var v storedVHost
-		err = v.fields().Decode(value)
-		t.vhosts[v.name] = vhost.New(&t.env, v.name, cmp.Or(vhost.QueueType(v.defaultQueueType), t.options.DefaultQueueType))
-	case contentKind:
-		if len(key) > 1 && len(key) > 2+int(key[1]) {
-			if end := 2 + int(key[1]); t.vhosts[key[2:end]] != nil {
-				return t.vhosts[key[2:end]].Restore(key[end:], value)
-			}
+		if decoded(t.counters()) {
+			t.storedQueueID = t.lastQueueID
 		}
-		err = fmt.Errorf("its vhost is missing")
+	case globalKind:
+		if p := (Parameter{}); decoded(parameterFields(&p)) {
+			err = SetParameter(p).apply(t, &outcome{})
+		}
+	case userKind:
+		if u := (auth.User{Password: auth.Password{Algorithm: auth.SHA256}}); decoded(userFields(&u)) {
+			t.users[u.Name] = &u
+		}
+	case vhostKind:
+		if s := (VHostSettings{}); decoded(vhostFields(&s)) {
+			t.setVHost(s, &outcome{})
+		}
+	case contentKind:
+		name, inner, ok := splitContentKey(key)
+		switch h := t.hosts[name]; {
+		case !ok || h == nil:
+			err = errors.New("its vhost is missing")
+		case inner[:1] < permissionKind:
+			return h.Restore(inner, value)
+		default:
+			err = t.restoreContent(name, inner[:1], value)
+		}
 	default:
-		err = fmt.Errorf("its kind is unknown")
+		err = errUnknownKind
 	}
 	if err != nil {
 		return fmt.Errorf("cannot restore the definition %q: %w", key, err)
 	}
 	return nil
+}
+
+var errUnknownKind = errors.New("its kind is unknown")
+
+func (t *Topology) restoreContent(vhost, kind string, value []byte) error {
+	var c Command
+	var fields definition.Fields
+	switch kind {
+	case permissionKind:
+		p := &auth.Permission{VHost: vhost}
+		c, fields = (*SetPermission)(p), permissionFields(p)
+	case topicPermissionKind:
+		p := &auth.TopicPermission{VHost: vhost}
+		c, fields = (*SetTopicPermission)(p), topicPermissionFields(p)
+	case parameterKind:
+		p := &Parameter{VHost: vhost}
+		c, fields = (*SetParameter)(p), parameterFields(p)
+	default:
+		return errUnknownKind
+	}
+	if err := fields.Decode(value); err != nil {
+		return err
+	}
+	return c.apply(t, &outcome{})
 }

@@ -1,17 +1,18 @@
-// Package topology holds a node's vhosts and users, and journals the commands
-// that change them. Commands are applied one at a time, and the changes that
-// they make are stored in that order.
+// Package topology holds a node's vhosts, users, permissions and parameters,
+// and journals the commands that change them. Commands are applied one at a
+// time, and the changes that they make are stored in that order.
 package topology
 
 import (
-	"net/netip"
+	"cmp"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/rs/zerolog"
 
-	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/auth"
-	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
 )
@@ -22,65 +23,110 @@ type Options struct {
 	Log    zerolog.Logger
 	// DefaultQueueType holds in each vhost that names none of its own.
 	DefaultQueueType vhost.QueueType
+	// EventVHost is the vhost that has the event exchange, whenever it exists.
+	EventVHost string
+	// LoopbackUsers may log in only from this machine.
+	LoopbackUsers []string
+	// StatsInterval is the time between samples; 0 is stats.DefaultInterval.
+	StatsInterval time.Duration
 	// Stored calls use with all that the journal was told to Define, in order of key.
 	Stored func(use func(key string, value []byte) error) error
 }
 
 // Topology is safe for concurrent use.
 type Topology struct {
-	options Options
-	env     vhost.Env
-	// These two do not change after Open.
-	vhosts map[string]*vhost.VHost
-	users  map[string]auth.User
+	options  Options
+	env      vhost.Env
+	isNew    bool
+	throttle auth.Throttle
+	closing  chan struct{}
+	revoked  atomic.Pointer[func(Revocation)]
 
-	// mu orders the commands. Lock order: the journal's Atomically, mu, a vhost's lock.
-	mu            sync.Mutex
+	// order is held while a command is applied.
+	// Lock order: order, the journal's Atomically, mu, a vhost's lock.
+	order         sync.Mutex
 	lastQueueID   int64
 	storedQueueID int64
 	lastWrite     *write
-	closed        bool
+	stopSampling  func() bool
+
+	// To change these, hold both order and mu; to read them, either.
+	mu      sync.RWMutex
+	hosts   map[string]*host
+	users   map[string]*auth.User
+	globals parameters
+	// epoch moves whenever they change.
+	epoch atomic.Uint64
 }
 
-// Open restores the stored topology and starts its queues. On a new node it
-// makes the vhost "/" and the guest.
+func newTopology(o Options) *Topology {
+	t := &Topology{
+		options: o, closing: make(chan struct{}), storedQueueID: -1,
+		hosts: map[string]*host{}, users: map[string]*auth.User{}, globals: parameters{},
+	}
+	sampler := stats.NewSampler(cmp.Or(o.StatsInterval, stats.DefaultInterval), o.Queues.Clock.Now())
+	t.env = vhost.Env{Queues: o.Queues, Meters: vhost.NewMeters(sampler), Log: o.Log, Submit: t.submit, NextQueueID: t.nextQueueID}
+	return t
+}
+
+// Open restores the stored topology and starts its queues.
 func Open(o Options) (*Topology, error) {
-	t := &Topology{options: o, vhosts: map[string]*vhost.VHost{}, users: map[string]auth.User{}}
-	t.env = vhost.Env{Queues: o.Queues, Log: o.Log, Submit: t.submit, NextQueueID: t.nextQueueID}
-	isNew := true
+	t := newTopology(o)
+	t.isNew = true
 	err := o.Stored(func(key string, value []byte) error {
-		isNew = false
+		t.isNew = false
 		return t.restore(key, value)
 	})
-	if err == nil && isNew {
-		err = t.seed()
-	}
 	if err != nil {
 		return nil, err
 	}
-	t.storedQueueID = t.lastQueueID
-	for _, v := range t.vhosts {
-		v.Start()
+	for _, h := range t.hosts {
+		h.Start()
 	}
+	if v := t.VHost(o.EventVHost); v != nil {
+		if _, err := v.Do(vhost.AddEventExchange{}); err != nil {
+			return nil, err
+		}
+	}
+	t.sampleLater()
 	return t, nil
+}
+
+// IsNew reports whether nothing was stored when the topology was opened.
+func (t *Topology) IsNew() bool { return t.isNew }
+
+// Meters returns the node's totals.
+func (t *Topology) Meters() *vhost.Meters { return t.env.Meters }
+
+func (t *Topology) sampleLater() {
+	t.order.Lock()
+	defer t.order.Unlock()
+	if clock, sampler := t.options.Queues.Clock, t.env.Meters.Sampler; !t.isClosed() {
+		t.stopSampling = clock.AfterFunc(sampler.Interval(), func() {
+			t.sampleLater()
+			sampler.Tick(clock.Now())
+		})
+	}
+}
+
+func (t *Topology) isClosed() bool {
+	select {
+	case <-t.closing:
+		return true
+	default:
+		return false
+	}
 }
 
 // Close stops all queues. Their last writes are scheduled when it returns.
 func (t *Topology) Close() {
-	t.mu.Lock()
-	t.closed = true
-	t.mu.Unlock()
-	for _, v := range t.vhosts {
+	t.order.Lock()
+	close(t.closing)
+	t.stopSampling()
+	t.order.Unlock()
+	for _, v := range t.VHosts() {
 		v.Close()
 	}
-}
-
-// VHost returns a vhost, or nil.
-func (t *Topology) VHost(name string) *vhost.VHost { return t.vhosts[name] }
-
-// Authenticate checks a login. Its errors are package auth's.
-func (t *Topology) Authenticate(name, password string, from netip.Addr) error {
-	return t.users[name].Check(password, from)
 }
 
 func (t *Topology) nextQueueID() uint64 {
@@ -88,46 +134,15 @@ func (t *Topology) nextQueueID() uint64 {
 	return uint64(t.lastQueueID)
 }
 
-// submit is the single node's topology journal. The command takes effect at
-// once, in the same commit as whatever it does to messages, and only a command
-// about durable things waits for that commit.
-func (t *Topology) submit(v *vhost.VHost, c vhost.Command) (result vhost.Result, err error) {
-	var last *write
-	t.options.Queues.Journal.Atomically(func() {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		if t.closed {
-			err = amqp.Errorf(amqp.ConnectionForced, "the broker is shutting down")
-			return
-		}
-		if result, err = v.Apply(c); len(result.Changes) > 0 {
-			t.store(t.qualify(v, result.Changes))
-		}
-		last = t.lastWrite
-	})
-	if last != nil && err == nil && (result.Lasting || len(result.Changes) > 0) {
-		<-last.done
+// EventsWanted reports whether Announce would reach anyone.
+func (t *Topology) EventsWanted() bool { return t.env.EventsWanted() }
+
+// Announce publishes an event, if events are wanted. No lock may be held.
+func (t *Topology) Announce(e vhost.Event) {
+	if !t.EventsWanted() {
+		return
 	}
-	return result, err
-}
-
-func (t *Topology) store(changes []vhost.Change) {
-	t.lastWrite = &write{changes, make(chan struct{})}
-	t.options.Queues.Journal.Schedule(t.lastWrite)
-	t.options.Queues.Journal.Hurry()
-}
-
-// write is one command's changes, as a record.Source.
-type write struct {
-	changes []vhost.Change
-	done    chan struct{}
-}
-
-func (w *write) Collect(to record.Writer, _ int) {
-	for _, c := range w.changes {
-		to.Define(c.Key, c.Value)
+	if v := t.VHost(t.options.EventVHost); v != nil {
+		v.Announce(e, t.options.Queues.Clock.Now())
 	}
-	w.changes = nil
 }
-
-func (w *write) Committed() { close(w.done) }

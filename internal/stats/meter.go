@@ -1,0 +1,129 @@
+// Package stats turns counters into totals, rates and a short history.
+//
+// What is counted keeps its own counters, under whatever lock it has, and only
+// stirs its Meter. A Sampler reads the meters that were stirred, so what is
+// idle costs nothing however much of it there is.
+package stats
+
+import (
+	"sort"
+	"sync/atomic"
+	"time"
+)
+
+// Source is what a Meter reads. Counts is called with no lock held but the
+// sampler's, and must not call the sampler.
+type Source interface{ Counts() Counts }
+
+// Meter follows one source, or is the total of other meters.
+type Meter struct {
+	sampler *Sampler
+	totals  []*Meter
+	stirred atomic.Bool
+
+	// The sampler's lock guards the rest.
+	isTotal bool
+	changed bool // since the last tick
+	retired bool
+	source  Source
+	counts  Counts
+	history []sample // ascending; a tick that changed nothing has none
+}
+
+type sample struct {
+	tick   int64
+	counts Counts
+}
+
+// Stir says that the source's counts have changed. It may be called under any lock.
+func (m *Meter) Stir() {
+	if !m.stirred.Load() && m.stirred.CompareAndSwap(false, true) {
+		m.sampler.noteStirred(m)
+	}
+}
+
+// Retire reads the source for the last time. What it counted stays in the totals.
+func (m *Meter) Retire() {
+	s := m.sampler
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.read(m)
+	s.samples -= len(m.history)
+	m.source, m.history, m.retired = nil, nil, true
+}
+
+// Reading is a meter at one moment.
+type Reading struct {
+	Counts Counts
+	// Rates are per second, over the last whole interval.
+	Rates [kinds]float64
+}
+
+// Read returns the live counts. For a total, that reads all stirred meters.
+func (m *Meter) Read() (r Reading) {
+	s := m.sampler
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if m.isTotal {
+		s.readStirred()
+	} else {
+		s.read(m)
+	}
+	r.Counts = m.counts
+	now, before := m.at(s.tick), m.at(s.tick-1)
+	for i := range r.Rates {
+		r.Rates[i] = float64(now[i]-before[i]) / s.interval.Seconds()
+	}
+	return r
+}
+
+// Point is the counts at a past time.
+type Point struct {
+	At     time.Time
+	Counts Counts
+}
+
+const maxPoints = 1000
+
+// History returns points that lie step apart, from the last tick back over
+// age. Before its oldest sample, a meter seems to have stood still.
+func (m *Meter) History(age, step time.Duration) []Point {
+	s := m.sampler
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	step = max(step, age/maxPoints, time.Millisecond)
+	points := make([]Point, max(age, 0)/step+1)
+	for i := range points {
+		back := time.Duration(i) * step
+		points[i] = Point{s.tickTime.Add(-back), *m.at(s.tick - int64((back+s.interval-1)/s.interval))}
+	}
+	return points
+}
+
+func (m *Meter) at(tick int64) *Counts {
+	if len(m.history) == 0 {
+		return &m.counts
+	}
+	after := sort.Search(len(m.history), func(i int) bool { return m.history[i].tick > tick })
+	return &m.history[max(after-1, 0)].counts
+}
+
+// Tally is a source for counts that no one lock guards.
+type Tally struct {
+	*Meter
+	counts [kinds]atomic.Int64
+}
+
+// Add counts n more of a kind.
+func (t *Tally) Add(kind Kind, n int64) {
+	t.counts[kind].Add(n)
+	t.Stir()
+}
+
+// Counts implements Source.
+func (t *Tally) Counts() (c Counts) {
+	for i := range c {
+		c[i] = t.counts[i].Load()
+	}
+	return c
+}

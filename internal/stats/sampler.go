@@ -1,0 +1,147 @@
+package stats
+
+import (
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// DefaultInterval is RabbitMQ's.
+	DefaultInterval = 5 * time.Second
+
+	// How many ticks a meter remembers: ten minutes and an hour, by default.
+	sourceTicks, totalTicks = 120, 720
+	// Past maxSamples in all, meters keep only what a rate needs.
+	maxSamples = 32 << 10
+	rateTicks  = 1
+	sweepTicks = 12
+)
+
+// Sampler holds a node's meters.
+type Sampler struct {
+	interval time.Duration
+
+	// Lock order: mu, then a source's own lock, then stirMu.
+	mu          sync.Mutex
+	tick        int64
+	tickTime    time.Time
+	changed     []*Meter
+	remembering []*Meter // those with a history
+	samples     int
+
+	stirMu  sync.Mutex
+	stirred []*Meter
+}
+
+// NewSampler returns a sampler whose Tick is to be called at each interval.
+func NewSampler(interval time.Duration, now time.Time) *Sampler {
+	return &Sampler{interval: interval, tickTime: now}
+}
+
+// Interval returns the time between ticks.
+func (s *Sampler) Interval() time.Duration { return s.interval }
+
+// Meter returns a meter of source that also counts towards totals, and keeps the slice.
+func (s *Sampler) Meter(source Source, totals []*Meter) *Meter {
+	return &Meter{sampler: s, source: source, totals: totals}
+}
+
+// Total returns a meter for others to count towards.
+func (s *Sampler) Total() *Meter { return &Meter{sampler: s, isTotal: true} }
+
+// Tally returns a new Tally.
+func (s *Sampler) Tally() *Tally {
+	t := &Tally{}
+	t.Meter = s.Meter(t, nil)
+	return t
+}
+
+func (s *Sampler) noteStirred(m *Meter) {
+	s.stirMu.Lock()
+	defer s.stirMu.Unlock()
+	s.stirred = append(s.stirred, m)
+}
+
+func (s *Sampler) readStirred() {
+	s.stirMu.Lock()
+	stirred := s.stirred
+	s.stirred = nil
+	s.stirMu.Unlock()
+	for _, m := range stirred {
+		m.stirred.Store(false) // first, so that a later change stirs it again
+		s.read(m)
+	}
+}
+
+func (s *Sampler) read(m *Meter) {
+	if m.source == nil {
+		return
+	}
+	now := m.source.Counts()
+	if now == m.counts {
+		return
+	}
+	for _, total := range m.totals {
+		s.aboutToChange(total)
+		total.counts.addDifference(&now, &m.counts)
+	}
+	s.aboutToChange(m)
+	m.counts = now
+}
+
+func (s *Sampler) aboutToChange(m *Meter) {
+	if m.changed || m.retired {
+		return
+	}
+	m.changed, s.changed = true, append(s.changed, m)
+	if len(m.history) == 0 {
+		m.history = []sample{{s.tick, m.counts}}
+		s.samples++
+		s.remembering = append(s.remembering, m)
+	}
+}
+
+// Tick takes a sample of each meter that has changed.
+func (s *Sampler) Tick(now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.readStirred()
+	s.tick, s.tickTime = s.tick+1, now
+	for _, m := range s.changed {
+		if m.changed = false; !m.retired {
+			m.history = append(m.history, sample{s.tick, m.counts})
+			s.samples++
+			s.forget(m)
+		}
+	}
+	s.changed = nil
+	if s.tick%sweepTicks == 0 || s.samples > maxSamples {
+		s.remembering = slices.Clone(slices.DeleteFunc(s.remembering, func(m *Meter) bool {
+			s.forget(m)
+			return len(m.history) == 0
+		}))
+	}
+}
+
+// forget drops the samples that m's history no longer needs.
+func (s *Sampler) forget(m *Meter) {
+	keep := int64(sourceTicks)
+	if m.isTotal && s.samples <= 2*maxSamples {
+		keep = totalTicks
+	} else if s.samples > maxSamples {
+		keep = rateTicks
+	}
+	old := 0
+	for old+1 < len(m.history) && m.history[old+1].tick <= s.tick-keep {
+		old++
+	}
+	s.samples -= old
+	switch m.history = slices.Delete(m.history, 0, old); {
+	case len(m.history) == 1: // it says no more than the counts do
+		m.history = nil
+		s.samples--
+	case len(m.history) < cap(m.history)/4:
+		m.history = slices.Clone(m.history)
+	}
+}

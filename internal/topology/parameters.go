@@ -1,0 +1,113 @@
+package topology
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"strings"
+)
+
+// Parameter is a piece of JSON that an operator has stored under a name. A
+// global one has no VHost and no Component.
+type Parameter struct {
+	VHost, Component, Name string
+	Value                  string
+}
+
+// The global parameters that the node itself reads.
+const (
+	ClusterName = "cluster_name"
+	ClusterID   = "internal_cluster_id"
+)
+
+// components are those whose parameters are kept. Nothing acts on them yet.
+var components = []string{"shovel", "federation-upstream", "federation-upstream-set"}
+
+type parameterName struct{ component, name string }
+
+type parameters map[parameterName]string
+
+// Parameters returns the global ones and each vhost's, in order.
+func (t *Topology) Parameters() (all []Parameter) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	add := func(vhost string, from parameters) {
+		for n, value := range from {
+			all = append(all, Parameter{vhost, n.component, n.name, value})
+		}
+	}
+	add("", t.globals)
+	for name, h := range t.hosts {
+		add(name, h.parameters)
+	}
+	slices.SortFunc(all, func(a, b Parameter) int {
+		return cmp.Or(cmp.Compare(a.VHost, b.VHost), cmp.Compare(a.Component, b.Component), cmp.Compare(a.Name, b.Name))
+	})
+	return all
+}
+
+// GlobalText returns a global parameter that is a JSON string, or else "".
+func (t *Topology) GlobalText(name string) (text string) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	_ = json.Unmarshal([]byte(t.globals[parameterName{name: name}]), &text)
+	return text
+}
+
+// GlobalTextParameter returns the command that sets what GlobalText returns.
+func GlobalTextParameter(name, text string) SetParameter {
+	value, _ := json.Marshal(text) // a string always encodes
+	return SetParameter{Name: name, Value: string(value)}
+}
+
+func (t *Topology) parametersOf(p Parameter) (parameters, error) {
+	if p.VHost == "" && p.Component == "" {
+		return t.globals, nil
+	}
+	h, err := t.host(p.VHost)
+	if err != nil {
+		return nil, err
+	}
+	return h.parameters, nil
+}
+
+// SetParameter adds or replaces a parameter.
+type SetParameter Parameter
+
+func (c SetParameter) apply(t *Topology, out *outcome) error {
+	p := Parameter(c)
+	all, err := t.parametersOf(p)
+	switch {
+	case err != nil:
+		return err
+	case p.VHost != "" && !slices.Contains(components, p.Component):
+		return invalid("Validation failed: component %s not found; those of parameters are %s", p.Component, strings.Join(components, ", "))
+	case !json.Valid([]byte(p.Value)):
+		return invalid("the value of a parameter must be JSON")
+	case p.VHost == "" && p.Name == ClusterName && !strings.HasPrefix(p.Value, `"`):
+		return invalid("the cluster name must be a string")
+	}
+	if err := checkName("parameter", p.Name); err != nil {
+		return err
+	}
+	name := parameterName{p.Component, p.Name}
+	_, out.Existed = all[name]
+	all[name] = p.Value
+	out.store(name.key(p.VHost), parameterFields(&p).Encode())
+	out.note("parameter.set", "vhost", p.VHost, "component", p.Component, "name", p.Name) // the value may hold a password
+	return nil
+}
+
+// ClearParameter removes a parameter, if it is there. Its Value is ignored.
+type ClearParameter Parameter
+
+func (c ClearParameter) apply(t *Topology, out *outcome) error {
+	all, err := t.parametersOf(Parameter(c))
+	name := parameterName{c.Component, c.Name}
+	if _, out.Existed = all[name]; out.Existed {
+		delete(all, name)
+		out.store(name.key(c.VHost), nil)
+		out.note("parameter.cleared", "vhost", c.VHost, "component", c.Component, "name", c.Name)
+	}
+	return err
+}

@@ -1,0 +1,35 @@
+package topology
+
+import (
+	"maps"
+
+	"github.com/rs/zerolog"
+
+	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/vhost"
+)
+
+// rehearse applies commands to a double of the topology, whose queues are
+// empty and so need no journal or store. t.order must be held.
+func (t *Topology) rehearse(commands []Command) (err error) {
+	o := t.options
+	o.Log, o.Queues = zerolog.Nop(), &queue.Env{Clock: o.Queues.Clock, Budget: queue.NewBudget(1)}
+	double := newTopology(o)
+	double.env.Submit = func(*vhost.VHost, vhost.Command, string) (vhost.Result, error) {
+		return vhost.Result{}, nil // a queue that expires meanwhile stays
+	}
+	double.users, double.globals = maps.Clone(t.users), maps.Clone(t.globals)
+	defer func() {
+		for _, h := range double.hosts {
+			h.Close()
+		}
+	}()
+	for name, h := range t.hosts {
+		copied := &host{settings: h.settings, grants: maps.Clone(h.grants), parameters: maps.Clone(h.parameters)}
+		if copied.VHost, err = h.Double(&double.env); err != nil {
+			return err
+		}
+		double.hosts[name] = copied
+	}
+	return double.applyAll(&outcome{}, commands...)
+}

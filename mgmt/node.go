@@ -1,0 +1,47 @@
+// Package mgmt is the HTTP side of a node. Its routes under /api follow
+// RabbitMQ's management API, and call the same operations as AMQP does.
+package mgmt
+
+import (
+	"net"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/resource"
+	"github.com/leveret/leveret/internal/server"
+	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/persist"
+)
+
+// Node is the broker that the routes manage.
+type Node struct {
+	Topology *topology.Topology
+	Server   *server.Server
+	Store    *persist.Store
+	Monitor  *resource.Monitor
+	Log      zerolog.Logger
+
+	Started   time.Time
+	DataDir   string
+	Listeners func() []Listener
+
+	// PathPrefix is empty, or starts with a slash and does not end with one.
+	PathPrefix string
+	// MaxBodyBytes bounds a request that carries definitions or a message.
+	MaxBodyBytes int64
+	// PasswordAlgorithm hashes new passwords.
+	PasswordAlgorithm auth.Algorithm
+	// PerObjectMetrics has /metrics give a series for each queue.
+	PerObjectMetrics bool
+}
+
+// Listener is an address on which the node takes connections.
+type Listener struct {
+	// Protocol is amqp, amqp/ssl, http, https, http/prometheus or https/prometheus.
+	Protocol string
+	Address  *net.TCPAddr
+	// CertificateExpires is zero without TLS.
+	CertificateExpires time.Time
+}

@@ -1,0 +1,112 @@
+package queue
+
+import "github.com/leveret/leveret/persist/record"
+
+// Status is a queue's counts at one moment.
+type Status struct {
+	Ready        int64
+	ReadyBytes   int64
+	Unacked      int64
+	UnackedBytes int64
+	Dead         int64 // waiting to be dead-lettered
+	Consumers    int
+	Memory       int64 // the bytes of the messages that are in memory
+}
+
+// Activity counts what a queue has done since it was opened.
+type Activity struct {
+	Published                 int64
+	Written                   int64 // one that is settled before its commit is not
+	Delivered, DeliveredNoAck int64
+	Got, GotNoAck, GotEmpty   int64
+	Redelivered               int64
+	Acked                     int64
+}
+
+const maxStatusWaits = 16
+
+// Status returns the counts once all that is due has been done.
+func (q *Queue) Status() Status {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.advance()
+	// A head that is over the limit may still be on its way from disk.
+	for i := 0; i < maxStatusWaits && q.overflowed && q.reading; i++ {
+		q.awaitProgress()
+	}
+	return q.status()
+}
+
+// Peek returns the counts as they stand, and waits for nothing.
+func (q *Queue) Peek() (Status, Activity) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.deleted {
+		return Status{}, q.activity
+	}
+	return q.status(), q.activity
+}
+
+func (q *Queue) status() Status {
+	ready := q.ready
+	if q.settings.Overflow == DropHead {
+		ready = min(ready, q.settings.MaxLength)
+	}
+	return Status{
+		Ready: ready, ReadyBytes: q.readyBytes, Unacked: q.held, UnackedBytes: q.heldBytes, Dead: q.dead,
+		Consumers: len(q.consumers), Memory: int64(q.resident),
+	}
+}
+
+// coldHead remembers when the message at a lane's known arrived.
+type coldHead struct {
+	seq     record.Seq
+	arrived int64
+}
+
+// Oldest returns when the oldest ready message arrived, in Unix milliseconds,
+// or Unlimited if there is none. It reads a head that is on disk, once.
+func (q *Queue) Oldest() int64 {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	oldest := Unlimited
+	for i := 0; i < len(q.lanes) && !q.closed && !q.deleted; i++ {
+		switch l := q.lanes[i]; {
+		case l.ready == 0:
+		case len(l.withReady) == 0 || l.withReady[0].first >= l.known:
+			oldest = min(oldest, q.coldHeadArrival(l))
+		case l.withReady[0].entries == nil:
+			oldest = min(oldest, l.withReady[0].arrived)
+		default:
+			r := l.withReady[0]
+			oldest = min(oldest, r.entries[r.firstReady()].Arrived)
+		}
+	}
+	return oldest
+}
+
+// coldHeadArrival releases the lock while it reads.
+func (q *Queue) coldHeadArrival(l *lane) int64 {
+	if head := (coldHead{seq: l.known, arrived: Unlimited}); l.coldHead.seq != head.seq || l.coldHead.arrived == 0 {
+		q.mu.Unlock()
+		for _, r := range q.env.Store.Runs(l.id, head.seq, 1) {
+			for i, slot := range r.Slots {
+				if slot.State == record.Ready {
+					head.arrived = min(head.arrived, r.Entries[i].Arrived)
+				}
+			}
+		}
+		q.mu.Lock()
+		l.coldHead = head
+	}
+	return l.coldHead.arrived
+}
+
+// Active reports whether the consumer is served, rather than standing by for a
+// single active one, and whether the queue has that rule.
+func (c *Consumer) Active() (active, single bool) {
+	q := c.queue
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return !q.single || q.active == c, q.single
+}

@@ -1,0 +1,125 @@
+package vhost
+
+import (
+	"cmp"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/persist/record"
+)
+
+// Right is a kind of access to a queue or an exchange.
+type Right uint8
+
+// Configure declares and deletes; Write leads messages in, and Read takes them out.
+const (
+	Configure Right = iota
+	Write
+	Read
+)
+
+func (r Right) String() string { return [...]string{"configure", "write", "read"}[r] }
+
+// Actor is a user as one vhost sees it. The nil Actor is the broker itself,
+// which may do anything.
+type Actor interface {
+	Name() string
+	May(right Right, name string) bool
+	// TopicKeys returns nil if a topic exchange takes any routing key from the actor.
+	TopicKeys(right Right, exchange string) func(key string) bool
+}
+
+// guard checks one actor's rights, and keeps the first refusal. Its vhost must
+// be locked for topics and for redeclarations.
+type guard struct {
+	v   *VHost
+	who Actor
+	err error
+}
+
+func (g *guard) need(right Right, kind, name string) {
+	if name = cleanName(name); kind == "exchange" {
+		name = cmp.Or(name, "amq.default")
+	}
+	if g.err == nil && g.who != nil && !g.who.May(right, name) {
+		g.err = amqp.Errorf(amqp.AccessRefused, "%s access to %s refused for user '%s'", right, g.v.describe(kind, name), g.who.Name())
+	}
+}
+
+func (g *guard) topicKeys(right Right, x *exchangeNode) func(string) bool {
+	if g.who == nil || x == nil || x.declared.Type != "topic" {
+		return nil
+	}
+	return g.who.TopicKeys(right, x.declared.Name)
+}
+
+func (g *guard) needKey(right Right, x *exchangeNode, allowed func(string) bool, key string) {
+	if g.err == nil && allowed != nil && !allowed(key) {
+		g.err = amqp.Errorf(amqp.AccessRefused, "%s access to topic '%s' in exchange %s refused for user '%s'",
+			right, key, g.v.describe("exchange", x.declared.Name), g.who.Name())
+	}
+}
+
+func (g *guard) needKeysOf(c *record.Content, x *exchangeNode, allowed func(string) bool) error {
+	g.needKey(Write, x, allowed, string(c.RoutingKey))
+	for key := range extraKeys(c.ExtraKeys) {
+		g.needKey(Write, x, allowed, string(key))
+	}
+	return g.err
+}
+
+// needDiversion is for an argument that sends a resource's messages on to an
+// exchange. One that is already in force needs no right.
+func (g *guard) needDiversion(kind, name, argument string, wanted, current amqp.Table) {
+	value, _ := wanted.Get(argument)
+	if target, ok := value.(string); ok && sameArgument("", argument, wanted, current) != nil {
+		g.need(Read, kind, name)
+		g.need(Write, "exchange", target)
+	}
+}
+
+// authorize checks the commands that permissions cover. The others, such as
+// policies, go by a user's role, which is the caller's to check.
+func (g *guard) authorize(c Command) {
+	switch c := c.(type) {
+	case DeclareQueue:
+		name := cmp.Or(cleanName(c.Name), c.GeneratedName)
+		g.need(Configure, "queue", name)
+		g.needDiversion("queue", name, deadLetterExchange, c.Arguments, g.v.queues[name].currentArguments())
+	case EditQueue:
+		g.need(Configure, "queue", c.Name)
+		// Any edit can send the queue's messages on, or drop them.
+		g.need(Read, "queue", c.Name)
+		g.needDiversion("queue", c.Name, deadLetterExchange, c.Arguments, g.v.queues[c.Name].currentArguments())
+	case DeleteQueue:
+		g.need(Configure, "queue", c.Name)
+	case DeclareExchange:
+		var current amqp.Table
+		if x := g.v.exchanges[cleanName(c.Name)]; x != nil {
+			current = x.declared.Arguments
+		}
+		g.need(Configure, "exchange", c.Name)
+		g.needDiversion("exchange", c.Name, alternateExchange, c.Arguments, current)
+	case DeleteExchange:
+		g.need(Configure, "exchange", c.Name)
+	case Bind:
+		g.needEnds(c.Binding)
+	case Unbind:
+		g.needEnds(c.Binding)
+	}
+}
+
+func (g *guard) needEnds(b Binding) {
+	g.need(Write, b.destinationKind(), b.Destination)
+	g.need(Read, "exchange", b.Source)
+	x := g.v.exchanges[cleanName(b.Source)]
+	g.needKey(Read, x, g.topicKeys(Read, x), b.Key)
+}
+
+// ReadableQueue is Queue for one who means to consume, get or purge.
+func (v *VHost) ReadableQueue(who Actor, name string, owner Owner) (*Queue, error) {
+	g := guard{v: v, who: who}
+	if g.need(Read, "queue", name); g.err != nil {
+		return nil, g.err
+	}
+	return v.Queue(name, owner)
+}

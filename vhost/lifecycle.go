@@ -1,0 +1,71 @@
+package vhost
+
+import (
+	"maps"
+	"slices"
+)
+
+// Settings is what an operator decides about a whole vhost.
+type Settings struct {
+	DefaultQueueType QueueType
+	MaxQueues        int64 // negative for no limit
+	Tracing          bool
+}
+
+// Configure puts new settings in force. Queues that exist stay as they are.
+func (v *VHost) Configure(s Settings) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.settings = s
+	v.tracing.Store(s.Tracing)
+}
+
+// Start lets restored queues expire and dead-letter, now that all are there.
+func (v *VHost) Start() {
+	for _, q := range v.Queues() {
+		q.messages.Start()
+	}
+}
+
+// Close stops every queue, and leaves what is stored.
+func (v *VHost) Close() {
+	for _, q := range v.Queues() {
+		q.messages.Close()
+	}
+}
+
+// Destroy removes all that is in a vhost, which takes no command afterwards.
+type Destroy struct{}
+
+func (Destroy) apply(v *VHost, out *Result) error {
+	for _, q := range v.queues {
+		if err := v.removeQueue(q, 0, out); err != nil {
+			return err
+		}
+	}
+	v.removeExchanges(slices.Collect(maps.Values(v.exchanges)), out)
+	for name := range v.policies {
+		out.store(name.key(), nil)
+	}
+	clear(v.policies)
+	v.destroyed = true
+	return nil
+}
+
+// Double returns a vhost in env that accepts and refuses the declarations that
+// v would. It has no messages and no bindings. Close it after use.
+func (v *VHost) Double(env *Env) (*VHost, error) {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	double := New(env, v.name, v.settings)
+	for _, x := range v.exchanges {
+		if err := double.addExchange(x.declared); err != nil {
+			return nil, err
+		}
+	}
+	for _, q := range v.queues {
+		double.addQueue(q.stored, q.durable, q.owner, nil)
+	}
+	double.policies = maps.Clone(v.policies)
+	return double, nil
+}
