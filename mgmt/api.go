@@ -33,7 +33,7 @@ const anyone = ""
 type handler func(*request) (status int, body any)
 
 func (a *api) routes() (all []route) {
-	for _, group := range [][]route{a.healthRoutes(), a.policyRoutes()} {
+	for _, group := range [][]route{a.healthRoutes(), a.policyRoutes(), a.definitionRoutes()} {
 		all = append(all, group...)
 	}
 	return all

@@ -46,6 +46,15 @@ func (t *Topology) Parameters() (all []Parameter) {
 	return all
 }
 
+// Parameter returns one parameter's value.
+func (t *Topology) Parameter(vhost, component, name string) (value string, found bool) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	all, _ := t.parametersOf(Parameter{VHost: vhost, Component: component})
+	value, found = all[parameterName{component, name}]
+	return value, found
+}
+
 // GlobalText returns a global parameter that is a JSON string, or else "".
 func (t *Topology) GlobalText(name string) (text string) {
 	t.mu.RLock()

@@ -12,6 +12,9 @@ import (
 // rehearse applies commands to a double of the topology, whose queues are
 // empty and so need no journal or store. t.order must be held.
 func (t *Topology) rehearse(commands []Command) (err error) {
+	if len(commands) == 0 {
+		return nil
+	}
 	o := t.options
 	o.Log, o.Queues = zerolog.Nop(), &queue.Env{Clock: o.Queues.Clock, Budget: queue.NewBudget(1)}
 	double := newTopology(o)

@@ -1,0 +1,103 @@
+package export
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/vhost"
+)
+
+func TestExportThenImportGivesAnEqualExport(t *testing.T) {
+	n := startNode(t)
+	n.load(sample(t))
+	yes := true
+	n.do(topology.PutVHost{Name: "shop", Protected: &yes})
+	n.do(topology.PutUser{Name: "by certificate"})
+	in := func(name string, commands ...vhost.Command) {
+		for _, c := range commands {
+			n.do(topology.InVHost{VHost: name, Command: c})
+		}
+	}
+	bind := func(source, queue, key string, arguments ...amqp.Field) vhost.Bind {
+		return vhost.Bind{Binding: vhost.Binding{Source: source, Destination: queue, Key: key, Arguments: arguments}}
+	}
+	in("shop", vhost.EditQueue{Name: "orders.retry", Arguments: amqp.Table{{Name: "x-max-length", Value: int32(7)}, {Name: "x-message-ttl"}}})
+	in("/", vhost.DeclareQueue{Name: "transient"}, bind(vhost.EventExchange, "transient", "#"),
+		bind("amq.match", "transient", "", amqp.Field{Name: "n", Value: int8(1)}), bind("amq.match", "transient", "", amqp.Field{Name: "n", Value: int64(1)}),
+		vhost.DeclareQueue{Name: "mine", Exclusive: true, Owner: 1}, vhost.Bind{Binding: bind("amq.topic", "mine", "#").Binding, Owner: 1},
+		vhost.DeclareQueue{GeneratedName: "amq.gen-x"}, bind("amq.topic", "amq.gen-x", "#"),
+		vhost.DeclareQueue{Name: "\xff"}, bind("amq.topic", "\xff", "#"), bind("amq.topic", "transient", "\xfe"))
+	d := n.export(Scope{})
+	wantLines(t, d.LeftOut, `key "\xfe"`, `queue "\xff"`, `queue "amq.gen-x"`)
+
+	fresh := startNode(t)
+	fresh.load(string(encode(d)))
+	d.LeftOut = nil
+	text := string(encode(d))
+	if fresh.text() != text {
+		t.Errorf("got\n%s\nwant\n%s", fresh.text(), text)
+	}
+	for part, want := range map[string]bool{
+		`{"x-dead-letter-exchange":"orders","x-max-length":7,"x-queue-type":"classic"}`: true, `"protected_from_deletion":true`: true,
+		`"source":"amq.rabbitmq.event"`: true, `"name":"amq.`: false, `"mine"`: false,
+	} {
+		if strings.Contains(text, part) != want {
+			t.Errorf("the export has %s: %t", part, !want)
+		}
+	}
+}
+
+func TestOneVHostMovesToAnother(t *testing.T) {
+	n := startNode(t)
+	n.load(sample(t))
+	sections := func(name string) string {
+		d := n.export(Scope{VHost: name})
+		return string(encode([]any{d.Limits, d.Parameters, d.Policies, d.Queues, d.Exchanges, d.Bindings}))
+	}
+	text := string(encode(n.export(Scope{VHost: "shop"})))
+	if strings.Contains(text, `"vhost"`) || strings.Contains(text, `"users"`) || strings.Contains(text, "orders.facts") {
+		t.Errorf("the export is %s", text)
+	}
+	_, err := Import(n.Topology, []byte(text), Options{VHost: "/"})
+	if n.must(err); sections("/") != sections("shop") {
+		t.Errorf("got\n%s\nwant\n%s", sections("/"), sections("shop"))
+	}
+	report, err := Import(n.Topology, []byte(`{"users": [{"name": "u"}], "queues": [{"name": "q", "vhost": "shop"}]}`), Options{VHost: "/"})
+	n.must(err)
+	wantLines(t, report.Notices, "users is ignored", "1 of the queues name another vhost")
+	if n.User("u") != nil || n.VHost("shop").FindQueue("q") != nil || n.VHost("/").FindQueue("q") == nil {
+		t.Errorf("the import reached outside its vhost: %s", n.text())
+	}
+}
+
+func TestExportForRabbitMQ(t *testing.T) {
+	n := startNode(t)
+	n.load(sample(t))
+	wantLines(t, n.export(Scope{ForRabbitMQ: true}).LeftOut)
+	n.load(`{"policies": [{"vhost": "/", "name": "ha", "pattern": "", "definition": {"ha-mode": "all"}},
+			{"vhost": "/", "name": "mixed", "pattern": "", "definition": {"ha-mode": "all", "expires": 100000}}],
+		"parameters": [{"vhost": "/", "component": "vhost-limits", "name": "limits", "value": {"max-queues": 2, "max-connections": 9}},
+			{"vhost": "/", "component": "operator_policy", "name": "op", "value": {"pattern": "", "definition": {"ha-mode": "all", "max-length": 1}}}],
+		"queues": [{"vhost": "/", "name": "c", "arguments": {"x-delivery-limit": 3, "x-max-priority": 3, "own": 1}},
+			{"vhost": "/", "name": "q", "arguments": {"x-queue-type": "quorum", "x-max-priority": 3, "x-overflow": "reject-publish-dlx"}},
+			{"vhost": "/", "name": "t", "auto_delete": true, "arguments": {"x-queue-type": "quorum"}}]}`)
+	before := n.text()
+	d := n.export(Scope{VHost: "/", ForRabbitMQ: true})
+	wantLines(t, d.LeftOut, `ha-mode of "operator_policy"`, `ha-mode of policy "ha"`, `ha-mode of policy "mixed"`, "max-queues",
+		`policy "ha" in vhost "/", of which nothing is left`, `the type quorum of queue "t"`, `x-delivery-limit of queue "c"`,
+		`x-max-priority of queue "q"`, `x-overflow reject-publish-dlx of queue "q"`)
+	var got []string
+	for _, value := range []any{
+		d.Queues[0].Arguments, d.Queues[1].Arguments, d.Queues[2].Arguments, d.Policies, d.Parameters[0].Value, d.Parameters[1].Value,
+	} {
+		got = append(got, string(encode(value)))
+	}
+	wantLines(t, got, `{"own":1,"x-max-priority":3,"x-queue-type":"classic"}`, `{"x-overflow":"reject-publish","x-queue-type":"quorum"}`,
+		`{"x-queue-type":"classic"}`, `[{"name":"mixed","pattern":"","apply-to":"all","definition":{"expires":100000},"priority":0}]`,
+		`"definition":{"max-length":1}`, `{"max-connections":9}`)
+	if n.text() != before {
+		t.Errorf("the export changed the node to %s", n.text())
+	}
+}

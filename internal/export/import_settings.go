@@ -1,0 +1,90 @@
+package export
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/vhost"
+)
+
+// RabbitMQ's notes to itself, as names of global parameters or as components.
+var bookkeeping = []string{"imported_definition_hash_value", "exchange-delete-in-progress"}
+
+func (p *plan) globalParameter(e globalParameter) error {
+	if e.Name == topology.ClusterID || slices.Contains(bookkeeping, e.Name) {
+		p.notice("%s is skipped: it belongs to the node that made the export", e)
+		return nil
+	}
+	p.setParameter(parameter{Name: e.Name, Value: e.Value})
+	return nil
+}
+
+func (p *plan) parameter(e parameter) error {
+	switch {
+	case e.Component == operatorPolicyComponent:
+		var rule policyRule
+		if err := p.reader.object("operator policies", e.Value, &rule); err != nil {
+			return fmt.Errorf(`"value": %w`, err)
+		}
+		p.setPolicy(policy{e.VHost, e.Name, rule}, true)
+	case e.Component == limitsComponent:
+		s := limitsStep{from: p.at, vhost: e.VHost}
+		if err := s.limits.UnmarshalJSON(e.Value); err != nil {
+			return fmt.Errorf(`"value": %w`, err)
+		}
+		p.limits = append(p.limits, s)
+	case slices.Contains(bookkeeping, e.Component):
+		p.notice("%s is skipped: it belongs to the node that made the export", e)
+	default:
+		p.setParameter(e)
+		p.notice("%s is stored but inactive: this version runs no shovels or federation links", e)
+	}
+	return nil
+}
+
+func (p *plan) setParameter(e parameter) {
+	e.Value = canonical(e.Value)
+	var present any
+	if value, has := p.topology.Parameter(e.VHost, e.Component, e.Name); has {
+		present = parameter{e.VHost, e.Component, e.Name, canonical([]byte(value))}
+	}
+	p.put(present, e, topology.SetParameter{VHost: e.VHost, Component: e.Component, Name: e.Name, Value: string(e.Value)})
+}
+
+// canonical rewrites valid JSON with no spaces, and its keys in order.
+func canonical(text []byte) json.RawMessage {
+	var value any
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.UseNumber()
+	if decoder.Decode(&value) != nil {
+		return text
+	}
+	return encode(value)
+}
+
+func (p *plan) policy(e policy) error {
+	p.setPolicy(e, false)
+	return nil
+}
+
+func (p *plan) setPolicy(e policy, operator bool) {
+	var present any
+	if v := p.topology.VHost(e.VHost); v != nil {
+		if old, has := v.Policy(e.Name, operator); has {
+			present = exportRule(old)
+		}
+	}
+	p.put(present, e.policyRule, topology.InVHost{VHost: e.VHost, Command: vhost.SetPolicy{
+		Name: e.Name, Operator: operator, Pattern: e.Pattern, ApplyTo: e.ApplyTo, Priority: e.Priority, Definition: amqp.Table(e.Definition),
+	}})
+	if slices.ContainsFunc(e.Definition, func(f amqp.Field) bool { return isMirroring(f.Name) }) {
+		p.notice("%s has ha-* keys, which are kept and have no effect", p.at.entry)
+	}
+}
+
+func isMirroring(key string) bool { return strings.HasPrefix(key, "ha-") }

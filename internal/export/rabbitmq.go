@@ -1,0 +1,145 @@
+package export
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/tablejson"
+	"github.com/leveret/leveret/vhost"
+)
+
+// argumentsByType are those that RabbitMQ 4.2 takes on each type of queue. It
+// refuses one that only another type takes, and ignores all others.
+var argumentsByType = map[vhost.QueueType][]string{
+	vhost.Classic: strings.Fields(`x-expires x-message-ttl x-dead-letter-exchange x-dead-letter-routing-key x-max-length
+		x-max-length-bytes x-overflow x-single-active-consumer x-queue-leader-locator
+		x-max-priority x-queue-mode x-queue-version x-queue-master-locator`),
+	vhost.Quorum: strings.Fields(`x-expires x-message-ttl x-dead-letter-exchange x-dead-letter-routing-key x-max-length
+		x-max-length-bytes x-overflow x-single-active-consumer x-queue-leader-locator
+		x-dead-letter-strategy x-delivery-limit x-max-in-memory-length x-max-in-memory-bytes x-quorum-initial-group-size`),
+	vhost.Stream: strings.Fields(`x-max-length-bytes x-queue-leader-locator x-max-age x-stream-max-segment-size-bytes x-initial-cluster-size`),
+}
+
+const maxSegmentBytes = 3_000_000_000
+
+func (d *Document) suitRabbitMQ() {
+	d.LeftOut = append([]string{}, d.LeftOut...)
+	queues := map[string]int64{}
+	for i := range d.Queues {
+		d.suitQueue(&d.Queues[i])
+		queues[d.Queues[i].VHost]++
+	}
+	d.Policies = keepIf(d.Policies, func(p *policy) bool { return d.suitPolicy(p, &p.policyRule) })
+	d.Parameters = keepIf(d.Parameters, func(p *parameter) bool { return d.suitParameter(p, queues[p.VHost]) })
+}
+
+// keepIf lets keep change each element.
+func keepIf[T any](all []T, keep func(*T) bool) []T {
+	kept := make([]T, 0, len(all))
+	for _, e := range all {
+		if keep(&e) {
+			kept = append(kept, e)
+		}
+	}
+	return kept
+}
+
+func (d *Document) suitQueue(q *queue) {
+	arguments := amqp.Table(q.Arguments)
+	name, _ := arguments.Get(queueTypeArgument)
+	kind := vhost.QueueType(name.(string))
+	if kind != vhost.Classic && (!q.Durable || q.AutoDelete) {
+		d.leaveOut("the type %s of %s, which becomes classic: no other type can be transient or auto-delete", kind, q)
+		kind, arguments = vhost.Classic, arguments.With(queueTypeArgument, string(vhost.Classic))
+	}
+	q.Arguments = tablejson.Table(keepIf(arguments, func(f *amqp.Field) bool {
+		switch {
+		case kind == vhost.Quorum && f.Name == "x-overflow" && f.Value == "reject-publish-dlx":
+			f.Value = "reject-publish"
+			d.leaveOut("x-overflow reject-publish-dlx of %s, which becomes reject-publish: a quorum queue would drop its head instead", q)
+		case isOfOtherType(f.Name, kind):
+			d.leaveOut("%s of %s, which a %s queue refuses", f.Name, q, kind)
+			return false
+		case isOutOfRange(strings.TrimPrefix(f.Name, "x-"), f.Value) || f.Name == "x-initial-cluster-size" && amqp.Equal(f.Value, int64(0)):
+			d.leaveOut("%s of %s, whose value RabbitMQ refuses", f.Name, q)
+			return false
+		}
+		return true
+	}))
+}
+
+func isOfOtherType(argument string, kind vhost.QueueType) bool {
+	known := false
+	for _, arguments := range argumentsByType {
+		known = known || slices.Contains(arguments, argument)
+	}
+	return known && !slices.Contains(argumentsByType[kind], argument)
+}
+
+// isOutOfRange covers the settings for which Leveret takes more values.
+func isOutOfRange(key string, value any) bool {
+	switch key {
+	case "stream-max-segment-size-bytes":
+		n, _ := amqp.Integer(value)
+		return n > maxSegmentBytes
+	case "queue-master-locator":
+		locator, _ := value.(string)
+		return !slices.Contains([]string{"client-local", "balanced", "random", "min-masters"}, locator)
+	}
+	return false
+}
+
+// suitPolicy reports whether anything is left of the policy.
+func (d *Document) suitPolicy(e entry, rule *policyRule) bool {
+	_, hasSet := amqp.Table(rule.Definition).Get("federation-upstream-set")
+	rule.Definition = keepIf(rule.Definition, func(f *amqp.Field) bool {
+		switch {
+		case isMirroring(f.Name):
+			d.leaveOut("%s of %s: RabbitMQ 4 has no mirrored queues", f.Name, e)
+		case isOutOfRange(f.Name, f.Value):
+			d.leaveOut("%s of %s, whose value RabbitMQ refuses", f.Name, e)
+		case f.Name == "federation-upstream" && hasSet:
+			d.leaveOut("%s of %s, which RabbitMQ refuses beside federation-upstream-set", f.Name, e)
+		default:
+			return true
+		}
+		return false
+	})
+	if len(rule.Definition) == 0 {
+		d.leaveOut("%s, of which nothing is left; one of lower priority may apply in its place", e)
+	}
+	return len(rule.Definition) > 0
+}
+
+// linkKeys are those without which RabbitMQ refuses a link.
+var linkKeys = map[string][]string{"shovel": {"src-uri", "dest-uri"}, "federation-upstream": {"uri"}}
+
+func (d *Document) suitParameter(p *parameter, queues int64) (keep bool) {
+	switch p.Component {
+	case operatorPolicyComponent:
+		var rule policyRule
+		keep = json.Unmarshal(p.Value, &rule) == nil && d.suitPolicy(p, &rule)
+		p.Value = encode(rule)
+		return keep
+	case limitsComponent:
+		var l limits
+		if json.Unmarshal(p.Value, &l) == nil && auth.Limits(l).Reached(auth.MaxQueues, int(queues)-1) {
+			d.leaveOut("%s of vhost %q, as RabbitMQ would import only %d of its %d queues", auth.MaxQueues, p.VHost, l[auth.MaxQueues], queues)
+			delete(l, auth.MaxQueues)
+			p.Value = encode(l)
+		}
+		return len(l) > 0
+	}
+	var link map[string]any
+	_ = json.Unmarshal(p.Value, &link) // what is no object has no keys
+	for _, key := range linkKeys[p.Component] {
+		if link[key] == nil {
+			d.leaveOut("%s, which has no %s", p, key)
+			return false
+		}
+	}
+	return true
+}

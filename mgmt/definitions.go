@@ -1,0 +1,102 @@
+package mgmt
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"mime"
+	"net/http"
+	"strconv"
+
+	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/export"
+)
+
+func (a *api) definitionRoutes() (all []route) {
+	for _, path := range []string{"/api/definitions", "/api/definitions/{vhost}", "/api/all-configuration"} {
+		all = append(all,
+			route{pattern: "GET " + path, role: auth.Administrator, handle: a.exportDefinitions},
+			route{pattern: "POST " + path, role: auth.Administrator, handle: a.importDefinitions, largeBody: true})
+	}
+	return all
+}
+
+func (a *api) exportDefinitions(r *request) (int, any) {
+	query := r.URL.Query()
+	if target := query.Get("for"); target != "" && target != "rabbitmq" {
+		return badRequest(fmt.Errorf(`"for" must be rabbitmq, not %.40q`, target))
+	}
+	document, err := export.Export(a.Topology, export.Scope{VHost: r.path("vhost"), ForRabbitMQ: query.Get("for") != ""})
+	if err != nil {
+		return badRequest(errors.New("vhost_not_found"))
+	}
+	if name := query.Get("download"); name != "" {
+		r.answer.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": name}))
+	}
+	return http.StatusOK, document
+}
+
+func (a *api) importDefinitions(r *request) (int, any) {
+	o := export.Options{VHost: r.path("vhost"), By: r.user.Name, PasswordAlgorithm: a.PasswordAlgorithm}
+	if o.VHost != "" && a.Topology.VHost(o.VHost) == nil {
+		return http.StatusNotFound, problem{"not_found", "vhost_not_found"}
+	}
+	var wantsReport bool
+	if err := readImportSwitches(r, map[string]*bool{"dry_run": &o.DryRun, "report": &wantsReport}); err != nil {
+		return badRequest(err)
+	}
+	text, err := uploadedDefinitions(r.Request)
+	if tooLarge := (*http.MaxBytesError)(nil); errors.As(err, &tooLarge) {
+		return badRequest(fmt.Errorf("the definitions exceed management.http.max_body_size, %d bytes", tooLarge.Limit))
+	} else if err != nil {
+		return badRequest(err)
+	}
+	report, err := export.Import(a.Topology, text, o)
+	if err != nil {
+		return badRequest(err)
+	}
+	if !o.DryRun {
+		a.Log.Info().Str("user", o.By).Int("changes", len(report.Changes)).Int("notices", len(report.Notices)).Msg("imported definitions")
+		for _, notice := range report.Notices[:min(len(report.Notices), maxLoggedNotices)] {
+			a.Log.Warn().Str("notice", notice).Msg("imported definitions")
+		}
+	}
+	if o.DryRun || wantsReport {
+		return http.StatusOK, report
+	}
+	return http.StatusNoContent, nil
+}
+
+const maxLoggedNotices = 100
+
+// readImportSwitches is strict, since a mistyped dry run would be a real import.
+func readImportSwitches(r *request, switches map[string]*bool) (err error) {
+	for name, values := range r.URL.Query() {
+		into := switches[name]
+		if into == nil {
+			return fmt.Errorf("an import takes dry_run and report, not %.40q", name)
+		}
+		if *into, err = strconv.ParseBool(values[0]); err != nil {
+			return fmt.Errorf("%s must be true or false, not %.40q", name, values[0])
+		}
+	}
+	return nil
+}
+
+// uploadedDefinitions returns the body, or a form's part named file.
+func uploadedDefinitions(r *http.Request) ([]byte, error) {
+	form, err := r.MultipartReader()
+	if errors.Is(err, http.ErrNotMultipart) {
+		return io.ReadAll(r.Body)
+	}
+	for err == nil {
+		part, next := form.NextPart()
+		if err = next; err == nil && part.FormName() == "file" {
+			return io.ReadAll(part)
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		return nil, errors.New(`the form has no part named "file"`)
+	}
+	return nil, fmt.Errorf("cannot read the form: %w", err)
+}
