@@ -10,6 +10,9 @@ const (
 	Ack Outcome = iota
 	Requeue
 	Discard
+	// Restore is Requeue for a delivery that never reached its client, which
+	// must not take the message over a delivery limit.
+	Restore
 )
 
 // Settle applies an outcome to deliveries from this queue, each of which is
@@ -32,6 +35,9 @@ func (q *Queue) Settle(handles []Handle, outcome Outcome) {
 			q.kill(r, i, record.Rejected)
 		case Requeue:
 			q.requeue(r, i)
+		case Restore:
+			r.slots[i].Returns = max(r.slots[i].Returns, 1) // it may have been seen
+			q.makeReady(r, i)
 		}
 	}
 	if q.yielding {
@@ -47,6 +53,10 @@ func (q *Queue) requeue(r *run, i int) {
 		q.kill(r, i, record.OverDelivered)
 		return
 	}
+	q.makeReady(r, i)
+}
+
+func (q *Queue) makeReady(r *run, i int) {
 	q.setState(r, i, record.Ready)
 	q.setDue(r, min(r.due, r.earliest))
 	r.lane.oldest = min(r.lane.oldest, r.arrived)

@@ -58,6 +58,24 @@ func (q *Queue) status() Status {
 	}
 }
 
+// Placement says where a queue's messages are.
+type Placement struct {
+	Persistent record.Tally // written, and there after a restart
+	OnlyOnDisk record.Tally
+}
+
+// Placement returns it as it stands.
+func (q *Queue) Placement() (p Placement) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, l := range q.lanes {
+		if p.OnlyOnDisk = p.OnlyOnDisk.Plus(l.cold); !l.id.Transient {
+			p.Persistent = p.Persistent.Plus(l.stored)
+		}
+	}
+	return p
+}
+
 // coldHead remembers when the message at a lane's known arrived.
 type coldHead struct {
 	seq     record.Seq

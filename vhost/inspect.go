@@ -58,6 +58,9 @@ func (q *Queue) Status() queue.Status {
 	return status
 }
 
+// Placement is queue.Queue.Placement.
+func (q *Queue) Placement() queue.Placement { return q.messages.Placement() }
+
 // Oldest is queue.Queue.Oldest.
 func (q *Queue) Oldest() int64 { return q.messages.Oldest() }
 

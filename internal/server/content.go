@@ -10,9 +10,9 @@ import (
 	"github.com/leveret/leveret/vhost"
 )
 
-// maxInlineBody is the largest body that is ever whole in memory. A larger
+// MaxInlineBody is the largest body that is ever whole in memory. A larger
 // one goes to the store as it arrives, as a blob.
-const maxInlineBody = 1 << 20
+const MaxInlineBody = 1 << 20
 
 // incoming is a publish whose frames are still arriving.
 type incoming struct {
@@ -161,7 +161,7 @@ func (ch *channel) contentBody(part []byte) error {
 // makeRoom is for a body of several frames. However many are half received,
 // they keep to the input allowance, because the rest go to the store.
 func (in *incoming) makeRoom(s *Server) {
-	if size := int(in.missing); size <= maxInlineBody && s.inputMemory.take(size) {
+	if size := int(in.missing); size <= MaxInlineBody && s.inputMemory.take(size) {
 		in.content.Body, in.reserved = make([]byte, 0, size), size
 		return
 	}

@@ -31,6 +31,13 @@ func (s *Server) Connections() (all []Connection) {
 	return all
 }
 
+// ConnectionCount is what the node's limit on connections goes by.
+func (s *Server) ConnectionCount() int {
+	s.census.mu.Lock()
+	defer s.census.mu.Unlock()
+	return len(s.census.open)
+}
+
 // ID is never reused while the node runs. It owns the connection's exclusive queues.
 func (h Connection) ID() vhost.Owner { return h.conn.owner }
 
@@ -42,6 +49,9 @@ func (h Connection) User() string { return h.conn.user }
 
 // VHost returns the name of the connection's vhost.
 func (h Connection) VHost() string { return h.conn.vhost.Name() }
+
+// Peer returns the client's address.
+func (h Connection) Peer() net.Addr { return h.conn.sock.RemoteAddr() }
 
 func (c *conn) name() string { return fmt.Sprintf("%s -> %s", c.sock.RemoteAddr(), c.sock.LocalAddr()) }
 
