@@ -4,9 +4,13 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/mgmt/internal/object"
+	"github.com/leveret/leveret/mgmt/internal/router"
+	"github.com/leveret/leveret/mgmt/internal/view"
 )
 
 // usualBodyBytes bounds a request unless its route says otherwise.
@@ -32,11 +36,12 @@ const anyone = ""
 // that is an http.Handler writes the answer itself.
 type handler func(*request) (status int, body any)
 
-func (a *api) routes() (all []route) {
-	for _, group := range [][]route{a.healthRoutes(), a.policyRoutes(), a.definitionRoutes()} {
-		all = append(all, group...)
-	}
-	return all
+func (a *api) routes() []route {
+	return slices.Concat(
+		a.nodeRoutes(), a.healthRoutes(), a.featureRoutes(), a.clientRoutes(),
+		a.exchangeRoutes(), a.queueRoutes(), a.bindingRoutes(), a.definitionRoutes(),
+		a.vhostRoutes(), a.userRoutes(), a.permissionRoutes(), a.policyRoutes(), a.parameterRoutes(),
+	)
 }
 
 // NewHandler returns the node's HTTP routes.
@@ -50,41 +55,67 @@ func NewTrustedHandler(node Node) http.Handler {
 }
 
 func (a *api) handler() http.Handler {
-	mux := http.NewServeMux()
+	var routes router.Router[route]
 	for _, r := range a.routes() {
-		mux.Handle(r.pattern, a.serve(r))
+		routes.Add(r.pattern, r)
 	}
-	// The mux takes a segment of just "%2F" for a slash, and that is the default
-	// vhost. So it is given the path still escaped, and request.path unescapes.
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		escaped := r.Clone(r.Context())
-		escaped.URL.Path, escaped.URL.RawPath = strings.TrimPrefix(r.URL.EscapedPath(), a.PathPrefix), ""
-		mux.ServeHTTP(w, escaped)
-	})
+	// A browser sends a login that it has cached with any site's form.
+	return http.NewCrossOriginProtection().Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		path := strings.TrimPrefix(r.URL.EscapedPath(), a.PathPrefix)
+		route, found, allowed := routes.Find(r, path)
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		w.Header().Set("Cache-Control", "no-cache")
+		if len(allowed) == 0 {
+			allowed = []string{http.MethodHead, http.MethodGet}
+		}
+		w.Header().Set("Allow", strings.Join(append(allowed, http.MethodOptions), ", "))
+		switch {
+		case found && strings.HasPrefix(path, "/api/") && !acceptsJSON(r.Header.Get("Accept")):
+			w.WriteHeader(http.StatusNotAcceptable)
+		case found:
+			a.serve(route, w, r)
+		case slices.Contains(allowed, r.Method):
+			a.serve(unknownPath, w, r)
+		case r.Method != http.MethodOptions:
+			w.WriteHeader(http.StatusMethodNotAllowed)
+		}
+	}))
 }
 
-func (a *api) serve(route route) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		limit := int64(usualBodyBytes)
-		if route.largeBody {
-			limit = a.MaxBodyBytes
-		}
-		r.Body = http.MaxBytesReader(w, r.Body, limit)
-		w.Header().Set("X-Content-Type-Options", "nosniff")
-		status, body := a.answer(route, &request{Request: r, api: a, answer: w.Header()})
-		switch body := body.(type) {
-		case nil:
-			w.WriteHeader(status)
-		case http.Handler:
-			body.ServeHTTP(w, r)
-		default:
-			w.Header().Set("Content-Type", "application/json")
-			w.WriteHeader(status)
-			if err := json.NewEncoder(w).Encode(body); err != nil {
-				a.Log.Debug().Err(err).Msg("cannot answer an HTTP request")
-			}
-		}
+var unknownPath = route{role: anyone, handle: func(*request) (int, any) { return notFound() }}
+
+func acceptsJSON(accept string) bool {
+	return accept == "" || strings.Contains(accept, "json") || strings.Contains(accept, "/*")
+}
+
+func (a *api) serve(route route, w http.ResponseWriter, r *http.Request) {
+	limit := int64(usualBodyBytes)
+	if route.largeBody {
+		limit = a.MaxBodyBytes
 	}
+	r.Body = http.MaxBytesReader(w, r.Body, limit)
+	status, body := a.answer(route, &request{Request: r, api: a, answer: w.Header()})
+	var err error
+	switch body := body.(type) {
+	case nil:
+		w.WriteHeader(status)
+	case http.Handler:
+		body.ServeHTTP(w, r)
+	case object.Object:
+		startJSON(w, status)
+		_, err = w.Write(object.Append(nil, body, object.ParseColumns(r.URL.Query().Get("columns"))))
+	default:
+		startJSON(w, status)
+		err = json.NewEncoder(w).Encode(body)
+	}
+	if err != nil {
+		a.Log.Debug().Err(err).Msg("cannot answer an HTTP request")
+	}
+}
+
+func startJSON(w http.ResponseWriter, status int) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
 }
 
 func (a *api) answer(route route, r *request) (int, any) {
@@ -93,10 +124,16 @@ func (a *api) answer(route route, r *request) (int, any) {
 	}
 	if r.user = a.login(r.Request); r.user == nil {
 		r.answer.Set("WWW-Authenticate", `Basic realm="Leveret"`)
-		return notAuthorized("Not_Authorized")
+		return http.StatusUnauthorized, problem{"not_authorized", "Not_Authorized"}
 	}
-	if !r.user.Is(route.role) {
-		return notAuthorized("Not " + route.role + " user")
+	for _, role := range []string{auth.Management, route.role} {
+		if !r.user.Is(role) {
+			return notAuthorized("Not " + role + " user")
+		}
+	}
+	var err error
+	if r.view, err = view.New(a.Topology, a.Server, r.URL.Query()); err != nil {
+		return badRequest(err)
 	}
 	return route.handle(r)
 }

@@ -2,42 +2,56 @@ package mgmt
 
 import (
 	"cmp"
-	"errors"
+	"io"
 	"net/http"
+	"slices"
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/internal/tablejson"
+	"github.com/leveret/leveret/mgmt/internal/form"
+	"github.com/leveret/leveret/mgmt/internal/object"
+	"github.com/leveret/leveret/mgmt/internal/view"
 	"github.com/leveret/leveret/vhost"
 )
 
 func (a *api) policyRoutes() (all []route) {
-	for path, p := range map[string]policies{"/api/policies": {false, auth.Policymaker}, "/api/operator-policies": {true, auth.Administrator}} {
-		for method, handle := range map[string]func(*request, *vhost.VHost) (int, any){"GET": p.get, "PUT": p.put, "DELETE": p.delete} {
-			all = append(all, route{pattern: method + " " + path + "/{vhost}/{name}", role: p.role, handle: func(r *request) (int, any) {
-				v := a.Topology.VHost(r.path("vhost"))
-				if v == nil || !r.mayEnter(v.Name()) && !r.user.Is(auth.Administrator) {
-					return notFound()
-				}
-				return handle(r, v)
-			}})
-		}
+	for path, p := range map[string]policies{" /api/policies": userPolicies, " /api/operator-policies": operatorPolicies} {
+		one := path + "/{vhost}/{name}"
+		all = append(all,
+			route{pattern: "GET" + path, role: auth.Management, handle: inVHosts(p.list)},
+			route{pattern: "GET" + path + "/{vhost}", role: auth.Management, handle: inVHosts(p.list)},
+			route{pattern: "GET" + one, role: p.role, handle: inVHost(p.get)},
+			route{pattern: "PUT" + one, role: p.role, handle: inVHost(p.put)},
+			route{pattern: "DELETE" + one, role: p.role, handle: inVHost(p.delete)})
 	}
 	return all
 }
 
+// policies is one of the two kinds, and who may change it.
 type policies struct {
 	operator bool
 	role     string
 }
 
-type policyJSON struct {
-	VHost      string          `json:"vhost"`
-	Name       string          `json:"name"`
-	Pattern    *string         `json:"pattern"`
-	ApplyTo    string          `json:"apply-to"`
-	Definition tablejson.Table `json:"definition"`
-	Priority   int64           `json:"priority"`
+var userPolicies, operatorPolicies = policies{false, auth.Policymaker}, policies{true, auth.Administrator}
+
+func (p policies) in(v *vhost.VHost) []vhost.Policy {
+	all := slices.DeleteFunc(v.Policies(), func(policy vhost.Policy) bool { return policy.Operator != p.operator })
+	slices.SortFunc(all, func(a, b vhost.Policy) int {
+		return cmp.Or(cmp.Compare(a.Priority, b.Priority), cmp.Compare(a.Name, b.Name))
+	})
+	return all
+}
+
+func (p policies) list(r *request, hosts []*vhost.VHost) (int, any) {
+	var all []object.Object
+	for _, v := range hosts {
+		for _, policy := range p.in(v) {
+			all = append(all, view.Policy(v.Name(), policy))
+		}
+	}
+	return listObjects(r, all)
 }
 
 func (p policies) get(r *request, v *vhost.VHost) (int, any) {
@@ -45,37 +59,27 @@ func (p policies) get(r *request, v *vhost.VHost) (int, any) {
 	if !found {
 		return notFound()
 	}
-	return http.StatusOK, policyJSON{v.Name(), policy.Name, &policy.Pattern, policy.ApplyTo, tablejson.Table(policy.Definition), policy.Priority}
+	return http.StatusOK, view.Policy(v.Name(), policy)
 }
 
-func (p policies) put(r *request, v *vhost.VHost) (int, any) {
-	var body policyJSON
-	if err := r.decode(&body); err != nil {
-		return badRequest(err)
+func (p policies) put(r *request, v *vhost.VHost) (int, any) { return p.set(r, v, r.Body) }
+
+func (p policies) set(r *request, v *vhost.VHost, text io.Reader) (int, any) {
+	var body struct {
+		Pattern    *string
+		ApplyTo    string `json:"apply-to"`
+		Definition tablejson.Table
+		Priority   int64
 	}
-	if body.Pattern == nil {
-		return badRequest(errors.New("the policy has no pattern"))
+	if err := cmp.Or(form.Decode(text, &body), checkText("name", r.path("name"))); err != nil || body.Pattern == nil {
+		return badRequest(cmp.Or(err, form.Missing("pattern and definition")))
 	}
-	result, err := v.DoAs(r.actor(v), vhost.SetPolicy{
+	return stored(r.doIn(v, vhost.SetPolicy{
 		Name: r.path("name"), Operator: p.operator, Pattern: *body.Pattern,
 		ApplyTo: cmp.Or(body.ApplyTo, "all"), Priority: body.Priority, Definition: amqp.Table(body.Definition),
-	})
-	switch {
-	case err != nil:
-		return badRequest(err)
-	case result.Existed:
-		return http.StatusNoContent, nil
-	}
-	return http.StatusCreated, nil
+	}))
 }
 
 func (p policies) delete(r *request, v *vhost.VHost) (int, any) {
-	result, err := v.DoAs(r.actor(v), vhost.DeletePolicy{Name: r.path("name"), Operator: p.operator})
-	switch {
-	case err != nil:
-		return badRequest(err)
-	case !result.Existed:
-		return notFound()
-	}
-	return http.StatusNoContent, nil
+	return removed(r.doIn(v, vhost.DeletePolicy{Name: r.path("name"), Operator: p.operator}))
 }

@@ -1,14 +1,14 @@
 package mgmt
 
 import (
-	"encoding/json"
-	"errors"
-	"fmt"
+	"cmp"
 	"net/http"
 	"net/url"
+	"slices"
 
-	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/mgmt/internal/form"
+	"github.com/leveret/leveret/mgmt/internal/view"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -17,6 +17,7 @@ type request struct {
 	*http.Request
 	api    *api
 	user   *auth.User
+	view   *view.View
 	answer http.Header
 }
 
@@ -25,12 +26,59 @@ func (r *request) path(name string) string {
 	return value
 }
 
-func (r *request) decode(into any) error {
-	if err := json.NewDecoder(r.Body).Decode(into); err != nil {
-		return fmt.Errorf("the body is not the JSON that this route takes: %w", err)
+// exchangeName reads a path value in which amq.default stands for the empty name.
+func (r *request) exchangeName(name string) string {
+	if value := r.path(name); value != "amq.default" {
+		return value
 	}
-	return nil
+	return ""
 }
+
+func (r *request) flag(name string) bool { return r.URL.Query().Get(name) == "true" }
+
+func (r *request) decode(into any) error { return form.Decode(r.Body, into) }
+
+// vhostName is empty for a list that spans all vhosts.
+func (r *request) vhostName() string { return cmp.Or(r.path("vhost"), r.Header.Get("X-Vhost")) }
+
+// inVHost admits administrators, and those who may enter the path's vhost.
+func inVHost(handle func(*request, *vhost.VHost) (int, any)) handler {
+	return func(r *request) (int, any) {
+		v := r.api.Topology.VHost(r.vhostName())
+		switch {
+		case v == nil && (r.Method == http.MethodGet || r.Method == http.MethodDelete):
+			return notFound()
+		case v == nil:
+			return missing("vhost_not_found")
+		case !r.mayManage(v.Name()):
+			return notAuthorized("User not authorised to access virtual host")
+		}
+		return handle(r, v)
+	}
+}
+
+// inVHosts gives a list the path's vhost, as inVHost does, or else all that it would admit the user to.
+func inVHosts(handle func(*request, []*vhost.VHost) (int, any)) handler {
+	inOne := inVHost(func(r *request, v *vhost.VHost) (int, any) { return handle(r, []*vhost.VHost{v}) })
+	return func(r *request) (int, any) {
+		if r.vhostName() != "" {
+			return inOne(r)
+		}
+		return handle(r, r.vhosts(r.mayManage))
+	}
+}
+
+func (r *request) vhosts(wanted func(name string) bool) []*vhost.VHost {
+	return slices.DeleteFunc(r.api.Topology.VHosts(), func(v *vhost.VHost) bool { return !wanted(v.Name()) })
+}
+
+// mayManage reports whether the user may see what is in a vhost.
+func (r *request) mayManage(vhost string) bool {
+	return r.user.Is(auth.Administrator) || r.mayEnter(vhost)
+}
+
+// maySee reports whether the user may see a vhost's name, settings and totals.
+func (r *request) maySee(vhost string) bool { return r.user.Is(auth.Monitoring) || r.mayEnter(vhost) }
 
 // mayEnter reports whether the user has any permission in a vhost.
 func (r *request) mayEnter(vhost string) bool {
@@ -55,22 +103,3 @@ type operator struct{}
 func (operator) Name() string                                    { return localOperator }
 func (operator) May(vhost.Right, string) bool                    { return true }
 func (operator) TopicKeys(vhost.Right, string) func(string) bool { return nil }
-
-type problem struct {
-	Error  string `json:"error"`
-	Reason string `json:"reason"`
-}
-
-func notFound() (int, any) { return http.StatusNotFound, problem{"Object Not Found", "Not Found"} }
-
-func notAuthorized(reason string) (int, any) {
-	return http.StatusUnauthorized, problem{"not_authorized", reason}
-}
-
-func badRequest(err error) (int, any) {
-	reason := err.Error()
-	if coded := (*amqp.Error)(nil); errors.As(err, &coded) {
-		reason = coded.Detail
-	}
-	return http.StatusBadRequest, problem{"bad_request", reason}
-}

@@ -1,0 +1,141 @@
+package mgmt
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/server"
+	"github.com/leveret/leveret/mgmt/internal/listing"
+	"github.com/leveret/leveret/mgmt/internal/view"
+	"github.com/leveret/leveret/vhost"
+)
+
+func (a *api) clientRoutes() []route {
+	return []route{
+		{pattern: "GET /api/connections", role: auth.Management, handle: listConnections},
+		{pattern: "GET /api/vhosts/{vhost}/connections", role: auth.Management, handle: ofVHost(listConnections)},
+		{pattern: "GET /api/connections/{name}", role: auth.Management, handle: onConnection(getConnection)},
+		{pattern: "DELETE /api/connections/{name}", role: auth.Management, handle: onConnection(closeConnection)},
+		{pattern: "GET /api/connections/{name}/channels", role: auth.Management, handle: onConnection(listChannelsOf)},
+		{pattern: "GET /api/connections/{name}/sessions", role: auth.Management, handle: onConnection(listSessions)},
+		{pattern: "GET /api/connections/username/{user}", role: auth.Management, handle: onUsersConnections(listSome)},
+		{pattern: "DELETE /api/connections/username/{user}", role: auth.Management, handle: onUsersConnections(closeSome)},
+		{pattern: "GET /api/channels", role: auth.Management, handle: listChannels},
+		{pattern: "GET /api/vhosts/{vhost}/channels", role: auth.Management, handle: ofVHost(listChannels)},
+		{pattern: "GET /api/channels/{name}", role: auth.Management, handle: a.getChannel},
+		{pattern: "GET /api/consumers", role: auth.Management, handle: a.listConsumers},
+		{pattern: "GET /api/consumers/{vhost}", role: auth.Management, handle: a.listConsumers},
+	}
+}
+
+func ofVHost(handle handler) handler {
+	return inVHost(func(r *request, _ *vhost.VHost) (int, any) { return handle(r) })
+}
+
+// mayReach reports whether the request may see, or with DELETE close, a user's connections.
+func (r *request) mayReach(user string) bool {
+	return user == r.user.Name || r.user.Is(auth.Administrator) || r.user.Is(auth.Monitoring) && r.Method != http.MethodDelete
+}
+
+func notYours() (int, any) { return notAuthorized("User not authorised to access object") }
+
+// connections returns those that the user may see, in one vhost or with "" in all.
+func (r *request) connections(vhost string) []server.Connection {
+	return slices.DeleteFunc(r.api.Server.Connections(), func(c server.Connection) bool {
+		return vhost != "" && c.VHost() != vhost || !r.mayReach(c.User())
+	})
+}
+
+func onConnection(handle func(*request, server.Connection) (int, any)) handler {
+	return func(r *request) (int, any) { return r.withConnection(r.path("name"), handle) }
+}
+
+// withConnection does not tell those who may reach only their own whether another's exists.
+func (r *request) withConnection(name string, handle func(*request, server.Connection) (int, any)) (int, any) {
+	for _, c := range r.connections("") {
+		if c.Name() == name {
+			return handle(r, c)
+		}
+	}
+	if !r.mayReach("") {
+		return notYours()
+	}
+	return notFound()
+}
+
+func onUsersConnections(handle func(*request, []server.Connection) (int, any)) handler {
+	return func(r *request) (int, any) {
+		user := r.path("user")
+		if !r.mayReach(user) {
+			return notYours()
+		}
+		return handle(r, slices.DeleteFunc(r.connections(r.vhostName()), func(c server.Connection) bool { return c.User() != user }))
+	}
+}
+
+func listConnections(r *request) (int, any) { return listSome(r, r.connections(r.vhostName())) }
+
+func listSome(r *request, connections []server.Connection) (int, any) {
+	return list(r, listing.List[server.Connection]{
+		Items: connections, Render: r.view.Connection, Place: func(c server.Connection) (string, string) { return c.VHost(), c.Name() },
+	})
+}
+
+func getConnection(r *request, c server.Connection) (int, any) {
+	return http.StatusOK, r.view.Connection(c)
+}
+
+func closeConnection(r *request, c server.Connection) (int, any) {
+	return closeSome(r, []server.Connection{c})
+}
+
+func closeSome(r *request, connections []server.Connection) (int, any) {
+	for _, c := range connections {
+		r.api.Log.Info().Str("user", r.user.Name).Str("connection", c.Name()).Msg("closing a connection on request")
+		c.Close(cmp.Or(r.Header.Get("X-Reason"), "Closed via management plugin"))
+	}
+	return noContent(r)
+}
+
+func listSessions(*request, server.Connection) (int, any) {
+	return badRequest(errors.New("connection does not use AMQP 1.0"))
+}
+
+func listChannels(r *request) (int, any) {
+	return list(r, listing.List[server.ChannelInfo]{
+		Items: view.Channels(r.connections(r.vhostName())), Render: r.view.Channel,
+		Place: func(ch server.ChannelInfo) (string, string) { return ch.Connection.VHost(), ch.Name() },
+	})
+}
+
+func listChannelsOf(r *request, c server.Connection) (int, any) {
+	return listInOrder(r, c.Channels(), r.view.Channel)
+}
+
+func (a *api) getChannel(r *request) (int, any) {
+	name := r.path("name")
+	connection, _, _ := strings.Cut(name, " (")
+	return r.withConnection(connection, func(r *request, c server.Connection) (int, any) {
+		for _, ch := range c.Channels() {
+			if ch.Name() == name {
+				return http.StatusOK, r.view.ChannelDetail(ch)
+			}
+		}
+		return notFound()
+	})
+}
+
+func (a *api) listConsumers(r *request) (int, any) {
+	name := r.vhostName()
+	if name != "" && a.Topology.VHost(name) == nil {
+		return notFound()
+	}
+	return list(r, listing.List[view.Consumer]{
+		Items: view.Consumers(view.Channels(r.connections(name))), Render: r.view.Consumer,
+		Place: func(c view.Consumer) (string, string) { return c.Queue.VHost().Name(), c.Queue.Name() },
+	})
+}

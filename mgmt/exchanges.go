@@ -1,0 +1,119 @@
+package mgmt
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"unicode/utf8"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/tablejson"
+	"github.com/leveret/leveret/mgmt/internal/form"
+	"github.com/leveret/leveret/mgmt/internal/listing"
+	"github.com/leveret/leveret/mgmt/internal/messages"
+	"github.com/leveret/leveret/mgmt/internal/object"
+	"github.com/leveret/leveret/mgmt/internal/view"
+	"github.com/leveret/leveret/vhost"
+)
+
+func (a *api) exchangeRoutes() []route {
+	const one = " /api/exchanges/{vhost}/{name}"
+	return []route{
+		{pattern: "GET /api/exchanges", role: auth.Management, handle: inVHosts(listExchanges)},
+		{pattern: "GET /api/exchanges/{vhost}", role: auth.Management, handle: inVHosts(listExchanges)},
+		{pattern: "GET" + one, role: auth.Management, handle: inVHost(getExchange)},
+		{pattern: "PUT" + one, role: auth.Management, handle: inVHost(putExchange)},
+		{pattern: "DELETE" + one, role: auth.Management, handle: inVHost(deleteExchange)},
+		{pattern: "POST" + one + "/publish", role: auth.Management, handle: asClient(a.publish), largeBody: true},
+	}
+}
+
+func listExchanges(r *request, hosts []*vhost.VHost) (int, any) {
+	var all []view.Exchange
+	for _, v := range hosts {
+		for _, x := range v.Exchanges() {
+			all = append(all, view.Exchange{VHost: v.Name(), ExchangeInfo: x})
+		}
+	}
+	return list(r, listing.List[view.Exchange]{
+		Items: all, Render: r.view.Exchange, Place: func(x view.Exchange) (string, string) { return x.VHost, x.Name },
+	})
+}
+
+func getExchange(r *request, v *vhost.VHost) (int, any) {
+	x, found := v.Exchange(r.exchangeName("name"))
+	if !found {
+		return notFound()
+	}
+	o := r.view.Exchange(view.Exchange{VHost: v.Name(), ExchangeInfo: x})
+	return http.StatusOK, append(o, "incoming", []object.Object{}, "outgoing", []object.Object{})
+}
+
+// declaration is the body of a PUT of an exchange or a queue.
+type declaration struct {
+	Type       string
+	Durable    form.Bool
+	AutoDelete form.Bool `json:"auto_delete"`
+	Internal   form.Bool
+	Exclusive  form.Bool
+	Arguments  tablejson.Table
+}
+
+// checkText refuses a name or a key that AMQP could not carry.
+func checkText(what, text string) error {
+	const maxBytes = 255
+	if len(text) > maxBytes || !utf8.ValidString(text) {
+		return fmt.Errorf("the %s must be at most %d bytes of UTF-8", what, maxBytes)
+	}
+	return nil
+}
+
+func putExchange(r *request, v *vhost.VHost) (int, any) {
+	name, d := r.exchangeName("name"), declaration{Type: "direct"}
+	if err := cmp.Or(r.decode(&d), checkText("name", name)); err != nil {
+		return badRequest(err)
+	}
+	return stored(r.doIn(v, vhost.DeclareExchange{
+		Name: name, Type: d.Type, Durable: bool(d.Durable), AutoDelete: bool(d.AutoDelete), Internal: bool(d.Internal), Arguments: amqp.Table(d.Arguments),
+	}))
+}
+
+func deleteExchange(r *request, v *vhost.VHost) (int, any) {
+	name := r.exchangeName("name")
+	if _, found := v.Exchange(name); !found {
+		return notFound()
+	}
+	return removed(r.doIn(v, vhost.DeleteExchange{Name: name, IfUnused: r.flag("if-unused")}))
+}
+
+// asClient admits only those who could open a connection to the vhost, whatever their role.
+func asClient(handle func(*request, messages.Client) (int, any)) handler {
+	return inVHost(func(r *request, v *vhost.VHost) (int, any) {
+		if !r.mayEnter(v.Name()) {
+			return notAuthorized("Access refused.")
+		}
+		return handle(r, messages.Client{
+			Server: r.api.Server, VHost: v, Actor: r.actor(v), Impersonates: r.api.trusted || r.user.Is(auth.Impersonator), Address: r.RemoteAddr,
+		})
+	})
+}
+
+func (a *api) publish(r *request, c messages.Client) (int, any) {
+	name := r.exchangeName("name")
+	if _, found := c.VHost.Exchange(name); !found {
+		return missing("exchange_not_found")
+	}
+	if reason := a.Monitor.Alarms().Reason(); reason != "" {
+		return unavailable("publishers are blocked, as the node is " + reason)
+	}
+	var p messages.Publication
+	if err := r.decode(&p); err != nil {
+		return badRequest(err)
+	}
+	routed, err := c.Publish(name, p)
+	if err != nil {
+		return badRequest(err) // even for want of a permission, as in RabbitMQ
+	}
+	return http.StatusOK, object.Object{"routed", routed}
+}

@@ -1,0 +1,150 @@
+// Package listing answers a request for a list: it filters, sorts, pages and
+// picks columns as RabbitMQ's query parameters ask. Only what is sent is
+// rendered, one item at a time, and only the page is put in order.
+package listing
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/leveret/leveret/mgmt/internal/object"
+)
+
+// List is some items, in any order, and how to treat them.
+type List[T any] struct {
+	Items  []T
+	Render func(T) object.Object
+	// Place gives the usual order, and the name that a filter sees. Without
+	// it, the items are in order already and have no name.
+	Place func(T) (group, name string)
+	// Number may return a quicker way to a field than rendering, for sorting.
+	Number func(field string) func(T) float64
+}
+
+// Answer returns what writes the list, or an *Error.
+func (l List[T]) Answer(values url.Values) (http.Handler, error) {
+	q, err := parseQuery(values)
+	if err != nil {
+		return nil, err
+	}
+	entries, err := l.entries(q)
+	if err != nil {
+		return nil, err
+	}
+	from, to, head, tail := 0, len(entries), []byte(nil), ""
+	if q.page > 0 {
+		if from = (q.page - 1) * q.pageSize; from > len(entries) {
+			return nil, &Error{"page_out_of_range",
+				fmt.Sprintf("Page out of range, page: %d page size: %d, len: %d", q.page, q.pageSize, len(entries))}
+		}
+		to, tail = min(from+q.pageSize, to), "}"
+		head = fmt.Appendf(nil, `{"total_count":%d,"filtered_count":%d,"item_count":%d,"page":%d,"page_size":%d,"page_count":%d,"items":`,
+			len(l.Items), len(entries), to-from, q.page, q.pageSize, (len(entries)+q.pageSize-1)/q.pageSize)
+	}
+	chosen := choose(entries, from, to, q.reverse)
+	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { l.write(w, head, chosen, tail, q.columns) }), nil
+}
+
+// filterLimit bounds a filter whose pattern backtracks on name after name.
+const (
+	filterLimit      = 5 * time.Second
+	namesBetweenLook = 16
+)
+
+func (l List[T]) entries(q query) ([]entry, error) {
+	entries := make([]entry, 0, len(l.Items))
+	setKey, start := l.sortKey(q.sort), time.Now()
+	for i, item := range l.Items {
+		e := entry{index: i}
+		if l.Place != nil {
+			e.group, e.name = l.Place(item)
+		}
+		if q.matches != nil && i%namesBetweenLook == 0 && time.Since(start) > filterLimit {
+			return nil, &Error{"bad_request", fmt.Sprintf("the name filter takes more than %v", filterLimit)}
+		}
+		if q.matches == nil || q.matches(e.name) {
+			entries = append(entries, e)
+			setKey(&entries[len(entries)-1], item)
+		}
+	}
+	return entries, nil
+}
+
+func (l List[T]) sortKey(field string) func(*entry, T) {
+	switch {
+	case field == "":
+		return func(*entry, T) {}
+	case l.Number == nil:
+	case field == "name":
+		return func(e *entry, _ T) { e.text = e.name }
+	case field == "vhost":
+		return func(e *entry, _ T) { e.text = e.group }
+	default:
+		if number := l.Number(field); number != nil {
+			return func(e *entry, item T) { e.number = number(item) }
+		}
+	}
+	path := strings.Split(field, ".")
+	return func(e *entry, item T) {
+		switch v := object.Lookup(l.Render(item), path).(type) {
+		case nil:
+		case int:
+			e.number = float64(v)
+		case int64:
+			e.number = float64(v)
+		case float64:
+			e.number = v
+		case string:
+			e.text = v
+		default:
+			e.text = string(object.Append(nil, v, nil))
+		}
+	}
+}
+
+// entry is an item's place in the order. No two are equal.
+type entry struct {
+	number            float64
+	text, group, name string
+	index             int
+}
+
+func (a *entry) compare(b *entry) int {
+	switch {
+	case a.number != b.number:
+		return cmp.Compare(a.number, b.number)
+	case a.text != b.text:
+		return strings.Compare(a.text, b.text)
+	case a.group != b.group:
+		return strings.Compare(a.group, b.group)
+	}
+	return cmp.Or(strings.Compare(a.name, b.name), a.index-b.index)
+}
+
+const (
+	chunkBytes = 32 << 10
+	// A long list may take any time, so long as the client takes each chunk in this.
+	chunkTimeout = 30 * time.Second
+)
+
+func (l List[T]) write(w http.ResponseWriter, head []byte, chosen []entry, tail string, columns object.Columns) {
+	w.Header().Set("Content-Type", "application/json")
+	out := append(head, '[')
+	for i, e := range chosen {
+		if i > 0 {
+			out = append(out, ',')
+		}
+		if out = object.Append(out, l.Render(l.Items[e.index]), columns); len(out) >= chunkBytes {
+			_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(chunkTimeout)) // not every writer has one
+			if _, err := w.Write(out); err != nil {
+				return
+			}
+			out = out[:0]
+		}
+	}
+	_, _ = w.Write(append(append(out, ']'), tail...)) // there is no one to tell
+}

@@ -1,0 +1,56 @@
+package listing
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/leveret/leveret/internal/pattern"
+	"github.com/leveret/leveret/mgmt/internal/object"
+)
+
+const (
+	usualPageSize = 100
+	maxPageSize   = 500
+)
+
+// Error is a fault in a query, under RabbitMQ's name for its kind.
+type Error struct{ Kind, Reason string }
+
+func (e *Error) Error() string { return e.Reason }
+
+type query struct {
+	page, pageSize int             // 0 without paging
+	matches        pattern.Matcher // nil without a filter
+	sort           string
+	reverse        bool
+	columns        object.Columns
+}
+
+func parseQuery(values url.Values) (q query, err error) {
+	q = query{sort: values.Get("sort"), reverse: values.Get("sort_reverse") == "true", columns: object.ParseColumns(values.Get("columns"))}
+	if values.Get("page") == "" {
+		return q, nil // as in RabbitMQ, the filter belongs to paging
+	}
+	// What is not a number becomes 0, and one that is too large the largest.
+	q.page, _ = strconv.Atoi(values.Get("page"))
+	q.pageSize, _ = strconv.Atoi(cmp.Or(values.Get("page_size"), strconv.Itoa(usualPageSize)))
+	if q.page < 1 || q.page > math.MaxInt32/maxPageSize || q.pageSize < 1 || q.pageSize > maxPageSize {
+		return q, &Error{"invalid_pagination_parameters",
+			fmt.Sprintf("Invalid pagination parameters: page counts from 1, and page_size is 1 to %d", maxPageSize)}
+	}
+	switch name := values.Get("name"); {
+	case name == "":
+	case values.Get("use_regex") == "true":
+		if q.matches, err = pattern.Compile("(?i)" + name); err != nil {
+			return q, &Error{"bad_request", "the name filter " + err.Error()}
+		}
+	default:
+		part := strings.ToLower(name)
+		q.matches = func(name string) bool { return strings.Contains(strings.ToLower(name), part) }
+	}
+	return q, nil
+}

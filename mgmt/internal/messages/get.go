@@ -1,0 +1,158 @@
+package messages
+
+import (
+	"bufio"
+	"fmt"
+	"math"
+	"net/http"
+	"time"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/stats"
+	"github.com/leveret/leveret/internal/tablejson"
+	"github.com/leveret/leveret/mgmt/internal/form"
+	"github.com/leveret/leveret/mgmt/internal/object"
+	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/vhost"
+)
+
+// One request holds at most this many messages, for this long, and takes no
+// more once their bodies and properties come to this many bytes.
+const (
+	maxCount   = 10_000
+	maxBytes   = 64 << 20
+	getTimeout = 30 * time.Second
+)
+
+// Order is the body of a request to get messages.
+type Order struct {
+	AckMode  string    `json:"ackmode"`
+	Count    *form.Int `json:"count"`
+	Encoding string    `json:"encoding"`
+	Truncate *form.Int `json:"truncate"`
+}
+
+var ackModes = map[string]queue.Outcome{
+	"ack_requeue_false": queue.Ack, "ack_requeue_true": queue.Requeue, "reject_requeue_false": queue.Discard, "reject_requeue_true": queue.Requeue,
+}
+
+func (o Order) check() error {
+	switch _, known := ackModes[o.AckMode]; {
+	case o.Count == nil:
+		return form.Missing("ackmode, count and encoding")
+	case !known:
+		return fmt.Errorf("ackmode must be ack_requeue_true, ack_requeue_false, reject_requeue_true or reject_requeue_false, not %.40q", o.AckMode)
+	case o.Encoding != "auto" && o.Encoding != "base64":
+		return fmt.Errorf("encoding must be auto or base64, not %.40q", o.Encoding)
+	case *o.Count < 0 || o.Truncate != nil && *o.Truncate < 0:
+		return fmt.Errorf("count and truncate cannot be negative")
+	}
+	return nil
+}
+
+// getting is one request's messages, which it holds until all are sent.
+type getting struct {
+	Client
+	Order
+	queue  *vhost.Queue
+	held   []queue.Handle
+	bytes  uint64
+	counts stats.Counts
+}
+
+// Get returns what takes the messages and writes them.
+func (c Client) Get(name string, o Order) (http.Handler, error) {
+	if err := o.check(); err != nil {
+		return nil, err
+	}
+	q, err := c.VHost.ReadableQueue(c.Actor, name, 0)
+	if err != nil {
+		return nil, err
+	}
+	if q.Info().Type == vhost.Stream {
+		return nil, fmt.Errorf("queue '%s' is a stream, which has no get", name)
+	}
+	return &getting{Client: c, Order: o, queue: q}, nil
+}
+
+// ServeHTTP settles only after the socket has taken the whole array, and before
+// the response ends, so a client that reads to the end sees the effect.
+func (g *getting) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	outcome := queue.Restore
+	defer func() { g.settle(outcome) }()
+	control := http.NewResponseController(w)
+	_ = control.SetWriteDeadline(time.Now().Add(getTimeout)) // not every writer has one
+	w.Header().Set("Content-Type", "application/json")
+
+	out := bufio.NewWriter(w) // it keeps its first error for Flush
+	_ = out.WriteByte('[')
+	for len(g.held) < int(min(*g.Count, maxCount)) && g.bytes < maxBytes && r.Context().Err() == nil && g.next(out) {
+	}
+	if out.Flush() != nil || control.Flush() != nil || r.Context().Err() != nil {
+		panic(http.ErrAbortHandler)
+	}
+	if _, err := w.Write([]byte{']'}); err == nil && control.Flush() == nil {
+		outcome = ackModes[g.AckMode]
+	}
+}
+
+// next reports whether there was a message, and the client took it.
+func (g *getting) next(out *bufio.Writer) bool {
+	d, left, err := g.queue.Get(false)
+	if err != nil || d.Message == nil { // an error says that the queue has gone
+		g.counts[stats.GetEmpty]++
+		return false
+	}
+	if g.held = append(g.held, d.Handle); len(g.held) > 1 {
+		_ = out.WriteByte(',')
+	}
+	var c record.Content
+	if d.Message.Open(&c); c.Blob.ID != 0 {
+		defer g.Server.Store.Unpin(c.Blob)
+	}
+	g.bytes += c.BodySize() + uint64(len(c.Properties))
+	if g.counts[stats.Get]++; d.Redelivered {
+		g.counts[stats.Redeliver]++
+	}
+	if g.VHost.Tracing() {
+		g.VHost.TraceDelivery(g.origin(), g.queue.Name(), d.Message, d.Redelivered)
+	}
+	if d.Count > 0 {
+		vhost.ShowDeliveryCount(&c, d.Count)
+	}
+	body := payload{store: g.Server.Store, content: &c, limit: math.MaxInt64}
+	if g.Truncate != nil {
+		body.limit = uint64(*g.Truncate)
+	}
+	encoding, write := "base64", body.writeBase64
+	if g.Encoding == "auto" && body.isText() {
+		encoding, write = "string", body.writeText
+	}
+	head := object.Append(nil, object.Object{
+		"payload_bytes", int64(c.BodySize()), "redelivered", d.Redelivered, "exchange", string(c.Exchange), "routing_key", string(c.RoutingKey),
+		"message_count", left, "properties", properties(c.Properties), "payload_encoding", encoding,
+	}, nil)
+	_, _ = out.Write(append(head[:len(head)-1], `,"payload":"`...))
+	write(out)
+	_, err = out.WriteString(`"}`)
+	return err == nil
+}
+
+func properties(raw []byte) any {
+	var p amqp.Properties
+	if p.Parse(raw) != nil || p.Present == 0 {
+		return []any{} // RabbitMQ's way to say none
+	}
+	return tablejson.Plain(p.Table())
+}
+
+func (g *getting) settle(outcome queue.Outcome) {
+	g.queue.Settle(g.held, outcome)
+	if outcome == queue.Ack {
+		g.counts[stats.Ack] = int64(len(g.held))
+	}
+	if g.count(g.counts); len(g.held) > 0 && g.queue.Durable() {
+		record.Sync(g.Server.Store)
+	}
+}

@@ -1,0 +1,126 @@
+package messages
+
+import (
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/server"
+	"github.com/leveret/leveret/internal/stats"
+	"github.com/leveret/leveret/internal/tablejson"
+	"github.com/leveret/leveret/mgmt/internal/form"
+	"github.com/leveret/leveret/persist"
+	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/vhost"
+)
+
+const (
+	maxKeyBytes = 255
+	// headerFrameOverhead is what a content header frame holds besides the properties.
+	headerFrameOverhead = 20
+)
+
+// Publication is the body of a request to publish.
+type Publication struct {
+	RoutingKey *string          `json:"routing_key"`
+	Properties *tablejson.Table `json:"properties"`
+	Payload    *string          `json:"payload"`
+	Encoding   string           `json:"payload_encoding"`
+}
+
+// Publish returns when a confirm would be sent: once the message is synced, if it is to last.
+func (c Client) Publish(exchange string, p Publication) (routed bool, err error) {
+	if p.RoutingKey == nil || p.Properties == nil || p.Payload == nil {
+		return false, form.Missing("routing_key, properties, payload and payload_encoding")
+	}
+	if len(*p.RoutingKey) > maxKeyBytes {
+		return false, fmt.Errorf("the routing key is longer than %d bytes", maxKeyBytes)
+	}
+	content := record.Content{Exchange: []byte(exchange), RoutingKey: []byte(*p.RoutingKey)}
+	if err := c.setProperties(&content, amqp.Table(*p.Properties)); err != nil {
+		return false, err
+	}
+	if content.Body, err = p.body(c.Server.Limits.MessageSize); err != nil {
+		return false, err
+	}
+	if len(content.Body) > server.MaxInlineBody {
+		var blob *persist.BlobWriter
+		content.Blob, blob = c.Server.Store.NewBlob(uint64(len(content.Body)))
+		defer c.Server.Store.Unpin(content.Blob)
+		blob.Add(content.Body)
+		content.Body = nil
+	}
+	return c.deliver([]vhost.Publish{{Content: content}})
+}
+
+func (p Publication) body(limit uint64) (body []byte, err error) {
+	switch p.Encoding {
+	case "string":
+		body = []byte(*p.Payload)
+	case "base64":
+		if body, err = base64.StdEncoding.DecodeString(strings.TrimSpace(*p.Payload)); err != nil {
+			return nil, fmt.Errorf("the payload is not base64: %w", err)
+		}
+	default:
+		return nil, fmt.Errorf("payload_encoding must be string or base64, not %.40q", p.Encoding)
+	}
+	if uint64(len(body)) > limit {
+		return nil, fmt.Errorf("message size %d is larger than configured max size %d", len(body), limit)
+	}
+	return body, nil
+}
+
+func (c Client) setProperties(content *record.Content, table amqp.Table) error {
+	p, err := amqp.PropertiesFromTable(table)
+	if err != nil {
+		return err
+	}
+	limits := &c.Server.Limits
+	// A consumer must be able to receive them, and they cannot span frames.
+	if content.Properties = p.Append(nil); len(content.Properties)+headerFrameOverhead > int(limits.FrameMax) {
+		return fmt.Errorf("the properties take %d bytes, which a frame of %d cannot hold", len(content.Properties), limits.FrameMax)
+	}
+	if err := limits.Nesting.ParseProperties(&p, content.Properties); err != nil {
+		return err
+	}
+	if p.Present&amqp.HasUserID != 0 && string(p.UserID) != c.Actor.Name() && !c.Impersonates {
+		return fmt.Errorf("user_id property set to '%s' but authenticated user was '%s'", p.UserID, c.Actor.Name())
+	}
+	if string(p.ReplyTo) == vhost.ReplyQueue {
+		return errors.New("fast reply consumer does not exist: a direct reply needs an AMQP channel")
+	}
+	return vhost.Prepare(content, &p)
+}
+
+// receipt implements queue.Receipt.
+type receipt struct{ sync.WaitGroup }
+
+func (r *receipt) Hold()    { r.Add(1) }
+func (r *receipt) Release() { r.Done() }
+
+func (c Client) deliver(one []vhost.Publish) (routed bool, err error) {
+	var batch vhost.Batch
+	if _, err := batch.Add(c.VHost, c.Actor, one); err != nil {
+		return false, err
+	}
+	if c.VHost.Tracing() {
+		c.VHost.TracePublish(c.origin(), &one[0])
+	}
+	var synced receipt
+	out := batch.Deliver(&synced)
+	synced.Wait()
+	for _, relief := range out.Congested {
+		<-relief
+	}
+	counts := stats.Counts{stats.Publish: 1, stats.PublishConfirming: 1, stats.Confirm: 1, stats.Routed: int64(one[0].Targets)}
+	if routed = one[0].Targets > len(out.Missed); !routed {
+		counts[stats.ReturnUnroutable] = 1
+	}
+	if c.count(counts); len(out.Refused) > 0 {
+		return false, errors.New("a queue refused the message, as it is at its length limit")
+	}
+	return routed, nil
+}

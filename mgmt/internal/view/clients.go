@@ -1,0 +1,138 @@
+package view
+
+import (
+	"crypto/tls"
+	"net"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/leveret/leveret/internal/server"
+	"github.com/leveret/leveret/internal/tablejson"
+	"github.com/leveret/leveret/queue"
+)
+
+func hostAndPort(address net.Addr) (string, int) {
+	parsed, err := netip.ParseAddrPort(address.String())
+	if err != nil {
+		return address.String(), 0
+	}
+	return parsed.Addr().Unmap().String(), int(parsed.Port())
+}
+
+// Connection describes a connection.
+func (v *View) Connection(c server.Connection) Object {
+	info := c.Info()
+	host, port := hostAndPort(info.Local)
+	o := append(connectionDetails(c),
+		"vhost", c.VHost(), "user", c.User(), "user_who_performed_action", c.User(), "node", v.node, "host", host, "port", port,
+		"type", "network", "protocol", "AMQP 0-9-1", "state", info.State, "auth_mechanism", info.Mechanism,
+		"connected_at", info.OpenedAt.UnixMilli(), "timeout", int64(info.Heartbeat/time.Second), "frame_max", info.FrameMax,
+		"channel_max", int(info.ChannelMax), "channels", info.Channels, "client_properties", tablejson.Plain(info.ClientProperties),
+		"send_pend", info.Unsent, "recv_cnt", 0, "send_cnt", 0,
+	)
+	if name, given := info.ClientProperties.Get("connection_name"); given {
+		o = append(o, "user_provided_name", tablejson.Plain(name))
+	}
+	return read(info.Meter).add(append(o, security(info.TLS)...), octets, v.dataRates)
+}
+
+func security(state *tls.ConnectionState) Object {
+	var protocol, exchange, cipher, hash, subject, issuer, validity string
+	if state != nil {
+		suite := strings.ToLower(strings.TrimPrefix(tls.CipherSuiteName(state.CipherSuite), "TLS_"))
+		keys, rest, namesKeys := strings.Cut(suite, "_with_")
+		if !namesKeys { // TLS 1.3
+			keys, rest = "any", suite
+		}
+		protocol, exchange, cipher = strings.Replace(tls.VersionName(state.Version), "TLS ", "tlsv", 1), keys, rest
+		if last := strings.LastIndexByte(rest, '_'); last > 0 {
+			cipher, hash = rest[:last], rest[last+1:]
+		}
+		if len(state.PeerCertificates) > 0 {
+			c := state.PeerCertificates[0]
+			subject, issuer = c.Subject.String(), c.Issuer.String()
+			validity = c.NotBefore.UTC().Format(time.RFC3339) + " - " + c.NotAfter.UTC().Format(time.RFC3339)
+		}
+	}
+	return Object{
+		"ssl", state != nil, "ssl_protocol", protocol, "ssl_key_exchange", exchange, "ssl_cipher", cipher, "ssl_hash", hash,
+		"peer_cert_subject", subject, "peer_cert_issuer", issuer, "peer_cert_validity", validity,
+	}
+}
+
+func connectionDetails(c server.Connection) Object {
+	host, port := hostAndPort(c.Peer())
+	return Object{"id", int64(c.ID()), "name", c.Name(), "peer_host", host, "peer_port", port}
+}
+
+// Channels returns those of all the connections.
+func Channels(connections []server.Connection) (all []server.ChannelInfo) {
+	for _, c := range connections {
+		all = append(all, c.Channels()...)
+	}
+	return all
+}
+
+// Channel is a channel as a list shows it.
+func (v *View) Channel(ch server.ChannelInfo) Object {
+	c := ch.Connection
+	return Object{
+		"name", ch.Name(), "number", int(ch.Number), "vhost", c.VHost(), "user", c.User(), "user_who_performed_action", c.User(),
+		"node", v.node, "state", "running", "connection_details", connectionDetails(c), "confirm", ch.Confirming,
+		"transactional", ch.Transactional, "prefetch_count", ch.Prefetch, "global_prefetch_count", ch.SharedPrefetch,
+		"consumer_count", len(ch.Consumers), "messages_unacknowledged", ch.Unacked, "messages_unconfirmed", ch.Unconfirmed,
+		"messages_uncommitted", ch.UncommittedPublishes, "acks_uncommitted", ch.UncommittedAcks,
+		"message_stats", read(ch.Meter).add(nil, channelTraffic, v.messageRates),
+	}
+}
+
+// ChannelDetail adds the consumers.
+func (v *View) ChannelDetail(ch server.ChannelInfo) Object {
+	var details []Object
+	for _, c := range ch.Consumers {
+		details = append(details, v.Consumer(Consumer{c, &ch}))
+	}
+	return append(v.Channel(ch), "consumer_details", details, "publishes", []Object{}, "deliveries", []Object{})
+}
+
+// Consumer is a consumer and its channel.
+type Consumer struct {
+	server.ConsumerInfo
+	Channel *server.ChannelInfo
+}
+
+// Consumers returns those of all the channels.
+func Consumers(channels []server.ChannelInfo) (all []Consumer) {
+	for i := range channels {
+		for _, c := range channels[i].Consumers {
+			all = append(all, Consumer{c, &channels[i]})
+		}
+	}
+	return all
+}
+
+// Consumer describes a consumer.
+func (v *View) Consumer(c Consumer) Object {
+	status := "up"
+	active, single := c.Active()
+	if !active {
+		status = "waiting"
+	} else if single {
+		status = "single_active"
+	}
+	if c.Timeout == queue.Unlimited {
+		c.Timeout = 0
+	}
+	connection := c.Channel.Connection
+	host, port := hostAndPort(connection.Peer())
+	return Object{
+		"consumer_tag", c.Tag, "queue", Object{"name", c.Queue.Name(), "vhost", connection.VHost()}, "active", active, "activity_status", status,
+		"ack_required", !c.NoAck, "exclusive", c.Exclusive, "prefetch_count", c.Prefetch, "consumer_timeout", c.Timeout,
+		"arguments", tablejson.Plain(c.Arguments), "messages_unacknowledged", c.Unacked,
+		"channel_details", Object{
+			"name", c.Channel.Name(), "number", int(c.Channel.Number), "connection_name", connection.Name(), "connection_id", int64(connection.ID()),
+			"node", v.node, "user", connection.User(), "peer_host", host, "peer_port", port,
+		},
+	}
+}

@@ -1,0 +1,103 @@
+package view
+
+import (
+	"math"
+	"os"
+	"runtime"
+	"runtime/metrics"
+	"strconv"
+	"time"
+
+	"github.com/leveret/leveret/internal/resource"
+	"github.com/leveret/leveret/internal/version"
+)
+
+// Node is what a view of the node needs beyond its topology and its server.
+type Node struct {
+	Monitor  *resource.Monitor
+	Started  time.Time
+	DataDir  string
+	FreeDisk int64
+	Contexts []Object
+}
+
+// builtIn are the plugins of RabbitMQ whose work Leveret does.
+var builtIn = []string{
+	"rabbitmq_consistent_hash_exchange", "rabbitmq_event_exchange", "rabbitmq_management", "rabbitmq_prometheus", "rabbitmq_random_exchange",
+}
+
+// Node describes the node.
+func (v *View) Node(n Node) Object {
+	watermark, diskLimit := n.Monitor.Limits()
+	alarms := n.Monitor.Alarms()
+	o := append(versions(),
+		"name", v.node, "type", "disc", "running", true, "being_drained", false, "os_pid", strconv.Itoa(os.Getpid()), "uptime", time.Since(n.Started).Milliseconds(),
+		"processors", runtime.GOMAXPROCS(0), "run_queue", runtimeNumber("/sched/goroutines/runnable:goroutines"),
+		"mem_limit", watermark, "mem_alarm", alarms.Memory, "mem_calculation_strategy", "rss",
+		"disk_free_limit", diskLimit, "disk_free_alarm", alarms.Disk,
+		"fd_total", resource.FileLimit(), "sockets_total", v.server.Limits.Connections, "proc_total", math.MaxInt32,
+		"db_dir", n.DataDir, "log_files", []string{}, "config_files", []string{}, "contexts", n.Contexts, "enabled_plugins", builtIn,
+		"applications", []Object{{"name", "leveret", "description", "Leveret", "version", version.Leveret()}},
+		"auth_mechanisms", enabled("PLAIN", "A name and a password", "AMQPLAIN", "A name and a password in a table"),
+		"partitions", []string{}, "cluster_links", []Object{}, "net_ticktime", 0,
+	)
+	for _, gauge := range []struct {
+		name  string
+		value int64
+	}{
+		{"mem_used", resource.UsedMemory()}, {"disk_free", n.FreeDisk}, {"fd_used", openFiles()},
+		{"sockets_used", int64(v.server.ConnectionCount())}, {"proc_used", int64(runtime.NumGoroutine())},
+		{"gc_num", runtimeNumber("/gc/cycles/total:gc-cycles")}, {"gc_bytes_reclaimed", runtimeNumber("/gc/heap/frees:bytes")},
+	} {
+		o = append(o, gauge.name, gauge.value, gauge.name+"_details", Object{"rate", 0.0})
+	}
+	return read(v.topology.Meters().Churn.Meter).add(o, churn, v.nodeStats)
+}
+
+// Memory divides the process's memory under RabbitMQ's headings, in bytes or in per cent.
+func (v *View) Memory(relative bool) Object {
+	var queued int64
+	for _, host := range v.topology.VHosts() {
+		for _, q := range host.Queues() {
+			queued += q.Status().Memory
+		}
+	}
+	total, heap := resource.UsedMemory(), runtimeNumber("/memory/classes/heap/objects:bytes")
+	stacks, free := runtimeNumber("/memory/classes/heap/stacks:bytes"), runtimeNumber("/memory/classes/heap/free:bytes")
+	show := func(bytes int64) int64 {
+		if relative {
+			bytes = 100 * bytes / max(total, 1)
+		}
+		return max(bytes, 0)
+	}
+	o := Object{
+		"binary", show(queued), "other_proc", show(heap + stacks - queued), "allocated_unused", show(free),
+		"other_system", show(total - heap - stacks - free), "strategy", "rss",
+	}
+	for _, heading := range []string{
+		"connection_readers", "connection_writers", "connection_channels", "connection_other", "queue_procs", "quorum_queue_procs",
+		"quorum_queue_dlx_procs", "stream_queue_procs", "stream_queue_replica_reader_procs", "stream_queue_coordinator_procs", "plugins",
+		"metadata_store", "metrics", "mgmt_db", "mnesia", "quorum_ets", "metadata_store_ets", "other_ets", "msg_index", "code", "atom",
+		"reserved_unallocated",
+	} {
+		o = append(o, heading, 0)
+	}
+	if relative {
+		return append(o, "total", 100)
+	}
+	return append(o, "total", Object{"erlang", heap + stacks, "allocated", heap + stacks + free, "rss", total})
+}
+
+func runtimeNumber(name string) int64 {
+	sample := []metrics.Sample{{Name: name}}
+	if metrics.Read(sample); sample[0].Value.Kind() != metrics.KindUint64 {
+		return 0
+	}
+	return int64(sample[0].Value.Uint64())
+}
+
+// openFiles is 0 where the system does not list them.
+func openFiles() int64 {
+	files, _ := os.ReadDir("/dev/fd")
+	return int64(len(files))
+}

@@ -1,0 +1,53 @@
+// Package view describes a node's objects under RabbitMQ's names and types.
+// It changes nothing, and decides nothing about who may see what.
+package view
+
+import (
+	"fmt"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/leveret/leveret/internal/server"
+	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/mgmt/internal/object"
+	"github.com/leveret/leveret/vhost"
+)
+
+// Object is what every view gives.
+type Object = object.Object
+
+// View serves one request.
+type View struct {
+	topology *topology.Topology
+	server   *server.Server
+	node     string
+	// The histories that the request asks for.
+	lengths, messageRates, dataRates, nodeStats span
+
+	// These are gathered when first needed.
+	owners    map[vhost.Owner]server.Connection
+	consumers map[*vhost.Queue][]Consumer
+}
+
+// span is how far back a history goes, and in what steps. The zero span asks for none.
+type span struct{ age, step time.Duration }
+
+const maxSamples = 500
+
+// New reads the parameters that end in _age and _incr.
+func New(t *topology.Topology, s *server.Server, query url.Values) (*View, error) {
+	v := &View{topology: t, server: s, node: s.NodeName}
+	for name, into := range map[string]*span{"lengths": &v.lengths, "msg_rates": &v.messageRates, "data_rates": &v.dataRates, "node_stats": &v.nodeStats} {
+		age, noAge := strconv.ParseInt(query.Get(name+"_age"), 10, 32)
+		step, noStep := strconv.ParseInt(query.Get(name+"_incr"), 10, 32)
+		if noAge != nil || noStep != nil {
+			continue
+		}
+		if age <= 0 || step <= 0 || age/step > maxSamples {
+			return nil, fmt.Errorf("%[1]s_age and %[1]s_incr must be positive, and ask for at most %[2]d samples", name, maxSamples)
+		}
+		*into = span{time.Duration(age) * time.Second, time.Duration(step) * time.Second}
+	}
+	return v, nil
+}

@@ -1,0 +1,151 @@
+package mgmt
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/resource"
+	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/mgmt/internal/form"
+	"github.com/leveret/leveret/mgmt/internal/object"
+	"github.com/leveret/leveret/mgmt/internal/view"
+	"github.com/leveret/leveret/vhost"
+)
+
+func (a *api) nodeRoutes() []route {
+	return []route{
+		{pattern: "GET /api/overview", role: auth.Management, handle: a.overview},
+		{pattern: "GET /api/cluster-name", role: auth.Management, handle: clusterName},
+		{pattern: "PUT /api/cluster-name", role: auth.Administrator, handle: setClusterName},
+		{pattern: "GET /api/nodes", role: auth.Monitoring, handle: a.listNodes},
+		{pattern: "GET /api/nodes/{node}", role: auth.Monitoring, handle: onNode(a.getNode)},
+		{pattern: "GET /api/nodes/{node}/memory", role: auth.Monitoring, handle: onNode(memory(false))},
+		{pattern: "GET /api/nodes/{node}/memory/relative", role: auth.Monitoring, handle: onNode(memory(true))},
+		{pattern: "PUT /api/nodes/{node}/limits", role: auth.Administrator, handle: onNode(a.setNodeLimits)},
+		// Counts are live, so there is no database of them to reset; and one node is always in balance.
+		{pattern: "DELETE /api/reset", role: auth.Administrator, handle: noContent},
+		{pattern: "DELETE /api/reset/{node}", role: auth.Administrator, handle: onNode(noContent)},
+		{pattern: "POST /api/rebalance/queues", role: auth.Administrator, handle: noContent},
+	}
+}
+
+func onNode(handle handler) handler {
+	return func(r *request) (int, any) {
+		if r.path("node") != r.api.Server.NodeName {
+			return notFound()
+		}
+		return handle(r)
+	}
+}
+
+func (a *api) overview(r *request) (int, any) {
+	hosts := r.vhosts(r.maySee)
+	if r.user.Is(auth.Monitoring) {
+		o := r.view.Overview(hosts, r.connections(""), []vhost.Totals{a.Topology.Meters().Totals})
+		return http.StatusOK, append(o, "node", a.Server.NodeName, "listeners", a.listeners(), "contexts", a.contexts())
+	}
+	var totals []vhost.Totals
+	for _, v := range hosts {
+		totals = append(totals, v.Totals())
+	}
+	return http.StatusOK, r.view.Overview(hosts, r.connections(""), totals)
+}
+
+func (a *api) listeners() (all []object.Object) {
+	for _, l := range a.Listeners() {
+		all = append(all, object.Object{
+			"node", a.Server.NodeName, "protocol", l.Protocol, "ip_address", l.host(), "port", l.Address.Port,
+			"tls", !l.CertificateExpires.IsZero(), "socket_opts", object.Object{},
+		})
+	}
+	return all
+}
+
+func (l Listener) host() string {
+	if l.Address.IP == nil {
+		return "::"
+	}
+	return l.Address.IP.String()
+}
+
+// contexts are the HTTP listeners.
+func (a *api) contexts() (all []object.Object) {
+	for _, l := range a.Listeners() {
+		description, path := "Leveret Management", cmp.Or(a.PathPrefix, "/")
+		if strings.HasSuffix(l.Protocol, "/prometheus") {
+			description, path = "Leveret Prometheus", "/"
+		}
+		if strings.HasPrefix(l.Protocol, "http") {
+			all = append(all, object.Object{
+				"node", a.Server.NodeName, "description", description, "path", path, "ip", l.host(), "port", strconv.Itoa(l.Address.Port),
+			})
+		}
+	}
+	return all
+}
+
+func clusterName(r *request) (int, any) {
+	return http.StatusOK, object.Object{"name", r.view.ClusterName()}
+}
+
+func setClusterName(r *request) (int, any) {
+	var body struct{ Name *string }
+	if err := r.decode(&body); err != nil || body.Name == nil {
+		return badRequest(cmp.Or(err, form.Missing("name")))
+	}
+	return changed(r.do(topology.GlobalTextParameter(topology.ClusterName, *body.Name)))
+}
+
+func (a *api) describeNode(r *request) object.Object {
+	free, _ := a.Store.FreeDisk()
+	o := r.view.Node(view.Node{Monitor: a.Monitor, Started: a.Started, DataDir: a.DataDir, FreeDisk: free, Contexts: a.contexts()})
+	if r.flag("memory") {
+		o = append(o, "memory", r.view.Memory(false))
+	}
+	return o
+}
+
+func (a *api) listNodes(r *request) (int, any) {
+	return listObjects(r, []object.Object{a.describeNode(r)})
+}
+
+func (a *api) getNode(r *request) (int, any) { return http.StatusOK, a.describeNode(r) }
+
+func memory(relative bool) handler {
+	return func(r *request) (int, any) { return http.StatusOK, object.Object{"memory", r.view.Memory(relative)} }
+}
+
+func (a *api) setNodeLimits(r *request) (int, any) {
+	var body struct {
+		Memory   *int64   `json:"mem_limit"`
+		Fraction *float64 `json:"mem_fraction"`
+		Disk     *int64   `json:"disk_free_limit"`
+	}
+	switch err := r.decode(&body); {
+	case err != nil:
+		return badRequest(err)
+	case body.Memory == nil && body.Fraction == nil && body.Disk == nil:
+		return badRequest(form.Missing("mem_limit, mem_fraction or disk_free_limit"))
+	case body.Memory != nil && body.Fraction != nil:
+		return badRequest(errors.New("give mem_limit or mem_fraction, not both"))
+	case body.Memory != nil && *body.Memory < 0, body.Disk != nil && *body.Disk < 0:
+		return badRequest(errors.New("a limit cannot be negative"))
+	case body.Fraction != nil && (*body.Fraction < 0 || *body.Fraction > 1):
+		return badRequest(errors.New("mem_fraction must be from 0 to 1"))
+	case body.Fraction != nil:
+		body.Memory = new(int64(*body.Fraction * float64(resource.AvailableMemory())))
+	}
+	if body.Memory != nil {
+		a.Monitor.SetWatermark(*body.Memory)
+	}
+	if body.Disk != nil {
+		a.Monitor.SetDiskFreeLimit(*body.Disk)
+	}
+	watermark, disk := a.Monitor.Limits()
+	a.Log.Info().Str("user", r.user.Name).Int64("mem_limit", watermark).Int64("disk_free_limit", disk).Msg("limits changed")
+	return noContent(r)
+}

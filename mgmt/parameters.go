@@ -1,0 +1,202 @@
+package mgmt
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/mgmt/internal/form"
+	"github.com/leveret/leveret/mgmt/internal/listing"
+	"github.com/leveret/leveret/mgmt/internal/object"
+	"github.com/leveret/leveret/mgmt/internal/view"
+	"github.com/leveret/leveret/vhost"
+)
+
+func (a *api) parameterRoutes() []route {
+	const one = " /api/parameters/{component}/{vhost}/{name}"
+	const global = " /api/global-parameters/{name}"
+	shovels, links := listLinks(shovel, (*view.View).Shovel), listLinks(upstream, (*view.View).FederationLink)
+	return []route{
+		{pattern: "GET /api/parameters", role: auth.Policymaker, handle: inVHosts(listParameters)},
+		{pattern: "GET /api/parameters/{component}", role: auth.Policymaker, handle: inVHosts(listParameters)},
+		{pattern: "GET /api/parameters/{component}/{vhost}", role: auth.Policymaker, handle: inVHosts(listParameters)},
+		{pattern: "GET" + one, role: auth.Policymaker, handle: inVHost(getParameter)},
+		{pattern: "PUT" + one, role: auth.Policymaker, handle: inVHost(putParameter)},
+		{pattern: "DELETE" + one, role: auth.Policymaker, handle: inVHost(deleteParameter)},
+		{pattern: "GET /api/global-parameters", role: auth.Policymaker, handle: a.listGlobalParameters},
+		{pattern: "GET" + global, role: auth.Policymaker, handle: a.getGlobalParameter},
+		{pattern: "PUT" + global, role: auth.Policymaker, handle: putGlobalParameter},
+		{pattern: "DELETE" + global, role: auth.Policymaker, handle: deleteGlobalParameter},
+		{pattern: "GET /api/shovels", role: auth.Monitoring, handle: shovels},
+		{pattern: "GET /api/shovels/{vhost}", role: auth.Monitoring, handle: shovels},
+		{pattern: "GET /api/federation-links", role: auth.Monitoring, handle: links},
+		{pattern: "GET /api/federation-links/{vhost}", role: auth.Monitoring, handle: links},
+	}
+}
+
+const (
+	shovel   = "shovel"
+	upstream = "federation-upstream"
+	// RabbitMQ keeps these two as parameters, and Leveret shows them as such.
+	operatorPolicy = "operator_policy"
+	vhostLimits    = "vhost-limits"
+	limitsName     = "limits"
+)
+
+// parameters returns those of one component, or with "" of all.
+func (a *api) parameters(hosts []*vhost.VHost, component string) (all []topology.Parameter) {
+	wanted := map[string]bool{}
+	for _, v := range hosts {
+		wanted[v.Name()] = true
+		add := func(component, name string, value any) {
+			all = append(all, topology.Parameter{VHost: v.Name(), Component: component, Name: name, Value: string(object.Append(nil, value, nil))})
+		}
+		for _, p := range operatorPolicies.in(v) {
+			add(operatorPolicy, p.Name, view.PolicyValue(p))
+		}
+		if s, _ := a.Topology.VHostSettings(v.Name()); len(s.Limits) > 0 {
+			add(vhostLimits, limitsName, s.Limits)
+		}
+	}
+	return slices.DeleteFunc(append(all, a.Topology.Parameters()...), func(p topology.Parameter) bool {
+		return !wanted[p.VHost] || p.Component != cmp.Or(component, p.Component)
+	})
+}
+
+func listOfParameters(r *request, all []topology.Parameter, render func(topology.Parameter) object.Object) (int, any) {
+	return list(r, listing.List[topology.Parameter]{Items: all, Render: render, Place: func(p topology.Parameter) (string, string) { return p.VHost, p.Name }})
+}
+
+func listParameters(r *request, hosts []*vhost.VHost) (int, any) {
+	return listOfParameters(r, r.api.parameters(hosts, r.path("component")), view.Parameter)
+}
+
+func listLinks(component string, status func(*view.View, topology.Parameter) object.Object) handler {
+	return inVHosts(func(r *request, hosts []*vhost.VHost) (int, any) {
+		return listOfParameters(r, r.api.parameters(hosts, component), func(p topology.Parameter) object.Object { return status(r.view, p) })
+	})
+}
+
+func namedParameter(r *request, among []topology.Parameter) (int, any) {
+	for _, p := range among {
+		if p.Name == r.path("name") {
+			return http.StatusOK, view.Parameter(p)
+		}
+	}
+	return notFound()
+}
+
+func getParameter(r *request, v *vhost.VHost) (int, any) {
+	return namedParameter(r, r.api.parameters([]*vhost.VHost{v}, r.path("component")))
+}
+
+func (r *request) parameterValue() (json.RawMessage, error) {
+	var body struct{ Value json.RawMessage }
+	if err := r.decode(&body); err != nil || body.Value == nil {
+		return nil, cmp.Or(err, form.Missing("value"))
+	}
+	if !utf8.Valid(body.Value) {
+		return nil, errors.New("the value is not UTF-8")
+	}
+	var compact bytes.Buffer
+	err := json.Compact(&compact, body.Value)
+	return compact.Bytes(), err
+}
+
+// mayChange keeps policymakers from lifting, as parameters, the limits that are there to bind them.
+func (r *request) mayChange(component string) bool {
+	return r.user.Is(auth.Administrator) || component != operatorPolicy && component != vhostLimits
+}
+
+func putParameter(r *request, v *vhost.VHost) (int, any) {
+	component := r.path("component")
+	if !r.mayChange(component) {
+		return notAuthorized("Not administrator user")
+	}
+	value, err := r.parameterValue()
+	if err == nil {
+		err = checkLink(component, value)
+	}
+	switch {
+	case err != nil:
+		return badRequest(err)
+	case component == operatorPolicy:
+		return operatorPolicies.set(r, v, bytes.NewReader(value))
+	case component == vhostLimits:
+		limits := noVHostLimits()
+		if r.path("name") != limitsName || json.Unmarshal(value, &limits) != nil {
+			return badRequest(fmt.Errorf("the one parameter of %s is named %s, and is an object of integers", vhostLimits, limitsName))
+		}
+		return stored(r.do(topology.SetVHostLimits{VHost: v.Name(), Limits: limits}))
+	}
+	return stored(r.do(topology.SetParameter{VHost: v.Name(), Component: component, Name: r.path("name"), Value: string(value)}))
+}
+
+func noVHostLimits() map[string]*int64 {
+	return map[string]*int64{auth.MaxConnections: nil, auth.MaxQueues: nil}
+}
+
+// checkLink never quotes a URI, which may hold a password.
+func checkLink(component string, value json.RawMessage) error {
+	var fields map[string]any
+	_ = json.Unmarshal(value, &fields) // what is no object lacks the fields
+	for _, name := range map[string][]string{shovel: {"src-uri", "dest-uri"}, upstream: {"uri"}}[component] {
+		uris, isList := fields[name].([]any)
+		if !isList {
+			uris = []any{fields[name]}
+		}
+		if len(uris) == 0 || slices.ContainsFunc(uris, func(uri any) bool {
+			text, _ := uri.(string)
+			return !strings.HasPrefix(text, "amqp://") && !strings.HasPrefix(text, "amqps://")
+		}) {
+			return amqp.Errorf(amqp.PreconditionFailed, "Validation failed: %s must be an amqp:// or amqps:// URI, or a list of them", name)
+		}
+	}
+	return nil
+}
+
+func deleteParameter(r *request, v *vhost.VHost) (int, any) {
+	switch component := r.path("component"); {
+	case !r.mayChange(component):
+		return notAuthorized("Not administrator user")
+	case component == operatorPolicy:
+		return operatorPolicies.delete(r, v)
+	case component == vhostLimits && r.path("name") == limitsName:
+		return removed(r.do(topology.SetVHostLimits{VHost: v.Name(), Limits: noVHostLimits()}))
+	default:
+		return removed(r.do(topology.ClearParameter{VHost: v.Name(), Component: component, Name: r.path("name")}))
+	}
+}
+
+func (a *api) globalParameters() []topology.Parameter {
+	return slices.DeleteFunc(a.Topology.Parameters(), func(p topology.Parameter) bool { return p.VHost != "" })
+}
+
+func (a *api) listGlobalParameters(r *request) (int, any) {
+	return listOfParameters(r, a.globalParameters(), view.Parameter)
+}
+
+func (a *api) getGlobalParameter(r *request) (int, any) {
+	return namedParameter(r, a.globalParameters())
+}
+
+func putGlobalParameter(r *request) (int, any) {
+	value, err := r.parameterValue()
+	if err != nil {
+		return badRequest(err)
+	}
+	return stored(r.do(topology.SetParameter{Name: r.path("name"), Value: string(value)}))
+}
+
+func deleteGlobalParameter(r *request) (int, any) {
+	return removed(r.do(topology.ClearParameter{Name: r.path("name")}))
+}

@@ -1,0 +1,147 @@
+package mgmt
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"strings"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/tablejson"
+	"github.com/leveret/leveret/mgmt/internal/form"
+	"github.com/leveret/leveret/mgmt/internal/listing"
+	"github.com/leveret/leveret/mgmt/internal/messages"
+	"github.com/leveret/leveret/mgmt/internal/object"
+	"github.com/leveret/leveret/mgmt/internal/view"
+	"github.com/leveret/leveret/vhost"
+)
+
+func (a *api) queueRoutes() []route {
+	const one = " /api/queues/{vhost}/{name}"
+	const quorum = " /api/queues/quorum/{vhost}/{name}"
+	return []route{
+		{pattern: "GET /api/queues", role: auth.Management, handle: inVHosts(listQueues)},
+		{pattern: "GET /api/queues/{vhost}", role: auth.Management, handle: inVHosts(listQueues)},
+		{pattern: "GET /api/queues/detailed", role: auth.Management, handle: inVHosts(listQueuesWithConsumers)},
+		{pattern: "GET" + one, role: auth.Management, handle: onQueue(getQueue)},
+		{pattern: "PUT" + one, role: auth.Management, handle: inVHost(putQueue)},
+		{pattern: "PATCH" + one, role: auth.Management, handle: onQueue(editQueue)},
+		{pattern: "DELETE" + one, role: auth.Management, handle: onQueue(deleteQueue)},
+		{pattern: "DELETE" + one + "/contents", role: auth.Management, handle: onQueue(purgeQueue)},
+		{pattern: "POST" + one + "/get", role: auth.Management, handle: asClient(getMessages)},
+		{pattern: "POST" + one + "/actions", role: auth.Administrator, handle: onQueue(refuse("there is no action on a queue"))},
+		{pattern: "GET" + quorum + "/status", role: auth.Management, handle: onQueue(a.listReplicas)},
+		{pattern: "POST" + quorum + "/replicas/add", role: auth.Administrator, handle: onQueue(refuse(oneReplica))},
+		{pattern: "DELETE" + quorum + "/replicas/delete", role: auth.Administrator, handle: onQueue(refuse(oneReplica))},
+	}
+}
+
+const oneReplica = "this node is not in a cluster, so a queue has exactly one replica"
+
+func refuse(reason string) func(*request, *vhost.Queue) (int, any) {
+	return func(*request, *vhost.Queue) (int, any) { return badRequest(errors.New(reason)) }
+}
+
+func onQueue(handle func(*request, *vhost.Queue) (int, any)) handler {
+	return inVHost(func(r *request, v *vhost.VHost) (int, any) {
+		if q := v.FindQueue(r.path("name")); q != nil {
+			return handle(r, q)
+		}
+		return notFound()
+	})
+}
+
+func queuesIn(hosts []*vhost.VHost) (all []*vhost.Queue) {
+	for _, v := range hosts {
+		all = append(all, v.Queues()...)
+	}
+	return all
+}
+
+func queueList(hosts []*vhost.VHost, render func(*vhost.Queue) object.Object) listing.List[*vhost.Queue] {
+	return listing.List[*vhost.Queue]{
+		Items: queuesIn(hosts), Render: render, Number: view.QueueNumber,
+		Place: func(q *vhost.Queue) (string, string) { return q.VHost().Name(), q.Name() },
+	}
+}
+
+func listQueues(r *request, hosts []*vhost.VHost) (int, any) {
+	// As in RabbitMQ, columns may name the detailed list's fields too.
+	if columns := r.URL.Query().Get("columns"); strings.Contains(columns, "consumer_tag") || strings.Contains(columns, "consumer_details") {
+		return listQueuesWithConsumers(r, hosts)
+	}
+	return list(r, queueList(hosts, r.view.Queue))
+}
+
+func listQueuesWithConsumers(r *request, hosts []*vhost.VHost) (int, any) {
+	return list(r, queueList(hosts, r.view.QueueWithConsumers))
+}
+
+func getQueue(r *request, q *vhost.Queue) (int, any) { return http.StatusOK, r.view.QueueDetail(q) }
+
+func putQueue(r *request, v *vhost.VHost) (int, any) {
+	var d declaration
+	name := r.path("name")
+	switch err := cmp.Or(r.decode(&d), checkText("name", name)); {
+	case err != nil:
+		return badRequest(err)
+	case strings.Trim(name, "\r\n") == "":
+		return badRequest(errors.New("a queue needs a name"))
+	case bool(d.Exclusive):
+		return badRequest(errors.New("an exclusive queue needs an AMQP connection to own it"))
+	}
+	return stored(r.doIn(v, vhost.DeclareQueue{
+		Name: name, Durable: bool(d.Durable), AutoDelete: bool(d.AutoDelete), Arguments: amqp.Table(d.Arguments), MayBeStream: true,
+	}))
+}
+
+func editQueue(r *request, q *vhost.Queue) (int, any) {
+	var body struct{ Arguments *tablejson.Table }
+	if err := r.decode(&body); err != nil || body.Arguments == nil {
+		return badRequest(cmp.Or(err, form.Missing("arguments")))
+	}
+	return changed(r.doIn(q.VHost(), vhost.EditQueue{Name: q.Name(), Arguments: amqp.Table(*body.Arguments)}))
+}
+
+// owner lets the local operator, as rabbitmqctl does, reach even an exclusive queue.
+func (r *request) owner(q *vhost.Queue) vhost.Owner {
+	if r.api.trusted {
+		return q.Info().Owner
+	}
+	return 0
+}
+
+func deleteQueue(r *request, q *vhost.Queue) (int, any) {
+	return removed(r.doIn(q.VHost(), vhost.DeleteQueue{Name: q.Name(), IfUnused: r.flag("if-unused"), IfEmpty: r.flag("if-empty"), Owner: r.owner(q)}))
+}
+
+func purgeQueue(r *request, q *vhost.Queue) (int, any) {
+	q, err := q.VHost().ReadableQueue(r.actor(q.VHost()), q.Name(), r.owner(q))
+	if err == nil {
+		_, err = q.Purge()
+	}
+	return changed(true, err)
+}
+
+func getMessages(r *request, c messages.Client) (int, any) {
+	if c.VHost.FindQueue(r.path("name")) == nil {
+		return missing("queue_not_found")
+	}
+	var order messages.Order
+	if err := r.decode(&order); err != nil {
+		return badRequest(err)
+	}
+	answer, err := c.Get(r.path("name"), order)
+	if err != nil {
+		return failed(err)
+	}
+	return http.StatusOK, answer
+}
+
+func (a *api) listReplicas(r *request, q *vhost.Queue) (int, any) {
+	if q.Info().Type != vhost.Quorum {
+		return badRequest(errors.New("the queue is not a quorum queue"))
+	}
+	return listObjects(r, []object.Object{{"Node Name", a.Server.NodeName, "Raft State", "leader", "Membership", "voter"}})
+}

@@ -1,0 +1,116 @@
+package mgmt
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/mgmt/internal/form"
+	"github.com/leveret/leveret/mgmt/internal/listing"
+	"github.com/leveret/leveret/mgmt/internal/object"
+	"github.com/leveret/leveret/mgmt/internal/view"
+	"github.com/leveret/leveret/vhost"
+)
+
+func (a *api) vhostRoutes() []route {
+	const one = " /api/vhosts/{vhost}"
+	const limit = " /api/vhost-limits/{vhost}/{name}"
+	return []route{
+		{pattern: "GET /api/vhosts", role: auth.Management, handle: listVHosts},
+		{pattern: "GET" + one, role: auth.Administrator, handle: inVHost(getVHost)},
+		{pattern: "PUT" + one, role: auth.Administrator, handle: a.putVHost},
+		{pattern: "DELETE" + one, role: auth.Administrator, handle: a.deleteVHost},
+		{pattern: "POST" + one + "/deletion/protection", role: auth.Administrator, handle: inVHost(protectVHost)},
+		{pattern: "DELETE" + one + "/deletion/protection", role: auth.Administrator, handle: inVHost(protectVHost)},
+		// A vhost runs for as long as its node does.
+		{pattern: "POST" + one + "/start/{node}", role: auth.Administrator, handle: ofVHost(onNode(noContent))},
+		{pattern: "GET /api/vhost-limits", role: auth.Management, handle: a.listVHostLimits},
+		{pattern: "GET /api/vhost-limits/{vhost}", role: auth.Management, handle: a.listVHostLimits},
+		{pattern: "PUT" + limit, role: auth.Administrator, handle: inVHost(changeVHostLimit)},
+		{pattern: "DELETE" + limit, role: auth.Administrator, handle: inVHost(changeVHostLimit)},
+	}
+}
+
+func listVHosts(r *request) (int, any) {
+	return list(r, listing.List[*vhost.VHost]{
+		Items: r.vhosts(r.maySee), Render: r.view.VHost, Place: func(v *vhost.VHost) (string, string) { return "", v.Name() },
+	})
+}
+
+func getVHost(r *request, v *vhost.VHost) (int, any) { return http.StatusOK, r.view.VHost(v) }
+
+func (a *api) putVHost(r *request) (int, any) {
+	var body struct {
+		Description  *string
+		Tags         *form.Tags
+		Tracing      *form.Bool
+		Protected    *form.Bool       `json:"protected_from_deletion"`
+		QueueType    *vhost.QueueType `json:"default_queue_type"`
+		OldQueueType *vhost.QueueType `json:"defaultqueuetype"`
+	}
+	if err := r.decode(&body); err != nil {
+		return badRequest(err)
+	}
+	c := topology.PutVHost{
+		Name: r.path("vhost"), Description: body.Description, Tags: (*[]string)(body.Tags),
+		Tracing: (*bool)(body.Tracing), Protected: (*bool)(body.Protected), DefaultQueueType: cmp.Or(body.QueueType, body.OldQueueType),
+	}
+	if c.DefaultQueueType != nil && *c.DefaultQueueType == "undefined" { // how RabbitMQ 3 shows none
+		*c.DefaultQueueType = ""
+	}
+	existed, err := r.do(c)
+	if err == nil && !existed && !a.trusted { // as in RabbitMQ, its maker may use it
+		_, err = r.do(topology.SetPermission{User: r.user.Name, VHost: c.Name, Configure: ".*", Write: ".*", Read: ".*"})
+	}
+	return stored(existed, err)
+}
+
+func (a *api) deleteVHost(r *request) (int, any) {
+	existed, err := r.do(topology.DeleteVHost{Name: r.path("vhost")})
+	if coded := (*amqp.Error)(nil); errors.As(err, &coded) && coded.Code == amqp.PreconditionFailed {
+		return http.StatusPreconditionFailed, problem{"precondition_failed", coded.Detail}
+	}
+	return removed(existed, err)
+}
+
+func protectVHost(r *request, v *vhost.VHost) (int, any) {
+	return changed(r.do(topology.PutVHost{Name: v.Name(), Protected: new(r.Method == http.MethodPost)}))
+}
+
+func (a *api) listVHostLimits(r *request) (int, any) {
+	name := r.vhostName()
+	if name != "" && a.Topology.VHost(name) == nil {
+		return notFound()
+	} else if name != "" && !r.maySee(name) {
+		return notAuthorized("User not authorised to access virtual host")
+	}
+	var all []object.Object
+	for _, v := range r.vhosts(func(other string) bool { return other == name || name == "" && r.maySee(other) }) {
+		if s, _ := a.Topology.VHostSettings(v.Name()); len(s.Limits) > 0 {
+			all = append(all, object.Object{"vhost", s.Name, "value", view.Limits(s.Limits)})
+		}
+	}
+	return listObjects(r, all)
+}
+
+// limitChange reads a PUT or a DELETE of the limit that the path names.
+func (r *request) limitChange() (map[string]*int64, error) {
+	var body struct{ Value *form.Int }
+	if r.Method == http.MethodPut {
+		if err := r.decode(&body); err != nil || body.Value == nil {
+			return nil, cmp.Or(err, form.Missing("value"))
+		}
+	}
+	return map[string]*int64{r.path("name"): (*int64)(body.Value)}, nil
+}
+
+func changeVHostLimit(r *request, v *vhost.VHost) (int, any) {
+	limits, err := r.limitChange()
+	if err != nil {
+		return badRequest(err)
+	}
+	return changed(r.do(topology.SetVHostLimits{VHost: v.Name(), Limits: limits}))
+}
