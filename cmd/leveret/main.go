@@ -10,6 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/leveret/leveret/broker"
+	"github.com/leveret/leveret/internal/ctl"
 	"github.com/leveret/leveret/internal/version"
 )
 
@@ -21,6 +22,9 @@ type exitStatus int
 func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
 func run(args []string, stdout, stderr io.Writer) int {
+	if tool, ok := ctl.ToolNamed(args[0]); ok {
+		return runTool(tool, args[1:], stdout, stderr)
+	}
 	app := newApp()
 	app.Writer, app.ErrWriter = stdout, stderr
 	var status exitStatus
@@ -42,9 +46,12 @@ func newApp() *cli.App {
 		OnUsageError: briefUsageError,
 		Commands: []*cli.Command{
 			{Name: "serve", Usage: "run a node", Flags: serveFlags(), Action: serve, OnUsageError: briefUsageError},
+			ctlCommand(),
 			checkCommand(),
 			backupCommand(),
 			perfCommand(),
+			completionCommand(),
+			completeCommand(),
 		},
 	}
 }

@@ -1,0 +1,147 @@
+package ctl
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/leveret/leveret/internal/ctl/remote"
+	"github.com/leveret/leveret/internal/ctl/render"
+)
+
+// maxDefinitionsBytes stops an endless input. The node has a limit of its own.
+const maxDefinitionsBytes = 1 << 30
+
+func definitionVerbs() []verb {
+	format := option{name: "format", value: "FORMAT"}
+	return []verb{
+		{name: "export_definitions", args: "FILE", about: "write users, vhosts, policies and topology as JSON; - is standard output", run: exportDefinitions,
+			timeout: longTimeout, options: []option{format, {name: "for-rabbitmq", about: "leave out what RabbitMQ would refuse, and say what"}}},
+		{name: "import_definitions", args: "[FILE]", about: "apply all of such a file, or of standard input, or none of it", run: importDefinitions,
+			timeout: longTimeout, options: []option{format, {name: "skip-if-unchanged"}, {name: "dry-run", about: "print what would change, and change nothing"}}},
+	}
+}
+
+func (c *call) needJSONFormat() error {
+	if !strings.EqualFold(c.option("format", "json"), "json") {
+		return failf(exitData, "--format must be json")
+	}
+	return nil
+}
+
+func exportDefinitions(c *call) error {
+	if err := c.needJSONFormat(); err != nil {
+		return err
+	}
+	file, path := c.args[0], remote.API("definitions")
+	if file != "-" {
+		c.banner(`Exporting definitions in JSON to a file at "%s" ...`, file)
+	}
+	if c.on("for-rabbitmq") {
+		path = path.With("for", "rabbitmq")
+	}
+	var definitions map[string]json.RawMessage
+	if err := c.node.Get(path, &definitions); err != nil {
+		return err
+	}
+	var leftOut []string
+	if list, listed := definitions["left_out"]; listed {
+		if err := json.Unmarshal(list, &leftOut); err != nil {
+			return fmt.Errorf("cannot read what was left out: %w", err)
+		}
+		delete(definitions, "left_out")
+	}
+	for _, what := range leftOut {
+		c.write(c.Stderr, "Left out: "+redact(what))
+	}
+	text := render.JSON(definitions)
+	if file == "-" {
+		return c.answer(definitions, text)
+	}
+	if err := writePrivately(file, text+"\n"); err != nil {
+		return failf(exitData, "cannot write %s: %v", file, err)
+	}
+	return nil
+}
+
+// writePrivately replaces a file in one step, so that a full disk spares the
+// last export. Only the owner may read it, as it holds password hashes.
+func writePrivately(path, text string) error {
+	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
+		return os.WriteFile(path, []byte(text), 0o600) // a link, pipe or device must stay what it is
+	}
+	f, err := os.CreateTemp(filepath.Dir(path), ".definitions-*")
+	if err != nil {
+		return errors.Unwrap(err) // without the temporary name
+	}
+	defer func() { _ = os.Remove(f.Name()) }()
+	_, err = f.WriteString(text)
+	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	return os.Rename(f.Name(), path)
+}
+
+func (c *call) readDefinitions() ([]byte, error) {
+	from := c.Stdin
+	if len(c.args) == 0 || c.args[0] == "-" {
+		c.banner("Importing definitions in JSON from standard input ...")
+	} else {
+		c.banner(`Importing definitions in JSON from a file at "%s" ...`, c.args[0])
+		f, err := os.Open(c.args[0])
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = f.Close() }()
+		from = f
+	}
+	text, err := io.ReadAll(io.LimitReader(from, maxDefinitionsBytes+1))
+	switch {
+	case err != nil:
+		return nil, err
+	case len(text) == 0:
+		return nil, errors.New("the input is empty")
+	case len(text) > maxDefinitionsBytes:
+		return nil, errors.New("the input is over 1 GiB")
+	}
+	return text, nil
+}
+
+func importDefinitions(c *call) error {
+	if err := c.needJSONFormat(); err != nil {
+		return err
+	}
+	text, err := c.readDefinitions()
+	if err != nil {
+		return failf(exitData, "cannot read the definitions: %v", err)
+	}
+	path := remote.API("definitions").With("report", "true")
+	if c.on("dry-run") {
+		path = remote.API("definitions").With("dry_run", "true")
+	}
+	var report struct{ Changes, Notices []string }
+	err = c.node.Do(http.MethodPost, path, text, &report)
+	if status := remote.Status(err); status == http.StatusBadRequest || status == http.StatusRequestEntityTooLarge {
+		return failf(exitData, "%v", err).advise("Nothing was imported.")
+	} else if err != nil {
+		return err
+	}
+	if c.json() {
+		return c.result(fields{"changes": append([]string{}, report.Changes...), "notices": append([]string{}, report.Notices...)})
+	}
+	for _, notice := range report.Notices {
+		c.write(c.Stderr, "Notice: "+redact(notice))
+	}
+	if !c.on("dry-run") {
+		c.banner("Imported. Changes: %d.", len(report.Changes))
+		return nil
+	}
+	c.write(c.Stdout, report.Changes...)
+	c.banner("Dry run: nothing was imported. Changes: %d.", len(report.Changes))
+	return nil
+}
