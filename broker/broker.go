@@ -140,7 +140,7 @@ func (b *Broker) serveAMQP() {
 func (b *Broker) serveHTTP() {
 	b.http = &http.Server{
 		Handler: mgmt.NewHandler(mgmt.Node{
-			Topology: b.topology, Server: b.amqp, Store: b.store, Monitor: b.monitor, Log: b.config.Log,
+			Topology: b.topology, Server: b.amqp, Store: b.store, Monitor: b.monitor, Sockets: &b.sockets, Log: b.config.Log,
 			Started: time.Now(), DataDir: b.config.DataDir, Listeners: b.listeners, MaxBodyBytes: 20 << 20, PasswordAlgorithm: auth.SHA256,
 		}),
 		ErrorLog:    log.New(b.config.Log, "", 0),

@@ -21,6 +21,7 @@ type Node struct {
 	Server   *server.Server
 	Store    *persist.Store
 	Monitor  *resource.Monitor
+	Sockets  *resource.Sockets
 	Log      zerolog.Logger
 
 	Started   time.Time

@@ -54,6 +54,7 @@ type Store struct {
 	space      space
 	boundaries boundaries
 	readTurns  chan struct{}
+	syncs      syncTimes
 	// exciseMu keeps an excise, which bypasses the log, out of a checkpoint.
 	exciseMu  sync.Mutex
 	onFailure func(error)

@@ -2,6 +2,7 @@ package persist
 
 import (
 	"slices"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -26,7 +27,11 @@ func (w *writer) commit() {
 	if w.batch.Empty() {
 		return
 	}
+	started := time.Now()
 	w.store.must(w.batch.Commit(&pebble.WriteOptions{Sync: w.lasting}))
+	if w.lasting {
+		w.store.syncs.note(time.Since(started))
+	}
 	w.batch.Reset()
 	w.lasting = false
 	for _, s := range w.purged {

@@ -20,6 +20,9 @@ type Sockets struct {
 	refused atomic.Bool
 }
 
+// Exhausted reports whether a new connection would be refused.
+func (s *Sockets) Exhausted() bool { return s.open.Load() >= s.Limit }
+
 // Listener returns l, closing at once each connection that is over the limit.
 func (s *Sockets) Listener(l *net.TCPListener) net.Listener { return countedListener{l, s} }
 

@@ -1,0 +1,117 @@
+package metrics
+
+import (
+	"slices"
+
+	"github.com/leveret/leveret/internal/server"
+	"github.com/leveret/leveret/internal/stats"
+)
+
+type connectionState struct {
+	channels int64
+	counts   stats.Counts
+}
+
+var connectionColumns = []column[connectionState]{
+	{"connection_coarse_metrics", "connection_incoming_bytes_total", "Bytes read.", func(c *connectionState) int64 { return c.counts[stats.BytesIn] }},
+	{"connection_coarse_metrics", "connection_outgoing_bytes_total", "Bytes written.", func(c *connectionState) int64 { return c.counts[stats.BytesOut] }},
+	{"connection_metrics", "connection_channels", "Channels that are open.", func(c *connectionState) int64 { return c.channels }},
+}
+
+type channelState struct {
+	levels [levels]int64
+	counts stats.Counts
+}
+
+// What a channel has at one moment.
+const (
+	consuming = iota
+	unacked
+	unconfirmed
+	uncommittedPublishes
+	uncommittedAcks
+	prefetch
+	sharedPrefetch
+	levels
+)
+
+func (c *channelState) add(ch *server.ChannelInfo) {
+	for i, n := range [levels]int{len(ch.Consumers), ch.Unacked, ch.Unconfirmed, ch.UncommittedPublishes, ch.UncommittedAcks, ch.Prefetch, ch.SharedPrefetch} {
+		c.levels[i] += int64(n)
+	}
+}
+
+func level(i int) func(*channelState) int64 {
+	return func(c *channelState) int64 { return c.levels[i] }
+}
+
+func channelCount(kind stats.Kind) func(*channelState) int64 {
+	return func(c *channelState) int64 { return c.counts[kind] }
+}
+
+var channelColumns = []column[channelState]{
+	{"channel_metrics", "channel_consumers", "Consumers on the channel.", level(consuming)},
+	{"channel_metrics", "channel_messages_unacked", "Deliveries that are not acknowledged yet.", level(unacked)},
+	{"channel_metrics", "channel_messages_unconfirmed", "Publishes that are not confirmed yet.", level(unconfirmed)},
+	{"channel_metrics", "channel_messages_uncommitted", "Publishes in an open transaction.", level(uncommittedPublishes)},
+	{"channel_metrics", "channel_acks_uncommitted", "Acknowledgements in an open transaction.", level(uncommittedAcks)},
+	{"channel_metrics", "consumer_prefetch", "The prefetch of each new consumer.", level(prefetch)},
+	{"channel_metrics", "channel_prefetch", "The prefetch that the channel's consumers share.", level(sharedPrefetch)},
+	{"channel_exchange_metrics", "channel_messages_published_total", "Messages that were published.", channelCount(stats.Publish)},
+	{"channel_exchange_metrics", "channel_messages_confirmed_total", "Confirms that were sent.", channelCount(stats.Confirm)},
+	{"channel_exchange_metrics", "channel_messages_unroutable_returned_total", "Messages that reached no queue, and went back.", channelCount(stats.ReturnUnroutable)},
+	{"channel_exchange_metrics", "channel_messages_unroutable_dropped_total", "Messages that reached no queue, and were dropped.", channelCount(stats.DropUnroutable)},
+	{"channel_queue_metrics", "channel_messages_delivered_ack_total", "Deliveries to consumers that acknowledge.", channelCount(stats.Deliver)},
+	{"channel_queue_metrics", "channel_messages_delivered_total", "Deliveries to consumers that do not.", channelCount(stats.DeliverNoAck)},
+	{"channel_queue_metrics", "channel_get_ack_total", "Gets that are to be acknowledged.", channelCount(stats.Get)},
+	{"channel_queue_metrics", "channel_get_total", "Gets that are not.", channelCount(stats.GetNoAck)},
+	{"channel_queue_metrics", "channel_get_empty_total", "Gets that found nothing.", channelCount(stats.GetEmpty)},
+	{"channel_queue_metrics", "channel_messages_redelivered_total", "Deliveries marked as redelivered.", channelCount(stats.Redeliver)},
+	{"channel_queue_metrics", "channel_messages_acked_total", "Deliveries that were acknowledged.", channelCount(stats.Ack)},
+}
+
+func (s *scrape) connections() {
+	if !s.wants(append(familiesOf(connectionColumns), familiesOf(channelColumns)...)...) {
+		return
+	}
+	var connections []row[connectionState]
+	var channels []row[channelState]
+	var open, publishers int64
+	var total channelState
+	all := s.Server.Connections()
+	for _, c := range all {
+		if len(s.vhostNames) > 0 && !slices.Contains(s.vhostNames, c.VHost()) {
+			continue
+		}
+		own := c.Channels()
+		for i := range own {
+			ch := &own[i]
+			if total.add(ch); ch.HasPublished {
+				publishers++
+			}
+			if !s.summed {
+				state := channelState{counts: ch.Meter.Read().Counts}
+				state.add(ch)
+				channels = append(channels, row[channelState]{newLabels("channel", ch.Name(), "vhost", c.VHost()), state})
+			}
+		}
+		if open += int64(len(own)); !s.summed { // RabbitMQ calls this label channel too
+			state := connectionState{int64(len(own)), c.Info().Meter.Read().Counts}
+			connections = append(connections, row[connectionState]{newLabels("channel", c.Name(), "vhost", c.VHost()), state})
+		}
+	}
+	if meters := s.Topology.Meters(); s.summed {
+		total.counts = meters.Channels.Read().Counts
+		channels = []row[channelState]{{object: total}}
+		connections = []row[connectionState]{{object: connectionState{open, meters.Connections.Read().Counts}}}
+	}
+	writeTable(s, connectionColumns, connections)
+	writeTable(s, channelColumns, channels)
+	if !s.detailed {
+		s.one("connections", "Connections that are open.", float64(len(all)))
+		s.one("channels", "Channels that are open.", float64(open))
+		s.one("consumers", "Consumers of queues.", float64(total.levels[consuming]))
+		s.one("global_consumers", "Consumers of queues.", float64(total.levels[consuming]), "protocol", protocol)
+		s.one("global_publishers", "Open channels that have published.", float64(publishers), "protocol", protocol)
+	}
+}
