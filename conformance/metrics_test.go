@@ -165,6 +165,20 @@ func TestMetricsOfTraffic(t *testing.T) {
 	n.awaitSamples(t, "/metrics", counters)
 }
 
+func TestMetricsOfAlarms(t *testing.T) {
+	t.Parallel()
+	n := startNode(t, t.TempDir())
+	_, name, _ := strings.Cut(n.scrape(t, "/metrics").find("rabbitmq_identity_info"), `rabbitmq_node="`)
+	name, _, _ = strings.Cut(name, `"`)
+	for _, tc := range []struct{ memory, disk, memoryAlarm, diskAlarm float64 }{{1, 1, 1, 0}, {1e15, 1e15, 0, 1}, {1e15, 1, 0, 0}} {
+		n.wantStatus(t, http.StatusNoContent, "PUT", "/api/nodes/"+name+"/limits", object{"mem_limit": int64(tc.memory), "disk_free_limit": int64(tc.disk)})
+		n.awaitSamples(t, "/metrics", samples{
+			"resident_memory_limit_bytes": tc.memory, "alarms_memory_used_watermark": tc.memoryAlarm,
+			"disk_space_available_limit_bytes": tc.disk, "alarms_free_disk_space_watermark": tc.diskAlarm, "alarms_file_descriptor_limit": 0,
+		})
+	}
+}
+
 func TestMetricsOfTheNode(t *testing.T) {
 	t.Parallel()
 	n := startNode(t, t.TempDir())

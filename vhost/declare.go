@@ -174,7 +174,7 @@ func (v *VHost) removeQueue(q *Queue, only queue.Condition, out *Result) (err er
 	delete(v.queues, q.stored.name)
 	q.meter.Retire()
 	v.env.Meters.Churn.Add(stats.QueueDeleted, 1)
-	out.note(v, "queue.deleted", "name", q.stored.name)
+	out.note(v, "queue.deleted", "name", q.stored.name, "type", q.kind.Module())
 	if delete(v.owned[q.owner], q); len(v.owned[q.owner]) == 0 {
 		delete(v.owned, q.owner)
 	}

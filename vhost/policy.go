@@ -56,7 +56,7 @@ func (c SetPolicy) apply(v *VHost, out *Result) (err error) {
 	name := policyName{p.Name, p.Operator}
 	old := v.policies[name]
 	v.policies[name], out.Existed = p, old != nil
-	v.reconfigure(func(name string) bool { return p.matches(name) || old != nil && old.matches(name) })
+	v.reconfigure(out, func(name string) bool { return p.matches(name) || old != nil && old.matches(name) })
 	out.store(name.key(), p.fields().Encode())
 	out.note(v, "policy.set", "name", p.Name, "pattern", p.Pattern, "apply-to", p.ApplyTo, "priority", p.Priority, "definition", p.Definition)
 	return nil
@@ -72,7 +72,7 @@ func (c DeletePolicy) apply(v *VHost, out *Result) error {
 	name := policyName{c.Name, c.Operator}
 	if old := v.policies[name]; old != nil {
 		delete(v.policies, name)
-		v.reconfigure(old.matches)
+		v.reconfigure(out, old.matches)
 		out.Existed = true
 		out.store(name.key(), nil)
 		out.note(v, "policy.cleared", "name", c.Name)
@@ -132,15 +132,23 @@ func (v *VHost) policyFor(name, kind string, operator bool) *Policy {
 	return &best.Policy
 }
 
-func (v *VHost) reconfigure(affected func(name string) bool) {
+func (v *VHost) reconfigure(out *Result, affected func(name string) bool) {
 	for name, x := range v.exchanges {
 		if affected(name) {
 			v.configureExchange(x)
 		}
 	}
 	for name, q := range v.queues {
-		if affected(name) {
-			q.messages.Configure(v.resolve(q))
+		if !affected(name) {
+			continue
+		}
+		was := q.policy
+		q.messages.Configure(v.resolve(q))
+		if p := q.policy; p == nil && was != nil {
+			out.note(v, "queue.policy.cleared", "name", name, "type", q.kind.Module())
+		} else if p != was {
+			out.note(v, "queue.policy.updated", "name", name, "type", q.kind.Module(),
+				"pattern", p.Pattern, "apply-to", p.ApplyTo, "priority", p.Priority, "definition", p.Definition)
 		}
 	}
 }

@@ -1,7 +1,11 @@
 package server
 
 import (
+	"crypto/tls"
+	"fmt"
 	"net/netip"
+	"strconv"
+	"strings"
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/persist/record"
@@ -18,10 +22,29 @@ func (c *conn) announce(key string, headers ...any) {
 func (c *conn) endpoints() []any {
 	peer, _ := netip.ParseAddrPort(c.sock.RemoteAddr().String())
 	local, _ := netip.ParseAddrPort(c.sock.LocalAddr().String())
+	_, secure := c.sock.(*tls.Conn)
 	return []any{
-		"peer_host", peer.Addr().String(), "peer_port", int32(peer.Port()), "host", local.Addr().String(), "port", int32(local.Port()),
-		"auth_mechanism", c.mechanism, "protocol", "{0,9,1}",
+		"peer_host", addressTuple(peer.Addr()), "peer_port", int64(peer.Port()), "host", addressTuple(local.Addr()), "port", int64(local.Port()),
+		"auth_mechanism", c.mechanism, "protocol", "{0,9,1}", "ssl", secure,
 	}
+}
+
+// addressTuple writes an address as Erlang does, which is what listeners parse.
+func addressTuple(a netip.Addr) string {
+	var parts []string
+	for raw := a.Unmap().AsSlice(); len(raw) > 0; raw = raw[1:] {
+		part := int(raw[0])
+		if !a.Unmap().Is4() {
+			part, raw = part<<8|int(raw[1]), raw[1:]
+		}
+		parts = append(parts, strconv.Itoa(part))
+	}
+	return "{" + strings.Join(parts, ",") + "}"
+}
+
+// pid names the connection (channel 0) or a channel, so that listeners can pair its events.
+func (c *conn) pid(channel uint16) string {
+	return fmt.Sprintf("<%s.%d.%d.%d>", c.server.NodeName, c.openedAt.Unix(), c.owner, channel)
 }
 
 func (c *conn) announceLogin(user string, err error) {
@@ -39,7 +62,12 @@ func (c *conn) announceLogin(user string, err error) {
 func (c *conn) announceConnection(key string) {
 	if c.server.Topology.EventsWanted() {
 		properties, _ := amqp.ParseTable(c.clientProperties) // it was encoded from a table
-		c.announce(key, append(c.endpoints(), "name", c.name(), "node", c.server.NodeName, "type", "network", "user", c.user,
+		headers := append(c.endpoints(), "pid", c.pid(0), "frame_max", int64(c.frameMax), "channel_max", int64(c.channelMax),
+			"timeout", int64(c.heartbeat.Seconds()))
+		if name, given := properties.Get("connection_name"); given {
+			headers = append(headers, "user_provided_name", name)
+		}
+		c.announce(key, append(headers, "name", c.name(), "node", c.server.NodeName, "type", "network", "user", c.user,
 			"vhost", c.vhost.Name(), "client_properties", properties, "connected_at", c.openedAt.UnixMilli(),
 			"user_who_performed_action", c.user)...)
 	}
@@ -47,7 +75,7 @@ func (c *conn) announceConnection(key string) {
 
 func (ch *channel) announce(key string) {
 	if c := ch.conn; c.server.Topology.EventsWanted() {
-		c.announce(key, "name", channelName(c, ch.id), "connection", c.name(), "number", int32(ch.id), "user", c.user,
+		c.announce(key, "name", channelName(c, ch.id), "pid", c.pid(ch.id), "connection", c.pid(0), "number", int64(ch.id), "user", c.user,
 			"vhost", c.vhost.Name(), "user_who_performed_action", c.user)
 	}
 }
@@ -55,8 +83,8 @@ func (ch *channel) announce(key string) {
 func (sub *consumer) announce(key string) {
 	if c := sub.channel.conn; sub.queue != nil && c.server.Topology.EventsWanted() {
 		c.announce(key, "consumer_tag", sub.tag, "queue", sub.queue.Name(), "vhost", c.vhost.Name(),
-			"channel", channelName(c, sub.channel.id), "exclusive", sub.exclusive, "ack_required", !sub.noAck,
-			"prefetch_count", int32(sub.askedPrefetch), "arguments", sub.arguments, "user_who_performed_action", c.user)
+			"channel", c.pid(sub.channel.id), "exclusive", sub.exclusive, "ack_required", !sub.noAck,
+			"prefetch_count", int64(sub.askedPrefetch), "arguments", sub.arguments, "user_who_performed_action", c.user)
 	}
 }
 

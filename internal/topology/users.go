@@ -147,7 +147,7 @@ func (c SetUserLimits) apply(t *Topology, out *outcome) error {
 	}
 	out.Existed = len(old.Limits) > 0
 	t.setUser(&u, out)
-	out.noteLimits("user", "name", u.Name, u.Limits)
+	out.noteLimits("user", u.Limits, "name", u.Name)
 	return nil
 }
 

@@ -118,7 +118,8 @@ func (c PutVHost) apply(t *Topology, out *outcome) error {
 	}
 	h := t.setVHost(s, out)
 	if old == nil {
-		out.note("vhost.created", "name", s.Name, "description", s.Description, "tags", strings.Join(s.Tags, ","))
+		out.note("vhost.created", "name", s.Name, "description", s.Description, "tags", textArray(s.Tags), "tracing", s.Tracing,
+			"default_queue_type", string(cmp.Or(s.DefaultQueueType, t.options.DefaultQueueType)))
 		if s.Name == t.options.EventVHost {
 			return out.applyIn(h.VHost, vhost.AddEventExchange{})
 		}
@@ -187,7 +188,7 @@ func (c SetVHostLimits) apply(t *Topology, out *outcome) error {
 	}
 	out.Existed = len(h.settings.Limits) > 0
 	t.setVHost(s, out)
-	out.noteLimits("vhost", "vhost", c.VHost, s.Limits)
+	out.noteLimits("vhost", s.Limits, "name", "limits", "vhost", c.VHost)
 	return nil
 }
 
@@ -206,8 +207,8 @@ func changeLimits(old auth.Limits, changes map[string]*int64, known ...string) (
 	return limits, nil
 }
 
-func (o *outcome) noteLimits(kind, header, name string, limits auth.Limits) {
-	key, headers := kind+".limits.cleared", []any{header, name}
+func (o *outcome) noteLimits(kind string, limits auth.Limits, headers ...any) {
+	key := kind + ".limits.cleared"
 	for _, limit := range slices.Sorted(maps.Keys(limits)) {
 		key, headers = kind+".limits.set", append(headers, limit, limits[limit])
 	}

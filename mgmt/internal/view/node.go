@@ -98,6 +98,6 @@ func runtimeNumber(name string) int64 {
 
 // openFiles is 0 where the system does not list them.
 func openFiles() int64 {
-	files, _ := os.ReadDir("/dev/fd")
-	return int64(len(files))
+	open, _ := resource.OpenFiles()
+	return int64(open)
 }
