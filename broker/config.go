@@ -5,13 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
 	"time"
 
 	"github.com/rs/zerolog"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/internal/server"
+	"github.com/leveret/leveret/internal/stats"
+	"github.com/leveret/leveret/internal/transport"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
 )
@@ -19,14 +23,53 @@ import (
 // Config describes a node. A zero field stands for its value in DefaultConfig.
 type Config struct {
 	DataDir string
-	// The addresses to listen on, as HOST:PORT. Port 0 picks a free one.
-	AMQPListen, HTTPListen string
+	// NodeName is also the cluster's name, unless ClusterName or an operator gives another.
+	NodeName, ClusterName string
+
+	// The addresses to listen on, as HOST:PORT with commas between them, or
+	// None. Port 0 picks a free one, and no host means every interface.
+	AMQPListen, HTTPListen, MetricsListen      string
+	AMQPSListen, HTTPSListen, MetricsTLSListen string
+	// HTTPTLS and MetricsTLS borrow the certificate of AMQPTLS if they have none.
+	AMQPTLS, HTTPTLS, MetricsTLS transport.TLS
+	// ProxyProtocol requires a PROXY header on every AMQP connection.
+	ProxyProtocol bool
+
+	// Login says how AMQP clients may prove who they are.
+	Login server.Login
+	// LoopbackUsers may log in only from this machine. Nil is guest, and empty is no one.
+	LoopbackUsers []string
+	// PasswordAlgorithm hashes new passwords.
+	PasswordAlgorithm auth.Algorithm
+	// Seed is what a new node starts with, unless it has Definitions.
+	Seed *Seed
+	// Definitions is a file, or a folder of them, to import at each start; or
+	// with SkipUnchangedDefinitions only when they differ from the last time.
+	Definitions              string
+	SkipUnchangedDefinitions bool
+	// EventVHost is the vhost that has amq.rabbitmq.event, by default that of Seed.
+	EventVHost string
+
+	// PathPrefix is empty, or starts with a slash and does not end with one.
+	PathPrefix string
+	// MaxBodyBytes bounds a request that carries definitions or a message.
+	MaxBodyBytes int64
+	// HTTPHeaders are added to every answer of the HTTP API.
+	HTTPHeaders map[string]string
+	// MetricsPath stands for /metrics on the metrics listeners, which ask for a login only with MetricsLogin.
+	MetricsPath                    string
+	MetricsLogin, PerObjectMetrics bool
+	// StatsInterval is the time between the samples that rates come from.
+	StatsInterval time.Duration
+
 	// DefaultQueueType is "classic" or "quorum".
 	DefaultQueueType string
 	// ConsumerTimeout is how long a delivery may stay unacknowledged, unless
 	// its queue or consumer says otherwise. Negative is for ever.
 	ConsumerTimeout time.Duration
 
+	// AvailableMemory is the bytes that the defaults of MemoryBudget and MemoryHighWatermark follow.
+	AvailableMemory int64
 	// MemoryBudget is the bytes of memory that the node sizes its buffers for.
 	MemoryBudget int64
 	// QueueMemory is the part of it that holds queued messages.
@@ -41,17 +84,34 @@ type Config struct {
 	MaxConsumersPerChannel              int64
 	MaxMessageSize, MaxTransactionBytes int64
 	MaxTableDepth                       int64
-	HandshakeTimeout                    time.Duration
+	// HandshakeTimeout bounds a login, and an HTTP request's headers.
+	// TLSHandshakeTimeout bounds what comes before a login, and follows it by default.
+	HandshakeTimeout, TLSHandshakeTimeout time.Duration
+	// Heartbeat is the interval that clients are proposed. Negative is none.
+	Heartbeat time.Duration
 
 	Log zerolog.Logger
+	// ConnectionLog, unless it is nil, takes the lines about AMQP connections.
+	ConnectionLog *zerolog.Logger
 	// OnFailure is told when the disk fails, and should end the process. The
 	// node confirms nothing more either way. Nil panics.
 	OnFailure func(error)
 }
 
+// Seed is a vhost, and a user who may enter it.
+type Seed struct {
+	auth.Permission
+	Password string
+	Tags     []string
+}
+
+// None is the address of a listener that is off.
+const None = "none"
+
 const (
-	usualMemoryBudget = 512 << 20
-	leastMemoryBudget = 32 << 20
+	usualMemoryBudget  = 512 << 20
+	leastMemoryBudget  = 32 << 20
+	leastStatsInterval = 10 * time.Millisecond
 	// storeMemory is what Pebble and the runtime take of any budget.
 	storeMemory = 40 << 20
 	// unackedShare is the budget for each delivery that a consumer without a
@@ -61,10 +121,24 @@ const (
 
 // DefaultConfig returns the defaults, some of which follow the memory of the
 // machine or its container.
-func DefaultConfig() Config {
-	available := resource.AvailableMemory()
+func DefaultConfig() Config { return DefaultConfigFor(resource.AvailableMemory()) }
+
+// DefaultConfigFor returns the defaults where so many bytes of memory are available.
+func DefaultConfigFor(available int64) Config {
+	host, err := os.Hostname()
+	if err != nil {
+		host = "localhost"
+	}
 	return Config{
-		DataDir: "./leveret-data", AMQPListen: "127.0.0.1:5672", HTTPListen: "127.0.0.1:15672",
+		DataDir: "./leveret-data", NodeName: "leveret@" + host, AMQPListen: "127.0.0.1:5672", HTTPListen: "127.0.0.1:15672",
+		MetricsListen: None, AMQPSListen: None, HTTPSListen: None, MetricsTLSListen: None,
+		Login:         server.Login{Mechanisms: []string{server.AMQPlain, server.Plain}, AnonymousUser: auth.Guest, AnonymousPassword: auth.Guest},
+		LoopbackUsers: []string{auth.Guest}, PasswordAlgorithm: auth.SHA256,
+		Seed: &Seed{
+			Permission: auth.Permission{User: auth.Guest, VHost: "/", Configure: ".*", Write: ".*", Read: ".*"},
+			Password:   auth.Guest, Tags: []string{auth.Administrator},
+		},
+		MaxBodyBytes: 20 << 20, MetricsPath: metricsPath, StatsInterval: stats.DefaultInterval, Heartbeat: time.Minute, AvailableMemory: available,
 		DefaultQueueType: string(vhost.Classic), ConsumerTimeout: 30 * time.Minute,
 		MemoryBudget: max(min(usualMemoryBudget, available/2), leastMemoryBudget), MemoryHighWatermark: available / 10 * 6,
 		DiskFreeLimit: 100 << 20,
@@ -73,21 +147,50 @@ func DefaultConfig() Config {
 	}
 }
 
+// Check reports a value that is out of range. It opens no file and no socket.
+func (c Config) Check() error {
+	_, err := c.complete()
+	return err
+}
+
 // complete returns c with its defaults filled in.
 func (c Config) complete() (Config, error) {
-	d := DefaultConfig()
+	if c.AvailableMemory <= 0 {
+		c.AvailableMemory = resource.AvailableMemory()
+	}
+	d := DefaultConfigFor(c.AvailableMemory)
+	c.NodeName = cmp.Or(c.NodeName, d.NodeName)
+	c.PasswordAlgorithm = cmp.Or(c.PasswordAlgorithm, d.PasswordAlgorithm)
+	c.Seed = cmp.Or(c.Seed, d.Seed)
+	c.EventVHost = cmp.Or(c.EventVHost, c.Seed.VHost)
+	c.MetricsPath = cmp.Or(c.MetricsPath, d.MetricsPath)
+	c.StatsInterval = cmp.Or(c.StatsInterval, d.StatsInterval)
+	c.Heartbeat = cmp.Or(c.Heartbeat, d.Heartbeat)
 	c.DataDir = cmp.Or(c.DataDir, d.DataDir)
 	c.AMQPListen = cmp.Or(c.AMQPListen, d.AMQPListen)
 	c.HTTPListen = cmp.Or(c.HTTPListen, d.HTTPListen)
 	c.DefaultQueueType = cmp.Or(c.DefaultQueueType, d.DefaultQueueType)
 	c.ConsumerTimeout = cmp.Or(c.ConsumerTimeout, d.ConsumerTimeout)
 	c.HandshakeTimeout = cmp.Or(c.HandshakeTimeout, d.HandshakeTimeout)
+	c.TLSHandshakeTimeout = cmp.Or(c.TLSHandshakeTimeout, c.HandshakeTimeout)
+	if c.Login.Mechanisms == nil {
+		c.Login.Mechanisms = d.Login.Mechanisms
+	}
+	if c.LoopbackUsers == nil {
+		c.LoopbackUsers = d.LoopbackUsers
+	}
 
 	var err error
 	if kind := vhost.QueueType(c.DefaultQueueType); kind != vhost.Classic && kind != vhost.Quorum {
 		err = fmt.Errorf("the default queue type must be classic or quorum, not %q", kind)
 	}
-	if c.HandshakeTimeout < 0 {
+	if c.Heartbeat > math.MaxUint16*time.Second || c.Heartbeat > 0 && c.Heartbeat%time.Second != 0 {
+		err = fmt.Errorf("the heartbeat must be whole seconds, up to %d, not %v", math.MaxUint16, c.Heartbeat)
+	}
+	if c.StatsInterval < leastStatsInterval {
+		err = fmt.Errorf("the statistics interval must be at least %v, not %v", leastStatsInterval, c.StatsInterval)
+	}
+	if c.HandshakeTimeout < 0 || c.TLSHandshakeTimeout < 0 {
 		err = errors.New("the handshake timeout cannot be negative")
 	}
 	number := func(name string, value *int64, standard, lowest, highest int64) {
@@ -107,6 +210,7 @@ func (c Config) complete() (Config, error) {
 	number("max consumers per channel", &c.MaxConsumersPerChannel, d.MaxConsumersPerChannel, 1, math.MaxInt32)
 	number("the max message size", &c.MaxMessageSize, d.MaxMessageSize, 1, math.MaxInt32)
 	number("the max transaction size", &c.MaxTransactionBytes, d.MaxTransactionBytes, 1, 1<<30)
+	number("the max body size", &c.MaxBodyBytes, d.MaxBodyBytes, 1, math.MaxInt32)
 	// The broker's own x-death is four deep.
 	number("the max table depth", &c.MaxTableDepth, d.MaxTableDepth, 4, int64(amqp.MaxNesting))
 	return c, err
@@ -125,7 +229,7 @@ func (c *Config) limits(sockets int64) server.Limits {
 		FrameMax: uint32(c.FrameMax), ChannelMax: uint16(c.ChannelMax), Nesting: amqp.Nesting(c.MaxTableDepth),
 		Connections: int(min(c.MaxConnections, sockets-min(sockets/4, 32))), ConsumersPerChannel: int(c.MaxConsumersPerChannel),
 		MessageSize: uint64(c.MaxMessageSize), TransactionBytes: int(c.MaxTransactionBytes),
-		HandshakeTimeout: c.HandshakeTimeout, ConsumerTimeout: timeout,
+		HandshakeTimeout: c.HandshakeTimeout, ConsumerTimeout: timeout, Heartbeat: uint16(max(c.Heartbeat, 0) / time.Second),
 		Unacked: int(min(c.MemoryBudget/unackedShare, math.MaxInt32)), BufferMemory: c.spareMemory() / 10,
 	}
 }

@@ -142,7 +142,7 @@ func playUntilFlowOk(sock net.Conn, s script) (refusal error) {
 }
 
 func (n *memNode) leftovers(connections int) error {
-	v := n.topology.VHost("/")
+	v := n.app.Load().topology.VHost("/")
 	for i := range connections {
 		_, err := v.Queue(exclusiveQueue(i), 0)
 		if refusal := (*amqp.Error)(nil); !errors.As(err, &refusal) || refusal.Code != amqp.NotFound {

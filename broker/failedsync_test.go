@@ -99,6 +99,7 @@ func failOneSync(armed *atomic.Bool) errorfs.InjectorFunc {
 
 // abandon stops a failed node's listeners. Its Close would never return.
 func (n *memNode) abandon() {
-	_ = n.amqpListener.Close()
-	_ = n.http.Close()
+	for _, l := range n.app.Load().listeners {
+		_ = l.Close()
+	}
 }

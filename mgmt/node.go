@@ -27,6 +27,8 @@ type Node struct {
 	Started   time.Time
 	DataDir   string
 	Listeners func() []Listener
+	// AvailableMemory is the bytes that a fractional memory limit is a fraction of.
+	AvailableMemory int64
 
 	// PathPrefix is empty, or starts with a slash and does not end with one.
 	PathPrefix string

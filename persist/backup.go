@@ -53,6 +53,10 @@ func BackupStopped(dir, to string) (err error) {
 		return fmt.Errorf("data folder %s: %w", dir, err)
 	}
 	defer func() { err = errors.Join(err, lock.Close()) }()
+	return backupLocked(dir, to)
+}
+
+func backupLocked(dir, to string) error {
 	from := filepath.Join(dir, databaseDir)
 	if err := dbfiles.Verify(vfs.Default, from); err != nil {
 		return err

@@ -11,7 +11,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"sync"
 	"time"
 
@@ -36,6 +35,8 @@ type Options struct {
 	Dir string
 	FS  vfs.FS // nil is the real file system
 	Log zerolog.Logger
+	// Claim is the lock on Dir, if the caller holds it.
+	Claim *Claim
 	// MaxOpenFiles is how many tables are kept open. Pebble needs at least 74.
 	MaxOpenFiles int
 	// OnFailure is told why the store can go no further, and should end the
@@ -50,6 +51,7 @@ type Store struct {
 	*blobs
 	db         *pebble.DB
 	lock       *pebble.Lock
+	keepsLock  bool // it is a Claim's
 	janitor    *janitor
 	space      space
 	boundaries boundaries
@@ -82,19 +84,12 @@ func Open(o Options) (*Store, error) {
 }
 
 func (s *Store) open(o Options) (err error) {
-	if err := checkFormat(o.FS, o.Dir); err != nil {
+	if o.Claim != nil {
+		s.lock, s.keepsLock = o.Claim.lock, true
+	} else if s.lock, err = lockFolder(o.FS, o.Dir); err != nil {
 		return err
 	}
 	dir := o.FS.PathJoin(o.Dir, databaseDir)
-	if err := makeDirs(o.FS, dir); err != nil {
-		return fmt.Errorf("not writable: %w", err)
-	}
-	if s.lock, err = pebble.LockDirectory(dir, o.FS); err != nil {
-		if pathErr := (*fs.PathError)(nil); errors.As(err, &pathErr) {
-			return fmt.Errorf("not writable: %w", err)
-		}
-		return fmt.Errorf("in use by another node (%w)", err)
-	}
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, s.closeFiles())
@@ -178,6 +173,9 @@ func (s *Store) Close() error {
 func (s *Store) closeFiles() (err error) {
 	if s.db != nil {
 		err = s.db.Close()
+	}
+	if s.keepsLock {
+		return err
 	}
 	return errors.Join(err, s.lock.Close())
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/leveret/leveret/broker"
+	"github.com/leveret/leveret/internal/config"
 	"github.com/leveret/leveret/internal/ctl"
 	"github.com/leveret/leveret/internal/version"
 )
@@ -47,6 +48,7 @@ func newApp() *cli.App {
 		Commands: []*cli.Command{
 			{Name: "serve", Usage: "run a node", Flags: serveFlags(), Action: serve, OnUsageError: briefUsageError},
 			ctlCommand(),
+			configCommand(),
 			checkCommand(),
 			backupCommand(),
 			perfCommand(),
@@ -70,9 +72,5 @@ func dataDir(c *cli.Context) (string, error) {
 	if c.Args().Present() {
 		return "", fmt.Errorf("unknown argument %q (see leveret %s --help)", c.Args().First(), c.Command.Name)
 	}
-	s, err := readSettings(c)
-	if err != nil {
-		return "", err
-	}
-	return s.DataDir, nil
+	return config.DataDir(inputs(c))
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/leveret/leveret/broker"
+	"github.com/leveret/leveret/internal/config"
 	"github.com/leveret/leveret/internal/resource"
 )
 
@@ -20,20 +21,25 @@ func serve(c *cli.Context) error {
 	if c.Args().Present() {
 		return fmt.Errorf("unknown command or argument %q (see leveret --help)", c.Args().First())
 	}
-	s, err := readSettings(c)
+	s, err := config.Load(inputs(c))
 	if err != nil {
 		return err
 	}
-	log, config := newLog(s.logLevel), s.Config
-	config.Log = log
-	config.OnFailure = func(err error) {
+	log := newLog(s.LogFormat).Level(s.LogLevel)
+	for _, warning := range s.Warnings {
+		log.Warn().Msg(warning)
+	}
+	if s.Log = log; s.ConnectionLogLevel != zerolog.NoLevel {
+		s.ConnectionLog = new(log.Level(s.ConnectionLogLevel))
+	}
+	s.OnFailure = func(err error) {
 		log.Fatal().Err(err).Msg("stopping, because the data folder cannot be written or read")
 	}
-	resource.PaceCollector(config.MemoryBudget)
+	resource.PaceCollector(s.MemoryBudget)
 
 	stop := make(chan os.Signal, 1)
 	signal.Notify(stop, os.Interrupt, syscall.SIGTERM)
-	node, err := broker.Start(config)
+	node, err := broker.Start(s.Config)
 	if err != nil {
 		return err
 	}
@@ -46,12 +52,16 @@ func serve(c *cli.Context) error {
 	return nil
 }
 
-// newLog writes for people on a terminal, and JSON anywhere else.
-func newLog(level zerolog.Level) zerolog.Logger {
+// newLog by default writes for people on a terminal, and JSON anywhere else.
+func newLog(format string) zerolog.Logger {
 	zerolog.TimeFieldFormat = "2006-01-02T15:04:05.000Z07:00"
 	var out io.Writer = os.Stdout
-	if isatty.IsTerminal(os.Stdout.Fd()) {
-		out = zerolog.NewConsoleWriter(func(w *zerolog.ConsoleWriter) { w.TimeFormat = time.TimeOnly })
+	if terminal := isatty.IsTerminal(os.Stdout.Fd()); format == "text" || format == "auto" && terminal {
+		out = zerolog.NewConsoleWriter(func(w *zerolog.ConsoleWriter) {
+			if w.TimeFormat = time.TimeOnly; !terminal {
+				w.TimeFormat, w.NoColor = zerolog.TimeFieldFormat, true
+			}
+		})
 	}
-	return zerolog.New(out).Level(level).With().Timestamp().Logger()
+	return zerolog.New(out).With().Timestamp().Logger()
 }

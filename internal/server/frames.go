@@ -33,7 +33,7 @@ func (c *conn) endRead() {
 		workPool.Put(c.work)
 		c.work = nil
 	}
-	c.awaitWriter(c.overLimit, c.server.stopping)
+	c.awaitWriter(c.overLimit, c.server.stopping.Done())
 }
 
 func (c *conn) handleFrame(f amqp.Frame) error {
@@ -149,7 +149,7 @@ func (ch *channel) handleFrame(f amqp.Frame) (amqp.MethodID, error) {
 		return id, nil
 	}
 	err = ch.handleMethod(m)
-	c.awaitWriter(c.overLimit, c.server.stopping)
+	c.awaitWriter(c.overLimit, c.server.stopping.Done())
 	return id, err
 }
 

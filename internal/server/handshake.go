@@ -3,9 +3,7 @@ package server
 import (
 	"cmp"
 	"fmt"
-	"net/netip"
 	"runtime"
-	"slices"
 	"strings"
 	"time"
 
@@ -23,7 +21,8 @@ const olderProtocolHeader = "AMQP\x01\x01\x00\x09"
 // greeting is connection.start, encoded for one name of the cluster.
 type greeting struct {
 	clusterName string
-	frame       []byte
+	// EXTERNAL is offered only to a client with a verified certificate.
+	usual, certified []byte
 }
 
 // ClusterName returns the name that clients are told.
@@ -31,16 +30,19 @@ func (s *Server) ClusterName() string {
 	return cmp.Or(s.Topology.GlobalText(topology.ClusterName), s.NodeName)
 }
 
-func (s *Server) startFrame() []byte {
+func (s *Server) startFrame(certified bool) []byte {
 	g := s.greeting.Load()
 	if name := s.ClusterName(); g == nil || g.clusterName != name {
-		g = &greeting{name, startFrame(name)}
+		g = &greeting{name, startFrame(name, s.Login.offered(false)), startFrame(name, s.Login.offered(true))}
 		s.greeting.Store(g)
 	}
-	return g.frame
+	if certified {
+		return g.certified
+	}
+	return g.usual
 }
 
-func startFrame(clusterName string) []byte {
+func startFrame(clusterName string, mechanisms []string) []byte {
 	var capabilities amqp.Table
 	for _, name := range []string{
 		"publisher_confirms", "exchange_exchange_bindings", "basic.nack", "consumer_cancel_notify", "connection.blocked",
@@ -49,7 +51,7 @@ func startFrame(clusterName string) []byte {
 		capabilities = append(capabilities, amqp.Field{Name: name, Value: true})
 	}
 	return amqp.AppendMethod(nil, 0, &amqp.ConnectionStart{
-		VersionMajor: 0, VersionMinor: 9, Mechanisms: "AMQPLAIN PLAIN", Locales: "en_US",
+		VersionMajor: 0, VersionMinor: 9, Mechanisms: strings.Join(mechanisms, " "), Locales: "en_US",
 		ServerProperties: amqp.Table{
 			{Name: "capabilities", Value: capabilities},
 			{Name: "cluster_name", Value: clusterName},
@@ -75,11 +77,11 @@ func (c *conn) handshake() error {
 		c.discardInput()
 		return err
 	}
-	c.replyBytes(c.server.startFrame())
+	c.replyBytes(c.server.startFrame(c.certificate() != nil))
 	if err := expect(c, c.login); err != nil {
 		return err
 	}
-	c.reply(0, &amqp.ConnectionTune{ChannelMax: c.server.Limits.ChannelMax, FrameMax: c.server.Limits.FrameMax, Heartbeat: heartbeatSeconds})
+	c.reply(0, &amqp.ConnectionTune{ChannelMax: c.server.Limits.ChannelMax, FrameMax: c.server.Limits.FrameMax, Heartbeat: c.server.Limits.Heartbeat})
 	if err := expect(c, c.tune); err != nil {
 		return err
 	}
@@ -110,56 +112,6 @@ func expect[M amqp.Method](c *conn, handle func(M) error) error {
 		}
 		return refuse(err, id)
 	}
-}
-
-func (c *conn) login(m *amqp.ConnectionStartOk) error {
-	value, _ := m.ClientProperties.Get("capabilities")
-	capabilities, _ := value.(amqp.Table)
-	can := func(name string) bool {
-		value, _ := capabilities.Get(name)
-		return value == true
-	}
-	user, password, err := credentials(m.Mechanism, m.Response)
-	if err != nil {
-		return err
-	}
-	// An address that is not IP parses as invalid, and so is not loopback.
-	from, _ := netip.ParseAddrPort(c.sock.RemoteAddr().String())
-	c.mechanism = m.Mechanism
-	_, err = c.server.Topology.Authenticate(user, password, from.Addr())
-	if c.announceLogin(user, err); err != nil {
-		err = fmt.Errorf("login of %q refused: %w", user, err)
-		if !can("authentication_failure_close") {
-			return err
-		}
-		c.log(c.server.Log.Warn()).Msg(err.Error())
-		return refuse(amqp.Errorf(amqp.AccessRefused,
-			"Login was refused using authentication mechanism %s. Check the user name and password; the broker's log has the cause.",
-			m.Mechanism), 0)
-	}
-	c.user, c.wantsCancels, c.wantsBlocked = user, can("consumer_cancel_notify"), can("connection.blocked")
-	c.clientProperties = slices.Clone(m.ClientProperties.Append(nil))
-	return nil
-}
-
-func credentials(mechanism, response string) (user, password string, err error) {
-	switch mechanism {
-	case "PLAIN":
-		if parts := strings.SplitN(response, "\x00", 3); len(parts) == 3 {
-			return parts[1], parts[2], nil
-		}
-	case "AMQPLAIN":
-		table, _ := amqp.ParseTable([]byte(response)) // a damaged one has no fields
-		login, _ := table.Get("LOGIN")
-		secret, _ := table.Get("PASSWORD")
-		user, hasUser := login.(string)
-		if password, hasPassword := secret.(string); hasUser && hasPassword {
-			return user, password, nil
-		}
-	default:
-		return "", "", amqp.Errorf(amqp.CommandInvalid, "unknown authentication mechanism '%s': use PLAIN or AMQPLAIN", mechanism)
-	}
-	return "", "", amqp.Errorf(amqp.SyntaxError, "the %s response holds no user name and password", mechanism)
 }
 
 func (c *conn) tune(m *amqp.ConnectionTuneOk) error {

@@ -19,6 +19,7 @@ type Limits struct {
 	MessageSize         uint64
 	TransactionBytes    int
 	Nesting             amqp.Nesting
+	Heartbeat           uint16 // the seconds that are proposed
 	HandshakeTimeout    time.Duration
 	ConsumerTimeout     int64 // milliseconds, or queue.Unlimited
 	// Unacked is the prefetch of a consumer that has set none.

@@ -7,7 +7,9 @@
 package server
 
 import (
+	"context"
 	"errors"
+	"io"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -16,13 +18,13 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/internal/transport"
 	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
 )
 
 const (
-	heartbeatSeconds = 60
 	// closeTimeout is how long a client has to answer a close and take its output.
 	closeTimeout  = 3 * time.Second
 	hangUpTimeout = time.Second
@@ -39,13 +41,15 @@ type Options struct {
 	// NodeName is also the cluster's name, unless the topology has one.
 	NodeName string
 	Limits   Limits
+	Login    Login
 }
 
 // Server accepts and serves AMQP connections.
 type Server struct {
 	Options
 	greeting    atomic.Pointer[greeting]
-	stopping    chan struct{}
+	stopping    context.Context
+	stop        context.CancelFunc
 	running     sync.WaitGroup
 	alarm       atomic.Pointer[alarm]
 	census      census
@@ -61,7 +65,8 @@ type Server struct {
 
 // New returns a server that listens nowhere yet.
 func New(o Options) *Server {
-	s := &Server{Options: o, stopping: make(chan struct{}), conns: map[*conn]struct{}{}}
+	s := &Server{Options: o, conns: map[*conn]struct{}{}}
+	s.stopping, s.stop = context.WithCancel(context.Background())
 	s.census = census{open: map[*conn]struct{}{}, vhostConns: counter{}, userConns: counter{}, userChannels: counter{}}
 	o.Topology.OnRevocation(s.revoke)
 	s.inputMemory.left.Store(o.Limits.BufferMemory)
@@ -69,19 +74,19 @@ func New(o Options) *Server {
 }
 
 // Serve accepts connections from l in the background, until Shutdown closes it.
-func (s *Server) Serve(l net.Listener) {
+func (s *Server) Serve(l net.Listener, prelude transport.Prelude) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.listeners = append(s.listeners, l)
-	s.running.Go(func() { s.acceptLoop(l) })
+	s.running.Go(func() { s.acceptLoop(l, prelude) })
 }
 
-func (s *Server) acceptLoop(l net.Listener) {
+func (s *Server) acceptLoop(l net.Listener, prelude transport.Prelude) {
 	for failing := false; ; {
 		sock, err := l.Accept()
 		switch {
 		case err == nil:
-			s.start(sock)
+			s.running.Go(func() { s.serve(sock, prelude) })
 		case errors.Is(err, net.ErrClosed):
 			return
 		default: // most likely out of file descriptors, which passes
@@ -94,7 +99,26 @@ func (s *Server) acceptLoop(l net.Listener) {
 	}
 }
 
-func (s *Server) start(sock net.Conn) {
+func (s *Server) serve(sock net.Conn, prelude transport.Prelude) {
+	// The prelude comes first, as a post's deadline would break a TLS handshake for good.
+	stream, err := prelude.Run(s.stopping, sock)
+	if err != nil {
+		level := zerolog.WarnLevel
+		if errors.Is(err, io.EOF) || s.isStopping() { // TCP health checks leave at once
+			level = zerolog.DebugLevel
+		}
+		s.Log.WithLevel(level).Stringer("peer", sock.RemoteAddr()).Str("reason", err.Error()).Msg("connection ended")
+		_ = sock.Close() // a shutdown may have closed it already
+		return
+	}
+	c := s.register(stream)
+	c.serve()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.conns, c)
+}
+
+func (s *Server) register(sock net.Conn) *conn {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.lastOwner++
@@ -103,28 +127,16 @@ func (s *Server) start(sock net.Conn) {
 		c.post(c.shutDown)
 	}
 	s.conns[c] = struct{}{}
-	s.running.Go(func() {
-		c.serve()
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.conns, c)
-	})
+	return c
 }
 
-func (s *Server) isStopping() bool {
-	select {
-	case <-s.stopping:
-		return true
-	default:
-		return false
-	}
-}
+func (s *Server) isStopping() bool { return s.stopping.Err() != nil }
 
 // Shutdown confirms what has been published, closes every connection with
 // 320, and returns when they have ended.
 func (s *Server) Shutdown() (err error) {
 	s.mu.Lock()
-	close(s.stopping)
+	s.stop()
 	for _, l := range s.listeners {
 		err = errors.Join(err, l.Close())
 	}

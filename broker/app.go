@@ -1,0 +1,112 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/leveret/leveret/internal/clock"
+	"github.com/leveret/leveret/internal/resource"
+	"github.com/leveret/leveret/internal/server"
+	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/internal/transport"
+	"github.com/leveret/leveret/internal/version"
+	"github.com/leveret/leveret/persist"
+	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/vhost"
+)
+
+// app is all of a node that lasts from one start to the next stop.
+type app struct {
+	config    *Config
+	endpoints []*endpoint
+	sockets   *resource.Sockets
+	listeners []net.Listener // one for each endpoint
+	store     *persist.Store
+	topology  *topology.Topology
+	amqp      *server.Server
+	monitor   *resource.Monitor
+	http      []*transport.HTTPServer
+	trusted   http.Handler
+	// requests is read-locked by each HTTP handler, and locked for good by stop.
+	requests sync.RWMutex
+}
+
+func (a *app) start(storage persist.Options) (err error) {
+	c := a.config
+	if a.store, err = persist.Open(storage); err != nil {
+		return err
+	}
+	a.topology, err = topology.Open(topology.Options{
+		Queues: &queue.Env{Journal: a.store, Store: a.store, Clock: clock.System{}, Budget: queue.NewBudget(c.QueueMemory)},
+		Log:    c.Log, DefaultQueueType: vhost.QueueType(c.DefaultQueueType), Stored: a.store.Definitions,
+		EventVHost: c.EventVHost, LoopbackUsers: c.LoopbackUsers, StatsInterval: c.StatsInterval,
+	})
+	if err != nil {
+		return fmt.Errorf("data folder %s: %w", c.DataDir, err)
+	}
+	for _, e := range a.endpoints {
+		l, err := e.listen()
+		if err != nil {
+			return err
+		}
+		a.listeners = append(a.listeners, a.sockets.Listener(l))
+	}
+	if err := a.seed(); err != nil {
+		return err
+	}
+	c.Log.Info().Str("version", version.Leveret()).Str("data_dir", c.DataDir).Msg("starting Leveret")
+	a.amqp = server.New(server.Options{
+		Topology: a.topology, Store: a.store, Clock: clock.System{}, Log: *cmp.Or(c.ConnectionLog, &c.Log), NodeName: c.NodeName,
+		Limits: c.limits(a.sockets.Limit), Login: c.Login,
+	})
+	a.startMonitor()
+	a.serve()
+	return nil
+}
+
+func (a *app) serve() {
+	c := a.config
+	api, metrics := a.handlers(time.Now())
+	for i, e := range a.endpoints {
+		switch l := a.listeners[i]; e.protocol {
+		case amqpProtocol, amqpsProtocol:
+			a.amqp.Serve(l, transport.Prelude{Proxy: c.ProxyProtocol, TLS: e.certificates, Timeout: c.TLSHandshakeTimeout})
+		case httpProtocol, httpsProtocol:
+			a.http = append(a.http, transport.ServeHTTP(l, e.certificates, api, c.httpLimits(), c.Log))
+		default:
+			a.http = append(a.http, transport.ServeHTTP(l, e.certificates, metrics, c.httpLimits(), c.Log))
+		}
+		e.announce(c.Log)
+	}
+}
+
+// stop also undoes a start that failed halfway.
+func (a *app) stop() (err error) {
+	if a.amqp != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), httpShutdownTimeout)
+		defer cancel()
+		a.monitor.Stop()
+		err = a.amqp.Shutdown()
+		for _, s := range a.http {
+			err = errors.Join(err, s.Shutdown(ctx))
+		}
+	} else {
+		for _, l := range a.listeners {
+			err = errors.Join(err, l.Close())
+		}
+	}
+	a.requests.Lock()
+	if a.topology != nil {
+		a.topology.Close()
+	}
+	if a.store != nil {
+		err = errors.Join(err, a.store.Close())
+	}
+	return err
+}

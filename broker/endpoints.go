@@ -1,0 +1,129 @@
+package broker
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/rs/zerolog"
+
+	"github.com/leveret/leveret/internal/server"
+	"github.com/leveret/leveret/internal/transport"
+	"github.com/leveret/leveret/mgmt"
+)
+
+// RabbitMQ's names for what a listener speaks.
+const (
+	amqpProtocol       = "amqp"
+	amqpsProtocol      = "amqp/ssl"
+	httpProtocol       = "http"
+	httpsProtocol      = "https"
+	metricsProtocol    = "http/prometheus"
+	metricsTLSProtocol = "https/prometheus"
+)
+
+// endpoint is where a listener is, whenever the app runs.
+type endpoint struct {
+	protocol, title  string
+	network, address string
+	certificates     *transport.Certificates // or nil
+	// bound is set by the first start, and later ones take the same port.
+	bound *net.TCPAddr
+}
+
+func (c *Config) endpoints() (all []*endpoint, err error) {
+	if !slices.ContainsFunc(c.Login.Mechanisms, func(m string) bool { return m != server.External }) && !c.AMQPTLS.VerifyPeer {
+		return nil, errors.New("no one could log in: EXTERNAL is the only mechanism, and it needs ssl_options.verify = verify_peer")
+	}
+	for _, kind := range []struct {
+		protocol, title, addresses string
+		tls                        *transport.TLS
+	}{
+		{amqpProtocol, "AMQP", c.AMQPListen, nil},
+		{amqpsProtocol, "AMQP over TLS", c.AMQPSListen, &c.AMQPTLS},
+		{httpProtocol, "HTTP", c.HTTPListen, nil},
+		{httpsProtocol, "HTTPS", c.HTTPSListen, &c.HTTPTLS},
+		{metricsProtocol, "metrics", c.MetricsListen, nil},
+		{metricsTLSProtocol, "metrics over TLS", c.MetricsTLSListen, &c.MetricsTLS},
+	} {
+		if cmp.Or(kind.addresses, None) == None {
+			continue
+		}
+		var certificates *transport.Certificates
+		if kind.tls != nil {
+			if certificates, err = c.certificates(*kind.tls); err != nil {
+				return nil, fmt.Errorf("cannot serve %s: %w", kind.title, err)
+			}
+		}
+		addresses := strings.Split(kind.addresses, ",")
+		for _, address := range addresses {
+			all = append(all, &endpoint{
+				protocol: kind.protocol, title: kind.title, network: network(address, addresses), address: address, certificates: certificates,
+			})
+		}
+	}
+	return all, nil
+}
+
+func (c *Config) certificates(t transport.TLS) (*transport.Certificates, error) {
+	if t.CertFile == "" && t.KeyFile == "" {
+		t.CertFile, t.KeyFile, t.KeyPassword = c.AMQPTLS.CertFile, c.AMQPTLS.KeyFile, c.AMQPTLS.KeyPassword
+		t.CAFile = cmp.Or(t.CAFile, c.AMQPTLS.CAFile)
+	}
+	return transport.NewCertificates(t, c.Log)
+}
+
+// network keeps 0.0.0.0 to IPv4, and [::] to IPv6 if both are listed. Go would
+// have each of them take both.
+func network(address string, all []string) string {
+	switch a, err := netip.ParseAddrPort(address); {
+	case err != nil:
+	case a.Addr().Is4():
+		return "tcp4"
+	case slices.Contains(all, fmt.Sprintf("0.0.0.0:%d", a.Port())):
+		return "tcp6"
+	}
+	return "tcp"
+}
+
+func (e *endpoint) listen() (*net.TCPListener, error) {
+	address := e.address
+	if e.bound != nil {
+		address = e.bound.String()
+	}
+	l, err := net.Listen(e.network, address)
+	if failed := (*net.OpError)(nil); errors.As(err, &failed) {
+		err = failed.Err
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot listen for %s on %s: %w", e.title, address, err)
+	}
+	if e.bound == nil {
+		e.bound = l.Addr().(*net.TCPAddr)
+	}
+	return l.(*net.TCPListener), nil
+}
+
+// announce uses RabbitMQ's words, which Testcontainers waits for.
+func (e *endpoint) announce(log zerolog.Logger) {
+	kind := "TCP"
+	if e.certificates != nil {
+		kind = "TLS (SSL)"
+	}
+	log.Info().Str("protocol", e.protocol).Stringer("address", e.bound).Msgf("started %s listener on %s", kind, e.bound)
+}
+
+func (a *app) describeListeners() (all []mgmt.Listener) {
+	for _, e := range a.endpoints {
+		l := mgmt.Listener{Protocol: e.protocol, Address: e.bound}
+		if e.certificates != nil {
+			l.CertificateExpires = e.certificates.Expires()
+		}
+		all = append(all, l)
+	}
+	return all
+}

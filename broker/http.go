@@ -1,0 +1,83 @@
+package broker
+
+import (
+	"encoding/json"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/leveret/leveret/internal/transport"
+	"github.com/leveret/leveret/mgmt"
+)
+
+const metricsPath = "/metrics"
+
+func (c *Config) httpLimits() transport.HTTPLimits {
+	return transport.HTTPLimits{Header: c.HandshakeTimeout, Stall: 30 * time.Second, Idle: time.Minute, Connections: 4096}
+}
+
+// handlers also sets a.trusted.
+func (a *app) handlers(started time.Time) (api, metrics http.Handler) {
+	c := a.config
+	node := mgmt.Node{
+		Topology: a.topology, Server: a.amqp, Store: a.store, Monitor: a.monitor, Sockets: a.sockets, Log: c.Log,
+		Started: started, DataDir: c.DataDir, Listeners: a.describeListeners, AvailableMemory: c.AvailableMemory,
+		PathPrefix: c.PathPrefix, MaxBodyBytes: c.MaxBodyBytes, PasswordAlgorithm: c.PasswordAlgorithm, PerObjectMetrics: c.PerObjectMetrics,
+	}
+	api, a.trusted = mgmt.NewHandler(node), a.guard(mgmt.NewTrustedHandler(node))
+	if node.PathPrefix = ""; c.MetricsLogin {
+		metrics = mgmt.NewHandler(node)
+	} else {
+		metrics = mgmt.NewMetricsHandler(node)
+	}
+	return a.guard(withHeaders(api, c.HTTPHeaders)), a.guard(metricsAt(c.MetricsPath, metrics))
+}
+
+// guard keeps the app from stopping under a request.
+func (a *app) guard(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !a.requests.TryRLock() {
+			notRunning(w)
+			return
+		}
+		defer a.requests.RUnlock()
+		next.ServeHTTP(w, r)
+	})
+}
+
+func withHeaders(next http.Handler, headers map[string]string) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		for name, value := range headers {
+			w.Header().Set(name, value)
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+// metricsAt serves what next has under /metrics at path instead, and nothing else.
+func metricsAt(path string, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		rest, found := strings.CutPrefix(r.URL.Path, path)
+		if !found || rest != "" && rest[0] != '/' {
+			http.NotFound(w, r)
+			return
+		}
+		r = r.Clone(r.Context())
+		r.URL.Path, r.URL.RawPath = metricsPath+rest, ""
+		next.ServeHTTP(w, r)
+	})
+}
+
+func notRunning(w http.ResponseWriter) {
+	writeProblem(w, http.StatusServiceUnavailable, "not_running", "the app is stopped, or has not finished starting")
+}
+
+func writeProblem(w http.ResponseWriter, status int, kind, reason string) {
+	writeJSON(w, status, map[string]string{"error": kind, "reason": reason})
+}
+
+func writeJSON(w http.ResponseWriter, status int, body any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(body) // fails only if the client has gone
+}

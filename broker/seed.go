@@ -1,0 +1,37 @@
+package broker
+
+import (
+	"crypto/rand"
+	"fmt"
+
+	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/topology"
+)
+
+// seed stores what the configuration says that the node must have. On a new
+// node the first commit is the one that brings its users, so that a start that
+// fails or is cut short leaves it new.
+func (a *app) seed() error {
+	c, t := a.config, a.topology
+	var commands []topology.Command
+	if c.Definitions != "" {
+		if err := a.importDefinitions(); err != nil {
+			return fmt.Errorf("cannot import the definitions: %w", err)
+		}
+	} else if t.IsNew() {
+		commands = topology.Seed(c.Seed.Permission, auth.NewPassword(c.PasswordAlgorithm, c.Seed.Password), c.Seed.Tags)
+	}
+	if t.GlobalText(topology.ClusterID) == "" {
+		commands = append(commands, topology.GlobalTextParameter(topology.ClusterID, "rabbitmq-cluster-id-"+rand.Text()))
+	}
+	if c.ClusterName != "" && c.ClusterName != t.GlobalText(topology.ClusterName) {
+		commands = append(commands, topology.GlobalTextParameter(topology.ClusterName, c.ClusterName))
+	}
+	if len(commands) == 0 {
+		return nil
+	}
+	if err := t.DoAll("", commands...); err != nil {
+		return fmt.Errorf("cannot store the default user, vhost and cluster name: %w", err)
+	}
+	return nil
+}

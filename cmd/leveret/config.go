@@ -1,0 +1,33 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/leveret/leveret/internal/config"
+)
+
+func configCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "config",
+		Usage: "check the settings that serve would take, and print each with its source",
+		Flags: serveFlags(), Action: printConfig, OnUsageError: briefUsageError,
+	}
+}
+
+func printConfig(c *cli.Context) error {
+	if c.Args().Present() {
+		return fmt.Errorf("unknown argument %q: name a file with --config FILE", c.Args().First())
+	}
+	s, err := config.Load(inputs(c))
+	if err != nil {
+		return err
+	}
+	for _, warning := range s.Warnings {
+		if _, err := fmt.Fprintln(c.App.ErrWriter, "warning:", warning); err != nil {
+			return err
+		}
+	}
+	return s.Print(c.App.Writer)
+}
