@@ -27,7 +27,7 @@ type Node struct {
 	Started   time.Time
 	DataDir   string
 	Listeners func() []Listener
-	// AvailableMemory is the bytes that a fractional memory limit is a fraction of.
+	// AvailableMemory is the bytes that a fractional memory limit is a fraction of; 0 is what the system says.
 	AvailableMemory int64
 
 	// PathPrefix is empty, or starts with a slash and does not end with one.

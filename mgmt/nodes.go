@@ -137,7 +137,7 @@ func (a *api) setNodeLimits(r *request) (int, any) {
 	case body.Fraction != nil && (*body.Fraction < 0 || *body.Fraction > 1):
 		return badRequest(errors.New("mem_fraction must be from 0 to 1"))
 	case body.Fraction != nil:
-		body.Memory = new(int64(*body.Fraction * float64(resource.AvailableMemory())))
+		body.Memory = new(int64(*body.Fraction * float64(cmp.Or(a.AvailableMemory, resource.AvailableMemory()))))
 	}
 	if body.Memory != nil {
 		a.Monitor.SetWatermark(*body.Memory)
