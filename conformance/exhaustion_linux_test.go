@@ -3,6 +3,7 @@ package conformance
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -146,12 +147,17 @@ func TestOutOfFileDescriptors(t *testing.T) {
 	p := start(t, limited)
 	c := p.connect(t)
 	q := c.queue()
+	scraper := &http.Client{Timeout: patience, Transport: &http.Transport{}} // it keeps its connection
+	defer scraper.CloseIdleConnections()
+	alarm := func() float64 { return p.scrapeWith(t, scraper, "/metrics")["rabbitmq_alarms_file_descriptor_limit"] }
+	equal(t, "the alarm", alarm(), 0)
 	var strangers []*raw
 	for range 250 {
 		strangers = append(strangers, p.socket(t))
 	}
 	strangers[len(strangers)-1].wantHangUp()
 	wantMentions(t, p.stdout.String(), "out of file descriptors")
+	equal(t, "the alarm", alarm(), 1)
 
 	// Enough to make the store open new logs and tables.
 	for i := range 40 {

@@ -16,10 +16,15 @@ import (
 // samples maps each series, written as in a scrape, to its value.
 type samples map[string]float64
 
-// scrape also checks that Prometheus's own parser takes the answer.
 func (b broker) scrape(t *testing.T, path string) samples {
 	t.Helper()
-	resp, err := httpClient.Get(b.httpURL + path)
+	return b.scrapeWith(t, httpClient, path)
+}
+
+// scrapeWith also checks that Prometheus's own parser takes the answer.
+func (b broker) scrapeWith(t *testing.T, scraper *http.Client, path string) samples {
+	t.Helper()
+	resp, err := scraper.Get(b.httpURL + path)
 	must(t, err)
 	body, err := io.ReadAll(resp.Body)
 	must(t, err)

@@ -6,7 +6,9 @@ import (
 	"io"
 	"mime"
 	"net/http"
+	"net/url"
 	"strconv"
+	"strings"
 
 	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/internal/export"
@@ -70,14 +72,18 @@ func (a *api) importDefinitions(r *request) (int, any) {
 const maxLoggedNotices = 100
 
 // readImportSwitches is strict, since a mistyped dry run would be a real import.
-func readImportSwitches(r *request, switches map[string]*bool) (err error) {
-	for name, values := range r.URL.Query() {
+func readImportSwitches(r *request, switches map[string]*bool) error {
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return fmt.Errorf("cannot read the query: %w", err)
+	}
+	for name, values := range query {
 		into := switches[name]
 		if into == nil {
 			return fmt.Errorf("an import takes dry_run and report, not %.40q", name)
 		}
-		if *into, err = strconv.ParseBool(values[0]); err != nil {
-			return fmt.Errorf("%s must be true or false, not %.40q", name, values[0])
+		if *into, err = strconv.ParseBool(strings.Join(values, ",")); err != nil {
+			return fmt.Errorf("%s must be true or false, not %.40q", name, strings.Join(values, ","))
 		}
 	}
 	return nil

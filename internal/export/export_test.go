@@ -82,21 +82,25 @@ func TestExportForRabbitMQ(t *testing.T) {
 			{"vhost": "/", "component": "operator_policy", "name": "op", "value": {"pattern": "", "definition": {"ha-mode": "all", "max-length": 1}}}],
 		"queues": [{"vhost": "/", "name": "c", "arguments": {"x-delivery-limit": 3, "x-max-priority": 3, "own": 1}},
 			{"vhost": "/", "name": "q", "arguments": {"x-queue-type": "quorum", "x-max-priority": 3, "x-overflow": "reject-publish-dlx"}},
-			{"vhost": "/", "name": "t", "auto_delete": true, "arguments": {"x-queue-type": "quorum"}}]}`)
+			{"vhost": "/", "name": "t", "auto_delete": true, "arguments": {"x-queue-type": "quorum", "void": [null]}}],
+		"bindings": [{"vhost": "/", "source": "amq.match", "destination": "c", "destination_type": "queue", "arguments": {"has": null}},
+			{"vhost": "/", "source": "amq.direct", "destination": "c", "destination_type": "queue", "arguments": {"has": null}}]}`)
 	before := n.text()
 	d := n.export(Scope{VHost: "/", ForRabbitMQ: true})
-	wantLines(t, d.LeftOut, `ha-mode of "operator_policy"`, `ha-mode of policy "ha"`, `ha-mode of policy "mixed"`, "max-queues",
-		`policy "ha" in vhost "/", of which nothing is left`, `the type quorum of queue "t"`, `x-delivery-limit of queue "c"`,
+	wantLines(t, d.LeftOut, `binding of exchange "amq.match"`, `ha-mode of "operator_policy"`, `ha-mode of policy "ha"`, `ha-mode of policy "mixed"`, "max-queues",
+		`policy "ha" in vhost "/", of which nothing is left`, `"has" of binding of exchange "amq.direct"`, `"void" of queue "t"`,
+		`the type quorum of queue "t"`, `x-delivery-limit of queue "c"`,
 		`x-max-priority of queue "q"`, `x-overflow reject-publish-dlx of queue "q"`)
 	var got []string
 	for _, value := range []any{
-		d.Queues[0].Arguments, d.Queues[1].Arguments, d.Queues[2].Arguments, d.Policies, d.Parameters[0].Value, d.Parameters[1].Value,
+		d.Queues[0].Arguments, d.Queues[1].Arguments, d.Queues[2].Arguments, d.Policies, d.Parameters[0].Value, d.Parameters[1].Value, d.Bindings,
 	} {
 		got = append(got, string(encode(value)))
 	}
 	wantLines(t, got, `{"own":1,"x-max-priority":3,"x-queue-type":"classic"}`, `{"x-overflow":"reject-publish","x-queue-type":"quorum"}`,
 		`{"x-queue-type":"classic"}`, `[{"name":"mixed","pattern":"","apply-to":"all","definition":{"expires":100000},"priority":0}]`,
-		`"definition":{"max-length":1}`, `{"max-connections":9}`)
+		`"definition":{"max-length":1}`, `{"max-connections":9}`,
+		`[{"source":"amq.direct","destination":"c","destination_type":"queue","routing_key":"","arguments":{}}]`)
 	if n.text() != before {
 		t.Errorf("the export changed the node to %s", n.text())
 	}

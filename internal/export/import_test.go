@@ -204,7 +204,8 @@ func TestFaultsOfTheWholeFile(t *testing.T) {
 	for text, want := range map[string]string{
 		" \r\n":                          "empty",
 		"[]":                             "an object is needed, not a list",
-		"{\n \"ü\": [1,\n\t 2,]}":        "line 3, column 5",
+		"{\n \"ü\": [1,\n\t 2,]}":        "line 3, column 5: a comma may not come before ]",
+		"// mine\n{}":                    "line 1, column 1: JSON has no comments",
 		`{"users": [`:                    "unexpected end",
 		`{"password": "a\Z"}`:            "column 17: invalid character in string escape",
 		`{"queus": []}`:                  `did you mean "queues"?`,

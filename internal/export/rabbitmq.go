@@ -32,6 +32,20 @@ func (d *Document) suitRabbitMQ() {
 		d.suitQueue(&d.Queues[i])
 		queues[d.Queues[i].VHost]++
 	}
+	byHeaders := map[string]bool{}
+	for i := range d.Exchanges {
+		x := &d.Exchanges[i]
+		x.Arguments, byHeaders[x.String()] = d.withoutNulls(x, x.Arguments), x.Type == "headers"
+	}
+	d.Bindings = keepIf(d.Bindings, func(b *binding) bool {
+		from, _ := b.ends()
+		if (byHeaders[from] || b.Source == "amq.headers" || b.Source == "amq.match") && hasNull(amqp.Table(b.Arguments)) {
+			d.leaveOut("%s: RabbitMQ imports no null, and without it the binding would match otherwise", b)
+			return false
+		}
+		b.Arguments = d.withoutNulls(b, b.Arguments)
+		return true
+	})
 	d.Policies = keepIf(d.Policies, func(p *policy) bool { return d.suitPolicy(p, &p.policyRule) })
 	d.Parameters = keepIf(d.Parameters, func(p *parameter) bool { return d.suitParameter(p, queues[p.VHost]) })
 }
@@ -47,8 +61,28 @@ func keepIf[T any](all []T, keep func(*T) bool) []T {
 	return kept
 }
 
+func (d *Document) withoutNulls(e entry, arguments tablejson.Table) tablejson.Table {
+	return keepIf(arguments, func(f *amqp.Field) bool {
+		refused := hasNull(f.Value)
+		if refused {
+			d.leaveOut("the argument %q of %s: RabbitMQ imports no null", f.Name, e)
+		}
+		return !refused
+	})
+}
+
+func hasNull(value any) bool {
+	switch v := value.(type) {
+	case amqp.Table:
+		return slices.ContainsFunc(v, func(f amqp.Field) bool { return hasNull(f.Value) })
+	case []any:
+		return slices.ContainsFunc(v, hasNull)
+	}
+	return value == nil
+}
+
 func (d *Document) suitQueue(q *queue) {
-	arguments := amqp.Table(q.Arguments)
+	arguments := amqp.Table(d.withoutNulls(q, q.Arguments))
 	name, _ := arguments.Get(queueTypeArgument)
 	kind := vhost.QueueType(name.(string))
 	if kind != vhost.Classic && (!q.Durable || q.AutoDelete) {

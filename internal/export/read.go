@@ -63,9 +63,17 @@ func syntaxError(text []byte) error {
 	if err := json.Unmarshal(text, new(json.RawMessage)); !errors.As(err, &syntax) {
 		return err
 	}
-	before := text[:min(max(int(syntax.Offset)-1, 0), len(text))]
+	before := text[:min(max(int(syntax.Offset)-1, 0), len(text)-1)]
 	line, column := 1+bytes.Count(before, []byte("\n")), 1+utf8.RuneCount(before[bytes.LastIndexByte(before, '\n')+1:])
-	return fmt.Errorf("the definitions are not JSON: line %d, column %d: %s", line, column, quotedCharacter.ReplaceAllString(syntax.Error(), ""))
+	cause := quotedCharacter.ReplaceAllString(syntax.Error(), "")
+	switch at := text[len(before)]; {
+	case strings.Contains(cause, "in string"):
+	case at == '/' || at == '#':
+		cause = "JSON has no comments"
+	case (at == '}' || at == ']') && bytes.HasSuffix(bytes.TrimSpace(before), []byte(",")):
+		cause = "a comma may not come before " + string(at)
+	}
+	return fmt.Errorf("the definitions are not JSON: line %d, column %d: %s", line, column, cause)
 }
 
 // object reads valid JSON into a struct. It reads on after a fault, so that
