@@ -138,7 +138,6 @@ func TestLoginByCertificate(t *testing.T) {
 		{"nor taken", n, ca.Client(), forced(), amqp091.ErrCredentials},
 		{"nor without TLS", n, nil, forced(), amqp091.ErrCredentials},
 		{"nor where no one verifies", unverified, ca.Client(app), forced(), amqp091.ErrCredentials},
-		{"a mechanism that is off", strict, ca.Client(app), &insisting{server.External, server.Plain, "\x00CN=app\x00secret"}, amqp091.ErrCredentials},
 	} {
 		if _, err := tc.node.open("", tc.secure, tc.login); !errors.Is(err, tc.want) {
 			t.Errorf("%s: got %v, want %v", tc.rule, err, tc.want)
@@ -147,8 +146,10 @@ func TestLoginByCertificate(t *testing.T) {
 	if n.logged("EXTERNAL needs a verified client certificate") != 2 || unverified.logged("EXTERNAL needs") != 1 {
 		t.Error("the log does not say why EXTERNAL was refused")
 	}
+	_, err := strict.open("", ca.Client(app), &insisting{server.External, server.Plain, "\x00CN=app\x00secret"})
+	wantError(t, err, "unknown authentication mechanism 'PLAIN'")
 	config.AMQPTLS.VerifyPeer = false
-	_, err := tryDiskNode(t, config)
+	_, err = tryDiskNode(t, config)
 	wantError(t, err, "no one could log in")
 }
 

@@ -82,8 +82,13 @@ type node struct {
 // launch returns once the node is ready or has exited.
 func launch(t *testing.T, dir string) *node {
 	t.Helper()
+	return launchWith(t, "serve", "--data-dir", dir, "--amqp-listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0")
+}
+
+func launchWith(t *testing.T, args ...string) *node {
+	t.Helper()
 	n := &node{t: t, addresses: map[string]string{}, exited: make(chan struct{})}
-	n.cmd = exec.Command(os.Args[0], "serve", "--data-dir", dir, "--amqp-listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0")
+	n.cmd = exec.Command(os.Args[0], args...)
 	n.cmd.Env = append(os.Environ(), asProgram+"=1", "GORACE=atexit_sleep_ms=0")
 	out, err := n.cmd.StdoutPipe()
 	must(t, err)

@@ -67,6 +67,7 @@ func Load(in Inputs) (*Settings, error) {
 		}
 		if e, given := setting.override(in.Flags, env); given {
 			s.apply(setting, nil, e)
+			setting.overridden = true
 		}
 	}
 	for _, e := range entries {
@@ -136,7 +137,7 @@ func (s *Settings) reconcile() {
 		address        *string
 		usual          string
 	}{{"https-listen", "management.ssl", &s.HTTPSListen, ":15671"}, {"metrics-tls-listen", "prometheus.ssl", &s.MetricsTLSListen, ":15691"}} {
-		if listen, certificate := s.find(l.listen), s.find(l.prefix+".certfile"); listen.source == "" && certificate.source != "" {
+		if listen, certificate := s.find(l.listen), s.find(l.prefix+".certfile"); certificate.source != "" && *l.address == broker.None && !listen.overridden {
 			*l.address, listen.source = l.usual, certificate.source
 		}
 	}
@@ -168,7 +169,9 @@ type setting struct {
 	rabbitMQ string
 	// A secret is never shown, and has no flag, which any user could read.
 	secret bool
-	source string // empty for the default
+
+	source     string // empty for the default
+	overridden bool   // by a flag or a variable
 }
 
 // key is a setting's key in a file. A final * in its pattern stands for any name.

@@ -28,7 +28,7 @@ var (
 	erlangComment = regexp.MustCompile(`%[^\r\n]*`)
 	erlangTerms   = regexp.MustCompile(`^\s*\[\s*(\{|\]\s*\.)`)
 	noErlangTerms = regexp.MustCompile(`^\s*(\[\s*(\{\s*\w+\s*,\s*\[\s*\]\s*\}\s*,?\s*)*\]\s*\.\s*)?$`)
-	keySyntax     = regexp.MustCompile(`^[^\s=#"']+$`)
+	keySyntax     = regexp.MustCompile(`^[^\s=#"'.:]+(\.[^\s=#"']*)?$`)
 	lineEnds      = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 )
 

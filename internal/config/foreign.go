@@ -43,7 +43,6 @@ var foreignKeys = []foreign{
 	{tlsPrefixes + ".{cert,key.*}", nil, notHonoured + ": use certfile and keyfile"},
 	{"definitions.import_backend", []string{"local_filesystem", "local", "rabbit_definitions_import_local_filesystem"}, "can only be local_filesystem"},
 	{"definitions.https.url", nil, "cannot be honoured, as Leveret fetches nothing: save the file, and name it in definitions.local.path"},
-	{"management.listener.ssl", []string{"true", "false"}, "must be true or false"},
 
 	{"log.console tcp_listen_options.{nodelay,keepalive} deprecated_features.permit.*", []string{"true"}, ""},
 	{"log.{file,exchange,syslog,journald} " + tlsPrefixes + ".{reuse_sessions,client_renegotiation}", []string{"false"}, ""},

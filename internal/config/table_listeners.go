@@ -14,6 +14,14 @@ import (
 )
 
 func (s *Settings) listenerSettings() []*setting {
+	olderSwitch := key{"management.listener.ssl", func(e entry) error {
+		var on bool
+		err := boolean(&on).parse(e.value)
+		if on {
+			s.HTTPSListen = ":15671"
+		}
+		return err
+	}}
 	all := []*setting{
 		{
 			name: "amqp-listen", usage: "take AMQP connections on `HOST:PORT`, on several with commas between them, or on none",
@@ -21,7 +29,10 @@ func (s *Settings) listenerSettings() []*setting {
 		},
 		{name: "amqps-listen", usage: "take AMQP over TLS on `HOST:PORT`", value: addresses(&s.AMQPSListen), keys: listenerKeys("listeners.ssl", &s.AMQPSListen)},
 		{name: "http-listen", usage: "take HTTP requests on `HOST:PORT`", value: addresses(&s.HTTPListen), keys: portAndIP("management.tcp", &s.HTTPListen, "15672")},
-		{name: "https-listen", usage: "take HTTPS requests on `HOST:PORT`", value: addresses(&s.HTTPSListen), keys: portAndIP("management.ssl", &s.HTTPSListen, "15671")},
+		{
+			name: "https-listen", usage: "take HTTPS requests on `HOST:PORT`", value: addresses(&s.HTTPSListen),
+			keys: append([]key{olderSwitch}, portAndIP("management.ssl", &s.HTTPSListen, "15671")...),
+		},
 		{
 			name: "metrics-listen", usage: "serve metrics, with no login, on `HOST:PORT`", value: addresses(&s.MetricsListen),
 			keys: append(portAndIP("prometheus.tcp", &s.MetricsListen, "15692"), onlyNone("prometheus.tcp.listener", addresses(&s.MetricsListen))),
