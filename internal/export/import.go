@@ -43,7 +43,7 @@ func Import(t *topology.Topology, text []byte, o Options) (Report, error) {
 	}
 	p := &plan{
 		Options: o, Report: Report{[]string{}, []string{}}, topology: t,
-		reader: reader{keys: map[reflect.Type][]key{}, noticed: map[string]bool{}}, skipped: map[string]bool{},
+		reader: reader{noticed: map[string]bool{}}, skipped: map[string]bool{},
 	}
 	d, err := p.reader.document(text)
 	if err == nil {

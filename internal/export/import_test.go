@@ -40,7 +40,7 @@ func TestSample(t *testing.T) {
 	n.wantLogin("monitor", "monitör-secret")
 
 	// The export must say what the sample says, bar the entries that were skipped.
-	r := reader{keys: map[reflect.Type][]key{}, noticed: map[string]bool{}}
+	r := reader{noticed: map[string]bool{}}
 	want, err := r.document([]byte(sample(t)))
 	n.must(err)
 	got := n.export(Scope{})

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	"github.com/xrash/smetrics"
@@ -19,7 +20,6 @@ import (
 // reader fills a Document. Unlike encoding/json it drops nothing silently, and
 // says in which entry a fault lies.
 type reader struct {
-	keys    map[reflect.Type][]key
 	unknown []string // the notices, without repeats
 	noticed map[string]bool
 }
@@ -30,13 +30,20 @@ type key struct {
 	needed, secret bool
 }
 
+// knownKeys caches keysOf, which is asked for each entry.
+var knownKeys sync.Map
+
 func keysOf(t reflect.Type) (all []key) {
+	if cached, ok := knownKeys.Load(t); ok {
+		return cached.([]key)
+	}
 	for _, f := range reflect.VisibleFields(t) {
 		if name, _, _ := strings.Cut(f.Tag.Get("json"), ","); name != "" {
 			is := strings.Fields(f.Tag.Get("is"))
 			all = append(all, key{name, f.Index, slices.Contains(is, "needed"), slices.Contains(is, "secret")})
 		}
 	}
+	knownKeys.Store(t, all)
 	return all
 }
 
@@ -84,11 +91,7 @@ func (r *reader) object(where string, text []byte, into any) (err error) {
 	}
 	members, err := membersOf(text)
 	value := reflect.ValueOf(into).Elem()
-	keys := r.keys[value.Type()]
-	if keys == nil {
-		keys = keysOf(value.Type())
-		r.keys[value.Type()] = keys
-	}
+	keys := keysOf(value.Type())
 	var absent []string
 	var missing error
 	for _, k := range keys {
