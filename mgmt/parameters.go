@@ -8,10 +8,8 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 	"unicode/utf8"
 
-	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/mgmt/internal/form"
@@ -123,9 +121,6 @@ func putParameter(r *request, v *vhost.VHost) (int, any) {
 		return notAuthorized("Not administrator user")
 	}
 	value, err := r.parameterValue()
-	if err == nil {
-		err = checkLink(component, value)
-	}
 	switch {
 	case err != nil:
 		return badRequest(err)
@@ -143,25 +138,6 @@ func putParameter(r *request, v *vhost.VHost) (int, any) {
 
 func noVHostLimits() map[string]*int64 {
 	return map[string]*int64{auth.MaxConnections: nil, auth.MaxQueues: nil}
-}
-
-// checkLink never quotes a URI, which may hold a password.
-func checkLink(component string, value json.RawMessage) error {
-	var fields map[string]any
-	_ = json.Unmarshal(value, &fields) // what is no object lacks the fields
-	for _, name := range map[string][]string{shovel: {"src-uri", "dest-uri"}, upstream: {"uri"}}[component] {
-		uris, isList := fields[name].([]any)
-		if !isList {
-			uris = []any{fields[name]}
-		}
-		if len(uris) == 0 || slices.ContainsFunc(uris, func(uri any) bool {
-			text, _ := uri.(string)
-			return !strings.HasPrefix(text, "amqp://") && !strings.HasPrefix(text, "amqps://")
-		}) {
-			return amqp.Errorf(amqp.PreconditionFailed, "Validation failed: %s must be an amqp:// or amqps:// URI, or a list of them", name)
-		}
-	}
-	return nil
 }
 
 func deleteParameter(r *request, v *vhost.VHost) (int, any) {

@@ -52,7 +52,7 @@ func Export(t *topology.Topology, s Scope) (*Document, error) {
 	for _, p := range t.Parameters() {
 		if exported[p.VHost] {
 			d.Parameters = append(d.Parameters, parameter{p.VHost, p.Component, p.Name, canonical([]byte(p.Value))})
-		} else if p.VHost == "" && s.VHost == "" && p.Name != topology.ClusterID {
+		} else if p.VHost == "" && s.VHost == "" && !isNodesOwn(p.Name) {
 			d.GlobalParameters = append(d.GlobalParameters, globalParameter{p.Name, canonical([]byte(p.Value))})
 		}
 	}

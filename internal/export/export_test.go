@@ -12,6 +12,8 @@ import (
 func TestExportThenImportGivesAnEqualExport(t *testing.T) {
 	n := startNode(t)
 	n.load(sample(t))
+	n.do(topology.GlobalTextParameter(topology.ClusterID, "own"))
+	n.do(topology.GlobalTextParameter("imported_definition_hash_value", "own"))
 	yes := true
 	n.do(topology.PutVHost{Name: "shop", Protected: &yes})
 	n.do(topology.PutUser{Name: "by certificate"})

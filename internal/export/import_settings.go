@@ -12,11 +12,13 @@ import (
 	"github.com/leveret/leveret/vhost"
 )
 
-// RabbitMQ's notes to itself, as names of global parameters or as components.
-var bookkeeping = []string{"imported_definition_hash_value", "exchange-delete-in-progress"}
+// isNodesOwn reports whether a global parameter or a component is a node's note to itself.
+func isNodesOwn(name string) bool {
+	return name == topology.ClusterID || name == "imported_definition_hash_value" || name == "exchange-delete-in-progress"
+}
 
 func (p *plan) globalParameter(e globalParameter) error {
-	if e.Name == topology.ClusterID || slices.Contains(bookkeeping, e.Name) {
+	if isNodesOwn(e.Name) {
 		p.notice("%s is skipped: it belongs to the node that made the export", e)
 		return nil
 	}
@@ -38,7 +40,7 @@ func (p *plan) parameter(e parameter) error {
 			return fmt.Errorf(`"value": %w`, err)
 		}
 		p.limits = append(p.limits, s)
-	case slices.Contains(bookkeeping, e.Component):
+	case isNodesOwn(e.Component):
 		p.notice("%s is skipped: it belongs to the node that made the export", e)
 	default:
 		p.setParameter(e)

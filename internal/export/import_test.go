@@ -165,6 +165,7 @@ func TestAFailedImportNamesItsEntryAndChangesNothing(t *testing.T) {
 		{"permissions", `{"user": "admin", "vhost": "new", "configure": "(", "write": "", "read": ""}`, "the configure pattern"},
 		{"permissions", `{"user": "admin", "vhost": "new", "configure": "", "write": ""}`, `"read" is missing`},
 		{"parameters", `{"vhost": "shop", "component": "what", "name": "n", "value": {"uri": "amqp://u:hunter2@"}}`, "component what not found"},
+		{"parameters", `{"vhost": "shop", "component": "shovel", "name": "n", "value": {"src-uri": "u:hunter2@"}}`, "src-uri must be an amqp://"},
 		{"parameters", `{"vhost": "new", "component": "vhost-limits", "name": "limits", "value": {"max-cats": 1}}`, `no limit "max-cats"`},
 		{"parameters", `{"vhost": "new", "component": "operator_policy", "name": "o", "value": {"pattern": ""}}`, `"definition" is missing`},
 		{"policies", `{"vhost": "new", "name": "p", "pattern": "", "definition": {"max-lenght": 1}}`, `policy "p" in vhost "new": Validation failed`},

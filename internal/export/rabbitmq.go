@@ -148,9 +148,6 @@ func (d *Document) suitPolicy(e entry, rule *policyRule) bool {
 	return len(rule.Definition) > 0
 }
 
-// linkKeys are those without which RabbitMQ refuses a link.
-var linkKeys = map[string][]string{"shovel": {"src-uri", "dest-uri"}, "federation-upstream": {"uri"}}
-
 func (d *Document) suitParameter(p *parameter, queues int64) (keep bool) {
 	switch p.Component {
 	case operatorPolicyComponent:
@@ -166,14 +163,6 @@ func (d *Document) suitParameter(p *parameter, queues int64) (keep bool) {
 			p.Value = encode(l)
 		}
 		return len(l) > 0
-	}
-	var link map[string]any
-	_ = json.Unmarshal(p.Value, &link) // what is no object has no keys
-	for _, key := range linkKeys[p.Component] {
-		if link[key] == nil {
-			d.leaveOut("%s, which has no %s", p, key)
-			return false
-		}
 	}
 	return true
 }

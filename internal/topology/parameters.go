@@ -96,7 +96,7 @@ func (c SetParameter) apply(t *Topology, out *outcome) error {
 	case p.VHost == "" && p.Name == ClusterName && !strings.HasPrefix(p.Value, `"`):
 		return invalid("the cluster name must be a string")
 	}
-	if err := checkName("parameter", p.Name); err != nil {
+	if err := cmp.Or(checkName("parameter", p.Name), checkLink(p.Component, p.Value)); err != nil {
 		return err
 	}
 	name := parameterName{p.Component, p.Name}
@@ -104,6 +104,25 @@ func (c SetParameter) apply(t *Topology, out *outcome) error {
 	all[name] = p.Value
 	out.store(name.key(p.VHost), parameterFields(&p).Encode())
 	out.note("parameter.set", "vhost", p.VHost, "component", p.Component, "name", p.Name) // the value may hold a password
+	return nil
+}
+
+// checkLink never quotes a URI, which may hold a password.
+func checkLink(component, value string) error {
+	var fields map[string]any
+	_ = json.Unmarshal([]byte(value), &fields) // what is no object lacks the fields
+	for _, name := range map[string][]string{"shovel": {"src-uri", "dest-uri"}, "federation-upstream": {"uri"}}[component] {
+		uris, isList := fields[name].([]any)
+		if !isList {
+			uris = []any{fields[name]}
+		}
+		if len(uris) == 0 || slices.ContainsFunc(uris, func(uri any) bool {
+			text, _ := uri.(string)
+			return !strings.HasPrefix(text, "amqp://") && !strings.HasPrefix(text, "amqps://")
+		}) {
+			return invalid("Validation failed: %s must be an amqp:// or amqps:// URI, or a list of them", name)
+		}
+	}
 	return nil
 }
 
