@@ -19,6 +19,12 @@
 // reason and skips it there. So a search for "differs(" lists where Leveret
 // departs from RabbitMQ on purpose.
 //
+// TestParity sends the same HTTP requests to Leveret and to a RabbitMQ with the
+// shovel and federation management plugins, and is skipped without one:
+//
+//	REFERENCE_AMQP_URL=amqp://guest:guest@127.0.0.1:5672/ \
+//	REFERENCE_HTTP_URL=http://guest:guest@127.0.0.1:15672 go test -run Parity ./conformance
+//
 // Most cases go through amqp091-go (client_test.go). What that library cannot
 // send or show goes through a raw-frame client (raw_test.go), which shares no
 // code with the broker's codec, so that a mistake cannot cancel itself out.

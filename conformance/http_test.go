@@ -1,11 +1,11 @@
 package conformance
 
 import (
-	"bytes"
 	"encoding/json"
 	"io"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync"
 	"testing"
 )
@@ -38,19 +38,21 @@ func (b broker) as(t *testing.T, user *url.Userinfo) broker {
 	return b
 }
 
-// request returns the status, and the body if there is one.
-func (b broker) request(t *testing.T, verb, path string, body object) (int, object) {
+type response struct {
+	status int
+	header http.Header
+	body   []byte
+}
+
+// call sends any text, and returns whatever comes back.
+func (b broker) call(t *testing.T, verb, path, body string) response {
 	t.Helper()
 	b.needsHTTP(t)
 	if onRabbitMQ {
 		oneRequest.Lock()
 		defer oneRequest.Unlock()
 	}
-	var payload bytes.Buffer
-	if body != nil {
-		must(t, json.NewEncoder(&payload).Encode(body))
-	}
-	req, err := http.NewRequest(verb, b.httpURL+path, &payload)
+	req, err := http.NewRequest(verb, b.httpURL+path, strings.NewReader(body))
 	must(t, err)
 	req.Header.Set("Content-Type", "application/json")
 	resp, err := httpClient.Do(req)
@@ -58,13 +60,24 @@ func (b broker) request(t *testing.T, verb, path string, body object) (int, obje
 	data, err := io.ReadAll(resp.Body)
 	must(t, err)
 	must(t, resp.Body.Close())
+	return response{resp.StatusCode, resp.Header, data}
+}
+
+// request returns the status, and the body if there is one.
+func (b broker) request(t *testing.T, verb, path string, body object) (int, object) {
+	t.Helper()
+	var payload strings.Builder
+	if body != nil {
+		must(t, json.NewEncoder(&payload).Encode(body))
+	}
+	resp := b.call(t, verb, path, payload.String())
 	var answer object
-	if len(data) > 0 {
-		if err := json.Unmarshal(data, &answer); err != nil {
-			t.Fatalf("%s %s: status %d with the body %q: %v", verb, path, resp.StatusCode, data, err)
+	if len(resp.body) > 0 {
+		if err := json.Unmarshal(resp.body, &answer); err != nil {
+			t.Fatalf("%s %s: status %d with the body %q: %v", verb, path, resp.status, resp.body, err)
 		}
 	}
-	return resp.StatusCode, answer
+	return resp.status, answer
 }
 
 func (b broker) wantStatus(t *testing.T, want int, verb, path string, body object) object {

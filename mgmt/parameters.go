@@ -36,6 +36,7 @@ func (a *api) parameterRoutes() []route {
 		{pattern: "DELETE" + global, role: auth.Policymaker, handle: deleteGlobalParameter},
 		{pattern: "GET /api/shovels", role: auth.Monitoring, handle: shovels},
 		{pattern: "GET /api/shovels/{vhost}", role: auth.Monitoring, handle: shovels},
+		{pattern: "GET /api/shovels/vhost/{vhost}/{name}", role: auth.Monitoring, handle: inVHost(getShovel)},
 		{pattern: "GET /api/federation-links", role: auth.Monitoring, handle: links},
 		{pattern: "GET /api/federation-links/{vhost}", role: auth.Monitoring, handle: links},
 	}
@@ -79,22 +80,31 @@ func listParameters(r *request, hosts []*vhost.VHost) (int, any) {
 }
 
 func listLinks(component string, status func(*view.View, topology.Parameter) object.Object) handler {
-	return inVHosts(func(r *request, hosts []*vhost.VHost) (int, any) {
+	return func(r *request) (int, any) {
+		name := r.vhostName()
+		if name != "" && r.api.Topology.VHost(name) == nil {
+			return notFound()
+		}
+		hosts := r.vhosts(func(other string) bool { return other == cmp.Or(name, other) && r.mayManage(other) })
 		return listOfParameters(r, r.api.parameters(hosts, component), func(p topology.Parameter) object.Object { return status(r.view, p) })
-	})
+	}
 }
 
-func namedParameter(r *request, among []topology.Parameter) (int, any) {
+func getShovel(r *request, v *vhost.VHost) (int, any) {
+	return namedParameter(r, r.api.parameters([]*vhost.VHost{v}, shovel), r.view.Shovel)
+}
+
+func namedParameter(r *request, among []topology.Parameter, render func(topology.Parameter) object.Object) (int, any) {
 	for _, p := range among {
 		if p.Name == r.path("name") {
-			return http.StatusOK, view.Parameter(p)
+			return http.StatusOK, render(p)
 		}
 	}
 	return notFound()
 }
 
 func getParameter(r *request, v *vhost.VHost) (int, any) {
-	return namedParameter(r, r.api.parameters([]*vhost.VHost{v}, r.path("component")))
+	return namedParameter(r, r.api.parameters([]*vhost.VHost{v}, r.path("component")), view.Parameter)
 }
 
 func (r *request) parameterValue() (json.RawMessage, error) {
@@ -162,7 +172,7 @@ func (a *api) listGlobalParameters(r *request) (int, any) {
 }
 
 func (a *api) getGlobalParameter(r *request) (int, any) {
-	return namedParameter(r, a.globalParameters())
+	return namedParameter(r, a.globalParameters(), view.Parameter)
 }
 
 func putGlobalParameter(r *request) (int, any) {
