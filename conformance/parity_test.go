@@ -127,12 +127,19 @@ func (p party) send(t *testing.T, name, role string, step parityStep) response {
 	return p.as(t, user).call(t, step.verb, "/api/"+p.names.Replace(step.path), p.names.Replace(step.body))
 }
 
-// opaque are the objects whose keys are data, or Erlang's settings.
-var opaque = []string{"arguments", "client_properties", "cluster_state", "open_files", "socket_opts", "cluster_tags", "value", "limits", "definition"}
+// opaque are the fields whose contents are data, or Erlang's own.
+var opaque = []string{
+	"arguments", "client_properties", "cluster_state", "socket_opts", "cluster_tags", "value", "limits", "definition",
+	"callbacks", "config_files", "log_files", "reason",
+}
 
 // unread are RabbitMQ's fields that Leveret lacks, and that none of rabbit-hole,
 // Terraform, KEDA, Flower, Spring and rabbitmqadmin reads.
-var unread = []string{}
+var unread = []string{
+	"cached_segments", "cowboy_opts", "internal_owner", "internal_purpose", "message_bytes_dlx", "messages_ready_high", "messages_ready_normal",
+	"messages_ready_returned", "open_files", "pending_raft_commands", "publishers", "ra_open_file_metrics", "reductions", "ssl_opts",
+	"storage_version", "user_who_performed_action",
+}
 
 // shapeOf returns the JSON type at each path, leaving out what belongs to other vhosts.
 func shapeOf(t *testing.T, body []byte, vhost string) map[string]string {
@@ -154,11 +161,17 @@ func shapeOf(t *testing.T, body []byte, vhost string) map[string]string {
 			if other, has := v["vhost"]; has && other != vhost {
 				return
 			}
+			_, isQueue := v["durable"]
 			for key, inner := range v {
-				if !slices.Contains(opaque, name) && !slices.Contains(unread, strings.TrimSuffix(key, "_details")) {
+				// Each of these is read on one kind of object only.
+				elsewhere := key == "garbage_collection" && !isQueue || key == "idle_since" && isQueue || key == "protocol" && name == "contexts"
+				if !elsewhere && !slices.Contains(opaque, name) && !slices.Contains(unread, strings.TrimSuffix(key, "_details")) {
 					walk(path+"."+key, key, inner)
 				}
 			}
+		}
+		if path == "$.reason" || path == "$[].value" { // RabbitMQ's may be any Erlang term
+			kind = "any"
 		}
 		shape[path] = kind
 	}

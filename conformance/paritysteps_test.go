@@ -42,6 +42,8 @@ GET nodes/$NODE
 GET nodes/$NODE/memory
 GET nodes/$NODE/memory/relative
 GET nodes/nobody@nowhere
+GET auth/attempts/$NODE
+GET auth/attempts/$NODE/source
 GET feature-flags
 PUT feature-flags/quorum_queue/enable {}
 PUT feature-flags/none/enable {}

@@ -25,6 +25,9 @@ func notAuthorized(reason string) (int, any) {
 	return http.StatusUnauthorized, problem{"not_authorised", reason}
 }
 
+// noEntry is for a user, even an administrator, who could not connect to the vhost.
+func noEntry() (int, any) { return notAuthorized("Access refused.") }
+
 func badRequest(err error) (int, any) {
 	return http.StatusBadRequest, problem{"bad_request", reasonOf(err)}
 }

@@ -150,7 +150,7 @@ func (a *api) login(r *http.Request) *auth.User {
 	// An address that is not IP parses as invalid, and so is not loopback.
 	from, _ := netip.ParseAddrPort(r.RemoteAddr)
 	user, err := a.Topology.Authenticate(name, password, from.Addr())
-	if err != nil {
+	if a.Topology.HTTPLogins.Note(err); err != nil {
 		a.Log.Warn().Str("peer", r.RemoteAddr).Str("user", name).Err(err).Msg("HTTP login refused")
 	}
 	return user

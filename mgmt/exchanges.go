@@ -7,6 +7,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/exchange"
 	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/internal/tablejson"
 	"github.com/leveret/leveret/mgmt/internal/form"
@@ -25,7 +26,7 @@ func (a *api) exchangeRoutes() []route {
 		{pattern: "GET" + one, role: auth.Management, handle: inVHost(getExchange)},
 		{pattern: "PUT" + one, role: auth.Management, handle: inVHost(putExchange)},
 		{pattern: "DELETE" + one, role: auth.Management, handle: inVHost(deleteExchange)},
-		{pattern: "POST" + one + "/publish", role: auth.Management, handle: asClient(a.publish), largeBody: true},
+		{pattern: "POST" + one + "/publish", role: auth.Management, handle: inVHost(a.publish), largeBody: true},
 	}
 }
 
@@ -74,6 +75,9 @@ func putExchange(r *request, v *vhost.VHost) (int, any) {
 	if err := cmp.Or(r.decode(&d), checkText("name", name)); err != nil {
 		return badRequest(err)
 	}
+	if _, err := exchange.New[string](d.Type, nil); err != nil {
+		return badRequest(err)
+	}
 	return stored(r.doIn(v, vhost.DeclareExchange{
 		Name: name, Type: d.Type, Durable: bool(d.Durable), AutoDelete: bool(d.AutoDelete), Internal: bool(d.Internal), Arguments: amqp.Table(d.Arguments),
 	}))
@@ -87,31 +91,22 @@ func deleteExchange(r *request, v *vhost.VHost) (int, any) {
 	return removed(r.doIn(v, vhost.DeleteExchange{Name: name, IfUnused: r.flag("if-unused")}))
 }
 
-// asClient admits only those who could open a connection to the vhost, whatever their role.
-func asClient(handle func(*request, messages.Client) (int, any)) handler {
-	return inVHost(func(r *request, v *vhost.VHost) (int, any) {
-		if !r.mayEnter(v.Name()) {
-			return notAuthorized("Access refused.")
-		}
-		return handle(r, messages.Client{
-			Server: r.api.Server, VHost: v, Actor: r.actor(v), Impersonates: r.api.trusted || r.user.Is(auth.Impersonator), Address: r.RemoteAddr,
-		})
-	})
-}
-
-func (a *api) publish(r *request, c messages.Client) (int, any) {
+func (a *api) publish(r *request, v *vhost.VHost) (int, any) {
 	name := r.exchangeName("name")
-	if _, found := c.VHost.Exchange(name); !found {
+	if _, found := v.Exchange(name); !found {
 		return missing("exchange_not_found")
 	}
 	if reason := a.Monitor.Alarms().Reason(); reason != "" {
 		return unavailable("publishers are blocked, as the node is " + reason)
 	}
 	var p messages.Publication
-	if err := r.decode(&p); err != nil {
-		return badRequest(err)
+	if err := r.decode(&p); err != nil || !p.IsComplete() {
+		return badRequest(cmp.Or(err, form.Missing("routing_key, properties, payload and payload_encoding")))
 	}
-	routed, err := c.Publish(name, p)
+	if !r.mayEnter(v.Name()) {
+		return noEntry()
+	}
+	routed, err := r.client(v).Publish(name, p)
 	if err != nil {
 		return badRequest(err) // even for want of a permission, as in RabbitMQ
 	}

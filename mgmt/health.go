@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/internal/auth"
-	"github.com/leveret/leveret/mgmt/internal/messages"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/vhost"
 )
 
 func (a *api) healthRoutes() []route {
@@ -36,11 +36,11 @@ func (a *api) healthRoutes() []route {
 		{pattern: checks + "node-is-quorum-critical", role: auth.Management, handle: singleNode},
 		{pattern: leaderless + "all-vhosts", role: auth.Management, handle: healthy},
 		{pattern: leaderless + "all-vhosts/pattern/{pattern}", role: auth.Management, handle: healthy},
-		{pattern: leaderless + "vhost/{host}", role: auth.Management, handle: healthy},
-		{pattern: leaderless + "vhost/{host}/pattern/{pattern}", role: auth.Management, handle: healthy},
+		{pattern: leaderless + "vhost/{vhost}", role: auth.Management, handle: healthy},
+		{pattern: leaderless + "vhost/{vhost}/pattern/{pattern}", role: auth.Management, handle: healthy},
 		{pattern: "GET /api/healthchecks/node", role: auth.Management, handle: healthy},
 		{pattern: "GET /api/healthchecks/node/{node}", role: auth.Management, handle: onNode(healthy)},
-		{pattern: "GET /api/aliveness-test/{vhost}", role: auth.Management, handle: asClient(a.checkJournal)},
+		{pattern: "GET /api/aliveness-test/{vhost}", role: auth.Management, handle: inVHost(a.checkJournal)},
 	}
 }
 
@@ -55,7 +55,10 @@ func singleNode(*request) (int, any) {
 }
 
 // checkJournal answers only while commits go through.
-func (a *api) checkJournal(r *request, _ messages.Client) (int, any) {
+func (a *api) checkJournal(r *request, v *vhost.VHost) (int, any) {
+	if !r.mayEnter(v.Name()) {
+		return noEntry()
+	}
 	record.Sync(a.Store)
 	return healthy(r)
 }

@@ -26,6 +26,10 @@ func (a *api) nodeRoutes() []route {
 		{pattern: "GET /api/nodes/{node}/memory", role: auth.Monitoring, handle: onNode(memory(false))},
 		{pattern: "GET /api/nodes/{node}/memory/relative", role: auth.Monitoring, handle: onNode(memory(true))},
 		{pattern: "PUT /api/nodes/{node}/limits", role: auth.Administrator, handle: onNode(a.setNodeLimits)},
+		{pattern: "GET /api/auth/attempts/{node}", role: auth.Monitoring, handle: onNode(a.listLogins)},
+		{pattern: "DELETE /api/auth/attempts/{node}", role: auth.Monitoring, handle: onNode(a.resetLogins)},
+		// RabbitMQ too lists no sources unless it is told to track them.
+		{pattern: "GET /api/auth/attempts/{node}/source", role: auth.Monitoring, handle: onNode(emptyList)},
 		// Counts are live, so there is no database of them to reset; and one node is always in balance.
 		{pattern: "DELETE /api/reset", role: auth.Administrator, handle: noContent},
 		{pattern: "DELETE /api/reset/{node}", role: auth.Administrator, handle: onNode(noContent)},
@@ -117,6 +121,16 @@ func (a *api) getNode(r *request) (int, any) { return http.StatusOK, a.describeN
 
 func memory(relative bool) handler {
 	return func(r *request) (int, any) { return http.StatusOK, object.Object{"memory", r.view.Memory(relative)} }
+}
+
+func (a *api) listLogins(r *request) (int, any) {
+	return listObjects(r, []object.Object{view.Logins("amqp091", &a.Topology.AMQPLogins), view.Logins("http", &a.Topology.HTTPLogins)})
+}
+
+func (a *api) resetLogins(r *request) (int, any) {
+	a.Topology.AMQPLogins.Reset()
+	a.Topology.HTTPLogins.Reset()
+	return noContent(r)
 }
 
 func (a *api) setNodeLimits(r *request) (int, any) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/leveret/leveret/amqp"
@@ -23,13 +24,13 @@ func (a *api) queueRoutes() []route {
 	return []route{
 		{pattern: "GET /api/queues", role: auth.Management, handle: inVHosts(listQueues)},
 		{pattern: "GET /api/queues/{vhost}", role: auth.Management, handle: inVHosts(listQueues)},
-		{pattern: "GET /api/queues/detailed", role: auth.Management, handle: inVHosts(listQueuesWithConsumers)},
+		{pattern: "GET /api/queues/detailed", role: auth.Management, handle: inVHosts(listQueueDetails)},
 		{pattern: "GET" + one, role: auth.Management, handle: onQueue(getQueue)},
 		{pattern: "PUT" + one, role: auth.Management, handle: inVHost(putQueue)},
 		{pattern: "PATCH" + one, role: auth.Management, handle: onQueue(editQueue)},
 		{pattern: "DELETE" + one, role: auth.Management, handle: onQueue(deleteQueue)},
 		{pattern: "DELETE" + one + "/contents", role: auth.Management, handle: onQueue(purgeQueue)},
-		{pattern: "POST" + one + "/get", role: auth.Management, handle: asClient(getMessages)},
+		{pattern: "POST" + one + "/get", role: auth.Management, handle: inVHost(getMessages)},
 		{pattern: "POST" + one + "/actions", role: auth.Administrator, handle: onQueue(refuse("there is no action on a queue"))},
 		{pattern: "GET" + quorum + "/status", role: auth.Management, handle: onQueue(a.listReplicas)},
 		{pattern: "POST" + quorum + "/replicas/add", role: auth.Administrator, handle: onQueue(refuse(oneReplica))},
@@ -68,14 +69,15 @@ func queueList(hosts []*vhost.VHost, render func(*vhost.Queue) object.Object) li
 
 func listQueues(r *request, hosts []*vhost.VHost) (int, any) {
 	// As in RabbitMQ, columns may name the detailed list's fields too.
-	if columns := r.URL.Query().Get("columns"); strings.Contains(columns, "consumer_tag") || strings.Contains(columns, "consumer_details") {
-		return listQueuesWithConsumers(r, hosts)
+	columns := r.URL.Query().Get("columns")
+	if slices.ContainsFunc(view.DetailFields, func(field string) bool { return strings.Contains(columns, field) }) {
+		return listQueueDetails(r, hosts)
 	}
 	return list(r, queueList(hosts, r.view.Queue))
 }
 
-func listQueuesWithConsumers(r *request, hosts []*vhost.VHost) (int, any) {
-	return list(r, queueList(hosts, r.view.QueueWithConsumers))
+func listQueueDetails(r *request, hosts []*vhost.VHost) (int, any) {
+	return list(r, queueList(hosts, r.view.QueueDetail))
 }
 
 func getQueue(r *request, q *vhost.Queue) (int, any) { return http.StatusOK, r.view.QueueDetail(q) }
@@ -124,15 +126,18 @@ func purgeQueue(r *request, q *vhost.Queue) (int, any) {
 	return changed(true, err)
 }
 
-func getMessages(r *request, c messages.Client) (int, any) {
-	if c.VHost.FindQueue(r.path("name")) == nil {
+func getMessages(r *request, v *vhost.VHost) (int, any) {
+	if v.FindQueue(r.path("name")) == nil {
 		return missing("queue_not_found")
 	}
 	var order messages.Order
-	if err := r.decode(&order); err != nil {
-		return badRequest(err)
+	if err := r.decode(&order); err != nil || !order.IsComplete() {
+		return badRequest(cmp.Or(err, form.Missing("ackmode, count and encoding")))
 	}
-	answer, err := c.Get(r.path("name"), order)
+	if !r.mayEnter(v.Name()) {
+		return noEntry()
+	}
+	answer, err := r.client(v).Get(r.path("name"), order)
 	if err != nil {
 		return failed(err)
 	}

@@ -62,6 +62,7 @@ func (c *conn) login(m *amqp.ConnectionStartOk) error {
 	} else {
 		_, err = c.server.Topology.Authenticate(user, password, from.Addr())
 	}
+	c.server.Topology.AMQPLogins.Note(err)
 	if c.announceLogin(user, err); err != nil {
 		err = fmt.Errorf("login of %q refused: %w", user, err)
 		if !can("authentication_failure_close") {

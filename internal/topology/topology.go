@@ -35,6 +35,9 @@ type Options struct {
 
 // Topology is safe for concurrent use.
 type Topology struct {
+	// Those who take logins count them here.
+	AMQPLogins, HTTPLogins auth.Attempts
+
 	options  Options
 	env      vhost.Env
 	isNew    bool

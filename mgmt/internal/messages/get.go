@@ -2,6 +2,7 @@ package messages
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"math"
 	"net/http"
@@ -37,16 +38,17 @@ var ackModes = map[string]queue.Outcome{
 	"ack_requeue_false": queue.Ack, "ack_requeue_true": queue.Requeue, "reject_requeue_false": queue.Discard, "reject_requeue_true": queue.Requeue,
 }
 
+// IsComplete reports whether o has the fields that Get needs.
+func (o Order) IsComplete() bool { return o.AckMode != "" && o.Count != nil && o.Encoding != "" }
+
 func (o Order) check() error {
 	switch _, known := ackModes[o.AckMode]; {
-	case o.Count == nil:
-		return form.Missing("ackmode, count and encoding")
 	case !known:
 		return fmt.Errorf("ackmode must be ack_requeue_true, ack_requeue_false, reject_requeue_true or reject_requeue_false, not %.40q", o.AckMode)
 	case o.Encoding != "auto" && o.Encoding != "base64":
 		return fmt.Errorf("encoding must be auto or base64, not %.40q", o.Encoding)
 	case *o.Count < 0 || o.Truncate != nil && *o.Truncate < 0:
-		return fmt.Errorf("count and truncate cannot be negative")
+		return errors.New("count and truncate cannot be negative")
 	}
 	return nil
 }

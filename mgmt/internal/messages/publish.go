@@ -11,7 +11,6 @@ import (
 	"github.com/leveret/leveret/internal/server"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/internal/tablejson"
-	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/vhost"
@@ -25,22 +24,24 @@ const (
 
 // Publication is the body of a request to publish.
 type Publication struct {
-	RoutingKey *string          `json:"routing_key"`
-	Properties *tablejson.Table `json:"properties"`
-	Payload    *string          `json:"payload"`
-	Encoding   string           `json:"payload_encoding"`
+	RoutingKey *string         `json:"routing_key"`
+	Properties tablejson.Table `json:"properties"`
+	Payload    *string         `json:"payload"`
+	Encoding   string          `json:"payload_encoding"`
+}
+
+// IsComplete reports whether p has the fields that Publish needs.
+func (p Publication) IsComplete() bool {
+	return p.RoutingKey != nil && p.Payload != nil && p.Encoding != ""
 }
 
 // Publish returns when a confirm would be sent: once the message is synced, if it is to last.
 func (c Client) Publish(exchange string, p Publication) (routed bool, err error) {
-	if p.RoutingKey == nil || p.Properties == nil || p.Payload == nil {
-		return false, form.Missing("routing_key, properties, payload and payload_encoding")
-	}
 	if len(*p.RoutingKey) > maxKeyBytes {
 		return false, fmt.Errorf("the routing key is longer than %d bytes", maxKeyBytes)
 	}
 	content := record.Content{Exchange: []byte(exchange), RoutingKey: []byte(*p.RoutingKey)}
-	if err := c.setProperties(&content, amqp.Table(*p.Properties)); err != nil {
+	if err := c.setProperties(&content, amqp.Table(p.Properties)); err != nil {
 		return false, err
 	}
 	if content.Body, err = p.body(c.Server.Limits.MessageSize); err != nil {

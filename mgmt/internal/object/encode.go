@@ -2,6 +2,8 @@ package object
 
 import (
 	"encoding/json"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -34,8 +36,8 @@ func Append(dst []byte, value any, columns Columns) []byte {
 	case map[string]any:
 		if columns != nil {
 			var o Object
-			for name, inner := range v {
-				o = append(o, name, inner)
+			for _, name := range slices.Sorted(maps.Keys(v)) {
+				o = append(o, name, v[name])
 			}
 			return appendObject(dst, o, columns)
 		}

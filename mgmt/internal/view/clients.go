@@ -79,7 +79,7 @@ func (v *View) Channel(ch server.ChannelInfo) Object {
 	c := ch.Connection
 	return Object{
 		"name", ch.Name(), "number", int(ch.Number), "vhost", c.VHost(), "user", c.User(), "user_who_performed_action", c.User(),
-		"node", v.node, "state", "running", "connection_details", connectionDetails(c), "confirm", ch.Confirming,
+		"node", v.node, "state", "running", "idle_since", "", "connection_details", connectionDetails(c), "confirm", ch.Confirming,
 		"transactional", ch.Transactional, "prefetch_count", ch.Prefetch, "global_prefetch_count", ch.SharedPrefetch,
 		"consumer_count", len(ch.Consumers), "messages_unacknowledged", ch.Unacked, "messages_unconfirmed", ch.Unconfirmed,
 		"messages_uncommitted", ch.UncommittedPublishes, "acks_uncommitted", ch.UncommittedAcks,

@@ -31,8 +31,8 @@ var (
 		measured("publish", stats.Publish), measured("confirm", stats.Confirm),
 		measured("return_unroutable", stats.ReturnUnroutable), measured("drop_unroutable", stats.DropUnroutable),
 	}
-	diskWrites      = []measure{measured("disk_writes", stats.DiskWrite)}
-	queueTraffic    = slices.Concat(publishes[:1], deliveries, diskWrites)
+	disk            = []measure{measured("disk_writes", stats.DiskWrite), measured("disk_reads")} // reads are not counted
+	queueTraffic    = slices.Concat(publishes[:1], deliveries, disk[:1])
 	channelTraffic  = slices.Concat(publishes, deliveries)
 	exchangeTraffic = []measure{measured("publish_in", stats.Publish), measured("publish_out", stats.Routed)}
 	octets          = []measure{measured("recv_oct", stats.BytesIn), measured("send_oct", stats.BytesOut)}

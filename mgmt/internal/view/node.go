@@ -5,10 +5,13 @@ import (
 	"os"
 	"runtime"
 	"runtime/metrics"
+	"slices"
 	"strconv"
 	"time"
 
+	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/internal/resource"
+	"github.com/leveret/leveret/internal/server"
 	"github.com/leveret/leveret/internal/version"
 )
 
@@ -26,6 +29,12 @@ var builtIn = []string{
 	"rabbitmq_consistent_hash_exchange", "rabbitmq_event_exchange", "rabbitmq_management", "rabbitmq_prometheus", "rabbitmq_random_exchange",
 }
 
+var erlangCounters = []string{
+	"context_switches", "io_read_count", "io_read_bytes", "io_read_avg_time", "io_write_count", "io_write_bytes", "io_write_avg_time",
+	"io_sync_count", "io_sync_avg_time", "io_seek_count", "io_seek_avg_time", "io_reopen_count", "mnesia_ram_tx_count",
+	"mnesia_disk_tx_count", "msg_store_read_count", "msg_store_write_count", "queue_index_read_count", "queue_index_write_count",
+}
+
 // Node describes the node.
 func (v *View) Node(n Node) Object {
 	watermark, diskLimit := n.Monitor.Limits()
@@ -38,20 +47,33 @@ func (v *View) Node(n Node) Object {
 		"fd_total", resource.FileLimit(), "sockets_total", v.server.Limits.Connections, "proc_total", math.MaxInt32,
 		"db_dir", n.DataDir, "log_files", []string{}, "config_files", []string{}, "contexts", n.Contexts, "enabled_plugins", builtIn,
 		"applications", []Object{{"name", "leveret", "description", "Leveret", "version", version.Leveret()}},
-		"auth_mechanisms", enabled("PLAIN", "A name and a password", "AMQPLAIN", "A name and a password in a table"),
+		"auth_mechanisms", v.mechanisms(),
 		"partitions", []string{}, "cluster_links", []Object{}, "net_ticktime", 0,
+		"metrics_gc_queue_length", zeros("connection_closed", "channel_closed", "consumer_deleted", "exchange_deleted", "queue_deleted",
+			"vhost_deleted", "node_node_deleted", "channel_consumer_deleted"),
 	)
-	for _, gauge := range []struct {
-		name  string
-		value int64
-	}{
-		{"mem_used", resource.UsedMemory()}, {"disk_free", n.FreeDisk}, {"fd_used", openFiles()},
-		{"sockets_used", int64(v.server.ConnectionCount())}, {"proc_used", int64(runtime.NumGoroutine())},
-		{"gc_num", runtimeNumber("/gc/cycles/total:gc-cycles")}, {"gc_bytes_reclaimed", runtimeNumber("/gc/heap/frees:bytes")},
-	} {
-		o = append(o, gauge.name, gauge.value, gauge.name+"_details", Object{"rate", 0.0})
+	o = slices.Concat(o,
+		unsampled("mem_used", resource.UsedMemory()), unsampled("disk_free", n.FreeDisk), unsampled("fd_used", openFiles()),
+		unsampled("sockets_used", v.server.ConnectionCount()), unsampled("proc_used", runtime.NumGoroutine()),
+		unsampled("gc_num", runtimeNumber("/gc/cycles/total:gc-cycles")), unsampled("gc_bytes_reclaimed", runtimeNumber("/gc/heap/frees:bytes")),
+	)
+	for _, name := range erlangCounters {
+		o = append(o, unsampled(name, 0)...)
 	}
 	return read(v.topology.Meters().Churn.Meter).add(o, churn, v.nodeStats)
+}
+
+func (v *View) mechanisms() (all []Object) {
+	for _, name := range []string{server.Plain, server.AMQPlain, server.External, server.Anonymous} {
+		all = append(all, Object{"name", name, "description", "SASL " + name, "enabled", slices.Contains(v.server.Login.Mechanisms, name)})
+	}
+	return all
+}
+
+// Logins describes the attempts by one protocol.
+func Logins(protocol string, attempts *auth.Attempts) Object {
+	succeeded, failed := attempts.Succeeded.Load(), attempts.Failed.Load()
+	return Object{"protocol", protocol, "auth_attempts", succeeded + failed, "auth_attempts_succeeded", succeeded, "auth_attempts_failed", failed}
 }
 
 // Memory divides the process's memory under RabbitMQ's headings, in bytes or in per cent.
@@ -74,14 +96,12 @@ func (v *View) Memory(relative bool) Object {
 		"binary", show(queued), "other_proc", show(heap + stacks - queued), "allocated_unused", show(free),
 		"other_system", show(total - heap - stacks - free), "strategy", "rss",
 	}
-	for _, heading := range []string{
+	o = append(o, zeros(
 		"connection_readers", "connection_writers", "connection_channels", "connection_other", "queue_procs", "quorum_queue_procs",
 		"quorum_queue_dlx_procs", "stream_queue_procs", "stream_queue_replica_reader_procs", "stream_queue_coordinator_procs", "plugins",
 		"metadata_store", "metrics", "mgmt_db", "mnesia", "quorum_ets", "metadata_store_ets", "other_ets", "msg_index", "code", "atom",
 		"reserved_unallocated",
-	} {
-		o = append(o, heading, 0)
-	}
+	)...)
 	if relative {
 		return append(o, "total", 100)
 	}

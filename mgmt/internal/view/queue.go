@@ -45,18 +45,26 @@ func (v *View) Queue(q *vhost.Queue) Object {
 	if info.Type != vhost.Classic {
 		o = append(o, "leader", v.node, "members", []string{v.node}, "online", []string{v.node})
 	}
+	if info.Type == vhost.Quorum {
+		o = append(o, "delivery_limit", q.Settings()["delivery-limit"].Value)
+	}
 	if owner, open := v.owner(info.Owner); open {
 		o = append(o, "owner_pid_details", connectionDetails(owner))
 	}
 	return o
 }
 
-// QueueWithConsumers adds what takes a look at every channel.
-func (v *View) QueueWithConsumers(q *vhost.Queue) Object {
-	var exclusive, single any
-	var details []Object
+// DetailFields are those that only QueueDetail gives.
+var DetailFields = []string{
+	"consumer_details", "exclusive_consumer_tag", "single_active_consumer_tag", "head_message_timestamp", "oldest_message_age", "settings",
+}
+
+// QueueDetail adds what takes a look at every channel, or a read from the disk.
+func (v *View) QueueDetail(q *vhost.Queue) Object {
+	var exclusive, single, arrived, age any
+	var consumers []Object
 	for _, c := range v.consumersOf(q) {
-		details = append(details, v.Consumer(c))
+		consumers = append(consumers, v.Consumer(c))
 		if c.Exclusive {
 			exclusive = c.Tag
 		}
@@ -64,23 +72,18 @@ func (v *View) QueueWithConsumers(q *vhost.Queue) Object {
 			single = c.Tag
 		}
 	}
-	return append(v.Queue(q), "consumer_details", details, "exclusive_consumer_tag", exclusive, "single_active_consumer_tag", single)
-}
-
-// QueueDetail adds what may take a read from the disk.
-func (v *View) QueueDetail(q *vhost.Queue) Object {
-	var arrived, age any
 	if oldest := q.Oldest(); oldest != queue.Unlimited {
 		arrived, age = oldest/1000, max(time.Now().UnixMilli()-oldest, 0)
 	}
-	o, settings := v.QueueWithConsumers(q), map[string]any{}
+	settings := map[string]any{}
 	for key, s := range q.Settings() {
 		settings[key] = Object{"value", tablejson.Plain(s.Value), "source", string(s.Source)}
-		if key == "delivery-limit" {
-			o = append(o, "delivery_limit", s.Value)
-		}
 	}
-	return append(o, "head_message_timestamp", arrived, "oldest_message_age", age, "settings", settings, "incoming", []Object{}, "deliveries", []Object{})
+	return append(v.Queue(q),
+		"consumer_details", consumers, "exclusive_consumer_tag", exclusive, "single_active_consumer_tag", single,
+		"head_message_timestamp", arrived, "oldest_message_age", age, "settings", settings, "incoming", []Object{}, "deliveries", []Object{},
+		"garbage_collection", zeros("fullsweep_after", "max_heap_size", "min_bin_vheap_size", "min_heap_size", "minor_gcs"),
+	)
 }
 
 // QueueNumber returns what reads one of a queue's numeric fields, or nil.

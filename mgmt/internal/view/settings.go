@@ -29,7 +29,7 @@ func (v *View) VHost(host *vhost.VHost) Object {
 }
 
 func (v *View) traffic(channels, queues *reading) Object {
-	return queues.add(channels.add(nil, channelTraffic, v.messageRates), diskWrites, v.messageRates)
+	return queues.add(channels.add(nil, channelTraffic, v.messageRates), disk, v.messageRates)
 }
 
 // User describes a user.

@@ -51,3 +51,16 @@ func New(t *topology.Topology, s *server.Server, query url.Values) (*View, error
 	}
 	return v, nil
 }
+
+// zeros stands in for fields that tools decode and that only RabbitMQ can fill.
+func zeros(names ...string) (o Object) {
+	for _, name := range names {
+		o = append(o, name, 0)
+	}
+	return o
+}
+
+// unsampled is a number whose rate is not kept.
+func unsampled(name string, value any) Object {
+	return Object{name, value, name + "_details", Object{"rate", 0.0}}
+}
