@@ -6,7 +6,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/leveret/leveret/broker"
+	"github.com/leveret/leveret/internal/config"
 	"github.com/leveret/leveret/internal/ctl"
 )
 
@@ -27,7 +27,6 @@ func ctlCommand() *cli.Command {
 }
 
 func runTool(tool ctl.Tool, args []string, stdout, stderr io.Writer) int {
-	return tool.Run(args, ctl.Environment{
-		Stdin: os.Stdin, Stdout: stdout, Stderr: stderr, Getenv: os.Getenv, DataDir: broker.DefaultConfig().DataDir,
-	})
+	dataDir := func() (string, error) { return config.DataDir(config.Inputs{Environ: os.Environ()}) }
+	return tool.Run(args, ctl.Environment{Stdin: os.Stdin, Stdout: stdout, Stderr: stderr, Getenv: os.Getenv, DataDir: dataDir})
 }

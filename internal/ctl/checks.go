@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net"
+	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,7 +25,7 @@ func checkVerbs() []verb {
 			options: []option{{"address", "a", "HOST", "connect to this host instead"}}},
 		{name: "check_port_listener", args: "PORT", about: "check that the node listens on a port", run: checkPortListener},
 		{name: "check_protocol_listener", args: "PROTOCOL", about: "check that it listens for a protocol", run: checkProtocolListener,
-			words: []string{"amqp", "amqps", "http", "https", "prometheus"}},
+			words: []string{"amqp", "amqps", "http", "https", "http/prometheus"}},
 		{name: "check_virtual_hosts", about: "check that every vhost runs", run: checkVirtualHosts},
 		{name: "check_certificate_expiration", about: "check that no listener's certificate expires soon", run: checkCertificates,
 			options: []option{{"within", "", "N", "how soon (default: 4)"}, {"unit", "", "UNIT", "days, weeks, months or years (default: weeks)"}}},
@@ -144,28 +145,23 @@ func checkPortListener(c *call) error {
 	return c.result(fields{"port": port}, fmt.Sprintf("A listener for port %d is running on node %s.", port, o.Node))
 }
 
-// protocolNames gives the API's name for the others that a protocol goes by.
-var protocolNames = map[string]string{
-	"amqp091": "amqp", "amqp0.9.1": "amqp", "amqp0-9-1": "amqp", "amqp0_9_1": "amqp",
-	"amqps": "amqp/ssl", "amqp/tls": "amqp/ssl", "amqp+tls": "amqp/ssl", "amqp+ssl": "amqp/ssl",
-	"http1": "http", "http1.1": "http", "http_api": "http", "management": "http", "management_ui": "http", "ui": "http",
-	"prometheus": "http/prometheus",
-}
-
+// checkProtocolListener leaves it to the node to know a protocol's other names.
 func checkProtocolListener(c *call) error {
-	protocol := strings.ToLower(c.args[0])
-	protocol = cmp.Or(protocolNames[protocol], protocol)
-	o, err := c.listeners("Asking node %s if there's an active listener for protocol %s ...", c.args[0])
+	protocol := c.args[0]
+	o, err := c.listeners("Asking node %s if there's an active listener for protocol %s ...", protocol)
 	if err != nil {
 		return err
 	}
-	var found []string
-	for _, l := range o.Listeners {
-		found = append(found, l.Protocol)
-	}
-	if slices.Sort(found); !slices.Contains(found, protocol) {
+	err = c.node.Get(remote.API("health", "checks", "protocol-listener", protocol), nil)
+	if remote.Status(err) == http.StatusServiceUnavailable {
+		var found []string
+		for _, l := range o.Listeners {
+			found = append(found, l.Protocol)
+		}
 		return failf(exitUnavailable, "No listener for protocol %s is active on node %s. Found listeners for the following protocols: %s",
-			protocol, o.Node, strings.Join(found, ", "))
+			protocol, o.Node, strings.Join(slices.Sorted(slices.Values(found)), ", "))
+	} else if err != nil {
+		return err
 	}
 	return c.result(fields{"protocol": protocol}, fmt.Sprintf("A listener for protocol %s is running on node %s.", protocol, o.Node))
 }

@@ -34,8 +34,8 @@ type Environment struct {
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 	Getenv         func(string) string
-	// DataDir applies if no option or variable names a node.
-	DataDir string
+	// DataDir finds the folder as serve would. It is asked only if nothing else names a node.
+	DataDir func() (string, error)
 }
 
 // verb is one command.

@@ -80,7 +80,7 @@ func listUserLimits(c *call) error {
 	}
 	user := c.option("user", "guest")
 	c.banner(`Listing limits for user "%s" ...`, user)
-	if err := c.needUser(exitNoUser, user); err != nil {
+	if err := c.needUser(exitUnavailable, user); err != nil {
 		return err
 	}
 	return c.printLimits(remote.API("user-limits", user), "{}")
@@ -99,7 +99,7 @@ func setUserLimits(c *call) error {
 	if !valid {
 		return failf(exitUnavailable, `the limits must be whole numbers, as in '{"max-connections": 10, "max-channels": 100}'`)
 	}
-	if err := c.needUser(exitNoUser, user); err != nil {
+	if err := c.needUser(exitUnavailable, user); err != nil {
 		return err
 	}
 	for _, name := range slices.Sorted(maps.Keys(limits)) {
@@ -121,7 +121,7 @@ func clearUserLimits(c *call) error {
 	default:
 		return c.misused("the limit must be %s or all", strings.Join(userLimits, ", "))
 	}
-	if err := c.needUser(exitNoUser, user); err != nil {
+	if err := c.needUser(exitUnavailable, user); err != nil {
 		return err
 	}
 	for _, name := range names {

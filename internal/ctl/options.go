@@ -168,7 +168,7 @@ func (c *call) vhost() string { return c.option("vhost", "/") }
 
 // connect picks the node. An option beats a variable, and LEVERET_URL beats LEVERET_DATA_DIR.
 func (c *call) connect() (err error) {
-	switch dir := c.option("data-dir", cmp.Or(c.Getenv("LEVERET_DATA_DIR"), c.DataDir)); {
+	switch dir := c.options["data-dir"]; {
 	case c.has("url") && c.has("data-dir"):
 		return failf(exitUsage, "give --url or --data-dir, not both")
 	case c.has("url") || !c.has("data-dir") && c.Getenv("LEVERET_URL") != "":
@@ -176,6 +176,11 @@ func (c *call) connect() (err error) {
 		if c.node, err = remote.At(address, caFile, c.timeout); err != nil {
 			return failf(exitUsage, "%v", err)
 		}
+	case !c.has("data-dir"):
+		if dir, err = c.DataDir(); err != nil {
+			return failf(exitUsage, "cannot tell the data folder, so give --data-dir: %v", err)
+		}
+		c.node = remote.Local(dir, c.timeout)
 	case dir == "":
 		return failf(exitUsage, "--data-dir needs a value")
 	default:

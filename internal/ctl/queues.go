@@ -61,6 +61,9 @@ func (c *call) noQueue(status int) error {
 func listQueues(c *call) error {
 	p := &pids{}
 	l := listing{path: remote.API("queues", c.vhost()), columns: queueColumns(p), usual: "name messages", pids: p}
+	if c.vhost() == "detailed" { // the API takes this one for the list of every vhost's queues
+		l.keep = func(o remote.Object) bool { return o.Text("vhost") == c.vhost() }
+	}
 	if c.on("offline") && !c.on("online") && !c.on("local") {
 		l.keep = func(o remote.Object) bool { return o.Text("state") == "down" }
 	}

@@ -109,8 +109,8 @@ func deleteUser(c *call) error {
 }
 
 // updateUser changes the fields in body, of a user who exists.
-func (c *call) updateUser(body fields) error {
-	if err := c.needUser(exitNoUser, c.args[0]); err != nil {
+func (c *call) updateUser(body fields, statusIfMissing int) error {
+	if err := c.needUser(statusIfMissing, c.args[0]); err != nil {
 		return err
 	}
 	return c.node.Put(remote.API("users", c.args[0]), body)
@@ -122,17 +122,17 @@ func changePassword(c *call) error {
 	if err != nil {
 		return err
 	}
-	return c.updateUser(clearText(password))
+	return c.updateUser(clearText(password), exitNoUser)
 }
 
 func clearPassword(c *call) error {
 	c.banner(`Clearing password for user "%s" ...`, c.args[0])
-	return c.updateUser(clearText(""))
+	return c.updateUser(clearText(""), exitUnavailable)
 }
 
 func setUserTags(c *call) error {
 	c.banner(`Setting tags for user "%s" to [%s] ...`, c.args[0], strings.Join(c.args[1:], ", "))
-	return c.updateUser(fields{"tags": c.args[1:]})
+	return c.updateUser(fields{"tags": c.args[1:]}, exitNoUser)
 }
 
 func authenticateUser(c *call) error {
@@ -163,6 +163,5 @@ func hashPassword(c *call) error {
 	} else if password == "" {
 		return failf(exitData, "the password cannot be an empty string")
 	}
-	hash := base64.StdEncoding.EncodeToString([]byte(auth.NewPassword(auth.SHA256, password).Hash))
-	return c.result(fields{"value": hash}, hash)
+	return c.say("%s", base64.StdEncoding.EncodeToString([]byte(auth.NewPassword(auth.SHA256, password).Hash)))
 }

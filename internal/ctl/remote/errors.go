@@ -30,11 +30,21 @@ type Refusal struct {
 
 func (r *Refusal) Error() string { return cmp.Or(r.Reason, r.Kind) }
 
-func readRefusal(answer *http.Response) error {
+// alwaysThere tells a missing thing from a wrong path prefix, under which all is missing.
+var alwaysThere = API("whoami")
+
+func (n *Node) refused(path Path, answer *http.Response) error {
+	if !n.IsLocal() && (answer.StatusCode == http.StatusNotFound || answer.StatusCode == http.StatusMethodNotAllowed) {
+		if path == alwaysThere {
+			return &Refusal{Reason: fmt.Sprintf("there is no management API at %s; check the URL's port and path prefix", n.Where)}
+		} else if err := n.Get(alwaysThere, nil); err != nil {
+			return err
+		}
+	}
 	r := &Refusal{Status: answer.StatusCode}
 	_ = json.NewDecoder(io.LimitReader(answer.Body, maxRefusalBytes)).Decode(r) // a proxy's page has only its status
 	if r.Error() == "" {
-		r.Reason = fmt.Sprintf("the answer was HTTP %s; check the URL and its path prefix", answer.Status)
+		r.Reason = fmt.Sprintf("%s answered HTTP %s", n.Where, answer.Status)
 	}
 	return r
 }
@@ -47,9 +57,5 @@ func Status(err error) int {
 	return 0
 }
 
-// IsMissing reports whether the API said that there is no such thing. A 404
-// from anything else, such as a proxy, does not say so.
-func IsMissing(err error) bool {
-	r, ok := errors.AsType[*Refusal](err)
-	return ok && r.Status == http.StatusNotFound && r.Kind != ""
-}
+// IsMissing reports whether the API said that there is no such thing.
+func IsMissing(err error) bool { return Status(err) == http.StatusNotFound }

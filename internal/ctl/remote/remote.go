@@ -5,6 +5,7 @@ package remote
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/json"
@@ -116,7 +117,10 @@ func (n *Node) Name() (name string, err error) {
 	default:
 		var overview struct{ Node string }
 		err = n.Get(API("overview").With("columns", "node"), &overview)
-		n.name = overview.Node
+		n.name = cmp.Or(overview.Node, n.Where) // only a user who may monitor is told
+	}
+	if err != nil {
+		n.name = ""
 	}
 	return n.name, err
 }
@@ -203,7 +207,7 @@ func (n *Node) exchange(method string, path Path, body any, read func(*json.Deco
 	}
 	defer func() { _ = answer.Body.Close() }()
 	if answer.StatusCode >= http.StatusMultipleChoices {
-		return readRefusal(answer)
+		return n.refused(path, answer)
 	}
 	d := json.NewDecoder(io.LimitReader(answer.Body, maxAnswerBytes))
 	d.UseNumber()
