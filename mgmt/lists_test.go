@@ -20,20 +20,22 @@ func TestListQueries(t *testing.T) {
 		}
 	}
 	for query, want := range map[string]string{
-		"":                                     "Audit billing mail mail.dead",
-		"sort_reverse=true":                    "mail.dead mail billing Audit",
-		"sort=messages":                        "billing mail.dead Audit mail",
-		"sort=message_stats.publish":           "billing mail.dead Audit mail",
-		"sort=message_bytes_ready":             "billing mail.dead Audit mail",
-		"sort=durable":                         "Audit mail mail.dead billing",
-		"sort=no.such.field":                   "Audit billing mail mail.dead",
-		"name=mail":                            "Audit billing mail mail.dead",
-		"page=1&name=AI":                       "mail mail.dead",
-		"page=1&name=l.":                       "mail.dead",
-		"page=1&name=^a|g$&use_regex=true":     "Audit billing",
-		"page=1&name=^(?!mail)&use_regex=true": "Audit billing",
-		"page=2&page_size=3":                   "mail.dead",
-		"page=3&page_size=2":                   "",
+		"":                                        "Audit billing mail mail.dead",
+		"sort_reverse=true":                       "mail.dead mail billing Audit",
+		"sort=messages":                           "billing mail.dead Audit mail",
+		"sort=message_stats.publish":              "billing mail.dead Audit mail",
+		"sort=message_bytes_ready":                "billing mail.dead Audit mail",
+		"sort=durable":                            "Audit mail mail.dead billing",
+		"sort=no.such.field":                      "Audit billing mail mail.dead",
+		"name=mail":                               "Audit billing mail mail.dead",
+		"page=1&name=AI":                          "mail mail.dead",
+		"page=1&name=l.":                          "mail.dead",
+		"page=1&name=^a|g$&use_regex=true":        "Audit billing",
+		"page=1&name=^(?!mail)&use_regex=true":    "Audit billing",
+		"page=1&name=[A-B]U|L\\.D&use_regex=true": "Audit mail.dead",
+		"sort=arguments.x-queue-type&sort_reverse=true":      "mail.dead mail billing Audit",
+		"page=2&page_size=3":                                 "mail.dead",
+		"page=3&page_size=2":                                 "",
 		"page=2&page_size=3&sort=messages&sort_reverse=true": "billing",
 	} {
 		var names []string
@@ -66,6 +68,8 @@ func TestHistoryShowsPastSamples(t *testing.T) {
 	want := fmt.Sprintf(`{"rate":2.0,"samples":[{"sample":15,"timestamp":%d},{"sample":5,"timestamp":%d}],"avg":10.0,"avg_rate":2.0}`,
 		now.UnixMilli(), now.UnixMilli()-5000)
 	n.wantBody("/api/queues/home/q?lengths_age=5&lengths_incr=5&columns=messages_details", `{"messages_details":`+want+`}`)
+	n.inHome(vhost.DeclareQueue{Name: "still"})
+	n.wantBody("/api/queues?sort=message_stats.publish_details.rate&columns=name", `[{"name":"still"},{"name":"q"}]`)
 	n.wantBody("/api/vhosts/home?msg_rates_age=5&msg_rates_incr=5&columns=message_stats.publish_details", `{"message_stats":{"publish_details":`+want+`}}`)
 }
 

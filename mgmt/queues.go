@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/leveret/leveret/amqp"
@@ -14,7 +13,6 @@ import (
 	"github.com/leveret/leveret/mgmt/internal/listing"
 	"github.com/leveret/leveret/mgmt/internal/messages"
 	"github.com/leveret/leveret/mgmt/internal/object"
-	"github.com/leveret/leveret/mgmt/internal/view"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -60,24 +58,19 @@ func queuesIn(hosts []*vhost.VHost) (all []*vhost.Queue) {
 	return all
 }
 
-func queueList(hosts []*vhost.VHost, render func(*vhost.Queue) object.Object) listing.List[*vhost.Queue] {
-	return listing.List[*vhost.Queue]{
-		Items: queuesIn(hosts), Render: render, Number: view.QueueNumber,
+func listQueuesAs(r *request, hosts []*vhost.VHost, render func(*vhost.Queue) object.Object) (int, any) {
+	return list(r, listing.List[*vhost.Queue]{
+		Items: queuesIn(hosts), Render: render, Field: r.view.QueueField,
 		Place: func(q *vhost.Queue) (string, string) { return q.VHost().Name(), q.Name() },
-	}
+	})
 }
 
 func listQueues(r *request, hosts []*vhost.VHost) (int, any) {
-	// As in RabbitMQ, columns may name the detailed list's fields too.
-	columns := r.URL.Query().Get("columns")
-	if slices.ContainsFunc(view.DetailFields, func(field string) bool { return strings.Contains(columns, field) }) {
-		return listQueueDetails(r, hosts)
-	}
-	return list(r, queueList(hosts, r.view.Queue))
+	return listQueuesAs(r, hosts, r.view.Queue)
 }
 
 func listQueueDetails(r *request, hosts []*vhost.VHost) (int, any) {
-	return list(r, queueList(hosts, r.view.QueueDetail))
+	return listQueuesAs(r, hosts, r.view.QueueDetail)
 }
 
 func getQueue(r *request, q *vhost.Queue) (int, any) { return http.StatusOK, r.view.QueueDetail(q) }

@@ -77,6 +77,21 @@ func (m *Meter) Read() (r Reading) {
 	return r
 }
 
+// Rate is the sum of some of Read's rates. It does not touch the source.
+func (m *Meter) Rate(of ...Kind) (rate float64) {
+	s := m.sampler
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(m.history) == 0 {
+		return 0
+	}
+	now, before := m.at(s.tick), m.at(s.tick-1)
+	for _, kind := range of {
+		rate += float64(now[kind]-before[kind]) / s.interval.Seconds()
+	}
+	return rate
+}
+
 // Point is the counts at a past time.
 type Point struct {
 	At     time.Time

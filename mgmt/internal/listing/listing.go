@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 	"time"
 
@@ -21,8 +22,8 @@ type List[T any] struct {
 	// Place gives the usual order, and the name that a filter sees. Without
 	// it, the items are in order already and have no name.
 	Place func(T) (group, name string)
-	// Number may return a quicker way to a field than rendering, for sorting.
-	Number func(field string) func(T) float64
+	// Field, if it is set, returns a quicker way than Render to one field, for sorting.
+	Field func(name string) func(T) any
 }
 
 // Answer returns what writes the list, or an *Error.
@@ -75,22 +76,16 @@ func (l List[T]) entries(q query) ([]entry, error) {
 }
 
 func (l List[T]) sortKey(field string) func(*entry, T) {
+	path := strings.Split(field, ".")
+	value := func(item T) any { return object.Lookup(l.Render(item), path) }
 	switch {
 	case field == "":
 		return func(*entry, T) {}
-	case l.Number == nil:
-	case field == "name":
-		return func(e *entry, _ T) { e.text = e.name }
-	case field == "vhost":
-		return func(e *entry, _ T) { e.text = e.group }
-	default:
-		if number := l.Number(field); number != nil {
-			return func(e *entry, item T) { e.number = number(item) }
-		}
+	case l.Field != nil:
+		value = l.Field(field)
 	}
-	path := strings.Split(field, ".")
 	return func(e *entry, item T) {
-		switch v := object.Lookup(l.Render(item), path).(type) {
+		switch v := value(item).(type) {
 		case nil:
 		case int:
 			e.number = float64(v)
@@ -98,6 +93,8 @@ func (l List[T]) sortKey(field string) func(*entry, T) {
 			e.number = float64(v)
 		case float64:
 			e.number = v
+		case bool:
+			e.text = strconv.FormatBool(v)
 		case string:
 			e.text = v
 		default:

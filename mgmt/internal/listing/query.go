@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"math"
 	"net/url"
+	"regexp/syntax"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/leveret/leveret/internal/pattern"
 	"github.com/leveret/leveret/mgmt/internal/object"
@@ -45,7 +47,7 @@ func parseQuery(values url.Values) (q query, err error) {
 	switch name := values.Get("name"); {
 	case name == "":
 	case values.Get("use_regex") == "true":
-		if q.matches, err = pattern.Compile("(?i)" + name); err != nil {
+		if q.matches, err = ignoringCase(name); err != nil {
 			return q, &Error{"bad_request", "the name filter " + err.Error()}
 		}
 	default:
@@ -53,4 +55,28 @@ func parseQuery(values url.Values) (q query, err error) {
 		q.matches = func(name string) bool { return strings.Contains(strings.ToLower(name), part) }
 	}
 	return q, nil
+}
+
+// ignoringCase compares in lower case where it can. Go's engine is several times
+// slower with a pattern that folds case, as it cannot skip to a literal prefix.
+func ignoringCase(text string) (pattern.Matcher, error) {
+	parsed, err := syntax.Parse(text, syntax.Perl|syntax.FoldCase)
+	if err != nil {
+		return pattern.Compile("(?i)" + text)
+	}
+	lowerLiterals(parsed)
+	matches, err := pattern.Compile(parsed.String())
+	return func(name string) bool { return matches(strings.ToLower(name)) }, err
+}
+
+func lowerLiterals(re *syntax.Regexp) {
+	if re.Op == syntax.OpLiteral {
+		re.Flags &^= syntax.FoldCase
+		for i, r := range re.Rune {
+			re.Rune[i] = unicode.ToLower(r)
+		}
+	}
+	for _, inner := range re.Sub {
+		lowerLiterals(inner)
+	}
 }

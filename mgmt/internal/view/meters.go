@@ -18,9 +18,11 @@ func measured(name string, kinds ...stats.Kind) measure {
 }
 
 var (
-	lengths = []measure{
-		measured("messages", stats.Ready, stats.Unacked), measured("messages_ready", stats.Ready), measured("messages_unacknowledged", stats.Unacked),
-	}
+	allMessages     = measured("messages", stats.Ready, stats.Unacked)
+	readyMessages   = measured("messages_ready", stats.Ready)
+	unackedMessages = measured("messages_unacknowledged", stats.Unacked)
+	lengths         = []measure{allMessages, readyMessages, unackedMessages}
+
 	deliveries = []measure{
 		measured("deliver", stats.Deliver), measured("deliver_no_ack", stats.DeliverNoAck),
 		measured("get", stats.Get), measured("get_no_ack", stats.GetNoAck), measured("get_empty", stats.GetEmpty),
@@ -73,13 +75,17 @@ func (r *reading) add(to Object, measures []measure, s span) Object {
 	history := r.history(s)
 	to = slices.Grow(to, 4*len(measures))
 	for _, m := range measures {
-		details := Object{"rate", sum(r.Rates[:], m.kinds)}
-		if len(history) > 0 {
-			details = append(details, m.samples(history)...)
-		}
-		to = append(to, m.name, sum(r.Counts[:], m.kinds), m.details, details)
+		to = append(to, m.name, sum(r.Counts[:], m.kinds), m.details, r.details(m, history))
 	}
 	return to
+}
+
+func (r *reading) details(m measure, history []stats.Point) Object {
+	details := Object{"rate", sum(r.Rates[:], m.kinds)}
+	if len(history) > 0 {
+		return append(details, m.samples(history)...)
+	}
+	return details
 }
 
 func (r *reading) history(s span) (total []stats.Point) {
@@ -119,10 +125,10 @@ func numberOf(measures []measure, field string) func(*stats.Meter) float64 {
 		return nil
 	}
 	return func(m *stats.Meter) float64 {
-		r := m.Read()
 		if isRate {
-			return sum(r.Rates[:], measures[i].kinds)
+			return m.Rate(measures[i].kinds...)
 		}
+		r := m.Read()
 		return float64(sum(r.Counts[:], measures[i].kinds))
 	}
 }

@@ -22,6 +22,7 @@ type View struct {
 	topology *topology.Topology
 	server   *server.Server
 	node     string
+	columns  object.Columns
 	// The histories that the request asks for.
 	lengths, messageRates, dataRates, nodeStats span
 
@@ -35,9 +36,9 @@ type span struct{ age, step time.Duration }
 
 const maxSamples = 500
 
-// New reads the parameters that end in _age and _incr.
+// New reads columns, and the parameters that end in _age and _incr.
 func New(t *topology.Topology, s *server.Server, query url.Values) (*View, error) {
-	v := &View{topology: t, server: s, node: s.NodeName}
+	v := &View{topology: t, server: s, node: s.NodeName, columns: object.ParseColumns(query.Get("columns"))}
 	for name, into := range map[string]*span{"lengths": &v.lengths, "msg_rates": &v.messageRates, "data_rates": &v.dataRates, "node_stats": &v.nodeStats} {
 		age, noAge := strconv.ParseInt(query.Get(name+"_age"), 10, 32)
 		step, noStep := strconv.ParseInt(query.Get(name+"_incr"), 10, 32)

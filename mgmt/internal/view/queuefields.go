@@ -1,0 +1,150 @@
+package view
+
+import (
+	"slices"
+	"time"
+
+	"github.com/leveret/leveret/internal/tablejson"
+	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/vhost"
+)
+
+type queueField struct {
+	name string
+	of   func(*queueRow) any
+}
+
+// absent is the value of a field that a queue does not have.
+type absent struct{}
+
+var queueFields = slices.Concat(listedQueueFields, detailedQueueFields)
+
+var listedQueueFields = []queueField{
+	{"name", func(r *queueRow) any { return r.Name() }},
+	{"vhost", func(r *queueRow) any { return r.Queue.VHost().Name() }},
+	{"type", func(r *queueRow) any { return string(r.is().Type) }},
+	{"node", func(r *queueRow) any { return r.node }},
+	{"state", (*queueRow).state},
+	{"durable", func(r *queueRow) any { return r.Durable() }},
+	{"auto_delete", func(r *queueRow) any { return r.is().AutoDelete }},
+	{"exclusive", func(r *queueRow) any { return r.is().Owner != 0 }},
+	{"internal", func(*queueRow) any { return false }},
+	{"arguments", func(r *queueRow) any { return tablejson.Plain(r.is().Arguments) }},
+	{"policy", func(r *queueRow) any { return policyName(r.is().Policy) }},
+	{"operator_policy", func(r *queueRow) any { return policyName(r.is().OperatorPolicy) }},
+	{"effective_policy_definition", func(r *queueRow) any { return tablejson.Plain(effectiveDefinition(*r.is())) }},
+	{"consumers", func(r *queueRow) any { return r.has().Consumers }},
+	{"consumer_capacity", (*queueRow).keepingUp},
+	{"consumer_utilisation", (*queueRow).keepingUp},
+	{"memory", func(r *queueRow) any { return r.has().Memory }},
+	{"message_bytes", func(r *queueRow) any { return r.has().ReadyBytes + r.has().UnackedBytes }},
+	{"message_bytes_ready", func(r *queueRow) any { return r.has().ReadyBytes }},
+	{"message_bytes_unacknowledged", func(r *queueRow) any { return r.has().UnackedBytes }},
+	{"message_bytes_ram", func(r *queueRow) any { return r.has().Memory }},
+	{"message_bytes_persistent", func(r *queueRow) any { return r.placed().Persistent.Bytes }},
+	{"message_bytes_paged_out", func(r *queueRow) any { return r.placed().OnlyOnDisk.Bytes }},
+	{"messages_persistent", func(r *queueRow) any { return r.placed().Persistent.Live }},
+	{"messages_paged_out", func(r *queueRow) any { return r.placed().OnlyOnDisk.Live }},
+	{"messages_dlx", func(r *queueRow) any { return r.has().Dead }},
+	{"messages_ram", func(r *queueRow) any { return r.readyInMemory() + r.has().Unacked }},
+	{"messages_ready_ram", func(r *queueRow) any { return r.readyInMemory() }},
+	{"messages_unacknowledged_ram", func(r *queueRow) any { return r.has().Unacked }},
+	{"message_stats", func(r *queueRow) any { return r.meter().add(nil, queueTraffic, r.messageRates) }},
+	{"messages", func(r *queueRow) any { return r.has().Ready + r.has().Unacked }},
+	{"messages_details", func(r *queueRow) any { return r.lengthDetails(allMessages) }},
+	{"messages_ready", func(r *queueRow) any { return r.has().Ready }},
+	{"messages_ready_details", func(r *queueRow) any { return r.lengthDetails(readyMessages) }},
+	{"messages_unacknowledged", func(r *queueRow) any { return r.has().Unacked }},
+	{"messages_unacknowledged_details", func(r *queueRow) any { return r.lengthDetails(unackedMessages) }},
+	{"leader", replicated(func(r *queueRow) any { return r.node })},
+	{"members", replicated(func(r *queueRow) any { return []string{r.node} })},
+	{"online", replicated(func(r *queueRow) any { return []string{r.node} })},
+	{"delivery_limit", replicated(func(r *queueRow) any { return r.Settings()["delivery-limit"].Value })},
+	{"owner_pid_details", (*queueRow).ownerDetails},
+}
+
+var detailedQueueFields = []queueField{
+	{"consumer_details", (*queueRow).consumerDetails},
+	{"exclusive_consumer_tag", tagOf(func(c Consumer) bool { return c.Exclusive })},
+	{"single_active_consumer_tag", tagOf(func(c Consumer) bool { active, single := c.Active(); return active && single })},
+	{"head_message_timestamp", ofOldest(func(arrived int64) int64 { return arrived / 1000 })},
+	{"oldest_message_age", ofOldest(func(arrived int64) int64 { return max(time.Now().UnixMilli()-arrived, 0) })},
+	{"settings", (*queueRow).settings},
+	{"incoming", func(*queueRow) any { return []Object{} }},
+	{"deliveries", func(*queueRow) any { return []Object{} }},
+	{"garbage_collection", func(*queueRow) any {
+		return zeros("fullsweep_after", "max_heap_size", "min_bin_vheap_size", "min_heap_size", "minor_gcs")
+	}},
+}
+
+func (r *queueRow) state() any {
+	if r.is().Type == vhost.Stream {
+		return inactive
+	}
+	return "running"
+}
+
+func (r *queueRow) keepingUp() any {
+	if r.has().Consumers > 0 && r.has().Ready == 0 {
+		return 1.0
+	}
+	return 0.0
+}
+
+func (r *queueRow) readyInMemory() int64 { return max(r.has().Ready-r.placed().OnlyOnDisk.Live, 0) }
+
+func (r *queueRow) lengthDetails(m measure) Object {
+	return r.meter().details(m, r.meter().history(r.lengths))
+}
+
+func replicated(of func(*queueRow) any) func(*queueRow) any {
+	return func(r *queueRow) any {
+		if r.is().Type == vhost.Classic {
+			return absent{}
+		}
+		return of(r)
+	}
+}
+
+func (r *queueRow) ownerDetails() any {
+	if owner, open := r.owner(r.is().Owner); open {
+		return connectionDetails(owner)
+	}
+	return absent{}
+}
+
+func (r *queueRow) consumerDetails() any {
+	var all []Object
+	for _, c := range r.consumersOf(r.Queue) {
+		all = append(all, r.Consumer(c))
+	}
+	return all
+}
+
+func tagOf(wanted func(Consumer) bool) func(*queueRow) any {
+	return func(r *queueRow) any {
+		for _, c := range r.consumersOf(r.Queue) {
+			if wanted(c) {
+				return c.Tag
+			}
+		}
+		return nil
+	}
+}
+
+func ofOldest(of func(arrivedMillis int64) int64) func(*queueRow) any {
+	return func(r *queueRow) any {
+		if arrived := *r.oldest.get(r.Oldest); arrived != queue.Unlimited {
+			return of(arrived)
+		}
+		return nil
+	}
+}
+
+func (r *queueRow) settings() any {
+	all := map[string]any{}
+	for key, s := range r.Settings() {
+		all[key] = Object{"value", tablejson.Plain(s.Value), "source", string(s.Source)}
+	}
+	return all
+}
