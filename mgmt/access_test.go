@@ -244,7 +244,7 @@ func (n *testNode) furnish() func(wildcard string) string {
 		topology.PutVHost{Name: "home", Protected: new(false)},
 		topology.SetVHostLimits{VHost: "home", Limits: map[string]*int64{auth.MaxQueues: new(int64(50))}},
 		topology.SetTopicPermission{User: "it", VHost: "home", Exchange: "it"}, topology.SetParameter{Name: "it", Value: "1"},
-		topology.SetParameter{VHost: "home", Component: shovel, Name: "it", Value: "{}"})
+		topology.SetParameter{VHost: "home", Component: shovel, Name: "it", Value: `{"src-uri":"amqp://","dest-uri":"amqp://"}`})
 	conn := n.dial(auth.Management, "home")
 	_, err := conn.Channel()
 	n.must(err)
@@ -311,7 +311,7 @@ func TestListsShowOnlyWhatTheUserMaySee(t *testing.T) {
 	n.must(err)
 	_, err = ch.Consume("it", "", false, false, false, false, nil)
 	n.must(err)
-	n.do(topology.SetParameter{VHost: "home", Component: upstream, Name: "it", Value: "{}"})
+	n.do(topology.SetParameter{VHost: "home", Component: upstream, Name: "it", Value: `{"uri":"amqp://"}`})
 	for path, sighted := range map[string]string{
 		"queues": insiders, "queues/detailed": insiders, "exchanges": insiders, "bindings": insiders, "policies": insiders,
 		"operator-policies": insiders, "vhosts": watchers, "vhost-limits": watchers, "parameters": insidePolicymakers,
