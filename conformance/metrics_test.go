@@ -230,4 +230,5 @@ func TestMetricsOfTheNode(t *testing.T) {
 	equal(t, "the age once it has gone", n.scrape(t, "/metrics")["leveret_oldest_message_age_seconds"], 0)
 	n.as(t, nil).wantStatus(t, http.StatusUnauthorized, "GET", "/metrics", nil)
 	n.as(t, url.UserPassword("guest", "wrong")).wantStatus(t, http.StatusUnauthorized, "GET", "/metrics/detailed", nil)
+	n.awaitSamples(t, "/metrics", samples{`auth_attempts_succeeded_total{protocol="amqp091"}`: 9, `auth_attempts_failed_total{protocol="http"}`: 1})
 }

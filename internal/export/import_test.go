@@ -10,6 +10,8 @@ import (
 	"testing"
 	"unicode/utf16"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/vhost"
@@ -168,7 +170,7 @@ func TestAFailedImportNamesItsEntryAndChangesNothing(t *testing.T) {
 		{"parameters", `{"vhost": "shop", "component": "shovel", "name": "n", "value": {"src-uri": "u:hunter2@"}}`, "src-uri must be an amqp://"},
 		{"parameters", `{"vhost": "new", "component": "vhost-limits", "name": "limits", "value": {"max-cats": 1}}`, `no limit "max-cats"`},
 		{"parameters", `{"vhost": "new", "component": "operator_policy", "name": "o", "value": {"pattern": ""}}`, `"definition" is missing`},
-		{"policies", `{"vhost": "new", "name": "p", "pattern": "", "definition": {"max-lenght": 1}}`, `policy "p" in vhost "new": Validation failed`},
+		{"policies", `{"vhost": "new", "name": "p", "pattern": "", "definition": {"max-size": 1}}`, `policy "p" in vhost "new": Validation failed`},
 		{"policies", `{"vhost": "new", "name": "p", "pattern": "", "apply_to": "all", "definition": {"expires": 1}}`, `did you mean "apply-to"?`},
 		{"exchanges", `{"vhost": "new", "name": "x", "type": "x-odd"}`, `exchange "x" in vhost "new": unknown exchange type`},
 		{"queues", `{"vhost": "gone", "name": "q"}`, "no vhost 'gone'"},
@@ -198,6 +200,29 @@ func TestAFailedImportNamesItsEntryAndChangesNothing(t *testing.T) {
 	if changes := n.load(file("", "")).Changes; len(changes) != 10 {
 		t.Errorf("with no fault the changes are %q", changes)
 	}
+}
+
+func TestAPowerCutLeavesAllOrNothing(t *testing.T) {
+	const count = 1000 // of 4 kB each, which is several commits' worth
+	var queues []string
+	for i := range count {
+		queues = append(queues, fmt.Sprintf(`{"vhost": "/", "name": "%d", "arguments": {"note": "%04000d"}}`, i, i))
+	}
+	n, done := startNode(t), make(chan error, 1)
+	go func() {
+		_, err := Import(n.Topology, []byte(`{"users": [{"name": "u"}], "queues": [`+strings.Join(queues, ",")+`]}`), Options{})
+		done <- err
+	}()
+	for finished := false; !finished; {
+		finished = len(done) > 0
+		after := &node{t: t, disk: n.disk.CrashClone(vfs.CrashCloneCfg{})}
+		after.open()
+		got, hasUser := len(after.VHost("/").Queues()), after.User("u") != nil
+		if after.close(); hasUser != (got == count) || got != count && (got != 0 || finished) {
+			t.Errorf("%d queues are left; the user is too: %t; the import had returned: %t", got, hasUser, finished)
+		}
+	}
+	n.must(<-done)
 }
 
 func TestFaultsOfTheWholeFile(t *testing.T) {

@@ -19,12 +19,12 @@ import (
 type node struct {
 	*topology.Topology
 	t     testing.TB
-	disk  vfs.FS
+	disk  *vfs.MemFS
 	store *persist.Store
 }
 
 func startNode(t testing.TB) *node {
-	n := &node{t: t, disk: vfs.NewMem()}
+	n := &node{t: t, disk: vfs.NewCrashableMem()}
 	n.open()
 	t.Cleanup(n.close)
 	n.do(topology.PutVHost{Name: "/"})

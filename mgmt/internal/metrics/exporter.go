@@ -117,6 +117,7 @@ func (e *Exporter) serve(w http.ResponseWriter, r *http.Request, s scrape) {
 	s.identity()
 	s.resources()
 	s.churn()
+	s.logins()
 	s.queues()
 	s.exchanges()
 	s.connections()

@@ -72,6 +72,22 @@ func (s *scrape) churn() {
 	writeTable(s, churnColumns, []row[stats.Counts]{{object: s.Topology.Meters().Churn.Counts()}})
 }
 
+type logins struct{ succeeded, failed int64 }
+
+var loginColumns = []column[logins]{
+	{"auth_attempt_metrics", "auth_attempts_total", "Logins that were tried.", func(l *logins) int64 { return l.succeeded + l.failed }},
+	{"auth_attempt_metrics", "auth_attempts_succeeded_total", "Those that succeeded.", func(l *logins) int64 { return l.succeeded }},
+	{"auth_attempt_metrics", "auth_attempts_failed_total", "Those that failed.", func(l *logins) int64 { return l.failed }},
+}
+
+func (s *scrape) logins() {
+	amqp, http := &s.Topology.AMQPLogins, &s.Topology.HTTPLogins
+	writeTable(s, loginColumns, []row[logins]{
+		{newLabels("protocol", protocol), logins{amqp.Succeeded.Load(), amqp.Failed.Load()}},
+		{newLabels("protocol", "http"), logins{http.Succeeded.Load(), http.Failed.Load()}},
+	})
+}
+
 var publishColumns = []column[stats.Counts]{
 	{"", "global_messages_received_total", "Messages that clients published.", count(stats.Publish)},
 	{"", "global_messages_received_confirm_total", "Those published in confirm mode.", count(stats.PublishConfirming)},
