@@ -150,6 +150,9 @@ func (s *Settings) reconcile() {
 			s.fail(entry{place: given, written: t.prefix + ".fail_if_no_peer_cert"}, "would require nothing without %s.verify = verify_peer", t.prefix)
 		}
 	}
+	if given := s.find("tls-cert").source; given != "" && s.AMQPSListen == broker.None && s.HTTPSListen == broker.None && s.MetricsTLSListen == broker.None {
+		s.warn(entry{place: given, written: "the certificate"}, "is not used, as no listener has TLS: add listeners.ssl.default or --amqps-listen")
+	}
 	if slices.Contains(s.Login.Mechanisms, server.External) && !s.AMQPTLS.VerifyPeer {
 		s.warn(entry{place: s.find("auth-mechanisms").source, written: server.External}, "lets no one in without ssl_options.verify = verify_peer")
 	}

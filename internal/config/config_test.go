@@ -58,6 +58,7 @@ func TestKeys(t *testing.T) {
 		{"management.listener.ssl = true", "http-listen", "none"},
 		{"management.listener.ssl = true; management.listener.ssl_opts.verify = verify_peer", "management.ssl.verify", "verify_peer"},
 		{"prometheus.tcp.port = 9419", "metrics-listen", ":9419"},
+		{"prometheus.tcp.listener = 10.0.0.1:9419", "metrics-listen", "10.0.0.1:9419"},
 		{"ssl_options.verify = verify_peer", "ssl_options.fail_if_no_peer_cert", "true"},
 		{"ssl_options.versions.1 = tlsv1.2", "ssl_options.versions", "TLS 1.2"},
 		{"ssl_options.ciphers.1 = AES128-SHA; ssl_options.ciphers.2 = DHE-RSA-AES128-SHA", "ssl_options.ciphers", "TLS_RSA_WITH_AES_128_CBC_SHA"},
@@ -67,9 +68,9 @@ func TestKeys(t *testing.T) {
 		{"heartbeat = 1; heartbeat = 2", "heartbeat", "2s"},
 		{"channel_max = 0", "channel-max", "65535"},
 		{"connection_max = infinity", "max-connections", "2147483647"},
-		{"vm_memory_high_watermark.relative = 0.25; total_memory_available_override_value = 4Gi", "vm-memory-high-watermark", "1GiB"},
+		{"vm_memory_high_watermark.relative = 0.25; total_memory_available_override_value = 4Gi", "vm-memory-high-watermark", "0.25 = 1.0 GiB"},
 		{"vm_memory_high_watermark.absolute = 2G; vm_memory_high_watermark.relative = 0.4", "vm-memory-high-watermark", "2GB"},
-		{"total_memory_available_override_value = 1GB", "vm-memory-high-watermark", "600MB"},
+		{"total_memory_available_override_value = 1GB", "vm-memory-high-watermark", "0.6 = 572 MiB"},
 		{"total_memory_available_override_value = 256MiB", "memory-budget", "128MiB"},
 		{"total_memory_available_override_value = 2GB; disk_free_limit.relative = 1.5", "disk-free-limit", "3GB"},
 		{"loopback_users.guest = false", "loopback-users", "none"},
@@ -176,6 +177,21 @@ r.conf:3: mqtt.default_pass has no effect in Leveret
 r.conf:4: log.file has no effect in Leveret`
 	if got := strings.Join(s.Warnings, "\n"); got != want || s.Seed.Password != "a" {
 		t.Errorf("the warnings are:\n%s", got)
+	}
+}
+
+func TestSettingsThatComeToNothingAreWarnedOf(t *testing.T) {
+	for lines, want := range map[string]string{
+		"ssl_options.certfile = c.pem":                "r.conf:1: the certificate is not used",
+		"auth_mechanisms.1 = EXTERNAL":                "r.conf:1: EXTERNAL lets no one in",
+		"default_user = a; load_definitions = d.json": "r.conf:1: the default user is not made",
+		"ssl_options.ciphers.1 = DHE-RSA-AES128-SHA":  "is left out",
+	} {
+		if s, err := load(t, lines); err != nil {
+			t.Errorf("%s: %v", lines, err)
+		} else if len(s.Warnings) != 1 || !strings.Contains(s.Warnings[0], want) {
+			t.Errorf("%s: the warnings are %q, want %q", lines, s.Warnings, want)
+		}
 	}
 }
 

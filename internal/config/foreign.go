@@ -31,7 +31,7 @@ const (
 
 // foreignKeys is searched in order.
 var foreignKeys = []foreign{
-	{"auth_backends.*", []string{"internal", "rabbit_auth_backend_internal"}, onlyOwn},
+	{"auth_backends.*", []string{"internal", "rabbit_auth_backend_internal"}, notHonoured + ": its only backend is internal"},
 	{"management.oauth_enabled", []string{"false"}, onlyOwn},
 	{"auth_{ldap,oauth2,http,cache}.* management.oauth_*", nil, onlyOwn},
 	{"management.{disable_basic_auth,restrictions.operator_policy_changes.disabled}", []string{"false"}, notHonoured},
@@ -56,7 +56,7 @@ var foreignKeys = []foreign{
 	{patterns: "vm_memory_{high_watermark_paging_ratio,calculation_strategy} memory_monitor_interval erlang.K hipe_compile" +
 		" default_worker_pool_size delegate_count background_gc_{enabled,target_interval} collect_statistics sysmon_handler.*" +
 		" mnesia_table_loading_retry_{timeout,limit} message_store_shutdown_timeout queue_index_embed_msgs_below metadata_store.*" +
-		" vhost_restart_strategy product.{name,version} motd_file prevent_startup_if_node_was_reset message_interceptors.*"},
+		" vhost_restart_strategy product.{name,version} motd_file prevent_startup_if_node_was_reset message_interceptors.* event_exchange.protocol"},
 	{patterns: "cluster_partition_handling{,.*} cluster_{formation,tags}.* node_tags.* cluster_keepalive_interval net_ticktime" +
 		" distribution.* raft.* mirroring_sync_{batch_size,max_throughput} queue_{master,leader}_locator" +
 		" {classic,quorum}_queue.* {queue,exchange}_types.*"},

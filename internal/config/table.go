@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/dustin/go-humanize"
 	"github.com/rs/zerolog"
 
 	"github.com/leveret/leveret/broker"
@@ -72,15 +73,7 @@ func (s *Settings) resourceSettings() []*setting {
 		s.MemoryBudget, s.MemoryHighWatermark = d.MemoryBudget, d.MemoryHighWatermark
 		return err
 	}
-	relative := fraction(&s.MemoryHighWatermark, &s.AvailableMemory, 1, "a fraction up to 1, such as 0.6")
-	watermark := size(&s.MemoryHighWatermark)
-	absolute := watermark.or("0", "1")
-	watermark.parse = func(given string) error {
-		if relative.parse(given) != nil && absolute.parse(given) != nil {
-			return wanted("a fraction up to 1 such as 0.6, or a size such as 2GiB")
-		}
-		return nil
-	}
+	watermark, watermarkKeys := s.watermark()
 	disk := size(&s.DiskFreeLimit)
 	return []*setting{
 		{
@@ -90,7 +83,7 @@ func (s *Settings) resourceSettings() []*setting {
 		{name: "memory-budget", usage: "size all buffers for a process of this `SIZE`", value: size(&s.MemoryBudget), keys: keys("leveret.memory_budget")},
 		{
 			name: "vm-memory-high-watermark", usage: "block publishers above this `SIZE`, or this fraction of the memory available", value: watermark,
-			keys: []key{relative.at("vm_memory_high_watermark.relative"), absolute.at("vm_memory_high_watermark.absolute")},
+			keys: watermarkKeys,
 		},
 		{
 			name: "disk-free-limit", usage: "block publishers while less than `SIZE` is free", value: disk,
@@ -100,6 +93,36 @@ func (s *Settings) resourceSettings() []*setting {
 			},
 		},
 	}
+}
+
+// watermark shows a fraction as it was given, beside what it comes to.
+func (s *Settings) watermark() (value, []key) {
+	relative := fraction(&s.MemoryHighWatermark, &s.AvailableMemory, 1, "a fraction up to 1, such as 0.6")
+	absolute := size(&s.MemoryHighWatermark).or("0", "1")
+	share := "0.6"
+	asFraction := value{parse: func(given string) error {
+		share = given
+		return relative.parse(given)
+	}}
+	asSize := value{parse: func(given string) error {
+		share = ""
+		return absolute.parse(given)
+	}}
+	either := value{
+		show: func() string {
+			if share == "" {
+				return absolute.show()
+			}
+			return share + " = " + humanize.IBytes(uint64(s.MemoryHighWatermark))
+		},
+		parse: func(given string) error {
+			if asFraction.parse(given) != nil && asSize.parse(given) != nil {
+				return wanted("a fraction up to 1 such as 0.6, or a size such as 2GiB")
+			}
+			return nil
+		},
+	}
+	return either, []key{asFraction.at("vm_memory_high_watermark.relative"), asSize.at("vm_memory_high_watermark.absolute")}
 }
 
 func (s *Settings) limitSettings() []*setting {

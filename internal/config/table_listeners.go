@@ -35,7 +35,7 @@ func (s *Settings) listenerSettings() []*setting {
 		},
 		{
 			name: "metrics-listen", usage: "serve metrics, with no login, on `HOST:PORT`", value: addresses(&s.MetricsListen),
-			keys: append(portAndIP("prometheus.tcp", &s.MetricsListen, "15692"), onlyNone("prometheus.tcp.listener", addresses(&s.MetricsListen))),
+			keys: append(portAndIP("prometheus.tcp", &s.MetricsListen, "15692"), key{pattern: "prometheus.tcp.listener"}),
 		},
 		{
 			name: "metrics-tls-listen", usage: "serve metrics over TLS on `HOST:PORT`", value: addresses(&s.MetricsTLSListen),
