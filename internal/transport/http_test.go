@@ -3,6 +3,7 @@ package transport
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -80,7 +81,7 @@ func TestHTTPLimits(t *testing.T) {
 	})
 	withServer(t, "too many connections", count, func(t *testing.T, dial func(string) net.Conn) {
 		first, _ := dial(""), dial("")
-		if n, err := dial(get).Read(make([]byte, 1)); err != io.EOF {
+		if n, err := dial(get).Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 			t.Errorf("the third got %d bytes, %v", n, err)
 		}
 		must(t, first.Close())
