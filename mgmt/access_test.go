@@ -191,6 +191,7 @@ var accessTable = [][2]string{
 		GET /api/vhosts/{vhost}
 		PUT /api/vhosts/{vhost} {"description":"new"}
 		DELETE /api/vhosts/{vhost}
+		DELETE /api/vhosts/{vhost}/connections
 		POST /api/vhosts/{vhost}/deletion/protection
 		DELETE /api/vhosts/{vhost}/deletion/protection
 		POST /api/vhosts/{vhost}/start/{node}

@@ -18,6 +18,7 @@ func (a *api) clientRoutes() []route {
 	return []route{
 		{pattern: "GET /api/connections", role: auth.Management, handle: listConnections},
 		{pattern: "GET /api/vhosts/{vhost}/connections", role: auth.Management, handle: ofVHost(listConnections)},
+		{pattern: "DELETE /api/vhosts/{vhost}/connections", role: auth.Administrator, handle: ofVHost(closeConnections)},
 		{pattern: "GET /api/connections/{name}", role: auth.Management, handle: onConnection(getConnection)},
 		{pattern: "DELETE /api/connections/{name}", role: auth.Management, handle: onConnection(closeConnection)},
 		{pattern: "GET /api/connections/{name}/channels", role: auth.Management, handle: onConnection(listChannelsOf)},
@@ -92,6 +93,8 @@ func getConnection(r *request, c server.Connection) (int, any) {
 func closeConnection(r *request, c server.Connection) (int, any) {
 	return closeSome(r, []server.Connection{c})
 }
+
+func closeConnections(r *request) (int, any) { return closeSome(r, r.connections(r.vhostName())) }
 
 func closeSome(r *request, connections []server.Connection) (int, any) {
 	for _, c := range connections {

@@ -122,6 +122,21 @@ func (c *call) closeEach(connections []remote.Object, reason string) error {
 	return nil
 }
 
+// closeVHostsOf takes one request for each vhost, as finding a connection by
+// its name costs the node a look at them all.
+func (c *call) closeVHostsOf(connections []remote.Object, reason string) error {
+	done := map[string]bool{}
+	for _, o := range connections {
+		if vhost := o.Text("vhost"); !done[vhost] {
+			done[vhost] = true
+			if err := orMissing(c.node.Delete(remote.API("vhosts", vhost, "connections").Because(reason)), nil); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 func closeConnection(c *call) error {
 	wanted, reason := c.args[0], c.args[1]
 	c.banner("Closing connection %s, reason: %s...", wanted, reason)
@@ -165,7 +180,12 @@ func closeAllConnections(c *call) (err error) {
 	if limit > 0 {
 		found = found[:min(limit, len(found))]
 	}
-	if err := c.closeEach(found, reason); err != nil {
+	if limit > 0 || c.number("per-connection-delay", 0) > 0 {
+		err = c.closeEach(found, reason)
+	} else {
+		err = c.closeVHostsOf(found, reason)
+	}
+	if err != nil {
 		return err
 	}
 	return c.say("Closed %d connections", len(found))

@@ -127,7 +127,11 @@ func TestClosingConnections(t *testing.T) {
 		n.dial("guest:guest", "/", "")
 		n.dial("ann:secret", "shop", "")
 		n.prints("Closed 1 connections\n", "-q", "close_all_connections", "--limit", "1", "one")
-		n.prints("Closed 2 connections\n", "-q", "close_all_connections", "--global", "--per-connection-delay", "1", "all")
+		n.prints("Closed 2 connections\n", "-q", "close_all_connections", "--global", "all")
+		n.prints("", "-s", "list_connections")
+		n.dial("guest:guest", "/", "")
+		n.dial("guest:guest", "/", "")
+		n.prints("Closed 2 connections\n", "-q", "close_all_connections", "--per-connection-delay", "1", "slowly")
 		n.prints("", "-s", "list_connections")
 	})
 }
