@@ -56,6 +56,13 @@ func TestListQueries(t *testing.T) {
 	}
 }
 
+func TestListFollowsDeletions(t *testing.T) {
+	n := startNode(t)
+	n.inHome(vhost.DeclareQueue{Name: "a"}, vhost.DeclareQueue{Name: "b"}, vhost.DeclareQueue{Name: "c"}, vhost.DeclareQueue{Name: "d"},
+		vhost.DeleteQueue{Name: "a"}, vhost.DeleteQueue{Name: "d"}, vhost.DeclareQueue{Name: "e"}, vhost.DeleteQueue{Name: "e"})
+	n.wantBody("/api/queues?columns=name", `[{"name":"b"},{"name":"c"}]`)
+}
+
 func TestHistoryShowsPastSamples(t *testing.T) {
 	n := startWithQueue(t, "{}")
 	sampler, now := n.Topology.Meters().Sampler, time.Now()

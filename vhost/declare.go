@@ -84,7 +84,7 @@ func (v *VHost) addQueue(stored storedQueue, durable bool, owner Owner, lanes []
 	q.meter = v.env.Meters.Sampler.Meter((*queueOwner)(q), v.meters.queues[q.kind])
 	q.destination = destination{queue: q, durable: durable}
 	q.messages = queue.Open(v.env.Queues, (*queueOwner)(q), uint64(stored.id), durable, v.resolve(q), lanes)
-	v.queues[stored.name] = q
+	v.queues[stored.name], q.place, v.listed = q, len(v.listed), append(v.listed, q)
 	if owner != 0 {
 		if v.owned[owner] == nil {
 			v.owned[owner] = map[*Queue]struct{}{}
@@ -167,11 +167,19 @@ func (r ReleaseOwner) apply(v *VHost, out *Result) error {
 	return nil
 }
 
+func (v *VHost) unlist(q *Queue) {
+	delete(v.queues, q.stored.name)
+	last := len(v.listed) - 1
+	v.listed[last].place = q.place
+	v.listed[q.place] = v.listed[last]
+	v.listed = slices.Delete(v.listed, last, last+1)
+}
+
 func (v *VHost) removeQueue(q *Queue, only queue.Condition, out *Result) (err error) {
 	if out.Messages, err = q.messages.Delete(only); err != nil {
 		return err
 	}
-	delete(v.queues, q.stored.name)
+	v.unlist(q)
 	q.meter.Retire()
 	v.env.Meters.Churn.Add(stats.QueueDeleted, 1)
 	out.note(v, "queue.deleted", "name", q.stored.name, "type", q.kind.Module())

@@ -1,7 +1,6 @@
 package vhost
 
 import (
-	"maps"
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
@@ -15,7 +14,7 @@ import (
 func (v *VHost) Queues() []*Queue {
 	v.mu.RLock()
 	defer v.mu.RUnlock()
-	return slices.AppendSeq(make([]*Queue, 0, len(v.queues)), maps.Values(v.queues))
+	return slices.Clone(v.listed)
 }
 
 // FindQueue returns a queue whoever owns it, or nil.

@@ -23,6 +23,7 @@ type Queue struct {
 
 	// The vhost's lock guards these, but for the name, id and autoDelete.
 	stored                 storedQueue
+	place                  int // in the vhost's list
 	deadLetters            *deadLetterTarget
 	policy, operatorPolicy *Policy
 	// loggedDrop keeps dropped dead letters from flooding the log.

@@ -45,9 +45,12 @@ type VHost struct {
 	destroyed bool
 	exchanges map[string]*exchangeNode
 	queues    map[string]*Queue
-	owned     map[Owner]map[*Queue]struct{}
-	policies  map[policyName]*policy
-	repliers  map[string]Replier
+	// listed has them in about the order in which they were made, and so lie in
+	// memory: a pass over many is several times faster than in the map's order.
+	listed   []*Queue
+	owned    map[Owner]map[*Queue]struct{}
+	policies map[policyName]*policy
+	repliers map[string]Replier
 }
 
 // Owner identifies the connection that an exclusive queue belongs to. 0 is none.

@@ -23,6 +23,7 @@ type List[T any] struct {
 	// it, the items are in order already and have no name.
 	Place func(T) (group, name string)
 	// Field, if it is set, returns a quicker way than Render to one field, for sorting.
+	// Place must then give the field "name".
 	Field func(name string) func(T) any
 }
 
@@ -81,6 +82,8 @@ func (l List[T]) sortKey(field string) func(*entry, T) {
 	switch {
 	case field == "":
 		return func(*entry, T) {}
+	case l.Field != nil && field == "name":
+		return func(e *entry, _ T) { e.text = e.name }
 	case l.Field != nil:
 		value = l.Field(field)
 	}
@@ -122,11 +125,7 @@ func (a *entry) compare(b *entry) int {
 	return cmp.Or(strings.Compare(a.name, b.name), a.index-b.index)
 }
 
-const (
-	chunkBytes = 32 << 10
-	// A long list may take any time, so long as the client takes each chunk in this.
-	chunkTimeout = 30 * time.Second
-)
+const chunkBytes = 32 << 10
 
 func (l List[T]) write(w http.ResponseWriter, head []byte, chosen []entry, tail string, columns object.Columns) {
 	w.Header().Set("Content-Type", "application/json")
@@ -136,7 +135,6 @@ func (l List[T]) write(w http.ResponseWriter, head []byte, chosen []entry, tail 
 			out = append(out, ',')
 		}
 		if out = object.Append(out, l.Render(l.Items[e.index]), columns); len(out) >= chunkBytes {
-			_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(chunkTimeout)) // not every writer has one
 			if _, err := w.Write(out); err != nil {
 				return
 			}

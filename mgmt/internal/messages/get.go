@@ -4,8 +4,10 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"net/http"
+	"os"
 	"time"
 
 	"github.com/leveret/leveret/amqp"
@@ -23,7 +25,7 @@ import (
 const (
 	maxCount   = 10_000
 	maxBytes   = 64 << 20
-	getTimeout = 30 * time.Second
+	getTimeout = 5 * time.Minute
 )
 
 // Order is the body of a request to get messages.
@@ -84,10 +86,9 @@ func (g *getting) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	outcome := queue.Restore
 	defer func() { g.settle(outcome) }()
 	control := http.NewResponseController(w)
-	_ = control.SetWriteDeadline(time.Now().Add(getTimeout)) // not every writer has one
 	w.Header().Set("Content-Type", "application/json")
 
-	out := bufio.NewWriter(w) // it keeps its first error for Flush
+	out := bufio.NewWriter(timedWriter{w, time.Now().Add(getTimeout)}) // it keeps its first error for Flush
 	_ = out.WriteByte('[')
 	for len(g.held) < int(min(*g.Count, maxCount)) && g.bytes < maxBytes && r.Context().Err() == nil && g.next(out) {
 	}
@@ -97,6 +98,19 @@ func (g *getting) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if _, err := w.Write([]byte{']'}); err == nil && control.Flush() == nil {
 		outcome = ackModes[g.AckMode]
 	}
+}
+
+// timedWriter bounds a whole response. The listener bounds only each stall.
+type timedWriter struct {
+	io.Writer
+	deadline time.Time
+}
+
+func (w timedWriter) Write(p []byte) (int, error) {
+	if time.Now().After(w.deadline) {
+		return 0, os.ErrDeadlineExceeded
+	}
+	return w.Writer.Write(p)
 }
 
 // next reports whether there was a message, and the client took it.
