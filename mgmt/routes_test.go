@@ -142,9 +142,10 @@ func TestWhatIsOnlyStoredIsInactive(t *testing.T) {
 	} {
 		n.send(admin, "PUT", "/api/parameters/shovel/home/s", fmt.Sprintf(`{"value":{"src-uri":%q,"dest-uri":[%[1]q]}}`, uri))
 		n.send(admin, "PUT", "/api/parameters/federation-upstream/home/u", fmt.Sprintf(`{"value":{"uri":%q}}`, uri))
-		n.wantBody("/api/shovels?columns=state,src_uri,dest_uri", fmt.Sprintf(`[{"state":"inactive","src_uri":%q,"dest_uri":%[1]q}]`, shown))
+		n.wantBody("/api/shovels?columns=state,src_uri,dest_uri", fmt.Sprintf(`[{"state":"terminated","src_uri":%q,"dest_uri":%[1]q}]`, shown))
 		n.wantBody("/api/federation-links?columns=status,uri", fmt.Sprintf(`[{"status":"inactive","uri":%q}]`, shown))
 	}
+	n.wantBody("/api/shovels/vhost/home/s?columns=reason", `{"reason":"inactive: this version stores shovels but does not run them"}`)
 	said := n.want(400, "PUT", "/api/parameters/shovel/home/s", `{"value":{"src-uri":"http://u:hush@h"}}`) +
 		n.want(200, "GET", "/api/shovels", "") + n.want(200, "GET", "/api/federation-links", "") + n.log.String()
 	if strings.Contains(said, "hush") {

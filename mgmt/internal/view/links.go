@@ -18,12 +18,13 @@ func fieldsOf(p topology.Parameter) (fields map[string]any) {
 
 func timestamp() string { return time.Now().UTC().Format(time.DateTime) }
 
-// Shovel is the status of a shovel.
+// Shovel is the status of a shovel. Its state must be one of RabbitMQ's, or
+// rabbitmqadmin cannot decode the list.
 func (v *View) Shovel(p topology.Parameter) Object {
 	fields := fieldsOf(p)
 	o := Object{
-		"name", p.Name, "vhost", p.VHost, "node", v.node, "type", "dynamic", "state", inactive, "timestamp", timestamp(),
-		"reason", "this version stores shovels but does not run them",
+		"name", p.Name, "vhost", p.VHost, "node", v.node, "type", "dynamic", "state", "terminated", "timestamp", timestamp(),
+		"reason", inactive + ": this version stores shovels but does not run them",
 		"src_uri", safeURI(fields["src-uri"]), "dest_uri", safeURI(fields["dest-uri"]),
 	}
 	for _, name := range []string{"src-queue", "src-exchange", "dest-queue", "dest-exchange"} {
