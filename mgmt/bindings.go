@@ -46,9 +46,10 @@ func (to destinationKind) name(r *request) string {
 }
 
 // defaultBindings are those that the default exchange implies.
-func defaultBindings(queues ...*vhost.Queue) (all []vhost.Binding) {
-	for _, q := range queues {
-		all = append(all, vhost.Binding{Destination: q.Name(), Key: q.Name()})
+func defaultBindings(queues ...*vhost.Queue) []vhost.Binding {
+	all := make([]vhost.Binding, len(queues))
+	for i, q := range queues {
+		all[i] = vhost.Binding{Destination: q.Name(), Key: q.Name()}
 	}
 	return all
 }
@@ -67,13 +68,15 @@ func (to destinationKind) between(r *request, v *vhost.VHost) []vhost.Binding {
 }
 
 func listBindings(r *request, hosts []*vhost.VHost, in func(*vhost.VHost) []vhost.Binding) (int, any) {
-	var all []*view.Binding
+	var all []view.Binding
 	for _, v := range hosts {
-		for _, b := range in(v) {
-			all = append(all, &view.Binding{VHost: v.Name(), Binding: b})
+		bindings := in(v)
+		all = slices.Grow(all, len(bindings))
+		for i := range bindings {
+			all = append(all, view.Binding{VHost: v.Name(), Binding: &bindings[i]})
 		}
 	}
-	return list(r, listing.List[*view.Binding]{Items: all, Render: (*view.Binding).Describe, Place: (*view.Binding).Place})
+	return list(r, listing.List[view.Binding]{Items: all, Render: view.Binding.Describe, Place: view.Binding.Place})
 }
 
 func listBindingsIn(r *request, v *vhost.VHost, bindings []vhost.Binding) (int, any) {
@@ -81,7 +84,7 @@ func listBindingsIn(r *request, v *vhost.VHost, bindings []vhost.Binding) (int, 
 }
 
 func listAllBindings(r *request, hosts []*vhost.VHost) (int, any) {
-	return listBindings(r, hosts, func(v *vhost.VHost) []vhost.Binding { return append(v.Bindings(), defaultBindings(v.Queues()...)...) })
+	return listBindings(r, hosts, func(v *vhost.VHost) []vhost.Binding { return append(defaultBindings(v.Queues()...), v.Bindings()...) })
 }
 
 func listOutgoing(r *request, v *vhost.VHost) (int, any) {
@@ -131,7 +134,7 @@ func (to destinationKind) onBinding(handle func(*request, *vhost.VHost, vhost.Bi
 }
 
 func getBinding(_ *request, v *vhost.VHost, b vhost.Binding) (int, any) {
-	return http.StatusOK, (&view.Binding{VHost: v.Name(), Binding: b}).Describe()
+	return http.StatusOK, view.Binding{VHost: v.Name(), Binding: &b}.Describe()
 }
 
 func unbind(r *request, v *vhost.VHost, b vhost.Binding) (int, any) {

@@ -113,22 +113,23 @@ func BenchmarkListOf100000Queues(b *testing.B) {
 	n := startNode(b)
 	n.declareMany(100_000)
 	for _, tc := range [][2]string{
-		{"first page", "page=1"},
-		{"middle page by name", "page=500&sort=name"},
-		{"by messages", "page=1&sort=messages&sort_reverse=true"},
-		{"by rate", "page=1&sort=message_stats.publish_details.rate&sort_reverse=true"},
-		{"by another field", "page=1&sort=policy"},
-		{"filtered", "page=1&name=REGION-3&sort=messages"},
-		{"anchored regex", "page=1&use_regex=true&name=^orders.region-3.*7$&sort=messages"},
-		{"unanchored regex", "page=1&use_regex=true&name=customer-.*7$&sort=messages"},
-		{"unpaged names", "columns=name,messages"},
-		{"unpaged", ""},
+		{"first page", "queues?page=1"},
+		{"middle page by name", "queues?page=500&sort=name"},
+		{"by messages", "queues?page=1&sort=messages&sort_reverse=true"},
+		{"by rate", "queues?page=1&sort=message_stats.publish_details.rate&sort_reverse=true"},
+		{"by another field", "queues?page=1&sort=policy"},
+		{"filtered", "queues?page=1&name=REGION-3&sort=messages"},
+		{"anchored regex", "queues?page=1&use_regex=true&name=^orders.region-3.*7$&sort=messages"},
+		{"unanchored regex", "queues?page=1&use_regex=true&name=customer-.*7$&sort=messages"},
+		{"their bindings", "bindings?page=1"},
+		{"unpaged names", "queues?columns=name,messages"},
+		{"unpaged", "queues?"},
 	} {
 		b.Run(tc[0], func(b *testing.B) {
 			start := cpuTime()
 			for b.Loop() {
 				client := &drain{}
-				if n.handler.ServeHTTP(client, newRequest(admin, "GET", "/api/queues?"+tc[1], "")); client.total < 100_000 {
+				if n.handler.ServeHTTP(client, newRequest(admin, "GET", "/api/"+tc[1], "")); client.total < 10_000 {
 					b.Fatalf("status %d and only %d bytes", client.Code, client.total)
 				}
 			}

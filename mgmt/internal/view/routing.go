@@ -31,23 +31,26 @@ func (v *View) Exchange(x Exchange) Object {
 // Binding is a binding and the name of its vhost.
 type Binding struct {
 	VHost string
-	vhost.Binding
+	*vhost.Binding
 }
 
 // Place orders bindings by their ends and then by their keys.
-func (b *Binding) Place() (group, name string) {
-	return b.VHost, b.Source + "\x00" + b.Destination + "\x00" + b.Key + "\x00" + argumentsHash(b.Binding)
+func (b Binding) Place() (group, name string) {
+	if b.Source == "" { // there is one for each queue
+		return b.VHost, b.Destination
+	}
+	return b.VHost + "\x00" + b.Source, b.Destination + "\x00" + b.Key + "\x00" + argumentsHash(*b.Binding)
 }
 
 // Describe describes the binding.
-func (b *Binding) Describe() Object {
+func (b Binding) Describe() Object {
 	kind := "queue"
 	if b.ToExchange {
 		kind = "exchange"
 	}
 	return Object{
 		"source", b.Source, "vhost", b.VHost, "destination", b.Destination, "destination_type", kind, "routing_key", b.Key,
-		"arguments", tablejson.Plain(b.Arguments), "properties_key", PropertiesKey(b.Binding),
+		"arguments", tablejson.Plain(b.Arguments), "properties_key", PropertiesKey(*b.Binding),
 	}
 }
 
