@@ -47,9 +47,11 @@ func (m *Meter) Retire() {
 	s := m.sampler
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	m.retired = true // first, so that its last counts start no history
 	s.read(m)
 	s.samples -= len(m.history)
-	m.source, m.history, m.retired = nil, nil, true
+	s.holdsRetired = s.holdsRetired || len(m.history) > 0
+	m.source, m.history = nil, nil
 }
 
 // Reading is a meter at one moment.

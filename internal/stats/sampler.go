@@ -29,6 +29,8 @@ type Sampler struct {
 	changed     []*Meter
 	remembering []*Meter // those with a history
 	samples     int
+	// holdsRetired says that remembering has meters to drop, which samples no longer counts.
+	holdsRetired bool
 
 	stirMu  sync.Mutex
 	stirred []*Meter
@@ -116,7 +118,8 @@ func (s *Sampler) Tick(now time.Time) {
 		}
 	}
 	s.changed = nil
-	if s.tick%sweepTicks == 0 || s.samples > maxSamples {
+	if s.tick%sweepTicks == 0 || s.samples > maxSamples || s.holdsRetired {
+		s.holdsRetired = false
 		s.remembering = slices.Clone(slices.DeleteFunc(s.remembering, func(m *Meter) bool {
 			s.forget(m)
 			return len(m.history) == 0
