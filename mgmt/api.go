@@ -65,16 +65,19 @@ func (a *api) handler() http.Handler {
 		route, found, allowed := routes.Find(r, path)
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-cache")
+		// Within the API, RabbitMQ answers 405 to a change at an unknown path.
+		inAPI := strings.HasPrefix(path, "/api/")
+		elsewhere := len(allowed) == 0 && !inAPI
 		if len(allowed) == 0 {
 			allowed = []string{http.MethodHead, http.MethodGet}
 		}
 		w.Header().Set("Allow", strings.Join(append(allowed, http.MethodOptions), ", "))
 		switch {
-		case found && strings.HasPrefix(path, "/api/") && !acceptsJSON(r.Header.Get("Accept")):
+		case found && inAPI && !acceptsJSON(r.Header.Get("Accept")):
 			w.WriteHeader(http.StatusNotAcceptable)
 		case found:
 			a.serve(route, w, r)
-		case slices.Contains(allowed, r.Method):
+		case elsewhere, slices.Contains(allowed, r.Method):
 			a.serve(unknownPath, w, r)
 		case r.Method != http.MethodOptions:
 			w.WriteHeader(http.StatusMethodNotAllowed)

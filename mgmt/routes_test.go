@@ -30,6 +30,12 @@ func TestPaths(t *testing.T) {
 	n.PathPrefix = "/mq"
 	n.handler = NewHandler(n.Node)
 	n.want(200, "GET", "/mq/api/whoami", "")
+	n.want(405, "DELETE", "/mq/api/nothing", "") // as in RabbitMQ
+	n.want(405, "DELETE", "/mq/metrics", "")
+	for _, method := range []string{"GET", "PUT", "POST", "PATCH", "DELETE"} {
+		n.want(404, method, "/wrong/api/vhosts/home", "")
+		n.want(404, method, "/mq/mq/api/vhosts/home", "")
+	}
 }
 
 func TestBadBodiesNameTheirFault(t *testing.T) {
