@@ -184,3 +184,15 @@ func TestGetLosesNothingIfTheClientGoesAway(t *testing.T) {
 		t.Errorf("the first message is now %.60v", got)
 	}
 }
+
+func TestHugePropertiesAreNotDecoded(t *testing.T) {
+	n := startWithQueue(t, "{}")
+	body := publication("q", `{"headers":{"a":[`+strings.Repeat(`{"a":0},`, 200_000)+`0]}}`, "")
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	reason := n.want(400, "POST", publishPath, body)
+	runtime.ReadMemStats(&after)
+	if spent := after.TotalAlloc - before.TotalAlloc; spent > 20*uint64(len(body)) || !strings.Contains(reason, "properties") {
+		t.Errorf("a body of %d bytes took %d, and gave %s", len(body), spent, reason)
+	}
+}

@@ -20,14 +20,27 @@ const (
 	maxKeyBytes = 255
 	// headerFrameOverhead is what a content header frame holds besides the properties.
 	headerFrameOverhead = 20
+	// maxPropertiesJSON is the largest that a frame can be.
+	maxPropertiesJSON = 1 << 20
 )
 
 // Publication is the body of a request to publish.
 type Publication struct {
-	RoutingKey *string         `json:"routing_key"`
-	Properties tablejson.Table `json:"properties"`
-	Payload    *string         `json:"payload"`
-	Encoding   string          `json:"payload_encoding"`
+	RoutingKey *string       `json:"routing_key"`
+	Properties propertyTable `json:"properties"`
+	Payload    *string       `json:"payload"`
+	Encoding   string        `json:"payload_encoding"`
+}
+
+// propertyTable is measured before it is decoded, which can take 90 times its size.
+type propertyTable tablejson.Table
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (t *propertyTable) UnmarshalJSON(text []byte) error {
+	if len(text) > maxPropertiesJSON {
+		return fmt.Errorf("the properties are over the limit of %d bytes", maxPropertiesJSON)
+	}
+	return (*tablejson.Table)(t).UnmarshalJSON(text)
 }
 
 // IsComplete reports whether p has the fields that Publish needs.
