@@ -390,3 +390,15 @@ func TestAnotherSitesFormIsRefused(t *testing.T) {
 		t.Errorf("status %d, and the user is %v", w.Code, n.Topology.User(admin))
 	}
 }
+
+func TestPolicymakerCannotOverfillTheGreeting(t *testing.T) {
+	n := startNode(t)
+	n.addUser("maker", "home", auth.Policymaker)
+	for length, want := range map[int]int{255: 201, 256: 400, 200_000: 400} {
+		body := `{"value":"` + strings.Repeat("x", length) + `"}`
+		if w := n.send("maker", "PUT", "/api/global-parameters/cluster_name", body); w.Code != want {
+			t.Errorf("a cluster name of %d bytes gives %d, want %d", length, w.Code, want)
+		}
+	}
+	n.dial(admin, "home")
+}

@@ -93,8 +93,8 @@ func (c SetParameter) apply(t *Topology, out *outcome) error {
 		return invalid("Validation failed: component %s not found; those of parameters are %s", p.Component, strings.Join(components, ", "))
 	case !json.Valid([]byte(p.Value)):
 		return invalid("the value of a parameter must be JSON")
-	case p.VHost == "" && p.Name == ClusterName && !strings.HasPrefix(p.Value, `"`):
-		return invalid("the cluster name must be a string")
+	case p.VHost == "" && p.Name == ClusterName && !isClusterName(p.Value):
+		return invalid("the cluster name must be a string of at most %d bytes", maxNameBytes)
 	}
 	if err := cmp.Or(checkName("parameter", p.Name), checkLink(p.Component, p.Value)); err != nil {
 		return err
@@ -105,6 +105,12 @@ func (c SetParameter) apply(t *Topology, out *outcome) error {
 	out.store(name.key(p.VHost), parameterFields(&p).Encode())
 	out.note("parameter.set", "vhost", p.VHost, "component", p.Component, "name", p.Name) // the value may hold a password
 	return nil
+}
+
+// isClusterName bounds a name that every client is sent, in a frame that must fit in 4 KiB.
+func isClusterName(value string) bool {
+	var name *string
+	return json.Unmarshal([]byte(value), &name) == nil && name != nil && len(*name) <= maxNameBytes
 }
 
 // checkLink never quotes a URI, which may hold a password.
