@@ -402,3 +402,11 @@ func TestPolicymakerCannotOverfillTheGreeting(t *testing.T) {
 	}
 	n.dial(admin, "home")
 }
+
+func TestRefusedLoginLogsLittle(t *testing.T) {
+	n := startNode(t)
+	n.send(strings.Repeat("x", 40_000), "GET", "/api/whoami", "")
+	if log := n.log.String(); !strings.Contains(log, "login refused") || len(log) > 1000 {
+		t.Errorf("the log has %d bytes: %.200s", len(log), log)
+	}
+}

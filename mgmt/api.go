@@ -141,6 +141,9 @@ func (a *api) answer(route route, r *request) (int, any) {
 	return route.handle(r)
 }
 
+// maxLoggedName is the longest that a user's name can be.
+const maxLoggedName = 255
+
 // login returns nil if it fails.
 func (a *api) login(r *http.Request) *auth.User {
 	if a.trusted {
@@ -154,7 +157,7 @@ func (a *api) login(r *http.Request) *auth.User {
 	from, _ := netip.ParseAddrPort(r.RemoteAddr)
 	user, err := a.Topology.Authenticate(name, password, from.Addr())
 	if a.Topology.HTTPLogins.Note(err); err != nil {
-		a.Log.Warn().Str("peer", r.RemoteAddr).Str("user", name).Err(err).Msg("HTTP login refused")
+		a.Log.Warn().Str("peer", r.RemoteAddr).Str("user", name[:min(len(name), maxLoggedName)]).Err(err).Msg("HTTP login refused")
 	}
 	return user
 }
