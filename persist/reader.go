@@ -74,30 +74,6 @@ func (s *Store) Runs(lane record.Lane, from record.Seq, budget int) (runs []reco
 	return runs
 }
 
-// DueRuns implements record.Store.
-func (s *Store) DueRuns(lane record.Lane, from record.Due, now int64, budget int) (runs []record.Run, next record.Due) {
-	defer s.takeReadTurn()()
-	next.At = record.Never
-	s.scan(dueKey(nil, lane, from), sectionEnd(lane, dueSection), func(index *pebble.Iterator) {
-		s.scan(lanePrefix(nil, lane, runSection), sectionEnd(lane, runSection), func(it *pebble.Iterator) {
-			var key []byte
-			for ok := index.First(); ok; ok = index.Next() {
-				due := parseDueKey(index.Key())
-				if due.At > now || budget <= 0 {
-					next = due
-					return
-				}
-				// The two views differ in age, so the run may be gone.
-				if key = runKey(key[:0], lane, due.Run, entriesPart); s.seekExactly(it, key) {
-					run, size := s.readRun(it)
-					runs, budget = append(runs, run), budget-size
-				}
-			}
-		})
-	})
-	return runs, next
-}
-
 // readRun reads the run that it stands on, with its marks, and moves past it.
 func (s *Store) readRun(it *pebble.Iterator) (run record.Run, size int) {
 	entries := bytes.Clone(s.value(it))

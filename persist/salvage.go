@@ -29,7 +29,7 @@ func Salvage(dir, to string, catalog Catalog) (report Report, err error) {
 func fillDatabase(dir string, fill func(set func(key, value []byte)) error) error {
 	return untilFatal(func(log pebble.Logger) error {
 		options := &pebble.Options{
-			Logger: log, FormatMajorVersion: pebble.FormatValueSeparation, MemTableSize: memTableSize, CacheSize: cacheSize,
+			Logger: log, FormatMajorVersion: pebble.FormatValueSeparation, MemTableSize: memTableSize, CacheSize: usualCacheSize,
 			// Pebble would try a flush to a full disk again for ever.
 			EventListener: &pebble.EventListener{BackgroundError: func(err error) { log.Fatalf("%v", err) }},
 		}

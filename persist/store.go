@@ -22,11 +22,7 @@ import (
 )
 
 const (
-	memTableSize = 8 << 20
-	// Pebble charges its memtables to the block cache. What is left holds
-	// index blocks; runs are read once and gain nothing from more.
-	cacheSize = 2*memTableSize + 2<<20
-
+	memTableSize    = 8 << 20
 	concurrentReads = 4
 )
 
@@ -52,6 +48,7 @@ type Store struct {
 	db         *pebble.DB
 	lock       *pebble.Lock
 	keepsLock  bool // it is a Claim's
+	cache      *blockCache
 	janitor    *janitor
 	space      space
 	boundaries boundaries
@@ -105,9 +102,12 @@ func (s *Store) open(o Options) (err error) {
 	if err != nil {
 		return fmt.Errorf("not writable: %w", err)
 	}
-	guard := &logGuard{FS: spaceGuard{o.FS, &s.space}, dir: dir, fail: s.Fail}
+	guard := &logGuard{FS: spaceGuard{tableBuffers{o.FS}, &s.space}, dir: dir, fail: s.Fail}
 	o.FS = guard
-	if s.db, err = pebble.Open(dir, s.pebbleOptions(o)); err != nil {
+	options := s.pebbleOptions(o)
+	s.cache = newBlockCache()
+	options.Cache = s.cache.Cache
+	if s.db, err = pebble.Open(dir, options); err != nil {
 		return dbfiles.Explain(err, dir)
 	}
 	guard.armed.Store(true)
@@ -129,7 +129,6 @@ func (s *Store) pebbleOptions(o Options) *pebble.Options {
 		// The oldest format that tells a damaged log from a torn tail and can
 		// later keep values apart from keys.
 		FormatMajorVersion: pebble.FormatValueSeparation,
-		CacheSize:          cacheSize,
 		MemTableSize:       memTableSize,
 		// A queue's keys ascend, so flushed tables seldom overlap. Waiting
 		// lets most of them be deleted before they would be rewritten.
@@ -138,6 +137,8 @@ func (s *Store) pebbleOptions(o Options) *pebble.Options {
 		LBaseMaxBytes:         256 << 20,
 		MaxOpenFiles:          cmp.Or(o.MaxOpenFiles, 512),
 	}
+	// What is read is about to be deleted, so reads are no reason to compact it.
+	options.Experimental.ReadSamplingMultiplier = -1
 	options.Experimental.SpanPolicyFunc = s.boundaries.next
 	options.EventListener = &pebble.EventListener{
 		FlushEnd:        func(i pebble.FlushInfo) { o.Log.Debug().Stringer("flush", i).Send() },
@@ -173,6 +174,9 @@ func (s *Store) Close() error {
 func (s *Store) closeFiles() (err error) {
 	if s.db != nil {
 		err = s.db.Close()
+	}
+	if s.cache != nil {
+		s.cache.close()
 	}
 	if s.keepsLock {
 		return err

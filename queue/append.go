@@ -48,6 +48,7 @@ func (q *Queue) Append(messages []record.Message, receipt Receipt) (Appended, er
 	q.activity.Published += int64(len(messages) - len(result.Refused))
 	q.offerNew(now)
 	q.advance()
+	q.paced = q.paced || q.reading && q.dueLane(now-maxLateMillis) != nil
 	if q.congested() {
 		if q.relief == nil {
 			q.relief = make(chan struct{})
@@ -164,12 +165,12 @@ func (q *Queue) trimOverflow() {
 	q.trimAfter = 0
 }
 
-// congested reports whether publishers are outrunning the disk or the dead-lettering.
+// congested reports whether publishers are outrunning the disk, expiry or the dead-lettering.
 func (q *Queue) congested() bool {
 	if q.deleted || q.closed {
 		return false
 	}
-	return q.unwrittenBytes > maxUnwrittenBytes || q.deathsBehind() || q.unwrittenBytes > 0 && q.env.Budget.pressed.Load()
+	return q.unwrittenBytes > maxUnwrittenBytes || q.paced || q.deathsBehind() || q.unwrittenBytes > 0 && q.env.Budget.pressed.Load()
 }
 
 func (q *Queue) relieve() {

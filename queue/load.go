@@ -11,12 +11,18 @@ import (
 // the runs leave memory again.
 const maxDirtyRuns = 1024
 
+// maxLateMillis is how far expiry may fall behind before publishers yield to it.
+const maxLateMillis = 100
+
 // A queue has one read at a time. While it lasts no stored run leaves memory,
 // so whatever the read finds out of date is overruled by a run still there.
 type loadState struct {
 	wanted     *lane // the first thing that this round of advance lacked
 	wantedFrom record.Seq
 	reading    bool
+	// paced has publishers wait for this one read. Waiting until expiry had
+	// caught up could take minutes, as after a long stop.
+	paced      bool
 	dueFirst   bool   // the due index and the other reads take turns
 	generation uint64 // a purge makes a read in progress worthless
 	progress   *sync.Cond
@@ -104,7 +110,7 @@ func (q *Queue) read(l *lane, from record.Seq, budget int, generation uint64) {
 }
 
 func (q *Queue) readDue(l *lane, from record.Due, now int64, generation uint64) {
-	runs, next := q.env.Store.DueRuns(l.id, from, now, dueReadSize)
+	runs, next := q.env.Store.DueRuns(l.id, from, now, int(min(dueReadSize, q.env.Budget.headroom()/4)))
 	q.finishRead(generation, func() {
 		l.nextDue = next
 		for _, r := range runs {
@@ -118,7 +124,7 @@ func (q *Queue) finishRead(generation uint64, use func()) {
 		if generation == q.generation && !q.closed {
 			use()
 		}
-		q.reading = false
+		q.reading, q.paced = false, false
 		q.tidy()
 		q.madeProgress()
 	})

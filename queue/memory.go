@@ -17,7 +17,7 @@ const (
 	idleWindow     = 256 << 10
 	busyReadSize   = 1 << 20
 	idleReadSize   = 128 << 10
-	dueReadSize    = 256 << 10
+	dueReadSize    = 1 << 20
 
 	// reclaimPause keeps a node that cannot free enough from doing nothing else.
 	reclaimPause = 20 * time.Millisecond
