@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -39,8 +40,11 @@ func (s *Store) mustParse(key []byte, err error) {
 }
 
 // Definitions calls use with each piece of topology in order of key, until it
-// fails. The value is valid only during the call.
+// fails. The value is valid only during the call. Lanes answers from memory
+// meanwhile, since queues come by name and a seek for each would be slow.
 func (s *Store) Definitions(use func(key string, value []byte) error) (err error) {
+	s.allLanes.Store(new(s.readLanes(0, math.MaxUint64)))
+	defer s.allLanes.Store(nil)
 	s.scan([]byte{definitionSpace}, []byte{definitionSpace + 1}, func(it *pebble.Iterator) {
 		for ok := it.First(); ok && err == nil; ok = it.Next() {
 			err = use(string(it.Key()[1:]), s.value(it))
@@ -50,13 +54,28 @@ func (s *Store) Definitions(use func(key string, value []byte) error) (err error
 }
 
 // Lanes implements record.Store.
-func (s *Store) Lanes(queue uint64) (states []record.LaneState) {
-	first := record.Lane{Queue: queue}
-	s.scan(lanePrefix(nil, first, laneSection), lanePrefix(nil, first, laneSection+1), func(it *pebble.Iterator) {
-		for ok := it.First(); ok; ok = it.Next() {
-			state, err := record.ParseLaneState(record.Lane{Queue: queue, Priority: it.Key()[lanePrefixSize-1]}, s.value(it))
-			s.mustParse(it.Key(), err)
-			states = append(states, state)
+func (s *Store) Lanes(queue uint64) []record.LaneState {
+	if all := s.allLanes.Load(); all != nil {
+		return (*all)[queue]
+	}
+	return s.readLanes(queue, queue+1)[queue]
+}
+
+// readLanes returns the lanes of the queues whose ids are in [from, to).
+func (s *Store) readLanes(from, to uint64) map[uint64][]record.LaneState {
+	states := map[uint64][]record.LaneState{}
+	start := func(queue uint64) []byte { return lanePrefix(nil, record.Lane{Queue: queue}, laneSection) }
+	s.scan(start(from), start(to), func(it *pebble.Iterator) {
+		for ok := it.First(); ok; {
+			key := it.Key()
+			lane := record.Lane{Queue: be.Uint64(key[1:]), Priority: key[lanePrefixSize-1]}
+			if key[lanePrefixSize-2] != laneSection {
+				ok = it.SeekGE(start(lane.Queue + 1))
+				continue
+			}
+			state, err := record.ParseLaneState(lane, s.value(it))
+			s.mustParse(key, err)
+			states[lane.Queue], ok = append(states[lane.Queue], state), it.Next()
 		}
 	})
 	return states

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -19,6 +20,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/leveret/leveret/persist/internal/dbfiles"
+	"github.com/leveret/leveret/persist/record"
 )
 
 const (
@@ -52,6 +54,7 @@ type Store struct {
 	janitor    *janitor
 	space      space
 	boundaries boundaries
+	allLanes   atomic.Pointer[map[uint64][]record.LaneState] // during Definitions
 	readTurns  chan struct{}
 	syncs      syncTimes
 	// exciseMu keeps an excise, which bypasses the log, out of a checkpoint.

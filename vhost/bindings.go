@@ -36,7 +36,7 @@ type destination struct {
 	queue    *Queue
 	exchange *exchangeNode
 	durable  bool
-	incoming map[*binding]struct{}
+	incoming []*binding
 }
 
 type binding struct {
@@ -44,6 +44,7 @@ type binding struct {
 	arguments amqp.Table
 	from      *exchangeNode
 	to        *destination
+	place     int // in to.incoming
 	handle    *exchange.Binding[*destination]
 }
 
@@ -92,11 +93,8 @@ func (c Bind) apply(v *VHost, out *Result) error {
 	if from.outgoing == nil {
 		from.outgoing = map[string]*binding{}
 	}
-	if to.incoming == nil {
-		to.incoming = map[*binding]struct{}{}
-	}
-	from.outgoing[b.id], to.incoming[b] = b, struct{}{}
-	if b.durable() {
+	from.outgoing[b.id], b.place, to.incoming = b, len(to.incoming), append(to.incoming, b)
+	if b.durable() && !out.restoring {
 		out.store(bindingKind+b.id, c.fields().Encode())
 	}
 	out.noteBinding(v, "binding.created", b)
@@ -152,7 +150,9 @@ func (v *VHost) removeBinding(b *binding, out *Result) (abandoned bool) {
 	out.noteBinding(v, "binding.deleted", b)
 	b.from.table.Unbind(b.handle)
 	delete(b.from.outgoing, b.id)
-	delete(b.to.incoming, b)
+	incoming, last := b.to.incoming, len(b.to.incoming)-1
+	incoming[b.place] = incoming[last]
+	incoming[b.place].place, incoming[last], b.to.incoming = b.place, nil, incoming[:last]
 	if b.durable() {
 		out.store(bindingKind+b.id, nil)
 	}
@@ -160,8 +160,8 @@ func (v *VHost) removeBinding(b *binding, out *Result) (abandoned bool) {
 }
 
 func (v *VHost) removeIncoming(d *destination, out *Result) (abandoned []*exchangeNode) {
-	for b := range d.incoming {
-		if v.removeBinding(b, out) {
+	for len(d.incoming) > 0 {
+		if b := d.incoming[len(d.incoming)-1]; v.removeBinding(b, out) {
 			abandoned = append(abandoned, b.from)
 		}
 	}

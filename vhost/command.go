@@ -22,6 +22,8 @@ type Result struct {
 	Lasting bool
 	Changes []Change
 	Events  []Event
+
+	restoring bool // no one wants the changes
 }
 
 // Change is a piece of topology to store, or with a nil Value to remove.

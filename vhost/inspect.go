@@ -127,7 +127,7 @@ func (v *VHost) BindingsTo(name string, toExchange bool) (all []Binding) {
 	v.mu.RLock()
 	defer v.mu.RUnlock()
 	if to := v.destination(name, toExchange); to != nil {
-		for b := range to.incoming {
+		for _, b := range to.incoming {
 			all = append(all, b.describe())
 		}
 	}

@@ -87,7 +87,7 @@ func (v *VHost) restore(key string, value []byte) error {
 		if err := b.fields().Decode(value); err != nil {
 			return err
 		}
-		return Bind{Binding: b}.apply(v, &Result{})
+		return Bind{Binding: b}.apply(v, &Result{restoring: true})
 	}
 	return errors.New("its kind is unknown")
 }
