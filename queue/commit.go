@@ -265,7 +265,7 @@ func (q *Queue) reclaimAround(r *run) {
 
 // emptied returns runs with no elements, keeping a small array for reuse.
 func emptied(runs []*run) []*run {
-	if cap(runs) > 256 {
+	if cap(runs) > 4*maxKeptRuns {
 		return nil
 	}
 	clear(runs)

@@ -30,6 +30,7 @@ type Consumer struct {
 	held     int
 	stalled  bool
 	gone     bool
+	offered  Delivery // scratch, so that an offer allocates nothing
 	// The ring of consumers of one priority that are in the rotation.
 	tier       *tier
 	prev, next *Consumer

@@ -12,7 +12,6 @@ type dispatchState struct {
 	yielding bool // active gets no more, and hands over once it holds nothing
 
 	urgentStreak int
-	offered      Delivery // scratch, so that an offer allocates nothing
 }
 
 // Handle stands for a delivered message until it is settled.
@@ -53,7 +52,7 @@ func (q *Queue) Get(noAck bool) (d Delivery, left int64, err error) {
 			g.answer <- gotten{err: ErrDeleted}
 			return
 		}
-		q.unusedSince = q.now()
+		q.unusedSince, q.wasPolled = q.now(), true
 		q.getters = append(q.getters, g)
 	})
 	got := <-g.answer
@@ -99,9 +98,9 @@ func (q *Queue) dispatch(now int64) {
 }
 
 func (q *Queue) offer(c *Consumer, r *run, i int) {
-	q.offered = q.delivery(c, r, i)
-	taken := c.receiver.Receive(&q.offered)
-	q.offered = Delivery{}
+	c.offered = q.delivery(c, r, i)
+	taken := c.receiver.Receive(&c.offered)
+	c.offered = Delivery{}
 	if !taken {
 		c.stalled = true
 		q.seat(c)

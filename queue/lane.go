@@ -83,6 +83,8 @@ func (l *lane) restore(s record.LaneState) {
 	}
 }
 
+func (l *lane) hasCold() bool { return !l.cold.Empty() }
+
 func (l *lane) setCold(cold record.Tally) {
 	if l.cold = cold; cold.Empty() {
 		l.known, l.nextDue = endOfLane, record.Due{At: record.Never}

@@ -50,10 +50,12 @@ func (q *Queue) startRead(now int64) {
 	switch generation := q.generation; {
 	case due != nil && (q.dueFirst || q.wanted == nil):
 		q.reading = true
-		go q.readDue(due, due.nextDue, now, generation)
+		l, from := due, due.nextDue
+		q.env.Budget.readers.start(func() { q.readDue(l, from, now, generation) })
 	case q.wanted != nil:
 		q.reading = true
-		go q.read(q.wanted, q.wantedFrom, budget, generation)
+		l, from := q.wanted, q.wantedFrom
+		q.env.Budget.readers.start(func() { q.read(l, from, budget, generation) })
 	}
 }
 

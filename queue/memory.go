@@ -17,6 +17,7 @@ const (
 	idleWindow     = 256 << 10
 	busyReadSize   = 1 << 20
 	idleReadSize   = 128 << 10
+	leastShare     = 8 << 10 // however many queues are being read, so that a seek serves several messages
 	dueReadSize    = 1 << 20
 
 	// reclaimPause keeps a node that cannot free enough from doing nothing else.
@@ -28,8 +29,11 @@ const (
 type Budget struct {
 	limit      int64
 	used       atomic.Int64
+	idle       atomic.Int64 // the part that queues without consumers hold
 	pressed    atomic.Bool
 	reclaiming atomic.Bool
+	consumed   atomic.Int64 // queues that have consumers and messages on disk
+	readers    readers
 
 	mu     sync.Mutex
 	queues map[*Queue]struct{}
@@ -68,6 +72,10 @@ func (b *Budget) charge(bytes int) {
 // tight says that windows should stop growing before anything is pressed.
 func (b *Budget) tight() bool { return b.used.Load() > b.limit/4*3 }
 
+// idleSpent says that queues without consumers hold enough. Very many of them
+// would otherwise fill the budget with heads that no one is about to take.
+func (b *Budget) idleSpent() bool { return b.idle.Load() > b.limit/8 }
+
 // headroom returns how much more can be used before windows shrink.
 func (b *Budget) headroom() int64 {
 	if b.tight() {
@@ -93,9 +101,12 @@ func (b *Budget) reclaim() {
 }
 
 type memoryState struct {
-	resident int // the size of the runs that have their entries
-	window   int // the size of the runs that have ready messages
-	charged  atomic.Int64
+	wasPolled   bool // by Get, which stands in for a consumer
+	resident    int  // the size of the runs that have their entries
+	window      int  // the size of the runs that have ready messages
+	charged     atomic.Int64
+	chargedIdle int64
+	consumed    bool // counted in Budget.consumed
 }
 
 func (q *Queue) account() {
@@ -107,12 +118,31 @@ func (q *Queue) account() {
 		q.charged.Store(resident)
 		q.env.Budget.charge(int(change))
 	}
+	if consumed := len(q.consumers) > 0 && slices.ContainsFunc(q.lanes, (*lane).hasCold); consumed != q.consumed {
+		if q.consumed = consumed; consumed {
+			q.env.Budget.consumed.Add(1)
+		} else {
+			q.env.Budget.consumed.Add(-1)
+		}
+	}
+	if len(q.consumers) > 0 {
+		resident = 0
+	}
+	if resident != q.chargedIdle {
+		q.env.Budget.idle.Add(resident - q.chargedIdle)
+		q.chargedIdle = resident
+	}
+}
+
+// squeezed reports whether the queue must leave to the disk whatever it can.
+func (q *Queue) squeezed() bool {
+	return q.env.Budget.pressed.Load() || len(q.consumers) == 0 && !q.wasPolled && q.env.Budget.idleSpent()
 }
 
 func (q *Queue) windowLimit() int {
 	frugal := q.settings.Lazy || q.env.Budget.tight()
 	switch busy := len(q.consumers) > 0; {
-	case q.env.Budget.pressed.Load():
+	case q.squeezed():
 		return 0
 	case busy && frugal:
 		return int(min(lazyBusyWindow, q.env.Budget.limit/8))
@@ -131,8 +161,12 @@ func (q *Queue) readSize() int {
 		size = busyReadSize
 	}
 	// Small messages take several times more room in memory than on disk.
-	size = int(min(int64(size), q.env.Budget.headroom()/4))
-	return min(size, q.windowLimit()/2) / max(len(q.lanes), 1)
+	b := q.env.Budget
+	share := min(int64(min(size, q.windowLimit()/2)), b.headroom()/4, b.limit/4/max(b.consumed.Load(), 1))
+	if len(q.consumers) > 0 {
+		share = max(share, min(leastShare, b.limit>>10))
+	}
+	return int(share) / max(len(q.lanes), 1)
 }
 
 func (q *Queue) setEntries(r *run, entries []record.Entry) {
@@ -151,13 +185,13 @@ func (q *Queue) dropEntries(r *run) {
 
 // evict leaves to the disk the runs that will be needed last: those behind a
 // stretch that is already there, and those beyond the window. A lane's head
-// and what consumers hold go only when the budget is pressed.
+// and what consumers hold go only when the queue is squeezed.
 func (q *Queue) evict() {
 	if q.reading {
 		return
 	}
 	excess := q.window - q.windowLimit()
-	pressed := q.env.Budget.pressed.Load()
+	pressed := q.squeezed()
 	for _, l := range slices.Backward(q.lanes) {
 		for i := len(l.withReady) - 1; i >= 0; i-- {
 			r := l.withReady[i]

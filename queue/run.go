@@ -99,6 +99,9 @@ func deadline(e *record.Entry) int64 { return after(e.Arrived, e.Message.TTL()) 
 // and leave near an end, which costs no more than a search.
 type runList []*run
 
+// maxKeptRuns is the largest empty list that is kept for reuse.
+const maxKeptRuns = 8
+
 // search returns the position of the first run that ends at seq or later.
 func (list runList) search(seq record.Seq) (int, bool) {
 	return slices.BinarySearchFunc(list, seq, func(r *run, seq record.Seq) int { return cmp.Compare(r.last, seq) })
@@ -119,7 +122,9 @@ func (list *runList) remove(r *run) {
 	if s[0] != r {
 		i, _ = s.search(r.last)
 	}
-	if i < len(s)/2 {
+	if len(s) == 1 && cap(s) > maxKeptRuns {
+		*list = nil
+	} else if i < len(s)/2 {
 		copy(s[1:], s[:i])
 		s[0] = nil
 		*list = s[1:]

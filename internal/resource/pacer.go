@@ -13,6 +13,8 @@ const (
 	usualHeadroomPercent = 50
 	leastHeadroomPercent = 15
 	leastHeadroom        = 10 << 20
+	// More than this saves few collections, and would double with every doubling of the queues.
+	ampleHeadroom = 56 << 20
 	// notHeap is the part of a budget left for stacks and the runtime's tables.
 	notHeapShare = 0.2
 	// The runtime never collects a heap below this, scaled by the percentage.
@@ -20,7 +22,7 @@ const (
 )
 
 // PaceCollector sets the garbage collector's pace after each cycle, so that
-// the process stays within budget while it can. Unlike a memory limit, it does
+// the process stays within budget while it can. Unlike a fixed memory limit, it does
 // not collect without pause once it cannot. It acts on the whole process, for
 // good, and does nothing if GOGC or GOMEMLIMIT is set.
 func PaceCollector(budget int64) {
@@ -30,15 +32,22 @@ func PaceCollector(budget int64) {
 }
 
 func pace(budget int64) {
-	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	metrics.Read(live)
-	debug.SetGCPercent(headroomPercent(int64(live[0].Value.Uint64()), budget))
+	samples := []metrics.Sample{
+		{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/objects:bytes"},
+		{Name: "/memory/classes/heap/free:bytes"}, {Name: "/memory/classes/heap/released:bytes"},
+	}
+	metrics.Read(samples)
+	bytes := func(i int) int64 { return int64(samples[i].Value.Uint64()) }
+	live, overhead := bytes(0), bytes(1)-bytes(2)-bytes(3)-bytes(4)
+	debug.SetGCPercent(headroomPercent(live, budget))
+	// The limit has free pages go back to the system in time. It gives way to what is alive.
+	debug.SetMemoryLimit(max(budget/10*9, live+live*leastHeadroomPercent/100+overhead+leastHeadroom))
 	runtime.AddCleanup(new(*byte), pace, budget) // runs when the next cycle finds it dead
 }
 
 func headroomPercent(live, budget int64) int {
 	live = max(live, runtimeMinimumHeap)
-	wanted := max(live*usualHeadroomPercent/100, leastHeadroom)
+	wanted := min(max(live*usualHeadroomPercent/100, leastHeadroom), ampleHeadroom)
 	room := int64(float64(budget)*(1-notHeapShare)) - live
 	return int(max(min(wanted, room)*100/live, leastHeadroomPercent))
 }

@@ -43,6 +43,7 @@ func TestHeadroom(t *testing.T) {
 	}{
 		{"a small heap is not collected all the time", 1 * mb, 512 * mb, 250},
 		{"a larger one grows by half", 100 * mb, 512 * mb, 50},
+		{"a huge one by no more than is ample", 280 * mb, 512 * mb, 20},
 		{"less near the budget", 80 * mb, 125 * mb, 25},
 		{"and never by nothing", 500 * mb, 128 * mb, 15},
 	} {

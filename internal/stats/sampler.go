@@ -13,7 +13,7 @@ const (
 	// How many ticks a meter remembers: ten minutes and an hour, by default.
 	sourceTicks, totalTicks = 120, 720
 	// Past maxSamples in all, meters keep only what a rate needs.
-	maxSamples = 32 << 10
+	maxSamples = 16 << 10
 	rateTicks  = 1
 	sweepTicks = 12
 )
@@ -112,9 +112,7 @@ func (s *Sampler) Tick(now time.Time) {
 	s.tick, s.tickTime = s.tick+1, now
 	for _, m := range s.changed {
 		if m.changed = false; !m.retired {
-			m.history = append(m.history, sample{s.tick, m.counts})
-			s.samples++
-			s.forget(m)
+			s.addSample(m)
 		}
 	}
 	s.changed = nil
@@ -125,6 +123,17 @@ func (s *Sampler) Tick(now time.Time) {
 			return len(m.history) == 0
 		}))
 	}
+}
+
+func (s *Sampler) addSample(m *Meter) {
+	before := len(m.history)
+	if s.samples > maxSamples && !m.isTotal { // an array of just the two
+		m.history = []sample{m.history[before-1], {s.tick, m.counts}}
+	} else {
+		m.history = append(m.history, sample{s.tick, m.counts})
+	}
+	s.samples += len(m.history) - before
+	s.forget(m)
 }
 
 // forget drops the samples that m's history no longer needs.
