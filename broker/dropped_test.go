@@ -45,6 +45,7 @@ func TestDroppedConnectionsLeaveNothing(t *testing.T) {
 	}
 	noError(t, ch.TxCommit())
 
+	growMemTables(t, ch)
 	before := measureUsage()
 	n := effort(*droppedConnections, 10_000)
 	var running sync.WaitGroup
@@ -67,6 +68,20 @@ func TestDroppedConnectionsLeaveNothing(t *testing.T) {
 		t.Fatalf("%v\n%s", left, goroutineStacks())
 	}
 	t.Logf("before: %+v, after %d connections: %+v", before, n, measureUsage())
+}
+
+// growMemTables brings Pebble's write buffers, which start small, to their full
+// size and number. Without cgo they are on the heap that the test measures.
+func growMemTables(t *testing.T, ch *amqp091.Channel) {
+	const queue = "warm-up"
+	_, err := ch.QueueDeclare(queue, true, false, false, false, nil)
+	noError(t, err)
+	for range 64 {
+		noError(t, ch.Publish("", queue, false, false, amqp091.Publishing{DeliveryMode: amqp091.Persistent, Body: make([]byte, 512<<10)}))
+		noError(t, ch.TxCommit())
+	}
+	_, err = ch.QueueDelete(queue, false, false, false)
+	noError(t, err)
 }
 
 func exclusiveQueue(connection int) string { return fmt.Sprint("exclusive.", connection) }
