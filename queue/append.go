@@ -48,7 +48,7 @@ func (q *Queue) Append(messages []record.Message, receipt Receipt) (Appended, er
 	q.activity.Published += int64(len(messages) - len(result.Refused))
 	q.offerNew(now)
 	q.advance()
-	q.paced = q.paced || q.reading && q.dueLane(now-maxLateMillis) != nil
+	q.paced = q.paced || q.readComing() && q.dueLane(now-maxLateMillis) != nil
 	if q.congested() {
 		if q.relief == nil {
 			q.relief = make(chan struct{})

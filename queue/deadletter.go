@@ -131,7 +131,7 @@ func (q *Queue) FlushDeadLetters() {
 	defer q.mu.Unlock()
 	q.advance()
 	target := q.offeredCount + uint64(q.inFlight+len(q.dying))
-	for q.offeredCount < target && (q.reading || q.deadLettering || q.purging) && !q.deleted && !q.closed {
+	for q.offeredCount < target && (q.readComing() || q.deadLettering || q.purging) && !q.deleted && !q.closed {
 		q.awaitProgress()
 	}
 }

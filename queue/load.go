@@ -19,6 +19,7 @@ const maxLateMillis = 100
 type loadState struct {
 	wanted     *lane // the first thing that this round of advance lacked
 	wantedFrom record.Seq
+	inLine     bool // for one of the node's readers
 	reading    bool
 	// paced has publishers wait for this one read. Waiting until expiry had
 	// caught up could take minutes, as after a long stop.
@@ -34,28 +35,53 @@ func (q *Queue) want(l *lane, from record.Seq) {
 	}
 }
 
-func (q *Queue) startRead(now int64) {
-	// What a purge removed is in the store until its commit.
-	if q.reading || q.purging {
+// readComing reports whether a read is under way, or the queue waits for a reader.
+func (q *Queue) readComing() bool { return q.reading || q.inLine }
+
+// needsRead also returns the lane whose due index is to be read, if there is one.
+func (q *Queue) needsRead(now int64) (due *lane, needed bool) {
+	// What a purge removed is in the store until its commit. While deaths are
+	// behind, a read would only find more to kill.
+	if q.closed || q.deleted || q.purging || q.deathsBehind() && q.deadLettering {
+		return nil, false
+	}
+	if due = q.dueLane(now); q.wanted == nil && due == nil {
+		q.readAhead(q.readSize())
+	}
+	return due, due != nil || q.wanted != nil
+}
+
+func (q *Queue) askForRead(now int64) {
+	if q.readComing() {
 		return
 	}
-	if q.deathsBehind() && q.deadLettering {
-		return // a read would only find more to kill
+	if _, q.inLine = q.needsRead(now); q.inLine {
+		q.env.Budget.readers.add(q)
 	}
-	budget, due := q.readSize(), q.dueLane(now)
-	if q.wanted == nil && due == nil {
-		q.readAhead(budget)
-	}
-	q.dueFirst = !q.dueFirst
+}
+
+// takeTurn chooses what to read only now, as the wait may have been long, and
+// the queue has gone on evicting meanwhile.
+func (q *Queue) takeTurn() {
+	q.mu.Lock()
+	q.advance()
+	now := q.now()
+	due, needed := q.needsRead(now)
+	q.inLine, q.reading, q.dueFirst = false, needed, !q.dueFirst
 	switch generation := q.generation; {
+	case !needed:
+		q.paced = false
+		q.relieve()
+		q.madeProgress()
+		q.mu.Unlock()
 	case due != nil && (q.dueFirst || q.wanted == nil):
-		q.reading = true
-		l, from := due, due.nextDue
-		q.env.Budget.readers.start(func() { q.readDue(l, from, now, generation) })
-	case q.wanted != nil:
-		q.reading = true
-		l, from := q.wanted, q.wantedFrom
-		q.env.Budget.readers.start(func() { q.read(l, from, budget, generation) })
+		from := due.nextDue
+		q.mu.Unlock()
+		q.readDue(due, from, now, generation)
+	default:
+		l, from, budget := q.wanted, q.wantedFrom, q.readSize()
+		q.mu.Unlock()
+		q.read(l, from, budget, generation)
 	}
 }
 

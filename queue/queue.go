@@ -131,7 +131,7 @@ func (q *Queue) advance() {
 		q.trimOverflow()
 		q.startDeadLettering()
 		q.evict()
-		q.startRead(now)
+		q.askForRead(now)
 		q.setTimer(now)
 	}
 	q.account()

@@ -9,14 +9,14 @@ const maxReaders = 4
 // its messages.
 type readers struct {
 	mu      sync.Mutex
-	waiting []func()
+	waiting []*Queue
 	running int
 }
 
-func (r *readers) start(read func()) {
+func (r *readers) add(q *Queue) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.waiting = append(r.waiting, read); r.running < maxReaders {
+	if r.waiting = append(r.waiting, q); r.running < maxReaders {
 		r.running++
 		go r.readLoop()
 	}
@@ -26,10 +26,10 @@ func (r *readers) readLoop() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for len(r.waiting) > 0 {
-		read := r.waiting[0]
+		q := r.waiting[0]
 		r.waiting[0], r.waiting = nil, r.waiting[1:]
 		r.mu.Unlock()
-		read()
+		q.takeTurn()
 		r.mu.Lock()
 	}
 	r.running--

@@ -274,7 +274,7 @@ func (r *rig) checkAtRest() {
 	equal(r.t, "resident, window, charged", [3]int{q.resident, q.window, int(r.budget.Used())}, [3]int{resident, window, resident})
 	equal(r.t, "over budget", r.budget.Used() > r.budget.limit, false)
 	equal(r.t, "reading, dead-lettering, purging, scheduled, overflowed",
-		[5]bool{q.reading, q.deadLettering, q.purging, q.scheduled, q.overflowed && !q.deleted}, [5]bool{})
+		[5]bool{q.readComing(), q.deadLettering, q.purging, q.scheduled, q.overflowed && !q.deleted}, [5]bool{})
 	equal(r.t, "unwritten bytes", q.unwrittenBytes, 0)
 	equal(r.t, "unconfirmed messages", r.spy.unconfirmed(), 0)
 }

@@ -31,7 +31,7 @@ func (q *Queue) Status() Status {
 	defer q.mu.Unlock()
 	q.advance()
 	// A head that is over the limit may still be on its way from disk.
-	for i := 0; i < maxStatusWaits && q.overflowed && q.reading; i++ {
+	for i := 0; i < maxStatusWaits && q.overflowed && q.readComing(); i++ {
 		q.awaitProgress()
 	}
 	return q.status()
