@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -113,6 +114,9 @@ func TestFillingDisk(t *testing.T) {
 		// The node has met the end of the disk: it has stopped, or is blocked.
 		_ = p.cmd.Process.Kill()
 		awaitClosed(t, p.exited, "the exit")
+		if log := p.stdout.String(); !strings.Contains(log, "stopping, because") && !strings.Contains(log, "disk alarm set") {
+			t.Fatalf("the node neither stopped nor blocked its publishers: %s", log)
+		}
 		confirmed := 0
 		for i, confirm := range confirms {
 			if awaitClosed(t, confirm.Done(), "a confirm or the close"); confirm.Acked() {

@@ -2,6 +2,7 @@ package persist
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"sync/atomic"
 	"time"
@@ -25,6 +26,8 @@ type space struct {
 	log      zerolog.Logger
 	reserved bool
 	short    atomic.Bool
+	// unflushedSince is when flushes began to fail. They come one at a time.
+	unflushedSince time.Time
 }
 
 // FreeDisk returns the bytes free on the store's disk, if the system tells.
@@ -37,6 +40,22 @@ func (s *Store) SetDiskShort(short bool) {
 		signal(s.janitor.work)
 	} else if !s.space.reserved {
 		s.space.keepReserve()
+	}
+}
+
+// flushPatience lets a compaction give back the room that a flush lacks.
+const flushPatience = 3 * time.Second
+
+// checkFlush stops a node that cannot flush. Pebble would try for ever, and
+// every commit would wait with no word to anyone.
+func (s *Store) checkFlush(err error) {
+	switch since := &s.space.unflushedSince; {
+	case !errors.As(err, new(*fs.PathError)): // a flush with no output is reported as an error too
+		*since = time.Time{}
+	case since.IsZero():
+		*since = time.Now()
+	case time.Since(*since) > flushPatience:
+		s.Fail(fmt.Errorf("cannot write a table: %w", err))
 	}
 }
 

@@ -144,7 +144,10 @@ func (s *Store) pebbleOptions(o Options) *pebble.Options {
 	options.Experimental.ReadSamplingMultiplier = -1
 	options.Experimental.SpanPolicyFunc = s.boundaries.next
 	options.EventListener = &pebble.EventListener{
-		FlushEnd:        func(i pebble.FlushInfo) { o.Log.Debug().Stringer("flush", i).Send() },
+		FlushEnd: func(i pebble.FlushInfo) {
+			o.Log.Debug().Stringer("flush", i).Send()
+			s.checkFlush(i.Err)
+		},
 		CompactionEnd:   func(i pebble.CompactionInfo) { o.Log.Debug().Stringer("compaction", i).Send() },
 		WriteStallBegin: func(i pebble.WriteStallBeginInfo) { o.Log.Debug().Stringer("stall", i).Send() },
 	}
