@@ -44,8 +44,21 @@ func (AddEventExchange) apply(v *VHost, out *Result) error {
 func (v *VHost) Announce(e Event, at time.Time) {
 	v.emit(record.Content{Exchange: []byte(EventExchange), RoutingKey: []byte(e.Key), Persistent: true}, amqp.Properties{
 		Present: amqp.HasHeaders | amqp.HasDeliveryMode | amqp.HasTimestamp, DeliveryMode: persistentMode, Timestamp: uint64(at.Unix()),
-		Headers: e.Headers.With("timestamp_in_ms", at.UnixMilli()).Append(nil),
+		Headers: encodeOwnHeaders(e.Headers.With("timestamp_in_ms", at.UnixMilli())),
 	})
+}
+
+// encodeOwnHeaders encodes headers that may quote a client's tables, and leaves
+// out any that was nested to the limit already.
+func encodeOwnHeaders(headers amqp.Table) (encoded []byte) {
+	for _, field := range headers {
+		at := len(encoded)
+		encoded = amqp.AppendField(encoded, field.Name, field.Value)
+		if _, err := amqp.ParseTable(encoded[at:]); err != nil {
+			encoded = encoded[:at]
+		}
+	}
+	return encoded
 }
 
 // emit publishes a message of the broker's own, at most once.

@@ -46,11 +46,7 @@ func (v *VHost) trace(o Origin, c *record.Content, key string, detail amqp.Field
 		{Name: "properties", Value: p.Table()}, {Name: "node", Value: o.Node}, detail, {Name: "vhost", Value: v.name},
 		{Name: "connection", Value: o.Connection}, {Name: "channel", Value: int32(o.Channel)}, {Name: "user", Value: o.User},
 	}
-	encoded := headers.Append(nil)
-	if _, err := amqp.ParseTable(encoded); err != nil { // its headers were nested to the limit already
-		encoded = headers.Without("properties").Append(nil)
-	}
 	return v.emit(
 		record.Content{Exchange: []byte(TraceExchange), RoutingKey: []byte(key[:min(len(key), maxKeyBytes)]), Body: c.Body, Blob: c.Blob},
-		amqp.Properties{Present: amqp.HasHeaders, Headers: encoded})
+		amqp.Properties{Present: amqp.HasHeaders, Headers: encodeOwnHeaders(headers)})
 }
