@@ -96,7 +96,7 @@ func editQueue(r *request, q *vhost.Queue) (int, any) {
 	if err := r.decode(&body); err != nil || body.Arguments == nil {
 		return badRequest(cmp.Or(err, form.Missing("arguments")))
 	}
-	return changed(r.doIn(q.VHost(), vhost.EditQueue{Name: q.Name(), Arguments: amqp.Table(*body.Arguments)}))
+	return changed(r.doIn(q.VHost(), vhost.EditQueue{Name: q.Name(), Arguments: amqp.Table(*body.Arguments), Owner: r.owner(q)}))
 }
 
 // owner lets the local operator, as rabbitmqctl does, reach even an exclusive queue.

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
+
+	"github.com/leveret/leveret/vhost"
 )
 
 func TestPaths(t *testing.T) {
@@ -64,6 +66,16 @@ func TestBadBodiesNameTheirFault(t *testing.T) {
 		if reason := n.want(400, tc[0], "/api/"+tc[1], tc[2]); !strings.Contains(reason, tc[3]) {
 			t.Errorf("%s %.40s: %s does not mention %q", tc[0], tc[1], reason, tc[3])
 		}
+	}
+}
+
+// An edit can empty a queue, so it is refused where a purge is.
+func TestEditOfAnExclusiveQueue(t *testing.T) {
+	n := startNode(t)
+	n.inHome(vhost.DeclareQueue{Name: "own", Exclusive: true, Owner: 7})
+	n.want(400, "DELETE", "/api/queues/home/own/contents", "")
+	if reason := n.want(400, "PATCH", "/api/queues/home/own", `{"arguments":{"x-max-length":0}}`); !strings.Contains(reason, "exclusive") {
+		t.Errorf("the refusal does not give the cause: %s", reason)
 	}
 }
 

@@ -159,12 +159,16 @@ func ageMillis(age string) int64 {
 type EditQueue struct {
 	Name      string
 	Arguments amqp.Table
+	Owner     Owner
 }
 
 func (c EditQueue) apply(v *VHost, out *Result) error {
 	q := v.queues[c.Name]
 	if q == nil {
 		return v.notFound("queue", c.Name)
+	}
+	if err := q.checkAccess(c.Owner); err != nil {
+		return err
 	}
 	edits := q.stored.edits
 	for _, field := range c.Arguments {
