@@ -89,7 +89,15 @@ func (g *guard) authorize(c Command) {
 		g.need(Configure, "queue", c.Name)
 		// Any edit can send the queue's messages on, or drop them.
 		g.need(Read, "queue", c.Name)
-		g.needDiversion("queue", c.Name, deadLetterExchange, c.Arguments, g.v.queues[c.Name].currentArguments())
+		current := g.v.queues[c.Name].currentArguments()
+		if _, reroutes := c.Arguments.Get("x-dead-letter-routing-key"); reroutes {
+			// Another key reaches other queues, as a publish to the exchange would.
+			g.needDiversion("queue", c.Name, deadLetterExchange, edited(current, c.Arguments), nil)
+			if q := g.v.queues[c.Name]; q != nil && q.deadLetters != nil {
+				g.need(Write, "exchange", string(q.deadLetters.exchange))
+			}
+		}
+		g.needDiversion("queue", c.Name, deadLetterExchange, c.Arguments, current)
 	case DeleteQueue:
 		g.need(Configure, "queue", c.Name)
 	case DeclareExchange:

@@ -5,6 +5,8 @@ package pattern
 import (
 	"fmt"
 	"regexp"
+	"regexp/syntax"
+	"strings"
 	"time"
 
 	"github.com/dlclark/regexp2"
@@ -13,6 +15,28 @@ import (
 // backtrackLimit bounds a match by a pattern that needs backtracking. One that
 // takes longer does not match.
 const backtrackLimit = 250 * time.Millisecond
+
+const maxRepeats = 4
+
+// lookArounds turns a pattern into one of the same shape that Go can parse.
+var lookArounds = strings.NewReplacer("(?=", "(?:", "(?!", "(?:", "(?<=", "(?:", "(?<!", "(?:")
+
+// repeats returns how deeply they nest, and the most that one match passes.
+// A backtracking match takes time exponential in the first, and polynomial in the second.
+func repeats(re *syntax.Regexp) (depth, count int) {
+	for _, sub := range re.Sub {
+		d, c := repeats(sub)
+		if depth = max(depth, d); re.Op == syntax.OpAlternate {
+			count = max(count, c)
+		} else {
+			count += c
+		}
+	}
+	if re.Op == syntax.OpStar || re.Op == syntax.OpPlus || re.Op == syntax.OpRepeat && re.Min != re.Max {
+		return depth + 1, count + 1
+	}
+	return depth, count
+}
 
 // Matcher reports whether its pattern is found anywhere in a name.
 type Matcher func(name string) bool
@@ -25,6 +49,14 @@ func Compile(pattern string) (Matcher, error) {
 	}
 	if linear, err := regexp.Compile(pattern); err == nil {
 		return linear.MatchString, nil
+	}
+	tree, err := syntax.Parse(lookArounds.Replace(pattern), syntax.Perl) // which also bounds counts such as {9999}
+	if err != nil {
+		return nil, fmt.Errorf("%q is not a regular expression: %w", pattern, err)
+	}
+	if depth, count := repeats(tree); depth > 1 || count > maxRepeats {
+		return nil, fmt.Errorf("%q could take too long to match: with a look-around, a pattern may have %d of *, + and {}, none inside another",
+			pattern, maxRepeats)
 	}
 	re, err := regexp2.Compile(pattern, regexp2.RE2)
 	if err != nil {
