@@ -71,16 +71,24 @@ func TestFillingDisk(t *testing.T) {
 				first = <-notices
 				close(blocked)
 			}()
-			confirms := flood(publisher, q, size, blocked)
+			// A blocked publisher may be stuck in a write.
+			flooded := make(chan []*amqp.DeferredConfirmation, 1)
+			go func() { flooded <- flood(publisher, q, size, blocked) }()
 			awaitClosed(t, blocked, "connection.blocked")
 			equal(t, "notice", first, amqp.Blocking{Active: true, Reason: "low on disk"})
 
 			// The last few come only once the publisher is unblocked.
 			must(t, c.Qos(16, 0, false))
+			queued := c.inspect(q).Messages
 			s := c.consume(q)
-			for i := range confirms {
-				must(t, s.want(floodBody(i, size)).Ack(false))
+			drain := func(from, to int) {
+				for i := from; i < to; i++ {
+					must(t, s.want(floodBody(i, size)).Ack(false))
+				}
 			}
+			drain(0, queued)
+			confirms := receive(t, flooded, "the end of the flood")
+			drain(queued, len(confirms))
 			publisher.awaitConfirms(confirms...)
 			equal(t, "notice", receive(t, notices, "connection.unblocked").Active, false)
 			eventually(t, func() error {
@@ -108,11 +116,11 @@ func TestFillingDisk(t *testing.T) {
 		notices := c.conn.NotifyBlocked(make(chan amqp.Blocking, 64))
 		go func() {
 			<-notices // or its close
+			// The node has met the end of the disk: it has stopped, or is blocked.
+			_ = p.cmd.Process.Kill()
 			close(blocked)
 		}()
 		confirms := flood(c, q, size, blocked)
-		// The node has met the end of the disk: it has stopped, or is blocked.
-		_ = p.cmd.Process.Kill()
 		awaitClosed(t, p.exited, "the exit")
 		if log := p.stdout.String(); !strings.Contains(log, "stopping, because") && !strings.Contains(log, "disk alarm set") {
 			t.Fatalf("the node neither stopped nor blocked its publishers: %s", log)
