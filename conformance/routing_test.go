@@ -249,6 +249,12 @@ func TestAlternateExchange(t *testing.T) {
 		c.publish(x, "k", text("late"))
 		c.wantBodies(q, "late")
 	})
+	run(t, "with an empty name is none", func(t *testing.T) {
+		c := connect(t)
+		q := c.queue()
+		equal(t, "returned", c.returned(c.exchange("direct", alternate("")), q, text("m")), true)
+		c.wantBodies(q)
+	})
 	run(t, "may form a cycle", func(t *testing.T) {
 		c, a := connect(t), exchangeName(t)
 		must(t, c.ExchangeDeclare(a, "direct", true, false, false, false, alternate(c.exchange("direct", alternate(a)))))

@@ -13,13 +13,12 @@ const alternateExchange = "alternate-exchange"
 // exchangeNode is an exchange in the graph of bindings.
 type exchangeNode struct {
 	destination
-	declared     DeclareExchange
-	table        *exchange.Table[*destination]
-	outgoing     map[string]*binding // by id
-	alternate    string
-	hasAlternate bool
-	policy       *Policy
-	tally        *stats.Tally
+	declared  DeclareExchange
+	table     *exchange.Table[*destination]
+	outgoing  map[string]*binding // by id
+	alternate string              // empty for none: the default exchange cannot be one
+	policy    *Policy
+	tally     *stats.Tally
 }
 
 // DeclareExchange makes an exchange, or checks that it is there as described.
@@ -87,7 +86,7 @@ func (v *VHost) configureExchange(x *exchangeNode) {
 	if !given {
 		value, _ = x.policy.definition().Get(alternateExchange)
 	}
-	x.alternate, x.hasAlternate = value.(string)
+	x.alternate, _ = value.(string)
 }
 
 // CheckExchange answers a passive declaration.

@@ -43,7 +43,7 @@ func (r *router) route(v *VHost, x *exchangeNode, c *record.Content) {
 			r.properties, message.Properties = checkedProperties(c), &r.properties
 		}
 		r.matches = x.table.Match(&message, r.matches[:0])
-		if len(r.matches) == 0 && x.hasAlternate && v.exchanges[x.alternate] != nil {
+		if len(r.matches) == 0 && x.alternate != "" && v.exchanges[x.alternate] != nil {
 			r.exchanges.add(v.exchanges[x.alternate])
 		}
 		for _, d := range r.matches {
