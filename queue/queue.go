@@ -6,8 +6,8 @@
 // those at the head, those that consumers hold and those not yet written are
 // in memory. Every operation changes that state under one lock and then calls
 // advance, which does whatever has become possible. Nothing waits under the
-// lock: a read or a dead-lettering runs on a goroutine that lasts as long as
-// it does, and calls advance when it ends.
+// lock: a read or a dead-lettering runs on another goroutine, and calls
+// advance when it ends.
 package queue
 
 import (
