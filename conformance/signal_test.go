@@ -3,13 +3,17 @@
 package conformance
 
 import (
+	"os/signal"
 	"syscall"
 	"testing"
 )
 
 func TestSignals(t *testing.T) {
 	t.Parallel()
-	for name, sig := range map[string]syscall.Signal{"SIGINT": syscall.SIGINT, "SIGTERM": syscall.SIGTERM} {
+	for name, sig := range map[string]syscall.Signal{"SIGINT": syscall.SIGINT, "SIGTERM": syscall.SIGTERM, "SIGHUP": syscall.SIGHUP} {
+		if signal.Ignored(sig) && sig == syscall.SIGHUP {
+			continue // under nohup, the node inherits that
+		}
 		run(t, name+" closes clients with 320 and exits 0", func(t *testing.T) {
 			p := startNode(t, t.TempDir())
 			clients := []*client{p.connect(t), p.connect(t)}

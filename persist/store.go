@@ -144,6 +144,11 @@ func (s *Store) pebbleOptions(o Options) *pebble.Options {
 	options.Experimental.ReadSamplingMultiplier = -1
 	options.Experimental.SpanPolicyFunc = s.boundaries.next
 	options.EventListener = &pebble.EventListener{
+		BackgroundError: func(err error) {
+			if !errors.Is(err, pebble.ErrCancelledCompaction) { // by an excise, which is routine
+				options.Logger.Errorf("background error: %s", err)
+			}
+		},
 		FlushEnd: func(i pebble.FlushInfo) {
 			o.Log.Debug().Stringer("flush", i).Send()
 			s.checkFlush(i.Err)

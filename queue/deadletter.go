@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"slices"
 	"time"
 
 	"github.com/leveret/leveret/persist/record"
@@ -45,6 +46,11 @@ func (q *Queue) kill(r *run, i int, reason record.State) {
 	}
 	q.setState(r, i, reason)
 	q.dying = append(q.dying, Handle{run: r, index: int32(i)})
+}
+
+// owesLetters reports whether a dead message that must reach a target has yet to.
+func (q *Queue) owesLetters() bool {
+	return q.settings.AtLeastOnce && (q.dead > 0 || slices.ContainsFunc(q.lanes, func(l *lane) bool { return l.cold.Dead > 0 }))
 }
 
 func (q *Queue) deathsBehind() bool {

@@ -118,7 +118,7 @@ func (q *Queue) expireWithin(r *run, now int64) {
 }
 
 func (q *Queue) expiresAt() int64 {
-	if len(q.consumers) > 0 {
+	if len(q.consumers) > 0 || q.settings.Quorum && q.held > 0 || q.owesLetters() {
 		return record.Never
 	}
 	return after(q.unusedSince, q.settings.Expires)

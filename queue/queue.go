@@ -165,7 +165,7 @@ func (q *Queue) Delete(only Condition) (ready int64, err error) {
 	}
 	now := q.now()
 	switch {
-	case only&IfEmpty != 0 && q.ready > 0:
+	case only&IfEmpty != 0 && (q.ready > 0 || q.owesLetters()):
 		return 0, ErrNotEmpty
 	case only&IfUnused != 0 && len(q.consumers) > 0:
 		return 0, ErrInUse

@@ -130,6 +130,36 @@ func TestClosedQueueDoesNotExpire(t *testing.T) {
 	})
 }
 
+func TestQuorumQueueStaysWhileAMessageIsHeld(t *testing.T) {
+	withRig(t, ample, func(r *rig) {
+		r.open(settings(func(s *Settings) { s.Expires, s.Quorum = 1000, true }))
+		r.publish(small)
+		d, _, err := r.Get(false)
+		equal(r.t, "get", err, nil)
+		r.pass(5000)
+		r.Settle([]Handle{d.Handle}, Requeue)
+		r.pass(1000)
+		equal(r.t, "expiries while it is held, and just after", r.expiries, 0)
+		r.pass(10)
+		equal(r.t, "expiries once unused", r.expiries, 1)
+	})
+}
+
+func TestWaitingDeadLettersKeepTheirQueue(t *testing.T) {
+	withRig(t, ample, func(r *rig) {
+		r.open(settings(func(s *Settings) { s.Expires, s.MessageTTL, s.DeadLetters, s.AtLeastOnce = 1000, 0, true, true }))
+		r.keep(true)
+		r.publish(small)
+		r.pass(5000)
+		_, err := r.Delete(IfEmpty)
+		equal(r.t, "if empty", err, ErrNotEmpty)
+		equal(r.t, "expiries while a letter waits", r.expiries, 0)
+		r.keep(false)
+		r.pass(2000)
+		equal(r.t, "expiries once it has gone", r.expiries, 1)
+	})
+}
+
 func TestDeleteKeepsToItsConditions(t *testing.T) {
 	withRig(t, ample, func(r *rig) {
 		r.open(Defaults())

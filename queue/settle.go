@@ -40,6 +40,9 @@ func (q *Queue) Settle(handles []Handle, outcome Outcome) {
 			q.makeReady(r, i)
 		}
 	}
+	if q.settings.Quorum && q.settings.Expires != Unlimited {
+		q.unusedSince = q.now() // holding a message was a use
+	}
 	if q.yielding {
 		q.elect()
 	}

@@ -36,18 +36,20 @@ func (q *Queue) routeLetters(b *Batch, letters []queue.Letter) (targets []int, a
 	targets = make([]int, len(letters))
 	target := q.deadLetters
 	if target == nil {
-		return targets, false
+		return targets, q.keepsLetters
 	}
 	x := v.exchanges[string(target.exchange)]
 	if x == nil {
 		q.warnOnce("its dead-letter exchange does not exist")
-		return targets, target.atLeastOnce
+		return targets, q.keepsLetters
 	}
 	now := amqp.Timestamp(v.env.Queues.Clock.Now().Unix())
 	stretch := make([]Publish, 1)
 	for i, letter := range letters {
 		p := &stretch[0]
 		letter.Message.Open(&p.Content)
+		// A quorum queue has confirmed it as lasting, whatever its delivery mode.
+		p.Persistent = p.Persistent || q.keepsLetters && q.durable && q.kind == Quorum
 		history := recordDeath(&p.Content, q.stored.name, deathReasons[letter.Reason], now)
 		if p.Exchange = target.exchange; target.replacesKey {
 			p.RoutingKey, p.ExtraKeys = target.key, nil
@@ -66,7 +68,7 @@ func (q *Queue) routeLetters(b *Batch, letters []queue.Letter) (targets []int, a
 			}
 		}
 	}
-	return targets, target.atLeastOnce
+	return targets, q.keepsLetters
 }
 
 func (q *Queue) warnOnce(problem string) {

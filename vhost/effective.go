@@ -100,7 +100,6 @@ func (s Setting) limit() int64 {
 type deadLetterTarget struct {
 	exchange, key []byte
 	replacesKey   bool
-	atLeastOnce   bool
 }
 
 // resolve works out what is in force on q, keeps the vhost's part of it and
@@ -130,11 +129,12 @@ func (v *VHost) resolve(q *Queue) queue.Settings {
 	case "reject-publish-dlx":
 		s.Overflow = queue.RejectAndDeadLetter
 	}
-	q.deadLetters = nil
+	s.AtLeastOnce = set["dead-letter-strategy"].Value == "at-least-once"
+	q.deadLetters, q.keepsLetters = nil, s.AtLeastOnce
 	if exchange, ok := set["dead-letter-exchange"].Value.(string); ok {
 		key, replacesKey := set["dead-letter-routing-key"].Value.(string)
-		s.DeadLetters, s.AtLeastOnce = true, set["dead-letter-strategy"].Value == "at-least-once"
-		q.deadLetters = &deadLetterTarget{[]byte(exchange), []byte(key), replacesKey, s.AtLeastOnce}
+		s.DeadLetters = true
+		q.deadLetters = &deadLetterTarget{[]byte(exchange), []byte(key), replacesKey}
 	}
 	timeout := int64(-1)
 	if t := set["consumer-timeout"]; t.Value != nil {

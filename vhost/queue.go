@@ -25,6 +25,7 @@ type Queue struct {
 	stored                 storedQueue
 	place                  int // in the vhost's list
 	deadLetters            *deadLetterTarget
+	keepsLetters           bool // until a target takes them
 	policy, operatorPolicy *Policy
 	// loggedDrop keeps dropped dead letters from flooding the log.
 	loggedDrop atomic.Bool

@@ -39,6 +39,9 @@ func serve(c *cli.Context) error {
 
 	stop := make(chan os.Signal, 1)
 	signal.Notify(stop, os.Interrupt, syscall.SIGTERM)
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		signal.Notify(stop, syscall.SIGHUP)
+	}
 	node, err := broker.Start(s.Config)
 	if err != nil {
 		return err

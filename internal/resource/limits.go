@@ -13,13 +13,15 @@ const assumedMemory = 1 << 30
 
 // AvailableMemory returns the machine's memory, or its container's limit if
 // that is lower.
-func AvailableMemory() int64 {
-	available, err := memlimit.FromSystem()
+func AvailableMemory() int64 { return lowerOf(memlimit.FromSystem, memlimit.FromCgroup) }
+
+func lowerOf(machine, container memlimit.Provider) int64 {
+	available, err := machine()
 	if err != nil {
 		available = assumedMemory
 	}
-	if container, err := memlimit.FromCgroup(); err == nil {
-		available = min(available, container)
+	if limit, err := container(); err == nil {
+		available = min(available, limit)
 	}
 	return int64(available)
 }
