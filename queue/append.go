@@ -48,7 +48,9 @@ func (q *Queue) Append(messages []record.Message, receipt Receipt) (Appended, er
 	q.activity.Published += int64(len(messages) - len(result.Refused))
 	q.offerNew(now)
 	q.advance()
-	q.paced = q.paced || q.readComing() && q.dueLane(now-maxLateMillis) != nil
+	if l := q.dueLane(now - lateMillis); l != nil && q.pace == 0 && q.readComing() {
+		q.pace = uint8(min((now-l.nextDue.At)/lateMillis, maxPace))
+	}
 	if q.congested() {
 		if q.relief == nil {
 			q.relief = make(chan struct{})
@@ -170,7 +172,7 @@ func (q *Queue) congested() bool {
 	if q.deleted || q.closed {
 		return false
 	}
-	return q.unwrittenBytes > maxUnwrittenBytes || q.paced || q.deathsBehind() || q.unwrittenBytes > 0 && q.env.Budget.pressed.Load()
+	return q.unwrittenBytes > maxUnwrittenBytes || q.pace > 0 || q.deathsBehind() || q.unwrittenBytes > 0 && q.env.Budget.pressed.Load()
 }
 
 func (q *Queue) relieve() {

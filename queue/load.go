@@ -11,8 +11,12 @@ import (
 // the runs leave memory again.
 const maxDirtyRuns = 1024
 
-// maxLateMillis is how far expiry may fall behind before publishers yield to it.
-const maxLateMillis = 100
+// Publishers yield to expiry: they wait for one read for each lateMillis that
+// it is behind. The most is a bound, as after a long stop it is minutes behind.
+const (
+	lateMillis = 100
+	maxPace    = 16
+)
 
 // A queue has one read at a time. While it lasts no stored run leaves memory,
 // so whatever the read finds out of date is overruled by a run still there.
@@ -21,9 +25,7 @@ type loadState struct {
 	wantedFrom record.Seq
 	inLine     bool // for one of the node's readers
 	reading    bool
-	// paced has publishers wait for this one read. Waiting until expiry had
-	// caught up could take minutes, as after a long stop.
-	paced      bool
+	pace       uint8  // how many reads publishers wait for
 	dueFirst   bool   // the due index and the other reads take turns
 	generation uint64 // a purge makes a read in progress worthless
 	progress   *sync.Cond
@@ -57,6 +59,8 @@ func (q *Queue) askForRead(now int64) {
 	}
 	if _, q.inLine = q.needsRead(now); q.inLine {
 		q.env.Budget.readers.add(q)
+	} else {
+		q.pace = 0
 	}
 }
 
@@ -70,7 +74,7 @@ func (q *Queue) takeTurn() {
 	q.inLine, q.reading, q.dueFirst = false, needed, !q.dueFirst
 	switch generation := q.generation; {
 	case !needed:
-		q.paced = false
+		q.pace = 0
 		q.relieve()
 		q.madeProgress()
 		q.mu.Unlock()
@@ -152,7 +156,7 @@ func (q *Queue) finishRead(generation uint64, use func()) {
 		if generation == q.generation && !q.closed {
 			use()
 		}
-		q.reading, q.paced = false, false
+		q.reading, q.pace = false, max(q.pace, 1)-1
 		q.tidy()
 		q.madeProgress()
 	})

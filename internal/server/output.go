@@ -1,6 +1,7 @@
 package server
 
 import (
+	"runtime"
 	"sync"
 	"time"
 
@@ -142,6 +143,7 @@ func (c *conn) write(box *outbox) error {
 				return err
 			}
 			frames = frames[:0]
+			runtime.Gosched() // many such writers would each keep a core for 10 ms at a time
 		}
 	}
 	if done == len(box.frames) {

@@ -29,6 +29,7 @@ type Sampler struct {
 	changed     []*Meter
 	remembering []*Meter // those with a history
 	samples     int
+	priming     bool
 	// holdsRetired says that remembering has meters to drop, which samples no longer counts.
 	holdsRetired bool
 
@@ -93,7 +94,7 @@ func (s *Sampler) read(m *Meter) {
 }
 
 func (s *Sampler) aboutToChange(m *Meter) {
-	if m.changed || m.retired {
+	if m.changed || m.retired || s.priming {
 		return
 	}
 	m.changed, s.changed = true, append(s.changed, m)
@@ -102,6 +103,16 @@ func (s *Sampler) aboutToChange(m *Meter) {
 		s.samples++
 		s.remembering = append(s.remembering, m)
 	}
+}
+
+// Prime takes what the sources hold now for what they always held. It is for a
+// start, when restored queues would otherwise all seem to have just filled.
+func (s *Sampler) Prime() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.priming = true
+	s.readStirred()
+	s.priming = false
 }
 
 // Tick takes a sample of each meter that has changed.

@@ -60,6 +60,15 @@ func TestCountsAreLiveAndRatesFollowTheTicks(t *testing.T) {
 	}
 }
 
+func TestPrimedCountsAreNoRate(t *testing.T) {
+	s := NewSampler(time.Second, time.Unix(0, 0))
+	total := s.Total()
+	newCounter(s, total).add(7)
+	s.Prime()
+	tick(s, 1)
+	wantReading(t, total, 7, 0)
+}
+
 func TestIdleMeterIsNeitherReadNorRemembered(t *testing.T) {
 	s := NewSampler(time.Second, time.Unix(0, 0))
 	c := newCounter(s)

@@ -91,6 +91,7 @@ func Open(o Options) (*Topology, error) {
 			return nil, err
 		}
 	}
+	t.env.Meters.Sampler.Prime()
 	t.sampleLater()
 	return t, nil
 }
