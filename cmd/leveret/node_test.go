@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -48,10 +49,15 @@ func await(t *testing.T, what string, done func() bool) {
 	}
 }
 
+// oneCommand keeps runs apart: urfave/cli writes to its global help flag in each.
+var oneCommand sync.Mutex
+
 // command runs a verb, and checks its exit status and that it says each phrase.
 func command(t *testing.T, status int, args []string, phrases ...string) string {
 	t.Helper()
 	var out bytes.Buffer
+	oneCommand.Lock()
+	defer oneCommand.Unlock()
 	if got := run(append([]string{"leveret"}, args...), &out, &out); got != status {
 		t.Fatalf("%v: status %d, want %d:\n%s", args, got, status, &out)
 	}
