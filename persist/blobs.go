@@ -96,6 +96,7 @@ func (w *BlobWriter) Add(p []byte) {
 			piece = w.piece
 		}
 		if len(piece) == size {
+			w.store.flushes.admit(size)
 			w.store.must(w.store.db.Set(pieceKey(w.blob.ID, w.next), piece, pebble.NoSync))
 			w.piece, w.next = w.piece[:0], w.next+1
 		}
@@ -171,4 +172,39 @@ func (b *blobs) blobFrom(from uint64) (id uint64, ok bool) {
 		}
 	})
 	return id, ok
+}
+
+// flushWatch keeps large bodies from filling one memtable while the other is
+// being flushed, which would stall every commit until that ends.
+type flushWatch struct {
+	mu       sync.Mutex
+	ended    chan struct{} // nil between flushes
+	admitted int
+}
+
+func (f *flushWatch) begin() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.ended == nil {
+		f.ended, f.admitted = make(chan struct{}), 0
+	}
+}
+
+func (f *flushWatch) end() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.ended != nil {
+		close(f.ended)
+		f.ended = nil
+	}
+}
+
+func (f *flushWatch) admit(size int) {
+	f.mu.Lock()
+	f.admitted += size
+	ended, full := f.ended, f.admitted > memTableSize/2
+	f.mu.Unlock()
+	if ended != nil && full {
+		<-ended
+	}
 }

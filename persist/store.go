@@ -57,6 +57,7 @@ type Store struct {
 	allLanes   atomic.Pointer[map[uint64][]record.LaneState] // during Definitions
 	readTurns  chan struct{}
 	syncs      syncTimes
+	flushes    flushWatch
 	// exciseMu keeps an excise, which bypasses the log, out of a checkpoint.
 	exciseMu  sync.Mutex
 	onFailure func(error)
@@ -149,7 +150,9 @@ func (s *Store) pebbleOptions(o Options) *pebble.Options {
 				options.Logger.Errorf("background error: %s", err)
 			}
 		},
+		FlushBegin: func(pebble.FlushInfo) { s.flushes.begin() },
 		FlushEnd: func(i pebble.FlushInfo) {
+			s.flushes.end()
 			o.Log.Debug().Stringer("flush", i).Send()
 			s.checkFlush(i.Err)
 		},

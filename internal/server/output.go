@@ -1,7 +1,6 @@
 package server
 
 import (
-	"runtime"
 	"sync"
 	"time"
 
@@ -137,13 +136,21 @@ func (c *conn) write(box *outbox) error {
 		frames = append(frames[:0], box.frames[done:b.at]...)
 		done = b.at
 		for offset := uint64(0); offset < b.blob.Size; offset += uint64(len(piece)) {
+			c.server.pieceTurns <- struct{}{}
 			piece = c.server.Store.ReadBlob(piece[:0], b.blob, offset)
 			frames = amqp.AppendBody(frames, b.channel, piece, c.frameMax)
-			if err := c.writeFrames(frames); err != nil {
-				return err
+			written := 0
+			if c.raw != nil {
+				written = tryWrite(c.raw, frames)
+				c.octets.add(stats.BytesOut, written)
+			}
+			<-c.server.pieceTurns // before any wait for the client
+			if written < len(frames) {
+				if err := c.writeFrames(frames[written:]); err != nil {
+					return err
+				}
 			}
 			frames = frames[:0]
-			runtime.Gosched() // many such writers would each keep a core for 10 ms at a time
 		}
 	}
 	if done == len(box.frames) {

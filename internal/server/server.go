@@ -11,6 +11,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -56,6 +57,9 @@ type Server struct {
 	sizes       sharedSizes
 	inputMemory allowance
 	writers     atomic.Int64 // connections with output
+	// pieceTurns keeps the writers of large bodies to half the cores. Many of
+	// them, always ready to run, would hold up every other client.
+	pieceTurns chan struct{}
 
 	mu        sync.Mutex
 	listeners []net.Listener
@@ -65,7 +69,7 @@ type Server struct {
 
 // New returns a server that listens nowhere yet.
 func New(o Options) *Server {
-	s := &Server{Options: o, conns: map[*conn]struct{}{}}
+	s := &Server{Options: o, conns: map[*conn]struct{}{}, pieceTurns: make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1))}
 	s.stopping, s.stop = context.WithCancel(context.Background())
 	s.census = census{open: map[*conn]struct{}{}, vhostConns: counter{}, userConns: counter{}, userChannels: counter{}}
 	o.Topology.OnRevocation(s.revoke)
