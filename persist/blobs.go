@@ -13,6 +13,9 @@ import (
 // pieceSize is the payload of one body frame of the usual size.
 const pieceSize = 128<<10 - 8
 
+// piecesPerSync bounds what another client's sync may have to write first.
+const piecesPerSync = 16
+
 // PieceSize is the most memory that a BlobWriter holds.
 const PieceSize = pieceSize
 
@@ -79,7 +82,7 @@ func (b *blobs) NewBlob(size uint64) (record.Blob, *BlobWriter) {
 }
 
 // Add appends p to the body, which is stored once all its bytes have come. The
-// pieces need no sync: that of the run which names them covers the log before it.
+// last pieces need no sync: that of the run which names them covers the log before it.
 func (w *BlobWriter) Add(p []byte) {
 	if w.parked {
 		piece, closer, err := w.store.db.Get(pieceKey(w.blob.ID, w.next))
@@ -97,7 +100,7 @@ func (w *BlobWriter) Add(p []byte) {
 		}
 		if len(piece) == size {
 			w.store.flushes.admit(size)
-			w.store.must(w.store.db.Set(pieceKey(w.blob.ID, w.next), piece, pebble.NoSync))
+			w.store.must(w.store.db.Set(pieceKey(w.blob.ID, w.next), piece, &pebble.WriteOptions{Sync: (w.next+1)%piecesPerSync == 0}))
 			w.piece, w.next = w.piece[:0], w.next+1
 		}
 	}
