@@ -15,7 +15,7 @@ spring_dir = conformance/spring/target/boot-$(1)
 spring_command = $(JAVA) -cp $(call spring_dir,$(1))/classes:$(call spring_dir,$(1))/lib/* leveret.conformance.Application
 SPRING_BUILDS := $(addprefix spring-,$(SPRING_BOOT_VERSIONS))
 
-.PHONY: build test lint lint-go lint-python conformance $(SPRING_BUILDS)
+.PHONY: build test lint lint-go lint-python conformance examples $(SPRING_BUILDS)
 
 build:
 	CGO_ENABLED=0 go build -o leveret ./cmd/leveret
@@ -34,14 +34,24 @@ lint-go: $(GOLANGCI_LINT)
 
 lint-python: $(VENV)/lint-installed
 	$(VENV)/bin/ruff check conformance bench/compare
-	$(VENV)/bin/ruff format --check conformance/run.py conformance/pika
+	$(VENV)/bin/ruff check --config conformance/pyproject.toml examples
+	$(VENV)/bin/ruff format --check --config conformance/pyproject.toml conformance examples/python
 	$(VENV)/bin/mypy --config-file conformance/pyproject.toml conformance/run.py conformance/pika
+	$(VENV)/bin/mypy --config-file conformance/pyproject.toml conformance/celery examples/python
 
 # Runs the client applications against a fresh Leveret, or against AMQP_URL if that is set.
 conformance: $(if $(AMQP_URL),,build) $(VENV)/clients-installed $(SPRING_BUILDS)
 	$(VENV)/bin/python conformance/run.py ./leveret \
 		'$(VENV)/bin/python conformance/pika/main.py' \
+		'$(VENV)/bin/python conformance/celery/main.py' \
 		$(foreach version,$(SPRING_BOOT_VERSIONS),'$(call spring_command,$(version))')
+
+# Runs the programs in examples/ likewise, and checks what they print and leave behind.
+check_example = $(VENV)/bin/python conformance/pika/check_example.py
+examples: $(if $(AMQP_URL),,build) $(VENV)/clients-installed
+	$(VENV)/bin/python conformance/run.py ./leveret \
+		'$(check_example) example.go.orders go run ./examples/go' \
+		'$(check_example) example.python.orders $(VENV)/bin/python examples/python/orders.py'
 
 $(SPRING_BUILDS): spring-%:
 	$(MVN) --batch-mode --quiet --file conformance/spring/pom.xml -Dspring-boot.version=$* compile
@@ -49,9 +59,9 @@ $(SPRING_BUILDS): spring-%:
 $(GOLANGCI_LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 
-$(VENV)/clients-installed: conformance/pika/requirements.txt
+$(VENV)/clients-installed: conformance/pika/requirements.txt conformance/celery/requirements.txt
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check $(addprefix --requirement ,$^)
 	touch $@
 
 # mypy reads the clients' type annotations.
