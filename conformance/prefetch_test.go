@@ -118,6 +118,18 @@ func TestGlobalPrefetch(t *testing.T) {
 		c.consume(q).want("2")
 		c.channel().wantBodies(q, "3", "4")
 	})
+	run(t, "holds back a no-ack consumer while it is full", func(t *testing.T) {
+		c := connect(t)
+		a, b := c.queue(), c.queue()
+		c.fill(a, "held")
+		c.fill(b, numbered(4)...)
+		must(t, c.Qos(1, 0, true))
+		d := c.consume(a).want("held")
+		s := c.consumeNoAck(b)
+		c.channel().take(b, "0")
+		must(t, d.Ack(false))
+		s.want("1", "2", "3")
+	})
 	run(t, "spares the connection's other channels", func(t *testing.T) {
 		c := connect(t)
 		q := c.queue()

@@ -159,7 +159,7 @@ func (sub *consumer) Receive(d *queue.Delivery) bool {
 	case ch.muted || c.finished:
 	case !sub.noAck && sub.held >= sub.prefetch:
 		sub.atPrefetch = true
-	case !sub.noAck && !ch.hasCredit():
+	case !ch.hasCredit(): // as in RabbitMQ, no-ack takes none of the shared prefetch but waits while it is full
 		ch.waiting = append(ch.waiting, sub)
 	case !c.hasRoom():
 		c.waiting = append(c.waiting, sub)
