@@ -79,7 +79,8 @@ type Config struct {
 	MemoryHighWatermark, DiskFreeLimit int64
 
 	// What a client may ask for. Sizes are in bytes.
-	FrameMax, ChannelMax                int64
+	FrameMax, InitialFrameMax           int64
+	ChannelMax                          int64
 	MaxConnections                      int64
 	MaxConsumersPerChannel              int64
 	MaxMessageSize, MaxTransactionBytes int64
@@ -132,7 +133,9 @@ func DefaultConfigFor(available int64) Config {
 	return Config{
 		DataDir: "./leveret-data", NodeName: "leveret@" + host, AMQPListen: "127.0.0.1:5672", HTTPListen: "127.0.0.1:15672",
 		MetricsListen: None, AMQPSListen: None, HTTPSListen: None, MetricsTLSListen: None,
-		Login:         server.Login{Mechanisms: []string{server.AMQPlain, server.Plain}, AnonymousUser: auth.Guest, AnonymousPassword: auth.Guest},
+		Login: server.Login{
+			Mechanisms: []string{server.AMQPlain, server.Plain, server.Anonymous}, AnonymousUser: auth.Guest, AnonymousPassword: auth.Guest,
+		},
 		LoopbackUsers: []string{auth.Guest}, PasswordAlgorithm: auth.SHA256,
 		Seed: &Seed{
 			Permission: auth.Permission{User: auth.Guest, VHost: "/", Configure: ".*", Write: ".*", Read: ".*"},
@@ -142,7 +145,7 @@ func DefaultConfigFor(available int64) Config {
 		DefaultQueueType: string(vhost.Classic), ConsumerTimeout: 30 * time.Minute,
 		MemoryBudget: max(min(usualMemoryBudget, available/2), leastMemoryBudget), MemoryHighWatermark: available / 10 * 6,
 		DiskFreeLimit: 100 << 20,
-		FrameMax:      128 << 10, ChannelMax: 2047, MaxConnections: 1_000_000, MaxConsumersPerChannel: 65535,
+		FrameMax:      128 << 10, InitialFrameMax: 8 << 10, ChannelMax: 2047, MaxConnections: 1_000_000, MaxConsumersPerChannel: 65535,
 		MaxMessageSize: 128 << 20, MaxTransactionBytes: 256 << 20, MaxTableDepth: 64, HandshakeTimeout: 10 * time.Second,
 	}
 }
@@ -175,6 +178,9 @@ func (c Config) complete() (Config, error) {
 	c.TLSHandshakeTimeout = cmp.Or(c.TLSHandshakeTimeout, c.HandshakeTimeout)
 	if c.Login.Mechanisms == nil {
 		c.Login.Mechanisms = d.Login.Mechanisms
+		if c.Login.AnonymousUser == "" {
+			c.Login.AnonymousUser, c.Login.AnonymousPassword = d.Login.AnonymousUser, d.Login.AnonymousPassword
+		}
 	}
 	if c.LoopbackUsers == nil {
 		c.LoopbackUsers = d.LoopbackUsers
@@ -205,6 +211,7 @@ func (c Config) complete() (Config, error) {
 	number("the memory high watermark", &c.MemoryHighWatermark, d.MemoryHighWatermark, 1, math.MaxInt64)
 	number("the disk free limit", &c.DiskFreeLimit, d.DiskFreeLimit, 1, math.MaxInt64)
 	number("frame max", &c.FrameMax, d.FrameMax, amqp.FrameMinSize, server.MaxFrameMax)
+	number("the initial frame max", &c.InitialFrameMax, d.InitialFrameMax, amqp.FrameMinSize, server.MaxFrameMax)
 	number("channel max", &c.ChannelMax, d.ChannelMax, 1, math.MaxUint16)
 	number("max connections", &c.MaxConnections, d.MaxConnections, 1, math.MaxInt32)
 	number("max consumers per channel", &c.MaxConsumersPerChannel, d.MaxConsumersPerChannel, 1, math.MaxInt32)
@@ -226,7 +233,7 @@ func (c *Config) limits(sockets int64) server.Limits {
 		timeout = queue.Unlimited
 	}
 	return server.Limits{
-		FrameMax: uint32(c.FrameMax), ChannelMax: uint16(c.ChannelMax), Nesting: amqp.Nesting(c.MaxTableDepth),
+		FrameMax: uint32(c.FrameMax), InitialFrameMax: int(c.InitialFrameMax), ChannelMax: uint16(c.ChannelMax), Nesting: amqp.Nesting(c.MaxTableDepth),
 		Connections: int(min(c.MaxConnections, sockets-min(sockets/4, 32))), ConsumersPerChannel: int(c.MaxConsumersPerChannel),
 		MessageSize: uint64(c.MaxMessageSize), TransactionBytes: int(c.MaxTransactionBytes),
 		HandshakeTimeout: c.HandshakeTimeout, ConsumerTimeout: timeout, Heartbeat: uint16(max(c.Heartbeat, 0) / time.Second),

@@ -153,14 +153,23 @@ func TestLoginByCertificate(t *testing.T) {
 	wantError(t, err, "no one could log in")
 }
 
-func TestAnonymousIsOffUnlessListed(t *testing.T) {
-	for _, listed := range []bool{false, true} {
-		login := DefaultConfig().Login
-		if listed {
-			login.Mechanisms = append(login.Mechanisms, server.Anonymous)
-		}
-		if _, err := startDiskNode(t, Config{Login: login}).open("", nil, &insisting{server.Plain, server.Anonymous, ""}); (err == nil) != listed {
-			t.Errorf("listed is %t, and the login gave %v", listed, err)
+func TestAnonymousIsNoMoreThanTheLoginItStandsFor(t *testing.T) {
+	for name, tc := range map[string]struct {
+		change   func(*Config)
+		admitted bool
+	}{
+		"the defaults":               {func(*Config) {}, true},
+		"an empty configuration":     {func(c *Config) { *c = Config{} }, true},
+		"not listed":                 {func(c *Config) { c.Login.Mechanisms = []string{server.Plain} }, false},
+		"it stands for no one":       {func(c *Config) { c.Login.AnonymousUser = "" }, false},
+		"guest has another password": {func(c *Config) { c.Seed.Password = "secret" }, false},
+		"there is no guest":          {func(c *Config) { c.Seed.User = "ann" }, false},
+	} {
+		config := DefaultConfig()
+		tc.change(&config)
+		node := startDiskNode(t, Config{Login: config.Login, Seed: config.Seed})
+		if _, err := node.open("", nil, &insisting{server.Plain, server.Anonymous, ""}); (err == nil) != tc.admitted {
+			t.Errorf("%s: the login gave %v", name, err)
 		}
 	}
 }
@@ -175,6 +184,9 @@ func TestProxyProtocol(t *testing.T) {
 			if _, err := n.open(header, secure, plain("guest", "guest")); (err == nil) != admitted {
 				t.Errorf("guest after %q got %v", header, err)
 			}
+		}
+		if _, err := n.open(remote, secure, &insisting{server.Plain, server.Anonymous, ""}); err == nil {
+			t.Error("guest gets in from afar by ANONYMOUS")
 		}
 		if all := n.app.Load().amqp.Connections(); len(all) != 1 || all[0].Name() != "127.0.0.1:12345 -> 192.0.2.1:5672" {
 			t.Errorf("the connections are %v", all)

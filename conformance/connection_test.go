@@ -43,23 +43,11 @@ func TestServerProperties(t *testing.T) {
 
 func TestConnectionStart(t *testing.T) {
 	t.Parallel()
-	start := func(t *testing.T) (mechanisms []string) {
-		d := shared.socket(t).greet()
-		equal(t, "version", d.take(2), []byte{0, 9})
-		d.fields()
-		mechanisms = slices.Sorted(strings.FieldsSeq(d.longstr()))
-		equal(t, "locales", d.longstr(), "en_US")
-		return mechanisms
-	}
-	run(t, "offers PLAIN and AMQPLAIN", func(t *testing.T) {
-		if got := start(t); !slices.Contains(got, "PLAIN") || !slices.Contains(got, "AMQPLAIN") {
-			t.Errorf("mechanisms are %q", got)
-		}
-	})
-	run(t, "offers nothing else", func(t *testing.T) {
-		differs(t, "RabbitMQ also offers ANONYMOUS")
-		equal(t, "mechanisms", start(t), []string{"AMQPLAIN", "PLAIN"})
-	})
+	d := shared.socket(t).greet()
+	equal(t, "version", d.take(2), []byte{0, 9})
+	d.fields()
+	equal(t, "mechanisms", slices.Sorted(strings.FieldsSeq(d.longstr())), []string{"AMQPLAIN", "ANONYMOUS", "PLAIN"})
+	equal(t, "locales", d.longstr(), "en_US")
 }
 
 func TestProtocolHeader(t *testing.T) {
@@ -92,6 +80,12 @@ func TestProtocolHeader(t *testing.T) {
 	}
 }
 
+// paddedLogin is a good login whose frame is some 50 bytes longer than padding.
+func paddedLogin(b broker, padding int) frame {
+	return methodFrame(0, connectionStartOk, fields{"note": field('S', longstr(noise(padding)))},
+		"PLAIN", longstr("\x00"+b.uri.Username+"\x00"+b.uri.Password), "en_US")
+}
+
 func TestAuthentication(t *testing.T) {
 	t.Parallel()
 	refusal := connectionError(403, noMethod, "Login was refused using authentication mechanism ")
@@ -107,6 +101,7 @@ func TestAuthentication(t *testing.T) {
 	}{
 		{"PLAIN", "PLAIN", longstr("\x00" + user + "\x00" + password), true},
 		{"AMQPLAIN", "AMQPLAIN", amqplain(user, password), true},
+		{"ANONYMOUS", "ANONYMOUS", "", true},
 		{"PLAIN, wrong password", "PLAIN", longstr("\x00" + user + "\x00not-" + password), false},
 		{"PLAIN, unknown user", "PLAIN", longstr("\x00" + unique("user") + "\x00" + password), false},
 		{"AMQPLAIN, wrong password", "AMQPLAIN", amqplain(user, "not-"+password), false},
@@ -138,7 +133,15 @@ func TestAuthentication(t *testing.T) {
 		r.tune(usualTuning)
 		r.open()
 	})
+	run(t, "a login of nearly 8 KiB", func(t *testing.T) {
+		r := shared.socket(t)
+		r.greet()
+		r.write(paddedLogin(shared, 8000))
+		r.tune(usualTuning)
+		r.open()
+	})
 	for name, next := range map[string]frame{
+		"a login of over 8 KiB":   paddedLogin(shared, 8192),
 		"an unknown mechanism":    methodFrame(0, connectionStartOk, fields{}, "MAGIC", longstr(""), "en_US"),
 		"a malformed response":    methodFrame(0, connectionStartOk, fields{}, "PLAIN", longstr(user), "en_US"),
 		"opening without a login": methodFrame(0, connectionOpen, shared.uri.Vhost, "", false),

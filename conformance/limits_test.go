@@ -3,6 +3,8 @@ package conformance
 import (
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -29,6 +31,16 @@ func TestLimits(t *testing.T) {
 		r.openChannel(3)
 		r.send(4, channelOpen, "")
 		r.wantClose(connectionError(530, channelOpen, "channel 4 is above the negotiated channel_max (3)"))
+	})
+	run(t, "a larger login", func(t *testing.T) {
+		conf := filepath.Join(t.TempDir(), "rabbitmq.conf")
+		must(t, os.WriteFile(conf, []byte("initial_frame_max = 65536\n"), 0o600))
+		node := startNode(t, t.TempDir(), "--config", conf)
+		r := node.socket(t)
+		r.greet()
+		r.write(paddedLogin(node.broker, 65000))
+		r.tune(usualTuning)
+		r.open()
 	})
 	run(t, "frames as large as can be offered", func(t *testing.T) {
 		r := startNode(t, t.TempDir(), "--frame-max", "1MiB").socket(t).handshake(usualCapabilities, tuning{frameMax: 1 << 20})

@@ -80,7 +80,7 @@ func startNode(t testing.TB) *testNode {
 	n.Server = server.New(server.Options{
 		Topology: n.Topology, Store: n.Store, Clock: clock.System{}, NodeName: nodeName, Login: server.Login{Mechanisms: []string{server.Plain}},
 		Limits: server.Limits{
-			FrameMax: 128 << 10, ChannelMax: 16, Connections: 100, ConsumersPerChannel: 16, MessageSize: 40 << 20, Nesting: 64,
+			FrameMax: 128 << 10, InitialFrameMax: 8 << 10, ChannelMax: 16, Connections: 100, ConsumersPerChannel: 16, MessageSize: 40 << 20, Nesting: 64,
 			HandshakeTimeout: time.Minute, ConsumerTimeout: queue.Unlimited, Unacked: 100, BufferMemory: 1 << 20,
 		},
 	})

@@ -51,7 +51,7 @@ var foreignKeys = []foreign{
 		" ssl_allow_poodle_attack management.listener.ssl_opts.* definitions.{tls.*,hashing.algorithm}"},
 	{patterns: "tcp_listen_options.{backlog,buffer,delay_send,dontroute,exit_on_close,fd,{high,low}_{msgq_,}watermark,port,priority," +
 		"recbuf,send_timeout,send_timeout_close,sndbuf,tos,linger.on,linger.timeout} num_acceptors.{tcp,ssl} socket_writer.gc_threshold" +
-		" reverse_dns_lookups initial_frame_max channel_max_per_node session_max_per_connection link_max_per_session" +
+		" reverse_dns_lookups channel_max_per_node session_max_per_connection link_max_per_session" +
 		" ranch_connection_max vhost_max cluster_{exchange,queue}_limit default_{policies,limits}.* runtime_parameters.limits.*"},
 	{patterns: "vm_memory_{high_watermark_paging_ratio,calculation_strategy} memory_monitor_interval erlang.K hipe_compile" +
 		" default_worker_pool_size delegate_count background_gc_{enabled,target_interval} collect_statistics sysmon_handler.*" +

@@ -148,6 +148,7 @@ func (s *Settings) limitSettings() []*setting {
 			keys: keys("leveret.max_transaction_size"),
 		},
 		{name: "frame-max", usage: "offer frames of up to `SIZE`", value: frames, keys: most(frames, "frame_max", server.MaxFrameMax)},
+		{value: size(&s.InitialFrameMax), keys: keys("initial_frame_max")},
 		{name: "channel-max", usage: "offer a connection `N` channels", value: channels, keys: most(channels, "channel_max", math.MaxUint16)},
 		{
 			name: "max-connections", usage: "refuse more than `N` connections, or than open files allow", value: connections,

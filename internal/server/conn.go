@@ -57,7 +57,7 @@ type conn struct {
 }
 
 func newConn(s *Server, sock net.Conn, owner vhost.Owner) *conn {
-	c := &conn{server: s, sock: sock, owner: owner, frameMax: loginFrameMax, input: input{posted: make(chan struct{}, 1)}}
+	c := &conn{server: s, sock: sock, owner: owner, frameMax: s.Limits.InitialFrameMax, input: input{posted: make(chan struct{}, 1)}}
 	if plain, ok := sock.(syscall.Conn); ok {
 		c.raw, _ = plain.SyscallConn() // without it, the writer does all
 	}

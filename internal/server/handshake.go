@@ -12,9 +12,6 @@ import (
 	"github.com/leveret/leveret/internal/version"
 )
 
-// loginFrameMax is all that a stranger can make the broker hold.
-const loginFrameMax = 16 << 10
-
 // olderProtocolHeader is what some 0-9-1 clients send.
 const olderProtocolHeader = "AMQP\x01\x01\x00\x09"
 

@@ -7,12 +7,13 @@ import (
 	"github.com/leveret/leveret/amqp"
 )
 
-// MaxFrameMax is the largest Limits.FrameMax.
+// MaxFrameMax is the largest Limits.FrameMax or InitialFrameMax.
 const MaxFrameMax = 1 << 20
 
 // Limits is the most that clients may ask of the node.
 type Limits struct {
 	FrameMax            uint32
+	InitialFrameMax     int // before tuning: all that a stranger can make the broker hold
 	ChannelMax          uint16
 	Connections         int
 	ConsumersPerChannel int
