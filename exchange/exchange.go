@@ -41,6 +41,9 @@ type Message struct {
 	Properties *amqp.Properties
 }
 
+// Types lists those that New takes.
+const Types = "direct, fanout, topic, headers, x-consistent-hash, x-modulus-hash, x-random, x-local-random"
+
 // New returns an empty table for an exchange of the given type and arguments.
 // Arguments that the type does not know are ignored.
 func New[D comparable](kind string, args amqp.Table) (*Table[D], error) {
@@ -67,8 +70,7 @@ func New[D comparable](kind string, args amqp.Table) (*Table[D], error) {
 	case "x-local-random":
 		m = &random[D]{local: true}
 	default:
-		return nil, amqp.Errorf(amqp.PreconditionFailed, "unknown exchange type '%s'; the types are "+
-			"direct, fanout, topic, headers, x-consistent-hash, x-modulus-hash, x-random and x-local-random", kind)
+		return nil, amqp.Errorf(amqp.PreconditionFailed, "unknown exchange type '%s'; the types are %s", kind, Types)
 	}
 	return &Table[D]{matcher: m}, nil
 }

@@ -87,7 +87,7 @@ func putQueue(r *request, v *vhost.VHost) (int, any) {
 		return badRequest(errors.New("an exclusive queue needs an AMQP connection to own it"))
 	}
 	return stored(r.doIn(v, vhost.DeclareQueue{
-		Name: name, Durable: bool(d.Durable), AutoDelete: bool(d.AutoDelete), Arguments: amqp.Table(d.Arguments), MayBeStream: true,
+		Name: name, Durable: bool(d.Durable), AutoDelete: bool(d.AutoDelete), Arguments: amqp.Table(d.Arguments),
 	}))
 }
 

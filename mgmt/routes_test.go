@@ -152,7 +152,7 @@ func TestLimitsAreParametersToo(t *testing.T) {
 
 func TestWhatIsOnlyStoredIsInactive(t *testing.T) {
 	n := startWithQueue(t, `{"x-queue-type":"stream"}`)
-	n.wantBody("/api/queues?columns=type,state", `[{"type":"stream","state":"inactive"}]`)
+	n.wantBody("/api/queues?columns=type,state", `[{"type":"stream","state":"running"}]`)
 	n.want(400, "POST", getPath, order("ack_requeue_true", 1))
 	for uri, shown := range map[string]string{
 		"amqp://u:hush@h:1/v": "amqp://h:1/v", "amqps://h?password=hush": "amqps://h", "amqp://u:hush/hush@hush@h": "amqp://h",

@@ -175,14 +175,17 @@ func isBlobKey(key []byte) bool {
 }
 
 func isLaneKey(key []byte) bool {
-	if len(key) < lanePrefixSize {
+	if len(key) >= tablePrefixSize && key[sectionAt] == tableSection {
+		return record.TableName(key[sectionAt+1]) <= record.ConsumerOffsets
+	}
+	if len(key) < lanePrefixSize || laneOf(key).Kind > record.Waiting {
 		return false
 	}
-	switch rest := key[lanePrefixSize:]; key[lanePrefixSize-2] {
+	switch rest := key[lanePrefixSize:]; key[sectionAt] {
 	case laneSection:
 		return len(rest) == 0
 	case runSection:
-		return len(rest) == 8+1 && rest[8] <= marksPart
+		return len(rest) == 8+1 && rest[8] <= marksPart && laneOf(key).Kind != record.Waiting
 	case dueSection:
 		return len(rest) == 8+8
 	}

@@ -2,6 +2,7 @@ package persist
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,12 +11,13 @@ import (
 )
 
 // queueAudit is an audit's pass over one queue, whose keys come in the order
-// states, runs, due index.
+// states, runs, due index, tables.
 type queueAudit struct {
 	*audit
-	id    uint64
-	name  string
-	lanes map[uint8]*laneAudit
+	id      uint64
+	name    string
+	defined bool
+	lanes   map[record.Lane]*laneAudit
 }
 
 type laneAudit struct {
@@ -35,23 +37,27 @@ func (a *audit) auditQueue(it *cursor, id uint64) {
 		name = fmt.Sprintf("queue number %d", id)
 		a.report.problem("%s has stored data and no definition", name)
 	}
-	q := queueAudit{audit: a, id: id, name: name, lanes: map[uint8]*laneAudit{}}
+	q := queueAudit{audit: a, id: id, name: name, defined: defined, lanes: map[record.Lane]*laneAudit{}}
 	for a.seekLaneKey(it) && be.Uint64(it.Key()[1:]) == id {
-		switch l := q.lane(it.Key()[lanePrefixSize-1]); it.Key()[lanePrefixSize-2] {
-		case laneSection:
-			q.readState(l, a.value(it))
-			it.Next()
-		case runSection:
-			q.readRun(l, it)
-		case dueSection:
-			l.places++
-			it.Next()
+		switch key := it.Key(); {
+		case key[sectionAt] == runSection:
+			q.readRun(q.lane(key), it)
+			continue
+		case key[sectionAt] == laneSection:
+			q.readState(q.lane(key), a.value(it))
+		case key[sectionAt] == tableSection:
+			q.keepEntry(it)
+		case laneOf(key).Kind == record.Waiting:
+			q.readWaiting(q.lane(key), key, a.value(it))
+		default:
+			q.lane(key).places++
 		}
+		it.Next()
 	}
 
 	loss, changed := Loss{Queue: name}, false
-	for _, priority := range slices.Sorted(maps.Keys(q.lanes)) {
-		l := q.lanes[priority]
+	for _, lane := range slices.SortedFunc(maps.Keys(q.lanes), compareLanes) {
+		l := q.lanes[lane]
 		kept := l.found.Tally.Live + l.found.Tally.Dead
 		counted := kept + l.dropped
 		if l.stored != nil {
@@ -81,16 +87,65 @@ func (a *audit) noteLoss(id uint64, loss Loss, changed bool) {
 	}
 }
 
-func (q *queueAudit) lane(priority uint8) *laneAudit {
-	if q.lanes[priority] == nil {
-		lane := record.Lane{Queue: q.id, Priority: priority}
-		q.lanes[priority] = &laneAudit{lane: lane, found: record.LaneState{Lane: lane}}
+func compareLanes(a, b record.Lane) int {
+	return cmp.Or(cmp.Compare(a.Priority, b.Priority), cmp.Compare(a.Kind, b.Kind))
+}
+
+func (q *queueAudit) lane(key []byte) *laneAudit {
+	lane := laneOf(key)
+	if q.lanes[lane] == nil {
+		q.lanes[lane] = &laneAudit{lane: lane, found: record.LaneState{Lane: lane}}
 	}
-	return q.lanes[priority]
+	return q.lanes[lane]
+}
+
+// keepEntry drops deduplication keys after any damage, so that a publisher can
+// send again what was lost.
+func (q *queueAudit) keepEntry(it *cursor) {
+	isOffset := record.TableName(it.Key()[sectionAt+1]) == record.ConsumerOffsets
+	if q.keep != nil && q.defined && (isOffset || len(q.lost) == 0) {
+		q.keep(it.Key(), q.value(it))
+	}
+}
+
+func (q *queueAudit) readWaiting(l *laneAudit, key, value []byte) {
+	place := parseDueKey(key)
+	run, err := record.ParseWholeRun(value)
+	switch {
+	case err != nil:
+		q.problem(l, "run %d: %v", place.Run, err)
+		return
+	case place != record.Due{At: run.Due, Run: run.Last()}:
+		q.problem(l, "run %d holds messages that do not belong there", place.Run)
+		return
+	case l.stored != nil && (place.At < int64(l.stored.Head) || place.Run >= l.stored.End):
+		q.problem(l, "run %d lies outside the lane's bounds", place.Run)
+	}
+	before := l.found.Tally
+	for i, e := range run.Entries {
+		switch slot := &run.Slots[i]; {
+		case slot.State == record.Settled:
+		case !q.hasBody(l, e, key):
+			slot.State = record.Settled
+			l.dropped++
+		default:
+			l.found.Tally = l.found.Tally.Plus(record.Tally{Live: 1, Bytes: int64(slot.BodySize)})
+		}
+	}
+	if l.found.End = max(l.found.End, place.Run+1); q.keep != nil && l.found.Tally != before {
+		q.keep(key, run.AppendWhole(nil))
+	}
 }
 
 func (q *queueAudit) problem(l *laneAudit, format string, args ...any) {
-	q.report.problem("%s, priority %d: %s", q.name, l.lane.Priority, fmt.Sprintf(format, args...))
+	where := fmt.Sprintf("priority %d", l.lane.Priority)
+	switch l.lane.Kind {
+	case record.Retried:
+		where = "retries of " + where
+	case record.Waiting:
+		where = "delayed messages"
+	}
+	q.report.problem("%s, %s: %s", q.name, where, fmt.Sprintf(format, args...))
 }
 
 func (q *queueAudit) readState(l *laneAudit, value []byte) {
@@ -230,8 +285,14 @@ func (q *queueAudit) finish(l *laneAudit) (agreed bool) {
 	} else if l.places > 0 && stored != nil && !stored.Timed {
 		q.problem(l, "the lane does not know that it has a due index")
 	}
-	if q.keep == nil || l.found.Tally.Empty() {
+	if stored != nil {
+		l.found.End = max(l.found.End, stored.End) // a stream's offsets are never given out again
+	}
+	if q.keep == nil || l.found.End == 0 || l.found.Tally.Empty() && !q.defined {
 		return agreed
+	}
+	if l.found.Tally.Empty() && l.lane.Kind != record.Waiting {
+		l.found.Head = l.found.End
 	}
 	// After a loss, any message may be a repeat.
 	l.found.Delivered = l.found.End

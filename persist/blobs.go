@@ -118,15 +118,25 @@ func (w *BlobWriter) Park() {
 // ReadBlob appends the piece of a pinned blob that starts at offset, which is
 // 0 or where the last piece ended.
 func (b *blobs) ReadBlob(dst []byte, blob record.Blob, offset uint64) []byte {
-	key := pieceKey(blob.ID, uint32(offset/pieceSize))
-	piece, closer, err := b.store.db.Get(key)
-	if errors.Is(err, pebble.ErrNotFound) || err == nil && uint64(len(piece)) != min(pieceSize, blob.Size-offset) {
-		b.store.mustParse(key, fmt.Errorf("a body of %d bytes lacks its piece at %d", blob.Size, offset))
+	dst, found := b.PeekBlob(dst, blob, offset)
+	if !found {
+		b.store.mustParse(pieceKey(blob.ID, uint32(offset/pieceSize)), fmt.Errorf("a body of %d bytes lacks its piece at %d", blob.Size, offset))
+	}
+	return dst
+}
+
+// PeekBlob is ReadBlob for a blob that is not pinned, and so may be gone.
+func (b *blobs) PeekBlob(dst []byte, blob record.Blob, offset uint64) (_ []byte, found bool) {
+	piece, closer, err := b.store.db.Get(pieceKey(blob.ID, uint32(offset/pieceSize)))
+	if errors.Is(err, pebble.ErrNotFound) {
+		return dst, false
 	}
 	b.store.must(err)
-	dst = append(dst, piece...)
+	if found = uint64(len(piece)) == min(pieceSize, blob.Size-offset); found {
+		dst = append(dst, piece...)
+	}
 	b.store.must(closer.Close())
-	return dst
+	return dst, found
 }
 
 // removeIfOrphaned deletes a blob that nothing pins or names. Only the janitor

@@ -39,7 +39,7 @@ func (b *boundaries) noteAppend(lane record.Lane, size int) {
 	b.busy = append(b.busy[max(len(b.busy)+1-maxBusyLanes, 0):], lane)
 	var keys [][]byte
 	for _, lane := range b.busy {
-		keys = append(keys, lanePrefix(nil, lane, runSection), sectionEnd(lane, runSection))
+		keys = append(keys, lanePrefix(nil, lane, messageSection(lane)), sectionEnd(lane, messageSection(lane)))
 	}
 	slices.SortFunc(keys, bytes.Compare)
 	b.keys.Store(&keys)

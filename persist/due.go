@@ -1,6 +1,7 @@
 package persist
 
 import (
+	"bytes"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -24,12 +25,12 @@ func (s *Store) DueRuns(lane record.Lane, from record.Due, now int64, budget int
 		s.cache.noteScatteredReads()
 	}
 	runs := make([]record.Run, len(due))
-	var taken, bytes atomic.Int64
+	var taken, total atomic.Int64
 	read := func() {
 		defer s.takeReadTurn()()
 		s.scan(nil, nil, func(it *pebble.Iterator) {
 			var first, end []byte
-			for bytes.Load() < int64(max(budget, 1)) {
+			for total.Load() < int64(max(budget, 1)) {
 				i := int(taken.Add(1)) - 1
 				if i >= len(due) {
 					return
@@ -40,7 +41,7 @@ func (s *Store) DueRuns(lane record.Lane, from record.Due, now int64, budget int
 				if it.SetBounds(first, end); s.seekExactly(it, first) {
 					var size int
 					runs[i], size = s.readRun(it)
-					bytes.Add(int64(size))
+					total.Add(int64(size))
 				}
 			}
 		})
@@ -73,3 +74,43 @@ func (s *Store) dueList(lane record.Lane, from record.Due, now int64) (due []rec
 	})
 	return due, next
 }
+
+// WaitingRuns implements record.Store.
+func (s *Store) WaitingRuns(queue uint64, from record.Due, until int64, budget int) (runs []record.WaitingRun, next record.Due) {
+	defer s.takeReadTurn()()
+	open := func(transient bool, use func(*pebble.Iterator)) {
+		lane := record.Lane{Queue: queue, Kind: record.Waiting, Transient: transient}
+		s.scan(dueKey(nil, lane, from), sectionEnd(lane, dueSection), func(it *pebble.Iterator) {
+			it.First()
+			use(it)
+		})
+	}
+	place := func(it *pebble.Iterator) record.Due {
+		if s.must(it.Error()); it.Valid() {
+			return parseDueKey(it.Key())
+		}
+		return record.Due{At: record.Never}
+	}
+	open(false, func(persistent *pebble.Iterator) {
+		open(true, func(transient *pebble.Iterator) {
+			for {
+				it := persistent
+				if place(transient).Before(place(persistent)) {
+					it = transient
+				}
+				if next = place(it); !it.Valid() || next.At > until || budget <= 0 && runs != nil {
+					return
+				}
+				value := bytes.Clone(s.value(it))
+				run, err := record.ParseWholeRun(value)
+				s.mustParse(it.Key(), err)
+				runs, budget = append(runs, record.WaitingRun{Run: run, Transient: it == transient}), budget-len(value)-waitingRunOverhead
+				it.Next()
+			}
+		})
+	})
+	return runs, next
+}
+
+// waitingRunOverhead is the memory of a parsed run of one message.
+const waitingRunOverhead = 128

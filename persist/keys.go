@@ -11,10 +11,11 @@ import (
 //	'b' blob 0 piece                     a piece of a large body
 //	'b' blob 1 (a run's key)             that run names the blob, if it still exists
 //	'd' key                              a piece of topology
-//	'p' queue 0 priority                 a lane's state
-//	'p' queue 1 priority run 0           a run's entries
-//	'p' queue 1 priority run 1           its marks
-//	'p' queue 2 priority due run         the due index
+//	'p' queue 0 priority kind            a lane's state
+//	'p' queue 1 priority kind run 0      a run's entries
+//	'p' queue 1 priority kind run 1      its marks
+//	'p' queue 2 priority kind due run    the due index; in the Waiting lane, the run itself
+//	'p' queue 3 table key                a table's entry
 //	't' ...                              as 'p', for transient lanes; dropped at start
 //
 // A run goes by its last number, so one seek finds the run of any message.
@@ -24,22 +25,48 @@ const (
 	persistentSpace = 'p'
 	transientSpace  = 't'
 
-	laneSection, runSection, dueSection = 0, 1, 2
-	entriesPart, marksPart              = 0, 1
-	pieceSection, ownerSection          = 0, 1
+	laneSection, runSection, dueSection, tableSection = 0, 1, 2, 3
 
-	lanePrefixSize = 1 + 8 + 1 + 1
-	blobPrefixSize = 1 + 8
+	entriesPart, marksPart     = 0, 1
+	pieceSection, ownerSection = 0, 1
+
+	sectionAt       = 1 + 8
+	lanePrefixSize  = sectionAt + 3
+	tablePrefixSize = sectionAt + 2
+	blobPrefixSize  = 1 + 8
 )
 
 var be = binary.BigEndian
 
-func lanePrefix(dst []byte, lane record.Lane, section byte) []byte {
+func queuePrefix(dst []byte, queue uint64, transient bool) []byte {
 	space := byte(persistentSpace)
-	if lane.Transient {
+	if transient {
 		space = transientSpace
 	}
-	return append(be.AppendUint64(append(dst, space), lane.Queue), section, lane.Priority)
+	return be.AppendUint64(append(dst, space), queue)
+}
+
+func lanePrefix(dst []byte, lane record.Lane, section byte) []byte {
+	return append(queuePrefix(dst, lane.Queue, lane.Transient), section, lane.Priority, byte(lane.Kind))
+}
+
+// laneOf undoes lanePrefix.
+func laneOf(key []byte) record.Lane {
+	return record.Lane{
+		Queue: be.Uint64(key[1:]), Priority: key[sectionAt+1], Kind: record.LaneKind(key[sectionAt+2]), Transient: key[0] == transientSpace,
+	}
+}
+
+func tableKey(dst []byte, t record.Table, key []byte) []byte {
+	return append(append(queuePrefix(dst, t.Queue, t.Transient), tableSection, byte(t.Name)), key...)
+}
+
+// messageSection returns the section in which a lane's messages lie.
+func messageSection(lane record.Lane) byte {
+	if lane.Kind == record.Waiting {
+		return dueSection
+	}
+	return runSection
 }
 
 // sectionEnd returns a key above every key of one section of a lane.

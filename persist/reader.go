@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -68,11 +69,11 @@ func (s *Store) readLanes(from, to uint64) map[uint64][]record.LaneState {
 	s.scan(start(from), start(to), func(it *pebble.Iterator) {
 		for ok := it.First(); ok; {
 			key := it.Key()
-			lane := record.Lane{Queue: be.Uint64(key[1:]), Priority: key[lanePrefixSize-1]}
-			if key[lanePrefixSize-2] != laneSection {
-				ok = it.SeekGE(start(lane.Queue + 1))
+			if key[sectionAt] != laneSection {
+				ok = it.SeekGE(start(be.Uint64(key[1:]) + 1))
 				continue
 			}
+			lane := laneOf(key)
 			state, err := record.ParseLaneState(lane, s.value(it))
 			s.mustParse(key, err)
 			states[lane.Queue], ok = append(states[lane.Queue], state), it.Next()
@@ -104,6 +105,39 @@ func (s *Store) readRun(it *pebble.Iterator) (run record.Run, size int) {
 	}
 	s.must(it.Error())
 	return run, len(entries)
+}
+
+// Find implements record.Store. A value is valid only during the call.
+func (s *Store) Find(t record.Table, keys [][]byte, use func(index int, value []byte)) {
+	if len(keys) >= dueRunsPerReader {
+		s.cache.noteScatteredReads()
+	}
+	order := make([]int, len(keys))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortFunc(order, func(a, b int) int { return bytes.Compare(keys[a], keys[b]) })
+	defer s.takeReadTurn()()
+	prefix := tableKey(nil, t, nil)
+	s.scan(prefix, prefixEnd(prefix), func(it *pebble.Iterator) {
+		var key []byte
+		for _, i := range order {
+			// This seek stays at one key, so it wades through no deleted ones.
+			if key = tableKey(key[:0], t, keys[i]); it.SeekPrefixGE(key) {
+				use(i, s.value(it))
+			}
+			s.must(it.Error())
+		}
+	})
+}
+
+// Scan implements record.Store. The bytes are valid only during the call.
+func (s *Store) Scan(t record.Table, from []byte, use func(key, value []byte) bool) {
+	defer s.takeReadTurn()()
+	s.scan(tableKey(nil, t, from), prefixEnd(tableKey(nil, t, nil)), func(it *pebble.Iterator) {
+		for ok := it.First(); ok && use(it.Key()[tablePrefixSize:], s.value(it)); ok = it.Next() {
+		}
+	})
 }
 
 // takeReadTurn bounds the threads and buffers that reads use, however many

@@ -181,6 +181,9 @@ func (s *Store) dropTransient() error {
 func (s *Store) Close() error {
 	s.stopCommitting()
 	s.janitor.stop()
+	for range concurrentReads {
+		s.readTurns <- struct{}{} // a queue that was just deleted may still be reading
+	}
 	_, err := dbfiles.Seal(s.db)
 	return errors.Join(err, s.closeFiles())
 }

@@ -103,13 +103,14 @@ func bodyOf(size int) record.Content {
 func TestGoldenKeys(t *testing.T) {
 	lane := record.Lane{Queue: 0x102, Priority: 9}
 	for want, got := range map[string][]byte{
-		"70 0000000000000102 00 09":                                   lanePrefix(nil, lane, laneSection),
-		"70 0000000000000102 01 09 0000000000000007 00":               runKey(nil, lane, 7, entriesPart),
-		"74 0000000000000001 01 00 0000000000000007 01":               runKey(nil, record.Lane{Queue: 1, Transient: true}, 7, marksPart),
-		"70 0000000000000102 02 09 0000000000000100 0000000000000007": dueKey(nil, lane, record.Due{At: 256, Run: 7}),
-		"62 0000000000000003 00 00000002":                             pieceKey(3, 2),
-		"62 0000000000000003 01":                                      ownerPrefix(nil, 3),
-		"64 63":                                                       definitionKey(nil, "c"),
+		"70 0000000000000102 00 09 00":                                   lanePrefix(nil, lane, laneSection),
+		"70 0000000000000102 01 09 00 0000000000000007 00":               runKey(nil, lane, 7, entriesPart),
+		"74 0000000000000001 01 00 01 0000000000000007 01":               runKey(nil, record.Lane{Queue: 1, Kind: record.Retried, Transient: true}, 7, marksPart),
+		"70 0000000000000102 02 09 00 0000000000000100 0000000000000007": dueKey(nil, lane, record.Due{At: 256, Run: 7}),
+		"70 0000000000000102 03 01 6b":                                   tableKey(nil, record.Table{Queue: 0x102, Name: record.Keys}, []byte("k")),
+		"62 0000000000000003 00 00000002":                                pieceKey(3, 2),
+		"62 0000000000000003 01":                                         ownerPrefix(nil, 3),
+		"64 63":                                                          definitionKey(nil, "c"),
 	} {
 		if hex.EncodeToString(got) != strings.ReplaceAll(want, " ", "") {
 			t.Errorf("got %x, want %s", got, want)

@@ -16,7 +16,8 @@ type writer struct {
 	batch      *pebble.Batch
 	lasting    bool // the batch holds something that must be synced
 	purged     []span
-	key, value []byte // scratch
+	cleared    [][]byte // prefixes
+	key, value []byte   // scratch
 }
 
 func newWriter(s *Store) writer {
@@ -37,10 +38,13 @@ func (w *writer) commit() {
 	for _, s := range w.purged {
 		w.store.janitor.excise(s)
 	}
-	if len(w.purged) > 0 {
+	for _, prefix := range w.cleared {
+		w.store.janitor.noteDeletedRange(prefix, pebble.KeyRange{Start: prefix, End: prefixEnd(prefix)})
+	}
+	if len(w.purged)+len(w.cleared) > 0 {
 		w.store.janitor.sweepBlobs()
 	}
-	w.purged = nil
+	w.purged, w.cleared = nil, nil
 }
 
 // use takes a key built in the scratch buffer, and notes if it must be synced.
@@ -103,8 +107,37 @@ func (w *writer) Purge(lane record.Lane, from, to record.Seq) {
 	w.purged = append(w.purged, s)
 }
 
-func (w *writer) ClearIndex(lane record.Lane) {
-	w.store.must(w.batch.DeleteRange(w.use(lanePrefix(w.key[:0], lane, dueSection)), sectionEnd(lane, dueSection), nil))
+func (w *writer) ClearIndex(lane record.Lane) { w.clear(lanePrefix(nil, lane, dueSection)) }
+func (w *writer) Clear(t record.Table)        { w.clear(tableKey(nil, t, nil)) }
+
+func (w *writer) clear(prefix []byte) {
+	w.store.must(w.batch.DeleteRange(w.use(append(w.key[:0], prefix...)), prefixEnd(prefix), nil))
+	w.cleared = append(w.cleared, prefix)
+}
+
+func (w *writer) Postpone(lane record.Lane, r record.Run) {
+	place := record.Due{At: r.Due, Run: r.Last()}
+	w.value = r.AppendWhole(w.value[:0])
+	w.store.boundaries.noteAppend(lane, len(w.value))
+	w.set(dueKey(w.key[:0], lane, place), w.value)
+	for _, e := range r.Entries {
+		if e.Message != nil && e.Message.Blob().ID != 0 {
+			w.set(dueKey(ownerPrefix(w.key[:0], e.Message.Blob().ID), lane, place), nil)
+		}
+	}
+}
+
+func (w *writer) Release(lane record.Lane, place record.Due, size int) {
+	w.store.must(w.batch.DeleteSized(w.use(dueKey(w.key[:0], lane, place)), uint32(size), nil))
+	w.store.janitor.noteGarbage(w.key[:lanePrefixSize], w.key, w.key, int64(size))
+}
+
+func (w *writer) Put(t record.Table, key, value []byte) {
+	if value == nil {
+		w.remove(tableKey(w.key[:0], t, key))
+	} else {
+		w.set(tableKey(w.key[:0], t, key), value)
+	}
 }
 
 func (w *writer) SetLane(s record.LaneState) {

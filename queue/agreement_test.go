@@ -23,6 +23,7 @@ func TestAgreesWithModel(t *testing.T) {
 		actions := []action{
 			{30, p.publish}, {10, p.get}, {5, p.subscribe}, {3, p.cancel}, {8, p.grant}, {18, p.settle},
 			{10, func() { p.pass(d.millis()) }}, {5, p.configure}, {1, p.purge}, {2, p.restart}, {2, p.toggleKeeping},
+			{8, p.delay}, {4, p.extract},
 		}
 		for step := 0; step < 150 && !t.Failed(); step++ {
 			d.act(actions)
@@ -86,10 +87,9 @@ func (p *pair) inPromisedOrder(deaths []death) []death {
 		switch {
 		case d.reason == record.Expired || msg == nil:
 			return d.id
-		case d.reason == record.Overflowed && msg.lasts:
-			return 256 + int(msg.priority)
 		case d.reason == record.Overflowed:
-			return int(msg.priority)
+			weight := map[bool]int{true: 256}
+			return int(msg.priority) + weight[msg.lasts] + 2*weight[msg.retried]
 		}
 		return 0
 	}
@@ -122,6 +122,55 @@ func (p *pair) publish() {
 	}
 	refused, _ := p.rig.publish(drafts...)
 	same(p.rig.t, "refused", refused, want)
+}
+
+func (p *pair) delay() {
+	m, drafts := p.model, p.rig.number(p.dice.delays(p.dice.drafts()))
+	p.rig.t.Logf("delay %v", drafts)
+	for _, d := range drafts {
+		m.wait(&modelMessage{draft: d, lasts: m.durable && (d.persistent || m.Quorum), state: record.Released}, d.delay)
+	}
+	p.rig.publish(drafts...)
+}
+
+func (p *pair) extract() {
+	step := pick(p.dice, 1, 3, 10)
+	p.extractWhere(func(Sighting) bool { return p.dice.oneIn(step) }, func(id int) bool { return id%4 != 0 })
+}
+
+// extractWhere also requires that browsing shows all that the model has, in order.
+func (p *pair) extractWhere(choose func(Sighting) bool, gone func(id int) bool) {
+	type sight struct {
+		id      int
+		state   record.State
+		returns uint32
+		delayed bool
+	}
+	var got, want []sight
+	var chosen []Sighting
+	var offered, due []int
+	m := p.model
+	for _, msg := range slices.Concat(m.messages, m.waiting) {
+		want = append(want, sight{msg.id, msg.state, msg.returns, msg.due != 0})
+	}
+	for _, s := range p.rig.browse(pick(p.dice, 1, 100<<10)) {
+		if got = append(got, sight{idOf(s.Message), s.State, s.Returns, s.Due != 0}); !choose(s) {
+			continue
+		}
+		if chosen = append(chosen, s); s.Due != 0 || s.State == record.Ready {
+			due = append(due, idOf(s.Message))
+		}
+	}
+	same(p.rig.t, "browsed", got, want)
+	p.rig.t.Logf("extract from %v", due)
+	p.rig.extract(chosen, func(id int) bool {
+		offered = append(offered, id)
+		return gone(id)
+	})
+	same(p.rig.t, "offered for extraction", offered, due)
+	taken := func(msg *modelMessage) bool { return slices.Contains(due, msg.id) && gone(msg.id) }
+	m.remove(taken)
+	m.waiting = slices.DeleteFunc(m.waiting, taken)
 }
 
 func (p *pair) headMayBeOnDisk() bool {
@@ -175,7 +224,7 @@ func (p *pair) grant() {
 
 func (p *pair) settle() {
 	ids := p.dice.some(slices.Sorted(maps.Keys(p.handles)))
-	p.settleAs(ids, pick(p.dice, Ack, Ack, Requeue, Requeue, Discard))
+	p.settleAs(ids, pick(p.dice, Ack, Ack, Requeue, Fail, Discard))
 }
 
 func (p *pair) settleAs(ids []int, outcome Outcome) {
@@ -191,7 +240,7 @@ func (p *pair) settleAs(ids []int, outcome Outcome) {
 
 func (p *pair) pass(millis int64) {
 	p.rig.t.Logf("pass %d ms", millis)
-	p.model.now += millis
+	p.model.pass(millis, true)
 	p.rig.pass(millis)
 }
 
@@ -204,6 +253,7 @@ func (p *pair) configure() {
 func (p *pair) purge() {
 	p.rig.t.Log("purge")
 	want := len(p.model.in(record.Ready))
+	want, p.model.waiting = want+len(p.model.waiting), nil
 	p.model.remove(func(msg *modelMessage) bool { return msg.state != record.Held })
 	ready, err := p.rig.Purge()
 	equal(p.rig.t, "purge", err, nil)
@@ -215,9 +265,10 @@ func (p *pair) restart() {
 	p.rig.t.Logf("restart after %d ms", down)
 	p.rig.shut()
 	equal(p.rig.t, "memory after Close", p.rig.budget.Used(), 0)
-	p.pass(down)
+	p.rig.pass(down)
 	clear(p.handles)
 	p.model.restart()
+	p.model.pass(down, false)
 	p.rig.open(p.model.Settings)
 }
 
@@ -233,7 +284,7 @@ func (p *pair) finish() {
 	if p.dice.oneIn(2) {
 		ready, err := r.Delete(0)
 		equal(r.t, "delete", err, nil)
-		equal(r.t, "deleted", int(ready), len(p.model.in(record.Ready)))
+		equal(r.t, "deleted", int(ready), len(p.model.in(record.Ready))+len(p.model.waiting))
 		for _, c := range p.model.consumers {
 			equal(r.t, "cancelled", p.receivers[c].cancelled, true)
 		}
@@ -242,6 +293,7 @@ func (p *pair) finish() {
 			p.toggleKeeping()
 			p.compare()
 		}
+		p.extractWhere(func(s Sighting) bool { return s.Due != 0 }, func(int) bool { return true })
 		for len(p.model.messages) > 0 {
 			p.get()
 			p.compare()

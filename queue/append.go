@@ -30,20 +30,17 @@ func (q *Queue) Append(messages []record.Message, receipt Receipt) (Appended, er
 	now := q.now()
 	for i, m := range messages {
 		if i > 0 && m.Priority() != messages[i-1].Priority() {
-			// Being in one batch lets no message overtake another.
-			q.offerNew(now)
-			q.expire(now)
-			q.trimOverflow()
+			q.catchUp(now)
 		}
 		if q.settings.Overflow != DropHead && q.refuses(m, now) {
 			result.Refused = append(result.Refused, i)
 			if q.settings.Overflow == RejectAndDeadLetter && q.settings.DeadLetters {
-				r := q.add(m, now, nil, 1)
+				r := q.admit(m, now, nil, 1)
 				q.kill(r, len(r.slots)-1, record.Overflowed)
 			}
 			continue
 		}
-		q.add(m, now, receipt, len(messages)-i)
+		q.admit(m, now, receipt, len(messages)-i)
 	}
 	q.activity.Published += int64(len(messages) - len(result.Refused))
 	q.offerNew(now)
@@ -51,13 +48,25 @@ func (q *Queue) Append(messages []record.Message, receipt Receipt) (Appended, er
 	if l := q.dueLane(now - lateMillis); l != nil && q.pace == 0 && q.readComing() {
 		q.pace = uint8(min((now-l.nextDue.At)/lateMillis, maxPace))
 	}
-	if q.congested() {
-		if q.relief == nil {
-			q.relief = make(chan struct{})
-		}
-		result.Congested = q.relief
-	}
+	result.Congested = q.congestion()
 	return result, nil
+}
+
+func (q *Queue) congestion() <-chan struct{} {
+	if !q.congested() {
+		return nil
+	}
+	if q.relief == nil {
+		q.relief = make(chan struct{})
+	}
+	return q.relief
+}
+
+// catchUp comes between priorities, so that being in one batch lets no message overtake another.
+func (q *Queue) catchUp(now int64) {
+	q.offerNew(now)
+	q.expire(now)
+	q.trimOverflow()
 }
 
 // offerNew dispatches as of a millisecond ago, when a TTL of 0 in this batch
@@ -71,7 +80,8 @@ func (q *Queue) offerNew(now int64) {
 // refuses reports whether m finds no room, even after all that can leave has left.
 func (q *Queue) refuses(m record.Message, now int64) bool {
 	full := func() bool {
-		count, bytes := q.ready+1, q.readyBytes+int64(m.BodySize())
+		waiting := q.waiting.total()
+		count, bytes := q.ready+waiting.Live+1, q.readyBytes+waiting.Bytes+int64(m.BodySize())
 		if q.settings.AtLeastOnce {
 			count, bytes = count+q.dead, bytes+q.deadBytes
 		}
@@ -85,10 +95,30 @@ func (q *Queue) refuses(m record.Message, now int64) bool {
 	return full()
 }
 
-// add puts m at the tail of its lane. Up to coming messages are likely to follow.
-func (q *Queue) add(m record.Message, now int64, receipt Receipt, coming int) *run {
-	lasts := q.durable && (m.Persistent() || q.settings.Quorum)
-	l := q.laneFor(m.Priority(), !lasts)
+func (q *Queue) lasts(m record.Message) bool {
+	return q.durable && (m.Persistent() || q.settings.Quorum)
+}
+
+func (q *Queue) admit(m record.Message, now int64, receipt Receipt, coming int) *run {
+	lasts := q.lasts(m)
+	r := q.add(q.laneFor(m.Priority(), record.Published, !lasts), m, now, coming)
+	if lasts {
+		r.receipts = hold(r.receipts, receipt)
+	}
+	return r
+}
+
+// hold adds a receipt, which may be nil, unless it is the last one there.
+func hold(receipts []Receipt, receipt Receipt) []Receipt {
+	if receipt == nil || len(receipts) > 0 && receipts[len(receipts)-1] == receipt {
+		return receipts
+	}
+	receipt.Hold()
+	return append(receipts, receipt)
+}
+
+// add puts m at the tail of a lane. Up to coming messages are likely to follow.
+func (q *Queue) add(l *lane, m record.Message, now int64, coming int) *run {
 	e := record.Entry{Seq: q.nextSeq, Arrived: now, Message: m}
 	q.nextSeq++
 	due, size := deadline(&e), len(m)+entryOverhead
@@ -116,10 +146,6 @@ func (q *Queue) add(m record.Message, now int64, receipt Receipt, coming int) *r
 	r.earliest = min(r.earliest, due)
 	if due < r.due {
 		q.setDue(r, due)
-	}
-	if lasts && receipt != nil && (len(r.receipts) == 0 || r.receipts[len(r.receipts)-1] != receipt) {
-		receipt.Hold()
-		r.receipts = append(r.receipts, receipt)
 	}
 	return r
 }

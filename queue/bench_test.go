@@ -14,7 +14,7 @@ import (
 // pump appends batches and acknowledges as many messages as it appended.
 type pump struct {
 	queue    *Queue
-	consumer *Consumer
+	consumer Subscription
 	batch    []record.Message
 	// The queue's lock guards these two, until full is signalled.
 	handles []Handle
@@ -38,8 +38,8 @@ func newPump(tb testing.TB, env *Env, batchSize int, persistent bool, backlog in
 	return p
 }
 
-func (p *pump) Subscribed(c *Consumer) { p.consumer = c }
-func (p *pump) Cancelled()             {}
+func (p *pump) Subscribed(c Subscription) { p.consumer = c }
+func (p *pump) Cancelled()                {}
 
 func (p *pump) Receive(d *Delivery) bool {
 	if p.room == 0 {

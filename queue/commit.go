@@ -1,6 +1,10 @@
 package queue
 
-import "github.com/leveret/leveret/persist/record"
+import (
+	"math"
+
+	"github.com/leveret/leveret/persist/record"
+)
 
 const (
 	maxUnwrittenBytes = 4 << 20
@@ -14,6 +18,7 @@ type commitState struct {
 	scheduled      bool
 	hurried        bool
 	purging        bool // a purge of cold runs is not yet committed
+	whole          bool // a message has changed lanes, so the next commit must take all
 	relief         chan struct{}
 
 	// What the commit in progress holds.
@@ -82,8 +87,14 @@ func (s *source) Collect(w record.Writer, budget int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.scheduled, q.hurried = false, false
+	if q.whole {
+		q.whole, budget = false, math.MaxInt
+	}
 	for _, l := range q.lanes {
 		q.collectPurges(w, l)
+	}
+	if q.waiting != nil {
+		q.collectWaiting(w)
 	}
 	for _, r := range q.dirty {
 		r.dirty = false
@@ -210,6 +221,9 @@ func (s *source) Committed() {
 	receipts := q.receipts
 	q.receipts = nil
 	purgesLeft := false
+	if q.waiting != nil {
+		purgesLeft = q.waiting.committed(q.env.Store)
+	}
 	for _, l := range q.lanes {
 		l.marks.safe = l.marks.written
 		purgesLeft = purgesLeft || len(l.purges) > 0

@@ -6,13 +6,25 @@ import "slices"
 // lock, so they must not block or call the queue.
 type Receiver interface {
 	// Subscribed comes before the first delivery.
-	Subscribed(c *Consumer)
+	Subscribed(s Subscription)
 	// Receive takes a delivery, which is valid only during the call, or
 	// returns false; it is then offered no more until Resume. To use a blob
 	// later, it must pin it.
 	Receive(d *Delivery) bool
 	// Cancelled says that the queue was deleted.
 	Cancelled()
+}
+
+// Subscription is a consumer as its Receiver knows it.
+type Subscription interface {
+	// Resume offers the consumer deliveries again after it refused one.
+	Resume()
+	// Cancel ends the subscription, and reports whether it was the queue's
+	// last. What the consumer holds stays held.
+	Cancel() (last bool)
+	// Active reports whether the consumer is served, rather than standing by
+	// for a single active one, and whether the queue has that rule.
+	Active() (active, single bool)
 }
 
 // ConsumerOptions says how a consumer is served.
@@ -22,8 +34,8 @@ type ConsumerOptions struct {
 	Priority  int64
 }
 
-// Consumer is a subscription to a queue.
-type Consumer struct {
+// consumer implements Subscription.
+type consumer struct {
 	queue    *Queue
 	receiver Receiver
 	options  ConsumerOptions
@@ -33,14 +45,14 @@ type Consumer struct {
 	offered  Delivery // scratch, so that an offer allocates nothing
 	// The ring of consumers of one priority that are in the rotation.
 	tier       *tier
-	prev, next *Consumer
+	prev, next *consumer
 }
 
 // tier is the consumers of one priority.
 type tier struct {
 	priority int64
 	members  int
-	turn     *Consumer // nil if none is in the rotation
+	turn     *consumer // nil if none is in the rotation
 }
 
 // Subscribe adds a consumer.
@@ -54,7 +66,7 @@ func (q *Queue) Subscribe(r Receiver, options ConsumerOptions) error {
 		len(q.consumers) > 0 && q.consumers[0].options.Exclusive:
 		return ErrExclusive
 	}
-	c := &Consumer{queue: q, receiver: r, options: options, tier: q.tierFor(options.Priority)}
+	c := &consumer{queue: q, receiver: r, options: options, tier: q.tierFor(options.Priority)}
 	c.tier.members++
 	q.consumers = append(q.consumers, c)
 	r.Subscribed(c)
@@ -64,17 +76,14 @@ func (q *Queue) Subscribe(r Receiver, options ConsumerOptions) error {
 	return nil
 }
 
-// Resume offers the consumer deliveries again after it refused one.
-func (c *Consumer) Resume() {
+func (c *consumer) Resume() {
 	c.queue.update(func() {
 		c.stalled = false
 		c.queue.seat(c)
 	})
 }
 
-// Cancel ends the subscription, and reports whether it was the queue's last.
-// What the consumer holds stays held.
-func (c *Consumer) Cancel() (last bool) {
+func (c *consumer) Cancel() (last bool) {
 	q := c.queue
 	q.update(func() {
 		if c.gone {
@@ -121,7 +130,7 @@ func (q *Queue) tierFor(priority int64) *tier {
 }
 
 // seat puts c at the back of the rotation, or takes it out, as its state asks.
-func (q *Queue) seat(c *Consumer) {
+func (q *Queue) seat(c *consumer) {
 	belongs := !c.gone && !c.stalled && (!q.single || c == q.active && !q.yielding)
 	switch t := c.tier; {
 	case belongs == (c.next != nil):
@@ -142,7 +151,7 @@ func (q *Queue) seat(c *Consumer) {
 }
 
 // whoseTurn returns the consumer to offer the next message to, if there is one.
-func (q *Queue) whoseTurn() *Consumer {
+func (q *Queue) whoseTurn() *consumer {
 	for _, t := range q.tiers {
 		if t.turn != nil {
 			return t.turn
@@ -166,7 +175,7 @@ func (q *Queue) elect() {
 	}
 	best, was := q.consumers[0], q.active
 	if q.settings.Quorum {
-		best = q.consumers[slices.IndexFunc(q.consumers, func(c *Consumer) bool { return c.tier == q.tiers[0] })]
+		best = q.consumers[slices.IndexFunc(q.consumers, func(c *consumer) bool { return c.tier == q.tiers[0] })]
 	}
 	q.yielding = was != nil && !was.gone && was != best && was.held > 0
 	if !q.yielding {

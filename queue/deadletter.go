@@ -22,8 +22,8 @@ const (
 // A dead message stays stored, and undeliverable, until the commit that puts
 // it in its next queues.
 type deathState struct {
-	dying         []Handle // in order of death
-	parked        []Handle // kept, as no target would take them
+	dying         []slotRef // in order of death
+	parked        []slotRef // kept, as no target would take them
 	retryAt       int64
 	deadLettering bool
 	offeredCount  uint64 // how many have left dying for good or for parked
@@ -36,7 +36,7 @@ type Letter struct {
 	Reason  record.State
 	// Kept is for the Owner to set, if the message must wait for a target.
 	Kept   bool
-	handle Handle
+	handle slotRef
 }
 
 func (q *Queue) kill(r *run, i int, reason record.State) {
@@ -44,13 +44,21 @@ func (q *Queue) kill(r *run, i int, reason record.State) {
 		q.setState(r, i, record.Settled)
 		return
 	}
+	q.sendOff(r, i, reason)
+}
+
+func (q *Queue) sendOff(r *run, i int, reason record.State) {
 	q.setState(r, i, reason)
-	q.dying = append(q.dying, Handle{run: r, index: int32(i)})
+	q.dying = append(q.dying, slotRef{r, i})
 }
 
 // owesLetters reports whether a dead message that must reach a target has yet to.
 func (q *Queue) owesLetters() bool {
-	return q.settings.AtLeastOnce && (q.dead > 0 || slices.ContainsFunc(q.lanes, func(l *lane) bool { return l.cold.Dead > 0 }))
+	return q.settings.AtLeastOnce && (q.dead > 0 || q.hasColdDead())
+}
+
+func (q *Queue) hasColdDead() bool {
+	return slices.ContainsFunc(q.lanes, func(l *lane) bool { return l.cold.Dead > 0 })
 }
 
 func (q *Queue) deathsBehind() bool {
@@ -66,6 +74,12 @@ func (q *Queue) startDeadLettering() {
 		q.retryAt = q.lastNow + retryMillis + int64(len(q.parked)/parkedPerRetryMillis)
 		q.dying, q.parked = q.parked, nil
 	}
+	for len(q.dying) > 0 && q.dying[0].state() == record.Retrying && q.dying[0].run.entries != nil {
+		h := q.dying[0]
+		q.dying[0], q.dying, q.offeredCount = slotRef{}, q.dying[1:], q.offeredCount+1
+		q.retryLater(h.run, h.index)
+		q.madeProgress()
+	}
 	var letters []Letter
 	for size := 0; len(letters) < len(q.dying) && size < letterBatchBytes; {
 		h := q.dying[len(letters)]
@@ -73,11 +87,14 @@ func (q *Queue) startDeadLettering() {
 			q.want(h.run.lane, h.run.first)
 			break
 		}
+		if h.state() == record.Retrying {
+			break
+		}
 		m := h.run.entries[h.index].Message
 		if h.run.blob.ID != 0 {
 			q.env.Store.Pin(h.run.blob) // the queue may be deleted meanwhile
 		}
-		letters = append(letters, Letter{Message: m, Reason: h.run.slots[h.index].State, handle: h})
+		letters = append(letters, Letter{Message: m, Reason: h.state(), handle: h})
 		size += len(m) + entryOverhead
 	}
 	if len(letters) > 0 {
@@ -125,7 +142,7 @@ func (q *Queue) settleLetters(letters []Letter) {
 			}
 			q.parked = append(q.parked, h)
 		default:
-			q.setState(h.run, int(h.index), record.Settled)
+			q.setState(h.run, h.index, record.Settled)
 		}
 	}
 }

@@ -3,12 +3,12 @@ package queue
 import "github.com/leveret/leveret/persist/record"
 
 type dispatchState struct {
-	consumers []*Consumer // in order of subscription
+	consumers []*consumer // in order of subscription
 	tiers     []*tier     // by falling priority
 	getters   []getter    // served before any consumer
 
 	single   bool
-	active   *Consumer
+	active   *consumer
 	yielding bool // active gets no more, and hands over once it holds nothing
 
 	urgentStreak int
@@ -16,9 +16,11 @@ type dispatchState struct {
 
 // Handle stands for a delivered message until it is settled.
 type Handle struct {
-	run      *run
-	consumer *Consumer // nil after Get
-	index    int32
+	run *run
+	// These mean what the maker of the handle likes. For a Queue they are the
+	// consumer, or nil after Get, and the index in the run.
+	Holder any
+	Number uint64
 }
 
 // Delivery is a message on its way to a consumer.
@@ -29,6 +31,8 @@ type Delivery struct {
 	// Count is how often the message has come back, on a queue that shows it.
 	Count uint32
 	At    int64 // Unix milliseconds
+	// Seq is set by a stream, whose offsets are one less.
+	Seq record.Seq
 }
 
 type getter struct {
@@ -97,7 +101,7 @@ func (q *Queue) dispatch(now int64) {
 	q.getters = nil
 }
 
-func (q *Queue) offer(c *Consumer, r *run, i int) {
+func (q *Queue) offer(c *consumer, r *run, i int) {
 	c.offered = q.delivery(c, r, i)
 	taken := c.receiver.Receive(&c.offered)
 	c.offered = Delivery{}
@@ -132,15 +136,15 @@ func (q *Queue) serveGetter(r *run, i int) {
 	g.answer <- gotten{delivery: d, left: q.ready}
 }
 
-func (q *Queue) delivery(c *Consumer, r *run, i int) Delivery {
+func (q *Queue) delivery(c *consumer, r *run, i int) Delivery {
 	e, returns := &r.entries[i], r.slots[i].Returns
 	d := Delivery{
-		Handle:      Handle{run: r, consumer: c, index: int32(i)},
+		Handle:      Handle{run: r, Holder: c, Number: uint64(i)},
 		Message:     e.Message,
 		Redelivered: r.isRepeat(i),
 		At:          q.lastNow,
 	}
-	if q.settings.Quorum || q.settings.DeliveryLimit != Unlimited {
+	if q.settings.Quorum || q.settings.DeliveryLimit != Unlimited || q.settings.Retry.After != 0 {
 		d.Count = returns
 	}
 	return d

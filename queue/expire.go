@@ -140,6 +140,9 @@ func (q *Queue) setTimer(now int64) {
 	if len(q.parked) > 0 {
 		consider(q.retryAt)
 	}
+	if q.waiting != nil {
+		consider(q.waiting.next.At)
+	}
 	for _, l := range q.lanes {
 		consider(q.headExpiresAt(l))
 		consider(l.nextDue.At)

@@ -57,15 +57,15 @@ type deliveryMarks struct {
 
 const maxMarkAhead = 1 << 16
 
-func (q *Queue) laneFor(priority uint8, transient bool) *lane {
+func (q *Queue) laneFor(priority uint8, kind record.LaneKind, transient bool) *lane {
 	i := 0
 	for ; i < len(q.lanes) && q.lanes[i].id.Priority >= priority; i++ {
-		if l := q.lanes[i]; l.id.Priority == priority && l.id.Transient == transient {
+		if l := q.lanes[i]; l.id.Priority == priority && l.id.Kind == kind && l.id.Transient == transient {
 			return l
 		}
 	}
 	l := &lane{
-		id:    record.Lane{Queue: q.id, Priority: priority, Transient: transient},
+		id:    record.Lane{Queue: q.id, Priority: priority, Kind: kind, Transient: transient},
 		known: endOfLane, nextDue: record.Due{At: record.Never},
 	}
 	q.lanes = slices.Insert(q.lanes, i, l)
@@ -107,7 +107,7 @@ func (q *Queue) head(l *lane) (*run, int) {
 }
 
 // next returns the queue's first ready message, or a nil run if there is none
-// or it must be read first.
+// or it must be read first. Within a level, retries come first.
 func (q *Queue) next() (best *run, at int) {
 	for _, l := range q.lanes {
 		if l.ready == 0 {
@@ -116,11 +116,14 @@ func (q *Queue) next() (best *run, at int) {
 		if best != nil && q.level(l.id.Priority) < q.level(best.lane.id.Priority) {
 			break
 		}
+		if best != nil && l.id.Kind < best.lane.id.Kind {
+			continue
+		}
 		r, i := q.head(l)
 		if r == nil {
 			return nil, 0
 		}
-		if best == nil || r.entries[i].Seq < best.entries[at].Seq {
+		if best == nil || l.id.Kind > best.lane.id.Kind || r.entries[i].Seq < best.entries[at].Seq {
 			best, at = r, i
 		}
 	}

@@ -21,14 +21,16 @@ const (
 // A queue has one read at a time. While it lasts no stored run leaves memory,
 // so whatever the read finds out of date is overruled by a run still there.
 type loadState struct {
-	wanted     *lane // the first thing that this round of advance lacked
-	wantedFrom record.Seq
-	inLine     bool // for one of the node's readers
-	reading    bool
-	pace       uint8  // how many reads publishers wait for
-	dueFirst   bool   // the due index and the other reads take turns
-	generation uint64 // a purge makes a read in progress worthless
-	progress   *sync.Cond
+	wanted       *lane // the first thing that this round of advance lacked
+	wantedFrom   record.Seq
+	inLine       bool // for one of the node's readers
+	reading      bool
+	pace         uint8  // how many reads publishers wait for
+	dueFirst     bool   // the due index and the other reads take turns
+	releaseFirst bool   // as do the Waiting lane and all of those
+	borrowers    int    // Extract calls that want the turn to read, or have it
+	generation   uint64 // a purge makes a read in progress worthless
+	progress     *sync.Cond
 }
 
 func (q *Queue) want(l *lane, from record.Seq) {
@@ -38,7 +40,7 @@ func (q *Queue) want(l *lane, from record.Seq) {
 }
 
 // readComing reports whether a read is under way, or the queue waits for a reader.
-func (q *Queue) readComing() bool { return q.reading || q.inLine }
+func (q *Queue) readComing() bool { return q.reading || q.inLine || q.borrowers > 0 }
 
 // needsRead also returns the lane whose due index is to be read, if there is one.
 func (q *Queue) needsRead(now int64) (due *lane, needed bool) {
@@ -50,7 +52,7 @@ func (q *Queue) needsRead(now int64) (due *lane, needed bool) {
 	if due = q.dueLane(now); q.wanted == nil && due == nil {
 		q.readAhead(q.readSize())
 	}
-	return due, due != nil || q.wanted != nil
+	return due, due != nil || q.wanted != nil || q.releaseIsDue(now)
 }
 
 func (q *Queue) askForRead(now int64) {
@@ -68,16 +70,27 @@ func (q *Queue) askForRead(now int64) {
 // the queue has gone on evicting meanwhile.
 func (q *Queue) takeTurn() {
 	q.mu.Lock()
+	if q.borrowers > 0 {
+		q.inLine = false
+		q.mu.Unlock()
+		return
+	}
 	q.advance()
 	now := q.now()
 	due, needed := q.needsRead(now)
-	q.inLine, q.reading, q.dueFirst = false, needed, !q.dueFirst
+	releases := q.releaseIsDue(now) && (q.releaseFirst || due == nil && q.wanted == nil)
+	q.inLine, q.reading, q.releaseFirst = false, needed, !releases
+	q.dueFirst = q.dueFirst == releases
 	switch generation := q.generation; {
 	case !needed:
 		q.pace = 0
 		q.relieve()
 		q.madeProgress()
 		q.mu.Unlock()
+	case releases:
+		from, until := q.waiting.startRead(now)
+		q.mu.Unlock()
+		q.readWaiting(from, until, generation)
 	case due != nil && (q.dueFirst || q.wanted == nil):
 		from := due.nextDue
 		q.mu.Unlock()
@@ -156,10 +169,14 @@ func (q *Queue) finishRead(generation uint64, use func()) {
 		if generation == q.generation && !q.closed {
 			use()
 		}
-		q.reading, q.pace = false, max(q.pace, 1)-1
-		q.tidy()
-		q.madeProgress()
+		q.endRead()
 	})
+}
+
+func (q *Queue) endRead() {
+	q.reading, q.pace = false, max(q.pace, 1)-1
+	q.tidy()
+	q.madeProgress()
 }
 
 // adopt brings a run that was read into memory.
@@ -188,7 +205,7 @@ func (q *Queue) adopt(l *lane, stored record.Run) {
 	for i := range r.slots {
 		q.count(r, &r.slots[i], +1)
 		if r.slots[i].State.Dead() {
-			q.dying = append(q.dying, Handle{run: r, index: int32(i)})
+			q.dying = append(q.dying, slotRef{r, i})
 		}
 	}
 	// The ready messages were counted already, as cold ones.

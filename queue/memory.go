@@ -33,6 +33,7 @@ type Budget struct {
 	pressed    atomic.Bool
 	reclaiming atomic.Bool
 	consumed   atomic.Int64 // queues that have consumers and messages on disk
+	lent       atomic.Int64
 	readers    readers
 
 	mu     sync.Mutex
@@ -57,7 +58,22 @@ func (b *Budget) remove(q *Queue) {
 	delete(b.queues, q)
 }
 
-func (b *Budget) charge(bytes int) {
+// Pressed reports whether all that can leave memory must.
+func (b *Budget) Pressed() bool { return b.pressed.Load() }
+
+// Lend charges bytes that are only a convenience and will not be given up on
+// demand, unless a quarter of the budget is out that way. Negative bytes repay.
+func (b *Budget) Lend(bytes int) bool {
+	if b.lent.Add(int64(bytes)) > b.limit/4 && bytes > 0 {
+		b.lent.Add(int64(-bytes))
+		return false
+	}
+	b.Charge(bytes)
+	return true
+}
+
+// Charge counts bytes as used, or negative ones as free again.
+func (b *Budget) Charge(bytes int) {
 	switch used := b.used.Add(int64(bytes)); {
 	case used > b.limit:
 		b.pressed.Store(true)
@@ -96,7 +112,7 @@ func (b *Budget) reclaim() {
 	}
 	time.AfterFunc(reclaimPause, func() {
 		b.reclaiming.Store(false)
-		b.charge(0) // pressure that arose meanwhile has told no one
+		b.Charge(0) // pressure that arose meanwhile has told no one
 	})
 }
 
@@ -116,7 +132,7 @@ func (q *Queue) account() {
 	}
 	if change := resident - q.charged.Load(); change != 0 {
 		q.charged.Store(resident)
-		q.env.Budget.charge(int(change))
+		q.env.Budget.Charge(int(change))
 	}
 	if consumed := len(q.consumers) > 0 && slices.ContainsFunc(q.lanes, (*lane).hasCold); consumed != q.consumed {
 		if q.consumed = consumed; consumed {
@@ -228,7 +244,7 @@ func (q *Queue) forget(r *run) {
 	l := r.lane
 	q.remove(r)
 	l.cold, l.known = l.cold.Plus(r.tally), min(l.known, r.first)
-	if due := (record.Due{At: r.indexed, Run: r.last}); due.At < l.nextDue.At || due.At == l.nextDue.At && due.Run < l.nextDue.Run {
+	if due := (record.Due{At: r.indexed, Run: r.last}); due.Before(l.nextDue) {
 		l.nextDue = due
 	}
 }

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/leveret/leveret/persist/record"
@@ -14,6 +15,7 @@ type model struct {
 	now     int64
 
 	messages  []*modelMessage  // in order of arrival
+	waiting   []*modelMessage  // in order of due time
 	consumers []*modelConsumer // in order of subscription
 	turns     int
 	active    *modelConsumer
@@ -32,6 +34,8 @@ type modelMessage struct {
 	holder    *modelConsumer
 	returns   uint32
 	delivered bool
+	due       int64 // the first millisecond after its wait
+	retried   bool
 }
 
 type modelConsumer struct {
@@ -79,13 +83,16 @@ func (m *model) status() (s Status, deadBytes int64) {
 			s.Dead, deadBytes = s.Dead+1, deadBytes+int64(msg.size)
 		}
 	}
+	for _, msg := range m.waiting {
+		s.Delayed, s.DelayedBytes = s.Delayed+1, s.DelayedBytes+int64(msg.size)
+	}
 	s.Consumers = len(m.consumers)
 	return s, deadBytes
 }
 
 func (m *model) publish(d draft) (accepted bool) {
 	s, deadBytes := m.status()
-	count, bytes := s.Ready+1, s.ReadyBytes+int64(d.size)
+	count, bytes := s.Ready+s.Delayed+1, s.ReadyBytes+s.DelayedBytes+int64(d.size)
 	if m.AtLeastOnce {
 		count, bytes = count+s.Dead, bytes+deadBytes
 	}
@@ -102,6 +109,38 @@ func (m *model) publish(d draft) (accepted bool) {
 		msg.state = record.Settled
 	}
 	return accepted
+}
+
+func (m *model) wait(msg *modelMessage, millis int64) {
+	msg.due = m.now + millis + 1
+	m.waiting = append(m.waiting, msg)
+	slices.SortStableFunc(m.waiting, func(a, b *modelMessage) int { return cmp.Compare(a.due, b.due) })
+}
+
+// pass stops at each time at which a wait ends, unless the queue is closed.
+func (m *model) pass(millis int64, open bool) {
+	end := m.now + millis
+	for len(m.waiting) > 0 && m.waiting[0].due <= end {
+		msg := m.waiting[0]
+		if m.waiting, m.now = m.waiting[1:], end; open {
+			m.now = msg.due
+		}
+		m.catchUp()
+		m.messages = append(m.messages, msg)
+		msg.ttl = min(msg.ttl, m.MessageTTL)
+		switch left := msg.ttl - (m.now - msg.arrived); {
+		case msg.state == record.Released:
+			m.deaths = append(m.deaths, death{msg.id, record.Released})
+		case left < 0 || msg.ttl == 0:
+			m.kill(msg, record.Expired)
+		case msg.ttl != Unlimited:
+			msg.ttl = max(left, 1)
+		}
+		msg.arrived, msg.due = m.now, 0
+		m.deliver()
+		m.catchUp()
+	}
+	m.now = end
 }
 
 func (m *model) catchUp() {
@@ -134,7 +173,7 @@ func (m *model) next() (best *modelMessage) {
 		return min(msg.priority, m.MaxPriority)
 	}
 	for _, msg := range m.messages {
-		if msg.state == record.Ready && (best == nil || rank(msg) > rank(best)) {
+		if msg.state == record.Ready && (best == nil || rank(msg) > rank(best) || rank(msg) == rank(best) && msg.retried && !best.retried) {
 			best = msg
 		}
 	}
@@ -195,7 +234,7 @@ func (m *model) elect() (yielding bool) {
 func (m *model) handOut(c *modelConsumer) {
 	msg := m.next()
 	h := handout{id: msg.id, consumer: c.name, redelivered: msg.delivered}
-	if m.Quorum || m.DeliveryLimit != Unlimited {
+	if m.Quorum || m.DeliveryLimit != Unlimited || m.Retry.After != 0 {
 		h.count = msg.returns
 	}
 	m.deliveries = append(m.deliveries, h)
@@ -222,16 +261,29 @@ func (m *model) settle(id int, outcome Outcome) {
 		msg.state = record.Settled
 	case Discard:
 		m.kill(msg, record.Rejected)
-	case Requeue:
+	case Requeue, Fail:
 		msg.state = record.Ready
 		if msg.returns++; int64(msg.returns) > m.DeliveryLimit {
 			m.kill(msg, record.OverDelivered)
+		} else if m.Retry.After&map[Outcome]Returns{Requeue: Requeues, Fail: Failures}[outcome] != 0 {
+			m.backOff(msg)
 		}
 	}
 }
 
+func (m *model) backOff(msg *modelMessage) {
+	wait := m.Retry.Min
+	for range msg.returns - 1 {
+		wait = min(max(wait+m.Retry.Min, wait*int64(m.Retry.Multiplier)), m.Retry.Max)
+	}
+	m.remove(func(o *modelMessage) bool { return o == msg })
+	msg.ttl, msg.retried = min(msg.ttl, m.MessageTTL), true
+	m.wait(msg, max(min(wait, msg.ttl-(m.now-msg.arrived)), 0))
+}
+
 func (m *model) restart() {
 	m.remove(func(msg *modelMessage) bool { return !msg.lasts })
+	m.waiting = slices.DeleteFunc(m.waiting, func(msg *modelMessage) bool { return !msg.lasts })
 	for _, msg := range m.in(record.Held) {
 		msg.state = record.Ready
 	}

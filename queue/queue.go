@@ -7,7 +7,8 @@
 // in memory. Every operation changes that state under one lock and then calls
 // advance, which does whatever has become possible. Nothing waits under the
 // lock: a read or a dead-lettering runs on another goroutine, and calls
-// advance when it ends.
+// advance when it ends. Messages that wait for a time are outside the lanes,
+// and only on disk.
 package queue
 
 import (
@@ -81,6 +82,7 @@ type Queue struct {
 	// A publish does not set it: a stream of them would stall the consumers.
 	trimAfter int64
 	activity  Activity
+	waiting   *waitingLane // nil until a message has waited
 
 	dispatchState
 	expiryState
@@ -97,8 +99,12 @@ func Open(env *Env, owner Owner, id uint64, durable bool, settings Settings, sto
 	q.unusedSince = q.now()
 	q.recheckLimits()
 	for _, state := range stored {
-		q.laneFor(state.Lane.Priority, false).restore(state)
 		q.nextSeq = max(q.nextSeq, state.End)
+		if state.Lane.Kind == record.Waiting {
+			q.openWaiting().restore(state)
+			continue
+		}
+		q.laneFor(state.Lane.Priority, state.Lane.Kind, false).restore(state)
 		q.ready += state.Tally.Live
 		q.readyBytes += state.Tally.Bytes
 	}
@@ -156,7 +162,7 @@ const (
 )
 
 // Delete discards the queue and all its messages, cancels its consumers, and
-// returns how many messages were ready. Call FlushDeadLetters first.
+// returns how many messages were ready or delayed. Call FlushDeadLetters first.
 func (q *Queue) Delete(only Condition) (ready int64, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -165,7 +171,7 @@ func (q *Queue) Delete(only Condition) (ready int64, err error) {
 	}
 	now := q.now()
 	switch {
-	case only&IfEmpty != 0 && (q.ready > 0 || q.owesLetters()):
+	case only&IfEmpty != 0 && (q.ready+q.waiting.total().Live > 0 || q.owesLetters()):
 		return 0, ErrNotEmpty
 	case only&IfUnused != 0 && len(q.consumers) > 0:
 		return 0, ErrInUse
@@ -174,7 +180,7 @@ func (q *Queue) Delete(only Condition) (ready int64, err error) {
 		q.advance()
 		return 0, ErrInUse
 	}
-	ready = q.ready
+	ready = q.ready + q.waiting.total().Live
 	q.discard(func(record.State) bool { return true })
 	q.deleted, q.dying, q.parked = true, nil, nil
 	for _, l := range q.lanes {

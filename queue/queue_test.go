@@ -220,9 +220,9 @@ func TestPurgeSparesTheRangeOfAnUnwrittenRun(t *testing.T) {
 		_, err := r.Purge()
 		equal(r.t, "purge", err, nil)
 		r.rest()
-		r.budget.charge(ample + 1)
+		r.budget.Charge(ample + 1)
 		r.rest()
-		r.budget.charge(-ample - 1)
+		r.budget.Charge(-ample - 1)
 		same(r.t, "written", slices.Sorted(slices.Values(r.spy.written)), []int{2, 3, 4})
 	})
 }

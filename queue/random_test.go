@@ -29,12 +29,12 @@ func forSeeds(t *testing.T, test func(*rig, *dice)) {
 // that empty a queue would otherwise keep any backlog from forming.
 type dice struct {
 	*rand.Rand
-	priorities     []uint8
-	ttls           []int64
-	sizes          []int
-	persistence    []bool
-	blobs          bool
-	limits, ageing bool
+	priorities            []uint8
+	ttls                  []int64
+	sizes                 []int
+	persistence           []bool
+	blobs                 bool
+	limits, ageing, waits bool
 }
 
 func newDice(seed uint64) *dice {
@@ -44,6 +44,7 @@ func newDice(seed uint64) *dice {
 	d.sizes = pick(d, []int{0, 10, 300}, []int{0, 100, 3000, 40_000}, []int{20_000, 70_000})
 	d.persistence = pick(d, []bool{true}, []bool{false}, []bool{true, false})
 	d.blobs, d.limits, d.ageing = d.oneIn(3), d.oneIn(2), d.oneIn(2)
+	d.waits = d.oneIn(2)
 	return d
 }
 
@@ -83,7 +84,25 @@ func (d *dice) settings() Settings {
 	s.MaxPriority = pick[uint8](d, 0, 0, 1, 5, 255)
 	s.DeadLetters, s.AtLeastOnce = !d.oneIn(4), d.oneIn(3)
 	s.SingleActive, s.Lazy, s.Quorum = d.oneIn(4), d.oneIn(3), d.oneIn(4)
+	if d.waits && !d.oneIn(4) {
+		s.Retry = Retry{After: pick(d, Failures, Requeues, Failures|Requeues), Min: d.millis(), Multiplier: pick[float64](d, 0, 2, 3)}
+		s.Retry.Max = s.Retry.Min * pick[int64](d, 1, 5, 100)
+	}
+	if d.waits && len(d.priorities) > 1 {
+		s.MaxBytes = Unlimited // by bytes and across priorities, a trim depends on how many are released at once
+	}
 	return s
+}
+
+// delays gives the drafts their delays, if the seed has any.
+func (d *dice) delays(drafts []draft) []draft {
+	for i := range drafts {
+		drafts[i].delay = pick(d, 10, d.millis(), d.millis(), 1<<40)
+	}
+	if !d.waits {
+		return nil
+	}
+	return drafts
 }
 
 func (d *dice) consumer() (options ConsumerOptions, room int) {

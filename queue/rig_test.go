@@ -141,6 +141,7 @@ type draft struct {
 	priority   uint8
 	persistent bool
 	blob       bool
+	delay      int64 // for all of a batch, or none
 }
 
 var filler = bytes.Repeat([]byte("0123456789abcdef"), 1<<16)
@@ -198,7 +199,13 @@ func (r *rig) publish(drafts ...draft) (refused []int, confirm *receipt) {
 		batch = append(batch, c.Append(nil))
 		r.spy.expect(d.id, confirm)
 	}
-	result, err := r.Append(batch, confirm)
+	var result Appended
+	var err error
+	if len(drafts) > 0 && drafts[0].delay != 0 {
+		result, err = r.Delay(batch, func(m record.Message) int64 { return drafts[idOf(m)-drafts[0].id].delay }, confirm)
+	} else {
+		result, err = r.Append(batch, confirm)
+	}
 	if err != nil {
 		r.t.Fatal(err)
 	}
@@ -226,6 +233,31 @@ func (r *rig) drain() (ids []int) {
 		ids = append(ids, id)
 	}
 	return ids
+}
+
+// browse pages through all messages, the delayed ones last.
+func (r *rig) browse(budget int) (all []Sighting) {
+	for from, end, _ := r.Span(); from < end; {
+		var seen []Sighting
+		seen, from = r.Browse(from, end, budget)
+		all = append(all, seen...)
+	}
+	for from := (record.Due{}); from.At != record.Never; {
+		var seen []Sighting
+		seen, from = r.BrowseDelayed(from, budget)
+		all = append(all, seen...)
+	}
+	return all
+}
+
+// extract takes out those of the chosen for which gone says so.
+func (r *rig) extract(chosen []Sighting, gone func(id int) bool) {
+	equal(r.t, "extract", r.Extract(chosen, func(found []int) (verdicts []bool) {
+		for _, i := range found {
+			verdicts = append(verdicts, gone(r.identify(chosen[i].Message)))
+		}
+		return verdicts
+	}), nil)
 }
 
 // checkAtRest requires that every count equals what it counts, in memory and
@@ -270,6 +302,16 @@ func (r *rig) checkAtRest() {
 			}
 		}
 	}
+	var waiting record.Tally
+	runs, _ := r.store.WaitingRuns(queueID, record.Due{}, record.Never, math.MaxInt)
+	for _, run := range runs {
+		for _, s := range run.Slots {
+			if s.State != record.Settled {
+				waiting = waiting.Plus(one(s))
+			}
+		}
+	}
+	equal(r.t, "waiting tally", q.waiting.total(), waiting)
 	equal(r.t, "counts", Status{Ready: q.ready, ReadyBytes: q.readyBytes, Unacked: q.held, UnackedBytes: q.heldBytes, Dead: q.dead}, counted)
 	equal(r.t, "resident, window, charged", [3]int{q.resident, q.window, int(r.budget.Used())}, [3]int{resident, window, resident})
 	equal(r.t, "over budget", r.budget.Used() > r.budget.limit, false)
@@ -323,15 +365,15 @@ func same[T comparable](t *testing.T, what string, got, want []T) {
 
 // receiver takes as many deliveries as it has room for.
 type receiver struct {
-	*Consumer
+	Subscription
 	mu        sync.Mutex
 	room      int
 	cancelled bool
 	take      func(*Delivery)
 }
 
-func (c *receiver) Subscribed(s *Consumer) { c.Consumer = s }
-func (c *receiver) Cancelled()             { c.cancelled = true }
+func (c *receiver) Subscribed(s Subscription) { c.Subscription = s }
+func (c *receiver) Cancelled()                { c.cancelled = true }
 
 func (c *receiver) Receive(d *Delivery) bool {
 	c.mu.Lock()

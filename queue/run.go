@@ -48,6 +48,14 @@ type run struct {
 	receipts  []Receipt
 }
 
+// slotRef names one message of a run.
+type slotRef struct {
+	run   *run
+	index int
+}
+
+func (s slotRef) state() record.State { return s.run.slots[s.index].State }
+
 func newRun(l *lane, first record.Entry) *run {
 	return &run{
 		lane: l, first: first.Seq, last: first.Seq, arrived: first.Arrived,

@@ -1,6 +1,10 @@
 package queue
 
-import "github.com/leveret/leveret/persist/record"
+import (
+	"math"
+
+	"github.com/leveret/leveret/persist/record"
+)
 
 // Unlimited switches off any of the limits and times in Settings.
 const Unlimited = record.Never
@@ -23,6 +27,7 @@ type Settings struct {
 	MaxLength     int64
 	MaxBytes      int64
 	DeliveryLimit int64
+	Retry         Retry
 	Overflow      Overflow
 	MaxPriority   uint8
 	DeadLetters   bool // without it, a message that dies is discarded
@@ -33,6 +38,35 @@ type Settings struct {
 	// deliveries show their count, a single active consumer gives way to one of
 	// higher priority, and without MaxPriority there are two weighted priorities.
 	Quorum bool
+}
+
+// Retry says which requeued messages wait before their next delivery, and how long.
+type Retry struct {
+	After    Returns
+	Min, Max int64
+	// Multiplier makes each wait that many times the last. With 0, they grow by Min.
+	Multiplier float64
+}
+
+// Returns is a set of the ways in which a message comes back.
+type Returns uint8
+
+// These stand for the outcomes Fail and Requeue.
+const (
+	Failures Returns = 1 << iota
+	Requeues
+)
+
+// delay returns the wait of a message that has come back so many times.
+func (r Retry) delay(returns uint32) int64 {
+	factor := float64(returns)
+	if r.Multiplier != 0 {
+		factor = math.Pow(r.Multiplier, float64(returns)-1)
+	}
+	if delay := float64(r.Min) * factor; delay < float64(r.Max) {
+		return int64(delay)
+	}
+	return r.Max
 }
 
 // Defaults returns the settings of a queue with no arguments.

@@ -1,6 +1,10 @@
 package queue
 
-import "github.com/leveret/leveret/persist/record"
+import (
+	"slices"
+
+	"github.com/leveret/leveret/persist/record"
+)
 
 // Outcome is a consumer's verdict on a delivery.
 type Outcome uint8
@@ -9,6 +13,8 @@ type Outcome uint8
 const (
 	Ack Outcome = iota
 	Requeue
+	// Fail is Requeue for a delivery whose consumer failed at it, or went away.
+	Fail
 	Discard
 	// Restore is Requeue for a delivery that never reached its client, which
 	// must not take the message over a delivery limit.
@@ -24,17 +30,19 @@ func (q *Queue) Settle(handles []Handle, outcome Outcome) {
 		return
 	}
 	for _, h := range handles {
-		if h.consumer != nil {
-			h.consumer.held--
+		if c := h.Holder.(*consumer); c != nil {
+			c.held--
 		}
-		switch r, i := h.run, int(h.index); outcome {
+		switch r, i := h.run, int(h.Number); outcome {
 		case Ack:
 			q.activity.Acked++
 			q.setState(r, i, record.Settled)
 		case Discard:
 			q.kill(r, i, record.Rejected)
 		case Requeue:
-			q.requeue(r, i)
+			q.requeue(r, i, Requeues)
+		case Fail:
+			q.requeue(r, i, Failures)
 		case Restore:
 			r.slots[i].Returns = max(r.slots[i].Returns, 1) // it may have been seen
 			q.makeReady(r, i)
@@ -49,14 +57,24 @@ func (q *Queue) Settle(handles []Handle, outcome Outcome) {
 	q.advance()
 }
 
-func (q *Queue) requeue(r *run, i int) {
+func (q *Queue) requeue(r *run, i int, way Returns) {
 	slot := &r.slots[i]
 	slot.Returns = max(slot.Returns+1, slot.Returns)
-	if int64(slot.Returns) > q.settings.DeliveryLimit {
+	switch {
+	case int64(slot.Returns) > q.settings.DeliveryLimit:
 		q.kill(r, i, record.OverDelivered)
-		return
+	case q.settings.Retry.After&way == 0:
+		q.makeReady(r, i)
+	case r.entries == nil || q.unreadRetries():
+		q.sendOff(r, i, record.Retrying)
+	default:
+		q.retryLater(r, i)
 	}
-	q.makeReady(r, i)
+}
+
+// unreadRetries keeps a retry from overtaking those that wait for a read.
+func (q *Queue) unreadRetries() bool {
+	return len(q.dying) > 0 && q.dying[len(q.dying)-1].state() == record.Retrying
 }
 
 func (q *Queue) makeReady(r *run, i int) {
@@ -66,8 +84,8 @@ func (q *Queue) makeReady(r *run, i int) {
 	q.recheckLimits()
 }
 
-// Purge discards the ready messages, and those that wait for a dead-letter
-// target, without reading them. It returns how many were ready.
+// Purge discards the ready and the delayed messages, and those that wait for a
+// dead-letter target, without reading them. It does not count the last kind.
 func (q *Queue) Purge() (ready int64, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -75,12 +93,13 @@ func (q *Queue) Purge() (ready int64, err error) {
 		return 0, ErrDeleted
 	}
 	q.expire(q.now())
-	ready = q.ready
+	ready = q.ready + q.waiting.total().Live
+	q.dying = slices.DeleteFunc(q.dying, func(h slotRef) bool { return h.state() == record.Retrying })
 	for _, h := range q.parked {
-		q.setState(h.run, int(h.index), record.Settled)
+		q.setState(h.run, h.index, record.Settled)
 	}
 	q.parked = nil
-	q.discard(func(s record.State) bool { return s == record.Ready })
+	q.discard(func(s record.State) bool { return s == record.Ready || s == record.Retrying })
 	q.advance()
 	return ready, nil
 }
@@ -89,6 +108,7 @@ func (q *Queue) Purge() (ready int64, err error) {
 // are only on disk.
 func (q *Queue) discard(chosen func(record.State) bool) {
 	q.generation++
+	q.discardWaiting()
 	for _, l := range q.lanes {
 		if !l.cold.Empty() {
 			q.discardCold(l)

@@ -26,6 +26,7 @@ type spy struct {
 	*persist.Store
 	rig             *rig
 	reads, dueReads atomic.Int64
+	postponedBelow  record.Seq // a run below it is only being rewritten
 
 	mu       sync.Mutex
 	pins     map[record.Blob]int
@@ -40,7 +41,11 @@ type span struct {
 }
 
 func newSpy(r *rig, store *persist.Store) *spy {
-	return &spy{Store: store, rig: r, pins: map[record.Blob]int{}, receipts: map[int]*receipt{}}
+	s := &spy{Store: store, rig: r, pins: map[record.Blob]int{}, receipts: map[int]*receipt{}}
+	for _, l := range store.Lanes(queueID) {
+		s.postponedBelow = max(s.postponedBelow, l.End)
+	}
+	return s
 }
 
 func (s *spy) locked(f func()) {
@@ -65,6 +70,11 @@ func (s *spy) Runs(lane record.Lane, from record.Seq, budget int) []record.Run {
 func (s *spy) DueRuns(lane record.Lane, from record.Due, now int64, budget int) ([]record.Run, record.Due) {
 	defer s.slowRead(&s.dueReads)()
 	return s.Store.DueRuns(lane, from, now, budget)
+}
+
+func (s *spy) WaitingRuns(queue uint64, from record.Due, until int64, budget int) ([]record.WaitingRun, record.Due) {
+	defer s.slowRead(&s.dueReads)()
+	return s.Store.WaitingRuns(queue, from, until, budget)
 }
 
 func (s *spy) Reclaim(lane record.Lane, from, to record.Seq) {
@@ -123,14 +133,16 @@ func (s *spy) Schedule(source record.Source) { s.Store.Schedule(&spiedCommit{spy
 // spiedCommit is both the source that the store sees and the writer that the queue sees.
 type spiedCommit struct {
 	record.Writer
-	spy     *spy
-	source  record.Source
-	lasting []int
+	spy       *spy
+	source    record.Source
+	lasting   []int
+	postponed record.Seq
 }
 
 func (c *spiedCommit) Collect(w record.Writer, budget int) {
 	c.Writer = w
 	c.source.Collect(c, min(budget, 100<<10)) // so that small tests need several commits too
+	c.spy.postponedBelow = max(c.spy.postponedBelow, c.postponed)
 }
 
 func (c *spiedCommit) Committed() {
@@ -162,12 +174,21 @@ func (c *spiedCommit) Append(lane record.Lane, r record.Run) {
 				continue
 			}
 			c.spy.written = append(c.spy.written, idOf(e.Message))
-			if !lane.Transient && r.Slots[i].State != record.Overflowed { // a refusal does not wait
+			if !lane.Transient && r.Slots[i].State != record.Overflowed && lane.Kind == record.Published && r.Slots[i].State != record.Released { // a refusal does not wait
 				c.lasting = append(c.lasting, idOf(e.Message))
 			}
 		}
 	})
 	c.Writer.Append(lane, r)
+}
+
+func (c *spiedCommit) Postpone(lane record.Lane, r record.Run) {
+	for i, e := range r.Entries {
+		if r.Slots[i].State == record.Released && !lane.Transient && e.Seq >= c.spy.postponedBelow {
+			c.lasting, c.postponed = append(c.lasting, idOf(e.Message)), max(c.postponed, e.Seq+1)
+		}
+	}
+	c.Writer.Postpone(lane, r)
 }
 
 // receipt starts with the publisher's own hold.

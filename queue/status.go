@@ -9,6 +9,8 @@ type Status struct {
 	Unacked      int64
 	UnackedBytes int64
 	Dead         int64 // waiting to be dead-lettered
+	Delayed      int64 // waiting for their time
+	DelayedBytes int64
 	Consumers    int
 	Memory       int64 // the bytes of the messages that are in memory
 }
@@ -54,7 +56,7 @@ func (q *Queue) status() Status {
 	}
 	return Status{
 		Ready: ready, ReadyBytes: q.readyBytes, Unacked: q.held, UnackedBytes: q.heldBytes, Dead: q.dead,
-		Consumers: len(q.consumers), Memory: int64(q.resident),
+		Delayed: q.waiting.total().Live, DelayedBytes: q.waiting.total().Bytes, Consumers: len(q.consumers), Memory: int64(q.resident),
 	}
 }
 
@@ -120,9 +122,7 @@ func (q *Queue) coldHeadArrival(l *lane) int64 {
 	return l.coldHead.arrived
 }
 
-// Active reports whether the consumer is served, rather than standing by for a
-// single active one, and whether the queue has that rule.
-func (c *Consumer) Active() (active, single bool) {
+func (c *consumer) Active() (active, single bool) {
 	q := c.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -26,7 +26,7 @@ func TestKeepsPromisesWithoutRest(t *testing.T) {
 			{30, u.publish}, {8, u.get}, {5, u.subscribe}, {3, u.cancel}, {10, u.grant}, {20, u.settle},
 			{10, func() { r.clock.advance(d.millis(), func() {}) }}, {4, func() { r.Configure(u.newSettings()) }},
 			{2, u.purge}, {1, u.restart}, {2, func() { r.keep(d.oneIn(3)) }},
-			{1, func() { r.FlushDeadLetters() }}, {1, func() { r.Status() }},
+			{1, func() { r.FlushDeadLetters() }}, {1, func() { r.Status() }}, {8, u.delay}, {3, u.extract},
 		}
 		for step := 0; step < 250 && !r.t.Failed(); step++ {
 			d.act(actions)
@@ -66,6 +66,7 @@ type fate struct {
 	lasts     bool
 	delivered bool
 	mayVanish bool
+	retried   bool // it may have left its lane
 	handle    Handle
 	confirm   *receipt
 }
@@ -111,11 +112,11 @@ func (u *unrest) received(id int, d *Delivery, noAck bool) {
 	if f.place > returning || d.Redelivered != f.delivered {
 		t.Errorf("doubled, overtaken or wrongly marked: redelivered %t, %+v", d.Redelivered, *f)
 	}
-	if d.At-f.arrived-1 > f.ttl {
+	if d.At-f.arrived-2 > f.ttl || d.At-f.arrived-1 > f.ttl && !f.retried {
 		t.Errorf("delivered at %d, after its time: %+v", d.At, *f)
 	}
 	for _, ahead := range u.fates[1:id] {
-		if ahead.place == queued && ahead.priority == f.priority {
+		if ahead.place == queued && ahead.priority == f.priority && !ahead.retried && !f.retried {
 			ahead.place = dying
 		}
 	}
@@ -131,7 +132,12 @@ func (u *unrest) lettered(d death, kept bool) {
 	if f.place == held || f.place == done {
 		t.Errorf("doubled as a dead letter for reason %d: %+v", d.reason, *f)
 	}
-	ranOut := func(l ttlUntil) bool { return min(now, l.until)-f.arrived >= l.ttl }
+	ranOut := func(l ttlUntil) bool {
+		return min(now, l.until)-f.arrived >= l.ttl || f.retried && now-f.arrived >= l.ttl // a retry takes its TTL along
+	}
+	if (d.reason == record.Released) != (f.delay != 0) || now-f.arrived < f.delay {
+		t.Errorf("released early or wrongly, at %d for reason %d: %+v", now, d.reason, *f)
+	}
 	if d.reason == record.Expired && now-f.arrived < f.ttl && !slices.ContainsFunc(u.ttls, ranOut) {
 		t.Errorf("expired early, at %d: %+v", now, *f)
 	}
@@ -140,12 +146,43 @@ func (u *unrest) lettered(d death, kept bool) {
 	}
 }
 
-func (u *unrest) publish() {
+func (u *unrest) publish() { u.send(u.dice.drafts()) }
+func (u *unrest) delay()   { u.send(u.dice.delays(u.dice.drafts())) }
+
+func (u *unrest) extract() {
+	u.extractWhere(func(Sighting) bool { return u.dice.oneIn(4) }, func(id int) bool { return id%4 != 0 })
+}
+
+func (u *unrest) extractWhere(choose func(Sighting) bool, gone func(id int) bool) {
+	chosen := slices.DeleteFunc(u.rig.browse(200<<10), func(s Sighting) bool { return !choose(s) })
+	u.mu.Lock()
+	for _, s := range chosen {
+		u.fates[idOf(s.Message)].retried = true // one that stays may be overtaken meanwhile
+	}
+	u.mu.Unlock()
+	u.rig.extract(chosen, func(id int) bool {
+		u.mu.Lock()
+		defer u.mu.Unlock()
+		f := u.fates[id]
+		if f.place == held || f.place == done {
+			u.rig.t.Errorf("doubled by an extraction: %+v", *f)
+		}
+		if gone(id) {
+			f.place = done
+		}
+		return gone(id)
+	})
+}
+
+func (u *unrest) send(drafts []draft) {
 	r := u.rig
-	drafts := r.number(u.dice.drafts())
+	r.number(drafts)
 	u.mu.Lock()
 	for _, d := range drafts {
 		u.fates = append(u.fates, &fate{draft: d, arrived: r.clock.millis(), lasts: r.durable && (d.persistent || u.settings.Quorum)})
+		if d.delay != 0 {
+			u.fates[d.id].place = dying
+		}
 	}
 	u.mu.Unlock()
 	refused, confirm := r.publish(drafts...)
@@ -212,6 +249,7 @@ func (u *unrest) settleAs(ids []int, outcome Outcome) {
 	for _, id := range ids {
 		handles = append(handles, u.fates[id].handle)
 		u.fates[id].place = [...]place{Ack: done, Requeue: returning, Discard: dying}[outcome]
+		u.fates[id].retried = u.fates[id].retried || u.settings.Retry.After != 0
 	}
 	u.mu.Unlock()
 	u.rig.Settle(handles, outcome)
@@ -251,6 +289,14 @@ func (u *unrest) wait() {
 	u.rig.rest()
 }
 
+// outwait lets every retry come due, and takes out what is delayed for longer.
+func (u *unrest) outwait() {
+	u.wait()
+	u.rig.clock.advance(400_000, u.wait)
+	u.extractWhere(func(s Sighting) bool { return s.Due != 0 }, func(int) bool { return true })
+	u.wait()
+}
+
 func (u *unrest) drain() {
 	r := u.rig
 	r.keep(false)
@@ -259,8 +305,7 @@ func (u *unrest) drain() {
 	}
 	u.subscribeAs(ConsumerOptions{NoAck: true}, len(u.fates))
 	u.settleAs(u.heldIDs(), Requeue)
-	u.wait()
-	r.clock.advance(2*retryMillis, u.wait)
+	u.outwait()
 	u.each(func(f *fate) {
 		if f.place != done && !f.mayVanish {
 			r.t.Errorf("lost or stalled: %+v", *f)
@@ -292,6 +337,12 @@ func (u *unrest) crash() {
 	s := Defaults()
 	s.DeadLetters = true
 	r.open(s)
+	r.clock.advance(400_000, u.wait)
+	r.extract(r.browse(1<<20), func(id int) bool {
+		delayed := u.fates[id].delay != 0
+		owed[id] = owed[id] && !delayed
+		return delayed
+	})
 	for id, d, _ := r.get(true); id != 0; id, d, _ = r.get(true) {
 		if owed[id] = false; seen[id] && !d.Redelivered {
 			r.t.Errorf("message %d does not say that it was delivered before the crash", id)

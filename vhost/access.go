@@ -46,7 +46,7 @@ func (g *guard) need(right Right, kind, name string) {
 }
 
 func (g *guard) topicKeys(right Right, x *exchangeNode) func(string) bool {
-	if g.who == nil || x == nil || x.declared.Type != "topic" {
+	if g.who == nil || x == nil || x.declared.routing() != "topic" {
 		return nil
 	}
 	return g.who.TopicKeys(right, x.declared.Name)

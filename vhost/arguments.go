@@ -10,14 +10,14 @@ import (
 	"github.com/leveret/leveret/amqp"
 )
 
-// QueueType chooses a queue's defaults. Every feature works on both.
+// QueueType chooses a queue's defaults, or makes it a stream.
 type QueueType string
 
 // The values of x-queue-type.
 const (
 	Classic QueueType = "classic"
 	Quorum  QueueType = "quorum"
-	// Stream keeps what is routed to it, within its retention, and cannot be read.
+	// Stream keeps its messages, within a retention, for readers to go through.
 	Stream QueueType = "stream"
 )
 
@@ -73,11 +73,26 @@ var (
 		age, ok := value.(string)
 		return ok && agePattern.MatchString(age)
 	}}
+	isFactor = rule{"a number of 1 or more", func(value any) bool {
+		n, ok := number(value)
+		return ok && n >= 1
+	}}
 	agePattern = regexp.MustCompile(`^0*[1-9][0-9]*[YMDhms]$`)
 )
 
+func number(value any) (float64, bool) {
+	switch v := value.(type) {
+	case float32:
+		return float64(v), true
+	case float64:
+		return v, true
+	}
+	n, ok := amqp.Integer(value)
+	return float64(n), ok
+}
+
 // trait says where a setting may be given, and how its sources combine.
-type trait uint8
+type trait uint16
 
 const (
 	byArgument trait = 1 << iota // as "x-" + its key
@@ -86,9 +101,14 @@ const (
 	byEdit
 	lowestWins // of the argument and the policies; otherwise the argument does
 	uncompared // by a redeclaration
-	streamOnly // as an argument
+	policyWins // over the argument
+	streamOnly // it is refused as another queue's argument
+	streamsToo // any other is refused as a stream's argument, and ignored in its policy
+	exchangesToo
 
-	limit = byArgument | byPolicy | byOperator | byEdit | lowestWins
+	limit         = byArgument | byPolicy | byOperator | byEdit | lowestWins
+	retention     = byArgument | byPolicy | streamOnly
+	deduplicating = byArgument | byPolicy | byEdit | streamsToo | exchangesToo
 )
 
 type setting struct {
@@ -109,22 +129,32 @@ var settings = []*setting{
 	{"dead-letter-routing-key", isName, byArgument | byPolicy | byEdit},
 	{"dead-letter-strategy", oneOf("at-most-once", "at-least-once"), byArgument | byPolicy | byEdit},
 	{"max-length", isCount, limit},
-	{"max-length-bytes", isCount, limit},
+	{"max-length-bytes", isCount, limit | streamsToo},
 	{"max-priority", integer("an integer from 0 to 255", 0, 255), byArgument | byEdit},
 	{"overflow", oneOf("drop-head", "reject-publish", "reject-publish-dlx"), byArgument | byPolicy | byOperator | byEdit},
 	{"queue-mode", oneOf("default", "lazy"), byArgument | byPolicy | byEdit},
 	{"queue-version", integer("1 or 2", 1, 2), byArgument | byPolicy | byOperator},
 	{"single-active-consumer", isBool, byArgument | byEdit},
-	{"queue-type", oneOf(string(Classic), string(Quorum)), byArgument},
+	{"queue-type", oneOf(string(Classic), string(Quorum), string(Stream)), byArgument | streamsToo},
 	{"delivery-limit", integer("an integer, negative for no limit", math.MinInt64, math.MaxInt64), limit},
-	{"consumer-timeout", isMillis, byArgument | byPolicy | byEdit | lowestWins | uncompared},
+	{"consumer-timeout", isMillis, byArgument | byPolicy | byEdit | lowestWins | uncompared | streamsToo},
+	{"delayed-retry-type", oneOf("disabled", "all", "failed", "returned"), byArgument | byPolicy | byOperator | byEdit | policyWins},
+	{"delayed-retry-min", lifetime(1), limit},
+	{"delayed-retry-max", lifetime(1), limit},
+	{"delayed-retry-multiplier", isFactor, byArgument | byPolicy | byEdit},
+	{"message-deduplication", isBool, deduplicating},
+	{"deduplication-header", isName, deduplicating},
+	{"cache-size", isPositive, deduplicating},
+	{"cache-ttl", isPositive, deduplicating},
+	{"max-age", isAge, retention | byEdit},
 	{alternateExchange, isName, byPolicy},
+	{"delayed-message", isBool, byPolicy},
 
 	// These are checked and kept, and change nothing on one node.
 	{"max-in-memory-length", isCount, limit},
 	{"max-in-memory-bytes", isCount, limit},
-	{"queue-master-locator", isAnything, byArgument | byPolicy},
-	{"queue-leader-locator", oneOf("client-local", "balanced", "random", "least-leaders"), byArgument | byPolicy},
+	{"queue-master-locator", isAnything, byArgument | byPolicy | streamsToo},
+	{"queue-leader-locator", oneOf("client-local", "balanced", "random", "least-leaders"), byArgument | byPolicy | streamsToo},
 	{"quorum-initial-group-size", isPositive, byArgument},
 	{"target-group-size", isPositive, byPolicy | byOperator},
 	{"ha-mode", oneOf("all", "exactly", "nodes"), byPolicy | byOperator},
@@ -135,10 +165,31 @@ var settings = []*setting{
 	{"ha-promote-on-failure", oneOf("always", "when-synced"), byPolicy},
 	{"federation-upstream", isName, byPolicy},
 	{"federation-upstream-set", isName, byPolicy},
-	{"max-age", isAge, byPolicy | streamOnly},
-	{"stream-max-segment-size-bytes", isCount, byPolicy | streamOnly},
-	{"stream-filter-size-bytes", integer("an integer from 16 to 255", 16, 255), byPolicy | streamOnly},
-	{"initial-cluster-size", isCount, byPolicy | streamOnly},
+	{"stream-max-segment-size-bytes", isCount, retention | uncompared},
+	{"stream-filter-size-bytes", integer("an integer from 16 to 255", 16, 255), retention | uncompared},
+	{"initial-cluster-size", isCount, retention | uncompared},
+}
+
+func (s *setting) suits(kind QueueType) bool {
+	if kind == Stream {
+		return s.has(streamOnly | streamsToo)
+	}
+	return !s.has(streamOnly)
+}
+
+// check refuses a value that a queue of the given type cannot take as an argument.
+func (s *setting) check(what string, kind QueueType, value any) error {
+	switch name := s.argument(); {
+	case !s.suits(kind) && kind == Stream:
+		return amqp.Errorf(amqp.PreconditionFailed, "invalid arg '%s' for %s of queue type %s: a stream has no such setting", name, what, kind.Module())
+	case !s.suits(kind):
+		return onlyForStreams(what, name)
+	case s.rule.allows(value):
+		return nil
+	case s.key == "dead-letter-exchange":
+		return wrongName(what, name, value)
+	}
+	return invalidArgument(what, s.argument(), value, s.rule.text)
 }
 
 func findSetting(key string) *setting {
@@ -151,7 +202,7 @@ func findSetting(key string) *setting {
 // argumentSetting returns nil for an unknown argument.
 func argumentSetting(name string) *setting {
 	if key, ok := strings.CutPrefix(name, "x-"); ok {
-		if s := findSetting(key); s != nil && s.has(byArgument|streamOnly) {
+		if s := findSetting(key); s != nil && s.has(byArgument) {
 			return s
 		}
 	}
@@ -169,30 +220,44 @@ func keysWith(t trait, prefix string) string {
 }
 
 // checkArguments refuses a known argument with a bad value. Unknown ones pass.
-func checkArguments(what string, arguments amqp.Table, mayBeStream bool) error {
-	isStream := mayBeStream && typeOf(arguments) == Stream
+func checkArguments(what string, arguments amqp.Table) error {
 	for _, field := range arguments {
-		switch s := argumentSetting(field.Name); {
-		case s == nil || isStream && field.Name == queueTypeArgument:
-		case s.has(streamOnly) && !isStream:
-			return onlyForStreams(what, field.Name)
-		case s.rule.allows(field.Value):
-		case s.key == "dead-letter-exchange":
-			return wrongName(what, field.Name, field.Value)
-		default:
-			return invalidArgument(what, field.Name, field.Value, s.rule.text)
+		if s := argumentSetting(field.Name); s != nil {
+			if err := s.check(what, typeOf(arguments), field.Value); err != nil {
+				return err
+			}
 		}
 	}
-	return nil
+	return checkTogether(what, arguments)
 }
 
-func checkDeadLetterKey(what string, arguments amqp.Table) error {
+// checkTogether refuses arguments that are each right, and wrong side by side.
+func checkTogether(what string, arguments amqp.Table) error {
 	_, hasKey := arguments.Get("x-dead-letter-routing-key")
 	if _, hasExchange := arguments.Get(deadLetterExchange); hasKey && !hasExchange {
 		return amqp.Errorf(amqp.PreconditionFailed,
 			"invalid arg 'x-dead-letter-routing-key' for %s: routing_key_but_no_dlx_defined; set x-dead-letter-exchange too", what)
 	}
+	if name, problem := retryProblem(arguments, "x-"); problem != "" {
+		return amqp.Errorf(amqp.PreconditionFailed, "invalid arg '%s' for %s: it %s", name, what, problem)
+	}
 	return nil
+}
+
+// retryProblem looks at arguments, or with no prefix at a policy.
+func retryProblem(t amqp.Table, prefix string) (name, problem string) {
+	prefix += "delayed-retry-"
+	get := func(key string) Setting {
+		value, _ := t.Get(prefix + key)
+		return Setting{Value: value}
+	}
+	switch kind, shortest := get("type").Value, get("min"); {
+	case kind != nil && kind != "disabled" && shortest.Value == nil:
+		return prefix + "type", "needs " + prefix + "min, the first wait in milliseconds"
+	case shortest.Value != nil && get("max").limit() < shortest.limit():
+		return prefix + "max", "must not be below " + prefix + "min"
+	}
+	return "", ""
 }
 
 func sameArguments(what string, received, current amqp.Table) error {

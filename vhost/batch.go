@@ -26,12 +26,13 @@ type Publish struct {
 // Batch gathers routed messages by queue, so that each queue is locked once.
 // The zero Batch is ready, and one goroutine may reuse it for any vhost.
 type Batch struct {
-	router  router
-	queues  set[*Queue]
-	parcels []parcel // one for each of queues
-	replies []reply
-	count   int
-	bytes   int
+	router    router
+	queues    set[*Queue]
+	parcels   []parcel // one for each of queues
+	replies   []reply
+	count     int
+	bytes     int
+	screening *screening // nil unless a message has a key to deduplicate by
 
 	// A stretch is consecutive messages bound for the same lanes. They are
 	// freed at about the same time, so they share one allocation.
@@ -93,7 +94,9 @@ func (b *Batch) addToOneExchange(g *guard, publishes []Publish) (added int, err 
 			b.endStretch(publishes[start:added])
 			start, b.stretchTargets = added, append(b.stretchTargets[:0], b.router.queues.members...)
 		}
-		b.stretchBytes += size
+		if b.stretchBytes += size; b.router.screened {
+			b.screen(v, &p.Content, b.count+added-start, nil)
+		}
 		b.addReplies(p)
 		routed += p.Targets
 		if v.settings.Tracing {
@@ -131,6 +134,13 @@ func (b *Batch) addReplies(p *Publish) {
 		b.replies = append(b.replies, reply{to, p.Append(nil)})
 		b.bytes += p.Size()
 	}
+}
+
+// addAlone adds the message that the router has just routed, for the given queues.
+func (b *Batch) addAlone(p *Publish, targets []*Queue) {
+	b.addReplies(p)
+	b.stretchTargets, b.stretchBytes = targets, p.Size()
+	b.endStretch([]Publish{*p})
 }
 
 // endStretch makes the one copy of each message.
@@ -175,19 +185,37 @@ type Delivered struct {
 
 // Deliver hands the messages to their queues and empties the batch. receipt
 // may be nil. Blobs must stay pinned until it returns.
-func (b *Batch) Deliver(receipt queue.Receipt) (out Delivered) {
+func (b *Batch) Deliver(receipt queue.Receipt) Delivered {
+	if b.screening == nil {
+		return b.DeliverInUnit(receipt)
+	}
+	var out Delivered
+	b.screening.read()
+	b.screening.journal.Atomically(func() { out = b.DeliverInUnit(receipt) })
+	return out
+}
+
+// DeliverInUnit is Deliver for a caller that is inside Journal.Atomically.
+func (b *Batch) DeliverInUnit(receipt queue.Receipt) (out Delivered) {
+	if b.screening != nil {
+		b.dropRepeats()
+	}
 	for i, q := range b.queues.members {
 		p := &b.parcels[i]
-		result, err := q.messages.Append(p.messages, receipt)
+		result, err := q.append(p.messages, receipt)
 		for j := 0; err != nil && j < len(p.indexes); j++ {
 			out.Missed = append(out.Missed, int(p.indexes[j]))
 		}
 		for _, j := range result.Refused {
 			out.Refused = append(out.Refused, int(p.indexes[j]))
+			b.screening.noteRefusal(q, int(p.indexes[j]))
 		}
 		if result.Congested != nil {
 			out.Congested = append(out.Congested, result.Congested)
 		}
+	}
+	if b.screening != nil {
+		b.screening.finish(&out, receipt)
 	}
 	for _, r := range b.replies {
 		r.to.Reply(r.message)
@@ -204,5 +232,5 @@ func (b *Batch) reset() {
 	}
 	b.queues.reset()
 	clear(b.replies)
-	b.replies, b.count, b.bytes = b.replies[:0], 0, 0
+	b.replies, b.count, b.bytes, b.screening = b.replies[:0], 0, 0, nil
 }

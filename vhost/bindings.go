@@ -37,6 +37,7 @@ type destination struct {
 	exchange *exchangeNode
 	durable  bool
 	incoming []*binding
+	screen   *screen // nil if it has never deduplicated
 }
 
 type binding struct {
@@ -75,7 +76,7 @@ func (c Bind) apply(v *VHost, out *Result) error {
 		return v.notFound("exchange", c.Source)
 	case to == nil:
 		return v.notFound(c.destinationKind(), c.Destination)
-	case c.ToExchange && from.declared.Type == "x-local-random":
+	case c.ToExchange && from.declared.routing() == "x-local-random":
 		return amqp.Errorf(amqp.PreconditionFailed, "Destination not found: an x-local-random exchange binds only to queues")
 	}
 	b := &binding{id: c.id(), key: c.Key, arguments: c.Arguments, from: from, to: to}

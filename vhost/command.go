@@ -51,7 +51,9 @@ func (v *VHost) DoAs(who Actor, c Command) (Result, error) {
 	}
 	// What died before the queue did still reaches its target.
 	for _, q := range doomed {
-		q.messages.FlushDeadLetters()
+		if q.fifo != nil {
+			q.fifo.FlushDeadLetters()
+		}
 	}
 	by := ""
 	if who != nil {

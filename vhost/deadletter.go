@@ -17,7 +17,7 @@ var deathReasons = map[record.State]string{
 func (o *queueOwner) DeadLetter(letters []queue.Letter) []<-chan struct{} {
 	var b Batch
 	takers, atLeastOnce := (*Queue)(o).routeLetters(&b, letters)
-	out := b.Deliver(nil)
+	out := b.DeliverInUnit(nil)
 	for _, i := range slices.Concat(out.Refused, out.Missed) {
 		takers[i]--
 	}
@@ -44,9 +44,8 @@ func (q *Queue) routeLetters(b *Batch, letters []queue.Letter) (targets []int, a
 		return targets, q.keepsLetters
 	}
 	now := amqp.Timestamp(v.env.Queues.Clock.Now().Unix())
-	stretch := make([]Publish, 1)
 	for i, letter := range letters {
-		p := &stretch[0]
+		p := new(Publish)
 		letter.Message.Open(&p.Content)
 		// A quorum queue has confirmed it as lasting, whatever its delivery mode.
 		p.Persistent = p.Persistent || q.keepsLetters && q.durable && q.kind == Quorum
@@ -56,10 +55,7 @@ func (q *Queue) routeLetters(b *Batch, letters []queue.Letter) (targets []int, a
 		}
 		b.router.route(v, x, &p.Content)
 		reached := b.router.queues.members
-		b.stretchTargets = slices.DeleteFunc(append(b.stretchTargets[:0], reached...), history.wouldCycle)
-		b.addReplies(p)
-		b.stretchBytes = p.Size()
-		b.endStretch(stretch)
+		b.addAlone(p, slices.DeleteFunc(append(b.stretchTargets[:0], reached...), history.wouldCycle))
 		cycles := len(reached) - len(b.stretchTargets)
 		if targets[i] = p.Targets - cycles; cycles > 0 {
 			q.warnOnce("its dead letters go round in a cycle, and are dropped where they would re-enter a queue")
@@ -116,7 +112,10 @@ func recordDeath(c *record.Content, queue, reason string, now amqp.Timestamp) de
 		death = history[i].(amqp.Table).With("count", count+1)
 		history = slices.Delete(history, i, i+1)
 	} else {
-		death = firstDeath(c, queue, reason, now)
+		if death = firstDeath(c, queue, reason, now); p.Present&amqp.HasExpiration != 0 {
+			millis, _ := parseExpiration(p.Expiration) // c.TTL is only what a retry had left
+			death = append(death, amqp.Field{Name: "original-expiration", Value: strconv.FormatInt(millis, 10)})
+		}
 	}
 	history = slices.Insert(history, 0, any(death))
 
@@ -139,12 +138,8 @@ func recordDeath(c *record.Content, queue, reason string, now amqp.Timestamp) de
 }
 
 func firstDeath(c *record.Content, queue, reason string, now amqp.Timestamp) amqp.Table {
-	death := amqp.Table{
+	return amqp.Table{
 		{Name: "count", Value: int64(1)}, {Name: "reason", Value: reason}, {Name: "queue", Value: queue},
 		{Name: "time", Value: now}, {Name: "exchange", Value: string(c.Exchange)}, {Name: "routing-keys", Value: shownKeys(c)},
 	}
-	if c.TTL != record.Never {
-		death = append(death, amqp.Field{Name: "original-expiration", Value: strconv.FormatInt(c.TTL, 10)})
-	}
-	return death
 }

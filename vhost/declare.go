@@ -8,6 +8,7 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/stats"
+	"github.com/leveret/leveret/internal/stream"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 )
@@ -20,8 +21,6 @@ type DeclareQueue struct {
 	Durable, Exclusive, AutoDelete bool
 	Arguments                      amqp.Table
 	Owner                          Owner
-	// MayBeStream lets definitions bring their streams, which cannot be read yet.
-	MayBeStream bool
 }
 
 func (d DeclareQueue) apply(v *VHost, out *Result) error {
@@ -29,6 +28,9 @@ func (d DeclareQueue) apply(v *VHost, out *Result) error {
 		return reservedName("queue", d.Name)
 	} else if d.Name == "" {
 		d.Name = d.GeneratedName
+	}
+	if err := d.checkStream(v); err != nil {
+		return err
 	}
 	if d.Exclusive {
 		d.Durable = false // it cannot outlive its connection
@@ -49,7 +51,7 @@ func (d DeclareQueue) apply(v *VHost, out *Result) error {
 		return d.redeclare(out.Queue)
 	}
 	what := v.describe("queue", d.Name)
-	if err := firstError(checkArguments(what, d.Arguments, d.MayBeStream), checkDeadLetterKey(what, d.Arguments)); err != nil {
+	if err := checkArguments(what, d.Arguments); err != nil {
 		return err
 	}
 	if limit := v.settings.MaxQueues; limit >= 0 && int64(len(v.queues)) >= limit {
@@ -83,7 +85,13 @@ func (v *VHost) addQueue(stored storedQueue, durable bool, owner Owner, lanes []
 	q := &Queue{vhost: v, stored: stored, owner: owner, kind: typeOf(stored.arguments)}
 	q.meter = v.env.Meters.Sampler.Meter((*queueOwner)(q), v.meters.queues[q.kind])
 	q.destination = destination{queue: q, durable: durable}
-	q.messages = queue.Open(v.env.Queues, (*queueOwner)(q), uint64(stored.id), durable, v.resolve(q), lanes)
+	if q.kind == Stream {
+		q.stream = stream.Open(v.env.Queues, (*queueOwner)(q), uint64(stored.id), v.resolve(q), lanes)
+		q.messages = q.stream
+	} else {
+		q.fifo = queue.Open(v.env.Queues, (*queueOwner)(q), uint64(stored.id), durable, v.resolve(q), lanes)
+		q.messages = q.fifo
+	}
 	v.queues[stored.name], q.place, v.listed = q, len(v.listed), append(v.listed, q)
 	if owner != 0 {
 		if v.owned[owner] == nil {
@@ -180,6 +188,7 @@ func (v *VHost) removeQueue(q *Queue, only queue.Condition, out *Result) (err er
 		return err
 	}
 	v.unlist(q)
+	q.configureScreen(v, 0, false, nil)
 	q.meter.Retire()
 	v.env.Meters.Churn.Add(stats.QueueDeleted, 1)
 	out.note(v, "queue.deleted", "name", q.stored.name, "type", q.kind.Module())

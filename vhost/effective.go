@@ -38,7 +38,7 @@ func (q *Queue) inForce() map[string]Setting {
 	}
 	result := map[string]Setting{}
 	for _, s := range settings {
-		if !s.has(byArgument) && (kind != Stream || !s.has(streamOnly)) {
+		if !s.has(byArgument) || !s.suits(kind) {
 			continue
 		}
 		own := from(q.stored.arguments, s.argument(), FromArgument)
@@ -66,7 +66,7 @@ func (s *setting) choose(kind QueueType, own, policy, operator Setting) Setting 
 		return lowest(lowest(own, policy), operator)
 	case own.Source == FromEdit:
 		return firstSet(operator, own)
-	case s.key == "overflow" && kind == Quorum:
+	case s.has(policyWins) || s.key == "overflow" && kind == Quorum:
 		return firstSet(operator, policy, own)
 	}
 	return firstSet(own, operator, policy)
@@ -118,8 +118,10 @@ func (v *VHost) resolve(q *Queue) queue.Settings {
 		MaxPriority:   uint8(priority),
 		SingleActive:  set["single-active-consumer"].Value == true,
 		Lazy:          set["queue-mode"].Value == "lazy",
-		Quorum:        q.kind != Classic,
+		Quorum:        q.kind == Quorum,
+		Retry:         retryRule(set),
 	}
+	q.configureScreen(v, uint64(q.stored.id), set["message-deduplication"].Value == true, set)
 	if age, ok := set["max-age"].Value.(string); ok {
 		s.MessageTTL = ageMillis(age)
 	}
@@ -142,6 +144,20 @@ func (v *VHost) resolve(q *Queue) queue.Settings {
 	}
 	q.consumerTimeout.Store(timeout)
 	return s
+}
+
+var retriedReturns = map[any]queue.Returns{"failed": queue.Failures, "returned": queue.Requeues, "all": queue.Failures | queue.Requeues}
+
+func retryRule(set map[string]Setting) queue.Retry {
+	r := queue.Retry{After: retriedReturns[set["delayed-retry-type"].Value], Min: set["delayed-retry-min"].limit(), Max: set["delayed-retry-max"].limit()}
+	if r.After == 0 || r.Min == queue.Unlimited {
+		return queue.Retry{}
+	}
+	if r.Multiplier, _ = number(set["delayed-retry-multiplier"].Value); r.Max == queue.Unlimited && r.Multiplier == 0 {
+		r.Max = r.Min
+	}
+	r.Max = min(r.Max, maxMillis)
+	return r
 }
 
 // ageMillis reads a value that isAge allows.
@@ -176,12 +192,14 @@ func (c EditQueue) apply(v *VHost, out *Result) error {
 		case s == nil || !s.has(byEdit):
 			return amqp.Errorf(amqp.PreconditionFailed, "invalid arg '%s' for %s: an edit can change only %s",
 				field.Name, q.describe(), keysWith(byEdit, "x-"))
-		case field.Value != nil && !s.rule.allows(field.Value):
-			return invalidArgument(q.describe(), field.Name, field.Value, s.rule.text)
+		case field.Value != nil:
+			if err := s.check(q.describe(), q.kind, field.Value); err != nil {
+				return err
+			}
 		}
 		edits = edits.With(field.Name, field.Value)
 	}
-	if err := checkDeadLetterKey(q.describe(), edited(q.stored.arguments, edits)); err != nil {
+	if err := checkTogether(q.describe(), edited(q.stored.arguments, edits)); err != nil {
 		return err
 	}
 	q.stored.edits = edits

@@ -37,7 +37,7 @@ func (AddEventExchange) apply(v *VHost, out *Result) error {
 	}
 	d := DeclareExchange{Name: EventExchange, Type: "topic", Durable: true, Internal: true}
 	out.store(exchangeKind+d.Name, d.fields().Encode())
-	return v.addExchange(d)
+	return v.addExchange(d, out)
 }
 
 // Announce publishes an event on the vhost's EventExchange. No lock may be held.

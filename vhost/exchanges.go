@@ -18,6 +18,8 @@ type exchangeNode struct {
 	outgoing  map[string]*binding // by id
 	alternate string              // empty for none: the default exchange cannot be one
 	policy    *Policy
+	delays    bool
+	storage   *exchangeStorage // not nil if it delays or deduplicates
 	tally     *stats.Tally
 }
 
@@ -28,8 +30,40 @@ type DeclareExchange struct {
 	Arguments                     amqp.Table
 }
 
+// routing returns the type that does the exchange's matching.
+func (d *DeclareExchange) routing() string {
+	kind := d.Type
+	if kind == delayingType {
+		kind = d.delayedType()
+	}
+	if kind == deduplicatingType {
+		return "fanout"
+	}
+	return kind
+}
+
+func (d *DeclareExchange) delayedType() string {
+	value, _ := d.Arguments.Get(delayedTypeArgument)
+	kind, _ := value.(string)
+	return kind
+}
+
+func (d *DeclareExchange) checkType() error {
+	_, err := exchange.New[*destination](d.routing(), nil)
+	switch {
+	case err == nil:
+		return nil
+	case d.Type != delayingType:
+		return amqp.Errorf(amqp.PreconditionFailed, "unknown exchange type '%s'; the types are %s, %s and %s",
+			d.Type, exchange.Types, deduplicatingType, delayingType)
+	case d.delayedType() == delayingType:
+		return amqp.Errorf(amqp.PreconditionFailed, "Invalid argument, '%s' can't be used for '%s'", delayingType, delayedTypeArgument)
+	}
+	return amqp.Errorf(amqp.PreconditionFailed, "Invalid argument, '%s' must be an existing exchange type, such as 'direct'", delayedTypeArgument)
+}
+
 func (d DeclareExchange) apply(v *VHost, out *Result) error {
-	if _, err := exchange.New[*destination](d.Type, nil); err != nil {
+	if err := d.checkType(); err != nil {
 		return err
 	}
 	if d.Name = cleanName(d.Name); d.Name == "" {
@@ -46,6 +80,8 @@ func (d DeclareExchange) apply(v *VHost, out *Result) error {
 			sameField(what, "auto_delete", d.AutoDelete, was.AutoDelete),
 			sameField(what, "internal", d.Internal, was.Internal),
 			sameArgument(what, alternateExchange, d.Arguments, was.Arguments),
+			sameField(what, delayedTypeArgument, d.routing(), was.routing()),
+			sameArgument(what, deduplicatingType, d.Arguments, was.Arguments),
 		)
 	}
 	if strings.HasPrefix(d.Name, reservedPrefix) {
@@ -54,7 +90,12 @@ func (d DeclareExchange) apply(v *VHost, out *Result) error {
 	if value, given := d.Arguments.Get(alternateExchange); given && !isName.allows(value) {
 		return wrongName(what, alternateExchange, value)
 	}
-	if err := v.addExchange(d); err != nil {
+	for _, field := range d.Arguments {
+		if s := argumentSetting(field.Name); s != nil && s.has(exchangesToo) && !s.rule.allows(field.Value) {
+			return invalidArgument(what, field.Name, field.Value, s.rule.text)
+		}
+	}
+	if err := v.addExchange(d, out); err != nil {
 		return err
 	}
 	if d.Durable {
@@ -65,28 +106,50 @@ func (d DeclareExchange) apply(v *VHost, out *Result) error {
 	return nil
 }
 
-func (v *VHost) addExchange(d DeclareExchange) error {
-	table, err := exchange.New[*destination](d.Type, d.Arguments)
+func (v *VHost) addExchange(d DeclareExchange, out *Result) error {
+	table, err := exchange.New[*destination](d.routing(), d.Arguments)
 	if err != nil {
 		return err
 	}
 	x := &exchangeNode{declared: d, table: table, tally: v.env.Meters.Sampler.Tally()}
 	x.destination = destination{exchange: x, durable: d.Durable}
 	v.exchanges[d.Name] = x
-	v.configureExchange(x)
+	v.configureExchange(x, out)
 	return nil
 }
 
-// configureExchange works out the alternate exchange. The argument beats a policy.
-func (v *VHost) configureExchange(x *exchangeNode) {
+// configureExchange works out what is in force. An argument beats a policy.
+func (v *VHost) configureExchange(x *exchangeNode, out *Result) {
 	if x.declared.Name != "" {
 		x.policy = v.policyFor(x.declared.Name, "exchanges", false)
 	}
-	value, given := x.declared.Arguments.Get(alternateExchange)
-	if !given {
-		value, _ = x.policy.definition().Get(alternateExchange)
+	d := &x.declared
+	inForce := func(argument, key string) any {
+		value, given := d.Arguments.Get(argument)
+		if !given {
+			value, _ = x.policy.definition().Get(key)
+		}
+		return value
 	}
-	x.alternate, _ = value.(string)
+	set := map[string]Setting{}
+	for _, s := range settings {
+		if s.has(exchangesToo) {
+			set[s.key] = Setting{Value: inForce(s.argument(), s.key)}
+		}
+	}
+	x.alternate, _ = inForce(alternateExchange, alternateExchange).(string)
+	delays := d.Type == delayingType || inForce("x-delayed-exchange", "delayed-message") == true
+	screens := d.Type == deduplicatingType || d.Type == delayingType && d.delayedType() == deduplicatingType || set["message-deduplication"].Value == true
+	if v.storages[d.Name] == nil && (delays || screens) && !out.restoring {
+		s := &exchangeStorage{exchange: d.Name, id: int64(v.env.NextQueueID())}
+		if v.addStorage(s, x.durable, nil); x.durable {
+			out.store(storageKind+d.Name, s.fields().Encode())
+		}
+	}
+	if x.storage = v.storages[d.Name]; x.storage != nil {
+		x.delays = delays
+		x.configureScreen(v, uint64(x.storage.id), screens, set)
+	}
 }
 
 // CheckExchange answers a passive declaration.
@@ -135,6 +198,7 @@ func (v *VHost) removeExchanges(doomed []*exchangeNode, out *Result) {
 		}
 		delete(v.exchanges, x.declared.Name)
 		x.tally.Retire()
+		v.removeStorage(x, out)
 		out.note(v, "exchange.deleted", "name", x.declared.Name)
 		if x.durable {
 			out.store(exchangeKind+x.declared.Name, nil)

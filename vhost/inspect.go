@@ -5,6 +5,7 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/stats"
+	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 )
 
@@ -62,6 +63,36 @@ func (q *Queue) Placement() queue.Placement { return q.messages.Placement() }
 
 // Oldest is queue.Queue.Oldest.
 func (q *Queue) Oldest() int64 { return q.messages.Oldest() }
+
+// Span is queue.Queue.Span.
+func (q *Queue) Span() (first, end record.Seq, count int64) { return q.messages.Span() }
+
+// Browse is queue.Queue.Browse.
+func (q *Queue) Browse(from, to record.Seq, budget int) ([]queue.Sighting, record.Seq) {
+	return q.messages.Browse(from, to, budget)
+}
+
+// BrowseDelayed is queue.Queue.BrowseDelayed.
+func (q *Queue) BrowseDelayed(from record.Due, budget int) ([]queue.Sighting, record.Due) {
+	if q.stream != nil {
+		return nil, record.Due{At: record.Never}
+	}
+	return q.fifo.BrowseDelayed(from, budget)
+}
+
+// Deduplication reports whether the queue deduplicates, and its counts.
+func (q *Queue) Deduplication() (Deduplication, bool) { return q.deduplication(q.vhost) }
+
+// Deduplication reports whether an exchange deduplicates, and its counts.
+func (v *VHost) Deduplication(exchange string) (Deduplication, bool) {
+	v.mu.RLock()
+	x := v.exchanges[exchange]
+	v.mu.RUnlock()
+	if x == nil {
+		return Deduplication{}, false
+	}
+	return x.deduplication(v)
+}
 
 // Meter follows the queue's traffic and length.
 func (q *Queue) Meter() *stats.Meter { return q.meter }

@@ -21,16 +21,50 @@ func (v *VHost) Configure(s Settings) {
 }
 
 // Start lets restored queues expire and dead-letter, now that all are there.
-func (v *VHost) Start() {
-	for _, q := range v.Queues() {
+func (v *VHost) Start() error {
+	if _, err := v.Do(finishRestoring{}); err != nil {
+		return err
+	}
+	queues, _ := v.contents()
+	for _, q := range queues {
 		q.messages.Start()
 	}
+	return nil
+}
+
+// finishRestoring applies the policies to the standard exchanges, which were
+// there before them, and gives storage to any exchange whose own a salvage lost.
+type finishRestoring struct{}
+
+func (finishRestoring) apply(v *VHost, out *Result) error {
+	for _, name := range slices.Sorted(maps.Keys(v.exchanges)) {
+		v.configureExchange(v.exchanges[name], out)
+	}
+	return nil
+}
+
+// contents includes the queues that exchanges own.
+func (v *VHost) contents() (queues []*Queue, exchanges []*exchangeNode) {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	queues = slices.Clone(v.listed)
+	for _, s := range v.storages {
+		queues = append(queues, s.delayed)
+	}
+	return queues, slices.Collect(maps.Values(v.exchanges))
 }
 
 // Close stops every queue, and leaves what is stored.
 func (v *VHost) Close() {
-	for _, q := range v.Queues() {
+	queues, exchanges := v.contents()
+	for _, q := range queues {
 		q.messages.Close()
+	}
+	for _, q := range queues {
+		q.closeScreen(v)
+	}
+	for _, x := range exchanges {
+		x.closeScreen(v)
 	}
 }
 
@@ -59,7 +93,7 @@ func (v *VHost) Double(env *Env) (*VHost, error) {
 	defer v.mu.RUnlock()
 	double := New(env, v.name, v.settings)
 	for _, x := range v.exchanges {
-		if err := double.addExchange(x.declared); err != nil {
+		if err := double.addExchange(x.declared, &Result{restoring: true}); err != nil {
 			return nil, err
 		}
 	}

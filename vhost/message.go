@@ -7,6 +7,7 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/queue"
 )
 
 const persistentMode = 2
@@ -58,13 +59,26 @@ func shownKeys(c *record.Content) []any {
 	return keys
 }
 
-// ShowDeliveryCount adds the header x-delivery-count to c.
-func ShowDeliveryCount(c *record.Content, count uint32) {
-	const name = "x-delivery-count"
+// OpenDelivery fills c with the message as its consumer is to see it. Changed
+// properties are built in scratch, which is returned for the next call.
+func OpenDelivery(d *queue.Delivery, c *record.Content, scratch []byte) []byte {
+	switch d.Message.Open(c); {
+	case d.Seq != 0:
+		return setHeader(c, offsetName, int64(d.Seq-1), scratch)
+	case d.Count > 0:
+		return setHeader(c, "x-delivery-count", int64(d.Count), scratch)
+	}
+	return scratch
+}
+
+func setHeader(c *record.Content, name string, value int64, scratch []byte) []byte {
 	p := checkedProperties(c)
-	p.Headers = amqp.AppendField(p.Headers.AppendWithout(nil, name), name, int64(count))
-	p.Present |= amqp.HasHeaders
-	c.Properties = p.Append(nil)
+	scratch = append(append(append(p.Headers.AppendWithout(scratch[:0], name), byte(len(name))), name...), 'l')
+	scratch = binary.BigEndian.AppendUint64(scratch, uint64(value))
+	p.Headers, p.Present = scratch, p.Present|amqp.HasHeaders
+	scratch = p.Append(scratch)
+	c.Properties = scratch[len(p.Headers):]
+	return scratch
 }
 
 // checkedProperties parses the properties of a message that has been accepted.

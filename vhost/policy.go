@@ -1,6 +1,9 @@
 package vhost
 
 import (
+	"maps"
+	"slices"
+
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/pattern"
 )
@@ -56,6 +59,9 @@ func (c SetPolicy) apply(v *VHost, out *Result) (err error) {
 	name := policyName{p.Name, p.Operator}
 	old := v.policies[name]
 	v.policies[name], out.Existed = p, old != nil
+	if out.restoring {
+		return nil // a policy that a later one overrules must not act meanwhile
+	}
 	v.reconfigure(out, func(name string) bool { return p.matches(name) || old != nil && old.matches(name) })
 	out.store(name.key(), p.fields().Encode())
 	out.note(v, "policy.set", "name", p.Name, "pattern", p.Pattern, "apply-to", p.ApplyTo, "priority", p.Priority, "definition", p.Definition)
@@ -112,6 +118,9 @@ func (p *Policy) check() error {
 			return invalidPolicy("%s must be %s, not %s", s.key, s.rule.text, show(field.Value))
 		}
 	}
+	if name, problem := retryProblem(p.Definition, ""); problem != "" {
+		return invalidPolicy("%s %s", name, problem)
+	}
 	return nil
 }
 
@@ -133,9 +142,9 @@ func (v *VHost) policyFor(name, kind string, operator bool) *Policy {
 }
 
 func (v *VHost) reconfigure(out *Result, affected func(name string) bool) {
-	for name, x := range v.exchanges {
+	for _, name := range slices.Sorted(maps.Keys(v.exchanges)) { // in order, as they may draw ids
 		if affected(name) {
-			v.configureExchange(x)
+			v.configureExchange(v.exchanges[name], out)
 		}
 	}
 	for name, q := range v.queues {

@@ -7,15 +7,34 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/stats"
+	"github.com/leveret/leveret/internal/stream"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 )
+
+// backlog is what a queue and a stream both do.
+type backlog interface {
+	Start()
+	Configure(queue.Settings)
+	Append([]record.Message, queue.Receipt) (queue.Appended, error)
+	Settle([]queue.Handle, queue.Outcome)
+	Peek() (queue.Status, queue.Activity)
+	Placement() queue.Placement
+	Oldest() int64
+	Span() (first, end record.Seq, count int64)
+	Browse(from, to record.Seq, budget int) ([]queue.Sighting, record.Seq)
+	Delete(queue.Condition) (int64, error)
+	Close()
+}
 
 // Queue is a named queue, and the only way to its messages.
 type Queue struct {
 	destination
 	vhost           *VHost
-	messages        *queue.Queue
+	messages        backlog // one of the next two
+	fifo            *queue.Queue
+	stream          *stream.Stream
+	delays          bool // it is an exchange's own, and has no name
 	owner           Owner
 	kind            QueueType
 	meter           *stats.Meter
@@ -64,42 +83,62 @@ func (q *Queue) ConsumerTimeout() (millis int64, set bool) {
 
 // Declared returns the counts for a declaration's answer. It counts as a use.
 func (q *Queue) Declared() queue.Status {
-	q.messages.Touch()
-	return q.messages.Status()
+	if q.stream != nil {
+		return q.Status()
+	}
+	q.fifo.Touch()
+	return q.fifo.Status()
 }
+
+// Consume is what a consumer asks for.
+type Consume struct {
+	Tag              string // empty if the broker chose it
+	NoAck, Exclusive bool
+	// Its own prefetch count and its channel's shared one, or 0.
+	Prefetch, SharedPrefetch int
+	Arguments                amqp.Table
+}
+
+const consumerTimeoutArgument = "x-consumer-timeout"
+
+// Timeout returns the consumer's own in milliseconds, which is negative if it has none.
+func (c Consume) Timeout() int64 {
+	value, _ := c.Arguments.Get(consumerTimeoutArgument)
+	if millis, ok := amqp.Integer(value); ok {
+		return millis
+	}
+	return -1
+}
+
+var isInteger = integer("an integer", math.MinInt64, math.MaxInt64)
 
 // Subscribe adds a consumer.
-func (q *Queue) Subscribe(r queue.Receiver, options queue.ConsumerOptions) error {
-	if q.kind == Stream {
-		return q.inactive()
+func (q *Queue) Subscribe(r queue.Receiver, c Consume) error {
+	priority, err := q.consumerArgument(c, "x-priority", isInteger)
+	if _, timeoutErr := q.consumerArgument(c, consumerTimeoutArgument, isMillis); err != nil || timeoutErr != nil {
+		return firstError(err, timeoutErr)
 	}
-	return q.explain(q.messages.Subscribe(r, options))
+	if q.stream != nil {
+		return q.read(r, c)
+	}
+	if _, given := c.Arguments.Get(offsetName); given {
+		return onlyForStreams(q.describe(), offsetName)
+	}
+	options := queue.ConsumerOptions{NoAck: c.NoAck, Exclusive: c.Exclusive}
+	options.Priority, _ = amqp.Integer(priority)
+	return q.explain(q.fifo.Subscribe(r, options))
 }
 
-// ConsumerArguments reads a consumer's priority and its own timeout in
-// milliseconds, which is negative if it has none.
-func (q *Queue) ConsumerArguments(arguments amqp.Table) (priority, timeout int64, err error) {
-	read := func(name string, allowed rule, unset int64) int64 {
-		value, given := arguments.Get(name)
-		if !given {
-			return unset
-		}
-		if !allowed.allows(value) {
-			err = invalidArgument(q.describe(), name, value, allowed.text)
-		}
-		n, _ := amqp.Integer(value)
-		return n
+func (q *Queue) consumerArgument(c Consume, name string, allowed rule) (any, error) {
+	value, given := c.Arguments.Get(name)
+	if given && !allowed.allows(value) {
+		return nil, invalidArgument(q.describe(), name, value, allowed.text)
 	}
-	priority = read("x-priority", integer("an integer", math.MinInt64, math.MaxInt64), 0)
-	timeout = read("x-consumer-timeout", isMillis, -1)
-	if _, given := arguments.Get("x-stream-offset"); given {
-		err = onlyForStreams(q.describe(), "x-stream-offset")
-	}
-	return priority, timeout, err
+	return value, nil
 }
 
 // Unsubscribe removes a consumer, and with the last one an auto-delete queue.
-func (q *Queue) Unsubscribe(c *queue.Consumer) {
+func (q *Queue) Unsubscribe(c queue.Subscription) {
 	if c.Cancel() && q.stored.autoDelete {
 		q.retire(queue.IfUnused)
 	}
@@ -107,10 +146,10 @@ func (q *Queue) Unsubscribe(c *queue.Consumer) {
 
 // Get is queue.Queue.Get.
 func (q *Queue) Get(noAck bool) (d queue.Delivery, left int64, err error) {
-	if q.kind == Stream {
-		return d, 0, q.inactive()
+	if q.stream != nil {
+		return d, 0, q.notForStreams("basic.get")
 	}
-	d, left, err = q.messages.Get(noAck)
+	d, left, err = q.fifo.Get(noAck)
 	return d, left, q.explain(err)
 }
 
@@ -121,7 +160,10 @@ func (q *Queue) Settle(handles []queue.Handle, outcome queue.Outcome) {
 
 // Purge discards the ready messages for good, and returns their number.
 func (q *Queue) Purge() (int64, error) {
-	count, err := q.messages.Purge()
+	if q.stream != nil {
+		return 0, q.notForStreams("queue.purge")
+	}
+	count, err := q.fifo.Purge()
 	if err == nil && q.durable {
 		record.Sync(q.vhost.env.Queues.Journal)
 	}
@@ -136,9 +178,8 @@ func (q *Queue) retire(only queue.Condition) {
 
 func (q *Queue) describe() string { return q.vhost.describe("queue", q.stored.name) }
 
-func (q *Queue) inactive() error {
-	return amqp.Errorf(amqp.PreconditionFailed, "%s is a stream, which this version keeps but cannot read", q.describe())
-}
+// keeps reports whether a message in q survives a restart.
+func (q *Queue) keeps(persistent bool) bool { return q.durable && (persistent || q.kind != Classic) }
 
 // currentArguments returns nil for the nil Queue. The vhost must be locked.
 func (q *Queue) currentArguments() amqp.Table {
@@ -172,6 +213,8 @@ func (q *Queue) explain(err error) error {
 		return amqp.Errorf(amqp.PreconditionFailed, "%s in use: it has consumers, and if-unused was set", q.describe())
 	case errors.Is(err, queue.ErrNotEmpty):
 		return amqp.Errorf(amqp.PreconditionFailed, "%s not empty: it has messages, and if-empty was set", q.describe())
+	case errors.Is(err, stream.ErrTooManyNames):
+		return amqp.Errorf(amqp.PreconditionFailed, "%s keeps the offsets of %d names, which is the most: delete some", q.describe(), stream.MaxNames)
 	}
 	return err
 }

@@ -15,6 +15,11 @@ type router struct {
 	// reusable says that another message with the same keys goes the same way.
 	reusable bool
 
+	// screened says that the way passes something that deduplicates. Then steps has it.
+	screened bool
+	steps    []step
+
+	parsed     bool
 	exchanges  set[*exchangeNode]
 	keys       [][]byte
 	matches    []*destination
@@ -25,42 +30,59 @@ type router struct {
 // must be locked.
 func (r *router) route(v *VHost, x *exchangeNode, c *record.Content) {
 	r.reset()
-	r.reusable = true
+	r.reusable, r.parsed = true, false
 	r.keys = append(r.keys, c.RoutingKey)
 	for key := range extraKeys(c.ExtraKeys) {
 		r.keys = append(r.keys, key)
 	}
 	message := exchange.Message{Keys: r.keys}
-	r.exchanges.add(x)
+	r.reach(v, nil, &x.destination)
 	for i := 0; i < len(r.exchanges.members); i++ {
 		x := r.exchanges.members[i]
 		if x.declared.Name == "" {
-			r.routeByName(v)
+			r.routeByName(v, x)
 			continue
 		}
-		if r.reusable && !x.table.KeysDecide() {
-			r.reusable = false
-			r.properties, message.Properties = checkedProperties(c), &r.properties
+		if x.delays || !x.table.KeysDecide() {
+			r.reusable, message.Properties = false, r.parse(c)
+		}
+		if x.delays && delayOf(r.properties.Headers) > 0 {
+			r.reach(v, x, &x.storage.delayed.destination)
+			continue
 		}
 		r.matches = x.table.Match(&message, r.matches[:0])
 		if len(r.matches) == 0 && x.alternate != "" && v.exchanges[x.alternate] != nil {
-			r.exchanges.add(v.exchanges[x.alternate])
+			r.reach(v, x, &v.exchanges[x.alternate].destination)
 		}
 		for _, d := range r.matches {
-			if d.queue != nil {
-				r.queues.add(d.queue)
-			} else {
-				r.exchanges.add(d.exchange)
-			}
+			r.reach(v, x, d)
 		}
 	}
 }
 
+func (r *router) parse(c *record.Content) *amqp.Properties {
+	if !r.parsed {
+		r.properties, r.parsed = checkedProperties(c), true
+	}
+	return &r.properties
+}
+
+func (r *router) reach(v *VHost, from *exchangeNode, to *destination) {
+	if to.queue != nil {
+		r.queues.add(to.queue)
+	} else {
+		r.exchanges.add(to.exchange)
+	}
+	if v.screens > 0 {
+		r.steps, r.screened = append(r.steps, step{from, to}), r.screened || to.screen.on()
+	}
+}
+
 // routeByName is the default exchange.
-func (r *router) routeByName(v *VHost) {
+func (r *router) routeByName(v *VHost, x *exchangeNode) {
 	for _, key := range r.keys {
 		if q := v.queues[string(key)]; q != nil {
-			r.queues.add(q)
+			r.reach(v, x, &q.destination)
 		} else if replier := v.repliers[string(key)]; replier != nil && !slices.Contains(r.repliers, replier) {
 			r.repliers = append(r.repliers, replier)
 		}
@@ -70,7 +92,7 @@ func (r *router) routeByName(v *VHost) {
 func (r *router) reset() {
 	r.queues.reset()
 	r.exchanges.reset()
-	r.repliers, r.keys = r.repliers[:0], r.keys[:0]
+	r.repliers, r.keys, r.steps, r.screened = r.repliers[:0], r.keys[:0], r.steps[:0], false
 }
 
 // set keeps its members in order of arrival. It needs no map while it is small.
@@ -80,6 +102,14 @@ type set[T comparable] struct {
 }
 
 const smallSet = 16
+
+func (s *set[T]) has(member T) bool {
+	if len(s.members) <= smallSet {
+		return slices.Contains(s.members, member)
+	}
+	_, ok := s.index[member]
+	return ok
+}
 
 // add returns the member's position.
 func (s *set[T]) add(member T) int {

@@ -11,6 +11,7 @@ import (
 // A stored key starts with its kind. In this order, each piece is restored
 // after all that it needs.
 const (
+	storageKind  = "0"
 	policyKind   = "1"
 	exchangeKind = "2"
 	queueKind    = "3"
@@ -63,18 +64,25 @@ func (v *VHost) Restore(key string, value []byte) error {
 
 func (v *VHost) restore(key string, value []byte) error {
 	switch key[:min(len(key), 1)] {
+	case storageKind:
+		s := new(exchangeStorage)
+		if err := s.fields().Decode(value); err != nil {
+			return err
+		}
+		v.addStorage(s, true, v.env.Queues.Store.Lanes(uint64(s.id)))
+		return nil
 	case policyKind:
 		var p Policy
 		if err := p.fields().Decode(value); err != nil {
 			return err
 		}
-		return SetPolicy(p).apply(v, &Result{})
+		return SetPolicy(p).apply(v, &Result{restoring: true})
 	case exchangeKind:
 		d := DeclareExchange{Durable: true}
 		if err := d.fields().Decode(value); err != nil {
 			return err
 		}
-		return v.addExchange(d)
+		return v.addExchange(d, &Result{restoring: true})
 	case queueKind:
 		var s storedQueue
 		if err := s.fields().Decode(value); err != nil {

@@ -51,6 +51,8 @@ type VHost struct {
 	owned    map[Owner]map[*Queue]struct{}
 	policies map[policyName]*policy
 	repliers map[string]Replier
+	storages map[string]*exchangeStorage
+	screens  int // those that are on
 }
 
 // Owner identifies the connection that an exclusive queue belongs to. 0 is none.
@@ -62,14 +64,14 @@ func New(env *Env, name string, settings Settings) *VHost {
 	v := &VHost{
 		env: env, name: name, meters: newMeterSet(env.Meters),
 		exchanges: map[string]*exchangeNode{}, queues: map[string]*Queue{}, owned: map[Owner]map[*Queue]struct{}{},
-		policies: map[policyName]*policy{}, repliers: map[string]Replier{},
+		policies: map[policyName]*policy{}, repliers: map[string]Replier{}, storages: map[string]*exchangeStorage{},
 	}
 	v.Configure(settings)
 	for name, kind := range map[string]string{
 		"": "direct", "amq.direct": "direct", "amq.fanout": "fanout", "amq.topic": "topic",
 		"amq.headers": "headers", "amq.match": "headers", TraceExchange: "topic",
 	} {
-		if err := v.addExchange(DeclareExchange{Name: name, Type: kind, Durable: true, Internal: name == TraceExchange}); err != nil {
+		if err := v.addExchange(DeclareExchange{Name: name, Type: kind, Durable: true, Internal: name == TraceExchange}, &Result{}); err != nil {
 			panic(err)
 		}
 	}

@@ -90,14 +90,11 @@ func (p *plan) queue(e queue) error {
 	if kind != "" {
 		arguments = arguments.With(queueTypeArgument, kind)
 	}
-	if kind == string(vhost.Stream) {
-		p.notice("%s is a stream, stored but inactive: this version keeps what is routed to it, and cannot read it", e)
-	}
 	if e.Type, e.Arguments = "", tablejson.Table(arguments); old != nil {
 		return p.keep(exportQueue(old), e)
 	}
 	p.put(nil, e, topology.InVHost{VHost: e.VHost, Command: vhost.DeclareQueue{
-		Name: e.Name, Durable: e.Durable, AutoDelete: e.AutoDelete, Arguments: arguments, MayBeStream: true,
+		Name: e.Name, Durable: e.Durable, AutoDelete: e.AutoDelete, Arguments: arguments,
 	}})
 	return checkName(e.Name)
 }

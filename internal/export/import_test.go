@@ -31,7 +31,7 @@ func TestSample(t *testing.T) {
 		`"internal_cluster_id" is skipped`, `"federation-upstream" parameter "shop" in vhost "analytics" is stored but inactive`,
 		`"shovel" parameter "export-orders" in vhost "shop" is stored but inactive`,
 		`exchange "federation: orders -> shop-production:analytics:orders B" in vhost "shop" is skipped`,
-		`queue "audit.log" in vhost "shop" is a stream, stored but inactive`, `queue "federation: orders`,
+		`queue "federation: orders`,
 		`binding of exchange "orders" to exchange "federation:`, `binding of exchange "federation:`)
 	if all := fmt.Sprint(report); strings.Contains(all, "secret") || strings.Contains(all, "hLJ84") {
 		t.Errorf("the report holds a password or a hash: %s", all)

@@ -74,7 +74,7 @@ func (ch *channel) handleMethod(m amqp.Method) error {
 	case *amqp.ChannelOpen:
 		return amqp.Errorf(amqp.ChannelError, "second 'channel.open' seen")
 	case *amqp.ChannelClose:
-		ch.release()
+		ch.release(queue.Requeue)
 		if ch.settledDurable {
 			record.Sync(ch.conn.server.Store)
 		}
@@ -124,12 +124,12 @@ func (ch *channel) closeWith(reason *amqp.Error, cause amqp.MethodID) {
 	ch.closing = true
 	c := ch.conn
 	c.log(c.server.Log.Warn()).Uint16("channel", ch.id).Stringer("method", cause).Str("reason", reason.Error()).Msg("channel closed")
-	ch.release()
+	ch.release(queue.Fail)
 	ch.send(&amqp.ChannelClose{Code: reason.Code, Text: reason.ReplyText(), Cause: cause})
 }
 
 // release ends the channel's consumers and gives back all that it holds.
-func (ch *channel) release() {
+func (ch *channel) release(outcome queue.Outcome) {
 	c := ch.conn
 	ch.awaitCommit()
 	ch.incoming.abandon(c.server)
@@ -147,7 +147,7 @@ func (ch *channel) release() {
 	// A shutdown is not the messages' fault, and must not count against their delivery limit.
 	if !c.server.isStopping() {
 		var s settler
-		s.settle(held, queue.Requeue)
+		s.settle(held, outcome)
 	}
 }
 

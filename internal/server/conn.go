@@ -14,6 +14,7 @@ import (
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -126,9 +127,12 @@ func (c *conn) end(err error) {
 		ch.muted = true
 	}
 	c.mu.Unlock()
-	settled := false
+	settled, outcome := false, queue.Fail
+	if errors.Is(err, errClientClosed) {
+		outcome = queue.Requeue
+	}
 	for _, ch := range c.channels {
-		ch.release()
+		ch.release(outcome)
 		ch.forget()
 		settled = settled || ch.settledDurable
 	}

@@ -28,7 +28,7 @@ type consumer struct {
 	ownTimeout    int64 // milliseconds, or negative if it has none
 
 	// conn.mu guards these. Only the reading goroutine sets subscription.
-	subscription *queue.Consumer
+	subscription queue.Subscription
 	held         int
 	atPrefetch   bool // it refused a delivery because of its own prefetch
 	cancelled    bool
@@ -83,11 +83,12 @@ func (sub *consumer) consumeQueue(m *amqp.BasicConsume) (err error) {
 	if sub.queue, err = sub.channel.readableQueue(m.Queue); err != nil {
 		return err
 	}
-	options := queue.ConsumerOptions{NoAck: m.NoAck, Exclusive: m.Exclusive}
-	if options.Priority, sub.ownTimeout, err = sub.queue.ConsumerArguments(m.Arguments); err != nil {
-		return err
+	asked := vhost.Consume{
+		Tag: m.ConsumerTag, NoAck: m.NoAck, Exclusive: m.Exclusive, Arguments: m.Arguments,
+		Prefetch: sub.askedPrefetch, SharedPrefetch: sub.channel.sharedPrefetch,
 	}
-	return sub.queue.Subscribe(sub, options)
+	sub.ownTimeout = asked.Timeout()
+	return sub.queue.Subscribe(sub, asked)
 }
 
 func (sub *consumer) consumeReplies() error {
@@ -125,7 +126,7 @@ func (sub *consumer) cancel() {
 	c.waiting, ch.waiting = slices.DeleteFunc(c.waiting, isSub), slices.DeleteFunc(ch.waiting, isSub)
 }
 
-func (sub *consumer) Subscribed(subscription *queue.Consumer) {
+func (sub *consumer) Subscribed(subscription queue.Subscription) {
 	ch, c := sub.channel, sub.channel.conn
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -193,10 +194,8 @@ func (sub *consumer) deliver(d *queue.Delivery) {
 // accept gives a delivery its tag, and opens it into m. It needs conn.mu held.
 func (sub *consumer) accept(d *queue.Delivery, m *record.Content) (tag uint64) {
 	ch := sub.channel
-	d.Message.Open(m)
-	if d.Count > 0 {
-		vhost.ShowDeliveryCount(m, d.Count)
-	}
+	box := ch.conn.outbox()
+	box.properties = vhost.OpenDelivery(d, m, box.properties)
 	sub.countDelivery(d.Redelivered)
 	if ch.conn.vhost.Tracing() {
 		sub.traceLater(d)

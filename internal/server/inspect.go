@@ -128,10 +128,10 @@ type ConsumerInfo struct {
 	Prefetch         int   // 0 if it set none
 	Timeout          int64 // milliseconds, or queue.Unlimited
 	Unacked          int
-	subscription     *queue.Consumer
+	subscription     queue.Subscription
 }
 
-// Active is queue.Consumer.Active.
+// Active is queue.Subscription.Active.
 func (i ConsumerInfo) Active() (active, single bool) { return i.subscription.Active() }
 
 // Channels describes the connection's channels, in order, and their consumers.

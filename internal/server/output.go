@@ -23,7 +23,8 @@ var outputPool = sync.Pool{New: func() any { return new(outbox) }}
 
 // outbox is output that the writer takes at once.
 type outbox struct {
-	frames []byte
+	properties []byte // scratch for those that a delivery changes
+	frames     []byte
 	// Large bodies are read from the store as they are written.
 	blobs     []outboxBlob
 	blobBytes uint64
@@ -170,7 +171,7 @@ func (c *conn) recycle(box *outbox) {
 		c.server.Store.Unpin(b.blob)
 	}
 	if cap(box.frames) <= maxPooledOutput {
-		*box = outbox{frames: box.frames[:0]}
+		*box = outbox{frames: box.frames[:0], properties: box.properties}
 		outputPool.Put(box)
 	}
 }

@@ -19,17 +19,18 @@ func (ch *channel) ack(payload []byte) error {
 
 // handleRefusal batches nacks and rejects as acks are.
 func (ch *channel) handleRefusal(m amqp.Method) (handled bool, err error) {
-	outcome := func(requeue bool) queue.Outcome {
+	// As in RabbitMQ, a reject says that the message failed and a nack only gives it back.
+	outcome := func(requeue bool, as queue.Outcome) queue.Outcome {
 		if requeue {
-			return queue.Requeue
+			return as
 		}
 		return queue.Discard
 	}
 	switch m := m.(type) {
 	case *amqp.BasicNack:
-		return true, ch.settle(m.DeliveryTag, m.Multiple, outcome(m.Requeue))
+		return true, ch.settle(m.DeliveryTag, m.Multiple, outcome(m.Requeue, queue.Requeue))
 	case *amqp.BasicReject:
-		return true, ch.settle(m.DeliveryTag, false, outcome(m.Requeue))
+		return true, ch.settle(m.DeliveryTag, false, outcome(m.Requeue, queue.Fail))
 	}
 	return false, nil
 }
@@ -93,7 +94,7 @@ func (ch *channel) recover(requeue, noWait bool) error {
 // settler hands deliveries back to their queues, one call for each queue.
 type settler struct {
 	handles  []queue.Handle
-	resumed  []*queue.Consumer
+	resumed  []queue.Subscription
 	channels []*channel
 }
 

@@ -80,7 +80,7 @@ func (ch *channel) commit() error {
 	k := &commit{channel: ch, done: make(chan struct{})}
 	settler := &c.startWork().settler
 	c.server.Store.Atomically(func() {
-		out := tx.batch.Deliver(k)
+		out := tx.batch.DeliverInUnit(k)
 		c.congested, k.refused = append(c.congested, out.Congested...), len(out.Refused) > 0
 		for outcome, settled := range tx.settled {
 			k.lasting = k.lasting || slices.ContainsFunc(settled, unacked.durable)

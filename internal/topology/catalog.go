@@ -15,8 +15,8 @@ import (
 	"github.com/leveret/leveret/vhost"
 )
 
-// queueKind starts the keys that package vhost gives to queues.
-const queueKind = "3"
+// These start the keys that package vhost gives to queues, and to what exchanges store.
+const queueKind, storageKind = "3", "0"
 
 // Catalog is a persist.Catalog that restores definitions with a node's own
 // code, so that it refuses exactly what a node would.
@@ -72,7 +72,9 @@ func (c *Catalog) restore(restore func(string, []byte) error, key string, value 
 // Lanes learns the id of the queue that is being restored.
 func (c *Catalog) Lanes(id uint64) []record.LaneState {
 	host, inner, _ := splitContentKey(c.restoring)
-	c.queues[id] = describeQueue(host, strings.TrimPrefix(inner, queueKind))
+	if c.queues[id] = describeQueue(host, inner[1:]); inner[:1] == storageKind {
+		c.queues[id] = fmt.Sprintf("exchange %q in vhost %q", inner[1:], host)
+	}
 	c.highestID = max(c.highestID, int64(id))
 	return nil
 }

@@ -5,18 +5,19 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
 )
 
 // rehearse applies commands to a double of the topology, whose queues are
-// empty and so need no journal or store. t.order must be held.
+// empty and so need no store. t.order must be held.
 func (t *Topology) rehearse(commands []Command) (err error) {
 	if len(commands) == 0 {
 		return nil
 	}
 	o := t.options
-	o.Log, o.Queues = zerolog.Nop(), &queue.Env{Clock: o.Queues.Clock, Budget: queue.NewBudget(1)}
+	o.Log, o.Queues = zerolog.Nop(), &queue.Env{Journal: noJournal{}, Clock: o.Queues.Clock, Budget: queue.NewBudget(1)}
 	double := newTopology(o)
 	double.env.Submit = func(*vhost.VHost, vhost.Command, string) (vhost.Result, error) {
 		return vhost.Result{}, nil // a queue that expires meanwhile stays
@@ -36,3 +37,10 @@ func (t *Topology) rehearse(commands []Command) (err error) {
 	}
 	return double.applyAll(&outcome{}, commands...)
 }
+
+// noJournal stores nothing.
+type noJournal struct{}
+
+func (noJournal) Schedule(record.Source)   {}
+func (noJournal) Hurry()                   {}
+func (noJournal) Atomically(change func()) { change() }

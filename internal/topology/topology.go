@@ -84,7 +84,9 @@ func Open(o Options) (*Topology, error) {
 		return nil, err
 	}
 	for _, h := range t.hosts {
-		h.Start()
+		if err := h.Start(); err != nil {
+			return nil, err
+		}
 	}
 	if v := t.VHost(o.EventVHost); v != nil {
 		if _, err := v.Do(vhost.AddEventExchange{}); err != nil {

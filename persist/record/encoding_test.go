@@ -114,7 +114,7 @@ func TestDamagedRecordsAreRefused(t *testing.T) {
 	}
 	for rule, marks := range map[string]string{
 		"no bitmap": "00", "a mark cut short": "00 00 00 00", "a slot beyond the run": "00 00 03 00 01",
-		"a settled slot": "00 01 00 00 01", "an unknown state": "00 00 00 07 00", "held": "00 00 00 01 00",
+		"a settled slot": "00 01 00 00 01", "an unknown state": "00 00 00 09 00", "held": "00 00 00 01 00",
 	} {
 		if run, _ := ParseRun(unhex(goldenRun)); run.ApplyMarks(unhex(marks)) == nil {
 			t.Errorf("marks with %s were accepted", rule)

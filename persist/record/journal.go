@@ -38,8 +38,16 @@ type Writer interface {
 	Index(lane Lane, run Seq, from, to int64)
 	// Purge removes the runs in [from, to).
 	Purge(lane Lane, from, to Seq)
-	// ClearIndex empties the due index.
+	// ClearIndex empties the due index, and so the Waiting lane.
 	ClearIndex(lane Lane)
+	// Postpone stores a run in the Waiting lane, or replaces the one in its place.
+	Postpone(lane Lane, r Run)
+	// Release removes a run of about size bytes from the Waiting lane.
+	Release(lane Lane, place Due, size int)
+	// Put stores a value in a table; a nil value removes the key.
+	Put(t Table, key, value []byte)
+	// Clear empties a table.
+	Clear(t Table)
 	// SetLane stores a persistent lane's state.
 	SetLane(s LaneState)
 	// DropLane removes the state of a lane that has no runs left.
@@ -59,6 +67,13 @@ type Store interface {
 	// DueRuns returns about budget bytes of the runs that are indexed between
 	// from and the time now, and the position from which to go on.
 	DueRuns(lane Lane, from Due, now int64, budget int) ([]Run, Due)
+	// WaitingRuns returns about budget bytes of the runs that wait between from
+	// and the time until, in order, and the place of the next.
+	WaitingRuns(queue uint64, from Due, until int64, budget int) ([]WaitingRun, Due)
+	// Find calls use for each of the keys that a table has.
+	Find(t Table, keys [][]byte, use func(index int, value []byte))
+	// Scan calls use for a table's keys from the given one on, while it returns true.
+	Scan(t Table, from []byte, use func(key, value []byte) bool)
 	// Reclaim says that [from, to) holds no run any more, and never will.
 	Reclaim(lane Lane, from, to Seq)
 	// Pin keeps a blob until Unpin, whether or not a stored run names it. The

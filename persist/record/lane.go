@@ -10,8 +10,38 @@ import (
 type Lane struct {
 	Queue     uint64
 	Priority  uint8
+	Kind      LaneKind
 	Transient bool
 }
+
+// LaneKind says how messages came to be in a lane. The values are stored.
+type LaneKind uint8
+
+// A Retried lane takes those whose back-off has ended. The Waiting lane is no
+// FIFO: it has one priority, and its runs are kept in order of Due.
+const (
+	Published LaneKind = iota
+	Retried
+	Waiting
+)
+
+// Table names a sorted map that is stored with a queue's messages, and under its id.
+type Table struct {
+	Queue     uint64
+	Name      TableName
+	Transient bool
+}
+
+// TableName says what a table holds. The values are stored.
+type TableName uint8
+
+// The first three are those of deduplication.
+const (
+	KeyCounts TableName = iota
+	Keys
+	KeyOrder
+	ConsumerOffsets
+)
 
 // Tally counts messages that are not settled.
 type Tally struct {
@@ -37,7 +67,7 @@ func (t Tally) Empty() bool { return t.Live == 0 && t.Dead == 0 }
 // written in the same commit as the runs that it describes.
 type LaneState struct {
 	Lane      Lane
-	Head      Seq // no run lies below it
+	Head      Seq // no run lies below it; in the Waiting lane, none is due before it
 	End       Seq // every number ever stored is below it
 	Delivered Seq // no message from here on has reached a consumer
 	Tally     Tally
@@ -82,3 +112,6 @@ type Due struct {
 	At  int64 // Unix milliseconds, or Never
 	Run Seq
 }
+
+// Before reports whether d comes before e.
+func (d Due) Before(e Due) bool { return d.At < e.At || d.At == e.At && d.Run < e.Run }

@@ -133,6 +133,14 @@ func (m Message) TTL() int64 {
 	return int64(le.Uint64(m[messageHeaderSize:]))
 }
 
+// WithTTL returns a copy of m that has another lifetime.
+func (m Message) WithTTL(ttl int64) Message {
+	var c Content
+	m.Open(&c)
+	c.TTL = ttl
+	return c.Append(make([]byte, 0, c.Size()))
+}
+
 // Blob returns the body's name if it is stored apart.
 func (m Message) Blob() Blob {
 	if m[0]&hasBlob == 0 {

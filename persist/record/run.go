@@ -20,7 +20,7 @@ type Entry struct {
 // State says where a message stands in its queue.
 type State uint8
 
-// The states from Rejected on are deaths: the message waits to be dead-lettered.
+// The states from Rejected on are deaths: the message waits to leave its lane.
 // The values are stored.
 const (
 	Ready State = iota
@@ -30,9 +30,11 @@ const (
 	Expired
 	Overflowed
 	OverDelivered
+	Released // its delay has ended, and it waits to be routed
+	Retrying // it waits to be read, and so moved to the Waiting lane
 )
 
-// Dead reports whether the message waits to be dead-lettered.
+// Dead reports whether the message waits to leave its lane, and is not to be delivered.
 func (s State) Dead() bool { return s >= Rejected }
 
 // Slot is the part of an entry that changes, and all that a queue must
@@ -153,7 +155,7 @@ func (r *Run) ApplyMarks(b []byte) error {
 	}
 	for !in.finished() {
 		index, state, returns := in.uvarint(), in.uvarint(), in.uvarint()
-		known := state == uint64(Ready) || state >= uint64(Rejected) && state <= uint64(OverDelivered)
+		known := state == uint64(Ready) || state >= uint64(Rejected) && state <= uint64(Retrying)
 		if in.failed || !known || returns > math.MaxUint32 || index >= uint64(len(r.Slots)) || r.Slots[index].State == Settled {
 			return errDamagedMarks
 		}

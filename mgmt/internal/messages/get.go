@@ -37,7 +37,7 @@ type Order struct {
 }
 
 var ackModes = map[string]queue.Outcome{
-	"ack_requeue_false": queue.Ack, "ack_requeue_true": queue.Requeue, "reject_requeue_false": queue.Discard, "reject_requeue_true": queue.Requeue,
+	"ack_requeue_false": queue.Ack, "ack_requeue_true": queue.Requeue, "reject_requeue_false": queue.Discard, "reject_requeue_true": queue.Fail,
 }
 
 // IsComplete reports whether o has the fields that Get needs.
@@ -124,7 +124,7 @@ func (g *getting) next(out *bufio.Writer) bool {
 		_ = out.WriteByte(',')
 	}
 	var c record.Content
-	if d.Message.Open(&c); c.Blob.ID != 0 {
+	if vhost.OpenDelivery(&d, &c, nil); c.Blob.ID != 0 {
 		defer g.Server.Store.Unpin(c.Blob)
 	}
 	g.bytes += c.BodySize() + uint64(len(c.Properties))
@@ -133,9 +133,6 @@ func (g *getting) next(out *bufio.Writer) bool {
 	}
 	if g.VHost.Tracing() {
 		g.VHost.TraceDelivery(g.origin(), g.queue.Name(), d.Message, d.Redelivered)
-	}
-	if d.Count > 0 {
-		vhost.ShowDeliveryCount(&c, d.Count)
 	}
 	body := payload{store: g.Server.Store, content: &c, limit: math.MaxInt64}
 	if g.Truncate != nil {

@@ -77,12 +77,7 @@ var detailedQueueFields = []queueField{
 	}},
 }
 
-func (r *queueRow) state() any {
-	if r.is().Type == vhost.Stream {
-		return inactive
-	}
-	return "running"
-}
+func (*queueRow) state() any { return "running" }
 
 func (r *queueRow) keepingUp() any {
 	if r.has().Consumers > 0 && r.has().Ready == 0 {

@@ -1,0 +1,143 @@
+package stream
+
+import (
+	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/queue"
+)
+
+type commitState struct {
+	unwritten, committing []*chunk
+	unwrittenBytes        int
+	unwrittenBodies       int64
+	scheduled             bool
+	relief                chan struct{}
+	unpin                 []record.Blob // once the commit in progress has ended
+}
+
+// chunk is a run in memory. Once collected it never changes, so readers share it.
+type chunk struct {
+	entries  []record.Entry
+	size     int
+	bodies   int64
+	hasBlob  bool // then it has one entry
+	receipts []queue.Receipt
+}
+
+func (c *chunk) end() record.Seq { return c.entries[len(c.entries)-1].Seq + 1 }
+
+// Append is queue.Queue.Append. Every message lasts, and none is refused.
+func (s *Stream) Append(messages []record.Message, receipt queue.Receipt) (result queue.Appended, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.deleted {
+		return result, queue.ErrDeleted
+	}
+	now, before := s.now(), s.unwrittenBytes
+	for i, m := range messages {
+		c, size, body := s.chunkFor(m, len(messages)-i), len(m)+entryOverhead, int64(m.BodySize())
+		c.entries, c.size, c.bodies = append(c.entries, record.Entry{Seq: s.next, Arrived: now, Message: m}), c.size+size, c.bodies+body
+		s.next, s.bytes, s.unwrittenBytes, s.unwrittenBodies = s.next+1, s.bytes+body, s.unwrittenBytes+size, s.unwrittenBodies+body
+	}
+	if receipt != nil && len(messages) > 0 {
+		last := s.unwritten[len(s.unwritten)-1] // chunks are committed in order
+		receipt.Hold()
+		last.receipts = append(last.receipts, receipt)
+	}
+	s.env.Budget.Charge(s.unwrittenBytes - before)
+	s.activity.Published += int64(len(messages))
+	s.schedule()
+	s.env.Journal.Hurry()
+	s.owner.Stirred()
+	if s.congested() {
+		if s.relief == nil {
+			s.relief = make(chan struct{})
+		}
+		result.Congested = s.relief
+	}
+	return result, nil
+}
+
+func (s *Stream) chunkFor(m record.Message, coming int) *chunk {
+	blob := m.Blob()
+	if n := len(s.unwritten); n > 0 && blob.ID == 0 && !s.unwritten[n-1].hasBlob && s.unwritten[n-1].size+len(m) <= maxRunSize {
+		return s.unwritten[n-1]
+	}
+	c := &chunk{entries: make([]record.Entry, 0, min(coming, maxRunSize/(len(m)+entryOverhead)+1)), hasBlob: blob.ID != 0}
+	if c.hasBlob {
+		s.env.Store.Pin(blob)
+	}
+	s.unwritten = append(s.unwritten, c)
+	return c
+}
+
+func (s *Stream) congested() bool {
+	return s.running() && (s.unwrittenBytes > maxUnwrittenBytes || s.unwrittenBytes > 0 && s.env.Budget.Pressed())
+}
+
+func (s *Stream) schedule() {
+	if !s.scheduled {
+		s.scheduled = true
+		s.env.Journal.Schedule((*source)(s))
+	}
+}
+
+func (s *Stream) stored() record.Tally {
+	return record.Tally{Live: int64(s.written-s.head) - s.lost, Bytes: s.bytes - s.unwrittenBodies}
+}
+
+// source is a Stream as its journal sees it.
+type source Stream
+
+func (src *source) Collect(w record.Writer, budget int) {
+	s := (*Stream)(src)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.scheduled = false
+	before, changed := s.written, s.collectTrimmed(w)
+	for len(s.unwritten) > 0 && (budget > 0 || s.deleted) {
+		c := s.unwritten[0]
+		if !s.deleted {
+			w.Append(s.lane, record.Run{Entries: c.entries, Due: record.Never})
+			s.written, s.activity.Written = c.end(), s.activity.Written+int64(len(c.entries))
+		}
+		if c.hasBlob {
+			s.unpin = append(s.unpin, c.entries[0].Message.Blob())
+		}
+		s.unwritten[0], s.unwritten, s.committing = nil, s.unwritten[1:], append(s.committing, c)
+		budget, s.unwrittenBytes, s.unwrittenBodies = budget-c.size, s.unwrittenBytes-c.size, s.unwrittenBodies-c.bodies
+		s.env.Budget.Charge(-c.size)
+	}
+	if len(s.unwritten) > 0 {
+		s.schedule()
+		s.env.Journal.Hurry()
+	}
+	switch s.collectOffsets(w); {
+	case s.deleted:
+		w.Purge(s.lane, 0, s.written)
+		w.DropLane(s.lane)
+		w.Clear(s.offsetTable())
+	case changed || s.written != before:
+		w.SetLane(record.LaneState{Lane: s.lane, Head: s.head, End: s.written, Tally: s.stored()})
+	}
+	s.advance()
+}
+
+func (src *source) Committed() {
+	s := (*Stream)(src)
+	var committed []*chunk
+	s.update(func() {
+		committed, s.committing = s.committing, nil
+		s.offerToReaders(committed)
+		s.safe = s.written
+		s.reclaim()
+		for _, blob := range s.unpin {
+			s.env.Store.Unpin(blob)
+		}
+		s.unpin = nil
+	})
+	for _, c := range committed {
+		for _, r := range c.receipts {
+			r.Release()
+		}
+	}
+}

@@ -1,0 +1,162 @@
+package stream
+
+import (
+	"time"
+
+	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/queue"
+)
+
+const (
+	trimReadSize = 1 << 20
+	// maxTrimmed stops the trimming from outrunning the commits.
+	maxTrimmed = 1024
+	// reclaimStep is how much is dropped before the store is told where.
+	reclaimStep = 16 << 20
+	// The shortest wait lets a steady trickle of expiries share commits.
+	minTimerMillis = 250
+	maxTimerMillis = 60 * 60 * 1000
+)
+
+// Retention is exact, message by message. It goes by outlines of the first
+// runs, which are read when they are needed.
+type retentionState struct {
+	outlines  []*outline
+	outlining bool
+	trimmed   []*outline // changed since the last collection
+	// lost counts the numbers between head and next whose messages a salvage lacks.
+	lost int64
+
+	vacated            int
+	dropped, reclaimed record.Seq // above the runs whose drop is collected, and those that the store knows of
+	timerAt            int64
+	cancelTimer        func() bool
+}
+
+// outline is a run without its messages. Its numbers have no gaps.
+type outline struct {
+	first   record.Seq
+	slots   []record.Slot
+	arrived []int64
+	size    int
+	blob    record.Blob
+	dirty   bool
+}
+
+func (o *outline) end() record.Seq { return o.first + record.Seq(len(o.slots)) }
+
+func outlineOf(r record.Run) *outline {
+	o := &outline{first: r.Entries[0].Seq, slots: r.Slots, arrived: make([]int64, len(r.Entries)), size: r.EntriesSize()}
+	for i, e := range r.Entries {
+		o.arrived[i] = e.Arrived
+	}
+	if m := r.Entries[0].Message; m != nil {
+		o.blob = m.Blob()
+	}
+	return o
+}
+
+// tooLong spares the newest message, however large.
+func (s *Stream) tooLong() bool { return s.bytes > s.settings.MaxBytes && s.head+1 < s.next }
+
+func (s *Stream) trim() {
+	ages := s.settings.MessageTTL != queue.Unlimited
+	if !ages && !s.tooLong() {
+		return
+	}
+	oldest := s.now() - s.settings.MessageTTL
+	for len(s.outlines) > 0 && len(s.trimmed) < maxTrimmed {
+		o := s.outlines[0]
+		if s.head < o.first {
+			s.head, s.lost = o.first, s.lost-int64(o.first-s.head)
+		}
+		i := s.head - o.first
+		if o.arrived[i] >= oldest && !s.tooLong() {
+			s.wakeIn(o.arrived[i] - oldest)
+			return
+		}
+		s.dropFirst(o, &o.slots[i])
+	}
+	if len(s.outlines) == 0 && s.head < s.safe && !s.outlining {
+		s.outlining = true
+		go s.update(s.readOutlines)
+	}
+}
+
+func (s *Stream) dropFirst(o *outline, slot *record.Slot) {
+	if slot.State == record.Settled {
+		s.lost--
+	} else {
+		s.bytes -= int64(slot.BodySize)
+	}
+	if slot.State, s.head = record.Settled, s.head+1; s.head == o.end() {
+		s.outlines[0], s.outlines = nil, s.outlines[1:]
+	}
+	if !o.dirty {
+		o.dirty, s.trimmed = true, append(s.trimmed, o)
+		s.schedule()
+	}
+}
+
+func (s *Stream) readOutlines() {
+	// Until something has gone, this may be a first look at one that is not due for years.
+	budget, safe := min(s.vacated, trimReadSize), s.safe
+	for _, r := range s.read(s.head, budget) {
+		if r.Last() < s.safe {
+			s.outlines = append(s.outlines, outlineOf(r))
+		}
+	}
+	if len(s.outlines) == 0 && s.running() {
+		s.head, s.lost = safe, s.lost-int64(safe-s.head)
+	}
+	s.outlining = false
+}
+
+func (s *Stream) collectTrimmed(w record.Writer) (changed bool) {
+	for _, o := range s.trimmed {
+		if o.dirty = false; s.head < o.end() {
+			w.Mark(s.lane, o.end()-1, o.slots, record.Never)
+			continue
+		}
+		if o.blob.ID != 0 {
+			s.env.Store.Pin(o.blob) // its release has the store look for other owners
+			s.unpin = append(s.unpin, o.blob)
+		}
+		w.Drop(s.lane, o.end()-1, o.size)
+		s.vacated, s.dropped = s.vacated+o.size, o.end()
+	}
+	changed, s.trimmed = len(s.trimmed) > 0, nil
+	return changed
+}
+
+func (s *Stream) reclaim() {
+	if s.vacated >= reclaimStep+trimReadSize && !s.deleted {
+		s.env.Store.Reclaim(s.lane, s.reclaimed, s.dropped)
+		s.vacated, s.reclaimed = trimReadSize, s.dropped
+	}
+}
+
+func (s *Stream) wakeIn(millis int64) {
+	if s.settings.MessageTTL == queue.Unlimited {
+		return
+	}
+	wait := max(min(millis, maxTimerMillis)+1, minTimerMillis)
+	if at := s.lastNow + wait; s.cancelTimer == nil || at < s.timerAt {
+		s.stopTimer()
+		s.timerAt = at
+		s.cancelTimer = s.env.Clock.AfterFunc(time.Duration(wait)*time.Millisecond, func() {
+			s.update(func() {
+				if s.timerAt == at {
+					s.stopTimer()
+				}
+			})
+		})
+	}
+}
+
+func (s *Stream) stopTimer() {
+	if s.cancelTimer != nil {
+		s.cancelTimer()
+		s.cancelTimer = nil
+	}
+}

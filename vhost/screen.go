@@ -1,0 +1,271 @@
+package vhost
+
+import (
+	"cmp"
+	"encoding/binary"
+	"slices"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/dedup"
+	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/queue"
+)
+
+const (
+	deduplicatingType = "x-message-deduplication"
+	defaultKeyHeader  = "x-deduplication-header"
+	defaultCacheSize  = 128
+)
+
+// screen is the deduplication in front of a queue or an exchange. The vhost's lock guards it.
+type screen struct {
+	filter *dedup.Filter
+	header string // empty while it is off
+	ttl    int64
+}
+
+func (s *screen) on() bool { return s != nil && s.header != "" }
+
+// configureScreen forgets the keys if it switches the screen off.
+func (d *destination) configureScreen(v *VHost, id uint64, on bool, set map[string]Setting) {
+	if d.screen.on() {
+		v.screens--
+	}
+	if !on {
+		if d.screen != nil {
+			d.screen.header = ""
+			d.screen.filter.Resize(0)
+		}
+		return
+	}
+	if v.screens++; d.screen == nil {
+		d.screen = &screen{filter: dedup.Open(v.env.Queues, id, d.durable)}
+	}
+	header, _ := set["deduplication-header"].Value.(string)
+	size, _ := amqp.Integer(set["cache-size"].Value)
+	d.screen.header, d.screen.ttl = cmp.Or(header, defaultKeyHeader), set["cache-ttl"].limit()
+	d.screen.filter.Resize(cmp.Or(size, defaultCacheSize))
+}
+
+func (d *destination) closeScreen(v *VHost) {
+	if f := d.filter(v, false); f != nil {
+		f.Close()
+	}
+}
+
+func (d *destination) filter(v *VHost, onlyIfOn bool) *dedup.Filter {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	if d.screen == nil || onlyIfOn && !d.screen.on() {
+		return nil
+	}
+	return d.screen.filter
+}
+
+// Deduplication is what a queue or an exchange remembers, and has dropped since the node started.
+type Deduplication struct{ Keys, Dropped int64 }
+
+func (d *destination) deduplication(v *VHost) (counts Deduplication, on bool) {
+	f := d.filter(v, true)
+	if f != nil {
+		counts.Keys, counts.Dropped = f.Counts()
+	}
+	return counts, f != nil
+}
+
+// step is a hop of a message's way. The first comes from nil.
+type step struct {
+	from *exchangeNode
+	to   *destination
+}
+
+// screening is a batch's messages that have keys. They are routed as any
+// other, and a repeat is taken out of the queues behind its screen at delivery.
+type screening struct {
+	journal  record.Journal
+	filters  set[*dedup.Filter]
+	checks   []*dedup.Check // one for each of filters
+	messages []screened
+	wasRead  bool
+	refused  map[arrival]bool // with a nil queue: by any
+}
+
+type screened struct {
+	index      int
+	persistent bool
+	way        []step
+	probes     []probe
+	reached    []*Queue
+}
+
+// probe is a message's key at one screen.
+type probe struct {
+	at       *destination
+	check    *dedup.Check
+	key      int
+	ttl      int64
+	claimed  bool
+	original int // the index of the message in this batch that it repeats, or -1
+}
+
+// arrival is a message of the batch at a queue.
+type arrival struct {
+	queue *Queue
+	index int
+}
+
+// screen notes the keys of the message that the router has just routed, but
+// for that at a screen which it has passed already.
+func (b *Batch) screen(v *VHost, c *record.Content, index int, passed *destination) {
+	headers := checkedProperties(c).Headers
+	m := screened{index: index, persistent: c.Persistent}
+	for _, step := range b.router.steps {
+		at := step.to
+		if !at.screen.on() || at == passed || m.probeAt(at) != nil {
+			continue
+		}
+		if value, _ := headers.Get(at.screen.header); value.Tag != 0 && value.Tag != 'V' {
+			if b.screening == nil {
+				b.screening = &screening{journal: v.env.Queues.Journal}
+			}
+			check := b.screening.checkFor(at.screen.filter)
+			m.probes = append(m.probes, probe{at: at, check: check, key: check.Add(keyOf(value)), ttl: keyTTL(headers, at.screen.ttl), original: -1})
+		}
+	}
+	if len(m.probes) == 0 {
+		return
+	}
+	s := b.screening
+	if n := len(s.messages); n > 0 && slices.Equal(s.messages[n-1].way, b.router.steps) {
+		m.way = s.messages[n-1].way
+	} else {
+		m.way = slices.Clone(b.router.steps)
+		b.bytes += len(m.way) * stepSize
+	}
+	s.messages, b.bytes = append(s.messages, m), b.bytes+len(m.probes)*probeSize
+}
+
+const stepSize, probeSize = 16, 256
+
+// keyOf makes texts equal whatever their field type, and integers whatever their width.
+func keyOf(value amqp.RawValue) (kind byte, key []byte) {
+	if text, ok := value.Text(); ok {
+		return 'S', text
+	}
+	if n, ok := value.Integer(); ok {
+		return 'l', binary.BigEndian.AppendUint64(nil, uint64(n))
+	}
+	return value.Tag, value.Data
+}
+
+func keyTTL(headers amqp.RawTable, usual int64) int64 {
+	value, _ := headers.Get("x-cache-ttl")
+	if ttl, ok := value.Integer(); ok && ttl > 0 {
+		return ttl
+	}
+	return usual
+}
+
+func (m *screened) probeAt(d *destination) *probe {
+	if i := slices.IndexFunc(m.probes, func(p probe) bool { return p.at == d }); i >= 0 {
+		return &m.probes[i]
+	}
+	return nil
+}
+
+func (s *screening) checkFor(f *dedup.Filter) *dedup.Check {
+	i := s.filters.add(f)
+	if i == len(s.checks) {
+		s.checks = append(s.checks, f.NewCheck())
+	}
+	return s.checks[i]
+}
+
+func (s *screening) read() {
+	for i := 0; i < len(s.checks) && !s.wasRead; i++ {
+		s.checks[i].Read()
+	}
+	s.wasRead = true
+}
+
+func (b *Batch) dropRepeats() {
+	s := b.screening
+	s.read()
+	dedup.Begin(s.checks)
+	var visited, open set[*destination]
+	dropped := map[arrival]bool{}
+	for i := range s.messages {
+		m := &s.messages[i]
+		m.walk(&visited, &open)
+		for _, step := range m.way {
+			if q := step.to.queue; q != nil && !open.has(step.to) {
+				dropped[arrival{q, m.index}] = true
+			}
+		}
+	}
+	for i := 0; i < len(b.queues.members) && len(dropped) > 0; i++ {
+		p, kept := &b.parcels[i], 0
+		for j, index := range p.indexes {
+			if !dropped[arrival{b.queues.members[i], int(index)}] {
+				p.messages[kept], p.indexes[kept], kept = p.messages[j], index, kept+1
+			}
+		}
+		clear(p.messages[kept:])
+		p.messages, p.indexes = p.messages[:kept], p.indexes[:kept]
+	}
+}
+
+// walk goes the message's way again, but not past a screen that knows its key.
+func (m *screened) walk(visited, open *set[*destination]) {
+	visited.reset()
+	open.reset()
+	for before := -1; len(visited.members) > before; {
+		before = len(visited.members)
+		for _, step := range m.way {
+			if step.from != nil && !open.has(&step.from.destination) || visited.has(step.to) {
+				continue
+			}
+			visited.add(step.to)
+			if p := m.probeAt(step.to); p != nil {
+				original, repeat := p.check.Claim(p.key, m.index)
+				if p.claimed = !repeat; repeat {
+					p.original = original
+					continue
+				}
+			}
+			if open.add(step.to); step.to.queue != nil {
+				m.reached = append(m.reached, step.to.queue)
+			}
+		}
+	}
+}
+
+// noteRefusal does nothing on the nil screening.
+func (s *screening) noteRefusal(q *Queue, index int) {
+	if s != nil {
+		if s.refused == nil {
+			s.refused = map[arrival]bool{}
+		}
+		s.refused[arrival{q, index}], s.refused[arrival{nil, index}] = true, true
+	}
+}
+
+// finish keeps no key of a message that was refused or went nowhere, as its
+// publisher is told to send it again. A repeat shares its original's refusal.
+func (s *screening) finish(out *Delivered, receipt queue.Receipt) {
+	for _, m := range s.messages {
+		for _, p := range m.probes {
+			q := p.at.queue
+			if p.original >= 0 && s.refused[arrival{q, p.original}] {
+				out.Refused = append(out.Refused, m.index)
+			} else if p.claimed && len(m.reached) > 0 && !s.refused[arrival{q, m.index}] {
+				p.check.Keep(p.key, p.ttl, slices.ContainsFunc(m.reached, func(r *Queue) bool { return (q == nil || r == q) && r.keeps(m.persistent) }))
+			}
+		}
+	}
+	for _, c := range s.checks {
+		if congested := c.End(receipt); congested != nil {
+			out.Congested = append(out.Congested, congested)
+		}
+	}
+}

@@ -1,0 +1,163 @@
+package vhost
+
+import (
+	"math"
+	"slices"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/stream"
+	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/queue"
+)
+
+const (
+	offsetName       = "x-stream-offset" // a consumer's argument, and a delivery's header
+	trackingArgument = "x-stream-automatic-offset-tracking"
+)
+
+func (d DeclareQueue) checkStream(v *VHost) error {
+	var property string
+	switch {
+	case typeOf(d.Arguments) != Stream:
+		return nil
+	case d.AutoDelete:
+		property = "auto-delete"
+	case d.Exclusive:
+		property = "exclusive-owner"
+	case !d.Durable:
+		property = "non-durable"
+	case d.Name == d.GeneratedName:
+		property = "server-named"
+	default:
+		return nil
+	}
+	return amqp.Errorf(amqp.PreconditionFailed, "invalid property '%s' for %s: a stream is durable, shared and named by its client",
+		property, v.describe("queue", d.Name))
+}
+
+func (q *Queue) notForStreams(what string) error {
+	return amqp.Errorf(amqp.NotImplemented, "%s not supported by stream queues %s", what, q.describe())
+}
+
+var (
+	isStart = rule{"first, last, next, an offset, a timestamp, or an interval such as 7D", func(value any) bool {
+		_, ok := parseStart(value)
+		return ok
+	}}
+	isFilter = rule{"a string or an array of strings", func(value any) bool {
+		return !slices.ContainsFunc(asArray(value), func(v any) bool { _, ok := v.(string); return !ok })
+	}}
+	// LavinMQ takes the word too.
+	isSwitch = rule{"a boolean", func(value any) bool { return isBool.allows(value) || oneOf("true", "false").allows(value) }}
+)
+
+func asArray(value any) []any {
+	if values, ok := value.([]any); ok {
+		return values
+	}
+	return []any{value}
+}
+
+// parseStart takes a negative number as that many from the end.
+func parseStart(value any) (stream.Start, bool) {
+	switch v := value.(type) {
+	case nil:
+		return stream.Start{}, true
+	case amqp.Timestamp:
+		return stream.Start{Kind: stream.AtTime, Value: int64(min(v, math.MaxInt64/1000)) * 1000}, true
+	case string:
+		if isAge.allows(v) {
+			return stream.Start{Kind: stream.Ago, Value: ageMillis(v)}, true
+		}
+		start, known := map[string]stream.Start{"first": {Kind: stream.AtOffset}, "last": {Value: 1}, "next": {}}[v]
+		return start, known
+	}
+	n, ok := amqp.Integer(value)
+	if n < 0 {
+		return stream.Start{Value: -max(n, -math.MaxInt64)}, ok
+	}
+	return stream.Start{Kind: stream.AtOffset, Value: n}, ok
+}
+
+func (q *Queue) read(r queue.Receiver, c Consume) error {
+	switch {
+	case c.NoAck:
+		return q.notForStreams("automatic acknowledgement")
+	case c.SharedPrefetch > 0:
+		return amqp.Errorf(amqp.NotImplemented, "%s does not support global qos", q.describe())
+	case c.Prefetch == 0:
+		return amqp.Errorf(amqp.PreconditionFailed, "consumer prefetch count is not set for stream %s: send basic.qos first", q.describe())
+	}
+	offset, err1 := q.consumerArgument(c, offsetName, isStart)
+	filter, err2 := q.consumerArgument(c, "x-stream-filter", isFilter)
+	unfiltered, err3 := q.consumerArgument(c, "x-stream-match-unfiltered", isBool)
+	tracking, err4 := q.consumerArgument(c, trackingArgument, isSwitch)
+	if err := firstError(err1, err2, err3, err4); err != nil {
+		return err
+	}
+	options := stream.Options{Exclusive: c.Exclusive}
+	if options.Start, _ = parseStart(offset); filter != nil {
+		options.Wants = tagFilter(asArray(filter), unfiltered == true)
+	}
+	if tracking == true || tracking == "true" {
+		if options.Name = c.Tag; c.Tag == "" {
+			return amqp.Errorf(amqp.PreconditionFailed, "invalid arg '%s' for %s: the consumer needs a tag of its own to keep its offset under",
+				trackingArgument, q.describe())
+		}
+	}
+	return q.explain(q.stream.Subscribe(r, options))
+}
+
+func tagFilter(tags []any, unfiltered bool) func(record.Message) bool {
+	wanted := map[string]bool{}
+	for _, tag := range tags {
+		wanted[tag.(string)] = true
+	}
+	return func(m record.Message) bool {
+		var c record.Content
+		m.Open(&c)
+		value, _ := checkedProperties(&c).Headers.Get("x-stream-filter-value")
+		if tag, tagged := value.Text(); tagged {
+			return wanted[string(tag)]
+		}
+		return unfiltered
+	}
+}
+
+// Offsets returns the places that a stream keeps for named consumers, in no order.
+func (q *Queue) Offsets() ([]stream.Offset, error) {
+	if q.stream == nil {
+		return nil, q.notAStream()
+	}
+	return q.stream.Offsets(), nil
+}
+
+// SetOffset moves a named consumer to what x-stream-offset could say.
+func (q *Queue) SetOffset(name string, to any) (existed bool, err error) {
+	start, ok := parseStart(to)
+	switch {
+	case q.stream == nil:
+		return false, q.notAStream()
+	case !ok || to == nil:
+		return false, invalidArgument(q.describe(), "offset", to, isStart.text)
+	case name == "" || !isName.allows(name):
+		return false, amqp.Errorf(amqp.PreconditionFailed, "a consumer's name has 1 to 255 bytes")
+	}
+	existed, err = q.stream.SetOffset(name, start)
+	return existed, q.explain(err)
+}
+
+// ForgetOffset removes the place of a named consumer that is not reading.
+func (q *Queue) ForgetOffset(name string) (existed bool, err error) {
+	if q.stream == nil {
+		return false, q.notAStream()
+	}
+	if existed, err = q.stream.ForgetOffset(name); err != nil {
+		err = amqp.Errorf(amqp.PreconditionFailed, "the consumer '%s' is reading %s: cancel it first", name, q.describe())
+	}
+	return existed, err
+}
+
+func (q *Queue) notAStream() error {
+	return amqp.Errorf(amqp.PreconditionFailed, "%s is not a stream", q.describe())
+}
