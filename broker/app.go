@@ -39,6 +39,7 @@ type app struct {
 
 func (a *app) start(storage persist.Options) (err error) {
 	c := a.config
+	storage.Compression = c.Compression
 	if a.store, err = persist.Open(storage); err != nil {
 		return err
 	}

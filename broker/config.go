@@ -17,6 +17,7 @@ import (
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/internal/transport"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -67,6 +68,9 @@ type Config struct {
 	// ConsumerTimeout is how long a delivery may stay unacknowledged, unless
 	// its queue or consumer says otherwise. Negative is for ever.
 	ConsumerTimeout time.Duration
+
+	// Compression is the codec of what is newly stored: none, snappy, minlz or zstd.
+	Compression string
 
 	// AvailableMemory is the bytes that the defaults of MemoryBudget and MemoryHighWatermark follow.
 	AvailableMemory int64
@@ -144,7 +148,7 @@ func DefaultConfigFor(available int64) Config {
 		MaxBodyBytes: 20 << 20, MetricsPath: metricsPath, StatsInterval: stats.DefaultInterval, Heartbeat: time.Minute, AvailableMemory: available,
 		DefaultQueueType: string(vhost.Classic), ConsumerTimeout: 30 * time.Minute,
 		MemoryBudget: max(min(usualMemoryBudget, available/2), leastMemoryBudget), MemoryHighWatermark: available / 10 * 6,
-		DiskFreeLimit: 100 << 20,
+		DiskFreeLimit: 100 << 20, Compression: persist.DefaultCompression,
 		FrameMax:      128 << 10, InitialFrameMax: 8 << 10, ChannelMax: 2047, MaxConnections: 1_000_000, MaxConsumersPerChannel: 65535,
 		MaxMessageSize: 128 << 20, MaxTransactionBytes: 256 << 20, MaxTableDepth: 64, HandshakeTimeout: 10 * time.Second,
 	}
@@ -173,6 +177,7 @@ func (c Config) complete() (Config, error) {
 	c.AMQPListen = cmp.Or(c.AMQPListen, d.AMQPListen)
 	c.HTTPListen = cmp.Or(c.HTTPListen, d.HTTPListen)
 	c.DefaultQueueType = cmp.Or(c.DefaultQueueType, d.DefaultQueueType)
+	c.Compression = cmp.Or(c.Compression, d.Compression)
 	c.ConsumerTimeout = cmp.Or(c.ConsumerTimeout, d.ConsumerTimeout)
 	c.HandshakeTimeout = cmp.Or(c.HandshakeTimeout, d.HandshakeTimeout)
 	c.TLSHandshakeTimeout = cmp.Or(c.TLSHandshakeTimeout, c.HandshakeTimeout)

@@ -37,6 +37,8 @@ type Options struct {
 	Claim *Claim
 	// MaxOpenFiles is how many tables are kept open. Pebble needs at least 74.
 	MaxOpenFiles int
+	// Compression names the codec of new tables: none, snappy, minlz or zstd.
+	Compression string
 	// OnFailure is told why the store can go no further, and should end the
 	// process. If it returns, the goroutine that met the failure blocks for
 	// good, so nothing more is confirmed. Nil panics.
@@ -109,6 +111,9 @@ func (s *Store) open(o Options) (err error) {
 	guard := &logGuard{FS: spaceGuard{tableBuffers{o.FS}, &s.space}, dir: dir, fail: s.Fail}
 	o.FS = guard
 	options := s.pebbleOptions(o)
+	if err := compress(options, o.Compression); err != nil {
+		return err
+	}
 	s.cache = newBlockCache()
 	options.Cache = s.cache.Cache
 	if s.db, err = pebble.Open(dir, options); err != nil {
@@ -162,7 +167,6 @@ func (s *Store) pebbleOptions(o Options) *pebble.Options {
 	for level := range options.TargetFileSizes {
 		options.TargetFileSizes[level] = int64(min(level+1, 2)) * memTableSize // spaceGuard counts on small tables
 	}
-	options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
 	return options
 }
 

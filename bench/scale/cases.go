@@ -7,9 +7,10 @@ import (
 )
 
 const (
-	sizeGroup   = "size"
-	speedGroup  = "speed"
-	growthGroup = "growth"
+	sizeGroup        = "size"
+	speedGroup       = "speed"
+	growthGroup      = "growth"
+	compressionGroup = "compression"
 
 	megabyte = 1e6
 	budgetMB = 128
@@ -23,7 +24,7 @@ type benchCase struct {
 
 var budget = []string{"--memory-budget", strconv.Itoa(budgetMB * megabyte)}
 
-var allCases = []benchCase{
+var allCases = append([]benchCase{
 	{sizeGroup, "ttl-100", "1,000,000 messages of 100 bytes with TTLs of 1 to 60 s", expiry{size: 100}.run, nil},
 	{sizeGroup, "ttl-1000", "the same with 1,000 bytes", expiry{size: 1000}.run, nil},
 	{sizeGroup, "backlog", "10,000,000 persistent messages, kill -9, drain", backlog{kill: true}.run, nil},
@@ -38,6 +39,8 @@ var allCases = []benchCase{
 	{sizeGroup, "large-fanout", "a 100 MB message to 50 queues", largeFanout, nil},
 	{sizeGroup, "never-acks", "a consumer without a limit that acknowledges none of 5,000,000", stuck{reads: true}.run, budget},
 	{sizeGroup, "never-reads", "consumers without a limit that do not read their sockets", stuck{}.run, budget},
+	{sizeGroup, "delays", "10,000,000 delayed messages, kill -9, then 10,000 short delays a second", manyDelays, nil},
+	{sizeGroup, "keys", "10,000,000 deduplication keys, kill -9, then repeats", manyKeys, nil},
 
 	{speedGroup, "plain", "one publisher, queue and consumer, to compare the others with", withPrefetch(1000), nil},
 	{speedGroup, "properties", "ten headers and all properties", allProperties, nil},
@@ -48,13 +51,14 @@ var allCases = []benchCase{
 	{speedGroup, "features", "priorities, TTL and a length limit", queueFeatures, nil},
 	{speedGroup, "headers", "a headers exchange with 1,000 bindings", headersExchange, nil},
 	{speedGroup, "quiet", "a quiet queue's latency beside a flooded one", quietBesideFlood, nil},
+	{speedGroup, "stream", "write 500,000 messages to a stream, and replay them", writeAndReplay, nil},
 
 	{growthGroup, "queues", "1,000 and 10,000 queues", growth(1000, queueCosts), nil},
 	{growthGroup, "bindings", "1,000 and 10,000 topic bindings", growth(1000, bindingCosts), nil},
 	{growthGroup, "consumers", "1,000 and 10,000 consumers of one queue", growth(1000, consumerCosts), nil},
 	{growthGroup, "connections", "100 and 1,000 consuming connections", growth(100, connectionCosts), nil},
 	{growthGroup, "unacked", "20,000 and 200,000 unacknowledged messages", growth(20000, unackedCosts), nil},
-}
+}, compressionCases()...)
 
 // casesNamed returns one case, or all of a group.
 func casesNamed(name string) (found []benchCase) {
@@ -69,7 +73,7 @@ func casesNamed(name string) (found []benchCase) {
 func listCases() string {
 	var lines []string
 	for _, c := range allCases {
-		lines = append(lines, fmt.Sprintf("  %-7s %-18s %s\n", c.group, c.name, c.about))
+		lines = append(lines, fmt.Sprintf("  %-11s %-18s %s\n", c.group, c.name, c.about))
 	}
 	return strings.Join(lines, "")
 }

@@ -10,9 +10,10 @@ const (
 	under
 	atMost
 	atLeast
-	// These two are held against the other broker's figure, if there is one.
+	// These are held against the other broker's figure, if there is one.
 	higher
 	lower
+	timesOther
 )
 
 type figure struct {
@@ -42,6 +43,8 @@ func (f figure) judge(other *figure) (target string, met bool) {
 		return "ratio > 1", f.value > other.value
 	case f.rule == lower && other != nil:
 		return "ratio < 1", f.value < other.value
+	case f.rule == timesOther && other != nil:
+		return fmt.Sprintf("ratio >= %g", f.limit), f.value >= f.limit*other.value
 	}
 	return "", true
 }

@@ -84,7 +84,7 @@ func parseArguments() (o options, cases []benchCase, err error) {
 		if found == nil {
 			return o, nil, fmt.Errorf("there is no case %q (see -help)", name)
 		}
-		if o.other != nil && found[0].group == sizeGroup {
+		if o.other != nil && (found[0].group == sizeGroup || found[0].group == compressionGroup) {
 			return o, nil, fmt.Errorf("%q needs a broker of its own, so it cannot run with -url", name)
 		}
 		cases = append(cases, found...)

@@ -49,11 +49,11 @@ func (t *trial) newQueues(n int, arguments amqp.Table) []string {
 
 func (t *trial) newQueue(arguments amqp.Table) string { return t.newQueues(1, arguments)[0] }
 
-func (t *trial) newExchange(kind string) string {
+func (t *trial) newExchange(kind string, arguments ...amqp.Field) string {
 	name, c := t.newName(), t.dial()
 	defer c.close()
 	t.tidy(func(c *conn) { call[*amqp.ExchangeDeleteOk](c, &amqp.ExchangeDelete{Exchange: name}) })
-	call[*amqp.ExchangeDeclareOk](c, &amqp.ExchangeDeclare{Exchange: name, Type: kind, Durable: true})
+	call[*amqp.ExchangeDeclareOk](c, &amqp.ExchangeDeclare{Exchange: name, Type: kind, Durable: true, Arguments: arguments})
 	return name
 }
 

@@ -24,6 +24,10 @@ func (s *Settings) nodeSettings() []*setting {
 	})
 	return []*setting{
 		{name: "data-dir", usage: "keep messages and topology in `DIR`", value: text(&s.DataDir)},
+		{
+			name: "compression", usage: "compress what is stored with `CODEC`: none, snappy, minlz or zstd",
+			value: oneOf(&s.Compression, "none", "snappy", "minlz", "zstd"), keys: keys("leveret.compression"),
+		},
 		{name: "node-name", usage: "go by `NAME` in the API and the metrics", value: nodeName, keys: keys("leveret.node_name"), rabbitMQ: "RABBITMQ_NODENAME"},
 		{name: "cluster-name", usage: "tell clients that the cluster is `NAME`", value: text(&s.ClusterName), keys: keys("cluster_name")},
 		{
