@@ -46,6 +46,8 @@ var accessTable = [][2]string{
 		GET /healthz
 		GET /api/version
 		GET /api/auth
+		POST /api/login {"username":"management","password":"open-sesame"}
+		POST /api/logout
 		GET /api/health/checks/is-in-service
 		GET /api/health/checks/reached-target-cluster-size
 		GET /api/health/checks/below-node-connection-limit

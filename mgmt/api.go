@@ -3,13 +3,13 @@ package mgmt
 import (
 	"encoding/json"
 	"net/http"
-	"net/netip"
 	"slices"
 	"strings"
 
 	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/mgmt/internal/router"
+	"github.com/leveret/leveret/mgmt/internal/session"
 	"github.com/leveret/leveret/mgmt/internal/view"
 )
 
@@ -18,7 +18,8 @@ const usualBodyBytes = 1 << 20
 
 type api struct {
 	Node
-	trusted bool // there is no login, and every request is an administrator's
+	trusted  bool // there is no login, and every request is an administrator's
+	sessions session.Store
 }
 
 // route is one method and path, and who may use it.
@@ -38,6 +39,7 @@ type handler func(*request) (status int, body any)
 
 func (a *api) routes() []route {
 	return slices.Concat(
+		a.loginRoutes(),
 		a.nodeRoutes(), a.healthRoutes(), a.featureRoutes(), a.clientRoutes(),
 		a.exchangeRoutes(), a.queueRoutes(), a.bindingRoutes(), a.definitionRoutes(), a.metricsRoutes(),
 		a.vhostRoutes(), a.userRoutes(), a.permissionRoutes(), a.policyRoutes(), a.parameterRoutes(),
@@ -125,9 +127,8 @@ func (a *api) answer(route route, r *request) (int, any) {
 	if route.role == anyone {
 		return route.handle(r)
 	}
-	if r.user = a.login(r.Request); r.user == nil {
-		r.answer.Set("WWW-Authenticate", `Basic realm="Leveret"`)
-		return http.StatusUnauthorized, problem{"not_authorized", "Not_Authorized"}
+	if r.user = a.identify(r.Request); r.user == nil {
+		return askForLogin(r)
 	}
 	for _, role := range []string{auth.Management, route.role} {
 		if !r.user.Is(role) {
@@ -139,25 +140,4 @@ func (a *api) answer(route route, r *request) (int, any) {
 		return badRequest(err)
 	}
 	return route.handle(r)
-}
-
-// maxLoggedName is the longest that a user's name can be.
-const maxLoggedName = 255
-
-// login returns nil if it fails.
-func (a *api) login(r *http.Request) *auth.User {
-	if a.trusted {
-		return &auth.User{Name: localOperator, Tags: []string{auth.Administrator}}
-	}
-	name, password, given := r.BasicAuth()
-	if !given {
-		return nil
-	}
-	// An address that is not IP parses as invalid, and so is not loopback.
-	from, _ := netip.ParseAddrPort(r.RemoteAddr)
-	user, err := a.Topology.Authenticate(name, password, from.Addr())
-	if a.Topology.HTTPLogins.Note(err); err != nil {
-		a.Log.Warn().Str("peer", r.RemoteAddr).Str("user", name[:min(len(name), maxLoggedName)]).Err(err).Msg("HTTP login refused")
-	}
-	return user
 }

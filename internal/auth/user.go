@@ -31,6 +31,9 @@ type User struct {
 	Password Password
 	Tags     []string
 	Limits   Limits
+	// Credential differs, while the node runs, after each change of password and
+	// from that of any earlier user of the name. A session lasts only as long as it does.
+	Credential uint64
 }
 
 // Is reports whether u has a role. An administrator has all of those of the

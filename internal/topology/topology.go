@@ -50,6 +50,7 @@ type Topology struct {
 	order         sync.Mutex
 	lastQueueID   int64
 	storedQueueID int64
+	credentials   uint64 // the last that a user was given
 	lastWrite     *write
 	stopSampling  func() bool
 

@@ -93,6 +93,10 @@ func (c PutUser) apply(t *Topology, out *outcome) error {
 	default:
 		out.note("user.password.changed", "name", u.Name)
 	}
+	if old == nil || u.Password != old.Password {
+		t.credentials++
+		u.Credential = t.credentials
+	}
 	if c.Tags != nil {
 		out.note("user.tags.set", "name", u.Name, "tags", textArray(u.Tags))
 	}
