@@ -4,18 +4,23 @@
 PYTHON ?= python3
 MVN ?= mvn
 JAVA ?= java
-SPRING_BOOT_VERSIONS ?= 3.5.16
+# These programs end before the optimising compiler would pay for itself.
+JVM_FLAGS := -XX:TieredStopAtLevel=1 -XX:+UseSerialGC
+# Profiles of conformance/spring/pom.xml, which pins their versions.
+SPRING_RELEASES ?= boot3 boot4
 
 # golangci-lint takes minutes to compile, so clones share it.
 GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/leveret-tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 VENV := .venv
 
-spring_dir = conformance/spring/target/boot-$(1)
-spring_command = $(JAVA) -cp $(call spring_dir,$(1))/classes:$(call spring_dir,$(1))/lib/* leveret.conformance.Application
-SPRING_BUILDS := $(addprefix spring-,$(SPRING_BOOT_VERSIONS))
+maven = MAVEN_OPTS="$(JVM_FLAGS) $$MAVEN_OPTS" $(MVN) --batch-mode --quiet
+# $(1) is a build's folder, $(2) the folder of libraries in it, and $(3) the main class.
+java_command = '$(JAVA) $(JVM_FLAGS) -cp conformance/$(1)/classes:conformance/$(1)/$(2)/* leveret.conformance.$(3)'
+spring_commands = $(foreach app,boot cloud,$(call java_command,spring/target/$(1),$(app),$(app).Application))
+SPRING_BUILDS := $(addprefix spring-,$(SPRING_RELEASES))
 
-.PHONY: build test lint lint-go lint-python conformance examples $(SPRING_BUILDS)
+.PHONY: build test lint lint-go lint-python conformance examples hop $(SPRING_BUILDS)
 
 build:
 	CGO_ENABLED=0 go build -o leveret ./cmd/leveret
@@ -40,21 +45,27 @@ lint-python: $(VENV)/lint-installed
 	$(VENV)/bin/mypy --config-file conformance/pyproject.toml conformance/celery examples/python
 
 # Runs the client applications against a fresh Leveret, or against AMQP_URL if that is set.
-conformance: $(if $(AMQP_URL),,build) $(VENV)/clients-installed $(SPRING_BUILDS)
+conformance: $(if $(AMQP_URL),,build) $(VENV)/clients-installed hop $(SPRING_BUILDS)
 	$(VENV)/bin/python conformance/run.py ./leveret \
 		'$(VENV)/bin/python conformance/pika/main.py' \
 		'$(VENV)/bin/python conformance/celery/main.py' \
-		$(foreach version,$(SPRING_BOOT_VERSIONS),'$(call spring_command,$(version))')
+		$(call java_command,hop/target,lib,Hop) \
+		$(foreach release,$(SPRING_RELEASES),$(call spring_commands,$(release)))
 
 # Runs the programs in examples/ likewise, and checks what they print and leave behind.
 check_example = $(VENV)/bin/python conformance/pika/check_example.py
 examples: $(if $(AMQP_URL),,build) $(VENV)/clients-installed
+	$(maven) --file examples/spring/pom.xml package
 	$(VENV)/bin/python conformance/run.py ./leveret \
+		'$(check_example) example.spring.orders $(JAVA) $(JVM_FLAGS) -jar examples/spring/target/orders.jar' \
 		'$(check_example) example.go.orders go run ./examples/go' \
 		'$(check_example) example.python.orders $(VENV)/bin/python examples/python/orders.py'
 
 $(SPRING_BUILDS): spring-%:
-	$(MVN) --batch-mode --quiet --file conformance/spring/pom.xml -Dspring-boot.version=$* compile
+	$(maven) --file conformance/spring/pom.xml --activate-profiles $* compile
+
+hop:
+	$(maven) --file conformance/hop/pom.xml compile
 
 $(GOLANGCI_LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)

@@ -9,11 +9,31 @@
   <version>0</version>
 
   <properties>
-    <!-- Boot is imported, not inherited, so that -Dspring-boot.version=... selects another release. -->
-    <spring-boot.version>3.5.16</spring-boot.version>
     <maven.compiler.release>17</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
   </properties>
+
+  <!-- Choose one, as in `mvn -P boot4 compile`. Boot is imported, not inherited, so that they can differ. -->
+  <profiles>
+    <profile>
+      <id>boot3</id>
+      <properties>
+        <profile.id>boot3</profile.id>
+        <spring-boot.version>3.5.16</spring-boot.version>
+        <spring-cloud.version>2025.0.0</spring-cloud.version>
+        <starter>spring-boot-starter-amqp</starter>
+      </properties>
+    </profile>
+    <profile>
+      <id>boot4</id>
+      <properties>
+        <profile.id>boot4</profile.id>
+        <spring-boot.version>4.2.0</spring-boot.version>
+        <spring-cloud.version>2026.0.0</spring-cloud.version>
+        <starter>spring-boot-starter-rabbitmq</starter>
+      </properties>
+    </profile>
+  </profiles>
 
   <dependencyManagement>
     <dependencies>
@@ -24,19 +44,40 @@
         <type>pom</type>
         <scope>import</scope>
       </dependency>
+      <dependency>
+        <groupId>org.springframework.cloud</groupId>
+        <artifactId>spring-cloud-dependencies</artifactId>
+        <version>${spring-cloud.version}</version>
+        <type>pom</type>
+        <scope>import</scope>
+      </dependency>
     </dependencies>
   </dependencyManagement>
 
   <dependencies>
     <dependency>
       <groupId>org.springframework.boot</groupId>
-      <artifactId>spring-boot-starter-amqp</artifactId>
+      <artifactId>${starter}</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>org.springframework.boot</groupId>
+      <artifactId>spring-boot-starter-actuator</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>org.springframework.boot</groupId>
+      <artifactId>spring-boot-starter-json</artifactId>
+    </dependency>
+    <!-- Brings Spring Cloud Stream and its binder. "Provided" keeps them off the plain application's class path. -->
+    <dependency>
+      <groupId>org.springframework.cloud</groupId>
+      <artifactId>spring-cloud-starter-bus-amqp</artifactId>
+      <scope>provided</scope>
     </dependency>
   </dependencies>
 
   <build>
     <!-- One folder a release, so that classes compiled against one never run on another. -->
-    <directory>${project.basedir}/target/boot-${spring-boot.version}</directory>
+    <directory>${project.basedir}/target/${profile.id}</directory>
     <plugins>
       <plugin>
         <artifactId>maven-resources-plugin</artifactId>
@@ -46,6 +87,10 @@
         <artifactId>maven-compiler-plugin</artifactId>
         <version>3.14.1</version>
         <configuration>
+          <compileSourceRoots>
+            <root>${project.basedir}/src/main/java</root>
+            <root>${project.basedir}/src/${profile.id}/java</root>
+          </compileSourceRoots>
           <parameters>true</parameters>
           <compilerArgs>
             <arg>-Xlint:all</arg>
@@ -58,12 +103,24 @@
         <version>3.8.1</version>
         <executions>
           <execution>
+            <id>boot</id>
             <phase>compile</phase>
             <goals>
               <goal>copy-dependencies</goal>
             </goals>
             <configuration>
-              <outputDirectory>${project.build.directory}/lib</outputDirectory>
+              <includeScope>runtime</includeScope>
+              <outputDirectory>${project.build.directory}/boot</outputDirectory>
+            </configuration>
+          </execution>
+          <execution>
+            <id>cloud</id>
+            <phase>compile</phase>
+            <goals>
+              <goal>copy-dependencies</goal>
+            </goals>
+            <configuration>
+              <outputDirectory>${project.build.directory}/cloud</outputDirectory>
             </configuration>
           </execution>
         </executions>

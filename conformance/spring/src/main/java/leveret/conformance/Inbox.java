@@ -8,14 +8,14 @@ import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
 
 /** Hands what a listener or callback received to the check that waits for it. */
-final class Inbox<T> {
+public final class Inbox<T> {
     private final BlockingQueue<T> items = new LinkedBlockingQueue<>();
 
-    void add(T item) {
+    public void add(T item) {
         items.add(item);
     }
 
-    List<T> take(String what, int count) throws InterruptedException, TimeoutException {
+    public List<T> take(String what, int count) throws InterruptedException, TimeoutException {
         long deadline = System.nanoTime() + TimeUnit.SECONDS.toNanos(Check.WAIT_SECONDS);
         List<T> taken = new ArrayList<>();
         while (taken.size() < count) {
@@ -29,7 +29,7 @@ final class Inbox<T> {
     }
 
     /** Waits for as many items as are wanted, which must be those, in that order. */
-    void expect(String what, List<T> want) throws InterruptedException, TimeoutException {
+    public void expect(String what, List<T> want) throws InterruptedException, TimeoutException {
         Check.expect(what, take(what, want.size()), want);
     }
 }

@@ -1,4 +1,4 @@
-package leveret.conformance;
+package leveret.conformance.boot;
 
 import java.util.List;
 import java.util.concurrent.Callable;
@@ -7,6 +7,8 @@ import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
 import java.util.concurrent.TimeUnit;
 import java.util.stream.IntStream;
+import leveret.conformance.Check;
+import leveret.conformance.Inbox;
 import org.springframework.amqp.core.Declarables;
 import org.springframework.amqp.core.Queue;
 import org.springframework.amqp.rabbit.annotation.RabbitListener;
@@ -35,7 +37,7 @@ class Rpc implements Check {
         return new Declarables(QUEUE);
     }
 
-    @RabbitListener(queues = "#{T(leveret.conformance.Rpc).QUEUE}")
+    @RabbitListener(queues = "#{T(leveret.conformance.boot.Rpc).QUEUE}")
     String square(String number, @Header(AmqpHeaders.REPLY_TO) String replyTo) {
         replyAddresses.add(replyTo);
         int n = Integer.parseInt(number);
@@ -48,6 +50,8 @@ class Rpc implements Check {
         call(template, "amq.rabbitmq.reply-to.");
 
         RabbitTemplate withReplyQueues = new RabbitTemplate(template.getConnectionFactory());
+        withReplyQueues.setMessageConverter(template.getMessageConverter());
+        withReplyQueues.setReplyTimeout(TimeUnit.SECONDS.toMillis(WAIT_SECONDS));
         withReplyQueues.setUseTemporaryReplyQueues(true);
         call(withReplyQueues, "amq.gen-");
     }

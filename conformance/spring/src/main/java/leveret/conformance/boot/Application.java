@@ -1,26 +1,30 @@
-package leveret.conformance;
+package leveret.conformance.boot;
 
+import java.util.Comparator;
 import java.util.Map;
 import java.util.TreeMap;
+import leveret.conformance.Check;
 import org.springframework.amqp.core.AmqpAdmin;
 import org.springframework.amqp.core.Declarables;
 import org.springframework.amqp.core.Exchange;
 import org.springframework.amqp.core.Queue;
+import org.springframework.amqp.rabbit.config.DirectRabbitListenerContainerFactory;
+import org.springframework.amqp.rabbit.connection.ConnectionFactory;
 import org.springframework.amqp.rabbit.listener.RabbitListenerEndpointRegistry;
+import org.springframework.amqp.support.converter.MessageConverter;
 import org.springframework.boot.Banner;
 import org.springframework.boot.SpringApplication;
+import org.springframework.boot.SpringBootVersion;
 import org.springframework.boot.autoconfigure.SpringBootApplication;
 import org.springframework.context.ApplicationContext;
 import org.springframework.context.ConfigurableApplicationContext;
+import org.springframework.context.annotation.Bean;
 
 /** Runs every {@link Check} bean against the broker at AMQP_URL, and exits 1 if any fails. */
 @SpringBootApplication
 public class Application {
     public static void main(String[] args) {
-        if (System.getenv().getOrDefault("AMQP_URL", "").isEmpty()) {
-            System.err.println("spring: set AMQP_URL to the broker, or run `make conformance`");
-            System.exit(1);
-        }
+        Check.requireBrokerUrl();
         SpringApplication application = new SpringApplication(Application.class);
         application.setBannerMode(Banner.Mode.OFF);
 
@@ -28,9 +32,9 @@ public class Application {
         try (ConfigurableApplicationContext context = application.run(args)) {
             // Listeners retry a failed connection or declaration for ever. This throws instead.
             context.getBean(AmqpAdmin.class).initialize();
-            int failed = runChecks(context);
+            boolean passed = Check.runAll("spring boot " + SpringBootVersion.getVersion(), checks(context));
             deleteTopology(context);
-            status = failed == 0 ? 0 : 1;
+            status = passed ? 0 : 1;
         } catch (RuntimeException e) {
             e.printStackTrace();
             status = 1;
@@ -38,22 +42,25 @@ public class Application {
         System.exit(status);
     }
 
-    private static int runChecks(ApplicationContext context) {
-        Map<String, Check> checks = new TreeMap<>(context.getBeansOfType(Check.class));
-        Check.expect("checks found", !checks.isEmpty(), true);
-        int failed = 0;
-        for (Map.Entry<String, Check> check : checks.entrySet()) {
-            try {
-                check.getValue().run();
-                System.out.println("ok   " + check.getKey());
-            } catch (Exception e) {
-                failed++;
-                System.out.println("FAIL " + check.getKey());
-                e.printStackTrace(System.out);
-            }
-        }
-        System.out.printf("spring: %d passed, %d failed%n", checks.size() - failed, failed);
-        return failed;
+    /** For the listeners that name it. The others use Boot's own factory, of simple containers. */
+    @Bean
+    DirectRabbitListenerContainerFactory direct(ApplicationContext context, ConnectionFactory connections) {
+        var factory = new DirectRabbitListenerContainerFactory();
+        Release.configure(context, factory, connections);
+        return factory;
+    }
+
+    @Bean
+    MessageConverter jsonConverter() {
+        return Release.jsonConverter();
+    }
+
+    /** Recovery goes last, as it stops the listeners of the others. */
+    private static Map<String, Check> checks(ApplicationContext context) {
+        Map<String, Check> checks = new TreeMap<>(
+                Comparator.<String, Boolean>comparing("recovery"::equals).thenComparing(name -> name));
+        checks.putAll(context.getBeansOfType(Check.class));
+        return checks;
     }
 
     private static void deleteTopology(ApplicationContext context) {

@@ -1,9 +1,11 @@
-package leveret.conformance;
+package leveret.conformance.boot;
 
 import java.util.List;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
 import java.util.stream.IntStream;
+import leveret.conformance.Check;
+import leveret.conformance.Inbox;
 import org.springframework.amqp.core.AmqpAdmin;
 import org.springframework.amqp.core.Declarables;
 import org.springframework.amqp.core.Queue;
@@ -44,13 +46,13 @@ class WorkQueue implements Check {
         return new Declarables(QUEUE);
     }
 
-    @RabbitListener(id = "stuck", queues = "#{T(leveret.conformance.WorkQueue).QUEUE}", autoStartup = "false")
+    @RabbitListener(id = "stuck", queues = "#{T(leveret.conformance.boot.WorkQueue).QUEUE}", autoStartup = "false")
     void stuckWorker(String number, @Header(AmqpHeaders.REDELIVERED) boolean redelivered) throws InterruptedException {
         stuckInbox.add(new Task(Integer.parseInt(number), redelivered));
         Check.expect("the stuck worker was released", unstick.await(4L * WAIT_SECONDS, TimeUnit.SECONDS), true);
     }
 
-    @RabbitListener(id = "quick", queues = "#{T(leveret.conformance.WorkQueue).QUEUE}", autoStartup = "false")
+    @RabbitListener(id = "quick", queues = "#{T(leveret.conformance.boot.WorkQueue).QUEUE}", autoStartup = "false")
     void quickWorker(String number, @Header(AmqpHeaders.REDELIVERED) boolean redelivered) {
         quickInbox.add(new Task(Integer.parseInt(number), redelivered));
     }

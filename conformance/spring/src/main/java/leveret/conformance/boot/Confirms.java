@@ -1,9 +1,12 @@
-package leveret.conformance;
+package leveret.conformance.boot;
 
 import java.nio.charset.StandardCharsets;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Set;
+import java.util.concurrent.TimeUnit;
+import leveret.conformance.Check;
+import leveret.conformance.Inbox;
 import org.springframework.amqp.core.BindingBuilder;
 import org.springframework.amqp.core.Declarables;
 import org.springframework.amqp.core.DirectExchange;
@@ -78,12 +81,17 @@ class Confirms implements Check {
         Check.expect("reason", returned.getReplyCode() + " " + returned.getReplyText(), "312 NO_ROUTE");
         Check.expect("exchange", returned.getExchange(), exchange.getName());
         Check.expect("routing key", returned.getRoutingKey(), "unknown");
-        Check.expect("body", new String(returned.getMessage().getBody(), StandardCharsets.UTF_8), "returned");
+        Check.expect("body", new String(returned.getMessage().getBody(), StandardCharsets.UTF_8), "\"returned\"");
     }
 
     /** The broker closes the channel, which Spring logs as an error and reports as a nack. */
     private void missingExchange() throws Exception {
-        template.convertAndSend(Check.unique("missing-on-purpose"), "known", "lost", new CorrelationData("lost"));
+        CorrelationData correlation = new CorrelationData("lost");
+        // Hold the channel until the nack: if Spring hands it back as it closes, it names itself as the cause.
+        template.invoke(channel -> {
+            channel.convertAndSend(Check.unique("missing-on-purpose"), "known", "lost", correlation);
+            return correlation.getFuture().orTimeout(WAIT_SECONDS, TimeUnit.SECONDS).join();
+        });
         Confirm nack = confirms.take("the nack for a missing exchange", 1).get(0);
         boolean notFound = nack.id().equals("lost") && !nack.ack() && String.valueOf(nack.cause()).contains("reply-code=404");
         Check.expect(nack + " is a nack with 404", notFound, true);

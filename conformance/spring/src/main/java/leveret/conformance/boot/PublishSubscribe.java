@@ -1,6 +1,8 @@
-package leveret.conformance;
+package leveret.conformance.boot;
 
 import java.util.List;
+import leveret.conformance.Check;
+import leveret.conformance.Inbox;
 import org.springframework.amqp.core.AmqpAdmin;
 import org.springframework.amqp.core.AnonymousQueue;
 import org.springframework.amqp.core.Binding;
@@ -36,12 +38,12 @@ class PublishSubscribe implements Check {
         return new Declarables(exchange, FIRST, SECOND, firstBinding, BindingBuilder.bind(SECOND).to(exchange));
     }
 
-    @RabbitListener(queues = "#{T(leveret.conformance.PublishSubscribe).FIRST}")
+    @RabbitListener(queues = "#{T(leveret.conformance.boot.PublishSubscribe).FIRST}")
     void firstSubscriber(String event) {
         firstInbox.add(event);
     }
 
-    @RabbitListener(queues = "#{T(leveret.conformance.PublishSubscribe).SECOND}")
+    @RabbitListener(queues = "#{T(leveret.conformance.boot.PublishSubscribe).SECOND}")
     void secondSubscriber(String event) {
         secondInbox.add(event);
     }

@@ -1,6 +1,8 @@
-package leveret.conformance;
+package leveret.conformance.boot;
 
 import java.util.List;
+import leveret.conformance.Check;
+import leveret.conformance.Inbox;
 import org.springframework.amqp.core.AnonymousQueue;
 import org.springframework.amqp.core.BindingBuilder;
 import org.springframework.amqp.core.Declarables;
@@ -41,12 +43,12 @@ class Topics implements Check {
                 BindingBuilder.bind(ACCOUNTS).to(exchange).with("end"));
     }
 
-    @RabbitListener(queues = "#{T(leveret.conformance.Topics).ORDERS}")
+    @RabbitListener(queues = "#{T(leveret.conformance.boot.Topics).ORDERS}")
     void onOrder(@Header(AmqpHeaders.RECEIVED_ROUTING_KEY) String key) {
         orderKeys.add(key);
     }
 
-    @RabbitListener(queues = "#{T(leveret.conformance.Topics).ACCOUNTS}")
+    @RabbitListener(queues = "#{T(leveret.conformance.boot.Topics).ACCOUNTS}")
     void onAccount(@Header(AmqpHeaders.RECEIVED_ROUTING_KEY) String key) {
         accountKeys.add(key);
     }
