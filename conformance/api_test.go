@@ -19,6 +19,34 @@ func (b broker) queuePath(name string) string {
 	return "/api/queues/" + url.PathEscape(b.uri.Vhost) + "/" + name
 }
 
+func TestVoidValuesOverHTTP(t *testing.T) {
+	t.Parallel()
+	shared.needsHTTP(t)
+	c, voids := connect(t), table{"void": nil, "empty": "", "nested": []any{nil, table{"void": nil}}}
+	exchange, queue := c.exchange("headers", voids), c.queue(voids)
+	c.bind(queue, exchange, "", voids)
+	c.publish("", queue, withHeaders("", voids))
+
+	vhost := url.PathEscape(shared.uri.Vhost)
+	var bindings []struct{ Arguments object }
+	must(t, json.Unmarshal(shared.call(t, "GET", "/api/bindings/"+vhost+"/e/"+exchange+"/q/"+queue, "").body, &bindings))
+	var messages []struct{ Properties struct{ Headers object } }
+	answer := shared.call(t, "POST", shared.queuePath(queue)+"/get", `{"ackmode":"ack_requeue_false","count":1,"encoding":"auto"}`)
+	must(t, json.Unmarshal(answer.body, &messages))
+	equal(t, "bindings and messages", []int{len(bindings), len(messages)}, []int{1, 1})
+
+	for what, shown := range map[string]any{
+		"the queue":    shared.wantStatus(t, http.StatusOK, "GET", shared.queuePath(queue), nil)["arguments"],
+		"the exchange": shared.wantStatus(t, http.StatusOK, "GET", "/api/exchanges/"+vhost+"/"+exchange, nil)["arguments"],
+		"the binding":  bindings[0].Arguments,
+		"the message":  messages[0].Properties.Headers,
+	} {
+		fields, _ := shown.(object)
+		delete(fields, "x-queue-type")
+		equal(t, what, fields, object{"void": "undefined", "empty": "", "nested": []any{"undefined", object{"void": "undefined"}}})
+	}
+}
+
 func TestMessagesOverHTTP(t *testing.T) {
 	t.Parallel()
 	run(t, "an AMQP client gets what was published", func(t *testing.T) {

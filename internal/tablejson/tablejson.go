@@ -26,8 +26,8 @@ const (
 // alike, as are timestamps, and bytes are text.
 type Table amqp.Table
 
-// MarshalJSON gives {} for the nil Table.
-func (t Table) MarshalJSON() ([]byte, error) { return json.Marshal(Plain(amqp.Table(t))) }
+// MarshalJSON gives {} for the nil Table, and null for a void value, which reads back as one.
+func (t Table) MarshalJSON() ([]byte, error) { return json.Marshal(plainWith(amqp.Table(t), nil)) }
 
 // UnmarshalJSON also takes [] for the empty table, which old versions of RabbitMQ wrote.
 func (t *Table) UnmarshalJSON(text []byte) error {
@@ -47,18 +47,23 @@ func (t *Table) UnmarshalJSON(text []byte) error {
 }
 
 // Plain returns a field value as maps, slices and scalars that encode as JSON.
-func Plain(value any) any {
+// A void value is the text "undefined", as RabbitMQ shows it.
+func Plain(value any) any { return plainWith(value, "undefined") }
+
+func plainWith(value, void any) any {
 	switch v := value.(type) {
+	case nil:
+		return void
 	case amqp.Table:
 		object := make(map[string]any, len(v))
 		for _, f := range slices.Backward(v) { // the first of a repeated name counts
-			object[f.Name] = Plain(f.Value)
+			object[f.Name] = plainWith(f.Value, void)
 		}
 		return object
 	case []any:
 		array := make([]any, len(v))
 		for i := range v {
-			array[i] = Plain(v[i])
+			array[i] = plainWith(v[i], void)
 		}
 		return array
 	case []byte:
