@@ -55,7 +55,7 @@ conformance: $(if $(AMQP_URL),,build) $(VENV)/clients-installed hop $(SPRING_BUI
 # Runs the programs in examples/ likewise, and checks what they print and leave behind.
 check_example = $(VENV)/bin/python conformance/pika/check_example.py
 examples: $(if $(AMQP_URL),,build) $(VENV)/clients-installed
-	$(maven) --file examples/spring/pom.xml package
+	$(maven) --file examples/spring/pom.xml -Dmaven.compiler.showDeprecation -Dmaven.compiler.failOnWarning package
 	$(VENV)/bin/python conformance/run.py ./leveret \
 		'$(check_example) example.spring.orders $(JAVA) $(JVM_FLAGS) -jar examples/spring/target/orders.jar' \
 		'$(check_example) example.go.orders go run ./examples/go' \

@@ -80,7 +80,8 @@ public final class Hop {
         String node = client.getOverview().getNode();
         expect("nodes", client.getNodes().stream().map(NodeInfo::getName).toList(), List.of(node));
         expect("our vhost is listed", client.getVhosts().stream().anyMatch(v -> v.getName().equals(vhost)), true);
-        expect("a built-in exchange is listed", client.getExchanges(vhost).stream().anyMatch(e -> e.getName().equals("amq.topic")), true);
+        expect("a built-in exchange is listed",
+                client.getExchanges(vhost).stream().anyMatch(e -> e.getName().equals("amq.topic")), true);
 
         List<String> queues = List.of("list.a", "list.b", "list.c");
         queues.forEach(this::declareQueue);
@@ -88,11 +89,13 @@ public final class Hop {
         var page = client.getQueues(vhost, new QueryParameters().pagination().pageSize(2).query());
         expect("the first page", names(page.getItemsAsList()), queues.subList(0, 2));
         expect("pages", page.getPageCount(), 2);
-        expect("queues in the definitions", client.getDefinitions().getQueues().stream().filter(q -> q.getVhost().equals(vhost)).count(), 3L);
+        expect("queues in the definitions",
+                client.getDefinitions().getQueues().stream().filter(q -> q.getVhost().equals(vhost)).count(), 3L);
     }
 
     private void declare() throws Exception {
-        client.declareQueue(vhost, "orders", new QueueInfo(true, false, false, Map.of("x-queue-type", "quorum", "x-max-length", 10)));
+        client.declareQueue(vhost, "orders",
+                new QueueInfo(true, false, false, Map.of("x-queue-type", "quorum", "x-max-length", 10)));
         QueueInfo queue = client.getQueue(vhost, "orders");
         expect("the queue's type", queue.getType(), "quorum");
         expect("its limit", queue.getArguments().get("x-max-length"), 10);
@@ -102,7 +105,8 @@ public final class Hop {
 
         client.declareExchange(vhost, "events", new ExchangeInfo("headers", true, false, true, Map.of()));
         ExchangeInfo exchange = client.getExchange(vhost, "events");
-        expect("the exchange", List.of(exchange.getType(), exchange.isDurable(), exchange.isInternal()), List.of("headers", true, true));
+        expect("the exchange",
+                List.of(exchange.getType(), exchange.isDurable(), exchange.isInternal()), List.of("headers", true, true));
         client.deleteExchange(vhost, "events");
         expect("a deleted exchange", client.getExchange(vhost, "events"), null);
     }
@@ -139,7 +143,8 @@ public final class Hop {
             Client theirs = login(user, "first");
             expect("who they are", theirs.whoAmI().getName(), user);
             theirs.declareQueue(vhost, "mine", new QueueInfo(true, false, false));
-            expectRefusal("a queue outside their pattern", 401, () -> theirs.declareQueue(vhost, "yours", new QueueInfo(true, false, false)));
+            expectRefusal("a queue outside their pattern", 401,
+                    () -> theirs.declareQueue(vhost, "yours", new QueueInfo(true, false, false)));
             expectRefusal("listing users", 401, theirs::getUsers);
 
             client.updateUser(user, "second".toCharArray(), List.of("monitoring"));
@@ -165,7 +170,8 @@ public final class Hop {
     }
 
     private Client login(String user, String password) throws Exception {
-        return new Client(new URI(api.getScheme(), null, api.getHost(), api.getPort(), api.getPath(), null, null).toURL(), user, password);
+        URI anonymous = new URI(api.getScheme(), null, api.getHost(), api.getPort(), api.getPath(), null, null);
+        return new Client(anonymous.toURL(), user, password);
     }
 
     private void declareQueue(String name) {
@@ -177,7 +183,8 @@ public final class Hop {
     }
 
     private List<String> take(String queue) {
-        return client.get(vhost, queue, 10, GetAckMode.ACK_REQUEUE_FALSE, GetEncoding.AUTO).stream().map(InboundMessage::getPayload).toList();
+        return client.get(vhost, queue, 10, GetAckMode.ACK_REQUEUE_FALSE, GetEncoding.AUTO).stream()
+                .map(InboundMessage::getPayload).toList();
     }
 
     private static List<String> names(List<QueueInfo> queues) {

@@ -48,7 +48,8 @@ public interface Check {
                 e.printStackTrace(System.out);
             }
         }
-        System.out.printf("%s: %d passed, %d failed, %d skipped%n", suite, checks.size() - failed - skipped, failed, skipped);
+        System.out.printf("%s: %d passed, %d failed, %d skipped%n",
+                suite, checks.size() - failed - skipped, failed, skipped);
         return failed == 0;
     }
 

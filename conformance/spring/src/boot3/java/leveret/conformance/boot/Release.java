@@ -16,7 +16,8 @@ final class Release {
         return new Jackson2JsonMessageConverter();
     }
 
-    static void configure(ApplicationContext context, DirectRabbitListenerContainerFactory factory, ConnectionFactory connections) {
+    static void configure(
+            ApplicationContext context, DirectRabbitListenerContainerFactory factory, ConnectionFactory connections) {
         context.getBean(DirectRabbitListenerContainerFactoryConfigurer.class).configure(factory, connections);
     }
 

@@ -37,7 +37,8 @@ class DeadLetters implements Check {
     @Bean
     Declarables deadLettersTopology() {
         return new Declarables(
-                WORK, QueueBuilder.durable(WAITING).ttl(20).deadLetterExchange("").deadLetterRoutingKey(WORK.getName()).build());
+                WORK,
+                QueueBuilder.durable(WAITING).ttl(20).deadLetterExchange("").deadLetterRoutingKey(WORK.getName()).build());
     }
 
     @RabbitListener(queues = "#{T(leveret.conformance.boot.DeadLetters).WORK}")

@@ -56,7 +56,9 @@ class Recovery implements Check {
     @Bean
     Declarables recoveryTopology() {
         return new Declarables(
-                exchange, SIMPLE, DIRECT, BACKLOG, BindingBuilder.bind(SIMPLE).to(exchange), BindingBuilder.bind(DIRECT).to(exchange));
+                exchange, SIMPLE, DIRECT, BACKLOG,
+                BindingBuilder.bind(SIMPLE).to(exchange),
+                BindingBuilder.bind(DIRECT).to(exchange));
     }
 
     @RabbitListener(id = "simpleSurvivor", queues = "#{T(leveret.conformance.boot.Recovery).SIMPLE}")
@@ -64,7 +66,8 @@ class Recovery implements Check {
         simpleInbox.add(event);
     }
 
-    @RabbitListener(id = "directSurvivor", queues = "#{T(leveret.conformance.boot.Recovery).DIRECT}", containerFactory = "direct")
+    @RabbitListener(id = "directSurvivor", queues = "#{T(leveret.conformance.boot.Recovery).DIRECT}",
+            containerFactory = "direct")
     void inDirect(String event) {
         directInbox.add(event);
     }
@@ -113,7 +116,8 @@ class Recovery implements Check {
     }
 
     private static void restart(String url) throws IOException, InterruptedException {
-        var request = HttpRequest.newBuilder(URI.create(url)).POST(HttpRequest.BodyPublishers.noBody()).timeout(RESTART_WAIT);
+        var request = HttpRequest.newBuilder(URI.create(url)).POST(HttpRequest.BodyPublishers.noBody())
+                .timeout(RESTART_WAIT);
         var response = HttpClient.newHttpClient().send(request.build(), HttpResponse.BodyHandlers.ofString());
         Check.expect("the restart's status, with " + response.body(), response.statusCode(), 204);
     }

@@ -42,7 +42,8 @@ class Standby implements Check {
         inbox.add("active: " + job);
     }
 
-    @RabbitListener(id = "spare", queues = "#{T(leveret.conformance.boot.Standby).QUEUE}", exclusive = true, autoStartup = "false")
+    @RabbitListener(id = "spare", queues = "#{T(leveret.conformance.boot.Standby).QUEUE}",
+            exclusive = true, autoStartup = "false")
     void onSpare(String job) {
         inbox.add("spare: " + job);
     }

@@ -64,7 +64,8 @@ public final class Application {
 
     private static ConfigurableApplicationContext start(int index) {
         return SpringApplication.run(
-                Instance.class, "--spring.config.name=cloud", "--run=" + RUN, "--spring.cloud.stream.instance-index=" + index);
+                Instance.class, "--spring.config.name=cloud", "--run=" + RUN,
+                "--spring.cloud.stream.instance-index=" + index);
     }
 
     /** Each group gets every message once, and its instances share them. */
@@ -105,7 +106,8 @@ public final class Application {
         Check.expect("its body", new String(dead.getBody(), StandardCharsets.UTF_8), "bad card");
         Map<String, Object> headers = dead.getMessageProperties().getHeaders();
         Check.expect("its first exchange", headers.get("x-original-exchange"), RUN + ".payments");
-        Check.expect("its stack has the cause", String.valueOf(headers.get("x-exception-stacktrace")).contains("failing on purpose"), true);
+        Check.expect("its stack has the cause",
+                String.valueOf(headers.get("x-exception-stacktrace")).contains("failing on purpose"), true);
     }
 
     /** The refresh endpoint of one instance makes the other read its configuration again. */
@@ -124,8 +126,10 @@ public final class Application {
         // A running binding would declare its queue again.
         Stream.of(first, second).forEach(instance -> instance.getBean(InputBindingLifecycle.class).stop());
         AmqpAdmin admin = first.getBean(AmqpAdmin.class);
-        Stream.of("orders.shipping", "orders.audit", "entries.ledger-0", "entries.ledger-1", "payments.bank", "payments.bank.dlq")
+        Stream.of("orders.shipping", "orders.audit", "entries.ledger-0", "entries.ledger-1",
+                        "payments.bank", "payments.bank.dlq")
                 .forEach(queue -> admin.deleteQueue(RUN + "." + queue));
-        Stream.of("orders", "entries", "payments", "dlx", "bus").forEach(exchange -> admin.deleteExchange(RUN + "." + exchange));
+        Stream.of("orders", "entries", "payments", "dlx", "bus")
+                .forEach(exchange -> admin.deleteExchange(RUN + "." + exchange));
     }
 }
