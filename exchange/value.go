@@ -1,6 +1,7 @@
 package exchange
 
 import (
+	"bytes"
 	"encoding/binary"
 	"math"
 
@@ -59,4 +60,10 @@ func (k *valueKey) accepts(v *value) bool {
 		return v.tag != 0
 	}
 	return k.tag == v.tag && k.number == v.number && k.data == string(v.data)
+}
+
+// Accepts reports whether a header's value meets a condition of a headers binding.
+func Accepts(condition, header amqp.RawValue) bool {
+	want, got := valueOf(condition), valueOf(header)
+	return want.tag == tagVoid || want.tag == got.tag && want.number == got.number && bytes.Equal(want.data, got.data)
 }

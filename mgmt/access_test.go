@@ -68,6 +68,9 @@ var accessTable = [][2]string{
 		GET /api/queues
 		GET /api/queues/detailed
 		GET /api/bindings
+		GET /api/attention
+		GET /api/channel-errors
+		GET /api/unroutable
 		GET /api/vhosts
 		GET /api/vhost-limits
 		GET /api/user-limits
@@ -103,6 +106,13 @@ var accessTable = [][2]string{
 		GET /api/queues/{vhost}/{name}
 		GET /api/queues/{vhost}/{destination}/bindings
 		GET /api/queues/quorum/{vhost}/{name}/status
+		GET /api/attention/{vhost}
+		GET /api/channel-errors/{vhost}
+		GET /api/unroutable/{vhost}
+		GET /api/queues/{vhost}/{name}/diagnosis
+		GET /api/queues/{vhost}/{name}/graph
+		GET /api/exchanges/{vhost}/{name}/graph
+		POST /api/exchanges/{vhost}/{name}/explain {"routing_key":"it"}
 		GET /api/bindings/{vhost}
 		GET /api/bindings/{vhost}/e/{source}/q/{destination}
 		GET /api/bindings/{vhost}/e/{source}/e/{destination}
@@ -135,8 +145,10 @@ var accessTable = [][2]string{
 		GET /api/connections/{connection}/channels
 		GET /api/connections/{connection}/sessions 400
 		GET /api/connections/username/{owner}
+		GET /api/channels/{channel}/consumers/{tag}
 		GET /api/channels/{channel}`},
 	{ownerAndAdmins, `
+		POST /api/channels/{channel}/consumers/{tag}/take-back
 		DELETE /api/connections/{connection}
 		DELETE /api/connections/username/{owner}`},
 	{monitors, `
@@ -167,6 +179,7 @@ var accessTable = [][2]string{
 		GET /api/policies/{vhost}/{name}
 		PUT /api/policies/{vhost}/{name} {"pattern":"x","definition":{"max-length":2}}
 		DELETE /api/policies/{vhost}/{name}
+		POST /api/policies/{vhost}/{name}/preview {"delete":true}
 		GET /api/parameters/{component}/{vhost}
 		GET /api/parameters/{component}/{vhost}/{name}
 		PUT /api/parameters/{component}/{vhost}/{name} {"value":{"src-uri":"amqp://","dest-uri":"amqp://"}}
@@ -190,6 +203,7 @@ var accessTable = [][2]string{
 		GET /api/operator-policies/{vhost}/{name}
 		PUT /api/operator-policies/{vhost}/{name} {"pattern":"x","definition":{"max-length":2}}
 		DELETE /api/operator-policies/{vhost}/{name}
+		POST /api/operator-policies/{vhost}/{name}/preview {"delete":true}
 		GET /api/vhosts/{vhost}
 		PUT /api/vhosts/{vhost} {"description":"new"}
 		DELETE /api/vhosts/{vhost}
@@ -249,7 +263,10 @@ func (n *testNode) furnish() func(wildcard string) string {
 		topology.SetTopicPermission{User: "it", VHost: "home", Exchange: "it"}, topology.SetParameter{Name: "it", Value: "1"},
 		topology.SetParameter{VHost: "home", Component: shovel, Name: "it", Value: `{"src-uri":"amqp://","dest-uri":"amqp://"}`})
 	conn := n.dial(auth.Management, "home")
-	_, err := conn.Channel()
+	ch, err := conn.Channel()
+	n.must(err)
+	n.inHome(vhost.DeclareQueue{Name: "consumed"})
+	_, err = ch.Consume("consumed", "it", false, false, false, false, nil)
 	n.must(err)
 	connection := fmt.Sprintf("%s -> %s", conn.LocalAddr(), conn.RemoteAddr())
 	values := map[string]string{

@@ -27,7 +27,7 @@ func (a *api) clientRoutes() []route {
 		{pattern: "DELETE /api/connections/username/{user}", role: auth.Management, handle: onUsersConnections(closeSome)},
 		{pattern: "GET /api/channels", role: auth.Management, handle: listChannels},
 		{pattern: "GET /api/vhosts/{vhost}/channels", role: auth.Management, handle: ofVHost(listChannels)},
-		{pattern: "GET /api/channels/{name}", role: auth.Management, handle: a.getChannel},
+		{pattern: "GET /api/channels/{name}", role: auth.Management, handle: onChannel(getChannel)},
 		{pattern: "GET /api/consumers", role: auth.Management, handle: a.listConsumers},
 		{pattern: "GET /api/consumers/{vhost}", role: auth.Management, handle: a.listConsumers},
 	}
@@ -119,17 +119,23 @@ func listChannelsOf(r *request, c server.Connection) (int, any) {
 	return listInOrder(r, c.Channels(), r.view.Channel)
 }
 
-func (a *api) getChannel(r *request) (int, any) {
-	name := r.path("name")
-	connection, _, _ := strings.Cut(name, " (")
-	return r.withConnection(connection, func(r *request, c server.Connection) (int, any) {
-		for _, ch := range c.Channels() {
-			if ch.Name() == name {
-				return http.StatusOK, r.view.ChannelDetail(ch)
+func onChannel(handle func(*request, server.ChannelInfo) (int, any)) handler {
+	return func(r *request) (int, any) {
+		name := r.path("name")
+		connection, _, _ := strings.Cut(name, " (")
+		return r.withConnection(connection, func(r *request, c server.Connection) (int, any) {
+			for _, ch := range c.Channels() {
+				if ch.Name() == name {
+					return handle(r, ch)
+				}
 			}
-		}
-		return notFound()
-	})
+			return notFound()
+		})
+	}
+}
+
+func getChannel(r *request, ch server.ChannelInfo) (int, any) {
+	return http.StatusOK, r.view.ChannelDetail(ch)
 }
 
 func (a *api) listConsumers(r *request) (int, any) {

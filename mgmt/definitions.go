@@ -12,6 +12,7 @@ import (
 
 	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/internal/export"
+	"github.com/leveret/leveret/mgmt/internal/preview"
 )
 
 func (a *api) definitionRoutes() (all []route) {
@@ -57,19 +58,38 @@ func (a *api) importDefinitions(r *request) (int, any) {
 	if err != nil {
 		return badRequest(err)
 	}
-	if !o.DryRun {
-		a.Log.Info().Str("user", o.By).Int("changes", len(report.Changes)).Int("notices", len(report.Notices)).Msg("imported definitions")
-		for _, notice := range report.Notices[:min(len(report.Notices), maxLoggedNotices)] {
-			a.Log.Warn().Str("notice", notice).Msg("imported definitions")
-		}
+	if o.DryRun {
+		return a.withPolicyEffects(report)
 	}
-	if o.DryRun || wantsReport {
+	a.Log.Info().Str("user", o.By).Int("changes", len(report.Changes)).Int("notices", len(report.Notices)).Msg("imported definitions")
+	for _, notice := range report.Notices[:min(len(report.Notices), maxLoggedNotices)] {
+		a.Log.Warn().Str("notice", notice).Msg("imported definitions")
+	}
+	if wantsReport {
 		return http.StatusOK, report
 	}
 	return http.StatusNoContent, nil
 }
 
 const maxLoggedNotices = 100
+
+// withPolicyEffects adds what a file's policies would do to the queues and exchanges that are there already.
+func (a *api) withPolicyEffects(report export.Report) (int, any) {
+	effects := []preview.Preview{}
+	for _, v := range a.Topology.VHosts() {
+		if set := report.Policies[v.Name()]; set != nil {
+			p, err := preview.Policies(v, set, nil)
+			if err != nil {
+				return failed(err)
+			}
+			effects = append(effects, p)
+		}
+	}
+	return http.StatusOK, struct {
+		export.Report
+		Effects []preview.Preview `json:"policy_effects"`
+	}{report, effects}
+}
 
 // readImportSwitches is strict, since a mistyped dry run would be a real import.
 func readImportSwitches(r *request, switches map[string]*bool) error {

@@ -11,6 +11,7 @@ import (
 	"github.com/leveret/leveret/internal/tablejson"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/object"
+	"github.com/leveret/leveret/mgmt/internal/preview"
 	"github.com/leveret/leveret/mgmt/internal/view"
 	"github.com/leveret/leveret/vhost"
 )
@@ -23,6 +24,7 @@ func (a *api) policyRoutes() (all []route) {
 			route{pattern: "GET" + path + "/{vhost}", role: auth.Management, handle: inVHosts(p.list)},
 			route{pattern: "GET" + one, role: p.role, handle: inVHost(p.get)},
 			route{pattern: "PUT" + one, role: p.role, handle: inVHost(p.put)},
+			route{pattern: "POST" + one + "/preview", role: p.role, handle: inVHost(p.preview)},
 			route{pattern: "DELETE" + one, role: p.role, handle: inVHost(p.delete)})
 	}
 	return all
@@ -64,20 +66,61 @@ func (p policies) get(r *request, v *vhost.VHost) (int, any) {
 
 func (p policies) put(r *request, v *vhost.VHost) (int, any) { return p.set(r, v, r.Body) }
 
-func (p policies) set(r *request, v *vhost.VHost, text io.Reader) (int, any) {
-	var body struct {
-		Pattern    *string
-		ApplyTo    string `json:"apply-to"`
-		Definition tablejson.Table
-		Priority   int64
+type policyBody struct {
+	Pattern    *string
+	ApplyTo    string `json:"apply-to"`
+	Definition tablejson.Table
+	Priority   int64
+}
+
+func (p policies) command(name string, body policyBody) (vhost.SetPolicy, error) {
+	if err := checkText("name", name); err != nil || body.Pattern == nil {
+		return vhost.SetPolicy{}, cmp.Or(err, form.Missing("pattern and definition"))
 	}
-	if err := cmp.Or(form.Decode(text, &body), checkText("name", r.path("name"))); err != nil || body.Pattern == nil {
-		return badRequest(cmp.Or(err, form.Missing("pattern and definition")))
-	}
-	return stored(r.doIn(v, vhost.SetPolicy{
-		Name: r.path("name"), Operator: p.operator, Pattern: *body.Pattern,
+	return vhost.SetPolicy{
+		Name: name, Operator: p.operator, Pattern: *body.Pattern,
 		ApplyTo: cmp.Or(body.ApplyTo, "all"), Priority: body.Priority, Definition: amqp.Table(body.Definition),
-	}))
+	}, nil
+}
+
+func (p policies) set(r *request, v *vhost.VHost, text io.Reader) (int, any) {
+	var body policyBody
+	if err := form.Decode(text, &body); err != nil {
+		return badRequest(err)
+	}
+	c, err := p.command(r.path("name"), body)
+	if err != nil {
+		return badRequest(err)
+	}
+	return stored(r.doIn(v, c))
+}
+
+func (p policies) preview(r *request, v *vhost.VHost) (int, any) {
+	var body struct {
+		policyBody
+		Delete bool
+	}
+	if err := r.decode(&body); err != nil {
+		return badRequest(err)
+	}
+	if body.Delete {
+		if _, found := v.Policy(r.path("name"), p.operator); !found {
+			return notFound()
+		}
+		return previewed(preview.Policies(v, nil, []vhost.DeletePolicy{{Name: r.path("name"), Operator: p.operator}}))
+	}
+	c, err := p.command(r.path("name"), body.policyBody)
+	if err != nil {
+		return badRequest(err)
+	}
+	return previewed(preview.Policies(v, []vhost.SetPolicy{c}, nil))
+}
+
+func previewed(p preview.Preview, err error) (int, any) {
+	if err != nil {
+		return failed(err)
+	}
+	return http.StatusOK, p
 }
 
 func (p policies) delete(r *request, v *vhost.VHost) (int, any) {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/senders"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
@@ -26,6 +27,9 @@ type Publish struct {
 // Batch gathers routed messages by queue, so that each queue is locked once.
 // The zero Batch is ready, and one goroutine may reuse it for any vhost.
 type Batch struct {
+	// From is credited with the messages, unless it is nil. Delivering clears it.
+	From *senders.Sender
+
 	router    router
 	queues    set[*Queue]
 	parcels   []parcel // one for each of queues
@@ -200,6 +204,7 @@ func (b *Batch) DeliverInUnit(receipt queue.Receipt) (out Delivered) {
 	if b.screening != nil {
 		b.dropRepeats()
 	}
+	b.notePublisher()
 	for i, q := range b.queues.members {
 		p := &b.parcels[i]
 		result, err := q.append(p.messages, receipt)
@@ -232,5 +237,5 @@ func (b *Batch) reset() {
 	}
 	b.queues.reset()
 	clear(b.replies)
-	b.replies, b.count, b.bytes, b.screening = b.replies[:0], 0, 0, nil
+	b.replies, b.count, b.bytes, b.screening, b.From = b.replies[:0], 0, 0, nil, nil
 }

@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/senders"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 )
@@ -15,7 +16,7 @@ var deathReasons = map[record.State]string{
 
 // DeadLetter implements queue.Owner.
 func (o *queueOwner) DeadLetter(letters []queue.Letter) []<-chan struct{} {
-	var b Batch
+	b := Batch{From: (*Queue)(o).sender(senders.DeadLetters, o.stored.name)}
 	takers, atLeastOnce := (*Queue)(o).routeLetters(&b, letters)
 	out := b.DeliverInUnit(nil)
 	for _, i := range slices.Concat(out.Refused, out.Missed) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/definition"
+	"github.com/leveret/leveret/internal/senders"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
@@ -87,7 +88,7 @@ func (*exchangeStorage) Expired() {}
 // ended. Their publishers have long been told that they are safe, so one that
 // all its queues refuse is kept, and offered again.
 func (s *exchangeStorage) DeadLetter(letters []queue.Letter) []<-chan struct{} {
-	var b Batch
+	b := Batch{From: s.delayed.sender(senders.Delayed, s.exchange)}
 	takers := s.route(&b, letters)
 	out := b.DeliverInUnit(nil)
 	for _, i := range slices.Concat(out.Refused, out.Missed) {

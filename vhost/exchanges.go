@@ -118,27 +118,39 @@ func (v *VHost) addExchange(d DeclareExchange, out *Result) error {
 	return nil
 }
 
-// configureExchange works out what is in force. An argument beats a policy.
+// inForce returns the exchange's settings under a policy, by policy key. An argument beats the policy.
+func (d *DeclareExchange) inForce(p *Policy) map[string]Setting {
+	set := map[string]Setting{}
+	choose := func(argument, key string) {
+		value, given := d.Arguments.Get(argument)
+		source := FromArgument
+		if !given {
+			value, _ = p.definition().Get(key)
+			source = FromPolicy
+		}
+		if value != nil {
+			set[key] = Setting{value, source}
+		}
+	}
+	for _, s := range settings {
+		if s.has(exchangesToo) {
+			choose(s.argument(), s.key)
+		}
+	}
+	choose(alternateExchange, alternateExchange)
+	choose("x-delayed-exchange", "delayed-message")
+	return set
+}
+
+// configureExchange puts the exchange's settings in force.
 func (v *VHost) configureExchange(x *exchangeNode, out *Result) {
 	if x.declared.Name != "" {
 		x.policy = v.policyFor(x.declared.Name, "exchanges", false)
 	}
 	d := &x.declared
-	inForce := func(argument, key string) any {
-		value, given := d.Arguments.Get(argument)
-		if !given {
-			value, _ = x.policy.definition().Get(key)
-		}
-		return value
-	}
-	set := map[string]Setting{}
-	for _, s := range settings {
-		if s.has(exchangesToo) {
-			set[s.key] = Setting{Value: inForce(s.argument(), s.key)}
-		}
-	}
-	x.alternate, _ = inForce(alternateExchange, alternateExchange).(string)
-	delays := d.Type == delayingType || inForce("x-delayed-exchange", "delayed-message") == true
+	set := d.inForce(x.policy)
+	x.alternate, _ = set[alternateExchange].Value.(string)
+	delays := d.Type == delayingType || set["delayed-message"].Value == true
 	screens := d.Type == deduplicatingType || d.Type == delayingType && d.delayedType() == deduplicatingType || set["message-deduplication"].Value == true
 	if v.storages[d.Name] == nil && (delays || screens) && !out.restoring {
 		s := &exchangeStorage{exchange: d.Name, id: int64(v.env.NextQueueID())}

@@ -124,14 +124,17 @@ func (p *Policy) check() error {
 	return nil
 }
 
+func (p *Policy) appliesTo(kind string) bool {
+	return p.ApplyTo == "all" || p.ApplyTo == kind || p.ApplyTo == "queues" && kind != "exchanges"
+}
+
 // policyFor returns the policy that holds for a name, or nil. kind is the
 // narrowest apply-to that covers it. Between equal priorities the name decides.
 func (v *VHost) policyFor(name, kind string, operator bool) *Policy {
 	var best *policy
 	for _, p := range v.policies {
-		applies := p.ApplyTo == "all" || p.ApplyTo == kind || p.ApplyTo == "queues" && kind != "exchanges"
 		better := best == nil || p.Priority > best.Priority || p.Priority == best.Priority && p.Name < best.Name
-		if p.Operator == operator && applies && better && p.matches(name) {
+		if p.Operator == operator && p.appliesTo(kind) && better && p.matches(name) {
 			best = p
 		}
 	}

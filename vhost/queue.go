@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/senders"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/internal/stream"
 	"github.com/leveret/leveret/persist/record"
@@ -38,6 +39,8 @@ type Queue struct {
 	owner           Owner
 	kind            QueueType
 	meter           *stats.Meter
+	publishers      senders.Top
+	asSender        atomic.Pointer[senders.Sender]
 	consumerTimeout atomic.Int64 // milliseconds, or negative if the node's holds
 
 	// The vhost's lock guards these, but for the name, id and autoDelete.

@@ -11,6 +11,7 @@ import (
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/vhost"
 )
 
 // Options says how to import.
@@ -32,6 +33,8 @@ type Report struct {
 	Changes []string `json:"changes"`
 	// Notices tell what was skipped, kept as it was, or stored but not put to work.
 	Notices []string `json:"notices"`
+	// Policies are those among the changes, by vhost.
+	Policies map[string][]vhost.SetPolicy `json:"-"`
 }
 
 // Import applies a definitions file, in UTF-8 or UTF-16, in one commit. If it
@@ -42,7 +45,7 @@ func Import(t *topology.Topology, text []byte, o Options) (Report, error) {
 		return Report{}, fmt.Errorf("there is no vhost %q", o.VHost)
 	}
 	p := &plan{
-		Options: o, Report: Report{[]string{}, []string{}}, topology: t,
+		Options: o, Report: Report{[]string{}, []string{}, map[string][]vhost.SetPolicy{}}, topology: t,
 		reader: reader{noticed: map[string]bool{}}, skipped: map[string]bool{},
 	}
 	d, err := p.reader.document(text)

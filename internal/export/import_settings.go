@@ -81,9 +81,11 @@ func (p *plan) setPolicy(e policy, operator bool) {
 			present = exportRule(old)
 		}
 	}
-	p.put(present, e.policyRule, topology.InVHost{VHost: e.VHost, Command: vhost.SetPolicy{
-		Name: e.Name, Operator: operator, Pattern: e.Pattern, ApplyTo: e.ApplyTo, Priority: e.Priority, Definition: amqp.Table(e.Definition),
-	}})
+	set := vhost.SetPolicy{Name: e.Name, Operator: operator, Pattern: e.Pattern, ApplyTo: e.ApplyTo, Priority: e.Priority, Definition: amqp.Table(e.Definition)}
+	planned := len(p.steps)
+	if p.put(present, e.policyRule, topology.InVHost{VHost: e.VHost, Command: set}); len(p.steps) > planned {
+		p.Policies[e.VHost] = append(p.Policies[e.VHost], set)
+	}
 	if slices.ContainsFunc(e.Definition, func(f amqp.Field) bool { return isMirroring(f.Name) }) {
 		p.notice("%s has ha-* keys, which are kept and have no effect", p.at.entry)
 	}

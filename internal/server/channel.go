@@ -124,6 +124,7 @@ func (ch *channel) closeWith(reason *amqp.Error, cause amqp.MethodID) {
 	ch.closing = true
 	c := ch.conn
 	c.log(c.server.Log.Warn()).Uint16("channel", ch.id).Stringer("method", cause).Str("reason", reason.Error()).Msg("channel closed")
+	c.noteError(ch.id, reason, cause)
 	ch.release(queue.Fail)
 	ch.send(&amqp.ChannelClose{Code: reason.Code, Text: reason.ReplyText(), Cause: cause})
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/senders"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
@@ -25,6 +26,7 @@ type conn struct {
 	owner             vhost.Owner
 	octets            octets
 	evicted, heldBack atomic.Bool
+	sender            atomic.Pointer[senders.Sender]
 
 	// Settled by the handshake.
 	user, mechanism  string
@@ -46,13 +48,15 @@ type conn struct {
 	borrower     *channel // its half-received message points into the read buffer
 	congested    []<-chan struct{}
 	ownsQueues   bool
+	voidTags     int // deliveries that were taken back, and that the client has yet to settle
 	writeFailure error
 
 	// mu guards output, and the parts of channels and consumers that say so.
 	// Lock order: a queue's lock, then mu. Never call a queue while holding it.
 	mu sync.Mutex
 	output
-	traced []tracedDelivery
+	traced   []tracedDelivery
+	lostKeys []lostKey // oldest first
 	// Only the reading goroutine changes channels, so it reads them unlocked.
 	channels map[uint16]*channel
 }
@@ -98,6 +102,8 @@ func (c *conn) serve() {
 		c.announceConnection("connection.created")
 		err = c.readLoop()
 		c.server.dismiss(c)
+		c.flush()
+		c.noteEnd(err)
 		defer c.meter.Retire()
 		defer c.announceConnection("connection.closed")
 	}

@@ -24,14 +24,18 @@ type consumer struct {
 	exclusive     bool
 	arguments     amqp.Table
 	askedPrefetch int
-	prefetch      int
-	ownTimeout    int64 // milliseconds, or negative if it has none
+	ownTimeout    int64     // milliseconds, or negative if it has none
+	standsFor     *consumer // in deliveries that were taken back from that one
+	dismissed     bool      // an operator cancelled it
 
 	// conn.mu guards these. Only the reading goroutine sets subscription.
 	subscription queue.Subscription
+	prefetch     int // 0 while it is paused
 	held         int
 	atPrefetch   bool // it refused a delivery because of its own prefetch
 	cancelled    bool
+
+	lastAckAt, lastSettledAt int64 // Unix milliseconds
 }
 
 func (ch *channel) qos(m *amqp.BasicQos) error {
@@ -113,7 +117,7 @@ func (sub *consumer) cancel() {
 	case sub.queue == nil:
 		ch.replyConsumer = nil
 		c.vhost.RemoveReplier(sub.replyAddress)
-	case c.server.isStopping():
+	case c.server.isStopping() || sub.dismissed:
 		sub.subscription.Cancel() // an auto-delete queue waits for its consumers to come back
 	default:
 		sub.queue.Unsubscribe(sub.subscription)

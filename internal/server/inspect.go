@@ -128,7 +128,9 @@ type ConsumerInfo struct {
 	Prefetch         int   // 0 if it set none
 	Timeout          int64 // milliseconds, or queue.Unlimited
 	Unacked          int
-	subscription     queue.Subscription
+	Holding
+	consumer     *consumer
+	subscription queue.Subscription
 }
 
 // Active is queue.Subscription.Active.
@@ -159,10 +161,12 @@ func (ch *channel) info() ChannelInfo {
 		Unconfirmed: int(ch.published - ch.confirms.answered), UncommittedPublishes: ch.uncommittedPublishes,
 		UncommittedAcks: ch.uncommittedAcks, HasPublished: ch.counts[stats.Publish] > 0, Meter: ch.meter,
 	}
+	oldest := ch.oldestDeliveries()
 	for _, sub := range ch.consumers {
 		if sub.queue != nil {
 			info.Consumers = append(info.Consumers, ConsumerInfo{
-				sub.tag, sub.queue, sub.noAck, sub.exclusive, sub.arguments, sub.askedPrefetch, sub.timeout(), sub.held, sub.subscription,
+				sub.tag, sub.queue, sub.noAck, sub.exclusive, sub.arguments, sub.askedPrefetch, sub.timeout(), sub.held,
+				sub.holding(oldest), sub, sub.subscription,
 			})
 		}
 	}

@@ -55,7 +55,7 @@ func (sub *consumer) countDelivery(redelivered bool) {
 }
 
 // countPublishes takes those that have been routed, of which returned go back.
-func (ch *channel) countPublishes(publishes []vhost.Publish, returned int) {
+func (ch *channel) countPublishes(publishes []vhost.Publish, mandatory []int, returned int) {
 	var sizes Sizes
 	routed, unroutable := 0, 0
 	for i := range publishes {
@@ -74,6 +74,9 @@ func (ch *channel) countPublishes(publishes []vhost.Publish, returned int) {
 
 	ch.conn.mu.Lock()
 	defer ch.conn.mu.Unlock()
+	if unroutable > 0 {
+		ch.conn.noteUnroutable(publishes, mandatory)
+	}
 	ch.counts[stats.Routed] += int64(routed)
 	ch.counts[stats.ReturnUnroutable] += int64(returned)
 	ch.counts[stats.DropUnroutable] += int64(unroutable - returned)

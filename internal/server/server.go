@@ -55,6 +55,7 @@ type Server struct {
 	alarm       atomic.Pointer[alarm]
 	census      census
 	sizes       sharedSizes
+	incidents   incidents
 	inputMemory allowance
 	writers     atomic.Int64 // connections with output
 	// pieceTurns keeps the writers of large bodies to half the cores. Many of

@@ -102,6 +102,9 @@ type settler struct {
 // given back last, so that a requeued message is in its place before the next
 // one is chosen.
 func (s *settler) settle(deliveries []unacked, outcome queue.Outcome) {
+	if len(deliveries) > 0 && deliveries[0].consumer.channel.conn.voidTags > 0 {
+		deliveries = deliveries[0].consumer.channel.conn.dropVoid(deliveries)
+	}
 	if len(deliveries) == 0 {
 		return
 	}
@@ -125,9 +128,15 @@ func (s *settler) settle(deliveries []unacked, outcome queue.Outcome) {
 }
 
 func (s *settler) giveCredit(c *conn, deliveries []unacked, outcome queue.Outcome) {
+	now := c.server.Clock.Now().UnixMilli()
+	var last *consumer
 	c.mu.Lock()
 	for _, u := range deliveries {
 		sub, ch := u.consumer, u.consumer.channel
+		if sub != last {
+			last = sub
+			sub.noteSettled(outcome, now)
+		}
 		if sub.addHeld(-1); outcome == queue.Ack {
 			ch.count(stats.Ack, 1)
 		}

@@ -71,6 +71,7 @@ func (c *conn) unpin(blobs []record.Blob) {
 
 // route adds w's publishes to batch, and hands back those that are mandatory and reach nothing.
 func (ch *channel) route(batch *vhost.Batch, w *work, handBack func(*record.Content)) (added int, err error) {
+	batch.From = Connection{ch.conn}.Sender()
 	added, err = batch.Add(ch.conn.vhost, ch.conn.rights().grant, w.publishes)
 	returned := 0
 	for _, i := range w.mandatory {
@@ -79,7 +80,7 @@ func (ch *channel) route(batch *vhost.Batch, w *work, handBack func(*record.Cont
 			returned++
 		}
 	}
-	ch.countPublishes(w.publishes[:added], returned)
+	ch.countPublishes(w.publishes[:added], w.mandatory, returned)
 	ch.tracePublishes(w.publishes[:added])
 	return added, err
 }

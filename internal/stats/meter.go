@@ -94,6 +94,9 @@ func (m *Meter) Rate(of ...Kind) (rate float64) {
 	return rate
 }
 
+// Interval returns the time between the samples of its history.
+func (m *Meter) Interval() time.Duration { return m.sampler.interval }
+
 // Point is the counts at a past time.
 type Point struct {
 	At     time.Time

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/senders"
 	"github.com/leveret/leveret/internal/server"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/internal/tablejson"
@@ -109,6 +110,8 @@ func (c Client) setProperties(content *record.Content, table amqp.Table) error {
 	return vhost.Prepare(content, &p)
 }
 
+var overHTTP = senders.Sender{Kind: senders.HTTP}
+
 // receipt implements queue.Receipt.
 type receipt struct{ sync.WaitGroup }
 
@@ -116,7 +119,7 @@ func (r *receipt) Hold()    { r.Add(1) }
 func (r *receipt) Release() { r.Done() }
 
 func (c Client) deliver(one []vhost.Publish) (routed bool, err error) {
-	var batch vhost.Batch
+	batch := vhost.Batch{From: &overHTTP}
 	if _, err := batch.Add(c.VHost, c.Actor, one); err != nil {
 		return false, err
 	}

@@ -1,0 +1,164 @@
+package mgmt
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/server"
+	"github.com/leveret/leveret/mgmt/internal/diagnose"
+	"github.com/leveret/leveret/mgmt/internal/explain"
+	"github.com/leveret/leveret/mgmt/internal/graph"
+	"github.com/leveret/leveret/mgmt/internal/object"
+	"github.com/leveret/leveret/mgmt/internal/view"
+	"github.com/leveret/leveret/vhost"
+)
+
+func (a *api) diagnosisRoutes() (all []route) {
+	const consumer = " /api/channels/{name}/consumers/{tag}"
+	for pattern, handle := range map[string]handler{
+		"GET /api/attention":                         inVHosts(withDoctor(a.listAttention)),
+		"GET /api/attention/{vhost}":                 inVHosts(withDoctor(a.listAttention)),
+		"GET /api/channel-errors":                    inVHosts(withDoctor(listChannelErrors)),
+		"GET /api/channel-errors/{vhost}":            inVHosts(withDoctor(listChannelErrors)),
+		"GET /api/unroutable":                        inVHosts(withDoctor(listUnroutable)),
+		"GET /api/unroutable/{vhost}":                inVHosts(withDoctor(listUnroutable)),
+		"GET /api/queues/{vhost}/{name}/diagnosis":   onQueue(withDoctor(diagnoseQueue)),
+		"GET" + consumer:                             onConsumer(withDoctor(diagnoseConsumer)),
+		"POST" + consumer + "/take-back":             onConsumer(a.takeBack),
+		"POST /api/exchanges/{vhost}/{name}/explain": inVHost(a.explainRoute),
+		"GET /api/queues/{vhost}/{name}/graph":       onQueue(graphOfQueue),
+		"GET /api/exchanges/{vhost}/{name}/graph":    inVHost(graphOfExchange),
+	} {
+		all = append(all, route{pattern: pattern, role: auth.Management, handle: handle})
+	}
+	return all
+}
+
+// bounded reads a query parameter that is a whole number from 1 to most.
+func (r *request) bounded(name string, usual, most int64) (int64, error) {
+	text := r.URL.Query().Get(name)
+	if text == "" {
+		return usual, nil
+	}
+	n, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || n < 1 || n > most {
+		return 0, fmt.Errorf("%s must be a whole number from 1 to %d, not %.40q", name, most, text)
+	}
+	return n, nil
+}
+
+func withDoctor[T any](handle func(*request, diagnose.Doctor, T) (int, any)) func(*request, T) (int, any) {
+	const year = 365 * 24 * time.Hour
+	return func(r *request, subject T) (int, any) {
+		millis, err := r.bounded("stuck_after", diagnose.UsualStuckAfter.Milliseconds(), year.Milliseconds())
+		if err != nil {
+			return badRequest(err)
+		}
+		s := r.api.Server
+		return handle(r, diagnose.Doctor{Server: s, Now: s.Clock.Now(), StuckAfter: time.Duration(millis) * time.Millisecond, Sees: r.mayReach}, subject)
+	}
+}
+
+func (a *api) listAttention(r *request, d diagnose.Doctor, hosts []*vhost.VHost) (int, any) {
+	node := diagnose.Node{Alarms: a.Monitor.Alarms(), CertificatesExpire: map[string]time.Time{}}
+	for _, l := range a.Listeners() {
+		if !l.CertificateExpires.IsZero() && r.user.Is(auth.Monitoring) {
+			node.CertificatesExpire[l.Protocol] = l.CertificateExpires
+		}
+	}
+	return http.StatusOK, d.Attention(node, hosts)
+}
+
+func listChannelErrors(r *request, d diagnose.Doctor, hosts []*vhost.VHost) (int, any) {
+	return listInOrder(r, d.ChannelErrors(hosts), d.DescribeError)
+}
+
+func listUnroutable(r *request, d diagnose.Doctor, hosts []*vhost.VHost) (int, any) {
+	all := d.Unroutable(hosts)
+	if query := r.URL.Query(); query.Has("exchange") {
+		wanted := cmp.Or(query.Get("exchange"), "amq.default")
+		all = slices.DeleteFunc(all, func(u server.Unroutable) bool { return cmp.Or(u.Exchange, "amq.default") != wanted })
+	}
+	return listInOrder(r, all, d.DescribeUnroutable)
+}
+
+func diagnoseQueue(_ *request, d diagnose.Doctor, q *vhost.Queue) (int, any) {
+	return http.StatusOK, d.Queue(q)
+}
+
+func onConsumer(handle func(*request, view.Consumer) (int, any)) handler {
+	return onChannel(func(r *request, ch server.ChannelInfo) (int, any) {
+		for _, c := range ch.Consumers {
+			if c.Tag == r.path("tag") {
+				return handle(r, view.Consumer{ConsumerInfo: c, Channel: &ch})
+			}
+		}
+		return notFound()
+	})
+}
+
+func diagnoseConsumer(_ *request, d diagnose.Doctor, c view.Consumer) (int, any) {
+	return http.StatusOK, d.Consumer(c)
+}
+
+const takeBackPatience = 5 * time.Second
+
+func (a *api) takeBack(r *request, c view.Consumer) (int, any) {
+	if c.Channel.Connection.User() != r.user.Name && !r.user.Is(auth.Administrator) {
+		return notYours()
+	}
+	body := struct{ Then server.Afterwards }{server.Pause}
+	if err := r.decode(&body); err != nil {
+		return badRequest(err)
+	}
+	if body.Then != server.Pause && body.Then != server.Continue && body.Then != server.Cancel {
+		return badRequest(fmt.Errorf("then must be pause, continue or cancel, not %.40q", body.Then))
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), takeBackPatience)
+	defer cancel()
+	taken, err := c.TakeBack(ctx, body.Then)
+	if err != nil {
+		return failed(err)
+	}
+	a.Log.Info().Str("user", r.user.Name).Str("channel", c.Channel.Name()).Str("consumer", c.Tag).Int("messages", taken).Str("then", string(body.Then)).
+		Msg("took a consumer's messages back")
+	return http.StatusOK, object.Object{"messages", taken}
+}
+
+func (a *api) explainRoute(r *request, v *vhost.VHost) (int, any) {
+	var question explain.Question
+	if err := r.decode(&question); err != nil {
+		return badRequest(err)
+	}
+	answer, err := explain.Route(v, r.actor(v), r.exchangeName("name"), question, a.Server.Limits.Nesting)
+	if err != nil {
+		return failed(err)
+	}
+	return http.StatusOK, answer
+}
+
+func graphOfQueue(r *request, q *vhost.Queue) (int, any) {
+	return graphAround(r, q.VHost(), vhost.End{Name: q.Name()})
+}
+
+func graphOfExchange(r *request, v *vhost.VHost) (int, any) {
+	x, found := v.Exchange(r.exchangeName("name"))
+	if !found {
+		return notFound()
+	}
+	return graphAround(r, v, vhost.End{Name: x.Name, IsExchange: true})
+}
+
+func graphAround(r *request, v *vhost.VHost, centre vhost.End) (int, any) {
+	depth, err := r.bounded("depth", graph.UsualDepth, graph.MaxDepth)
+	if err != nil {
+		return badRequest(err)
+	}
+	return http.StatusOK, graph.Around(v, centre, int(depth))
+}

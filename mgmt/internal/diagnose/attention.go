@@ -1,0 +1,166 @@
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/leveret/leveret/internal/resource"
+	"github.com/leveret/leveret/internal/server"
+	"github.com/leveret/leveret/internal/stats"
+	"github.com/leveret/leveret/mgmt/internal/words"
+	"github.com/leveret/leveret/vhost"
+)
+
+const (
+	maxItems          = 100
+	maxExaminedQueues = 2000
+	recent            = 10 * time.Minute
+	certificateNotice = 30 * 24 * time.Hour
+)
+
+// Attention is what needs it, the worst first.
+type Attention struct {
+	Total int    `json:"total"`
+	Items []Item `json:"items"`
+}
+
+// Item is a finding, and what it is about.
+type Item struct {
+	Finding
+	Kind  string `json:"kind"`
+	VHost string `json:"vhost"`
+	Name  string `json:"name"`
+}
+
+// Node is what the asker may know of the node itself.
+type Node struct {
+	Alarms resource.Alarms
+	// CertificatesExpire says when, by the listener's protocol.
+	CertificatesExpire map[string]time.Time
+}
+
+// Attention looks over the node and some of its vhosts.
+func (d Doctor) Attention(node Node, hosts []*vhost.VHost) Attention {
+	items := slices.Concat(d.nodeItems(node), d.queueItems(hosts), alternateItems(hosts), d.unroutableItems(hosts), d.errorItems(hosts))
+	slices.SortStableFunc(items, func(a, b Item) int { return worstFirst(a.Severity, b.Severity) })
+	return Attention{len(items), append([]Item{}, items[:min(len(items), maxItems)]...)}
+}
+
+func (d Doctor) nodeItems(node Node) (items []Item) {
+	add := func(f Finding) { items = append(items, Item{f, "node", "", d.Server.NodeName}) }
+	if reason := node.Alarms.Reason(); reason != "" {
+		add(Finding{"alarm", Critical, "Publishers are blocked, as the node is " + reason + ".", "Consume or purge the longest queues, or give the node more room."})
+	}
+	for _, protocol := range slices.Sorted(maps.Keys(node.CertificatesExpire)) {
+		severity, when := Critical, "has expired"
+		if left := node.CertificatesExpire[protocol].Sub(d.Now); left > certificateNotice {
+			continue
+		} else if left > 0 {
+			severity, when = Warning, "expires in "+words.Span(left.Milliseconds())
+		}
+		add(Finding{"certificate_expiring", severity, fmt.Sprintf("The certificate of the %s listener %s.", protocol, when), "Renew it."})
+	}
+	return items
+}
+
+func (d Doctor) queueItems(hosts []*vhost.VHost) (items []Item) {
+	shown := namesOf(hosts)
+	consumers := d.consumersByQueue(func(name string) bool { return shown[name] })
+	for _, q := range suspects(hosts) {
+		for _, f := range d.causes(d.examine(q, consumers[q])) {
+			if f.Code != waitingToExpire {
+				items = append(items, Item{f, "queue", q.VHost().Name(), q.Name()})
+			}
+		}
+	}
+	return items
+}
+
+// suspects returns the queues that are most worth examining, in that order.
+func suspects(hosts []*vhost.VHost) (queues []*vhost.Queue) {
+	type suspect struct {
+		*vhost.Queue
+		busy, length int64
+	}
+	var all []suspect
+	for _, v := range hosts {
+		for _, q := range v.Queues() {
+			status := q.Status()
+			s := suspect{Queue: q, length: status.Ready + status.Unacked}
+			if s.length == 0 {
+				if _, missing := q.MissingDeadLetterExchange(); !missing {
+					continue
+				}
+			} else if status.Consumers > 0 || q.Meter().Rate(stats.Publish) > 0 {
+				s.busy = 1
+			}
+			all = append(all, s)
+		}
+	}
+	slices.SortFunc(all, func(a, b suspect) int {
+		if order := cmp.Or(cmp.Compare(b.busy, a.busy), cmp.Compare(b.length, a.length)); order != 0 {
+			return order
+		}
+		return cmp.Or(cmp.Compare(a.VHost().Name(), b.VHost().Name()), cmp.Compare(a.Name(), b.Name()))
+	})
+	for _, s := range all[:min(len(all), maxExaminedQueues)] {
+		queues = append(queues, s.Queue)
+	}
+	return queues
+}
+
+func alternateItems(hosts []*vhost.VHost) (items []Item) {
+	for _, v := range hosts {
+		missing := v.MissingAlternates()
+		for _, name := range slices.Sorted(maps.Keys(missing)) {
+			items = append(items, Item{Finding{
+				"alternate_exchange_missing", Warning, fmt.Sprintf("Its alternate exchange %q does not exist, so what it cannot route goes nowhere.", missing[name]),
+				"Declare the exchange and bind a queue to it, or correct the name.",
+			}, "exchange", v.Name(), name})
+		}
+	}
+	return items
+}
+
+func (d Doctor) isRecent(i server.Incident) bool { return d.since(i.LastAt) < recent.Milliseconds() }
+
+// unroutableItems has one for each exchange, which tells of its latest key.
+func (d Doctor) unroutableItems(hosts []*vhost.VHost) (items []Item) {
+	told := map[[2]string]bool{}
+	for _, u := range d.Unroutable(hosts) {
+		if place := [2]string{u.VHost, u.Exchange}; d.isRecent(u.Incident) && !told[place] {
+			told[place] = true
+			severity, fate := Warning, "dropped"
+			if u.Returned {
+				severity, fate = Info, "returned"
+			}
+			items = append(items, Item{Finding{
+				"unroutable", severity, fmt.Sprintf("%s from user %q with the key %q reached no queue. The last was %s %s ago.",
+					words.Count(u.Count, "message"), u.Sender.User, u.Key, fate, words.Span(d.since(u.LastAt))),
+				"Have the route explained for that key.",
+			}, "exchange", u.VHost, u.Exchange})
+		}
+	}
+	return items
+}
+
+func (d Doctor) errorItems(hosts []*vhost.VHost) (items []Item) {
+	for _, e := range d.ChannelErrors(hosts) {
+		if !d.isRecent(e.Incident) {
+			break
+		}
+		what := "channel"
+		if e.Channel == 0 {
+			what = "connection"
+		}
+		items = append(items, Item{Finding{
+			"channel_error", Warning, fmt.Sprintf("The node closed %s of user %q, the last %s ago: %s",
+				words.Count(e.Count, what), e.Sender.User, words.Span(d.since(e.LastAt)), e.Reason),
+			"Correct the client, or what it asks for.",
+		}, "connection", e.VHost, e.Sender.Name})
+	}
+	return items
+}

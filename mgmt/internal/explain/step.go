@@ -1,0 +1,156 @@
+package explain
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/tablejson"
+	"github.com/leveret/leveret/mgmt/internal/words"
+	"github.com/leveret/leveret/vhost"
+)
+
+// Step is an exchange on the message's way.
+type Step struct {
+	Exchange     string    `json:"exchange"`
+	Type         string    `json:"type"`
+	Via          string    `json:"via"`
+	From         *string   `json:"from"`
+	Delayed      bool      `json:"delayed"`
+	Certain      bool      `json:"certain"`
+	Outcome      string    `json:"outcome"`
+	Summary      string    `json:"summary"`
+	BindingCount int       `json:"binding_count"`
+	Bindings     []Binding `json:"bindings"`
+}
+
+// Binding is one of an exchange's, and the verdict on it.
+type Binding struct {
+	Destination     string          `json:"destination"`
+	DestinationType string          `json:"destination_type"`
+	RoutingKey      string          `json:"routing_key"`
+	Arguments       tablejson.Table `json:"arguments"`
+	Verdict
+}
+
+// Verdict says whether a binding matches, and why.
+type Verdict struct {
+	Matched  bool   `json:"matched"`
+	NearMiss bool   `json:"near_miss"`
+	Reason   string `json:"reason"`
+}
+
+func match(format string, args ...any) Verdict {
+	return Verdict{Matched: true, Reason: fmt.Sprintf(format, args...)}
+}
+
+func nearMiss(format string, args ...any) Verdict {
+	return Verdict{NearMiss: true, Reason: fmt.Sprintf(format, args...)}
+}
+
+func miss(format string, args ...any) Verdict { return Verdict{Reason: fmt.Sprintf(format, args...)} }
+
+func explainVisit(visit vhost.Visit, keys [][]byte, delay int64) Step {
+	step := Step{
+		Exchange: visit.Exchange, Type: visit.Type, Via: visit.Via, Delayed: visit.Delayed, Certain: !visit.ByChance,
+		BindingCount: visit.BindingCount, Bindings: []Binding{},
+	}
+	if visit.Via != vhost.ViaPublish {
+		step.From = &visit.From
+	}
+	judge, matched := judgeFor(visit, keys), 0
+	for _, b := range visit.Bindings {
+		verdict, kind := judge(b), "queue"
+		if b.ToExchange {
+			kind = "exchange"
+		}
+		if verdict.Matched {
+			matched++
+		}
+		// Of the default exchange's, one to each queue, only the likely ones tell anything.
+		if visit.Exchange != "" || verdict.Matched || verdict.NearMiss {
+			step.Bindings = append(step.Bindings, Binding{b.Destination, kind, b.Key, tablejson.Table(b.Arguments), verdict})
+		}
+	}
+	slices.SortFunc(step.Bindings, usefulFirst)
+	step.BindingCount = max(step.BindingCount, len(step.Bindings))
+	step.Bindings = step.Bindings[:min(len(step.Bindings), maxShown)]
+	step.Outcome, step.Summary = outcomeOf(visit, matched, delay)
+	return step
+}
+
+func outcomeOf(visit vhost.Visit, matched int, delay int64) (outcome, summary string) {
+	bindings := words.Count(visit.BindingCount, "binding")
+	switch {
+	case visit.Holds:
+		return "delayed", fmt.Sprintf("It holds the message for %s, as the header x-delay asks, and routes it then.", words.Span(delay))
+	case visit.PicksAtRandom:
+		return "random", fmt.Sprintf("It picks one of its %s at random.", bindings)
+	case visit.Matches > 0 && visit.Exchange == "":
+		return "matched", "It routes to the queue that a key names."
+	case visit.Matches > 0 && len(visit.Bindings) < visit.BindingCount:
+		return "matched", fmt.Sprintf("Of its %s, at least %d %s.", bindings, max(matched, 1), words.Plural(max(matched, 1), "matches", "match"))
+	case visit.Matches > 0:
+		return "matched", fmt.Sprintf("Of its %s, %d %s.", bindings, matched, words.Plural(matched, "matches", "match"))
+	case visit.Exchange == "":
+		summary = "No queue has the key as its name."
+	case visit.BindingCount == 0:
+		summary = "It has no bindings."
+	default:
+		summary = words.Plural(visit.BindingCount, "Its one binding does not match.", "None of its "+bindings+" matches.")
+	}
+	if visit.AlternateExists {
+		return "alternate", fmt.Sprintf("%s The message goes to its alternate exchange %q.", summary, visit.Alternate)
+	} else if visit.Alternate != "" {
+		summary += fmt.Sprintf(" Its alternate exchange %q does not exist.", visit.Alternate)
+	}
+	return "unmatched", summary
+}
+
+func judgeFor(visit vhost.Visit, keys [][]byte) func(vhost.Candidate) Verdict {
+	switch visit.Routing {
+	case "direct":
+		return byKeys(keys, judgeDirect)
+	case "topic":
+		return byKeys(keys, judgeTopic)
+	case "headers":
+		return newHeaderSet(visit.Properties.Headers).judge
+	case "fanout":
+		return func(vhost.Candidate) Verdict { return match("Every binding matches here, whatever the key.") }
+	case "x-random", "x-local-random":
+		return func(vhost.Candidate) Verdict {
+			return match("The exchange picks one binding at random: this one, 1 time in %d.", visit.BindingCount)
+		}
+	}
+	hashed := hashedPart(visit.Routing, visit.Arguments)
+	return func(b vhost.Candidate) Verdict {
+		if b.Chosen {
+			return match("The hash of %s picks this destination.", hashed)
+		}
+		return miss("The hash of %s picks another destination.", hashed)
+	}
+}
+
+func hashedPart(routing string, arguments amqp.Table) string {
+	for _, part := range []string{"header", "property"} {
+		if name, given := arguments.Get("hash-" + part); given && routing == "x-consistent-hash" {
+			return fmt.Sprintf("the %s %q", part, name)
+		}
+	}
+	return "the key"
+}
+
+// byKeys gives the best verdict among the message's keys, and the first of equals.
+func byKeys(keys [][]byte, judge func(subject, key, bound string) Verdict) func(vhost.Candidate) Verdict {
+	return func(b vhost.Candidate) (best Verdict) {
+		for i, key := range keys {
+			subject := words.Plural(i+1, "The key", "The CC or BCC key")
+			if verdict := judge(fmt.Sprintf("%s %q", subject, key), string(key), b.Key); verdict.Matched {
+				return verdict
+			} else if i == 0 || verdict.NearMiss && !best.NearMiss {
+				best = verdict
+			}
+		}
+		return best
+	}
+}

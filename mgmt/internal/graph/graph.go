@@ -1,0 +1,185 @@
+// Package graph gathers the ways that lead to a queue or an exchange, and away from it.
+package graph
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/leveret/leveret/internal/tablejson"
+	"github.com/leveret/leveret/vhost"
+)
+
+const (
+	// UsualDepth and MaxDepth are steps each way.
+	UsualDepth, MaxDepth = 4, 16
+
+	maxNodes    = 200
+	maxEdges    = 50   // of one node, each way
+	maxGathered = 1000 // of one node's bindings. Up to there, the same ones are shown each time.
+)
+
+// Graph is the surroundings of its first node.
+type Graph struct {
+	Nodes     []*Node `json:"nodes"`
+	Edges     []Edge  `json:"edges"`
+	Truncated bool    `json:"truncated"`
+}
+
+// Node is a queue or an exchange.
+type Node struct {
+	ID        string `json:"id"`
+	Kind      string `json:"kind"`
+	Name      string `json:"name"`
+	Type      string `json:"type"`
+	Column    int    `json:"column"`
+	Missing   bool   `json:"missing"`
+	More      int    `json:"more"`
+	Messages  *int64 `json:"messages,omitempty"`
+	Consumers *int   `json:"consumers,omitempty"`
+}
+
+// Edge is a way from one node to another.
+type Edge struct {
+	From       string          `json:"from"`
+	To         string          `json:"to"`
+	Kind       string          `json:"kind"`
+	RoutingKey *string         `json:"routing_key"`
+	Arguments  tablejson.Table `json:"arguments"`
+}
+
+type side struct {
+	end      vhost.End
+	outwards bool
+}
+
+type builder struct {
+	Graph
+	v          *vhost.VHost
+	nodes      map[vhost.End]*Node
+	diversions map[side][]vhost.Link
+	expanded   map[side]bool
+	drawn      map[[5]string]bool
+}
+
+// Around follows the links downstream and upstream. It leaves out what only shares a source or a target.
+func Around(v *vhost.VHost, centre vhost.End, depth int) Graph {
+	b := builder{
+		Graph: Graph{Edges: []Edge{}}, v: v,
+		nodes: map[vhost.End]*Node{}, diversions: diversionsOf(v), expanded: map[side]bool{}, drawn: map[[5]string]bool{},
+	}
+	b.node(centre, 0)
+	frontier := []side{{centre, true}, {centre, false}}
+	for distance := 1; len(frontier) > 0; distance++ {
+		var next []side
+		for _, s := range frontier {
+			if !b.expanded[s] {
+				b.expanded[s] = true
+				next = append(next, b.expand(s, distance, distance <= depth)...)
+			}
+		}
+		frontier = next
+	}
+	return b.Graph
+}
+
+// diversionsOf files each under both its ends, with the default exchange's bindings that they use.
+func diversionsOf(v *vhost.VHost) map[side][]vhost.Link {
+	filed, implied := map[side][]vhost.Link{}, map[string]bool{}
+	file := func(link vhost.Link) {
+		for _, s := range []side{{link.From, true}, {link.To, false}} {
+			filed[s] = append(filed[s], link)
+		}
+	}
+	for _, link := range v.Diversions() {
+		if file(link); link.To.Name == "" && link.Key != nil && !implied[*link.Key] {
+			implied[*link.Key] = true
+			file(vhost.Link{From: link.To, To: vhost.End{Name: *link.Key}, Kind: vhost.ByBinding, Key: link.Key})
+		}
+	}
+	return filed
+}
+
+// expand draws one side of a node, or if it may not go further counts what is there.
+func (b *builder) expand(s side, distance int, further bool) (next []side) {
+	links, total := b.v.BindingsAt(s.end, s.outwards, maxGathered)
+	diversions := b.diversionsAt(s)
+	far := func(link vhost.Link) vhost.End {
+		if s.outwards {
+			return link.To
+		}
+		return link.From
+	}
+	links, total = append(links, diversions...), total+len(diversions)
+	slices.SortFunc(links, func(x, y vhost.Link) int { // an alternate before the bindings
+		return cmp.Or(cmp.Compare(x.Kind, y.Kind), cmp.Compare(far(x).Name, far(y).Name), cmp.Compare(keyOf(x), keyOf(y)))
+	})
+	if !s.outwards {
+		distance = -distance
+	}
+	for _, link := range links[:min(len(links), maxEdges)] {
+		if b.nodes[far(link)] == nil && (!further || len(b.Nodes) == maxNodes) {
+			continue
+		}
+		b.node(far(link), distance)
+		if b.draw(link); further {
+			next = append(next, side{far(link), s.outwards})
+		}
+		total--
+	}
+	b.nodes[s.end].More += total
+	b.Truncated = b.Truncated || total > 0
+	return next
+}
+
+// diversionsAt keeps the default exchange from joining every queue that dead-letters through it to every other.
+func (b *builder) diversionsAt(s side) []vhost.Link {
+	if s.end != (vhost.End{IsExchange: true}) || b.Nodes[0] == b.nodes[s.end] {
+		return b.diversions[s]
+	}
+	used := map[string]bool{}
+	for _, e := range b.Edges {
+		if e.RoutingKey != nil && (s.outwards && e.To == id(s.end) || !s.outwards && e.From == id(s.end)) {
+			used[*e.RoutingKey] = true
+		}
+	}
+	b.expanded[s] = false // a later step may come with another key
+	return slices.DeleteFunc(slices.Clone(b.diversions[s]), func(link vhost.Link) bool { return link.Key == nil || !used[*link.Key] })
+}
+
+func keyOf(link vhost.Link) string {
+	if link.Key == nil {
+		return ""
+	}
+	return *link.Key
+}
+
+func (b *builder) draw(link vhost.Link) {
+	e := Edge{id(link.From), id(link.To), link.Kind, link.Key, tablejson.Table(link.Arguments)}
+	if identity := [5]string{e.From, e.To, e.Kind, keyOf(link), string(link.Arguments.Append(nil))}; !b.drawn[identity] {
+		b.drawn[identity], b.Edges = true, append(b.Edges, e)
+	}
+}
+
+func kindOf(end vhost.End) string {
+	if end.IsExchange {
+		return "exchange"
+	}
+	return "queue"
+}
+
+func id(end vhost.End) string { return kindOf(end) + ":" + end.Name }
+
+func (b *builder) node(end vhost.End, column int) {
+	if b.nodes[end] != nil {
+		return
+	}
+	n := &Node{ID: id(end), Kind: kindOf(end), Name: end.Name, Column: column, Missing: true}
+	if end.IsExchange {
+		x, found := b.v.Exchange(end.Name)
+		n.Type, n.Missing = x.Type, !found
+	} else if q := b.v.FindQueue(end.Name); q != nil {
+		status := q.Status()
+		n.Type, n.Missing, n.Messages, n.Consumers = string(q.Info().Type), false, new(status.Ready+status.Unacked), &status.Consumers
+	}
+	b.nodes[end], b.Nodes = n, append(b.Nodes, n)
+}

@@ -1,0 +1,176 @@
+// Package preview describes what a change of policies would do, and does none of it.
+package preview
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/tablejson"
+	"github.com/leveret/leveret/mgmt/internal/words"
+	"github.com/leveret/leveret/vhost"
+)
+
+const maxItems = 500
+
+// Preview is the effect on one vhost.
+type Preview struct {
+	VHost   string `json:"vhost"`
+	Summary string `json:"summary"`
+	Changed int    `json:"changed"`
+	Losing  int    `json:"losing"`
+	Total   int    `json:"total"`
+	Items   []Item `json:"items"`
+}
+
+// Item is the effect on a queue or an exchange.
+type Item struct {
+	Kind           string    `json:"kind"`
+	Name           string    `json:"name"`
+	PolicyBefore   *string   `json:"policy_before"`
+	PolicyAfter    *string   `json:"policy_after"`
+	OperatorBefore *string   `json:"operator_policy_before"`
+	OperatorAfter  *string   `json:"operator_policy_after"`
+	Settings       []Change  `json:"settings"`
+	Ignored        []Ignored `json:"ignored"`
+
+	loses bool
+}
+
+// Change is a setting before and after. Nil is unset.
+type Change struct {
+	Key    string   `json:"key"`
+	Before *Setting `json:"before"`
+	After  *Setting `json:"after"`
+}
+
+// Setting is a value in force.
+type Setting struct {
+	Value  any          `json:"value"`
+	Source vhost.Source `json:"source"`
+}
+
+// Ignored is a key of a new policy that would not hold.
+type Ignored struct {
+	Key    string `json:"key"`
+	Reason string `json:"reason"`
+}
+
+// Policies previews setting some and deleting others.
+func Policies(v *vhost.VHost, set []vhost.SetPolicy, deleted []vhost.DeletePolicy) (Preview, error) {
+	effects, err := v.PreviewPolicies(set, deleted)
+	if err != nil {
+		return Preview{}, err
+	}
+	p := Preview{VHost: v.Name(), Items: []Item{}}
+	changed := map[string]int{}
+	for e := range effects {
+		item := describe(e)
+		if p.Total++; len(item.Settings) > 0 {
+			changed[item.Kind]++
+		}
+		if item.loses {
+			p.Losing++
+		}
+		if p.Items = append(p.Items, item); len(p.Items) == 4*maxItems {
+			p.trim()
+		}
+	}
+	p.trim()
+	p.Changed = changed["queue"] + changed["exchange"]
+	p.Summary = p.summary(changed["queue"], changed["exchange"])
+	return p, nil
+}
+
+func (p *Preview) trim() {
+	rank := func(i *Item) int { return slices.Index([]bool{i.loses, len(i.Settings) > 0, true}, true) }
+	slices.SortFunc(p.Items, func(a, b Item) int {
+		return cmp.Or(cmp.Compare(rank(&a), rank(&b)), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Kind, b.Kind))
+	})
+	p.Items = p.Items[:min(len(p.Items), maxItems)]
+}
+
+func (p *Preview) summary(queues, exchanges int) string {
+	changed := words.Count(queues, "queue")
+	switch {
+	case p.Total == 0:
+		return "It touches no queue or exchange."
+	case p.Changed == 0:
+		return fmt.Sprintf("It touches %s, and changes no setting.", words.Plural(p.Total, "1 queue or exchange", fmt.Sprint(p.Total, " queues or exchanges")))
+	case queues == 0:
+		changed = words.Count(exchanges, "exchange")
+	case exchanges > 0:
+		changed += " and " + words.Count(exchanges, "exchange")
+	}
+	if p.Losing == 0 {
+		return fmt.Sprintf("It changes the settings of %s.", changed)
+	}
+	return fmt.Sprintf("It changes the settings of %s. %d %s a setting.", changed, p.Losing, words.Plural(p.Losing, "loses", "lose"))
+}
+
+func nameOf(p *vhost.Policy) *string {
+	if p == nil {
+		return nil
+	}
+	return &p.Name
+}
+
+func describe(e vhost.Effect) Item {
+	item := Item{
+		Kind: "queue", Name: e.Name, PolicyBefore: nameOf(e.Before.Policy), PolicyAfter: nameOf(e.After.Policy),
+		OperatorBefore: nameOf(e.Before.OperatorPolicy), OperatorAfter: nameOf(e.After.OperatorPolicy), Settings: []Change{}, Ignored: []Ignored{},
+	}
+	if e.IsExchange {
+		item.Kind = "exchange"
+	}
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(e.Before.Settings)), maps.Keys(e.After.Settings))
+	slices.Sort(keys)
+	for _, key := range slices.Compact(keys) {
+		if before, after := e.Before.Settings[key], e.After.Settings[key]; before.Source != after.Source || !same(before.Value, after.Value) {
+			item.Settings = append(item.Settings, Change{key, plain(before), plain(after)})
+			item.loses = item.loses || after.Value == nil || after.Source == vhost.FromDefault
+		}
+	}
+	for _, p := range e.Offered {
+		for _, field := range p.Definition {
+			if reason := whyIgnored(p, field, e.After, item.Kind); reason != "" {
+				item.Ignored = append(item.Ignored, Ignored{field.Name, reason})
+			}
+		}
+	}
+	return item
+}
+
+func plain(s vhost.Setting) *Setting {
+	if s.Value == nil {
+		return nil
+	}
+	return &Setting{tablejson.Plain(s.Value), s.Source}
+}
+
+func same(a, b any) bool {
+	x, isInteger := amqp.Integer(a)
+	if y, alsoInteger := amqp.Integer(b); isInteger && alsoInteger {
+		return x == y
+	}
+	return reflect.DeepEqual(a, b)
+}
+
+func whyIgnored(p *vhost.Policy, field amqp.Field, after vhost.Standing, kind string) string {
+	winner := after.Policy
+	if p.Operator {
+		winner = after.OperatorPolicy
+	}
+	switch inForce := after.Settings[field.Name]; {
+	case winner != p:
+		return fmt.Sprintf("The policy %q, of priority %d, holds instead.", winner.Name, winner.Priority)
+	case inForce.Value == nil:
+		return fmt.Sprintf("It has no effect on this %s.", kind)
+	case !same(inForce.Value, field.Value):
+		return fmt.Sprintf("The %s's %s holds instead.", inForce.Source, words.Value(inForce.Value))
+	}
+	return ""
+}

@@ -1,0 +1,96 @@
+package vhost
+
+import "github.com/leveret/leveret/amqp"
+
+// End names a queue or an exchange, which need not exist.
+type End struct {
+	Name       string
+	IsExchange bool
+}
+
+// Link is a way by which messages move.
+type Link struct {
+	From, To End
+	Kind     string
+	// Key is nil for an alternate exchange, and for a dead letter that keeps its own.
+	Key       *string
+	Arguments amqp.Table
+}
+
+// The kinds of Link.
+const (
+	ByBinding    = "binding"
+	ByAlternate  = "alternate"
+	ByDeadLetter = "dead_letter"
+)
+
+// Diversions returns the links that are not bindings: to alternate exchanges and dead-letter exchanges.
+func (v *VHost) Diversions() (all []Link) {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	for name, x := range v.exchanges {
+		if x.alternate != "" {
+			all = append(all, Link{From: End{name, true}, To: End{x.alternate, true}, Kind: ByAlternate})
+		}
+	}
+	for _, q := range v.listed {
+		if target := q.deadLetters; target != nil {
+			link := Link{From: End{Name: q.Name()}, To: End{string(target.exchange), true}, Kind: ByDeadLetter}
+			if target.replacesKey {
+				link.Key = new(string(target.key))
+			}
+			all = append(all, link)
+		}
+	}
+	return all
+}
+
+// BindingsAt returns up to limit of the bindings that lead out of an end, or into it, and how many there are.
+func (v *VHost) BindingsAt(end End, outwards bool, limit int) (some []Link, total int) {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	switch d := v.destination(end.Name, end.IsExchange); {
+	case d != nil && !outwards:
+		for _, b := range d.incoming[:min(limit, len(d.incoming))] {
+			some = append(some, b.link())
+		}
+		return some, len(d.incoming)
+	case d != nil && d.exchange != nil:
+		for _, b := range d.exchange.outgoing {
+			if len(some) == limit {
+				break
+			}
+			some = append(some, b.link())
+		}
+		return some, len(d.exchange.outgoing)
+	}
+	return nil, 0
+}
+
+func (b *binding) link() Link {
+	d := b.describe()
+	return Link{End{d.Source, true}, End{d.Destination, d.ToExchange}, ByBinding, &d.Key, d.Arguments}
+}
+
+// MissingDeadLetterExchange returns the name of the queue's, if there is no such exchange.
+func (q *Queue) MissingDeadLetterExchange() (name string, missing bool) {
+	q.vhost.mu.RLock()
+	defer q.vhost.mu.RUnlock()
+	if target := q.deadLetters; target != nil && q.vhost.exchanges[string(target.exchange)] == nil {
+		return string(target.exchange), true
+	}
+	return "", false
+}
+
+// MissingAlternates returns, by exchange, the alternate exchanges that do not exist.
+func (v *VHost) MissingAlternates() map[string]string {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	missing := map[string]string{}
+	for name, x := range v.exchanges {
+		if x.alternate != "" && v.exchanges[x.alternate] == nil {
+			missing[name] = x.alternate
+		}
+	}
+	return missing
+}
