@@ -7,7 +7,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/exchange"
 	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/internal/tablejson"
 	"github.com/leveret/leveret/mgmt/internal/form"
@@ -75,12 +74,13 @@ func putExchange(r *request, v *vhost.VHost) (int, any) {
 	if err := cmp.Or(r.decode(&d), checkText("name", name)); err != nil {
 		return badRequest(err)
 	}
-	if _, err := exchange.New[string](d.Type, nil); err != nil {
+	c := vhost.DeclareExchange{
+		Name: name, Type: d.Type, Durable: bool(d.Durable), AutoDelete: bool(d.AutoDelete), Internal: bool(d.Internal), Arguments: amqp.Table(d.Arguments),
+	}
+	if err := c.CheckType(); err != nil {
 		return badRequest(err)
 	}
-	return stored(r.doIn(v, vhost.DeclareExchange{
-		Name: name, Type: d.Type, Durable: bool(d.Durable), AutoDelete: bool(d.AutoDelete), Internal: bool(d.Internal), Arguments: amqp.Table(d.Arguments),
-	}))
+	return stored(r.doIn(v, c))
 }
 
 func deleteExchange(r *request, v *vhost.VHost) (int, any) {

@@ -48,7 +48,8 @@ func (d *DeclareExchange) delayedType() string {
 	return kind
 }
 
-func (d *DeclareExchange) checkType() error {
+// CheckType refuses a type that there is not.
+func (d *DeclareExchange) CheckType() error {
 	_, err := exchange.New[*destination](d.routing(), nil)
 	switch {
 	case err == nil:
@@ -63,7 +64,7 @@ func (d *DeclareExchange) checkType() error {
 }
 
 func (d DeclareExchange) apply(v *VHost, out *Result) error {
-	if err := d.checkType(); err != nil {
+	if err := d.CheckType(); err != nil {
 		return err
 	}
 	if d.Name = cleanName(d.Name); d.Name == "" {

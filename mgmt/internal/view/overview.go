@@ -66,7 +66,8 @@ func versions() Object {
 			"direct", "Routes by equal keys", "fanout", "Routes to every binding", "headers", "Routes by headers",
 			"topic", "Routes by patterns of words", "x-consistent-hash", "Spreads keys over weighted bindings",
 			"x-local-random", "Routes to one queue at random", "x-modulus-hash", "Spreads keys evenly over bindings",
-			"x-random", "Routes to one binding at random"),
+			"x-random", "Routes to one binding at random", "x-delayed-message", "Routes as its x-delayed-type, after a message's x-delay",
+			"x-message-deduplication", "Routes to every binding, and drops repeats"),
 	}
 }
 
