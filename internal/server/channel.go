@@ -142,13 +142,14 @@ func (ch *channel) release(outcome queue.Outcome) {
 	held := ch.unacked.takeAll(nil)
 	ch.watch.stop()
 	c.mu.Unlock()
-	for _, sub := range ch.consumers {
-		sub.cancel()
-	}
 	// A shutdown is not the messages' fault, and must not count against their delivery limit.
 	if !c.server.isStopping() {
 		var s settler
 		s.settle(held, outcome)
+	}
+	// Only now, or the next single active consumer would get later messages first.
+	for _, sub := range ch.consumers {
+		sub.cancel()
 	}
 }
 
