@@ -409,3 +409,33 @@ func TestSeekingDoesNotScan(t *testing.T) {
 		}
 	})
 }
+
+// stingyJournal commits only when the test says so, and then one chunk.
+type stingyJournal struct {
+	record.Journal
+	source record.Source
+}
+
+func (j *stingyJournal) Schedule(s record.Source)       { j.source = s }
+func (j *stingyJournal) Collect(w record.Writer, _ int) { j.source.Collect(w, 1) }
+func (j *stingyJournal) Committed()                     { j.source.Committed() }
+
+func TestStoredPlaceIsNeverBeyondTheStoredEnd(t *testing.T) {
+	for commits := 1; commits <= 3; commits++ {
+		synctest.Test(t, func(t *testing.T) {
+			p := newPair(t, 1)
+			defer p.shut()
+			journal := &stingyJournal{Journal: p.store}
+			p.stream.env.Journal = journal
+			m := (&record.Content{Body: make([]byte, maxRunSize), TTL: record.Never}).Append(nil)
+			_, err := p.stream.Append([]record.Message{m, m, m}, nil)
+			p.want("errors", []error{err, p.stream.Subscribe(&watcher{}, Options{Name: "a"})}, [2]error{})
+			for range commits {
+				p.store.Schedule(journal)
+				record.Sync(p.store)
+			}
+			p.crash()
+			p.want("offsets", p.stream.Offsets(), []Offset{{Name: "a", Next: int64(commits)}})
+		})
+	}
+}

@@ -70,15 +70,23 @@ func (s *Stream) move(p *place, to record.Seq) {
 	}
 }
 
+// collectOffsets lets no place get ahead of the messages that it was put behind:
+// after a crash, others would take their offsets and be passed over.
 func (s *Stream) collectOffsets(w record.Writer) {
-	for _, p := range s.moved {
+	moved := s.moved
+	s.moved = nil
+	for _, p := range moved {
 		var value []byte
 		if p.dirty = false; !p.forgotten {
-			value = binary.AppendUvarint(nil, uint64(p.next))
+			next := p.next
+			if next > s.written && next <= s.next && !s.deleted {
+				s.move(p, next)
+				next = s.written
+			}
+			value = binary.AppendUvarint(nil, uint64(next))
 		}
 		w.Put(s.offsetTable(), []byte(p.name), value)
 	}
-	s.moved = nil
 }
 
 // Settle changes no message. An Ack moves its reader's place, if that is kept.
