@@ -79,7 +79,7 @@ func TestExportForRabbitMQ(t *testing.T) {
 	n.load(sample(t))
 	wantLines(t, n.export(Scope{ForRabbitMQ: true}).LeftOut)
 	n.load(`{"policies": [{"vhost": "/", "name": "ha", "pattern": "", "definition": {"ha-mode": "all"}},
-			{"vhost": "/", "name": "mixed", "pattern": "", "definition": {"ha-mode": "all", "expires": 100000}}],
+			{"vhost": "/", "name": "mixed", "pattern": "", "definition": {"ha-mode": "all", "expires": 100000, "cache-size": 5, "delayed-message": true}}],
 		"parameters": [{"vhost": "/", "component": "vhost-limits", "name": "limits", "value": {"max-queues": 2, "max-connections": 9}},
 			{"vhost": "/", "component": "operator_policy", "name": "op", "value": {"pattern": "", "definition": {"ha-mode": "all", "max-length": 1}}}],
 		"queues": [{"vhost": "/", "name": "c", "arguments": {"x-delivery-limit": 3, "x-max-priority": 3, "own": 1}},
@@ -89,7 +89,8 @@ func TestExportForRabbitMQ(t *testing.T) {
 			{"vhost": "/", "source": "amq.direct", "destination": "c", "destination_type": "queue", "arguments": {"has": null}}]}`)
 	before := n.text()
 	d := n.export(Scope{VHost: "/", ForRabbitMQ: true})
-	wantLines(t, d.LeftOut, `binding of exchange "amq.match"`, `ha-mode of "operator_policy"`, `ha-mode of policy "ha"`, `ha-mode of policy "mixed"`, "max-queues",
+	wantLines(t, d.LeftOut, `binding of exchange "amq.match"`, `cache-size of policy "mixed"`, `delayed-message of policy "mixed"`,
+		`ha-mode of "operator_policy"`, `ha-mode of policy "ha"`, `ha-mode of policy "mixed"`, "max-queues",
 		`policy "ha" in vhost "/", of which nothing is left`, `"has" of binding of exchange "amq.direct"`, `"void" of queue "t"`,
 		`the type quorum of queue "t"`, `x-delivery-limit of queue "c"`,
 		`x-max-priority of queue "q"`, `x-overflow reject-publish-dlx of queue "q"`)

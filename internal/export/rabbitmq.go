@@ -23,6 +23,9 @@ var argumentsByType = map[vhost.QueueType][]string{
 	vhost.Stream: strings.Fields(`x-max-length-bytes x-queue-leader-locator x-max-age x-stream-max-segment-size-bytes x-initial-cluster-size`),
 }
 
+var ownPolicyKeys = strings.Fields(`delayed-message delayed-retry-type delayed-retry-min delayed-retry-max delayed-retry-multiplier
+	message-deduplication deduplication-header cache-size cache-ttl`)
+
 const maxSegmentBytes = 3_000_000_000
 
 func (d *Document) suitRabbitMQ() {
@@ -133,6 +136,8 @@ func (d *Document) suitPolicy(e entry, rule *policyRule) bool {
 		switch {
 		case isMirroring(f.Name):
 			d.leaveOut("%s of %s: RabbitMQ 4 has no mirrored queues", f.Name, e)
+		case slices.Contains(ownPolicyKeys, f.Name):
+			d.leaveOut("%s of %s, which RabbitMQ 4.2 does not know", f.Name, e)
 		case isOutOfRange(f.Name, f.Value):
 			d.leaveOut("%s of %s, whose value RabbitMQ refuses", f.Name, e)
 		case f.Name == "federation-upstream" && hasSet:
