@@ -297,7 +297,9 @@ func TestRestartDelays(t *testing.T) {
 
 		c = n.restart()
 		must(t, c.take(q, "full").Ack(false))
-		equal(t, "headers", c.take(q, "refused").Headers, table{"x-delay": int64(-1)})
+		d := c.take(q, "refused")
+		equal(t, "headers", d.Headers, table{"x-delay": int64(-1)})
+		equal(t, "redelivered, as it was due before the start", d.Redelivered, true)
 	})
 	acrossRestarts(t, "a transient exchange loses what waits", func(t *testing.T, n *node, c *client) {
 		x, q := unique("exchange"), c.queue()

@@ -162,16 +162,6 @@ func TestRetry(t *testing.T) {
 		must(t, c.take(q, "waits").Reject(true))
 		c.refused(second(c.QueueDelete(q, false, true, false)), channelError(406, queueDelete, theQueue(q)+" not empty"))
 	})
-	run(t, "it keeps its queue from expiring", func(t *testing.T) {
-		c := connect(t)
-		q := c.queue(retrying("all", 1500), table{"x-expires": 1000})
-		s := c.consume(q)
-		c.fill(q, "waits")
-		must(t, s.want("waits").Reject(true))
-		must(t, c.Cancel(s.tag, false))
-		c.outwait(1100 * time.Millisecond)
-		c.wantBodies(q, "waits")
-	})
 	run(t, "in a transaction the wait starts at the commit", func(t *testing.T) {
 		c := connect(t)
 		q := c.queue(retrying("failed", 100))

@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -240,9 +241,9 @@ func TestStreamFilters(t *testing.T) {
 		for i, body := range numbered(4000) {
 			messages = append(messages, tagged(body+strings.Repeat(" ", 200*min(i%1000, 1)), fmt.Sprint("tag-", i%1000)))
 		}
-		c.publish("", q, messages...)
-		must(t, c.Qos(4, 0, false))
-		c.consume(q, from("first"), filter("tag-0")).want("0", "1000", "2000", "3000")
+		c.publish("", q, append(messages, tagged("bytes", []byte("tag-0")))...)
+		must(t, c.Qos(5, 0, false))
+		c.consume(q, from("first"), filter("tag-0")).want("0", "1000", "2000", "3000", "bytes")
 	})
 }
 
@@ -257,9 +258,9 @@ func TestStreamRetention(t *testing.T) {
 		for _, start := range []any{"first", 0} {
 			eventually(t, func() error {
 				d := c.channel().read(q, from(start)).next()
-				equal(t, "body", string(d.Body), fmt.Sprintf("%2000d", offsetOf(d)))
-				if offsetOf(d) < 15 || offsetOf(d) > 25 {
-					return fmt.Errorf("the first offset is %d, want about 20", offsetOf(d))
+				// RabbitMQ spends an offset on each new segment.
+				if n, _ := strconv.Atoi(strings.TrimSpace(string(d.Body))); n < 15 || n > 25 || offsetOf(d) < int64(n) {
+					return fmt.Errorf("the first is message %d at offset %d, want about 20", n, offsetOf(d))
 				}
 				return nil
 			})
@@ -385,7 +386,7 @@ func TestStreamRefusals(t *testing.T) {
 		return second(c.Consume(q, "", noAck, false, false, false, args))
 	}
 	unsupported := func(failed method, what string) closure {
-		return connectionError(540, failed, what+" not supported by stream queues")
+		return connectionError(540, failed, what+" not supported by stream queue")
 	}
 	for name, tc := range map[string]struct {
 		call func(c *client, q string) error
@@ -402,9 +403,6 @@ func TestStreamRefusals(t *testing.T) {
 			must(c.t, c.Qos(5, 0, true))
 			return consume(c, q, false, nil)
 		}, connectionError(540, basicConsume, "queue '")},
-		"a word for an offset": {
-			func(c *client, q string) error { return consume(c, q, false, from("middle")) }, channelError(406, basicConsume, "invalid arg 'x-stream-offset'"),
-		},
 		"an offset on a queue": {
 			func(c *client, _ string) error { return consume(c, c.queue(), false, from("first")) }, channelError(406, basicConsume, "invalid arg 'x-stream-offset'"),
 		},
@@ -415,9 +413,11 @@ func TestStreamRefusals(t *testing.T) {
 			c.refused(tc.call(c, c.queue(stream)), tc.want)
 		})
 	}
-	for name, value := range (table{"x-stream-filter": 7, "x-stream-match-unfiltered": "yes", "x-stream-automatic-offset-tracking": 1}) {
+	for name, value := range (table{
+		"x-stream-offset": "middle", "x-stream-filter": 7, "x-stream-match-unfiltered": "yes", "x-stream-automatic-offset-tracking": 1,
+	}) {
 		run(t, "a bad "+name, func(t *testing.T) {
-			differs(t, "RabbitMQ ignores it")
+			differs(t, "RabbitMQ may ignore it, or close the connection with 541")
 			c := connect(t)
 			must(t, c.Qos(1, 0, false))
 			c.refused(consume(c, c.queue(stream), false, table{name: value}), channelError(406, basicConsume, "invalid arg '"+name+"'"))
@@ -434,6 +434,9 @@ func TestStreamRefusals(t *testing.T) {
 		"x-message-ttl": 1, "x-max-length": 1, "x-max-priority": 1, "x-dead-letter-exchange": "", "x-single-active-consumer": true, "x-max-age": "soon",
 	}) {
 		run(t, name, func(t *testing.T) {
+			if name == "x-max-age" {
+				differs(t, "RabbitMQ closes the connection with 541")
+			}
 			c := connect(t)
 			c.refused(c.declare(queueName(t), stream, table{name: value}), channelError(406, queueDeclare, "invalid arg '"+name+"'"))
 		})

@@ -58,14 +58,14 @@ func delayOf(headers amqp.RawTable) int64 {
 	if millis, ok := value.Integer(); ok {
 		return millis
 	}
-	if text, ok := value.Text(); ok {
-		millis, _ := strconv.ParseInt(string(text), 10, 64)
-		return millis
+	var millis float64
+	if text, ok := textOf(value); ok {
+		millis, _ = strconv.ParseFloat(string(text), 64)
+	} else if value.Tag == 'f' || value.Tag == 'd' {
+		millis, _ = number(value.Decode())
 	}
-	if value.Tag == 'f' || value.Tag == 'd' {
-		if millis, _ := number(value.Decode()); millis > 0 {
-			return int64(min(math.Ceil(millis), 1<<62))
-		}
+	if millis > 0 {
+		return int64(min(math.Ceil(millis), 1<<62))
 	}
 	return 0
 }

@@ -1,6 +1,7 @@
 package vhost
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/leveret/leveret/amqp"
@@ -82,7 +83,7 @@ func (d DeclareExchange) apply(v *VHost, out *Result) error {
 			sameField(what, "internal", d.Internal, was.Internal),
 			sameArgument(what, alternateExchange, d.Arguments, was.Arguments),
 			sameField(what, delayedTypeArgument, d.routing(), was.routing()),
-			sameArgument(what, deduplicatingType, d.Arguments, was.Arguments),
+			sameExchangeSettings(what, d.Arguments, was.Arguments),
 		)
 	}
 	if strings.HasPrefix(d.Name, reservedPrefix) {
@@ -91,9 +92,9 @@ func (d DeclareExchange) apply(v *VHost, out *Result) error {
 	if value, given := d.Arguments.Get(alternateExchange); given && !isName.allows(value) {
 		return wrongName(what, alternateExchange, value)
 	}
-	for _, field := range d.Arguments {
-		if s := argumentSetting(field.Name); s != nil && s.has(exchangesToo) && !s.rule.allows(field.Value) {
-			return invalidArgument(what, field.Name, field.Value, s.rule.text)
+	for _, s := range exchangeSettings {
+		if value, given := d.Arguments.Get(s.argument()); given && !s.rule.allows(value) {
+			return invalidArgument(what, s.argument(), value, s.rule.text)
 		}
 	}
 	if err := v.addExchange(d, out); err != nil {
@@ -104,6 +105,19 @@ func (d DeclareExchange) apply(v *VHost, out *Result) error {
 	}
 	out.note(v, "exchange.created", "name", d.Name, "type", d.Type, "durable", d.Durable, "auto_delete", d.AutoDelete,
 		"internal", d.Internal, "arguments", d.Arguments)
+	return nil
+}
+
+// exchangeSettings are the arguments of an exchange that start with "x-", but for its delayed type.
+var exchangeSettings = append(slices.DeleteFunc(slices.Clone(settings), func(s *setting) bool { return !s.has(exchangesToo) }),
+	&setting{key: "delayed-exchange", rule: isBool})
+
+func sameExchangeSettings(what string, received, current amqp.Table) error {
+	for _, s := range exchangeSettings {
+		if err := sameArgument(what, s.argument(), received, current); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 

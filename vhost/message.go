@@ -81,6 +81,11 @@ func setHeader(c *record.Content, name string, value int64, scratch []byte) []by
 	return scratch
 }
 
+// textOf takes bytes too: a client that is handed a string header as bytes sends it on as such.
+func textOf(value amqp.RawValue) ([]byte, bool) {
+	return value.Data, value.Tag == 'S' || value.Tag == 'x'
+}
+
 // checkedProperties parses the properties of a message that has been accepted.
 func checkedProperties(c *record.Content) (p amqp.Properties) {
 	if err := p.Parse(c.Properties); err != nil {

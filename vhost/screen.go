@@ -117,6 +117,9 @@ type arrival struct {
 // screen notes the keys of the message that the router has just routed, but
 // for that at a screen which it has passed already.
 func (b *Batch) screen(v *VHost, c *record.Content, index int, passed *destination) {
+	if len(b.router.queues.members) == 0 {
+		return // its claim would drop a later message of this batch that has somewhere to go
+	}
 	headers := checkedProperties(c).Headers
 	m := screened{index: index, persistent: c.Persistent}
 	for _, step := range b.router.steps {
@@ -149,7 +152,7 @@ const stepSize, probeSize = 16, 256
 
 // keyOf makes texts equal whatever their field type, and integers whatever their width.
 func keyOf(value amqp.RawValue) (kind byte, key []byte) {
-	if text, ok := value.Text(); ok {
+	if text, ok := textOf(value); ok {
 		return 'S', text
 	}
 	if n, ok := value.Integer(); ok {

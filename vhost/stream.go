@@ -82,7 +82,7 @@ func parseStart(value any) (stream.Start, bool) {
 func (q *Queue) read(r queue.Receiver, c Consume) error {
 	switch {
 	case c.NoAck:
-		return q.notForStreams("automatic acknowledgement")
+		return amqp.Errorf(amqp.NotImplemented, "automatic acknowledgement not supported by stream %s", q.describe())
 	case c.SharedPrefetch > 0:
 		return amqp.Errorf(amqp.NotImplemented, "%s does not support global qos", q.describe())
 	case c.Prefetch == 0:
@@ -117,7 +117,7 @@ func tagFilter(tags []any, unfiltered bool) func(record.Message) bool {
 		var c record.Content
 		m.Open(&c)
 		value, _ := checkedProperties(&c).Headers.Get("x-stream-filter-value")
-		if tag, tagged := value.Text(); tagged {
+		if tag, tagged := textOf(value); tagged {
 			return wanted[string(tag)]
 		}
 		return unfiltered
