@@ -91,6 +91,9 @@ func (q *Queue) startDeadLettering() {
 			break
 		}
 		m := h.run.entries[h.index].Message
+		if q.mayHaveLeft(h) {
+			m = m.AsRepeat()
+		}
 		if h.run.blob.ID != 0 {
 			q.env.Store.Pin(h.run.blob) // the queue may be deleted meanwhile
 		}
@@ -102,6 +105,22 @@ func (q *Queue) startDeadLettering() {
 		q.dying, q.deadLettering, q.inFlight = q.dying[len(letters):], true, len(letters)
 		go q.deadLetter(letters)
 	}
+}
+
+// mayHaveLeft reports whether a message could have died the same way before the
+// queue was opened. A target delivers it without waiting for the move's commit.
+func (q *Queue) mayHaveLeft(h slotRef) bool {
+	e := &h.run.entries[h.index]
+	if e.Seq >= q.firstNew {
+		return false
+	}
+	switch h.state() {
+	case record.Expired:
+		return min(deadline(e), after(e.Arrived, q.settings.MessageTTL)) <= q.openedAt
+	case record.Rejected, record.OverDelivered:
+		return e.Seq < h.run.lane.marks.atOpen
+	}
+	return true
 }
 
 func (q *Queue) deadLetter(letters []Letter) {

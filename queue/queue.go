@@ -71,6 +71,9 @@ type Queue struct {
 	lastNow  int64
 	deleted  bool
 	closed   bool
+	// The messages below firstNew were stored before openedAt.
+	firstNew record.Seq
+	openedAt int64
 
 	ready, readyBytes int64
 	held, heldBytes   int64
@@ -108,6 +111,7 @@ func Open(env *Env, owner Owner, id uint64, durable bool, settings Settings, sto
 		q.ready += state.Tally.Live
 		q.readyBytes += state.Tally.Bytes
 	}
+	q.firstNew, q.openedAt = q.nextSeq, q.lastNow
 	env.Budget.add(q)
 	return q
 }

@@ -241,7 +241,11 @@ func (q *Queue) readWaiting(from record.Due, until int64, generation uint64) {
 					priority = p
 					q.catchUp(now)
 				}
-				q.release(r.Entries[i], slot, r.Transient, now, max(len(runs)-n, len(r.Slots)-i))
+				e := r.Entries[i]
+				if r.Due <= q.openedAt { // see mayHaveLeft
+					e.Message = e.Message.AsRepeat()
+				}
+				q.release(e, slot, r.Transient, now, max(len(runs)-n, len(r.Slots)-i))
 				q.takeFromWaiting(r, i)
 			}
 			q.waitingChanged(r)

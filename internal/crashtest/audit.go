@@ -26,6 +26,9 @@ func (a *audit) run() error {
 	if err := a.checkDeclarations(); err != nil {
 		return err
 	}
+	if err := errors.Join(a.outwaitDelays(), a.outwaitRelay()); err != nil {
+		return err
+	}
 	var queues []*queue
 	for _, q := range lasting {
 		queues = append(queues, a.queues[q.name])
@@ -36,7 +39,11 @@ func (a *audit) run() error {
 		}
 	}
 	for _, q := range queues {
-		if err := a.checkQueue(q); err != nil {
+		check := a.checkQueue
+		if q.log != nil {
+			check = a.checkStream
+		}
+		if err := check(q); err != nil {
 			return fmt.Errorf("auditing %s: %w", q.name, err)
 		} else if len(a.faults) > 0 {
 			return nil
@@ -46,6 +53,9 @@ func (a *audit) run() error {
 		a.checkTransaction(tx)
 	}
 	clear(a.inDoubt)
+	if err := a.checkKeys(); err != nil {
+		return err
+	}
 	for _, q := range a.queues {
 		a.settleDoubts(q)
 	}
@@ -63,7 +73,11 @@ func (a *audit) checkQueue(q *queue) error {
 			entries = append(entries, a.find(e))
 		}
 	}
-	a.checkOrder(entries)
+	if !q.unordered {
+		for _, delay := range delays {
+			a.checkOrder(slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool { return e.delay != delay }))
+		}
+	}
 	if q.name == "capped" && len(entries) > maxLength {
 		a.fault("%s holds %d messages", q.name, len(entries))
 	}
@@ -75,12 +89,16 @@ func (a *audit) checkQueue(q *queue) error {
 			return err
 		}
 	}
+	a.checkLosses(q)
+	return nil
+}
+
+func (a *audit) checkLosses(q *queue) {
 	for _, e := range q.entries {
 		if e.missing() {
 			a.fault("%w: %v", ErrLost, e)
 		}
 	}
-	return nil
 }
 
 func (e *entry) missing() bool { return e.owed() && !e.transient && !e.found }
@@ -108,8 +126,8 @@ func (a *audit) checkOrder(entries []*entry) {
 	}
 }
 
-// excuseHead allows for no-ack deliveries that the crash overtook: they are
-// older than all that is left from their channel.
+// excuseHead allows for no-ack deliveries that the crash overtook, and for a
+// stream's retention: they are older than all that is left from their channel.
 func excuseHead(q *queue, left []*entry) {
 	oldest := map[int]int{}
 	for _, e := range slices.Backward(left) {
@@ -195,6 +213,7 @@ func (a *audit) settleDoubts(q *queue) {
 				e.promisedAt = a.lastID
 			}
 			e.stored, e.mayBeGone, e.found = present, false, false
+		case q.log != nil && q.log.trims: // the next life may read it before it is trimmed
 		case !e.mayBeDead || e.transient || e.stored == absent: // a letter that was not owed was not waited for
 			delete(q.entries, id)
 		}

@@ -69,7 +69,7 @@ func (w *worker) consume(q *queue) error {
 		switch verdict := w.rand.IntN(10); {
 		case verdict == 0 && held < 3: // fewer than any prefetch
 			held++
-		case verdict < 3 || verdict < 8 && q.death == "delivery_limit":
+		case verdict < 3 || verdict < 8 && q.death == "delivery_limit" || verdict < 5 && q.name == "retried":
 			err = d.Nack(false, true)
 		case verdict < 6 && q.death == "rejected":
 			if err = w.note(func() { e.mayBeDead = true }); err == nil {

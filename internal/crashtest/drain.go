@@ -23,6 +23,17 @@ func (a *audit) wantEmpty(name string) error {
 	return err
 }
 
+func (a *audit) awaitExpiry(name string) error {
+	empty, err := Await(func() (bool, error) {
+		count, err := a.count(name)
+		return count == 0, err
+	})
+	if !empty {
+		return errors.Join(fmt.Errorf("the messages of %s do not expire", name), err)
+	}
+	return err
+}
+
 // contents takes all of a queue's messages, and checks them against its count.
 func (a *audit) contents(q *queue) ([]amqp.Delivery, error) {
 	// This is refused unless the queue has kept its arguments.
@@ -31,16 +42,11 @@ func (a *audit) contents(q *queue) ([]amqp.Delivery, error) {
 	case err != nil:
 		return nil, err
 	case q.name == "ttl": // the marker would expire too
-		empty, err := Await(func() (bool, error) {
-			count, err := a.count(q.name)
-			return count == 0, err
-		})
-		if !empty {
-			return nil, errors.Join(errors.New("its messages do not expire"), err)
-		}
-		return nil, nil
+		return nil, a.awaitExpiry(q.name)
 	case q.name == "expiring": // the count falls meanwhile, and must end at 0
 		return a.drain(q.name, 0)
+	case q.name == "retried":
+		return a.drainRetries(q.name)
 	}
 	deliveries, err := a.drain(q.name, declared.Messages)
 	if err != nil {

@@ -78,6 +78,7 @@ type Ledger struct {
 	queues   map[string]*queue
 	topology map[part]presence
 	inDoubt  map[*transaction]struct{}
+	keyed    []*keyed
 	faults   []error
 }
 
@@ -136,6 +137,10 @@ func (l *Ledger) fault(format string, args ...any) {
 func (l *Ledger) enter(m *message, stored presence, queues []string) (entries []*entry) {
 	l.lastID++
 	m.id, m.life = l.lastID, l.life
+	return l.expect(m, stored, queues)
+}
+
+func (l *Ledger) expect(m *message, stored presence, queues []string) (entries []*entry) {
 	for _, name := range queues {
 		q := l.queues[name]
 		e := &entry{

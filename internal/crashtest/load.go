@@ -49,9 +49,14 @@ func (l *Ledger) Start(address string, mix Mix) *Load {
 	consume := func(name string) func(*worker) error {
 		return func(w *worker) error { return w.consume(l.queues[name]) }
 	}
+	read := func(name string) func(*worker) error {
+		return func(w *worker) error { return w.read(l.queues[name]) }
+	}
 	for i, session := range []func(*worker) error{
 		(*worker).publishConfirmed, (*worker).publishConfirmed, (*worker).transact, (*worker).churn, (*worker).purge,
 		(*worker).consumeNoAck, consume("work"), consume("work"), consume("shared"), consume("priority"), consume("limited"),
+		consume("delayed"), consume("relayed"), consume("retried"), consume("screened"),
+		(*worker).resend, (*worker).resend, read("log"), read("window"),
 	} {
 		w := &worker{Load: load, rand: rand.New(rand.NewPCG(mix.Seed, uint64(i)))}
 		// A busy client's syncs would cover for one that another's request lacks.

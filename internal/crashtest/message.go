@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"strconv"
 	"sync"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
@@ -30,6 +31,9 @@ type message struct {
 	priority   uint8
 	transient  bool
 	expiration string
+	keyed      bool // its id is its deduplication key
+	delay      time.Duration
+	sent       time.Time
 }
 
 func (m *message) String() string {
@@ -46,8 +50,15 @@ func (m *message) deliveryMode() uint8 {
 }
 
 func (m *message) publishing() amqp.Publishing {
+	headers := amqp.Table{"stream": int64(m.stream)}
+	if m.keyed {
+		headers[keyHeader] = m.id
+	}
+	if m.delay > 0 {
+		headers["x-delay"] = m.delay.Milliseconds()
+	}
 	return amqp.Publishing{
-		MessageId: strconv.Itoa(m.id), Headers: amqp.Table{"stream": int64(m.stream)},
+		MessageId: strconv.Itoa(m.id), Headers: headers,
 		DeliveryMode: m.deliveryMode(), Priority: m.priority, Expiration: m.expiration, Body: m.body(),
 	}
 }
@@ -59,13 +70,15 @@ func (l *Ledger) identify(q *queue, d *amqp.Delivery, life int) *entry {
 	e := q.entries[id]
 	switch {
 	case err != nil || e == nil:
-		l.fault("%s has message %q, which was never sent there or was gone in an earlier life", q.name, d.MessageId)
+		l.fault("%s has message %q, which was never sent there, is not due or was gone in an earlier life", q.name, d.MessageId)
 	case !bytes.Equal(d.Body, e.body()) || d.Priority != e.priority || d.DeliveryMode != e.deliveryMode() || d.Headers["stream"] != int64(e.stream):
 		l.fault("%v is damaged: %d bytes, priority %d, mode %d, headers %v", e, len(d.Body), d.Priority, d.DeliveryMode, d.Headers)
 	case e.stored == absent:
 		l.fault("%v is back, though it was removed or never committed", e)
 	case e.transient && e.life < life:
 		l.fault("%v has survived a crash", e)
+	case time.Since(e.sent) < e.delay:
+		l.fault("%v has come before its delay of %v", e, e.delay)
 	}
 	return e
 }

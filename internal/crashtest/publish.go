@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"strconv"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
@@ -12,6 +13,7 @@ import (
 type route struct {
 	exchange, key string
 	queues        []string
+	delay         time.Duration
 }
 
 func direct(name string) route { return route{key: name, queues: []string{name}} }
@@ -21,13 +23,19 @@ func (w *worker) anyRoute() route {
 	if slices.Contains(fannedOut, name) {
 		return route{exchange: fanout, queues: fannedOut}
 	}
+	switch name {
+	case "delayed":
+		return w.delayedRoute(name)
+	case "relayed":
+		return route{key: relay, queues: []string{name}}
+	}
 	return direct(name)
 }
 
 // compose needs the ledger's lock.
 func (w *worker) compose(r route) *message {
-	// A quorum queue would keep a transient message.
-	m := &message{stream: w.stream, size: w.rand.IntN(300), transient: r.key != "limited" && w.oneIn(5)}
+	keepsAll := slices.ContainsFunc(r.queues, func(name string) bool { return w.queues[name].keepsAll })
+	m := &message{stream: w.stream, size: w.rand.IntN(300), transient: !keepsAll && w.oneIn(5), delay: r.delay, sent: time.Now()}
 	switch {
 	case w.mix.Bulk > 0 && r.key == "purged":
 		w.mix.Bulk--
@@ -68,6 +76,10 @@ func (w *worker) burst(most int, next func() route) (err error) {
 			return err
 		}
 	}
+	return w.awaitConfirms(entries, confirms)
+}
+
+func (w *worker) awaitConfirms(entries [][]*entry, confirms []*amqp.DeferredConfirmation) error {
 	for i, confirm := range confirms {
 		if acked, err := confirm.WaitContext(w.ctx); !acked {
 			return errors.Join(errors.New("a publish was not confirmed"), err)

@@ -1,6 +1,7 @@
 package crashtest
 
 import (
+	"errors"
 	"fmt"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -20,10 +21,14 @@ type queue struct {
 	// death is the reason for which its messages go to its dead-letter queue, if it has one.
 	death    string
 	killsAny bool // a message may die with no client's word
+	// keepsAll says that it would keep a transient message, and so gets none.
+	keepsAll  bool
+	unordered bool
 
 	entries map[int]*entry
 	purging bool // a purge is sent and not answered
 	leaking bool // messages are leaving with no-ack, perhaps unseen
+	log     *log // nil unless it is a stream
 }
 
 func (q *queue) deadLetterQueue() string { return q.name + ".dead" }
@@ -40,7 +45,14 @@ var lasting = []queue{
 	{name: "expiring", death: "expired"}, // by each message's own time
 	{name: "ttl", death: "expired", killsAny: true, arguments: amqp.Table{"x-message-ttl": 3}},
 	{name: "capped", death: "maxlen", killsAny: true, arguments: amqp.Table{"x-max-length": maxLength}},
-	{name: "limited", death: "delivery_limit", killsAny: true, arguments: amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": 1}},
+	{name: "limited", death: "delivery_limit", killsAny: true, keepsAll: true, arguments: amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": 1}},
+	{name: "delayed", keepsAll: true},  // behind the delaying exchange
+	{name: "relayed", unordered: true}, // gets the dead letters of the relay, and unlike the other such queues is consumed
+	{name: "retried", death: "rejected", unordered: true, arguments: amqp.Table{"x-delayed-retry-type": "all", "x-delayed-retry-min": 2, "x-delayed-retry-max": 10}},
+	{name: "unique", unordered: true, arguments: deduplication}, // never consumed
+	{name: "screened", unordered: true},                         // behind the deduplicating exchange
+	{name: "log", keepsAll: true, arguments: amqp.Table{"x-queue-type": "stream"}},
+	{name: "window", keepsAll: true, arguments: amqp.Table{"x-queue-type": "stream", "x-max-length-bytes": 1000}},
 }
 
 var fannedOut = []string{"backlog", "shared"}
@@ -51,7 +63,9 @@ func churnedExchange(i int) string { return fmt.Sprint("exchange.", i) }
 func newQueues() map[string]*queue {
 	queues := map[string]*queue{}
 	for _, q := range lasting {
-		q.entries = map[int]*entry{}
+		if q.entries = map[int]*entry{}; q.arguments["x-queue-type"] == "stream" {
+			q.log = &log{trims: q.arguments["x-max-length-bytes"] != nil, ids: map[int64]string{}}
+		}
 		queues[q.name] = &q
 	}
 	for i := range churned {
@@ -78,7 +92,13 @@ func Declare(address string) error {
 				return err
 			}
 		}
-		return nil
+		_, err := ch.QueueDeclare(relay, true, false, false, true, amqp.Table{"x-message-ttl": 3, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "relayed"})
+		return errors.Join(err,
+			ch.ExchangeDeclare(delayer, "x-delayed-message", true, false, false, true, amqp.Table{"x-delayed-type": "direct"}),
+			ch.ExchangeDeclare(screen, "fanout", true, false, false, true, deduplication),
+			ch.QueueBind("delayed", "delayed", delayer, true, nil),
+			ch.QueueBind("unique", "unique", delayer, true, nil),
+			ch.QueueBind("screened", "", screen, false, nil))
 	})
 }
 

@@ -26,6 +26,7 @@ const (
 	hasBlob
 	hasExtraKeys
 	isDeadLetter
+	isRepeat
 	knownFlags = 1<<iota - 1
 
 	messageHeaderSize = 8
@@ -53,6 +54,7 @@ type Content struct {
 	Priority             uint8
 	Persistent           bool
 	DeadLetter           bool // the x-death header is the broker's own, not a client's
+	Repeat               bool // see Message.Repeat
 }
 
 // Size returns the length of the Message that Append writes.
@@ -85,6 +87,9 @@ func (c *Content) Append(dst []byte) []byte {
 	if c.DeadLetter {
 		flags |= isDeadLetter
 	}
+	if c.Repeat {
+		flags |= isRepeat
+	}
 	if c.TTL != Never {
 		flags |= hasTTL
 		dst = le.AppendUint64(dst, uint64(c.TTL))
@@ -106,7 +111,7 @@ func (c *Content) Append(dst []byte) []byte {
 
 // Open fills c with views into m.
 func (m Message) Open(c *Content) {
-	c.Persistent, c.DeadLetter = m.Persistent(), m[0]&isDeadLetter != 0
+	c.Persistent, c.DeadLetter, c.Repeat = m.Persistent(), m[0]&isDeadLetter != 0, m.Repeat()
 	c.Priority, c.TTL, c.Blob, c.ExtraKeys = m.Priority(), m.TTL(), m.Blob(), nil
 	rest := m[m.fixedSize():]
 	if m[0]&hasExtraKeys != 0 {
@@ -121,6 +126,13 @@ func (m Message) Open(c *Content) {
 
 // Persistent reports whether the publisher asked for m to survive a restart.
 func (m Message) Persistent() bool { return m[0]&isPersistent != 0 }
+
+// Repeat reports whether m may have been passed on to a queue, and delivered
+// from there, by a move that a crash has undone.
+func (m Message) Repeat() bool { return m[0]&isRepeat != 0 }
+
+// AsRepeat returns a copy of m whose Repeat is true.
+func (m Message) AsRepeat() Message { return append(Message{m[0] | isRepeat}, m[1:]...) }
 
 // Priority returns the priority property, or 0.
 func (m Message) Priority() uint8 { return m[1] }

@@ -1,0 +1,113 @@
+package crashtest
+
+import (
+	"math"
+	"slices"
+	"strconv"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+)
+
+const (
+	screen    = "screen"
+	keyHeader = "x-deduplication-header"
+)
+
+// deduplication forgets no key in a test's time.
+var deduplication = amqp.Table{"x-message-deduplication": true, "x-cache-size": 1 << 30}
+
+// keyed is a message that any client may send again, in any life. All its
+// copies share one entry, so the confirm of any is a promise, and a second
+// arrival a fault.
+type keyed struct {
+	*message
+	route route
+	entry *entry // nil once an audit has shown that no copy was stored
+}
+
+func (w *worker) resend() error {
+	err := w.ch.Confirm(false)
+	for err == nil {
+		n := 1 + w.rand.IntN(3)
+		entries, confirms := make([][]*entry, n), make([]*amqp.DeferredConfirmation, n)
+		for i := range n {
+			var k *keyed
+			var m amqp.Publishing
+			if err := w.note(func() {
+				k = w.anyKeyed()
+				entries[i], m = []*entry{k.entry}, k.publishing()
+			}); err != nil {
+				return err
+			}
+			if confirms[i], err = w.ch.PublishWithDeferredConfirm(k.route.exchange, k.route.key, false, false, m); err != nil {
+				return err
+			}
+		}
+		err = w.awaitConfirms(entries, confirms)
+	}
+	return err
+}
+
+// anyKeyed favours the newest, whose first copy may not be synced yet. It needs the ledger's lock.
+func (w *worker) anyKeyed() *keyed {
+	if n := len(w.keyed); n > 0 && !w.oneIn(3) {
+		k := w.keyed[n-1-w.rand.IntN(min(n, []int{1, 3, n}[w.rand.IntN(3)]))]
+		if k.entry == nil {
+			k.sent = time.Now()
+			k.entry = w.expect(k.message, unknown, k.route.queues)[0]
+		}
+		if k.size < blobSize || w.oneIn(10) {
+			return k
+		}
+	}
+	r := []route{
+		direct("unique"),
+		{exchange: delayer, key: "unique", queues: []string{"unique"}, delay: delays[1]},
+		{exchange: screen, queues: []string{"screened"}},
+	}[w.rand.IntN(3)]
+	m := w.compose(r)
+	m.keyed, m.transient = true, false
+	w.keyed = append(w.keyed, &keyed{m, r, w.enter(m, unknown, r.queues)[0]})
+	return w.keyed[len(w.keyed)-1]
+}
+
+// checkKeys sends every key again once the queues are empty. Only those whose
+// messages were never stored may come through, and they must.
+func (a *audit) checkKeys() error {
+	// One that was consumed ahead of its commit may have left a key, or none.
+	a.keyed = slices.DeleteFunc(a.keyed, func(k *keyed) bool {
+		e := k.entry
+		return e != nil && !e.found && e.mayBeGone && e.promisedAt == math.MaxInt
+	})
+	for _, k := range a.keyed {
+		r := k.route
+		if k.delay > 0 {
+			r = direct(r.key)
+		}
+		if err := a.ch.Publish(r.exchange, r.key, false, false, amqp.Publishing{MessageId: strconv.Itoa(k.id), Headers: amqp.Table{keyHeader: k.id}}); err != nil {
+			return err
+		}
+	}
+	through := map[string]bool{}
+	for _, name := range []string{"unique", "screened"} {
+		deliveries, err := a.drain(name, 0)
+		if err != nil {
+			return err
+		}
+		for _, d := range deliveries {
+			through[d.MessageId] = true
+		}
+	}
+	for _, k := range a.keyed {
+		if e := k.entry; e != nil && !e.found && e.promisedAt == math.MaxInt {
+			k.entry = nil
+		}
+		if came := through[strconv.Itoa(k.id)]; came && k.entry != nil {
+			a.fault("the key of %v is lost", k.entry)
+		} else if !came && k.entry == nil {
+			a.fault("%w: %v has left its key and nothing else", ErrLost, k.message)
+		}
+	}
+	return nil
+}
