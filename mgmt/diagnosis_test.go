@@ -4,16 +4,20 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/url"
+	"path"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
+	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/mgmt/internal/diagnose"
 	"github.com/leveret/leveret/mgmt/internal/object"
+	"github.com/leveret/leveret/vhost"
 )
 
 const diagnosisPatience = 20 * time.Second
@@ -291,6 +295,63 @@ func TestTakingBackThenContinuingOrCancelling(t *testing.T) {
 	active.sync()
 	standby.takeBack(`{"then":"cancel"}`, 1)
 	n.wantCounts("q", 1, 0) // though it is auto-delete, and has lost its last consumer
+}
+
+// Workers acknowledge while their messages are taken back again and again.
+func TestTakingBackUnderLoadLosesNothing(t *testing.T) {
+	const total = 3000
+	n := startNode(t)
+	n.putQueue("q", "")
+	n.app(admin, "").send("", "q", total)
+	var seen sync.Map
+	workers := []worker{n.worker("q", "a", 10), n.worker("q", "b", 10)}
+	for _, w := range workers {
+		go func() {
+			for d := range w.deliveries {
+				seen.Store(string(d.Body), true)
+				_ = d.Ack(d.DeliveryTag%3 == 0) // a closed channel shows below
+			}
+		}()
+	}
+	q := n.Topology.VHost("home").FindQueue("q")
+	for i := 0; i < 300 && q.Status().Ready > 0; i++ {
+		n.want(200, "POST", workers[i%2].path+"/take-back", "")
+	}
+	for end := time.Now().Add(diagnosisPatience); time.Now().Before(end); time.Sleep(time.Millisecond) {
+		if status := q.Status(); status.Ready+status.Unacked == 0 {
+			break
+		}
+	}
+	n.wantCounts("q", 0, 0)
+	for i := range total {
+		if _, found := seen.Load(fmt.Sprint(i)); !found {
+			t.Fatalf("message %d was lost", i)
+		}
+	}
+	n.wantBody("/api/queues/home/q?columns=message_stats.ack", fmt.Sprintf(`{"message_stats":{"ack":%d}}`, total))
+	n.wantBody("/api/channel-errors", "[]")
+}
+
+func BenchmarkDiagnosisOf100000Queues(b *testing.B) {
+	n := startNode(b)
+	n.declareMany(100_000)
+	n.inHome(vhost.SetPolicy{Name: "dead", ApplyTo: "queues", Definition: amqp.Table{{Name: "dead-letter-exchange", Value: "amq.fanout"}}})
+	for _, tc := range [][3]string{
+		{"GET", "attention"},
+		{"POST", "exchanges/home/amq.default/explain", `{"routing_key":"typo"}`},
+		{"GET", "exchanges/home/amq.fanout/graph"},
+		{"POST", "policies/home/ttl/preview", `{"pattern":"","priority":1,"definition":{"message-ttl":1}}`},
+	} {
+		b.Run(path.Base(tc[1]), func(b *testing.B) {
+			start := cpuTime()
+			for b.Loop() {
+				if w := n.send(admin, tc[0], "/api/"+tc[1], tc[2]); w.Code != 200 {
+					b.Fatalf("status %d", w.Code)
+				}
+			}
+			b.ReportMetric(float64((cpuTime()-start).Microseconds())/1000/float64(b.N), "cpu-ms/op")
+		})
+	}
 }
 
 func TestIncidentsAndWhoSeesThem(t *testing.T) {

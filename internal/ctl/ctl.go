@@ -81,6 +81,7 @@ func (t Tool) sections() []section {
 		{"Limits", limitVerbs()},
 		{"Queues, exchanges and bindings", queueVerbs()},
 		{"Connections", connectionVerbs()},
+		{"Diagnosis", diagnosisVerbs()},
 		{"Definitions", definitionVerbs()},
 	}
 	if t == diagnostics {

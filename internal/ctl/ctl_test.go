@@ -59,6 +59,12 @@ func TestEveryColumnHasAValue(t *testing.T) {
 	must(t, errors.Join(err, c.QueueBind("q", "key", "amq.topic", false, nil)))
 	_, err = c.Consume("q", "tag", false, true, false, false, nil)
 	must(t, err)
+	faulty := n.dial("guest:guest", "/", "faulty")
+	must(t, faulty.Publish("amq.direct", "lost", false, false, amqp.Publishing{}))
+	if _, err := faulty.QueueDeclarePassive("absent", false, false, false, false, nil); err == nil {
+		t.Fatal("an absent queue was found")
+	}
+	must(t, faulty.conn.Close())
 	empty := map[string]string{
 		"list_queues":        "head_message_timestamp disk_reads pid exclusive_consumer_pid",
 		"list_vhosts":        "description",

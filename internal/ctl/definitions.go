@@ -124,7 +124,10 @@ func importDefinitions(c *call) error {
 	if c.on("dry-run") {
 		path = remote.API("definitions").With("dry_run", "true")
 	}
-	var report struct{ Changes, Notices []string }
+	var report struct {
+		Changes, Notices []string
+		Effects          []json.RawMessage `json:"policy_effects"`
+	}
 	err = c.node.Do(http.MethodPost, path, text, &report)
 	if status := remote.Status(err); status == http.StatusBadRequest || status == http.StatusRequestEntityTooLarge {
 		return failf(exitData, "%v", err).advise("Nothing was imported.")
@@ -132,7 +135,11 @@ func importDefinitions(c *call) error {
 		return err
 	}
 	if c.json() {
-		return c.result(fields{"changes": append([]string{}, report.Changes...), "notices": append([]string{}, report.Notices...)})
+		result := fields{"changes": append([]string{}, report.Changes...), "notices": append([]string{}, report.Notices...)}
+		if len(report.Effects) > 0 {
+			result["policy_effects"] = report.Effects
+		}
+		return c.result(result)
 	}
 	for _, notice := range report.Notices {
 		c.write(c.Stderr, "Notice: "+redact(notice))
@@ -142,6 +149,13 @@ func importDefinitions(c *call) error {
 		return nil
 	}
 	c.write(c.Stdout, report.Changes...)
+	for _, effect := range report.Effects {
+		var p policyPreview
+		if err := json.Unmarshal(effect, &p); err != nil {
+			return failf(exitSoftware, "cannot read the node's answer: %v", err)
+		}
+		c.write(c.Stdout, append([]string{fmt.Sprintf("Effect of the policies in vhost '%s':", p.VHost)}, p.lines()...)...)
+	}
 	c.banner("Dry run: nothing was imported. Changes: %d.", len(report.Changes))
 	return nil
 }

@@ -13,17 +13,19 @@ type policyKind struct{ collection, set, cleared, listed string }
 func parameterVerbs() []verb {
 	policies := policyKind{"policies", "policy", "policy", "policies"}
 	operator := policyKind{"operator-policies", "operator policy override", "operator policy", "operator policy overrides"}
+	dryRun := []option{{name: "dry-run", about: "print what would change, and change nothing"}}
 	options := []option{
+		dryRun[0],
 		{"priority", "", "N", "the highest of the policies that match applies (default: 0)"},
 		{"apply-to", "", "KIND", "queues, classic_queues, quorum_queues, streams, exchanges or all (default: all)"},
 	}
 	value := shown("value", render.JSON)
 	return []verb{
 		{name: "set_policy", args: "NAME PATTERN JSON", about: "create or replace a policy", options: options, run: policies.put},
-		{name: "clear_policy", args: "NAME", about: "delete a policy", run: policies.clear},
+		{name: "clear_policy", args: "NAME", about: "delete a policy", options: dryRun, run: policies.clear},
 		{name: "list_policies", about: "list a vhost's policies", run: policies.list, readOnly: true},
 		{name: "set_operator_policy", args: "NAME PATTERN JSON", about: "create or replace an operator policy", options: options, run: operator.put},
-		{name: "clear_operator_policy", args: "NAME", about: "delete an operator policy", run: operator.clear},
+		{name: "clear_operator_policy", args: "NAME", about: "delete an operator policy", options: dryRun, run: operator.clear},
 		{name: "list_operator_policies", about: "list a vhost's operator policies", run: operator.list, readOnly: true},
 		{name: "set_parameter", args: "COMPONENT NAME JSON", about: "set a vhost's parameter", run: func(c *call) error {
 			c.banner(`Setting runtime parameter "%s" for component "%s" to "%s" in vhost "%s" ...`, c.args[1], c.args[0], c.args[2], c.vhost())
@@ -76,8 +78,10 @@ func (c *call) putInVHost(path remote.Path, body fields, key, text string) (err 
 }
 
 func (c *call) clearParameter(path remote.Path) error {
-	return orMissing(c.node.Delete(path), failf(exitUnavailable, "Parameter does not exist"))
+	return orMissing(c.node.Delete(path), noParameter())
 }
+
+func noParameter() error { return failf(exitUnavailable, "Parameter does not exist") }
 
 func setGlobalParameter(c *call) error {
 	c.banner(`Setting global runtime parameter "%s" to "%s" ...`, c.args[0], c.args[1])
@@ -88,14 +92,23 @@ func setGlobalParameter(c *call) error {
 	return c.node.Put(remote.API("global-parameters", c.args[0]), fields{"value": value})
 }
 
-func (k policyKind) put(c *call) error {
+func (k policyKind) put(c *call) (err error) {
 	name, pattern, definition, priority := c.args[0], c.args[1], c.args[2], c.number("priority", 0)
-	c.banner(`Setting %s "%s" for pattern "%s" to "%s" with priority "%d" for vhost "%s" ...`, k.set, name, pattern, definition, priority, c.vhost())
 	body := fields{"pattern": pattern, "priority": priority, "apply-to": c.option("apply-to", "all")}
+	if c.on("dry-run") {
+		if body["definition"], err = parseJSON(definition); err != nil {
+			return err
+		}
+		return k.preview(c, body)
+	}
+	c.banner(`Setting %s "%s" for pattern "%s" to "%s" with priority "%d" for vhost "%s" ...`, k.set, name, pattern, definition, priority, c.vhost())
 	return c.putInVHost(remote.API(k.collection, c.vhost(), name), body, "definition", definition)
 }
 
 func (k policyKind) clear(c *call) error {
+	if c.on("dry-run") {
+		return k.preview(c, fields{"delete": true})
+	}
 	c.banner(`Clearing %s "%s" on vhost "%s" ...`, k.cleared, c.args[0], c.vhost())
 	return c.clearParameter(remote.API(k.collection, c.vhost(), c.args[0]))
 }

@@ -27,7 +27,7 @@ const maxVoidTags = 1 << 20
 // TakeBack requeues what the consumer holds. The client still knows the
 // delivery tags, so they stay valid, but settling one no longer reaches the
 // queue. If ctx ends first, nothing is changed.
-func (i ConsumerInfo) TakeBack(ctx context.Context, then Afterwards) (taken int, err error) {
+func (i ConsumerInfo) TakeBack(ctx context.Context, then Afterwards) (int, error) {
 	sub := i.consumer
 	switch c := sub.channel.conn; {
 	case sub.queue.Info().Type == vhost.Stream:
@@ -35,6 +35,10 @@ func (i ConsumerInfo) TakeBack(ctx context.Context, then Afterwards) (taken int,
 	case then == Cancel && !c.wantsCancels:
 		return 0, amqp.Errorf(amqp.PreconditionFailed, "the client did not announce consumer_cancel_notify, so it would not learn of a cancel: close its connection instead")
 	}
+	return sub.askToTakeBack(ctx, then)
+}
+
+func (sub *consumer) askToTakeBack(ctx context.Context, then Afterwards) (taken int, err error) {
 	var decided atomic.Bool
 	done := make(chan struct{})
 	sub.channel.conn.post(func() error {
