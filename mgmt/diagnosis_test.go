@@ -39,7 +39,7 @@ type queueDiagnosis struct {
 	Publishers []struct {
 		Sender   map[string]string
 		Messages int
-	}
+	} `json:"publishers"`
 }
 
 func (d queueDiagnosis) codes() string {
@@ -384,11 +384,11 @@ func TestIncidentsAndWhoSeesThem(t *testing.T) {
 			t.Fatal("an absent queue was found")
 		}
 	}
-	if n.app("ann", "").Qos(0, 1, false) == nil {
-		t.Fatal("a prefetch size was taken")
+	if err := n.app("ann", "").Recover(false); err == nil || !strings.Contains(err.Error(), "540") {
+		t.Fatalf("a recovery without requeueing: %v", err)
 	}
 	n.wantBody("/api/channel-errors?columns=count,channel,code,method",
-		`[{"count":1,"channel":0,"code":540,"method":"basic.qos"},{"count":2,"channel":1,"code":404,"method":"queue.declare"}]`)
+		`[{"count":1,"channel":0,"code":540,"method":"basic.recover"},{"count":2,"channel":1,"code":404,"method":"queue.declare"}]`)
 
 	for user, want := range map[string][]string{
 		"ann": {"alternate_exchange_missing lossy", "channel_error", "no_consumer orders", "unroutable amq.direct", "unroutable amq.fanout", "unroutable amq.topic"},
