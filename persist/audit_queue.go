@@ -3,6 +3,7 @@ package persist
 import (
 	"bytes"
 	"cmp"
+	"encoding/binary"
 	"fmt"
 	"maps"
 	"slices"
@@ -18,6 +19,8 @@ type queueAudit struct {
 	name    string
 	defined bool
 	lanes   map[record.Lane]*laneAudit
+	// withoutKeys says that the counts by which its deduplication keys go are unreadable.
+	withoutKeys bool
 }
 
 type laneAudit struct {
@@ -46,7 +49,7 @@ func (a *audit) auditQueue(it *cursor, id uint64) {
 		case key[sectionAt] == laneSection:
 			q.readState(q.lane(key), a.value(it))
 		case key[sectionAt] == tableSection:
-			q.keepEntry(it)
+			q.keepEntry(key, a.value(it))
 		case laneOf(key).Kind == record.Waiting:
 			q.readWaiting(q.lane(key), key, a.value(it))
 		default:
@@ -100,11 +103,45 @@ func (q *queueAudit) lane(key []byte) *laneAudit {
 }
 
 // keepEntry drops deduplication keys after any damage, so that a publisher can
-// send again what was lost.
-func (q *queueAudit) keepEntry(it *cursor) {
-	isOffset := record.TableName(it.Key()[sectionAt+1]) == record.ConsumerOffsets
-	if q.keep != nil && q.defined && (isOffset || len(q.lost) == 0) {
-		q.keep(it.Key(), q.value(it))
+// send again what was lost. Nor does it leave an offset beyond a lost end.
+func (q *queueAudit) keepEntry(key, value []byte) {
+	name := record.TableName(key[sectionAt+1])
+	if !name.Takes(key[tablePrefixSize:], value) {
+		q.report.problem("%s: the record %x of its keys or offsets is unreadable", q.name, key[tablePrefixSize-1:])
+		q.withoutKeys = q.withoutKeys || name == record.KeyCounts
+		return
+	}
+	isOffset, damaged := name == record.ConsumerOffsets, len(q.lost) > 0
+	if q.keep == nil || !q.defined || !isOffset && (damaged || q.withoutKeys) {
+		return
+	}
+	if next, _ := binary.Uvarint(value); isOffset && damaged {
+		value = binary.AppendUvarint(nil, min(next, uint64(max(q.lanes[record.Lane{Queue: q.id}].end(), 1))))
+	}
+	q.keep(key, value)
+}
+
+// end also answers for the nil lane.
+func (l *laneAudit) end() record.Seq {
+	switch {
+	case l == nil:
+		return 0
+	case l.stored == nil:
+		return l.found.End
+	}
+	return max(l.found.End, l.stored.End)
+}
+
+// revive makes ready what was on its way out of a queue or an exchange whose
+// definition is lost. The queue that adopts it would drop it for want of a target.
+func (q *queueAudit) revive(l *laneAudit, slots []record.Slot) {
+	for i := 0; i < len(slots) && !q.defined; i++ {
+		if !slots[i].State.Dead() {
+			continue
+		}
+		if slots[i].State = record.Ready; l.stored != nil && l.lane.Kind != record.Waiting {
+			l.stored.Tally = l.stored.Tally.Plus(record.Tally{Live: 1, Bytes: int64(slots[i].BodySize), Dead: -1})
+		}
 	}
 }
 
@@ -121,6 +158,7 @@ func (q *queueAudit) readWaiting(l *laneAudit, key, value []byte) {
 	case l.stored != nil && (place.At < int64(l.stored.Head) || place.Run >= l.stored.End):
 		q.problem(l, "run %d lies outside the lane's bounds", place.Run)
 	}
+	q.revive(l, run.Slots)
 	before := l.found.Tally
 	for i, e := range run.Entries {
 		switch slot := &run.Slots[i]; {
@@ -195,6 +233,7 @@ func (q *queueAudit) readRun(l *laneAudit, it *cursor) {
 			run, _ = record.ParseRun(entries)
 		}
 	}
+	q.revive(l, run.Slots)
 	q.addRun(l, run, entries)
 }
 
@@ -285,9 +324,7 @@ func (q *queueAudit) finish(l *laneAudit) (agreed bool) {
 	} else if l.places > 0 && stored != nil && !stored.Timed {
 		q.problem(l, "the lane does not know that it has a due index")
 	}
-	if stored != nil {
-		l.found.End = max(l.found.End, stored.End) // a stream's offsets are never given out again
-	}
+	l.found.End = l.end() // a stream's offsets are never given out again
 	if q.keep == nil || l.found.End == 0 || l.found.Tally.Empty() && !q.defined {
 		return agreed
 	}

@@ -188,3 +188,74 @@ func TestSalvageWithoutAManifestTakesATwiceStoredKeyOnce(t *testing.T) {
 		t.Errorf("the report is %+v", report)
 	}
 }
+
+func TestCheckKnowsWaitingRunsAndTables(t *testing.T) {
+	waiting := record.Lane{Queue: 1, Kind: record.Waiting}
+	table := func(name record.TableName) record.Table { return record.Table{Queue: 1, Name: name} }
+	entry := func(name record.TableName, key string) []byte { return tableKey(nil, table(name), []byte(key)) }
+	due := func(r record.Run, at int64) record.Run {
+		r.Due, r.Slots = at, []record.Slot{{State: record.Released}}
+		return r
+	}
+	const page = "\x00\x00\x00\x00\x00\x00\x00\x02"
+	state := record.LaneState{Lane: waiting, Head: 50, End: 3, Tally: record.Tally{Live: 2, Bytes: pieceSize + 5}}
+	late := state
+	late.Head = 51
+	smallKey, stateKey := dueKey(nil, waiting, record.Due{At: 50, Run: 1}), lanePrefix(nil, waiting, laneSection)
+	for _, tc := range []struct {
+		says          string
+		key, value    []byte // a nil value removes the key
+		kept, entries int
+	}{
+		{"", []byte{transientSpace, 1}, []byte{}, 2, 4},
+		{"delayed messages: the lane counts 2 messages", smallKey, nil, 1, 4},
+		{"delayed messages: run 1", smallKey, []byte{1}, 1, 4},
+		{"do not belong there", smallKey, due(runOf(1, bodyOf(5)), 51).AppendWhole(nil), 1, 4},
+		{"outside the lane's bounds", stateKey, late.Append(nil), 2, 4},
+		{"counts are missing", stateKey, nil, 2, 4},
+		{"is not whole", pieceKey(1, 0), nil, 1, 4},
+		{"no known kind", runKey(nil, waiting, 1, entriesPart), []byte{}, 2, 4},
+		{"no known kind", entry(record.ConsumerOffsets+1, ""), []byte{1}, 2, 4},
+		{"unreadable", entry(record.KeyCounts, ""), []byte{1, 1}, 2, 1},
+		{"unreadable", entry(record.Keys, "Sa"), []byte{1, 0, 0x80}, 2, 3},
+		{"unreadable", entry(record.KeyOrder, page), []byte{0, 3, 'S', 'a'}, 2, 3},
+		{"unreadable", entry(record.KeyOrder, "short"), []byte{0}, 2, 4},
+		{"unreadable", entry(record.ConsumerOffsets, "billing"), []byte{}, 2, 3},
+	} {
+		t.Run(tc.says, func(t *testing.T) {
+			t.Parallel()
+			dir := t.TempDir()
+			s := openStore(t, nil, dir)
+			blob := s.addBlob(pieceSize)
+			s.write(func(w record.Writer) {
+				w.Postpone(waiting, due(runOf(1, bodyOf(5)), 50))
+				w.Postpone(waiting, due(blobRun(2, blob), 60))
+				w.SetLane(state)
+				w.Put(table(record.KeyCounts), nil, []byte{1, 1, 2})
+				w.Put(table(record.Keys), []byte("Sa"), []byte{1, 0, 1})
+				w.Put(table(record.KeyOrder), []byte(page), []byte{0, 2, 'S', 'a'})
+				w.Put(table(record.ConsumerOffsets), []byte("billing"), []byte{7})
+			})
+			if tc.value == nil {
+				ok(t, s.db.Delete(tc.key, pebble.Sync))
+			} else {
+				ok(t, s.db.Set(tc.key, tc.value, pebble.Sync))
+			}
+			s.close()
+
+			report, err := Check(dir, namedQueues{1: "orders"})
+			ok(t, err)
+			if said := strings.Join(report.Problems, "\n"); !strings.Contains(said, tc.says) || tc.says == "" && said != "" {
+				t.Errorf("the check says %q", said)
+			}
+			_, to := wantSalvage(t, dir, namedQueues{1: "orders"})
+			s, entries := openStore(t, nil, to), 0
+			for name := range record.ConsumerOffsets + 1 {
+				s.Scan(table(name), nil, func(_, _ []byte) bool { entries++; return true })
+			}
+			if runs, _ := s.WaitingRuns(1, record.Due{}, 100, 1<<30); len(runs) != tc.kept || entries != tc.entries {
+				t.Errorf("the salvage kept %d runs and %d entries, want %d and %d", len(runs), entries, tc.kept, tc.entries)
+			}
+		})
+	}
+}

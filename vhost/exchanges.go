@@ -1,6 +1,7 @@
 package vhost
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -177,6 +178,17 @@ func (v *VHost) configureExchange(x *exchangeNode, out *Result) {
 		x.delays = delays
 		x.configureScreen(v, uint64(x.storage.id), screens, set)
 	}
+}
+
+// RepairExchanges gives each exchange that delays or deduplicates the storage
+// that a salvage may have lost. Without it, the exchange would do neither.
+type RepairExchanges struct{}
+
+func (RepairExchanges) apply(v *VHost, out *Result) error {
+	for _, name := range slices.Sorted(maps.Keys(v.exchanges)) {
+		v.configureExchange(v.exchanges[name], out)
+	}
+	return nil
 }
 
 // CheckExchange answers a passive declaration.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"flag"
 	"io"
 	"net/http"
@@ -24,12 +25,17 @@ var (
 		"direct": "1", "fanout": "", "topic": "*", "headers": "", "x-consistent-hash": "1", "x-modulus-hash": "", "x-random": "",
 	}
 	fixtureHeaders = amqp.Table{"kind": "fixture", "n": int32(7)}
+	fixtureKeys    = []any{"text", int32(7), strings.Repeat("hashed", 10)}
 	fixtureQueues  = map[string]amqp.Table{
 		"routed": nil, "plain": nil, "large-1": nil, "large-2": nil, "capped": nil, "expired": nil,
 		"ranked":   {"x-max-priority": int32(9)},
 		"returned": {"x-queue-type": "quorum"},
 		"timed":    {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "expired"},
 		"parked":   {"x-queue-type": "quorum", "x-dead-letter-exchange": "late", "x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish"},
+		"released": nil, "screened": nil,
+		"retried": {"x-delayed-retry-type": "all", "x-delayed-retry-min": 1, "x-delayed-retry-multiplier": 1e12},
+		"unique":  {"x-message-deduplication": true},
+		"log":     {"x-queue-type": "stream", "x-max-length-bytes": 6},
 	}
 )
 
@@ -78,6 +84,7 @@ func writeFixture(t *testing.T) {
 		must(t, c.Publish("", "plain", false, false, amqp.Publishing{DeliveryMode: amqp.Persistent, Body: []byte(body)}))
 	}
 	must(t, c.TxCommit())
+	writeWaitingAndKeys(t, n.client())
 	n.stop()
 
 	n = start(t, dir)
@@ -92,9 +99,50 @@ func writeFixture(t *testing.T) {
 	// Ten years is the most there is, and so how long this fixture keeps its message.
 	must(t, c.send("", "timed", amqp.Publishing{Body: []byte("far"), Expiration: "315360000000"}))
 	must(t, c.send("", "timed", amqp.Publishing{Body: []byte("near"), Expiration: "2000"}))
+	must(t, c.send("delays", "", delayedBy(2000, "near")))
+	c.publish("log", "dd")
 	n.stop()
 	must(t, os.RemoveAll(fixture))
 	command(t, 0, backupArgs(dir, fixture))
+}
+
+func writeWaitingAndKeys(t *testing.T, c client) {
+	must(t, c.ExchangeDeclare("delays", "x-delayed-message", true, false, false, false, amqp.Table{"x-delayed-type": "fanout"}))
+	must(t, c.QueueBind("released", "", "delays", false, nil))
+	must(t, c.send("delays", "", delayedBy(1<<42, "far")))
+	must(t, c.ExchangeDeclare("screen", "x-message-deduplication", true, false, false, false, nil))
+	must(t, c.QueueBind("screened", "", "screen", false, nil))
+	for _, key := range fixtureKeys {
+		must(t, errors.Join(c.send("", "unique", withKey(key, "first")), c.send("screen", "", withKey(key, "first"))))
+	}
+	// The first wait is a millisecond, and the second ten years.
+	c.publish("retried", "waits")
+	must(t, c.next("retried").Reject(true))
+	must(t, c.next("retried").Reject(true))
+	c.publish("retried", "due")
+	must(t, c.next("retried").Reject(true))
+	await(t, "a retry is due", func() bool { return c.count("retried") == 1 })
+	c.publish("log", "aa", "bb", "cc")
+	must(t, c.read("log", "billing", 2)[1].Ack(true))
+	must(t, c.Close())
+}
+
+func wantWaitingAndKeys(t *testing.T, c client) {
+	if d := c.next("released"); string(d.Body) != "near" || d.Headers["x-delay"] != int64(-2000) {
+		t.Errorf("%q is released, with %v", d.Body, d.Headers)
+	}
+	c.want("released")
+	for _, key := range append([]any{"new"}, fixtureKeys...) {
+		must(t, errors.Join(c.send("", "unique", withKey(key, "second")), c.send("screen", "", withKey(key, "second"))))
+	}
+	c.want("unique", "first", "first", "first", "second")
+	c.want("screened", "first", "first", "first", "second")
+	c.want("retried", "due")
+	if waiting, err := c.QueuePurge("retried", false); err != nil || waiting != 1 {
+		t.Errorf("%d retries wait: %v", waiting, err)
+	}
+	c.wantStream("log", "billing", "2 cc", "3 dd")
+	c.wantStream("log", "new", "1 bb", "2 cc", "3 dd")
 }
 
 func (n *node) transaction() client {
@@ -161,6 +209,7 @@ func wantFixture(t *testing.T, dir string) {
 	if d := c.next("routed"); string(d.Body) != "waits" || d.Headers["x-first-death-reason"] != "rejected" {
 		t.Errorf("the parked letter is %q with %v", d.Body, d.Headers)
 	}
+	wantWaitingAndKeys(t, c)
 	n.stop()
 	command(t, 0, checkArgs(dir))
 }
@@ -171,9 +220,9 @@ func TestFixtureOpensWhole(t *testing.T) {
 	}
 	dir := copyStore(t, fixture)
 	verify := untouched(t, dir)
-	command(t, 0, checkArgs(dir), "is whole: 10 queues, 14 messages")
+	command(t, 0, checkArgs(dir), "is whole: 17 queues, 27 messages")
 	salvaged := filepath.Join(t.TempDir(), "salvaged")
-	if out := command(t, 0, checkArgs(dir, "--salvage", salvaged), "Salvaged 10 queues and 14 messages"); strings.Contains(out, "lost") {
+	if out := command(t, 0, checkArgs(dir, "--salvage", salvaged), "Salvaged 17 queues and 27 messages"); strings.Contains(out, "lost") {
 		t.Errorf("the salvage of a whole store speaks of loss:\n%s", out)
 	}
 	verify()

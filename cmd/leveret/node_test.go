@@ -231,6 +231,49 @@ func (c client) drain(queue string) (bodies []string, err error) {
 	}
 }
 
+func delayedBy(millis int64, body string) amqp.Publishing {
+	return amqp.Publishing{Headers: amqp.Table{"x-delay": millis}, Body: []byte(body)}
+}
+
+func withKey(key any, body string) amqp.Publishing {
+	return amqp.Publishing{Headers: amqp.Table{"x-deduplication-header": key}, Body: []byte(body)}
+}
+
+func (c client) count(queue string) int {
+	c.t.Helper()
+	q, err := c.QueueDeclarePassive(queue, true, false, false, false, nil)
+	must(c.t, err)
+	return q.Messages
+}
+
+// read takes n messages of a stream, from the offset that is kept for name or else the first.
+func (c client) read(stream, name string, n int) (got []amqp.Delivery) {
+	c.t.Helper()
+	must(c.t, c.Qos(n, 0, false))
+	deliveries, err := c.Consume(stream, name, false, false, false, false, amqp.Table{"x-stream-offset": "first", "x-stream-automatic-offset-tracking": true})
+	must(c.t, err)
+	await(c.t, stream+" has delivered", func() bool {
+		select {
+		case d := <-deliveries:
+			got = append(got, d)
+		default:
+		}
+		return len(got) == n
+	})
+	must(c.t, c.Cancel(name, false))
+	return got
+}
+
+// wantStream takes each as an offset, a space and the start of a body.
+func (c client) wantStream(stream, name string, want ...string) {
+	c.t.Helper()
+	for i, d := range c.read(stream, name, len(want)) {
+		if got := fmt.Sprintf("%d %s", d.Headers["x-stream-offset"], d.Body); !strings.HasPrefix(got, want[i]) {
+			c.t.Errorf("%s reads %.20q, want %q", name, got, want[i])
+		}
+	}
+}
+
 // untouched returns a function that fails if a file in dir has come, gone or changed.
 func untouched(t *testing.T, dir string) func() {
 	t.Helper()

@@ -97,17 +97,23 @@ func (c *Catalog) Adopt(id uint64) string {
 
 // Repairs implements persist.Catalog. If no user is left, it makes the guest anew.
 func (c *Catalog) Repairs() map[string][]byte {
-	if len(c.restored.users) == 0 {
-		var out outcome
-		everything := auth.Permission{User: auth.Guest, VHost: "/", Configure: ".*", Write: ".*", Read: ".*"}
-		if err := c.restored.applyAll(&out, Seed(everything, auth.NewPassword(auth.SHA256, auth.Guest), []string{auth.Administrator})...); err != nil {
-			panic(err)
-		}
-		for _, change := range out.Changes {
-			c.repairs[change.Key] = change.Value
-		}
+	var commands []Command
+	for _, v := range c.restored.VHosts() {
+		commands = append(commands, InVHost{VHost: v.Name(), Command: vhost.RepairExchanges{}})
 	}
-	c.counter = max(c.counter, c.highestID)
+	if len(c.restored.users) == 0 {
+		everything := auth.Permission{User: auth.Guest, VHost: "/", Configure: ".*", Write: ".*", Read: ".*"}
+		commands = append(commands, Seed(everything, auth.NewPassword(auth.SHA256, auth.Guest), []string{auth.Administrator})...)
+	}
+	var out outcome
+	c.restored.lastQueueID = max(c.counter, c.highestID)
+	if err := c.restored.applyAll(&out, commands...); err != nil {
+		panic(err)
+	}
+	for _, change := range out.Changes {
+		c.repairs[change.Key] = change.Value
+	}
+	c.counter = c.restored.lastQueueID
 	c.repair(countersKind, definition.Fields{"last-queue-id": &c.counter})
 	return c.repairs
 }

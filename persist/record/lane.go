@@ -43,6 +43,22 @@ const (
 	ConsumerOffsets
 )
 
+// Takes reports whether a record has the form of those in the table.
+func (t TableName) Takes(key, value []byte) bool {
+	in := reader{rest: value}
+	in.uvarint()
+	switch t {
+	case KeyCounts, Keys:
+		in.uvarint()
+		in.uvarint()
+	case KeyOrder:
+		for len(in.rest) > 0 {
+			in.bytes(in.uvarint())
+		}
+	}
+	return in.finished() && (t != KeyOrder || len(key) == 8)
+}
+
 // Tally counts messages that are not settled.
 type Tally struct {
 	Live  int64 // ready or held
