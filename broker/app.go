@@ -16,6 +16,7 @@ import (
 	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/internal/transport"
 	"github.com/leveret/leveret/internal/version"
+	"github.com/leveret/leveret/mgmt"
 	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
@@ -33,6 +34,7 @@ type app struct {
 	monitor   *resource.Monitor
 	http      []*transport.HTTPServer
 	trusted   http.Handler
+	repairs   mgmt.Repairs
 	// requests is read-locked by each HTTP handler, and locked for good by stop.
 	requests sync.RWMutex
 }
@@ -89,6 +91,7 @@ func (a *app) serve() {
 
 // stop also undoes a start that failed halfway.
 func (a *app) stop() (err error) {
+	a.repairs.Close()
 	if a.amqp != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), httpShutdownTimeout)
 		defer cancel()

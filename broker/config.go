@@ -16,8 +16,8 @@ import (
 	"github.com/leveret/leveret/internal/server"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/internal/transport"
-	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/persist"
+	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -149,7 +149,7 @@ func DefaultConfigFor(available int64) Config {
 		DefaultQueueType: string(vhost.Classic), ConsumerTimeout: 30 * time.Minute,
 		MemoryBudget: max(min(usualMemoryBudget, available/2), leastMemoryBudget), MemoryHighWatermark: available / 10 * 6,
 		DiskFreeLimit: 100 << 20, Compression: persist.DefaultCompression,
-		FrameMax:      128 << 10, InitialFrameMax: 8 << 10, ChannelMax: 2047, MaxConnections: 1_000_000, MaxConsumersPerChannel: 65535,
+		FrameMax: 128 << 10, InitialFrameMax: 8 << 10, ChannelMax: 2047, MaxConnections: 1_000_000, MaxConsumersPerChannel: 65535,
 		MaxMessageSize: 128 << 20, MaxTransactionBytes: 256 << 20, MaxTableDepth: 64, HandshakeTimeout: 10 * time.Second,
 	}
 }

@@ -67,6 +67,7 @@ var accessTable = [][2]string{
 		GET /api/exchanges
 		GET /api/queues
 		GET /api/queues/detailed
+		GET /api/repairs
 		GET /api/bindings
 		GET /api/attention
 		GET /api/channel-errors
@@ -102,6 +103,9 @@ var accessTable = [][2]string{
 		GET /api/exchanges/{vhost}/{name}
 		GET /api/exchanges/{vhost}/{source}/bindings/source
 		GET /api/exchanges/{vhost}/{destination}/bindings/destination
+		GET /api/repairs/{vhost}
+		GET /api/repairs/{vhost}/{id} 404
+		DELETE /api/repairs/{vhost}/{id} 404
 		GET /api/queues/{vhost}
 		GET /api/queues/{vhost}/{name}
 		GET /api/queues/{vhost}/{destination}/bindings
@@ -134,6 +138,25 @@ var accessTable = [][2]string{
 		DELETE /api/queues/{vhost}/{name}
 		DELETE /api/queues/{vhost}/{name}/contents
 		POST /api/queues/{vhost}/{name}/get {"ackmode":"ack_requeue_true","count":1,"encoding":"auto"}
+		GET /api/queues/{vhost}/{name}/messages
+		GET /api/queues/{vhost}/{name}/messages/{message} 404
+		GET /api/queues/{vhost}/{name}/messages/{message}/body 404
+		GET /api/queues/{vhost}/{name}/messages/download
+		POST /api/queues/{vhost}/{name}/messages/download {}
+		POST /api/queues/{vhost}/{name}/messages/delete {"all":true}
+		POST /api/queues/{vhost}/{name}/messages/move {"all":true,"to":{"queue":"it"}}
+		GET /api/exchanges/{vhost}/{delaying}/messages
+		GET /api/exchanges/{vhost}/{delaying}/messages/{message} 404
+		GET /api/exchanges/{vhost}/{delaying}/messages/{message}/body 404
+		GET /api/exchanges/{vhost}/{delaying}/messages/download
+		POST /api/exchanges/{vhost}/{delaying}/messages/download {}
+		POST /api/exchanges/{vhost}/{delaying}/messages/delete {"all":true}
+		POST /api/exchanges/{vhost}/{delaying}/messages/move {"all":true,"to":{"queue":"it"}}
+		POST /api/queues/{vhost}/{name}/replay {}
+		DELETE /api/exchanges/{vhost}/{delaying}/contents
+		GET /api/queues/{vhost}/{log}/offsets
+		PUT /api/queues/{vhost}/{log}/offsets/{consumer} {"offset":"first"}
+		DELETE /api/queues/{vhost}/{log}/offsets/{consumer} 404
 		POST /api/bindings/{vhost}/e/{source}/q/{destination} {"routing_key":"new"}
 		POST /api/bindings/{vhost}/e/{source}/e/{destination} {"routing_key":"new"}
 		DELETE /api/bindings/{vhost}/e/{source}/q/{destination}/{key}
@@ -253,6 +276,8 @@ func (n *testNode) furnish() func(wildcard string) string {
 	n.inHome(
 		vhost.DeclareExchange{Name: "it", Type: "fanout"},
 		vhost.DeclareQueue{Name: "it", Durable: true, Arguments: amqp.Table{{Name: "x-queue-type", Value: "quorum"}}},
+		vhost.DeclareExchange{Name: "later", Type: "x-delayed-message", Arguments: amqp.Table{{Name: "x-delayed-type", Value: "direct"}}},
+		vhost.DeclareQueue{Name: "log", Durable: true, Arguments: amqp.Table{{Name: "x-queue-type", Value: "stream"}}},
 		vhost.Bind{Binding: vhost.Binding{Source: "it", Destination: "it", Key: "it"}},
 		vhost.Bind{Binding: vhost.Binding{Source: "it", Destination: "it", Key: "it", ToExchange: true}},
 		vhost.SetPolicy{Name: "it", Pattern: "it", ApplyTo: "all", Definition: limit},
@@ -273,6 +298,7 @@ func (n *testNode) furnish() func(wildcard string) string {
 		"{vhost}": "home", "{node}": nodeName, "{connection}": connection, "{channel}": connection + " (1)", "{owner}": auth.Management,
 		"{component}": shovel, "{flag}": "quorum_queue", "{limit}": auth.MaxConnections, "{within}": "1", "{unit}": "days",
 		"{port}": strconv.Itoa(n.amqp.Addr().(*net.TCPAddr).Port), "{protocols}": "amqp",
+		"{delaying}": "later", "{log}": "log", "{message}": "1-1",
 	}
 	return func(wildcard string) string { return url.PathEscape(cmp.Or(values[wildcard], "it")) }
 }
@@ -367,6 +393,14 @@ func TestEachOperationNeedsItsRight(t *testing.T) {
 		{"configure read write", "PUT", "queues/home/new", `{"arguments":{"x-dead-letter-exchange":"it"}}`, 401},
 		{"read", "DELETE", "queues/home/it/contents", "", 401},
 		{"read", "POST", "queues/home/it/get", get, 401},
+		{"read", "GET", "queues/home/it/messages", "", 401},
+		{"read", "GET", "exchanges/home/later/messages/download", "", 401},
+		{"read", "DELETE", "exchanges/home/later/contents", "", 401},
+		{"read", "POST", "queues/home/it/messages/delete", `{"all":true}`, 401},
+		{"read", "PUT", "queues/home/log/offsets/it", `{"offset":0}`, 401},
+		{"read write", "POST", "queues/home/it/messages/move", `{"all":true,"to":{"queue":"log"}}`, 401},
+		{"read write", "POST", "queues/home/it/messages/move", `{"all":true,"to":{"exchange":"it"}}`, 401},
+		{"read write", "POST", "queues/home/it/replay", "{}", 401},
 		{"read write", "POST", "bindings/home/e/it/q/it", "", 401},
 		{"read write", "DELETE", "bindings/home/e/it/e/it/it", "", 401},
 		{"write", "POST", "exchanges/home/it/publish", publication("", "{}", ""), 400},

@@ -42,7 +42,7 @@ func (a *api) routes() []route {
 		a.loginRoutes(), a.diagnosisRoutes(),
 		a.nodeRoutes(), a.healthRoutes(), a.featureRoutes(), a.clientRoutes(),
 		a.exchangeRoutes(), a.queueRoutes(), a.bindingRoutes(), a.definitionRoutes(), a.metricsRoutes(),
-		a.vhostRoutes(), a.userRoutes(), a.permissionRoutes(), a.policyRoutes(), a.parameterRoutes(),
+		a.vhostRoutes(), a.userRoutes(), a.permissionRoutes(), a.policyRoutes(), a.parameterRoutes(), a.repairRoutes(),
 	)
 }
 

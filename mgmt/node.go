@@ -22,6 +22,7 @@ type Node struct {
 	Store    *persist.Store
 	Monitor  *resource.Monitor
 	Sockets  *resource.Sockets
+	Repairs  *Repairs
 	Log      zerolog.Logger
 
 	Started   time.Time

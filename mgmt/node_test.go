@@ -60,9 +60,11 @@ const (
 	admin    = auth.Administrator
 )
 
-func startNode(t testing.TB) *testNode {
+func startNode(t testing.TB) *testNode { return startNodeOn(t, vfs.NewMem()) }
+
+func startNodeOn(t testing.TB, files vfs.FS) *testNode {
 	n := &testNode{t: t}
-	disk := errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
+	disk := errorfs.Wrap(files, errorfs.InjectorFunc(func(op errorfs.Op) error {
 		if op.Kind == errorfs.OpFileSync || op.Kind == errorfs.OpFileSyncData {
 			n.syncs.RLock()
 			defer n.syncs.RUnlock()
@@ -90,7 +92,9 @@ func startNode(t testing.TB) *testNode {
 	n.Monitor = resource.StartMonitor(resource.Watched{
 		UsedMemory: func() int64 { return 1000 }, FreeDisk: func() (int64, bool) { return 1000, true }, Looked: func(resource.Alarms) {},
 	}, 2000, 0)
+	n.Repairs = new(Repairs)
 	t.Cleanup(func() {
+		n.Repairs.Close()
 		n.Monitor.Stop()
 		n.must(n.Server.Shutdown())
 		n.Topology.Close()

@@ -21,6 +21,16 @@ type Appended struct {
 // Append adds messages to the queue's tail and keeps them, but not the slice.
 // receipt may be nil.
 func (q *Queue) Append(messages []record.Message, receipt Receipt) (Appended, error) {
+	return q.append(messages, receipt, true)
+}
+
+// Offer is Append for messages that stay elsewhere if they are refused, and so
+// are not dead-lettered then.
+func (q *Queue) Offer(messages []record.Message) (Appended, error) {
+	return q.append(messages, nil, false)
+}
+
+func (q *Queue) append(messages []record.Message, receipt Receipt, refusedDie bool) (Appended, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.deleted { // a closed queue still takes the last dead letters of the others
@@ -34,7 +44,7 @@ func (q *Queue) Append(messages []record.Message, receipt Receipt) (Appended, er
 		}
 		if q.settings.Overflow != DropHead && q.refuses(m, now) {
 			result.Refused = append(result.Refused, i)
-			if q.settings.Overflow == RejectAndDeadLetter && q.settings.DeadLetters {
+			if refusedDie && q.settings.Overflow == RejectAndDeadLetter && q.settings.DeadLetters {
 				r := q.admit(m, now, nil, 1)
 				q.kill(r, len(r.slots)-1, record.Overflowed)
 			}

@@ -62,6 +62,6 @@ func (o *queueOwner) Counts() stats.Counts {
 	return stats.Counts{
 		stats.Publish: a.Published, stats.DiskWrite: a.Written, stats.Deliver: a.Delivered, stats.DeliverNoAck: a.DeliveredNoAck,
 		stats.Get: a.Got, stats.GetNoAck: a.GotNoAck, stats.GetEmpty: a.GotEmpty, stats.Redeliver: a.Redelivered,
-		stats.Ack: a.Acked, stats.Ready: s.Ready, stats.Unacked: s.Unacked,
+		stats.Ack: a.Acked, stats.Ready: s.Ready, stats.Unacked: s.Unacked, stats.Delayed: s.Delayed,
 	}
 }

@@ -18,8 +18,10 @@ type call struct {
 	verb    verb
 	args    []string
 	options map[string]string
-	timeout time.Duration
-	node    *remote.Node
+	// repeated has every value of each option, where options has the last.
+	repeated map[string][]string
+	timeout  time.Duration
+	node     *remote.Node
 
 	answered bool  // it has printed its outcome
 	writeErr error // the first failure to print

@@ -80,6 +80,8 @@ func (t Tool) sections() []section {
 		{"Policies and parameters", parameterVerbs()},
 		{"Limits", limitVerbs()},
 		{"Queues, exchanges and bindings", queueVerbs()},
+		{"Messages", slices.Concat(messageVerbs(), repairVerbs())},
+		{"Streams", offsetVerbs()},
 		{"Connections", connectionVerbs()},
 		{"Diagnosis", diagnosisVerbs()},
 		{"Definitions", definitionVerbs()},

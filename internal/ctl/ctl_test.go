@@ -65,7 +65,9 @@ func TestEveryColumnHasAValue(t *testing.T) {
 		t.Fatal("an absent queue was found")
 	}
 	must(t, faulty.conn.Close())
+	n.prints("…", "replay_messages", "q")
 	empty := map[string]string{
+		"list_repairs":       "reason",
 		"list_queues":        "head_message_timestamp disk_reads pid exclusive_consumer_pid",
 		"list_vhosts":        "description",
 		"list_feature_flags": "doc_url",

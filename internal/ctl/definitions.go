@@ -63,25 +63,32 @@ func exportDefinitions(c *call) error {
 	if file == "-" {
 		return c.answer(definitions, text)
 	}
-	if err := writePrivately(file, text+"\n"); err != nil {
+	err := writePrivately(file, func(w io.Writer) error {
+		_, err := io.WriteString(w, text+"\n")
+		return err
+	})
+	if err != nil {
 		return failf(exitData, "cannot write %s: %v", file, err)
 	}
 	return nil
 }
 
 // writePrivately replaces a file in one step, so that a full disk spares the
-// last export. Only the owner may read it, as it holds password hashes.
-func writePrivately(path, text string) error {
+// last export. Only the owner may read it, as it holds password hashes or messages.
+func writePrivately(path string, write func(io.Writer) error) error {
 	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
-		return os.WriteFile(path, []byte(text), 0o600) // a link, pipe or device must stay what it is
+		f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600) // a link, pipe or device must stay what it is
+		if err != nil {
+			return err
+		}
+		return errors.Join(write(f), f.Close())
 	}
-	f, err := os.CreateTemp(filepath.Dir(path), ".definitions-*")
+	f, err := os.CreateTemp(filepath.Dir(path), ".leveret-*")
 	if err != nil {
 		return errors.Unwrap(err) // without the temporary name
 	}
 	defer func() { _ = os.Remove(f.Name()) }()
-	_, err = f.WriteString(text)
-	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
+	if err := errors.Join(write(f), f.Sync(), f.Close()); err != nil {
 		return err
 	}
 	return os.Rename(f.Name(), path)

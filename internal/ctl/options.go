@@ -93,7 +93,7 @@ func (t Tool) split(args []string) (words []string, given []givenOption, err err
 
 // accept checks the arguments and options against the verb, and keeps them.
 func (c *call) accept(args []string, given []givenOption) error {
-	c.args, c.options = args, map[string]string{}
+	c.args, c.options, c.repeated = args, map[string]string{}, map[string][]string{}
 	for _, g := range given {
 		if err := c.acceptOption(g); err != nil {
 			return err
@@ -141,7 +141,7 @@ func (c *call) acceptOption(g givenOption) error {
 	case o.value == "" && g.value != "true" && g.value != "false":
 		return c.misused("%s takes no value", g.spelling)
 	}
-	c.options[o.name] = g.value
+	c.options[o.name], c.repeated[o.name] = g.value, append(c.repeated[o.name], g.value)
 	return nil
 }
 

@@ -14,7 +14,7 @@ func queueColumns(p *pids) []column {
 	members := func(node any) any { return []any{node} }
 	none := func(any) any { return nil }
 	return append(plain(`name durable auto_delete policy operator_policy exclusive exclusive_consumer_tag
-		messages_ready messages_unacknowledged messages messages_ready_ram messages_unacknowledged_ram messages_ram
+		messages_ready messages_unacknowledged messages messages_delayed messages_ready_ram messages_unacknowledged_ram messages_ram
 		messages_persistent message_bytes message_bytes_ready message_bytes_unacknowledged message_bytes_ram
 		message_bytes_persistent head_message_timestamp disk_reads=message_stats.disk_reads disk_writes=message_stats.disk_writes
 		consumers consumer_utilisation consumer_capacity memory state type leader=node`),

@@ -108,3 +108,24 @@ func TestExportForRabbitMQ(t *testing.T) {
 		t.Errorf("the export changed the node to %s", n.text())
 	}
 }
+
+func TestExportForRabbitMQHasNoDelaysOrDeduplication(t *testing.T) {
+	n := startNode(t)
+	n.load(`{"vhosts": [{"name": "/"}], "policies": [{"vhost": "/", "name": "p", "pattern": "none", "definition": {"max-length": 1, "delayed-message": true,
+			"delayed-retry-type": "all", "delayed-retry-min": 1, "delayed-retry-max": 2, "delayed-retry-multiplier": 2,
+			"message-deduplication": true, "deduplication-header": "id", "cache-size": 1, "cache-ttl": 1}}],
+		"exchanges": [{"vhost": "/", "name": "both", "type": "x-delayed-message", "arguments": {"x-delayed-type": "x-message-deduplication"}},
+			{"vhost": "/", "name": "later", "type": "x-delayed-message", "arguments": {"x-delayed-type": "headers", "own": 1}},
+			{"vhost": "/", "name": "once", "type": "x-message-deduplication"}],
+		"bindings": [{"vhost": "/", "source": "later", "destination": "once", "destination_type": "exchange", "arguments": {"has": null}}]}`)
+	d := n.export(Scope{VHost: "/", ForRabbitMQ: true})
+	wantLines(t, d.LeftOut, `binding of exchange "later"`, "cache-size", "cache-ttl", "deduplication-header", "delayed-message of policy", "delayed-retry-max",
+		"delayed-retry-min", "delayed-retry-multiplier", "delayed-retry-type", "message-deduplication of policy",
+		`x-delayed-message of exchange "both"`, `x-delayed-message of exchange "later"`,
+		`x-message-deduplication of exchange "both"`, `x-message-deduplication of exchange "once"`)
+	var got []string
+	for _, x := range d.Exchanges {
+		got = append(got, x.Name+" "+x.Type+" "+string(encode(x.Arguments)))
+	}
+	wantLines(t, append(got, string(encode(d.Policies[0].Definition))), "both fanout {}", `later headers {"own":1}`, "once fanout {}", `{"max-length":1}`)
+}

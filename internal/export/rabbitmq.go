@@ -38,6 +38,7 @@ func (d *Document) suitRabbitMQ() {
 	byHeaders := map[string]bool{}
 	for i := range d.Exchanges {
 		x := &d.Exchanges[i]
+		d.suitExchangeType(x)
 		x.Arguments, byHeaders[x.String()] = d.withoutNulls(x, x.Arguments), x.Type == "headers"
 	}
 	d.Bindings = keepIf(d.Bindings, func(b *binding) bool {
@@ -82,6 +83,21 @@ func hasNull(value any) bool {
 		return slices.ContainsFunc(v, hasNull)
 	}
 	return value == nil
+}
+
+// suitExchangeType keeps the exchange's routes, so that nothing published to it is dropped.
+func (d *Document) suitExchangeType(x *exchange) {
+	const delayedType = "x-delayed-type"
+	if x.Type == "x-delayed-message" {
+		routing, _ := amqp.Table(x.Arguments).Get(delayedType)
+		x.Type, _ = routing.(string)
+		x.Arguments = keepIf(x.Arguments, func(f *amqp.Field) bool { return f.Name != delayedType })
+		d.leaveOut("the type x-delayed-message of %s, which RabbitMQ lacks: it will route at once", x)
+	}
+	if x.Type == "x-message-deduplication" {
+		x.Type = "fanout"
+		d.leaveOut("the type x-message-deduplication of %s, which RabbitMQ lacks: it becomes fanout, and will let duplicates through", x)
+	}
 }
 
 func (d *Document) suitQueue(q *queue) {

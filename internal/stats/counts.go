@@ -19,9 +19,10 @@ const (
 	Redeliver
 	Ack
 	DiskWrite
-	// These two are a queue's present length, and also fall.
+	// These three are a queue's present length, and also fall.
 	Ready
 	Unacked
+	Delayed
 	kinds
 )
 

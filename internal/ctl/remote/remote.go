@@ -193,7 +193,23 @@ func (n *Node) Each(path Path, visit func(Object)) error {
 	})
 }
 
+// Copy is Do for an answer of any length, which it writes as it comes.
+func (n *Node) Copy(method string, path Path, body any, to io.Writer) error {
+	return n.send(method, path, body, func(answer io.Reader) error {
+		_, err := io.Copy(to, answer)
+		return err
+	})
+}
+
 func (n *Node) exchange(method string, path Path, body any, read func(*json.Decoder) error) error {
+	return n.send(method, path, body, func(answer io.Reader) error {
+		d := json.NewDecoder(io.LimitReader(answer, maxAnswerBytes))
+		d.UseNumber()
+		return read(d)
+	})
+}
+
+func (n *Node) send(method string, path Path, body any, read func(io.Reader) error) error {
 	request, err := n.request(method, path, body)
 	if err != nil {
 		return err
@@ -209,9 +225,7 @@ func (n *Node) exchange(method string, path Path, body any, read func(*json.Deco
 	if answer.StatusCode >= http.StatusMultipleChoices {
 		return n.refused(path, answer)
 	}
-	d := json.NewDecoder(io.LimitReader(answer.Body, maxAnswerBytes))
-	d.UseNumber()
-	if err := read(d); err != nil {
+	if err := read(answer.Body); err != nil {
 		return fmt.Errorf("cannot read the answer from %s: %w", n.Where, err)
 	}
 	return nil

@@ -9,18 +9,33 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"strconv"
 	"strings"
 )
 
 // Decode reads a whole JSON body, which may be empty.
-func Decode(body io.Reader, into any) error {
+func Decode(body io.Reader, into any) error { return decode(body, into, json.Unmarshal) }
+
+// DecodeKnown is Decode where a field that is ignored could do harm, and so is an error.
+func DecodeKnown(body io.Reader, into any) error {
+	return decode(body, into, func(text []byte, into any) error {
+		if err := json.Unmarshal(text, new(json.RawMessage)); err != nil { // a Decoder stops after one value
+			return err
+		}
+		strict := json.NewDecoder(bytes.NewReader(text))
+		strict.DisallowUnknownFields()
+		return strict.Decode(into)
+	})
+}
+
+func decode(body io.Reader, into any, unmarshal func([]byte, any) error) error {
 	text, err := io.ReadAll(body)
 	if tooLarge := (*http.MaxBytesError)(nil); errors.As(err, &tooLarge) {
 		return fmt.Errorf("the body is over the limit of %d bytes", tooLarge.Limit)
 	}
 	if err == nil && len(bytes.TrimSpace(text)) > 0 {
-		err = json.Unmarshal(text, into)
+		err = unmarshal(text, into)
 	}
 	if wrong := (*json.UnmarshalTypeError)(nil); errors.As(err, &wrong) {
 		if wrong.Field == "" {
@@ -36,6 +51,19 @@ func Decode(body io.Reader, into any) error {
 
 // Missing is the error for a body that lacks one of some fields.
 func Missing(fields string) error { return fmt.Errorf("the body must have %s", fields) }
+
+// Number returns a parameter of a query, or usual if it is absent or empty.
+func Number(query url.Values, name string, usual, lowest, highest int64) (int64, error) {
+	text := query.Get(name)
+	if text == "" {
+		return usual, nil
+	}
+	n, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || n < lowest || n > highest {
+		return usual, fmt.Errorf("%s must be a whole number from %d to %d, not %.40q", name, lowest, highest, text)
+	}
+	return n, nil
+}
 
 func unquoted(text []byte) string { return strings.Trim(string(text), `"`) }
 

@@ -40,6 +40,8 @@ type Exporter struct {
 	node     Node
 	registry *prometheus.Registry
 	oldest   oldestSweep
+	// The duplicates that queues have dropped, and those of exchanges.
+	queueDrops, exchangeDrops runningTotal
 	// turns bounds the scrapes that hold a row for each object.
 	turns chan struct{}
 }
@@ -120,6 +122,8 @@ func (e *Exporter) serve(w http.ResponseWriter, r *http.Request, s scrape) {
 	s.logins()
 	s.queues()
 	s.exchanges()
+	s.queueFeatures(&e.queueDrops)
+	s.exchangeFeatures(&e.exchangeDrops)
 	s.connections()
 	if !s.detailed {
 		s.alarms()

@@ -24,12 +24,13 @@ func consumers(q *queueState) int64 { return int64(q.Consumers) }
 var queueColumns = []column[queueState]{
 	{"queue_coarse_metrics", "queue_messages_ready", "Messages that wait for a consumer.", func(q *queueState) int64 { return q.Ready }},
 	{"queue_coarse_metrics", "queue_messages_unacked", "Messages that consumers hold.", func(q *queueState) int64 { return q.Unacked }},
-	{"queue_coarse_metrics", "queue_messages", "Messages of both kinds.", func(q *queueState) int64 { return q.Ready + q.Unacked }},
+	{"queue_coarse_metrics", "queue_messages", "Messages that are ready, held or delayed.", func(q *queueState) int64 { return q.Ready + q.Unacked + q.Delayed }},
+	{"queue_metrics", ownPrefix + "queue_messages_delayed", "Messages that wait for a retry.", func(q *queueState) int64 { return q.Delayed }},
 	{"queue_consumer_count", "queue_consumers", "Consumers of the queue.", consumers},
 	{"queue_metrics", "queue_consumers", "Consumers of the queue.", consumers},
 	{"queue_metrics", "queue_messages_ready_bytes", "The bodies of the ready messages.", func(q *queueState) int64 { return q.ReadyBytes }},
 	{"queue_metrics", "queue_messages_unacked_bytes", "The bodies that consumers hold.", func(q *queueState) int64 { return q.UnackedBytes }},
-	{"queue_metrics", "queue_messages_bytes", "The bodies of both kinds.", func(q *queueState) int64 { return q.ReadyBytes + q.UnackedBytes }},
+	{"queue_metrics", "queue_messages_bytes", "The bodies of all messages.", func(q *queueState) int64 { return q.ReadyBytes + q.UnackedBytes + q.DelayedBytes }},
 	{"queue_metrics", "queue_messages_ram_bytes", "The messages that are in memory.", func(q *queueState) int64 { return q.Memory }},
 	{"queue_metrics", "queue_disk_writes_total", "Messages that were written to disk.", queueCount(stats.DiskWrite)},
 	{"channel_queue_exchange_metrics", "queue_messages_published_total", "Messages that came into the queue.", queueCount(stats.Publish)},
@@ -85,6 +86,8 @@ func (s *scrape) sumOfQueues(all []*vhost.Queue) queueState {
 		total.ReadyBytes += status.ReadyBytes
 		total.Unacked += status.Unacked
 		total.UnackedBytes += status.UnackedBytes
+		total.Delayed += status.Delayed
+		total.DelayedBytes += status.DelayedBytes
 		total.Consumers += status.Consumers
 		total.Memory += status.Memory
 	}

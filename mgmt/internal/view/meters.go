@@ -18,10 +18,11 @@ func measured(name string, kinds ...stats.Kind) measure {
 }
 
 var (
-	allMessages     = measured("messages", stats.Ready, stats.Unacked)
+	allMessages     = measured("messages", stats.Ready, stats.Unacked, stats.Delayed)
 	readyMessages   = measured("messages_ready", stats.Ready)
 	unackedMessages = measured("messages_unacknowledged", stats.Unacked)
-	lengths         = []measure{allMessages, readyMessages, unackedMessages}
+	delayedMessages = measured("messages_delayed", stats.Delayed)
+	lengths         = []measure{allMessages, readyMessages, unackedMessages, delayedMessages}
 
 	deliveries = []measure{
 		measured("deliver", stats.Deliver), measured("deliver_no_ack", stats.DeliverNoAck),

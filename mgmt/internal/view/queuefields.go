@@ -37,7 +37,7 @@ var listedQueueFields = []queueField{
 	{"consumer_capacity", (*queueRow).keepingUp},
 	{"consumer_utilisation", (*queueRow).keepingUp},
 	{"memory", func(r *queueRow) any { return r.has().Memory }},
-	{"message_bytes", func(r *queueRow) any { return r.has().ReadyBytes + r.has().UnackedBytes }},
+	{"message_bytes", func(r *queueRow) any { return r.has().ReadyBytes + r.has().UnackedBytes + r.has().DelayedBytes }},
 	{"message_bytes_ready", func(r *queueRow) any { return r.has().ReadyBytes }},
 	{"message_bytes_unacknowledged", func(r *queueRow) any { return r.has().UnackedBytes }},
 	{"message_bytes_ram", func(r *queueRow) any { return r.has().Memory }},
@@ -50,12 +50,15 @@ var listedQueueFields = []queueField{
 	{"messages_ready_ram", func(r *queueRow) any { return r.readyInMemory() }},
 	{"messages_unacknowledged_ram", func(r *queueRow) any { return r.has().Unacked }},
 	{"message_stats", func(r *queueRow) any { return r.meter().add(nil, queueTraffic, r.messageRates) }},
-	{"messages", func(r *queueRow) any { return r.has().Ready + r.has().Unacked }},
+	{"messages", func(r *queueRow) any { return r.has().Ready + r.has().Unacked + r.has().Delayed }},
 	{"messages_details", func(r *queueRow) any { return r.lengthDetails(allMessages) }},
 	{"messages_ready", func(r *queueRow) any { return r.has().Ready }},
 	{"messages_ready_details", func(r *queueRow) any { return r.lengthDetails(readyMessages) }},
 	{"messages_unacknowledged", func(r *queueRow) any { return r.has().Unacked }},
 	{"messages_unacknowledged_details", func(r *queueRow) any { return r.lengthDetails(unackedMessages) }},
+	{"messages_delayed", func(r *queueRow) any { return r.has().Delayed }},
+	{"messages_delayed_details", func(r *queueRow) any { return r.lengthDetails(delayedMessages) }},
+	{"deduplication", func(r *queueRow) any { return deduplication(r.Deduplication()) }},
 	{"leader", replicated(func(r *queueRow) any { return r.node })},
 	{"members", replicated(func(r *queueRow) any { return []string{r.node} })},
 	{"online", replicated(func(r *queueRow) any { return []string{r.node} })},
@@ -75,6 +78,13 @@ var detailedQueueFields = []queueField{
 	{"garbage_collection", func(*queueRow) any {
 		return zeros("fullsweep_after", "max_heap_size", "min_bin_vheap_size", "min_heap_size", "minor_gcs")
 	}},
+}
+
+func deduplication(counts vhost.Deduplication, on bool) any {
+	if !on {
+		return absent{}
+	}
+	return Object{"keys", counts.Keys, "dropped", counts.Dropped}
 }
 
 func (*queueRow) state() any { return "running" }

@@ -25,6 +25,14 @@ func (v *View) Exchange(x Exchange) Object {
 	if x.Policy != nil {
 		o = append(o, "policy", x.Policy.Name)
 	}
+	if host := v.topology.VHost(x.VHost); host != nil {
+		if count, delays := host.Waiting(x.Name); delays {
+			o = append(o, "messages_delayed", count)
+		}
+		if counts := deduplication(host.Deduplication(x.Name)); counts != (absent{}) {
+			o = append(o, "deduplication", counts)
+		}
+	}
 	return o
 }
 

@@ -1,0 +1,138 @@
+package browse
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net/url"
+	"time"
+
+	"github.com/leveret/leveret/mgmt/internal/form"
+	"github.com/leveret/leveret/mgmt/internal/object"
+	"github.com/leveret/leveret/persist/record"
+)
+
+const (
+	usualCount, maxCount = 50, 500
+	usualTruncate        = 16 << 10
+	maxPageBytes         = 8 << 20
+	maxWork              = 500 * time.Millisecond
+)
+
+// Query is a request for a page.
+type Query struct {
+	filter       Filter
+	look         Look
+	count        int
+	reverse      bool
+	offset       int64
+	streamOffset int64 // or -1
+	cursor       *cursor
+}
+
+// LookOf takes a request's parameters about payloads.
+func LookOf(values url.Values) (Look, error) {
+	truncate, err := form.Number(values, "truncate", usualTruncate, 0, maxUnpacked)
+	encoding := cmp.Or(values.Get("encoding"), "auto")
+	if encoding != "auto" && encoding != "base64" {
+		err = fmt.Errorf("encoding must be auto or base64, not %.40q", encoding)
+	}
+	return Look{truncate: int(truncate), base64: encoding == "base64", unpack: values.Get("unpack") != "false"}, err
+}
+
+// QueryOf takes a request's parameters.
+func (r *Reader) QueryOf(values url.Values) (Query, error) {
+	look, err1 := LookOf(values)
+	count, err2 := form.Number(values, "count", usualCount, 1, maxCount)
+	offset, err3 := form.Number(values, "offset", 0, 0, math.MaxInt64)
+	streamOffset, err4 := form.Number(values, "stream_offset", -1, 0, 1<<62)
+	q := Query{filter: FilterOf(values), look: look, count: int(count), reverse: values.Get("reverse") == "true", offset: offset, streamOffset: streamOffset}
+	err := cmp.Or(err1, err2, err3, err4, q.filter.Check())
+	if text := values.Get("cursor"); text != "" && err == nil {
+		q.cursor = new(cursor)
+		*q.cursor, err = parseCursor(text)
+	} else if streamOffset >= 0 && (!r.Stream || offset > 0) {
+		err = errors.New("stream_offset is only for a stream, and takes the place of offset")
+	}
+	return q, err
+}
+
+// Page lists messages until it has enough, ctx ends or its time is up.
+func (r *Reader) Page(ctx context.Context, source Source, q Query) object.Object {
+	ctx, cancel := context.WithTimeout(ctx, maxWork)
+	defer cancel()
+	p := pager{Reader: r, Query: q, walk: NewWalk(source), mayGoOn: func() bool { return ctx.Err() == nil }}
+	return p.list()
+}
+
+// pager gets further with each request, even if it may not go on.
+type pager struct {
+	*Reader
+	Query
+	walk    *Walk
+	mayGoOn func() bool
+
+	items   []object.Object
+	bytes   int
+	scanned int64
+}
+
+func (p *pager) list() object.Object {
+	w := p.walk
+	var next, previous any
+	skip := p.start()
+	for first := true; skip != 0 && (first || p.mayGoOn()); first = false {
+		skip = w.skipSome(skip)
+	}
+	if skip == 0 && (p.cursor != nil || p.offset > 0 || p.streamOffset >= 0) {
+		previous = cursor{Place: w.At}.String()
+	}
+	if skip != 0 || p.fill() {
+		next = cursor{w.At, skip}.String()
+	}
+	return object.Object{"items", p.items, "next", next, "previous", previous, "scanned", p.scanned, "message_count", w.Count}
+}
+
+// start places the walk, and returns how many messages it has yet to skip.
+func (p *pager) start() (skip int64) {
+	switch w := p.walk; {
+	case p.cursor != nil:
+		w.At, skip = p.cursor.Place, p.cursor.skip
+	case p.streamOffset >= 0 && p.reverse:
+		w.At.Run = record.Seq(p.streamOffset + 2)
+	case p.streamOffset >= 0:
+		w.At.Run = record.Seq(p.streamOffset + 1)
+	case p.reverse:
+		skip = w.seek(max(w.Count-p.offset, 0), p.mayGoOn)
+	case p.offset > 0:
+		skip = w.seek(p.offset, p.mayGoOn)
+	}
+	return skip
+}
+
+// fill reports whether there may be more. A full page looks a step ahead, so
+// that the last one says so.
+func (p *pager) fill() (more bool) {
+	w := p.walk
+	for first := true; !w.Finished(p.reverse); first = false {
+		if !first && !p.mayGoOn() {
+			return true
+		}
+		seen := w.Step(p.reverse)
+		for i := range seen {
+			if len(p.items) == p.count || p.bytes >= maxPageBytes || i > 0 && !p.mayGoOn() {
+				w.At = past(&seen[i], !p.reverse)
+				return true
+			}
+			if p.scanned++; !p.Matches(&p.filter, &seen[i]) {
+				continue
+			}
+			if item, size, err := p.Show(&seen[i], p.look); err == nil {
+				p.items, p.bytes = append(p.items, item), p.bytes+size
+			}
+		}
+	}
+	return false
+}

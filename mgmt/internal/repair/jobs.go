@@ -1,0 +1,98 @@
+package repair
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/leveret/leveret/amqp"
+)
+
+const (
+	maxRunning = 16
+	maxEnded   = 100
+	idLength   = 10
+)
+
+var errStopping = amqp.Errorf(amqp.ConnectionForced, "the node is stopping")
+
+// Jobs is a node's jobs. The zero Jobs is ready.
+type Jobs struct {
+	mu      sync.Mutex
+	running []*Job
+	ended   []*Job // the oldest first
+	closed  bool
+	workers sync.WaitGroup
+}
+
+// Start runs a job in the background.
+func (all *Jobs) Start(j *Job) error {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	ctx, err := all.admit(context.Background(), j)
+	if err == nil {
+		all.workers.Go(func() { all.end(j, j.run(ctx)) })
+	}
+	return err
+}
+
+func (all *Jobs) admit(ctx context.Context, j *Job) (context.Context, error) {
+	if all.closed {
+		return nil, errStopping
+	} else if len(all.running) >= maxRunning {
+		return nil, amqp.Errorf(amqp.ConnectionForced, "%d repairs are running, which is the most: wait for one, or cancel it", maxRunning)
+	}
+	ctx, j.cancel = context.WithCancelCause(ctx)
+	j.report.ID, j.report.StartedAt = strings.ToLower(rand.Text()[:idLength]), time.Now().UnixMilli()
+	all.running = append(all.running, j)
+	return ctx, nil
+}
+
+func (all *Jobs) end(j *Job, err error) {
+	j.cancel(nil)
+	j.update(func(r *Report) {
+		r.State, r.EndedAt = Done, new(time.Now().UnixMilli())
+		if coded, isCoded := errors.AsType[*amqp.Error](err); isCoded {
+			r.State, r.Reason = Failed, coded.Detail
+		} else if errors.Is(err, context.Canceled) {
+			r.State = Cancelled
+		} else if err != nil {
+			r.State, r.Reason = Failed, err.Error()
+		}
+	})
+	if r := j.Report(); !r.Preview {
+		j.log.Info().Str("action", string(r.Action)).Str("user", r.User).Str("vhost", r.VHost).Str(r.SourceType, r.Source).
+			Str("state", r.State).Int64("done", r.Done).Int64("left", r.Matched-r.Done).Msg("a repair has ended")
+	}
+	j.work = work{} // its queue and buffers are not to outlast it
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	all.running = slices.DeleteFunc(all.running, func(other *Job) bool { return other == j })
+	all.ended = append(slices.Delete(all.ended, 0, max(len(all.ended)+1-maxEnded, 0)), j)
+	close(j.ended)
+}
+
+// List returns the jobs, the newest first.
+func (all *Jobs) List() []*Job {
+	all.mu.Lock()
+	jobs := slices.Concat(all.ended, all.running)
+	all.mu.Unlock()
+	slices.SortStableFunc(jobs, func(a, b *Job) int { return int(a.report.StartedAt - b.report.StartedAt) })
+	slices.Reverse(jobs)
+	return jobs
+}
+
+// Close stops all jobs, and returns when those in the background have ended.
+func (all *Jobs) Close() {
+	all.mu.Lock()
+	all.closed = true
+	for _, j := range all.running {
+		j.cancel(errStopping)
+	}
+	all.mu.Unlock()
+	all.workers.Wait()
+}

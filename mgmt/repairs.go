@@ -1,0 +1,247 @@
+package mgmt
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"mime"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/mgmt/internal/browse"
+	"github.com/leveret/leveret/mgmt/internal/form"
+	"github.com/leveret/leveret/mgmt/internal/repair"
+	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/vhost"
+)
+
+// Repairs is the jobs that outlast their requests. All handlers of a node share
+// one, which must be closed before the topology is.
+type Repairs = repair.Jobs
+
+const usualWaitSeconds, maxWaitSeconds = 10, 60
+
+func (a *api) repairRoutes() (routes []route) {
+	add := func(pattern string, handle handler) {
+		routes = append(routes, route{pattern: pattern, role: auth.Management, handle: handle})
+	}
+	for _, kind := range []string{"queue", "exchange"} {
+		messages := " /api/" + kind + "s/{vhost}/{name}/messages"
+		add("GET"+messages, onSource(kind, listMessages))
+		add("GET"+messages+"/{id}", onSource(kind, onMessage(getMessage)))
+		add("GET"+messages+"/{id}/body", onSource(kind, onMessage(getBody)))
+		add("POST"+messages+"/delete", onSource(kind, startRepair(repair.Delete)))
+		add("POST"+messages+"/move", onSource(kind, startRepair(repair.Move)))
+		add("GET"+messages+"/download", onSource(kind, startRepair(repair.Download)))
+		add("POST"+messages+"/download", onSource(kind, startRepair(repair.Download)))
+	}
+	add("POST /api/queues/{vhost}/{name}/replay", onSource("queue", startRepair(repair.Replay)))
+	add("DELETE /api/exchanges/{vhost}/{name}/contents", onSource("exchange", purgeWaiting))
+	add("GET /api/repairs", inVHosts(listRepairs))
+	add("GET /api/repairs/{vhost}", inVHosts(listRepairs))
+	add("GET /api/repairs/{vhost}/{id}", inVHost(followRepair))
+	add("DELETE /api/repairs/{vhost}/{id}", inVHost(followRepair))
+	add("GET /api/queues/{vhost}/{name}/offsets", onSource("queue", listOffsets))
+	add("PUT /api/queues/{vhost}/{name}/offsets/{consumer}", onSource("queue", putOffset))
+	add("DELETE /api/queues/{vhost}/{name}/offsets/{consumer}", onSource("queue", deleteOffset))
+	return routes
+}
+
+type sourceHandler func(*request, repair.Source) (int, any)
+
+// onSource admits those who may read the path's queue or exchange.
+func onSource(kind string, handle sourceHandler) handler {
+	return inVHost(func(r *request, v *vhost.VHost) (int, any) {
+		s := repair.Source{Type: kind, Name: r.path("name"), Reader: &browse.Reader{Blobs: r.api.Store}}
+		var owner vhost.Owner
+		if kind == "exchange" {
+			s.Name = r.exchangeName("name")
+		} else if q := v.FindQueue(s.Name); q != nil {
+			owner, s.Reader.Stream = r.owner(q), q.Info().Type == vhost.Stream
+		}
+		s.Reopen = func() (who vhost.Actor, q *vhost.Queue, err error) {
+			if who = r.actor(v); kind == "exchange" {
+				q, err = v.ReadableDelayed(who, s.Name)
+			} else {
+				q, err = v.ReadableQueue(who, s.Name, owner)
+			}
+			return who, q, err
+		}
+		// URL.Query would drop a condition that it cannot parse, and so choose too much.
+		_, err := url.ParseQuery(r.URL.RawQuery)
+		if err == nil {
+			_, s.Queue, err = s.Reopen()
+		}
+		if err != nil {
+			return failed(err)
+		}
+		return handle(r, s)
+	})
+}
+
+func listMessages(r *request, s repair.Source) (int, any) {
+	query, err := s.Reader.QueryOf(r.URL.Query())
+	if err != nil {
+		return badRequest(err)
+	}
+	return http.StatusOK, s.Reader.Page(r.Context(), s.Queue, query)
+}
+
+func onMessage(handle func(*request, *browse.Reader, *queue.Sighting) (int, any)) sourceHandler {
+	return func(r *request, s repair.Source) (int, any) {
+		var id browse.ID
+		if err := id.UnmarshalText([]byte(r.path("id"))); err != nil {
+			return badRequest(err)
+		}
+		if m, found := browse.Find(s.Queue, id); found {
+			return handle(r, s.Reader, &m)
+		}
+		return missing(browse.ErrGone.Error())
+	}
+}
+
+func getMessage(r *request, reader *browse.Reader, m *queue.Sighting) (int, any) {
+	look, err := browse.LookOf(r.URL.Query())
+	if err != nil {
+		return badRequest(err)
+	}
+	shown, _, err := reader.Show(m, look)
+	if err != nil {
+		return missing(err.Error())
+	}
+	return http.StatusOK, shown
+}
+
+// getBody never gives the message's own content type, which a browser might run.
+func getBody(r *request, reader *browse.Reader, m *queue.Sighting) (int, any) {
+	var c record.Content
+	m.Message.Open(&c)
+	r.answer.Set("Content-Length", strconv.FormatUint(c.BodySize(), 10))
+	return r.attach(browse.IDOf(m).String()+".bin", "application/octet-stream", func(w io.Writer) error {
+		_, err := io.Copy(w, reader.Body(&c))
+		return err
+	})
+}
+
+// attach cuts the connection if write fails, so that a part does not pass for the whole.
+func (r *request) attach(name, contentType string, write func(io.Writer) error) (int, any) {
+	r.answer.Set("Content-Type", contentType)
+	r.answer.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": name}))
+	if r.Method == http.MethodHead {
+		return http.StatusOK, nil
+	}
+	return http.StatusOK, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if write(flushingWriter{w}) != nil {
+			panic(http.ErrAbortHandler)
+		}
+	})
+}
+
+type flushingWriter struct{ http.ResponseWriter }
+
+func (w flushingWriter) Write(p []byte) (int, error) {
+	n, err := w.ResponseWriter.Write(p)
+	return n, cmp.Or(err, http.NewResponseController(w.ResponseWriter).Flush())
+}
+
+func purgeWaiting(_ *request, s repair.Source) (int, any) {
+	_, err := s.Queue.Purge()
+	return changed(true, err)
+}
+
+func (r *request) wait(usual int64) (time.Duration, error) {
+	seconds, err := form.Number(r.URL.Query(), "wait", usual, 0, maxWaitSeconds)
+	return time.Duration(seconds) * time.Second, err
+}
+
+func (r *request) order() (order repair.Order, err error) {
+	if r.Method != http.MethodPost {
+		return repair.OrderOf(r.URL.Query())
+	}
+	for name := range r.URL.Query() {
+		if name != "wait" { // to ignore ?preview=true would do the real thing
+			return order, fmt.Errorf("the parameter %.40q belongs in the body, if anywhere", name)
+		}
+	}
+	err = form.DecodeKnown(r.Body, &order)
+	return order, err
+}
+
+func startRepair(action repair.Action) sourceHandler {
+	return func(r *request, s repair.Source) (int, any) {
+		order, err1 := r.order()
+		wait, err2 := r.wait(usualWaitSeconds)
+		if err := cmp.Or(err1, err2); err != nil {
+			return badRequest(err)
+		}
+		job, err := repair.New(action, s, order, r.api.Log)
+		if err != nil {
+			return failed(err)
+		}
+		if action == repair.Download && !order.Preview {
+			return r.download(job, s.Name)
+		}
+		if err := r.api.Repairs.Start(job); err != nil {
+			return failed(err)
+		}
+		report := job.Wait(r.Context(), wait)
+		if report.State == repair.Running {
+			r.answer.Set("Location", r.api.PathPrefix+"/api/repairs/"+url.PathEscape(report.VHost)+"/"+report.ID)
+			return http.StatusAccepted, report
+		} else if gone := report.Missing(); len(gone) > 0 && report.Done == 0 && !report.Preview {
+			return missing(fmt.Sprintf("nothing was replayed: no queue '%s' in vhost '%s'", strings.Join(gone, "', '"), report.VHost))
+		}
+		return http.StatusOK, report
+	}
+}
+
+func (r *request) download(job *repair.Job, name string) (int, any) {
+	var write func(io.Writer) error
+	if r.Method != http.MethodHead {
+		var err error
+		if write, err = r.api.Repairs.Download(r.Context(), job); err != nil {
+			return failed(err)
+		}
+		r.answer.Set("X-Repair-Id", job.Report().ID)
+	}
+	return r.attach(name+".jsonl", "application/x-ndjson", write)
+}
+
+func (r *request) mayFollow(report repair.Report, hosts ...*vhost.VHost) bool {
+	return (report.User == r.user.Name || r.user.Is(auth.Administrator)) &&
+		slices.ContainsFunc(hosts, func(v *vhost.VHost) bool { return v.Name() == report.VHost })
+}
+
+func listRepairs(r *request, hosts []*vhost.VHost) (int, any) {
+	reports := []repair.Report{}
+	for _, job := range r.api.Repairs.List() {
+		if report := job.Report(); r.mayFollow(report, hosts...) {
+			reports = append(reports, report)
+		}
+	}
+	return http.StatusOK, reports
+}
+
+func followRepair(r *request, v *vhost.VHost) (int, any) {
+	wait, err := r.wait(0)
+	if err != nil {
+		return badRequest(err)
+	}
+	for _, job := range r.api.Repairs.List() {
+		if report := job.Report(); report.ID != r.path("id") || !r.mayFollow(report, v) {
+			continue
+		}
+		if r.Method == http.MethodDelete {
+			job.Cancel()
+			wait = usualWaitSeconds * time.Second
+		}
+		return http.StatusOK, job.Wait(r.Context(), wait)
+	}
+	return notFound()
+}

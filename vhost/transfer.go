@@ -1,0 +1,269 @@
+package vhost
+
+import (
+	"slices"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/queue"
+)
+
+// Way is how a Transfer finds a message's targets.
+type Way uint8
+
+// ToNowhere discards. ToOrigin returns a dead letter to the queue where it last died.
+const (
+	ToNowhere Way = iota
+	ToQueue
+	ToExchange
+	ToOrigin
+)
+
+// Transfer takes browsed messages out of a queue, and hands them on.
+type Transfer struct {
+	Way  Way
+	Name string  // of the queue or the exchange
+	Key  *string // replaces the routing keys on the way to an exchange
+	// Rehearsal finds the targets and changes nothing.
+	Rehearsal bool
+}
+
+// Fate is what a Transfer did with a message. All but Transferred leave it alone.
+type Fate uint8
+
+// Gone is for a message that was delivered or removed after it was browsed.
+const (
+	Transferred Fate = iota
+	InUse
+	Gone
+	NotDeadLetter
+	NoTarget
+	Refused
+)
+
+// Outcome is one message's part in a Transfer.
+type Outcome struct {
+	Fate    Fate
+	Targets []*Queue
+	Missing string // the queue where it died, if that is no more
+	message record.Message
+}
+
+// ReadableDelayed is Delayed for one who means to look at, take or purge an exchange's messages.
+func (v *VHost) ReadableDelayed(who Actor, exchange string) (*Queue, error) {
+	g := guard{v: v, who: who}
+	if g.need(Read, "exchange", exchange); g.err != nil {
+		return nil, g.err
+	}
+	if _, found := v.Exchange(exchange); !found {
+		return nil, v.notFound("exchange", exchange)
+	}
+	if q := v.Delayed(exchange); q != nil {
+		return q, nil
+	}
+	return nil, amqp.Errorf(amqp.PreconditionFailed, "%s delays nothing, so it holds no messages", v.describe("exchange", exchange))
+}
+
+// Waiting returns how many messages an exchange has yet to route, and whether it delays or still has any.
+func (v *VHost) Waiting(exchange string) (count int64, delays bool) {
+	v.mu.RLock()
+	x := v.exchanges[exchange]
+	delays = x != nil && x.delays
+	v.mu.RUnlock()
+	if q := v.Delayed(exchange); q != nil {
+		status := q.Status()
+		count = status.Delayed + status.Dead
+	}
+	return count, delays || count > 0
+}
+
+// DiedIn returns the queue where a dead letter last died. History that a client published does not count.
+func DiedIn(c *record.Content) (name string, found bool) {
+	name, found = deathField(lastDeath(c), "queue").(string)
+	return name, found
+}
+
+func lastDeath(c *record.Content) any {
+	if value, ok := checkedProperties(c).Headers.Get("x-death"); ok && c.DeadLetter {
+		if history, _ := value.Decode().([]any); len(history) > 0 {
+			return history[0]
+		}
+	}
+	return nil
+}
+
+// Transfer takes messages that one Browse or BrowseDelayed returned, in their
+// order. Each leaves in the commit that appends it to its targets, past any
+// deduplication or delay, and Transfer returns when that is safe. With no
+// messages it only checks t. The right to read q is the caller's to check.
+func (q *Queue) Transfer(who Actor, t Transfer, chosen []queue.Sighting) (outcomes []Outcome, congested []<-chan struct{}, err error) {
+	if q.stream != nil {
+		return nil, nil, amqp.Errorf(amqp.PreconditionFailed, "%s is a stream, out of which no message can be taken", q.describe())
+	}
+	if outcomes, err = q.planTransfer(who, t, chosen); err != nil || t.Rehearsal {
+		return outcomes, nil, err
+	}
+	var leaving []queue.Sighting
+	var planned []*Outcome
+	for i := range outcomes {
+		if o := &outcomes[i]; o.Fate == Transferred {
+			o.Fate, leaving, planned = Gone, append(leaving, chosen[i]), append(planned, o)
+		}
+	}
+	if len(leaving) == 0 {
+		return outcomes, nil, nil
+	}
+	err = q.fifo.Extract(leaving, func(found []int) (gone []bool) {
+		held := make([]*Outcome, len(found))
+		for n, i := range found {
+			held[n] = planned[i]
+		}
+		congested = handOver(held)
+		for _, o := range held {
+			gone = append(gone, o.Fate == Transferred)
+		}
+		return gone
+	})
+	return outcomes, congested, q.explain(err)
+}
+
+// handOver runs inside the journal's unit.
+func handOver(held []*Outcome) (congested []<-chan struct{}) {
+	var targets set[*Queue]
+	bound := map[*Queue][]*Outcome{}
+	for _, o := range held {
+		o.Fate = Transferred
+		for _, q := range o.Targets {
+			targets.add(q)
+			bound[q] = append(bound[q], o)
+		}
+	}
+	for _, q := range targets.members {
+		messages := make([]record.Message, len(bound[q]))
+		for i, o := range bound[q] {
+			messages[i] = o.message
+		}
+		result, err := q.offer(messages)
+		for i := 0; err != nil && i < len(messages); i++ {
+			bound[q][i].Fate = NoTarget
+		}
+		for _, i := range result.Refused {
+			bound[q][i].Fate = Refused
+		}
+		if result.Congested != nil {
+			congested = append(congested, result.Congested)
+		}
+	}
+	return congested
+}
+
+func (q *Queue) offer(messages []record.Message) (queue.Appended, error) {
+	if q.stream != nil {
+		return q.stream.Append(messages, nil)
+	}
+	return q.fifo.Offer(messages)
+}
+
+// transferPlan is used while its vhost is locked.
+type transferPlan struct {
+	Transfer
+	guard
+	from     *Queue
+	exchange *exchangeNode
+	router   router
+}
+
+func (q *Queue) planTransfer(who Actor, t Transfer, chosen []queue.Sighting) (_ []Outcome, err error) {
+	v := q.vhost
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	p := transferPlan{Transfer: t, guard: guard{v: v, who: who}, from: q}
+	switch t.Way {
+	case ToExchange:
+		p.exchange, err = p.publishTo([]byte(t.Name))
+	case ToQueue, ToOrigin:
+		if _, err = p.publishTo(nil); err == nil && t.Way == ToQueue && v.queues[t.Name] == nil {
+			err = v.notFound("queue", t.Name)
+		}
+	}
+	outcomes := make([]Outcome, len(chosen))
+	for i := 0; i < len(chosen) && err == nil; i++ {
+		if s := &chosen[i]; s.Due == 0 && s.State != record.Ready {
+			outcomes[i].Fate = InUse
+		} else if t.Way != ToNowhere {
+			outcomes[i], err = p.plan(s.Message)
+		}
+	}
+	return outcomes, err
+}
+
+func (p *transferPlan) plan(m record.Message) (o Outcome, err error) {
+	var c record.Content
+	if m.Open(&c); p.from.delays {
+		endDelay(&c)
+	}
+	switch p.Way {
+	case ToQueue:
+		o.Targets = []*Queue{p.v.queues[p.Name]}
+	case ToExchange:
+		o.Targets, err = p.route(&c)
+	case ToOrigin:
+		name, dead := DiedIn(&c)
+		if !dead {
+			return Outcome{Fate: NotDeadLetter}, nil
+		} else if p.v.queues[name] == nil {
+			return Outcome{Fate: NoTarget, Missing: name}, nil
+		}
+		o.Targets = []*Queue{p.v.queues[name]}
+		restoreAddress(&c)
+	}
+	if len(o.Targets) == 0 {
+		o.Fate = NoTarget
+	} else if !p.Rehearsal {
+		// Its source has confirmed it as lasting, and a retry has shortened its TTL.
+		c.Persistent, c.TTL = c.Persistent || p.from.keeps(false), record.Never
+		if properties := checkedProperties(&c); properties.Present&amqp.HasExpiration != 0 {
+			c.TTL, err = parseExpiration(properties.Expiration)
+		}
+		o.message = c.Append(make([]byte, 0, c.Size()))
+	}
+	return o, err
+}
+
+func (p *transferPlan) route(c *record.Content) ([]*Queue, error) {
+	if c.Exchange = []byte(p.Name); p.Key != nil {
+		c.RoutingKey, c.ExtraKeys = []byte(*p.Key), nil
+	}
+	if err := p.needKeysOf(c, p.exchange, p.topicKeys(Write, p.exchange)); err != nil {
+		return nil, err
+	}
+	if p.router.route(p.v, p.exchange, c); slices.ContainsFunc(p.router.queues.members, func(q *Queue) bool { return q.delays }) {
+		endDelay(c)
+		p.router.route(p.v, p.exchange, c)
+	}
+	return slices.Clone(p.router.queues.members), nil
+}
+
+// endDelay marks c as a release does.
+func endDelay(c *record.Content) {
+	if delay := delayOf(checkedProperties(c).Headers); delay > 0 {
+		setHeader(c, delayHeader, -delay, nil)
+	}
+}
+
+// restoreAddress gives a dead letter the exchange and the key with which it
+// reached the queue where it died, as consumers may go by them.
+func restoreAddress(c *record.Content) {
+	death := lastDeath(c)
+	exchange, _ := deathField(death, "exchange").(string)
+	if keys, _ := deathField(death, "routing-keys").([]any); len(keys) > 0 {
+		c.Exchange, c.ExtraKeys = []byte(exchange), nil
+		for i, key := range keys {
+			if text, _ := key.(string); i == 0 {
+				c.RoutingKey = []byte(text)
+			} else {
+				c.ExtraKeys = appendExtraKey(c.ExtraKeys, []byte(text), false)
+			}
+		}
+	}
+}
