@@ -48,13 +48,13 @@ func TestOrderedWorkInParallel(t *testing.T) {
 	t.Parallel()
 	const keys, perKey, seed = 20, 60, 1
 	onBothTypes(t, "workers come, go and are killed", func(t *testing.T, kind table) {
-		if !isQuorum(kind) {
-			differs(t, "RabbitMQ's classic queue may turn to the next consumer before it has the last one's messages back")
+		if isQuorum(kind) {
+			kind = with(kind, table{"x-delivery-limit": -1})
 		}
 		c, random := connect(t), rand.New(rand.NewPCG(seed, 0))
 		x, queues := c.exchange("x-consistent-hash"), make([]string, 4)
 		for i := range queues {
-			queues[i] = c.queue(kind, singleActive, table{"x-delivery-limit": -1})
+			queues[i] = c.queue(kind, singleActive)
 			c.bind(queues[i], x, "1")
 		}
 		workers := []shardWorker{joinShards(t, queues), joinShards(t, queues), joinShards(t, queues)}

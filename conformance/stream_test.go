@@ -201,10 +201,11 @@ func TestStreamOffsets(t *testing.T) {
 		q := c.queue(stream)
 		c.fill(q, "old")
 		c.outwait(3 * time.Second)
+		byInterval := c.channel().read(q, from("2s"))
 		between, recent := time.Now().Add(-time.Second), text("recent")
 		recent.Timestamp = time.Unix(1, 0)
 		c.publish("", q, recent)
-		c.channel().read(q, from("2s")).want("recent")
+		byInterval.want("recent")
 		c.channel().read(q, from(between)).want("recent")
 	})
 }
