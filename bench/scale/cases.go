@@ -34,6 +34,7 @@ var allCases = append([]benchCase{
 	{sizeGroup, "purge-held", "purge it with one message unacknowledged", backlog{end: purge, hold: true}.run, nil},
 	{sizeGroup, "delete", "delete it", backlog{end: remove}.run, nil},
 	{sizeGroup, "delete-held", "delete it with one message unacknowledged", backlog{end: remove, hold: true}.run, nil},
+	{sizeGroup, "browse", "browse, search and move 10,000,000 messages over HTTP", browseBacklog, nil},
 	{sizeGroup, "many-queues", "100,000 durable queues with a binding and a message each", manyQueues, nil},
 	{sizeGroup, "many-backlogs", "10,000 queues of 200 messages, all being consumed", manyBacklogs, budget},
 	{sizeGroup, "large-fanout", "a 100 MB message to 50 queues", largeFanout, nil},

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -18,6 +19,7 @@ type node struct {
 	dir   string
 	flags []string
 
+	http    string // the address of its management API
 	process *os.Process
 	exited  chan struct{}
 	pid     atomic.Int64 // 0 while no process is meant to be running
@@ -53,7 +55,7 @@ func (n *node) start() {
 	n.process, n.exited = cmd.Process, make(chan struct{})
 	n.pid.Store(int64(cmd.Process.Pid))
 
-	ready := make(chan string, 1)
+	ready := make(chan map[string]string, 1)
 	go func() {
 		defer close(n.exited)
 		followLog(bufio.NewScanner(log), ready)
@@ -62,8 +64,9 @@ func (n *node) start() {
 		}
 	}()
 	select {
-	case hostPort := <-ready:
-		t.broker = address{hostPort: hostPort, user: "guest", password: "guest", vhost: "/"}
+	case listeners := <-ready:
+		n.http = listeners["http"]
+		t.broker = address{hostPort: listeners["amqp"], user: "guest", password: "guest", vhost: "/"}
 	case <-t.ctx.Done():
 		t.check(t.ctx.Err())
 	case <-time.After(stallLimit):
@@ -71,19 +74,19 @@ func (n *node) start() {
 	}
 }
 
-// followLog sends the AMQP address once the broker is ready, and passes on its complaints.
-func followLog(lines *bufio.Scanner, ready chan<- string) {
-	var hostPort string
+// followLog sends an address for each protocol once the broker is ready, and passes on its complaints.
+func followLog(lines *bufio.Scanner, ready chan<- map[string]string) {
+	listeners := map[string]string{}
 	for lines.Scan() {
 		var entry struct{ Level, Message, Protocol, Address string }
 		err := json.Unmarshal(lines.Bytes(), &entry)
 		switch {
 		case err != nil || entry.Level == "error" || entry.Level == "fatal":
 			fmt.Fprintln(os.Stderr, "  broker:", lines.Text())
-		case strings.EqualFold(entry.Protocol, "amqp") && hostPort == "":
-			hostPort = entry.Address
+		case entry.Protocol != "" && listeners[strings.ToLower(entry.Protocol)] == "":
+			listeners[strings.ToLower(entry.Protocol)] = entry.Address
 		case entry.Message == "Server startup complete":
-			ready <- hostPort
+			ready <- maps.Clone(listeners)
 		}
 	}
 }
