@@ -1,5 +1,6 @@
-# build and test need only Go. lint also needs Python 3.10 or later, and conformance
-# needs that, Java 17 and Maven. Both install their other tools and libraries, pinned.
+# build and test need only Go. lint also needs Python 3.10 and Node.js 20 or later, test-ui
+# Node.js and Chromium, and conformance Python, Java 17 and Maven. They install their other
+# tools and libraries, pinned.
 
 PYTHON ?= python3
 MVN ?= mvn
@@ -13,6 +14,7 @@ SPRING_RELEASES ?= boot3 boot4
 GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/leveret-tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 VENV := .venv
+UI_TOOLS := mgmt/ui/node_modules/.package-lock.json
 
 maven = MAVEN_OPTS="$(JVM_FLAGS) $$MAVEN_OPTS" $(MVN) --batch-mode --quiet
 # $(1) is a build's folder, $(2) the folder of libraries in it, and $(3) the main class.
@@ -20,7 +22,7 @@ java_command = '$(JAVA) $(JVM_FLAGS) -cp conformance/$(1)/classes:conformance/$(
 spring_commands = $(foreach app,boot cloud,$(call java_command,spring/target/$(1),$(app),$(app).Application))
 SPRING_BUILDS := $(addprefix spring-,$(SPRING_RELEASES))
 
-.PHONY: build test lint lint-go lint-python conformance examples hop $(SPRING_BUILDS)
+.PHONY: build test test-ui lint lint-go lint-python lint-ui conformance examples hop $(SPRING_BUILDS)
 
 build:
 	CGO_ENABLED=0 go build -o leveret ./cmd/leveret
@@ -28,7 +30,13 @@ build:
 test:
 	go test ./...
 
-lint: lint-go lint-python
+test-ui: build $(UI_TOOLS)
+	npm --prefix mgmt/ui test
+
+lint: lint-go lint-python lint-ui
+
+lint-ui: $(UI_TOOLS)
+	npm --prefix mgmt/ui run lint
 
 lint-go: $(GOLANGCI_LINT)
 	go vet ./...
@@ -66,6 +74,9 @@ $(SPRING_BUILDS): spring-%:
 
 hop:
 	$(maven) --file conformance/hop/pom.xml compile
+
+$(UI_TOOLS): mgmt/ui/package-lock.json
+	npm --prefix mgmt/ui ci
 
 $(GOLANGCI_LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)

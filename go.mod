@@ -2,6 +2,9 @@ module github.com/leveret/leveret
 
 go 1.26.8
 
+// One of the UI's linters ships Go source.
+ignore ./mgmt/ui/node_modules
+
 require (
 	github.com/KimMachineGun/automemlimit v1.0.2
 	github.com/cespare/xxhash/v2 v2.2.0

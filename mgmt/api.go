@@ -11,6 +11,7 @@ import (
 	"github.com/leveret/leveret/mgmt/internal/router"
 	"github.com/leveret/leveret/mgmt/internal/session"
 	"github.com/leveret/leveret/mgmt/internal/view"
+	"github.com/leveret/leveret/mgmt/ui"
 )
 
 // usualBodyBytes bounds a request unless its route says otherwise.
@@ -46,10 +47,12 @@ func (a *api) routes() []route {
 	)
 }
 
-// NewHandler returns the node's HTTP routes.
-func NewHandler(node Node) http.Handler { return (&api{Node: node}).handler() }
+// NewHandler returns the node's HTTP routes and its management UI.
+func NewHandler(node Node) http.Handler {
+	return ui.Handler(node.PathPrefix, (&api{Node: node}).handler())
+}
 
-// NewTrustedHandler returns the same routes with no login, no permissions and
+// NewTrustedHandler returns the routes alone, with no login, no permissions and
 // no path prefix, for a socket that only the node's owner can reach.
 func NewTrustedHandler(node Node) http.Handler {
 	node.PathPrefix = ""
