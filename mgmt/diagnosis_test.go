@@ -180,6 +180,8 @@ func TestDiagnosisFollowsAQueue(t *testing.T) {
 	w.sync()
 	if c := w.diagnosis(); c.LastAckAt == nil || *c.LastAckAt < before || c.Deliveries[0].Tag != 2 {
 		t.Errorf("after an ack: %+v", c)
+	} else {
+		n.wantBody("/api/consumers?columns=oldest_unacknowledged_at,last_ack_at", fmt.Sprintf(`[{"oldest_unacknowledged_at":%d,"last_ack_at":%d}]`, c.Deliveries[0].At, *c.LastAckAt))
 	}
 	n.want(400, "GET", "/api/queues/home/orders/diagnosis?stuck_after=soon", "")
 	n.want(404, "GET", "/api/queues/home/none/diagnosis", "")

@@ -28,6 +28,13 @@ const (
 func (v *VHost) Diversions() (all []Link) {
 	v.mu.RLock()
 	defer v.mu.RUnlock()
+	count := 0
+	for _, q := range v.listed {
+		if q.deadLetters != nil {
+			count++
+		}
+	}
+	all = make([]Link, 0, count)
 	for name, x := range v.exchanges {
 		if x.alternate != "" {
 			all = append(all, Link{From: End{name, true}, To: End{x.alternate, true}, Kind: ByAlternate})

@@ -47,6 +47,8 @@ type Edge struct {
 	Arguments  tablejson.Table `json:"arguments"`
 }
 
+var defaultExchange = vhost.End{IsExchange: true}
+
 type side struct {
 	end      vhost.End
 	outwards bool
@@ -56,8 +58,9 @@ type builder struct {
 	Graph
 	v          *vhost.VHost
 	nodes      map[vhost.End]*Node
-	diversions map[side][]vhost.Link
+	diversions []vhost.Link
 	expanded   map[side]bool
+	omitted    map[side]int
 	drawn      map[[5]string]bool
 }
 
@@ -65,12 +68,15 @@ type builder struct {
 func Around(v *vhost.VHost, centre vhost.End, depth int) Graph {
 	b := builder{
 		Graph: Graph{Edges: []Edge{}}, v: v,
-		nodes: map[vhost.End]*Node{}, diversions: diversionsOf(v), expanded: map[side]bool{}, drawn: map[[5]string]bool{},
+		nodes: map[vhost.End]*Node{}, diversions: diversionsOf(v), expanded: map[side]bool{}, omitted: map[side]int{}, drawn: map[[5]string]bool{},
 	}
 	b.node(centre, 0)
 	frontier := []side{{centre, true}, {centre, false}}
 	for distance := 1; len(frontier) > 0; distance++ {
 		var next []side
+		// A later step may come to the default exchange with another key.
+		delete(b.expanded, side{defaultExchange, true})
+		delete(b.expanded, side{defaultExchange, false})
 		for _, s := range frontier {
 			if !b.expanded[s] {
 				b.expanded[s] = true
@@ -82,34 +88,29 @@ func Around(v *vhost.VHost, centre vhost.End, depth int) Graph {
 	return b.Graph
 }
 
-// diversionsOf files each under both its ends, with the default exchange's bindings that they use.
-func diversionsOf(v *vhost.VHost) map[side][]vhost.Link {
-	filed, implied := map[side][]vhost.Link{}, map[string]bool{}
-	file := func(link vhost.Link) {
-		for _, s := range []side{{link.From, true}, {link.To, false}} {
-			filed[s] = append(filed[s], link)
-		}
-	}
-	for _, link := range v.Diversions() {
-		if file(link); link.To.Name == "" && link.Key != nil && !implied[*link.Key] {
+// diversionsOf adds the default exchange's bindings that they use.
+func diversionsOf(v *vhost.VHost) []vhost.Link {
+	all, implied := v.Diversions(), map[string]bool{}
+	for _, link := range all {
+		if link.To == defaultExchange && link.Key != nil && !implied[*link.Key] {
 			implied[*link.Key] = true
-			file(vhost.Link{From: link.To, To: vhost.End{Name: *link.Key}, Kind: vhost.ByBinding, Key: link.Key})
+			all = append(all, vhost.Link{From: link.To, To: vhost.End{Name: *link.Key}, Kind: vhost.ByBinding, Key: link.Key})
 		}
 	}
-	return filed
+	return all
 }
 
 // expand draws one side of a node, or if it may not go further counts what is there.
 func (b *builder) expand(s side, distance int, further bool) (next []side) {
 	links, total := b.v.BindingsAt(s.end, s.outwards, maxGathered)
-	diversions := b.diversionsAt(s)
+	diversions, diverted := b.diversionsAt(s)
 	far := func(link vhost.Link) vhost.End {
 		if s.outwards {
 			return link.To
 		}
 		return link.From
 	}
-	links, total = append(links, diversions...), total+len(diversions)
+	links, total = append(links, diversions...), total+diverted
 	slices.SortFunc(links, func(x, y vhost.Link) int { // an alternate before the bindings
 		return cmp.Or(cmp.Compare(x.Kind, y.Kind), cmp.Compare(far(x).Name, far(y).Name), cmp.Compare(keyOf(x), keyOf(y)))
 	})
@@ -126,24 +127,40 @@ func (b *builder) expand(s side, distance int, further bool) (next []side) {
 		}
 		total--
 	}
-	b.nodes[s.end].More += total
+	b.nodes[s.end].More += total - b.omitted[s]
+	b.omitted[s] = total
 	b.Truncated = b.Truncated || total > 0
 	return next
 }
 
-// diversionsAt keeps the default exchange from joining every queue that dead-letters through it to every other.
-func (b *builder) diversionsAt(s side) []vhost.Link {
-	if s.end != (vhost.End{IsExchange: true}) || b.Nodes[0] == b.nodes[s.end] {
-		return b.diversions[s]
-	}
-	used := map[string]bool{}
-	for _, e := range b.Edges {
-		if e.RoutingKey != nil && (s.outwards && e.To == id(s.end) || !s.outwards && e.From == id(s.end)) {
-			used[*e.RoutingKey] = true
+// diversionsAt is like vhost.VHost.BindingsAt.
+func (b *builder) diversionsAt(s side) (some []vhost.Link, total int) {
+	keys := b.keysThrough(s)
+	for i := range b.diversions {
+		link := &b.diversions[i]
+		if s.outwards && link.From != s.end || !s.outwards && link.To != s.end || keys != nil && (link.Key == nil || !keys[*link.Key]) {
+			continue
+		}
+		if total++; total <= maxGathered {
+			some = append(some, *link)
 		}
 	}
-	b.expanded[s] = false // a later step may come with another key
-	return slices.DeleteFunc(slices.Clone(b.diversions[s]), func(link vhost.Link) bool { return link.Key == nil || !used[*link.Key] })
+	return some, total
+}
+
+// keysThrough returns the keys by which the graph has come to the default exchange, which would
+// otherwise join all the queues that dead-letter through it. For any other node it returns nil.
+func (b *builder) keysThrough(s side) map[string]bool {
+	if s.end != defaultExchange || b.Nodes[0] == b.nodes[s.end] {
+		return nil
+	}
+	keys := map[string]bool{}
+	for _, e := range b.Edges {
+		if e.RoutingKey != nil && (s.outwards && e.To == id(s.end) || !s.outwards && e.From == id(s.end)) {
+			keys[*e.RoutingKey] = true
+		}
+	}
+	return keys
 }
 
 func keyOf(link vhost.Link) string {

@@ -112,6 +112,13 @@ func Consumers(channels []server.ChannelInfo) (all []Consumer) {
 	return all
 }
 
+func timeOrNull(unixMillis int64) any {
+	if unixMillis == 0 {
+		return nil
+	}
+	return unixMillis
+}
+
 // Consumer describes a consumer.
 func (v *View) Consumer(c Consumer) Object {
 	status := "up"
@@ -130,6 +137,7 @@ func (v *View) Consumer(c Consumer) Object {
 		"consumer_tag", c.Tag, "queue", Object{"name", c.Queue.Name(), "vhost", connection.VHost()}, "active", active, "activity_status", status,
 		"ack_required", !c.NoAck, "exclusive", c.Exclusive, "prefetch_count", c.Prefetch, "consumer_timeout", c.Timeout,
 		"arguments", tablejson.Plain(c.Arguments), "messages_unacknowledged", c.Unacked,
+		"oldest_unacknowledged_at", timeOrNull(c.OldestAt), "last_ack_at", timeOrNull(c.LastAckAt),
 		"channel_details", Object{
 			"name", c.Channel.Name(), "number", int(c.Channel.Number), "connection_name", connection.Name(), "connection_id", int64(connection.ID()),
 			"node", v.node, "user", connection.User(), "peer_host", host, "peer_port", port,
