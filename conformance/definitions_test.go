@@ -83,6 +83,8 @@ func TestDefinitionsOfAVHost(t *testing.T) {
 		equal(t, "status", shared.upload(t, path, "other", []byte("{}")), http.StatusBadRequest)
 		dry := shared.wantStatus(t, http.StatusOK, "POST", path+"?dry_run=true", someRoutes("q"))
 		equal(t, "changes", len(dry["changes"].([]any)), 3)
+		equal(t, "the effects of its policies", len(dry["policy_effects"].([]any)), 0)
+		delete(dry, "policy_effects") // only a dry run has them
 		equal(t, "the report", shared.wantStatus(t, http.StatusOK, "POST", path+"?report=true", someRoutes("q")), dry)
 		equal(t, "the next", shared.wantStatus(t, http.StatusOK, "POST", path+"?report=true", someRoutes("q")), object{"changes": []any{}, "notices": []any{}})
 	})
