@@ -462,6 +462,17 @@ func TestRestartStreams(t *testing.T) {
 		c.fill(q, "b")
 		equal(t, "offset", offsetOf(s.want("b")), 4)
 	})
+	acrossRestarts(t, "a message with an expiration is no damage", func(t *testing.T, n *node, c *client) {
+		q, m := c.queue(stream), text("m")
+		m.Expiration = "1"
+		c.publish("", q, m)
+
+		equal(t, "expiration", n.restart().read(q, from("first")).want("m").Expiration, "1")
+		must(t, n.end(n.process))
+		if report, err := leveret("check", "--data-dir", n.dir).CombinedOutput(); err != nil {
+			t.Fatalf("check: %v: %s", err, report)
+		}
+	})
 	acrossRestarts(t, "an emptied stream goes on counting", func(t *testing.T, n *node, c *client) {
 		q := c.queue(stream, table{"x-max-age": "1s"})
 		c.fill(q, "a", "b")

@@ -34,6 +34,9 @@ func (s *Stream) Append(messages []record.Message, receipt queue.Receipt) (resul
 	}
 	now, before := s.now(), s.unwrittenBytes
 	for i, m := range messages {
+		if m.TTL() != record.Never {
+			m = m.WithTTL(record.Never) // a stored deadline needs a place in the due index
+		}
 		c, size, body := s.chunkFor(m, len(messages)-i), len(m)+entryOverhead, int64(m.BodySize())
 		c.entries, c.size, c.bodies = append(c.entries, record.Entry{Seq: s.next, Arrived: now, Message: m}), c.size+size, c.bodies+body
 		s.next, s.bytes, s.unwrittenBytes, s.unwrittenBodies = s.next+1, s.bytes+body, s.unwrittenBytes+size, s.unwrittenBodies+body
