@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"testing"
 	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
 )
 
 const (
@@ -67,7 +69,7 @@ func TestDelayedExchange(t *testing.T) {
 		}
 		s.want(bodies...)
 	})
-	for _, delay := range []any{int8(100), uint8(100), int16(100), int32(100), int64(100), "100", []byte("100"), float32(99.5), 100.0} {
+	for _, delay := range []any{int8(100), uint8(100), int16(100), int32(100), int64(100), "100", []byte("100"), float32(99.5), 100.0, amqp.Decimal{Scale: 1, Value: 995}} {
 		run(t, fmt.Sprintf("takes a %T and negates it", delay), func(t *testing.T) {
 			c := connect(t)
 			x := c.delayingExchange("fanout")
@@ -81,7 +83,7 @@ func TestDelayedExchange(t *testing.T) {
 		c := connect(t)
 		x := c.delayingExchange("fanout")
 		q := c.boundQueue(x, "")
-		for _, delay := range []any{int32(0), int32(-never), "-5", "soon", "", -1.5, math.NaN(), true, nil} {
+		for _, delay := range []any{int32(0), int32(-never), "-5", "soon", "", -1.5, amqp.Decimal{Scale: 1, Value: -15}, math.NaN(), true, nil} {
 			c.publish(x, "", delayed("m", delay))
 			equal(t, fmt.Sprintf("queued with x-delay %#v", delay), c.drain(q), []string{"m"})
 		}

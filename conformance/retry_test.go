@@ -88,6 +88,12 @@ func TestRetry(t *testing.T) {
 		c.fill(q, "m")
 		c.wantWaits(q, 20, 50, 125, 312)
 	})
+	run(t, "the multiplier may be a decimal", func(t *testing.T) {
+		c := connect(t)
+		q := c.queue(retrying("all", 20), table{"x-delayed-retry-multiplier": amqp.Decimal{Scale: 1, Value: 25}})
+		c.fill(q, "m")
+		c.wantWaits(q, 20, 50, 125)
+	})
 	run(t, "the maximum caps it", func(t *testing.T) {
 		c := connect(t)
 		q := c.queue(retrying("all", 10), table{"x-delayed-retry-multiplier": never, "x-delayed-retry-max": 50})

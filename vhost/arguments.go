@@ -86,6 +86,8 @@ func number(value any) (float64, bool) {
 		return float64(v), true
 	case float64:
 		return v, true
+	case amqp.Decimal:
+		return float64(int32(v.Value)) / math.Pow10(int(v.Scale)), true // clients give it a sign
 	}
 	n, ok := amqp.Integer(value)
 	return float64(n), ok

@@ -61,7 +61,7 @@ func delayOf(headers amqp.RawTable) int64 {
 	var millis float64
 	if text, ok := textOf(value); ok {
 		millis, _ = strconv.ParseFloat(string(text), 64)
-	} else if value.Tag == 'f' || value.Tag == 'd' {
+	} else if value.Tag == 'f' || value.Tag == 'd' || value.Tag == 'D' {
 		millis, _ = number(value.Decode())
 	}
 	if millis > 0 {
