@@ -298,6 +298,27 @@ func TestDeadLetterCycles(t *testing.T) {
 	})
 }
 
+// wantDivertedOnce checks a sender that offers refused messages again, against
+// a full queue that dead-letters them. send has x route the key as a body.
+func (c *client) wantDivertedOnce(x string, send func(key string)) {
+	c.t.Helper()
+	diverting, dead := c.deadLettering(table{"x-max-length": 1, "x-overflow": "reject-publish-dlx"})
+	refusing, open := c.queue(table{"x-max-length": 1, "x-overflow": "reject-publish"}), c.boundQueue(x, "taken")
+	c.bind(diverting, x, "diverted")
+	c.bind(refusing, x, "kept")
+	c.fill(diverting, "full")
+	c.fill(refusing, "full")
+	send("diverted")
+	send("kept")
+	send("taken")
+	c.wantBodies(open, "taken")
+	c.wantBodies(diverting, "full")
+	must(c.t, c.take(refusing, "full").Ack(false))
+	c.wantBodies(refusing, "kept") // so all that was kept has been offered again
+	c.wantBodies(diverting)
+	c.wantBodies(dead, "diverted")
+}
+
 func TestAtLeastOnceDeadLettering(t *testing.T) {
 	t.Parallel()
 	atLeastOnce := table{"x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish"}
@@ -336,6 +357,13 @@ func TestAtLeastOnceDeadLettering(t *testing.T) {
 		c.wantBodies(q)
 		must(t, c.take(dead, "in the way").Ack(false))
 		c.wantBodies(dead, "m")
+	})
+	run(t, "does not offer again what the target has dead-lettered", func(t *testing.T) {
+		differs(t, slowRetry)
+		c := connect(t)
+		x, front := c.exchange("direct"), c.exchange("fanout")
+		c.bind(c.queue(atLeastOnce, table{"x-dead-letter-exchange": x, "x-message-ttl": 0}), front, "")
+		c.wantDivertedOnce(x, func(key string) { c.publish(front, key, text(key)) })
 	})
 	run(t, "at-most-once drops what the target refuses", func(t *testing.T) {
 		c := connect(t)

@@ -201,6 +201,11 @@ func TestDelayedExchange(t *testing.T) {
 		must(t, c.take(q, "full").Ack(false))
 		c.wantBodies(q, "refused")
 	})
+	run(t, "does not offer again what a full queue has dead-lettered", func(t *testing.T) {
+		c := connect(t)
+		x := c.delayingExchange("direct")
+		c.wantDivertedOnce(x, func(key string) { c.publish(x, key, delayed(key, 1)) })
+	})
 	run(t, "waiting messages go with the exchange", func(t *testing.T) {
 		c := connect(t)
 		x, q := c.delayingExchange("direct"), c.queue()

@@ -13,6 +13,8 @@ type Receipt interface {
 // Appended is what became of a batch.
 type Appended struct {
 	Refused []int // the indexes of the messages that a length limit turned away
+	// Diverted says that the queue dead-letters those.
+	Diverted bool
 	// Congested, if not nil, closes when the queue has caught up with its
 	// writes. The publisher should wait for it before it sends more.
 	Congested <-chan struct{}
@@ -47,6 +49,7 @@ func (q *Queue) append(messages []record.Message, receipt Receipt, refusedDie bo
 			if refusedDie && q.settings.Overflow == RejectAndDeadLetter && q.settings.DeadLetters {
 				r := q.admit(m, now, nil, 1)
 				q.kill(r, len(r.slots)-1, record.Overflowed)
+				result.Diverted = true
 			}
 			continue
 		}

@@ -183,6 +183,7 @@ func (b *Batch) parcelFor(q *Queue) *parcel {
 // batch, once for each queue, in no order.
 type Delivered struct {
 	Refused   []int // a length limit turned these away
+	Diverted  []int // those of Refused that their queue dead-letters
 	Missed    []int // their queue was deleted after they were routed
 	Congested []<-chan struct{}
 }
@@ -213,7 +214,9 @@ func (b *Batch) DeliverInUnit(receipt queue.Receipt) (out Delivered) {
 		}
 		for _, j := range result.Refused {
 			out.Refused = append(out.Refused, int(p.indexes[j]))
-			b.screening.noteRefusal(q, int(p.indexes[j]))
+			if b.screening.noteRefusal(q, int(p.indexes[j])); result.Diverted {
+				out.Diverted = append(out.Diverted, int(p.indexes[j]))
+			}
 		}
 		if result.Congested != nil {
 			out.Congested = append(out.Congested, result.Congested)

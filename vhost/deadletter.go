@@ -19,13 +19,22 @@ func (o *queueOwner) DeadLetter(letters []queue.Letter) []<-chan struct{} {
 	b := Batch{From: (*Queue)(o).sender(senders.DeadLetters, o.stored.name)}
 	takers, atLeastOnce := (*Queue)(o).routeLetters(&b, letters)
 	out := b.DeliverInUnit(nil)
-	for _, i := range slices.Concat(out.Refused, out.Missed) {
-		takers[i]--
-	}
+	out.countTakers(takers)
 	for i := range letters {
 		letters[i].Kept = atLeastOnce && takers[i] == 0
 	}
 	return out.Congested
+}
+
+// countTakers lowers each message's number of targets to those that took it. A
+// queue that dead-letters what it refuses has, or each new offer would add a copy.
+func (d *Delivered) countTakers(targets []int) {
+	for _, i := range slices.Concat(d.Refused, d.Missed) {
+		targets[i]--
+	}
+	for _, i := range d.Diverted {
+		targets[i]++
+	}
 }
 
 // routeLetters returns how many targets each letter has, or -1 for one that

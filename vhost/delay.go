@@ -91,8 +91,8 @@ func (s *exchangeStorage) DeadLetter(letters []queue.Letter) []<-chan struct{} {
 	b := Batch{From: s.delayed.sender(senders.Delayed, s.exchange)}
 	takers := s.route(&b, letters)
 	out := b.DeliverInUnit(nil)
+	out.countTakers(takers)
 	for _, i := range slices.Concat(out.Refused, out.Missed) {
-		takers[i]--
 		letters[i].Kept = takers[i] <= 0
 	}
 	return out.Congested
