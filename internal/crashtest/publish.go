@@ -94,7 +94,12 @@ func (w *worker) awaitConfirms(entries [][]*entry, confirms []*amqp.DeferredConf
 func (w *worker) publishConfirmed() error {
 	err := w.ch.Confirm(false)
 	for err == nil {
-		err = w.burst(24, w.anyRoute)
+		// In a mixed burst, one queue's sync would cover for another's early confirm.
+		if r := w.anyRoute(); w.oneIn(2) {
+			err = w.burst(6, func() route { return r })
+		} else {
+			err = w.burst(24, w.anyRoute)
+		}
 	}
 	return err
 }
