@@ -342,3 +342,22 @@ func TestPublisherIsHeldBackUntilTheDiskCatchesUp(t *testing.T) {
 		<-result.Congested
 	})
 }
+
+func TestParkedLettersHoldUpNoRetry(t *testing.T) {
+	withRig(t, ample, func(r *rig) {
+		s := Defaults()
+		s.DeadLetters, s.AtLeastOnce, s.Retry = true, true, Retry{After: Requeues, Min: 10, Max: 10}
+		r.open(s)
+		r.keep(true)
+		r.publish(make([]draft, maxParked)...) // each has a TTL of 0
+		r.pass(1)
+		equal(t, "parked", len(r.takeLetters()), maxParked)
+
+		r.publish(draft{ttl: Unlimited})
+		id, d, _ := r.get(false)
+		r.Settle([]Handle{d.Handle}, Requeue)
+		r.rest()
+		r.pass(11)
+		same(t, "retried", r.drain(), []int{id})
+	})
+}

@@ -215,7 +215,12 @@ func (w *waitingLane) horizon(now int64) int64 { return min(now, w.unwrittenDue-
 func (q *Queue) releaseIsDue(now int64) bool {
 	w := q.waiting
 	return w != nil && w.next.At <= w.horizon(now) && q.unwrittenBytes-w.unwrittenBytes < maxUnwrittenBytes/2 &&
-		len(w.changed) < maxDirtyRuns && !q.deathsBehind() && !q.hasColdDead() && len(q.parked) < maxParked
+		len(w.changed) < maxDirtyRuns && !q.deathsBehind() && !q.hasColdDead() && !q.releasesRefused()
+}
+
+// releasesRefused is false of parked dead letters, which must hold up no retry.
+func (q *Queue) releasesRefused() bool {
+	return len(q.parked) >= maxParked && q.parked[0].state() == record.Released
 }
 
 func (w *waitingLane) startRead(now int64) (from record.Due, until int64) {
