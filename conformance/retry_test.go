@@ -47,7 +47,7 @@ func TestWhichReturnsWait(t *testing.T) {
 		{"channel error", "failed", func(c *client, d amqp.Delivery) error { return c.Ack(d.DeliveryTag+1, false) }},
 		{"lost connection", "failed", func(c *client, _ amqp.Delivery) error { return c.tap.Close() }},
 		{"nack", "returned", func(_ *client, d amqp.Delivery) error { return d.Nack(false, true) }},
-		{"recover", "returned", func(c *client, _ amqp.Delivery) error { return c.Recover(true) }}, //nolint:staticcheck // deprecated, and still sent
+		{"recover", "returned", func(c *client, _ amqp.Delivery) error { return c.basicRecover(true) }},
 		{"channel close", "returned", func(c *client, _ amqp.Delivery) error { return c.Close() }},
 		{"connection close", "returned", func(c *client, _ amqp.Delivery) error { return c.conn.Close() }},
 	} {
