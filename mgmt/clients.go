@@ -83,7 +83,14 @@ func listConnections(r *request) (int, any) { return listSome(r, r.connections(r
 func listSome(r *request, connections []server.Connection) (int, any) {
 	return list(r, listing.List[server.Connection]{
 		Items: connections, Render: r.view.Connection, Place: func(c server.Connection) (string, string) { return c.VHost(), c.Name() },
+		Alias: func(c server.Connection) string { return cmp.Or(clientName(c), c.Name()) },
 	})
+}
+
+func clientName(c server.Connection) string {
+	name, _ := c.Info().ClientProperties.Get("connection_name")
+	text, _ := name.(string)
+	return text
 }
 
 func getConnection(r *request, c server.Connection) (int, any) {

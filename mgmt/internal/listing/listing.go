@@ -22,6 +22,8 @@ type List[T any] struct {
 	// Place gives the usual order, and the name that a filter sees. Without
 	// it, the items are in order already and have no name.
 	Place func(T) (group, name string)
+	// Alias, if it is set, gives a second name that a filter sees.
+	Alias func(T) string
 	// Field, if it is set, returns a quicker way than Render to one field, for sorting.
 	// Place must then give the field "name".
 	Field func(name string) func(T) any
@@ -68,7 +70,7 @@ func (l List[T]) entries(q query) ([]entry, error) {
 		if q.matches != nil && i%namesBetweenLook == 0 && time.Since(start) > filterLimit {
 			return nil, &Error{"bad_request", fmt.Sprintf("the name filter takes more than %v", filterLimit)}
 		}
-		if q.matches == nil || q.matches(e.name) {
+		if q.matches == nil || q.matches(e.name) || l.Alias != nil && q.matches(l.Alias(item)) {
 			entries = append(entries, e)
 			setKey(&entries[len(entries)-1], item)
 		}

@@ -9,7 +9,7 @@ import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
 import amqp from 'amqplib';
 
-const program = process.env.LEVERET ?? fileURLToPath(new URL('../../../leveret', import.meta.url));
+export const program = process.env.LEVERET ?? fileURLToPath(new URL('../../../leveret', import.meta.url));
 
 export const path = (parts, ...names) => String.raw({ raw: parts }, ...names.map(encodeURIComponent));
 
@@ -35,6 +35,7 @@ export async function startBroker({ prefix = '', config = '' } = {}) {
   const connections = [];
   return {
     url,
+    amqpURL: `amqp://guest:guest@${addresses.amqp}/`,
 
     async api(method, target, body) {
       const response = await fetch(`${url}api/${target}`, { method, body: body && JSON.stringify(body), headers: { Authorization: `Basic ${btoa('guest:guest')}` } });
@@ -46,7 +47,8 @@ export async function startBroker({ prefix = '', config = '' } = {}) {
 
     /** Opens a connection, and returns a confirming channel on it. */
     async connect(name, { vhost = '/', username = 'guest', password = 'guest' } = {}) {
-      const connection = await amqp.connect(path`amqp://${username}:${password}@` + addresses.amqp + path`/${vhost}`, { clientProperties: { connection_name: name } });
+      const [hostname, port] = addresses.amqp.split(':');
+      const connection = await amqp.connect({ hostname, port, username, password, vhost: path`${vhost}` }, { clientProperties: { connection_name: name } });
       const channel = await connection.createConfirmChannel();
       // Some cases have the node close these; whatever was waiting on them still fails.
       for (const emitter of [connection, channel]) emitter.on('error', () => {});

@@ -3,7 +3,7 @@ import { delimiter, join } from 'node:path';
 import { chromium } from 'playwright-core';
 
 /** Generous, as a wait costs time only when it fails. */
-export const patience = 60_000;
+export const patience = Number(process.env.UI_TEST_WAIT_MS ?? 60_000);
 
 export function startBrowser() {
   const candidates = process.env.PATH.split(delimiter).flatMap((folder) => ['chromium', 'chromium-browser', 'google-chrome'].map((name) => join(folder, name)));

@@ -1,5 +1,5 @@
 import { h, mount, redraw } from '../lib/dom.js';
-import { tracking } from '../lib/live.js';
+import { refresh, tracking } from '../lib/live.js';
 import { here } from '../lib/location.js';
 import { preference } from '../lib/preferences.js';
 import { session, watchIdentity } from '../lib/session.js';
@@ -26,6 +26,7 @@ addEventListener('hashchange', () => {
   closeMenu();
   if (shownPath !== here().path) {
     shownPath = here().path;
+    refresh();
     scrollTo(0, 0);
     if (!document.activeElement?.closest('.tabs')) document.querySelector('main')?.focus({ preventScroll: true });
   }

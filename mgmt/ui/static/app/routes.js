@@ -16,7 +16,7 @@ import { nodePage, nodesPage } from '../pages/nodes.js';
 import { overviewPage } from '../pages/overview.js';
 import { queuesPage } from '../pages/queues/list.js';
 import { queuePage } from '../pages/queues/queue.js';
-import { empty, page } from '../parts/layout.js';
+import { empty, failure, page } from '../parts/layout.js';
 
 /**
  * @typedef {object} Section
@@ -45,7 +45,17 @@ export const sections = [
   { id: 'definitions', title: 'Export and import', group: 'Administration', icon: 'file', role: 'administrator', list: definitionsPage },
 ];
 
+/** A page that fails leaves the rest of the UI in working order. */
 export function currentPage() {
+  try {
+    return route();
+  } catch (error) {
+    reportError(error);
+    return page({ title: 'This page cannot be shown' }, failure(error));
+  }
+}
+
+function route() {
   const [id, ...names] = here().segments;
   const section = sections.find((one) => one.id === id);
   if (section?.role && !may(section.role)) {

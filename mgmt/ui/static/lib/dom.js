@@ -127,7 +127,8 @@ function patch(drawn, shape) {
 /** @param {HTMLElement} element @param {string} name @param {unknown} before @param {unknown} value */
 function setProp(element, name, before, value) {
   if (name === 'value' || name === 'checked') {
-    if (Reflect.get(element, name) !== value || element instanceof HTMLOptionElement) Reflect.set(element, name, value ?? '');
+    // The user changes these too, so the element is asked.
+    if (before === undefined || Reflect.get(element, name) !== value) Reflect.set(element, name, value ?? '');
   } else if (value === before || name === 'key' || name === 'oncreate') {
     return;
   } else if (name.startsWith('on')) {

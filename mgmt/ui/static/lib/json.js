@@ -11,8 +11,8 @@ function keepDigits(_, value, context) {
 /** An integer that a number cannot hold becomes an object which JSON.stringify writes as it was. @param {string} text @returns {unknown} */
 export const parse = (text) => JSON.parse(text, /\d{16}/.test(text) ? keepDigits : undefined);
 
-/** Reads a field that may have become such an object. @param {unknown} value */
-export const toNumber = (value) => (typeof value === 'number' ? value : Number(JSON.stringify(value)));
+/** @param {unknown} value @returns {value is Record<string, unknown>} */
+export const isTable = (value) => value instanceof Object && Object.getPrototypeOf(value) === Object.prototype;
 
 /** @param {string} text */
 export function isJSON(text) {

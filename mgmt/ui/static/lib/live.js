@@ -20,7 +20,7 @@ import { preference } from './preferences.js';
  * @property {string} [slot] questions in one slot replace each other; by default those with one path
  */
 
-/** @typedef {Resource<unknown> & { question: string, url: string, options: Options, used: boolean, timer?: number, fetching?: AbortController }} Entry */
+/** @typedef {Resource<unknown> & { question: string, url: string, options: Options, used: boolean, due?: boolean, timer?: number, fetching?: AbortController }} Entry */
 
 /** @type {Map<string, Entry>} */
 const entries = new Map();
@@ -55,6 +55,7 @@ function stop(entry) {
 /** @param {Entry} entry */
 async function load(entry) {
   stop(entry);
+  entry.due = false;
   const { signal } = (entry.fetching = new AbortController());
   const { body } = entry.options;
   /** @type {{ data?: unknown, error?: ApiError }} */
@@ -70,7 +71,13 @@ async function load(entry) {
   Object.assign(entry, outcome, { stale: false });
   redraw();
   const pause = entry.error?.unreachable ? retryPause : entry.options.every ?? Number(preference('refresh')) * 1000;
-  if (pause > 0 && pause < Infinity && !document.hidden) entry.timer = setTimeout(load, pause, entry);
+  if (pause > 0 && pause < Infinity && !document.hidden) entry.timer = setTimeout(load, untilBeat(pause), entry);
+}
+
+/** Fetches keep to one beat, so that the figures on a page are of one moment. @param {number} period */
+function untilBeat(period) {
+  const wait = period - (Date.now() % period);
+  return wait < period / 4 ? wait + period : wait;
 }
 
 /** Runs a view, and drops whatever it did not ask for. @template T @param {() => T} view */
@@ -81,14 +88,17 @@ export function tracking(view) {
     if (!entry.used) {
       stop(entry);
       entries.delete(slot);
+    } else if (entry.due) {
+      void load(entry);
     }
   }
   return drawing;
 }
 
-/** Fetches everything again, as after a change. */
+/** Fetches again whatever the next drawing still asks for, as after a change. */
 export function refresh() {
-  for (const entry of entries.values()) void load(entry);
+  for (const entry of entries.values()) entry.due = true;
+  redraw();
 }
 
 export const isDisconnected = () => [...entries.values()].some((entry) => entry.error?.unreachable);

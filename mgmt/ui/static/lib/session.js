@@ -44,7 +44,7 @@ export const may = (tag) => Boolean(session.user?.tags.some((own) => own === tag
 
 export function vhostNames() {
   /** @type {import('./live.js').Resource<{ name: string }[]>} */
-  const vhosts = watch('vhosts?columns=name', { slot: 'vhost names', every: 30_000 });
+  const vhosts = watch('vhosts?columns=name', { slot: 'vhost names' });
   return vhosts.data?.map((vhost) => vhost.name);
 }
 

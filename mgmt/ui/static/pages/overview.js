@@ -21,34 +21,32 @@ export function overviewPage() {
   const overview = watch(`overview${queryString(history(true))}`);
   const about = overview.data && [name(overview.data.cluster_name), badge(`Leveret ${overview.data.product_version}`)];
   return page({ title: 'Overview', about },
-    loaded(overview, ({ object_totals: objects, queue_totals: queued, message_stats: stats }) => [
-      figures([
-        ['Ready', count(queued.messages_ready), href(['queues'], { sort: 'messages_ready', desc: true })],
-        ['Unacked', count(queued.messages_unacknowledged), href(['queues'], { sort: 'messages_unacknowledged', desc: true })],
-        ['Published', rate(stats.publish_details?.rate ?? 0)],
-        ['Delivered', rate(stats.deliver_get_details?.rate ?? 0)],
-        ['Queues', count(objects.queues), href(['queues'])],
-        ['Exchanges', count(objects.exchanges), href(['exchanges'])],
-        ['Connections', count(objects.connections), href(['connections'])],
-        ['Channels', count(objects.channels), href(['channels'])],
-        ['Consumers', count(objects.consumers), href(['consumers'])],
-      ]),
-      sideBySide(depthChart(queued, true), messageRateChart(stats, true)),
-    ]),
+    loaded(overview, ({ object_totals: objects, queue_totals: queued, message_stats: stats }) => figures([
+      ['Ready', count(queued.messages_ready), href(['queues'], { sort: 'messages_ready', desc: true })],
+      ['Unacked', count(queued.messages_unacknowledged), href(['queues'], { sort: 'messages_unacknowledged', desc: true })],
+      ['Published', rate(stats.publish_details?.rate ?? 0)],
+      ['Delivered', rate(stats.deliver_get_details?.rate ?? 0)],
+      ['Queues', count(objects.queues), href(['queues'])],
+      ['Exchanges', count(objects.exchanges), href(['exchanges'])],
+      ['Connections', count(objects.connections), href(['connections'])],
+      ['Channels', count(objects.channels), href(['channels'])],
+      ['Consumers', count(objects.consumers), href(['consumers'])],
+    ])),
     attentionCard(),
+    overview.data && sideBySide(depthChart(overview.data.queue_totals, true), messageRateChart(overview.data.message_stats, true)),
     may('monitoring') && card('Nodes', nodesTable()),
     card('Recent channel errors', channelErrors()),
     card('Recent unroutable keys', unroutableList(inChosenVHost('unroutable'))));
 }
 
-const concernsAtFirst = 6;
+const concernsAtFirst = 4;
 
 function attentionCard() {
   const state = pageState('attention', () => ({ expanded: false }));
   /** @type {Resource<Attention>} */
   const attention = watch(inChosenVHost('attention'));
   const { total = 0, items = [] } = attention.data ?? {};
-  const toggle = items.length > concernsAtFirst && button(state.expanded ? 'Show fewer' : `Show ${count(items.length)}`, () => {
+  const toggle = items.length > concernsAtFirst && button(state.expanded ? 'Show fewer' : `Show ${count(items.length - concernsAtFirst)} more`, () => {
     state.expanded = !state.expanded;
   }, { class: 'small' });
   return card({ title: 'Needs attention', note: total > 0 && plural(total, 'finding'), actions: toggle }, loaded(attention, () => h('div.findings',

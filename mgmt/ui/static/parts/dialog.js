@@ -62,8 +62,10 @@ async function carryOut(state) {
   }
   state.busy = false;
   refresh();
-  redraw();
 }
+
+/** A double click on Preview must not also confirm it. @param {MouseEvent} event */
+const ignoreSecondClick = (event) => event.detail > 1 && event.preventDefault();
 
 export function dialogView() {
   const state = open;
@@ -91,7 +93,9 @@ export function dialogView() {
       state.error !== undefined && failure(state.error),
       h('footer.actions',
         button(label && !state.submitted ? 'Cancel' : 'Close', closeDialog, { class: 'cancel' }),
-        label && h('button.button', { type: 'submit', class: dangerous ? 'destroy' : 'primary', 'aria-busy': state.busy, disabled: ready?.() === false }, label))));
+        label && h('button.button', {
+          type: 'submit', class: dangerous ? 'destroy' : 'primary', 'aria-busy': state.busy, disabled: ready?.() === false, onclick: ignoreSecondClick,
+        }, label))));
 }
 
 /** @type {{ text: string, tone: 'ok' | 'critical', id: number }[]} */

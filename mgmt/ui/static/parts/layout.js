@@ -55,11 +55,14 @@ export const facts = (all) => h('dl.facts', all.map((fact) => fact && h('div', h
 export const figures = (all) => h('div.figures', all.map((figure) => figure &&
   h(figure[2] ? 'a.figure' : 'div.figure', { href: figure[2] }, h('span', figure[0]), h('strong', figure[1]))));
 
+/** A long name breaks anywhere rather than widen its table, and a short one never does. */
+const [shortName, longName] = [9, 24];
+
 /** Shows a name that a user chose. @param {string} text */
-export const name = (text) => h('bdi', visible(text));
+export const name = (text) => h('bdi', { class: text.length > longName ? 'long' : text.length <= shortName && 'short' }, visible(text));
 
 /** @param {unknown} value */
-export const code = (value) => (value === '' ? muted('(empty)') : h('code', plain(value)));
+export const code = (value) => (value === '' ? muted('(empty)') : h('code', name(plain(value))));
 
 /** @param {Child} text */
 export const muted = (text) => h('span.muted', text);
@@ -75,7 +78,7 @@ export const inline = (...all) => h('span.inline', all);
 /** @param {Record<string, unknown>} table @param {(key: string, value: unknown) => string} [show] */
 export function pairs(table, show = (_, value) => plain(value)) {
   const all = Object.entries(table);
-  return all.length === 0 ? none : inline(all.map(([key, value]) => h('span.pair', muted(name(key)), ' ', h('bdi', show(key, value)))));
+  return all.length === 0 ? none : inline(all.map(([key, value]) => h('span.pair', muted(name(key)), ' ', name(show(key, value)))));
 }
 
 /** @param {number} epochMillis */

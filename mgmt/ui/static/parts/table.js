@@ -53,7 +53,7 @@ export const countCell = (n = 0) => (n === 0 ? muted('0') : count(n));
 export const rateCell = (details) => (details?.rate ? rate(details.rate) : muted('0/s'));
 
 /** @returns {Column<{ vhost: string }> | false} */
-export const vhostColumn = () => spansVHosts() && { title: 'Vhost', sort: 'vhost', class: 'optional', cell: (row) => name(row.vhost) };
+export const vhostColumn = () => spansVHosts() && { title: 'Vhost', sort: 'vhost', cell: (row) => name(row.vhost) };
 
 /** @param {string} label @param {string} value @param {(value: string) => void} change */
 export const searchBox = (label, value, change) => h('label.search', icon('search'), h('input', {

@@ -1,7 +1,6 @@
 import { path, reach, request, save, send } from '../../lib/api.js';
 import { h, redraw } from '../../lib/dom.js';
 import { count, dateTime, plural, visible } from '../../lib/format.js';
-import { refresh } from '../../lib/live.js';
 import { pageState, queryString } from '../../lib/location.js';
 import { vhostNames } from '../../lib/session.js';
 import { attempt, openDialog } from '../../parts/dialog.js';
@@ -95,7 +94,6 @@ function difference(upload) {
     body: () => h('p', `This makes the ${changes} shown. Users, permissions and policies that exist are overwritten.`),
     async submit() {
       Object.assign(upload, { report: await request('POST', `${upload.url}?report=true`, { body: upload.content }), imported: true });
-      refresh();
       return 'The definitions are imported.';
     },
   });
@@ -104,7 +102,7 @@ function difference(upload) {
       ? notice('ok', 'The file changes nothing.')
       : card({ title: imported ? 'Imported' : 'What would change', note: changes, actions: !imported && button(`Import ${changes}`, confirm, { class: 'primary' }) },
         lines(report.changes)),
-    report.notices.length > 0 && card({ title: 'Notices', note: 'Skipped, or kept as it is' }, lines(report.notices)),
+    report.notices.length > 0 && card('Notices', lines(report.notices)),
     !imported && report.policy_effects?.map((preview) => [h('h2', 'Policies in vhost ', name(preview.vhost)), effects(preview)]),
   ];
 }

@@ -122,12 +122,12 @@ function deletePolicy(kind, policy) {
 }
 
 /** @param {string} key @param {Setting | null} setting */
-const valueText = (key, setting) => (setting ? [h('bdi', settingText(key, setting.value)), muted(` (${setting.source})`)] : muted('unset'));
+const valueText = (key, setting) => (setting ? [name(settingText(key, setting.value)), muted(` (${setting.source})`)] : muted('unset'));
 
 /** @param {PolicyEffect} item */
 const changes = ({ settings, ignored }) => [
   settings.map(({ key, before, after }) => h('div', code(key), ' ', valueText(key, before), ' → ', after ? valueText(key, after) : badge('lost', 'warning'))),
-  ignored.map(({ key, reason }) => h('div', code(key), ' ', badge('no effect'), ' ', muted(visible(reason)))),
+  ignored.map(({ key, reason }) => h('div', code(key), ' ', badge('no effect'), ' ', muted(name(reason)))),
   settings.length + ignored.length === 0 && muted('No change'),
 ];
 

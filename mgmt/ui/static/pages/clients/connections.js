@@ -1,6 +1,7 @@
 import { path, request } from '../../lib/api.js';
 import { h } from '../../lib/dom.js';
 import { bytes, count, dateTime, duration, plain, plural } from '../../lib/format.js';
+import { isTable } from '../../lib/json.js';
 import { watch } from '../../lib/live.js';
 import { go, href, queryString } from '../../lib/location.js';
 import { chosenVHost, may, session } from '../../lib/session.js';
@@ -12,7 +13,7 @@ import { connectionLink, nodeLink, peer, userLink, vhostLink } from '../../parts
 import { countCell, mainList, sideList, vhostColumn } from '../../parts/table.js';
 import { channelColumns } from './channels.js';
 
-/** @import { Channel, Connection, Details, Table } from '../../lib/types.js' */
+/** @import { Channel, Connection, Details } from '../../lib/types.js' */
 
 /** Narrows a list of clients to the chosen vhost. @param {string} list */
 export const ofChosenVHost = (list) => (chosenVHost() && path`vhosts/${chosenVHost()}/`) + list;
@@ -31,7 +32,7 @@ const dataRate = (details) => (details?.rate ? `${bytes(details.rate)}/s` : mute
 export const connectionsPage = () => page({ title: 'Connections', about: whoseAreShown() }, mainList({
   url: ofChosenVHost('connections'),
   noun: 'connection',
-  filterLabel: 'Filter by address',
+  filterLabel: 'Name or address',
   key: (/** @type {Connection} */ connection) => connection.name,
   whenEmpty: empty('No client is connected'),
   columns: [
@@ -69,7 +70,7 @@ export function connectionPage(id) {
       url: `${url}/channels`, noun: 'channel', key: (/** @type {Channel} */ channel) => channel.name, columns: channelColumns(false), whenEmpty: empty('It has no channel open'),
     })),
     card('Client properties', facts(Object.entries(c.client_properties).map(([key, value]) =>
-      [key, value?.constructor === Object ? pairs(/** @type {Table} */ (value)) : code(value)]))),
+      [key, isTable(value) ? pairs(value) : code(value)]))),
   ], 'This connection is not open'));
 }
 

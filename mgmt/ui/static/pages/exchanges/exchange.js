@@ -10,6 +10,7 @@ import { badge, button, card, facts, figures, loaded, name, none, notice, page, 
 import { exchangeTitle, policyLink } from '../../parts/links.js';
 import { messagePage, messagesTab } from '../messages/browse.js';
 import { publish } from '../messages/publish.js';
+import { rescan } from '../messages/scan.js';
 import { deduplicationFigures } from '../queues/status.js';
 import { bindingsCard } from '../routing/bindings.js';
 import { explainTab } from '../routing/explain.js';
@@ -78,7 +79,7 @@ function routingTab({ vhost, name: id }, url) {
 const purge = (exchange, url) => confirmDanger('Purge exchange',
   () => h('p', 'This destroys the ', h('strong', plural(exchange.messages_delayed ?? 0, 'delayed message')), ' waiting in ', h('strong', name(exchange.name)),
     '. It cannot be undone.'),
-  () => request('DELETE', `${url}/contents`).then(() => `The exchange ${exchange.name} is purged.`));
+  () => request('DELETE', `${url}/contents`).then(rescan).then(() => `The exchange ${exchange.name} is purged.`));
 
 /** @param {Exchange} exchange @param {string} url */
 const remove = (exchange, url) => confirmDanger('Delete exchange', () => {

@@ -12,7 +12,7 @@ import { queueLink } from '../../parts/links.js';
 import { searchBox } from '../../parts/table.js';
 import { glimpse, messageView } from './content.js';
 import { repair, repairsCard } from './repair.js';
-import { rescan, scan } from './scan.js';
+import { pageSize, rescan, scan } from './scan.js';
 
 /** @import { Message } from '../../lib/types.js' */
 /** @import { Scan } from './scan.js' */
@@ -37,7 +37,7 @@ export function messagesTab(source) {
       choiceBar(source, page),
       items.map((message) => row(source, page, message)),
       page.error && loaded({ error: page.error, stale: false }, () => null),
-      items.length === 0 && !page.error && (page.running ? loading : page.next === null && empty(filtered ? 'No message matches' : 'There are no messages here')),
+      items.length === 0 && !page.error && (page.running ? loading : page.next === null && page.answers > 0 && empty(filtered ? 'No message matches' : 'There are no messages here')),
       footer(page, back, filtered)),
     repairsCard(source),
   ];
@@ -121,7 +121,7 @@ const detail = (source, message, actions) => messageView(source.vhost, message, 
 
 /** @param {Scan} page @param {boolean} back @param {boolean} filtered */
 function footer(page, back, filtered) {
-  const stopped = !page.running && page.next !== null && page.items.length === 0;
+  const stopped = !page.running && (page.next !== null || page.answers === 0) && page.items.length < pageSize;
   const [earlier, later] = back ? [page.next, page.previous] : [page.previous, page.next];
   /** @param {'left' | 'right'} face @param {string} label @param {string | null} cursor */
   const step = (face, label, cursor) => button(icon(face), () => setParams({ cursor, back: face === 'left', open: null }),

@@ -2,7 +2,7 @@
 
 import { h } from '../../lib/dom.js';
 import { bytes, count, dateTime, plain, visible } from '../../lib/format.js';
-import { isJSON, layOut } from '../../lib/json.js';
+import { isJSON, isTable, layOut } from '../../lib/json.js';
 import { pageState } from '../../lib/location.js';
 import { chooser } from '../../parts/form.js';
 import { badge, card, code, empty, facts, inline, muted, name, none } from '../../parts/layout.js';
@@ -67,9 +67,6 @@ function bodyCard(message, actions) {
   const choice = chooser(format, body.offered, (chosen) => { state.format = chosen; }, { class: 'quiet', 'aria-label': 'Show as' });
   return card({ title: 'Body', note, actions: [body.offered.length > 1 && choice, actions] }, message.payload === '' ? empty('The body is empty') : body.drawn[format]);
 }
-
-/** @param {unknown} value @returns {value is Table} */
-const isTable = (value) => value?.constructor === Object;
 
 /** @param {unknown} seconds */
 const timestamp = (seconds) => (typeof seconds === 'number' ? h('time', dateTime(seconds * 1000)) : code(seconds));

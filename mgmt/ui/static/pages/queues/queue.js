@@ -9,8 +9,10 @@ import { badge, button, loaded, name, page, tabs } from '../../parts/layout.js';
 import { messagePage, messagesTab } from '../messages/browse.js';
 import { getMessages } from '../messages/get.js';
 import { publish } from '../messages/publish.js';
+import { rescan } from '../messages/scan.js';
 import { bindingsCard } from '../routing/bindings.js';
 import { graphCard } from '../routing/graph.js';
+import { latest } from './latest.js';
 import { traits } from './list.js';
 import { settingsTab } from './settings.js';
 import { statusTab } from './status.js';
@@ -32,7 +34,7 @@ export function queuePage(vhost, id, tab = '', messageID = '') {
     actions: queue && [
       button('Publish', () => publish(vhost, '', id)),
       queue.type !== 'stream' && button('Get', () => getMessages(queue)),
-      button('Purge', () => purge(queue, url), { class: 'danger' }),
+      queue.type !== 'stream' && button('Purge', () => purge(queue, url), { class: 'danger' }),
       button('Delete', () => remove(queue, url), { class: 'danger' }),
     ],
     tabs: queue && tabs([tabTo('', 'Status'), tabTo('messages', 'Messages'), tabTo('routing', 'Routing'), tabTo('settings', 'Settings')], tab),
@@ -48,9 +50,6 @@ export function queuePage(vhost, id, tab = '', messageID = '') {
   }, 'There is no such queue'));
 }
 
-/** The count is live, so that what is confirmed is what is there. @param {Queue} opened @param {string} url @returns {Queue} */
-const latest = (opened, url) => /** @type {Queue | undefined} */ (watch(url, { slot: 'about to destroy', every: 1000 }).data) ?? opened;
-
 /** @param {Queue} opened @param {string} url */
 function purge(opened, url) {
   confirmDanger('Purge queue', () => {
@@ -60,7 +59,11 @@ function purge(opened, url) {
         ' waiting in ', h('strong', name(queue.name)), '. Nothing is dead-lettered, and it cannot be undone.'),
       queue.messages_unacknowledged > 0 && h('p.muted', `Consumers keep the ${plural(queue.messages_unacknowledged, 'message')} that they hold.`),
     ];
-  }, () => request('DELETE', `${url}/contents`).then(() => `The queue ${opened.name} is purged.`));
+  }, async () => {
+    await request('DELETE', `${url}/contents`);
+    rescan();
+    return `The queue ${opened.name} is purged.`;
+  });
 }
 
 /** @param {Queue} opened @param {string} url */

@@ -10,6 +10,7 @@ import { field } from '../../parts/form.js';
 import { badge, button, card, facts, inline, muted, name, none, notice, pairs } from '../../parts/layout.js';
 import { policyLink } from '../../parts/links.js';
 import { table } from '../../parts/table.js';
+import { latest } from './latest.js';
 
 /** @import { Offer } from '../../lib/settings.js' */
 /** @import { Queue, Setting } from '../../lib/types.js' */
@@ -25,7 +26,7 @@ export function settingsTab(queue, url) {
   return [
     card({ title: 'Settings in force', note: 'An edit beats the argument and the policy, and never an operator policy.' }, table([
       { title: 'Setting', cell: (row) => inline(row.offer?.label ?? row.key, row.offer && h('code.muted.optional', row.offer.key)) },
-      { title: 'Value', cell: (row) => (row.setting ? h('bdi', settingText(row.key, row.setting.value)) : none) },
+      { title: 'Value', cell: (row) => (row.setting ? name(settingText(row.key, row.setting.value)) : none) },
       { title: 'Source', cell: (row) => row.setting && source(queue, row.setting) },
       { title: 'Actions', class: 'buttons', cell: (row) => actions(queue, url, row) },
     ], rows, { key: (row) => row.key })),
@@ -49,7 +50,7 @@ function actions(queue, url, { offer, setting }) {
   const verb = setting ? 'Edit' : 'Set';
   return [
     (setting?.source === 'argument' || setting?.source === 'edit') &&
-      button('Remove', () => unset(queue, url, offer), { class: 'small optional', 'aria-label': `Remove ${offer.label}` }),
+      button('Remove', () => unset(queue, url, offer), { class: 'small', 'aria-label': `Remove ${offer.label}` }),
     button(verb, () => edit(queue, url, offer, setting), { class: 'small', 'aria-label': `${verb} ${offer.label}` }),
   ];
 }
@@ -71,7 +72,7 @@ function loss(queue, key, text) {
 /** @param {Queue} queue @param {string} url @param {Offer} offer @param {Setting} [setting] */
 function edit(queue, url, offer, setting) {
   const entry = newEntry(offer, setting?.value);
-  const warning = () => loss(queue, offer.key, entry.text);
+  const warning = () => loss(latest(queue, url), offer.key, entry.text);
   openDialog({
     title: 'Change a setting',
     action: 'Save',

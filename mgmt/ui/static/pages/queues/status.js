@@ -3,8 +3,9 @@
 import { h } from '../../lib/dom.js';
 import { bytes, count, duration, visible } from '../../lib/format.js';
 import { watch } from '../../lib/live.js';
-import { href } from '../../lib/location.js';
+import { href, param, queryString, setParams } from '../../lib/location.js';
 import { depthChart, messageRateChart } from '../../parts/chart.js';
+import { chooser } from '../../parts/form.js';
 import { badge, card, empty, facts, figures, inline, loaded, none, notice, sideBySide, toneOf, when } from '../../parts/layout.js';
 import { connectionLink, nodeLink, sender } from '../../parts/links.js';
 import { table } from '../../parts/table.js';
@@ -16,7 +17,7 @@ import { offsetsCard } from './offsets.js';
 /** @param {Queue} queue @param {string} url */
 export function statusTab(queue, url) {
   /** @type {import('../../lib/live.js').Resource<QueueDiagnosis>} */
-  const diagnosis = watch(`${url}/diagnosis`);
+  const diagnosis = watch(`${url}/diagnosis${queryString({ stuck_after: param('stuck_after') })}`);
   const isStream = queue.type === 'stream';
   /** @param {string} state */
   const browse = (state) => href(['queues', queue.vhost, queue.name, 'messages'], { state });
@@ -36,11 +37,16 @@ export function statusTab(queue, url) {
     ]),
     sideBySide(depthChart(queue), messageRateChart(queue.message_stats)),
     isStream && offsetsCard(queue, url),
-    card({ title: 'Consumers', note: queue.consumers > 100 && 'The first 100, the stuck ones first' }, loaded(diagnosis, ({ consumers }) =>
+    card({ title: 'Consumers', note: queue.consumers > 100 && 'The first 100, the stuck ones first', actions: queue.consumers > 0 && patienceChooser() }, loaded(diagnosis, ({ consumers }) =>
       diagnosedConsumers(consumers, empty(queue.consumers > 0 ? 'Its consumers belong to other users' : 'Nothing consumes from this queue'), isStream))),
     sideBySide(card('Publishers', loaded(diagnosis, (data) => publishers(queue.vhost, data))), card('Details', details(queue))),
   ];
 }
+
+/** How long is too long depends on the work. */
+const patienceChooser = () => chooser(param('stuck_after'),
+  [['1000', 'Stuck after 1 s'], ['10000', 'Stuck after 10 s'], ['', 'Stuck after 1 min'], ['600000', 'Stuck after 10 min']],
+  (millis) => setParams({ stuck_after: millis }), { class: 'quiet', 'aria-label': 'Stuck after' });
 
 /** @param {import('../../lib/types.js').Extras} of @returns {[string, string][]} */
 export const deduplicationFigures = ({ deduplication }) =>

@@ -7,7 +7,7 @@ import { watch } from '../../lib/live.js';
 import { pageState, param, setParams } from '../../lib/location.js';
 import { entriesEditor, toEntries, toTable } from '../../parts/entries.js';
 import { field, input } from '../../parts/form.js';
-import { badge, card, code, failure, inline, loaded, muted, notice, padded, pairs } from '../../parts/layout.js';
+import { badge, card, code, failure, inline, loaded, muted, name, notice, padded, pairs } from '../../parts/layout.js';
 import { destinationLink, exchangeTitle, queueLink } from '../../parts/links.js';
 import { table } from '../../parts/table.js';
 
@@ -69,7 +69,7 @@ function stepCard(vhost, step, index) {
     table([
       { title: 'To', cell: (b) => inline(destinationLink(vhost, b.destination_type, b.destination), verdict(b)) },
       { title: 'Binding', class: 'optional', cell: (b) => inline(code(b.routing_key), Object.keys(b.arguments).length > 0 && pairs(b.arguments)) },
-      { title: 'Why', cell: (b) => h('span', h('bdi', visible(b.reason))) },
+      { title: 'Why', cell: (b) => name(b.reason) },
     ], step.bindings),
     step.binding_count > step.bindings.length && h('footer.pager.muted', `${count(step.bindings.length)} of ${count(step.binding_count)} bindings, the closest first`));
 }

@@ -13,7 +13,7 @@ import { exchangeSegment, exchangeTitle } from '../../parts/links.js';
 /** @typedef {{ nodes: Vertex[], edges: Edge[], truncated: boolean }} Graph */
 /** @typedef {{ x: number, y: number }} Point */
 
-const [boxWidth, boxHeight, columnStep, rowStep, margin, laneStep] = [164, 44, 280, 62, 26, 16];
+const [boxWidth, boxHeight, columnStep, rowStep, margin, laneStep] = [156, 44, 286, 62, 22, 16];
 
 /** @param {string} vhost @param {string} url */
 export function graphCard(vhost, url) {
@@ -74,8 +74,8 @@ function picture(vhost, graph) {
 /** Its label is at the end where fewer lines meet. @param {Point} from @param {Point} to @param {boolean} converges @returns {Course} */
 function forward(from, to, converges) {
   const [x1, y1, x2, y2] = [from.x + boxWidth, from.y + boxHeight / 2, to.x, to.y + boxHeight / 2];
-  const bend = converges ? x2 - 40 : x1 + 40;
-  const d = `M${x1} ${y1}C${bend} ${y1} ${bend} ${y2} ${x2} ${y2}`;
+  const bend = converges ? x2 - 26 : x1 + 18;
+  const d = `M${x1} ${y1}H${bend - 18}C${bend} ${y1} ${bend} ${y2} ${bend + 18} ${y2}H${x2}`;
   return converges ? { d, label: { x: x1 + 6, y: y1 - 6 }, anchor: 'start' } : { d, label: { x: x2 - 10, y: y2 - 6 }, anchor: 'end' };
 }
 
@@ -96,7 +96,7 @@ function clip(text, most) {
 function line(parallel, { d, label, anchor }, to) {
   const [{ kind, routing_key: key }] = parallel;
   const more = parallel.length > 1 ? ` +${parallel.length - 1}` : '';
-  const text = { dead_letter: 'dead letters', alternate: 'alternate' }[kind] ?? clip(key ?? '', 16 - more.length) + more;
+  const text = { dead_letter: 'dead letters', alternate: 'alternate' }[kind] ?? clip(key ?? '', 15 - more.length) + more;
   return h('g.edge', { class: kind },
     h('title', parallel.map((edge) => visible(edge.routing_key ?? text)).join('\n')),
     h('path.line', { d }), h('path.head', { d: `M${to.x} ${to.y + boxHeight / 2}l-7 -3.5v7z` }),
@@ -113,6 +113,6 @@ function box(vhost, node, { x, y }, isFocus) {
   return h(node.missing ? 'g.missing' : 'a', { key: node.id, class: isFocus && 'focus', href: !node.missing && target, transform: `translate(${x} ${y})` },
     h('title', `${node.kind} ${visible(title)}`),
     h('rect', { width: boxWidth, height: boxHeight, rx: isQueue ? 5 : boxHeight / 2 }),
-    h('text', { x: boxWidth / 2, y: 19, 'text-anchor': 'middle' }, clip(title, 21)),
+    h('text', { x: boxWidth / 2, y: 19, 'text-anchor': 'middle' }, clip(title, 20)),
     h('text.caption', { x: boxWidth / 2, y: 34, 'text-anchor': 'middle' }, clip(caption, 26)));
 }

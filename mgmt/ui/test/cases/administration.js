@@ -1,0 +1,131 @@
+import assert from 'node:assert/strict';
+import { path, scenario, shows } from '../harness.js';
+
+scenario('a user, with permissions and a limit', async ({ api, dialog, vhost, connect, open, press, fill, finish, card, allowFailure }) => {
+  await open('users');
+  await press('New user');
+  await fill({ Name: 'guest', 'Password$': 'secret', 'Password again': 'secret', monitoring: true });
+  await press('Create user', dialog);
+  await shows(dialog, 'There is a user of this name already.');
+  await fill({ Name: 'ann' });
+  await finish('Create user');
+  await press('Set permission');
+  await fill({ Vhost: vhost, Configure: '^ann\\.' });
+  await finish('Save');
+  await press('Set topic permission');
+  await fill({ Vhost: vhost, 'Topic exchange': 'amq.topic', Write: '^eu\\.' });
+  await finish('Save');
+  await press('Set limit');
+  await fill({ Limit: 'max-channels', Value: '9' });
+  await finish('Save');
+  await shows(card('User limits'), 'max-channels 9');
+  await press('Edit user');
+  await fill({ policymaker: true });
+  await finish('Save');
+
+  await connect('ann', { username: 'ann', password: 'secret' });
+  const { tags, limits } = await api('GET', 'users/ann');
+  assert.deepEqual([tags.sort(), limits], [['monitoring', 'policymaker'], { 'max-channels': 9 }]);
+  assert.deepEqual(await api('GET', 'users/ann/permissions'), [{ user: 'ann', vhost, configure: '^ann\\.', write: '.*', read: '.*' }]);
+  assert.deepEqual(await api('GET', 'users/ann/topic-permissions'), [{ user: 'ann', vhost, exchange: 'amq.topic', write: '^eu\\.', read: '.*' }]);
+
+  await press('Revoke', card('Topic permissions'));
+  await finish('Revoke topic permission');
+  await press('Revoke', card('Permissions'));
+  await finish('Revoke permission');
+  await assert.rejects(connect('ann', { username: 'ann', password: 'secret' }));
+  assert.deepEqual(await api('GET', 'users/ann/topic-permissions'), []);
+  allowFailure(/\/ann\b.* 404$/); // a refresh can cross the deletion
+  await press('Delete');
+  await finish('Delete user');
+  assert.equal(await api('GET', 'users/ann'), null);
+});
+
+scenario('a vhost, with a limit, is deleted only by its name', async ({ api, dialog, open, follow, press, fill, finish, row, allowFailure }) => {
+  await open('vhosts');
+  await press('New vhost');
+  await fill({ Name: 'eu/shop', Description: 'Europe', 'Default queue type': 'quorum' });
+  await finish('Create vhost');
+  await press('Set limit');
+  await fill({ Limit: 'max-queues', Value: '5' });
+  await finish('Save');
+  await api('PUT', path`queues/${'eu/shop'}/orders`, { durable: true });
+  assert.equal((await api('GET', path`queues/${'eu/shop'}/orders`)).type, 'quorum');
+
+  await open('limits');
+  await shows(row('eu/shop'), 'max-queues 5');
+  await follow('eu/shop');
+  await press('Remove', row('max-queues'));
+  await finish('Remove limit');
+  assert.deepEqual(await api('GET', path`vhost-limits/${'eu/shop'}`), []);
+
+  allowFailure(/eu%2Fshop.* 404$/); // a refresh can cross the deletion
+  await press('Delete');
+  await shows(dialog, '1 queue with 0 messages');
+  assert.ok(await dialog.getByRole('button', { name: 'Delete vhost' }).isDisabled());
+  await fill({ 'Type its name': 'eu/shop' });
+  await finish('Delete vhost');
+  assert.equal(await api('GET', path`vhosts/${'eu/shop'}`), null);
+});
+
+scenario('job: change a TTL in place', async ({ api, dialog, vhost, connect, open, press, fill, finish, row, queue }) => {
+  await (await connect('setup')).assertQueue('sessions', { arguments: { 'x-message-ttl': 30_000 } });
+  await api('PUT', path`policies/${vhost}/longer`, { pattern: '', definition: { 'message-ttl': 120_000, 'max-length': 1000 } });
+  await open(path`queues/${vhost}/sessions/settings`);
+  await shows(row('Message TTL'), '30 s argument');
+  await shows(row('Most messages'), '1,000 policy longer');
+  await press('Edit Message TTL');
+  await fill({ 'Message TTL': '300000' });
+  await shows(dialog, '5 min');
+  await finish('Save');
+  await shows(row('Message TTL'), '5 min edit');
+  assert.deepEqual((await queue('sessions')).settings['message-ttl'], { value: 300_000, source: 'edit' });
+  await press('Remove Message TTL');
+  await finish('Remove setting');
+  await shows(row('Message TTL'), '2 min policy longer');
+
+  for (const payload of ['a', 'b', 'c']) await api('POST', path`exchanges/${vhost}/amq.default/publish`, { routing_key: 'sessions', payload, payload_encoding: 'string' });
+  await press('Edit Most messages');
+  await fill({ 'Most messages': '1' });
+  await shows(dialog, '2 messages will be destroyed at once');
+});
+
+scenario('a policy is previewed before it is saved or deleted', async ({ api, dialog, vhost, connect, open, press, fill, finish, row, queue }) => {
+  await (await connect('setup')).assertQueue('orders');
+  await api('PUT', path`policies/${vhost}/limits`, { pattern: '', 'apply-to': 'queues', definition: { 'max-length': 1000 } });
+  await open('policies');
+  await press('New policy');
+  await fill({ Name: 'expiry', Vhost: vhost, Pattern: '^ord', Priority: '5', 'Add a setting': 'message-ttl', 'Message TTL': '60000' });
+  await shows(row('orders', dialog), 'limits → expiry', 'max-length 1,000 (policy) → lost', 'message-ttl unset → 1 min');
+  assert.equal((await queue('orders')).policy, 'limits');
+  await finish('Save policy');
+  assert.deepEqual((await queue('orders')).effective_policy_definition, { 'message-ttl': 60_000 });
+  await press('Delete', row('expiry'));
+  await shows(row('orders', dialog), 'expiry → limits');
+  await finish('Delete policy');
+  assert.equal((await queue('orders')).policy, 'limits');
+});
+
+scenario('job: export, and see the difference before an import', async ({ main, vhost, connect, open, press, finish, card, queue, download, allowFailure }) => {
+  await (await connect('setup')).assertQueue('kept');
+  await open('definitions');
+  await card('Export').getByLabel('Scope').selectOption(vhost);
+  const exported = JSON.parse(await download(() => press('Download definitions')));
+  assert.deepEqual(exported.queues.map((one) => one.name), ['kept']);
+
+  const choose = (definitions) => main.getByLabel('Definitions file').setInputFiles({ name: 'd.json', mimeType: 'application/json', buffer: Buffer.from(JSON.stringify(definitions)) });
+  await card('Import').getByLabel('Into').selectOption(vhost);
+  await choose(exported);
+  await shows(main, 'The file changes nothing.');
+  exported.queues.push({ ...exported.queues[0], name: 'added' });
+  allowFailure(/dry_run=true 400$/);
+  await choose({ ...exported, bindings: [{ source: 'amq.direct', destination: 'lost', destination_type: 'queue', routing_key: '', arguments: {} }] });
+  await shows(main.getByRole('alert'), "no queue 'lost'");
+  await choose({ ...exported, policies: [{ name: 'mirror', pattern: 'kept', definition: { 'ha-mode': 'all', 'max-length': 9 } }] });
+  await shows(card('What would change'), 'add queue "added"', 'add policy "mirror"');
+  await shows(main, 'ha-*', 'max-length unset → 9');
+  assert.equal(await queue('added'), null);
+  await press('Import 2 changes');
+  await finish('Import');
+  assert.equal((await queue('added')).name, 'added');
+});
