@@ -87,3 +87,12 @@ func appendTable(dst []byte, t Table) []byte {
 	dst, start := beginLong(dst)
 	return endLong(t.Append(dst), start)
 }
+
+// MarshalBinary is Append, so that encoders keep the fields' types.
+func (t Table) MarshalBinary() ([]byte, error) { return t.Append([]byte{}), nil }
+
+// UnmarshalBinary is ParseTable.
+func (t *Table) UnmarshalBinary(b []byte) (err error) {
+	*t, err = ParseTable(b)
+	return err
+}

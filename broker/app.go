@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"sync"
 	"time"
 
 	"github.com/leveret/leveret/internal/clock"
+	"github.com/leveret/leveret/internal/cluster"
 	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/internal/server"
 	"github.com/leveret/leveret/internal/topology"
@@ -30,28 +30,32 @@ type app struct {
 	listeners []net.Listener // one for each endpoint
 	store     *persist.Store
 	topology  *topology.Topology
-	amqp      *server.Server
-	monitor   *resource.Monitor
-	http      []*transport.HTTPServer
-	trusted   http.Handler
-	repairs   mgmt.Repairs
+	cluster   *cluster.Node // nil on a single node
+	founded   bool          // this start has founded the cluster
+	// The cluster asks for these.
+	restart, leave func()
+	amqp           *server.Server
+	monitor        *resource.Monitor
+	http           []*transport.HTTPServer
+	trusted        http.Handler
+	repairs        mgmt.Repairs
 	// requests is read-locked by each HTTP handler, and locked for good by stop.
 	requests sync.RWMutex
 }
 
-func (a *app) start(storage persist.Options) (err error) {
+func (a *app) start(ctx context.Context, storage persist.Options) (err error) {
 	c := a.config
 	storage.Compression = c.Compression
 	if a.store, err = persist.Open(storage); err != nil {
 		return err
 	}
-	a.topology, err = topology.Open(topology.Options{
+	err = a.openTopology(ctx, topology.Options{
 		Queues: &queue.Env{Journal: a.store, Store: a.store, Clock: clock.System{}, Budget: queue.NewBudget(c.QueueMemory)},
-		Log:    c.Log, DefaultQueueType: vhost.QueueType(c.DefaultQueueType), Stored: a.store.Definitions,
+		Log:    c.Log, DefaultQueueType: vhost.QueueType(c.DefaultQueueType),
 		EventVHost: c.EventVHost, LoopbackUsers: c.LoopbackUsers, StatsInterval: c.StatsInterval,
 	})
 	if err != nil {
-		return fmt.Errorf("data folder %s: %w", c.DataDir, err)
+		return err
 	}
 	for _, e := range a.endpoints {
 		l, err := e.listen()
@@ -60,13 +64,17 @@ func (a *app) start(storage persist.Options) (err error) {
 		}
 		a.listeners = append(a.listeners, a.sockets.Listener(l))
 	}
-	if err := a.seed(); err != nil {
+	if err := a.seedOnce(); err != nil {
 		return err
 	}
 	c.Log.Info().Str("version", version.Leveret()).Str("data_dir", c.DataDir).Msg("starting Leveret")
+	var ownersAfter vhost.Owner
+	if a.cluster != nil {
+		ownersAfter = a.cluster.OwnersAfter()
+	}
 	a.amqp = server.New(server.Options{
 		Topology: a.topology, Store: a.store, Clock: clock.System{}, Log: *cmp.Or(c.ConnectionLog, &c.Log), NodeName: c.NodeName,
-		Limits: c.limits(a.sockets.Limit), Login: c.Login,
+		Limits: c.limits(a.sockets.Limit), Login: c.Login, OwnersAfter: ownersAfter,
 	})
 	a.startMonitor()
 	a.serve()
@@ -106,7 +114,9 @@ func (a *app) stop() (err error) {
 		}
 	}
 	a.requests.Lock()
-	if a.topology != nil {
+	if a.cluster != nil {
+		a.cluster.Close()
+	} else if a.topology != nil {
 		a.topology.Close()
 	}
 	if a.store != nil {

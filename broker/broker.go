@@ -27,6 +27,8 @@ type Broker struct {
 	sockets   resource.Sockets
 	control   *transport.HTTPServer // or nil
 	close     func() error
+	ctx       context.Context // ends when the node is to close
+	cancel    func()
 
 	// lifecycle is held while the app starts or stops, and during a backup.
 	lifecycle sync.Mutex
@@ -35,11 +37,21 @@ type Broker struct {
 }
 
 // Start returns a node that is ready for clients.
-func Start(config Config) (*Broker, error) { return start(config, persist.Options{}) }
+func Start(config Config) (*Broker, error) { return StartContext(context.Background(), config) }
 
-func start(config Config, storage persist.Options) (_ *Broker, err error) {
+// StartContext is Start, but stops waiting for a cluster's peers when ctx ends.
+func StartContext(ctx context.Context, config Config) (*Broker, error) {
+	return start(ctx, config, persist.Options{})
+}
+
+func start(ctx context.Context, config Config, storage persist.Options) (_ *Broker, err error) {
 	b := &Broker{storage: storage}
+	b.ctx, b.cancel = context.WithCancel(context.Background())
+	defer context.AfterFunc(ctx, b.cancel)()
 	if b.config, err = config.complete(); err != nil {
+		return nil, err
+	}
+	if err := b.config.checkCluster(); err != nil {
 		return nil, err
 	}
 	if b.endpoints, err = b.config.endpoints(); err != nil {
@@ -74,6 +86,10 @@ func (b *Broker) shareFiles() {
 func (b *Broker) StartApp() error {
 	b.lifecycle.Lock()
 	defer b.lifecycle.Unlock()
+	return b.startApp()
+}
+
+func (b *Broker) startApp() error {
 	if b.closed {
 		return errClosed
 	}
@@ -81,7 +97,8 @@ func (b *Broker) StartApp() error {
 		return nil
 	}
 	a := &app{config: &b.config, endpoints: b.endpoints, sockets: &b.sockets}
-	if err := a.start(b.storage); err != nil {
+	a.restart, a.leave = func() { b.restartApp(a, true) }, func() { b.restartApp(a, false) }
+	if err := a.start(b.ctx, b.storage); err != nil {
 		return errors.Join(err, a.stop())
 	}
 	b.app.Store(a)
@@ -104,6 +121,7 @@ func (b *Broker) StopApp() error {
 func (b *Broker) Close() error { return b.close() }
 
 func (b *Broker) release() error {
+	b.cancel()
 	b.lifecycle.Lock()
 	b.closed = true
 	b.lifecycle.Unlock()

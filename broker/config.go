@@ -27,6 +27,11 @@ type Config struct {
 	// NodeName is also the cluster's name, unless ClusterName or an operator gives another.
 	NodeName, ClusterName string
 
+	// ClusterListen, as HOST:PORT, makes the node a member of a cluster, whose
+	// nodes all have the secret in ClusterSecretFile. ClusterPeers has the addresses,
+	// with commas between them, of its first nodes or of any member to join through.
+	ClusterListen, ClusterPeers, ClusterSecretFile string
+
 	// The addresses to listen on, as HOST:PORT with commas between them, or
 	// None. Port 0 picks a free one, and no host means every interface.
 	AMQPListen, HTTPListen, MetricsListen      string

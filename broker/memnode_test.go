@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"runtime/debug"
@@ -35,7 +36,7 @@ func startMemNode(files vfs.FS, queueMemory int64) (*memNode, error) {
 		},
 	}
 	return n, n.watch("starting", func() (err error) {
-		n.Broker, err = start(config, persist.Options{FS: files})
+		n.Broker, err = start(context.Background(), config, persist.Options{FS: files})
 		return err
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -127,7 +128,10 @@ func (a *audit) atRisk(prefix []byte) bool {
 func (a *audit) definitions(use func(key string, value []byte) error) (err error) {
 	a.scan([]byte{definitionSpace}, func(it *cursor) {
 		for ok := it.First(); ok && err == nil; ok = it.Next() {
-			err = use(string(it.Key()[1:]), a.value(it))
+			// A salvage belongs to no cluster: it could not vote as the node did.
+			if key := string(it.Key()[1:]); !strings.HasPrefix(key, ClusterKind) {
+				err = use(key, a.value(it))
+			}
 		}
 	})
 	return errors.Join(err, a.err)
@@ -154,7 +158,7 @@ func (a *audit) checkOtherKeys() {
 	a.scan(nil, func(it *cursor) {
 		for ok := it.First(); ok; {
 			key := it.Key()
-			if len(key) > 0 && (key[0] == definitionSpace || key[0] == persistentSpace || key[0] == transientSpace) {
+			if len(key) > 0 && (bytes.IndexByte([]byte{definitionSpace, persistentSpace, replicaSpace, transientSpace}, key[0]) >= 0) {
 				ok = it.SeekGE([]byte{key[0] + 1})
 				continue
 			}
@@ -176,7 +180,10 @@ func isBlobKey(key []byte) bool {
 
 func isLaneKey(key []byte) bool {
 	if len(key) >= tablePrefixSize && key[sectionAt] == tableSection {
-		return record.TableName(key[sectionAt+1]) <= record.ConsumerOffsets
+		return record.TableName(key[sectionAt+1]) <= record.ArrivingBlobs
+	}
+	if len(key) == sectionAt+1 {
+		return key[sectionAt] == appliedSection
 	}
 	if len(key) < lanePrefixSize || laneOf(key).Kind > record.Waiting {
 		return false

@@ -46,6 +46,7 @@ func (a *audit) auditQueue(it *cursor, id uint64) {
 		case key[sectionAt] == runSection:
 			q.readRun(q.lane(key), it)
 			continue
+		case key[sectionAt] == appliedSection:
 		case key[sectionAt] == laneSection:
 			q.readState(q.lane(key), a.value(it))
 		case key[sectionAt] == tableSection:
@@ -106,6 +107,9 @@ func (q *queueAudit) lane(key []byte) *laneAudit {
 // send again what was lost. Nor does it leave an offset beyond a lost end.
 func (q *queueAudit) keepEntry(key, value []byte) {
 	name := record.TableName(key[sectionAt+1])
+	if name > record.ConsumerOffsets {
+		return // they are of use only in the cluster, which a salvage leaves
+	}
 	if !name.Takes(key[tablePrefixSize:], value) {
 		q.report.problem("%s: the record %x of its keys or offsets is unreadable", q.name, key[tablePrefixSize-1:])
 		q.withoutKeys = q.withoutKeys || name == record.KeyCounts

@@ -3,7 +3,9 @@ package persist
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -24,6 +26,7 @@ const PieceSize = pieceSize
 // is no count on disk that a purge or a crash could leave wrong.
 type blobs struct {
 	store *Store
+	exist atomic.Bool // there has been one since the start
 
 	mu     sync.Mutex
 	lastID uint64
@@ -37,9 +40,17 @@ func newBlobs(s *Store) *blobs {
 	s.scan([]byte{blobSpace}, []byte{blobSpace + 1}, func(it *pebble.Iterator) {
 		if it.Last() {
 			b.lastID = be.Uint64(it.Key()[1:])
+			b.exist.Store(true)
 		}
 	})
 	return b
+}
+
+// ScatterBlobIDs has ids go on from anywhere, as in a cluster a body keeps its own on every node.
+func (b *blobs) ScatterBlobIDs() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.lastID = rand.Uint64() >> 1
 }
 
 // Pin implements record.Store.
@@ -47,6 +58,7 @@ func (b *blobs) Pin(blob record.Blob) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.pins[blob.ID]++
+	b.exist.Store(true)
 	if b.suspect == blob.ID {
 		b.suspect = 0
 	}
@@ -77,6 +89,7 @@ func (b *blobs) NewBlob(size uint64) (record.Blob, *BlobWriter) {
 	defer b.mu.Unlock()
 	b.lastID++
 	b.pins[b.lastID] = 1
+	b.exist.Store(true)
 	blob := record.Blob{ID: b.lastID, Size: size}
 	return blob, &BlobWriter{store: b.store, blob: blob}
 }
@@ -139,6 +152,22 @@ func (b *blobs) PeekBlob(dst []byte, blob record.Blob, offset uint64) (_ []byte,
 	return dst, found
 }
 
+// PutPiece stores a piece of a pinned blob that comes from another node.
+func (b *blobs) PutPiece(blob record.Blob, index uint32, piece []byte) {
+	b.store.flushes.admit(len(piece))
+	b.store.must(b.store.db.Set(pieceKey(blob.ID, index), piece, pebble.NoSync))
+}
+
+// TryPin pins a blob if it is whole.
+func (b *blobs) TryPin(blob record.Blob) bool {
+	b.Pin(blob)
+	_, whole := b.PeekBlob(nil, blob, (blob.Size-1)/pieceSize*pieceSize)
+	if !whole {
+		b.Unpin(blob)
+	}
+	return whole
+}
+
 // removeIfOrphaned deletes a blob that nothing pins or names. Only the janitor
 // calls it. A blob gains an owner only while pinned, so one that had no pin
 // throughout the look and no owner in one consistent view can never gain either.
@@ -150,12 +179,14 @@ func (b *blobs) removeIfOrphaned(id uint64) {
 	if pinned || b.hasOwner(id) {
 		return
 	}
+	keys := pebble.KeyRange{Start: blobPrefix(nil, id), End: blobPrefix(nil, id+1)}
 	b.mu.Lock()
 	orphaned := b.suspect == id
+	if orphaned { // under the lock, as another node may be about to send the same body again
+		b.store.must(b.store.db.DeleteRange(keys.Start, keys.End, pebble.NoSync))
+	}
 	b.mu.Unlock()
 	if orphaned {
-		keys := pebble.KeyRange{Start: blobPrefix(nil, id), End: blobPrefix(nil, id+1)}
-		b.store.must(b.store.db.DeleteRange(keys.Start, keys.End, pebble.NoSync))
 		b.store.janitor.noteDeletedRange([]byte{blobSpace}, keys)
 	}
 }

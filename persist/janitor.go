@@ -14,6 +14,7 @@ const (
 	// An excise may force a flush, so it is rare and kept for spans that are
 	// worth one. Compactions take care of the rest.
 	janitorPause   = 250 * time.Millisecond
+	sweepPause     = 20 * time.Second
 	worthExcising  = 4 << 20
 	excisesAtATime = 8
 )
@@ -37,6 +38,7 @@ type janitor struct {
 	spans                    map[spanStart]record.Seq
 	blobs                    map[uint64]struct{}
 	allBlobs                 bool
+	sweepTimer               *time.Timer // nil unless sweepBlobsSoon waits
 	garbage                  garbage
 	garbageSize, garbageSeen int64 // now, and at the last look
 
@@ -76,6 +78,15 @@ func (j *janitor) checkBlob(id uint64) { j.add(func() { j.blobs[id] = struct{}{}
 
 // sweepBlobs is for when runs have gone without being read.
 func (j *janitor) sweepBlobs() { j.add(func() { j.allBlobs = true }) }
+
+// sweepBlobsSoon is for what may happen at every commit.
+func (j *janitor) sweepBlobsSoon() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.sweepTimer == nil {
+		j.sweepTimer = time.AfterFunc(sweepPause, func() { j.add(func() { j.allBlobs, j.sweepTimer = true, nil }) })
+	}
+}
 
 func (j *janitor) add(note func()) {
 	j.mu.Lock()

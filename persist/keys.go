@@ -16,6 +16,10 @@ import (
 //	'p' queue 1 priority kind run 1      its marks
 //	'p' queue 2 priority kind due run    the due index; in the Waiting lane, the run itself
 //	'p' queue 3 table key                a table's entry
+//	'p' queue 4                          how far its replica is applied
+//	'r'                                  who the node is in its cluster
+//	'r' group                            a replica's own state
+//	'r' group index                      an entry of its log
 //	't' ...                              as 'p', for transient lanes; dropped at start
 //
 // A run goes by its last number, so one seek finds the run of any message.
@@ -23,9 +27,10 @@ const (
 	blobSpace       = 'b'
 	definitionSpace = 'd'
 	persistentSpace = 'p'
+	replicaSpace    = 'r'
 	transientSpace  = 't'
 
-	laneSection, runSection, dueSection, tableSection = 0, 1, 2, 3
+	laneSection, runSection, dueSection, tableSection, appliedSection = 0, 1, 2, 3, 4
 
 	entriesPart, marksPart     = 0, 1
 	pieceSection, ownerSection = 0, 1

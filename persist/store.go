@@ -50,6 +50,8 @@ type Store struct {
 	*committer
 	*blobs
 	db         *pebble.DB
+	options    *pebble.Options
+	incoming   atomic.Uint64 // numbers the tables of snapshots
 	lock       *pebble.Lock
 	keepsLock  bool // it is a Claim's
 	cache      *blockCache
@@ -120,6 +122,11 @@ func (s *Store) open(o Options) (err error) {
 		return dbfiles.Explain(err, dir)
 	}
 	guard.armed.Store(true)
+	s.options = options.Clone()
+	s.options.EnsureDefaults()
+	if err := s.space.files.RemoveAll(o.FS.PathJoin(dir, incomingDir)); err != nil {
+		return err
+	}
 	if isNew {
 		// Leave the first log, whose older format cannot tell damage from a torn end.
 		if err := s.db.Flush(); err != nil {

@@ -17,7 +17,10 @@ type writer struct {
 	lasting    bool // the batch holds something that must be synced
 	purged     []span
 	cleared    [][]byte // prefixes
-	key, value []byte   // scratch
+	reclaimed  []span
+	pinned     []record.Blob // their release has the janitor look at them
+	replaying  bool
+	key, value []byte // scratch
 }
 
 func newWriter(s *Store) writer {
@@ -25,7 +28,7 @@ func newWriter(s *Store) writer {
 }
 
 func (w *writer) commit() {
-	if w.batch.Empty() {
+	if w.batch.Empty() && len(w.reclaimed) == 0 {
 		return
 	}
 	started := time.Now()
@@ -35,7 +38,10 @@ func (w *writer) commit() {
 	}
 	w.batch.Reset()
 	w.lasting = false
-	for _, s := range w.purged {
+	for _, blob := range w.pinned {
+		w.store.Unpin(blob)
+	}
+	for _, s := range slices.Concat(w.purged, w.reclaimed) {
 		w.store.janitor.excise(s)
 	}
 	for _, prefix := range w.cleared {
@@ -44,7 +50,7 @@ func (w *writer) commit() {
 	if len(w.purged)+len(w.cleared) > 0 {
 		w.store.janitor.sweepBlobs()
 	}
-	w.purged, w.cleared = nil, nil
+	w.purged, w.cleared, w.reclaimed, w.pinned = nil, nil, nil, nil
 }
 
 // use takes a key built in the scratch buffer, and notes if it must be synced.
@@ -89,6 +95,31 @@ func (w *writer) Drop(lane record.Lane, run record.Seq, size int) {
 	w.store.must(w.batch.DeleteSized(w.use(runKey(w.key[:0], lane, run, entriesPart)), uint32(size), nil))
 	w.remove(runKey(w.key[:0], lane, run, marksPart))
 	w.store.janitor.noteGarbage(w.key[:lanePrefixSize], w.key[:len(w.key)-1], w.key, int64(size))
+	w.mayOrphan()
+}
+
+// mayOrphan is for a replica, which has no queue to say that a large body has lost its run.
+func (w *writer) mayOrphan() {
+	if w.replaying && w.store.blobs.exist.Load() {
+		w.store.janitor.sweepBlobsSoon()
+	}
+}
+
+func (w *writer) Reclaim(lane record.Lane, from, to record.Seq) {
+	w.reclaimed = append(w.reclaimed, span{lane, from, to})
+}
+
+func (w *writer) Piece(owner record.Table, blob uint64, index uint32, piece []byte) {
+	w.pin(blob)
+	w.set(pieceKey(blob, index), piece)
+	anchor := tableKey(nil, owner, be.AppendUint64(nil, blob))
+	w.set(append(ownerPrefix(w.key[:0], blob), anchor...), nil)
+	w.set(anchor, nil)
+}
+
+func (w *writer) pin(blob uint64) {
+	w.pinned = append(w.pinned, record.Blob{ID: blob})
+	w.store.Pin(record.Blob{ID: blob})
 }
 
 func (w *writer) Index(lane record.Lane, run record.Seq, from, to int64) {
@@ -130,13 +161,12 @@ func (w *writer) Postpone(lane record.Lane, r record.Run) {
 func (w *writer) Release(lane record.Lane, place record.Due, size int) {
 	w.store.must(w.batch.DeleteSized(w.use(dueKey(w.key[:0], lane, place)), uint32(size), nil))
 	w.store.janitor.noteGarbage(w.key[:lanePrefixSize], w.key, w.key, int64(size))
+	w.mayOrphan()
 }
 
 func (w *writer) Put(t record.Table, key, value []byte) {
-	if value == nil {
-		w.remove(tableKey(w.key[:0], t, key))
-	} else {
-		w.set(tableKey(w.key[:0], t, key), value)
+	if w.setOrRemove(tableKey(w.key[:0], t, key), value); t.Name == record.ArrivingBlobs && len(key) == 8 {
+		w.pin(be.Uint64(key))
 	}
 }
 
@@ -148,9 +178,5 @@ func (w *writer) SetLane(s record.LaneState) {
 func (w *writer) DropLane(lane record.Lane) { w.remove(lanePrefix(w.key[:0], lane, laneSection)) }
 
 func (w *writer) Define(key string, value []byte) {
-	if value == nil {
-		w.remove(definitionKey(w.key[:0], key))
-	} else {
-		w.set(definitionKey(w.key[:0], key), value)
-	}
+	w.setOrRemove(definitionKey(w.key[:0], key), value)
 }

@@ -109,7 +109,7 @@ func (q *Queue) refuses(m record.Message, now int64) bool {
 }
 
 func (q *Queue) lasts(m record.Message) bool {
-	return q.durable && (m.Persistent() || q.settings.Quorum)
+	return q.durable && (m.Persistent() || q.settings.Quorum || q.settings.KeepsAll)
 }
 
 func (q *Queue) admit(m record.Message, now int64, receipt Receipt, coming int) *run {

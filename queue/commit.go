@@ -232,6 +232,9 @@ func (s *source) Committed() {
 		q.committingPurge, q.purging = false, purgesLeft
 		q.madeProgress()
 	}
+	for _, r := range q.committing {
+		r.safe = true
+	}
 	q.committed = append(q.committed, q.committing...)
 	q.committing = emptied(q.committing)
 	q.tidy()

@@ -25,6 +25,8 @@ type Subscription interface {
 	// Active reports whether the consumer is served, rather than standing by
 	// for a single active one, and whether the queue has that rule.
 	Active() (active, single bool)
+	// Assume makes the consumer the holder of claimed messages.
+	Assume(handles []Handle)
 }
 
 // ConsumerOptions says how a consumer is served.
@@ -32,6 +34,8 @@ type ConsumerOptions struct {
 	NoAck     bool
 	Exclusive bool
 	Priority  int64
+	// Relayed has even a NoAck consumer's deliveries held, until they are settled.
+	Relayed bool
 }
 
 // consumer implements Subscription.

@@ -28,6 +28,8 @@ type Delivery struct {
 	Handle      Handle
 	Message     record.Message
 	Redelivered bool
+	safe        bool
+	step        record.Seq // from the first of its run
 	// Count is how often the message has come back, on a queue that shows it.
 	Count uint32
 	At    int64 // Unix milliseconds
@@ -35,9 +37,25 @@ type Delivery struct {
 	Seq record.Seq
 }
 
+// Place names a message to whoever leads its queue next.
+type Place struct {
+	Seq      record.Seq
+	Priority uint8
+	Kind     record.LaneKind
+}
+
+// Place returns where the message is. safe says that the message's commit has ended.
+func (d *Delivery) Place() (p Place, safe bool) {
+	r := d.Handle.run
+	if r == nil {
+		return Place{Seq: d.Seq}, true
+	}
+	return Place{r.first + d.step, r.lane.id.Priority, r.lane.id.Kind}, d.safe
+}
+
 type getter struct {
-	noAck  bool
-	answer chan gotten
+	noAck, relayed bool
+	answer         chan gotten
 }
 
 type gotten struct {
@@ -49,8 +67,13 @@ type gotten struct {
 // Get takes the first ready message and says how many are left, waiting for
 // the disk if it must. The Message is nil if there is none. If it has a blob,
 // that is pinned for the caller.
-func (q *Queue) Get(noAck bool) (d Delivery, left int64, err error) {
-	g := getter{noAck, make(chan gotten, 1)}
+func (q *Queue) Get(noAck bool) (d Delivery, left int64, err error) { return q.get(noAck, false) }
+
+// GetRelayed is Get, but holds the message even with noAck.
+func (q *Queue) GetRelayed(noAck bool) (d Delivery, left int64, err error) { return q.get(noAck, true) }
+
+func (q *Queue) get(noAck, relayed bool) (d Delivery, left int64, err error) {
+	g := getter{noAck, relayed, make(chan gotten, 1)}
 	q.update(func() {
 		if q.deleted || q.closed {
 			g.answer <- gotten{err: ErrDeleted}
@@ -115,9 +138,12 @@ func (q *Queue) offer(c *consumer, r *run, i int) {
 		q.activity.DeliveredNoAck++
 	} else {
 		q.activity.Delivered++
+	}
+	settled := c.options.NoAck && !c.options.Relayed
+	if !settled {
 		c.held++
 	}
-	q.delivered(r, i, c.options.NoAck)
+	q.delivered(r, i, settled)
 }
 
 func (q *Queue) serveGetter(r *run, i int) {
@@ -132,7 +158,7 @@ func (q *Queue) serveGetter(r *run, i int) {
 	} else {
 		q.activity.Got++
 	}
-	q.delivered(r, i, g.noAck)
+	q.delivered(r, i, g.noAck && !g.relayed)
 	g.answer <- gotten{delivery: d, left: q.ready}
 }
 
@@ -143,6 +169,8 @@ func (q *Queue) delivery(c *consumer, r *run, i int) Delivery {
 		Message:     e.Message,
 		Redelivered: r.isRepeat(i),
 		At:          q.lastNow,
+		safe:        r.safe,
+		step:        e.Seq - r.first,
 	}
 	if q.settings.Quorum || q.settings.DeliveryLimit != Unlimited || q.settings.Retry.After != 0 {
 		d.Count = returns

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/leveret/leveret/persist/record"
@@ -123,9 +124,9 @@ func (x *extraction) hold() {
 			q.setState(place.run, place.index, record.Held)
 		}
 		x.found, x.places = append(x.found, n), append(x.places, place)
-		if blob := s.Message.Blob(); blob.ID != 0 {
-			q.env.Store.Pin(blob)
-			x.pinned = append(x.pinned, blob)
+		if s.Message != nil && s.Message.Blob().ID != 0 {
+			q.env.Store.Pin(s.Message.Blob())
+			x.pinned = append(x.pinned, s.Message.Blob())
 		}
 	}
 }
@@ -172,4 +173,45 @@ func (x *extraction) settle(gone []bool) {
 			lastChanged = run
 		}
 	}
+}
+
+// Claim holds messages that the queue's last leader had delivered, if they are
+// ready. The Handle of one that is not has no Holder.
+func (q *Queue) Claim(places []Place) []Handle {
+	handles, order := make([]Handle, len(places)), make([]int, len(places))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortFunc(order, func(a, b int) int { return cmp.Compare(places[a].Seq, places[b].Seq) })
+	for batch := range slices.Chunk(order, claimsAtOnce) {
+		x := extraction{q: q}
+		for _, i := range batch {
+			p := places[i]
+			x.chosen = append(x.chosen, Sighting{
+				Entry: record.Entry{Seq: p.Seq}, lane: record.Lane{Queue: q.id, Priority: p.Priority, Kind: p.Kind, Transient: !q.durable},
+			})
+		}
+		if !x.borrowTurn() {
+			break
+		}
+		x.read()
+		q.update(x.hold)
+		for n, place := range x.places {
+			handles[batch[x.found[n]]] = Handle{run: place.run, Holder: (*consumer)(nil), Number: uint64(place.index)}
+		}
+		x.returnTurn()
+	}
+	return handles
+}
+
+// claimsAtOnce bounds what is read before any of it may leave memory again.
+const claimsAtOnce = 256
+
+func (c *consumer) Assume(handles []Handle) {
+	c.queue.update(func() {
+		for i := range handles {
+			handles[i].Holder = c
+		}
+		c.held += len(handles)
+	})
 }

@@ -188,7 +188,7 @@ func (q *Queue) adopt(l *lane, stored record.Run) {
 		return
 	}
 	r := newRun(l, stored.Entries[0])
-	r.last, r.slots, r.written = stored.Last(), stored.Slots, true
+	r.last, r.slots, r.written, r.safe = stored.Last(), stored.Slots, true, true
 	for i := range stored.Entries {
 		e := &stored.Entries[i]
 		r.size += len(e.Message) + entryOverhead

@@ -170,6 +170,21 @@ const (
 func (q *Queue) Delete(only Condition) (ready int64, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	if ready, err = q.deletable(only); err != nil {
+		return 0, err
+	}
+	q.delete()
+	return ready, nil
+}
+
+// Deletable returns what Delete would.
+func (q *Queue) Deletable(only Condition) (ready int64, err error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.deletable(only)
+}
+
+func (q *Queue) deletable(only Condition) (ready int64, err error) {
 	if q.deleted || q.closed {
 		return 0, ErrDeleted
 	}
@@ -184,7 +199,10 @@ func (q *Queue) Delete(only Condition) (ready int64, err error) {
 		q.advance()
 		return 0, ErrInUse
 	}
-	ready = q.ready + q.waiting.total().Live
+	return q.ready + q.waiting.total().Live, nil
+}
+
+func (q *Queue) delete() {
 	q.discard(func(record.State) bool { return true })
 	q.deleted, q.dying, q.parked = true, nil, nil
 	for _, l := range q.lanes {
@@ -194,16 +212,22 @@ func (q *Queue) Delete(only Condition) (ready int64, err error) {
 		c.receiver.Cancelled()
 	}
 	q.stop()
-	return ready, nil
+}
+
+// Stop is Close without the wait. From then on the queue makes no use of what it reads.
+func (q *Queue) Stop() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.closed = true
+	q.stop()
 }
 
 // Close stops the queue and leaves its messages stored. It returns when the
 // queue has scheduled its last write and will read no more.
 func (q *Queue) Close() {
+	q.Stop()
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.closed = true
-	q.stop()
 	for q.reading || q.deadLettering {
 		q.awaitProgress()
 	}

@@ -42,6 +42,7 @@ type run struct {
 	open      bool // still takes entries
 	unwritten bool // waits in lane.unwritten
 	written   bool
+	safe      bool // its first commit has ended
 	dirty     bool // waits in Queue.dirty
 	unsettled int  // commits that hold it and have not been tidied up after
 	gone      bool // no longer in its lane

@@ -34,6 +34,7 @@ type Settings struct {
 	AtLeastOnce   bool // messages that wait to be dead-lettered count towards a refusal
 	SingleActive  bool
 	Lazy          bool
+	KeepsAll      bool // every message in a durable queue is persistent
 	// Quorum gives that queue type's habits: every message is persistent,
 	// deliveries show their count, a single active consumer gives way to one of
 	// higher priority, and without MaxPriority there are two weighted priorities.

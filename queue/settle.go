@@ -19,6 +19,10 @@ const (
 	// Restore is Requeue for a delivery that never reached its client, which
 	// must not take the message over a delivery limit.
 	Restore
+	// Unseen and Taken are for a Relayed consumer: it surely never got the
+	// message, or it got it and needs no acknowledgement.
+	Unseen
+	Taken
 )
 
 // Settle applies an outcome to deliveries from this queue, each of which is
@@ -37,6 +41,10 @@ func (q *Queue) Settle(handles []Handle, outcome Outcome) {
 		case Ack:
 			q.activity.Acked++
 			q.setState(r, i, record.Settled)
+		case Taken:
+			q.setState(r, i, record.Settled)
+		case Unseen:
+			q.makeReady(r, i)
 		case Discard:
 			q.kill(r, i, record.Rejected)
 		case Requeue:

@@ -128,3 +128,11 @@ func (c *consumer) Active() (active, single bool) {
 	defer q.mu.Unlock()
 	return !q.single || q.active == c, q.single
 }
+
+// Plus returns a with b added, or with a sign of -1 taken away.
+func (a Activity) Plus(b Activity, sign int64) Activity {
+	return Activity{
+		a.Published + sign*b.Published, a.Written + sign*b.Written, a.Delivered + sign*b.Delivered, a.DeliveredNoAck + sign*b.DeliveredNoAck,
+		a.Got + sign*b.Got, a.GotNoAck + sign*b.GotNoAck, a.GotEmpty + sign*b.GotEmpty, a.Redelivered + sign*b.Redelivered, a.Acked + sign*b.Acked,
+	}
+}

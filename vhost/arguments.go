@@ -157,7 +157,7 @@ var settings = []*setting{
 	{"max-in-memory-bytes", isCount, limit},
 	{"queue-master-locator", isAnything, byArgument | byPolicy | streamsToo},
 	{"queue-leader-locator", oneOf("client-local", "balanced", "random", "least-leaders"), byArgument | byPolicy | streamsToo},
-	{"quorum-initial-group-size", isPositive, byArgument},
+	{"quorum-initial-group-size", isPositive, byArgument | byEdit},
 	{"target-group-size", isPositive, byPolicy | byOperator},
 	{"ha-mode", oneOf("all", "exactly", "nodes"), byPolicy | byOperator},
 	{"ha-params", isAnything, byPolicy | byOperator},
@@ -169,7 +169,7 @@ var settings = []*setting{
 	{"federation-upstream-set", isName, byPolicy},
 	{"stream-max-segment-size-bytes", isCount, retention | uncompared},
 	{"stream-filter-size-bytes", integer("an integer from 16 to 255", 16, 255), retention | uncompared},
-	{"initial-cluster-size", isCount, retention | uncompared},
+	{"initial-cluster-size", isCount, retention | byEdit | uncompared},
 }
 
 func (s *setting) suits(kind QueueType) bool {

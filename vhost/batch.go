@@ -8,7 +8,6 @@ import (
 	"github.com/leveret/leveret/internal/senders"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/persist/record"
-	"github.com/leveret/leveret/queue"
 )
 
 // maxSlab bounds what one message that stays can keep from being freed.
@@ -30,6 +29,8 @@ type Batch struct {
 	// From is credited with the messages, unless it is nil. Delivering clears it.
 	From *senders.Sender
 
+	as        Admission
+	stale     bool // it was routed by a topology that may be out of date
 	router    router
 	queues    set[*Queue]
 	parcels   []parcel // one for each of queues
@@ -61,6 +62,9 @@ func (b *Batch) Bytes() int { return b.bytes }
 // Add routes publishes and adds them, up to the first that its exchange does
 // not take from who. It returns how many it added.
 func (b *Batch) Add(v *VHost, who Actor, publishes []Publish) (added int, err error) {
+	if who != nil {
+		b.checkLease(v)
+	}
 	v.mu.RLock()
 	defer v.mu.RUnlock()
 	g := guard{v: v, who: who}
@@ -70,6 +74,10 @@ func (b *Batch) Add(v *VHost, who Actor, publishes []Publish) (added int, err er
 		added += n
 	}
 	return added, err
+}
+
+func (b *Batch) checkLease(v *VHost) {
+	b.stale = b.stale || v.env.Cluster != nil && !v.env.Cluster.Leased()
 }
 
 func (b *Batch) addToOneExchange(g *guard, publishes []Publish) (added int, err error) {
@@ -179,59 +187,6 @@ func (b *Batch) parcelFor(q *Queue) *parcel {
 	return &b.parcels[i]
 }
 
-// Delivered is what became of a batch. A message is named by its place in the
-// batch, once for each queue, in no order.
-type Delivered struct {
-	Refused   []int // a length limit turned these away
-	Diverted  []int // those of Refused that their queue dead-letters
-	Missed    []int // their queue was deleted after they were routed
-	Congested []<-chan struct{}
-}
-
-// Deliver hands the messages to their queues and empties the batch. receipt
-// may be nil. Blobs must stay pinned until it returns.
-func (b *Batch) Deliver(receipt queue.Receipt) Delivered {
-	if b.screening == nil {
-		return b.DeliverInUnit(receipt)
-	}
-	var out Delivered
-	b.screening.read()
-	b.screening.journal.Atomically(func() { out = b.DeliverInUnit(receipt) })
-	return out
-}
-
-// DeliverInUnit is Deliver for a caller that is inside Journal.Atomically.
-func (b *Batch) DeliverInUnit(receipt queue.Receipt) (out Delivered) {
-	if b.screening != nil {
-		b.dropRepeats()
-	}
-	b.notePublisher()
-	for i, q := range b.queues.members {
-		p := &b.parcels[i]
-		result, err := q.append(p.messages, receipt)
-		for j := 0; err != nil && j < len(p.indexes); j++ {
-			out.Missed = append(out.Missed, int(p.indexes[j]))
-		}
-		for _, j := range result.Refused {
-			out.Refused = append(out.Refused, int(p.indexes[j]))
-			if b.screening.noteRefusal(q, int(p.indexes[j])); result.Diverted {
-				out.Diverted = append(out.Diverted, int(p.indexes[j]))
-			}
-		}
-		if result.Congested != nil {
-			out.Congested = append(out.Congested, result.Congested)
-		}
-	}
-	if b.screening != nil {
-		b.screening.finish(&out, receipt)
-	}
-	for _, r := range b.replies {
-		r.to.Reply(r.message)
-	}
-	b.reset()
-	return out
-}
-
 func (b *Batch) reset() {
 	for i := range b.queues.members {
 		p := &b.parcels[i]
@@ -240,5 +195,5 @@ func (b *Batch) reset() {
 	}
 	b.queues.reset()
 	clear(b.replies)
-	b.replies, b.count, b.bytes, b.screening, b.From = b.replies[:0], 0, 0, nil, nil
+	b.replies, b.count, b.bytes, b.screening, b.From, b.stale = b.replies[:0], 0, 0, nil, nil, false
 }

@@ -95,7 +95,7 @@ func (c Bind) apply(v *VHost, out *Result) error {
 		from.outgoing = map[string]*binding{}
 	}
 	from.outgoing[b.id], b.place, to.incoming = b, len(to.incoming), append(to.incoming, b)
-	if b.durable() && !out.restoring {
+	if v.stores(b.durable(), out) && !out.restoring {
 		out.store(bindingKind+b.id, c.fields().Encode())
 	}
 	out.noteBinding(v, "binding.created", b)
@@ -154,7 +154,7 @@ func (v *VHost) removeBinding(b *binding, out *Result) (abandoned bool) {
 	incoming, last := b.to.incoming, len(b.to.incoming)-1
 	incoming[b.place] = incoming[last]
 	incoming[b.place].place, incoming[last], b.to.incoming = b.place, nil, incoming[:last]
-	if b.durable() {
+	if v.stores(b.durable(), out) {
 		out.store(bindingKind+b.id, nil)
 	}
 	return b.from.declared.AutoDelete && len(b.from.outgoing) == 0

@@ -23,7 +23,8 @@ type Result struct {
 	Changes []Change
 	Events  []Event
 
-	restoring bool // no one wants the changes
+	restoring      bool // no one wants the changes
+	leavingCluster bool // what is transient is stored, and is to be removed
 }
 
 // Change is a piece of topology to store, or with a nil Value to remove.
@@ -51,13 +52,19 @@ func (v *VHost) DoAs(who Actor, c Command) (Result, error) {
 	}
 	// What died before the queue did still reaches its target.
 	for _, q := range doomed {
-		if q.fifo != nil {
-			q.fifo.FlushDeadLetters()
+		if l := q.local.Load(); l != nil {
+			l.FlushDeadLetters()
 		}
 	}
 	by := ""
 	if who != nil {
 		by = who.Name()
+	}
+	if d, deletes := c.(DeleteQueue); deletes && len(doomed) > 0 && v.env.Cluster != nil {
+		if err := doomed[0].checkAccess(d.Owner); err != nil {
+			return Result{}, err
+		}
+		return v.deleteInCluster(doomed[0], d.only(), by)
 	}
 	return v.env.Submit(v, c, by)
 }

@@ -14,14 +14,17 @@ var deathReasons = map[record.State]string{
 	record.Rejected: "rejected", record.Expired: "expired", record.Overflowed: "maxlen", record.OverDelivered: "delivery_limit",
 }
 
-// DeadLetter implements queue.Owner.
-func (o *queueOwner) DeadLetter(letters []queue.Letter) []<-chan struct{} {
-	b := Batch{From: (*Queue)(o).sender(senders.DeadLetters, o.stored.name)}
-	takers, atLeastOnce := (*Queue)(o).routeLetters(&b, letters)
+func (q *Queue) deadLetter(letters []queue.Letter) []<-chan struct{} {
+	b := Batch{From: q.sender(senders.DeadLetters, q.stored.name), as: DeadLettered}
+	b.checkLease(q.vhost)
+	takers, atLeastOnce := q.routeLetters(&b, letters)
 	out := b.DeliverInUnit(nil)
 	out.countTakers(takers)
 	for i := range letters {
 		letters[i].Kept = atLeastOnce && takers[i] == 0
+	}
+	for _, i := range out.Failed {
+		letters[i].Kept = true
 	}
 	return out.Congested
 }

@@ -1,6 +1,7 @@
 package vhost
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -8,7 +9,6 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/stats"
-	"github.com/leveret/leveret/internal/stream"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 )
@@ -38,7 +38,7 @@ func (d DeclareQueue) apply(v *VHost, out *Result) error {
 		d.Owner = 0
 	}
 	if _, given := d.Arguments.Get(queueTypeArgument); !given {
-		kind := v.settings.DefaultQueueType
+		kind := cmp.Or(v.settings.DefaultQueueType, v.env.DefaultQueueType)
 		if !d.Durable || d.AutoDelete || d.Name == d.GeneratedName {
 			kind = Classic
 		}
@@ -83,15 +83,9 @@ func (d DeclareQueue) redeclare(q *Queue) error {
 
 func (v *VHost) addQueue(stored storedQueue, durable bool, owner Owner, lanes []record.LaneState) *Queue {
 	q := &Queue{vhost: v, stored: stored, owner: owner, kind: typeOf(stored.arguments)}
-	q.meter = v.env.Meters.Sampler.Meter((*queueOwner)(q), v.meters.queues[q.kind])
+	q.meter = v.env.Meters.Sampler.Meter((*metered)(q), v.meters.queues[q.kind])
 	q.destination = destination{queue: q, durable: durable}
-	if q.kind == Stream {
-		q.stream = stream.Open(v.env.Queues, (*queueOwner)(q), uint64(stored.id), v.resolve(q), lanes)
-		q.messages = q.stream
-	} else {
-		q.fifo = queue.Open(v.env.Queues, (*queueOwner)(q), uint64(stored.id), durable, v.resolve(q), lanes)
-		q.messages = q.fifo
-	}
+	q.setUp(v.resolve(q), lanes)
 	v.queues[stored.name], q.place, v.listed = q, len(v.listed), append(v.listed, q)
 	if owner != 0 {
 		if v.owned[owner] == nil {
@@ -102,9 +96,30 @@ func (v *VHost) addQueue(stored storedQueue, durable bool, owner Owner, lanes []
 	return q
 }
 
+func (q *Queue) setUp(settings queue.Settings, lanes []record.LaneState) {
+	if env := q.vhost.env; env.Cluster == nil {
+		q.messages = q.open(env.Queues, lanes, settings, nil)
+	} else {
+		q.settings = new(settings)
+		q.standIn = env.Cluster.Place(q)
+		q.messages = q.standIn
+		q.messages.Configure(settings)
+	}
+}
+
+// configure needs the vhost's lock.
+func (q *Queue) configure(settings queue.Settings) {
+	if q.messages.Configure(settings); q.standIn != nil {
+		q.settings = new(settings)
+		if l := q.local.Load(); l != nil {
+			l.Configure(settings)
+		}
+	}
+}
+
 func (q *Queue) save(out *Result) {
-	if q.durable {
-		out.store(queueKind+q.stored.name, q.stored.fields().Encode())
+	if q.vhost.stores(q.durable, out) {
+		out.store(queueKind+q.stored.name, withLife(q.stored.fields(), q.durable, q.owner).Encode())
 	}
 }
 
@@ -132,28 +147,31 @@ func (d DeleteQueue) apply(v *VHost, out *Result) error {
 	if err := q.checkAccess(d.Owner); err != nil {
 		return err
 	}
-	var only queue.Condition
+	return q.explain(v.removeQueue(q, d.only(), out))
+}
+
+func (d DeleteQueue) only() (only queue.Condition) {
 	if d.IfUnused {
 		only |= queue.IfUnused
 	}
 	if d.IfEmpty {
 		only |= queue.IfEmpty
 	}
-	return q.explain(v.removeQueue(q, only, out))
+	return only
 }
 
-// retireQueue is the broker's own deletion of an auto-delete or expired queue.
-// The id keeps it from a successor of the same name.
-type retireQueue struct {
-	name string
-	id   int64
+// DropQueue is the broker's own deletion of a queue. The id keeps it from a successor of the same name.
+type DropQueue struct {
+	Name string
+	ID   int64
 	only queue.Condition
 }
 
-func (r retireQueue) doomed(v *VHost) []*Queue { return DeleteQueue{Name: r.name}.doomed(v) }
+func (r DropQueue) doomed(v *VHost) []*Queue { return DeleteQueue{Name: r.Name}.doomed(v) }
 
-func (r retireQueue) apply(v *VHost, out *Result) error {
-	if q := v.queues[r.name]; q != nil && q.stored.id == r.id {
+func (r DropQueue) apply(v *VHost, out *Result) error {
+	if q := v.queues[r.Name]; q != nil && q.stored.id == r.ID {
+		out.Existed = true
 		if err := v.removeQueue(q, r.only, out); !errors.Is(err, queue.ErrInUse) {
 			return err
 		}
@@ -188,14 +206,14 @@ func (v *VHost) removeQueue(q *Queue, only queue.Condition, out *Result) (err er
 		return err
 	}
 	v.unlist(q)
-	q.configureScreen(v, 0, false, nil)
+	q.configureScreen(v, 0, nil)
 	q.meter.Retire()
 	v.env.Meters.Churn.Add(stats.QueueDeleted, 1)
 	out.note(v, "queue.deleted", "name", q.stored.name, "type", q.kind.Module())
 	if delete(v.owned[q.owner], q); len(v.owned[q.owner]) == 0 {
 		delete(v.owned, q.owner)
 	}
-	if q.durable {
+	if v.stores(q.durable, out) {
 		out.store(queueKind+q.stored.name, nil)
 	}
 	v.removeExchanges(v.removeIncoming(&q.destination, out), out)

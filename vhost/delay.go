@@ -34,19 +34,20 @@ func (s *exchangeStorage) fields() definition.Fields {
 
 func (v *VHost) addStorage(s *exchangeStorage, durable bool, lanes []record.LaneState) {
 	settings := queue.Defaults()
-	settings.Quorum, settings.DeadLetters = true, true // every message lasts, as the queues that it will reach are not known yet
-	s.vhost, s.delayed = v, &Queue{vhost: v, kind: Quorum, delays: true}
+	settings.KeepsAll, settings.DeadLetters = true, true // every message lasts, as the queues that it will reach are not known yet
+	s.vhost, s.delayed = v, &Queue{vhost: v, kind: Quorum, storage: s, stored: storedQueue{id: s.id}}
 	q := s.delayed
 	q.destination = destination{queue: q, durable: durable}
-	q.fifo = queue.Open(v.env.Queues, s, uint64(s.id), durable, settings, lanes)
-	q.messages, v.storages[s.exchange] = q.fifo, s
+	q.replicas.Store(DefaultReplicas)
+	q.setUp(settings, lanes)
+	v.storages[s.exchange] = s
 }
 
 func (v *VHost) removeStorage(x *exchangeNode, out *Result) {
-	x.configureScreen(v, 0, false, nil)
+	x.configureScreen(v, 0, nil)
 	if s := v.storages[x.declared.Name]; s != nil {
 		delete(v.storages, s.exchange)
-		if _, err := s.delayed.messages.Delete(0); err == nil && x.durable {
+		if _, err := s.delayed.messages.Delete(0); err == nil && s.delayed.durable {
 			out.store(storageKind+s.exchange, nil)
 		}
 	}
@@ -70,30 +71,20 @@ func delayOf(headers amqp.RawTable) int64 {
 	return 0
 }
 
-func (q *Queue) append(messages []record.Message, receipt queue.Receipt) (queue.Appended, error) {
-	if !q.delays {
-		return q.messages.Append(messages, receipt)
-	}
-	return q.fifo.Delay(messages, func(m record.Message) int64 {
-		var c record.Content
-		m.Open(&c)
-		return delayOf(checkedProperties(&c).Headers)
-	}, receipt)
-}
-
-func (*exchangeStorage) Stirred() {}
-func (*exchangeStorage) Expired() {}
-
-// DeadLetter implements queue.Owner: it routes the messages whose delay has
+// release routes the messages whose delay has
 // ended. Their publishers have long been told that they are safe, so one that
 // all its queues refuse is kept, and offered again.
-func (s *exchangeStorage) DeadLetter(letters []queue.Letter) []<-chan struct{} {
+func (s *exchangeStorage) release(letters []queue.Letter) []<-chan struct{} {
 	b := Batch{From: s.delayed.sender(senders.Delayed, s.exchange)}
+	b.checkLease(s.vhost)
 	takers := s.route(&b, letters)
 	out := b.DeliverInUnit(nil)
 	out.countTakers(takers)
 	for _, i := range slices.Concat(out.Refused, out.Missed) {
 		letters[i].Kept = takers[i] <= 0
+	}
+	for _, i := range out.Failed {
+		letters[i].Kept = true
 	}
 	return out.Congested
 }

@@ -121,7 +121,13 @@ func (v *VHost) resolve(q *Queue) queue.Settings {
 		Quorum:        q.kind == Quorum,
 		Retry:         retryRule(set),
 	}
-	q.configureScreen(v, uint64(q.stored.id), set["message-deduplication"].Value == true, set)
+	s.KeepsAll = v.env.Cluster != nil
+	q.replicas.Store(int32(q.replicaCount(set)))
+	if rule := keyRuleOf(set["message-deduplication"].Value == true, set); v.env.Cluster == nil {
+		q.configureScreen(v, q.ID(), rule)
+	} else {
+		q.setKeyRule(rule)
+	}
 	if age, ok := set["max-age"].Value.(string); ok {
 		s.MessageTTL = ageMillis(age)
 	}
@@ -203,7 +209,7 @@ func (c EditQueue) apply(v *VHost, out *Result) error {
 		return err
 	}
 	q.stored.edits = edits
-	q.messages.Configure(v.resolve(q))
+	q.configure(v.resolve(q))
 	q.save(out)
 	return nil
 }

@@ -101,8 +101,8 @@ func (d DeclareExchange) apply(v *VHost, out *Result) error {
 	if err := v.addExchange(d, out); err != nil {
 		return err
 	}
-	if d.Durable {
-		out.store(exchangeKind+d.Name, d.fields().Encode())
+	if v.stores(d.Durable, out) {
+		out.store(exchangeKind+d.Name, withLife(d.fields(), d.Durable, 0).Encode())
 	}
 	out.note(v, "exchange.created", "name", d.Name, "type", d.Type, "durable", d.Durable, "auto_delete", d.AutoDelete,
 		"internal", d.Internal, "arguments", d.Arguments)
@@ -170,13 +170,16 @@ func (v *VHost) configureExchange(x *exchangeNode, out *Result) {
 	screens := d.Type == deduplicatingType || d.Type == delayingType && d.delayedType() == deduplicatingType || set["message-deduplication"].Value == true
 	if v.storages[d.Name] == nil && (delays || screens) && !out.restoring {
 		s := &exchangeStorage{exchange: d.Name, id: int64(v.env.NextQueueID())}
-		if v.addStorage(s, x.durable, nil); x.durable {
+		if v.addStorage(s, v.stores(x.durable, out), nil); s.delayed.durable {
 			out.store(storageKind+d.Name, s.fields().Encode())
 		}
 	}
 	if x.storage = v.storages[d.Name]; x.storage != nil {
 		x.delays = delays
-		x.configureScreen(v, uint64(x.storage.id), screens, set)
+		rule := keyRuleOf(screens, set)
+		if x.configureScreen(v, uint64(x.storage.id), rule); v.env.Cluster != nil {
+			x.storage.delayed.setKeyRule(rule)
+		}
 	}
 }
 
@@ -239,7 +242,7 @@ func (v *VHost) removeExchanges(doomed []*exchangeNode, out *Result) {
 		x.tally.Retire()
 		v.removeStorage(x, out)
 		out.note(v, "exchange.deleted", "name", x.declared.Name)
-		if x.durable {
+		if v.stores(x.durable, out) {
 			out.store(exchangeKind+x.declared.Name, nil)
 		}
 		for _, b := range x.outgoing {

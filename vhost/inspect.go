@@ -64,24 +64,43 @@ func (q *Queue) Placement() queue.Placement { return q.messages.Placement() }
 // Oldest is queue.Queue.Oldest.
 func (q *Queue) Oldest() int64 { return q.messages.Oldest() }
 
+// Local returns nil unless this node leads the queue. Then browsing finds no messages.
+func (q *Queue) Local() *Local { return q.local.Load() }
+
 // Span is queue.Queue.Span.
-func (q *Queue) Span() (first, end record.Seq, count int64) { return q.messages.Span() }
+func (q *Queue) Span() (first, end record.Seq, count int64) {
+	if l := q.local.Load(); l != nil {
+		return l.Span()
+	}
+	return 0, 0, 0
+}
 
 // Browse is queue.Queue.Browse.
 func (q *Queue) Browse(from, to record.Seq, budget int) ([]queue.Sighting, record.Seq) {
-	return q.messages.Browse(from, to, budget)
+	if l := q.local.Load(); l != nil {
+		return l.Browse(from, to, budget)
+	}
+	return nil, to
 }
 
 // BrowseDelayed is queue.Queue.BrowseDelayed.
 func (q *Queue) BrowseDelayed(from record.Due, budget int) ([]queue.Sighting, record.Due) {
-	if q.stream != nil {
-		return nil, record.Due{At: record.Never}
+	if l := q.local.Load(); l != nil && l.fifo != nil {
+		return l.fifo.BrowseDelayed(from, budget)
 	}
-	return q.fifo.BrowseDelayed(from, budget)
+	return nil, record.Due{At: record.Never}
 }
 
 // Deduplication reports whether the queue deduplicates, and its counts.
-func (q *Queue) Deduplication() (Deduplication, bool) { return q.deduplication(q.vhost) }
+func (q *Queue) Deduplication() (Deduplication, bool) {
+	if q.standIn == nil {
+		return q.deduplication(q.vhost)
+	}
+	q.vhost.mu.RLock()
+	on := q.keyRule != nil
+	q.vhost.mu.RUnlock()
+	return q.standIn.Deduplication(), on
+}
 
 // Deduplication reports whether an exchange deduplicates, and its counts.
 func (v *VHost) Deduplication(exchange string) (Deduplication, bool) {
@@ -90,6 +109,9 @@ func (v *VHost) Deduplication(exchange string) (Deduplication, bool) {
 	v.mu.RUnlock()
 	if x == nil {
 		return Deduplication{}, false
+	}
+	if q := v.Delayed(exchange); q != nil && q.standIn != nil {
+		return q.Deduplication()
 	}
 	return x.deduplication(v)
 }

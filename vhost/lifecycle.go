@@ -7,8 +7,8 @@ import (
 
 // Settings is what an operator decides about a whole vhost.
 type Settings struct {
-	DefaultQueueType QueueType
-	MaxQueues        int64 // negative for no limit
+	DefaultQueueType QueueType // empty if the node's holds
+	MaxQueues        int64     // negative for no limit
 	Tracing          bool
 }
 
@@ -22,6 +22,12 @@ func (v *VHost) Configure(s Settings) {
 
 // Start lets restored queues expire and dead-letter, now that all are there.
 func (v *VHost) Start() error {
+	if v.env.Cluster != nil {
+		// No id may be drawn outside a command, and none is missing.
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		return RepairExchanges{}.apply(v, &Result{restoring: true})
+	}
 	if _, err := v.Do(finishRestoring{}); err != nil {
 		return err
 	}
@@ -33,14 +39,20 @@ func (v *VHost) Start() error {
 }
 
 // finishRestoring applies the policies to the standard exchanges, which were
-// there before them, and gives storage to any exchange whose own a salvage lost.
+// there before them, and removes what is transient from a node that was in a cluster.
 type finishRestoring struct{}
 
 func (finishRestoring) apply(v *VHost, out *Result) error {
-	for _, name := range slices.Sorted(maps.Keys(v.exchanges)) {
-		v.configureExchange(v.exchanges[name], out)
+	out.leavingCluster = true
+	for _, q := range v.queues {
+		if !q.durable {
+			if err := v.removeQueue(q, 0, out); err != nil {
+				return err
+			}
+		}
 	}
-	return nil
+	v.removeExchanges(slices.DeleteFunc(slices.Collect(maps.Values(v.exchanges)), func(x *exchangeNode) bool { return x.durable }), out)
+	return RepairExchanges{}.apply(v, out)
 }
 
 // contents includes the queues that exchanges own.

@@ -53,11 +53,8 @@ func (v *VHost) ChannelMeter(source stats.Source) *stats.Meter {
 	return v.env.Meters.Sampler.Meter(source, v.meters.channels)
 }
 
-// Stirred implements queue.Owner.
-func (o *queueOwner) Stirred() { o.meter.Stir() }
-
 // Counts implements stats.Source.
-func (o *queueOwner) Counts() stats.Counts {
+func (o *metered) Counts() stats.Counts {
 	s, a := o.messages.Peek()
 	return stats.Counts{
 		stats.Publish: a.Published, stats.DiskWrite: a.Written, stats.Deliver: a.Delivered, stats.DeliverNoAck: a.DeliveredNoAck,

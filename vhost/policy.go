@@ -155,7 +155,7 @@ func (v *VHost) reconfigure(out *Result, affected func(name string) bool) {
 			continue
 		}
 		was := q.policy
-		q.messages.Configure(v.resolve(q))
+		q.configure(v.resolve(q))
 		if p := q.policy; p == nil && was != nil {
 			out.note(v, "queue.policy.cleared", "name", name, "type", q.kind.Module())
 		} else if p != was {

@@ -13,29 +13,15 @@ import (
 	"github.com/leveret/leveret/queue"
 )
 
-// backlog is what a queue and a stream both do.
-type backlog interface {
-	Start()
-	Configure(queue.Settings)
-	Append([]record.Message, queue.Receipt) (queue.Appended, error)
-	Settle([]queue.Handle, queue.Outcome)
-	Peek() (queue.Status, queue.Activity)
-	Placement() queue.Placement
-	Oldest() int64
-	Span() (first, end record.Seq, count int64)
-	Browse(from, to record.Seq, budget int) ([]queue.Sighting, record.Seq)
-	Delete(queue.Condition) (int64, error)
-	Close()
-}
-
 // Queue is a named queue, and the only way to its messages.
 type Queue struct {
 	destination
 	vhost           *VHost
-	messages        backlog // one of the next two
-	fifo            *queue.Queue
-	stream          *stream.Stream
-	delays          bool // it is an exchange's own, and has no name
+	messages        messages              // one of the next two
+	local           atomic.Pointer[Local] // in a cluster, only while this node leads the queue
+	standIn         StandIn               // nil on a single node
+	storage         *exchangeStorage      // not nil if it is an exchange's own, and has no name
+	replicas        atomic.Int32
 	owner           Owner
 	kind            QueueType
 	meter           *stats.Meter
@@ -49,12 +35,18 @@ type Queue struct {
 	deadLetters            *deadLetterTarget
 	keepsLetters           bool // until a target takes them
 	policy, operatorPolicy *Policy
+	// In a cluster, what the next Local is to start with.
+	settings *queue.Settings
+	keyRule  *keyRule
 	// loggedDrop keeps dropped dead letters from flooding the log.
 	loggedDrop atomic.Bool
 }
 
 // Queue returns a queue that the given connection may use.
 func (v *VHost) Queue(name string, owner Owner) (*Queue, error) {
+	if v.env.Cluster != nil {
+		v.env.Cluster.Leased() // without it, what is known here is still the best answer
+	}
 	v.mu.RLock()
 	defer v.mu.RUnlock()
 	q := v.queues[cleanName(name)]
@@ -85,13 +77,7 @@ func (q *Queue) ConsumerTimeout() (millis int64, set bool) {
 }
 
 // Declared returns the counts for a declaration's answer. It counts as a use.
-func (q *Queue) Declared() queue.Status {
-	if q.stream != nil {
-		return q.Status()
-	}
-	q.fifo.Touch()
-	return q.fifo.Status()
-}
+func (q *Queue) Declared() queue.Status { return q.messages.Declared() }
 
 // Consume is what a consumer asks for.
 type Consume struct {
@@ -100,6 +86,8 @@ type Consume struct {
 	// Its own prefetch count and its channel's shared one, or 0.
 	Prefetch, SharedPrefetch int
 	Arguments                amqp.Table
+	// Resume is stream.Options.Resume.
+	Resume record.Seq
 }
 
 const consumerTimeoutArgument = "x-consumer-timeout"
@@ -117,19 +105,7 @@ var isInteger = integer("an integer", math.MinInt64, math.MaxInt64)
 
 // Subscribe adds a consumer.
 func (q *Queue) Subscribe(r queue.Receiver, c Consume) error {
-	priority, err := q.consumerArgument(c, "x-priority", isInteger)
-	if _, timeoutErr := q.consumerArgument(c, consumerTimeoutArgument, isMillis); err != nil || timeoutErr != nil {
-		return firstError(err, timeoutErr)
-	}
-	if q.stream != nil {
-		return q.read(r, c)
-	}
-	if _, given := c.Arguments.Get(offsetName); given {
-		return onlyForStreams(q.describe(), offsetName)
-	}
-	options := queue.ConsumerOptions{NoAck: c.NoAck, Exclusive: c.Exclusive}
-	options.Priority, _ = amqp.Integer(priority)
-	return q.explain(q.fifo.Subscribe(r, options))
+	return q.explain(q.messages.Subscribe(r, c))
 }
 
 func (q *Queue) consumerArgument(c Consume, name string, allowed rule) (any, error) {
@@ -149,10 +125,10 @@ func (q *Queue) Unsubscribe(c queue.Subscription) {
 
 // Get is queue.Queue.Get.
 func (q *Queue) Get(noAck bool) (d queue.Delivery, left int64, err error) {
-	if q.stream != nil {
+	if q.kind == Stream {
 		return d, 0, q.notForStreams("basic.get")
 	}
-	d, left, err = q.fifo.Get(noAck)
+	d, left, err = q.messages.Get(noAck)
 	return d, left, q.explain(err)
 }
 
@@ -163,26 +139,37 @@ func (q *Queue) Settle(handles []queue.Handle, outcome queue.Outcome) {
 
 // Purge discards the ready messages for good, and returns their number.
 func (q *Queue) Purge() (int64, error) {
-	if q.stream != nil {
+	if q.kind == Stream {
 		return 0, q.notForStreams("queue.purge")
 	}
-	count, err := q.fifo.Purge()
-	if err == nil && q.durable {
+	count, err := q.messages.Purge()
+	if err == nil && q.durable && q.standIn == nil {
 		record.Sync(q.vhost.env.Queues.Journal)
 	}
 	return count, q.explain(err)
 }
 
-func (q *Queue) retire(only queue.Condition) {
-	if _, err := q.vhost.Do(retireQueue{q.stored.name, q.stored.id, only}); err != nil {
+// retire deletes an auto-delete or expired queue, and reports whether that got an answer.
+func (q *Queue) retire(only queue.Condition) (answered bool) {
+	var err error
+	if q.standIn != nil {
+		_, err = q.vhost.deleteInCluster(q, only, "")
+	} else {
+		_, err = q.vhost.Do(DropQueue{q.stored.name, q.stored.id, only})
+	}
+	if err != nil {
 		q.vhost.env.Log.Debug().Err(err).Str("queue", q.Name()).Msg("an unused queue was not deleted")
 	}
+	reason := (*amqp.Error)(nil)
+	return !errors.As(err, &reason) || reason.Code != amqp.InternalError
 }
 
 func (q *Queue) describe() string { return q.vhost.describe("queue", q.stored.name) }
 
 // keeps reports whether a message in q survives a restart.
-func (q *Queue) keeps(persistent bool) bool { return q.durable && (persistent || q.kind != Classic) }
+func (q *Queue) keeps(persistent bool) bool {
+	return q.durable && (persistent || q.kind != Classic || q.standIn != nil)
+}
 
 // currentArguments returns nil for the nil Queue. The vhost must be locked.
 func (q *Queue) currentArguments() amqp.Table {
@@ -210,6 +197,8 @@ func (q *Queue) explain(err error) error {
 	switch {
 	case errors.Is(err, queue.ErrDeleted):
 		return q.vhost.notFound("queue", q.stored.name)
+	case errors.Is(err, ErrNoLeader):
+		return amqp.Errorf(amqp.NotFound, "%s has no leader: too many of its nodes are down or out of reach", q.describe())
 	case errors.Is(err, queue.ErrExclusive):
 		return amqp.Errorf(amqp.AccessRefused, "%s in exclusive use", q.describe())
 	case errors.Is(err, queue.ErrInUse):
@@ -222,7 +211,5 @@ func (q *Queue) explain(err error) error {
 	return err
 }
 
-// queueOwner is a Queue as its messages see it.
-type queueOwner Queue
-
-func (o *queueOwner) Expired() { (*Queue)(o).retire(queue.IfExpired) }
+// metered is a Queue as its meter sees it.
+type metered Queue

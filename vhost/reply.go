@@ -1,6 +1,10 @@
 package vhost
 
-import "github.com/leveret/leveret/persist/record"
+import (
+	"bytes"
+
+	"github.com/leveret/leveret/persist/record"
+)
 
 // ReplyQueue is the pseudo-queue of direct reply-to. Each requester's address
 // is this name, a dot and something that cannot be guessed.
@@ -26,11 +30,18 @@ func (v *VHost) RemoveReplier(address string) {
 	delete(v.repliers, address)
 }
 
+// replierFor needs the vhost's lock.
+func (v *VHost) replierFor(address []byte) Replier {
+	r := v.repliers[string(address)]
+	if r == nil && v.env.Cluster != nil && bytes.HasPrefix(address, []byte(ReplyQueue)) {
+		return v.env.Cluster.Replier(v.name, string(address))
+	}
+	return r
+}
+
 // CheckReplier answers the declaration of a name that starts with ReplyQueue.
 func (v *VHost) CheckReplier(address string) error {
-	v.mu.RLock()
-	defer v.mu.RUnlock()
-	if address != ReplyQueue && v.repliers[address] == nil {
+	if address != ReplyQueue && v.Replier(address) == nil && (v.env.Cluster == nil || !v.env.Cluster.HasReplier(v.name, address)) {
 		return v.notFound("queue", address)
 	}
 	return nil

@@ -83,7 +83,7 @@ func (r *router) routeByName(v *VHost, x *exchangeNode) {
 	for _, key := range r.keys {
 		if q := v.queues[string(key)]; q != nil {
 			r.reach(v, x, &q.destination)
-		} else if replier := v.repliers[string(key)]; replier != nil && !slices.Contains(r.repliers, replier) {
+		} else if replier := v.replierFor(key); replier != nil && !slices.Contains(r.repliers, replier) {
 			r.repliers = append(r.repliers, replier)
 		}
 	}

@@ -17,34 +17,70 @@ const (
 	defaultCacheSize  = 128
 )
 
-// screen is the deduplication in front of a queue or an exchange. The vhost's lock guards it.
-type screen struct {
-	filter *dedup.Filter
-	header string // empty while it is off
-	ttl    int64
+// keyRule says by what a queue or an exchange deduplicates. It never changes.
+type keyRule struct {
+	header    string
+	size, ttl int64
 }
 
-func (s *screen) on() bool { return s != nil && s.header != "" }
-
-// configureScreen forgets the keys if it switches the screen off.
-func (d *destination) configureScreen(v *VHost, id uint64, on bool, set map[string]Setting) {
-	if d.screen.on() {
-		v.screens--
-	}
+func keyRuleOf(on bool, set map[string]Setting) *keyRule {
 	if !on {
-		if d.screen != nil {
-			d.screen.header = ""
-			d.screen.filter.Resize(0)
-		}
-		return
-	}
-	if v.screens++; d.screen == nil {
-		d.screen = &screen{filter: dedup.Open(v.env.Queues, id, d.durable)}
+		return nil
 	}
 	header, _ := set["deduplication-header"].Value.(string)
 	size, _ := amqp.Integer(set["cache-size"].Value)
-	d.screen.header, d.screen.ttl = cmp.Or(header, defaultKeyHeader), set["cache-ttl"].limit()
-	d.screen.filter.Resize(cmp.Or(size, defaultCacheSize))
+	return &keyRule{cmp.Or(header, defaultKeyHeader), cmp.Or(size, defaultCacheSize), set["cache-ttl"].limit()}
+}
+
+// probe has a nil check if the message has no key.
+func (r *keyRule) probe(check *dedup.Check, headers amqp.RawTable) probe {
+	if value, has := r.key(headers); has {
+		return probe{check: check, key: check.Add(keyOf(value)), ttl: keyTTL(headers, r.ttl), original: -1}
+	}
+	return probe{original: -1}
+}
+
+func (r *keyRule) key(headers amqp.RawTable) (amqp.RawValue, bool) {
+	value, _ := headers.Get(r.header)
+	return value, value.Tag != 0 && value.Tag != 'V'
+}
+
+// setKeyRule is for a queue in a cluster. The vhost must be locked.
+func (q *Queue) setKeyRule(rule *keyRule) {
+	q.keyRule = rule
+	if l := q.local.Load(); l != nil {
+		l.deduplicate(rule)
+	}
+}
+
+// screen is the deduplication that a publisher does in front of a queue or an
+// exchange. The vhost's lock guards it.
+type screen struct {
+	rule   *keyRule      // nil while it is off
+	filter *dedup.Filter // nil in a cluster, where only exchanges have screens
+}
+
+func (s *screen) on() bool { return s != nil && s.rule != nil }
+
+// configureScreen forgets the keys if it switches the screen off.
+func (d *destination) configureScreen(v *VHost, id uint64, rule *keyRule) {
+	if d.screen.on() {
+		v.screens--
+	}
+	if d.screen == nil && rule != nil {
+		if d.screen = new(screen); v.env.Cluster == nil {
+			d.screen.filter = dedup.Open(v.env.Queues, id, d.durable)
+		}
+	}
+	var size int64
+	if rule != nil {
+		v.screens, size = v.screens+1, rule.size
+	}
+	if s := d.screen; s != nil {
+		if s.rule = rule; s.filter != nil {
+			s.filter.Resize(size)
+		}
+	}
 }
 
 func (d *destination) closeScreen(v *VHost) {
@@ -82,11 +118,13 @@ type step struct {
 // screening is a batch's messages that have keys. They are routed as any
 // other, and a repeat is taken out of the queues behind its screen at delivery.
 type screening struct {
-	journal  record.Journal
-	filters  set[*dedup.Filter]
-	checks   []*dedup.Check // one for each of filters
+	vhost    *VHost
+	places   set[*destination]
+	checks   []*dedup.Check // one for each of places
 	messages []screened
 	wasRead  bool
+	unsent   bool             // none of the batch was delivered
+	failed   bool             // a far filter did not answer
 	refused  map[arrival]bool // with a nil queue: by any
 }
 
@@ -108,6 +146,15 @@ type probe struct {
 	original int // the index of the message in this batch that it repeats, or -1
 }
 
+// claim reports whether the message of that index is the first with the key.
+func (p *probe) claim(index int) bool {
+	original, repeat := p.check.Claim(p.key, index)
+	if p.claimed = !repeat; repeat {
+		p.original = original
+	}
+	return p.claimed
+}
+
 // arrival is a message of the batch at a queue.
 type arrival struct {
 	queue *Queue
@@ -127,12 +174,13 @@ func (b *Batch) screen(v *VHost, c *record.Content, index int, passed *destinati
 		if !at.screen.on() || at == passed || m.probeAt(at) != nil {
 			continue
 		}
-		if value, _ := headers.Get(at.screen.header); value.Tag != 0 && value.Tag != 'V' {
+		if _, has := at.screen.rule.key(headers); has {
 			if b.screening == nil {
-				b.screening = &screening{journal: v.env.Queues.Journal}
+				b.screening = &screening{vhost: v}
 			}
-			check := b.screening.checkFor(at.screen.filter)
-			m.probes = append(m.probes, probe{at: at, check: check, key: check.Add(keyOf(value)), ttl: keyTTL(headers, at.screen.ttl), original: -1})
+			p := at.screen.rule.probe(b.screening.checkFor(at), headers)
+			p.at = at
+			m.probes = append(m.probes, p)
 		}
 	}
 	if len(m.probes) == 0 {
@@ -176,19 +224,24 @@ func (m *screened) probeAt(d *destination) *probe {
 	return nil
 }
 
-func (s *screening) checkFor(f *dedup.Filter) *dedup.Check {
-	i := s.filters.add(f)
-	if i == len(s.checks) {
+func (s *screening) checkFor(at *destination) *dedup.Check {
+	i := s.places.add(at)
+	if f := at.screen.filter; i == len(s.checks) && f != nil {
 		s.checks = append(s.checks, f.NewCheck())
+	} else if i == len(s.checks) {
+		q := at.exchange.storage.delayed
+		s.checks = append(s.checks, dedup.NewFarCheck(q.standIn, q.ID()))
 	}
 	return s.checks[i]
 }
 
 func (s *screening) read() {
-	for i := 0; i < len(s.checks) && !s.wasRead; i++ {
-		s.checks[i].Read()
+	if !s.wasRead {
+		s.wasRead = true
+		for _, c := range dedup.InOrder(s.checks) {
+			s.failed = c.Read() != nil || s.failed
+		}
 	}
-	s.wasRead = true
 }
 
 func (b *Batch) dropRepeats() {
@@ -229,12 +282,8 @@ func (m *screened) walk(visited, open *set[*destination]) {
 				continue
 			}
 			visited.add(step.to)
-			if p := m.probeAt(step.to); p != nil {
-				original, repeat := p.check.Claim(p.key, m.index)
-				if p.claimed = !repeat; repeat {
-					p.original = original
-					continue
-				}
+			if p := m.probeAt(step.to); p != nil && !p.claim(m.index) {
+				continue
 			}
 			if open.add(step.to); step.to.queue != nil {
 				m.reached = append(m.reached, step.to.queue)
@@ -259,9 +308,9 @@ func (s *screening) finish(out *Delivered, receipt queue.Receipt) {
 	for _, m := range s.messages {
 		for _, p := range m.probes {
 			q := p.at.queue
-			if p.original >= 0 && s.refused[arrival{q, p.original}] {
+			if p.original >= 0 && !s.unsent && s.refused[arrival{q, p.original}] {
 				out.Refused = append(out.Refused, m.index)
-			} else if p.claimed && len(m.reached) > 0 && !s.refused[arrival{q, m.index}] {
+			} else if p.claimed && len(m.reached) > 0 && !s.unsent && !s.refused[arrival{q, m.index}] {
 				p.check.Keep(p.key, p.ttl, slices.ContainsFunc(m.reached, func(r *Queue) bool { return (q == nil || r == q) && r.keeps(m.persistent) }))
 			}
 		}

@@ -52,6 +52,22 @@ func (p *Policy) fields() definition.Fields {
 	}
 }
 
+// withLife adds the fields of what is transient, which only a cluster stores.
+func withLife(f definition.Fields, durable bool, owner Owner) definition.Fields {
+	if !durable {
+		f["transient"], f["owner"] = new(true), new(int64(owner))
+	}
+	return f
+}
+
+func decodeWithLife(f definition.Fields, value []byte) (durable bool, _ Owner, err error) {
+	var transient bool
+	var owner int64
+	f["transient"], f["owner"] = &transient, &owner
+	err = f.Decode(value)
+	return !transient, Owner(owner), err
+}
+
 // Restore brings back a Change that was stored. Call it in order of key.
 func (v *VHost) Restore(key string, value []byte) error {
 	v.mu.Lock()
@@ -78,17 +94,19 @@ func (v *VHost) restore(key string, value []byte) error {
 		}
 		return SetPolicy(p).apply(v, &Result{restoring: true})
 	case exchangeKind:
-		d := DeclareExchange{Durable: true}
-		if err := d.fields().Decode(value); err != nil {
+		var d DeclareExchange
+		var err error
+		if d.Durable, _, err = decodeWithLife(d.fields(), value); err != nil {
 			return err
 		}
 		return v.addExchange(d, &Result{restoring: true})
 	case queueKind:
 		var s storedQueue
-		if err := s.fields().Decode(value); err != nil {
+		durable, owner, err := decodeWithLife(s.fields(), value)
+		if err != nil {
 			return err
 		}
-		v.addQueue(s, true, 0, v.env.Queues.Store.Lanes(uint64(s.id)))
+		v.addQueue(s, durable, owner, v.env.Queues.Store.Lanes(uint64(s.id)))
 		return nil
 	case bindingKind:
 		var b Binding

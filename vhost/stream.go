@@ -79,7 +79,8 @@ func parseStart(value any) (stream.Start, bool) {
 	return stream.Start{Kind: stream.AtOffset, Value: n}, ok
 }
 
-func (q *Queue) read(r queue.Receiver, c Consume) error {
+func (l *Local) read(r queue.Receiver, c Consume) error {
+	q := l.queue
 	switch {
 	case c.NoAck:
 		return amqp.Errorf(amqp.NotImplemented, "automatic acknowledgement not supported by stream %s", q.describe())
@@ -95,7 +96,7 @@ func (q *Queue) read(r queue.Receiver, c Consume) error {
 	if err := firstError(err1, err2, err3, err4); err != nil {
 		return err
 	}
-	options := stream.Options{Exclusive: c.Exclusive}
+	options := stream.Options{Exclusive: c.Exclusive, Resume: c.Resume}
 	if options.Start, _ = parseStart(offset); filter != nil {
 		options.Wants = tagFilter(asArray(filter), unfiltered == true)
 	}
@@ -105,7 +106,7 @@ func (q *Queue) read(r queue.Receiver, c Consume) error {
 				trackingArgument, q.describe())
 		}
 	}
-	return q.explain(q.stream.Subscribe(r, options))
+	return q.explain(l.stream.Subscribe(r, options))
 }
 
 func tagFilter(tags []any, unfiltered bool) func(record.Message) bool {
@@ -126,38 +127,51 @@ func tagFilter(tags []any, unfiltered bool) func(record.Message) bool {
 
 // Offsets returns the places that a stream keeps for named consumers, in no order.
 func (q *Queue) Offsets() ([]stream.Offset, error) {
-	if q.stream == nil {
-		return nil, q.notAStream()
+	s, err := q.localStream()
+	if err != nil {
+		return nil, err
 	}
-	return q.stream.Offsets(), nil
+	return s.Offsets(), nil
 }
 
 // SetOffset moves a named consumer to what x-stream-offset could say.
 func (q *Queue) SetOffset(name string, to any) (existed bool, err error) {
 	start, ok := parseStart(to)
+	s, err := q.localStream()
 	switch {
-	case q.stream == nil:
-		return false, q.notAStream()
+	case err != nil:
+		return false, err
 	case !ok || to == nil:
 		return false, invalidArgument(q.describe(), "offset", to, isStart.text)
 	case name == "" || !isName.allows(name):
 		return false, amqp.Errorf(amqp.PreconditionFailed, "a consumer's name has 1 to 255 bytes")
 	}
-	existed, err = q.stream.SetOffset(name, start)
+	existed, err = s.SetOffset(name, start)
 	return existed, q.explain(err)
 }
 
 // ForgetOffset removes the place of a named consumer that is not reading.
 func (q *Queue) ForgetOffset(name string) (existed bool, err error) {
-	if q.stream == nil {
-		return false, q.notAStream()
+	s, err := q.localStream()
+	if err != nil {
+		return false, err
 	}
-	if existed, err = q.stream.ForgetOffset(name); err != nil {
+	if existed, err = s.ForgetOffset(name); err != nil {
 		err = amqp.Errorf(amqp.PreconditionFailed, "the consumer '%s' is reading %s: cancel it first", name, q.describe())
 	}
 	return existed, err
 }
 
-func (q *Queue) notAStream() error {
-	return amqp.Errorf(amqp.PreconditionFailed, "%s is not a stream", q.describe())
+func (q *Queue) localStream() (*stream.Stream, error) {
+	if q.kind != Stream {
+		return nil, amqp.Errorf(amqp.PreconditionFailed, "%s is not a stream", q.describe())
+	}
+	if l := q.local.Load(); l != nil {
+		return l.stream, nil
+	}
+	return nil, q.ledElsewhere()
+}
+
+func (q *Queue) ledElsewhere() error {
+	return amqp.Errorf(amqp.PreconditionFailed, "%s is not led by this node just now: try again", q.describe())
 }

@@ -97,7 +97,11 @@ func lastDeath(c *record.Content) any {
 // deduplication or delay, and Transfer returns when that is safe. With no
 // messages it only checks t. The right to read q is the caller's to check.
 func (q *Queue) Transfer(who Actor, t Transfer, chosen []queue.Sighting) (outcomes []Outcome, congested []<-chan struct{}, err error) {
-	if q.stream != nil {
+	l := q.local.Load()
+	if l == nil {
+		return nil, nil, q.ledElsewhere()
+	}
+	if l.stream != nil {
 		return nil, nil, amqp.Errorf(amqp.PreconditionFailed, "%s is a stream, out of which no message can be taken", q.describe())
 	}
 	if outcomes, err = q.planTransfer(who, t, chosen); err != nil || t.Rehearsal {
@@ -113,7 +117,7 @@ func (q *Queue) Transfer(who Actor, t Transfer, chosen []queue.Sighting) (outcom
 	if len(leaving) == 0 {
 		return outcomes, nil, nil
 	}
-	err = q.fifo.Extract(leaving, func(found []int) (gone []bool) {
+	err = l.fifo.Extract(leaving, func(found []int) (gone []bool) {
 		held := make([]*Outcome, len(found))
 		for n, i := range found {
 			held[n] = planned[i]
@@ -124,6 +128,9 @@ func (q *Queue) Transfer(who Actor, t Transfer, chosen []queue.Sighting) (outcom
 		}
 		return gone
 	})
+	if l.led != nil && l.led.ended.Load() {
+		return nil, nil, q.ledElsewhere()
+	}
 	return outcomes, congested, q.explain(err)
 }
 
@@ -157,11 +164,17 @@ func handOver(held []*Outcome) (congested []<-chan struct{}) {
 	return congested
 }
 
-func (q *Queue) offer(messages []record.Message) (queue.Appended, error) {
-	if q.stream != nil {
-		return q.stream.Append(messages, nil)
+func (q *Queue) offer(messages []record.Message) (result queue.Appended, err error) {
+	if q.standIn == nil {
+		return q.local.Load().take(messages, Moved, nil)
 	}
-	return q.fifo.Offer(messages)
+	answered := make(chan struct{})
+	q.standIn.Forward(messages, Moved, func(appended queue.Appended, failure error) {
+		result, err = appended, failure
+		close(answered)
+	})
+	<-answered
+	return result, err
 }
 
 // transferPlan is used while its vhost is locked.
@@ -199,7 +212,7 @@ func (q *Queue) planTransfer(who Actor, t Transfer, chosen []queue.Sighting) (_ 
 
 func (p *transferPlan) plan(m record.Message) (o Outcome, err error) {
 	var c record.Content
-	if m.Open(&c); p.from.delays {
+	if m.Open(&c); p.from.storage != nil {
 		endDelay(&c)
 	}
 	switch p.Way {
@@ -237,7 +250,7 @@ func (p *transferPlan) route(c *record.Content) ([]*Queue, error) {
 	if err := p.needKeysOf(c, p.exchange, p.topicKeys(Write, p.exchange)); err != nil {
 		return nil, err
 	}
-	if p.router.route(p.v, p.exchange, c); slices.ContainsFunc(p.router.queues.members, func(q *Queue) bool { return q.delays }) {
+	if p.router.route(p.v, p.exchange, c); slices.ContainsFunc(p.router.queues.members, func(q *Queue) bool { return q.storage != nil }) {
 		endDelay(c)
 		p.router.route(p.v, p.exchange, c)
 	}

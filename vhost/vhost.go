@@ -27,6 +27,9 @@ type Env struct {
 	Submit func(v *VHost, c Command, by string) (Result, error)
 	// NextQueueID is called only during Apply.
 	NextQueueID func() uint64
+	// DefaultQueueType holds in a vhost that has none. It is read only during Apply.
+	DefaultQueueType QueueType
+	Cluster          Cluster // nil on a single node
 
 	eventBindings atomic.Int64
 }

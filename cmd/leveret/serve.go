@@ -1,6 +1,8 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -42,13 +44,19 @@ func serve(c *cli.Context) error {
 	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
 		signal.Notify(stop, syscall.SIGHUP)
 	}
-	node, err := broker.Start(s.Config)
-	if err != nil {
-		return err
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	go func() {
+		log.Info().Stringer("signal", <-stop).Msg("stopping")
+		signal.Stop(stop) // a second signal ends the process at once
+		cancel()
+	}()
+	node, err := broker.StartContext(ctx, s.Config)
+	if err == nil {
+		<-ctx.Done()
+		err = node.Close()
 	}
-	log.Info().Stringer("signal", <-stop).Msg("stopping")
-	signal.Stop(stop) // a second signal ends the process at once
-	if err := node.Close(); err != nil {
+	if err != nil && !errors.Is(err, context.Canceled) {
 		return err
 	}
 	log.Info().Msg("stopped")

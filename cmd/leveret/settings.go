@@ -9,6 +9,8 @@ import (
 	"github.com/leveret/leveret/internal/config"
 )
 
+var aliases = map[string][]string{"node-name": {"node"}}
+
 // serveFlags leaves the variables to package config, so that a flag before the
 // command is not beaten by its variable after it.
 func serveFlags() (flags []cli.Flag) {
@@ -16,7 +18,7 @@ func serveFlags() (flags []cli.Flag) {
 		if f.IsSwitch {
 			flags = append(flags, &cli.BoolFlag{Name: f.Name, Usage: f.Usage, DisableDefaultText: true})
 		} else {
-			flags = append(flags, &cli.StringFlag{Name: f.Name, Usage: f.Usage})
+			flags = append(flags, &cli.StringFlag{Name: f.Name, Aliases: aliases[f.Name], Usage: f.Usage})
 		}
 	}
 	return flags

@@ -29,6 +29,15 @@ func (s *Settings) nodeSettings() []*setting {
 			value: oneOf(&s.Compression, "none", "snappy", "minlz", "zstd"), keys: keys("leveret.compression"),
 		},
 		{name: "node-name", usage: "go by `NAME` in the API and the metrics", value: nodeName, keys: keys("leveret.node_name"), rabbitMQ: "RABBITMQ_NODENAME"},
+		{name: "cluster-listen", usage: "be in a cluster, and listen for its nodes on `HOST:PORT`", value: text(&s.ClusterListen), keys: keys("leveret.cluster.listen")},
+		{
+			name: "cluster-peers", usage: "form the cluster with, or join it through, these `HOST:PORT,...`", value: text(&s.ClusterPeers),
+			keys: keys("leveret.cluster.peers"),
+		},
+		{
+			name: "cluster-secret-file", usage: "admit only nodes that have the secret in `FILE`", value: text(&s.ClusterSecretFile),
+			keys: keys("leveret.cluster.secret_file"),
+		},
 		{name: "cluster-name", usage: "tell clients that the cluster is `NAME`", value: text(&s.ClusterName), keys: keys("cluster_name")},
 		{
 			name: "definitions", usage: "import `FILE`, or a folder of them, at each start", value: text(&s.Definitions), rabbitMQ: erlangArguments,

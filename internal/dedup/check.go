@@ -25,6 +25,10 @@ type Check struct {
 	claims  map[string]claim
 	claimed uint64
 	unsafe  bool // a repeat's original is not committed
+
+	far     Far // or nil
+	tell    func(Outcome) error
+	outcome Outcome
 }
 
 type claim struct {
@@ -47,7 +51,10 @@ func (c *Check) Add(kind byte, value []byte) int {
 }
 
 // Read asks the store, with no lock held, unless all that counts is in memory.
-func (c *Check) Read() {
+func (c *Check) Read() error {
+	if c.far != nil {
+		return c.ask()
+	}
 	f := c.filter
 	f.mu.Lock()
 	f.load()
@@ -60,13 +67,30 @@ func (c *Check) Read() {
 	if !inMemory {
 		c.stored = f.find(c.keys)
 	}
+	return nil
 }
 
-// Begin gives each check its filter's turn. They are taken in one order by all.
+// InOrder returns checks in the order in which all take their turns.
+func InOrder(checks []*Check) []*Check {
+	return slices.SortedFunc(slices.Values(checks), func(a, b *Check) int { return cmp.Compare(a.filter.id, b.filter.id) })
+}
+
+// entry needs the filter's lock.
+func (c *Check) entry(index int) entry {
+	e, found := c.filter.recent[string(c.keys[index])]
+	if !found && c.stored != nil {
+		return c.stored[index]
+	}
+	return e
+}
+
+// Begin gives each check its filter's turn.
 func Begin(checks []*Check) {
-	for _, c := range slices.SortedFunc(slices.Values(checks), func(a, b *Check) int { return cmp.Compare(a.filter.id, b.filter.id) }) {
-		c.filter.turn.Lock()
-		c.now = c.filter.env.Clock.Now().UnixMilli()
+	for _, c := range InOrder(checks) {
+		if c.far == nil {
+			c.filter.turn.Lock()
+			c.now = c.filter.env.Clock.Now().UnixMilli()
+		}
 	}
 }
 
@@ -82,11 +106,7 @@ func (c *Check) Claim(index, by int) (original int, repeat bool) {
 		f.dropped++
 		return first.by, true
 	}
-	e, found := f.recent[string(key)]
-	if !found && c.stored != nil {
-		e = c.stored[index]
-	}
-	if e.number >= floor && e.expires > c.now && (e.lasting || e.number >= f.opened) {
+	if e := c.entry(index); e.number >= floor && e.expires > c.now && (e.lasting || e.number >= f.opened) {
 		f.dropped++
 		c.unsafe = c.unsafe || e.lasting && e.number >= f.committed
 		return -1, true
@@ -99,6 +119,10 @@ func (c *Check) Claim(index, by int) (original int, repeat bool) {
 // Keep remembers a claimed key for ttl milliseconds, or record.Never. One that
 // is not lasting is forgotten at a restart, as its message is.
 func (c *Check) Keep(index int, ttl int64, lasting bool) {
+	if c.far != nil {
+		c.outcome.Keys, c.outcome.TTLs = append(c.outcome.Keys, c.keys[index]), append(c.outcome.TTLs, ttl)
+		return
+	}
 	f, key := c.filter, string(c.keys[index])
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -115,6 +139,11 @@ func (c *Check) Keep(index int, ttl int64, lasting bool) {
 // safe. The publisher should wait for congested, unless that is nil.
 func (c *Check) End(receipt queue.Receipt) (congested <-chan struct{}) {
 	f := c.filter
+	if c.far != nil {
+		c.outcome.Dropped = f.dropped
+		_ = c.tell(c.outcome) // the messages are safe, and without their keys a resend only repeats them
+		return nil
+	}
 	defer f.turn.Unlock()
 	f.mu.Lock()
 	defer f.mu.Unlock()

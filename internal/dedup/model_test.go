@@ -64,7 +64,9 @@ func (r *rig) offer(keys []string, ttl int64, lasting bool, receipt queue.Receip
 	for _, key := range keys {
 		c.Add('S', []byte(key))
 	}
-	c.Read()
+	if err := c.Read(); err != nil {
+		r.t.Error(err)
+	}
 	r.store.Atomically(func() {
 		Begin([]*Check{c})
 		for i := range keys {

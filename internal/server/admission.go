@@ -108,7 +108,9 @@ func (s *Server) dismissChannel(user string) {
 
 func (s *Server) revoke(r topology.Revocation) {
 	for _, c := range s.Connections() {
-		if c.conn.user == r.User {
+		if r.CutOff {
+			c.Close("the node was cut off from its cluster, and its transient queues are gone")
+		} else if c.conn.user == r.User {
 			c.Close(fmt.Sprintf("user '%s' is deleted", r.User))
 		} else if c.conn.vhost.Name() == r.VHost {
 			c.Close(fmt.Sprintf("vhost '%s' is deleted", r.VHost))

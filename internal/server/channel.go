@@ -5,12 +5,14 @@ import (
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/vhost"
 )
 
 type channel struct {
-	conn  *conn
-	id    uint16
-	meter *stats.Meter
+	unsynced map[*vhost.Queue]struct{} // the reading goroutine's own
+	conn     *conn
+	id       uint16
+	meter    *stats.Meter
 
 	// The reading goroutine's own.
 	closing        bool // the broker has sent channel.close
@@ -75,6 +77,7 @@ func (ch *channel) handleMethod(m amqp.Method) error {
 		return amqp.Errorf(amqp.ChannelError, "second 'channel.open' seen")
 	case *amqp.ChannelClose:
 		ch.release(queue.Requeue)
+		_ = ch.syncStandIns() // what is not settled in time is delivered again
 		if ch.settledDurable {
 			record.Sync(ch.conn.server.Store)
 		}

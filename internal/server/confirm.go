@@ -9,7 +9,7 @@ import (
 )
 
 // confirm is a batch of publishes that waits for its queues. It implements
-// queue.Receipt.
+// vhost.Receipt.
 type confirm struct {
 	channel     *channel
 	first, last uint64
@@ -50,11 +50,14 @@ func (ch *channel) expectConfirm(count int) *confirm {
 	return k
 }
 
-func (k *confirm) refuse(indexes []int) {
-	slices.Sort(indexes)
-	for _, i := range slices.Compact(indexes) {
+func (k *confirm) Refuse(indexes []int) {
+	k.channel.conn.mu.Lock()
+	defer k.channel.conn.mu.Unlock()
+	for _, i := range indexes {
 		k.refused = append(k.refused, k.first+uint64(i))
 	}
+	slices.Sort(k.refused)
+	k.refused = slices.Compact(k.refused)
 }
 
 func (k *confirm) Hold() { k.holds.Add(1) }

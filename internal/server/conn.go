@@ -124,6 +124,20 @@ func (c *conn) logEnd(err error) {
 	}
 }
 
+// releaseQueues goes on while the cluster has no majority. Each try waits for one.
+func (c *conn) releaseQueues() {
+	for {
+		_, err := c.vhost.Do(vhost.ReleaseOwner{Owner: c.owner})
+		if err == nil {
+			return
+		}
+		c.log(c.server.Log.Error()).Err(err).Msg("cannot delete a connection's exclusive queues")
+		if reason := (*amqp.Error)(nil); !errors.As(err, &reason) || reason.Code != amqp.InternalError || c.server.isStopping() {
+			return
+		}
+	}
+}
+
 // end gives back all that the connection holds before it says goodbye, so a
 // client that has its close-ok finds its exclusive queues gone.
 func (c *conn) end(err error) {
@@ -139,14 +153,15 @@ func (c *conn) end(err error) {
 	}
 	for _, ch := range c.channels {
 		ch.release(outcome)
+		if outcome == queue.Requeue {
+			_ = ch.syncStandIns() // what is not settled in time is delivered again
+		}
 		ch.forget()
 		settled = settled || ch.settledDurable
 	}
 	c.traceDeliveries()
 	if c.ownsQueues && !c.server.isStopping() {
-		if _, err := c.vhost.Do(vhost.ReleaseOwner{Owner: c.owner}); err != nil {
-			c.log(c.server.Log.Error()).Err(err).Msg("cannot delete a connection's exclusive queues")
-		}
+		c.releaseQueues()
 	}
 
 	var refused *refusal

@@ -103,7 +103,7 @@ func (sub *consumer) consumeReplies() error {
 	if ch.replyConsumer != nil {
 		return amqp.Errorf(amqp.PreconditionFailed, "reply consumer already set: a channel has at most one")
 	}
-	ch.replyConsumer, sub.replyAddress = sub, randomName(vhost.ReplyQueue+".")
+	ch.replyConsumer, sub.replyAddress = sub, randomName(ch.conn.vhost.ReplyPrefix())
 	sub.Subscribed(nil)
 	ch.conn.vhost.AddReplier(sub.replyAddress, sub)
 	return nil
@@ -250,7 +250,9 @@ func (ch *channel) get(m *amqp.BasicGet) error {
 	if blob := d.Message.Blob(); blob.ID != 0 {
 		defer c.server.Store.Unpin(blob)
 	}
-	ch.settledDurable = ch.settledDurable || m.NoAck && q.Durable()
+	if m.NoAck {
+		ch.noteSettledIn(q)
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var content record.Content

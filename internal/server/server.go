@@ -41,8 +41,10 @@ type Options struct {
 
 	// NodeName is also the cluster's name, unless the topology has one.
 	NodeName string
-	Limits   Limits
-	Login    Login
+	// OwnersAfter is below the numbers of the connections, which no other node's may share.
+	OwnersAfter vhost.Owner
+	Limits      Limits
+	Login       Login
 }
 
 // Server accepts and serves AMQP connections.
@@ -71,6 +73,7 @@ type Server struct {
 // New returns a server that listens nowhere yet.
 func New(o Options) *Server {
 	s := &Server{Options: o, conns: map[*conn]struct{}{}, pieceTurns: make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1))}
+	s.lastOwner = o.OwnersAfter
 	s.stopping, s.stop = context.WithCancel(context.Background())
 	s.census = census{open: map[*conn]struct{}{}, vhostConns: counter{}, userConns: counter{}, userChannels: counter{}}
 	o.Topology.OnRevocation(s.revoke)

@@ -140,7 +140,7 @@ func (s *settler) giveCredit(c *conn, deliveries []unacked, outcome queue.Outcom
 		if sub.addHeld(-1); outcome == queue.Ack {
 			ch.count(stats.Ack, 1)
 		}
-		ch.settledDurable = ch.settledDurable || u.durable()
+		ch.noteSettledIn(sub.queue)
 		if sub.atPrefetch {
 			sub.atPrefetch = false
 			s.resumed = append(s.resumed, sub.subscription)
@@ -158,6 +158,31 @@ func (s *settler) giveCredit(c *conn, deliveries []unacked, outcome queue.Outcom
 		subscription.Resume()
 	}
 	s.resumed, s.channels = emptied(s.resumed), emptied(s.channels)
+}
+
+// noteSettledIn remembers what a clean close must wait for.
+func (ch *channel) noteSettledIn(q *vhost.Queue) {
+	if !q.Clustered() {
+		ch.settledDurable = ch.settledDurable || q.Durable()
+		return
+	}
+	if ch.unsynced == nil || len(ch.unsynced) == maxUnsynced {
+		ch.unsynced = map[*vhost.Queue]struct{}{}
+	}
+	ch.unsynced[q] = struct{}{}
+}
+
+// maxUnsynced lets a channel that outlives very many queues forget the old ones.
+const maxUnsynced = 1 << 16
+
+func (ch *channel) syncStandIns() (err error) {
+	for q := range ch.unsynced {
+		if err == nil {
+			err = q.Sync()
+		}
+	}
+	ch.unsynced = nil
+	return err
 }
 
 func emptied[T any](s []T) []T {

@@ -45,7 +45,7 @@ func (tx *transaction) add(ch *channel, w *work) error {
 	return err
 }
 
-// commit is a transaction on its way to the disk. It implements queue.Receipt
+// commit is a transaction on its way to the disk. It implements vhost.Receipt
 // and record.Source.
 type commit struct {
 	channel *channel
@@ -55,6 +55,7 @@ type commit struct {
 }
 
 func (k *commit) Hold()                      { k.lasting = true }
+func (k *commit) Refuse([]int)               {}
 func (k *commit) Release()                   {}
 func (k *commit) Collect(record.Writer, int) {}
 
@@ -79,17 +80,25 @@ func (ch *channel) commit() error {
 	}
 	k := &commit{channel: ch, done: make(chan struct{})}
 	settler := &c.startWork().settler
-	c.server.Store.Atomically(func() {
+	var unknown bool
+	c.vhost.Atomically(func() {
 		out := tx.batch.DeliverInUnit(k)
+		if unknown = len(out.Failed) > 0; unknown {
+			return // its acknowledgements must not outlast its publishes
+		}
 		c.congested, k.refused = append(c.congested, out.Congested...), len(out.Refused) > 0
 		for outcome, settled := range tx.settled {
 			k.lasting = k.lasting || slices.ContainsFunc(settled, unacked.durable)
 			settler.settle(settled, queue.Outcome(outcome))
 		}
-		if k.lasting {
+		tx.settled = [len(tx.settled)][]unacked{}
+		if unknown = ch.syncStandIns() != nil; k.lasting && !unknown {
 			c.server.Store.Schedule(k)
 		}
 	})
+	if unknown {
+		return amqp.Errorf(amqp.PreconditionFailed, "partial tx completion: a queue or this node is out of the cluster's reach")
+	}
 	ch.resetTransaction()
 	if ch.committing = k; k.lasting {
 		c.server.Store.Hurry()

@@ -95,7 +95,6 @@ func (ch *channel) publish(w *work) error {
 	if ch.confirming {
 		confirm := ch.expectConfirm(added)
 		out = w.batch.Deliver(confirm)
-		confirm.refuse(out.Refused)
 		confirm.Release()
 	} else {
 		out = w.batch.Deliver(nil)

@@ -1,6 +1,8 @@
 package stream
 
 import (
+	"cmp"
+
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 )
@@ -37,6 +39,8 @@ type Options struct {
 	Wants func(record.Message) bool
 	// Name, unless empty, has the reader's place kept. A kept place beats Start.
 	Name string
+	// Resume, unless 0, beats both: it is the number at which the reader stood under the stream's last leader.
+	Resume record.Seq
 }
 
 type readerState struct {
@@ -55,6 +59,7 @@ type reader struct {
 
 	// next is the number to offer next. ahead holds all from there to loaded.
 	next, loaded record.Seq
+	start        record.Seq
 	ahead        []*chunk
 	aheadBytes   int
 	borrowed     int
@@ -97,8 +102,9 @@ func (s *Stream) Subscribe(receiver queue.Receiver, o Options) error {
 		s.readers = map[*reader]struct{}{}
 	}
 	s.readers[r], s.exclusive = struct{}{}, o.Exclusive
+	s.jump(r, cmp.Or(o.Resume, start))
+	r.start = r.next
 	receiver.Subscribed(r)
-	s.jump(r, start)
 	s.advance()
 	return nil
 }
@@ -163,6 +169,26 @@ func (r *reader) Cancel() (last bool) {
 		last = len(s.readers) == 0
 	})
 	return last
+}
+
+// Start returns the number at which the reader began.
+func (r *reader) Start() record.Seq { return r.start }
+
+func (r *reader) Assume(handles []queue.Handle) {
+	r.stream.update(func() {
+		for i := range handles {
+			handles[i].Holder, r.pass.delivered = r.pass, max(r.pass.delivered, record.Seq(handles[i].Number)+1)
+		}
+	})
+}
+
+// Claim is queue.Queue.Claim. Until a reader assumes them, settling them does nothing.
+func (*Stream) Claim(places []queue.Place) (handles []queue.Handle) {
+	nobody := &pass{reader: new(reader)}
+	for _, p := range places {
+		handles = append(handles, queue.Handle{Holder: nobody, Number: uint64(p.Seq)})
+	}
+	return handles
 }
 
 func (*reader) Active() (active, single bool) { return true, false }

@@ -114,13 +114,8 @@ func (s *Stream) read(from record.Seq, budget int) (runs []record.Run) {
 func (s *Stream) Delete(only queue.Condition) (count int64, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch count = s.count(); {
-	case !s.running():
-		return 0, queue.ErrDeleted
-	case only&queue.IfEmpty != 0 && count > 0:
-		return 0, queue.ErrNotEmpty
-	case only&queue.IfUnused != 0 && len(s.readers) > 0:
-		return 0, queue.ErrInUse
+	if count, err = s.deletable(only); err != nil {
+		return 0, err
 	}
 	s.deleted = true
 	s.schedule()
@@ -131,12 +126,39 @@ func (s *Stream) Delete(only queue.Condition) (count int64, err error) {
 	return count, nil
 }
 
-// Close returns when the stream has scheduled its last write and will read no more.
-func (s *Stream) Close() {
+// Deletable returns what Delete would.
+func (s *Stream) Deletable(only queue.Condition) (count int64, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.deletable(only)
+}
+
+func (s *Stream) deletable(only queue.Condition) (count int64, err error) {
+	switch count = s.count(); {
+	case !s.running():
+		return 0, queue.ErrDeleted
+	case only&queue.IfEmpty != 0 && count > 0:
+		return 0, queue.ErrNotEmpty
+	case only&queue.IfUnused != 0 && len(s.readers) > 0:
+		return 0, queue.ErrInUse
+	}
+	return count, nil
+}
+
+// Stop is Close without the wait.
+func (s *Stream) Stop() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.closed = true
-	for s.stop(); s.working > 0; {
+	s.stop()
+}
+
+// Close returns when the stream has scheduled its last write and will read no more.
+func (s *Stream) Close() {
+	s.Stop()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for s.working > 0 {
 		s.idle.Wait()
 	}
 }

@@ -31,7 +31,11 @@ func (o *outcome) note(key string, headers ...any) {
 }
 
 // Revocation names a user or a vhost that was deleted. The other name is empty.
-type Revocation struct{ User, VHost string }
+// With CutOff, it is the whole node that the cluster had given up.
+type Revocation struct {
+	User, VHost string
+	CutOff      bool
+}
 
 // OnRevocation has f called, with no lock held, after each deletion.
 func (t *Topology) OnRevocation(f func(Revocation)) { t.revoked.Store(&f) }
@@ -61,13 +65,24 @@ func (o *outcome) applyIn(v *vhost.VHost, c vhost.Command) error {
 }
 
 func (t *Topology) submit(v *vhost.VHost, c vhost.Command, by string) (vhost.Result, error) {
+	if t.options.Cluster != nil {
+		if t.VHost(v.Name()) != v {
+			return v.Apply(c) // it is deleted, and says so
+		}
+		return t.replicate(by, false, InVHost{v.Name(), c})
+	}
 	return t.journal(by, nil, func(out *outcome) error { return out.applyIn(v, c) })
 }
 
 // Do carries out a command for the user by, and returns once its effect will
 // survive a crash. It reports whether what the command names was there before.
 func (t *Topology) Do(by string, c Command) (existed bool, err error) {
-	result, err := t.journal(by, nil, func(out *outcome) error { return t.applyAll(out, c) })
+	var result vhost.Result
+	if t.options.Cluster != nil {
+		result, err = t.replicate(by, false, c)
+	} else {
+		result, err = t.journal(by, nil, func(out *outcome) error { return t.applyAll(out, c) })
+	}
 	if failed, ok := err.(*CommandError); ok { //nolint:errorlint // applyAll's own, never wrapped
 		err = failed.Err
 	}
@@ -87,6 +102,10 @@ func (e *CommandError) Unwrap() error { return e.Err }
 // *CommandError. They must only declare and set: whether a deletion succeeds
 // depends on messages and consumers, which a rehearsal lacks.
 func (t *Topology) DoAll(by string, commands ...Command) error {
+	if t.options.Cluster != nil {
+		_, err := t.replicate(by, true, commands...)
+		return err
+	}
 	_, err := t.journal(by, func() error { return t.rehearse(commands) }, func(out *outcome) error { return t.applyAll(out, commands...) })
 	return err
 }
@@ -134,32 +153,40 @@ func (t *Topology) journal(by string, check func() error, change func(*outcome) 
 	if last != nil && err == nil && (out.Lasting || len(out.Changes) > 0) {
 		<-last.done
 	}
-	t.tell(&out, by)
+	t.revoke(out.revoked)
+	t.announceAll(out.Events, by)
 	return out.Result, err
 }
 
 // internalUser is RabbitMQ's name for the broker in an event.
 const internalUser = "rmq-internal"
 
-func (t *Topology) tell(out *outcome, by string) {
-	for _, r := range out.revoked {
+func (t *Topology) revoke(revoked []Revocation) {
+	for _, r := range revoked {
 		if f := t.revoked.Load(); f != nil {
 			(*f)(r)
 		}
 	}
-	for _, e := range out.Events {
+}
+
+func (t *Topology) announceAll(events []vhost.Event, by string) {
+	for _, e := range events {
 		e.Headers = e.Headers.With("user_who_performed_action", cmp.Or(by, internalUser))
 		t.Announce(e)
 	}
 }
 
-// store adds the queue counter if that has moved, so that no stored queue's id
+// storeCounter adds the queue counter if that has moved, so that no stored queue's id
 // is ever given out again.
-func (t *Topology) store(out *outcome) {
+func (t *Topology) storeCounter(out *outcome) {
 	if t.storedQueueID != t.lastQueueID {
 		t.storedQueueID = t.lastQueueID
 		out.store(countersKind, t.counters().Encode())
 	}
+}
+
+func (t *Topology) store(out *outcome) {
+	t.storeCounter(out)
 	t.lastWrite = &write{out.Changes, make(chan struct{})}
 	t.options.Queues.Journal.Schedule(t.lastWrite)
 	t.options.Queues.Journal.Hurry()

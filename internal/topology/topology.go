@@ -29,6 +29,7 @@ type Options struct {
 	LoopbackUsers []string
 	// StatsInterval is the time between samples; 0 is stats.DefaultInterval.
 	StatsInterval time.Duration
+	Cluster       Cluster // nil on a single node
 	// Stored calls use with all that the journal was told to Define, in order of key.
 	Stored func(use func(key string, value []byte) error) error
 }
@@ -52,6 +53,7 @@ type Topology struct {
 	storedQueueID int64
 	credentials   uint64 // the last that a user was given
 	lastWrite     *write
+	eventVHost    string // as the node that asked has it
 	stopSampling  func() bool
 
 	// To change these, hold both order and mu; to read them, either.
@@ -70,6 +72,7 @@ func newTopology(o Options) *Topology {
 	}
 	sampler := stats.NewSampler(cmp.Or(o.StatsInterval, stats.DefaultInterval), o.Queues.Clock.Now())
 	t.env = vhost.Env{Queues: o.Queues, Meters: vhost.NewMeters(sampler), Log: o.Log, Submit: t.submit, NextQueueID: t.nextQueueID}
+	t.env.DefaultQueueType, t.env.Cluster, t.eventVHost = o.DefaultQueueType, o.Cluster, o.EventVHost
 	return t
 }
 
@@ -89,7 +92,7 @@ func Open(o Options) (*Topology, error) {
 			return nil, err
 		}
 	}
-	if v := t.VHost(o.EventVHost); v != nil {
+	if v := t.VHost(o.EventVHost); v != nil && o.Cluster == nil {
 		if _, err := v.Do(vhost.AddEventExchange{}); err != nil {
 			return nil, err
 		}

@@ -120,7 +120,7 @@ func (c PutVHost) apply(t *Topology, out *outcome) error {
 	if old == nil {
 		out.note("vhost.created", "name", s.Name, "description", s.Description, "tags", textArray(s.Tags), "tracing", s.Tracing,
 			"default_queue_type", string(cmp.Or(s.DefaultQueueType, t.options.DefaultQueueType)))
-		if s.Name == t.options.EventVHost {
+		if s.Name == t.eventVHost {
 			return out.applyIn(h.VHost, vhost.AddEventExchange{})
 		}
 	}
@@ -129,7 +129,7 @@ func (c PutVHost) apply(t *Topology, out *outcome) error {
 }
 
 func (t *Topology) setVHost(s VHostSettings, out *outcome) *host {
-	settings := vhost.Settings{DefaultQueueType: cmp.Or(s.DefaultQueueType, t.options.DefaultQueueType), MaxQueues: -1, Tracing: s.Tracing}
+	settings := vhost.Settings{DefaultQueueType: s.DefaultQueueType, MaxQueues: -1, Tracing: s.Tracing}
 	if limit, set := s.Limits[auth.MaxQueues]; set {
 		settings.MaxQueues = limit
 	}

@@ -41,6 +41,8 @@ const (
 	Keys
 	KeyOrder
 	ConsumerOffsets
+	Origins // how far each node's requests are carried out
+	ArrivingBlobs
 )
 
 // Takes reports whether a record has the form of those in the table.

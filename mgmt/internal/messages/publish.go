@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/senders"
@@ -112,11 +113,15 @@ func (c Client) setProperties(content *record.Content, table amqp.Table) error {
 
 var overHTTP = senders.Sender{Kind: senders.HTTP}
 
-// receipt implements queue.Receipt.
-type receipt struct{ sync.WaitGroup }
+// receipt implements vhost.Receipt.
+type receipt struct {
+	sync.WaitGroup
+	refused atomic.Bool
+}
 
-func (r *receipt) Hold()    { r.Add(1) }
-func (r *receipt) Release() { r.Done() }
+func (r *receipt) Refuse([]int) { r.refused.Store(true) }
+func (r *receipt) Hold()        { r.Add(1) }
+func (r *receipt) Release()     { r.Done() }
 
 func (c Client) deliver(one []vhost.Publish) (routed bool, err error) {
 	batch := vhost.Batch{From: &overHTTP}
@@ -136,8 +141,8 @@ func (c Client) deliver(one []vhost.Publish) (routed bool, err error) {
 	if routed = one[0].Targets > len(out.Missed); !routed {
 		counts[stats.ReturnUnroutable] = 1
 	}
-	if c.count(counts); len(out.Refused) > 0 {
-		return false, errors.New("a queue refused the message, as it is at its length limit")
+	if c.count(counts); synced.refused.Load() {
+		return false, errors.New("a queue refused the message, as it is at its length limit or out of the cluster's reach")
 	}
 	return routed, nil
 }

@@ -1,0 +1,127 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+
+	"github.com/leveret/leveret/internal/cluster"
+	"github.com/leveret/leveret/internal/cluster/mesh"
+	"github.com/leveret/leveret/internal/textfile"
+	"github.com/leveret/leveret/internal/topology"
+)
+
+const (
+	maxSecretBytes = 4 << 10
+	// goodSecretBytes is the least that is not warned of.
+	goodSecretBytes = 16
+)
+
+func (c *Config) peers() []string {
+	return strings.FieldsFunc(c.ClusterPeers, func(r rune) bool { return r == ',' || r == ' ' })
+}
+
+func (c *Config) checkCluster() error {
+	if c.ClusterListen == "" {
+		if c.ClusterPeers != "" || c.ClusterSecretFile != "" {
+			return errors.New("a node in a cluster needs --cluster-listen")
+		}
+		return nil
+	}
+	if c.ClusterSecretFile == "" {
+		return errors.New("a node in a cluster needs --cluster-secret-file")
+	}
+	seen := map[string]bool{}
+	for i, address := range append(c.peers(), c.ClusterListen) {
+		if _, port, err := net.SplitHostPort(address); err != nil || port == "" || port == "0" {
+			return fmt.Errorf("the cluster address %q is not HOST:PORT with a fixed port", address)
+		} else if seen[address] && i < len(c.peers()) {
+			return fmt.Errorf("the cluster peer %s is listed twice", address)
+		}
+		seen[address] = true
+	}
+	return nil
+}
+
+func (c *Config) clusterNetwork() (mesh.Network, error) {
+	text, err := textfile.Read(c.ClusterSecretFile, maxSecretBytes)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the cluster secret: %w", err)
+	}
+	secret := strings.TrimSpace(string(text))
+	if secret == "" {
+		return nil, fmt.Errorf("the cluster secret in %s is empty", c.ClusterSecretFile)
+	} else if len(secret) < goodSecretBytes {
+		c.Log.Warn().Msg("the cluster secret is short: whoever can reach the cluster port can try to guess it. Use 16 random characters or more")
+	}
+	return mesh.Secure(c.ClusterListen, secret)
+}
+
+// openTopology is that of a single node, or of a member.
+func (a *app) openTopology(ctx context.Context, o topology.Options) (err error) {
+	c := a.config
+	if c.ClusterListen == "" {
+		if cluster.IsMember(a.store) {
+			return fmt.Errorf("data folder %s is that of a cluster's member: give --cluster-listen and --cluster-secret-file, or see leveret detach --help", c.DataDir)
+		}
+		o.Stored = a.store.Definitions
+		if a.topology, err = topology.Open(o); err != nil {
+			return fmt.Errorf("data folder %s: %w", c.DataDir, err)
+		}
+		return nil
+	}
+	network, err := c.clusterNetwork()
+	if err != nil {
+		return err
+	}
+	a.cluster, err = cluster.Start(ctx, cluster.Options{
+		Name: c.NodeName, Network: network, Listen: c.ClusterListen, Peers: c.peers(), Store: a.store, Log: c.Log, Topology: o,
+		Seed: a.seedFounder, Restart: func() { go a.restart() }, Removed: func() { go a.leave() },
+	})
+	if a.topology = nil; err == nil {
+		a.topology = a.cluster.Topology()
+	}
+	return err
+}
+
+// seedFounder names the cluster, as each node would otherwise give its own name.
+func (a *app) seedFounder(single *topology.Topology) error {
+	a.topology, a.founded = single, true
+	if err := a.seed(); err != nil || single.GlobalText(topology.ClusterName) != "" {
+		return err
+	}
+	return single.DoAll("", topology.GlobalTextParameter(topology.ClusterName, a.config.NodeName))
+}
+
+// seedOnce lets a member start that has no majority yet, or no one could be the first.
+func (a *app) seedOnce() error {
+	switch {
+	case a.founded:
+		return nil
+	case a.cluster == nil || a.cluster.InMajority():
+		return a.seed()
+	case a.config.Definitions != "":
+		a.config.Log.Warn().Str("file", a.config.Definitions).Msg("the definitions are not imported, as the node is not in touch with a majority")
+	}
+	return nil
+}
+
+// restartApp acts only on the app that asked.
+func (b *Broker) restartApp(a *app, again bool) {
+	b.lifecycle.Lock()
+	defer b.lifecycle.Unlock()
+	if !b.app.CompareAndSwap(a, nil) {
+		return
+	}
+	err := a.stop()
+	if !again {
+		b.config.Log.Error().Msg("this node was removed from its cluster, and serves no more. To join again, start it on an empty data folder")
+	} else if err == nil {
+		err = b.startApp()
+	}
+	if err != nil && b.ctx.Err() == nil {
+		b.config.Log.Error().Err(err).Msg("the node cannot start again")
+	}
+}

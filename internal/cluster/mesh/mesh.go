@@ -1,0 +1,286 @@
+// Package mesh connects the nodes of a cluster. Each pair has one link, which
+// the newer node dials. While a link is up its frames arrive once and in
+// order; when any may be lost, both ends are told that it went down. Long
+// transfers and requests get connections of their own.
+package mesh
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/leveret/leveret/internal/wire"
+)
+
+const (
+	// Protocol rises with any change that an older node would misread.
+	Protocol = 1
+
+	greetingTimeout = 2 * time.Second
+	maxGreetings    = 256
+	maxMessage      = 1 << 20
+)
+
+// NodeID names a member for good: none is given out twice. 0 is no node.
+type NodeID uint16
+
+// Purpose says what a connection is for.
+type Purpose uint8
+
+// Only ForJoining is open to a node that is not a member.
+const (
+	forLink Purpose = iota
+	ForJoining
+	ForSnapshot
+	ForHTTP
+)
+
+type greeting struct {
+	Protocol int
+	Purpose  Purpose
+	Cluster  string
+	From, To NodeID
+}
+
+type answer struct {
+	Refusal string
+	Removed bool
+}
+
+// ErrRemoved says that the cluster no longer has this node as a member.
+var ErrRemoved = errors.New("this node was removed from its cluster")
+
+// Mesh is safe for concurrent use.
+type Mesh struct {
+	network  Network
+	listener net.Listener
+	log      zerolog.Logger
+	warnings zerolog.Logger // strangers and retries must not flood the log
+	ctx      context.Context
+	cancel   func()
+	running  sync.WaitGroup
+
+	mu       sync.RWMutex
+	handlers map[Purpose]func(net.Conn, NodeID)
+	member   Membership
+	peers    map[NodeID]*peer
+	lastID   NodeID
+	muted    bool
+}
+
+// Listen returns a mesh that answers nothing until Handle or Start.
+func Listen(network Network, log zerolog.Logger) (*Mesh, error) {
+	listener, err := network.Listen()
+	if err != nil {
+		return nil, err
+	}
+	m := &Mesh{
+		network: network, listener: listener, log: log, warnings: log.Sample(&zerolog.BurstSampler{Burst: 3, Period: 10 * time.Second}),
+		handlers: map[Purpose]func(net.Conn, NodeID){}, peers: map[NodeID]*peer{},
+	}
+	m.ctx, m.cancel = context.WithCancel(context.Background())
+	m.running.Go(m.acceptLoop)
+	return m, nil
+}
+
+// Addr returns where the mesh listens.
+func (m *Mesh) Addr() net.Addr { return m.listener.Addr() }
+
+// Handle has each connection for a purpose served, and closed afterwards.
+func (m *Mesh) Handle(purpose Purpose, serve func(conn net.Conn, from NodeID)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.handlers[purpose] = serve
+}
+
+// Close returns when no handler runs any more.
+func (m *Mesh) Close() {
+	m.cancel()
+	_ = m.listener.Close()
+	m.running.Wait()
+}
+
+func (m *Mesh) acceptLoop() {
+	greetings := make(chan struct{}, maxGreetings)
+	for m.ctx.Err() == nil {
+		conn, err := m.listener.Accept()
+		if err != nil {
+			m.pause(redialPause)
+			continue
+		}
+		select {
+		case greetings <- struct{}{}:
+			m.running.Go(func() { m.accept(conn, greetings) })
+		default:
+			hangUp(conn)
+		}
+	}
+}
+
+func (m *Mesh) pause(d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-m.ctx.Done():
+	}
+}
+
+// hangUp does not wait to say goodbye, as TLS would.
+func hangUp(conn net.Conn) {
+	if wrapped, ok := conn.(interface{ NetConn() net.Conn }); ok {
+		conn = wrapped.NetConn()
+	}
+	_ = conn.Close()
+}
+
+func (m *Mesh) accept(conn net.Conn, greetings <-chan struct{}) {
+	defer hangUp(conn)
+	defer context.AfterFunc(m.ctx, func() { hangUp(conn) })()
+	var g greeting
+	var serve func(net.Conn, NodeID)
+	_ = conn.SetDeadline(time.Now().Add(greetingTimeout))
+	err := Receive(conn, &g)
+	if <-greetings; err == nil {
+		var a answer
+		serve, a = m.admit(g)
+		err = Send(conn, a)
+	}
+	if err != nil && !errors.Is(err, io.EOF) && m.ctx.Err() == nil {
+		m.warnings.Warn().Stringer("peer", conn.RemoteAddr()).Err(err).Msg("a connection to the cluster port was turned away")
+	}
+	if err == nil && serve != nil && conn.SetDeadline(time.Time{}) == nil {
+		serve(conn, g.From)
+	}
+}
+
+func (m *Mesh) admit(g greeting) (func(net.Conn, NodeID), answer) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	serve := m.handlers[g.Purpose]
+	switch {
+	case g.Protocol != Protocol:
+		return nil, answer{Refusal: fmt.Sprintf("it speaks cluster protocol %d, and this node %d", Protocol, g.Protocol)}
+	case serve == nil || m.muted:
+		return nil, answer{Refusal: "it is not ready"}
+	case g.Purpose == ForJoining:
+	case g.Cluster != m.member.Cluster:
+		return nil, answer{Refusal: "it belongs to another cluster"}
+	case g.From <= m.lastID && m.peers[g.From] == nil:
+		return nil, answer{Refusal: "it has removed this node", Removed: true}
+	case g.To != m.member.Self:
+		return nil, answer{Refusal: "another member has taken its address"}
+	}
+	return serve, answer{}
+}
+
+// Open connects to a member. The caller closes the connection, or else Close does.
+func (m *Mesh) Open(ctx context.Context, to NodeID, purpose Purpose) (net.Conn, error) {
+	m.mu.RLock()
+	var address string
+	if p := m.peers[to]; p != nil {
+		address = p.address
+	}
+	m.mu.RUnlock()
+	if address == "" {
+		return nil, fmt.Errorf("node %d has no known address", to)
+	}
+	return m.OpenAt(ctx, address, to, purpose)
+}
+
+// OpenAt is Open for an address. To ask for ForJoining, to may be 0.
+func (m *Mesh) OpenAt(ctx context.Context, address string, to NodeID, purpose Purpose) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, greetingTimeout)
+	defer cancel()
+	defer context.AfterFunc(m.ctx, cancel)()
+	conn, err := m.network.Dial(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	m.mu.RLock()
+	g := greeting{Protocol, purpose, m.member.Cluster, m.member.Self, to}
+	m.mu.RUnlock()
+	var a answer
+	keep := context.AfterFunc(ctx, func() { hangUp(conn) })
+	if err = Send(conn, g); err == nil {
+		err = Receive(conn, &a)
+	}
+	switch {
+	case !keep():
+		err = fmt.Errorf("%s does not answer", address)
+	case a.Removed:
+		err = ErrRemoved
+	case a.Refusal != "":
+		err = fmt.Errorf("%s refuses: %s", address, a.Refusal)
+	case err == nil:
+		return &opened{conn, context.AfterFunc(m.ctx, func() { hangUp(conn) })}, nil
+	}
+	hangUp(conn)
+	return nil, err
+}
+
+type opened struct {
+	net.Conn
+	forget func() bool
+}
+
+func (c *opened) Close() error {
+	c.forget()
+	hangUp(c.Conn)
+	return nil
+}
+
+// Send writes a small value after its length.
+func Send(w io.Writer, value any) error {
+	data := wire.Encode(value)
+	_, err := w.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(data))), data...))
+	return err
+}
+
+// Receive reads what Send wrote, and nothing beyond it.
+func Receive(r io.Reader, into any) error {
+	data, err := readFrame(r, maxMessage)
+	if err != nil {
+		return err
+	}
+	return wire.Decode(data, into)
+}
+
+func readFrame(r io.Reader, limit uint32) ([]byte, error) {
+	var head [4]byte
+	if _, err := io.ReadFull(r, head[:]); err != nil {
+		return nil, err
+	}
+	size := binary.BigEndian.Uint32(head[:])
+	if size > limit {
+		return nil, fmt.Errorf("a frame of %d bytes is over the limit of %d", size, limit)
+	}
+	data := make([]byte, size)
+	_, err := io.ReadFull(r, data)
+	return data, err
+}
+
+// Patient gives each read and write of a connection its own time limit.
+type Patient struct {
+	net.Conn
+	Limit time.Duration
+}
+
+func (c Patient) Read(p []byte) (int, error) {
+	if err := c.SetReadDeadline(time.Now().Add(c.Limit)); err != nil {
+		return 0, err
+	}
+	return c.Conn.Read(p)
+}
+
+func (c Patient) Write(p []byte) (int, error) {
+	if err := c.SetWriteDeadline(time.Now().Add(c.Limit)); err != nil {
+		return 0, err
+	}
+	return c.Conn.Write(p)
+}

@@ -1,0 +1,322 @@
+// Package cluster makes a node one of several that serve the same topology and
+// queues. Package mesh connects them, replica runs Raft, and relay carries
+// requests to each queue's leader. This package has what the topology's group
+// decides besides the topology: the members, and where each queue is.
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/leveret/leveret/internal/cluster/mesh"
+	"github.com/leveret/leveret/internal/cluster/relay"
+	"github.com/leveret/leveret/internal/cluster/replica"
+	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/internal/wire"
+	"github.com/leveret/leveret/persist"
+	"github.com/leveret/leveret/vhost"
+)
+
+const (
+	tickInterval = 50 * time.Millisecond
+	// startPatience is how long a member that starts waits to be current, before it serves what it can.
+	startPatience = 5 * time.Second
+	// stopPatience bounds each step of a clean stop.
+	stopPatience = 2 * time.Second
+)
+
+// Options is what a Node is made from.
+type Options struct {
+	Name    string
+	Network mesh.Network
+	// Listen is the address that Network listens on, and Peers those of the first members, or of any.
+	Listen string
+	Peers  []string
+	Store  *persist.Store
+	Log    zerolog.Logger
+	// Topology lacks Cluster and Stored.
+	Topology topology.Options
+	// Seed is called, on a single node's topology, just before that founds a cluster.
+	Seed func(*topology.Topology) error
+	// Restart asks for the node to be closed and started again, as its stored
+	// topology was replaced. Removed says that it is a member no more. Neither may block.
+	Restart, Removed func()
+}
+
+// identity is who a node is. It is stored, and never replicated.
+type identity struct {
+	Cluster string
+	Self    mesh.NodeID
+	Boot    uint64
+	// Contacts are the members when it joined, for as long as it has no topology.
+	Contacts map[mesh.NodeID]string
+}
+
+// Node is a running member. It is safe for concurrent use.
+type Node struct {
+	identity
+	options  Options
+	mesh     *mesh.Mesh
+	replicas *replica.Replicas
+	relay    *relay.Relay
+	topology *topology.Topology
+	started  time.Time
+	ctx      context.Context
+	cancel   func()
+	working  sync.WaitGroup
+
+	// mu guards the rest. Lock order: a vhost's lock, a stand-in's, mu.
+	mu sync.Mutex
+	// news closes, and is made anew, at any change that someone may wait for.
+	news              chan struct{}
+	serving, replaced bool
+	downSince         map[mesh.NodeID]time.Time
+	machineState
+	submitState
+	leaseState
+	stewardState
+	callState
+}
+
+// IsMember reports whether a store is that of a node in a cluster.
+func IsMember(store *persist.Store) bool { return store.Identity() != nil }
+
+// Start founds or joins a cluster, unless the node is in one. ctx ends the wait for its peers.
+func Start(ctx context.Context, o Options) (*Node, error) {
+	isNew := !IsMember(o.Store)
+	o.Store.ScatterBlobIDs()
+	for {
+		n := &Node{options: o, started: time.Now(), news: make(chan struct{}), downSince: map[mesh.NodeID]time.Time{}}
+		n.ctx, n.cancel = context.WithCancel(context.Background())
+		err := n.open(ctx)
+		if err == nil {
+			err = n.awaitReady(ctx, isNew)
+		}
+		if err == nil {
+			return n, nil
+		}
+		if n.stop(); !errors.Is(err, errReplaced) {
+			return nil, err
+		}
+	}
+}
+
+var errReplaced = errors.New("the topology was replaced")
+
+func (n *Node) open(ctx context.Context) (err error) {
+	o := n.options
+	if n.mesh, err = mesh.Listen(o.Network, o.Log); err != nil {
+		return fmt.Errorf("cannot listen for the cluster: %w", err)
+	}
+	var founder *Member
+	if stored := o.Store.Identity(); stored != nil {
+		err = wire.Decode(stored, &n.identity)
+	} else {
+		founder, err = n.enter(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	n.Boot++
+	n.relay = relay.New(relay.Options{
+		Mesh: n.mesh, Store: o.Store, Queues: o.Topology.Queues, Log: o.Log, Cluster: n.Cluster, Self: n.Self, Boot: n.Boot,
+		Observed:   func(id uint64, members []replica.Member) { n.replicas.Observe(id, members) },
+		Configured: func() { n.untidy.Store(true) }, Deleted: n.unplace,
+	})
+	n.replicas = replica.New(replica.Options{
+		Store: o.Store, Mesh: n.mesh, Self: n.Self, Log: o.Log, Seed: rand.Uint64(), Machine: (*machine)(n),
+		Serve: n.relay.Serve, Changed: n.relay.Changed,
+	})
+	if err := n.restore(founder); err != nil {
+		return err
+	}
+	n.mesh.Start(mesh.Membership{Cluster: n.Cluster, Self: n.Self, Receive: n.receive, Changed: n.linkChanged, Removed: n.removed})
+	n.mesh.Handle(mesh.ForJoining, n.admit)
+	n.mesh.Handle(mesh.ForHTTP, n.acceptHTTP)
+	(*machine)(n).Stored()
+	lastID := n.topology.LastQueueID()
+	n.replicas.Start(func(id uint64) bool { return id <= lastID && n.placements[id] == nil })
+	n.working.Go(n.tickLoop)
+	return nil
+}
+
+// awaitReady has a new member wait until it votes, and a while for its peers,
+// so that what is declared first is as safe as the rest.
+func (n *Node) awaitReady(ctx context.Context, isNew bool) error {
+	patience := time.Now().Add(startPatience)
+	if isNew {
+		patience = patience.Add(startPatience)
+	}
+	for {
+		n.mu.Lock()
+		voters := n.voters()
+		current := n.hasLease() && !n.hasOldQueues() && (!isNew || len(voters) >= len(n.options.Peers))
+		n.serving = !n.replaced && (current || time.Now().After(patience)) && len(n.members) > 0 && (!isNew || voters[n.Self])
+		serving, replaced := n.serving, n.replaced
+		n.mu.Unlock()
+		switch {
+		case replaced:
+			return errReplaced
+		case serving:
+			return nil
+		case n.ctx.Err() != nil:
+			return mesh.ErrRemoved
+		}
+		if err := sleep(ctx, tickInterval/5); err != nil {
+			return err
+		}
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Topology returns the node's copy of the cluster's topology.
+func (n *Node) Topology() *topology.Topology { return n.topology }
+
+// OwnersAfter returns where the numbers of this boot's connections start. They stay exact in JSON.
+func (n *Node) OwnersAfter() vhost.Owner {
+	return vhost.Owner(n.Self)<<ownerShift | vhost.Owner(n.Boot%32)<<32
+}
+
+const ownerShift = 37
+
+// NodeOf returns the node that has, or had, a connection.
+func NodeOf(owner vhost.Owner) mesh.NodeID { return mesh.NodeID(owner >> ownerShift) }
+
+// Addr returns where the node listens for its peers.
+func (n *Node) Addr() net.Addr { return n.mesh.Addr() }
+
+// Close hands over what the node leads, if it can in a few seconds, and stops
+// it and its topology. Its clients should have gone.
+func (n *Node) Close() {
+	within := func(done func() bool) {
+		for limit := time.Now().Add(stopPatience); !done() && time.Now().Before(limit) && n.hasLease() && n.ctx.Err() == nil; {
+			time.Sleep(tickInterval / 5)
+		}
+	}
+	within(n.relay.Idle)
+	n.mu.Lock()
+	n.stopping = true
+	n.shun()
+	n.mu.Unlock()
+	within(n.hasLeft)
+	n.stop()
+}
+
+// Abort stops the node as a crash would, but leaves no goroutine.
+func (n *Node) Abort() { n.stop() }
+
+func (n *Node) stop() {
+	n.cancel()
+	if n.mesh != nil {
+		n.mesh.Close()
+	}
+	if n.replicas != nil {
+		n.replicas.Close()
+		n.relay.Close()
+	}
+	n.working.Wait()
+	if n.topology != nil {
+		n.topology.Close()
+	}
+}
+
+func (n *Node) removed() {
+	n.mu.Lock()
+	serving := n.serving
+	n.mu.Unlock()
+	if n.ctx.Err() == nil {
+		if n.cancel(); serving {
+			n.options.Removed()
+		}
+	}
+}
+
+// announce needs the lock.
+func (n *Node) announce() {
+	close(n.news)
+	n.news = make(chan struct{})
+}
+
+// await waits until done, which is called under the lock, or the limit.
+func (n *Node) await(limit time.Time, done func() bool) bool {
+	timer := time.NewTimer(time.Until(limit))
+	defer timer.Stop()
+	for {
+		n.mu.Lock()
+		finished, news := done(), n.news
+		n.mu.Unlock()
+		if finished {
+			return true
+		}
+		select {
+		case <-news:
+		case <-timer.C:
+			return false
+		case <-n.ctx.Done():
+			return false
+		}
+	}
+}
+
+func (n *Node) receive(from mesh.NodeID, kind mesh.Kind, payload []byte) error {
+	switch kind {
+	case mesh.RaftFrame, mesh.ResignFrame, mesh.TransferFrame:
+		return n.replicas.Receive(from, kind, payload)
+	case mesh.RequestsFrame, mesh.EventsFrame, mesh.ReportsFrame, mesh.PieceFrame:
+		return n.relay.Receive(from, kind, payload)
+	case mesh.AppliedFrame, mesh.SettledFrame:
+		return n.receiveProgress(from, kind, payload)
+	case mesh.CallFrame, mesh.AnswerFrame:
+		return n.receiveCall(from, kind, payload)
+	case mesh.ReplyFrame:
+		return n.receiveReply(payload)
+	}
+	return nil // it is of a later release
+}
+
+func (n *Node) linkChanged(node mesh.NodeID, up bool) {
+	n.replicas.LinkChanged(node, up)
+	n.relay.LinkChanged(node, up)
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.downSince[node] = time.Now(); n.ctx.Err() == nil && n.members[node] != nil {
+		event, state := n.options.Log.Warn(), "down"
+		if up {
+			event, state = n.options.Log.Info(), "up"
+		}
+		event.Str("node", n.members[node].Name).Msg("a cluster node is " + state)
+	}
+	n.untidy.Store(true)
+	n.announce()
+}
+
+func (n *Node) tickLoop() {
+	ticker := time.NewTicker(tickInterval)
+	defer ticker.Stop()
+	for ticks := 0; n.ctx.Err() == nil; ticks++ {
+		n.mu.Lock()
+		n.tickLease(ticks%5 == 0)
+		n.resend(false)
+		n.tickSteward()
+		n.mu.Unlock()
+		select {
+		case <-ticker.C:
+		case <-n.ctx.Done():
+		}
+	}
+}

@@ -1,0 +1,207 @@
+package relay
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"github.com/leveret/leveret/internal/cluster/mesh"
+	"github.com/leveret/leveret/internal/wire"
+	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/queue"
+)
+
+// origin is a node as a host knows it. The host's lock guards it.
+type origin struct {
+	storedOrigin
+	node    mesh.NodeID
+	dirty   bool
+	arrived []uint64 // blobs whose messages have come, or never will
+
+	session uint64 // 0 while it is not attached
+	lost    uint64 // counts the times that it was
+	proxies map[uint64]*proxy
+	holds   map[ref]hold
+
+	outbox  []event
+	unsafe  bool // the outbox tells of what is not committed
+	pumping bool
+}
+
+// storedOrigin is in the commit that holds the effect of its ops.
+type storedOrigin struct {
+	_          struct{} `cbor:",toarray"`
+	Boot, Last uint64
+	Results    []result // those that the node may not have got
+	// Engaged has the next leader wait for the node, which has consumers or holds messages.
+	Engaged, Consuming bool
+	Arriving           uint64 // the blob whose pieces are coming
+}
+
+type hold struct {
+	handle queue.Handle
+	proxy  *proxy // nil after a get, or if its consumer had gone
+}
+
+func newOrigin(node mesh.NodeID) *origin {
+	return &origin{node: node, proxies: map[uint64]*proxy{}, holds: map[ref]hold{}}
+}
+
+func (h *host) table(name record.TableName) record.Table {
+	return record.Table{Queue: h.queue.ID(), Name: name, Transient: h.tenure == nil}
+}
+
+// originKey names the cluster, as a queue can outlast one, and node ids then start again.
+func (h *host) originKey(node mesh.NodeID) []byte {
+	return binary.BigEndian.AppendUint16([]byte(h.relay.Cluster), uint16(node))
+}
+
+func (h *host) loadOrigins() map[mesh.NodeID]*origin {
+	origins, prefix := map[mesh.NodeID]*origin{}, h.relay.Cluster
+	h.relay.Store.Scan(h.table(record.Origins), []byte(prefix), func(key, value []byte) bool {
+		if len(key) != len(prefix)+2 || string(key[:len(prefix)]) != prefix {
+			return false
+		}
+		o := newOrigin(mesh.NodeID(binary.BigEndian.Uint16(key[len(prefix):])))
+		if err := wire.Decode(value, &o.storedOrigin); err != nil {
+			h.relay.Store.Fail(fmt.Errorf("what queue %d knows of node %d is damaged: %w", h.queue.ID(), o.node, err))
+		}
+		origins[o.node] = o
+		return true
+	})
+	return origins
+}
+
+// changed has an origin stored, and told how far that is. It needs the lock.
+func (h *host) changed(o *origin) {
+	if o.dirty = true; !h.scheduled {
+		h.scheduled = true
+		h.journal.Schedule((*source)(h))
+	}
+}
+
+// noteEngagement needs the lock. No delivery goes to a node before the next leader would wait for it.
+func (h *host) noteEngagement(o *origin, expectsHold bool) {
+	consuming := len(o.proxies) > 0
+	if engaged := consuming || len(o.holds) > 0 || expectsHold; engaged != o.Engaged || consuming != o.Consuming {
+		o.Engaged, o.Consuming, o.unsafe = engaged, consuming, o.unsafe || engaged
+		h.changed(o)
+	}
+}
+
+// expectBlob needs the lock.
+func (o *origin) expectBlob(id uint64) {
+	if o.Arriving != 0 && o.Arriving != id {
+		o.arrived = append(o.arrived, o.Arriving)
+	}
+	o.Arriving, o.arrived = id, slices.DeleteFunc(o.arrived, func(other uint64) bool { return other == id })
+}
+
+func (h *host) dropArrivals() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, o := range h.origins {
+		if o.Arriving != 0 {
+			o.expectBlob(0)
+			h.changed(o)
+		}
+	}
+}
+
+// source is a host as its journal sees it.
+type source host
+
+func (s *source) Collect(w record.Writer, _ int) {
+	h := (*host)(s)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	arriving := h.table(record.ArrivingBlobs)
+	for _, p := range h.pieces {
+		w.Piece(arriving, p.Subject, uint32(p.Value), p.Piece)
+	}
+	h.scheduled, h.pieces = false, nil
+	for _, o := range h.origins {
+		if !o.dirty {
+			continue
+		}
+		for _, id := range o.arrived {
+			if !h.isArriving(id) {
+				w.Put(arriving, binary.BigEndian.AppendUint64(nil, id), nil)
+			}
+		}
+		if o.dirty, o.arrived = false, nil; h.tenure != nil {
+			w.Put(h.table(record.Origins), h.originKey(o.node), wire.Encode(o.storedOrigin))
+		}
+		if o.session != 0 && o.Last > 0 {
+			h.collected = append(h.collected, events{Queue: uint64(o.node), Session: o.session, Through: o.Last, Results: slices.Clone(o.Results)})
+		}
+	}
+}
+
+func (h *host) isArriving(blob uint64) bool {
+	for _, o := range h.origins {
+		if o.Arriving == blob {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *source) Committed() {
+	h := (*host)(s)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for i := 0; i < len(h.collected) && !h.over; i++ {
+		f := &h.collected[i]
+		to := mesh.NodeID(f.Queue)
+		f.Queue = h.queue.ID()
+		h.relay.Mesh.Send(to, mesh.EventsFrame, wire.Encode(f))
+	}
+	h.collected = nil
+}
+
+// send needs the lock. A message's blob must be pinned in the host's store, and is unpinned.
+func (h *host) send(o *origin, e event, safe bool) {
+	if o.outbox, o.unsafe = append(o.outbox, e), o.unsafe || !safe; !o.pumping {
+		o.pumping = true
+		h.relay.spawn(func() { h.pump(o) })
+	}
+}
+
+func (h *host) dropOutbox(outbox []event) {
+	for _, e := range outbox {
+		if e.Message != nil && e.Message.Blob().ID != 0 {
+			h.store.Unpin(e.Message.Blob())
+		}
+	}
+}
+
+// pump lets nothing out that a change of leader could undo.
+func (h *host) pump(o *origin) {
+	for {
+		h.mu.Lock()
+		f, unsafe := events{Queue: h.queue.ID(), Session: o.session, Events: o.outbox}, o.unsafe
+		if o.pumping = len(o.outbox) > 0; !o.pumping {
+			h.mu.Unlock()
+			return
+		}
+		o.outbox, o.unsafe = nil, false
+		h.mu.Unlock()
+		if unsafe {
+			record.Sync(h.journal)
+		}
+		var lent []func()
+		for i := 0; i < len(f.Events) && !h.isOver() && f.Session != 0; i++ {
+			if m := f.Events[i].Message; m != nil && m.Blob().ID != 0 {
+				lent = append(lent, h.relay.Lend(o.node, m.Blob()))
+			}
+		}
+		if !h.isOver() && f.Session != 0 {
+			h.relay.Mesh.Send(o.node, mesh.EventsFrame, wire.Encode(f))
+		}
+		for _, done := range lent {
+			done()
+		}
+		h.dropOutbox(f.Events)
+	}
+}

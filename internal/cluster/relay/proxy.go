@@ -1,0 +1,160 @@
+package relay
+
+import (
+	"cmp"
+	"math"
+
+	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/queue"
+)
+
+// deliveryWindow is how many bytes may be on their way to one consumer.
+const deliveryWindow = 512 << 10
+
+// proxy is another node's consumer at the host, whose lock guards it. It implements queue.Receiver.
+type proxy struct {
+	host         *host
+	origin       *origin
+	subscription queue.Subscription
+	id, epoch    uint64
+	prefetch     int
+	held         int
+	// shares says that only its own node knows whether it has room, so it is offered one message at a time.
+	shares bool
+
+	// It takes nothing before it is started, while it is paused, or with no session.
+	started, paused, stalled bool
+	untaken                  []untaken // sent, and not yet handed to the client
+	untakenBytes             int
+}
+
+type untaken struct {
+	seq  record.Seq
+	size int
+}
+
+// subscribe returns a proxy that has yet to be started.
+func (h *host) subscribe(o *origin, s subscription) (*proxy, error) {
+	p := &proxy{host: h, origin: o, id: s.ID, epoch: s.Epoch, paused: s.Paused, prefetch: math.MaxInt}
+	if p.shares = s.Consume.SharedPrefetch > 0; !s.Consume.NoAck {
+		p.prefetch = cmp.Or(s.Consume.Prefetch, math.MaxInt)
+	}
+	if err := h.local.Subscribe(p, s.Consume); err != nil {
+		return nil, err
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	o.proxies[s.ID] = p
+	return p, nil
+}
+
+func (p *proxy) Subscribed(s queue.Subscription) { p.subscription = s }
+
+// Cancelled does nothing, as each node learns of a deletion from the topology.
+func (*proxy) Cancelled() {}
+
+func (p *proxy) isOpen() bool {
+	return p.started && !p.paused && p.origin.session != 0 && p.held < p.prefetch && p.untakenBytes < deliveryWindow &&
+		(!p.shares || len(p.untaken) == 0)
+}
+
+func (p *proxy) Receive(d *queue.Delivery) bool {
+	h := p.host
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if p.stalled = !p.isOpen(); p.stalled {
+		return false
+	}
+	if blob := d.Message.Blob(); blob.ID != 0 {
+		h.store.Pin(blob)
+	}
+	seq, size := h.deliver(p.origin, p, d, event{Consumer: p.id, Epoch: p.epoch}), len(d.Message)+int(d.Message.Blob().Size)+opOverhead
+	p.untaken, p.untakenBytes = append(p.untaken, untaken{seq, size}), p.untakenBytes+size
+	return true
+}
+
+// deliver needs the lock, and the blob pinned.
+func (h *host) deliver(o *origin, p *proxy, d *queue.Delivery, e event) record.Seq {
+	at, safe := d.Place()
+	r := ref{Consumer: e.Consumer, Seq: at.Seq}
+	if _, again := o.holds[r]; p != nil && !again {
+		p.held++
+	}
+	o.holds[r] = hold{d.Handle, p}
+	e.Place, e.Message, e.Redelivered, e.Count = placeOf(at), d.Message, d.Redelivered, d.Count
+	h.send(o, e, d.Message.Blob().ID == 0 && (safe || h.tenure == nil))
+	return at.Seq
+}
+
+// update lets the queue offer again, if the change has made room.
+func (p *proxy) update(change func()) {
+	p.host.mu.Lock()
+	change()
+	resumes := p.stalled && p.isOpen()
+	p.stalled = p.stalled && !resumes
+	p.host.mu.Unlock()
+	if resumes {
+		p.subscription.Resume()
+	}
+}
+
+func (p *proxy) start() { p.update(func() { p.started = true }) }
+
+func (p *proxy) taken(count int) {
+	p.update(func() {
+		for _, u := range p.untaken[:min(count, len(p.untaken))] {
+			p.untakenBytes -= u.size
+		}
+		p.untaken = p.untaken[min(count, len(p.untaken)):]
+	})
+}
+
+// pause takes back what the client never got.
+func (p *proxy) pause() {
+	var refs []ref
+	p.update(func() {
+		for _, u := range p.untaken {
+			refs = append(refs, ref{Consumer: p.id, Seq: u.seq})
+		}
+		p.paused, p.untaken, p.untakenBytes = true, nil, 0
+	})
+	p.host.settle(p.origin, refs, queue.Unseen)
+}
+
+// hasOpenOffer reports whether a message may be about to come back from a consumer that shares a prefetch.
+func (h *host) hasOpenOffer() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, o := range h.origins {
+		for _, p := range o.proxies {
+			if p.shares && len(p.untaken) > 0 && o.session != 0 {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// settle gives credit last, so that a requeued message is in its place before the next is chosen.
+func (h *host) settle(o *origin, refs []ref, outcome queue.Outcome) {
+	var handles []queue.Handle
+	credits := map[*proxy]int{}
+	h.mu.Lock()
+	for _, r := range refs {
+		if held, known := o.holds[r]; known {
+			delete(o.holds, r)
+			handles = append(handles, held.handle)
+			credits[held.proxy]++
+		}
+	}
+	h.noteEngagement(o, false)
+	h.mu.Unlock()
+	if len(handles) > 0 {
+		h.local.Settle(handles, outcome)
+	}
+	for p, credit := range credits {
+		if p != nil {
+			p.update(func() { p.held -= credit })
+		}
+	}
+}

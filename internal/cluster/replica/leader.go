@@ -1,0 +1,202 @@
+package replica
+
+import (
+	"slices"
+
+	"go.etcd.io/raft/v3"
+	pb "go.etcd.io/raft/v3/raftpb"
+	"go.etcd.io/raft/v3/tracker"
+
+	"github.com/leveret/leveret/internal/cluster/mesh"
+	"github.com/leveret/leveret/persist"
+)
+
+const (
+	// syncedLag is how many entries a replica may lack and still be in sync.
+	syncedLag = 8
+	// The log is kept for a replica that is down up to this size, or the
+	// queue's own, beyond which a snapshot is cheaper; and for one that is up, longer.
+	logForTheAbsent = 64 << 20
+	logForTheSlow   = 8 << 30
+	// An idle group proposes an empty entry to give up so much of its log.
+	worthTruncating = 4 << 20
+)
+
+type leaderState struct {
+	term uint64
+	// servesAt is the last entry that may come from before this tenure.
+	servesAt uint64
+	tenure   *Tenure
+	unheard  []ID // since their link came up
+	heir     mesh.NodeID
+	handing  bool
+	// changeAt is the index of the last change of membership, or empty entry, that was proposed.
+	changeAt uint64
+	reported []Member
+}
+
+type follower struct {
+	Member
+	up, replicating bool
+	match           uint64
+	needs           uint64 // the log beyond this
+}
+
+func (g *group) followers() (all []follower) {
+	g.node.WithProgress(func(id uint64, kind raft.ProgressType, p tracker.Progress) {
+		f := follower{
+			Member: Member{ID: ID(id), Voter: kind == raft.ProgressTypePeer, Lag: g.log.Commit - min(p.Match, g.log.Commit)},
+			up:     g.Mesh.Up(ID(id).Node()), replicating: p.State == tracker.StateReplicate, match: p.Match, needs: max(p.Match, p.PendingSnapshot),
+		}
+		f.InSync = f.up && f.replicating && f.Lag <= syncedLag
+		all = append(all, f)
+	})
+	return all
+}
+
+// floor returns the index through which no replica that is worth waiting for needs the log.
+func (g *group) floor() uint64 {
+	floor, size := g.log.applied.Index, int64(logForTheAbsent)
+	if g.tenure != nil {
+		size = max(size, g.tenure.size.Load())
+	}
+	for _, f := range g.followers() {
+		if beyondReach := f.needs > 0 && f.needs < g.log.Base; f.up && g.log.Bytes < max(size, logForTheSlow) || g.log.Bytes < size && !beyondReach {
+			floor = min(floor, f.needs)
+		}
+	}
+	return floor
+}
+
+// steer starts a tenure once all that went before it is applied.
+func (g *group) steer() {
+	if g.tenure == nil && !g.handing && g.log.applied.Index >= g.servesAt && g.id != persist.TopologyGroup && !g.node.HasReady() {
+		g.tenure = newTenure(g)
+		g.tenure.stop = g.Serve(g.tenure)
+		g.reported = nil
+		g.report(g.followers())
+	}
+}
+
+func (g *group) depose() {
+	if t := g.tenure; t != nil {
+		g.tenure = nil
+		t.end()
+	}
+}
+
+// confirmTenure relies on a tenure having one entry with records under way, and no one else any.
+func (g *group) confirmTenure(committed []*pb.Entry) {
+	for _, e := range committed {
+		if _, records := splitEntry(e); g.tenure != nil && len(records) > 0 {
+			g.tenure.applied <- struct{}{}
+		}
+	}
+}
+
+func (g *group) tickLeader() {
+	g.node.Tick()
+	g.touch()
+	status := g.node.BasicStatus()
+	if status.RaftState != raft.StateLeader || g.stopped {
+		return
+	}
+	if g.handing && status.LeadTransferee == 0 {
+		g.handing, g.servesAt, g.changeAt = false, g.log.Last+1, g.log.Last+1
+		_ = g.propose(make([]byte, floorSize))
+	}
+	all := g.followers()
+	g.report(all)
+	if g.handing || g.writing || g.log.applied.Index < max(g.servesAt, g.changeAt) || g.handOver(all) || g.reconcile(all) {
+		return
+	}
+	if up, quorum := g.voters(); len(up) < quorum || g.log.applied.Index < g.log.Last || slices.ContainsFunc(all, g.isBehind) {
+		return
+	}
+	if g.log.Bytes > worthTruncating && g.floor() > g.log.Base+1 {
+		g.changeAt = g.log.Last + 1
+		_ = g.propose(make([]byte, floorSize))
+	} else if g.id != persist.TopologyGroup {
+		delete(g.awake, g)
+	}
+}
+
+func (g *group) isBehind(f follower) bool {
+	return f.up && (!f.replicating || f.match < g.log.Last || slices.Contains(g.unheard, f.ID))
+}
+
+func (g *group) report(all []follower) {
+	members := make([]Member, len(all))
+	for i, f := range all {
+		members[i] = f.Member
+	}
+	if slices.Equal(members, g.reported) {
+		return
+	}
+	if g.reported = members; g.id == persist.TopologyGroup {
+		g.Machine.Led(g.Self, members)
+	} else {
+		g.Changed(g.id, members)
+	}
+}
+
+func (g *group) wants(id ID) bool { return slices.Contains(g.want.Replicas, id) }
+
+// handOver ends the tenure first: what it has not committed is sent again to the next leader.
+func (g *group) handOver(all []follower) bool {
+	heir, shunned := g.heir, slices.Contains(g.shunned, g.Self)
+	if g.heir = 0; heir == 0 && !shunned && (g.wants(g.log.Self) || !g.isComplete(all) && g.own(g.want.Replicas) == 0) {
+		return false
+	}
+	able := slices.DeleteFunc(slices.Clone(all), func(f follower) bool {
+		node := f.ID.Node()
+		return !f.Voter || !f.InSync || !g.wants(f.ID) || node == g.Self || heir != 0 && node != heir || slices.Contains(g.shunned, node)
+	})
+	if len(able) == 0 {
+		return false
+	}
+	g.depose()
+	g.handing = true
+	g.node.TransferLeader(uint64(able[g.random.IntN(len(able))].ID))
+	return true
+}
+
+// isComplete reports whether every replica that is wanted votes.
+func (g *group) isComplete(all []follower) bool {
+	return !slices.ContainsFunc(g.want.Replicas, func(id ID) bool {
+		return !slices.ContainsFunc(all, func(f follower) bool { return f.ID == id && f.Voter })
+	})
+}
+
+// reconcile takes one step towards the placement. A replica joins as a learner,
+// and a live one leaves only when all that are wanted vote.
+func (g *group) reconcile(all []follower) bool {
+	change := func(kind pb.ConfChangeType, id ID) bool {
+		g.changeAt = g.log.Last + 1
+		return g.node.ProposeConfChange(&pb.ConfChange{Type: kind.Enum(), NodeId: new(uint64(id))}) == nil
+	}
+	if len(g.want.Replicas) == 0 {
+		return false
+	}
+	up, _ := g.voters()
+	for _, f := range all {
+		if g.wants(f.ID) && !f.Voter && f.InSync {
+			return change(pb.ConfChangeAddNode, f.ID)
+		}
+		// One of a later generation is in a placement that has yet to be applied here.
+		if g.wants(f.ID) || f.ID == g.log.Self || f.ID.generation() > g.want.Generation {
+			continue
+		}
+		inTheWay := slices.ContainsFunc(g.want.Replicas, func(id ID) bool { return id.Node() == f.ID.Node() })
+		spared := !f.up || len(up)-1 >= (len(g.log.applied.Voters)-1)/2+1
+		if !f.Voter || spared && (!f.up || inTheWay || g.isComplete(all)) {
+			return change(pb.ConfChangeRemoveNode, f.ID)
+		}
+	}
+	for _, id := range g.want.Replicas {
+		if !slices.ContainsFunc(all, func(f follower) bool { return f.ID.Node() == id.Node() }) {
+			return change(pb.ConfChangeAddLearnerNode, id)
+		}
+	}
+	return false
+}

@@ -1,0 +1,363 @@
+// Package replica runs a node's Raft groups: one for the topology, and one for
+// each replicated queue. One goroutine owns them all and never waits for a
+// write. A group has at most one write under way, which holds both its new
+// entries and the effect of its committed ones.
+//
+// Idle groups cost nothing. Only a leader with work to do ticks. A follower
+// forgets its leader when their link goes down or the leader resigns, and then
+// campaigns on a timer of ours.
+package replica
+
+import (
+	"encoding/binary"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+	pb "go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/leveret/leveret/internal/cluster/mesh"
+	"github.com/leveret/leveret/persist"
+)
+
+const (
+	tickInterval = 50 * time.Millisecond
+	// stallLimit is how long a write may take before the node gives way to others.
+	stallLimit = 5 * time.Second
+	// campaignsPerTick keeps thousands of elections from timing each other out.
+	campaignsPerTick = 200
+	// maxEarly bounds the messages for groups whose declaration has yet to be applied here.
+	maxEarly = 4096
+)
+
+// ID names a replica: its node, and the generation of the placement that put it
+// there. A node that is given a group again gets a new ID, so it never votes as one that it has forgotten.
+type ID uint64
+
+// NewID returns a replica's name.
+func NewID(node mesh.NodeID, generation uint64) ID { return ID(generation<<16 | uint64(node)) }
+
+// Node returns where the replica is.
+func (id ID) Node() mesh.NodeID { return mesh.NodeID(id) }
+
+func (id ID) generation() uint64 { return uint64(id >> 16) }
+
+// Placement says where a group should be. Its leader brings that about.
+type Placement struct {
+	Replicas []ID
+	// Founders are the group's first voters, which start from the data that they have.
+	Founders   []ID
+	Generation uint64
+}
+
+// Member is a replica as its leader sees it.
+type Member struct {
+	_             struct{} `cbor:",toarray"`
+	ID            ID
+	Voter, InSync bool
+	Lag           uint64 // committed entries that it lacks
+}
+
+// Machine is the topology. Apply has a goroutine to itself; the rest must not block.
+type Machine interface {
+	// Apply carries out committed proposals, and returns what stores their effect.
+	Apply(proposals [][]byte, through uint64) func(persist.ReplicaWriter)
+	// Stored follows each such write.
+	Stored()
+	// Replaced says that a snapshot has replaced the stored topology. Nothing more is applied.
+	Replaced()
+	Led(by mesh.NodeID, members []Member)
+	// Asked tells a leader of a node's ReadIndex, and Confirmed gives that node the answer.
+	Asked(by mesh.NodeID)
+	Confirmed(token []byte, index uint64)
+}
+
+// Options is what Replicas work with. The functions must not block.
+type Options struct {
+	Store   *persist.Store
+	Mesh    *mesh.Mesh
+	Self    mesh.NodeID
+	Log     zerolog.Logger
+	Seed    uint64
+	Machine Machine
+	// Serve is called when this node can lead a queue, and the function that it
+	// returns when that ends, before the store changes under the queue.
+	Serve func(*Tenure) (stop func())
+	// Changed tells a leader of a queue's replicas.
+	Changed func(group uint64, members []Member)
+}
+
+// Replicas is safe for concurrent use.
+type Replicas struct {
+	Options
+	wake     chan struct{}
+	stopping chan struct{}
+	working  sync.WaitGroup // the loop, writes and snapshots
+	sendings chan struct{}
+
+	mu    sync.Mutex
+	tasks []func()
+
+	// The loop's own.
+	random           *rand.Rand
+	groups           map[uint64]*group
+	stored           map[uint64][]byte // the states of groups that are not open
+	awake            map[*group]struct{}
+	touched          []*group
+	early            []earlyMessage
+	shunned          []mesh.NodeID
+	writes, asides   int
+	progress         time.Time // when a write last ended, or the first began
+	stalled, stopped bool
+}
+
+type earlyMessage struct {
+	group   uint64
+	message *pb.Message
+	came    time.Time
+}
+
+// New returns replicas that take tasks, and carry them out after Start.
+func New(o Options) *Replicas {
+	return &Replicas{
+		Options: o, wake: make(chan struct{}, 1), stopping: make(chan struct{}), sendings: make(chan struct{}, maxSendings),
+		random: rand.New(rand.NewPCG(o.Seed, uint64(o.Self))), groups: map[uint64]*group{}, stored: o.Store.Logs(), awake: map[*group]struct{}{},
+	}
+}
+
+// Start removes the stored groups that are obsolete, and runs those that have been placed.
+func (r *Replicas) Start(obsolete func(group uint64) bool) {
+	for id := range r.stored {
+		if id != persist.TopologyGroup && obsolete(id) {
+			r.Remove(id)
+		}
+	}
+	r.Mesh.Handle(mesh.ForSnapshot, r.receiveSnapshot)
+	r.working.Go(r.loop)
+}
+
+// Close ends every tenure, and returns when nothing more is written. Close the mesh first.
+func (r *Replicas) Close() {
+	close(r.stopping)
+	r.working.Wait()
+}
+
+func (r *Replicas) post(task func()) {
+	r.mu.Lock()
+	r.tasks = append(r.tasks, task)
+	r.mu.Unlock()
+	select {
+	case r.wake <- struct{}{}:
+	default:
+	}
+}
+
+// in runs a task on a group, if this node has it.
+func (r *Replicas) in(id uint64, task func(*group)) {
+	r.post(func() {
+		if g := r.groups[id]; g != nil {
+			task(g)
+			g.touch()
+		}
+	})
+}
+
+func (r *Replicas) loop() {
+	ticker := time.NewTicker(tickInterval)
+	defer ticker.Stop()
+	for stopping := r.stopping; !r.stopped || r.writes+r.asides > 0; {
+		select {
+		case <-r.wake:
+		case <-ticker.C:
+			r.tick(time.Now())
+		case <-stopping:
+			r.stopped, stopping = true, nil
+			for _, g := range r.groups {
+				g.depose()
+			}
+		}
+		r.mu.Lock()
+		tasks := r.tasks
+		r.tasks = nil
+		r.mu.Unlock()
+		for _, task := range tasks {
+			task()
+		}
+		for i := 0; i < len(r.touched); i++ {
+			r.touched[i].process()
+		}
+		clear(r.touched)
+		r.touched = r.touched[:0]
+	}
+}
+
+func (r *Replicas) tick(now time.Time) {
+	if stalled := r.writes > 0 && now.Sub(r.progress) > stallLimit; stalled != r.stalled {
+		r.Log.Warn().Bool("stalled", stalled).Msg("while its disk does not answer, the node keeps away from the cluster")
+		r.stalled = stalled
+		r.Mesh.Mute(stalled)
+	}
+	r.early = slices.DeleteFunc(r.early, func(e earlyMessage) bool { return now.Sub(e.came) > time.Second })
+	campaigns := 0
+	for g := range r.awake {
+		if g.leads() {
+			g.tickLeader()
+		} else if g.campaignAt.IsZero() {
+			delete(r.awake, g)
+		} else if !now.Before(g.campaignAt) && (campaigns < campaignsPerTick || g.id == persist.TopologyGroup) {
+			campaigns++
+			g.campaign()
+		}
+	}
+}
+
+// write runs done on the loop once the write is committed.
+func (r *Replicas) write(write func(persist.ReplicaWriter), done func()) {
+	if r.writes++; r.writes == 1 {
+		r.progress = time.Now()
+	}
+	r.Store.WriteLater(write, func() {
+		r.post(func() {
+			r.writes, r.progress = r.writes-1, time.Now()
+			done()
+		})
+	})
+}
+
+// aside is write for slow work that is not the committer's.
+func (r *Replicas) aside(work, done func()) {
+	r.asides++
+	r.working.Go(func() {
+		work()
+		r.post(func() {
+			r.asides--
+			done()
+		})
+	})
+}
+
+// Place says where a group should be, which may or may not be here. The
+// placement must be stored already: a replica that it removes must not come back.
+func (r *Replicas) Place(id uint64, p Placement) { r.post(func() { r.place(id, p) }) }
+
+func (r *Replicas) place(id uint64, p Placement) {
+	g, self := r.groups[id], r.own(p.Replicas)
+	if stored := r.stored[id]; g == nil && (self != 0 || stored != nil) {
+		delete(r.stored, id)
+		g = r.open(openLog(r.Store, id, self, p.Founders, stored), p, stored == nil)
+		for _, e := range r.early {
+			if e.group == id {
+				g.step(e.message)
+			}
+		}
+	}
+	if g != nil {
+		g.want = p
+		g.rouse()
+	}
+}
+
+func (r *Replicas) own(ids []ID) ID {
+	if i := slices.IndexFunc(ids, func(id ID) bool { return id.Node() == r.Self }); i >= 0 {
+		return ids[i]
+	}
+	return 0
+}
+
+// Remove discards a group that has been deleted.
+func (r *Replicas) Remove(id uint64) {
+	r.post(func() {
+		if g := r.groups[id]; g != nil {
+			g.want, g.excluded = Placement{}, true
+			g.depose()
+			g.touch()
+		} else if r.stored[id] != nil {
+			delete(r.stored, id)
+			r.write(func(w persist.ReplicaWriter) { w.Wipe(id) }, func() {})
+		}
+	})
+}
+
+// Observe tells of a group's members as its leader has them. A replica that is
+// no longer wanted stays until it is not among them.
+func (r *Replicas) Observe(id uint64, members []Member) {
+	r.in(id, func(g *group) {
+		g.excluded = len(g.want.Replicas) == 0 || !slices.ContainsFunc(members, func(m Member) bool { return m.ID == g.log.Self })
+	})
+}
+
+// Shun says which nodes should lead nothing.
+func (r *Replicas) Shun(nodes []mesh.NodeID) {
+	r.post(func() {
+		if !slices.Equal(r.shunned, nodes) {
+			r.shunned = nodes
+			for _, g := range r.groups {
+				g.rouse()
+			}
+		}
+	})
+}
+
+// Transfer asks the node that leads a group to hand it to another.
+func (r *Replicas) Transfer(id uint64, from, to mesh.NodeID) {
+	r.Mesh.Send(from, mesh.TransferFrame, binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint64(nil, id), uint16(to)))
+}
+
+// Propose offers a proposal to the topology's leader. It may be lost.
+func (r *Replicas) Propose(proposal []byte) {
+	r.in(persist.TopologyGroup, func(g *group) { _ = g.propose(append(make([]byte, floorSize), proposal...)) })
+}
+
+// ReadIndex asks the topology's leader how far it has committed. The request may be lost.
+func (r *Replicas) ReadIndex(token []byte) {
+	r.in(persist.TopologyGroup, func(g *group) {
+		if g.lead != 0 {
+			g.node.ReadIndex(token)
+		}
+	})
+}
+
+// LinkChanged tells of a link that came up or went down.
+func (r *Replicas) LinkChanged(node mesh.NodeID, up bool) {
+	r.post(func() {
+		for _, g := range r.groups {
+			g.linkChanged(node, up)
+		}
+	})
+}
+
+var errBadFrame = errors.New("a frame about a replica is cut short")
+
+// Receive takes the frames that start with a group's id.
+func (r *Replicas) Receive(from mesh.NodeID, kind mesh.Kind, payload []byte) error {
+	if len(payload) < 8 || kind == mesh.TransferFrame && len(payload) != 8+2 {
+		return errBadFrame
+	}
+	id, rest := binary.BigEndian.Uint64(payload), payload[8:]
+	switch kind {
+	case mesh.ResignFrame:
+		r.in(id, func(g *group) { g.forgetLeader(from) })
+	case mesh.TransferFrame:
+		r.in(id, func(g *group) {
+			g.heir = mesh.NodeID(binary.BigEndian.Uint16(rest))
+			g.rouse()
+		})
+	default:
+		m := new(pb.Message)
+		if err := proto.Unmarshal(rest, m); err != nil {
+			return err
+		}
+		r.post(func() {
+			if g := r.groups[id]; g != nil {
+				g.step(m)
+			} else if len(r.early) < maxEarly && len(m.Entries) == 0 {
+				r.early = append(r.early, earlyMessage{id, m, time.Now()})
+			}
+		})
+	}
+	return nil
+}

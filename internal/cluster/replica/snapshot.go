@@ -1,0 +1,137 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"time"
+
+	"go.etcd.io/raft/v3"
+	pb "go.etcd.io/raft/v3/raftpb"
+
+	"github.com/leveret/leveret/internal/cluster/mesh"
+	"github.com/leveret/leveret/internal/wire"
+)
+
+const (
+	maxSendings = 2
+	// snapshotPatience bounds each read and write, and so the wait for the installation.
+	snapshotPatience = 15 * time.Second
+	snapshotPause    = 200 * time.Millisecond
+)
+
+// offer comes before a snapshot, which is the group's data as the sender has it
+// by then. Raft takes one that is later than the one that it asked for.
+type offer struct {
+	Group, Term uint64
+	From, To    ID
+	Applied     applied
+}
+
+var errUnwanted = errors.New("the replica is not ready for it")
+
+func (g *group) sendSnapshot(m *pb.Message) {
+	o := offer{Group: g.id, Term: m.GetTerm(), From: g.log.Self, To: ID(m.GetTo())}
+	g.working.Go(func() {
+		select {
+		case g.sendings <- struct{}{}:
+		case <-g.stopping:
+			return
+		}
+		status, err := raft.SnapshotFinish, g.stream(o)
+		if <-g.sendings; err != nil {
+			g.Log.Debug().Uint64("group", o.Group).Err(err).Msg("a snapshot was not taken")
+			status = raft.SnapshotFailure
+			select {
+			case <-time.After(snapshotPause):
+			case <-g.stopping:
+			}
+		}
+		g.in(o.Group, func(g *group) {
+			g.node.ReportSnapshot(uint64(o.To), status)
+			g.rouse()
+		})
+	})
+}
+
+func (r *Replicas) stream(o offer) error {
+	raw, err := r.Mesh.Open(context.Background(), o.To.Node(), mesh.ForSnapshot)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = raw.Close() }()
+	conn := mesh.Patient{Conn: raw, Limit: snapshotPatience}
+	agreed := func() error {
+		var yes bool
+		if err := mesh.Receive(conn, &yes); err != nil || yes {
+			return err
+		}
+		return errUnwanted
+	}
+	err = r.Store.Export(o.Group, func(stored []byte) error {
+		if err := wire.Decode(stored, &o.Applied); err != nil {
+			return err
+		}
+		if !slices.Contains(slices.Concat(o.Applied.Voters, o.Applied.Learners), uint64(o.To)) {
+			return errUnwanted
+		}
+		if err := mesh.Send(conn, o); err != nil {
+			return err
+		}
+		return agreed()
+	}, conn)
+	if err != nil {
+		return err
+	}
+	return agreed()
+}
+
+func (r *Replicas) receiveSnapshot(raw net.Conn, _ mesh.NodeID) {
+	conn := mesh.Patient{Conn: raw, Limit: snapshotPatience}
+	var o offer
+	if mesh.Receive(conn, &o) != nil {
+		return
+	}
+	// ask runs a task that answers on the group, if that can take the snapshot.
+	ask := func(task func(*group, chan<- bool)) (yes bool) {
+		answer := make(chan bool, 1)
+		r.post(func() {
+			if g := r.groups[o.Group]; g == nil || g.gone || g.log.Self != o.To || g.installed != nil {
+				answer <- false
+			} else {
+				task(g, answer)
+			}
+		})
+		return <-answer
+	}
+	ready := ask(func(_ *group, answer chan<- bool) { answer <- true })
+	if mesh.Send(conn, ready) != nil || !ready {
+		return
+	}
+	staged, err := r.Store.Import(o.Group, conn)
+	if err != nil {
+		r.Log.Warn().Uint64("group", o.Group).Err(err).Msg("a replica could not be copied to this node, and will be tried again")
+		return
+	}
+	taken := false
+	installed := ask(func(g *group, answer chan<- bool) {
+		taken, g.staged, g.installed = true, staged, answer
+		g.step(&pb.Message{Type: pb.MsgSnap.Enum(), From: new(uint64(o.From)), To: new(uint64(o.To)), Term: &o.Term, Snapshot: o.Applied.snapshot()})
+	})
+	if !taken {
+		staged.Discard()
+	}
+	_ = mesh.Send(conn, installed)
+}
+
+// dropStaged answers the sender of a snapshot that is installed, or that Raft had no use for.
+func (g *group) dropStaged(installed bool) {
+	if g.staged != nil {
+		g.staged.Discard()
+	}
+	if g.installed != nil {
+		g.installed <- installed
+	}
+	g.staged, g.installed = nil, nil
+}

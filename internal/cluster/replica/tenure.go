@@ -1,0 +1,124 @@
+package replica
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/leveret/leveret/persist/record"
+)
+
+// lazyDelay is how long changes that nobody waits for may wait for company.
+const lazyDelay = 5 * time.Millisecond
+
+// Tenure is a queue's journal while this node leads it. Each commit is one
+// entry, holds all that is scheduled, and ends when that entry is applied here.
+// After the tenure has ended, commits end at once and store nothing: whoever
+// acts on one must have heard of the end by the function that Serve returned.
+type Tenure struct {
+	Group, Term uint64
+
+	replicas *Replicas
+	stop     func()
+	size     atomic.Int64
+	applied  chan struct{}
+	ended    chan struct{}
+
+	// gate is held during a Unit and while sources are collected.
+	gate sync.Mutex
+
+	mu               sync.Mutex
+	scheduled        []record.Source
+	running, hurried bool
+	timer            *time.Timer
+	lastSize         int
+}
+
+func newTenure(g *group) *Tenure {
+	return &Tenure{Group: g.id, Term: g.term, replicas: g.Replicas, applied: make(chan struct{}, 1), ended: make(chan struct{})}
+}
+
+func (t *Tenure) end() {
+	t.stop()
+	close(t.ended)
+}
+
+// SetSize says about how many bytes a snapshot would have.
+func (t *Tenure) SetSize(bytes int64) { t.size.Store(bytes) }
+
+// Unit puts all that change schedules into one commit. change must not wait for one.
+func (t *Tenure) Unit(change func()) {
+	t.gate.Lock()
+	defer t.gate.Unlock()
+	change()
+}
+
+// Atomically holds no commit back, as in a cluster its callers wait for other
+// queues. What one source has scheduled is never split.
+func (t *Tenure) Atomically(change func()) { change() }
+
+// Schedule implements record.Journal.
+func (t *Tenure) Schedule(s record.Source) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.scheduled = append(t.scheduled, s)
+	t.start()
+}
+
+// Hurry implements record.Journal.
+func (t *Tenure) Hurry() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.hurried = len(t.scheduled) > 0
+	t.start()
+}
+
+func (t *Tenure) start() {
+	switch {
+	case t.running || len(t.scheduled) == 0:
+	case t.hurried:
+		t.running = true
+		go t.commit()
+	case t.timer == nil:
+		t.timer = time.AfterFunc(lazyDelay, t.Hurry)
+	}
+}
+
+func (t *Tenure) commit() {
+	t.gate.Lock()
+	t.mu.Lock()
+	if t.timer != nil {
+		t.timer.Stop()
+	}
+	sources := t.scheduled
+	t.scheduled, t.hurried, t.timer = nil, false, nil
+	t.mu.Unlock()
+	batch := record.Batch{Data: make([]byte, floorSize, floorSize+t.lastSize)}
+	for _, s := range sources {
+		s.Collect(&batch, int(^uint(0)>>1))
+	}
+	t.gate.Unlock()
+
+	if t.lastSize = len(batch.Data); len(batch.Data) > floorSize {
+		t.propose(batch.Data)
+	}
+	for _, s := range sources {
+		s.Committed()
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.running = false
+	t.start()
+}
+
+func (t *Tenure) propose(entry []byte) {
+	t.replicas.in(t.Group, func(g *group) {
+		if g.tenure == t && g.propose(entry) != nil {
+			g.depose()
+		}
+	})
+	select {
+	case <-t.applied:
+	case <-t.ended:
+	}
+}

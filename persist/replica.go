@@ -1,0 +1,191 @@
+package persist
+
+import (
+	"bytes"
+	"errors"
+	"math"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/leveret/leveret/persist/record"
+)
+
+// A group is a queue, by its id, or the topology. Its log and its own state
+// are this node's; how far it is applied is stored with its data.
+
+// TopologyGroup is the group whose data is the definitions.
+const TopologyGroup = 0
+
+// ClusterKind starts the names of the definitions that only a cluster reads.
+// By itself it names how far they are applied.
+const ClusterKind = "a"
+
+// maxPointDeletes keeps range deletes, which slow every read, for long stretches.
+const maxPointDeletes = 256
+
+// ReplicaWriter is the writer that a Store gives to a source.
+type ReplicaWriter interface {
+	record.Writer
+	// Replay applies a record.Batch. Like SetApplied, SetLog and DropLog, it asks for no sync.
+	Replay(group uint64, data []byte)
+	SetApplied(group uint64, state []byte)
+	// SetLog stores a group's own state; nil removes it.
+	SetLog(group uint64, state []byte)
+	// PutLog stores an entry as its kind and its data.
+	PutLog(group, index uint64, kind byte, data []byte)
+	// DropLog removes the entries in [from, to), of about size bytes.
+	DropLog(group, from, to uint64, size int64)
+	// Wipe removes all of a group.
+	Wipe(group uint64)
+	// SetIdentity stores who the node is in its cluster; nil removes it.
+	SetIdentity(identity []byte)
+	// Sync has the commit synced.
+	Sync()
+}
+
+func logPrefix(dst []byte, group uint64) []byte {
+	return be.AppendUint64(append(dst, replicaSpace), group)
+}
+
+func logKey(dst []byte, group, index uint64) []byte {
+	return be.AppendUint64(logPrefix(dst, group), index)
+}
+
+func dataPrefix(group uint64) []byte {
+	if group == TopologyGroup {
+		return []byte{definitionSpace}
+	}
+	return queuePrefix(nil, group, false)
+}
+
+func appliedKey(group uint64) []byte {
+	if group == TopologyGroup {
+		return definitionKey(nil, ClusterKind)
+	}
+	return append(dataPrefix(group), appliedSection)
+}
+
+func (w *writer) Sync() { w.lasting = true }
+
+func (w *writer) unsynced(write func()) {
+	was := w.lasting
+	write()
+	w.lasting = was
+}
+
+func (w *writer) Replay(group uint64, data []byte) {
+	w.replaying = true
+	w.unsynced(func() { w.store.mustParse(logPrefix(nil, group), record.Replay(data, group, w)) })
+	w.replaying = false
+}
+
+func (w *writer) setOrRemove(key, value []byte) {
+	if value == nil {
+		w.remove(key)
+	} else {
+		w.set(key, value)
+	}
+}
+
+func (w *writer) SetApplied(group uint64, state []byte) {
+	w.unsynced(func() { w.setOrRemove(appliedKey(group), state) })
+}
+
+func (w *writer) SetLog(group uint64, state []byte) {
+	w.setOrRemove(logPrefix(w.key[:0], group), state)
+}
+
+func (w *writer) PutLog(group, index uint64, kind byte, data []byte) {
+	key := w.use(logKey(w.key[:0], group, index))
+	op := w.batch.SetDeferred(len(key), 1+len(data))
+	copy(op.Key, key)
+	op.Value[0] = kind
+	copy(op.Value[1:], data)
+	w.store.must(op.Finish())
+	w.Sync()
+}
+
+func (w *writer) DropLog(group, from, to uint64, size int64) {
+	first, end := logKey(nil, group, from), logKey(nil, group, to)
+	if to-from > maxPointDeletes {
+		w.store.must(w.batch.DeleteRange(first, end, nil))
+	}
+	for index := from; index < to && to-from <= maxPointDeletes; index++ {
+		w.remove(logKey(w.key[:0], group, index))
+	}
+	w.store.janitor.noteGarbage(first[:1+8], first, end, size)
+}
+
+func (w *writer) Wipe(group uint64) {
+	w.clear(dataPrefix(group))
+	w.clear(logPrefix(nil, group))
+}
+
+func (w *writer) SetIdentity(identity []byte) {
+	w.setOrRemove([]byte{replicaSpace}, identity)
+	w.Sync()
+}
+
+// Write returns when what write wrote is committed.
+func (s *Store) Write(write func(ReplicaWriter)) {
+	done := make(chan struct{})
+	s.WriteLater(write, func() { close(done) })
+	<-done
+}
+
+// WriteLater calls write, and after the commit done, on the committer's goroutine.
+func (s *Store) WriteLater(write func(ReplicaWriter), done func()) {
+	s.Schedule(&replicaWrite{write, done})
+	s.Hurry()
+}
+
+type replicaWrite struct {
+	write func(ReplicaWriter)
+	done  func()
+}
+
+func (r *replicaWrite) Collect(w record.Writer, _ int) { r.write(w.(*writer)) }
+func (r *replicaWrite) Committed()                     { r.done() }
+
+func (s *Store) get(key []byte) []byte {
+	value, closer, err := s.db.Get(key)
+	if errors.Is(err, pebble.ErrNotFound) {
+		return nil
+	}
+	s.must(err)
+	value = bytes.Clone(value)
+	s.must(closer.Close())
+	return value
+}
+
+// Identity returns what SetIdentity stored, or nil.
+func (s *Store) Identity() []byte { return s.get([]byte{replicaSpace}) }
+
+// Applied returns what SetApplied stored, or nil.
+func (s *Store) Applied(group uint64) []byte { return s.get(appliedKey(group)) }
+
+// Logs returns what SetLog stored, by group.
+func (s *Store) Logs() map[uint64][]byte {
+	states := map[uint64][]byte{}
+	s.scan(logPrefix(nil, 0), []byte{replicaSpace + 1}, func(it *pebble.Iterator) {
+		for ok := it.First(); ok; {
+			group := be.Uint64(it.Key()[1:])
+			if len(it.Key()) == 1+8 {
+				states[group] = bytes.Clone(s.value(it))
+			}
+			ok = group < math.MaxUint64 && it.SeekGE(logPrefix(nil, group+1))
+		}
+	})
+	return states
+}
+
+// ReadLog returns about budget bytes of the entries in [from, to), and at least the first.
+func (s *Store) ReadLog(group, from, to uint64, budget int) (entries [][]byte) {
+	s.scan(logKey(nil, group, from), logKey(nil, group, to), func(it *pebble.Iterator) {
+		for ok := it.First(); ok && (budget > 0 || entries == nil); ok = it.Next() {
+			entries = append(entries, bytes.Clone(s.value(it)))
+			budget -= len(entries[len(entries)-1])
+		}
+	})
+	return entries
+}

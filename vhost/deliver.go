@@ -1,0 +1,147 @@
+package vhost
+
+import (
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/leveret/leveret/queue"
+)
+
+// Receipt tracks a batch of publishes.
+type Receipt interface {
+	queue.Receipt
+	// Refuse names messages, by their places in the batch, that must not be
+	// confirmed. It comes before a Release, from any goroutine.
+	Refuse(indexes []int)
+}
+
+// Delivered is what became of a batch. A message is named by its place in the
+// batch, once for each queue, in no order.
+type Delivered struct {
+	Refused  []int // a length limit turned these away
+	Diverted []int // those of Refused that their queue dead-letters
+	Missed   []int // their queue was deleted after they were routed
+	// Failed are those of which it is unknown, as too much of the cluster is out of reach.
+	Failed    []int
+	Congested []<-chan struct{}
+}
+
+// Deliver hands the messages to their queues and empties the batch. receipt
+// may be nil. In a cluster it does not wait for the queues' answers, and only
+// the receipt hears of them. Blobs must stay pinned until it returns.
+func (b *Batch) Deliver(receipt Receipt) (out Delivered) {
+	if s := b.screening; s != nil {
+		s.read()
+		s.vhost.Atomically(func() { out = b.DeliverInUnit(receipt) })
+	} else {
+		out = b.deliver(receipt, nil)
+	}
+	if refused := slices.Concat(out.Refused, out.Failed); receipt != nil && len(refused) > 0 {
+		receipt.Refuse(refused)
+	}
+	return out
+}
+
+// DeliverInUnit is Deliver for a caller that is inside VHost.Atomically. It
+// tells the receipt of no refusal, and in a cluster waits for all answers.
+func (b *Batch) DeliverInUnit(receipt Receipt) Delivered { return b.deliver(receipt, new(answers)) }
+
+// answers gathers what stand-ins say.
+type answers struct {
+	sync.WaitGroup
+	mu sync.Mutex
+	Delivered
+}
+
+func (d *Delivered) note(indexes []int32, result queue.Appended, err error) {
+	for _, i := range result.Refused {
+		if d.Refused = append(d.Refused, int(indexes[i])); result.Diverted {
+			d.Diverted = append(d.Diverted, int(indexes[i]))
+		}
+	}
+	for i := 0; err != nil && i < len(indexes); i++ {
+		if errors.Is(err, queue.ErrDeleted) {
+			d.Missed = append(d.Missed, int(indexes[i]))
+		} else {
+			d.Failed = append(d.Failed, int(indexes[i]))
+		}
+	}
+}
+
+func (b *Batch) deliver(receipt Receipt, awaited *answers) (out Delivered) {
+	s := b.screening
+	if s != nil {
+		b.dropRepeats()
+	}
+	// Without a confirm nothing is promised, and the best route known is better than none.
+	if unsent := b.stale && (receipt != nil || awaited != nil) || s != nil && s.failed; unsent {
+		for i := range b.count {
+			out.Failed = append(out.Failed, i)
+		}
+	} else {
+		b.send(&out, receipt, awaited)
+	}
+	if s != nil {
+		s.unsent = len(out.Failed) == b.count
+		s.finish(&out, receipt)
+	}
+	b.reset()
+	return out
+}
+
+func (b *Batch) send(out *Delivered, receipt Receipt, awaited *answers) {
+	b.notePublisher()
+	for i, q := range b.queues.members {
+		p := &b.parcels[i]
+		var result queue.Appended
+		if q.standIn == nil {
+			var err error
+			result, err = q.local.Load().take(p.messages, b.as, receipt)
+			out.note(p.indexes, result, err)
+		} else if len(p.messages) > 0 {
+			result.Congested = q.standIn.Forward(p.messages, b.as, p.answerer(receipt, awaited))
+		}
+		for _, j := range result.Refused {
+			b.screening.noteRefusal(q, int(p.indexes[j]))
+		}
+		if result.Congested != nil {
+			out.Congested = append(out.Congested, result.Congested)
+		}
+	}
+	for _, r := range b.replies {
+		r.to.Reply(r.message)
+	}
+	if awaited != nil {
+		awaited.Wait()
+		for _, i := range slices.Concat(awaited.Refused, awaited.Failed) {
+			b.screening.noteRefusal(nil, i)
+		}
+		out.Refused, out.Missed = append(out.Refused, awaited.Refused...), append(out.Missed, awaited.Missed...)
+		out.Failed, out.Diverted = append(out.Failed, awaited.Failed...), append(out.Diverted, awaited.Diverted...)
+	}
+}
+
+func (p *parcel) answerer(receipt Receipt, awaited *answers) func(result queue.Appended, err error) {
+	if receipt == nil && awaited == nil {
+		return nil
+	}
+	indexes := slices.Clone(p.indexes)
+	if awaited != nil {
+		awaited.Add(1)
+		return func(result queue.Appended, err error) {
+			defer awaited.Done()
+			awaited.mu.Lock()
+			defer awaited.mu.Unlock()
+			awaited.note(indexes, result, err)
+		}
+	}
+	receipt.Hold()
+	return func(result queue.Appended, err error) {
+		var d Delivered
+		if d.note(indexes, result, err); len(d.Refused)+len(d.Failed) > 0 {
+			receipt.Refuse(append(d.Refused, d.Failed...))
+		}
+		receipt.Release()
+	}
+}

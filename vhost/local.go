@@ -1,0 +1,266 @@
+package vhost
+
+import (
+	"slices"
+	"sync/atomic"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/dedup"
+	"github.com/leveret/leveret/internal/stream"
+	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/queue"
+)
+
+// messages is what a Local and a StandIn both do.
+type messages interface {
+	Start()
+	Configure(queue.Settings)
+	Subscribe(queue.Receiver, Consume) error
+	Get(noAck bool) (d queue.Delivery, left int64, err error)
+	Settle([]queue.Handle, queue.Outcome)
+	Purge() (int64, error)
+	// Declared counts as a use.
+	Declared() queue.Status
+	Peek() (queue.Status, queue.Activity)
+	Placement() queue.Placement
+	Oldest() int64
+	Deletable(queue.Condition) (int64, error)
+	Delete(queue.Condition) (int64, error)
+	Close()
+}
+
+// backlog is what a queue and a stream both do.
+type backlog interface {
+	Start()
+	Configure(queue.Settings)
+	Append([]record.Message, queue.Receipt) (queue.Appended, error)
+	Claim([]queue.Place) []queue.Handle
+	Settle([]queue.Handle, queue.Outcome)
+	Peek() (queue.Status, queue.Activity)
+	Placement() queue.Placement
+	Oldest() int64
+	Span() (first, end record.Seq, count int64)
+	Browse(from, to record.Seq, budget int) ([]queue.Sighting, record.Seq)
+	Deletable(queue.Condition) (int64, error)
+	Delete(queue.Condition) (int64, error)
+	Stop()
+	Close()
+}
+
+// Local is a queue's messages on the node that leads it. It implements queue.Owner.
+type Local struct {
+	backlog // one of the next two
+	fifo    *queue.Queue
+	stream  *stream.Stream
+	queue   *Queue
+	led     *tenure // nil on a single node
+}
+
+// tenure is what a Local has in a cluster, where it deduplicates by itself.
+type tenure struct {
+	env     *queue.Env
+	stirred func()
+	filter  *dedup.Filter
+	rule    atomic.Pointer[keyRule] // nil while it takes every message
+	ended   atomic.Bool
+}
+
+// open needs the vhost's lock.
+func (q *Queue) open(env *queue.Env, lanes []record.LaneState, settings queue.Settings, led *tenure) *Local {
+	l := &Local{queue: q, led: led}
+	if q.kind == Stream {
+		l.stream = stream.Open(env, l, q.ID(), settings, lanes)
+		l.backlog = l.stream
+	} else {
+		l.fifo = queue.Open(env, l, q.ID(), q.durable, settings, lanes)
+		l.backlog = l.fifo
+	}
+	q.local.Store(l)
+	return l
+}
+
+// Lead opens the queue on this node, with a journal of its own. stirred is queue.Owner.Stirred.
+func (q *Queue) Lead(env *queue.Env, lanes []record.LaneState, stirred func()) *Local {
+	q.vhost.mu.RLock()
+	defer q.vhost.mu.RUnlock()
+	l := q.open(env, lanes, *q.settings, &tenure{env: env, stirred: stirred, filter: dedup.Open(env, q.ID(), q.durable)})
+	l.deduplicate(q.keyRule)
+	return l
+}
+
+func (l *Local) deduplicate(rule *keyRule) {
+	var size int64
+	if l.led.rule.Store(rule); rule != nil {
+		size = rule.size
+	}
+	l.led.filter.Resize(size)
+}
+
+// Resign stops a Local that Lead returned, and does not wait. Close it afterwards.
+func (l *Local) Resign() {
+	l.led.ended.Store(true)
+	l.queue.local.CompareAndSwap(l, nil)
+	l.Stop()
+}
+
+// Close returns when the queue will read no more.
+func (l *Local) Close() {
+	if l.backlog.Close(); l.led != nil {
+		l.led.filter.Close()
+	}
+}
+
+// Filter returns the keys of a Local that Lead returned.
+func (l *Local) Filter() *dedup.Filter { return l.led.filter }
+
+// Deduplication returns the counts of a Local that Lead returned.
+func (l *Local) Deduplication() (counts Deduplication) {
+	if l.led.rule.Load() != nil && !l.led.ended.Load() {
+		counts.Keys, counts.Dropped = l.led.filter.Counts()
+	}
+	return counts
+}
+
+// IsStream reports whether deliveries are by offset, and cannot be given back.
+func (l *Local) IsStream() bool { return l.stream != nil }
+
+func (l *Local) take(messages []record.Message, as Admission, receipt queue.Receipt) (queue.Appended, error) {
+	switch {
+	case l.queue.storage != nil:
+		return l.fifo.Delay(messages, func(m record.Message) int64 { return delayOf(headersOf(m)) }, receipt)
+	case as == Moved && l.fifo != nil:
+		return l.fifo.Offer(messages)
+	}
+	return l.Append(messages, receipt)
+}
+
+func headersOf(m record.Message) amqp.RawTable {
+	var c record.Content
+	m.Open(&c)
+	return checkedProperties(&c).Headers
+}
+
+// Admit takes what a StandIn forwards, less the repeats. Its caller keeps all that it does in one commit.
+func (l *Local) Admit(messages []record.Message, as Admission) (queue.Appended, error) {
+	rule := l.led.rule.Load()
+	if rule == nil || as != Published || l.queue.storage != nil {
+		return l.take(messages, as, nil)
+	}
+	check, probes := l.led.filter.NewCheck(), make([]probe, len(messages))
+	for i, m := range messages {
+		probes[i] = rule.probe(check, headersOf(m))
+	}
+	_ = check.Read() // only a far one fails
+	dedup.Begin([]*dedup.Check{check})
+	var fresh []record.Message
+	var indexes, refused []int
+	for i := range probes {
+		if p := &probes[i]; p.check == nil || p.claim(i) {
+			fresh, indexes = append(fresh, messages[i]), append(indexes, i)
+		}
+	}
+	result, err := l.take(fresh, as, nil)
+	for _, i := range result.Refused {
+		refused = append(refused, indexes[i])
+	}
+	result.Refused = refused
+	for i, p := range probes {
+		if _, wasRefused := slices.BinarySearch(refused, i); p.claimed && !wasRefused && err == nil {
+			check.Keep(p.key, p.ttl, l.queue.durable)
+		} else if _, sharesRefusal := slices.BinarySearch(refused, p.original); sharesRefusal {
+			result.Refused = append(result.Refused, i)
+		}
+	}
+	if congested := check.End(nil); result.Congested == nil {
+		result.Congested = congested
+	}
+	return result, err
+}
+
+// Subscribe adds a consumer.
+func (l *Local) Subscribe(r queue.Receiver, c Consume) error {
+	q := l.queue
+	priority, err := q.consumerArgument(c, "x-priority", isInteger)
+	if _, timeoutErr := q.consumerArgument(c, consumerTimeoutArgument, isMillis); err != nil || timeoutErr != nil {
+		return firstError(err, timeoutErr)
+	}
+	if l.stream != nil {
+		return l.read(r, c)
+	}
+	if _, given := c.Arguments.Get(offsetName); given {
+		return onlyForStreams(q.describe(), offsetName)
+	}
+	options := queue.ConsumerOptions{NoAck: c.NoAck, Exclusive: c.Exclusive, Relayed: l.led != nil}
+	options.Priority, _ = amqp.Integer(priority)
+	return q.explain(l.fifo.Subscribe(r, options))
+}
+
+// Get holds the message in a cluster, even with noAck.
+func (l *Local) Get(noAck bool) (d queue.Delivery, left int64, err error) {
+	if l.led != nil {
+		return l.fifo.GetRelayed(noAck)
+	}
+	return l.fifo.Get(noAck)
+}
+
+// Purge is queue.Queue.Purge.
+func (l *Local) Purge() (int64, error) { return l.fifo.Purge() }
+
+// Declared returns the counts for a declaration's answer. It counts as a use.
+func (l *Local) Declared() queue.Status {
+	if l.fifo == nil {
+		status, _ := l.Peek()
+		return status
+	}
+	l.fifo.Touch()
+	return l.fifo.Status()
+}
+
+// FlushDeadLetters is queue.Queue.FlushDeadLetters.
+func (l *Local) FlushDeadLetters() {
+	if l.fifo != nil {
+		l.fifo.FlushDeadLetters()
+	}
+}
+
+// Explain gives one of package queue's errors its reply code.
+func (l *Local) Explain(err error) error { return l.queue.explain(err) }
+
+// Abandoned says that the last consumer has gone with its node.
+func (l *Local) Abandoned() {
+	if l.queue.stored.autoDelete {
+		l.retire(queue.IfUnused)
+	}
+}
+
+// Expired implements queue.Owner.
+func (l *Local) Expired() { l.retire(queue.IfExpired) }
+
+// retire goes on while the cluster cannot change its topology. Each try waits for that.
+func (l *Local) retire(only queue.Condition) {
+	for !l.queue.retire(only) && l.led != nil && !l.led.ended.Load() {
+	}
+}
+
+// Stirred implements queue.Owner.
+func (l *Local) Stirred() {
+	if l.led != nil {
+		l.led.stirred()
+	} else if l.queue.meter != nil {
+		l.queue.meter.Stir()
+	}
+}
+
+// DeadLetter implements queue.Owner. In a cluster it sends only what is
+// committed, and returns when the targets have it safe.
+func (l *Local) DeadLetter(letters []queue.Letter) []<-chan struct{} {
+	if l.led != nil {
+		if record.Sync(l.led.env.Journal); l.led.ended.Load() {
+			return nil
+		}
+	}
+	if s := l.queue.storage; s != nil {
+		return s.release(letters)
+	}
+	return l.queue.deadLetter(letters)
+}
