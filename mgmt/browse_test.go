@@ -302,6 +302,16 @@ func TestAnExchangesWaitingMessages(t *testing.T) {
 	n.wantBody("/api/"+later+"?columns=messages_delayed", `{"messages_delayed":0}`)
 }
 
+func TestADelayedMessageGoesOutOnce(t *testing.T) {
+	n := startNode(t)
+	n.declare("q", "")
+	n.declareDelaying("later", "q")
+	n.publish("later", "", `{"headers":{"x-delay":1}}`, "delayed")
+	n.publish("later", "", "{}", "at once")
+	n.awaitCount("q", "messages_ready", 2)
+	n.wantBody("/api/exchanges/home/later?columns=message_stats.publish_in,message_stats.publish_out", `{"message_stats":{"publish_in":2,"publish_out":2}}`)
+}
+
 func TestDuplicatesAreCounted(t *testing.T) {
 	n := startNode(t)
 	n.declare("q", `"x-message-deduplication":true`)

@@ -103,7 +103,6 @@ func (s *exchangeStorage) route(b *Batch, letters []queue.Letter) (targets []int
 	}
 	var p Publish
 	var scratch []byte
-	var routed int64
 	for i, letter := range letters {
 		letter.Message.Open(&p.Content)
 		// A negative delay tells consumers how long it was, and delays no further.
@@ -112,11 +111,10 @@ func (s *exchangeStorage) route(b *Batch, letters []queue.Letter) (targets []int
 			b.screen(v, &p.Content, i, &x.destination)
 		}
 		b.addAlone(&p, append(b.stretchTargets[:0], b.router.queues.members...))
-		if targets[i], routed = p.Targets, routed+int64(p.Targets); p.Targets == 0 {
+		if targets[i] = p.Targets; p.Targets == 0 {
 			x.tally.Add(stats.DropUnroutable, 1)
 		}
 	}
-	x.tally.Add(stats.Routed, routed)
 	return targets
 }
 
