@@ -298,6 +298,8 @@ func TestAnExchangesWaitingMessages(t *testing.T) {
 	if m := n.browse("queues/home/q", ""); len(m) != 1 || m[0].Properties.Headers["x-delay"] != -3*3_600_000.0 || payloads(n.browse(later, "")) != "2 4" {
 		t.Errorf("the queue has %+v, and the exchange %+v", m, n.browse(later, ""))
 	}
+	wantText(t, n.want(http.StatusBadRequest, "DELETE", "/api/"+later+"/contents?preview=true", ""), "preview")
+	n.wantBody("/api/"+later+"?columns=messages_delayed", `{"messages_delayed":2}`)
 	n.want(http.StatusNoContent, "DELETE", "/api/"+later+"/contents", "")
 	n.wantBody("/api/"+later+"?columns=messages_delayed", `{"messages_delayed":0}`)
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/leveret/leveret/internal/server"
 	"github.com/leveret/leveret/mgmt/internal/diagnose"
 	"github.com/leveret/leveret/mgmt/internal/explain"
+	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/graph"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/mgmt/internal/view"
@@ -114,7 +115,7 @@ func (a *api) takeBack(r *request, c view.Consumer) (int, any) {
 		return notYours()
 	}
 	body := struct{ Then server.Afterwards }{server.Pause}
-	if err := r.decode(&body); err != nil {
+	if err := cmp.Or(form.OnlyParameters(r.URL.Query()), form.DecodeKnown(r.Body, &body)); err != nil {
 		return badRequest(err)
 	}
 	if body.Then != server.Pause && body.Then != server.Continue && body.Then != server.Cancel {

@@ -150,7 +150,10 @@ func (w flushingWriter) Write(p []byte) (int, error) {
 	return n, cmp.Or(err, http.NewResponseController(w.ResponseWriter).Flush())
 }
 
-func purgeWaiting(_ *request, s repair.Source) (int, any) {
+func purgeWaiting(r *request, s repair.Source) (int, any) {
+	if err := form.OnlyParameters(r.URL.Query()); err != nil {
+		return badRequest(err)
+	}
 	_, err := s.Queue.Purge()
 	return changed(true, err)
 }
@@ -164,12 +167,7 @@ func (r *request) order() (order repair.Order, err error) {
 	if r.Method != http.MethodPost {
 		return repair.OrderOf(r.URL.Query())
 	}
-	for name := range r.URL.Query() {
-		if name != "wait" { // to ignore ?preview=true would do the real thing
-			return order, fmt.Errorf("the parameter %.40q belongs in the body, if anywhere", name)
-		}
-	}
-	err = form.DecodeKnown(r.Body, &order)
+	err = cmp.Or(form.OnlyParameters(r.URL.Query(), "wait"), form.DecodeKnown(r.Body, &order))
 	return order, err
 }
 

@@ -116,6 +116,12 @@ func TestBadRepairsChangeNothing(t *testing.T) {
 		{400, "q/messages/delete", `{"ids":["first"]}`, "id of a message"},
 		{400, "q/replay", `{"ids":[]}`, "ids"},
 		{400, "q/replay", `{"all":false}`, "all"},
+		{400, "q/replay", `null`, "null"},
+		{400, "q/replay", `{"ids":null}`, "ids cannot be null"},
+		{400, "q/replay", `{"match":null}`, "match cannot be null"},
+		{400, "q/messages/delete", `{"match":{"state":"ready","body":null}}`, "body cannot be null"},
+		{400, "q/messages/delete", `{"all":true,"limit":null}`, "limit cannot be null"},
+		{400, "q/messages/delete", `{"all":true,"preview":null}`, "preview cannot be null"},
 		{400, "q/messages/move", `{"all":true}`, "to"},
 		{400, "q/messages/move", `{"all":true,"to":{"queue":"q","exchange":"amq.topic"}}`, "to"},
 		{400, "q/messages/move", `{"all":true,"to":{"exchange":"amq.fanout","routing_key":"` + strings.Repeat("k", 256) + `"}}`, "255"},
@@ -365,7 +371,9 @@ func TestADownloadCanBePublishedAgain(t *testing.T) {
 			t.Errorf("%s gives %d lines, want %d", query, got, want)
 		}
 	}
-	n.want(http.StatusBadRequest, "GET", download+"?ids=", "")
+	for _, query := range []string{"?ids=", "?serach=packed", "?preview=1"} {
+		n.want(http.StatusBadRequest, "GET", download+query, "")
+	}
 	n.wantRepair(download[len("/api/"):], `{"preview":true}`, "done 5")
 	lines := n.want(http.StatusOK, "POST", download, "")
 	n.want(http.StatusNoContent, "DELETE", "/api/queues/home/q/contents", "")

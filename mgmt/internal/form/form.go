@@ -8,8 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -18,15 +20,33 @@ import (
 func Decode(body io.Reader, into any) error { return decode(body, into, json.Unmarshal) }
 
 // DecodeKnown is Decode where a field that is ignored could do harm, and so is an error.
+// So is a null, which is what a script sends for a value that it failed to find.
 func DecodeKnown(body io.Reader, into any) error {
 	return decode(body, into, func(text []byte, into any) error {
-		if err := json.Unmarshal(text, new(json.RawMessage)); err != nil { // a Decoder stops after one value
+		var whole any
+		if err := json.Unmarshal(text, &whole); err != nil { // a Decoder stops after one value
+			return err
+		}
+		if err := refuseNull("it", whole); err != nil {
 			return err
 		}
 		strict := json.NewDecoder(bytes.NewReader(text))
 		strict.DisallowUnknownFields()
 		return strict.Decode(into)
 	})
+}
+
+func refuseNull(name string, value any) error {
+	if value == nil {
+		return fmt.Errorf("%.40s cannot be null", name)
+	}
+	fields, _ := value.(map[string]any)
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		if err := refuseNull(name, fields[name]); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func decode(body io.Reader, into any, unmarshal func([]byte, any) error) error {
@@ -51,6 +71,16 @@ func decode(body io.Reader, into any, unmarshal func([]byte, any) error) error {
 
 // Missing is the error for a body that lacks one of some fields.
 func Missing(fields string) error { return fmt.Errorf("the body must have %s", fields) }
+
+// OnlyParameters refuses any other, for a route where to ignore one, such as ?preview=true, could do harm.
+func OnlyParameters(query url.Values, known ...string) error {
+	for _, name := range slices.Sorted(maps.Keys(query)) {
+		if !slices.Contains(known, name) {
+			return fmt.Errorf("the parameter %.40q is not one that this request takes in its URL", name)
+		}
+	}
+	return nil
+}
 
 // Number returns a parameter of a query, or usual if it is absent or empty.
 func Number(query url.Values, name string, usual, lowest, highest int64) (int64, error) {

@@ -52,6 +52,7 @@ type destination struct {
 
 // OrderOf takes an order from a request's parameters.
 func OrderOf(query url.Values) (o Order, err error) {
+	err = form.OnlyParameters(query, "search", "body", "routing_key", "header", "state", "ids", "limit", "rate", "until", "preview", "wait")
 	number := func(name string) *form.Int {
 		n, wrong := form.Number(query, name, -1, 0, math.MaxInt64)
 		if err = cmp.Or(err, wrong); n < 0 {
@@ -59,7 +60,10 @@ func OrderOf(query url.Values) (o Order, err error) {
 		}
 		return new(form.Int(n))
 	}
-	o = Order{Preview: query.Get("preview") == "true", Until: number("until"), Limit: number("limit")}
+	o = Order{Until: number("until"), Limit: number("limit")}
+	if query.Has("preview") {
+		err = cmp.Or(err, o.Preview.UnmarshalJSON([]byte(query.Get("preview"))))
+	}
 	if rate := number("rate"); rate != nil {
 		o.Rate = *rate
 	}
