@@ -36,6 +36,7 @@ func TestDiagnosisVerbs(t *testing.T) {
 		n.prints("…Queues: […\"captures\"…]\n", "explain_route", "", "", `{"CC":["captures"]}`)
 		n.prints("queue:captures -> exchange:dead (dead_letter)\nexchange:amq.direct -> queue:captures (binding 'capture')\nexchange:dead does not exist\n",
 			"show_routes", "queue", "captures")
+		n.prints("No binding, alternate exchange or dead-letter path leads to or from it.\n", "show_routes", "exchange", "amq.topic")
 		if _, err := c.QueueDeclarePassive("absent", false, false, false, false, nil); err == nil {
 			t.Fatal("an absent queue was found")
 		}

@@ -92,6 +92,9 @@ func showRoutes(c *call) error {
 				lines = append(lines, fmt.Sprintf("%s has %d more", node.ID, node.More))
 			}
 		}
+		if len(lines) == 0 {
+			return []string{"No binding, alternate exchange or dead-letter path leads to or from it."}
+		}
 		return lines
 	}), failf(exitData, "No such %s was found: '%s' in vhost '%s'", kind, name, c.vhost()))
 }

@@ -137,6 +137,9 @@ func listMessages(c *call) error {
 }
 
 func showMessage(c *call) error {
+	if c.args[1] == "download" { // it has the place of an id in the path of another route
+		return failf(exitData, "%q is not the id of a message", c.args[1])
+	}
 	var m remote.Object
 	if err := c.node.Get(c.source("messages", c.args[1]).With("truncate", strconv.Itoa(1<<20)), &m); err != nil {
 		return c.orBadData(err)

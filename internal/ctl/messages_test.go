@@ -55,6 +55,8 @@ func TestBrowsingAndRepairing(t *testing.T) {
 		n.fails(exitData, "Error: no queue 'typo'…", "move_messages", "dead", "--all", "--to-queue", "typo")
 		n.fails(exitData, "Error: Virtual host 'none' does not exist\n", "replay_messages", "dead", "-p", "none")
 		n.prints("Would replay 3 of 3 chosen messages (19 bytes).\n  3 to 'orders'\n", "replay_messages", "dead", "--dry-run")
+		n.prints("id\taction\tpreview\t…\treplay\ttrue\tdead\tdone\t3\t3\t3\n…", "-q", "list_repairs")
+		n.fails(exitData, "Error: \"download\" is not the id of a message\n", "show_message", "dead", "download")
 		n.want(outcome{exitData, "Replayed 1 of 3 chosen messages (11 bytes).\n  1 to 'orders'\nNot done: 2 that were refused by a full queue.\n", "Error: some messages stay…"},
 			"-q", "replay_messages", "dead")
 		n.prints("Deleted 1 of 2 chosen messages (1 bytes).\nNot done: 1 that had left already.\n", "-q", "delete_messages", "dead", ids[0], ids[2])
@@ -70,7 +72,7 @@ func TestARepairOutlastsItsCommandButNotItsNode(t *testing.T) {
 	c.send(t, "", "q", nil, strings.Split(strings.Repeat("x", 100), "")...)
 	slowly := []string{"-q", "move_messages", "q", "--all", "--to-queue", "q", "--rate", "1", "--detach"}
 	id := strings.TrimSpace(n.prints("…\n", slowly...))
-	n.prints(id+"\tmove\tq\trunning\t…\t100\t…\n", "-s", "list_repairs")
+	n.prints(id+"\tmove\tfalse\tq\trunning\t…\t100\t…\n", "-s", "list_repairs")
 	n.prints("Moved … chosen messages…", "cancel_repair", id)
 	n.prints("cancelled\n", "-s", "list_repairs", "state")
 	n.fails(exitData, "Error: No repair 'none'…", "cancel_repair", "none")

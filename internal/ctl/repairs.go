@@ -35,7 +35,7 @@ func repairVerbs() []verb {
 		{name: "download_messages", args: "NAME FILE [ID...]", about: "write messages as lines of JSON; - is standard output", options: with(inExchange),
 			run: downloadMessages, timeout: downloadTimeout},
 		listVerb("list_repairs", "list the deletes, moves, replays and downloads that run or have ended", repairColumns, func(c *call) error {
-			return c.listInVHost(listing{path: remote.API("repairs", c.vhost()), columns: repairColumns, usual: "id action source state scanned total done"},
+			return c.listInVHost(listing{path: remote.API("repairs", c.vhost()), columns: repairColumns, usual: "id action preview source state scanned total done"},
 				"Listing repairs for vhost %s ...")
 		}),
 		{name: "cancel_repair", args: "ID", about: "stop one; what is done stays done", run: func(c *call) error {
