@@ -41,11 +41,14 @@ export function mount(root, view) {
   let drawn = new Map();
   draw = () => {
     const focused = document.activeElement;
+    const dialog = focused?.closest('dialog');
     drawn = patchChildren(root, drawn, [view()]);
     // An element that moves among its siblings loses the focus.
     if (focused instanceof HTMLElement && focused.isConnected && document.activeElement === document.body) {
       focused.focus({ preventScroll: true });
     }
+    // One that is removed, as when a form gives way to its result, would leave the focus behind the dialog.
+    if (!focused?.isConnected) /** @type {HTMLElement | null | undefined} */ (dialog?.querySelector('.cancel'))?.focus();
     for (const run of created.splice(0)) run();
   };
   redraw();

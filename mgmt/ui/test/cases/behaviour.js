@@ -59,6 +59,34 @@ scenario('what is missing, empty or refused says so', async ({ page, main, dialo
   await shows(main, 'There is no such queue');
 });
 
+scenario('the picture of routes opens on its subject at phone width', async ({ page, main, vhost, connect, open }) => {
+  const channel = await connect('setup');
+  await channel.assertQueue('last');
+  await channel.bindExchange('amq.direct', 'amq.topic', '#');
+  await channel.bindQueue('last', 'amq.direct', 'key');
+  await page.setViewportSize({ width: 390, height: 800 });
+  try {
+    await open(path`queues/${vhost}/last/routing`);
+    const { x, width } = await main.locator('.graph .focus').boundingBox();
+    assert.ok(x >= 0 && x + width <= 390, `its box is at ${x}`);
+  } finally {
+    await page.setViewportSize({ width: 1280, height: 800 });
+  }
+});
+
+scenario('the focus stays in a dialog when its button goes', async ({ page, dialog, vhost, connect, open, press, card }) => {
+  const channel = await connect('setup');
+  await channel.assertQueue('orders');
+  await send(channel, 'orders', ['one']);
+  await open(path`queues/${vhost}/orders/messages`);
+  await press('Delete all');
+  await dialog.getByRole('button', { name: 'Delete 1 message' }).press('Enter');
+  await shows(card('Result'), 'was deleted');
+  assert.equal(await page.evaluate(() => document.activeElement.textContent), 'Close');
+  await page.keyboard.press('Enter');
+  await dialog.waitFor({ state: 'detached' });
+});
+
 scenario('the theme follows the system until one is chosen', async ({ page }) => {
   const isDark = () => page.evaluate(() => new Promise((resolve) => requestAnimationFrame(() =>
     resolve(Number(getComputedStyle(document.documentElement).backgroundColor.match(/\d+/)[0]) < 128))));

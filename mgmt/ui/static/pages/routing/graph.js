@@ -65,7 +65,8 @@ function picture(vhost, graph) {
   };
   // It shrinks a little to fit, and scrolls beyond that.
   const style = { minWidth: `${0.85 * width}px`, maxWidth: `${width}px` };
-  return h('div.graph', { oncreate }, h('svg', { viewBox: `0 0 ${width} ${floor + margin}`, style },
+  // Without a key it would take over the element that said it was loading, and not be created.
+  return h('div.graph', { key: graph.nodes[0].id, oncreate }, h('svg', { viewBox: `0 0 ${width} ${floor + margin}`, style },
     lines, graph.nodes.map((node, index) => box(vhost, node, at(node.id), index === 0))));
 }
 
