@@ -73,6 +73,9 @@ func (a *api) listAttention(r *request, d diagnose.Doctor, hosts []*vhost.VHost)
 			node.CertificatesExpire[l.Protocol] = l.CertificateExpires
 		}
 	}
+	if r.vhostName() == "" {
+		node.ClosedVHosts = int64(len(r.vhosts(func(name string) bool { return r.maySee(name) && !r.mayManage(name) })))
+	}
 	return http.StatusOK, d.Attention(node, hosts)
 }
 

@@ -359,6 +359,22 @@ func BenchmarkDiagnosisOf100000Queues(b *testing.B) {
 	}
 }
 
+func TestAttentionSaysWhatAMonitorCannotSee(t *testing.T) {
+	n := startNode(t)
+	n.addUser("watcher", "home", auth.Monitoring)
+	n.addUser("ann", "home", auth.Management)
+	for _, v := range answerOf[[]struct{ Name string }](n, "GET", "/api/vhosts", "") {
+		n.send(admin, "PUT", "/api/permissions/"+url.PathEscape(v.Name)+"/watcher", `{"configure":"","write":"","read":""}`)
+	}
+	attention := func(user, path string) string { return n.send(user, "GET", "/api/"+path, "").Body.String() }
+	wantText(t, attention("watcher", "attention"), `"total":0`)
+	n.want(201, "PUT", "/api/vhosts/closed", "")
+	wantText(t, attention("watcher", "attention"), `"total":1`, "vhosts_closed", " 1 vhost ")
+	wantText(t, attention("watcher", "attention/home"), `"total":0`)
+	wantText(t, attention("ann", "attention"), `"total":0`)
+	wantText(t, attention(admin, "attention"), `"total":0`)
+}
+
 func TestIncidentsAndWhoSeesThem(t *testing.T) {
 	n := startNode(t)
 	n.addUser("ann", "home", auth.Management)

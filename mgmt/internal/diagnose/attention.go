@@ -40,6 +40,8 @@ type Node struct {
 	Alarms resource.Alarms
 	// CertificatesExpire says when, by the listener's protocol.
 	CertificatesExpire map[string]time.Time
+	// ClosedVHosts counts those whose totals the asker sees, but not their queues.
+	ClosedVHosts int64
 }
 
 // Attention looks over the node and some of its vhosts.
@@ -62,6 +64,12 @@ func (d Doctor) nodeItems(node Node) (items []Item) {
 			severity, when = Warning, "expires in "+words.Span(left.Milliseconds())
 		}
 		add(Finding{"certificate_expiring", severity, fmt.Sprintf("The certificate of the %s listener %s.", protocol, when), "Renew it."})
+	}
+	if node.ClosedVHosts > 0 {
+		add(Finding{
+			"vhosts_closed", Info, "This leaves out the queues, errors and unroutable keys of " + words.Count(node.ClosedVHosts, "vhost") + " where you have no permission.",
+			"Ask for a permission there. One whose patterns are all empty is enough.",
+		})
 	}
 	return items
 }
