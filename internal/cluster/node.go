@@ -217,9 +217,6 @@ func (n *Node) Close() {
 	n.stop()
 }
 
-// Abort stops the node as a crash would, but leaves no goroutine.
-func (n *Node) Abort() { n.stop() }
-
 func (n *Node) stop() {
 	n.cancel()
 	if n.mesh != nil {
