@@ -66,7 +66,7 @@ func TestTheWindowIsAsShortAsTheTrafficAllows(t *testing.T) {
 
 func TestCertificatesNeedAttentionInTime(t *testing.T) {
 	d := Doctor{Server: &server.Server{}, Now: time.Unix(1e9, 0)}
-	items := d.nodeItems(Node{resource.Alarms{}, map[string]time.Time{
+	items := d.nodeItems(Node{Alarms: resource.Alarms{}, CertificatesExpire: map[string]time.Time{
 		"amqp/ssl": d.Now.Add(-time.Hour), "https": d.Now.Add(72 * time.Hour), "https/prometheus": d.Now.Add(certificateNotice + time.Hour),
 	}})
 	if len(items) != 2 || items[0].Severity != Critical || items[1].Summary != "The certificate of the https listener expires in 3 days." {
