@@ -221,7 +221,7 @@ func TestLateSettlementOfWhatWasTakenBackDoesNothing(t *testing.T) {
 		"ack of many":     func(w worker) error { return w.Ack(2, true) },
 		"reject":          func(w worker) error { return w.Reject(2, false) },
 		"nack to requeue": func(w worker) error { return w.Nack(0, true, true) },
-		"recover":         func(w worker) error { return w.Recover(true) },
+		"recover":         func(w worker) error { return w.Recover(true) }, //nolint:staticcheck // old clients still send it
 	} {
 		t.Run(name, func(t *testing.T) {
 			n := startNode(t)
@@ -405,7 +405,7 @@ func TestIncidentsAndWhoSeesThem(t *testing.T) {
 			t.Fatal("an absent queue was found")
 		}
 	}
-	if err := n.app("ann", "").Recover(false); err == nil || !strings.Contains(err.Error(), "540") {
+	if err := n.app("ann", "").Recover(false); err == nil || !strings.Contains(err.Error(), "540") { //nolint:staticcheck // old clients still send it
 		t.Fatalf("a recovery without requeueing: %v", err)
 	}
 	n.wantBody("/api/channel-errors?columns=count,channel,code,method",

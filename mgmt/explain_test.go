@@ -261,7 +261,7 @@ func TestPolicyPreview(t *testing.T) {
 	wantText(t, n.want(200, "POST", "/api/policies/home/low/preview", `{"pattern":"other","priority":-1,"definition":{"expires":5}}`),
 		"changes no setting", `The policy \"limits\", of priority 0, holds instead.`)
 	wantText(t, n.want(400, "POST", "/api/policies/home/bad/preview", `{"pattern":"(","definition":{"expires":5}}`), "pattern")
-	n.want(400, "POST", "/api/policies/home/bad/preview", `{"pattern":"","definition":{"max-lenght":5}}`)
+	n.want(400, "POST", "/api/policies/home/bad/preview", `{"pattern":"","definition":{"max-size":5}}`)
 	n.want(404, "POST", "/api/operator-policies/home/limits/preview", `{"delete":true}`)
 	if n.state() != before {
 		t.Error("a preview changed the node")
