@@ -42,7 +42,7 @@ func (v *VHost) PreviewPolicies(set []SetPolicy, deleted []DeletePolicy) (iter.S
 	effectOn := func(end End, kind string) (e Effect, touched bool) {
 		e = Effect{End: end, Before: before.policiesFor(end, kind), After: after.policiesFor(end, kind)}
 		for _, p := range offered {
-			if p.appliesTo(kind) && !(p.Operator && end.IsExchange) && p.matches(end.Name) {
+			if p.appliesTo(kind) && (!p.Operator || !end.IsExchange) && p.matches(end.Name) {
 				e.Offered = append(e.Offered, &p.Policy)
 			}
 		}
