@@ -44,6 +44,7 @@ func (b *boot) publish(exchange, key string, size int, labels ...label) (confirm
 	var publishes []vhost.Publish
 	for _, l := range labels {
 		c := record.Content{Exchange: []byte(exchange), RoutingKey: []byte(key), Properties: []byte{0, 0}, Body: l.body(size), TTL: record.Never}
+		c.Persistent = l.publisher%3 != 0 // a replicated queue keeps both kinds
 		if size == largeBody {
 			blob, w := b.store.NewBlob(uint64(len(c.Body)))
 			w.Add(c.Body)

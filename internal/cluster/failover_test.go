@@ -1,0 +1,208 @@
+package cluster
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/vhost"
+)
+
+// withCluster runs a test on a healthy cluster, once for each of a few seeds.
+func withCluster(t *testing.T, size int, test func(*world)) {
+	for seed := *firstSeed; seed < *firstSeed+max(*seedCount/20, 1); seed++ {
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+			t.Parallel()
+			withWorld(t, seed, size, func(w *world) {
+				w.startAll()
+				test(w)
+			})
+		})
+	}
+}
+
+// around returns a queue's leader, and the other hosts.
+func (w *world) around(name string) (leader *host, others []*host) {
+	w.t.Helper()
+	w.awaitHealth()
+	b := w.any(w.random)
+	leads := b.Locate(b.vhost.FindQueue(name)).LeaderName
+	for _, h := range w.hosts {
+		if h.address == leads {
+			leader = h
+		} else {
+			others = append(others, h)
+		}
+	}
+	return leader, others
+}
+
+func labels(from, count int) (all []label) {
+	for i := range count {
+		all = append(all, label{1, uint32(from + i)})
+	}
+	return all
+}
+
+func (w *world) send(b *boot, name string, all ...label) {
+	w.t.Helper()
+	if confirmed := b.publish("", name, 100, all...)(); len(confirmed) != len(all) {
+		w.t.Fatalf("%d of %d messages are confirmed", len(confirmed), len(all))
+	}
+}
+
+func (w *world) wantContents(b *boot, name string, want []label) {
+	w.t.Helper()
+	var got []label
+	for _, d := range w.drain(b, name) {
+		got = append(got, d.label)
+	}
+	if !slices.Equal(got, want) {
+		w.t.Errorf("queue %q has %d messages, want %d: %v", name, len(got), len(want), got[:min(len(got), 20)])
+	}
+}
+
+func (w *world) next(r *reader) delivery {
+	w.t.Helper()
+	select {
+	case d := <-r.deliveries:
+		return r.boot.open(w.t, d)
+	case <-time.After(30 * time.Second):
+		w.t.Fatal("no delivery comes")
+		return delivery{}
+	}
+}
+
+// The clock is simulated, so these limits are about the protocol's timers alone.
+func TestConfirmsResume(t *testing.T) {
+	for name, c := range map[string]struct {
+		fault func(*world, *host)
+		limit time.Duration
+	}{
+		"after a stop":      {(*world).stop, 100 * time.Millisecond},
+		"after a kill":      {(*world).kill, 500 * time.Millisecond},
+		"after a partition": {(*world).isolate, 3 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withCluster(t, 3, func(w *world) {
+				w.declare(w.any(w.random), "q")
+				leader, others := w.around("q")
+				b := others[0].current.Load()
+				w.send(b, "q", labels(0, 10)...)
+				time.Sleep(time.Duration(w.random.IntN(5000)) * time.Millisecond)
+				c.fault(w, leader)
+				start := time.Now()
+				w.send(b, "q", labels(10, 10)...)
+				if took := time.Since(start); took > c.limit {
+					w.t.Errorf("it took %v", took)
+				}
+				w.wantContents(b, "q", labels(0, 20))
+			})
+		})
+	}
+}
+
+func TestConsumersKeepTheirMessagesAndTurnThroughAFailover(t *testing.T) {
+	withCluster(t, 3, func(w *world) {
+		w.declare(w.any(w.random), "q", amqp.Field{Name: "x-single-active-consumer", Value: true})
+		leader, others := w.around("q")
+		b := others[0].current.Load()
+		active, err := b.consume(w.t, "q", vhost.Consume{Prefetch: 2})
+		w.must(err)
+		waiting, err := others[1].current.Load().consume(w.t, "q", vhost.Consume{Prefetch: 2})
+		w.must(err)
+		w.send(b, "q", labels(0, 6)...)
+		held := []delivery{w.next(active), w.next(active)}
+		w.kill(leader)
+		w.send(b, "q", labels(6, 1)...)
+		for i, want := range labels(0, 7) {
+			if i >= 2 {
+				held = append(held, w.next(active))
+			}
+			if held[i].label != want {
+				w.t.Fatalf("delivery %d is %v", i, held[i].label)
+			}
+			active.settle(held[i], queue.Ack)
+		}
+		time.Sleep(time.Minute)
+		if n := len(active.deliveries) + len(waiting.deliveries); n > 0 {
+			w.t.Errorf("%d more deliveries came", n)
+		}
+		active.Cancel()
+		w.send(b, "q", labels(7, 1)...)
+		if d := w.next(waiting); d.number != 7 {
+			w.t.Errorf("the next consumer starts at %d", d.number)
+		}
+	})
+}
+
+func TestADeadNodesDeliveriesReturn(t *testing.T) {
+	withCluster(t, 3, func(w *world) {
+		w.declare(w.any(w.random), "q")
+		leader, others := w.around("q")
+		b := leader.current.Load()
+		doomed, err := others[0].current.Load().consume(w.t, "q", vhost.Consume{Prefetch: 1})
+		w.must(err)
+		w.send(b, "q", labels(0, 1)...)
+		w.next(doomed)
+		heir, err := b.consume(w.t, "q", vhost.Consume{Prefetch: 1})
+		w.must(err)
+		w.cutPower(others[0])
+		if d := w.next(heir); d.number != 0 || !d.Redelivered {
+			w.t.Errorf("got %+v", d)
+		}
+	})
+}
+
+func TestAMinorityConfirmsNothingAndHeals(t *testing.T) {
+	withCluster(t, 3, func(w *world) {
+		w.declare(w.any(w.random), "q")
+		leader, others := w.around("q")
+		alone := leader.current.Load()
+		w.isolate(leader)
+		if confirmed := alone.publish("", "q", 100, label{2, 0})(); len(confirmed) > 0 {
+			w.t.Error("a leader that is cut off confirmed a message")
+		}
+		if _, err := alone.vhost.Do(vhost.DeclareQueue{Name: "other", Durable: true}); err == nil {
+			w.t.Error("a node that is cut off declared a queue")
+		}
+		w.send(others[0].current.Load(), "q", labels(0, 3)...)
+		w.network.heal()
+		w.awaitHealth()
+		w.send(leader.current.Load(), "q", labels(3, 3)...)
+		w.wantEqualReplicas()
+		w.wantContents(leader.current.Load(), "q", labels(0, 6))
+	})
+}
+
+func TestARollingRestartRefusesNothing(t *testing.T) {
+	withCluster(t, 3, func(w *world) {
+		w.declare(w.any(w.random), "q")
+		sent := 0
+		for i, h := range w.hosts {
+			b, done, result := w.hosts[(i+1)%3].current.Load(), make(chan struct{}), make(chan int)
+			go func() {
+				for refused := 0; ; sent++ {
+					select {
+					case <-done:
+						result <- refused
+						return
+					case <-time.After(20 * time.Millisecond):
+						refused += 1 - len(b.publish("", "q", 100, labels(sent, 1)...)())
+					}
+				}
+			}()
+			w.stop(h)
+			w.start(h)
+			w.awaitHealth()
+			close(done)
+			if refused := <-result; refused > 0 {
+				w.t.Errorf("%d messages were refused while %s restarted", refused, h.address)
+			}
+		}
+		w.wantContents(w.any(w.random), "q", labels(0, sent))
+	})
+}

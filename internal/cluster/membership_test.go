@@ -1,0 +1,146 @@
+package cluster
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/vhost"
+)
+
+// single runs a stopped host's store as a node in no cluster.
+func (w *world) single(h *host, use func(*boot)) {
+	w.t.Helper()
+	store, options := w.openStore(h, h.disk)
+	defer func() { w.must(store.Close()) }()
+	if IsMember(store) {
+		w.must(Detach(store))
+	}
+	t, err := topology.Open(options)
+	w.must(err)
+	defer t.Close()
+	w.must(seed(t))
+	use(&boot{Node: &Node{topology: t}, ctx: w.t.Context(), store: store, vhost: t.VHost("/")})
+}
+
+func TestASingleNodeGrowsIntoACluster(t *testing.T) {
+	for founder := range 3 {
+		withWorld(t, uint64(founder), 3, func(w *world) {
+			h := w.hosts[founder]
+			w.single(h, func(b *boot) {
+				w.declare(b, "q")
+				w.send(b, "q", labels(0, 3000)...)
+				b.publish("", "q", largeBody, labels(3000, 1)...)()
+			})
+			w.startAll()
+			w.wantEqualReplicas()
+			w.cutPower(h)
+			b := w.any(w.random)
+			w.send(b, "q", labels(3001, 1)...)
+			w.wantContents(b, "q", labels(0, 3002))
+		})
+	}
+}
+
+func TestAForgottenNodesReplicasMoveToANewOne(t *testing.T) {
+	for _, down := range []bool{false, true} {
+		t.Run(fmt.Sprint("down=", down), func(t *testing.T) {
+			withCluster(t, 3, func(w *world) {
+				w.declare(w.any(w.random), "q")
+				old, others := w.around("q")
+				b := others[0].current.Load()
+				w.send(b, "q", labels(0, 100)...)
+				added := &host{address: "n4:1", disk: vfs.NewCrashableMem()}
+				w.hosts = append(w.hosts, added)
+				w.start(added)
+				if w.awaitHealth(); down {
+					w.cutPower(old)
+					time.Sleep(10 * time.Second)
+				}
+				w.must(b.Forget(old.address))
+				w.eventually("the node leaves", time.Minute, func() error {
+					if old.current.Load() != nil {
+						return fmt.Errorf("the members are %+v", b.Members())
+					}
+					return nil
+				})
+				w.cutPower(old)
+				w.awaitHealth()
+				w.wantEqualReplicas()
+				w.cutPower(others[0])
+				w.send(added.current.Load(), "q", labels(100, 1)...)
+				w.wantContents(added.current.Load(), "q", labels(0, 101))
+			})
+		})
+	}
+}
+
+func TestANodeIsCriticalWhileAnotherIsDown(t *testing.T) {
+	withCluster(t, 3, func(w *world) {
+		w.declare(w.any(w.random), "q")
+		leader, others := w.around("q")
+		b := others[0].current.Load()
+		if queues, topology := b.Critical(); len(queues) > 0 || topology {
+			w.t.Errorf("in a healthy cluster it is critical to %d queues, and to the topology: %v", len(queues), topology)
+		}
+		w.kill(leader)
+		time.Sleep(5 * time.Second)
+		if queues, topology := b.Critical(); len(queues) != 1 || !topology {
+			w.t.Errorf("with a node down it is critical to %d queues, and to the topology: %v", len(queues), topology)
+		}
+	})
+}
+
+func TestAQueueThatLostItsMajorityWaitsToBeForced(t *testing.T) {
+	withCluster(t, 3, func(w *world) {
+		w.declare(w.any(w.random), "q", amqp.Field{Name: "x-quorum-initial-group-size", Value: int64(2)})
+		leader, others := w.around("q")
+		b := leader.current.Load()
+		q := b.vhost.FindQueue("q")
+		w.send(b, "q", labels(0, 5)...)
+		if b.Force(q, leader.address) == nil {
+			w.t.Error("a queue with a leader was forced")
+		}
+		for _, r := range b.Locate(q).Replicas {
+			for _, h := range others {
+				if h.address == r.Name {
+					w.cutPower(h)
+				}
+			}
+		}
+		time.Sleep(time.Minute)
+		if confirmed := b.publish("", "q", 100, label{2, 0})(); len(confirmed) > 0 {
+			w.t.Error("one replica of two confirmed a message")
+		}
+		w.must(b.Force(q, leader.address))
+		w.send(b, "q", labels(5, 1)...)
+		w.wantContents(b, "q", labels(0, 6))
+	})
+}
+
+func TestTheLastNodeIsDetachedAndFoundsANewCluster(t *testing.T) {
+	withCluster(t, 3, func(w *world) {
+		w.declare(w.any(w.random), "q")
+		_, others := w.around("q")
+		last := others[0]
+		_, err := last.current.Load().vhost.Do(vhost.Bind{Binding: vhost.Binding{Source: "amq.fanout", Destination: "q"}})
+		w.must(err)
+		w.send(last.current.Load(), "q", labels(0, 50)...)
+		w.wantEqualReplicas()
+		time.Sleep(5 * time.Second)
+		w.cutPower(w.hosts...)
+		w.single(last, func(b *boot) { b.publish("amq.fanout", "", 100, labels(50, 1)...)() })
+		for _, h := range w.hosts {
+			if h != last {
+				h.disk = vfs.NewCrashableMem()
+			}
+		}
+		w.startAll()
+		w.wantEqualReplicas()
+		w.wantContents(w.any(w.random), "q", labels(0, 51))
+	})
+}
