@@ -38,6 +38,7 @@ type app struct {
 	monitor        *resource.Monitor
 	http           []*transport.HTTPServer
 	trusted        http.Handler
+	cutPeers       func() // ends other members' HTTP requests; may be nil
 	repairs        mgmt.Repairs
 	// requests is read-locked by each HTTP handler, and locked for good by stop.
 	requests sync.RWMutex
@@ -112,6 +113,9 @@ func (a *app) stop() (err error) {
 		for _, l := range a.listeners {
 			err = errors.Join(err, l.Close())
 		}
+	}
+	if a.cutPeers != nil {
+		a.cutPeers()
 	}
 	a.requests.Lock()
 	if a.cluster != nil {

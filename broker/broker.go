@@ -89,7 +89,10 @@ func (b *Broker) StartApp() error {
 	return b.startApp()
 }
 
-func (b *Broker) startApp() error {
+func (b *Broker) startApp() error { return b.startAppUntil(b.ctx) }
+
+// startAppUntil stops waiting for a cluster's peers when ctx ends.
+func (b *Broker) startAppUntil(ctx context.Context) error {
 	if b.closed {
 		return errClosed
 	}
@@ -98,7 +101,7 @@ func (b *Broker) startApp() error {
 	}
 	a := &app{config: &b.config, endpoints: b.endpoints, sockets: &b.sockets}
 	a.restart, a.leave = func() { b.restartApp(a, true) }, func() { b.restartApp(a, false) }
-	if err := a.start(b.ctx, b.storage); err != nil {
+	if err := a.start(ctx, b.storage); err != nil {
 		return errors.Join(err, a.stop())
 	}
 	b.app.Store(a)

@@ -26,9 +26,10 @@ func (b *Broker) startControl() {
 		"GET /ping": func(w http.ResponseWriter, _ *http.Request) {
 			writeJSON(w, http.StatusOK, map[string]any{"name": c.NodeName, "running": b.app.Load() != nil})
 		},
-		"POST /backup":    b.serveBackup,
-		"POST /stop_app":  b.serveCommand("stop_app", b.StopApp),
-		"POST /start_app": b.serveCommand("start_app", b.StartApp),
+		"POST /backup":       b.serveBackup,
+		"POST /join_cluster": b.serveJoin,
+		"POST /stop_app":     b.serveCommand("stop_app", b.StopApp),
+		"POST /start_app":    b.serveCommand("start_app", b.StartApp),
 	}
 	// No ServeMux, which would redirect a path that names the vhost "/".
 	route := func(w http.ResponseWriter, r *http.Request) {

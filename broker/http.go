@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"context"
 	"encoding/json"
 	"net/http"
 	"strings"
@@ -20,11 +21,16 @@ func (c *Config) httpLimits() transport.HTTPLimits {
 func (a *app) handlers(started time.Time) (api, metrics http.Handler) {
 	c := a.config
 	node := mgmt.Node{
-		Topology: a.topology, Server: a.amqp, Store: a.store, Monitor: a.monitor, Sockets: a.sockets, Repairs: &a.repairs, Log: c.Log,
+		Topology: a.topology, Server: a.amqp, Store: a.store, Monitor: a.monitor, Sockets: a.sockets, Repairs: &a.repairs, Cluster: a.cluster, Log: c.Log,
 		Started: started, DataDir: c.DataDir, Listeners: a.describeListeners, AvailableMemory: c.AvailableMemory,
 		PathPrefix: c.PathPrefix, MaxBodyBytes: c.MaxBodyBytes, PasswordAlgorithm: c.PasswordAlgorithm, PerObjectMetrics: c.PerObjectMetrics,
 	}
 	api, a.trusted = mgmt.NewHandler(node), a.guard(mgmt.NewTrustedHandler(node))
+	if a.cluster != nil {
+		var stopping context.Context
+		stopping, a.cutPeers = context.WithCancel(context.Background())
+		a.cluster.ServeHTTP(a.guard(until(stopping, mgmt.NewPeerHandler(node))))
+	}
 	if node.PathPrefix = ""; c.MetricsLogin {
 		metrics = mgmt.NewHandler(node)
 	} else {
@@ -42,6 +48,27 @@ func (a *app) guard(next http.Handler) http.Handler {
 		}
 		defer a.requests.RUnlock()
 		next.ServeHTTP(w, r)
+	})
+}
+
+// until breaks off the requests that are under way when stopping ends.
+func until(stopping context.Context, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		ctx, cancel := context.WithCancel(r.Context())
+		defer cancel()
+		cut := make(chan struct{})
+		spare := context.AfterFunc(stopping, func() {
+			defer close(cut)
+			cancel()
+			c := http.NewResponseController(w)
+			_, _ = c.SetReadDeadline(time.Now()), c.SetWriteDeadline(time.Now()) // they fail only on a closed connection
+		})
+		defer func() {
+			if !spare() {
+				<-cut
+			}
+		}()
+		next.ServeHTTP(w, r.WithContext(ctx))
 	})
 }
 

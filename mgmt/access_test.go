@@ -44,6 +44,7 @@ const (
 var accessTable = [][2]string{
 	{public, `
 		GET /healthz
+		GET /api/health/checks/in-majority
 		GET /api/version
 		GET /api/auth
 		POST /api/login {"username":"management","password":"open-sesame"}
@@ -213,6 +214,13 @@ var accessTable = [][2]string{
 		DELETE /api/reset
 		DELETE /api/reset/{node}
 		POST /api/rebalance/queues
+		POST /api/rebalance/leaders 400
+		POST /api/rebalance/replicas 400
+		POST /api/nodes/{node}/drain 400
+		POST /api/nodes/{node}/revive 400
+		POST /api/nodes/{node}/forget 400
+		POST /api/queues/{vhost}/{name}/leader 400
+		POST /api/queues/{vhost}/{name}/force 400
 		PUT /api/feature-flags/{flag}/enable
 		GET /api/definitions
 		GET /api/definitions/{vhost}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/mgmt/internal/object"
+	"github.com/leveret/leveret/mgmt/internal/peers"
 	"github.com/leveret/leveret/mgmt/internal/router"
 	"github.com/leveret/leveret/mgmt/internal/session"
 	"github.com/leveret/leveret/mgmt/internal/view"
@@ -20,6 +21,7 @@ const usualBodyBytes = 1 << 20
 type api struct {
 	Node
 	trusted  bool // there is no login, and every request is an administrator's
+	forPeers bool // requests come from other members, which have checked the login
 	sessions session.Store
 }
 
@@ -40,7 +42,7 @@ type handler func(*request) (status int, body any)
 
 func (a *api) routes() []route {
 	return slices.Concat(
-		a.loginRoutes(), a.diagnosisRoutes(),
+		a.loginRoutes(), a.diagnosisRoutes(), a.clusterRoutes(),
 		a.nodeRoutes(), a.healthRoutes(), a.featureRoutes(), a.clientRoutes(),
 		a.exchangeRoutes(), a.queueRoutes(), a.bindingRoutes(), a.definitionRoutes(), a.metricsRoutes(),
 		a.vhostRoutes(), a.userRoutes(), a.permissionRoutes(), a.policyRoutes(), a.parameterRoutes(), a.repairRoutes(),
@@ -66,7 +68,7 @@ func (a *api) handler() http.Handler {
 	}
 	// A browser sends a login that it has cached with any site's form.
 	return http.NewCrossOriginProtection().Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		path := strings.TrimPrefix(r.URL.EscapedPath(), a.PathPrefix)
+		path := a.routePath(r)
 		route, found, allowed := routes.Find(r, path)
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cache-Control", "no-cache")
@@ -88,6 +90,14 @@ func (a *api) handler() http.Handler {
 			w.WriteHeader(http.StatusMethodNotAllowed)
 		}
 	}))
+}
+
+// routePath is escaped, and has no prefix.
+func (a *api) routePath(r *http.Request) string {
+	if a.forPeers {
+		return r.URL.EscapedPath()
+	}
+	return strings.TrimPrefix(r.URL.EscapedPath(), a.PathPrefix)
 }
 
 var unknownPath = route{role: anyone, handle: func(*request) (int, any) { return notFound() }}
@@ -141,6 +151,12 @@ func (a *api) answer(route route, r *request) (int, any) {
 	var err error
 	if r.view, err = view.New(a.Topology, a.Server, r.URL.Query()); err != nil {
 		return badRequest(err)
+	}
+	if a.Cluster != nil {
+		// Whoever may see a queue sees its owner and its consumers, whose ever they are.
+		r.view.Cluster = &view.Cluster{Node: a.Cluster, Gather: func(target string) []object.Object {
+			return r.gather(peers.Caller{Cluster: a.Cluster, Operator: true}, target)
+		}}
 	}
 	return route.handle(r)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -18,13 +19,13 @@ func (a *api) clientRoutes() []route {
 	return []route{
 		{pattern: "GET /api/connections", role: auth.Management, handle: listConnections},
 		{pattern: "GET /api/vhosts/{vhost}/connections", role: auth.Management, handle: ofVHost(listConnections)},
-		{pattern: "DELETE /api/vhosts/{vhost}/connections", role: auth.Administrator, handle: ofVHost(closeConnections)},
+		{pattern: "DELETE /api/vhosts/{vhost}/connections", role: auth.Administrator, handle: onAllNodes(ofVHost(closeConnections))},
 		{pattern: "GET /api/connections/{name}", role: auth.Management, handle: onConnection(getConnection)},
 		{pattern: "DELETE /api/connections/{name}", role: auth.Management, handle: onConnection(closeConnection)},
 		{pattern: "GET /api/connections/{name}/channels", role: auth.Management, handle: onConnection(listChannelsOf)},
 		{pattern: "GET /api/connections/{name}/sessions", role: auth.Management, handle: onConnection(listSessions)},
 		{pattern: "GET /api/connections/username/{user}", role: auth.Management, handle: onUsersConnections(listSome)},
-		{pattern: "DELETE /api/connections/username/{user}", role: auth.Management, handle: onUsersConnections(closeSome)},
+		{pattern: "DELETE /api/connections/username/{user}", role: auth.Management, handle: onAllNodes(onUsersConnections(closeSome))},
 		{pattern: "GET /api/channels", role: auth.Management, handle: listChannels},
 		{pattern: "GET /api/vhosts/{vhost}/channels", role: auth.Management, handle: ofVHost(listChannels)},
 		{pattern: "GET /api/channels/{name}", role: auth.Management, handle: onChannel(getChannel)},
@@ -62,6 +63,9 @@ func (r *request) withConnection(name string, handle func(*request, server.Conne
 			return handle(r, c)
 		}
 	}
+	if node := r.holderOf("/api/connections/" + url.PathEscape(name)); node != 0 {
+		return r.passOn(node)
+	}
 	if !r.mayReach("") {
 		return notYours()
 	}
@@ -81,10 +85,10 @@ func onUsersConnections(handle func(*request, []server.Connection) (int, any)) h
 func listConnections(r *request) (int, any) { return listSome(r, r.connections(r.vhostName())) }
 
 func listSome(r *request, connections []server.Connection) (int, any) {
-	return list(r, listing.List[server.Connection]{
+	return listOfAllNodes(r, listing.List[server.Connection]{
 		Items: connections, Render: r.view.Connection, Place: func(c server.Connection) (string, string) { return c.VHost(), c.Name() },
 		Alias: func(c server.Connection) string { return cmp.Or(clientName(c), c.Name()) },
-	})
+	}, "vhost", "name")
 }
 
 func clientName(c server.Connection) string {
@@ -116,10 +120,10 @@ func listSessions(*request, server.Connection) (int, any) {
 }
 
 func listChannels(r *request) (int, any) {
-	return list(r, listing.List[server.ChannelInfo]{
+	return listOfAllNodes(r, listing.List[server.ChannelInfo]{
 		Items: view.Channels(r.connections(r.vhostName())), Render: r.view.Channel,
 		Place: func(ch server.ChannelInfo) (string, string) { return ch.Connection.VHost(), ch.Name() },
-	})
+	}, "vhost", "name")
 }
 
 func listChannelsOf(r *request, c server.Connection) (int, any) {
@@ -150,8 +154,8 @@ func (a *api) listConsumers(r *request) (int, any) {
 	if name != "" && a.Topology.VHost(name) == nil {
 		return notFound()
 	}
-	return list(r, listing.List[view.Consumer]{
+	return listOfAllNodes(r, listing.List[view.Consumer]{
 		Items: view.Consumers(view.Channels(r.connections(name))), Render: r.view.Consumer,
 		Place: func(c view.Consumer) (string, string) { return c.Queue.VHost().Name(), c.Queue.Name() },
-	})
+	}, "queue.vhost", "queue.name")
 }

@@ -18,14 +18,14 @@ import (
 func (a *api) healthRoutes() []route {
 	const checks = "GET /api/health/checks/"
 	const leaderless = checks + "quorum-queues-without-elected-leaders/"
-	// A node that answers has opened its store and every vhost, and leads all its queues.
+	// A node that answers has opened its store and every vhost.
 	return []route{
 		{pattern: "GET /healthz", role: anyone, handle: healthy},
 		{pattern: checks + "is-in-service", role: anyone, handle: healthy},
 		{pattern: checks + "reached-target-cluster-size", role: anyone, handle: healthy},
 		{pattern: checks + "below-node-connection-limit", role: anyone, handle: a.checkConnectionLimit},
 		{pattern: checks + "ready-to-serve-clients", role: anyone, handle: a.checkReady},
-		{pattern: checks + "alarms", role: auth.Management, handle: a.checkAlarms},
+		{pattern: checks + "alarms", role: auth.Management, handle: a.checkAllAlarms},
 		{pattern: checks + "local-alarms", role: auth.Management, handle: a.checkAlarms},
 		{pattern: checks + "certificate-expiration/{within}/{unit}", role: auth.Management, handle: a.checkCertificates},
 		{pattern: checks + "port-listener/{port}", role: auth.Management, handle: a.checkPort},
@@ -33,11 +33,12 @@ func (a *api) healthRoutes() []route {
 		{pattern: checks + "virtual-hosts", role: auth.Management, handle: healthy},
 		{pattern: checks + "metadata-store/initialized", role: auth.Management, handle: healthy},
 		{pattern: checks + "metadata-store/initialized/with-data", role: auth.Management, handle: a.checkHasVHosts},
-		{pattern: checks + "node-is-quorum-critical", role: auth.Management, handle: singleNode},
-		{pattern: leaderless + "all-vhosts", role: auth.Management, handle: healthy},
-		{pattern: leaderless + "all-vhosts/pattern/{pattern}", role: auth.Management, handle: healthy},
-		{pattern: leaderless + "vhost/{vhost}", role: auth.Management, handle: healthy},
-		{pattern: leaderless + "vhost/{vhost}/pattern/{pattern}", role: auth.Management, handle: healthy},
+		{pattern: checks + "node-is-quorum-critical", role: auth.Management, handle: a.checkQuorumCritical},
+		{pattern: checks + "in-majority", role: anyone, handle: a.checkMajority},
+		{pattern: leaderless + "all-vhosts", role: auth.Management, handle: a.checkLeaders},
+		{pattern: leaderless + "all-vhosts/pattern/{pattern}", role: auth.Management, handle: a.checkLeaders},
+		{pattern: leaderless + "vhost/{vhost}", role: auth.Management, handle: a.checkLeaders},
+		{pattern: leaderless + "vhost/{vhost}/pattern/{pattern}", role: auth.Management, handle: a.checkLeaders},
 		{pattern: "GET /api/healthchecks/node", role: auth.Management, handle: healthy},
 		{pattern: "GET /api/healthchecks/node/{node}", role: auth.Management, handle: onNode(healthy)},
 		{pattern: "GET /api/aliveness-test/{vhost}", role: auth.Management, handle: inVHost(a.checkJournal)},
@@ -48,10 +49,6 @@ func healthy(*request) (int, any) { return http.StatusOK, object.Object{"status"
 
 func unhealthy(reason string, details ...any) (int, any) {
 	return http.StatusServiceUnavailable, append(object.Object{"status", "failed", "reason", reason}, details...)
-}
-
-func singleNode(*request) (int, any) {
-	return http.StatusOK, object.Object{"status", "ok", "reason", "single node cluster"}
 }
 
 // checkJournal answers only while commits go through.
@@ -81,6 +78,24 @@ func (a *api) checkAlarms(r *request) (int, any) {
 	}
 	if standing != nil {
 		return unhealthy(alarms.Reason(), "alarms", standing)
+	}
+	return healthy(r)
+}
+
+func (a *api) checkAllAlarms(r *request) (int, any) {
+	if status, body := a.checkAlarms(r); status != http.StatusOK || !r.asksPeers() {
+		return status, body
+	}
+	var standing []object.Object
+	for _, node := range r.view.Cluster.Gather("/api/nodes?columns=name,mem_alarm,disk_free_alarm") {
+		for _, alarm := range [][2]string{{"disk", "disk_free_alarm"}, {"memory", "mem_alarm"}} {
+			if object.Lookup(node, alarm[1:]) == true {
+				standing = append(standing, object.Object{"node", node.Text("name"), "resource", alarm[0]})
+			}
+		}
+	}
+	if standing != nil {
+		return unhealthy("another node has an alarm", "alarms", standing)
 	}
 	return healthy(r)
 }

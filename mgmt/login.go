@@ -8,6 +8,7 @@ import (
 
 	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/mgmt/internal/form"
+	"github.com/leveret/leveret/mgmt/internal/peers"
 	"github.com/leveret/leveret/mgmt/internal/session"
 )
 
@@ -51,6 +52,10 @@ func fromPage(r *http.Request) bool { return r.Header.Get("X-Leveret-UI") != "" 
 func (a *api) identify(r *http.Request) *auth.User {
 	if a.trusted {
 		return &auth.User{Name: localOperator, Tags: []string{auth.Administrator}}
+	}
+	if a.forPeers {
+		name, _ := peers.Sender(r)
+		return a.Topology.User(name)
 	}
 	// A password that a browser remembers would outlast a logout.
 	if name, password, given := r.BasicAuth(); given && !fromPage(r) {

@@ -9,6 +9,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/cluster"
 	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/internal/server"
 	"github.com/leveret/leveret/internal/topology"
@@ -23,6 +24,7 @@ type Node struct {
 	Monitor  *resource.Monitor
 	Sockets  *resource.Sockets
 	Repairs  *Repairs
+	Cluster  *cluster.Node // nil on a single node
 	Log      zerolog.Logger
 
 	Started   time.Time

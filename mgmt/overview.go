@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/cluster"
 	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/mgmt/internal/form"
@@ -22,7 +24,7 @@ func (a *api) nodeRoutes() []route {
 		{pattern: "GET /api/cluster-name", role: auth.Management, handle: clusterName},
 		{pattern: "PUT /api/cluster-name", role: auth.Administrator, handle: setClusterName},
 		{pattern: "GET /api/nodes", role: auth.Monitoring, handle: a.listNodes},
-		{pattern: "GET /api/nodes/{node}", role: auth.Monitoring, handle: onNode(a.getNode)},
+		{pattern: "GET /api/nodes/{node}", role: auth.Monitoring, handle: a.getNode},
 		{pattern: "GET /api/nodes/{node}/memory", role: auth.Monitoring, handle: onNode(memory(false))},
 		{pattern: "GET /api/nodes/{node}/memory/relative", role: auth.Monitoring, handle: onNode(memory(true))},
 		{pattern: "PUT /api/nodes/{node}/limits", role: auth.Administrator, handle: onNode(a.setNodeLimits)},
@@ -30,33 +32,67 @@ func (a *api) nodeRoutes() []route {
 		{pattern: "DELETE /api/auth/attempts/{node}", role: auth.Monitoring, handle: onNode(a.resetLogins)},
 		// RabbitMQ too lists no sources unless it is told to track them.
 		{pattern: "GET /api/auth/attempts/{node}/source", role: auth.Monitoring, handle: onNode(emptyList)},
-		// Counts are live, so there is no database of them to reset; and one node is always in balance.
+		// Counts are live, so there is no database of them to reset.
 		{pattern: "DELETE /api/reset", role: auth.Administrator, handle: noContent},
 		{pattern: "DELETE /api/reset/{node}", role: auth.Administrator, handle: onNode(noContent)},
-		{pattern: "POST /api/rebalance/queues", role: auth.Administrator, handle: noContent},
+		{pattern: "POST /api/rebalance/queues", role: auth.Administrator, handle: a.rebalanceQueues},
 	}
 }
 
+// onNode has the path's node answer.
 func onNode(handle handler) handler {
 	return func(r *request) (int, any) {
-		if r.path("node") != r.api.Server.NodeName {
-			return notFound()
+		switch m, err := r.api.member(r.path("node")); {
+		case err != nil:
+			return noSuchNode(err)
+		case m.Self:
+			return handle(r)
+		case m.Up && r.asksPeers():
+			return r.passOn(m.ID)
+		default:
+			return unavailable("node '" + m.Name + "' is down")
 		}
-		return handle(r)
 	}
+}
+
+// noSuchNode keeps RabbitMQ's words for a name that is unknown.
+func noSuchNode(err error) (int, any) {
+	if status, body := failed(err); status != http.StatusNotFound {
+		return status, body
+	}
+	return notFound()
 }
 
 func (a *api) overview(r *request) (int, any) {
+	r.refresh()
+	o := a.ownOverview(r)
+	// Every node has the queues' figures, and only its own clients'.
+	ofQueues := func(name string) bool {
+		return name == "queues" || name == "exchanges" || strings.HasPrefix(name, "disk_") || strings.HasPrefix(name, "queue_")
+	}
+	for _, other := range r.elsewhere() {
+		for _, name := range []string{"object_totals", "message_stats", "churn_rates"} {
+			o.Update(name, func(own any) any { return object.Sum(own, object.Lookup(other, []string{name}), ofQueues) })
+		}
+		for _, name := range []string{"listeners", "contexts"} {
+			more, _ := object.Lookup(other, []string{name}).([]object.Object)
+			o.Update(name, func(own any) any { return append(own.([]object.Object), more...) })
+		}
+	}
+	return http.StatusOK, o
+}
+
+func (a *api) ownOverview(r *request) object.Object {
 	hosts := r.vhosts(r.maySee)
 	if r.user.Is(auth.Monitoring) {
 		o := r.view.Overview(hosts, r.connections(""), []vhost.Totals{a.Topology.Meters().Totals})
-		return http.StatusOK, append(o, "node", a.Server.NodeName, "listeners", a.listeners(), "contexts", a.contexts())
+		return append(o, "node", a.Server.NodeName, "listeners", a.listeners(), "contexts", a.contexts())
 	}
 	var totals []vhost.Totals
 	for _, v := range hosts {
 		totals = append(totals, v.Totals())
 	}
-	return http.StatusOK, r.view.Overview(hosts, r.connections(""), totals)
+	return r.view.Overview(hosts, r.connections(""), totals)
 }
 
 func (a *api) listeners() (all []object.Object) {
@@ -113,11 +149,50 @@ func (a *api) describeNode(r *request) object.Object {
 	return o
 }
 
-func (a *api) listNodes(r *request) (int, any) {
-	return listObjects(r, []object.Object{a.describeNode(r)})
+// describeMember adds what this node knows of a member to what that says of itself, if it does.
+func (a *api) describeMember(m cluster.MemberStatus, said object.Object) object.Object {
+	if said == nil {
+		said = object.Object{"name", m.Name, "type", "disc", "running", false, "being_drained", false}
+	}
+	if a.Cluster == nil {
+		return said
+	}
+	said.Update("being_drained", func(any) any { return m.State != cluster.Active })
+	if m.Self {
+		said = append(said, "in_majority", a.Cluster.InMajority())
+	} else if object.Lookup(said, []string{"membership"}) != nil {
+		return said
+	}
+	return append(said, view.Member(m, a.Cluster.Loads()[m.ID])...)
 }
 
-func (a *api) getNode(r *request) (int, any) { return http.StatusOK, a.describeNode(r) }
+func (a *api) listNodes(r *request) (int, any) {
+	others := r.elsewhere()
+	var all []object.Object
+	for _, m := range a.members() {
+		if i := slices.IndexFunc(others, func(o object.Object) bool { return o.Text("name") == m.Name }); i >= 0 {
+			all = append(all, a.describeMember(m, others[i]))
+		} else if m.Self {
+			all = append(all, a.describeMember(m, a.describeNode(r)))
+		} else if r.asksPeers() {
+			all = append(all, a.describeMember(m, nil))
+		}
+	}
+	return listObjects(r, all)
+}
+
+func (a *api) getNode(r *request) (int, any) {
+	switch m, err := a.member(r.path("node")); {
+	case err != nil:
+		return noSuchNode(err)
+	case m.Self:
+		return http.StatusOK, a.describeMember(m, a.describeNode(r))
+	case m.Up && r.asksPeers():
+		return r.passOn(m.ID)
+	default:
+		return http.StatusOK, a.describeMember(m, nil)
+	}
+}
 
 func memory(relative bool) handler {
 	return func(r *request) (int, any) { return http.StatusOK, object.Object{"memory", r.view.Memory(relative)} }

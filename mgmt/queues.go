@@ -31,12 +31,12 @@ func (a *api) queueRoutes() []route {
 		{pattern: "POST" + one + "/get", role: auth.Management, handle: inVHost(getMessages)},
 		{pattern: "POST" + one + "/actions", role: auth.Administrator, handle: onQueue(refuse("there is no action on a queue"))},
 		{pattern: "GET" + quorum + "/status", role: auth.Management, handle: onQueue(a.listReplicas)},
-		{pattern: "POST" + quorum + "/replicas/add", role: auth.Administrator, handle: onQueue(refuse(oneReplica))},
-		{pattern: "DELETE" + quorum + "/replicas/delete", role: auth.Administrator, handle: onQueue(refuse(oneReplica))},
+		{pattern: "POST" + quorum + "/replicas/add", role: auth.Administrator, handle: onQueue(refuse(byCount))},
+		{pattern: "DELETE" + quorum + "/replicas/delete", role: auth.Administrator, handle: onQueue(refuse(byCount))},
 	}
 }
 
-const oneReplica = "this node is not in a cluster, so a queue has exactly one replica"
+const byCount = "replicas are not placed one by one: in a cluster, set their number with the policy key target-group-size"
 
 func refuse(reason string) func(*request, *vhost.Queue) (int, any) {
 	return func(*request, *vhost.Queue) (int, any) { return badRequest(errors.New(reason)) }
@@ -59,6 +59,7 @@ func queuesIn(hosts []*vhost.VHost) (all []*vhost.Queue) {
 }
 
 func listQueuesAs(r *request, hosts []*vhost.VHost, render func(*vhost.Queue) object.Object) (int, any) {
+	r.refresh()
 	return list(r, listing.List[*vhost.Queue]{
 		Items: queuesIn(hosts), Render: render, Field: r.view.QueueField,
 		Place: func(q *vhost.Queue) (string, string) { return q.VHost().Name(), q.Name() },
@@ -73,7 +74,10 @@ func listQueueDetails(r *request, hosts []*vhost.VHost) (int, any) {
 	return listQueuesAs(r, hosts, r.view.QueueDetail)
 }
 
-func getQueue(r *request, q *vhost.Queue) (int, any) { return http.StatusOK, r.view.QueueDetail(q) }
+func getQueue(r *request, q *vhost.Queue) (int, any) {
+	r.refresh()
+	return http.StatusOK, r.view.QueueDetail(q)
+}
 
 func putQueue(r *request, v *vhost.VHost) (int, any) {
 	var d declaration
@@ -138,6 +142,23 @@ func getMessages(r *request, v *vhost.VHost) (int, any) {
 }
 
 func (a *api) listReplicas(r *request, q *vhost.Queue) (int, any) {
+	if r.refresh(); a.Cluster != nil {
+		w := a.Cluster.Locate(q)
+		var all []object.Object
+		for _, p := range w.Replicas {
+			state, membership := "follower", "voter"
+			if !p.Online {
+				state = "noproc"
+			} else if p.Node == w.Leader {
+				state = "leader"
+			}
+			if !p.Voter {
+				membership = "promotable"
+			}
+			all = append(all, object.Object{"Node Name", p.Name, "Raft State", state, "Membership", membership})
+		}
+		return listObjects(r, all)
+	}
 	if q.Info().Type != vhost.Quorum {
 		return badRequest(errors.New("the queue is not a quorum queue"))
 	}

@@ -80,6 +80,8 @@ func onSource(kind string, handle sourceHandler) handler {
 		}
 		if err != nil {
 			return failed(err)
+		} else if r.api.Cluster != nil && s.Queue.Local() == nil {
+			return r.atLeader(s.Queue)
 		}
 		return handle(r, s)
 	})
@@ -217,11 +219,14 @@ func (r *request) mayFollow(report repair.Report, hosts ...*vhost.VHost) bool {
 }
 
 func listRepairs(r *request, hosts []*vhost.VHost) (int, any) {
-	reports := []repair.Report{}
+	reports := []any{}
 	for _, job := range r.api.Repairs.List() {
 		if report := job.Report(); r.mayFollow(report, hosts...) {
 			reports = append(reports, report)
 		}
+	}
+	for _, report := range r.elsewhere() {
+		reports = append(reports, report)
 	}
 	return http.StatusOK, reports
 }
@@ -240,6 +245,9 @@ func followRepair(r *request, v *vhost.VHost) (int, any) {
 			wait = usualWaitSeconds * time.Second
 		}
 		return http.StatusOK, job.Wait(r.Context(), wait)
+	}
+	if node := r.holderOf(r.api.routePath(r.Request)); node != 0 {
+		return r.passOn(node)
 	}
 	return notFound()
 }

@@ -51,6 +51,7 @@ func newApp() *cli.App {
 			configCommand(),
 			checkCommand(),
 			backupCommand(),
+			detachCommand(),
 			perfCommand(),
 			completionCommand(),
 			completeCommand(),

@@ -18,9 +18,9 @@ func checkVerbs() []verb {
 		{name: "ping", about: "check that the node's process answers", run: ping},
 		{name: "check_running", about: "check that it serves clients", run: checkRunning},
 		{name: "is_running", about: "say whether it does, and succeed either way", run: isRunning},
-		{name: "check_alarms", about: "check that no memory or disk alarm stands", run: checkAlarms("alarms, local or clusterwide")},
-		{name: "check_local_alarms", about: "the same", run: checkAlarms("local alarms")},
-		{name: "node_health_check", about: "the same, under its old name", run: checkAlarms("alarms")},
+		{name: "check_alarms", about: "check that no memory or disk alarm stands", run: checkAlarms("alarms, local or clusterwide", true)},
+		{name: "check_local_alarms", about: "the same, on this node alone", run: checkAlarms("local alarms", false)},
+		{name: "node_health_check", about: "the same, under its old name", run: checkAlarms("alarms", false)},
 		{name: "check_port_connectivity", about: "check that every listener takes a TCP connection", run: checkPortConnectivity,
 			options: []option{{"address", "a", "HOST", "connect to this host instead"}}},
 		{name: "check_port_listener", args: "PORT", about: "check that the node listens on a port", run: checkPortListener},
@@ -87,9 +87,12 @@ func isRunning(c *call) error {
 	return c.answer(fields{"result": running, "message": sentence}, sentence)
 }
 
-func checkAlarms(what string) func(*call) error {
+func checkAlarms(what string, clusterWide bool) func(*call) error {
 	return func(c *call) error {
-		node, lines, err := c.alarms("Asking node %s to report any local resource alarms ...")
+		node, lines, others, err := c.alarms("Asking node %s to report any local resource alarms ...")
+		if clusterWide {
+			lines = append(lines, others...)
+		}
 		if err != nil {
 			return err
 		} else if len(lines) > 0 {

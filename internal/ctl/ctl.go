@@ -73,6 +73,7 @@ func (t Tool) sections() []section {
 	}
 	all := []section{
 		{"Node", append(nodeVerbs(), statusVerbs()...)},
+		{"Cluster", clusterVerbs()},
 		{"Health checks", checkVerbs()},
 		{"Users", userVerbs()},
 		{"Permissions", permissionVerbs()},

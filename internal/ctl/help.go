@@ -70,8 +70,10 @@ func whyAbsent(name string) string {
 		return "send the process SIGTERM, or use stop_app to keep it"
 	case "reset", "force_reset":
 		return "stop the node and remove its data folder"
-	case "join_cluster", "forget_cluster_node", "change_cluster_node_type", "force_boot":
-		return "a Leveret node runs alone"
+	case "change_cluster_node_type":
+		return "every node keeps its data on disk"
+	case "force_boot":
+		return "nodes start in any order; for a majority that is lost for good, see leveret detach --help"
 	}
 	return ""
 }

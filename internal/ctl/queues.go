@@ -10,8 +10,17 @@ import (
 	"github.com/leveret/leveret/internal/ctl/render"
 )
 
+// nodesColumn gives a queue that is not replicated its one node.
+func nodesColumn(name string) column {
+	return column{name: name, from: []string{name, "node"}, value: func(o remote.Object) any {
+		if nodes := o[name]; nodes != nil {
+			return nodes
+		}
+		return []any{o["node"]}
+	}}
+}
+
 func queueColumns(p *pids) []column {
-	members := func(node any) any { return []any{node} }
 	none := func(any) any { return nil }
 	return append(plain(`name durable auto_delete policy operator_policy exclusive exclusive_consumer_tag
 		messages_ready messages_unacknowledged messages messages_delayed messages_ready_ram messages_unacknowledged_ram messages_ram
@@ -23,7 +32,7 @@ func queueColumns(p *pids) []column {
 		p.column("owner_pid", "owner_pid_details.name", ""),
 		// A queue is no process, so these two are always empty.
 		derived("pid", "name", none), derived("exclusive_consumer_pid", "name", none),
-		derived("members", "node", members), derived("online", "node", members))
+		nodesColumn("members"), nodesColumn("online"))
 }
 
 var (
@@ -64,8 +73,15 @@ func listQueues(c *call) error {
 	if c.vhost() == "detailed" { // the API takes this one for the list of every vhost's queues
 		l.keep = func(o remote.Object) bool { return o.Text("vhost") == c.vhost() }
 	}
-	if c.on("offline") && !c.on("online") && !c.on("local") {
-		l.keep = func(o remote.Object) bool { return o.Text("state") == "down" }
+	if c.on("offline") || c.on("online") || c.on("local") {
+		own, err := c.node.Name()
+		if err != nil {
+			return err
+		}
+		l.keep = func(o remote.Object) bool {
+			up := o.Text("state") == "running"
+			return o.Text("vhost") == c.vhost() && (c.on("online") && up || c.on("offline") && !up || c.on("local") && o.Text("node") == own)
+		}
 	}
 	if _, err := l.choose(c.args); err != nil {
 		return err

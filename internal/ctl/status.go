@@ -12,7 +12,6 @@ import (
 func statusVerbs() []verb {
 	return []verb{
 		{name: "status", about: "describe the node", run: status, readOnly: true},
-		{name: "cluster_status", about: "describe the node as a cluster of one", run: clusterStatus, readOnly: true},
 		{name: "server_version", about: "print the RabbitMQ version that the node follows", run: serverVersion, readOnly: true},
 		{name: "listeners", about: "list the node's listeners", run: listeners, readOnly: true},
 		{name: "alarms", about: "list the alarms that stand", run: alarms, readOnly: true},
@@ -31,14 +30,20 @@ type overview struct {
 }
 
 type listener struct {
-	Protocol string
-	Address  string `json:"ip_address"`
-	Port     int
+	Node, Protocol string
+	Address        string `json:"ip_address"`
+	Port           int
 }
 
 var purposes = map[string]string{
 	"amqp": "AMQP 0-9-1", "amqp/ssl": "AMQP 0-9-1 over TLS", "http": "HTTP API", "https": "HTTP API over TLS (HTTPS)",
 	"http/prometheus": "Prometheus exporter API over HTTP", "https/prometheus": "Prometheus exporter API over TLS (HTTPS)",
+}
+
+// of keeps one node's listeners, as the API gives the whole cluster's.
+func (o overview) of(node string) overview {
+	o.Node, o.Listeners = node, slices.DeleteFunc(slices.Clone(o.Listeners), func(l listener) bool { return l.Node != "" && l.Node != node })
+	return o
 }
 
 func (o overview) describeListeners() (objects []fields, lines []string) {
@@ -69,6 +74,13 @@ type nodeState struct {
 	DiskAlarm     bool   `json:"disk_free_alarm"`
 	Files         int64  `json:"fd_used"`
 	FileLimit     int64  `json:"fd_total"`
+
+	Running         bool
+	Drained         bool   `json:"being_drained"`
+	InMajority      bool   `json:"in_majority"`
+	RabbitMQVersion string `json:"rabbitmq_version"`
+	Applications    []struct{ Version string }
+	Membership      membership
 }
 
 func (n nodeState) describeAlarms() (objects []fields, lines []string) {
@@ -99,7 +111,7 @@ func (c *call) listeners(banner string, args ...any) (overview, error) {
 	if err == nil && len(o.Listeners) == 0 && !c.node.IsLocal() {
 		err = failf(exitNoPermission, "the user in the URL needs the monitoring tag to see the listeners")
 	}
-	return o, err
+	return o.of(o.Node), err
 }
 
 func (c *call) nodeState() (n nodeState, err error) {
@@ -134,7 +146,7 @@ func status(c *call) error {
 		return err
 	}
 	alarms, alarmLines := n.describeAlarms()
-	listeners, listenerLines := o.describeListeners()
+	listeners, listenerLines := o.of(o.Node).describeListeners()
 	pluginLines := []string{"Enabled plugins:", ""}
 	for _, name := range builtIn {
 		pluginLines = append(pluginLines, " * "+name)
@@ -142,14 +154,14 @@ func status(c *call) error {
 	pid, _ := strconv.Atoi(n.PID)
 	uptime := n.UptimeMillis / 1000
 	return c.answer(fields{
-		"pid": pid, "uptime": uptime, "is_under_maintenance": false, "active_plugins": builtIn, "data_directory": n.DataDir,
+		"pid": pid, "uptime": uptime, "is_under_maintenance": n.Drained, "active_plugins": builtIn, "data_directory": n.DataDir,
 		"rabbitmq_version": o.RabbitMQVersion, "product_name": o.Product, "product_version": o.ProductVersion,
 		"alarms": alarms, "listeners": listeners, "memory": fields{"total": fields{"rss": n.Memory}, "strategy": "rss"},
 		"vm_memory_high_watermark_limit": n.MemoryLimit, "disk_free": n.DiskFree, "disk_free_limit": n.DiskFreeLimit,
 		"file_descriptors": fields{"total_used": n.Files, "total_limit": n.FileLimit},
 		"totals":           fields{"connection_count": o.Totals.Connections, "queue_count": o.Totals.Queues, "virtual_host_count": len(vhosts)},
 	}, slices.Concat(
-		paragraph("Runtime", "OS PID: "+n.PID, fmt.Sprint("Uptime (seconds): ", uptime), "Is under maintenance?: false",
+		paragraph("Runtime", "OS PID: "+n.PID, fmt.Sprint("Uptime (seconds): ", uptime), fmt.Sprint("Is under maintenance?: ", n.Drained),
 			"Product name: "+o.Product, "Product version: "+o.ProductVersion, "RabbitMQ version: "+o.RabbitMQVersion, "Node name: "+o.Node),
 		paragraph("Plugins", pluginLines...),
 		paragraph("Data directory", "Node data directory: "+n.DataDir),
@@ -160,46 +172,6 @@ func status(c *call) error {
 		paragraph("Totals", fmt.Sprint("Connection count: ", o.Totals.Connections), fmt.Sprint("Queue count: ", o.Totals.Queues),
 			fmt.Sprint("Virtual host count: ", len(vhosts))),
 		paragraph("Listeners", listenerLines...),
-	)[1:]...)
-}
-
-func clusterStatus(c *call) error {
-	o, err := c.overview("Cluster status of node %s ...")
-	if err != nil {
-		return err
-	}
-	n, err := c.nodeState()
-	if err != nil {
-		return err
-	}
-	flags, flagLines := []remote.Object{}, []string{}
-	if err := c.node.Each(remote.API("feature-flags"), func(f remote.Object) {
-		flags, flagLines = append(flags, f), append(flagLines, "Flag: "+f.Text("name")+", state: "+f.Text("state"))
-	}); err != nil {
-		return err
-	}
-	alarms, alarmLines := n.describeAlarms()
-	listeners, listenerLines := o.describeListeners()
-	prefix := "Node: " + o.Node + ", "
-	for i, line := range listenerLines {
-		listenerLines[i] = prefix + strings.Replace(line, "Interface", "interface", 1)
-	}
-	const serving = "not under maintenance"
-	return c.answer(fields{
-		"cluster_name": o.ClusterName, "disk_nodes": []string{o.Node}, "running_nodes": []string{o.Node}, "ram_nodes": []string{},
-		"versions":  fields{o.Node: fields{"rabbitmq_name": o.Product, "rabbitmq_version": o.RabbitMQVersion}},
-		"cpu_cores": fields{o.Node: n.Processors}, "maintenance_status": fields{o.Node: serving},
-		"alarms": alarms, "partitions": fields{}, "listeners": fields{o.Node: listeners}, "feature_flags": flags,
-	}, slices.Concat(
-		paragraph("Basics", "Cluster name: "+o.ClusterName, fmt.Sprint("Total CPU cores available cluster-wide: ", n.Processors)),
-		paragraph("Disk Nodes", o.Node),
-		paragraph("Running Nodes", o.Node),
-		paragraph("Versions", fmt.Sprintf("%s: RabbitMQ %s (%s %s)", o.Node, o.RabbitMQVersion, o.Product, o.ProductVersion)),
-		paragraph("Maintenance status", prefix+"status: "+serving),
-		paragraph("Alarms", alarmLines...),
-		paragraph("Network Partitions"),
-		paragraph("Listeners", listenerLines...),
-		paragraph("Feature flags", flagLines...),
 	)[1:]...)
 }
 
@@ -220,22 +192,30 @@ func listeners(c *call) error {
 	return c.result(fields{"listeners": objects}, lines...)
 }
 
-// alarms prints a banner as nodeBanner does, and describes the alarms that stand.
-func (c *call) alarms(banner string) (node string, lines []string, err error) {
-	if _, err := c.nodeBanner(banner); err != nil {
-		return "", nil, err
+// alarms prints a banner as nodeBanner does, and describes the alarms that stand on the node and on the others.
+func (c *call) alarms(banner string) (node string, own, others []string, err error) {
+	if node, err = c.nodeBanner(banner); err != nil {
+		return "", nil, nil, err
 	}
-	n, err := c.nodeState()
-	_, lines = n.describeAlarms()
-	return n.Name, lines, err
+	var nodes []nodeState
+	err, own, others = c.node.Get(remote.API("nodes"), &nodes), []string{}, []string{}
+	for _, n := range nodes {
+		if _, lines := n.describeAlarms(); n.Name == node {
+			own = lines
+		} else {
+			others = append(others, lines...)
+		}
+	}
+	return node, own, others, err
 }
 
 func alarms(c *call) error {
-	node, lines, err := c.alarms("Asking node %s to report any known resource alarms ...")
+	node, own, others, err := c.alarms("Asking node %s to report any known resource alarms ...")
+	lines := append(own, others...)
 	if err != nil {
 		return err
 	} else if len(lines) == 0 {
 		return c.result(fields{"alarms": lines}, "Node "+node+" reported no alarms, local or clusterwide")
 	}
-	return c.result(fields{"local": lines, "global": []string{}, "message": "Node " + node + " reported alarms"}, lines...)
+	return c.result(fields{"local": own, "global": others, "message": "Node " + node + " reported alarms"}, lines...)
 }

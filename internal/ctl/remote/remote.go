@@ -134,6 +134,11 @@ func (n *Node) SetRunning(running bool) error {
 	return n.Do(http.MethodPost, path, nil, nil)
 }
 
+// Join has the node join the cluster of the member at an address. It works only on a local node.
+func (n *Node) Join(address string) error {
+	return n.Do(http.MethodPost, Path{text: "/join_cluster"}, map[string]string{"address": address}, nil)
+}
+
 // Get decodes what is at path.
 func (n *Node) Get(path Path, into any) error { return n.Do(http.MethodGet, path, nil, into) }
 

@@ -18,6 +18,7 @@ import (
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
 
+	"github.com/leveret/leveret/internal/cluster"
 	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/internal/server"
 	"github.com/leveret/leveret/internal/topology"
@@ -33,6 +34,7 @@ type Node struct {
 	Monitor  *resource.Monitor
 	Sockets  *resource.Sockets
 	Started  time.Time
+	Cluster  *cluster.Node // nil on a single node
 }
 
 // Exporter is safe for concurrent use.
@@ -40,6 +42,7 @@ type Exporter struct {
 	node     Node
 	registry *prometheus.Registry
 	oldest   oldestSweep
+	led      ledCounts
 	// The duplicates that queues have dropped, and those of exchanges.
 	queueDrops, exchangeDrops runningTotal
 	// turns bounds the scrapes that hold a row for each object.
@@ -120,13 +123,14 @@ func (e *Exporter) serve(w http.ResponseWriter, r *http.Request, s scrape) {
 	s.resources()
 	s.churn()
 	s.logins()
-	s.queues()
+	s.queues(&e.led)
 	s.exchanges()
 	s.queueFeatures(&e.queueDrops)
 	s.exchangeFeatures(&e.exchangeDrops)
 	s.connections()
 	if !s.detailed {
 		s.alarms()
+		s.cluster()
 		s.globalCounters()
 		s.oldestOfAll(&e.oldest)
 	}

@@ -61,7 +61,7 @@ func (s *scrape) queueFeatures(total *runningTotal) {
 	var streams []*vhost.Queue
 	dropped := s.newDrops("queue", total)
 	for _, v := range s.vhosts {
-		for _, q := range v.Queues() {
+		for _, q := range s.ledIn(v) {
 			counts, on := q.Deduplication()
 			if dropped.add(q.Meter(), counts, on, "vhost", v.Name(), "queue", q.Name()); q.Info().Type == vhost.Stream {
 				streams = append(streams, q)
@@ -98,6 +98,9 @@ func (s *scrape) exchangeFeatures(total *runningTotal) {
 	dropped := s.newDrops("exchange", total)
 	for _, v := range s.vhosts {
 		for _, x := range v.Exchanges() {
+			if q := v.Delayed(x.Name); q != nil && !s.leads(q) {
+				continue
+			}
 			counts, on := v.Deduplication(x.Name)
 			dropped.add(x.Meter, counts, on, "vhost", v.Name(), "exchange", x.Name)
 			count, delays := v.Waiting(x.Name)

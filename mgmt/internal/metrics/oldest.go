@@ -35,7 +35,7 @@ func (o *oldestSweep) advance(vhosts []*vhost.VHost, budget time.Duration) (arri
 		q := o.left[0]
 		o.left = o.left[1:]
 		// A stream's messages do not wait for anyone.
-		if q.Status().Ready == 0 || q.Info().Type == vhost.Stream {
+		if q.Local() == nil || q.Status().Ready == 0 || q.Info().Type == vhost.Stream {
 			continue
 		}
 		if o.soFar = min(o.soFar, q.Oldest()); time.Since(started) >= budget {

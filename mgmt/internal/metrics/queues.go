@@ -44,23 +44,23 @@ var queueColumns = []column[queueState]{
 	{"queue_delivery_metrics", "queue_messages_acked_total", "Deliveries that were acknowledged.", queueCount(stats.Ack)},
 }
 
-func (s *scrape) queues() {
+func (s *scrape) queues(led *ledCounts) {
 	if !s.wants(familiesOf(queueColumns)...) {
 		return
 	}
 	var all []*vhost.Queue
 	for _, v := range s.vhosts {
-		queues := v.Queues()
+		queues := s.ledIn(v)
 		if !s.summed {
 			slices.SortFunc(queues, func(a, b *vhost.Queue) int { return strings.Compare(a.Name(), b.Name()) })
 		}
 		all = append(all, queues...)
 	}
 	if !s.detailed {
-		s.one("queues", "Queues that exist.", float64(len(all)))
+		s.one("queues", "Queues that this node leads.", float64(len(all)))
 	}
 	if s.summed {
-		writeTable(s, queueColumns, []row[queueState]{{object: s.sumOfQueues(all)}})
+		writeTable(s, queueColumns, []row[queueState]{{object: s.sumOfQueues(all, led)}})
 		return
 	}
 	rows := make([]row[queueState], len(all))
@@ -78,8 +78,11 @@ func (s *scrape) queues() {
 
 // sumOfQueues takes its counters from the node's total, which keeps those of
 // deleted queues, so that they never fall.
-func (s *scrape) sumOfQueues(all []*vhost.Queue) queueState {
+func (s *scrape) sumOfQueues(all []*vhost.Queue, led *ledCounts) queueState {
 	total := queueState{counts: s.Topology.Meters().Queues.Read().Counts}
+	if s.Cluster != nil {
+		total.counts = led.advance(s)
+	}
 	for _, q := range all {
 		status := q.Status()
 		total.Ready += status.Ready

@@ -51,7 +51,7 @@ func TestNamesThatAreNotUTF8StayApart(t *testing.T) {
 	top := filledQueues(t, "q\xff", "q\xfe", "q\uFFFD")
 	var text strings.Builder
 	s := scrape{Node: Node{Topology: top}, ctx: t.Context(), vhosts: top.VHosts(), encoder: expfmt.NewEncoder(&text, expfmt.FmtText)}
-	s.queues()
+	s.queues(new(ledCounts))
 	_, err := new(expfmt.TextParser).TextToMetricFamilies(strings.NewReader(text.String()))
 	must(t, err)
 	for _, label := range []string{"q\uFFFDFF", "q\uFFFDFE", "q\uFFFD"} {

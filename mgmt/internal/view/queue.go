@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/cluster"
 	"github.com/leveret/leveret/internal/server"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/queue"
@@ -15,11 +16,13 @@ import (
 type queueRow struct {
 	*View
 	*vhost.Queue
-	info      lazy[vhost.QueueInfo]
-	status    lazy[queue.Status]
-	placement lazy[queue.Placement]
-	traffic   lazy[*reading]
-	oldest    lazy[int64]
+	info        lazy[vhost.QueueInfo]
+	status      lazy[queue.Status]
+	placement   lazy[queue.Placement]
+	traffic     lazy[*reading]
+	oldest      lazy[int64]
+	whereabouts lazy[cluster.Whereabouts]
+	described   lazy[[]Object] // its consumers
 }
 
 type lazy[T any] struct {

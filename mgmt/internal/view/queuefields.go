@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/internal/tablejson"
+	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
 )
@@ -23,7 +24,7 @@ var listedQueueFields = []queueField{
 	{"name", func(r *queueRow) any { return r.Name() }},
 	{"vhost", func(r *queueRow) any { return r.Queue.VHost().Name() }},
 	{"type", func(r *queueRow) any { return string(r.is().Type) }},
-	{"node", func(r *queueRow) any { return r.node }},
+	{"node", (*queueRow).home},
 	{"state", (*queueRow).state},
 	{"durable", func(r *queueRow) any { return r.Durable() }},
 	{"auto_delete", func(r *queueRow) any { return r.is().AutoDelete }},
@@ -59,17 +60,18 @@ var listedQueueFields = []queueField{
 	{"messages_delayed", func(r *queueRow) any { return r.has().Delayed }},
 	{"messages_delayed_details", func(r *queueRow) any { return r.lengthDetails(delayedMessages) }},
 	{"deduplication", func(r *queueRow) any { return deduplication(r.Deduplication()) }},
-	{"leader", replicated(func(r *queueRow) any { return r.node })},
-	{"members", replicated(func(r *queueRow) any { return []string{r.node} })},
-	{"online", replicated(func(r *queueRow) any { return []string{r.node} })},
-	{"delivery_limit", replicated(func(r *queueRow) any { return r.Settings()["delivery-limit"].Value })},
+	{"leader", replicated((*queueRow).leader)},
+	{"members", replicated(func(r *queueRow) any { return r.members(false) })},
+	{"online", replicated(func(r *queueRow) any { return r.members(true) })},
+	{"replicas", replicated((*queueRow).replicas)},
+	{"delivery_limit", (*queueRow).deliveryLimit},
 	{"owner_pid_details", (*queueRow).ownerDetails},
 }
 
 var detailedQueueFields = []queueField{
 	{"consumer_details", (*queueRow).consumerDetails},
-	{"exclusive_consumer_tag", tagOf(func(c Consumer) bool { return c.Exclusive })},
-	{"single_active_consumer_tag", tagOf(func(c Consumer) bool { active, single := c.Active(); return active && single })},
+	{"exclusive_consumer_tag", tagOf("exclusive", true)},
+	{"single_active_consumer_tag", tagOf("activity_status", "single_active")},
 	{"head_message_timestamp", ofOldest(func(arrived int64) int64 { return arrived / 1000 })},
 	{"oldest_message_age", ofOldest(func(arrived int64) int64 { return max(time.Now().UnixMilli()-arrived, 0) })},
 	{"settings", (*queueRow).settings},
@@ -87,8 +89,6 @@ func deduplication(counts vhost.Deduplication, on bool) any {
 	return Object{"keys", counts.Keys, "dropped", counts.Dropped}
 }
 
-func (*queueRow) state() any { return "running" }
-
 func (r *queueRow) keepingUp() any {
 	if r.has().Consumers > 0 && r.has().Ready == 0 {
 		return 1.0
@@ -102,39 +102,32 @@ func (r *queueRow) lengthDetails(m measure) Object {
 	return r.meter().details(m, r.meter().history(r.lengths))
 }
 
-func replicated(of func(*queueRow) any) func(*queueRow) any {
-	return func(r *queueRow) any {
-		if r.is().Type == vhost.Classic {
-			return absent{}
-		}
-		return of(r)
-	}
-}
-
 func (r *queueRow) ownerDetails() any {
 	if owner, open := r.owner(r.is().Owner); open {
 		return connectionDetails(owner)
 	}
-	return absent{}
+	return r.ownerElsewhere()
 }
 
-func (r *queueRow) consumerDetails() any {
-	var all []Object
-	for _, c := range r.consumersOf(r.Queue) {
-		all = append(all, r.Consumer(c))
-	}
-	return all
-}
+func (r *queueRow) consumerDetails() any { return *r.described.get(r.allConsumers) }
 
-func tagOf(wanted func(Consumer) bool) func(*queueRow) any {
+// tagOf finds the consumer whose field has a value.
+func tagOf(field string, value any) func(*queueRow) any {
 	return func(r *queueRow) any {
-		for _, c := range r.consumersOf(r.Queue) {
-			if wanted(c) {
-				return c.Tag
+		for _, c := range *r.described.get(r.allConsumers) {
+			if object.Lookup(c, []string{field}) == value {
+				return c.Text("consumer_tag")
 			}
 		}
 		return nil
 	}
+}
+
+func (r *queueRow) deliveryLimit() any {
+	if r.is().Type == vhost.Classic {
+		return absent{}
+	}
+	return r.Settings()["delivery-limit"].Value
 }
 
 func ofOldest(of func(arrivedMillis int64) int64) func(*queueRow) any {

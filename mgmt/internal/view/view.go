@@ -19,6 +19,9 @@ type Object = object.Object
 
 // View serves one request.
 type View struct {
+	// Cluster is nil on a single node.
+	Cluster *Cluster
+
 	topology *topology.Topology
 	server   *server.Server
 	node     string

@@ -23,7 +23,8 @@
  *   name: string, running: boolean, being_drained: boolean, uptime: number, os_pid: string, processors: number, db_dir: string,
  *   mem_used: number, mem_limit: number, mem_alarm: boolean, disk_free: number, disk_free_limit: number, disk_free_alarm: boolean,
  *   fd_used: number, fd_total: number, sockets_used: number, sockets_total: number, proc_used: number, erlang_full_version: string,
- *   applications: { version: string }[], partitions: string[], memory?: Record<string, number>
+ *   applications: { version: string }[], partitions: string[], memory?: Record<string, number>, in_majority?: boolean,
+ *   membership?: { state: string, address: string, queues_led: number, replicas: number }
  * } & Meters} Node
  */
 
@@ -35,9 +36,12 @@
  *   name: string, vhost: string, type: string, state: string, node: string, durable: boolean, auto_delete: boolean, exclusive: boolean,
  *   arguments: Table, policy: string | null, operator_policy: string | null, consumers: number, message_bytes: number, memory: number,
  *   messages_dlx: number, messages_persistent: number, message_stats: Meters, settings: Record<string, Setting>,
- *   oldest_message_age: number | null, leader?: string, members?: string[], online?: string[], owner_pid_details?: { name: string }
+ *   oldest_message_age: number | null, leader?: string | null, members?: string[], online?: string[], owner_pid_details?: { name: string },
+ *   replicas?: Replica[]
  * } & Lengths & Extras} Queue
  */
+
+/** @typedef {{ node: string, leader: boolean, online: boolean, voter: boolean, in_sync: boolean, lag: number }} Replica */
 
 /**
  * @typedef {{

@@ -18,9 +18,10 @@ import { table } from '../parts/table.js';
 function health(node) {
   const troubles = [
     !node.running && 'down', node.mem_alarm && 'memory alarm', node.disk_free_alarm && 'disk alarm', node.partitions?.length > 0 && 'partitioned',
+    node.in_majority === false && 'no majority',
   ].filter(Boolean);
   if (troubles.length > 0) return inline(troubles.map((trouble) => badge(trouble, 'critical')));
-  return node.being_drained ? badge('draining', 'warning') : badge('running', 'ok');
+  return node.being_drained ? badge(node.membership?.state ?? 'drained', 'warning') : badge('running', 'ok');
 }
 
 /** A node that is down has no figures. @param {(node: Node) => import('../lib/dom.js').Child} cell */
@@ -31,11 +32,17 @@ const disk = ifRunning((node) =>
   gauge(node.disk_free_limit / node.disk_free, [bytes(node.disk_free), muted(`, alarm at ${bytes(node.disk_free_limit)}`)], node.disk_free_alarm));
 const files = ifRunning((node) => gauge(node.fd_used / node.fd_total, [count(node.fd_used), muted(` of ${count(node.fd_total)}`)]));
 
+const loadColumns = [
+  { title: 'Leads', class: 'number', cell: (/** @type {Node} */ node) => count(node.membership?.queues_led ?? 0) },
+  { title: 'Replicas', class: 'number optional', cell: (/** @type {Node} */ node) => count(node.membership?.replicas ?? 0) },
+];
+
 export function nodesTable() {
   /** @type {Resource<Node[]>} */
   const nodes = watch('nodes');
   return loaded(nodes, (all) => table([
     { title: 'Node', cell: (node) => inline(nodeLink(node.name), health(node)) },
+    ...(all.some((node) => node.membership) ? loadColumns : []),
     { title: 'Memory', cell: memory },
     { title: 'Free disk', class: 'optional', cell: disk },
     { title: 'Open files', class: 'optional', cell: files },
@@ -92,6 +99,7 @@ export function nodePage(id) {
     card('Process', facts([
       ['Version', node.applications[0]?.version], ['Runtime', node.erlang_full_version], ['Uptime', duration(node.uptime)], ['Process id', node.os_pid],
       ['Processors', node.processors], ['Goroutines', count(node.proc_used)], ['Data folder', code(node.db_dir)],
+      node.membership && ['Cluster address', code(node.membership.address)],
     ])),
   ], 'There is no such node'));
 }

@@ -12,7 +12,7 @@ import { table } from '../../parts/table.js';
 import { diagnosedConsumers } from '../clients/consumers.js';
 import { offsetsCard } from './offsets.js';
 
-/** @import { Queue, QueueDiagnosis } from '../../lib/types.js' */
+/** @import { Queue, QueueDiagnosis, Replica } from '../../lib/types.js' */
 
 /** @param {Queue} queue @param {string} url */
 export function statusTab(queue, url) {
@@ -36,12 +36,26 @@ export function statusTab(queue, url) {
       ...deduplicationFigures(queue),
     ]),
     sideBySide(depthChart(queue), messageRateChart(queue.message_stats)),
+    queue.replicas && replicasCard(queue.replicas),
     isStream && offsetsCard(queue, url),
     card({ title: 'Consumers', note: queue.consumers > 100 && 'The first 100, the stuck ones first', actions: queue.consumers > 0 && patienceChooser() }, loaded(diagnosis, ({ consumers }) =>
       diagnosedConsumers(consumers, empty(queue.consumers > 0 ? 'Its consumers belong to other users' : 'Nothing consumes from this queue'), isStream))),
     sideBySide(card('Publishers', loaded(diagnosis, (data) => publishers(queue.vhost, data))), card('Details', details(queue))),
   ];
 }
+
+/** @param {Replica} replica */
+function standing(replica) {
+  if (!replica.online) return badge('offline', 'critical');
+  return replica.in_sync ? badge('in sync', 'ok') : badge('not in sync', 'warning');
+}
+
+/** @param {Replica[]} replicas */
+const replicasCard = (replicas) => card('Replicas', table([
+  { title: 'Node', cell: (replica) => inline(nodeLink(replica.node), replica.leader && badge('leader'), !replica.voter && badge('joining')) },
+  { title: 'State', cell: standing },
+  { title: 'Batches behind', class: 'number', cell: (replica) => count(replica.lag) },
+], replicas, { key: (replica) => replica.node }));
 
 /** How long is too long depends on the work. */
 const patienceChooser = () => chooser(param('stuck_after'),
@@ -67,7 +81,7 @@ const publishers = (vhost, diagnosis) => table([
 /** @param {Queue} queue */
 const details = (queue) => facts([
   queue.leader ? ['Leader', nodeLink(queue.leader)] : ['Node', nodeLink(queue.node)],
-  queue.members && ['Members', queue.members.map((member) =>
+  queue.members && !queue.replicas && ['Members', queue.members.map((member) =>
     h('div', inline(nodeLink(member), queue.online?.includes(member) ? badge('online', 'ok') : badge('offline', 'critical'))))],
   queue.owner_pid_details && ['Owner', connectionLink(queue.owner_pid_details.name)],
   ['Durable', queue.durable ? 'Yes' : 'No'],

@@ -1,0 +1,189 @@
+package mgmt
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/cluster"
+	"github.com/leveret/leveret/internal/pattern"
+	"github.com/leveret/leveret/mgmt/internal/form"
+	"github.com/leveret/leveret/mgmt/internal/object"
+	"github.com/leveret/leveret/vhost"
+)
+
+func (a *api) clusterRoutes() (all []route) {
+	for pattern, handle := range map[string]handler{
+		"POST /api/nodes/{node}/drain":           onMember("draining a node", func(name string) error { return a.Cluster.Drain(name, true) }),
+		"POST /api/nodes/{node}/revive":          onMember("reviving a node", func(name string) error { return a.Cluster.Drain(name, false) }),
+		"POST /api/nodes/{node}/forget":          onMember("removing a node", func(name string) error { return a.Cluster.Forget(name) }),
+		"POST /api/rebalance/leaders":            a.rebalanceLeaders,
+		"POST /api/rebalance/replicas":           a.rebalanceReplicas,
+		"POST /api/queues/{vhost}/{name}/leader": onQueue(a.moveLeader),
+		"POST /api/queues/{vhost}/{name}/force":  onQueue(a.forceQueue),
+	} {
+		all = append(all, route{pattern: pattern, role: auth.Administrator, handle: func(r *request) (int, any) {
+			if a.Cluster == nil {
+				return badRequest(errors.New("this node is not in a cluster"))
+			}
+			return handle(r)
+		}})
+	}
+	return all
+}
+
+// members are this node alone if there is no cluster.
+func (a *api) members() []cluster.MemberStatus {
+	if a.Cluster == nil {
+		return []cluster.MemberStatus{{Member: cluster.Member{Name: a.Server.NodeName}, Self: true, Up: true}}
+	}
+	return a.Cluster.Members()
+}
+
+// member also takes the part of a name before its @, if only one has that.
+func (a *api) member(name string) (cluster.MemberStatus, error) {
+	var like []cluster.MemberStatus
+	for _, m := range a.members() {
+		if m.Name == name {
+			return m, nil
+		} else if short, _, _ := strings.Cut(m.Name, "@"); short == name {
+			like = append(like, m)
+		}
+	}
+	switch len(like) {
+	case 0:
+		return cluster.MemberStatus{}, amqp.Errorf(amqp.NotFound, "no node '%s' in the cluster", name)
+	case 1:
+		return like[0], nil
+	}
+	return cluster.MemberStatus{}, fmt.Errorf("%d nodes have the short name '%s': give the whole name", len(like), name)
+}
+
+func onMember(doing string, change func(name string) error) handler {
+	return func(r *request) (int, any) {
+		m, err := r.api.member(r.path("node"))
+		if err == nil {
+			r.api.Log.Info().Str("user", r.user.Name).Str("member", m.Name).Msg(doing)
+			err = change(m.Name)
+		}
+		return changed(true, err)
+	}
+}
+
+func (a *api) rebalanceLeaders(r *request) (int, any) {
+	r.refresh()
+	return http.StatusOK, object.Object{"moves", a.Cluster.RebalanceLeaders()}
+}
+
+// rebalanceQueues is RabbitMQ's route, which says nothing of what it did.
+func (a *api) rebalanceQueues(r *request) (int, any) {
+	if a.Cluster != nil {
+		a.rebalanceLeaders(r)
+	}
+	return noContent(r)
+}
+
+func (a *api) rebalanceReplicas(*request) (int, any) {
+	moves, err := a.Cluster.RebalanceReplicas()
+	if err != nil {
+		return failed(err)
+	}
+	return http.StatusOK, object.Object{"moves", moves}
+}
+
+func (a *api) moveLeader(r *request, q *vhost.Queue) (int, any) {
+	var body struct{ Node string }
+	if err := r.decode(&body); err != nil || body.Node == "" {
+		return badRequest(cmp.Or(err, form.Missing("node")))
+	}
+	m, err := a.member(body.Node)
+	if err != nil {
+		return failed(err)
+	} else if m.State != cluster.Active {
+		return badRequest(fmt.Errorf("node '%s' is drained or leaving, so it leads nothing", m.Name))
+	}
+	r.refresh()
+	return changed(true, a.Cluster.Lead(q, m.Name))
+}
+
+func (a *api) forceQueue(r *request, q *vhost.Queue) (int, any) {
+	var body struct {
+		Node     string
+		Accepted bool `json:"accept_data_loss"`
+	}
+	if err := r.decode(&body); err != nil || body.Node == "" {
+		return badRequest(cmp.Or(err, form.Missing("node")))
+	} else if !body.Accepted {
+		return badRequest(errors.New("confirmed messages that the node lacks would be lost: accept_data_loss must be true"))
+	}
+	m, err := a.member(body.Node)
+	if err == nil {
+		err = a.Cluster.Force(q, m.Name)
+	}
+	if err == nil {
+		a.Log.Warn().Str("user", r.user.Name).Str("vhost", q.VHost().Name()).Str("queue", q.Name()).Str("member", m.Name).Msg("forced a queue onto one node's copy")
+	}
+	return changed(true, err)
+}
+
+func (a *api) checkMajority(r *request) (int, any) {
+	if a.Cluster != nil && !a.Cluster.InMajority() {
+		return unhealthy("the node is not in touch with a majority of the cluster, so it confirms nothing")
+	}
+	return healthy(r)
+}
+
+// describeQueues names only those that the user may see.
+func (r *request) describeQueues(queues []*vhost.Queue) (all []object.Object) {
+	for _, q := range queues {
+		if host := q.VHost().Name(); r.mayManage(host) {
+			all = append(all, object.Object{
+				"name", q.Name(), "virtual_host", host, "type", string(q.Info().Type), "readable_name", fmt.Sprintf("queue '%s' in vhost '%s'", q.Name(), host),
+			})
+		}
+	}
+	return all
+}
+
+func (a *api) checkQuorumCritical(r *request) (int, any) {
+	if len(a.members()) == 1 {
+		return http.StatusOK, object.Object{"status", "ok", "reason", "single node cluster"}
+	}
+	r.refresh()
+	queues, topology := a.Cluster.Critical()
+	var needs []string
+	if topology || !a.Cluster.InMajority() {
+		needs = append(needs, "the topology")
+	}
+	if len(queues) > 0 {
+		needs = append(needs, fmt.Sprintf("%d of the queues", len(queues)))
+	}
+	if needs != nil {
+		return unhealthy("without this node, "+strings.Join(needs, " and ")+" would have no majority in sync", "queues", r.describeQueues(queues))
+	}
+	return healthy(r)
+}
+
+func (a *api) checkLeaders(r *request) (int, any) {
+	if a.Cluster == nil {
+		return healthy(r)
+	}
+	matches, err := pattern.Compile(r.path("pattern"))
+	if err != nil {
+		return badRequest(fmt.Errorf("the pattern %w", err))
+	}
+	hosts := r.vhosts(func(name string) bool { return r.mayManage(name) && name == cmp.Or(r.path("vhost"), name) })
+	leaderless := slices.DeleteFunc(queuesIn(hosts), func(q *vhost.Queue) bool {
+		w := a.Cluster.Locate(q)
+		return !w.Replicated || w.Leader != 0 || !matches(q.Name())
+	})
+	if len(leaderless) > 0 {
+		return unhealthy("some queues have no leader", "queues", r.describeQueues(leaderless))
+	}
+	return healthy(r)
+}

@@ -1,0 +1,160 @@
+// Package peers sends management requests to the other members of a cluster,
+// over connections on which both ends have proved the cluster's secret.
+package peers
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/leveret/leveret/internal/cluster"
+	"github.com/leveret/leveret/internal/cluster/mesh"
+	"github.com/leveret/leveret/mgmt/internal/object"
+)
+
+const (
+	userHeader, operatorHeader = "X-Leveret-User", "X-Leveret-Operator"
+
+	askPatience = 5 * time.Second
+	// answerPatience is longer than a request may ask to wait for a repair.
+	answerPatience = 90 * time.Second
+	watchInterval  = 250 * time.Millisecond
+	maxAnswerBytes = 256 << 20
+)
+
+// Caller makes requests for a user who has logged in here, or for the local operator.
+type Caller struct {
+	Cluster  *cluster.Node
+	User     string
+	Operator bool
+	// Header is the client's. Little of it is sent on, and no login.
+	Header http.Header
+}
+
+// Sender says for whom a member made a request. It must be believed only on a connection from a member.
+func Sender(r *http.Request) (user string, operator bool) {
+	user, _ = url.QueryUnescape(r.Header.Get(userHeader))
+	return user, r.Header.Get(operatorHeader) != ""
+}
+
+func (c Caller) header() http.Header {
+	h := http.Header{userHeader: {url.QueryEscape(c.User)}}
+	if c.Operator {
+		h.Set(operatorHeader, "true")
+	}
+	for _, name := range []string{"Content-Type", "X-Vhost", "X-Reason"} {
+		if value := c.Header.Get(name); value != "" {
+			h.Set(name, value)
+		}
+	}
+	return h
+}
+
+func (c Caller) transport(to mesh.NodeID) *http.Transport {
+	return &http.Transport{
+		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return c.Cluster.DialHTTP(ctx, to) },
+		DisableKeepAlives: true, DisableCompression: true, ResponseHeaderTimeout: answerPatience,
+	}
+}
+
+// whileUp ends when the member is seen to be down, as a frozen one closes no connection.
+func (c Caller) whileUp(ctx context.Context, id mesh.NodeID) (context.Context, func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		defer cancel()
+		tick := time.NewTicker(watchInterval)
+		defer tick.Stop()
+		for slices.ContainsFunc(c.Cluster.Members(), func(m cluster.MemberStatus) bool { return m.ID == id && m.Up }) {
+			select {
+			case <-tick.C:
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return ctx, cancel
+}
+
+const origin = "http://member"
+
+// PassOn has a member answer a request, as if it were for target, an escaped path and query.
+func (c Caller) PassOn(to mesh.NodeID, target string, failed func(http.ResponseWriter, error)) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		address, err := url.Parse(origin + target)
+		if err != nil {
+			failed(w, err)
+			return
+		}
+		ctx, cancel := c.whileUp(r.Context(), to)
+		defer cancel()
+		proxy := httputil.ReverseProxy{
+			Transport: c.transport(to), FlushInterval: -1,
+			Rewrite: func(p *httputil.ProxyRequest) { p.Out.URL, p.Out.Header = address, c.header() },
+			ModifyResponse: func(answer *http.Response) error {
+				for name := range answer.Header {
+					w.Header().Del(name)
+				}
+				return nil
+			},
+			ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { failed(w, err) },
+		}
+		proxy.ServeHTTP(w, r.WithContext(ctx))
+	})
+}
+
+// Answer is one member's. Body holds Objects, as object.Decoded gives them.
+type Answer struct {
+	From cluster.Member
+	Body any
+	Err  error
+}
+
+// AskAll sends a request with no body to each other member that is up.
+func (c Caller) AskAll(ctx context.Context, method, target string) []Answer {
+	others := slices.DeleteFunc(c.Cluster.Members(), func(m cluster.MemberStatus) bool { return m.Self || !m.Up })
+	answers := make([]Answer, len(others))
+	ctx, cancel := context.WithTimeout(ctx, askPatience)
+	defer cancel()
+	var asking sync.WaitGroup
+	for i, m := range others {
+		asking.Go(func() {
+			body, err := c.ask(ctx, m.ID, method, target)
+			answers[i] = Answer{m.Member, body, err}
+		})
+	}
+	asking.Wait()
+	return answers
+}
+
+func (c Caller) ask(ctx context.Context, to mesh.NodeID, method, target string) (body any, err error) {
+	ctx, cancel := c.whileUp(ctx, to)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, method, origin+target, nil)
+	if err != nil {
+		return nil, err
+	}
+	request.Header = c.header()
+	answer, err := c.transport(to).RoundTrip(request)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = answer.Body.Close() }()
+	if answer.StatusCode >= http.StatusMultipleChoices {
+		return nil, fmt.Errorf("it answers %s", answer.Status)
+	}
+	d := json.NewDecoder(io.LimitReader(answer.Body, maxAnswerBytes))
+	d.UseNumber()
+	if err := d.Decode(&body); err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	return object.Decoded(body), nil
+}

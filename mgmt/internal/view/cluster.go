@@ -1,0 +1,146 @@
+package view
+
+import (
+	"slices"
+
+	"github.com/leveret/leveret/internal/cluster"
+	"github.com/leveret/leveret/vhost"
+)
+
+// Cluster is what a view needs to cover the other nodes.
+type Cluster struct {
+	*cluster.Node
+	// Gather returns the other nodes' lists at a path of the API.
+	Gather func(target string) []Object
+
+	// These are gathered when first needed.
+	owners    lazy[map[vhost.Owner]Object]
+	consumers lazy[map[[2]string][]Object]
+}
+
+// Member is what is known of a node without asking it.
+func Member(m cluster.MemberStatus, load cluster.Load) Object {
+	state := "leaving"
+	switch m.State {
+	case cluster.Active:
+		state = "active"
+	case cluster.Drained:
+		state = "drained"
+	default:
+	}
+	return Object{"membership", Object{
+		"state", state, "address", m.Address, "topology_voter", m.Voter, "topology_leader", m.Leader, "queues_led", load.Leads, "replicas", load.Replicas,
+	}}
+}
+
+func (r *queueRow) where() *cluster.Whereabouts {
+	return r.whereabouts.get(func() cluster.Whereabouts {
+		if r.Cluster != nil {
+			return r.Cluster.Locate(r.Queue)
+		}
+		return cluster.Whereabouts{
+			LeaderName: r.node, Replicated: r.is().Type != vhost.Classic, Replicas: []cluster.Replica{{Name: r.node, Online: true, Voter: true, InSync: true}},
+		}
+	})
+}
+
+// home is the leader, or while there is none a node that should have the queue, as tools need a name.
+func (r *queueRow) home() any {
+	if r.Cluster == nil {
+		return r.node
+	} else if leader := r.where().LeaderName; leader != "" {
+		return leader
+	}
+	return append(r.members(false), r.node)[0]
+}
+
+func (r *queueRow) state() any {
+	switch {
+	case r.Cluster == nil || r.where().Leader != 0:
+		return "running"
+	case r.where().Replicated:
+		return "minority"
+	}
+	return "down"
+}
+
+func replicated(of func(*queueRow) any) func(*queueRow) any {
+	return func(r *queueRow) any {
+		if !r.where().Replicated {
+			return absent{}
+		}
+		return of(r)
+	}
+}
+
+func (r *queueRow) leader() any {
+	if name := r.where().LeaderName; name != "" {
+		return name
+	}
+	return nil
+}
+
+func (r *queueRow) members(onlyOnline bool) (names []string) {
+	for _, replica := range r.where().Replicas {
+		if replica.Name != "" && (replica.Online || !onlyOnline) {
+			names = append(names, replica.Name)
+		}
+	}
+	return names
+}
+
+func (r *queueRow) replicas() any {
+	if r.Cluster == nil {
+		return absent{}
+	}
+	var all []Object
+	for _, p := range r.where().Replicas {
+		if p.Name != "" {
+			all = append(all, Object{
+				"node", p.Name, "leader", p.Node == r.where().Leader, "online", p.Online, "voter", p.Voter, "in_sync", p.InSync && p.Online, "lag", int64(p.Lag),
+			})
+		}
+	}
+	return all
+}
+
+func (r *queueRow) ownerElsewhere() any {
+	c := r.Cluster
+	if c == nil || r.is().Owner == 0 {
+		return absent{}
+	}
+	owners := c.owners.get(func() map[vhost.Owner]Object {
+		all := map[vhost.Owner]Object{}
+		for _, o := range c.Gather("/api/connections?columns=id,name,peer_host,peer_port") {
+			o.Update("id", func(id any) any {
+				number, _ := id.(int64)
+				all[vhost.Owner(number)] = o
+				return id
+			})
+		}
+		return all
+	})
+	if owner, open := (*owners)[r.is().Owner]; open {
+		return owner
+	}
+	return absent{}
+}
+
+// allConsumers describes the queue's consumers on every node.
+func (r *queueRow) allConsumers() (all []Object) {
+	for _, c := range r.consumersOf(r.Queue) {
+		all = append(all, r.Consumer(c))
+	}
+	if r.Cluster == nil || r.has().Consumers <= len(all) {
+		return all
+	}
+	byQueue := r.Cluster.consumers.get(func() map[[2]string][]Object {
+		found := map[[2]string][]Object{}
+		for _, o := range r.Cluster.Gather("/api/consumers") {
+			key := [2]string{o.Text("queue.vhost"), o.Text("queue.name")}
+			found[key] = append(found[key], o)
+		}
+		return found
+	})
+	return slices.Concat(all, (*byQueue)[[2]string{r.Queue.VHost().Name(), r.Name()}])
+}

@@ -1,0 +1,133 @@
+package mgmt
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/leveret/leveret/internal/cluster/mesh"
+	"github.com/leveret/leveret/mgmt/internal/listing"
+	"github.com/leveret/leveret/mgmt/internal/object"
+	"github.com/leveret/leveret/mgmt/internal/peers"
+	"github.com/leveret/leveret/vhost"
+)
+
+// NewPeerHandler returns the routes for the cluster's other members, which say
+// for whom they ask. It answers for this node alone, and passes nothing on.
+func NewPeerHandler(node Node) http.Handler {
+	forUser, forOperator := (&api{Node: node, forPeers: true}).handler(), (&api{Node: node, forPeers: true, trusted: true}).handler()
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if _, operator := peers.Sender(r); operator {
+			forOperator.ServeHTTP(w, r)
+		} else {
+			forUser.ServeHTTP(w, r)
+		}
+	})
+}
+
+// asksPeers reports whether the answer is to cover other nodes too.
+func (r *request) asksPeers() bool { return r.api.Cluster != nil && !r.api.forPeers }
+
+// refresh makes the counts of queues that other nodes lead current.
+func (r *request) refresh() {
+	if r.asksPeers() {
+		r.api.Cluster.Refresh()
+	}
+}
+
+func (r *request) caller() peers.Caller {
+	return peers.Caller{Cluster: r.api.Cluster, User: r.user.Name, Operator: r.api.trusted, Header: r.Header}
+}
+
+func (r *request) passOn(to mesh.NodeID) (int, any) {
+	return http.StatusOK, r.caller().PassOn(to, r.api.routePath(r.Request)+"?"+r.URL.RawQuery, func(w http.ResponseWriter, err error) {
+		status, body := unavailable("the node that has this does not answer: " + err.Error())
+		startJSON(w, status)
+		_ = json.NewEncoder(w).Encode(body) // fails only if the client has gone
+	})
+}
+
+// atLeader is for a request that needs the messages of a queue which is not led here.
+func (r *request) atLeader(q *vhost.Queue) (int, any) {
+	if w := r.api.Cluster.Locate(q); r.asksPeers() && w.Leader != 0 && w.LeaderName != r.api.Server.NodeName {
+		return r.passOn(w.Leader)
+	}
+	return unavailable("the queue has no leader just now")
+}
+
+// holderOf returns another member at which a path exists, or 0.
+func (r *request) holderOf(path string) mesh.NodeID {
+	if r.asksPeers() {
+		for _, answer := range r.caller().AskAll(r.Context(), http.MethodGet, path) {
+			if answer.Err == nil {
+				return answer.From.ID
+			}
+		}
+	}
+	return 0
+}
+
+// gather returns the others' objects at a target, and names in a header those that are up and gave none.
+func (r *request) gather(as peers.Caller, target string) (all []object.Object) {
+	for _, answer := range as.AskAll(r.Context(), http.MethodGet, target) {
+		switch body := answer.Body.(type) {
+		case []object.Object:
+			all = append(all, body...)
+		case object.Object:
+			all = append(all, body)
+		default:
+			r.answer.Add("X-Leveret-Unanswered", answer.From.Name)
+		}
+	}
+	return all
+}
+
+// elsewhere returns the others' answers to this same request, whole and in no order.
+func (r *request) elsewhere() []object.Object {
+	if !r.asksPeers() {
+		return nil
+	}
+	query := r.URL.Query()
+	for _, name := range []string{"page", "sort", "sort_reverse", "columns"} {
+		query.Del(name)
+	}
+	return r.gather(r.caller(), r.api.routePath(r.Request)+"?"+query.Encode())
+}
+
+// listOfAllNodes adds the others' items to a list. The fields at group and name are what its Place gives.
+func listOfAllNodes[T any](r *request, l listing.List[T], group, name string) (int, any) {
+	all := r.elsewhere()
+	if len(all) == 0 {
+		return list(r, l)
+	}
+	for _, item := range l.Items {
+		all = append(all, l.Render(item))
+	}
+	return list(r, listing.List[object.Object]{
+		Items: all, Render: func(o object.Object) object.Object { return o },
+		Place: func(o object.Object) (string, string) { return o.Text(group), o.Text(name) },
+		Alias: func(o object.Object) string { return cmp.Or(o.Text("user_provided_name"), o.Text(name)) },
+	})
+}
+
+// onAllNodes repeats a change that has no body on the others, once it has succeeded here.
+func onAllNodes(handle handler) handler {
+	return func(r *request) (int, any) {
+		status, body := handle(r)
+		if status != http.StatusNoContent || !r.asksPeers() {
+			return status, body
+		}
+		var failures []string
+		for _, answer := range r.caller().AskAll(r.Context(), r.Method, r.api.routePath(r.Request)) {
+			if answer.Err != nil {
+				failures = append(failures, fmt.Sprintf("not done on node %s: %v", answer.From.Name, answer.Err))
+			}
+		}
+		if failures != nil {
+			return unavailable(strings.Join(failures, "; "))
+		}
+		return status, body
+	}
+}
