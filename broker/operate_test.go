@@ -155,6 +155,9 @@ func TestAnyMemberShowsTheWholeCluster(t *testing.T) {
 	n2.wantAPI("GET", "/api/overview", "", `"connections":2,`, `"queues":2}`, `"publish":3,`)
 	n2.wantAPI("GET", "/api/channels/"+name+"%20(1)", "", `"consumer_tag":"packer"`)
 	n2.wantCtl(true, "packer", "list_consumers")
+	if text := n2.wantAPI("GET", orders+"/diagnosis", "", `"packer"`); strings.Count(text, `"first_at"`) != 1 {
+		t.Errorf("the diagnosis should have one publisher: %s", text)
+	}
 
 	// Another node's answer is for the user who logged in, whatever the request claims.
 	n1.wantAPI("PUT", "/api/users/clerk", `{"password":"secret","tags":"management"}`, "201")
@@ -195,6 +198,9 @@ func TestDrainStopAndForgetAMember(t *testing.T) {
 	n2.awaitCtl("lone\tminority", "list_queues", "--offline", "name", "state")
 	n2.wantAPI("GET", "/api/queues/%2F/lone/messages", "", "503")
 	n2.wantAPI("GET", "/api/health/checks/quorum-queues-without-elected-leaders/all-vhosts", "", "503", `"name":"lone"`)
+	if text := n2.wantAPI("GET", "/api/attention", "", "no_leader"); strings.Count(text, "node_down") != 1 {
+		t.Errorf("one node should be down: %s", text)
+	}
 	n2.wantCtl(false, "--accept-data-loss", "force_queue", "lone", "n2")
 	n2.wantCtl(true, "", "force_queue", "lone", "n2", "--accept-data-loss")
 	n2.awaitCtl("lone\trunning\t0", "list_queues", "name", "state", "messages")

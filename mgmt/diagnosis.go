@@ -62,7 +62,9 @@ func withDoctor[T any](handle func(*request, diagnose.Doctor, T) (int, any)) fun
 			return badRequest(err)
 		}
 		s := r.api.Server
-		return handle(r, diagnose.Doctor{Server: s, Now: s.Clock.Now(), StuckAfter: time.Duration(millis) * time.Millisecond, Sees: r.mayReach}, subject)
+		return handle(r, diagnose.Doctor{
+			Server: s, Cluster: r.api.Cluster, Now: s.Clock.Now(), StuckAfter: time.Duration(millis) * time.Millisecond, Sees: r.mayReach,
+		}, subject)
 	}
 }
 
@@ -76,7 +78,7 @@ func (a *api) listAttention(r *request, d diagnose.Doctor, hosts []*vhost.VHost)
 	if r.vhostName() == "" {
 		node.ClosedVHosts = int64(len(r.vhosts(func(name string) bool { return r.maySee(name) && !r.mayManage(name) })))
 	}
-	return http.StatusOK, d.Attention(node, hosts)
+	return http.StatusOK, d.Attention(node, hosts).With(answersElsewhere[diagnose.Attention](r))
 }
 
 func listChannelErrors(r *request, d diagnose.Doctor, hosts []*vhost.VHost) (int, any) {
@@ -92,8 +94,9 @@ func listUnroutable(r *request, d diagnose.Doctor, hosts []*vhost.VHost) (int, a
 	return listInOrder(r, all, d.DescribeUnroutable)
 }
 
-func diagnoseQueue(_ *request, d diagnose.Doctor, q *vhost.Queue) (int, any) {
-	return http.StatusOK, d.Queue(q)
+func diagnoseQueue(r *request, d diagnose.Doctor, q *vhost.Queue) (int, any) {
+	r.refresh()
+	return http.StatusOK, d.Queue(q).With(answersElsewhere[diagnose.Queue](r))
 }
 
 func onConsumer(handle func(*request, view.Consumer) (int, any)) handler {

@@ -96,6 +96,19 @@ func (r *request) elsewhere() []object.Object {
 	return r.gather(r.caller(), r.api.routePath(r.Request)+"?"+query.Encode())
 }
 
+// answersElsewhere is elsewhere, for an answer that has a type.
+func answersElsewhere[T any](r *request) (all []T) {
+	for _, o := range r.elsewhere() {
+		var answer T
+		if err := json.Unmarshal(object.Append(nil, o, nil), &answer); err != nil {
+			r.api.Log.Warn().Err(err).Msg("cannot read another node's answer")
+		} else {
+			all = append(all, answer)
+		}
+	}
+	return all
+}
+
 // listOfAllNodes adds the others' items to a list. The fields at group and name are what its Place gives.
 func listOfAllNodes[T any](r *request, l listing.List[T], group, name string) (int, any) {
 	all := r.elsewhere()

@@ -46,7 +46,7 @@ type Node struct {
 
 // Attention looks over the node and some of its vhosts.
 func (d Doctor) Attention(node Node, hosts []*vhost.VHost) Attention {
-	items := slices.Concat(d.nodeItems(node), d.queueItems(hosts), alternateItems(hosts), d.unroutableItems(hosts), d.errorItems(hosts))
+	items := slices.Concat(d.nodeItems(node), d.clusterItems(hosts), d.queueItems(hosts), alternateItems(hosts), d.unroutableItems(hosts), d.errorItems(hosts))
 	slices.SortStableFunc(items, func(a, b Item) int { return worstFirst(a.Severity, b.Severity) })
 	return Attention{len(items), append([]Item{}, items[:min(len(items), maxItems)]...)}
 }

@@ -60,7 +60,8 @@ func (d Doctor) stuckConsumer(s *symptoms) *Finding {
 	case c.Paused:
 		f.Advice = "Let it continue if it is well, or else cancel it or close its connection."
 	}
-	if !s.isStream && s.Ready > 0 && s.served() == 0 {
+	// Consumers on other nodes may be working.
+	if !s.isStream && s.Ready > 0 && s.served() == 0 && !s.consumedElsewhere {
 		f.Severity = Critical
 	}
 	return f

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/leveret/leveret/internal/cluster"
 	"github.com/leveret/leveret/internal/senders"
 	"github.com/leveret/leveret/internal/server"
 	"github.com/leveret/leveret/mgmt/internal/object"
@@ -18,6 +19,7 @@ const UsualStuckAfter = time.Minute
 // Doctor serves one request.
 type Doctor struct {
 	Server     *server.Server
+	Cluster    *cluster.Node // nil on a single node
 	Now        time.Time
 	StuckAfter time.Duration
 	// Sees reports whether the asker may see a user's connections.

@@ -30,6 +30,18 @@ type Queue struct {
 	Causes      []Finding   `json:"causes"`
 	Publishers  []Publisher `json:"publishers"`
 	Consumers   []Consumer  `json:"consumers"`
+
+	course string // how Summary starts
+}
+
+func (q *Queue) summarize() {
+	sentences := []string{q.course}
+	for _, cause := range q.Causes {
+		sentences = append(sentences, cause.Summary)
+	}
+	if q.Summary = strings.Join(sentences, " "); len(q.Causes) > 0 {
+		q.Severity = q.Causes[0].Severity
+	}
 }
 
 // Publisher is a sender, and what it has sent to a queue.
@@ -47,15 +59,17 @@ type symptoms struct {
 	isStream bool
 	settings map[string]vhost.Setting
 	// consumers has those that are stuck or paused first, and states counts them all.
-	consumers       []view.Consumer
-	states          map[string]int
-	missingExchange *string
+	consumers         []view.Consumer
+	states            map[string]int
+	missingExchange   *string
+	consumedElsewhere bool
 }
 
 func (s *symptoms) trend() string { return s.flow.trend(s.Ready, s.Unacked) }
 
 func (d Doctor) examine(q *vhost.Queue, consumers []view.Consumer) *symptoms {
 	s := &symptoms{Status: q.Status(), isStream: q.Info().Type == vhost.Stream, settings: q.Settings(), states: map[string]int{}}
+	s.consumedElsewhere = d.Cluster != nil && s.Consumers > len(consumers)
 	meter := q.Meter()
 	s.flow = flowOf(meter.Read().Counts, meter.History(maxIntervals*meter.Interval(), meter.Interval()), d.Now)
 	if name, missing := q.MissingDeadLetterExchange(); missing {
@@ -98,13 +112,10 @@ func (d Doctor) Queue(q *vhost.Queue) Queue {
 	if arrived := q.Oldest(); arrived != queue.Unlimited {
 		out.OldestAge = new(d.since(arrived))
 	}
-	sentences := []string{s.course()}
-	for _, cause := range out.Causes {
-		sentences = append(sentences, cause.Summary)
+	if out.course = s.course(); leaderless(d.Cluster, q) {
+		out.course, out.Causes = "Its counts may be out of date.", []Finding{noLeader}
 	}
-	if out.Summary = strings.Join(sentences, " "); len(out.Causes) > 0 {
-		out.Severity = out.Causes[0].Severity
-	}
+	out.summarize()
 	for _, share := range q.Publishers() {
 		out.Publishers = append(out.Publishers, Publisher{d.sender(share.Sender), share.Messages, share.Since * 1000, share.Last * 1000})
 	}

@@ -1,6 +1,7 @@
 package object
 
 import (
+	"bytes"
 	"encoding/json"
 	"maps"
 	"slices"
@@ -34,6 +35,16 @@ func Decoded(value any) any {
 		return objects
 	}
 	return value
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (o *Object) UnmarshalJSON(text []byte) error {
+	var fields map[string]any
+	d := json.NewDecoder(bytes.NewReader(text))
+	d.UseNumber()
+	err := d.Decode(&fields)
+	*o = Decoded(fields).(Object)
+	return err
 }
 
 // Text returns the string at a path such as "queue.name", or "".

@@ -1,0 +1,86 @@
+package diagnose
+
+import (
+	"slices"
+
+	"github.com/leveret/leveret/internal/cluster"
+	"github.com/leveret/leveret/vhost"
+)
+
+var noLeader = Finding{
+	"no_leader", Critical, "It has no leader, so it takes and delivers nothing.",
+	"Bring back the nodes that have its replicas. If they are lost for good, see leveret ctl help force_queue.",
+}
+
+func leaderless(c *cluster.Node, q *vhost.Queue) bool {
+	if c == nil {
+		return false
+	}
+	w := c.Locate(q)
+	return w.Replicated && w.Leader == 0
+}
+
+func (d Doctor) clusterItems(hosts []*vhost.VHost) (items []Item) {
+	if d.Cluster == nil {
+		return nil
+	}
+	for _, m := range d.Cluster.Members() {
+		if !m.Up {
+			items = append(items, Item{Finding{
+				"node_down", Warning, "The node is down, or out of reach.", "Start it, or remove it with leveret ctl forget_cluster_node.",
+			}, "node", "", m.Name})
+		} else if m.Self && !d.Cluster.InMajority() {
+			items = append(items, Item{Finding{
+				"no_majority", Critical, "The node is not in touch with a majority of the cluster, so it confirms nothing.", "Start the other nodes, or mend the network.",
+			}, "node", "", m.Name})
+		}
+	}
+	for _, v := range hosts {
+		for _, q := range v.Queues() {
+			if leaderless(d.Cluster, q) {
+				items = append(items, Item{noLeader, "queue", v.Name(), q.Name()})
+			}
+		}
+	}
+	return items
+}
+
+// With adds what only other nodes have found, as each knows its own clients.
+func (a Attention) With(others []Attention) Attention {
+	for _, other := range others {
+		known := a.Items
+		for _, item := range other.Items {
+			if !slices.ContainsFunc(known, item.repeats) {
+				a.Items, a.Total = append(a.Items, item), a.Total+1
+			}
+		}
+	}
+	slices.SortStableFunc(a.Items, func(a, b Item) int { return worstFirst(a.Severity, b.Severity) })
+	a.Items = a.Items[:min(len(a.Items), maxItems)]
+	return a
+}
+
+func (i Item) repeats(other Item) bool {
+	return i.Code == other.Code && (i.Code == "vhosts_closed" || i.Kind == other.Kind && i.VHost == other.VHost && i.Name == other.Name)
+}
+
+// With adds other nodes' clients, and the causes that only they have found.
+func (q Queue) With(others []Queue) Queue {
+	if len(others) == 0 {
+		return q
+	}
+	for _, other := range others {
+		q.Consumers, q.Publishers = append(q.Consumers, other.Consumers...), append(q.Publishers, other.Publishers...)
+		for _, cause := range other.Causes {
+			if !slices.ContainsFunc(q.Causes, func(f Finding) bool { return f.Code == cause.Code }) {
+				q.Causes = append(q.Causes, cause)
+			}
+		}
+	}
+	rank := map[string]int{stuck: -1, paused: -1}
+	slices.SortStableFunc(q.Consumers, func(a, b Consumer) int { return rank[a.State] - rank[b.State] })
+	slices.SortStableFunc(q.Causes, func(a, b Finding) int { return worstFirst(a.Severity, b.Severity) })
+	q.Consumers = q.Consumers[:min(len(q.Consumers), maxConsumers)]
+	q.summarize()
+	return q
+}
