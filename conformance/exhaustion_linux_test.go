@@ -153,7 +153,7 @@ func TestFillingDisk(t *testing.T) {
 
 func TestOutOfFileDescriptors(t *testing.T) {
 	t.Parallel()
-	cmd := leveret(serveArgs(t.TempDir())...)
+	cmd := leveret(serveArgs(t.TempDir(), "--handshake-timeout", "1h")...) // the silent sockets must stay
 	limited := exec.Command("sh", append([]string{"-c", `ulimit -n 200 && exec "$@"`, "sh"}, cmd.Args...)...)
 	limited.Env = cmd.Env
 	p := start(t, limited)
