@@ -21,7 +21,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed of the simulation")
-	seedCount = flag.Uint64("seeds", 40, "how many seeds it runs")
+	seedCount = flag.Uint64("seeds", usualSeeds, "how many seeds it runs")
 )
 
 // TestSimulation runs clients on every node through random faults. A seed fixes
