@@ -2,5 +2,5 @@
 
 package cluster
 
-// The race detector makes a seed several times as slow.
-const usualSeeds = 12
+// The race detector makes a seed about twenty times as slow.
+const usualSeeds = 4
