@@ -36,7 +36,7 @@ func TestOnlyTheSameSecretIsAdmitted(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			defer listener.Close()
+			defer func() { _ = listener.Close() }()
 			go func() {
 				conn, err := net.Dial("tcp", listener.Addr().String())
 				if err != nil {
@@ -45,7 +45,7 @@ func TestOnlyTheSameSecretIsAdmitted(t *testing.T) {
 				if c.client != nil {
 					conn = tls.Client(conn, c.client)
 				}
-				defer conn.Close()
+				defer func() { _ = conn.Close() }()
 				_, _ = conn.Write([]byte("greetings"))
 				_, _ = io.Copy(io.Discard, conn)
 			}()
@@ -53,7 +53,7 @@ func TestOnlyTheSameSecretIsAdmitted(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			defer conn.Close()
+			defer func() { _ = conn.Close() }()
 			_ = conn.SetDeadline(time.Now().Add(time.Minute))
 			if _, err = conn.Read(make([]byte, 1)); (err == nil) != c.admitted {
 				t.Errorf("the first read gives %v", err)
