@@ -71,6 +71,7 @@ class WorkQueue implements Check {
         try {
             stuck.start();
             stuckInbox.expect("the stuck worker's task", tasks(0, 1, false));
+            awaitReady(TASKS - PREFETCH);
             quick.start();
             quickInbox.expect("tasks beyond the stuck worker's prefetch", tasks(PREFETCH, TASKS, false));
 
@@ -86,6 +87,16 @@ class WorkQueue implements Check {
         quick.stop();
         long left = admin.getQueueInfo(QUEUE.getName()).getMessageCount();
         Check.expect("tasks left once all were acknowledged", left, 0L);
+    }
+
+    /** The first delivery does not say that the rest of the prefetch has followed. */
+    private void awaitReady(long want) {
+        long deadline = System.nanoTime() + TimeUnit.SECONDS.toNanos(WAIT_SECONDS);
+        long ready;
+        do {
+            ready = admin.getQueueInfo(QUEUE.getName()).getMessageCount();
+        } while (ready > want && System.nanoTime() < deadline);
+        Check.expect("tasks ready beside the stuck worker", ready, want);
     }
 
     private static List<Task> tasks(int from, int to, boolean redelivered) {
