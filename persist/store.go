@@ -118,9 +118,11 @@ func (s *Store) open(o Options) (err error) {
 	}
 	s.cache = newBlockCache()
 	options.Cache = s.cache.Cache
+	release := holdCompactions(options)
 	if s.db, err = pebble.Open(dir, options); err != nil {
 		return dbfiles.Explain(err, dir)
 	}
+	release()
 	guard.armed.Store(true)
 	s.options = options.Clone()
 	s.options.EnsureDefaults()
