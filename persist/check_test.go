@@ -86,18 +86,7 @@ func TestCheckFindsContradictions(t *testing.T) {
 				w.Append(firstLane, blobRun(3, blob))
 				w.SetLane(state)
 			})
-			if tc.value == nil {
-				ok(t, s.db.Delete(tc.key, pebble.Sync))
-			} else {
-				ok(t, s.db.Set(tc.key, tc.value, pebble.Sync))
-			}
-			s.close()
-
-			report, err := Check(dir, namedQueues{1: "orders"})
-			ok(t, err)
-			if said := strings.Join(report.Problems, "\n"); !strings.Contains(said, tc.says) || tc.says == "" && said != "" {
-				t.Errorf("the check says %q", said)
-			}
+			wantCheckAfterEdit(t, s, dir, tc.key, tc.value, tc.says)
 			if salvaged, _ := wantSalvage(t, dir, namedQueues{1: "orders"}); salvaged.Messages != tc.kept {
 				t.Errorf("the salvage kept %d messages, want %d", salvaged.Messages, tc.kept)
 			}
@@ -236,18 +225,7 @@ func TestCheckKnowsWaitingRunsAndTables(t *testing.T) {
 				w.Put(table(record.KeyOrder), []byte(page), []byte{0, 2, 'S', 'a'})
 				w.Put(table(record.ConsumerOffsets), []byte("billing"), []byte{7})
 			})
-			if tc.value == nil {
-				ok(t, s.db.Delete(tc.key, pebble.Sync))
-			} else {
-				ok(t, s.db.Set(tc.key, tc.value, pebble.Sync))
-			}
-			s.close()
-
-			report, err := Check(dir, namedQueues{1: "orders"})
-			ok(t, err)
-			if said := strings.Join(report.Problems, "\n"); !strings.Contains(said, tc.says) || tc.says == "" && said != "" {
-				t.Errorf("the check says %q", said)
-			}
+			wantCheckAfterEdit(t, s, dir, tc.key, tc.value, tc.says)
 			_, to := wantSalvage(t, dir, namedQueues{1: "orders"})
 			s, entries := openStore(t, nil, to), 0
 			for name := range record.ConsumerOffsets + 1 {
@@ -257,5 +235,22 @@ func TestCheckKnowsWaitingRunsAndTables(t *testing.T) {
 				t.Errorf("the salvage kept %d runs and %d entries, want %d and %d", len(runs), entries, tc.kept, tc.entries)
 			}
 		})
+	}
+}
+
+// wantCheckAfterEdit sets a key, or deletes it if value is nil, closes the store and checks it.
+func wantCheckAfterEdit(t *testing.T, s *testStore, dir string, key, value []byte, says string) {
+	t.Helper()
+	if value == nil {
+		ok(t, s.db.Delete(key, pebble.Sync))
+	} else {
+		ok(t, s.db.Set(key, value, pebble.Sync))
+	}
+	s.close()
+
+	report, err := Check(dir, namedQueues{1: "orders"})
+	ok(t, err)
+	if said := strings.Join(report.Problems, "\n"); !strings.Contains(said, says) || says == "" && said != "" {
+		t.Errorf("the check says %q", said)
 	}
 }
