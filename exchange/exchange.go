@@ -69,6 +69,12 @@ func New[D comparable](kind string, args amqp.Table) (*Table[D], error) {
 		m = &random[D]{}
 	case "x-local-random":
 		m = &random[D]{local: true}
+	case FederationType:
+		link, err := newFederation[D](args)
+		if err != nil {
+			return nil, err
+		}
+		m = link
 	default:
 		return nil, amqp.Errorf(amqp.PreconditionFailed, "unknown exchange type '%s'; the types are %s", kind, Types)
 	}
@@ -117,6 +123,8 @@ func (t *Table[D]) Match(m *Message, out []D) []D {
 		return x.match(m, out)
 	case *random[D]:
 		return x.match(out)
+	case *federation[D]:
+		return x.match(m, out)
 	}
 	panic("exchange: Table was not made by New")
 }

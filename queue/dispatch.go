@@ -12,6 +12,9 @@ type dispatchState struct {
 	yielding bool // active gets no more, and hands over once it holds nothing
 
 	urgentStreak int
+
+	hadDemand     bool
+	demandChanged chan struct{} // nil unless Demand was called since the last change
 }
 
 // Handle stands for a delivered message until it is settled.

@@ -146,6 +146,7 @@ func (q *Queue) advance() {
 	}
 	q.account()
 	q.relieve()
+	q.signalDemand()
 	q.owner.Stirred()
 }
 

@@ -151,6 +151,9 @@ var settings = []*setting{
 	{"max-age", isAge, retention | byEdit},
 	{alternateExchange, isName, byPolicy},
 	{"delayed-message", isBool, byPolicy},
+	{ByUpstream, isName, byPolicy},
+	{ByUpstreamSet, isName, byPolicy},
+	{ByUpstreamPattern, isName, byPolicy},
 
 	// These are checked and kept, and change nothing on one node.
 	{"max-in-memory-length", isCount, limit},
@@ -165,8 +168,6 @@ var settings = []*setting{
 	{"ha-sync-batch-size", isPositive, byPolicy},
 	{"ha-promote-on-shutdown", oneOf("always", "when-synced"), byPolicy},
 	{"ha-promote-on-failure", oneOf("always", "when-synced"), byPolicy},
-	{"federation-upstream", isName, byPolicy},
-	{"federation-upstream-set", isName, byPolicy},
 	{"stream-max-segment-size-bytes", isCount, retention | uncompared},
 	{"stream-filter-size-bytes", integer("an integer from 16 to 255", 16, 255), retention | uncompared},
 	{"initial-cluster-size", isCount, retention | byEdit | uncompared},

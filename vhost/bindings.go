@@ -99,6 +99,7 @@ func (c Bind) apply(v *VHost, out *Result) error {
 		out.store(bindingKind+b.id, c.fields().Encode())
 	}
 	out.noteBinding(v, "binding.created", b)
+	from.noteRebinding(b, true)
 	if c.Source == EventExchange {
 		v.env.eventBindings.Add(1)
 	}
@@ -149,6 +150,7 @@ func (v *VHost) removeBinding(b *binding, out *Result) (abandoned bool) {
 		v.env.eventBindings.Add(-1)
 	}
 	out.noteBinding(v, "binding.deleted", b)
+	b.from.noteRebinding(b, false)
 	b.from.table.Unbind(b.handle)
 	delete(b.from.outgoing, b.id)
 	incoming, last := b.to.incoming, len(b.to.incoming)-1

@@ -206,6 +206,7 @@ func (v *VHost) removeQueue(q *Queue, only queue.Condition, out *Result) (err er
 		return err
 	}
 	v.unlist(q)
+	v.federate(End{Name: q.stored.name}, nil)
 	q.configureScreen(v, 0, nil)
 	q.meter.Retire()
 	v.env.Meters.Churn.Add(stats.QueueDeleted, 1)

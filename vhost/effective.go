@@ -52,6 +52,9 @@ func (q *Queue) inForce() map[string]Setting {
 	if _, set := result["delivery-limit"]; !set && kind == Quorum {
 		result["delivery-limit"] = Setting{quorumDeliveryLimit, FromDefault}
 	}
+	if q.mayFederate() {
+		q.policy.addFederation(result)
+	}
 	return result
 }
 
@@ -107,6 +110,9 @@ type deadLetterTarget struct {
 func (v *VHost) resolve(q *Queue) queue.Settings {
 	q.policy = v.policyFor(q.stored.name, q.kind.applyTo(), false)
 	q.operatorPolicy = v.policyFor(q.stored.name, q.kind.applyTo(), true)
+	if q.mayFederate() {
+		v.federate(End{Name: q.stored.name}, q.policy)
+	}
 	set := q.inForce()
 	priority, _ := amqp.Integer(set["max-priority"].Value)
 	s := queue.Settings{

@@ -23,6 +23,7 @@ type exchangeNode struct {
 	delays    bool
 	storage   *exchangeStorage // not nil if it delays or deduplicates
 	tally     *stats.Tally
+	watches   []*BindingWatch
 }
 
 // DeclareExchange makes an exchange, or checks that it is there as described.
@@ -54,7 +55,7 @@ func (d *DeclareExchange) delayedType() string {
 func (d *DeclareExchange) CheckType() error {
 	_, err := exchange.New[*destination](d.routing(), nil)
 	switch {
-	case err == nil:
+	case err == nil || d.Type == exchange.FederationType: // which needs its arguments
 		return nil
 	case d.Type != delayingType:
 		return amqp.Errorf(amqp.PreconditionFailed, "unknown exchange type '%s'; the types are %s, %s and %s",
@@ -85,6 +86,7 @@ func (d DeclareExchange) apply(v *VHost, out *Result) error {
 			sameArgument(what, alternateExchange, d.Arguments, was.Arguments),
 			sameField(what, delayedTypeArgument, d.routing(), was.routing()),
 			sameExchangeSettings(what, d.Arguments, was.Arguments),
+			d.sameHops(what, was.Arguments),
 		)
 	}
 	if strings.HasPrefix(d.Name, reservedPrefix) {
@@ -122,6 +124,13 @@ func sameExchangeSettings(what string, received, current amqp.Table) error {
 	return nil
 }
 
+func (d *DeclareExchange) sameHops(what string, current amqp.Table) error {
+	if d.Type != exchange.FederationType {
+		return nil
+	}
+	return sameArgument(what, exchange.MaxHopsArgument, d.Arguments, current)
+}
+
 func (v *VHost) addExchange(d DeclareExchange, out *Result) error {
 	table, err := exchange.New[*destination](d.routing(), d.Arguments)
 	if err != nil {
@@ -155,6 +164,9 @@ func (d *DeclareExchange) inForce(p *Policy) map[string]Setting {
 	}
 	choose(alternateExchange, alternateExchange)
 	choose("x-delayed-exchange", "delayed-message")
+	if d.mayFederate() {
+		p.addFederation(set)
+	}
 	return set
 }
 
@@ -164,6 +176,9 @@ func (v *VHost) configureExchange(x *exchangeNode, out *Result) {
 		x.policy = v.policyFor(x.declared.Name, "exchanges", false)
 	}
 	d := &x.declared
+	if d.mayFederate() {
+		v.federate(End{d.Name, true}, x.policy)
+	}
 	set := d.inForce(x.policy)
 	x.alternate, _ = set[alternateExchange].Value.(string)
 	delays := d.Type == delayingType || set["delayed-message"].Value == true
@@ -240,6 +255,8 @@ func (v *VHost) removeExchanges(doomed []*exchangeNode, out *Result) {
 		}
 		delete(v.exchanges, x.declared.Name)
 		x.tally.Retire()
+		v.federate(End{x.declared.Name, true}, nil)
+		x.wakeWatches()
 		v.removeStorage(x, out)
 		out.note(v, "exchange.deleted", "name", x.declared.Name)
 		if v.stores(x.durable, out) {

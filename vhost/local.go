@@ -1,8 +1,10 @@
 package vhost
 
 import (
+	"context"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/dedup"
@@ -24,6 +26,7 @@ type messages interface {
 	Peek() (queue.Status, queue.Activity)
 	Placement() queue.Placement
 	Oldest() int64
+	AwaitDemand(ctx context.Context, was bool, patience time.Duration) (bool, error)
 	Deletable(queue.Condition) (int64, error)
 	Delete(queue.Condition) (int64, error)
 	Close()
@@ -190,7 +193,7 @@ func (l *Local) Subscribe(r queue.Receiver, c Consume) error {
 	if _, given := c.Arguments.Get(offsetName); given {
 		return onlyForStreams(q.describe(), offsetName)
 	}
-	options := queue.ConsumerOptions{NoAck: c.NoAck, Exclusive: c.Exclusive, Relayed: l.led != nil}
+	options := queue.ConsumerOptions{NoAck: c.NoAck, Exclusive: c.Exclusive, Prefetch: c.Prefetch, Relayed: l.led != nil}
 	options.Priority, _ = amqp.Integer(priority)
 	return q.explain(l.fifo.Subscribe(r, options))
 }

@@ -121,7 +121,7 @@ func (p *Policy) check() error {
 	if name, problem := retryProblem(p.Definition, ""); problem != "" {
 		return invalidPolicy("%s %s", name, problem)
 	}
-	return nil
+	return checkFederation(p.Definition)
 }
 
 func (p *Policy) appliesTo(kind string) bool {

@@ -56,6 +56,8 @@ type VHost struct {
 	repliers map[string]Replier
 	storages map[string]*exchangeStorage
 	screens  int // those that are on
+
+	federated map[End]Federated
 }
 
 // Owner identifies the connection that an exclusive queue belongs to. 0 is none.
@@ -68,6 +70,7 @@ func New(env *Env, name string, settings Settings) *VHost {
 		env: env, name: name, meters: newMeterSet(env.Meters),
 		exchanges: map[string]*exchangeNode{}, queues: map[string]*Queue{}, owned: map[Owner]map[*Queue]struct{}{},
 		policies: map[policyName]*policy{}, repliers: map[string]Replier{}, storages: map[string]*exchangeStorage{},
+		federated: map[End]Federated{},
 	}
 	v.Configure(settings)
 	for name, kind := range map[string]string{

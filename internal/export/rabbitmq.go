@@ -147,7 +147,6 @@ func isOutOfRange(key string, value any) bool {
 
 // suitPolicy reports whether anything is left of the policy.
 func (d *Document) suitPolicy(e entry, rule *policyRule) bool {
-	_, hasSet := amqp.Table(rule.Definition).Get("federation-upstream-set")
 	rule.Definition = keepIf(rule.Definition, func(f *amqp.Field) bool {
 		switch {
 		case isMirroring(f.Name):
@@ -156,8 +155,6 @@ func (d *Document) suitPolicy(e entry, rule *policyRule) bool {
 			d.leaveOut("%s of %s, which RabbitMQ 4.2 does not know", f.Name, e)
 		case isOutOfRange(f.Name, f.Value):
 			d.leaveOut("%s of %s, whose value RabbitMQ refuses", f.Name, e)
-		case f.Name == "federation-upstream" && hasSet:
-			d.leaveOut("%s of %s, which RabbitMQ refuses beside federation-upstream-set", f.Name, e)
 		default:
 			return true
 		}

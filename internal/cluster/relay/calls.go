@@ -2,6 +2,7 @@ package relay
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"sync"
 	"time"
@@ -158,6 +159,18 @@ func (s *standIn) Oldest() int64 {
 		}
 	}
 	return queue.Unlimited
+}
+
+func (s *standIn) AwaitDemand(ctx context.Context, was bool, patience time.Duration) (bool, error) {
+	s.mu.Lock()
+	done := s.start(&op{Kind: demandOp, Value: uint64(patience), Yes: was})
+	s.unlock()
+	select {
+	case out := <-done:
+		return out.Yes, out.err
+	case <-ctx.Done():
+		return false, nil
+	}
 }
 
 // Deletable has the queue send its dead letters first, and keeps it as it is for a while if only asks for anything.

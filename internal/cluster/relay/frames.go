@@ -42,6 +42,7 @@ const (
 	flushOp
 	deletableOp
 	askOp
+	demandOp
 
 	// A notice holds only for its session.
 	takenOp
@@ -56,12 +57,13 @@ type op struct {
 	Kind     opKind           `cbor:"1,keyasint"`
 	Number   uint64           `cbor:"2,keyasint"`
 	Subject  uint64           `cbor:"3,keyasint,omitempty"` // a consumer, a blob, or the ask that a tell ends
-	Value    uint64           `cbor:"4,keyasint,omitempty"` // an admission, outcome, condition, index, count or epoch
+	Value    uint64           `cbor:"4,keyasint,omitempty"` // an admission, outcome, condition, index, count, epoch or patience
 	Messages []record.Message `cbor:"5,keyasint,omitempty"`
 	Refs     []ref            `cbor:"6,keyasint,omitempty"`
 	Consume  *vhost.Consume   `cbor:"7,keyasint,omitempty"`
 	Piece    []byte           `cbor:"8,keyasint,omitempty"`
 	Keys     *dedup.Outcome   `cbor:"9,keyasint,omitempty"`
+	Yes      bool             `cbor:"10,keyasint,omitempty"` // there was demand
 
 	// The stand-in's own.
 	size   int

@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -132,6 +133,12 @@ func (h *host) call(o *origin, op *op) {
 	case flushOp:
 		h.relay.spawn(func() { // its dead letters may come back to this host
 			h.local.FlushDeadLetters()
+			h.reply(o, session, r, nil)
+		})
+		return
+	case demandOp:
+		h.relay.spawn(func() {
+			r.Yes, _ = h.local.AwaitDemand(context.Background(), op.Yes, time.Duration(op.Value)) // a queue that fails has a host that is over
 			h.reply(o, session, r, nil)
 		})
 		return

@@ -117,6 +117,13 @@ func judgeFor(visit vhost.Visit, keys [][]byte) func(vhost.Candidate) Verdict {
 		return newHeaderSet(visit.Properties.Headers).judge
 	case "fanout":
 		return func(vhost.Candidate) Verdict { return match("Every binding matches here, whatever the key.") }
+	case "x-federation-upstream":
+		return func(b vhost.Candidate) Verdict {
+			if b.Chosen {
+				return match("The message may cross this federation link.")
+			}
+			return miss("By its header x-received-from, the message has made its hops, or has been where this federation link leads.")
+		}
 	case "x-random", "x-local-random":
 		return func(vhost.Candidate) Verdict {
 			return match("The exchange picks one binding at random: this one, 1 time in %d.", visit.BindingCount)
