@@ -1,6 +1,6 @@
 # build and test need only Go. lint also needs Python 3.10 and Node.js 20 or later, test-ui
 # Node.js and Chromium, and conformance Python, Java 17 and Maven. They install their other
-# tools and libraries, pinned.
+# tools and libraries, pinned. interop needs Linux and micromamba, which installs RabbitMQ.
 
 PYTHON ?= python3
 MVN ?= mvn
@@ -22,7 +22,7 @@ java_command = '$(JAVA) $(JVM_FLAGS) -cp conformance/$(1)/classes:conformance/$(
 spring_commands = $(foreach app,boot cloud,$(call java_command,spring/target/$(1),$(app),$(app).Application))
 SPRING_BUILDS := $(addprefix spring-,$(SPRING_RELEASES))
 
-.PHONY: build test test-ui lint lint-go lint-python lint-ui conformance examples hop $(SPRING_BUILDS)
+.PHONY: build test test-ui lint lint-go lint-python lint-ui conformance examples interop hop $(SPRING_BUILDS)
 
 build:
 	CGO_ENABLED=0 go build -o leveret ./cmd/leveret
@@ -59,6 +59,15 @@ conformance: $(if $(AMQP_URL),,build) $(VENV)/clients-installed hop $(SPRING_BUI
 		'$(VENV)/bin/python conformance/celery/main.py' \
 		$(call java_command,hop/target,lib,Hop) \
 		$(foreach release,$(SPRING_RELEASES),$(call spring_commands,$(release)))
+
+# Runs the tests of links and migration against a RabbitMQ on loopback, which takes five ports.
+INTEROP_PORT ?= 25670
+INTEROP_PACKAGES ?= ./internal/link/... ./cmd/leveret
+interop:
+	trap 'bench/reference-rabbitmq stop $(INTEROP_PORT)' EXIT; \
+	bench/reference-rabbitmq start $(INTEROP_PORT) && bench/reference-rabbitmq ctl $(INTEROP_PORT) -q await_startup && \
+	LEVERET_REFERENCE_AMQP=127.0.0.1:$(INTEROP_PORT) LEVERET_REFERENCE_HTTP=127.0.0.1:$$(($(INTEROP_PORT) + 1)) \
+		go test -count=1 -p 1 -run Interop $(INTEROP_PACKAGES)
 
 # Runs the programs in examples/ likewise, and checks what they print and leave behind.
 check_example = $(VENV)/bin/python conformance/pika/check_example.py

@@ -11,6 +11,7 @@ import (
 
 	"github.com/leveret/leveret/internal/clock"
 	"github.com/leveret/leveret/internal/cluster"
+	"github.com/leveret/leveret/internal/link"
 	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/internal/server"
 	"github.com/leveret/leveret/internal/topology"
@@ -39,6 +40,7 @@ type app struct {
 	http           []*transport.HTTPServer
 	trusted        http.Handler
 	cutPeers       func() // ends other members' HTTP requests; may be nil
+	links          *link.Supervisor
 	repairs        mgmt.Repairs
 	// requests is read-locked by each HTTP handler, and locked for good by stop.
 	requests sync.RWMutex
@@ -78,6 +80,7 @@ func (a *app) start(ctx context.Context, storage persist.Options) (err error) {
 		Limits: c.limits(a.sockets.Limit), Login: c.Login, OwnersAfter: ownersAfter,
 	})
 	a.startMonitor()
+	a.startLinks()
 	a.serve()
 	return nil
 }
@@ -102,6 +105,7 @@ func (a *app) serve() {
 func (a *app) stop() (err error) {
 	a.repairs.Close()
 	if a.amqp != nil {
+		a.links.Close() // while the server can still confirm what they have in flight
 		ctx, cancel := context.WithTimeout(context.Background(), httpShutdownTimeout)
 		defer cancel()
 		a.monitor.Stop()

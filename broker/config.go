@@ -2,9 +2,11 @@ package broker
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"math"
+	"net"
 	"os"
 	"time"
 
@@ -99,6 +101,9 @@ type Config struct {
 	HandshakeTimeout, TLSHandshakeTimeout time.Duration
 	// Heartbeat is the interval that clients are proposed. Negative is none.
 	Heartbeat time.Duration
+
+	// DialLink, unless it is nil, takes the place of TCP for shovels and federation.
+	DialLink func(ctx context.Context, address string) (net.Conn, error)
 
 	Log zerolog.Logger
 	// ConnectionLog, unless it is nil, takes the lines about AMQP connections.

@@ -21,7 +21,7 @@ func (c *Config) httpLimits() transport.HTTPLimits {
 func (a *app) handlers(started time.Time) (api, metrics http.Handler) {
 	c := a.config
 	node := mgmt.Node{
-		Topology: a.topology, Server: a.amqp, Store: a.store, Monitor: a.monitor, Sockets: a.sockets, Repairs: &a.repairs, Cluster: a.cluster, Log: c.Log,
+		Topology: a.topology, Server: a.amqp, Store: a.store, Monitor: a.monitor, Sockets: a.sockets, Repairs: &a.repairs, Cluster: a.cluster, Links: a.links, Log: c.Log,
 		Started: started, DataDir: c.DataDir, Listeners: a.describeListeners, AvailableMemory: c.AvailableMemory,
 		PathPrefix: c.PathPrefix, MaxBodyBytes: c.MaxBodyBytes, PasswordAlgorithm: c.PasswordAlgorithm, PerObjectMetrics: c.PerObjectMetrics,
 	}

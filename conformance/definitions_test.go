@@ -95,7 +95,8 @@ func TestDefinitionsSample(t *testing.T) {
 	acrossRestarts(t, "its application runs", func(t *testing.T, n *node, _ *client) {
 		file, err := os.ReadFile("../testdata/samples/definitions-4.2.json")
 		must(t, err)
-		equal(t, "status", n.upload(t, "/api/definitions", "file", file), http.StatusNoContent)
+		// Its links name a broker that is not this test's.
+		equal(t, "status", n.upload(t, "/api/definitions?pause_links=true", "file", file), http.StatusNoContent)
 		n.restart()
 		app := (&tenant{t, &n.broker, "shop", "shop-app", "shop-secret"}).connect()
 		app.publish("orders", "order.created.eu", text("order"))
@@ -103,6 +104,9 @@ func TestDefinitionsSample(t *testing.T) {
 		app.refused(app.send("orders", "refund", text("")), channelError(403, basicPublish, "write access to topic 'refund'"))
 
 		(&tenant{t, &n.broker, "shop", "monitor", "monitör-secret"}).broker().awaitSamples(t, "/metrics", samples{"queues": 14})
-		equal(t, "left out", n.wantStatus(t, http.StatusOK, "GET", "/api/definitions?for=rabbitmq", nil)["left_out"], any([]any{}))
+		equal(t, "left out", n.wantStatus(t, http.StatusOK, "GET", "/api/definitions?for=rabbitmq", nil)["left_out"], any([]any{
+			`"federation-upstream" parameter "shop" in vhost "analytics", which is paused: RabbitMQ would start it`,
+			`"shovel" parameter "export-orders" in vhost "shop", which is paused: RabbitMQ would start it`,
+		}))
 	})
 }

@@ -186,11 +186,14 @@ var accessTable = [][2]string{
 		GET /api/auth/attempts/{node}
 		DELETE /api/auth/attempts/{node}
 		GET /api/auth/attempts/{node}/source
+		GET /api/links
+		GET /api/links/{vhost}
 		GET /api/shovels
 		GET /api/shovels/{vhost}
 		GET /api/federation-links
 		GET /api/federation-links/{vhost}`},
 	{insideMonitors, `
+		DELETE /api/shovels/vhost/{vhost}/{name}/restart
 		GET /api/shovels/vhost/{vhost}/{name}`},
 	{policymakers, `
 		GET /api/parameters
@@ -206,7 +209,11 @@ var accessTable = [][2]string{
 		POST /api/policies/{vhost}/{name}/preview {"delete":true}
 		GET /api/parameters/{component}/{vhost}
 		GET /api/parameters/{component}/{vhost}/{name}
-		PUT /api/parameters/{component}/{vhost}/{name} {"value":{"src-uri":"amqp://","dest-uri":"amqp://"}}
+		PUT /api/parameters/{component}/{vhost}/{name} {"value":{"src-uri":"amqp:///home","dest-uri":"amqp:///home","src-queue":"it"}}
+		PUT /api/parameters/{component}/{vhost}/{name}/paused
+		DELETE /api/parameters/{component}/{vhost}/{name}/paused
+		POST /api/parameters/{component}/{vhost}/{name}/restart
+		DELETE /api/shovels/vhost/{vhost}/{name}
 		DELETE /api/parameters/{component}/{vhost}/{name}`},
 	{admins, `
 		PUT /api/cluster-name {"name":"new"}
@@ -294,7 +301,7 @@ func (n *testNode) furnish() func(wildcard string) string {
 		topology.PutVHost{Name: "home", Protected: new(false)},
 		topology.SetVHostLimits{VHost: "home", Limits: map[string]*int64{auth.MaxQueues: new(int64(50))}},
 		topology.SetTopicPermission{User: "it", VHost: "home", Exchange: "it"}, topology.SetParameter{Name: "it", Value: "1"},
-		topology.SetParameter{VHost: "home", Component: shovel, Name: "it", Value: `{"src-uri":"amqp://","dest-uri":"amqp://"}`})
+		topology.SetParameter{VHost: "home", Component: "shovel", Name: "it", Paused: true, Value: `{"src-uri":"amqp:///home","dest-uri":"amqp:///home","src-queue":"it"}`})
 	conn := n.dial(auth.Management, "home")
 	ch, err := conn.Channel()
 	n.must(err)
@@ -304,7 +311,7 @@ func (n *testNode) furnish() func(wildcard string) string {
 	connection := fmt.Sprintf("%s -> %s", conn.LocalAddr(), conn.RemoteAddr())
 	values := map[string]string{
 		"{vhost}": "home", "{node}": nodeName, "{connection}": connection, "{channel}": connection + " (1)", "{owner}": auth.Management,
-		"{component}": shovel, "{flag}": "quorum_queue", "{limit}": auth.MaxConnections, "{within}": "1", "{unit}": "days",
+		"{component}": "shovel", "{flag}": "quorum_queue", "{limit}": auth.MaxConnections, "{within}": "1", "{unit}": "days",
 		"{port}": strconv.Itoa(n.amqp.Addr().(*net.TCPAddr).Port), "{protocols}": "amqp",
 		"{delaying}": "later", "{log}": "log", "{message}": "1-1",
 	}
@@ -365,11 +372,11 @@ func TestListsShowOnlyWhatTheUserMaySee(t *testing.T) {
 	n.must(err)
 	_, err = ch.Consume("it", "", false, false, false, false, nil)
 	n.must(err)
-	n.do(topology.SetParameter{VHost: "home", Component: upstream, Name: "it", Value: `{"uri":"amqp://"}`})
+	n.do(topology.SetParameter{VHost: "home", Component: "federation-upstream", Name: "it", Value: `{"uri":"amqp://"}`})
 	for path, sighted := range map[string]string{
 		"queues": insiders, "queues/detailed": insiders, "exchanges": insiders, "bindings": insiders, "policies": insiders,
 		"operator-policies": insiders, "vhosts": watchers, "vhost-limits": watchers, "parameters": insidePolicymakers,
-		"shovels": insideMonitors, "shovels/home": insideMonitors, "federation-links": insideMonitors,
+		"links": insideMonitors, "shovels": insideMonitors, "shovels/home": insideMonitors, "federation-links": insideMonitors,
 		"connections": ownerAndMonitors, "channels": ownerAndMonitors, "consumers": ownerAndMonitors, "consumers/home": ownerAndMonitors,
 		"vhosts/home/connections": "management " + insideMonitors, "vhosts/home/channels": "management " + insideMonitors,
 	} {

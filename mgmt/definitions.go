@@ -45,7 +45,7 @@ func (a *api) importDefinitions(r *request) (int, any) {
 		return http.StatusNotFound, problem{"not_found", "vhost_not_found"}
 	}
 	var wantsReport bool
-	if err := readImportSwitches(r, map[string]*bool{"dry_run": &o.DryRun, "report": &wantsReport}); err != nil {
+	if err := readImportSwitches(r, map[string]*bool{"dry_run": &o.DryRun, "report": &wantsReport, "pause_links": &o.PauseLinks}); err != nil {
 		return badRequest(err)
 	}
 	text, err := uploadedDefinitions(r.Request)
@@ -100,7 +100,7 @@ func readImportSwitches(r *request, switches map[string]*bool) error {
 	for name, values := range query {
 		into := switches[name]
 		if into == nil {
-			return fmt.Errorf("an import takes dry_run and report, not %.40q", name)
+			return fmt.Errorf("an import takes dry_run, pause_links and report, not %.40q", name)
 		}
 		if *into, err = strconv.ParseBool(strings.Join(values, ",")); err != nil {
 			return fmt.Errorf("%s must be true or false, not %.40q", name, strings.Join(values, ","))

@@ -10,6 +10,7 @@ import (
 
 	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/internal/cluster"
+	"github.com/leveret/leveret/internal/link"
 	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/internal/server"
 	"github.com/leveret/leveret/internal/topology"
@@ -25,6 +26,7 @@ type Node struct {
 	Sockets  *resource.Sockets
 	Repairs  *Repairs
 	Cluster  *cluster.Node // nil on a single node
+	Links    *link.Supervisor
 	Log      zerolog.Logger
 
 	Started   time.Time

@@ -1,6 +1,8 @@
 package mgmt
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -17,6 +19,9 @@ import (
 
 	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/internal/clock"
+	"github.com/leveret/leveret/internal/link"
+	"github.com/leveret/leveret/internal/link/dial"
+	"github.com/leveret/leveret/internal/link/shovel"
 	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/internal/server"
 	"github.com/leveret/leveret/internal/topology"
@@ -93,8 +98,16 @@ func startNodeOn(t testing.TB, files vfs.FS) *testNode {
 		UsedMemory: func() int64 { return 1000 }, FreeDisk: func() (int64, bool) { return 1000, true }, Looked: func(resource.Alarms) {},
 	}, 2000, 0)
 	n.Repairs = new(Repairs)
+	n.Links = link.Start(link.Options{
+		Topology: n.Topology, NodeName: nodeName, Log: zerolog.New(&n.log), Kinds: []link.Kind{shovel.Kind(n.Topology, n.Server.ClusterName)},
+		Dialer: dial.Dialer{
+			InProcess: n.Server.ConnectInProcess,
+			Network:   func(context.Context, string) (net.Conn, error) { return nil, errors.New("there is no network") },
+		},
+	})
 	t.Cleanup(func() {
 		n.Repairs.Close()
+		n.Links.Close()
 		n.Monitor.Stop()
 		n.must(n.Server.Shutdown())
 		n.Topology.Close()

@@ -22,7 +22,6 @@ import (
 func (a *api) parameterRoutes() []route {
 	const one = " /api/parameters/{component}/{vhost}/{name}"
 	const global = " /api/global-parameters/{name}"
-	shovels, links := listLinks(shovel, (*view.View).Shovel), listLinks(upstream, (*view.View).FederationLink)
 	return []route{
 		{pattern: "GET /api/parameters", role: auth.Policymaker, handle: inVHosts(listParameters)},
 		{pattern: "GET /api/parameters/{component}", role: auth.Policymaker, handle: inVHosts(listParameters)},
@@ -34,17 +33,10 @@ func (a *api) parameterRoutes() []route {
 		{pattern: "GET" + global, role: auth.Policymaker, handle: a.getGlobalParameter},
 		{pattern: "PUT" + global, role: auth.Policymaker, handle: putGlobalParameter},
 		{pattern: "DELETE" + global, role: auth.Policymaker, handle: deleteGlobalParameter},
-		{pattern: "GET /api/shovels", role: auth.Monitoring, handle: shovels},
-		{pattern: "GET /api/shovels/{vhost}", role: auth.Monitoring, handle: shovels},
-		{pattern: "GET /api/shovels/vhost/{vhost}/{name}", role: auth.Monitoring, handle: inVHost(getShovel)},
-		{pattern: "GET /api/federation-links", role: auth.Monitoring, handle: links},
-		{pattern: "GET /api/federation-links/{vhost}", role: auth.Monitoring, handle: links},
 	}
 }
 
 const (
-	shovel   = "shovel"
-	upstream = "federation-upstream"
 	// RabbitMQ keeps these two as parameters, and Leveret shows them as such.
 	operatorPolicy = "operator_policy"
 	vhostLimits    = "vhost-limits"
@@ -77,21 +69,6 @@ func listOfParameters(r *request, all []topology.Parameter, render func(topology
 
 func listParameters(r *request, hosts []*vhost.VHost) (int, any) {
 	return listOfParameters(r, r.api.parameters(hosts, r.path("component")), view.Parameter)
-}
-
-func listLinks(component string, status func(*view.View, topology.Parameter) object.Object) handler {
-	return func(r *request) (int, any) {
-		name := r.vhostName()
-		if name != "" && r.api.Topology.VHost(name) == nil {
-			return notFound()
-		}
-		hosts := r.vhosts(func(other string) bool { return other == cmp.Or(name, other) && r.mayManage(other) })
-		return listOfParameters(r, r.api.parameters(hosts, component), func(p topology.Parameter) object.Object { return status(r.view, p) })
-	}
-}
-
-func getShovel(r *request, v *vhost.VHost) (int, any) {
-	return namedParameter(r, r.api.parameters([]*vhost.VHost{v}, shovel), r.view.Shovel)
 }
 
 func namedParameter(r *request, among []topology.Parameter, render func(topology.Parameter) object.Object) (int, any) {
@@ -142,6 +119,9 @@ func putParameter(r *request, v *vhost.VHost) (int, any) {
 			return badRequest(fmt.Errorf("the one parameter of %s is named %s, and is an object of integers", vhostLimits, limitsName))
 		}
 		return stored(r.do(topology.SetVHostLimits{VHost: v.Name(), Limits: limits}))
+	}
+	if err := r.checkReach(v, component, string(value)); err != nil {
+		return badRequest(err)
 	}
 	return stored(r.do(topology.SetParameter{VHost: v.Name(), Component: component, Name: r.path("name"), Value: string(value)}))
 }

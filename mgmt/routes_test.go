@@ -3,7 +3,6 @@ package mgmt
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net"
 	"net/http/httptest"
 	"net/url"
@@ -150,25 +149,10 @@ func TestLimitsAreParametersToo(t *testing.T) {
 	n.want(201, "PUT", "/api/queues/home/q", "")
 }
 
-func TestWhatIsOnlyStoredIsInactive(t *testing.T) {
+func TestAStreamIsListedButGivesNoGet(t *testing.T) {
 	n := startWithQueue(t, `{"x-queue-type":"stream"}`)
 	n.wantBody("/api/queues?columns=type,state", `[{"type":"stream","state":"running"}]`)
 	n.want(400, "POST", getPath, order("ack_requeue_true", 1))
-	for uri, shown := range map[string]string{
-		"amqp://u:hush@h:1/v": "amqp://h:1/v", "amqps://h?password=hush": "amqps://h", "amqp://u:hush/hush@hush@h": "amqp://h",
-		"amqp://u:hush?hush@h": "amqp://", "amqp://h?password=a@hush": "amqp://",
-	} {
-		n.send(admin, "PUT", "/api/parameters/shovel/home/s", fmt.Sprintf(`{"value":{"src-uri":%q,"dest-uri":[%[1]q]}}`, uri))
-		n.send(admin, "PUT", "/api/parameters/federation-upstream/home/u", fmt.Sprintf(`{"value":{"uri":%q}}`, uri))
-		n.wantBody("/api/shovels?columns=state,src_uri,dest_uri", fmt.Sprintf(`[{"state":"terminated","src_uri":%q,"dest_uri":%[1]q}]`, shown))
-		n.wantBody("/api/federation-links?columns=status,uri", fmt.Sprintf(`[{"status":"inactive","uri":%q}]`, shown))
-	}
-	n.wantBody("/api/shovels/vhost/home/s?columns=reason", `{"reason":"inactive: this version stores shovels but does not run them"}`)
-	said := n.want(400, "PUT", "/api/parameters/shovel/home/s", `{"value":{"src-uri":"http://u:hush@h"}}`) +
-		n.want(200, "GET", "/api/shovels", "") + n.want(200, "GET", "/api/federation-links", "") + n.log.String()
-	if strings.Contains(said, "hush") {
-		t.Errorf("a password is in %s", said)
-	}
 }
 
 func TestClientsAreListedLiveAndClosed(t *testing.T) {

@@ -35,6 +35,8 @@ func TestSampleConfigurationBoots(t *testing.T) {
 	ca.Save(filepath.Join(etc, "tls/ca.pem"), "")
 	ca.Issue("node").Save(filepath.Join(etc, "tls/server.pem"), filepath.Join(etc, "tls/server.key"))
 	definitions, err := os.ReadFile("../../testdata/samples/definitions-4.2.json")
+	// Its links name a broker that is not this test's.
+	definitions = regexp.MustCompile(`"component": "(shovel|federation-upstream)"`).ReplaceAll(definitions, []byte(`"paused": true, $0`))
 	must(t, errors.Join(err, os.WriteFile(filepath.Join(etc, "definitions.json"), definitions, 0o600)))
 	sample, err := os.ReadFile("../../testdata/samples/rabbitmq.conf")
 	adjusted := strings.ReplaceAll(string(sample), "/etc/rabbitmq", etc)

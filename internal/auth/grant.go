@@ -45,6 +45,12 @@ type topicGrant struct {
 // NoGrant permits nothing.
 func NoGrant(user string) *Grant { return &Grant{user: user} }
 
+// FullGrant permits everything.
+func FullGrant(user string) *Grant {
+	all := func(string) bool { return true }
+	return &Grant{user: user, permission: &Permission{User: user, Configure: ".*", Write: ".*", Read: ".*"}, rights: rights{all, all, all}}
+}
+
 // Name returns the user's name.
 func (g *Grant) Name() string { return g.user }
 

@@ -102,6 +102,8 @@ type parameter struct {
 	Component string          `json:"component" is:"needed"`
 	Name      string          `json:"name" is:"needed"`
 	Value     json.RawMessage `json:"value" is:"needed secret"`
+	// Paused is Leveret's own, and RabbitMQ ignores it.
+	Paused bool `json:"paused,omitempty"`
 }
 
 type globalParameter struct {

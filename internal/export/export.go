@@ -51,7 +51,7 @@ func Export(t *topology.Topology, s Scope) (*Document, error) {
 	}
 	for _, p := range t.Parameters() {
 		if exported[p.VHost] {
-			d.Parameters = append(d.Parameters, parameter{p.VHost, p.Component, p.Name, canonical([]byte(p.Value))})
+			d.Parameters = append(d.Parameters, parameter{p.VHost, p.Component, p.Name, canonical([]byte(p.Value)), p.Paused})
 		} else if p.VHost == "" && s.VHost == "" && !isNodesOwn(p.Name) {
 			d.GlobalParameters = append(d.GlobalParameters, globalParameter{p.Name, canonical([]byte(p.Value))})
 		}
@@ -118,13 +118,13 @@ func (d *Document) addSettings(v *vhost.VHost, s topology.VHostSettings) {
 	slices.SortFunc(policies, func(a, b vhost.Policy) int { return strings.Compare(a.Name, b.Name) })
 	for _, p := range policies {
 		if p.Operator {
-			d.Parameters = append(d.Parameters, parameter{s.Name, operatorPolicyComponent, p.Name, encode(exportRule(p))})
+			d.Parameters = append(d.Parameters, parameter{s.Name, operatorPolicyComponent, p.Name, encode(exportRule(p)), false})
 		} else {
 			d.Policies = append(d.Policies, policy{s.Name, p.Name, exportRule(p)})
 		}
 	}
 	if len(s.Limits) > 0 {
-		d.Parameters = append(d.Parameters, parameter{s.Name, limitsComponent, "limits", encode(s.Limits)})
+		d.Parameters = append(d.Parameters, parameter{s.Name, limitsComponent, "limits", encode(s.Limits), false})
 	}
 }
 

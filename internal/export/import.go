@@ -21,6 +21,8 @@ type Options struct {
 	VHost string
 	// DryRun reports what the import would do, and changes nothing.
 	DryRun bool
+	// PauseLinks pauses the shovels and upstreams that the import adds.
+	PauseLinks bool
 	// By is the user whom events name.
 	By string
 	// PasswordAlgorithm hashes plain passwords, and is that of a hash which

@@ -3,11 +3,13 @@ package export
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/link/spec"
 	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/vhost"
 )
@@ -42,20 +44,25 @@ func (p *plan) parameter(e parameter) error {
 		p.limits = append(p.limits, s)
 	case isNodesOwn(e.Component):
 		p.notice("%s is skipped: it belongs to the node that made the export", e)
+	case errors.Is(spec.Check(e.Component, string(e.Value)), spec.ErrAMQP10):
+		p.notice("%s is skipped: %v", e, spec.ErrAMQP10)
 	default:
 		p.setParameter(e)
-		p.notice("%s is stored but inactive: this version runs no shovels or federation links", e)
 	}
 	return nil
 }
 
+// setParameter pauses only what it adds: a link that is there keeps its state, so a second import undoes no resuming.
 func (p *plan) setParameter(e parameter) {
-	e.Value = canonical(e.Value)
+	set := topology.SetParameter{VHost: e.VHost, Component: e.Component, Name: e.Name, Value: string(canonical(e.Value))}
+	e.Value = json.RawMessage(set.Value)
 	var present any
 	if value, has := p.topology.Parameter(e.VHost, e.Component, e.Name); has {
-		present = parameter{e.VHost, e.Component, e.Name, canonical([]byte(value))}
+		present = parameter{e.VHost, e.Component, e.Name, canonical([]byte(value)), e.Paused}
+	} else if set.Paused = (e.Paused || p.PauseLinks) && spec.Runs(e.Component); set.Paused {
+		p.notice("%s is paused until it is resumed", e)
 	}
-	p.put(present, e, topology.SetParameter{VHost: e.VHost, Component: e.Component, Name: e.Name, Value: string(e.Value)})
+	p.put(present, e, set)
 }
 
 // canonical rewrites valid JSON with no spaces, and its keys in order.

@@ -28,8 +28,7 @@ func TestSample(t *testing.T) {
 	n := startNode(t)
 	report := n.load(sample(t))
 	wantLines(t, report.Notices,
-		`"internal_cluster_id" is skipped`, `"federation-upstream" parameter "shop" in vhost "analytics" is stored but inactive`,
-		`"shovel" parameter "export-orders" in vhost "shop" is stored but inactive`,
+		`"internal_cluster_id" is skipped`,
 		`exchange "federation: orders -> shop-production:analytics:orders B" in vhost "shop" is skipped`,
 		`queue "federation: orders`,
 		`binding of exchange "orders" to exchange "federation:`, `binding of exchange "federation:`)

@@ -182,5 +182,8 @@ func (d *Document) suitParameter(p *parameter, queues int64) (keep bool) {
 		}
 		return len(l) > 0
 	}
-	return true
+	if p.Paused {
+		d.leaveOut("%s, which is paused: RabbitMQ would start it", p)
+	}
+	return !p.Paused
 }

@@ -37,6 +37,9 @@ type rights struct {
 
 // rights is for the reading goroutine.
 func (c *conn) rights() *rights {
+	if c.unrestricted != nil {
+		return c.unrestricted
+	}
 	t := c.server.Topology
 	if epoch := t.Epoch(); c.known.grant == nil || c.known.epoch != epoch {
 		c.known = rights{epoch, t.User(c.user), t.Grant(c.user, c.vhost.Name())}

@@ -30,7 +30,8 @@ type conn struct {
 
 	// Settled by the handshake.
 	user, mechanism  string
-	clientProperties []byte // an encoded table, which is a tenth of the size
+	unrestricted     *rights // nil but for one of the node's own links
+	clientProperties []byte  // an encoded table, which is a tenth of the size
 	openedAt         time.Time
 	meter            *stats.Meter
 	vhost            *vhost.VHost

@@ -74,7 +74,11 @@ func (c *conn) handshake() error {
 		c.discardInput()
 		return err
 	}
-	c.replyBytes(c.server.startFrame(c.certificate() != nil))
+	if c.isInProcess() {
+		c.replyBytes(startFrame(c.server.ClusterName(), c.logins().Mechanisms))
+	} else {
+		c.replyBytes(c.server.startFrame(c.certificate() != nil))
+	}
 	if err := expect(c, c.login); err != nil {
 		return err
 	}

@@ -34,6 +34,13 @@ func (l *Login) offered(certified bool) []string {
 	return slices.DeleteFunc(slices.Clone(l.Mechanisms), func(name string) bool { return name == External && !certified })
 }
 
+func (c *conn) logins() *Login {
+	if c.isInProcess() {
+		return &Login{Mechanisms: []string{Plain}}
+	}
+	return &c.server.Login
+}
+
 // certificate returns the client's, or nil unless it has been verified.
 func (c *conn) certificate() *x509.Certificate {
 	if secure, ok := c.sock.(*tls.Conn); ok {
@@ -51,13 +58,15 @@ func (c *conn) login(m *amqp.ConnectionStartOk) error {
 		value, _ := capabilities.Get(name)
 		return value == true
 	}
-	user, password, err := c.server.Login.credentials(m.Mechanism, m.Response)
+	user, password, err := c.logins().credentials(m.Mechanism, m.Response)
 	if err != nil {
 		return err
 	}
 	// An address that is not IP parses as invalid, and so is not loopback.
 	from, _ := netip.ParseAddrPort(c.sock.RemoteAddr().String())
-	if c.mechanism = m.Mechanism; m.Mechanism == External {
+	if c.mechanism = m.Mechanism; c.isInProcess() {
+		user, err = c.loginInProcess(user, password)
+	} else if m.Mechanism == External {
 		user, err = c.certifiedUser(from.Addr())
 	} else {
 		_, err = c.server.Topology.Authenticate(user, password, from.Addr())

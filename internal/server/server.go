@@ -119,7 +119,10 @@ func (s *Server) serve(sock net.Conn, prelude transport.Prelude) {
 		_ = sock.Close() // a shutdown may have closed it already
 		return
 	}
-	c := s.register(stream)
+	s.serveRegistered(s.register(stream))
+}
+
+func (s *Server) serveRegistered(c *conn) {
 	c.serve()
 	s.mu.Lock()
 	defer s.mu.Unlock()

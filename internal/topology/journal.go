@@ -150,6 +150,7 @@ func (t *Topology) journal(by string, check func() error, change func(*outcome) 
 	}
 	last := t.lastWrite
 	t.order.Unlock()
+	t.tellChanged()
 	if last != nil && err == nil && (out.Lasting || len(out.Changes) > 0) {
 		<-last.done
 	}

@@ -3,8 +3,11 @@ package topology
 import (
 	"cmp"
 	"encoding/json"
+	"maps"
 	"slices"
 	"strings"
+
+	"github.com/leveret/leveret/internal/link/spec"
 )
 
 // Parameter is a piece of JSON that an operator has stored under a name. A
@@ -12,6 +15,12 @@ import (
 type Parameter struct {
 	VHost, Component, Name string
 	Value                  string
+	// Paused keeps the parameter's links from running.
+	Paused bool
+	// Left is what a shovel that deletes itself has yet to move, or 0 before it has begun.
+	Left int64
+	// Revision differs, while the node runs, after each change of Value, and from that of an earlier parameter of the name.
+	Revision uint64
 }
 
 // The global parameters that the node itself reads.
@@ -20,25 +29,26 @@ const (
 	ClusterID   = "internal_cluster_id"
 )
 
-// components are those whose parameters are kept. Nothing acts on them yet.
-var components = []string{"shovel", "federation-upstream", "federation-upstream-set"}
+// components are those whose parameters are kept.
+var components = []string{spec.Shovel, spec.Upstream, spec.UpstreamSet}
 
 type parameterName struct{ component, name string }
 
-type parameters map[parameterName]string
+type parameters map[parameterName]Parameter
+
+func (all parameters) store(p Parameter, out *outcome) {
+	name := parameterName{p.Component, p.Name}
+	all[name] = p
+	out.store(name.key(p.VHost), parameterFields(&p).Encode())
+}
 
 // Parameters returns the global ones and each vhost's, in order.
 func (t *Topology) Parameters() (all []Parameter) {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	add := func(vhost string, from parameters) {
-		for n, value := range from {
-			all = append(all, Parameter{vhost, n.component, n.name, value})
-		}
-	}
-	add("", t.globals)
-	for name, h := range t.hosts {
-		add(name, h.parameters)
+	all = slices.Collect(maps.Values(t.globals))
+	for _, h := range t.hosts {
+		all = slices.AppendSeq(all, maps.Values(h.parameters))
 	}
 	slices.SortFunc(all, func(a, b Parameter) int {
 		return cmp.Or(cmp.Compare(a.VHost, b.VHost), cmp.Compare(a.Component, b.Component), cmp.Compare(a.Name, b.Name))
@@ -51,15 +61,15 @@ func (t *Topology) Parameter(vhost, component, name string) (value string, found
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	all, _ := t.parametersOf(Parameter{VHost: vhost, Component: component})
-	value, found = all[parameterName{component, name}]
-	return value, found
+	p, found := all[parameterName{component, name}]
+	return p.Value, found
 }
 
 // GlobalText returns a global parameter that is a JSON string, or else "".
 func (t *Topology) GlobalText(name string) (text string) {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	_ = json.Unmarshal([]byte(t.globals[parameterName{name: name}]), &text)
+	_ = json.Unmarshal([]byte(t.globals[parameterName{name: name}].Value), &text)
 	return text
 }
 
@@ -80,7 +90,7 @@ func (t *Topology) parametersOf(p Parameter) (parameters, error) {
 	return h.parameters, nil
 }
 
-// SetParameter adds or replaces a parameter.
+// SetParameter adds or replaces a parameter. It can pause one, but leaves resuming to PauseParameter.
 type SetParameter Parameter
 
 func (c SetParameter) apply(t *Topology, out *outcome) error {
@@ -96,13 +106,18 @@ func (c SetParameter) apply(t *Topology, out *outcome) error {
 	case p.VHost == "" && p.Name == ClusterName && !isClusterName(p.Value):
 		return invalid("the cluster name must be a string of at most %d bytes", maxNameBytes)
 	}
-	if err := cmp.Or(checkName("parameter", p.Name), checkLink(p.Component, p.Value)); err != nil {
+	if err := checkName("parameter", p.Name); err != nil {
 		return err
 	}
-	name := parameterName{p.Component, p.Name}
-	_, out.Existed = all[name]
-	all[name] = p.Value
-	out.store(name.key(p.VHost), parameterFields(&p).Encode())
+	if err := spec.Check(p.Component, p.Value); err != nil {
+		return invalid("Validation failed: %v", err)
+	}
+	old, existed := all[parameterName{p.Component, p.Name}]
+	if p.Left, p.Revision = 0, t.epoch.Load(); old.Value == p.Value {
+		p.Left, p.Revision = old.Left, old.Revision
+	}
+	p.Paused, out.Existed = old.Paused || p.Paused && spec.Runs(p.Component), existed
+	all.store(p, out)
 	out.note("parameter.set", "vhost", p.VHost, "component", p.Component, "name", p.Name) // the value may hold a password
 	return nil
 }
@@ -113,23 +128,17 @@ func isClusterName(value string) bool {
 	return json.Unmarshal([]byte(value), &name) == nil && name != nil && len(*name) <= maxNameBytes
 }
 
-// checkLink never quotes a URI, which may hold a password.
-func checkLink(component, value string) error {
-	var fields map[string]any
-	_ = json.Unmarshal([]byte(value), &fields) // what is no object lacks the fields
-	for _, name := range map[string][]string{"shovel": {"src-uri", "dest-uri"}, "federation-upstream": {"uri"}}[component] {
-		uris, isList := fields[name].([]any)
-		if !isList {
-			uris = []any{fields[name]}
-		}
-		if len(uris) == 0 || slices.ContainsFunc(uris, func(uri any) bool {
-			text, _ := uri.(string)
-			return !strings.HasPrefix(text, "amqp://") && !strings.HasPrefix(text, "amqps://")
-		}) {
-			return invalid("Validation failed: %s must be an amqp:// or amqps:// URI, or a list of them", name)
-		}
+// restoreParameter checks nothing, so that no stricter release refuses to start.
+func (t *Topology) restoreParameter(vhost string, value []byte) error {
+	p := Parameter{VHost: vhost}
+	if err := parameterFields(&p).Decode(value); err != nil {
+		return err
 	}
-	return nil
+	all, err := t.parametersOf(p)
+	if err == nil {
+		all[parameterName{p.Component, p.Name}] = p
+	}
+	return err
 }
 
 // ClearParameter removes a parameter, if it is there. Its Value is ignored.

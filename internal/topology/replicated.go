@@ -45,7 +45,7 @@ var commandTypes = func() map[string]reflect.Type {
 	types := map[string]reflect.Type{}
 	for _, c := range []Command{
 		PutVHost{}, DeleteVHost{}, SetVHostLimits{}, PutUser{}, DeleteUser{}, SetUserLimits{}, SetPermission{}, ClearPermission{},
-		SetTopicPermission{}, ClearTopicPermissions{}, SetParameter{}, ClearParameter{},
+		SetTopicPermission{}, ClearTopicPermissions{}, SetParameter{}, ClearParameter{}, PauseParameter{}, CountDown{}, PlaceLinks{},
 	} {
 		types[reflect.TypeOf(c).Name()] = reflect.TypeOf(c)
 	}
@@ -135,6 +135,7 @@ func (t *Topology) applyReplicated(p proposal, commands []Command) *Applied {
 	}
 	t.storeCounter(&a.out)
 	t.order.Unlock()
+	t.tellChanged()
 	t.revoke(a.out.revoked)
 	return a
 }

@@ -10,11 +10,12 @@ import (
 
 // A stored key starts with its kind, and sorts after all that it needs.
 const (
-	countersKind = "c"
-	globalKind   = "g" // then the name
-	userKind     = "u" // then the name
-	vhostKind    = "v" // then the name
-	contentKind  = "w" // then the vhost's name after its length, then one of these or of the vhost's own kinds
+	countersKind  = "c"
+	globalKind    = "g" // then the name
+	placementKind = "l" // then the link
+	userKind      = "u" // then the name
+	vhostKind     = "v" // then the name
+	contentKind   = "w" // then the vhost's name after its length, then one of these or of the vhost's own kinds
 
 	permissionKind      = "5" // then the user
 	topicPermissionKind = "6" // then the user after its length, then the exchange
@@ -73,7 +74,7 @@ func topicPermissionFields(p *auth.TopicPermission) definition.Fields {
 }
 
 func parameterFields(p *Parameter) definition.Fields {
-	return definition.Fields{"component": &p.Component, "name": &p.Name, "value": &p.Value}
+	return definition.Fields{"component": &p.Component, "name": &p.Name, "value": &p.Value, "paused": &p.Paused, "left": &p.Left}
 }
 
 func (t *Topology) restore(key string, value []byte) (err error) {
@@ -87,8 +88,10 @@ func (t *Topology) restore(key string, value []byte) (err error) {
 			t.storedQueueID = t.lastQueueID
 		}
 	case globalKind:
-		if p := (Parameter{}); decoded(parameterFields(&p)) {
-			err = SetParameter(p).apply(t, &outcome{})
+		err = t.restoreParameter("", value)
+	case placementKind:
+		if p := (Placement{}); decoded(placementFields(&p)) {
+			t.placements[key[1:]] = p
 		}
 	case userKind:
 		if u := (auth.User{Password: auth.Password{Algorithm: auth.SHA256}}); decoded(userFields(&u)) {
@@ -130,8 +133,7 @@ func (t *Topology) restoreContent(vhost, kind string, value []byte) error {
 		p := &auth.TopicPermission{VHost: vhost}
 		c, fields = (*SetTopicPermission)(p), topicPermissionFields(p)
 	case parameterKind:
-		p := &Parameter{VHost: vhost}
-		c, fields = (*SetParameter)(p), parameterFields(p)
+		return t.restoreParameter(vhost, value)
 	default:
 		return errUnknownKind
 	}

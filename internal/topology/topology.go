@@ -44,6 +44,7 @@ type Topology struct {
 	isNew    bool
 	throttle auth.Throttle
 	closing  chan struct{}
+	changed  atomic.Pointer[chan struct{}]
 	revoked  atomic.Pointer[func(Revocation)]
 
 	// order is held while a command is applied.
@@ -57,10 +58,11 @@ type Topology struct {
 	stopSampling  func() bool
 
 	// To change these, hold both order and mu; to read them, either.
-	mu      sync.RWMutex
-	hosts   map[string]*host
-	users   map[string]*auth.User
-	globals parameters
+	mu         sync.RWMutex
+	hosts      map[string]*host
+	users      map[string]*auth.User
+	globals    parameters
+	placements map[string]Placement
 	// epoch moves whenever they change.
 	epoch atomic.Uint64
 }
@@ -68,7 +70,7 @@ type Topology struct {
 func newTopology(o Options) *Topology {
 	t := &Topology{
 		options: o, closing: make(chan struct{}), storedQueueID: -1,
-		hosts: map[string]*host{}, users: map[string]*auth.User{}, globals: parameters{},
+		hosts: map[string]*host{}, users: map[string]*auth.User{}, globals: parameters{}, placements: map[string]Placement{},
 	}
 	sampler := stats.NewSampler(cmp.Or(o.StatsInterval, stats.DefaultInterval), o.Queues.Clock.Now())
 	t.env = vhost.Env{Queues: o.Queues, Meters: vhost.NewMeters(sampler), Log: o.Log, Submit: t.submit, NextQueueID: t.nextQueueID}

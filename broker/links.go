@@ -1,0 +1,18 @@
+package broker
+
+import (
+	"github.com/leveret/leveret/internal/link"
+	"github.com/leveret/leveret/internal/link/dial"
+	"github.com/leveret/leveret/internal/link/shovel"
+)
+
+func (a *app) startLinks() {
+	c := a.config
+	a.links = link.Start(link.Options{
+		Topology: a.topology, Cluster: a.cluster, NodeName: c.NodeName, Log: c.Log,
+		Dialer: dial.Dialer{Network: c.DialLink, InProcess: a.amqp.ConnectInProcess},
+		Kinds: []link.Kind{
+			shovel.Kind(a.topology, a.amqp.ClusterName),
+		},
+	})
+}

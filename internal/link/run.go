@@ -1,0 +1,123 @@
+package link
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/leveret/leveret/internal/link/dial"
+	"github.com/leveret/leveret/internal/link/pump"
+	"github.com/leveret/leveret/internal/link/spec"
+)
+
+const lagInterval = time.Second
+
+// Run is what a task works with for one attempt. It is safe for concurrent use.
+type Run struct {
+	Log zerolog.Logger
+
+	worker   *worker
+	over     chan struct{}
+	watchers sync.WaitGroup
+
+	// The worker's lock guards these.
+	conns        []*dial.Conn
+	runningSince time.Time
+}
+
+// Dial connects to one of the URIs, and shows which under detail, unless that
+// is empty. The connection is closed when the attempt ends.
+func (r *Run) Dial(ctx context.Context, detail string, uris []spec.URI) (*dial.Conn, error) {
+	w := r.worker
+	name := "Shovel " + w.Name
+	if w.Kind != Shovel {
+		name = fmt.Sprintf("Federation link (upstream: %s, %s: %s)", w.Name, w.Kind, w.Target)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(w.overdue, cancel)()
+	c, err := w.dialer.Dial(ctx, name, uris)
+	if err != nil {
+		return nil, err
+	}
+	if detail != "" {
+		r.SetDetail(detail, c.URI.String())
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	r.conns = append(slices.DeleteFunc(r.conns, (*dial.Conn).IsClosed), c)
+	if w.overdue.Err() != nil {
+		c.Cut()
+	}
+	return c, nil
+}
+
+// Running says that the link is set up.
+func (r *Run) Running() {
+	w := r.worker
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if r.runningSince.IsZero() {
+		r.runningSince = time.Now()
+		w.status.State, w.status.Since, w.logged = Running, r.runningSince, ""
+		r.Log.Info().Msg("link running")
+	}
+}
+
+// Meter is for the task's pump.
+func (r *Run) Meter() *pump.Meter { return &r.worker.meter }
+
+// SetLag says how many messages wait at the source.
+func (r *Run) SetLag(messages int64) { r.worker.waiting.Store(messages) }
+
+// SetDetail adds to the status.
+func (r *Run) SetDetail(name, value string) {
+	r.worker.mu.Lock()
+	defer r.worker.mu.Unlock()
+	r.worker.status.Details[name] = value
+}
+
+// WatchLag has the lag follow the length of a queue, for as long as the attempt lasts.
+func (r *Run) WatchLag(ctx context.Context, source *dial.Conn, queue string) {
+	r.watchers.Go(func() {
+		ch, err := source.Channel()
+		for err == nil {
+			q, err := ch.QueueDeclarePassive(queue, false, false, false, false, nil)
+			if err != nil { // the consumer meets it too, if it matters
+				return
+			}
+			r.SetLag(int64(q.Messages))
+			select {
+			case <-time.After(lagInterval):
+			case <-ctx.Done():
+				return
+			case <-r.over:
+				return
+			}
+		}
+	})
+}
+
+func (r *Run) connections() []*dial.Conn {
+	r.worker.mu.Lock()
+	defer r.worker.mu.Unlock()
+	return slices.Clone(r.conns)
+}
+
+func (r *Run) cut() {
+	for _, c := range r.connections() {
+		c.Cut()
+	}
+}
+
+func (r *Run) close() {
+	close(r.over)
+	for _, c := range r.connections() {
+		r.watchers.Go(func() { _ = c.Close() }) // what it has not acknowledged comes again
+	}
+	r.watchers.Wait()
+}

@@ -1,0 +1,124 @@
+package mgmt
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/link"
+	"github.com/leveret/leveret/internal/link/spec"
+	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/mgmt/internal/listing"
+	"github.com/leveret/leveret/mgmt/internal/object"
+	"github.com/leveret/leveret/mgmt/internal/view"
+	"github.com/leveret/leveret/vhost"
+)
+
+func (a *api) linkRoutes() []route {
+	const parameter, oneShovel = " /api/parameters/{component}/{vhost}/{name}", " /api/shovels/vhost/{vhost}/{name}"
+	all, shovels := listLinks(view.Link), listLinks(view.Shovel, link.Shovel)
+	return []route{
+		{pattern: "GET /api/links", role: auth.Monitoring, handle: all},
+		{pattern: "GET /api/links/{vhost}", role: auth.Monitoring, handle: all},
+		{pattern: "PUT" + parameter + "/paused", role: auth.Policymaker, handle: inVHost(pauseLinks)},
+		{pattern: "DELETE" + parameter + "/paused", role: auth.Policymaker, handle: inVHost(pauseLinks)},
+		{pattern: "POST" + parameter + "/restart", role: auth.Policymaker, handle: onAllNodes(inVHost(restartLinks))},
+		{pattern: "GET /api/shovels", role: auth.Monitoring, handle: shovels},
+		{pattern: "GET /api/shovels/{vhost}", role: auth.Monitoring, handle: shovels},
+		{pattern: "GET" + oneShovel, role: auth.Monitoring, handle: inVHost(getShovel)},
+		{pattern: "DELETE" + oneShovel, role: auth.Policymaker, handle: inVHost(deleteShovel)},
+		{pattern: "DELETE" + oneShovel + "/restart", role: auth.Monitoring, handle: onAllNodes(inVHost(restartLinks))},
+		{pattern: "GET /api/federation-links", role: auth.Monitoring, handle: listUpstreams},
+		{pattern: "GET /api/federation-links/{vhost}", role: auth.Monitoring, handle: listUpstreams},
+	}
+}
+
+// links returns the whole cluster's that the request and its user reach, of some kinds or of all.
+func (r *request) links(kinds ...string) []link.Status {
+	all, others := r.api.Links.Statuses()
+	if r.asksPeers() && len(others) > 0 {
+		running := map[link.ID]link.Status{}
+		for _, o := range r.gather(r.caller(), "/api/links") {
+			if s := (link.Status{}); json.Unmarshal(object.Append(nil, o, nil), &s) == nil {
+				running[s.ID] = s
+			}
+		}
+		for i, known := range others {
+			if s, runs := running[known.ID]; runs {
+				others[i] = s
+			}
+		}
+	}
+	if !r.api.forPeers {
+		all = append(all, others...)
+	}
+	return slices.DeleteFunc(all, func(s link.Status) bool {
+		return s.VHost != cmp.Or(r.vhostName(), s.VHost) || !r.mayManage(s.VHost) || len(kinds) > 0 && !slices.Contains(kinds, s.Kind)
+	})
+}
+
+func listLinks(render func(link.Status) object.Object, kinds ...string) handler {
+	return func(r *request) (int, any) {
+		if name := r.vhostName(); name != "" && r.api.Topology.VHost(name) == nil {
+			return notFound()
+		}
+		all := r.links(kinds...)
+		slices.SortFunc(all, func(a, b link.Status) int { return a.Compare(b.ID) })
+		return list(r, listing.List[link.Status]{Items: all, Render: render, Place: func(s link.Status) (string, string) { return s.VHost, s.Name }})
+	}
+}
+
+func listUpstreams(r *request) (int, any) {
+	name := r.vhostName()
+	if name != "" && r.api.Topology.VHost(name) == nil {
+		return notFound()
+	}
+	hosts := r.vhosts(func(other string) bool { return other == cmp.Or(name, other) && r.mayManage(other) })
+	return listOfParameters(r, r.api.parameters(hosts, spec.Upstream), r.view.FederationLink)
+}
+
+func getShovel(r *request, _ *vhost.VHost) (int, any) {
+	for _, s := range r.links(link.Shovel) {
+		if s.Name == r.path("name") {
+			return http.StatusOK, view.Shovel(s)
+		}
+	}
+	return notFound()
+}
+
+func deleteShovel(r *request, v *vhost.VHost) (int, any) {
+	return removed(r.do(topology.ClearParameter{VHost: v.Name(), Component: spec.Shovel, Name: r.path("name")}))
+}
+
+func pauseLinks(r *request, v *vhost.VHost) (int, any) {
+	return removed(r.do(topology.PauseParameter{VHost: v.Name(), Component: r.path("component"), Name: r.path("name"), Paused: r.Method == http.MethodPut}))
+}
+
+func restartLinks(r *request, v *vhost.VHost) (int, any) {
+	component, name := cmp.Or(r.path("component"), spec.Shovel), r.path("name")
+	if _, exists := r.api.Topology.Parameter(v.Name(), component, name); !exists || !spec.Runs(component) {
+		return notFound()
+	}
+	r.api.Links.Restart(func(id link.ID) bool { return id.VHost == v.Name() && id.Component() == component && id.Name == name })
+	return noContent(r)
+}
+
+// checkReach keeps a link, which needs no password for this broker and can
+// read the node's files, from doing for a user what the user could not.
+func (r *request) checkReach(v *vhost.VHost, component, value string) error {
+	if r.user.Is(auth.Administrator) {
+		return nil
+	}
+	for _, e := range spec.URIs(v.Name(), component, value) {
+		switch {
+		case e.InProcess() && !r.mayEnter(e.VHost):
+			return fmt.Errorf("%s names vhost %q, to which user %q has no access", e.Key, e.VHost, r.user.Name)
+		case e.TLS != nil && e.TLS.KeyFile != "":
+			return fmt.Errorf("%s names a key on the node, which only an administrator may use", e.Key)
+		}
+	}
+	return nil
+}
