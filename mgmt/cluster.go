@@ -104,8 +104,6 @@ func (a *api) moveLeader(r *request, q *vhost.Queue) (int, any) {
 	m, err := a.member(body.Node)
 	if err != nil {
 		return failed(err)
-	} else if m.State != cluster.Active {
-		return badRequest(fmt.Errorf("node '%s' is drained or leaving, so it leads nothing", m.Name))
 	}
 	r.refresh()
 	return changed(true, a.Cluster.Lead(q, m.Name))

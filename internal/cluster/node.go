@@ -5,6 +5,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,6 +31,8 @@ const (
 	startPatience = 5 * time.Second
 	// stopPatience bounds each step of a clean stop.
 	stopPatience = 2 * time.Second
+
+	usualLogForTheAbsent = 64 << 20
 )
 
 // Options is what a Node is made from.
@@ -48,6 +51,8 @@ type Options struct {
 	// Restart asks for the node to be closed and started again, as its stored
 	// topology was replaced. Removed says that it is a member no more. Neither may block.
 	Restart, Removed func()
+
+	logForTheAbsent int64 // tests lower it, to need snapshots
 }
 
 // identity is who a node is. It is stored, and never replicated.
@@ -132,7 +137,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 	})
 	n.replicas = replica.New(replica.Options{
 		Store: o.Store, Mesh: n.mesh, Self: n.Self, Log: o.Log, Seed: rand.Uint64(), Machine: (*machine)(n),
-		Serve: n.relay.Serve, Changed: n.relay.Changed,
+		Serve: n.relay.Serve, Changed: n.relay.Changed, LogForTheAbsent: cmp.Or(o.logForTheAbsent, usualLogForTheAbsent),
 	})
 	if err := n.restore(founder); err != nil {
 		return err

@@ -177,6 +177,9 @@ func (n *Node) Force(q *vhost.Queue, name string) error {
 func (n *Node) Lead(q *vhost.Queue, name string) error {
 	m, err := n.find(name)
 	w := n.Locate(q)
+	if err == nil && m.State != Active {
+		err = amqp.Errorf(amqp.PreconditionFailed, "node '%s' is drained or leaving, so it leads nothing", name)
+	}
 	if err == nil && !slices.ContainsFunc(w.Replicas, func(r Replica) bool { return r.Node == m.ID && r.InSync && r.Voter }) {
 		err = amqp.Errorf(amqp.PreconditionFailed, "node '%s' has no replica of queue '%s' that is in sync", name, q.Name())
 	}

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"net"
+	"slices"
 	"sync"
 	"time"
 )
@@ -74,8 +75,10 @@ type link struct {
 }
 
 type frame struct {
-	kind    Kind
-	payload []byte
+	kind  Kind
+	parts [][]byte
+	size  int
+	task  func() // in place of the rest, on the node's link to itself
 }
 
 func (m *Mesh) newLink(conn net.Conn) *link {
@@ -93,10 +96,12 @@ func (m *Mesh) Start(member Membership) {
 	m.running.Go(func() {
 		for m.ctx.Err() == nil {
 			for _, f := range self.take(nil) {
-				if err := member.Receive(member.Self, f.kind, f.payload); err != nil {
+				if f.task != nil {
+					f.task()
+				} else if err := member.Receive(member.Self, f.kind, slices.Concat(f.parts...)); err != nil {
 					panic(err)
 				}
-				self.sent(len(f.payload))
+				self.sent(f.size)
 			}
 		}
 	})
@@ -238,9 +243,11 @@ func (l *link) writeLoop() {
 			_, _ = out.Write(make([]byte, 4)) // Flush has the error
 		}
 		for _, f := range frames {
-			_, _ = out.Write(append(binary.BigEndian.AppendUint32(out.AvailableBuffer(), uint32(len(f.payload)+1)), byte(f.kind)))
-			_, _ = out.Write(f.payload)
-			l.sent(len(f.payload))
+			_, _ = out.Write(append(binary.BigEndian.AppendUint32(out.AvailableBuffer(), uint32(f.size+1)), byte(f.kind)))
+			for _, part := range f.parts {
+				_, _ = out.Write(part)
+			}
+			l.sent(f.size)
 		}
 		if out.Flush() != nil {
 			return
@@ -293,14 +300,29 @@ func (m *Mesh) Linked() (ids []NodeID) {
 	return ids
 }
 
-// Send keeps the payload and never waits. It reports whether the link is up.
-func (m *Mesh) Send(to NodeID, kind Kind, payload []byte) bool {
-	l := m.link(to)
+// Send keeps the parts of a payload and never waits. It reports whether the link is up.
+func (m *Mesh) Send(to NodeID, kind Kind, parts ...[]byte) bool {
+	f := frame{kind: kind, parts: parts}
+	for _, part := range parts {
+		f.size += len(part)
+	}
+	return m.link(to).add(f)
+}
+
+// Post runs a task in line with the frames that the node sends to itself, which saves encoding one.
+func (m *Mesh) Post(task func()) {
+	m.mu.RLock()
+	self := m.member.Self
+	m.mu.RUnlock()
+	m.link(self).add(frame{task: task})
+}
+
+func (l *link) add(f frame) (up bool) {
 	if l == nil {
 		return false
 	}
 	l.mu.Lock()
-	l.waiting, l.bytes = append(l.waiting, frame{kind, payload}), l.bytes+len(payload)
+	l.waiting, l.bytes = append(l.waiting, f), l.bytes+f.size
 	overrun := int64(l.bytes) > maxWaitingBytes
 	l.mu.Unlock()
 	if overrun && l.conn != nil {

@@ -155,7 +155,7 @@ func (s *source) Committed() {
 		f := &h.collected[i]
 		to := mesh.NodeID(f.Queue)
 		f.Queue = h.queue.ID()
-		h.relay.Mesh.Send(to, mesh.EventsFrame, wire.Encode(f))
+		h.relay.sendEvents(to, f)
 	}
 	h.collected = nil
 }
@@ -197,7 +197,7 @@ func (h *host) pump(o *origin) {
 			}
 		}
 		if !h.isOver() && f.Session != 0 {
-			h.relay.Mesh.Send(o.node, mesh.EventsFrame, wire.Encode(f))
+			h.relay.sendEvents(o.node, &f)
 		}
 		for _, done := range lent {
 			done()

@@ -145,16 +145,12 @@ func (r *Relay) Receive(from mesh.NodeID, kind mesh.Kind, payload []byte) (err e
 	case mesh.RequestsFrame:
 		var f requests
 		if err = wire.Decode(payload, &f); err == nil {
-			if _, h := r.find(f.Queue); h != nil {
-				h.post(func() { h.receive(from, &f) })
-			}
+			r.receiveRequests(from, &f)
 		}
 	case mesh.EventsFrame:
 		var f events
 		if err = wire.Decode(payload, &f); err == nil {
-			if s, _ := r.find(f.Queue); s != nil {
-				s.receive(from, &f)
-			}
+			r.receiveEvents(from, &f)
 		}
 	case mesh.ReportsFrame:
 		var reports []report
@@ -169,6 +165,35 @@ func (r *Relay) Receive(from mesh.NodeID, kind mesh.Kind, payload []byte) (err e
 		}
 	}
 	return err
+}
+
+// sendRequests and sendEvents share the frame with its receiver on this node, so neither may change it.
+func (r *Relay) sendRequests(to mesh.NodeID, f *requests) {
+	if to == r.Self {
+		r.Mesh.Post(func() { r.receiveRequests(to, f) })
+	} else {
+		r.Mesh.Send(to, mesh.RequestsFrame, wire.Encode(f))
+	}
+}
+
+func (r *Relay) sendEvents(to mesh.NodeID, f *events) {
+	if to == r.Self {
+		r.Mesh.Post(func() { r.receiveEvents(to, f) })
+	} else {
+		r.Mesh.Send(to, mesh.EventsFrame, wire.Encode(f))
+	}
+}
+
+func (r *Relay) receiveRequests(from mesh.NodeID, f *requests) {
+	if _, h := r.find(f.Queue); h != nil {
+		h.post(func() { h.receive(from, f) })
+	}
+}
+
+func (r *Relay) receiveEvents(from mesh.NodeID, f *events) {
+	if s, _ := r.find(f.Queue); s != nil {
+		s.receive(from, f)
+	}
 }
 
 func (r *Relay) hear(from mesh.NodeID, news report) {

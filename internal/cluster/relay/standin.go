@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/internal/cluster/mesh"
-	"github.com/leveret/leveret/internal/wire"
 	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
@@ -220,7 +219,7 @@ func (s *standIn) pump() {
 				f.Ops[i].Piece, _ = s.relay.Store.PeekBlob(nil, o.blob, o.Value*persist.PieceSize) // only one that has failed lacks it
 			}
 		}
-		s.relay.Mesh.Send(to, mesh.RequestsFrame, wire.Encode(f))
+		s.relay.sendRequests(to, f)
 	}
 }
 

@@ -283,9 +283,7 @@ func (g *group) send(messages []*pb.Message) {
 			g.node.ReportUnreachable(m.GetTo())
 			continue
 		}
-		frame, err := proto.MarshalOptions{}.MarshalAppend(binary.BigEndian.AppendUint64(make([]byte, 0, 8+proto.Size(m)), g.id), m)
-		g.log.must(err)
-		g.Mesh.Send(to, mesh.RaftFrame, frame)
+		g.Mesh.Send(to, mesh.RaftFrame, encodeMessage(g.id, m)...)
 	}
 }
 

@@ -14,10 +14,8 @@ import (
 const (
 	// syncedLag is how many entries a replica may lack and still be in sync.
 	syncedLag = 8
-	// The log is kept for a replica that is down up to this size, or the
-	// queue's own, beyond which a snapshot is cheaper; and for one that is up, longer.
-	logForTheAbsent = 64 << 20
-	logForTheSlow   = 8 << 30
+	// logForTheSlow is Options.LogForTheAbsent for a replica that is up.
+	logForTheSlow = 8 << 30
 	// An idle group proposes an empty entry to give up so much of its log.
 	worthTruncating = 4 << 20
 )
@@ -48,6 +46,9 @@ func (g *group) followers() (all []follower) {
 			Member: Member{ID: ID(id), Voter: kind == raft.ProgressTypePeer, Lag: g.log.Commit - min(p.Match, g.log.Commit)},
 			up:     g.Mesh.Up(ID(id).Node()), replicating: p.State == tracker.StateReplicate, match: p.Match, needs: max(p.Match, p.PendingSnapshot),
 		}
+		if f.Voter && p.Match == 0 { // it has not answered in this term, and was waited for through Base
+			f.Lag = g.log.Commit - min(g.log.Base, g.log.Commit)
+		}
 		f.InSync = f.up && f.replicating && f.Lag <= syncedLag
 		all = append(all, f)
 	})
@@ -56,7 +57,7 @@ func (g *group) followers() (all []follower) {
 
 // floor returns the index through which no replica that is worth waiting for needs the log.
 func (g *group) floor() uint64 {
-	floor, size := g.log.applied.Index, int64(logForTheAbsent)
+	floor, size := g.log.applied.Index, g.LogForTheAbsent
 	if g.tenure != nil {
 		size = max(size, g.tenure.size.Load())
 	}

@@ -10,7 +10,6 @@ package replica
 
 import (
 	"encoding/binary"
-	"errors"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -18,7 +17,6 @@ import (
 
 	"github.com/rs/zerolog"
 	pb "go.etcd.io/raft/v3/raftpb"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/leveret/leveret/internal/cluster/mesh"
 	"github.com/leveret/leveret/persist"
@@ -84,6 +82,9 @@ type Options struct {
 	Log     zerolog.Logger
 	Seed    uint64
 	Machine Machine
+	// The log is kept for a replica that is down up to LogForTheAbsent bytes, or
+	// the queue's own size, beyond which a snapshot is cheaper.
+	LogForTheAbsent int64
 	// Serve is called when this node can lead a queue, and the function that it
 	// returns when that ends, before the store changes under the queue.
 	Serve func(*Tenure) (stop func())
@@ -330,8 +331,6 @@ func (r *Replicas) LinkChanged(node mesh.NodeID, up bool) {
 	})
 }
 
-var errBadFrame = errors.New("a frame about a replica is cut short")
-
 // Receive takes the frames that start with a group's id.
 func (r *Replicas) Receive(from mesh.NodeID, kind mesh.Kind, payload []byte) error {
 	if len(payload) < 8 || kind == mesh.TransferFrame && len(payload) != 8+2 {
@@ -347,8 +346,8 @@ func (r *Replicas) Receive(from mesh.NodeID, kind mesh.Kind, payload []byte) err
 			g.rouse()
 		})
 	default:
-		m := new(pb.Message)
-		if err := proto.Unmarshal(rest, m); err != nil {
+		m, err := decodeMessage(rest)
+		if err != nil {
 			return err
 		}
 		r.post(func() {
