@@ -54,8 +54,7 @@ func TestAForgottenNodesReplicasMoveToANewOne(t *testing.T) {
 				old, others := w.around("q")
 				b := others[0].current.Load()
 				w.send(b, "q", labels(0, 100)...)
-				added := &host{address: "n4:1", disk: vfs.NewCrashableMem()}
-				w.hosts = append(w.hosts, added)
+				added := w.addHost(4)
 				w.start(added)
 				if w.awaitHealth(); down {
 					w.cutPower(old)

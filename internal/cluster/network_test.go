@@ -12,8 +12,8 @@ import (
 	"time"
 )
 
-// network is TCP in memory. What crosses a cut waits, as it would be sent
-// again until the cut heals; so a lost packet is a delay, or ends its connection.
+// network is TCP in memory. What is lost or crosses a cut is sent again, and
+// holds up all behind it; so loss is a delay, or ends its connection.
 type network struct {
 	mu        sync.Mutex
 	changed   sync.Cond
@@ -22,6 +22,7 @@ type network struct {
 	cuts      map[[2]string]bool
 	pipes     []*pipe
 	maxDelay  time.Duration
+	loss      float64 // the chance that one sending of a packet is lost
 }
 
 func newNetwork(seed uint64) *network {
@@ -167,7 +168,11 @@ func (c *conn) Write(b []byte) (int, error) {
 		return 0, net.ErrClosed
 	}
 	if !p.from.dead {
-		p.packets = append(p.packets, packet{slices.Clone(b), time.Now().Add(time.Duration(n.random.Int64N(int64(n.maxDelay))))})
+		delay := time.Duration(n.random.Int64N(int64(n.maxDelay)))
+		for again := 200 * time.Millisecond; n.random.Float64() < n.loss && again < time.Minute; again *= 2 {
+			delay += again
+		}
+		p.packets = append(p.packets, packet{slices.Clone(b), time.Now().Add(delay)})
 		p.changed.Broadcast()
 	}
 	return len(b), nil

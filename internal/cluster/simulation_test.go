@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"math"
@@ -41,7 +42,10 @@ var simulatedQueues = []string{"work", "kept", "log"}
 
 type simulation struct {
 	*world
-	seed    uint64
+	seed     uint64
+	lastHost int
+	parting  *host // it is being forgotten, while the faults go on
+
 	started atomic.Bool
 	resting atomic.Bool
 	serial  atomic.Uint32
@@ -57,7 +61,8 @@ type simulation struct {
 
 func simulate(w *world, seed uint64) {
 	s := &simulation{world: w, seed: seed, confirmed: map[label]bool{}, seen: map[label]bool{}, acked: map[label]bool{}, offsets: map[uint64]label{}}
-	w.onBoot = s.startClients
+	w.onBoot, w.logForTheAbsent = s.startClients, []int64{0, 1, 2000}[seed%3]
+	s.lastHost = len(w.hosts)
 	w.startAll()
 	w.declare(w.any(w.random), "dead")
 	w.declare(w.any(w.random), "work", amqp.Field{Name: "x-dead-letter-exchange", Value: ""}, amqp.Field{Name: "x-dead-letter-routing-key", Value: "dead"})
@@ -69,9 +74,21 @@ func simulate(w *world, seed uint64) {
 		time.Sleep(time.Duration(w.random.IntN(2500)) * time.Millisecond)
 		s.fault()
 	}
-	s.repair()
+	s.finishParting()
 	s.resting.Store(true)
-	time.Sleep(15 * time.Second)
+	w.awaitHealth()
+	for _, h := range w.hosts {
+		if b := h.current.Load(); b != nil {
+			b.clients.Wait()
+			w.eventually("its requests are answered", time.Minute, func() error {
+				if !b.relay.Idle() {
+					return errors.New(h.address + " still waits")
+				}
+				return nil
+			})
+		}
+	}
+	time.Sleep(2 * time.Second) // for dead letters to arrive, and lost nodes' messages to return
 	w.awaitHealth()
 	w.wantEqualReplicas()
 	s.audit()
@@ -88,7 +105,7 @@ func (s *simulation) bindAll(b *boot, key string) error {
 
 func (s *simulation) repair() {
 	s.network.heal()
-	s.network.change(func() { s.network.maxDelay = time.Millisecond })
+	s.network.change(func() { s.network.maxDelay, s.network.loss = time.Millisecond, 0 })
 	for _, h := range s.hosts {
 		s.start(h)
 	}
@@ -110,6 +127,7 @@ func (s *simulation) fault() {
 		{"cut one way", func() { s.network.cut(h.address, other.address) }},
 		{"reset connections", func() { s.network.reset(h.address) }},
 		{"delay", func() { s.network.change(func() { s.network.maxDelay = 150 * time.Millisecond }) }},
+		{"lose packets", func() { s.network.change(func() { s.network.loss = 0.3 * r.Float64() }) }},
 		{"cut power", func() { s.cutPower(h) }},
 		{"kill", func() { s.kill(h) }},
 		{"stop", func() { s.stop(h) }},
@@ -124,23 +142,80 @@ func (s *simulation) fault() {
 			operate(func(b *boot) { _, _ = b.vhost.Do(vhost.EditQueue{Name: simulatedQueues[r.IntN(2)], Arguments: size}) })
 		}},
 		{"replace a disk", func() { s.replaceDisk(h) }},
+		{"add a node", s.addNode},
+		{"forget a node", func() { s.forget(h) }},
 	}
 	f := faults[r.IntN(len(faults))]
 	s.t.Logf("%s: %s %s (%s)", time.Now().Format("04:05.000"), f.name, h.address, other.address)
 	f.do()
 }
 
-// replaceDisk is for a healthy cluster whose queues can all spare a replica.
-func (s *simulation) replaceDisk(h *host) {
-	s.repair()
+// canSpare heals the cluster, and reports whether every queue then bears the loss of a member for good.
+func (s *simulation) canSpare(h *host) bool {
+	s.finishParting()
 	time.Sleep(time.Second)
 	s.awaitHealth()
-	if slices.ContainsFunc(s.any(s.random).survey(), func(q surveyed) bool { return len(q.Replicas) < 3 }) {
+	return slices.Contains(s.hosts, h) && !slices.ContainsFunc(s.any(s.random).survey(), func(q surveyed) bool { return len(q.Replicas) < 3 })
+}
+
+func (s *simulation) replaceDisk(h *host) {
+	if s.canSpare(h) {
+		s.cutPower(h)
+		h.disk = vfs.NewCrashableMem()
+		s.start(h)
+		s.awaitHealth()
+	}
+}
+
+// addNode does not wait, so the next faults meet it while it joins.
+func (s *simulation) addNode() {
+	if len(s.hosts) < 6 {
+		s.lastHost++
+		s.start(s.addHost(s.lastHost))
+	}
+}
+
+// forget has a live node leave among the next faults, or replaces a dead one.
+func (s *simulation) forget(h *host) {
+	if !s.canSpare(h) {
 		return
 	}
+	if len(s.hosts) == 3 {
+		s.addNode()
+		s.awaitHealth()
+	}
+	h.forgotten.Store(true)
+	if s.parting = h; s.random.IntN(2) == 0 {
+		s.cutPower(h)
+		s.setHosts(slices.DeleteFunc(slices.Clone(s.hosts), func(other *host) bool { return other == h }))
+		s.finishParting()
+		return
+	}
+	s.must(s.any(s.random).Forget(h.address))
+}
+
+// finishParting repairs all, and waits until a node that is being forgotten has gone.
+func (s *simulation) finishParting() {
+	s.repair()
+	h := s.parting
+	if h == nil {
+		return
+	}
+	s.eventually("the node is forgotten", time.Minute, func() error {
+		b := s.any(s.random)
+		if b == nil || b == h.current.Load() || !b.InMajority() {
+			return errors.New("no other node serves")
+		}
+		if _, err := b.find(h.address); err != nil {
+			return nil //nolint:nilerr // it is not found
+		} else if h.life == nil {
+			_ = b.Forget(h.address) // it is asked again until it has gone
+		}
+		return fmt.Errorf("the members are %+v", b.Members())
+	})
 	s.cutPower(h)
-	h.disk = vfs.NewCrashableMem()
-	s.start(h)
+	s.parting = nil
+	s.setHosts(slices.DeleteFunc(slices.Clone(s.hosts), func(other *host) bool { return other == h }))
 	s.awaitHealth()
 }
 
@@ -181,7 +256,7 @@ func (s *simulation) publisher(b *boot, r *rand.Rand) {
 	next := label{publisher: s.serial.Add(1)}
 	for s.pause(b, time.Duration(r.IntN(600))*time.Millisecond) {
 		size, labels := 100, make([]label, 1+r.IntN(4))
-		if r.IntN(60) == 0 {
+		if s.seed%7 == 0 && r.IntN(60) == 0 { // they triple a seed's cost, as the simulated disk copies a file at each sync
 			size, labels = largeBody, labels[:1]
 		}
 		for i := range labels {

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"math"
@@ -21,6 +22,7 @@ import (
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/internal/clock"
+	"github.com/leveret/leveret/internal/cluster/mesh"
 	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/persist/record"
@@ -36,8 +38,10 @@ type world struct {
 	random  *rand.Rand // the test's goroutine's own
 	network *network
 	hosts   []*host
+	shared  atomic.Pointer[[]*host] // hosts, for other goroutines
 	// onBoot starts a node's clients.
-	onBoot func(*boot)
+	onBoot          func(*boot)
+	logForTheAbsent int64
 }
 
 // host is a machine. Only the test's goroutine starts and stops it.
@@ -47,6 +51,8 @@ type host struct {
 	skew    time.Duration
 	life    *life // nil while it is off
 	current atomic.Pointer[boot]
+
+	forgotten atomic.Bool
 }
 
 // life is from power on to power off.
@@ -78,7 +84,7 @@ func withWorld(t *testing.T, seed uint64, size int, test func(*world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{t: t, random: rand.New(rand.NewPCG(seed, 0)), network: newNetwork(seed), onBoot: func(*boot) {}}
 		for i := range size {
-			w.hosts = append(w.hosts, &host{address: fmt.Sprintf("n%d:1", i+1), disk: vfs.NewCrashableMem(), skew: time.Duration(w.random.IntN(20)-10) * time.Minute})
+			w.addHost(i + 1)
 		}
 		defer func() {
 			for _, h := range w.hosts {
@@ -88,6 +94,17 @@ func withWorld(t *testing.T, seed uint64, size int, test func(*world)) {
 		}()
 		test(w)
 	})
+}
+
+func (w *world) addHost(number int) *host {
+	h := &host{address: fmt.Sprintf("n%d:1", number), disk: vfs.NewCrashableMem(), skew: time.Duration(w.random.IntN(20)-10) * time.Minute}
+	w.setHosts(append(slices.Clone(w.hosts), h))
+	return h
+}
+
+func (w *world) setHosts(hosts []*host) {
+	w.hosts = hosts
+	w.shared.Store(&hosts)
 }
 
 func (w *world) startAll() {
@@ -140,12 +157,12 @@ func (w *world) run(h *host, l *life, disk *vfs.MemFS) {
 	ctx, restart := context.WithCancel(l.ctx)
 	defer restart()
 	var peers []string
-	for _, other := range w.hosts {
+	for _, other := range *w.shared.Load() {
 		peers = append(peers, other.address)
 	}
 	n, err := Start(ctx, Options{
 		Name: h.address, Network: l.endpoint, Listen: h.address, Peers: peers, Store: store, Log: options.Log, Topology: options,
-		Seed: seed, Restart: restart, Removed: l.cancel,
+		Seed: seed, Restart: restart, Removed: l.cancel, logForTheAbsent: w.logForTheAbsent,
 	})
 	if err == nil {
 		b := &boot{Node: n, ctx: ctx, store: store, vhost: n.Topology().VHost("/")}
@@ -159,6 +176,8 @@ func (w *world) run(h *host, l *life, disk *vfs.MemFS) {
 			n.stop()
 			b.clients.Wait()
 		}
+	} else if errors.Is(err, mesh.ErrRemoved) && h.forgotten.Load() {
+		l.cancel()
 	} else if ctx.Err() == nil {
 		w.t.Errorf("%s does not start: %v", h.address, err)
 		l.cancel()
@@ -258,8 +277,9 @@ func (w *world) awaitHealth() {
 
 // any returns a node that serves, or nil.
 func (w *world) any(random *rand.Rand) *boot {
-	for _, i := range random.Perm(len(w.hosts)) {
-		if b := w.hosts[i].current.Load(); b != nil {
+	hosts := *w.shared.Load()
+	for _, i := range random.Perm(len(hosts)) {
+		if b := hosts[i].current.Load(); b != nil {
 			return b
 		}
 	}

@@ -1,0 +1,44 @@
+package mesh
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rs/zerolog"
+)
+
+func TestAPeerIsToldWhyItIsTurnedAway(t *testing.T) {
+	network, err := Secure("127.0.0.1:0", "secret")
+	if err != nil {
+		t.Fatal(err)
+	}
+	m, err := Listen(network, zerolog.Nop())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer m.Close()
+	m.Start(Membership{Cluster: "ours", Self: 1, Changed: func(NodeID, bool) {}})
+	m.SetPeers(nil, 2)
+	for want, g := range map[string]greeting{
+		"": {Protocol, forLink, "ours", 3, 1},
+		fmt.Sprintf("protocol %d, and this node %d", Protocol, Protocol+1): {Protocol + 1, forLink, "ours", 3, 1},
+		"another cluster":   {Protocol, forLink, "theirs", 3, 1},
+		"removed this node": {Protocol, forLink, "ours", 2, 1},
+		"taken its address": {Protocol, forLink, "ours", 3, 2},
+	} {
+		conn, err := network.Dial(t.Context(), m.Addr().String())
+		if err != nil {
+			t.Fatal(err)
+		}
+		var a answer
+		patient := Patient{conn, time.Minute}
+		if err = Send(patient, g); err == nil {
+			err = Receive(patient, &a)
+		}
+		if hangUp(conn); err != nil || !strings.Contains(a.Refusal, want) || want == "" && a.Refusal != "" {
+			t.Errorf("%+v gets %+v, %v, want %q", g, a, err, want)
+		}
+	}
+}
