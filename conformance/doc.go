@@ -5,6 +5,8 @@
 //
 //	go test ./conformance
 //
+// With -cluster they run three, and use one that leads no durable queue.
+//
 // With AMQP_URL they use that broker instead, which is how a case is shown to
 // describe RabbitMQ before Leveret is held to it:
 //

@@ -200,20 +200,26 @@ func TestQueueExpiry(t *testing.T) {
 		shared.awaitNoExchange(t, x)
 		wantNotBefore(t, left, lease)
 	})
-	for name, use := range map[string]func(c *client, q string){
-		"get":             func(c *client, q string) { c.drain(q) },
-		"declare":         func(c *client, q string) { must(c.t, c.declare(q, expires)) },
-		"passive declare": func(c *client, q string) { c.inspect(q) },
+	for name, use := range map[string]func(c *client, q string, expires table) error{
+		"get":             func(c *client, q string, _ table) error { _, _, err := c.Get(q, true); return err },
+		"declare":         func(c *client, q string, expires table) error { return c.declare(q, expires) },
+		"passive declare": func(c *client, q string, _ table) error { return c.findQueue(q) },
 	} {
 		run(t, "is put off by a "+name, func(t *testing.T) {
-			c := connect(t)
-			q := c.queue(expires)
-			x := c.watch(q)
-			c.outwait(200 * time.Millisecond)
-			used := time.Now()
-			use(c, q)
-			shared.awaitNoExchange(t, x)
-			wantNotBefore(t, used, lease)
+			for lease := lease; lease < patience; lease *= 3 {
+				c, declared, expires := connect(t), time.Now(), table{"x-expires": lease.Milliseconds()}
+				q := c.queue(expires)
+				x := c.watch(q)
+				c.outwait(200 * time.Millisecond)
+				used := time.Now()
+				if err := use(c, q, expires); time.Since(declared) < lease { // on a busy machine, it may have come too late
+					must(t, err)
+					shared.awaitNoExchange(t, x)
+					wantNotBefore(t, used, lease)
+					return
+				}
+			}
+			t.Fatal("the queue could not be used in time")
 		})
 	}
 }

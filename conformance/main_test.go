@@ -88,6 +88,9 @@ func runAgainstOwnNode(m *testing.M) (err error) {
 		return fmt.Errorf("building leveret: %w\n%s", err, out)
 	}
 
+	if flag.Parse(); *onCluster {
+		return runAgainstCluster(m, dir)
+	}
 	p, err := launch(leveret(serveArgs(filepath.Join(dir, "data"))...))
 	if err != nil {
 		return err
