@@ -2,8 +2,10 @@ package main
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -20,6 +22,8 @@ type trio struct {
 	dir   string
 	peers []string
 	nodes [3]*node
+	// within runs f where node i's loopback is.
+	within func(i int, f func())
 
 	mu        sync.Mutex
 	confirmed map[string]bool
@@ -27,12 +31,17 @@ type trio struct {
 }
 
 func startTrio(t *testing.T) *trio {
-	c := &trio{t: t, dir: t.TempDir(), confirmed: map[string]bool{}, consumed: map[string]bool{}}
-	must(t, os.WriteFile(filepath.Join(c.dir, "secret"), []byte("a secret of this test"), 0o600))
-	for i := range c.nodes {
+	var peers []string
+	for i := range 3 {
 		// Peers need fixed addresses. All of 127/8 is loopback, so each test process takes its own.
-		c.peers = append(c.peers, fmt.Sprintf("127.%d.%d.%d:%d", 1+os.Getpid()>>16, byte(os.Getpid()>>8), byte(os.Getpid()), 25901+i))
+		peers = append(peers, fmt.Sprintf("127.%d.%d.%d:%d", 1+os.Getpid()>>16, byte(os.Getpid()>>8), byte(os.Getpid()), 25901+i))
 	}
+	return startTrioAt(t, peers, func(_ int, f func()) { f() })
+}
+
+func startTrioAt(t *testing.T, peers []string, within func(int, func())) *trio {
+	c := &trio{t: t, dir: t.TempDir(), peers: peers, within: within, confirmed: map[string]bool{}, consumed: map[string]bool{}}
+	must(t, os.WriteFile(filepath.Join(c.dir, "secret"), []byte("a secret of this test"), 0o600))
 	var starting sync.WaitGroup
 	for i := range c.nodes {
 		starting.Go(func() { c.start(i) })
@@ -45,10 +54,30 @@ func startTrio(t *testing.T) *trio {
 
 func (c *trio) start(i int) {
 	name := fmt.Sprint("n", i)
-	c.nodes[i] = launchWith(c.t, "serve", "--node", name, "--data-dir", filepath.Join(c.dir, name), "--amqp-listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0",
-		"--cluster-listen", c.peers[i], "--cluster-peers", strings.Join(c.peers, ","), "--cluster-secret-file", filepath.Join(c.dir, "secret"))
+	c.within(i, func() {
+		c.nodes[i] = launchWith(c.t, "serve", "--node", name, "--data-dir", filepath.Join(c.dir, name), "--amqp-listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0",
+			"--cluster-listen", c.peers[i], "--cluster-peers", strings.Join(c.peers, ","), "--cluster-secret-file", filepath.Join(c.dir, "secret"))
+	})
 	if !c.nodes[i].ready {
 		c.t.Errorf("%s did not start:\n%s", name, &c.nodes[i].output)
+	}
+}
+
+func (c *trio) client(i int) (made client) {
+	c.within(i, func() { made = c.nodes[i].client() })
+	return made
+}
+
+// lead has a node lead the queues, once its replicas are in sync.
+func (c *trio) lead(i int, queues ...string) {
+	c.t.Helper()
+	name := fmt.Sprint("n", i)
+	for _, queue := range queues {
+		await(c.t, name+" leads "+queue, func() bool {
+			oneCommand.Lock()
+			defer oneCommand.Unlock()
+			return run([]string{"leveret", "ctl", "--data-dir", filepath.Join(c.dir, name), "move_leader", queue, name}, io.Discard, io.Discard) == 0
+		})
 	}
 }
 
@@ -58,17 +87,19 @@ func (c *trio) note(in map[string]bool, body string) {
 	in[body] = true
 }
 
+const burstSize = 20
+
 // traffic is a publisher and a consumer on one node.
 type traffic struct {
-	acks, deliveries    atomic.Int64
-	longestWait         atomic.Int64
-	stopping            atomic.Bool
-	stopped             chan struct{}
-	publisher, consumer client
+	acks, nacks, deliveries atomic.Int64
+	longestWait             atomic.Int64
+	stopping                atomic.Bool
+	stopped                 chan struct{}
+	publisher, consumer     client
 }
 
-func (c *trio) load(on *node, publisher int) *traffic {
-	f := &traffic{publisher: on.client(), consumer: on.client(), stopped: make(chan struct{})}
+func (c *trio) load(on, publisher int) *traffic {
+	f := &traffic{publisher: c.client(on), consumer: c.client(on), stopped: make(chan struct{})}
 	must(c.t, f.consumer.Qos(20, 0, false))
 	deliveries, err := f.consumer.Consume("work", "", false, false, false, false, nil)
 	must(c.t, err)
@@ -85,7 +116,7 @@ func (c *trio) load(on *node, publisher int) *traffic {
 		defer pace.Stop()
 		for number := 0; !f.stopping.Load() && !f.publisher.IsClosed(); <-pace.C {
 			sent, burst := time.Now(), map[string]*amqp.DeferredConfirmation{}
-			for range 5 {
+			for range burstSize {
 				number++
 				body := fmt.Sprint(publisher, number)
 				if confirm, err := f.publisher.PublishWithDeferredConfirm("amq.fanout", "", false, false, amqp.Publishing{DeliveryMode: amqp.Persistent, Body: []byte(body)}); err == nil {
@@ -96,6 +127,8 @@ func (c *trio) load(on *node, publisher int) *traffic {
 				if confirm.Wait() {
 					c.note(c.confirmed, body)
 					f.acks.Add(1)
+				} else {
+					f.nacks.Add(1)
 				}
 			}
 			f.longestWait.Store(max(f.longestWait.Load(), int64(time.Since(sent))))
@@ -112,21 +145,27 @@ func (c *trio) awaitProgress(all ...*traffic) {
 	}
 }
 
+// loadAll sends every message to two queues, of which "work" is consumed.
+func (c *trio) loadAll() (on [3]*traffic) {
+	for i, name := range []string{"work", "kept"} {
+		admin := c.client(i)
+		admin.declare(name, nil)
+		must(c.t, admin.QueueBind(name, "", "amq.fanout", false, nil))
+	}
+	for i := range on {
+		on[i] = c.load(i, i)
+	}
+	return on
+}
+
 func TestClusterSurvivesTheDeathAndFreezingOfEachNode(t *testing.T) {
 	c := startTrio(t)
-	for i, name := range []string{"work", "kept"} {
-		admin := c.nodes[i].client()
-		admin.declare(name, nil)
-		must(t, admin.QueueBind(name, "", "amq.fanout", false, nil))
-	}
-	var on [3]*traffic
-	for i := range on {
-		on[i] = c.load(c.nodes[i], i)
-	}
+	on := c.loadAll()
 	for round := range 6 {
 		c.awaitProgress(on[:]...)
 		i, freeze := round%3, round >= 3
 		a, b := on[(i+1)%3], on[(i+2)%3]
+		c.lead(i, "work", "kept")
 		a.longestWait.Store(0)
 		if freeze {
 			must(t, c.nodes[i].cmd.Process.Signal(syscall.SIGSTOP))
@@ -138,19 +177,20 @@ func TestClusterSurvivesTheDeathAndFreezingOfEachNode(t *testing.T) {
 			if c.start(i); t.Failed() {
 				return
 			}
-			on[i] = c.load(c.nodes[i], len(on)+round)
+			on[i] = c.load(i, len(on)+round)
 		}
 		t.Logf("node %d, frozen %v: another's confirms waited up to %v", i, freeze, time.Duration(a.longestWait.Load()))
 	}
+	c.audit(on)
+}
+
+// audit stops the load, and reads the kept queue from each replica.
+func (c *trio) audit(on [3]*traffic) {
 	c.awaitProgress(on[:]...)
 	for _, f := range on {
 		f.stopping.Store(true)
 		<-f.stopped
 	}
-	c.audit()
-}
-
-func (c *trio) audit() {
 	await(c.t, "every confirmed message is consumed", func() bool {
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -161,9 +201,19 @@ func (c *trio) audit() {
 		}
 		return true
 	})
-	reader := c.nodes[0].client()
+	first := c.readKept(0)
+	for i := 1; i < len(c.nodes); i++ {
+		if other := c.readKept(i); !slices.Equal(first, other) {
+			c.t.Errorf("node %d has %d messages, which are not the %d of node 0", i, len(other), len(first))
+		}
+	}
+}
+
+func (c *trio) readKept(i int) (bodies []string) {
+	c.lead(i, "kept")
+	reader := c.client(i)
 	count, last, missing := reader.count("kept"), map[int]int{}, len(c.confirmed)
-	deliveries, err := reader.Consume("kept", "", true, false, false, false, nil)
+	deliveries, err := reader.Consume("kept", "", false, false, false, false, nil)
 	must(c.t, err)
 	for range count {
 		select {
@@ -172,6 +222,7 @@ func (c *trio) audit() {
 			if _, err := fmt.Sscan(string(d.Body), &publisher, &number); err != nil || number <= last[publisher] {
 				c.t.Fatalf("%q comes after number %d", d.Body, last[publisher])
 			}
+			bodies = append(bodies, string(d.Body))
 			if last[publisher] = number; c.confirmed[string(d.Body)] {
 				missing--
 			}
@@ -182,4 +233,8 @@ func (c *trio) audit() {
 	if missing > 0 {
 		c.t.Errorf("%d of %d confirmed messages are lost", missing, len(c.confirmed))
 	}
+	must(c.t, reader.Close())
+	again := c.client(i)
+	await(c.t, "the messages are back", func() bool { return again.count("kept") >= count })
+	return bodies
 }
