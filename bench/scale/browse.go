@@ -109,5 +109,7 @@ func (t *trial) api(method, path, body string, into any) {
 	if answer.StatusCode >= http.StatusMultipleChoices {
 		t.failf("%s %s: %s", method, path, answer.Status)
 	}
-	t.check(json.NewDecoder(answer.Body).Decode(into))
+	if into != nil {
+		t.check(json.NewDecoder(answer.Body).Decode(into))
+	}
 }

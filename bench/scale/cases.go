@@ -11,6 +11,7 @@ const (
 	speedGroup       = "speed"
 	growthGroup      = "growth"
 	compressionGroup = "compression"
+	clusterGroup     = "cluster"
 
 	megabyte = 1e6
 	budgetMB = 128
@@ -59,6 +60,13 @@ var allCases = append([]benchCase{
 	{growthGroup, "consumers", "1,000 and 10,000 consumers of one queue", growth(1000, consumerCosts), nil},
 	{growthGroup, "connections", "100 and 1,000 consuming connections", growth(100, connectionCosts), nil},
 	{growthGroup, "unacked", "20,000 and 200,000 unacknowledged messages", growth(20000, unackedCosts), nil},
+
+	{clusterGroup, "idle-replicas", "5,000 replicated queues at rest, and the death of the node that leads them all", idleReplicas, nil},
+	{clusterGroup, "catch-up", "a replica that missed 1,000,000 messages returns under load", catchUp{}.run, nil},
+	{clusterGroup, "catch-up-empty", "the same, with its disk lost", catchUp{losesDisk: true}.run, nil},
+	{clusterGroup, "catch-up-many", "the same, with its disk, and those messages in 1,000 queues", catchUpMany, nil},
+	{clusterGroup, "node-costs", "clusters of 3, 5 and 9 nodes, at rest and declaring", nodeCosts, nil},
+	{clusterGroup, "message-costs", "what a message costs its client's node, its leader and a follower", messageCosts, nil},
 }, compressionCases()...)
 
 // casesNamed returns one case, or all of a group.

@@ -84,7 +84,7 @@ func parseArguments() (o options, cases []benchCase, err error) {
 		if found == nil {
 			return o, nil, fmt.Errorf("there is no case %q (see -help)", name)
 		}
-		if o.other != nil && (found[0].group == sizeGroup || found[0].group == compressionGroup) {
+		if o.other != nil && found[0].group != speedGroup && found[0].group != growthGroup {
 			return o, nil, fmt.Errorf("%q needs a broker of its own, so it cannot run with -url", name)
 		}
 		cases = append(cases, found...)
@@ -103,7 +103,7 @@ func runCase(ctx context.Context, o options, c benchCase) result {
 		figures, err := runTrial(ctx, o, func(t *trial) {
 			prepare(t)
 			c.run(t)
-			if t.node != nil {
+			if t.node != nil && c.group != clusterGroup {
 				t.note("broker's CPU time", t.node.cpuTime().Seconds(), "s")
 			}
 		})
@@ -118,7 +118,9 @@ func runCase(ctx context.Context, o options, c benchCase) result {
 				if c.group == sizeGroup {
 					t.needDisk(40e9 * o.scale)
 				}
-				t.startNode(c.flags)
+				if c.group != clusterGroup {
+					t.newNode(c.flags).start()
+				}
 			})
 		}
 		if o.other != nil {

@@ -19,6 +19,7 @@ type node struct {
 	dir   string
 	flags []string
 
+	address address
 	http    string // the address of its management API
 	process *os.Process
 	exited  chan struct{}
@@ -26,22 +27,29 @@ type node struct {
 	peak    atomic.Int64 // bytes of anonymous memory
 }
 
-func (t *trial) startNode(flags []string) {
+func (t *trial) newNode(flags []string) *node {
 	t.needDisk(diskReserve)
 	dir, err := os.MkdirTemp("", "leveret-scale-")
 	t.check(err)
 	n := &node{t: t, dir: dir, flags: flags}
-	t.node = n
 	t.cleanups = append(t.cleanups, func() error {
 		n.kill()
 		return os.RemoveAll(dir)
 	})
-	n.start()
 	t.running.Go(n.watch)
+	return n
 }
 
-// start returns once the broker says that it is ready.
+// use makes this the node that the trial's new connections and requests go to.
+func (n *node) use() { n.t.node, n.t.broker = n, n.address }
+
 func (n *node) start() {
+	n.launch()
+	n.use()
+}
+
+// launch returns once the broker says that it is ready.
+func (n *node) launch() {
 	t := n.t
 	binary, err := filepath.Abs(t.binary)
 	t.check(err)
@@ -66,7 +74,7 @@ func (n *node) start() {
 	select {
 	case listeners := <-ready:
 		n.http = listeners["http"]
-		t.broker = address{hostPort: listeners["amqp"], user: "guest", password: "guest", vhost: "/"}
+		n.address = address{hostPort: listeners["amqp"], user: "guest", password: "guest", vhost: "/"}
 	case <-t.ctx.Done():
 		t.check(t.ctx.Err())
 	case <-time.After(stallLimit):
