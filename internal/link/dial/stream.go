@@ -45,6 +45,7 @@ type stream struct {
 	unsent  []byte
 	spare   []byte
 	writing bool
+	orderer *orderer // or nil
 	// untaken counts only while bounded.
 	bounded, dropping bool
 	untaken           int
@@ -140,7 +141,12 @@ func (s *stream) Write(p []byte) (int, error) {
 	if s.failure != nil {
 		return 0, s.failure
 	}
-	if s.unsent = append(s.unsent, p...); !s.writing {
+	if s.orderer != nil {
+		s.unsent = s.orderer.append(s.unsent, p)
+	} else {
+		s.unsent = append(s.unsent, p...)
+	}
+	if !s.writing {
 		s.writing = true
 		go s.send()
 	}
