@@ -3,6 +3,7 @@ package broker
 import (
 	"github.com/leveret/leveret/internal/link"
 	"github.com/leveret/leveret/internal/link/dial"
+	"github.com/leveret/leveret/internal/link/federation"
 	"github.com/leveret/leveret/internal/link/shovel"
 )
 
@@ -13,6 +14,7 @@ func (a *app) startLinks() {
 		Dialer: dial.Dialer{Network: c.DialLink, InProcess: a.amqp.ConnectInProcess},
 		Kinds: []link.Kind{
 			shovel.Kind(a.topology, a.amqp.ClusterName),
+			federation.Kind(a.topology, a.amqp.ClusterName),
 		},
 	})
 }

@@ -191,6 +191,8 @@ var accessTable = [][2]string{
 		GET /api/shovels
 		GET /api/shovels/{vhost}
 		GET /api/federation-links
+		GET /api/federation-links/state/down
+		GET /api/federation-links/{vhost}/state/down
 		GET /api/federation-links/{vhost}`},
 	{insideMonitors, `
 		DELETE /api/shovels/vhost/{vhost}/{name}/restart
@@ -214,6 +216,7 @@ var accessTable = [][2]string{
 		DELETE /api/parameters/{component}/{vhost}/{name}/paused
 		POST /api/parameters/{component}/{vhost}/{name}/restart
 		DELETE /api/shovels/vhost/{vhost}/{name}
+		DELETE /api/federation-links/vhost/{vhost}/{id}/{node}/restart 404
 		DELETE /api/parameters/{component}/{vhost}/{name}`},
 	{admins, `
 		PUT /api/cluster-name {"name":"new"}
@@ -373,6 +376,9 @@ func TestListsShowOnlyWhatTheUserMaySee(t *testing.T) {
 	_, err = ch.Consume("it", "", false, false, false, false, nil)
 	n.must(err)
 	n.do(topology.SetParameter{VHost: "home", Component: "federation-upstream", Name: "it", Value: `{"uri":"amqp://"}`})
+	n.do(topology.InVHost{VHost: "home", Command: vhost.SetPolicy{
+		Name: "federate", Pattern: "amq.topic", ApplyTo: "exchanges", Priority: 9, Definition: amqp.Table{{Name: vhost.ByUpstream, Value: "it"}},
+	}})
 	for path, sighted := range map[string]string{
 		"queues": insiders, "queues/detailed": insiders, "exchanges": insiders, "bindings": insiders, "policies": insiders,
 		"operator-policies": insiders, "vhosts": watchers, "vhost-limits": watchers, "parameters": insidePolicymakers,

@@ -45,7 +45,7 @@ func (a *api) routes() []route {
 		a.loginRoutes(), a.diagnosisRoutes(), a.clusterRoutes(),
 		a.nodeRoutes(), a.healthRoutes(), a.featureRoutes(), a.clientRoutes(),
 		a.exchangeRoutes(), a.queueRoutes(), a.bindingRoutes(), a.definitionRoutes(), a.metricsRoutes(),
-		a.vhostRoutes(), a.userRoutes(), a.permissionRoutes(), a.policyRoutes(), a.parameterRoutes(), a.linkRoutes(), a.repairRoutes(),
+		a.vhostRoutes(), a.userRoutes(), a.permissionRoutes(), a.policyRoutes(), a.parameterRoutes(), a.linkRoutes(), federationRoutes(), a.repairRoutes(),
 	)
 }
 

@@ -19,7 +19,7 @@ import (
 
 func (a *api) linkRoutes() []route {
 	const parameter, oneShovel = " /api/parameters/{component}/{vhost}/{name}", " /api/shovels/vhost/{vhost}/{name}"
-	all, shovels := listLinks(view.Link), listLinks(view.Shovel, link.Shovel)
+	all, shovels := listLinksOfKinds, listLinks(view.Shovel, link.Shovel)
 	return []route{
 		{pattern: "GET /api/links", role: auth.Monitoring, handle: all},
 		{pattern: "GET /api/links/{vhost}", role: auth.Monitoring, handle: all},
@@ -31,8 +31,6 @@ func (a *api) linkRoutes() []route {
 		{pattern: "GET" + oneShovel, role: auth.Monitoring, handle: inVHost(getShovel)},
 		{pattern: "DELETE" + oneShovel, role: auth.Policymaker, handle: inVHost(deleteShovel)},
 		{pattern: "DELETE" + oneShovel + "/restart", role: auth.Monitoring, handle: onAllNodes(inVHost(restartLinks))},
-		{pattern: "GET /api/federation-links", role: auth.Monitoring, handle: listUpstreams},
-		{pattern: "GET /api/federation-links/{vhost}", role: auth.Monitoring, handle: listUpstreams},
 	}
 }
 
@@ -60,6 +58,10 @@ func (r *request) links(kinds ...string) []link.Status {
 	})
 }
 
+func listLinksOfKinds(r *request) (int, any) {
+	return listLinks(view.Link, r.URL.Query()["kind"]...)(r)
+}
+
 func listLinks(render func(link.Status) object.Object, kinds ...string) handler {
 	return func(r *request) (int, any) {
 		if name := r.vhostName(); name != "" && r.api.Topology.VHost(name) == nil {
@@ -69,15 +71,6 @@ func listLinks(render func(link.Status) object.Object, kinds ...string) handler 
 		slices.SortFunc(all, func(a, b link.Status) int { return a.Compare(b.ID) })
 		return list(r, listing.List[link.Status]{Items: all, Render: render, Place: func(s link.Status) (string, string) { return s.VHost, s.Name }})
 	}
-}
-
-func listUpstreams(r *request) (int, any) {
-	name := r.vhostName()
-	if name != "" && r.api.Topology.VHost(name) == nil {
-		return notFound()
-	}
-	hosts := r.vhosts(func(other string) bool { return other == cmp.Or(name, other) && r.mayManage(other) })
-	return listOfParameters(r, r.api.parameters(hosts, spec.Upstream), r.view.FederationLink)
 }
 
 func getShovel(r *request, _ *vhost.VHost) (int, any) {

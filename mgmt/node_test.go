@@ -21,6 +21,7 @@ import (
 	"github.com/leveret/leveret/internal/clock"
 	"github.com/leveret/leveret/internal/link"
 	"github.com/leveret/leveret/internal/link/dial"
+	"github.com/leveret/leveret/internal/link/federation"
 	"github.com/leveret/leveret/internal/link/shovel"
 	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/internal/server"
@@ -99,7 +100,8 @@ func startNodeOn(t testing.TB, files vfs.FS) *testNode {
 	}, 2000, 0)
 	n.Repairs = new(Repairs)
 	n.Links = link.Start(link.Options{
-		Topology: n.Topology, NodeName: nodeName, Log: zerolog.New(&n.log), Kinds: []link.Kind{shovel.Kind(n.Topology, n.Server.ClusterName)},
+		Topology: n.Topology, NodeName: nodeName, Log: zerolog.New(&n.log),
+		Kinds: []link.Kind{shovel.Kind(n.Topology, n.Server.ClusterName), federation.Kind(n.Topology, n.Server.ClusterName)},
 		Dialer: dial.Dialer{
 			InProcess: n.Server.ConnectInProcess,
 			Network:   func(context.Context, string) (net.Conn, error) { return nil, errors.New("there is no network") },

@@ -76,6 +76,13 @@ func (v *VHost) Federated() []Federated {
 	return slices.Collect(maps.Values(v.federated))
 }
 
+// Federation returns the zero value for what is not federated.
+func (v *VHost) Federation(end End) Federated {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	return v.federated[end]
+}
+
 // federate notes the policy that now holds for an end: nil if none may federate it.
 func (v *VHost) federate(end End, p *Policy) {
 	if key, value := p.federation(); key != "" {

@@ -26,8 +26,9 @@ type ID struct {
 	VHost string `json:"vhost"`
 	// Name is that of the parameter: the shovel or the upstream.
 	Name string `json:"name"`
-	// Target is the federated exchange or queue.
+	// Target is the federated exchange or queue, and Source its counterpart upstream.
 	Target string `json:"target"`
+	Source string `json:"source"`
 }
 
 // Component returns that of the link's parameter.
@@ -40,11 +41,14 @@ func (id ID) Component() string {
 
 // Compare orders links by vhost and name.
 func (id ID) Compare(other ID) int {
-	return cmp.Or(cmp.Compare(id.VHost, other.VHost), cmp.Compare(id.Name, other.Name), cmp.Compare(id.Kind, other.Kind), cmp.Compare(id.Target, other.Target))
+	return cmp.Or(cmp.Compare(id.VHost, other.VHost), cmp.Compare(id.Name, other.Name), cmp.Compare(id.Kind, other.Kind),
+		cmp.Compare(id.Target, other.Target), cmp.Compare(id.Source, other.Source))
 }
 
 // key is stored with the link's placement.
-func (id ID) key() string { return fmt.Sprintf("%s %q %q %q", id.Kind, id.VHost, id.Name, id.Target) }
+func (id ID) key() string {
+	return fmt.Sprintf("%s %q %q %q %q", id.Kind, id.VHost, id.Name, id.Target, id.Source)
+}
 
 // Kind returns the links that should exist. It reads only the topology, so all nodes agree.
 type Kind func() []Spec

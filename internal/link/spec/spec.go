@@ -33,9 +33,9 @@ func Check(component, value string) (err error) {
 	case Shovel:
 		_, err = ParseShovel(value)
 	case Upstream:
-		f := Read(value)
-		f.URIs("uri")
-		err = f.err
+		_, err = ParseUpstream("", value)
+	case UpstreamSet:
+		_, err = ParseUpstreamSet(value)
 	}
 	return err
 }
@@ -47,13 +47,8 @@ func URIs(vhost, component, value string) []URI {
 		s, _ := ParseShovel(value)
 		return append(s.Source.URIs, s.Target.URIs...)
 	case Upstream:
-		all := Read(value).URIs("uri")
-		for i, u := range all {
-			if u.InProcess() && !u.HasVHost {
-				all[i].VHost = vhost
-			}
-		}
-		return all
+		u, _ := ParseUpstream(vhost, value)
+		return u.URIs
 	}
 	return nil
 }

@@ -75,5 +75,8 @@ func Parameter(p topology.Parameter) Object {
 	if p.VHost != "" {
 		o = append(o, "vhost", p.VHost, "component", p.Component)
 	}
+	if p.Paused {
+		o = append(o, "paused", true)
+	}
 	return o
 }

@@ -1,0 +1,48 @@
+package mgmt
+
+import (
+	"slices"
+
+	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/link"
+	"github.com/leveret/leveret/mgmt/internal/listing"
+	"github.com/leveret/leveret/mgmt/internal/view"
+	"github.com/leveret/leveret/vhost"
+)
+
+func federationRoutes() []route {
+	all, down := listFederation(), listFederation(link.Starting, link.Running)
+	return []route{
+		{pattern: "GET /api/federation-links", role: auth.Monitoring, handle: all},
+		{pattern: "GET /api/federation-links/{vhost}", role: auth.Monitoring, handle: all},
+		{pattern: "GET /api/federation-links/state/down", role: auth.Monitoring, handle: down},
+		{pattern: "GET /api/federation-links/{vhost}/state/down", role: auth.Monitoring, handle: down},
+		{pattern: "DELETE /api/federation-links/vhost/{vhost}/{id}/{node}/restart", role: auth.Policymaker, handle: onAllNodes(inVHost(restartFederationLink))},
+	}
+}
+
+func listFederation(except ...link.State) handler {
+	return func(r *request) (int, any) {
+		if name := r.vhostName(); name != "" && r.api.Topology.VHost(name) == nil {
+			return notFound()
+		}
+		all := slices.DeleteFunc(r.links(link.Exchange, link.Queue), func(s link.Status) bool { return slices.Contains(except, s.State) })
+		slices.SortFunc(all, func(a, b link.Status) int { return a.Compare(b.ID) })
+		return list(r, listing.List[link.Status]{
+			Items: all, Render: view.FederationLink, Place: func(s link.Status) (string, string) { return s.VHost, s.Target },
+			Alias: func(s link.Status) string { return s.Name },
+		})
+	}
+}
+
+// restartFederationLink ignores the node in the path, as the link may have moved.
+func restartFederationLink(r *request, v *vhost.VHost) (int, any) {
+	chosen := func(id link.ID) bool {
+		return id.Kind != link.Shovel && id.VHost == v.Name() && view.FederationID(id) == r.path("id")
+	}
+	if !slices.ContainsFunc(slices.Concat(r.api.Links.Statuses()), func(s link.Status) bool { return chosen(s.ID) }) {
+		return notFound()
+	}
+	r.api.Links.Restart(chosen)
+	return noContent(r)
+}
