@@ -229,6 +229,7 @@ var accessTable = [][2]string{
 		POST /api/nodes/{node}/drain 400
 		POST /api/nodes/{node}/revive 400
 		POST /api/nodes/{node}/forget 400
+		POST /api/queues/{vhost}/{name}/import
 		POST /api/queues/{vhost}/{name}/leader 400
 		POST /api/queues/{vhost}/{name}/force 400
 		PUT /api/feature-flags/{flag}/enable

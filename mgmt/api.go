@@ -18,6 +18,9 @@ import (
 // usualBodyBytes bounds a request unless its route says otherwise.
 const usualBodyBytes = 1 << 20
 
+// streamedBodyBytes is what a streamed request may hold beside the largest message.
+const streamedBodyBytes = 64 << 20
+
 type api struct {
 	Node
 	trusted  bool // there is no login, and every request is an administrator's
@@ -32,6 +35,8 @@ type route struct {
 	role      string
 	handle    handler
 	largeBody bool
+	// streamed is for a handler that never holds its body, which may be as large as any message.
+	streamed bool
 }
 
 const anyone = ""
@@ -110,6 +115,8 @@ func (a *api) serve(route route, w http.ResponseWriter, r *http.Request) {
 	limit := int64(usualBodyBytes)
 	if route.largeBody {
 		limit = a.MaxBodyBytes
+	} else if route.streamed {
+		limit = int64(a.Server.Limits.MessageSize) + streamedBodyBytes
 	}
 	r.Body = http.MaxBytesReader(w, r.Body, limit)
 	status, body := a.answer(route, &request{Request: r, api: a, answer: w.Header()})

@@ -29,6 +29,7 @@ func (a *api) queueRoutes() []route {
 		{pattern: "DELETE" + one, role: auth.Management, handle: onQueue(deleteQueue)},
 		{pattern: "DELETE" + one + "/contents", role: auth.Management, handle: onQueue(purgeQueue)},
 		{pattern: "POST" + one + "/get", role: auth.Management, handle: inVHost(getMessages)},
+		{pattern: "POST" + one + "/import", role: auth.Administrator, handle: onQueue(importMessages), streamed: true},
 		{pattern: "POST" + one + "/actions", role: auth.Administrator, handle: onQueue(refuse("there is no action on a queue"))},
 		{pattern: "GET" + quorum + "/status", role: auth.Management, handle: onQueue(a.listReplicas)},
 		{pattern: "POST" + quorum + "/replicas/add", role: auth.Administrator, handle: onQueue(refuse(byCount))},

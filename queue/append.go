@@ -32,6 +32,28 @@ func (q *Queue) Offer(messages []record.Message) (Appended, error) {
 	return q.append(messages, nil, false)
 }
 
+// Fill is Append for a backlog that must keep its order and lose nothing.
+// Whatever the overflow, it refuses the first message that finds no room, and all after it.
+func (q *Queue) Fill(messages []record.Message, receipt Receipt) (result Appended, err error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.deleted || q.closed {
+		return result, ErrDeleted
+	}
+	now := q.now()
+	for i, m := range messages {
+		if len(result.Refused) > 0 || q.refuses(m, now) {
+			result.Refused = append(result.Refused, i)
+		} else {
+			q.admit(m, now, receipt, len(messages)-i)
+			q.activity.Published++
+		}
+	}
+	q.offerNew(now)
+	q.advance()
+	return result, nil
+}
+
 func (q *Queue) append(messages []record.Message, receipt Receipt, refusedDie bool) (Appended, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -43,10 +43,12 @@ var ErrNoLeader = errors.New("the queue has no leader")
 type Admission uint8
 
 // Only Published ones are deduplicated. A Moved one that is refused stays where it was.
+// So does an Imported one, and all that follow it.
 const (
 	Published Admission = iota
 	DeadLettered
 	Moved
+	Imported
 )
 
 // DefaultReplicas and AllNodes are values of Queue.Replicas.

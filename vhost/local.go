@@ -133,6 +133,8 @@ func (l *Local) take(messages []record.Message, as Admission, receipt queue.Rece
 		return l.fifo.Delay(messages, func(m record.Message) int64 { return delayOf(headersOf(m)) }, receipt)
 	case as == Moved && l.fifo != nil:
 		return l.fifo.Offer(messages)
+	case as == Imported && l.fifo != nil:
+		return l.fifo.Fill(messages, receipt)
 	}
 	return l.Append(messages, receipt)
 }

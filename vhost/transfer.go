@@ -168,8 +168,12 @@ func (q *Queue) offer(messages []record.Message) (result queue.Appended, err err
 	if q.standIn == nil {
 		return q.local.Load().take(messages, Moved, nil)
 	}
+	return q.forwardAndWait(messages, Moved)
+}
+
+func (q *Queue) forwardAndWait(messages []record.Message, as Admission) (result queue.Appended, err error) {
 	answered := make(chan struct{})
-	q.standIn.Forward(messages, Moved, func(appended queue.Appended, failure error) {
+	q.standIn.Forward(messages, as, func(appended queue.Appended, failure error) {
 		result, err = appended, failure
 		close(answered)
 	})

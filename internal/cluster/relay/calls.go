@@ -14,11 +14,8 @@ import (
 	"github.com/leveret/leveret/vhost"
 )
 
-const (
-	maxOpBytes = 512 << 10
-	// briefWait is for answers that there is a second best for.
-	briefWait = 2 * time.Second
-)
+// briefWait is for answers that there is a second best for.
+const briefWait = 2 * time.Second
 
 type outcome struct {
 	result
@@ -109,11 +106,11 @@ func (f *forwarding) add(r result, offset int, err error, answer func(queue.Appe
 // cut gives a message with a large body an op of its own.
 func cut(messages []record.Message) (ops []*op) {
 	for _, m := range messages {
-		if n := len(ops); n == 0 || m.Blob().ID != 0 || ops[n-1].blob.ID != 0 || ops[n-1].size+len(m) > maxOpBytes {
+		if n := len(ops); n == 0 || m.Blob().ID != 0 || ops[n-1].blob.ID != 0 || ops[n-1].size+len(m) > vhost.ForwardBytes {
 			ops = append(ops, &op{Kind: publishOp, blob: m.Blob()})
 		}
 		o := ops[len(ops)-1]
-		o.Messages, o.size = append(o.Messages, m), o.size+len(m)+24
+		o.Messages, o.size = append(o.Messages, m), o.size+len(m)+vhost.ForwardOverhead
 	}
 	return ops
 }

@@ -94,12 +94,8 @@ func (c Client) setProperties(content *record.Content, table amqp.Table) error {
 	if err != nil {
 		return err
 	}
-	limits := &c.Server.Limits
-	// A consumer must be able to receive them, and they cannot span frames.
-	if content.Properties = p.Append(nil); len(content.Properties)+headerFrameOverhead > int(limits.FrameMax) {
-		return fmt.Errorf("the properties take %d bytes, which a frame of %d cannot hold", len(content.Properties), limits.FrameMax)
-	}
-	if err := limits.Nesting.ParseProperties(&p, content.Properties); err != nil {
+	content.Properties = p.Append(nil)
+	if err := parseProperties(&c.Server.Limits, &p, content.Properties); err != nil {
 		return err
 	}
 	if p.Present&amqp.HasUserID != 0 && string(p.UserID) != c.Actor.Name() && !c.Impersonates {
@@ -109,6 +105,14 @@ func (c Client) setProperties(content *record.Content, table amqp.Table) error {
 		return errors.New("fast reply consumer does not exist: a direct reply needs an AMQP channel")
 	}
 	return vhost.Prepare(content, &p)
+}
+
+func parseProperties(limits *server.Limits, p *amqp.Properties, raw []byte) error {
+	// A consumer must be able to receive them, and they cannot span frames.
+	if len(raw)+headerFrameOverhead > int(limits.FrameMax) {
+		return fmt.Errorf("the properties take %d bytes, which a frame of %d cannot hold", len(raw), limits.FrameMax)
+	}
+	return limits.Nesting.ParseProperties(p, raw)
 }
 
 var overHTTP = senders.Sender{Kind: senders.HTTP}

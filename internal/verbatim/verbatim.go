@@ -1,0 +1,84 @@
+// Package verbatim is the form in which messages are imported into a queue,
+// byte for byte as another broker delivered them. Each is, in network order:
+//
+//	len(exchange), len(routing key)   1 byte each
+//	len(properties)                   4 bytes
+//	len(body)                         8 bytes
+//	exchange, routing key, properties, body
+package verbatim
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+)
+
+const (
+	lengthsSize = 14
+	// MaxProperties is the most that any frame holds.
+	MaxProperties = 1 << 20
+)
+
+// Head is all of a message but its body, which follows it.
+type Head struct {
+	Exchange, RoutingKey []byte
+	// Properties are a content header's flags word and list.
+	Properties []byte
+	BodySize   uint64
+}
+
+// Append appends h to dst.
+func (h *Head) Append(dst []byte) []byte {
+	dst = append(dst, byte(len(h.Exchange)), byte(len(h.RoutingKey)))
+	dst = binary.BigEndian.AppendUint32(dst, uint32(len(h.Properties)))
+	dst = binary.BigEndian.AppendUint64(dst, h.BodySize)
+	return append(append(append(dst, h.Exchange...), h.RoutingKey...), h.Properties...)
+}
+
+// ReadHead returns io.EOF only if r ends between messages.
+func ReadHead(r io.Reader) (Head, error) {
+	var lengths [lengthsSize]byte
+	if _, err := io.ReadFull(r, lengths[:]); err != nil {
+		return Head{}, err
+	}
+	key, properties := int(lengths[0]), int(lengths[0])+int(lengths[1])
+	size := binary.BigEndian.Uint32(lengths[2:])
+	if size > MaxProperties {
+		return Head{}, fmt.Errorf("the properties claim %d bytes, and may have %d", size, MaxProperties)
+	}
+	all := make([]byte, properties+int(size))
+	if err := ReadFull(r, all); err != nil {
+		return Head{}, err
+	}
+	return Head{all[:key], all[key:properties], all[properties:], binary.BigEndian.Uint64(lengths[6:])}, nil
+}
+
+// ReadFull reads a part of a message, where the end of r is always unexpected.
+func ReadFull(r io.Reader, into []byte) error {
+	_, err := io.ReadFull(r, into)
+	if errors.Is(err, io.EOF) {
+		return io.ErrUnexpectedEOF
+	}
+	return err
+}
+
+// Receipt answers an import, also one of no messages.
+type Receipt struct {
+	// Taken counts the messages, from the first, that are safe in the queue.
+	Taken int `json:"taken"`
+	// Refusal says why the next one was not taken, and Full that it was for a length limit.
+	Refusal string `json:"refusal,omitempty"`
+	Full    bool   `json:"full,omitempty"`
+
+	// QueueID differs once the queue has been deleted and declared again.
+	QueueID   uint64 `json:"queue_id"`
+	Messages  int64  `json:"messages"`
+	Consumers int    `json:"consumers"`
+	// What the length limits have left, and the queue's TTL in milliseconds. -1 is no limit.
+	RoomMessages int64 `json:"room_messages"`
+	RoomBytes    int64 `json:"room_bytes"`
+	MessageTTL   int64 `json:"message_ttl"`
+	// MaxMessageSize is the node's.
+	MaxMessageSize uint64 `json:"max_message_size"`
+}

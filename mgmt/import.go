@@ -1,0 +1,27 @@
+package mgmt
+
+import (
+	"io"
+	"net/http"
+
+	"github.com/leveret/leveret/mgmt/internal/messages"
+	"github.com/leveret/leveret/vhost"
+)
+
+// importMessages asks for no permission in the vhost, and takes any user-id:
+// an administrator could give itself both.
+func importMessages(r *request, q *vhost.Queue) (int, any) {
+	// A client that is still sending would see a reset instead of the answer.
+	defer func() { _, _ = io.Copy(io.Discard, r.Body) }()
+	if _, err := q.VHost().Queue(q.Name(), 0); err != nil {
+		return failed(err)
+	}
+	if alarms := r.api.Monitor.Alarms(); alarms.Memory || alarms.Disk {
+		return unavailable("the node takes no messages while it is low on memory or disk")
+	}
+	receipt, err := messages.Import(r.api.Server, q, r.Body)
+	if err != nil {
+		return unavailable(reasonOf(err))
+	}
+	return http.StatusOK, receipt
+}

@@ -1,0 +1,127 @@
+package messages
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/server"
+	"github.com/leveret/leveret/internal/verbatim"
+	"github.com/leveret/leveret/persist"
+	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/vhost"
+)
+
+// importer holds about vhost.ForwardBytes of a request, however long that is.
+type importer struct {
+	verbatim.Receipt
+	server  *server.Server
+	queue   *vhost.Queue
+	from    *bufio.Reader
+	pending []record.Message
+	bytes   int
+	body    []byte
+}
+
+// Import appends verbatim messages to a queue, in their order, up to the first
+// that it cannot take. An error is the queue's, and leaves unknown how many it has.
+func Import(s *server.Server, q *vhost.Queue, from io.Reader) (verbatim.Receipt, error) {
+	im := importer{server: s, queue: q, from: bufio.NewReaderSize(from, 64<<10)}
+	for ended := false; !ended && !im.Full; {
+		var fault error
+		for fault == nil && im.bytes < vhost.ForwardBytes/2 {
+			fault = im.read()
+		}
+		if err := im.flush(); err != nil {
+			return im.Receipt, err
+		}
+		if ended = fault != nil; ended && !im.Full && !errors.Is(fault, io.EOF) {
+			im.Refusal = fault.Error()
+		}
+	}
+	im.describeQueue()
+	return im.Receipt, nil
+}
+
+func (im *importer) read() error {
+	head, err := verbatim.ReadHead(im.from)
+	if err != nil {
+		return err
+	}
+	limits := &im.server.Limits
+	if head.BodySize > limits.MessageSize {
+		return fmt.Errorf("message size %d is larger than configured max size %d", head.BodySize, limits.MessageSize)
+	}
+	c := record.Content{Exchange: head.Exchange, RoutingKey: head.RoutingKey, Properties: head.Properties}
+	var p amqp.Properties
+	if err := parseProperties(limits, &p, c.Properties); err != nil {
+		return err
+	}
+	if err := vhost.PrepareImport(&c, &p); err != nil {
+		return err
+	}
+	if head.BodySize > server.MaxInlineBody {
+		c.Blob, err = im.readBlob(head.BodySize)
+	} else {
+		c.Body, err = im.readPiece(int(head.BodySize))
+	}
+	if err == nil {
+		im.pending = append(im.pending, c.Append(make([]byte, 0, c.Size())))
+		im.bytes += c.Size() + vhost.ForwardOverhead + int(min(c.Blob.Size, vhost.ForwardBytes))
+	}
+	return err
+}
+
+// readPiece returns bytes that the next call overwrites.
+func (im *importer) readPiece(size int) ([]byte, error) {
+	if size > len(im.body) {
+		im.body = make([]byte, size)
+	}
+	return im.body[:size], verbatim.ReadFull(im.from, im.body[:size])
+}
+
+func (im *importer) readBlob(size uint64) (record.Blob, error) {
+	blob, writer := im.server.Store.NewBlob(size)
+	for size > 0 {
+		piece, err := im.readPiece(int(min(size, persist.PieceSize)))
+		if err != nil {
+			im.server.Store.Unpin(blob)
+			return record.Blob{}, err
+		}
+		writer.Add(piece)
+		size -= uint64(len(piece))
+	}
+	return blob, nil
+}
+
+func (im *importer) flush() error {
+	taken, err := im.queue.Import(im.pending)
+	if im.Taken += taken; taken < len(im.pending) {
+		im.Refusal, im.Full = "the queue is at its length limit", true
+	}
+	for _, m := range im.pending {
+		if blob := m.Blob(); blob.ID != 0 {
+			im.server.Store.Unpin(blob)
+		}
+	}
+	im.pending, im.bytes = nil, 0
+	return err
+}
+
+func (im *importer) describeQueue() {
+	status, settings := im.queue.Declared(), im.queue.Settings()
+	left := func(key string, used int64) int64 {
+		// A stream's limit is its retention, which refuses nothing.
+		if limit, set := amqp.Integer(settings[key].Value); set && im.queue.Info().Type != vhost.Stream {
+			return max(limit-used, 0)
+		}
+		return -1
+	}
+	im.QueueID, im.Consumers, im.MaxMessageSize = im.queue.ID(), status.Consumers, im.server.Limits.MessageSize
+	im.Messages = status.Ready + status.Unacked + status.Delayed
+	im.RoomMessages = left("max-length", status.Ready+status.Delayed)
+	im.RoomBytes = left("max-length-bytes", status.ReadyBytes+status.DelayedBytes)
+	im.MessageTTL = left("message-ttl", 0)
+}
