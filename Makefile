@@ -62,7 +62,7 @@ conformance: $(if $(AMQP_URL),,build) $(VENV)/clients-installed hop $(SPRING_BUI
 
 # Runs the tests of links and migration against a RabbitMQ on loopback, which takes five ports.
 INTEROP_PORT ?= 25670
-INTEROP_PACKAGES ?= ./internal/link/... ./cmd/leveret
+INTEROP_PACKAGES ?= ./internal/link/... ./internal/migrate ./cmd/leveret
 interop:
 	trap 'bench/reference-rabbitmq stop $(INTEROP_PORT)' EXIT; \
 	bench/reference-rabbitmq start $(INTEROP_PORT) && bench/reference-rabbitmq ctl $(INTEROP_PORT) -q await_startup && \

@@ -283,3 +283,8 @@ func typeOf(arguments amqp.Table) QueueType {
 	value, _ := arguments.Get(queueTypeArgument)
 	return QueueType(fmt.Sprint(value))
 }
+
+// IsQueueArgument reports whether a declaration checks the argument. Any other is kept and ignored.
+func IsQueueArgument(name string) bool {
+	return slices.ContainsFunc(settings, func(s *setting) bool { return s.has(byArgument) && s.argument() == name })
+}

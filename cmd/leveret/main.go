@@ -52,6 +52,7 @@ func newApp() *cli.App {
 			checkCommand(),
 			backupCommand(),
 			detachCommand(),
+			migrateCommand(),
 			perfCommand(),
 			completionCommand(),
 			completeCommand(),

@@ -14,19 +14,22 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/leveret/leveret/internal/control"
+	"github.com/leveret/leveret/internal/textfile"
 )
 
 const (
 	maxAnswerBytes  = 1 << 30
 	maxRefusalBytes = 64 << 10
+	maxCABytes      = 16 << 20
+
+	maxIdleConnections = 64
 )
 
-// Node is a way to one node. It is not safe for concurrent use.
+// Node is a way to one node. Only Name and Running are not safe for concurrent use.
 type Node struct {
 	// Where says which node is meant, for messages.
 	Where string
@@ -56,12 +59,12 @@ func At(address, caFile string, timeout time.Duration) (*Node, error) {
 		strings.Contains(u.EscapedPath(), "@") || u.RawQuery != "" || strings.Contains(u.Fragment, "@") {
 		return nil, errors.New("the URL must look like https://USER:PASSWORD@HOST:15672, with any /, ?, # or % in the password percent-encoded")
 	}
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment}
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: maxIdleConnections}
 	if caFile != "" {
 		if u.Scheme != "https" {
 			return nil, errors.New("a CA file needs an https URL")
 		}
-		roots, err := readRoots(caFile)
+		roots, err := ReadRoots(caFile)
 		if err != nil {
 			return nil, err
 		}
@@ -74,8 +77,9 @@ func At(address, caFile string, timeout time.Duration) (*Node, error) {
 	return &Node{Where: base, Host: u.Hostname(), client: client, base: base, login: u.User}, nil
 }
 
-func readRoots(file string) (*x509.CertPool, error) {
-	text, err := os.ReadFile(file)
+// ReadRoots returns the certificates in a CA file.
+func ReadRoots(file string) (*x509.CertPool, error) {
+	text, err := textfile.Read(file, maxCABytes)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the CA file: %w", err)
 	}
@@ -88,6 +92,16 @@ func readRoots(file string) (*x509.CertPool, error) {
 
 // IsLocal reports whether requests go through the control socket.
 func (n *Node) IsLocal() bool { return n.Host == "" }
+
+// Login returns the URL's user and password, or nil.
+func (n *Node) Login() *url.Userinfo { return n.login }
+
+// As returns a way to the same node under another login.
+func (n *Node) As(login *url.Userinfo) *Node {
+	other := *n
+	other.login = login
+	return &other
+}
 
 // Close hangs up.
 func (n *Node) Close() { n.client.CloseIdleConnections() }
