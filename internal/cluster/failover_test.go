@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"testing"
@@ -204,5 +205,61 @@ func TestARollingRestartRefusesNothing(t *testing.T) {
 			}
 		}
 		w.wantContents(w.any(w.random), "q", labels(0, sent))
+	})
+}
+
+// They lack more than a link may carry at once, so they take turns.
+func TestManyReplicasCatchUpWhileTheirQueuesAreInUse(t *testing.T) {
+	withWorld(t, *firstSeed, 3, func(w *world) {
+		const queues, missed = 24, 8
+		w.startAll()
+		b, absent := w.hosts[0].current.Load(), w.hosts[2]
+		for i := range queues {
+			w.declare(b, fmt.Sprint(i))
+		}
+		w.awaitHealth()
+		w.kill(absent)
+		for i := range queues {
+			b.publish("", fmt.Sprint(i), 50_000, labels(0, missed)...)()
+		}
+		time.Sleep(time.Second)
+		if lag := b.Locate(b.vhost.FindQueue("0")).lagOf(absent); lag == 0 {
+			w.t.Error("the absent replica has no lag")
+		}
+		w.start(absent)
+		w.kill(w.hosts[1]) // no queue can commit until its replica has caught up
+		w.eventually("the node has its lease", time.Minute, func() error {
+			if absent.current.Load() == nil || !b.InMajority() {
+				return errors.New("it has not")
+			}
+			return nil
+		})
+		for i := range queues {
+			w.send(b, fmt.Sprint(i), labels(missed, 1)...)
+		}
+		w.wantEqualReplicas()
+		w.wantContents(b, "0", labels(0, missed+1))
+	})
+}
+
+func (w Whereabouts) lagOf(h *host) uint64 {
+	return w.Replicas[slices.IndexFunc(w.Replicas, func(r Replica) bool { return r.Name == h.address })].Lag
+}
+
+func TestALostLeadersLagCountsFromItsLoss(t *testing.T) {
+	withCluster(t, 3, func(w *world) {
+		w.declare(w.any(w.random), "q")
+		leader, others := w.around("q")
+		b := others[0].current.Load()
+		for i := range 101 {
+			if i == 100 {
+				w.kill(leader)
+			}
+			w.send(b, "q", labels(i, 1)...)
+		}
+		time.Sleep(time.Second)
+		if lag := b.Locate(b.vhost.FindQueue("q")).lagOf(leader); lag < 1 || lag > 10 {
+			w.t.Errorf("its lag is %d", lag)
+		}
 	})
 }

@@ -43,12 +43,13 @@ type group struct {
 
 	electionState
 	leaderState
+	flowState
 }
 
 func (r *Replicas) open(l *log, want Placement, isNew bool) *group {
 	node, err := raft.NewRawNode(&raft.Config{
 		ID: uint64(l.Self), Storage: l, Applied: l.applied.Index, ElectionTick: quorumTicks, HeartbeatTick: 2,
-		MaxSizePerMsg: maxMessageSize, MaxCommittedSizePerReady: 4 * maxMessageSize, MaxInflightMsgs: 64, MaxInflightBytes: 8 * maxMessageSize,
+		MaxSizePerMsg: maxMessageSize, MaxCommittedSizePerReady: 4 * maxMessageSize, MaxInflightMsgs: 64, MaxInflightBytes: 4 * maxMessageSize,
 		CheckQuorum: true, PreVote: true, StepDownOnRemoval: true, DisableProposalForwarding: l.group != persist.TopologyGroup,
 		Logger: raftLog{&r.Log, l},
 	})
@@ -77,7 +78,7 @@ func (g *group) leads() bool { return g.lead == g.log.Self }
 
 func (g *group) step(m *pb.Message) {
 	from := ID(m.GetFrom())
-	if ID(m.GetTo()) != g.log.Self || g.gone {
+	if g.touch(); ID(m.GetTo()) != g.log.Self || g.gone {
 		return
 	}
 	switch m.GetType() {
@@ -90,7 +91,16 @@ func (g *group) step(m *pb.Message) {
 	case pb.MsgAppResp, pb.MsgHeartbeatResp:
 		g.unheard = slices.DeleteFunc(g.unheard, func(id ID) bool { return id == from })
 	}
+	if !g.holdBack(m) {
+		g.take(m)
+	}
+}
+
+func (g *group) take(m *pb.Message) {
+	before := g.log.bytesRead
 	_ = g.node.Step(m) // it refuses only what is out of date
+	read := g.log.bytesRead - before
+	g.loaded, g.allLoaded = g.loaded+read, g.allLoaded+read
 	g.touch()
 }
 
@@ -112,15 +122,23 @@ func splitEntry(e *pb.Entry) (floor uint64, payload []byte) {
 // process does all that Raft asks for, until that needs a write.
 func (g *group) process() {
 	g.isTouched = false
+	if g.writing {
+		return
+	}
+	g.passIntake()
+	g.unload()
 	for !g.writing && !g.gone && !g.stopped && !g.leaves() {
 		if g.leads() {
 			g.steer()
 		}
 		if !g.node.HasReady() {
 			g.dropStaged(false)
-			return
+			break
 		}
 		g.handle(g.node.Ready())
+	}
+	if !g.writing {
+		g.passIntake()
 	}
 }
 

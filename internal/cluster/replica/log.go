@@ -44,6 +44,8 @@ type log struct {
 	applied applied
 	recent  []*pb.Entry // they end at Last
 	stale   bool        // the store has entries of a log that was given up
+
+	bytesRead int // from the store, in all
 }
 
 // openLog starts a founder at index 1, so that anyone else needs a snapshot.
@@ -125,6 +127,7 @@ func (l *log) Entries(from, to, maxSize uint64) (entries []*pb.Entry, _ error) {
 		}
 		for _, data := range stored {
 			e := decodeEntry(from, data)
+			l.bytesRead += len(data)
 			if term, _ := l.Term(from); e == nil {
 				l.must(fmt.Errorf("entry %d is empty", from))
 			} else if e.Term, from = &term, from+1; !add(e) {

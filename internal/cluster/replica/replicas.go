@@ -99,6 +99,7 @@ type Replicas struct {
 	stopping chan struct{}
 	working  sync.WaitGroup // the loop, writes and snapshots
 	sendings chan struct{}
+	intake   intake
 
 	mu    sync.Mutex
 	tasks []func()
@@ -111,6 +112,8 @@ type Replicas struct {
 	touched          []*group
 	early            []earlyMessage
 	shunned          []mesh.NodeID
+	turns            map[mesh.NodeID][]*group // those that have held back its answers
+	allLoaded        int
 	writes, asides   int
 	progress         time.Time // when a write last ended, or the first began
 	stalled, stopped bool
@@ -127,6 +130,7 @@ func New(o Options) *Replicas {
 	return &Replicas{
 		Options: o, wake: make(chan struct{}, 1), stopping: make(chan struct{}), sendings: make(chan struct{}, maxSendings),
 		random: rand.New(rand.NewPCG(o.Seed, uint64(o.Self))), groups: map[uint64]*group{}, stored: o.Store.Logs(), awake: map[*group]struct{}{},
+		intake: intake{room: make(chan struct{}, 1)}, turns: map[mesh.NodeID][]*group{},
 	}
 }
 
@@ -188,12 +192,19 @@ func (r *Replicas) loop() {
 		for _, task := range tasks {
 			task()
 		}
-		for i := 0; i < len(r.touched); i++ {
-			r.touched[i].process()
+		if r.processTouched(); r.giveTurns() {
+			r.processTouched()
+			r.post(func() {}) // there may be room for more by then
 		}
-		clear(r.touched)
-		r.touched = r.touched[:0]
 	}
+}
+
+func (r *Replicas) processTouched() {
+	for i := 0; i < len(r.touched); i++ {
+		r.touched[i].process()
+	}
+	clear(r.touched)
+	r.touched = r.touched[:0]
 }
 
 func (r *Replicas) tick(now time.Time) {
@@ -350,13 +361,23 @@ func (r *Replicas) Receive(from mesh.NodeID, kind mesh.Kind, payload []byte) err
 		if err != nil {
 			return err
 		}
-		r.post(func() {
-			if g := r.groups[id]; g != nil {
-				g.step(m)
-			} else if len(r.early) < maxEarly && len(m.Entries) == 0 {
-				r.early = append(r.early, earlyMessage{id, m, time.Now()})
-			}
-		})
+		r.receiveMessage(id, m, len(rest))
 	}
 	return nil
+}
+
+func (r *Replicas) receiveMessage(id uint64, m *pb.Message, size int) {
+	if len(m.Entries) == 0 || id == persist.TopologyGroup {
+		size = 0
+	} else if !r.intake.admit(size) {
+		return
+	}
+	r.post(func() {
+		if g := r.groups[id]; g != nil {
+			g.unwritten += size
+			g.step(m)
+		} else if r.intake.release(size); len(r.early) < maxEarly && len(m.Entries) == 0 {
+			r.early = append(r.early, earlyMessage{id, m, time.Now()})
+		}
+	})
 }
