@@ -5,5 +5,6 @@ import './cases/everyday.js';
 import './cases/administration.js';
 import './cases/diagnosis.js';
 import './cases/repair.js';
+import './cases/links.js';
 import './cases/hostile.js';
 import './cases/behaviour.js';

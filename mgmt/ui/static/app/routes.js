@@ -12,6 +12,8 @@ import { connectionPage, connectionsPage } from '../pages/clients/connections.js
 import { consumerPage, consumersPage } from '../pages/clients/consumers.js';
 import { exchangePage } from '../pages/exchanges/exchange.js';
 import { exchangesPage } from '../pages/exchanges/list.js';
+import { federationPage } from '../pages/links/federation.js';
+import { shovelsPage } from '../pages/links/shovels.js';
 import { nodePage, nodesPage } from '../pages/nodes.js';
 import { overviewPage } from '../pages/overview.js';
 import { queuesPage } from '../pages/queues/list.js';
@@ -24,7 +26,7 @@ import { empty, failure, page } from '../parts/layout.js';
  * @property {string} title
  * @property {string} group
  * @property {import('../parts/icons.js').IconName} icon
- * @property {Parameters<typeof may>[0]} [role]
+ * @property {Parameters<typeof may>[0][]} [roles] any of them opens it
  * @property {() => import('../lib/dom.js').Child} list
  * @property {(...segments: string[]) => import('../lib/dom.js').Child} [detail] needs as many segments as it has parameters without a default
  */
@@ -38,12 +40,17 @@ export const sections = [
   { id: 'connections', title: 'Connections', group: 'Clients', icon: 'connection', list: connectionsPage, detail: connectionPage },
   { id: 'channels', title: 'Channels', group: 'Clients', icon: 'channel', list: channelsPage, detail: channelPage },
   { id: 'consumers', title: 'Consumers', group: 'Clients', icon: 'consumer', list: consumersPage, detail: consumerPage },
-  { id: 'nodes', title: 'Nodes', group: 'Administration', icon: 'node', role: 'monitoring', list: nodesPage, detail: nodePage },
-  { id: 'vhosts', title: 'Vhosts', group: 'Administration', icon: 'vhost', role: 'administrator', list: vhostsPage, detail: vhostPage },
-  { id: 'users', title: 'Users', group: 'Administration', icon: 'user', role: 'administrator', list: usersPage, detail: userPage },
-  { id: 'limits', title: 'Limits', group: 'Administration', icon: 'limit', role: 'administrator', list: limitsPage },
-  { id: 'definitions', title: 'Export and import', group: 'Administration', icon: 'file', role: 'administrator', list: definitionsPage },
+  { id: 'shovels', title: 'Shovels', group: 'Links', icon: 'shovel', roles: ['monitoring', 'policymaker'], list: shovelsPage },
+  { id: 'federation', title: 'Federation', group: 'Links', icon: 'federation', roles: ['monitoring', 'policymaker'], list: federationPage },
+  { id: 'nodes', title: 'Nodes', group: 'Administration', icon: 'node', roles: ['monitoring'], list: nodesPage, detail: nodePage },
+  { id: 'vhosts', title: 'Vhosts', group: 'Administration', icon: 'vhost', roles: ['administrator'], list: vhostsPage, detail: vhostPage },
+  { id: 'users', title: 'Users', group: 'Administration', icon: 'user', roles: ['administrator'], list: usersPage, detail: userPage },
+  { id: 'limits', title: 'Limits', group: 'Administration', icon: 'limit', roles: ['administrator'], list: limitsPage },
+  { id: 'definitions', title: 'Export and import', group: 'Administration', icon: 'file', roles: ['administrator'], list: definitionsPage },
 ];
+
+/** @param {Section} section */
+export const isOpen = ({ roles }) => roles?.some(may) ?? true;
 
 /** A page that fails leaves the rest of the UI in working order. */
 export function currentPage() {
@@ -58,8 +65,8 @@ export function currentPage() {
 function route() {
   const [id, ...names] = here().segments;
   const section = sections.find((one) => one.id === id);
-  if (section?.role && !may(section.role)) {
-    return page({ title: section.title }, empty('You may not see this', `It needs a user with the tag ${section.role}.`));
+  if (section && !isOpen(section)) {
+    return page({ title: section.title }, empty('You may not see this', `It needs a user with the tag ${section.roles?.join(' or ')}.`));
   }
   if (section && names.join('') === '') return section.list();
   if (section?.detail && names.length >= section.detail.length) return section.detail(...names);

@@ -4,12 +4,12 @@ import { h } from '../lib/dom.js';
 import { isDisconnected, refresh, watch } from '../lib/live.js';
 import { here, href, setParams } from '../lib/location.js';
 import { prefer, preference } from '../lib/preferences.js';
-import { chosenVHost, logOut, may, vhostNames } from '../lib/session.js';
+import { chosenVHost, logOut, vhostNames } from '../lib/session.js';
 import { attempt } from '../parts/dialog.js';
 import { chooser } from '../parts/form.js';
 import { icon } from '../parts/icons.js';
 import { button, name } from '../parts/layout.js';
-import { currentPage, sections } from './routes.js';
+import { currentPage, isOpen, sections } from './routes.js';
 
 let menuOpen = false;
 
@@ -43,7 +43,7 @@ const vhostChooser = () => chooser(chosenVHost(), [['', 'All vhosts'], ...vhostN
 
 function navigation() {
   const [current] = here().segments;
-  const open = sections.filter(({ role }) => !role || may(role));
+  const open = sections.filter(isOpen);
   return h('nav', { 'aria-label': 'Main' }, open.map((section, index) => [
     section.group !== open[index - 1]?.group && section.group !== '' && h('h2', section.group),
     h('a', { href: href([section.id]), 'aria-current': section.id === current && 'page' }, icon(section.icon), section.title),

@@ -37,7 +37,12 @@ const alternate = { key: 'alternate-exchange', label: 'Alternate exchange', kind
 
 /** @type {Partial<Record<Use, Offer[]>>} */
 const unprefixed = {
-  policy: [alternate, { key: 'delayed-message', label: 'Delay by x-delay', kind: 'boolean' }],
+  policy: [
+    alternate,
+    { key: 'delayed-message', label: 'Delay by x-delay', kind: 'boolean' },
+    { key: 'federation-upstream', label: 'Federate from an upstream', kind: 'text' },
+    { key: 'federation-upstream-set', label: 'Federate from a set', kind: 'text', hint: 'The set “all” has every upstream' },
+  ],
   exchange: [
     alternate,
     { key: 'hash-header', label: 'Header to hash', kind: 'text' },

@@ -138,4 +138,20 @@
  * }} Repair
  */
 
+/** @template [T=unknown] @typedef {{ component: string, vhost: string, name: string, value: T, paused?: boolean }} Parameter */
+
+/**
+ * @typedef {{
+ *   vhost: string, name: string, node: string, state: 'starting' | 'running' | 'blocked' | 'terminated' | 'paused', error: string, error_at?: string,
+ *   forwarded: number, lag: number, rate: number, details: Record<string, string>
+ * }} LinkStatus
+ */
+
+/**
+ * @typedef {{
+ *   id: string, type: string, upstream: string, uri: string, exchange?: string, upstream_exchange?: string, queue?: string, upstream_queue?: string,
+ *   last_error: string, last_error_at?: string
+ * } & LinkStatus} FederationLink
+ */
+
 export {};

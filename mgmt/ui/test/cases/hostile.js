@@ -22,6 +22,14 @@ scenario('hostile names and bodies stay text on every page, and fit a phone', as
   await assert.rejects((await broker.connect(client, { vhost })).checkQueue(markup));
   const [{ channel_details: details }] = await api('GET', path`consumers/${vhost}`);
 
+  const link = awkward('link');
+  await api('PUT', path`parameters/shovel/${vhost}/${link}`, {
+    value: { 'src-uri': path`amqp:///${vhost}`, 'src-queue': `${queue}!`, 'src-predeclared': true, 'dest-uri': path`amqp:///${vhost}`, 'dest-exchange': exchange },
+  });
+  await api('PUT', path`parameters/federation-upstream/${vhost}/${link}`, { value: { uri: path`amqp:///${markup}`, exchange: markup } });
+  await api('PUT', path`parameters/federation-upstream-set/${vhost}/${link}`, { value: [{ upstream: link, queue: markup }] });
+  await api('PUT', path`policies/${vhost}/links`, { pattern: '^exchange', priority: 1, definition: { 'federation-upstream-set': link } });
+
   const [atQueue, atExchange] = [path`queues/${vhost}/${queue}`, path`exchanges/${vhost}/${exchange}`];
   const pages = [
     ['', `${key}!`], ['queues', queue], [atQueue, tag], [`${atQueue}/routing`, key], [`${atQueue}/settings`, policy], [`${atQueue}/messages`, 'unacknowledged'],
@@ -29,6 +37,7 @@ scenario('hostile names and bodies stay text on every page, and fit a phone', as
     ['connections', client], [path`connections/${details.connection_name}`, user], ['channels', 'confirms'], [path`channels/${details.name}`, tag],
     ['consumers', tag], [path`consumers/${details.name}/${tag}`, queue], ['nodes', 'amqp'], ['vhosts', vhost], [path`vhosts/${vhost}`, user], ['users', user],
     [path`users/${user}`, vhost], ['limits', 'User limits'], ['definitions', 'Definitions file'],
+    ['shovels', link], ['federation', exchange],
   ];
   const check = async (where) => {
     await page.locator('.loading').first().waitFor({ state: 'detached' });
