@@ -234,6 +234,19 @@ func checkArguments(what string, arguments amqp.Table) error {
 	return checkTogether(what, arguments)
 }
 
+// BadArgument returns the first of a queue's or a consumer's arguments whose
+// value no queue could take, and what it must be. The name is empty if there is none.
+func BadArgument(arguments amqp.Table) (name, rule string) {
+	for _, f := range arguments {
+		if s := argumentSetting(f.Name); s != nil && !s.rule.allows(f.Value) {
+			return f.Name, s.rule.text
+		} else if f.Name == "x-priority" && !isInteger.allows(f.Value) {
+			return f.Name, isInteger.text
+		}
+	}
+	return "", ""
+}
+
 // checkTogether refuses arguments that are each right, and wrong side by side.
 func checkTogether(what string, arguments amqp.Table) error {
 	_, hasKey := arguments.Get("x-dead-letter-routing-key")

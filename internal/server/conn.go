@@ -40,6 +40,7 @@ type conn struct {
 	heartbeat        time.Duration
 	wantsCancels     bool
 	wantsBlocked     bool
+	ignoresCC        bool // in publishes to the default exchange, as a link that fills one queue asks
 
 	// The reading goroutine's own.
 	input

@@ -120,6 +120,9 @@ func (ch *channel) contentHeader(payload []byte) error {
 	if err := vhost.Prepare(&in.content, &p); err != nil {
 		return err
 	}
+	if c.ignoresCC && len(in.content.Exchange) == 0 {
+		in.content.ExtraKeys = nil
+	}
 	in.awaits, in.missing = amqp.FrameBody, size
 	if size == 0 {
 		ch.endPublish()

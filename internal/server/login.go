@@ -83,6 +83,8 @@ func (c *conn) login(m *amqp.ConnectionStartOk) error {
 			m.Mechanism), 0)
 	}
 	c.user, c.wantsCancels, c.wantsBlocked = user, can("consumer_cancel_notify"), can("connection.blocked")
+	ignoresCC, _ := m.ClientProperties.Get("x-ignore-cc")
+	c.ignoresCC = ignoresCC == true
 	c.clientProperties = slices.Clone(m.ClientProperties.Append(nil))
 	return nil
 }

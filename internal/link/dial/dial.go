@@ -74,7 +74,7 @@ func (d Dialer) dial(ctx context.Context, name string, u spec.URI) (*Conn, error
 	spare := context.AfterFunc(ctx, c.Cut)
 	c.Connection, err = amqp091.Open(c.stream, amqp091.Config{
 		SASL: logins(u), Vhost: u.VHost, Heartbeat: u.Heartbeat, ChannelMax: uint16(u.ChannelMax), FrameSize: u.FrameMax, Locale: "en_US",
-		Properties: amqp091.Table{"product": "Leveret", "version": version.Leveret(), "connection_name": name},
+		Properties: amqp091.Table{"product": "Leveret", "version": version.Leveret(), "connection_name": name, "x-ignore-cc": u.IgnoreCC},
 	})
 	if !spare() {
 		err = fmt.Errorf("the handshake did not finish: %w", ctx.Err())

@@ -12,6 +12,7 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/tablejson"
+	"github.com/leveret/leveret/vhost"
 )
 
 const (
@@ -133,6 +134,9 @@ func (f *Fields) Table(key string) amqp.Table {
 	var table tablejson.Table
 	if _, value := f.raw(key); value != nil && !decodes(value, &table) {
 		f.Fail(key, "must be an object of arguments")
+	}
+	if name, rule := vhost.BadArgument(amqp.Table(table)); name != "" {
+		f.Fail(key, "has an %s that is not %s", name, rule)
 	}
 	return amqp.Table(table)
 }

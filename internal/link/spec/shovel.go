@@ -63,6 +63,9 @@ func ParseShovel(value string) (ShovelSettings, error) {
 	if err := f.Done(); err != nil {
 		return s, err
 	}
+	for i := range s.Target.URIs {
+		s.Target.URIs[i].IgnoreCC = s.Target.Queue != ""
+	}
 	if s.Source.Queue == "" && !s.Source.HasExchange {
 		f.Fail("src-queue", "or src-exchange must be given")
 	}

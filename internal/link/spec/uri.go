@@ -30,6 +30,8 @@ type URI struct {
 	Heartbeat, ConnectTimeout time.Duration
 	ChannelMax, FrameMax      int
 	TLS                       *TLS // nil for amqp://
+	// IgnoreCC asks a Leveret to put what is published to a queue's name in that queue alone.
+	IgnoreCC bool
 
 	shown string
 }
