@@ -8,7 +8,7 @@ import (
 )
 
 func metricsHandlers(n Node) map[string]http.HandlerFunc {
-	e := metrics.New(metrics.Node{Topology: n.Topology, Server: n.Server, Store: n.Store, Monitor: n.Monitor, Sockets: n.Sockets, Started: n.Started, Cluster: n.Cluster})
+	e := metrics.New(metrics.Node{Topology: n.Topology, Server: n.Server, Store: n.Store, Monitor: n.Monitor, Sockets: n.Sockets, Started: n.Started, Cluster: n.Cluster, Links: n.Links})
 	usual := e.Aggregated
 	if n.PerObjectMetrics {
 		usual = e.PerObject

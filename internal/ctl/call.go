@@ -50,8 +50,12 @@ func (c *call) write(to io.Writer, lines ...string) {
 
 var urlPassword = regexp.MustCompile(`(:\\?/\\?/[^:/@\s"]*:)[^\s"]*@`)
 
+var keyPassword = regexp.MustCompile(`((?:[?&]|\\u0026)password=)[^\s"&]*`)
+
 // redact hides the passwords of URLs, such as a shovel's.
-func redact(s string) string { return urlPassword.ReplaceAllString(s, "$1****@") }
+func redact(s string) string {
+	return keyPassword.ReplaceAllString(urlPassword.ReplaceAllString(s, "$1****@"), "$1****")
+}
 
 // banner says what is about to be done, or comments on it, unless a script is reading.
 func (c *call) banner(format string, args ...any) {

@@ -83,6 +83,7 @@ func (t Tool) sections() []section {
 		{"Queues, exchanges and bindings", queueVerbs()},
 		{"Messages", slices.Concat(messageVerbs(), repairVerbs())},
 		{"Streams", offsetVerbs()},
+		{"Shovels and federation", linkVerbs()},
 		{"Connections", connectionVerbs()},
 		{"Diagnosis", diagnosisVerbs()},
 		{"Definitions", definitionVerbs()},

@@ -66,7 +66,12 @@ func TestEveryColumnHasAValue(t *testing.T) {
 	}
 	must(t, faulty.conn.Close())
 	n.prints("…", "replay_messages", "q")
+	n.prints("", "-q", "set_parameter", "shovel", "s",
+		`{"src-uri":"amqp://","src-queue":"absent","src-predeclared":true,"dest-uri":"amqp://","dest-exchange":"x","dest-exchange-key":"k","reconnect-delay":0}`)
+	n.eventually("terminated\n", "-s", "list_links", "state")
 	empty := map[string]string{
+		"list_links":         "target",
+		"shovel_status":      "source_exchange source_exchange_key destination_queue",
 		"list_repairs":       "reason",
 		"list_queues":        "head_message_timestamp disk_reads pid exclusive_consumer_pid",
 		"list_vhosts":        "description",
@@ -265,15 +270,15 @@ func TestPluginsNeedNoNode(t *testing.T) {
 	s.prints("rabbitmq_management is built in, and always on.\n"+unchanged, "enable", "--offline", "rabbitmq_management")
 	s.prints(unchanged, append([]string{"-q", "-n", "rabbit@anywhere", "set"}, builtIn...)...)
 	s.prints(unchanged, "disable", "rabbitmq_mqtt")
-	for _, name := range []string{"shovel", "shovel_management", "federation", "queue_federation", "stream", "delayed_message_exchange"} {
+	for _, name := range []string{"federation", "queue_federation", "stream", "delayed_message_exchange"} {
 		s.fails(exitSoftware, "Error: rabbitmq_"+name+" is not built into Leveret yet\n…", "enable", "rabbitmq_prometheus", "rabbitmq_"+name)
 	}
 	s.fails(exitSoftware, "Error: rabbitmq_mqtt is not built into Leveret, which loads no plugins\n…", "set", "rabbitmq_mqtt")
 	s.fails(exitSoftware, "Error: rabbitmq_management is built into Leveret, and cannot be disabled\n", "disable", "rabbitmq_management")
 	s.fails(exitUsage, "Error: not enough arguments…", "enable")
 	s.prints("Plugin rabbitmq_prometheus is enabled\n", "is_enabled", "rabbitmq_prometheus")
-	s.fails(exitUnavailable, "Error: rabbitmq_shovel is not built…", "is_enabled", "rabbitmq_shovel")
-	s.prints("rabbitmq_management\nrabbitmq_management_agent\n", "list", "-e", "-m", "manage")
+	s.fails(exitUnavailable, "Error: rabbitmq_mqtt is not built…", "is_enabled", "rabbitmq_mqtt")
+	s.prints("rabbitmq_management\nrabbitmq_management_agent\n", "list", "-e", "-m", "mq_manage")
 	s.prints("", "list", "-E", "-m")
 	s.prints("[e*] rabbitmq_prometheus  … 4.2.0\n", "-q", "list", "prom")
 }

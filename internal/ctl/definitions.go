@@ -23,7 +23,10 @@ func definitionVerbs() []verb {
 		{name: "export_definitions", args: "FILE", about: "write users, vhosts, policies and topology as JSON; - is standard output", run: exportDefinitions,
 			timeout: longTimeout, options: []option{format, {name: "for-rabbitmq", about: "leave out what RabbitMQ would refuse, and say what"}}},
 		{name: "import_definitions", args: "[FILE]", about: "apply all of such a file, or of standard input, or none of it", run: importDefinitions,
-			timeout: longTimeout, options: []option{format, {name: "skip-if-unchanged"}, {name: "dry-run", about: "print what would change, and change nothing"}}},
+			timeout: longTimeout, options: []option{
+				format, {name: "skip-if-unchanged"}, {name: "dry-run", about: "print what would change, and change nothing"},
+				{name: "pause-links", about: "pause the shovels and upstreams that it adds"},
+			}},
 	}
 }
 
@@ -130,6 +133,9 @@ func importDefinitions(c *call) error {
 	path := remote.API("definitions").With("report", "true")
 	if c.on("dry-run") {
 		path = remote.API("definitions").With("dry_run", "true")
+	}
+	if c.on("pause-links") {
+		path = path.With("pause_links", "true")
 	}
 	var report struct {
 		Changes, Notices []string

@@ -15,10 +15,10 @@ import (
 var builtIn = []string{
 	"rabbitmq_auth_mechanism_ssl", "rabbitmq_consistent_hash_exchange", "rabbitmq_event_exchange",
 	"rabbitmq_management", "rabbitmq_management_agent", "rabbitmq_prometheus",
-	"rabbitmq_random_exchange", "rabbitmq_sharding", "rabbitmq_web_dispatch",
+	"rabbitmq_random_exchange", "rabbitmq_sharding", "rabbitmq_shovel", "rabbitmq_shovel_management", "rabbitmq_web_dispatch",
 }
 
-var planned = regexp.MustCompile(`^rabbitmq_(shovel|(queue_|exchange_)?federation|stream|delayed_message_exchange)(_|$)`)
+var planned = regexp.MustCompile(`^rabbitmq_((queue_|exchange_)?federation|stream|delayed_message_exchange)(_|$)`)
 
 func pluginVerbs() []verb {
 	modes := []option{{name: "offline"}, {name: "online"}}

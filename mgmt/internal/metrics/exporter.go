@@ -19,6 +19,7 @@ import (
 	"github.com/prometheus/common/expfmt"
 
 	"github.com/leveret/leveret/internal/cluster"
+	"github.com/leveret/leveret/internal/link"
 	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/internal/server"
 	"github.com/leveret/leveret/internal/topology"
@@ -33,6 +34,7 @@ type Node struct {
 	Store    *persist.Store
 	Monitor  *resource.Monitor
 	Sockets  *resource.Sockets
+	Links    *link.Supervisor
 	Started  time.Time
 	Cluster  *cluster.Node // nil on a single node
 }
@@ -128,6 +130,7 @@ func (e *Exporter) serve(w http.ResponseWriter, r *http.Request, s scrape) {
 	s.queueFeatures(&e.queueDrops)
 	s.exchangeFeatures(&e.exchangeDrops)
 	s.connections()
+	s.links()
 	if !s.detailed {
 		s.alarms()
 		s.cluster()

@@ -1,0 +1,52 @@
+package ctl
+
+import (
+	"fmt"
+	"net/http"
+
+	"github.com/leveret/leveret/internal/ctl/remote"
+	"github.com/leveret/leveret/internal/link/spec"
+)
+
+var rateColumn = derived("rate", "rate", func(value any) float64 {
+	var rate float64
+	_, _ = fmt.Sscan(fmt.Sprint(value), &rate) // what is no number is 0
+	return float64(int64(rate*10+0.5)) / 10
+})
+
+var linkColumns = append(plain("kind vhost name target state node lag pending forwarded restarts since error"), rateColumn)
+
+// shovelColumns start with RabbitMQ's.
+var shovelColumns = append(plain(`name vhost type state source=src_uri source_protocol=src_protocol source_queue=src_queue source_exchange=src_exchange
+	source_exchange_key=src_exchange_key destination=dest_uri destination_protocol=dest_protocol destination_queue=dest_queue
+	destination_exchange=dest_exchange destination_exchange_key=dest_exchange_key termination_reason=reason last_changed=timestamp
+	pending forwarded remaining node lag last_error`), rateColumn)
+
+func linkVerbs() []verb {
+	shovels, upstreams := linkKind{spec.Shovel, "shovel"}, linkKind{spec.Upstream, "upstream"}
+	return []verb{
+		listVerb("list_links", "list all shovels and federation links, with their state, node, rate, lag and last error", linkColumns, func(c *call) error {
+			return c.list(listing{path: remote.API("links"), columns: linkColumns, usual: "kind vhost name target state node rate lag error"}, "Listing links ...")
+		}),
+		listVerb("shovel_status", "list all shovels, with their ends", shovelColumns, func(c *call) error {
+			return c.list(listing{path: remote.API("shovels"), columns: shovelColumns}, "Listing shovels ...")
+		}),
+		{name: "pause_shovel", args: "NAME", about: "stop a shovel until it is resumed", run: shovels.change("Pausing", http.MethodPut, "paused")},
+		{name: "resume_shovel", args: "NAME", about: "let it run again", run: shovels.change("Resuming", http.MethodDelete, "paused")},
+		{name: "restart_shovel", args: "NAME", about: "have it connect anew", run: shovels.change("Restarting", http.MethodPost, "restart")},
+		{name: "delete_shovel", args: "NAME", about: "delete it", options: []option{{name: "force"}}, run: shovels.change("Deleting", http.MethodDelete)},
+		{name: "pause_upstream", args: "NAME", about: "stop an upstream's federation links", run: upstreams.change("Pausing", http.MethodPut, "paused")},
+		{name: "resume_upstream", args: "NAME", about: "let them run again", run: upstreams.change("Resuming", http.MethodDelete, "paused")},
+	}
+}
+
+// linkKind is a component of parameters, and what a banner calls one.
+type linkKind struct{ component, noun string }
+
+func (k linkKind) change(doing, method string, below ...string) func(*call) error {
+	return func(c *call) error {
+		c.banner("%s %s %s in vhost %s ...", doing, k.noun, c.args[0], c.vhost())
+		path := remote.API(append([]string{"parameters", k.component, c.vhost(), c.args[0]}, below...)...)
+		return orMissing(c.node.Do(method, path, nil, nil), failf(exitUnavailable, "There is no %s '%s' in vhost '%s'", k.noun, c.args[0], c.vhost()))
+	}
+}
