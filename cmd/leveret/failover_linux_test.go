@@ -30,11 +30,15 @@ type trio struct {
 	consumed  map[string]bool
 }
 
+// ownAddress is for what needs a fixed one. All of 127/8 is loopback, so each test process takes its own.
+func ownAddress(port int) string {
+	return fmt.Sprintf("127.%d.%d.%d:%d", 1+os.Getpid()>>16, byte(os.Getpid()>>8), byte(os.Getpid()), port)
+}
+
 func startTrio(t *testing.T) *trio {
 	var peers []string
 	for i := range 3 {
-		// Peers need fixed addresses. All of 127/8 is loopback, so each test process takes its own.
-		peers = append(peers, fmt.Sprintf("127.%d.%d.%d:%d", 1+os.Getpid()>>16, byte(os.Getpid()>>8), byte(os.Getpid()), 25901+i))
+		peers = append(peers, ownAddress(25901+i))
 	}
 	return startTrioAt(t, peers, func(_ int, f func()) { f() })
 }
