@@ -83,7 +83,7 @@ func (t Tool) sections() []section {
 		{"Queues, exchanges and bindings", queueVerbs()},
 		{"Messages", slices.Concat(messageVerbs(), repairVerbs())},
 		{"Streams", offsetVerbs()},
-		{"Shovels and federation", linkVerbs()},
+		{"Shovels and federation", append(linkVerbs(), federationVerbs()...)},
 		{"Connections", connectionVerbs()},
 		{"Diagnosis", diagnosisVerbs()},
 		{"Definitions", definitionVerbs()},

@@ -68,10 +68,13 @@ func TestEveryColumnHasAValue(t *testing.T) {
 	n.prints("…", "replay_messages", "q")
 	n.prints("", "-q", "set_parameter", "shovel", "s",
 		`{"src-uri":"amqp://","src-queue":"absent","src-predeclared":true,"dest-uri":"amqp://","dest-exchange":"x","dest-exchange-key":"k","reconnect-delay":0}`)
-	n.eventually("terminated\n", "-s", "list_links", "state")
+	n.prints("", "-q", "set_parameter", "federation-upstream", "a", `{"uri":"amqp:///absent","reconnect-delay":600}`)
+	n.prints("", "-q", "set_policy", "federate", "amq.fanout", `{"federation-upstream":"a"}`, "--priority", "1")
+	n.eventually("terminated\nterminated\n", "-s", "list_links", "state")
 	empty := map[string]string{
 		"list_links":         "target",
 		"shovel_status":      "source_exchange source_exchange_key destination_queue",
+		"federation_status":  "queue upstream_queue",
 		"list_repairs":       "reason",
 		"list_queues":        "head_message_timestamp disk_reads pid exclusive_consumer_pid",
 		"list_vhosts":        "description",
@@ -270,7 +273,7 @@ func TestPluginsNeedNoNode(t *testing.T) {
 	s.prints("rabbitmq_management is built in, and always on.\n"+unchanged, "enable", "--offline", "rabbitmq_management")
 	s.prints(unchanged, append([]string{"-q", "-n", "rabbit@anywhere", "set"}, builtIn...)...)
 	s.prints(unchanged, "disable", "rabbitmq_mqtt")
-	for _, name := range []string{"federation", "queue_federation", "stream", "delayed_message_exchange"} {
+	for _, name := range []string{"stream", "delayed_message_exchange"} {
 		s.fails(exitSoftware, "Error: rabbitmq_"+name+" is not built into Leveret yet\n…", "enable", "rabbitmq_prometheus", "rabbitmq_"+name)
 	}
 	s.fails(exitSoftware, "Error: rabbitmq_mqtt is not built into Leveret, which loads no plugins\n…", "set", "rabbitmq_mqtt")

@@ -14,11 +14,12 @@ import (
 // switched, so these verbs need no node.
 var builtIn = []string{
 	"rabbitmq_auth_mechanism_ssl", "rabbitmq_consistent_hash_exchange", "rabbitmq_event_exchange",
-	"rabbitmq_management", "rabbitmq_management_agent", "rabbitmq_prometheus",
+	"rabbitmq_exchange_federation", "rabbitmq_federation", "rabbitmq_federation_common", "rabbitmq_federation_management",
+	"rabbitmq_management", "rabbitmq_management_agent", "rabbitmq_prometheus", "rabbitmq_queue_federation",
 	"rabbitmq_random_exchange", "rabbitmq_sharding", "rabbitmq_shovel", "rabbitmq_shovel_management", "rabbitmq_web_dispatch",
 }
 
-var planned = regexp.MustCompile(`^rabbitmq_((queue_|exchange_)?federation|stream|delayed_message_exchange)(_|$)`)
+var planned = regexp.MustCompile(`^rabbitmq_(stream|delayed_message_exchange)(_|$)`)
 
 func pluginVerbs() []verb {
 	modes := []option{{name: "offline"}, {name: "online"}}

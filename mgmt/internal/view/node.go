@@ -26,7 +26,8 @@ type Node struct {
 
 // builtIn are the plugins of RabbitMQ whose work Leveret does.
 var builtIn = []string{
-	"rabbitmq_consistent_hash_exchange", "rabbitmq_event_exchange", "rabbitmq_management", "rabbitmq_prometheus", "rabbitmq_random_exchange",
+	"rabbitmq_consistent_hash_exchange", "rabbitmq_event_exchange", "rabbitmq_federation", "rabbitmq_federation_management",
+	"rabbitmq_management", "rabbitmq_prometheus", "rabbitmq_random_exchange", "rabbitmq_shovel", "rabbitmq_shovel_management",
 }
 
 var erlangCounters = []string{
