@@ -13,7 +13,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-var linkKills = flag.Int("link-kills", 2, "how many times each test of shovels kills a node")
+var linkKills = flag.Int("link-kills", 2, "how many times each test of links kills a node")
 
 // end is a single node that comes back at the same address.
 type end struct {
@@ -103,10 +103,10 @@ func (f *feed) audit(target *node, names ...string) {
 					c.t.Fatal("the target closed")
 				}
 			case <-time.After(patience):
-				c.t.Fatalf("shovel %s has lost %d of %d confirmed messages", name, len(missing), len(f.confirmed))
+				c.t.Fatalf("link %s has lost %d of %d confirmed messages", name, len(missing), len(f.confirmed))
 			}
 		}
-		c.t.Logf("shovel %s: all %d confirmed messages are among %d that arrived", name, len(f.confirmed), arrived)
+		c.t.Logf("link %s: all %d confirmed messages are among %d that arrived", name, len(f.confirmed), arrived)
 	}
 }
 
