@@ -75,6 +75,9 @@ func (a *api) listAttention(r *request, d diagnose.Doctor, hosts []*vhost.VHost)
 			node.CertificatesExpire[l.Protocol] = l.CertificateExpires
 		}
 	}
+	if r.user.Is(auth.Monitoring) {
+		node.Links, _ = a.Links.Statuses()
+	}
 	if r.vhostName() == "" {
 		node.ClosedVHosts = int64(len(r.vhosts(func(name string) bool { return r.maySee(name) && !r.mayManage(name) })))
 	}

@@ -63,6 +63,11 @@ func TestStatusAndRestart(t *testing.T) {
 		down.awaitList(path, func(l object) string { return l["upstream"].(string) }, "locked")
 	}
 
+	concerns := down.API("GET", "attention/$V", nil).(object)["items"].([]any)
+	if text := fmt.Sprint(concerns); len(concerns) != 1 || !strings.Contains(text, "code:link_down kind:upstream name:locked") || strings.Contains(text, "hunter2") {
+		t.Errorf("what needs attention: %s", text)
+	}
+
 	link := down.awaitLink(object{"upstream": "u"})
 	restart := fmt.Sprintf("/%s/%s/restart", link["id"], link["node"])
 	down.API("DELETE", "federation-links/vhost/$V"+restart, nil)

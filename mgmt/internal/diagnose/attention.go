@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/leveret/leveret/internal/link"
 	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/internal/server"
 	"github.com/leveret/leveret/internal/stats"
@@ -42,11 +43,14 @@ type Node struct {
 	CertificatesExpire map[string]time.Time
 	// ClosedVHosts counts those whose totals the asker sees, but not their queues.
 	ClosedVHosts int64
+	// Links are those that run on the node.
+	Links []link.Status
 }
 
 // Attention looks over the node and some of its vhosts.
 func (d Doctor) Attention(node Node, hosts []*vhost.VHost) Attention {
-	items := slices.Concat(d.nodeItems(node), d.clusterItems(hosts), d.queueItems(hosts), alternateItems(hosts), d.unroutableItems(hosts), d.errorItems(hosts))
+	items := slices.Concat(d.nodeItems(node), d.clusterItems(hosts), d.queueItems(hosts), alternateItems(hosts),
+		linkItems(node.Links, hosts), d.unroutableItems(hosts), d.errorItems(hosts))
 	slices.SortStableFunc(items, func(a, b Item) int { return worstFirst(a.Severity, b.Severity) })
 	return Attention{len(items), append([]Item{}, items[:min(len(items), maxItems)]...)}
 }

@@ -5,7 +5,7 @@ import { href, pageState, queryString } from '../lib/location.js';
 import { inChosenVHost, may, spansVHosts } from '../lib/session.js';
 import { depthChart, history, messageRateChart } from '../parts/chart.js';
 import { badge, button, card, code, figures, inline, loaded, muted, name, notice, page, sideBySide, toneOf, when } from '../parts/layout.js';
-import { connectionLink, destinationLink, nodeLink, sender } from '../parts/links.js';
+import { connectionLink, destinationLink, link, nodeLink, sender } from '../parts/links.js';
 import { sideList } from '../parts/table.js';
 import { nodesTable } from './nodes.js';
 import { unroutableList } from './routing/unroutable.js';
@@ -60,7 +60,8 @@ function subject(item) {
   if (item.name === '' && item.kind !== 'exchange') return null;
   if (item.kind === 'node') return nodeLink(item.name);
   if (item.kind === 'connection') return connectionLink(item.name);
-  return [destinationLink(item.vhost, item.kind, item.name), spansVHosts() && item.vhost !== '/' && muted(['in ', name(item.vhost)])];
+  const section = { shovel: 'shovels', upstream: 'federation' }[item.kind];
+  return [section ? link(href([section]), item.name) : destinationLink(item.vhost, item.kind, item.name), spansVHosts() && item.vhost !== '/' && muted(['in ', name(item.vhost)])];
 }
 
 const channelErrors = () => sideList({

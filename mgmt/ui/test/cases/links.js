@@ -21,7 +21,7 @@ async function assertNoPassword(page) {
 const holds = (queue, name, messages) => eventually(async () => assert.equal((await queue(name))?.messages, messages));
 
 scenario('a shovel is added, repaired, paused, restarted and deleted', async (tools) => {
-  const { api, page, main, dialog, vhost, connect, open, press, fill, finish, row, queue, allowFailure } = tools;
+  const { api, page, main, dialog, vhost, connect, open, follow, press, fill, finish, row, queue, allowFailure } = tools;
   const { address, uri } = await linkUser(tools, vhost);
   const channel = await connect('setup');
   await channel.assertQueue('inbox');
@@ -37,6 +37,9 @@ scenario('a shovel is added, repaired, paused, restarted and deleted', async (to
   await finish('Save shovel');
   await shows(row('mover'), 'inbox', 'outbox', address, 'cannot connect', 'password');
   await assertNoPassword(page);
+  await open('');
+  await shows(main, 'The shovel is down: cannot connect');
+  await follow('mover');
 
   await press('Edit');
   await fill({ 'Target URI': uri() });

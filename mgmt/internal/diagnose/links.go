@@ -1,0 +1,28 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/leveret/leveret/internal/link"
+	"github.com/leveret/leveret/vhost"
+)
+
+// linkItems speaks of an upstream once, however many of its links fail. links are in order.
+func linkItems(links []link.Status, hosts []*vhost.VHost) (items []Item) {
+	shown := namesOf(hosts)
+	for _, s := range links {
+		kind, subject := "shovel", "The shovel"
+		if s.Kind != link.Shovel {
+			kind, subject = "upstream", fmt.Sprintf("The link to the %s %q", s.Kind, s.Target)
+		}
+		f := Finding{"link_down", Warning, subject + " is down: " + s.Error, "Check the other broker and the link's settings, or pause the link."}
+		if s.State == link.Blocked {
+			f = Finding{"link_blocked", Warning, subject + " holds messages back: " + s.Error, "Make room or a route for them at its target."}
+		}
+		if shown[s.VHost] && s.Error != "" && s.State != link.Running && s.State != link.Paused {
+			items = append(items, Item{f, kind, s.VHost, s.Name})
+		}
+	}
+	return slices.CompactFunc(items, Item.repeats)
+}
