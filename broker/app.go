@@ -9,10 +9,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/leveret/leveret/internal/clock"
 	"github.com/leveret/leveret/internal/cluster"
 	"github.com/leveret/leveret/internal/link"
 	"github.com/leveret/leveret/internal/resource"
+	"github.com/leveret/leveret/internal/rig"
 	"github.com/leveret/leveret/internal/server"
 	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/internal/transport"
@@ -26,6 +26,7 @@ import (
 // app is all of a node that lasts from one start to the next stop.
 type app struct {
 	config    *Config
+	rig       rig.Parts
 	endpoints []*endpoint
 	sockets   *resource.Sockets
 	listeners []net.Listener // one for each endpoint
@@ -53,7 +54,7 @@ func (a *app) start(ctx context.Context, storage persist.Options) (err error) {
 		return err
 	}
 	err = a.openTopology(ctx, topology.Options{
-		Queues: &queue.Env{Journal: a.store, Store: a.store, Clock: clock.System{}, Budget: queue.NewBudget(c.QueueMemory)},
+		Queues: &queue.Env{Journal: a.store, Store: a.store, Clock: a.rig.Clock, Budget: queue.NewBudget(c.QueueMemory)},
 		Log:    c.Log, DefaultQueueType: vhost.QueueType(c.DefaultQueueType),
 		EventVHost: c.EventVHost, LoopbackUsers: c.LoopbackUsers, StatsInterval: c.StatsInterval,
 	})
@@ -65,7 +66,7 @@ func (a *app) start(ctx context.Context, storage persist.Options) (err error) {
 		if err != nil {
 			return err
 		}
-		a.listeners = append(a.listeners, a.sockets.Listener(l))
+		a.listeners = append(a.listeners, a.rig.Watch(a.sockets.Listener(l)))
 	}
 	if err := a.seedOnce(); err != nil {
 		return err
@@ -76,7 +77,7 @@ func (a *app) start(ctx context.Context, storage persist.Options) (err error) {
 		ownersAfter = a.cluster.OwnersAfter()
 	}
 	a.amqp = server.New(server.Options{
-		Topology: a.topology, Store: a.store, Clock: clock.System{}, Log: *cmp.Or(c.ConnectionLog, &c.Log), NodeName: c.NodeName,
+		Topology: a.topology, Store: a.store, Clock: a.rig.Clock, Log: *cmp.Or(c.ConnectionLog, &c.Log), NodeName: c.NodeName,
 		Limits: c.limits(a.sockets.Limit), Login: c.Login, OwnersAfter: ownersAfter,
 	})
 	a.startMonitor()

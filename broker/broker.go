@@ -1,4 +1,5 @@
-// Package broker assembles a Leveret node from its parts, starts it and stops it.
+// Package broker runs a Leveret node inside a Go program. Many can run in one
+// process. For a node in a test, see package brokertest.
 package broker
 
 import (
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/internal/resource"
+	"github.com/leveret/leveret/internal/rig"
 	"github.com/leveret/leveret/internal/transport"
 	"github.com/leveret/leveret/persist"
 )
@@ -22,6 +24,7 @@ var errClosed = errors.New("the node is shutting down")
 // to Close, while the rest of it, the app, can stop and start again.
 type Broker struct {
 	config    Config
+	rig       rig.Parts
 	storage   persist.Options
 	endpoints []*endpoint
 	sockets   resource.Sockets
@@ -40,12 +43,8 @@ type Broker struct {
 func Start(config Config) (*Broker, error) { return StartContext(context.Background(), config) }
 
 // StartContext is Start, but stops waiting for a cluster's peers when ctx ends.
-func StartContext(ctx context.Context, config Config) (*Broker, error) {
-	return start(ctx, config, persist.Options{})
-}
-
-func start(ctx context.Context, config Config, storage persist.Options) (_ *Broker, err error) {
-	b := &Broker{storage: storage}
+func StartContext(ctx context.Context, config Config) (_ *Broker, err error) {
+	b := &Broker{rig: rig.From(ctx)}
 	b.ctx, b.cancel = context.WithCancel(context.Background())
 	defer context.AfterFunc(ctx, b.cancel)()
 	if b.config, err = config.complete(); err != nil {
@@ -58,13 +57,13 @@ func start(ctx context.Context, config Config, storage persist.Options) (_ *Brok
 		return nil, err
 	}
 	c := &b.config
-	b.storage.Dir, b.storage.Log, b.storage.OnFailure = c.DataDir, c.Log, c.OnFailure
+	b.storage = persist.Options{Dir: c.DataDir, FS: b.rig.Files, Log: c.Log, OnFailure: c.OnFailure}
 	b.shareFiles()
-	if b.storage.Claim, err = persist.ClaimFolder(storage.FS, c.DataDir); err != nil {
+	if b.storage.Claim, err = persist.ClaimFolder(b.rig.Files, c.DataDir); err != nil {
 		return nil, err
 	}
 	b.close = sync.OnceValue(b.release)
-	if storage.FS == nil {
+	if b.rig.Files == nil {
 		makePrivate(c.DataDir, c.Log)
 		b.startControl()
 	}
@@ -99,7 +98,7 @@ func (b *Broker) startAppUntil(ctx context.Context) error {
 	if b.app.Load() != nil {
 		return nil
 	}
-	a := &app{config: &b.config, endpoints: b.endpoints, sockets: &b.sockets}
+	a := &app{config: &b.config, rig: b.rig, endpoints: b.endpoints, sockets: &b.sockets}
 	a.restart, a.leave = func() { b.restartApp(a, true) }, func() { b.restartApp(a, false) }
 	if err := a.start(ctx, b.storage); err != nil {
 		return errors.Join(err, a.stop())

@@ -15,7 +15,7 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
 	"github.com/leveret/leveret/internal/crashtest"
-	"github.com/leveret/leveret/persist"
+	"github.com/leveret/leveret/internal/rig"
 )
 
 // memNode is a node on a file system in memory.
@@ -36,7 +36,7 @@ func startMemNode(files vfs.FS, queueMemory int64) (*memNode, error) {
 		},
 	}
 	return n, n.watch("starting", func() (err error) {
-		n.Broker, err = start(context.Background(), config, persist.Options{FS: files})
+		n.Broker, err = StartContext(rig.With(context.Background(), rig.Parts{Files: files}), config)
 		return err
 	})
 }

@@ -154,7 +154,7 @@ func (q *Queue) setTimer(now int64) {
 	if at := now + wait; q.cancelTimer == nil || at < q.timerAt {
 		q.stopTimer()
 		q.timerAt = at
-		q.cancelTimer = q.env.Clock.AfterFunc(time.Duration(wait)*time.Millisecond, func() {
+		q.cancelTimer = q.env.Clock.AfterFunc(time.UnixMilli(now), time.Duration(wait)*time.Millisecond, func() {
 			q.update(func() {
 				if q.timerAt == at {
 					q.stopTimer()

@@ -30,8 +30,9 @@ var (
 // Clock is the time as a queue sees it.
 type Clock interface {
 	Now() time.Time
-	// AfterFunc calls f, not under any lock, once d has passed.
-	AfterFunc(d time.Duration, f func()) (stop func() bool)
+	// AfterFunc calls f, not under any lock, once d has passed. A clock that
+	// can be moved counts d from the reading of Now that it was reckoned by.
+	AfterFunc(from time.Time, d time.Duration, f func()) (stop func() bool)
 }
 
 // Env is what a node's queues share.

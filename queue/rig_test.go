@@ -412,7 +412,7 @@ func (c *manualClock) millis() int64 {
 
 func (c *manualClock) Now() time.Time { return time.UnixMilli(c.millis()) }
 
-func (c *manualClock) AfterFunc(d time.Duration, f func()) func() bool {
+func (c *manualClock) AfterFunc(_ time.Time, d time.Duration, f func()) func() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	timer := &manualTimer{c.now + d.Milliseconds(), f}

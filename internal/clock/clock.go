@@ -1,4 +1,4 @@
-// Package clock is the real time, in the shape in which it is handed to queues.
+// Package clock is the time, in the shape in which it is handed to queues.
 package clock
 
 import "time"
@@ -10,6 +10,6 @@ type System struct{}
 func (System) Now() time.Time { return time.Now() }
 
 // AfterFunc calls f on a goroutine of its own once d has passed.
-func (System) AfterFunc(d time.Duration, f func()) (stop func() bool) {
+func (System) AfterFunc(_ time.Time, d time.Duration, f func()) (stop func() bool) {
 	return time.AfterFunc(d, f).Stop
 }

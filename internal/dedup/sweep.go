@@ -56,7 +56,7 @@ func (f *Filter) wakeAt(at, now int64) {
 	}
 	f.stopTimer()
 	f.timerAt = now + wait
-	f.cancelTimer = f.env.Clock.AfterFunc(time.Duration(wait)*time.Millisecond, func() {
+	f.cancelTimer = f.env.Clock.AfterFunc(time.UnixMilli(now), time.Duration(wait)*time.Millisecond, func() {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.stopTimer()

@@ -51,7 +51,7 @@ func (ch *channel) checkTimeoutsIn(millis, now int64) {
 	if w := &ch.watch; w.cancel == nil || now+millis < w.checkAt {
 		w.stop()
 		w.checkAt = now + millis
-		w.cancel = ch.conn.server.Clock.AfterFunc(time.Duration(millis)*time.Millisecond, func() {
+		w.cancel = ch.conn.server.Clock.AfterFunc(time.UnixMilli(now), time.Duration(millis)*time.Millisecond, func() {
 			ch.conn.post(ch.checkTimeouts)
 		})
 	}

@@ -144,7 +144,7 @@ func (s *Stream) wakeIn(millis int64) {
 	if at := s.lastNow + wait; s.cancelTimer == nil || at < s.timerAt {
 		s.stopTimer()
 		s.timerAt = at
-		s.cancelTimer = s.env.Clock.AfterFunc(time.Duration(wait)*time.Millisecond, func() {
+		s.cancelTimer = s.env.Clock.AfterFunc(time.UnixMilli(s.lastNow), time.Duration(wait)*time.Millisecond, func() {
 			s.update(func() {
 				if s.timerAt == at {
 					s.stopTimer()

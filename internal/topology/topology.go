@@ -114,7 +114,7 @@ func (t *Topology) sampleLater() {
 	t.order.Lock()
 	defer t.order.Unlock()
 	if clock, sampler := t.options.Queues.Clock, t.env.Meters.Sampler; !t.isClosed() {
-		t.stopSampling = clock.AfterFunc(sampler.Interval(), func() {
+		t.stopSampling = clock.AfterFunc(clock.Now(), sampler.Interval(), func() {
 			t.sampleLater()
 			sampler.Tick(clock.Now())
 		})

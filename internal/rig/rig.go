@@ -1,0 +1,56 @@
+// Package rig lets tests replace a node's disk and clock, and see its sockets.
+// The parts travel in a context, so that package broker need not export them.
+package rig
+
+import (
+	"context"
+	"net"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/leveret/leveret/internal/clock"
+	"github.com/leveret/leveret/queue"
+)
+
+// Parts are the real ones where they are nil.
+type Parts struct {
+	Files vfs.FS
+	Clock queue.Clock
+	// Accepted is given each client's socket.
+	Accepted func(net.Conn)
+}
+
+type key struct{}
+
+// With returns a context for broker.StartContext.
+func With(ctx context.Context, p Parts) context.Context { return context.WithValue(ctx, key{}, p) }
+
+// From returns parts that have a Clock.
+func From(ctx context.Context) Parts {
+	p, _ := ctx.Value(key{}).(Parts)
+	if p.Clock == nil {
+		p.Clock = clock.System{}
+	}
+	return p
+}
+
+// Watch returns a listener that calls Accepted.
+func (p Parts) Watch(l net.Listener) net.Listener {
+	if p.Accepted == nil {
+		return l
+	}
+	return watched{l, p.Accepted}
+}
+
+type watched struct {
+	net.Listener
+	accepted func(net.Conn)
+}
+
+func (w watched) Accept() (net.Conn, error) {
+	conn, err := w.Listener.Accept()
+	if err == nil {
+		w.accepted(conn)
+	}
+	return conn, err
+}
