@@ -45,6 +45,8 @@ func newApp() *cli.App {
 		Flags:        serveFlags(),
 		Action:       serve,
 		OnUsageError: briefUsageError,
+		// A flag's value may hold a comma.
+		DisableSliceFlagSeparator: true,
 		Commands: []*cli.Command{
 			{Name: "serve", Usage: "run a node", Flags: serveFlags(), Action: serve, OnUsageError: briefUsageError},
 			ctlCommand(),
@@ -53,6 +55,8 @@ func newApp() *cli.App {
 			backupCommand(),
 			detachCommand(),
 			migrateCommand(),
+			publishCommand(),
+			consumeCommand(),
 			perfCommand(),
 			completionCommand(),
 			completeCommand(),
@@ -62,6 +66,10 @@ func newApp() *cli.App {
 
 func briefUsageError(_ *cli.Context, err error, _ bool) error {
 	return fmt.Errorf("%w (see leveret --help)", err)
+}
+
+func commandUsageError(c *cli.Context, err error, _ bool) error {
+	return fmt.Errorf("%w (see leveret %s --help)", err, c.Command.Name)
 }
 
 func dataDirFlag() cli.Flag {

@@ -1,12 +1,7 @@
 package main
 
 import (
-	"context"
 	"errors"
-	"fmt"
-	"os"
-	"os/signal"
-	"syscall"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -21,7 +16,7 @@ func perfCommand() *cli.Command {
 		Description: "It declares queues of its own, and deletes them when it ends or is interrupted.\n" +
 			"To measure latency, set --rate: flat out, messages mostly wait behind each other.",
 		Flags: []cli.Flag{
-			&cli.StringFlag{Name: "url", Value: "amqp://guest:guest@127.0.0.1:5672/", Usage: "the broker's `URL`", EnvVars: []string{"LEVERET_PERF_URL"}},
+			amqpURLFlag(),
 			&cli.IntFlag{Name: "publishers", Value: 1, Usage: "publish on `N` connections"},
 			&cli.IntFlag{Name: "consumers", Value: 1, Usage: "consume on `N` connections; with 0 the queues only fill"},
 			&cli.IntFlag{Name: "queues", Value: 1, Usage: "spread the messages over `N` queues"},
@@ -35,10 +30,8 @@ func perfCommand() *cli.Command {
 			&cli.DurationFlag{Name: "duration", Value: 10 * time.Second, DefaultText: "10s, or 0 with --count", Usage: "publish for this `DURATION`; 0 is no limit"},
 			&cli.Int64Flag{Name: "count", Usage: "publish `N` messages in all; 0 is no limit"},
 		},
-		Action: runPerf,
-		OnUsageError: func(_ *cli.Context, err error, _ bool) error {
-			return fmt.Errorf("%w (see leveret perf --help)", err)
-		},
+		Action:       runPerf,
+		OnUsageError: commandUsageError,
 	}
 }
 
@@ -58,10 +51,8 @@ func runPerf(c *cli.Context) error {
 	if config.Count > 0 && !c.IsSet("duration") {
 		config.Duration = 0
 	}
-	signal.Ignore(syscall.SIGPIPE) // dying of a closed pipe would leave the queues behind
-	ctx, stop := signal.NotifyContext(c.Context, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	ctx, stop := untilInterrupted(c)
 	defer stop()
-	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	_, err := perf.Run(ctx, config, c.App.Writer)
 	return err
 }

@@ -1,0 +1,154 @@
+package pipe
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"time"
+
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/leveret/leveret/internal/ctl/render"
+)
+
+const prefetch = 200
+
+// Consumer writes each message as a line, and then acknowledges it.
+type Consumer struct {
+	Place
+	// It ends after Count messages, or when none has come for Idle. 0 is no limit.
+	Count int
+	Idle  time.Duration
+	// Offset is where to start in a stream, or empty.
+	Offset string
+	// Escape spells out what a terminal would act on.
+	Escape bool
+}
+
+type consumption struct {
+	Consumer
+	*session
+	out      *bufio.Writer
+	prefetch int
+	// A channel's delivery tags count from 1, so these are tags too.
+	written, flushed, acked int
+}
+
+// Run also ends, with no error, when ctx does.
+func (c Consumer) Run(ctx context.Context, out io.Writer) error {
+	if c.Queue == "" && c.Exchange == nil {
+		return errors.New("give --queue or --exchange")
+	}
+	s, err := c.open(ctx, "leveret consume")
+	if err != nil {
+		return err
+	}
+	r := consumption{Consumer: c, session: s, out: bufio.NewWriter(out), prefetch: min(prefetch, cmp.Or(c.Count, prefetch))}
+	deliveries, err := r.subscribe()
+	if err == nil {
+		err = r.follow(ctx, deliveries)
+		if last := cmp.Or(r.Cancel(consumerTag, false), r.flush(), r.acknowledge(r.flushed)); err == nil {
+			err = last
+		}
+	}
+	return cmp.Or(s.explain(err), s.conn.Close())
+}
+
+const consumerTag = "leveret consume"
+
+func (r *consumption) subscribe() (<-chan amqp091.Delivery, error) {
+	if r.Queue == "" {
+		q, err := r.QueueDeclare("", false, false, true, false, nil)
+		if err != nil {
+			return nil, err
+		}
+		r.Queue = q.Name
+		if err := r.QueueBind(q.Name, *cmp.Or(r.RoutingKey, new("#")), *r.Exchange, false, nil); err != nil {
+			return nil, err
+		}
+	}
+	arguments := amqp091.Table{}
+	if number, err := strconv.ParseInt(r.Offset, 10, 64); err == nil {
+		arguments["x-stream-offset"] = number
+	} else if r.Offset != "" {
+		arguments["x-stream-offset"] = r.Offset
+	}
+	if err := r.Qos(r.prefetch, 0, false); err != nil {
+		return nil, err
+	}
+	return r.Consume(r.Queue, consumerTag, false, false, false, false, arguments)
+}
+
+func (r *consumption) follow(ctx context.Context, deliveries <-chan amqp091.Delivery) error {
+	for r.Count == 0 || r.written < r.Count {
+		var d amqp091.Delivery
+		var open bool
+		select {
+		case d, open = <-deliveries:
+		default:
+			if err := r.pause(); err != nil {
+				return err
+			}
+			var idle <-chan time.Time
+			if r.Idle > 0 {
+				idle = time.After(r.Idle)
+			}
+			select {
+			case d, open = <-deliveries:
+			case <-idle:
+				return nil
+			case <-ctx.Done():
+				return nil
+			}
+		}
+		if !open {
+			return errors.New("the broker has cancelled the consumer, as its queue is gone")
+		}
+		if r.write(&d); ctx.Err() != nil {
+			break
+		}
+	}
+	return nil
+}
+
+// pause keeps back the acknowledgements that would make room for messages beyond Count.
+func (r *consumption) pause() error {
+	if err := r.flush(); err != nil || r.Count == 0 {
+		return cmp.Or(err, r.acknowledge(r.flushed))
+	}
+	return r.acknowledge(min(r.flushed, r.Count-r.prefetch))
+}
+
+// write leaves its error for flush.
+func (r *consumption) write(d *amqp091.Delivery) {
+	switch {
+	case r.JSON:
+		_, _ = r.out.WriteString(render.JSON(lineOf(d)))
+	case r.Escape:
+		_, _ = r.out.WriteString(render.Text(string(d.Body)))
+	default:
+		_, _ = r.out.Write(d.Body)
+	}
+	_ = r.out.WriteByte('\n')
+	r.written++
+}
+
+func (r *consumption) flush() error {
+	if err := r.out.Flush(); err != nil {
+		return fmt.Errorf("cannot write a message, which stays in its queue: %w", err)
+	}
+	r.flushed = r.written
+	return nil
+}
+
+func (r *consumption) acknowledge(through int) error {
+	if through <= r.acked {
+		return nil
+	}
+	r.acked = through
+	return r.Ack(uint64(through), true)
+}

@@ -1,0 +1,86 @@
+// Package pipe is leveret publish and leveret consume: messages to and from
+// lines of text, on any AMQP 0-9-1 broker.
+package pipe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/leveret/leveret/internal/link/dial"
+	"github.com/leveret/leveret/internal/link/spec"
+)
+
+// Place is a queue, or an exchange and a routing key, on a broker.
+type Place struct {
+	URL, Queue           string
+	Exchange, RoutingKey *string // nil if not given
+	// JSON has each line be an object, in place of a body.
+	JSON bool
+}
+
+type session struct {
+	*amqp091.Channel
+	conn   *dial.Conn
+	closed <-chan *amqp091.Error
+}
+
+const maxNameBytes = 255
+
+func (p Place) open(ctx context.Context, name string) (*session, error) {
+	if p.Queue != "" && (p.Exchange != nil || p.RoutingKey != nil) {
+		return nil, errors.New("--queue cannot go with --exchange or --routing-key")
+	}
+	for _, text := range []*string{&p.Queue, p.Exchange, p.RoutingKey} {
+		if text != nil && len(*text) > maxNameBytes {
+			return nil, fmt.Errorf("%.20q… is longer than %d bytes", *text, maxNameBytes)
+		}
+	}
+	uri, err := spec.ParseURI(p.URL)
+	if err != nil {
+		return nil, fmt.Errorf("--url %w", err)
+	}
+	s := new(session)
+	if s.conn, err = (dial.Dialer{}).Dial(ctx, name, []spec.URI{uri}); err != nil {
+		return nil, err
+	}
+	if err = s.openChannel(); err == nil && p.Queue != "" {
+		err = s.findOrDeclare(p.Queue)
+	}
+	if err != nil {
+		s.conn.Cut()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *session) openChannel() (err error) {
+	if s.Channel, err = s.conn.Channel(); err == nil {
+		s.closed = s.NotifyClose(make(chan *amqp091.Error, 1))
+	}
+	return err
+}
+
+// findOrDeclare leaves a queue that is there as it is, whatever its arguments.
+func (s *session) findOrDeclare(queue string) error {
+	_, err := s.QueueDeclarePassive(queue, true, false, false, false, nil)
+	if reason := (*amqp091.Error)(nil); !errors.As(err, &reason) || reason.Code != amqp091.NotFound {
+		return err
+	}
+	if err = s.openChannel(); err == nil {
+		_, err = s.QueueDeclare(queue, true, false, false, false, nil)
+	}
+	return err
+}
+
+// explain prefers the broker's reason, if the channel has ended.
+func (s *session) explain(err error) error {
+	if s.IsClosed() {
+		if reason := <-s.closed; reason != nil {
+			return reason
+		}
+	}
+	return err
+}

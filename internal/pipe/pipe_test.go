@@ -1,0 +1,160 @@
+package pipe
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/leveret/leveret/broker/brokertest"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func publish(t *testing.T, p Publisher, input string) (int, error) {
+	p.Patience = time.Minute
+	return p.Run(t.Context(), strings.NewReader(input))
+}
+
+func fill(t *testing.T, to Place, input string) {
+	t.Helper()
+	_, err := publish(t, Publisher{Place: to}, input)
+	must(t, err)
+}
+
+func take(t *testing.T, c Consumer) string {
+	t.Helper()
+	var out bytes.Buffer
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	must(t, c.Run(ctx, &out))
+	return out.String()
+}
+
+func declare(t *testing.T, at Place, arguments amqp091.Table) {
+	t.Helper()
+	s, err := Place{URL: at.URL}.open(t.Context(), "test")
+	must(t, err)
+	_, err = s.QueueDeclare(at.Queue, true, false, false, false, arguments)
+	must(t, cmp.Or(err, s.conn.Close()))
+}
+
+func equal(t *testing.T, got, want string) {
+	t.Helper()
+	if got != want {
+		t.Errorf("got %.400q, want %.400q", got, want)
+	}
+}
+
+func TestLinesComeBackAsTheyWent(t *testing.T) {
+	q := Place{URL: brokertest.Start(t).URL(), Queue: "q"}
+	var many strings.Builder
+	for i := range 3 * window {
+		fmt.Fprintln(&many, i)
+	}
+	fill(t, q, many.String())
+	equal(t, take(t, Consumer{Place: q, Count: 3 * window}), many.String())
+
+	fill(t, q, "\uFEFFone\r\n\n\xff\x1b[2J\nno newline")
+	equal(t, take(t, Consumer{Place: q, Count: 2}), "one\n\n")
+	equal(t, take(t, Consumer{Place: q, Count: 2, Escape: true}), `\xff\x1b[2J`+"\nno newline\n")
+	equal(t, take(t, Consumer{Place: q, Idle: time.Millisecond}), "")
+}
+
+func TestACountDisturbsNoFurtherMessage(t *testing.T) {
+	q := Place{URL: brokertest.Start(t).URL(), Queue: "q"}
+	fill(t, q, strings.Repeat("taken\n", prefetch+50)+"next\n")
+	take(t, Consumer{Place: q, Count: prefetch + 50})
+	q.JSON = true
+	equal(t, take(t, Consumer{Place: q, Count: 1}),
+		`{"exchange":"","routing_key":"q","redelivered":false,"properties":{"delivery_mode":2},"payload_encoding":"string","payload":"next"}`+"\n")
+}
+
+func TestJSONKeepsPropertiesAndBinaryBodies(t *testing.T) {
+	q := Place{URL: brokertest.Start(t).URL(), Queue: "q", JSON: true}
+	declare(t, q, nil)
+	message := `{"exchange":"","routing_key":"q","redelivered":false,"properties":{"content_type":"a","content_encoding":"b",` +
+		`"headers":{"list":[1,1.5,null],"table":{"yes":true}},"delivery_mode":1,"priority":3,"correlation_id":"c","reply_to":"d","expiration":"600000",` +
+		`"message_id":"e","timestamp":1700000000,"type":"f","user_id":"guest","app_id":"g"},"payload_encoding":"base64","payload":"/wAK"}` + "\n"
+	fill(t, Place{URL: q.URL, JSON: true}, "\n"+message)
+	equal(t, take(t, Consumer{Place: q, Count: 1}), message)
+}
+
+func TestPublishSaysWhatFailed(t *testing.T) {
+	url := brokertest.Start(t).URL()
+	full, asJSON := Place{URL: url, Queue: "full"}, Place{URL: url, Queue: "q", JSON: true}
+	declare(t, full, amqp091.Table{"x-max-length": 1, "x-overflow": "reject-publish"})
+	for _, c := range []struct {
+		to          Place
+		input, says string
+		published   int
+	}{
+		{full, "a\nb\n", "line 2 is not confirmed: the broker refused it", 1},
+		{Place{URL: url, Exchange: new("amq.direct"), RoutingKey: new("k")}, "a\nb\n", `no queue takes a message to exchange "amq.direct" with key "k"`, 0},
+		{Place{URL: url, Exchange: new("missing")}, "a\n", "no exchange 'missing'", 0},
+		{Place{URL: url}, "a\n", "give --queue or --exchange", 0},
+		{Place{URL: url, Queue: "q", Exchange: new("x")}, "a\n", "cannot go with", 0},
+		{Place{URL: strings.Replace(url, ":guest", ":hunter2", 1), Queue: "q"}, "a\n", "cannot connect", 0},
+		{Place{URL: url, Queue: "q"}, "\xff\xfea\x00\n\x00", "line 1: the input is UTF-16", 0},
+		{asJSON, `{"payload":"a","properties":[]}` + "\n{", "line 2: it is not a message in JSON", 1},
+		{asJSON, `{"order":1}`, `no "payload"`, 0},
+		{asJSON, `{"payload":"a","properties":{"prio":1}}`, `"prio"`, 0},
+		{asJSON, `{"payload":"a","payload_truncated":true}`, "truncated", 0},
+		{asJSON, `{"payload":"!","payload_encoding":"base64"}`, "not base64", 0},
+		{asJSON, "{\"payload\":\"caf\xe9\"}", "not UTF-8", 0},
+		{asJSON, `{"payload":"","properties":{"type":"` + strings.Repeat("x", 256) + `"}}`, "longer than 255", 0},
+	} {
+		published, err := publish(t, Publisher{Place: c.to}, c.input)
+		if err == nil || !strings.Contains(err.Error(), c.says) || strings.Contains(err.Error(), "hunter2") || published != c.published {
+			t.Errorf("%.60q: %d published, %v; want %d and %q", c.input, published, err, c.published, c.says)
+		}
+	}
+}
+
+func TestAMessageThatCannotBeWrittenStays(t *testing.T) {
+	q := Place{URL: brokertest.Start(t).URL(), Queue: "q"}
+	fill(t, q, "kept\n")
+	reader, writer := io.Pipe()
+	must(t, reader.Close())
+	if err := (Consumer{Place: q}).Run(t.Context(), writer); !errors.Is(err, io.ErrClosedPipe) {
+		t.Errorf("got %v", err)
+	}
+	equal(t, take(t, Consumer{Place: q, Count: 1}), "kept\n")
+}
+
+func TestAStreamIsReadFromAnOffset(t *testing.T) {
+	log := Place{URL: brokertest.Start(t).URL(), Queue: "log"}
+	declare(t, log, amqp091.Table{"x-queue-type": "stream"})
+	fill(t, log, "a\nb\n")
+	equal(t, take(t, Consumer{Place: log, Count: 2, Offset: "first"}), "a\nb\n")
+	equal(t, take(t, Consumer{Place: log, Count: 1, Offset: "1"}), "b\n")
+}
+
+func TestAnExchangeIsListenedTo(t *testing.T) {
+	topic := Place{URL: brokertest.Start(t).URL(), Exchange: new("amq.topic")}
+	var out bytes.Buffer
+	done := make(chan error, 1)
+	go func() { done <- Consumer{Place: topic, Count: 1}.Run(t.Context(), &out) }()
+	to := Publisher{Place: Place{URL: topic.URL, Exchange: topic.Exchange, RoutingKey: new("a.b")}}
+	for end := time.Now().Add(time.Minute); ; {
+		if _, err := publish(t, to, "heard\n"); err == nil {
+			break
+		} else if time.Now().After(end) {
+			t.Fatal(err)
+		}
+	}
+	must(t, <-done)
+	equal(t, out.String(), "heard\n")
+}
