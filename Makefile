@@ -13,6 +13,9 @@ SPRING_RELEASES ?= boot3 boot4
 # golangci-lint takes minutes to compile, so clones share it.
 GOLANGCI_LINT_VERSION := v2.15.0
 GOLANGCI_LINT := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/leveret-tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+NFPM_VERSION := v2.48.0
+NFPM := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/leveret-tools/nfpm-$(NFPM_VERSION)/nfpm
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 VENV := .venv
 UI_TOOLS := mgmt/ui/node_modules/.package-lock.json
 
@@ -22,10 +25,13 @@ java_command = '$(JAVA) $(JVM_FLAGS) -cp conformance/$(1)/classes:conformance/$(
 spring_commands = $(foreach app,boot cloud,$(call java_command,spring/target/$(1),$(app),$(app).Application))
 SPRING_BUILDS := $(addprefix spring-,$(SPRING_RELEASES))
 
-.PHONY: build test test-ui lint lint-go lint-python lint-ui conformance examples interop hop $(SPRING_BUILDS)
+.PHONY: build dist test test-ui lint lint-go lint-python lint-ui conformance examples interop hop $(SPRING_BUILDS)
 
 build:
 	CGO_ENABLED=0 go build -o leveret ./cmd/leveret
+
+dist: $(NFPM)
+	NFPM=$(NFPM) PYTHON=$(PYTHON) packaging/dist $(PLATFORMS)
 
 test:
 	go test ./...
@@ -86,6 +92,9 @@ hop:
 
 $(UI_TOOLS): mgmt/ui/package-lock.json
 	npm --prefix mgmt/ui ci
+
+$(NFPM):
+	GOBIN=$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
 
 $(GOLANGCI_LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)

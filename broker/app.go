@@ -83,6 +83,7 @@ func (a *app) start(ctx context.Context, storage persist.Options) (err error) {
 	a.startMonitor()
 	a.startLinks()
 	a.serve()
+	a.warnOfGuest()
 	return nil
 }
 

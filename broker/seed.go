@@ -3,6 +3,7 @@ package broker
 import (
 	"crypto/rand"
 	"fmt"
+	"slices"
 
 	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/internal/topology"
@@ -34,4 +35,12 @@ func (a *app) seed() error {
 		return fmt.Errorf("cannot store the default user, vhost and cluster name: %w", err)
 	}
 	return nil
+}
+
+func (a *app) warnOfGuest() {
+	guest := a.topology.User(auth.Guest)
+	reachable := slices.ContainsFunc(a.endpoints, func(e *endpoint) bool { return !e.bound.IP.IsLoopback() })
+	if reachable && guest != nil && guest.Password.Matches(auth.Guest) && !slices.Contains(a.config.LoopbackUsers, auth.Guest) {
+		a.config.Log.Warn().Msg("anyone who reaches this node can log in as guest, with the password guest: change that password, or give a new node RABBITMQ_DEFAULT_USER and RABBITMQ_DEFAULT_PASS")
+	}
 }

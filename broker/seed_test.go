@@ -1,11 +1,15 @@
 package broker
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
+
+	"github.com/rs/zerolog"
 
 	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/internal/topology"
@@ -73,4 +77,26 @@ func TestDefinitionsAtTheStart(t *testing.T) {
 	restart(true, "app")
 	write("3.json", `{"users":[{"name":"other","password":"secret","tags":""}]}`)
 	restart(true, "app", "other")
+}
+
+func TestAGuestWhoCanComeFromAnywhereIsWarnedOf(t *testing.T) {
+	changed := DefaultConfig().Seed
+	changed.Password = "another"
+	for name, c := range map[string]struct {
+		Config
+		warns bool
+	}{
+		"open":             {Config{AMQPListen: ":0", LoopbackUsers: []string{}}, true},
+		"on loopback":      {Config{AMQPListen: "127.0.0.1:0", LoopbackUsers: []string{}}, false},
+		"kept to loopback": {Config{AMQPListen: ":0"}, false},
+		"another password": {Config{AMQPListen: ":0", LoopbackUsers: []string{}, Seed: changed}, false},
+	} {
+		var log bytes.Buffer
+		c.DataDir, c.HTTPListen, c.Log = t.TempDir(), None, zerolog.New(zerolog.SyncWriter(&log))
+		node, err := Start(c.Config)
+		noError(t, err)
+		if noError(t, node.Close()); strings.Contains(log.String(), "can log in as guest") != c.warns {
+			t.Errorf("%s: %s", name, &log)
+		}
+	}
 }

@@ -41,7 +41,7 @@ func newApp() *cli.App {
 		Name:         "leveret",
 		Usage:        "a message broker for RabbitMQ's clients",
 		Description:  "With no command, it runs serve.",
-		Version:      version.Leveret(),
+		Version:      version.WithCommit(),
 		Flags:        serveFlags(),
 		Action:       serve,
 		OnUsageError: briefUsageError,

@@ -17,6 +17,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/leveret/leveret/broker"
+	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/internal/server"
 )
 
@@ -39,6 +40,7 @@ type Settings struct {
 	// Warnings tell of what was given and has no effect.
 	Warnings []string
 
+	public   bool
 	table    []*setting
 	failures []error
 }
@@ -145,6 +147,9 @@ func (s *Settings) reconcile() {
 	if plain := s.find("http-listen"); plain.source == "" && s.HTTPSListen != broker.None {
 		s.HTTPListen, plain.source = broker.None, s.find("https-listen").source
 	}
+	if s.public {
+		s.openDefaults()
+	}
 	for _, t := range s.tlsSides() {
 		if given := s.find(t.prefix + ".fail_if_no_peer_cert").source; given != "" && !t.CertificateOptional && !t.VerifyPeer {
 			s.fail(entry{place: given, written: t.prefix + ".fail_if_no_peer_cert"}, "would require nothing without %s.verify = verify_peer", t.prefix)
@@ -158,6 +163,19 @@ func (s *Settings) reconcile() {
 	}
 	if given := s.find("default-user").source; given != "" && s.Definitions != "" {
 		s.warn(entry{place: given, written: "the default user"}, "is not made, because definitions are imported at the start")
+	}
+}
+
+// openDefaults gives what is not set the values that it has in RabbitMQ's image.
+func (s *Settings) openDefaults() {
+	values := map[string]string{"amqp-listen": ":5672", "http-listen": ":15672", "metrics-listen": ":15692"}
+	if s.Seed.User == auth.Guest {
+		values["loopback-users"] = broker.None
+	}
+	for name, value := range values {
+		if setting := s.find(name); setting.source == "" {
+			s.apply(setting, nil, entry{place: s.find("public").source, value: value})
+		}
 	}
 }
 

@@ -41,6 +41,7 @@ func (s *Settings) listenerSettings() []*setting {
 			name: "metrics-tls-listen", usage: "serve metrics over TLS on `HOST:PORT`", value: addresses(&s.MetricsTLSListen),
 			keys: portAndIP("prometheus.ssl", &s.MetricsTLSListen, "15691"),
 		},
+		{name: "public", usage: "by default listen on every interface, and let guest in from anywhere", value: boolean(&s.public), keys: keys("leveret.public")},
 		{name: "proxy-protocol", usage: "require a PROXY header on each AMQP connection", value: boolean(&s.ProxyProtocol), keys: keys("proxy_protocol")},
 	}
 	for _, side := range s.tlsSides() {

@@ -20,3 +20,16 @@ func Leveret() string {
 	}
 	return "devel"
 }
+
+// WithCommit is Leveret, and the commit if the program was built in a clone.
+// Built from a module, it has a tag or a version that ends in the commit.
+func WithCommit() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, s := range info.Settings {
+			if s.Key == "vcs.revision" {
+				return Leveret() + ", commit " + s.Value
+			}
+		}
+	}
+	return Leveret()
+}
