@@ -155,7 +155,7 @@ var settings = []*setting{
 	{ByUpstreamSet, isName, byPolicy},
 	{ByUpstreamPattern, isName, byPolicy},
 
-	// These are checked and kept, and change nothing on one node.
+	// These are checked and kept. Only those that give a number of replicas have an effect, in a cluster.
 	{"max-in-memory-length", isCount, limit},
 	{"max-in-memory-bytes", isCount, limit},
 	{"queue-master-locator", isAnything, byArgument | byPolicy | streamsToo},
