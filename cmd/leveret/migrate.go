@@ -106,7 +106,8 @@ func runMigrate(c *cli.Context) (err error) {
 	signal.Ignore(syscall.SIGPIPE) // dying of a closed pipe would repeat what is in flight
 	ctx, stop := signal.NotifyContext(c.Context, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
-	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	// A second signal ends the process at once, but not the echo that timeout and sudo send.
+	context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, stop) })
 	if err = migrate.Run(ctx, o); errors.Is(err, migrate.ErrIncomplete) {
 		return exitIncomplete
 	}
