@@ -211,6 +211,9 @@ func outlastsDeliveryLimit(t *testing.T, p *pair) {
 		last = p.run(ErrIncomplete, "Still at the source: 30.")
 	}
 	wantPhrases(t, last, " at the delivery limit are only in "+p.RescueDir)
+	others := *p
+	others.Queues = matchNothing
+	others.run(nil, "Keep "+p.RescueDir)
 	p.to.edit("payments", object{"x-max-length-bytes": nil})
 	p.run(nil, "Moved 30 messages")
 	for i, d := range p.to.take("payments") {

@@ -49,6 +49,21 @@ func (m *migration) rescuedFiles(q place) (paths []string, err error) {
 	return paths, err
 }
 
+// strayRescues returns the folders with messages that are of no queue in this run.
+func (v *mover) strayRescues() (folders []string) {
+	ours := map[string]bool{}
+	for _, j := range v.jobs {
+		ours[v.rescueFolder(j.place)] = true
+	}
+	entries, _ := os.ReadDir(cmp.Or(v.RescueDir, ".")) // one that cannot be read has taken none
+	for _, e := range entries {
+		if folder := filepath.Join(v.RescueDir, e.Name()); strings.HasPrefix(e.Name(), notePrefix) && !ours[folder] {
+			folders = append(folders, folder)
+		}
+	}
+	return folders
+}
+
 // rescue is called only once the queue's earlier files are delivered, or in the round that wrote them.
 func (m *migration) rescue(j *job, messages [][]byte) error {
 	folder := m.rescueFolder(j.place)

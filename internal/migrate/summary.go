@@ -58,6 +58,9 @@ func (v *mover) summarize(ctx context.Context) error {
 		hindered = true
 		v.out.line("%s", x)
 	}
+	for _, folder := range v.strayRescues() {
+		v.out.line("Keep %s: it has rescued messages of a queue that this run leaves out, or that the source has no more.", folder)
+	}
 	if n := v.repeated.Load(); n > 0 {
 		v.out.line("A connection failed, so up to %s may arrive twice.", count(n, "message"))
 	}
