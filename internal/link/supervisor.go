@@ -2,6 +2,7 @@ package link
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -127,15 +128,14 @@ func (s *Supervisor) reconcile() {
 	if s.ctx.Err() != nil {
 		return
 	}
-	// The lease is looked at first, so that it vouches for what is read after it.
+	// These come before the topology is read, so that it holds what a worker stored as it ended, and the lease vouches for it.
+	maps.DeleteFunc(s.workers, func(_ string, w *worker) bool { return isClosed(w.done) })
 	leased := s.options.Cluster == nil || s.options.Cluster.InMajority()
 	if s.refresh(); leased {
 		s.lastLeased = time.Now()
 	}
 	for key, w := range s.workers {
 		switch spec, wanted := s.wanted[key]; {
-		case isClosed(w.done):
-			delete(s.workers, key)
 		case !leased && time.Since(s.lastLeased) > leaseTolerance:
 			w.stop(ErrStopped, 0)
 		case !wanted:
@@ -188,14 +188,16 @@ func (s *Supervisor) Statuses() (here, others []Status) {
 	s.reconcile()
 	for key, spec := range s.wanted {
 		switch w := s.workers[key]; {
-		case w != nil && w.ctx.Err() == nil:
-			here = append(here, w.report())
-		case w != nil && spec.Paused: // it is not paused until it has finished
+		case w != nil && (w.ctx.Err() == nil || spec.Paused): // it is not paused until it has finished
 			here = append(here, w.report())
 		case s.options.Cluster == nil:
 			others = append(others, spec.status(s.options.NodeName))
 		default:
-			others = append(others, spec.status(s.placed[key].Node))
+			status := spec.status(s.placed[key].Node)
+			if !spec.Paused && !s.options.Cluster.InMajority() {
+				status.Error = "this node is not in touch with a majority, so it runs no link"
+			}
+			others = append(others, status)
 		}
 	}
 	for _, all := range [][]Status{here, others} {

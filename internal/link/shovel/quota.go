@@ -120,6 +120,9 @@ func (t *task) runQuota(ctx context.Context, r *link.Run, p pump.Pump, queue amq
 		q.left.Store(0)
 		err = nil
 	}
+	if cause := context.Cause(ctx); errors.Is(cause, link.ErrRemoved) || errors.Is(cause, link.ErrChanged) {
+		return err // a shovel of this name is another, even if it has the same value
+	}
 	return cmp.Or(err, q.store(q.left.Load()))
 }
 
