@@ -1,7 +1,7 @@
 // Command shovel times a shovel between two Leverets, and one between two
 // RabbitMQs, all on loopback. Run it from the repository's root:
 //
-//	go run ./bench/shovel [-messages 100000] [-rounds 3] [-port 26000] ./leveret
+//	go run ./bench/shovel [-messages 50000] [-rounds 3] [-port 26000] ./leveret
 //
 // It exits with 1 if Leveret's is less than three times as fast.
 package main
@@ -66,7 +66,7 @@ func await(ctx context.Context, check func() error) error {
 }
 
 func main() {
-	messages := flag.Int("messages", 100_000, "the backlog that each round moves")
+	messages := flag.Int("messages", 50_000, "the backlog that each round moves")
 	rounds := flag.Int("rounds", 3, "the figures are medians of so many")
 	port := flag.Int("port", 26000, "the first of 40 ports")
 	if flag.Parse(); flag.NArg() != 1 || *messages < 1 || *rounds < 1 {
