@@ -247,3 +247,38 @@ func TestLongNamesAndHeaders(t *testing.T) {
 	linktest.Must(t, down.ch.QueueUnbind("q", "", "amq.headers", arguments))
 	up.awaitList("exchanges/$V/amq.headers/bindings/source", func(object) string { return "a binding" })
 }
+
+func TestRights(t *testing.T)        { among(t, linkNeedsFewRights, "LL") }
+func TestInteropRights(t *testing.T) { among(t, linkNeedsFewRights, "LR") }
+
+func linkNeedsFewRights(t *testing.T, s []*site) {
+	down, up := s[0], s[1]
+	up.API("PUT", "users/$V", object{"password": "secret", "tags": ""})
+	defer up.API("DELETE", "users/$V", nil)
+	up.API("PUT", "permissions/$V/$V", object{"configure": "^federation: ", "write": "^federation: ", "read": "^federation: |^x$"})
+	up.API("PUT", "topic-permissions/$V/$V", object{"exchange": "x", "write": "", "read": "^open$"})
+	down.bind("q", "open")
+	down.federate("x", up, object{"uri": strings.Replace(up.URI(), "guest:guest", up.VHost+":secret", 1)})
+
+	// A binding that is refused stops the link, which says why, and loses nothing.
+	down.bind("q", "closed")
+	if reason := down.awaitLink(object{"status": "error"})["error"].(string); !strings.Contains(reason, "topic 'closed'") {
+		t.Errorf("the link's error: %s", reason)
+	}
+	up.Publish("x", "open", linktest.Numbered(0, 1)...)
+	down.unbind("q", "closed")
+	down.WantNumbered("q", 0, 1)
+}
+
+// An upstream that lacks x-federation-upstream lets everything into the link's queue.
+func TestLinkChecksTheTrailItself(t *testing.T) {
+	t.Parallel()
+	down, up := leveret(t, "down"), leveret(t, "up")
+	down.bind("q", "#")
+	down.federate("x", up, object{"max-hops": 2})
+	having := func(trail ...any) amqp091.Publishing {
+		return amqp091.Publishing{Headers: amqp091.Table{"x-received-from": trail}, Body: []byte(strconv.Itoa(len(trail)))}
+	}
+	up.Publish("", down.linkQueue(), having("far", "enough"), having(amqp091.Table{"cluster-name": "down", "vhost": down.VHost}), having())
+	down.WantNumbered("q", 0, 1)
+}
