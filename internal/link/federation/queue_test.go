@@ -78,7 +78,7 @@ func queuePullsOnDemand(t *testing.T, s []*site) {
 		"x-received-from": []any{amqp091.Table{"uri": "amqp://" + up.AMQP + "/" + up.VHost, "queue": "q", "redelivered": false, "visit-count": int64(1)}},
 	}})
 	linktest.Must(t, d.Ack(false))
-	up.AwaitOne("consumers/$V", object{"consumer_tag": "federation-link-u", "prefetch_count": 10, "arguments": object{"x-priority": -1}})
+	up.AwaitOne("consumers/$V", object{"consumer_tag": "federation-link-" + down.upstream(), "prefetch_count": 10, "arguments": object{"x-priority": -1}})
 
 	// The worker takes five and stalls, which leaves the rest for the upstream's own consumers.
 	up.Publish("x", "k", linktest.Numbered(0, 500)...)

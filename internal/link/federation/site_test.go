@@ -75,11 +75,20 @@ func (s *site) setPolicy(target, key, value string) {
 	s.API("PUT", "policies/$V/"+target, object{"pattern": "^" + target + "$", "definition": object{key: value}})
 }
 
-// federate links x or q to an upstream named u, and waits until that runs.
+// upstream is the name that federate gives. Setting one has RabbitMQ restart the links
+// of that name in every vhost, which deletes their queues, so there each test has its own.
+func (s *site) upstream() string {
+	if s.Node == nil {
+		return "u-" + s.VHost
+	}
+	return "u"
+}
+
+// federate links x or q to an upstream, and waits until that runs.
 func (s *site) federate(target string, from *site, settings object) {
 	s.t.Helper()
-	s.setUpstream("u", from, settings)
-	s.setPolicy(target, "federation-upstream", "u")
+	s.setUpstream(s.upstream(), from, settings)
+	s.setPolicy(target, "federation-upstream", s.upstream())
 	s.awaitLink(object{"status": "running"})
 }
 
