@@ -62,6 +62,10 @@ func (c *Config) clusterNetwork() (mesh.Network, error) {
 // openTopology is that of a single node, or of a member.
 func (a *app) openTopology(ctx context.Context, o topology.Options) (err error) {
 	c := a.config
+	if a.store.IsCopy() {
+		return fmt.Errorf("data folder %s is a copy of a cluster's member, which would undo what that member has promised since. "+
+			"If the cluster runs, start on an empty folder; if it is lost, see leveret detach --help", c.DataDir)
+	}
 	if c.ClusterListen == "" {
 		if cluster.IsMember(a.store) {
 			return fmt.Errorf("data folder %s is that of a cluster's member: give --cluster-listen and --cluster-secret-file, or see leveret detach --help", c.DataDir)

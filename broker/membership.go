@@ -68,8 +68,8 @@ func (b *Broker) join(address string) error {
 		return errors.New("this node is in a cluster with others already")
 	}
 	for _, v := range a.topology.VHosts() {
-		if queues, _ := v.Size(); queues > 0 {
-			return fmt.Errorf("this node has queues in vhost '%s', and only one with none can join a cluster", v.Name())
+		if placed := v.Placed(); len(placed) > 0 {
+			return fmt.Errorf("this node has queues, or exchanges that store messages or keys, such as %s: only one with none can join a cluster", placed[0])
 		}
 	}
 	b.app.Store(nil)

@@ -35,11 +35,19 @@ func memberConfigs(t *testing.T, count int) (all []Config) {
 }
 
 func startThreeMembers(t *testing.T) (n1, n2, n3 *diskNode) {
-	configs := memberConfigs(t, 3)
-	nodes, errs := make([]*diskNode, 3), make([]error, 3)
+	nodes := startMembers(t, 3)
+	return nodes[0], nodes[1], nodes[2]
+}
+
+func startMembers(t *testing.T, count int) []*diskNode {
+	configs, peers := memberConfigs(t, count), ""
+	for _, c := range configs {
+		peers += "," + c.ClusterListen
+	}
+	nodes, errs := make([]*diskNode, count), make([]error, count)
 	var starting sync.WaitGroup
 	for i, c := range configs {
-		c.ClusterPeers = configs[0].ClusterListen + "," + configs[1].ClusterListen + "," + configs[2].ClusterListen
+		c.ClusterPeers = peers
 		starting.Go(func() { nodes[i], errs[i] = tryDiskNode(t, c) })
 	}
 	starting.Wait()
@@ -47,7 +55,7 @@ func startThreeMembers(t *testing.T) (n1, n2, n3 *diskNode) {
 		noError(t, errs[i])
 		n.awaitCtl("may be stopped", "check_if_node_is_quorum_critical")
 	}
-	return nodes[0], nodes[1], nodes[2]
+	return nodes
 }
 
 func (n *diskNode) ctl(args ...string) (status int, output string) {
@@ -180,6 +188,7 @@ func TestDrainStopAndForgetAMember(t *testing.T) {
 	n1.fill("b", 2, nil)
 	n1.fill("lone", 1, amqp091.Table{"x-queue-type": "quorum", "x-quorum-initial-group-size": int32(1)})
 	n1.awaitCtl("this node, 1 of the queues", "check_if_node_is_quorum_critical")
+	n1.wantCtl(false, "queue 'lone' in vhost '/'", "check_if_node_is_quorum_critical")
 	n2.awaitCtl("may be stopped", "check_if_node_is_quorum_critical")
 	n2.wantCtl(true, "started: 2", "rebalance")
 	n2.awaitCtl("up, active, queues led: 1, replicas: 3", "cluster_status")
@@ -189,13 +198,17 @@ func TestDrainStopAndForgetAMember(t *testing.T) {
 	n3.wantCtl(true, "", "revive")
 	n3.awaitCtl("may be stopped", "check_if_node_is_quorum_critical")
 	n2.wantCtl(true, "", "move_leader", "a", "n3")
-	n2.wantCtl(true, "n3@test  true  true  true  true  0", "quorum_status", "a")
+	n2.wantCtl(true, "n3@test  true    true    true   true     0", "quorum_status", "a")
 	n2.wantCtl(false, "no node 'n9'", "drain", "n9")
+	n2.wantCtl(false, "no node 'n9'", "move_leader", "a", "n9")
+	n2.wantCtl(false, "no queue 'z'", "move_leader", "z", "n2")
+	n2.wantCtl(false, "ha-params must be a number", "set_policy", "ha", ".", `{"ha-mode":"exactly"}`)
+	n2.wantCtl(false, "ha-params must be a list", "set_policy", "ha", ".", `{"ha-mode":"nodes","ha-params":2}`)
 
 	noError(t, n1.Close())
 	n2.awaitCtl("the topology", "check_if_node_is_quorum_critical")
 	n2.awaitCtl("down, active", "cluster_status")
-	n2.awaitCtl("lone\tminority", "list_queues", "--offline", "name", "state")
+	n2.awaitCtl("lone\t\tminority", "list_queues", "--offline", "name", "leader", "state")
 	n2.wantAPI("GET", "/api/queues/%2F/lone/messages", "", "503")
 	n2.wantAPI("GET", "/api/health/checks/quorum-queues-without-elected-leaders/all-vhosts", "", "503", `"name":"lone"`)
 	if text := n2.wantAPI("GET", "/api/attention", "", "no_leader"); strings.Count(text, "node_down") != 1 {
@@ -220,9 +233,9 @@ func TestJoinAndDetach(t *testing.T) {
 	n2.wantCtl(true, "", "stop_app")
 	n2.wantCtl(true, "", "join_cluster", configs[0].ClusterListen)
 	n2.wantCtl(false, "already", "join_cluster", configs[0].ClusterListen)
-	n2.awaitCtl("n2@test  false  true  true  true  0", "quorum_status", "orders")
+	n2.awaitCtl("n2@test  false   true    true   true     0", "quorum_status", "orders")
 	n2.fill("orders", 1, nil)
-	n2.awaitCtl("n2@test  false  true  true  true  0", "quorum_status", "orders")
+	n2.awaitCtl("n2@test  false   true    true   true     0", "quorum_status", "orders")
 
 	noError(t, n1.Close())
 	n2.awaitCtl("not in touch with a majority", "check_in_majority")

@@ -232,6 +232,7 @@ var accessTable = [][2]string{
 		POST /api/queues/{vhost}/{name}/import
 		POST /api/queues/{vhost}/{name}/leader 400
 		POST /api/queues/{vhost}/{name}/force 400
+		POST /api/exchanges/{vhost}/{name}/force 400
 		PUT /api/feature-flags/{flag}/enable
 		GET /api/definitions
 		GET /api/definitions/{vhost}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/leveret/leveret/amqp"
@@ -19,13 +18,14 @@ import (
 
 func (a *api) clusterRoutes() (all []route) {
 	for pattern, handle := range map[string]handler{
-		"POST /api/nodes/{node}/drain":           onMember("draining a node", func(name string) error { return a.Cluster.Drain(name, true) }),
-		"POST /api/nodes/{node}/revive":          onMember("reviving a node", func(name string) error { return a.Cluster.Drain(name, false) }),
-		"POST /api/nodes/{node}/forget":          onMember("removing a node", func(name string) error { return a.Cluster.Forget(name) }),
-		"POST /api/rebalance/leaders":            a.rebalanceLeaders,
-		"POST /api/rebalance/replicas":           a.rebalanceReplicas,
-		"POST /api/queues/{vhost}/{name}/leader": onQueue(a.moveLeader),
-		"POST /api/queues/{vhost}/{name}/force":  onQueue(a.forceQueue),
+		"POST /api/nodes/{node}/drain":             onMember("draining a node", func(name string) error { return a.Cluster.Drain(name, true) }),
+		"POST /api/nodes/{node}/revive":            onMember("reviving a node", func(name string) error { return a.Cluster.Drain(name, false) }),
+		"POST /api/nodes/{node}/forget":            a.forgetMember,
+		"POST /api/rebalance/leaders":              a.rebalanceLeaders,
+		"POST /api/rebalance/replicas":             a.rebalanceReplicas,
+		"POST /api/queues/{vhost}/{name}/leader":   onQueue(a.moveLeader),
+		"POST /api/queues/{vhost}/{name}/force":    onQueue(a.forceQueue),
+		"POST /api/exchanges/{vhost}/{name}/force": inVHost(a.forceExchange),
 	} {
 		all = append(all, route{pattern: pattern, role: auth.Administrator, handle: func(r *request) (int, any) {
 			if a.Cluster == nil {
@@ -75,6 +75,11 @@ func onMember(doing string, change func(name string) error) handler {
 	}
 }
 
+func (a *api) forgetMember(r *request) (int, any) {
+	accepted := r.URL.Query().Get("accept_data_loss") == "true"
+	return onMember("removing a node", func(name string) error { return a.Cluster.Forget(name, accepted) })(r)
+}
+
 func (a *api) rebalanceLeaders(r *request) (int, any) {
 	r.refresh()
 	return http.StatusOK, object.Object{"moves", a.Cluster.RebalanceLeaders()}
@@ -109,6 +114,13 @@ func (a *api) moveLeader(r *request, q *vhost.Queue) (int, any) {
 	return changed(true, a.Cluster.Lead(q, m.Name))
 }
 
+func (a *api) forceExchange(r *request, v *vhost.VHost) (int, any) {
+	if q := v.FindStorage(r.path("name")); q != nil {
+		return a.forceQueue(r, q)
+	}
+	return notFound()
+}
+
 func (a *api) forceQueue(r *request, q *vhost.Queue) (int, any) {
 	var body struct {
 		Node     string
@@ -124,7 +136,7 @@ func (a *api) forceQueue(r *request, q *vhost.Queue) (int, any) {
 		err = a.Cluster.Force(q, m.Name)
 	}
 	if err == nil {
-		a.Log.Warn().Str("user", r.user.Name).Str("vhost", q.VHost().Name()).Str("queue", q.Name()).Str("member", m.Name).Msg("forced a queue onto one node's copy")
+		a.Log.Warn().Str("user", r.user.Name).Str("vhost", q.VHost().Name()).Str(q.Subject()).Str("member", m.Name).Msg("forced onto one node's copy")
 	}
 	return changed(true, err)
 }
@@ -140,9 +152,11 @@ func (a *api) checkMajority(r *request) (int, any) {
 func (r *request) describeQueues(queues []*vhost.Queue) (all []object.Object) {
 	for _, q := range queues {
 		if host := q.VHost().Name(); r.mayManage(host) {
-			all = append(all, object.Object{
-				"name", q.Name(), "virtual_host", host, "type", string(q.Info().Type), "readable_name", fmt.Sprintf("queue '%s' in vhost '%s'", q.Name(), host),
-			})
+			kind, name := q.Subject()
+			if kind == "queue" {
+				kind = string(q.Info().Type)
+			}
+			all = append(all, object.Object{"name", name, "virtual_host", host, "type", kind, "readable_name", q.String()})
 		}
 	}
 	return all
@@ -176,10 +190,15 @@ func (a *api) checkLeaders(r *request) (int, any) {
 		return badRequest(fmt.Errorf("the pattern %w", err))
 	}
 	hosts := r.vhosts(func(name string) bool { return r.mayManage(name) && name == cmp.Or(r.path("vhost"), name) })
-	leaderless := slices.DeleteFunc(queuesIn(hosts), func(q *vhost.Queue) bool {
-		w := a.Cluster.Locate(q)
-		return !w.Replicated || w.Leader != 0 || !matches(q.Name())
-	})
+	var leaderless []*vhost.Queue
+	for _, v := range hosts {
+		for _, q := range v.Placed() {
+			_, name := q.Subject()
+			if w := a.Cluster.Locate(q); w.Replicated && w.Leader == 0 && matches(name) {
+				leaderless = append(leaderless, q)
+			}
+		}
+	}
 	if len(leaderless) > 0 {
 		return unhealthy("some queues have no leader", "queues", r.describeQueues(leaderless))
 	}

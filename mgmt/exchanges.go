@@ -96,8 +96,8 @@ func (a *api) publish(r *request, v *vhost.VHost) (int, any) {
 	if _, found := v.Exchange(name); !found {
 		return missing("exchange_not_found")
 	}
-	if reason := a.Monitor.Alarms().Reason(); reason != "" {
-		return unavailable("publishers are blocked, as the node is " + reason)
+	if reason := a.Server.Alarm(); reason != "" {
+		return unavailable("publishers are blocked, as a node is " + reason)
 	}
 	var p messages.Publication
 	if err := r.decode(&p); err != nil || !p.IsComplete() {

@@ -16,8 +16,8 @@ func importMessages(r *request, q *vhost.Queue) (int, any) {
 	if _, err := q.VHost().Queue(q.Name(), 0); err != nil {
 		return failed(err)
 	}
-	if alarms := r.api.Monitor.Alarms(); alarms.Memory || alarms.Disk {
-		return unavailable("the node takes no messages while it is low on memory or disk")
+	if reason := r.api.Server.Alarm(); reason != "" {
+		return unavailable("no messages are taken while a node is " + reason)
 	}
 	receipt, err := messages.Import(r.api.Server, q, r.Body)
 	if err != nil {

@@ -96,7 +96,8 @@ func startNodeOn(t testing.TB, files vfs.FS) *testNode {
 	n.must(err)
 	n.Server.Serve(n.amqp, transport.Prelude{})
 	n.Monitor = resource.StartMonitor(resource.Watched{
-		UsedMemory: func() int64 { return 1000 }, FreeDisk: func() (int64, bool) { return 1000, true }, Looked: func(resource.Alarms) {},
+		UsedMemory: func() int64 { return 1000 }, FreeDisk: func() (int64, bool) { return 1000, true },
+		Looked: func(alarms resource.Alarms) { n.Server.SetAlarm(alarms.Reason()) },
 	}, 2000, 0)
 	n.Repairs = new(Repairs)
 	n.Links = link.Start(link.Options{

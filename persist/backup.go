@@ -18,6 +18,25 @@ import (
 // so that no node takes it for a store.
 const unfinishedLine = "unfinished copy\n"
 
+// copyMark is a file in a backup or a salvage. A member's copy has forgotten
+// votes and entries that it promised to keep, so it must not act as that member.
+const copyMark = "COPY"
+
+// IsCopy reports whether the store is a backup or a salvage of a cluster's member.
+func (s *Store) IsCopy() bool { return s.isCopy }
+
+// readCopyMark removes the mark of a single node's copy, which may become a member later.
+func (s *Store) readCopyMark() error {
+	files, dir := s.space.files, s.space.dir
+	mark := files.PathJoin(dir, copyMark)
+	if _, err := files.Stat(mark); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if s.isCopy = s.Identity() != nil; s.isCopy || err != nil {
+		return err
+	}
+	return errors.Join(files.Remove(mark), syncDir(files, dir))
+}
+
 // Backup copies all that has been committed into the new folder to. Within one
 // file system the tables are hard links. The store must be on the real one.
 func (s *Store) Backup(to string) error {
@@ -97,7 +116,7 @@ func makeCopy(to string, fill func(database string) error) error {
 	if err = fill(database); err == nil {
 		err = finishCopy(to)
 	}
-	if err != nil && os.RemoveAll(database) == nil && os.Remove(format) == nil && !existed {
+	if err != nil && errors.Join(os.RemoveAll(database), os.RemoveAll(filepath.Join(to, copyMark))) == nil && os.Remove(format) == nil && !existed {
 		_ = os.Remove(to) // err says more
 	}
 	return err
@@ -128,7 +147,7 @@ func claimFolder(to string) (existed bool, err error) {
 
 func finishCopy(to string) error {
 	format := filepath.Join(to, formatFile)
-	err := errors.Join(writeNew(format+".tmp", fmt.Sprintf(formatLine, formatVersion)), syncDir(vfs.Default, to))
+	err := errors.Join(writeNew(filepath.Join(to, copyMark), ""), writeNew(format+".tmp", fmt.Sprintf(formatLine, formatVersion)), syncDir(vfs.Default, to))
 	if err != nil {
 		return errors.Join(err, os.RemoveAll(format+".tmp"))
 	}

@@ -33,7 +33,9 @@ func fillDatabase(dir string, fill func(set func(key, value []byte)) error) erro
 			// Pebble would try a flush to a full disk again for ever.
 			EventListener: &pebble.EventListener{BackgroundError: func(err error) { log.Fatalf("%v", err) }},
 		}
-		options.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionNone })
+		if err := compress(options, DefaultCompression); err != nil {
+			return err
+		}
 		db, err := pebble.Open(dir, options)
 		if err != nil {
 			return err

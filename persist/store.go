@@ -54,6 +54,7 @@ type Store struct {
 	incoming   atomic.Uint64 // numbers the tables of snapshots
 	lock       *pebble.Lock
 	keepsLock  bool // it is a Claim's
+	isCopy     bool
 	cache      *blockCache
 	janitor    *janitor
 	space      space
@@ -134,6 +135,9 @@ func (s *Store) open(o Options) (err error) {
 		if err := s.db.Flush(); err != nil {
 			return err
 		}
+	}
+	if err := s.readCopyMark(); err != nil {
+		return err
 	}
 	return s.dropTransient()
 }

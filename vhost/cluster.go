@@ -2,6 +2,8 @@ package vhost
 
 import (
 	"errors"
+	"maps"
+	"slices"
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/dedup"
@@ -57,6 +59,38 @@ const DefaultReplicas, AllNodes = 3, 1 << 16
 // ID names the queue on every node, for good.
 func (q *Queue) ID() uint64 { return uint64(q.stored.id) }
 
+// Placed returns all that a cluster places on nodes: the queues, and what exchanges store.
+func (v *VHost) Placed() []*Queue {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	all := slices.Clone(v.listed)
+	for _, name := range slices.Sorted(maps.Keys(v.storages)) {
+		all = append(all, v.storages[name].delayed)
+	}
+	return all
+}
+
+// FindStorage returns what holds an exchange's delayed messages and keys, or nil.
+func (v *VHost) FindStorage(exchange string) *Queue {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	if s := v.storages[exchange]; s != nil {
+		return s.delayed
+	}
+	return nil
+}
+
+// Subject is what users know it as: a "queue", or the "exchange" whose storage it is.
+func (q *Queue) Subject() (kind, name string) {
+	if q.storage != nil {
+		return "exchange", q.storage.exchange
+	}
+	return "queue", q.stored.name
+}
+
+// String names the subject and its vhost.
+func (q *Queue) String() string { return q.vhost.describe(q.Subject()) }
+
 // Replicas returns on how many nodes the queue should be, or 0 if it lives and dies with one.
 func (q *Queue) Replicas() int {
 	if !q.durable {
@@ -89,6 +123,19 @@ func (q *Queue) replicaCount(set map[string]Setting) int64 {
 		return min(n, AllNodes)
 	}
 	return DefaultReplicas
+}
+
+// mirrorProblem says what ha-params should be, if it does not suit ha-mode.
+func mirrorProblem(policy amqp.Table) string {
+	mode, _ := policy.Get("ha-mode")
+	params, _ := policy.Get("ha-params")
+	switch nodes, _ := params.([]any); {
+	case mode == "exactly" && !isPositive.allows(params):
+		return "a number of replicas, as ha-mode is exactly"
+	case mode == "nodes" && len(nodes) == 0:
+		return "a list of nodes, as ha-mode is nodes"
+	}
+	return ""
 }
 
 // stores reports whether a piece of topology is written down.

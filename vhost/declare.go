@@ -73,7 +73,7 @@ func (d DeclareQueue) redeclare(q *Queue) error {
 	if q.owner != d.Owner {
 		return q.locked()
 	}
-	what := q.describe()
+	what := q.String()
 	err := firstError(sameField(what, "durable", d.Durable, q.durable), sameField(what, "auto_delete", d.AutoDelete, q.stored.autoDelete))
 	if err == nil && sameArguments(what, d.Arguments, q.stored.arguments) != nil {
 		err = sameArguments(what, d.Arguments, q.currentArguments())

@@ -203,15 +203,15 @@ func (c EditQueue) apply(v *VHost, out *Result) error {
 		switch s := argumentSetting(field.Name); {
 		case s == nil || !s.has(byEdit):
 			return amqp.Errorf(amqp.PreconditionFailed, "invalid arg '%s' for %s: an edit can change only %s",
-				field.Name, q.describe(), keysWith(byEdit, "x-"))
+				field.Name, q.String(), keysWith(byEdit, "x-"))
 		case field.Value != nil:
-			if err := s.check(q.describe(), q.kind, field.Value); err != nil {
+			if err := s.check(q.String(), q.kind, field.Value); err != nil {
 				return err
 			}
 		}
 		edits = edits.With(field.Name, field.Value)
 	}
-	if err := checkTogether(q.describe(), edited(q.stored.arguments, edits)); err != nil {
+	if err := checkTogether(q.String(), edited(q.stored.arguments, edits)); err != nil {
 		return err
 	}
 	q.stored.edits = edits

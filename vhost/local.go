@@ -193,7 +193,7 @@ func (l *Local) Subscribe(r queue.Receiver, c Consume) error {
 		return l.read(r, c)
 	}
 	if _, given := c.Arguments.Get(offsetName); given {
-		return onlyForStreams(q.describe(), offsetName)
+		return onlyForStreams(q.String(), offsetName)
 	}
 	options := queue.ConsumerOptions{NoAck: c.NoAck, Exclusive: c.Exclusive, Prefetch: c.Prefetch, Relayed: l.led != nil}
 	options.Priority, _ = amqp.Integer(priority)

@@ -121,6 +121,9 @@ func (p *Policy) check() error {
 	if name, problem := retryProblem(p.Definition, ""); problem != "" {
 		return invalidPolicy("%s %s", name, problem)
 	}
+	if problem := mirrorProblem(p.Definition); problem != "" {
+		return invalidPolicy("ha-params must be %s", problem)
+	}
 	return checkFederation(p.Definition)
 }
 

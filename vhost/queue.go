@@ -111,7 +111,7 @@ func (q *Queue) Subscribe(r queue.Receiver, c Consume) error {
 func (q *Queue) consumerArgument(c Consume, name string, allowed rule) (any, error) {
 	value, given := c.Arguments.Get(name)
 	if given && !allowed.allows(value) {
-		return nil, invalidArgument(q.describe(), name, value, allowed.text)
+		return nil, invalidArgument(q.String(), name, value, allowed.text)
 	}
 	return value, nil
 }
@@ -164,8 +164,6 @@ func (q *Queue) retire(only queue.Condition) (answered bool) {
 	return !errors.As(err, &reason) || reason.Code != amqp.InternalError
 }
 
-func (q *Queue) describe() string { return q.vhost.describe("queue", q.stored.name) }
-
 // keeps reports whether a message in q survives a restart.
 func (q *Queue) keeps(persistent bool) bool {
 	return q.durable && (persistent || q.kind != Classic || q.standIn != nil)
@@ -189,7 +187,7 @@ func (q *Queue) checkAccess(owner Owner) error {
 func (q *Queue) locked() error {
 	return amqp.Errorf(amqp.ResourceLocked,
 		"cannot obtain exclusive access to locked %s. Another connection owns it, or it was declared with the other value of 'exclusive'",
-		q.describe())
+		q.String())
 }
 
 // explain gives one of package queue's errors its reply code.
@@ -198,15 +196,15 @@ func (q *Queue) explain(err error) error {
 	case errors.Is(err, queue.ErrDeleted):
 		return q.vhost.notFound("queue", q.stored.name)
 	case errors.Is(err, ErrNoLeader):
-		return amqp.Errorf(amqp.NotFound, "%s has no leader: too many of its nodes are down or out of reach", q.describe())
+		return amqp.Errorf(amqp.NotFound, "%s has no leader: too many of its nodes are down or out of reach", q.String())
 	case errors.Is(err, queue.ErrExclusive):
-		return amqp.Errorf(amqp.AccessRefused, "%s in exclusive use", q.describe())
+		return amqp.Errorf(amqp.AccessRefused, "%s in exclusive use", q.String())
 	case errors.Is(err, queue.ErrInUse):
-		return amqp.Errorf(amqp.PreconditionFailed, "%s in use: it has consumers, and if-unused was set", q.describe())
+		return amqp.Errorf(amqp.PreconditionFailed, "%s in use: it has consumers, and if-unused was set", q.String())
 	case errors.Is(err, queue.ErrNotEmpty):
-		return amqp.Errorf(amqp.PreconditionFailed, "%s not empty: it has messages, and if-empty was set", q.describe())
+		return amqp.Errorf(amqp.PreconditionFailed, "%s not empty: it has messages, and if-empty was set", q.String())
 	case errors.Is(err, stream.ErrTooManyNames):
-		return amqp.Errorf(amqp.PreconditionFailed, "%s keeps the offsets of %d names, which is the most: delete some", q.describe(), stream.MaxNames)
+		return amqp.Errorf(amqp.PreconditionFailed, "%s keeps the offsets of %d names, which is the most: delete some", q.String(), stream.MaxNames)
 	}
 	return err
 }

@@ -36,7 +36,7 @@ func (d DeclareQueue) checkStream(v *VHost) error {
 }
 
 func (q *Queue) notForStreams(what string) error {
-	return amqp.Errorf(amqp.NotImplemented, "%s not supported by stream queues %s", what, q.describe())
+	return amqp.Errorf(amqp.NotImplemented, "%s not supported by stream queues %s", what, q.String())
 }
 
 var (
@@ -83,11 +83,11 @@ func (l *Local) read(r queue.Receiver, c Consume) error {
 	q := l.queue
 	switch {
 	case c.NoAck:
-		return amqp.Errorf(amqp.NotImplemented, "automatic acknowledgement not supported by stream %s", q.describe())
+		return amqp.Errorf(amqp.NotImplemented, "automatic acknowledgement not supported by stream %s", q.String())
 	case c.SharedPrefetch > 0:
-		return amqp.Errorf(amqp.NotImplemented, "%s does not support global qos", q.describe())
+		return amqp.Errorf(amqp.NotImplemented, "%s does not support global qos", q.String())
 	case c.Prefetch == 0:
-		return amqp.Errorf(amqp.PreconditionFailed, "consumer prefetch count is not set for stream %s: send basic.qos first", q.describe())
+		return amqp.Errorf(amqp.PreconditionFailed, "consumer prefetch count is not set for stream %s: send basic.qos first", q.String())
 	}
 	offset, err1 := q.consumerArgument(c, offsetName, isStart)
 	filter, err2 := q.consumerArgument(c, "x-stream-filter", isFilter)
@@ -103,7 +103,7 @@ func (l *Local) read(r queue.Receiver, c Consume) error {
 	if tracking == true || tracking == "true" {
 		if options.Name = c.Tag; c.Tag == "" {
 			return amqp.Errorf(amqp.PreconditionFailed, "invalid arg '%s' for %s: the consumer needs a tag of its own to keep its offset under",
-				trackingArgument, q.describe())
+				trackingArgument, q.String())
 		}
 	}
 	return q.explain(l.stream.Subscribe(r, options))
@@ -142,7 +142,7 @@ func (q *Queue) SetOffset(name string, to any) (existed bool, err error) {
 	case err != nil:
 		return false, err
 	case !ok || to == nil:
-		return false, invalidArgument(q.describe(), "offset", to, isStart.text)
+		return false, invalidArgument(q.String(), "offset", to, isStart.text)
 	case name == "" || !isName.allows(name):
 		return false, amqp.Errorf(amqp.PreconditionFailed, "a consumer's name has 1 to 255 bytes")
 	}
@@ -157,14 +157,14 @@ func (q *Queue) ForgetOffset(name string) (existed bool, err error) {
 		return false, err
 	}
 	if existed, err = s.ForgetOffset(name); err != nil {
-		err = amqp.Errorf(amqp.PreconditionFailed, "the consumer '%s' is reading %s: cancel it first", name, q.describe())
+		err = amqp.Errorf(amqp.PreconditionFailed, "the consumer '%s' is reading %s: cancel it first", name, q.String())
 	}
 	return existed, err
 }
 
 func (q *Queue) localStream() (*stream.Stream, error) {
 	if q.kind != Stream {
-		return nil, amqp.Errorf(amqp.PreconditionFailed, "%s is not a stream", q.describe())
+		return nil, amqp.Errorf(amqp.PreconditionFailed, "%s is not a stream", q.String())
 	}
 	if l := q.local.Load(); l != nil {
 		return l.stream, nil
@@ -173,5 +173,5 @@ func (q *Queue) localStream() (*stream.Stream, error) {
 }
 
 func (q *Queue) ledElsewhere() error {
-	return amqp.Errorf(amqp.PreconditionFailed, "%s is not led by this node just now: try again", q.describe())
+	return amqp.Errorf(amqp.PreconditionFailed, "%s is not led by this node just now: try again", q.String())
 }

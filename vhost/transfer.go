@@ -102,7 +102,7 @@ func (q *Queue) Transfer(who Actor, t Transfer, chosen []queue.Sighting) (outcom
 		return nil, nil, q.ledElsewhere()
 	}
 	if l.stream != nil {
-		return nil, nil, amqp.Errorf(amqp.PreconditionFailed, "%s is a stream, out of which no message can be taken", q.describe())
+		return nil, nil, amqp.Errorf(amqp.PreconditionFailed, "%s is a stream, out of which no message can be taken", q.String())
 	}
 	if outcomes, err = q.planTransfer(who, t, chosen); err != nil || t.Rehearsal {
 		return outcomes, nil, err

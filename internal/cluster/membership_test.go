@@ -60,7 +60,7 @@ func TestAForgottenNodesReplicasMoveToANewOne(t *testing.T) {
 					w.cutPower(old)
 					time.Sleep(10 * time.Second)
 				}
-				w.must(b.Forget(old.address))
+				w.must(b.Forget(old.address, false))
 				w.eventually("the node leaves", time.Minute, func() error {
 					if old.current.Load() != nil {
 						return fmt.Errorf("the members are %+v", b.Members())

@@ -60,8 +60,22 @@ type identity struct {
 	Cluster string
 	Self    mesh.NodeID
 	Boot    uint64
+	// Name and Port are what it was first started with.
+	Name, Port string
 	// Contacts are the members when it joined, for as long as it has no topology.
 	Contacts map[mesh.NodeID]string
+}
+
+// claim refuses a name or a port by which the others do not know the node.
+func (i *identity) claim(name, listen string) error {
+	_, port, _ := net.SplitHostPort(listen)
+	i.Name, i.Port = cmp.Or(i.Name, name), cmp.Or(i.Port, port)
+	if i.Name != name {
+		return fmt.Errorf("the cluster knows this node as %s, not %s: give --node %[1]s", i.Name, name)
+	} else if i.Port != port {
+		return fmt.Errorf("this node's peers reach it on port %s, not %s: to move it, add a new node and forget this one", i.Port, port)
+	}
+	return nil
 }
 
 // Node is a running member. It is safe for concurrent use.
@@ -88,6 +102,7 @@ type Node struct {
 	leaseState
 	stewardState
 	callState
+	alarmState
 }
 
 // IsMember reports whether a store is that of a node in a cluster.
@@ -125,6 +140,9 @@ func (n *Node) open(ctx context.Context) (err error) {
 		err = wire.Decode(stored, &n.identity)
 	} else {
 		founder, err = n.enter(ctx)
+	}
+	if err == nil {
+		err = n.identity.claim(o.Name, o.Listen)
 	}
 	if err != nil {
 		return err
@@ -198,12 +216,6 @@ func (n *Node) OwnersAfter() vhost.Owner {
 }
 
 const ownerShift = 37
-
-// NodeOf returns the node that has, or had, a connection.
-func NodeOf(owner vhost.Owner) mesh.NodeID { return mesh.NodeID(owner >> ownerShift) }
-
-// Addr returns where the node listens for its peers.
-func (n *Node) Addr() net.Addr { return n.mesh.Addr() }
 
 // Close hands over what the node leads, if it can in a few seconds, and stops
 // it and its topology. Its clients should have gone.
@@ -287,6 +299,8 @@ func (n *Node) receive(from mesh.NodeID, kind mesh.Kind, payload []byte) error {
 		return n.receiveCall(from, kind, payload)
 	case mesh.ReplyFrame:
 		return n.receiveReply(payload)
+	case mesh.AlarmsFrame:
+		return n.receiveAlarms(from, payload)
 	}
 	return nil // it is of a later release
 }
@@ -303,6 +317,7 @@ func (n *Node) linkChanged(node mesh.NodeID, up bool) {
 		}
 		event.Str("node", n.members[node].Name).Msg("a cluster node is " + state)
 	}
+	n.shareAlarms(node, up)
 	n.untidy.Store(true)
 	n.announce()
 }

@@ -140,16 +140,30 @@ func (n *Node) Drain(name string, drained bool) error {
 }
 
 // Forget removes a member: one that is down at once, and one that is up when
-// its replicas are elsewhere, which it does not wait for.
-func (n *Node) Forget(name string) error {
+// its replicas are elsewhere, which it does not wait for. Queues that have no
+// majority without one that is down are forced, if the loss is accepted.
+func (n *Node) Forget(name string, lossAccepted bool) error {
 	m, err := n.find(name)
 	if err != nil {
 		return err
+	} else if n.mesh.Up(m.ID) {
+		return n.submit(proposal{Mark: &mark{m.ID, max(m.State, Leaving)}}).err
 	}
-	if m.State = max(m.State, Leaving); !n.mesh.Up(m.ID) {
-		m.State = removed
+	p := proposal{Mark: &mark{m.ID, removed}}
+	var example *vhost.Queue
+	for _, q := range n.survey() {
+		voters := q.voters()
+		up := slices.DeleteFunc(slices.Clone(voters), func(id mesh.NodeID) bool { return !n.mesh.Up(id) })
+		if slices.Contains(voters, m.ID) && len(up) <= len(voters)/2 {
+			example = q.queue
+			p.Moves = append(p.Moves, move{Queue: q.id, Generation: q.Generation, Nodes: append(up, n.Self)[:1], Forced: true})
+		}
 	}
-	return n.submit(proposal{Mark: &mark{m.ID, m.State}}).err
+	if example != nil && !lossAccepted {
+		return amqp.Errorf(amqp.PreconditionFailed, "without node '%s', %d of the queues have no majority, such as %s: bring it or their other nodes back, or accept the loss of data",
+			name, len(p.Moves), example)
+	}
+	return n.submit(p).err
 }
 
 // Force makes one node's copy of a queue that has no leader the whole truth,
@@ -161,9 +175,9 @@ func (n *Node) Force(q *vhost.Queue, name string) error {
 	}
 	switch w := n.Locate(q); {
 	case !w.Replicated:
-		return amqp.Errorf(amqp.PreconditionFailed, "queue '%s' is not replicated", q.Name())
+		return amqp.Errorf(amqp.PreconditionFailed, "%s is not replicated", q)
 	case w.Leader != 0:
-		return amqp.Errorf(amqp.PreconditionFailed, "queue '%s' has a leader, and needs no force", q.Name())
+		return amqp.Errorf(amqp.PreconditionFailed, "%s has a leader, and needs no force", q)
 	case !n.mesh.Up(m.ID):
 		return amqp.Errorf(amqp.PreconditionFailed, "node '%s' is down", name)
 	}

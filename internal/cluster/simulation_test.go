@@ -191,7 +191,7 @@ func (s *simulation) forget(h *host) {
 		s.finishParting()
 		return
 	}
-	s.must(s.any(s.random).Forget(h.address))
+	s.must(s.any(s.random).Forget(h.address, false))
 }
 
 // finishParting repairs all, and waits until a node that is being forgotten has gone.
@@ -209,7 +209,7 @@ func (s *simulation) finishParting() {
 		if _, err := b.find(h.address); err != nil {
 			return nil //nolint:nilerr // it is not found
 		} else if h.life == nil {
-			_ = b.Forget(h.address) // it is asked again until it has gone
+			_ = b.Forget(h.address, false) // it is asked again until it has gone
 		}
 		return fmt.Errorf("the members are %+v", b.Members())
 	})

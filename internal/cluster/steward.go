@@ -96,6 +96,19 @@ type surveyed struct {
 	members []replica.Member
 }
 
+// voters are those that the queue should have, while no leader says which it has.
+func (q *surveyed) voters() (nodes []mesh.NodeID) {
+	if q.leader == 0 || q.members == nil {
+		return q.nodes()
+	}
+	for _, m := range q.members {
+		if m.Voter {
+			nodes = append(nodes, m.ID.Node())
+		}
+	}
+	return nodes
+}
+
 func (n *Node) survey() (queues []surveyed) {
 	n.mu.Lock()
 	for _, id := range slices.Sorted(maps.Keys(n.placements)) {

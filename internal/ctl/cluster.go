@@ -1,18 +1,28 @@
 package ctl
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
 	"strings"
+	"text/tabwriter"
 	"time"
 
 	"github.com/leveret/leveret/internal/ctl/remote"
+	"github.com/leveret/leveret/internal/ctl/render"
 )
 
-const clusterPoll = 200 * time.Millisecond
+const (
+	clusterPoll      = 200 * time.Millisecond
+	progressInterval = 5 * time.Second
+	acceptLoss       = "accept-data-loss"
+	// namedAtMost is how many queues a failed check lists.
+	namedAtMost = 20
+)
 
 func clusterVerbs() []verb {
+	byForce := []option{{acceptLoss, "", "", "do it, though confirmed messages that the node lacks are lost"}}
 	return []verb{
 		{name: "cluster_status", about: "describe the cluster and its nodes", run: clusterStatus, readOnly: true},
 		{name: "quorum_status", args: "QUEUE", about: "list a queue's replicas, and how far behind each is", run: quorumStatus, readOnly: true},
@@ -21,7 +31,8 @@ func clusterVerbs() []verb {
 		{name: "check_in_majority", about: "check that it is in touch with a majority", readOnly: true,
 			run: clusterCheck("in-majority", "Node %s is in touch with a majority")},
 		{name: "join_cluster", args: "ADDRESS", about: "have a node with no queues join the member at HOST:PORT", run: joinCluster, timeout: longTimeout},
-		{name: "forget_cluster_node", args: "NODE", about: "remove a node, and wait until it has gone", run: forgetNode, timeout: longTimeout},
+		{name: "forget_cluster_node", args: "NODE", about: "remove a node, and wait until it has gone", run: forgetNode, timeout: longTimeout,
+			options: []option{{acceptLoss, "", "", "restart the queues that have no majority without it from another node's copy, or empty"}}},
 		{name: "drain", args: "[NODE]", about: "have a node lead no queue, and wait until it leads none", run: drain},
 		{name: "revive", args: "[NODE]", about: "undo drain", run: func(c *call) error {
 			_, err := c.changeMember("revive", "Reviving node %s ...")
@@ -29,8 +40,8 @@ func clusterVerbs() []verb {
 		}},
 		{name: "rebalance", args: "[WHAT]", about: "even out the nodes' leaders (the default) or replicas", run: rebalance, words: []string{"leaders", "replicas"}},
 		{name: "move_leader", args: "QUEUE NODE", about: "have a node lead a queue", run: moveLeader},
-		{name: "force_queue", args: "QUEUE NODE", about: "restart a queue that has lost its majority from one node's copy", run: forceQueue,
-			options: []option{{"accept-data-loss", "", "", "do it, though confirmed messages that the node lacks are lost"}}},
+		{name: "force_queue", args: "QUEUE NODE", about: "restart a queue that has lost its majority from one node's copy", run: force("queue"), options: byForce},
+		{name: "force_exchange", args: "EXCHANGE NODE", about: "the same for an exchange's delayed messages and keys", run: force("exchange"), options: byForce},
 	}
 }
 
@@ -124,15 +135,20 @@ func quorumStatus(c *call) error {
 		return failf(exitData, "queue '%s' is not replicated", c.args[0])
 	}
 	columns := []string{"node", "leader", "online", "voter", "in_sync", "lag"}
-	lines := []string{strings.Join(columns, "  ")}
+	var text strings.Builder
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	_, _ = fmt.Fprint(table, strings.Join(columns, "\t"))
 	for _, r := range q.Replicas {
 		var cells []string
 		for _, name := range columns {
-			cells = append(cells, fmt.Sprint(r[name]))
+			cells = append(cells, render.Text(fmt.Sprint(r[name])))
 		}
-		lines = append(lines, strings.Join(cells, "  "))
+		_, _ = fmt.Fprint(table, "\n", strings.Join(cells, "\t"))
 	}
-	return c.answer(q.Replicas, lines...)
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	return c.answer(q.Replicas, strings.Split(text.String(), "\n")...)
 }
 
 func clusterCheck(name, passed string) func(*call) error {
@@ -142,12 +158,21 @@ func clusterCheck(name, passed string) func(*call) error {
 			return err
 		}
 		if err := c.node.Get(remote.API("health", "checks", name), nil); remote.Status(err) == http.StatusServiceUnavailable {
-			return failf(exitUnavailable, "%v", err)
+			return failf(exitUnavailable, "%v", err).advise(namedQueues(err)...)
 		} else if err != nil {
 			return err
 		}
 		return c.passed(passed, node)
 	}
+}
+
+func namedQueues(err error) (lines []string) {
+	if refusal, ok := errors.AsType[*remote.Refusal](err); ok {
+		for _, q := range refusal.Queues[:min(len(refusal.Queues), namedAtMost)] {
+			lines = append(lines, q.Text("readable_name"))
+		}
+	}
+	return lines
 }
 
 func joinCluster(c *call) error {
@@ -167,16 +192,23 @@ func (c *call) changeMember(action, banner string) (name string, err error) {
 		return "", err
 	}
 	c.banner(banner, name)
-	return name, c.node.Do(http.MethodPost, remote.API("nodes", name, action), nil, nil)
+	path := remote.API("nodes", name, action)
+	if c.on(acceptLoss) {
+		path = path.With("accept_data_loss", "true")
+	}
+	return name, c.node.Do(http.MethodPost, path, nil, nil)
 }
 
 // await asks until nothing is left to wait for, which the answer would describe.
 func (c *call) await(left func() (string, error)) error {
-	for start := time.Now(); ; time.Sleep(clusterPoll) {
+	for start, told := time.Now(), time.Now(); ; time.Sleep(clusterPoll) {
 		if what, err := left(); err != nil || what == "" {
 			return err
 		} else if time.Since(start) > c.timeout {
 			return failf(exitTimeout, "after %s, %s", c.timeout, what)
+		} else if time.Since(told) > progressInterval {
+			c.banner("Waiting: %s ...", what)
+			told = time.Now()
 		}
 	}
 }
@@ -209,7 +241,9 @@ func forgetNode(c *call) error {
 		return failf(exitUsage, "a node cannot watch its own removal: send forget_cluster_node to another member")
 	}
 	name, err := c.changeMember("forget", "Removing node %s from the cluster")
-	if err != nil {
+	if remote.Status(err) == http.StatusBadRequest {
+		return failf(exitData, "%v", err).advise(fmt.Sprintf("See '%s help forget_cluster_node'.", c.tool.manager()))
+	} else if err != nil {
 		return err
 	}
 	return c.await(func() (string, error) {
@@ -237,7 +271,7 @@ func rebalance(c *call) error {
 
 func moveLeader(c *call) error {
 	c.banner("Moving the leader of queue '%s' in vhost '%s' to node %s ...", c.args[0], c.vhost(), c.args[1])
-	if err := c.node.Do(http.MethodPost, remote.API("queues", c.vhost(), c.args[0], "leader"), fields{"node": c.args[1]}, nil); err != nil {
+	if err := c.placeOnNode("queue", "leader", fields{}); err != nil {
 		return err
 	}
 	return c.await(func() (string, error) {
@@ -252,10 +286,22 @@ func moveLeader(c *call) error {
 // isNamed also takes the part of a node's name before its @.
 func isNamed(node, name string) bool { return node == name || strings.HasPrefix(node, name+"@") }
 
-func forceQueue(c *call) error {
-	if !c.on("accept-data-loss") {
-		return failf(exitUsage, "confirmed messages that node %s lacks would be lost, and all if it has no replica: to go on, add --accept-data-loss", c.args[1])
+func force(kind string) func(*call) error {
+	return func(c *call) error {
+		if !c.on(acceptLoss) {
+			return failf(exitUsage, "confirmed messages that node %s lacks would be lost, and all if it has no replica: to go on, add --accept-data-loss", c.args[1])
+		}
+		c.banner("Forcing %s '%s' in vhost '%s' onto the copy of node %s ...", kind, c.args[0], c.vhost(), c.args[1])
+		return c.placeOnNode(kind, "force", fields{"accept_data_loss": true})
 	}
-	c.banner("Forcing queue '%s' in vhost '%s' onto the copy of node %s ...", c.args[0], c.vhost(), c.args[1])
-	return c.node.Do(http.MethodPost, remote.API("queues", c.vhost(), c.args[0], "force"), fields{"node": c.args[1], "accept_data_loss": true}, nil)
+}
+
+// placeOnNode asks for the node first, to tell which of the two arguments is missing.
+func (c *call) placeOnNode(kind, action string, body fields) error {
+	if _, err := c.membership(c.args[1]); err != nil {
+		return orMissing(err, failf(exitData, "no node '%s' in the cluster", c.args[1]))
+	}
+	body["node"] = c.args[1]
+	err := c.node.Do(http.MethodPost, remote.API(kind+"s", c.vhost(), c.args[0], action), body, nil)
+	return orMissing(err, failf(exitData, "vhost '%s' has no %s '%s' with replicas", c.vhost(), kind, c.args[0]))
 }

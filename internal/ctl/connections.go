@@ -53,7 +53,7 @@ func (p *pids) column(name, connectionField, channelField string) column {
 
 var connectionColumns = append(plain(`name port host peer_port peer_host ssl ssl_protocol ssl_key_exchange ssl_cipher ssl_hash
 	peer_cert_subject peer_cert_issuer peer_cert_validity state channels auth_mechanism user vhost container_id timeout
-	frame_max channel_max recv_oct recv_cnt send_oct send_cnt send_pend connected_at`),
+	frame_max channel_max recv_oct recv_cnt send_oct send_cnt send_pend connected_at node`),
 	column{name: "pid", from: pidFields, value: func(o remote.Object) any { return pid(o, 0) }},
 	shown("client_properties", render.Table),
 	shown("protocol", func(v any) any {

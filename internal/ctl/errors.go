@@ -104,7 +104,7 @@ func (c *call) explain(err error) *failure {
 		return failf(exitSoftware, "%v", err)
 	case refusal.Kind == "not_running":
 		return failf(exitUsage, "this command requires the node to be running (%v)", err).
-			advise(fmt.Sprintf("Start it with '%s start_app', or wait for it with await_startup.", c.tool.manager()))
+			advise(fmt.Sprintf("After stop_app, start it with '%s start_app'. Otherwise its log says what it waits for, or why it stopped.", c.tool.manager()))
 	case refusal.Status == http.StatusUnauthorized || refusal.Status == http.StatusForbidden:
 		return failf(exitNoPermission, "%s refused the request: %v", c.node.Where, err).
 			advise("The URL needs the USER:PASSWORD@ of a user who may do this.")

@@ -26,7 +26,13 @@ func queueColumns(p *pids) []column {
 		messages_ready messages_unacknowledged messages messages_delayed messages_ready_ram messages_unacknowledged_ram messages_ram
 		messages_persistent message_bytes message_bytes_ready message_bytes_unacknowledged message_bytes_ram
 		message_bytes_persistent head_message_timestamp disk_reads=message_stats.disk_reads disk_writes=message_stats.disk_writes
-		consumers consumer_utilisation consumer_capacity memory state type leader=node`),
+		consumers consumer_utilisation consumer_capacity memory state type`),
+		column{name: "leader", from: []string{"node", "state"}, value: func(o remote.Object) any {
+			if o.Text("state") == "minority" {
+				return nil
+			}
+			return o["node"]
+		}},
 		argumentsColumn,
 		shown("effective_policy_definition", func(v any) render.Both { return render.Pairs(v, "<<%q>>") }),
 		p.column("owner_pid", "owner_pid_details.name", ""),

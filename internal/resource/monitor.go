@@ -20,6 +20,9 @@ const (
 // Alarms says what is short.
 type Alarms struct{ Memory, Disk bool }
 
+// Or returns what is short in either.
+func (a Alarms) Or(b Alarms) Alarms { return Alarms{a.Memory || b.Memory, a.Disk || b.Disk} }
+
 // Reason is the text of connection.blocked, or empty if nothing is short.
 func (a Alarms) Reason() string {
 	switch {

@@ -29,6 +29,14 @@ func (s *Server) SetAlarm(reason string) {
 	}
 }
 
+// Alarm returns the reason for which publishers are blocked, or nothing.
+func (s *Server) Alarm() string {
+	if a := s.alarm.Load(); a != nil {
+		return a.reason
+	}
+	return ""
+}
+
 // mustHoldBack reports whether holdBack has anything to wait for.
 func (c *conn) mustHoldBack() bool { return len(c.congested) > 0 || c.server.alarm.Load() != nil }
 

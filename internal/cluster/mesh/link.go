@@ -41,6 +41,7 @@ const (
 	SettledFrame
 	CallFrame
 	AnswerFrame
+	AlarmsFrame
 )
 
 // Membership is who a node is, and what it does with its links. For one peer,

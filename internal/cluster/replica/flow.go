@@ -22,6 +22,8 @@ const (
 	maxUnwritten = 8 << 20
 	// catchUpBytes is how much may wait for a link before more is read from the logs for it.
 	catchUpBytes = 2 << 20
+	// turnPatience is how long a link that other queues keep full can hold up all catching up.
+	turnPatience = 500 * time.Millisecond
 )
 
 // intake counts the entries that have come and are not written.
@@ -114,8 +116,9 @@ func isFrom(node mesh.NodeID) func(*pb.Message) bool {
 // giveTurns reports whether it gave any.
 func (r *Replicas) giveTurns() (gave bool) {
 	for node, waiting := range r.turns {
-		for ; len(waiting) > 0 && r.hasRoomFor(node); waiting = waiting[1:] {
+		for ; len(waiting) > 0 && (r.hasRoomFor(node) || time.Since(r.lastTurn[node]) > turnPatience); waiting = waiting[1:] {
 			g := waiting[0]
+			r.lastTurn[node] = time.Now()
 			for _, m := range g.heldBack {
 				if isFrom(node)(m) && !g.gone && r.Mesh.Up(node) {
 					g.take(m)

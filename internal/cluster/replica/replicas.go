@@ -113,6 +113,7 @@ type Replicas struct {
 	early            []earlyMessage
 	shunned          []mesh.NodeID
 	turns            map[mesh.NodeID][]*group // those that have held back its answers
+	lastTurn         map[mesh.NodeID]time.Time
 	allLoaded        int
 	writes, asides   int
 	progress         time.Time // when a write last ended, or the first began
@@ -130,7 +131,7 @@ func New(o Options) *Replicas {
 	return &Replicas{
 		Options: o, wake: make(chan struct{}, 1), stopping: make(chan struct{}), sendings: make(chan struct{}, maxSendings),
 		random: rand.New(rand.NewPCG(o.Seed, uint64(o.Self))), groups: map[uint64]*group{}, stored: o.Store.Logs(), awake: map[*group]struct{}{},
-		intake: intake{room: make(chan struct{}, 1)}, turns: map[mesh.NodeID][]*group{},
+		intake: intake{room: make(chan struct{}, 1)}, turns: map[mesh.NodeID][]*group{}, lastTurn: map[mesh.NodeID]time.Time{},
 	}
 }
 

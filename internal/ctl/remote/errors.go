@@ -26,6 +26,8 @@ type Refusal struct {
 	Status int    `json:"-"`
 	Kind   string `json:"error"`
 	Reason string `json:"reason"`
+	// Queues are those for which a health check failed.
+	Queues []Object `json:"queues"`
 }
 
 func (r *Refusal) Error() string { return cmp.Or(r.Reason, r.Kind) }

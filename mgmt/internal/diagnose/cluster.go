@@ -7,9 +7,11 @@ import (
 	"github.com/leveret/leveret/vhost"
 )
 
-var noLeader = Finding{
-	"no_leader", Critical, "It has no leader, so it takes and delivers nothing.",
-	"Bring back the nodes that have its replicas. If they are lost for good, see leveret ctl help force_queue.",
+func noLeader(kind string) Finding {
+	return Finding{
+		"no_leader", Critical, "It has no leader, so it takes and delivers nothing.",
+		"Bring back the nodes that have its replicas. If they are lost for good, see leveret ctl help force_" + kind + ".",
+	}
 }
 
 func leaderless(c *cluster.Node, q *vhost.Queue) bool {
@@ -36,9 +38,9 @@ func (d Doctor) clusterItems(hosts []*vhost.VHost) (items []Item) {
 		}
 	}
 	for _, v := range hosts {
-		for _, q := range v.Queues() {
-			if leaderless(d.Cluster, q) {
-				items = append(items, Item{noLeader, "queue", v.Name(), q.Name()})
+		for _, q := range v.Placed() {
+			if kind, name := q.Subject(); leaderless(d.Cluster, q) {
+				items = append(items, Item{noLeader(kind), kind, v.Name(), name})
 			}
 		}
 	}

@@ -113,7 +113,7 @@ func (d Doctor) Queue(q *vhost.Queue) Queue {
 		out.OldestAge = new(d.since(arrived))
 	}
 	if out.course = s.course(); leaderless(d.Cluster, q) {
-		out.course, out.Causes = "Its counts may be out of date.", []Finding{noLeader}
+		out.course, out.Causes = "Its counts may be out of date.", []Finding{noLeader("queue")}
 	}
 	out.summarize()
 	for _, share := range q.Publishers() {

@@ -55,14 +55,15 @@ func (s *scrape) cluster() {
 	var greatest uint64
 	each := s.newMetric(ownPrefix+"queue_replica_lag_entries", "Committed batches of changes that the replica lacks.")
 	for _, v := range s.vhosts {
-		for _, q := range v.Queues() {
+		for _, q := range v.Placed() {
+			kind, name := q.Subject()
 			w, behind := s.Cluster.Locate(q), false
 			if leaderless += number[w.Replicated && w.Leader == 0]; !w.Replicated || !s.leads(q) {
 				continue
 			}
 			for _, r := range w.Replicas {
-				if greatest, behind = max(greatest, r.Lag), behind || !r.InSync || !r.Online; !s.summed && r.Name != "" {
-					each.add(newLabels("vhost", v.Name(), "queue", q.Name(), "replica", r.Name), float64(r.Lag))
+				if greatest, behind = max(greatest, r.Lag), behind || !r.InSync || !r.Online; !s.summed && r.Name != "" && kind == "queue" {
+					each.add(newLabels("vhost", v.Name(), "queue", name, "replica", r.Name), float64(r.Lag))
 				}
 			}
 			degraded += number[behind]
