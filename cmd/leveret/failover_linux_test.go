@@ -30,22 +30,27 @@ type trio struct {
 	consumed  map[string]bool
 }
 
-// ownAddress is for what needs a fixed one. All of 127/8 is loopback, so each test process takes its own.
-func ownAddress(port int) string {
-	return fmt.Sprintf("127.%d.%d.%d:%d", 1+os.Getpid()>>16, byte(os.Getpid()>>8), byte(os.Getpid()), port)
+var portsTaken atomic.Int32
+
+// ownAddress is for what needs a fixed one, and differs at each call. All of 127/8 is loopback, so each test process takes its own host.
+func ownAddress() string {
+	return fmt.Sprintf("127.%d.%d.%d:%d", 1+os.Getpid()>>16, byte(os.Getpid()>>8), byte(os.Getpid()), 24000+portsTaken.Add(1))
 }
 
 func startTrio(t *testing.T) *trio {
-	var peers []string
-	for i := range 3 {
-		peers = append(peers, ownAddress(25901+i))
-	}
-	return startTrioAt(t, peers, func(_ int, f func()) { f() })
+	return startTrioAt(t, []string{ownAddress(), ownAddress(), ownAddress()}, func(_ int, f func()) { f() })
 }
 
 func startTrioAt(t *testing.T, peers []string, within func(int, func())) *trio {
 	c := &trio{t: t, dir: t.TempDir(), peers: peers, within: within, confirmed: map[string]bool{}, consumed: map[string]bool{}}
 	must(t, os.WriteFile(filepath.Join(c.dir, "secret"), []byte("a secret of this test"), 0o600))
+	t.Cleanup(func() {
+		for i, n := range c.nodes {
+			if t.Failed() && n != nil {
+				t.Logf("n%d said:\n%s", i, &n.output)
+			}
+		}
+	})
 	var starting sync.WaitGroup
 	for i := range c.nodes {
 		starting.Go(func() { c.start(i) })
@@ -145,7 +150,8 @@ func (c *trio) awaitProgress(all ...*traffic) {
 	c.t.Helper()
 	for _, f := range all {
 		acks, deliveries := f.acks.Load(), f.deliveries.Load()
-		await(c.t, "a node's clients go on", func() bool { return f.acks.Load() > acks+50 && f.deliveries.Load() > deliveries+50 })
+		await(c.t, "a node's publisher goes on", func() bool { return f.acks.Load() > acks+50 })
+		await(c.t, "a node's consumer goes on", func() bool { return f.deliveries.Load() > deliveries+50 })
 	}
 }
 

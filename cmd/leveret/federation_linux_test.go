@@ -69,7 +69,7 @@ func (w *workers) audit(t *testing.T, f *feed) {
 
 func TestFederationLosesNothingWhenEitherEndIsKilled(t *testing.T) {
 	t.Parallel()
-	source, target := startEnd(t, 25914), startEnd(t, 25915)
+	source, target := startEnd(t), startEnd(t)
 	federateAt(target.node, source)
 	f, w := startFeed(source, 200), &workers{seen: map[string]bool{}}
 	w.joinAt(target.node)
@@ -87,7 +87,7 @@ func TestFederationLosesNothingWhenEitherEndIsKilled(t *testing.T) {
 
 func TestFederationOutlivesTheNodesOfItsLinks(t *testing.T) {
 	t.Parallel()
-	c, source := startTrio(t), startEnd(t, 25916)
+	c, source := startTrio(t), startEnd(t)
 	federateAt(c.nodes[0], source)
 	nodeOf := func(asked int, name string) (i int) {
 		await(t, "the link runs", func() bool {

@@ -21,8 +21,8 @@ type end struct {
 	dir, address string
 }
 
-func startEnd(t *testing.T, port int) *end {
-	e := &end{node: &node{t: t}, dir: t.TempDir(), address: ownAddress(port)}
+func startEnd(t *testing.T) *end {
+	e := &end{node: &node{t: t}, dir: t.TempDir(), address: ownAddress()}
 	e.start()
 	return e
 }
@@ -138,7 +138,7 @@ func (n *node) awaitBusyLinks(placed func(nodes []string) bool) {
 }
 
 func TestShovelsLoseNothingWhenEitherEndIsKilled(t *testing.T) {
-	source, target := startEnd(t, 25911), startEnd(t, 25912)
+	source, target := startEnd(t), startEnd(t)
 	shovelAt(source.node, "push", source, "", target.address)
 	shovelAt(target.node, "pull", source, source.address, "")
 	f, ends := startFeed(source, 500), []*end{source, target}
@@ -154,7 +154,7 @@ func TestShovelsLoseNothingWhenEitherEndIsKilled(t *testing.T) {
 
 func TestShovelsSpreadOverAClusterAndOutliveTheirNodes(t *testing.T) {
 	t.Parallel()
-	c, source, names := startTrio(t), startEnd(t, 25913), []string{"a", "b", "c"}
+	c, source, names := startTrio(t), startEnd(t), []string{"a", "b", "c"}
 	for _, name := range names {
 		shovelAt(c.nodes[0], name, source, source.address, "")
 	}

@@ -179,6 +179,32 @@ func TestAMinorityConfirmsNothingAndHeals(t *testing.T) {
 	})
 }
 
+// The node in the middle has only just come back, so its links and its log may be behind.
+func TestANodeThatReachesBothOthersGoesOnWhenTheyPart(t *testing.T) {
+	withCluster(t, 3, func(w *world) {
+		w.declare(w.any(w.random), "q")
+		middle, others := w.around("q")
+		b, from := middle.current.Load(), others[0].current.Load()
+		reader, err := b.consume(w.t, "q", vhost.Consume{Prefetch: 1})
+		w.must(err)
+		w.isolate(middle)
+		time.Sleep(time.Duration(5000+w.random.IntN(3000)) * time.Millisecond)
+		w.send(from, "q", labels(0, 20)...)
+		w.network.heal()
+		time.Sleep(time.Duration(w.random.IntN(1500)) * time.Millisecond)
+		w.must(from.Lead(from.vhost.FindQueue("q"), others[w.random.IntN(2)].address))
+		w.network.cut(others[0].address, others[1].address)
+		w.network.cut(others[1].address, others[0].address)
+		time.Sleep(5 * time.Second)
+		for i := range 40 {
+			if w.send(b, "q", labels(20+i, 1)...); i%2 == 0 {
+				time.Sleep(500 * time.Millisecond)
+			}
+			reader.settle(w.next(reader), queue.Ack)
+		}
+	})
+}
+
 func TestARollingRestartRefusesNothing(t *testing.T) {
 	withCluster(t, 3, func(w *world) {
 		w.declare(w.any(w.random), "q")
