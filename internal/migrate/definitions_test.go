@@ -83,6 +83,17 @@ func TestReportChangesNothing(t *testing.T) {
 	p.run(ErrIncomplete, "orders 2 1 2 1 unacknowledged", "secrets 0 0 0 the source: cannot connect", `Not due yet: 1 message in exchange "later"`)
 }
 
+func TestReportWarnsOnlyOfVHostsThatTheTargetHas(t *testing.T) {
+	p := twoLeverets(t)
+	for _, vhost := range []string{"/", p.VHost} {
+		p.from.put(object{"value": 7}, "vhost-limits", vhost, "max-queues")
+	}
+	p.Apply = false
+	if text := p.run(nil, `- vhost "/": limits {} -> {"max-queues":7}`); strings.Count(text, ": limits ") != 1 {
+		t.Errorf("a new vhost is said to change:\n%s", text)
+	}
+}
+
 func TestRefusedDefinitionsStopTheFirstRun(t *testing.T) {
 	p := twoLeverets(t)
 	p.from.fill("orders", nil, 3)

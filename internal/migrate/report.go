@@ -129,7 +129,9 @@ func (r *report) addDefinitions(p *plan, again bool) {
 		}
 	}
 	for _, change := range p.Changes {
-		if what, replaces := strings.CutPrefix(change, "change "); replaces {
+		what, replaces := strings.CutPrefix(change, "change ")
+		// A new vhost gets its limits by a change of their own.
+		if owner, _, limits := strings.Cut(what, `": limits `); replaces && (!limits || !slices.Contains(p.Changes, "add "+owner+`"`)) {
 			r.add(attention, "The import changes what the target has", what)
 		}
 	}
