@@ -60,7 +60,7 @@ func TestReportChangesNothing(t *testing.T) {
 	p.from.put(object{"password_hash": "", "tags": ""}, "users", "certified")
 	p.pretend(map[string]func(string) string{
 		"/api/nodes": func(string) string {
-			return `[{"enabled_plugins":["rabbitmq_mqtt","rabbitmq_shovel","rabbitmq_auth_backend_ldap"]}]`
+			return `[{"enabled_plugins":["rabbitmq_mqtt","rabbitmq_shovel","rabbitmq_shovel_prometheus","rabbitmq_auth_backend_ldap"]}]`
 		},
 		"/api/connections": func(string) string { return `[{"protocol":"MQTT 5-0","user":"from\u001bldap"}]` },
 		"/api/overview":    prepending(map[string]string{"listeners": `{"protocol":"mqtt","port":1883}`}),
@@ -71,7 +71,7 @@ func TestReportChangesNothing(t *testing.T) {
 	text := p.run(nil, "3 messages (15 B)", "Plugins that are built in: shovel.", "- rabbitmq_mqtt", "rabbitmq_auth_backend_ldap: its users need",
 		"MQTT 5-0: 1 connection", `"from\x1bldap": 1 connection`, "mqtt on port 1883", `"x-odd" of queue "orders"`, `user "certified" has no password`,
 		`declare again when they connect: - "mine"`, `gives them back: - "orders"`, `until then: - "later"`, `at the source: - "secrets" in vhost "closed"`,
-		"after 600000 ms", "rabbitmq.conf", "may repeat the messages that were in flight", "Nothing was changed.")
+		"rabbitmq_shovel_prometheus: links have metrics under other names", "after 600000 ms", "rabbitmq.conf", "may repeat the messages that were in flight", "Nothing was changed.")
 	if after := p.from.text("definitions") + p.to.text("definitions"); after != before || p.from.look("orders").Messages != 2 {
 		t.Errorf("something has changed:\n%s\n%s", before, after)
 	}

@@ -198,8 +198,8 @@ func (r *report) addQueue(q *queueInfo, evenWithConsumers bool) {
 }
 
 // builtIn are the plugins whose work Leveret does, less their prefix.
-var builtIn = strings.Fields(`management management_agent web_dispatch prometheus shovel shovel_management shovel_prometheus
-	federation federation_management federation_prometheus federation_common exchange_federation queue_federation
+var builtIn = strings.Fields(`management management_agent web_dispatch prometheus shovel shovel_management
+	federation federation_management federation_common exchange_federation queue_federation
 	consistent_hash_exchange random_exchange event_exchange delayed_message_exchange message_deduplication auth_mechanism_ssl`)
 
 func (r *report) addPlugins(s *survey) {
@@ -215,6 +215,8 @@ func (r *report) addPlugins(s *survey) {
 			known = append(known, name)
 		case name == "sharding":
 			r.add(stays, "Plugins", plugin+": its exchange type x-modulus-hash is built in, but no shards are made or consumed as one")
+		case name == "shovel_prometheus" || name == "federation_prometheus":
+			r.add(stays, "Plugins", plugin+": links have metrics under other names, which start with leveret_link_")
 		case strings.HasPrefix(name, "auth_backend_"):
 			r.add(stays, "Plugins", plugin+": its users need a password or a certificate at the target")
 		default:
