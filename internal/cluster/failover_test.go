@@ -205,6 +205,24 @@ func TestANodeThatReachesBothOthersGoesOnWhenTheyPart(t *testing.T) {
 	})
 }
 
+// A group may sleep only when its followers know what is committed, which a lost link can keep from them.
+func TestReplicasApplyTheLastEntryThoughTheirLinksBreak(t *testing.T) {
+	withCluster(t, 5, func(w *world) {
+		w.declare(w.any(w.random), "q")
+		w.network.change(func() { w.network.maxDelay, w.network.loss = 100*time.Millisecond, 0.2 })
+		for i := range 10 {
+			confirmed := w.any(w.random).publish("", "q", 100, labels(i, 1)...)
+			for range 3 {
+				time.Sleep(time.Duration(w.random.IntN(200)) * time.Millisecond)
+				w.network.reset(w.hosts[w.random.IntN(5)].address)
+			}
+			confirmed()
+			time.Sleep(2 * time.Second)
+			w.wantEqualReplicas()
+		}
+	})
+}
+
 func TestARollingRestartRefusesNothing(t *testing.T) {
 	withCluster(t, 3, func(w *world) {
 		w.declare(w.any(w.random), "q")

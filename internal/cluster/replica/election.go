@@ -66,10 +66,9 @@ func (g *group) forgetLeader(node mesh.NodeID) {
 func (g *group) linkChanged(node mesh.NodeID, up bool) {
 	switch {
 	case g.leads():
-		g.unheard = slices.DeleteFunc(g.unheard, func(id ID) bool { return id.Node() == node })
 		for _, id := range slices.Concat(g.log.applied.Voters, g.log.applied.Learners) {
 			if ID(id).Node() == node {
-				g.unheard = append(g.unheard, ID(id))
+				delete(g.informed, ID(id))
 				g.node.ReportUnreachable(id)
 				g.rouse()
 			}
@@ -96,7 +95,7 @@ func (g *group) noteRole(rd raft.Ready) {
 	}
 	switch {
 	case g.leads():
-		g.leaderState = leaderState{term: g.node.BasicStatus().GetTerm(), servesAt: g.log.Last + 1}
+		g.leaderState = leaderState{term: g.node.BasicStatus().GetTerm(), servesAt: g.log.Last + 1, informed: map[ID]uint64{}}
 		if n := len(rd.Entries); n > 0 {
 			g.servesAt = rd.Entries[n-1].GetIndex()
 		}

@@ -89,7 +89,9 @@ func (g *group) step(m *pb.Message) {
 	case pb.MsgProp:
 		g.rouse()
 	case pb.MsgAppResp, pb.MsgHeartbeatResp:
-		g.unheard = slices.DeleteFunc(g.unheard, func(id ID) bool { return id == from })
+		if g.leads() {
+			g.informed[from] = m.GetCommit()
+		}
 	}
 	if !g.holdBack(m) {
 		g.take(m)
@@ -296,6 +298,8 @@ func (g *group) send(messages []*pb.Message) {
 			continue
 		case (kind == pb.MsgPreVoteResp || kind == pb.MsgVoteResp) && !m.GetReject():
 			g.awaitElection(voteDelay)
+		case kind == pb.MsgAppResp || kind == pb.MsgHeartbeatResp:
+			m.Commit = new(g.log.Commit) // Raft reads none in these, and a leader must not sleep before it has arrived
 		}
 		if len(m.Entries) > 0 && g.id != persist.TopologyGroup && g.Mesh.Waiting(to) > maxLinkBytes || !g.Mesh.Up(to) {
 			g.node.ReportUnreachable(m.GetTo())

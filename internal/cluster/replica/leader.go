@@ -25,7 +25,8 @@ type leaderState struct {
 	// servesAt is the last entry that may come from before this tenure.
 	servesAt uint64
 	tenure   *Tenure
-	unheard  []ID // since their link came up
+	// informed has how far each follower has said that it knows the log to be committed, since its link came up.
+	informed map[ID]uint64
 	heir     mesh.NodeID
 	handing  bool
 	// changeAt is the index of the last change of membership, or empty entry, that was proposed.
@@ -123,7 +124,7 @@ func (g *group) tickLeader() {
 }
 
 func (g *group) isBehind(f follower) bool {
-	return f.up && (!f.replicating || f.match < g.log.Last || slices.Contains(g.unheard, f.ID))
+	return f.up && (!f.replicating || f.match < g.log.Last || f.ID != g.log.Self && g.informed[f.ID] < g.log.Last)
 }
 
 func (g *group) report(all []follower) {
