@@ -273,9 +273,8 @@ func TestPluginsNeedNoNode(t *testing.T) {
 	s.prints("rabbitmq_management is built in, and always on.\n"+unchanged, "enable", "--offline", "rabbitmq_management")
 	s.prints(unchanged, append([]string{"-q", "-n", "rabbit@anywhere", "set"}, builtIn...)...)
 	s.prints(unchanged, "disable", "rabbitmq_mqtt")
-	for _, name := range []string{"stream", "delayed_message_exchange"} {
-		s.fails(exitSoftware, "Error: rabbitmq_"+name+" is not built into Leveret yet\n…", "enable", "rabbitmq_prometheus", "rabbitmq_"+name)
-	}
+	s.prints(unchanged, "-q", "enable", "rabbitmq_delayed_message_exchange", "rabbitmq_message_deduplication")
+	s.fails(exitSoftware, "Error: rabbitmq_stream is for the stream protocol…", "enable", "rabbitmq_prometheus", "rabbitmq_stream")
 	s.fails(exitSoftware, "Error: rabbitmq_mqtt is not built into Leveret, which loads no plugins\n…", "set", "rabbitmq_mqtt")
 	s.fails(exitSoftware, "Error: rabbitmq_management is built into Leveret, and cannot be disabled\n", "disable", "rabbitmq_management")
 	s.fails(exitUsage, "Error: not enough arguments…", "enable")

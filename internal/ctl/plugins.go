@@ -10,16 +10,8 @@ import (
 	"github.com/leveret/leveret/internal/version"
 )
 
-// builtIn lists RabbitMQ's plugins whose work every node does. They cannot be
-// switched, so these verbs need no node.
-var builtIn = []string{
-	"rabbitmq_auth_mechanism_ssl", "rabbitmq_consistent_hash_exchange", "rabbitmq_event_exchange",
-	"rabbitmq_exchange_federation", "rabbitmq_federation", "rabbitmq_federation_common", "rabbitmq_federation_management",
-	"rabbitmq_management", "rabbitmq_management_agent", "rabbitmq_prometheus", "rabbitmq_queue_federation",
-	"rabbitmq_random_exchange", "rabbitmq_sharding", "rabbitmq_shovel", "rabbitmq_shovel_management", "rabbitmq_web_dispatch",
-}
-
-var planned = regexp.MustCompile(`^rabbitmq_(stream|delayed_message_exchange)(_|$)`)
+// builtIn cannot be switched, so these verbs need no node.
+var builtIn = version.Plugins()
 
 func pluginVerbs() []verb {
 	modes := []option{{name: "offline"}, {name: "online"}}
@@ -44,8 +36,8 @@ func pluginVerbs() []verb {
 func (c *call) needBuiltIn(status int) error {
 	var reasons []string
 	for _, name := range c.args {
-		if planned.MatchString(name) {
-			reasons = append(reasons, name+" is not built into Leveret yet")
+		if strings.HasPrefix(name, "rabbitmq_stream") {
+			reasons = append(reasons, name+" is for the stream protocol, which Leveret lacks: its streams need no plugin over AMQP")
 		} else if !slices.Contains(builtIn, name) {
 			reasons = append(reasons, name+" is not built into Leveret, which loads no plugins")
 		}

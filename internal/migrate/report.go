@@ -9,6 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/leveret/leveret/internal/version"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -197,11 +198,6 @@ func (r *report) addQueue(q *queueInfo, evenWithConsumers bool) {
 	}
 }
 
-// builtIn are the plugins whose work Leveret does, less their prefix.
-var builtIn = strings.Fields(`management management_agent web_dispatch prometheus shovel shovel_management
-	federation federation_management federation_common exchange_federation queue_federation
-	consistent_hash_exchange random_exchange event_exchange delayed_message_exchange message_deduplication auth_mechanism_ssl`)
-
 func (r *report) addPlugins(s *survey) {
 	var all, known []string
 	for _, n := range s.nodes {
@@ -211,10 +207,10 @@ func (r *report) addPlugins(s *survey) {
 	for _, plugin := range slices.Compact(all) {
 		name := strings.TrimPrefix(plugin, "rabbitmq_")
 		switch {
-		case slices.Contains(builtIn, name):
-			known = append(known, name)
 		case name == "sharding":
 			r.add(stays, "Plugins", plugin+": its exchange type x-modulus-hash is built in, but no shards are made or consumed as one")
+		case slices.Contains(version.Plugins(), plugin):
+			known = append(known, name)
 		case name == "shovel_prometheus" || name == "federation_prometheus":
 			r.add(stays, "Plugins", plugin+": links have metrics under other names, which start with leveret_link_")
 		case strings.HasPrefix(name, "auth_backend_"):

@@ -21,6 +21,9 @@ const (
 	Anonymous = "ANONYMOUS"
 )
 
+// Mechanisms returns all that a server can offer.
+func Mechanisms() []string { return []string{Plain, AMQPlain, External, Anonymous} }
+
 // Login says how clients may prove who they are.
 type Login struct {
 	Mechanisms []string
@@ -95,7 +98,7 @@ func (c *conn) certifiedUser(from netip.Addr) (user string, err error) {
 	if certificate == nil {
 		return "", errors.New("EXTERNAL needs a verified client certificate")
 	}
-	if user, err = c.server.Login.Identity.User(certificate); err == nil {
+	if user, err = transport.UserOf(certificate, c.server.Login.Identity); err == nil {
 		_, err = c.server.Topology.Admit(user, from)
 	}
 	return user, err

@@ -38,8 +38,8 @@ var attributeNames = map[string]string{
 	"0.9.2342.19200300.100.1.1": "UID", "0.9.2342.19200300.100.1.25": "DC",
 }
 
-// User returns the name that RabbitMQ would take from c.
-func (i Identity) User(c *x509.Certificate) (string, error) {
+// UserOf returns the name that RabbitMQ would take from c.
+func UserOf(c *x509.Certificate, i Identity) (string, error) {
 	switch i.From {
 	case CommonName:
 		var names []string

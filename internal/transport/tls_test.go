@@ -258,10 +258,10 @@ func TestIdentity(t *testing.T) {
 		{SubjectAlternativeName, "uri", 0}:   "spiffe://shop.test/app",
 		{SubjectAlternativeName, "ip", 0}:    "",
 	} {
-		if got, err := identity.User(c.Certificate); got != want || (err != nil) != (want == "") {
+		if got, err := UserOf(c.Certificate, identity); got != want || (err != nil) != (want == "") {
 			t.Errorf("%+v: got %q, %v; want %q", identity, got, err, want)
 		}
 	}
-	_, err = Identity{From: CommonName}.User(ca.Issue("").Certificate)
+	_, err = UserOf(ca.Issue("").Certificate, Identity{From: CommonName})
 	check(t, "no common name", err, "no common name")
 }

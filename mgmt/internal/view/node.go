@@ -24,12 +24,6 @@ type Node struct {
 	Contexts []Object
 }
 
-// builtIn are the plugins of RabbitMQ whose work Leveret does.
-var builtIn = []string{
-	"rabbitmq_consistent_hash_exchange", "rabbitmq_event_exchange", "rabbitmq_federation", "rabbitmq_federation_management",
-	"rabbitmq_management", "rabbitmq_prometheus", "rabbitmq_random_exchange", "rabbitmq_shovel", "rabbitmq_shovel_management",
-}
-
 var erlangCounters = []string{
 	"context_switches", "io_read_count", "io_read_bytes", "io_read_avg_time", "io_write_count", "io_write_bytes", "io_write_avg_time",
 	"io_sync_count", "io_sync_avg_time", "io_seek_count", "io_seek_avg_time", "io_reopen_count", "mnesia_ram_tx_count",
@@ -46,7 +40,7 @@ func (v *View) Node(n Node) Object {
 		"mem_limit", watermark, "mem_alarm", alarms.Memory, "mem_calculation_strategy", "rss",
 		"disk_free_limit", diskLimit, "disk_free_alarm", alarms.Disk,
 		"fd_total", resource.FileLimit(), "sockets_total", v.server.Limits.Connections, "proc_total", math.MaxInt32,
-		"db_dir", n.DataDir, "log_files", []string{}, "config_files", []string{}, "contexts", n.Contexts, "enabled_plugins", builtIn,
+		"db_dir", n.DataDir, "log_files", []string{}, "config_files", []string{}, "contexts", n.Contexts, "enabled_plugins", version.Plugins(),
 		"applications", []Object{{"name", "leveret", "description", "Leveret", "version", version.Leveret()}},
 		"auth_mechanisms", v.mechanisms(),
 		"partitions", []string{}, "cluster_links", []Object{}, "net_ticktime", 0,
@@ -65,7 +59,7 @@ func (v *View) Node(n Node) Object {
 }
 
 func (v *View) mechanisms() (all []Object) {
-	for _, name := range []string{server.Plain, server.AMQPlain, server.External, server.Anonymous} {
+	for _, name := range server.Mechanisms() {
 		all = append(all, Object{"name", name, "description", "SASL " + name, "enabled", slices.Contains(v.server.Login.Mechanisms, name)})
 	}
 	return all
