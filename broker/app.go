@@ -54,7 +54,7 @@ func (a *app) start(ctx context.Context, storage persist.Options) (err error) {
 		return err
 	}
 	err = a.openTopology(ctx, topology.Options{
-		Queues: &queue.Env{Journal: a.store, Store: a.store, Clock: a.rig.Clock, Budget: queue.NewBudget(c.QueueMemory)},
+		Queues: &queue.Env{Journal: a.store, Store: a.store, Clock: a.rig.Clock, Budget: queue.NewBudget(cmp.Or(a.rig.QueueMemory, c.spareMemory()/3))},
 		Log:    c.Log, DefaultQueueType: vhost.QueueType(c.DefaultQueueType),
 		EventVHost: c.EventVHost, LoopbackUsers: c.LoopbackUsers, StatsInterval: c.StatsInterval,
 	})

@@ -137,7 +137,7 @@ func (b *Broker) release() error {
 	return errors.Join(err, b.storage.Claim.Close())
 }
 
-// Addrs returns the addresses of one of the protocols that mgmt.Listener names.
+// Addrs returns the addresses of a protocol: amqp, amqp/ssl, http, https, http/prometheus or https/prometheus.
 func (b *Broker) Addrs(protocol string) (all []net.Addr) {
 	for _, e := range b.endpoints {
 		if e.protocol == protocol {

@@ -8,6 +8,7 @@ import (
 	"math"
 	"net"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -39,16 +40,16 @@ type Config struct {
 	AMQPListen, HTTPListen, MetricsListen      string
 	AMQPSListen, HTTPSListen, MetricsTLSListen string
 	// HTTPTLS and MetricsTLS borrow the certificate of AMQPTLS if they have none.
-	AMQPTLS, HTTPTLS, MetricsTLS transport.TLS
+	AMQPTLS, HTTPTLS, MetricsTLS TLS
 	// ProxyProtocol requires a PROXY header on every AMQP connection.
 	ProxyProtocol bool
 
 	// Login says how AMQP clients may prove who they are.
-	Login server.Login
+	Login Login
 	// LoopbackUsers may log in only from this machine. Nil is guest, and empty is no one.
 	LoopbackUsers []string
-	// PasswordAlgorithm hashes new passwords.
-	PasswordAlgorithm auth.Algorithm
+	// PasswordAlgorithm hashes new passwords: sha256, sha512 or md5, or RabbitMQ's name for one of them.
+	PasswordAlgorithm string
 	// Seed is what a new node starts with, unless it has Definitions.
 	Seed *Seed
 	// Definitions is a file, or a folder of them, to import at each start; or
@@ -83,8 +84,6 @@ type Config struct {
 	AvailableMemory int64
 	// MemoryBudget is the bytes of memory that the node sizes its buffers for.
 	MemoryBudget int64
-	// QueueMemory is the part of it that holds queued messages.
-	QueueMemory int64
 	// Publishers are blocked while the process holds more than
 	// MemoryHighWatermark bytes, or the disk has less than DiskFreeLimit free.
 	MemoryHighWatermark, DiskFreeLimit int64
@@ -115,10 +114,20 @@ type Config struct {
 
 // Seed is a vhost, and a user who may enter it.
 type Seed struct {
-	auth.Permission
-	Password string
-	Tags     []string
+	VHost, User, Password string
+	Tags                  []string
+	// The user's rights, as patterns of names. The empty one covers none.
+	Configure, Write, Read string
 }
+
+type (
+	// TLS is a listener's certificate, and what it asks of clients.
+	TLS = transport.TLS
+	// Login is the mechanisms that AMQP clients are offered, of PLAIN, AMQPLAIN, EXTERNAL and ANONYMOUS.
+	Login = server.Login
+	// Identity is the part of a client's certificate that names its user.
+	Identity = transport.Identity
+)
 
 // None is the address of a listener that is off.
 const None = "none"
@@ -147,14 +156,11 @@ func DefaultConfigFor(available int64) Config {
 	return Config{
 		DataDir: "./leveret-data", NodeName: "leveret@" + host, AMQPListen: "127.0.0.1:5672", HTTPListen: "127.0.0.1:15672",
 		MetricsListen: None, AMQPSListen: None, HTTPSListen: None, MetricsTLSListen: None,
-		Login: server.Login{
+		Login: Login{
 			Mechanisms: []string{server.AMQPlain, server.Plain, server.Anonymous}, AnonymousUser: auth.Guest, AnonymousPassword: auth.Guest,
 		},
-		LoopbackUsers: []string{auth.Guest}, PasswordAlgorithm: auth.SHA256,
-		Seed: &Seed{
-			Permission: auth.Permission{User: auth.Guest, VHost: "/", Configure: ".*", Write: ".*", Read: ".*"},
-			Password:   auth.Guest, Tags: []string{auth.Administrator},
-		},
+		LoopbackUsers: []string{auth.Guest}, PasswordAlgorithm: string(auth.SHA256),
+		Seed:         &Seed{VHost: "/", User: auth.Guest, Password: auth.Guest, Tags: []string{auth.Administrator}, Configure: ".*", Write: ".*", Read: ".*"},
 		MaxBodyBytes: 20 << 20, MetricsPath: metricsPath, StatsInterval: stats.DefaultInterval, Heartbeat: time.Minute, AvailableMemory: available,
 		DefaultQueueType: string(vhost.Classic), ConsumerTimeout: 30 * time.Minute,
 		MemoryBudget: max(min(usualMemoryBudget, available/2), leastMemoryBudget), MemoryHighWatermark: available / 10 * 6,
@@ -177,7 +183,6 @@ func (c Config) complete() (Config, error) {
 	}
 	d := DefaultConfigFor(c.AvailableMemory)
 	c.NodeName = cmp.Or(c.NodeName, d.NodeName)
-	c.PasswordAlgorithm = cmp.Or(c.PasswordAlgorithm, d.PasswordAlgorithm)
 	c.Seed = cmp.Or(c.Seed, d.Seed)
 	c.EventVHost = cmp.Or(c.EventVHost, c.Seed.VHost)
 	c.MetricsPath = cmp.Or(c.MetricsPath, d.MetricsPath)
@@ -201,7 +206,13 @@ func (c Config) complete() (Config, error) {
 		c.LoopbackUsers = d.LoopbackUsers
 	}
 
-	var err error
+	algorithm, err := auth.ParseAlgorithm(cmp.Or(c.PasswordAlgorithm, d.PasswordAlgorithm))
+	c.PasswordAlgorithm = string(algorithm)
+	for _, name := range c.Login.Mechanisms {
+		if !slices.Contains(server.Mechanisms(), name) {
+			err = fmt.Errorf("a login mechanism must be one of %v, not %q", server.Mechanisms(), name)
+		}
+	}
 	if kind := vhost.QueueType(c.DefaultQueueType); kind != vhost.Classic && kind != vhost.Quorum {
 		err = fmt.Errorf("the default queue type must be classic or quorum, not %q", kind)
 	}
@@ -222,7 +233,6 @@ func (c Config) complete() (Config, error) {
 		}
 	}
 	number("the memory budget", &c.MemoryBudget, d.MemoryBudget, leastMemoryBudget, math.MaxInt64)
-	number("the queue memory", &c.QueueMemory, c.spareMemory()/3, 1, math.MaxInt64)
 	number("the memory high watermark", &c.MemoryHighWatermark, d.MemoryHighWatermark, 1, math.MaxInt64)
 	number("the disk free limit", &c.DiskFreeLimit, d.DiskFreeLimit, 1, math.MaxInt64)
 	number("frame max", &c.FrameMax, d.FrameMax, amqp.FrameMinSize, server.MaxFrameMax)

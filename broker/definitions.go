@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/internal/export"
 	"github.com/leveret/leveret/internal/textfile"
 	"github.com/leveret/leveret/internal/topology"
@@ -38,7 +39,7 @@ func (a *app) importDefinitions() error {
 		return nil
 	}
 	for i, path := range paths {
-		report, err := export.Import(a.topology, texts[i], export.Options{PasswordAlgorithm: c.PasswordAlgorithm})
+		report, err := export.Import(a.topology, texts[i], export.Options{PasswordAlgorithm: auth.Algorithm(c.PasswordAlgorithm)})
 		if err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/internal/transport"
 	"github.com/leveret/leveret/mgmt"
 )
@@ -23,7 +24,7 @@ func (a *app) handlers(started time.Time) (api, metrics http.Handler) {
 	node := mgmt.Node{
 		Topology: a.topology, Server: a.amqp, Store: a.store, Monitor: a.monitor, Sockets: a.sockets, Repairs: &a.repairs, Cluster: a.cluster, Links: a.links, Log: c.Log,
 		Started: started, DataDir: c.DataDir, Listeners: a.describeListeners, AvailableMemory: c.AvailableMemory,
-		PathPrefix: c.PathPrefix, MaxBodyBytes: c.MaxBodyBytes, PasswordAlgorithm: c.PasswordAlgorithm, PerObjectMetrics: c.PerObjectMetrics,
+		PathPrefix: c.PathPrefix, MaxBodyBytes: c.MaxBodyBytes, PasswordAlgorithm: auth.Algorithm(c.PasswordAlgorithm), PerObjectMetrics: c.PerObjectMetrics,
 	}
 	api, a.trusted = mgmt.NewHandler(node), a.guard(mgmt.NewTrustedHandler(node))
 	if a.cluster != nil {

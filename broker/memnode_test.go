@@ -27,7 +27,7 @@ type memNode struct {
 func startMemNode(files vfs.FS, queueMemory int64) (*memNode, error) {
 	n := &memNode{failures: make(chan error, 1)}
 	config := Config{
-		DataDir: "/data", AMQPListen: "127.0.0.1:0", HTTPListen: "127.0.0.1:0", QueueMemory: queueMemory,
+		DataDir: "/data", AMQPListen: "127.0.0.1:0", HTTPListen: "127.0.0.1:0",
 		OnFailure: func(err error) {
 			select {
 			case n.failures <- err:
@@ -36,7 +36,7 @@ func startMemNode(files vfs.FS, queueMemory int64) (*memNode, error) {
 		},
 	}
 	return n, n.watch("starting", func() (err error) {
-		n.Broker, err = StartContext(rig.With(context.Background(), rig.Parts{Files: files}), config)
+		n.Broker, err = StartContext(rig.With(context.Background(), rig.Parts{Files: files, QueueMemory: queueMemory}), config)
 		return err
 	})
 }

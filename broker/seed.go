@@ -20,7 +20,9 @@ func (a *app) seed() error {
 			return fmt.Errorf("cannot import the definitions: %w", err)
 		}
 	} else if t.IsNew() {
-		commands = topology.Seed(c.Seed.Permission, auth.NewPassword(c.PasswordAlgorithm, c.Seed.Password), c.Seed.Tags)
+		s := c.Seed
+		rights := auth.Permission{User: s.User, VHost: s.VHost, Configure: s.Configure, Write: s.Write, Read: s.Read}
+		commands = topology.Seed(rights, auth.NewPassword(auth.Algorithm(c.PasswordAlgorithm), s.Password), s.Tags)
 	}
 	if t.GlobalText(topology.ClusterID) == "" {
 		commands = append(commands, topology.GlobalTextParameter(topology.ClusterID, "rabbitmq-cluster-id-"+rand.Text()))

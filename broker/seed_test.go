@@ -29,7 +29,7 @@ func (n *diskNode) wantUsers(want ...string) {
 func TestOnlyANewNodeIsSeeded(t *testing.T) {
 	seed := seedOf("app")
 	seed.VHost = "shop"
-	config := Config{DataDir: t.TempDir(), Seed: seed, PasswordAlgorithm: auth.SHA512, ClusterName: "first"}
+	config := Config{DataDir: t.TempDir(), Seed: seed, PasswordAlgorithm: "sha512", ClusterName: "first"}
 	n := startDiskNode(t, config)
 	if top := n.app.Load().topology; top.User("app").Password.Algorithm != auth.SHA512 || top.VHost("/") != nil || top.VHost("shop") == nil {
 		t.Errorf("the user is %+v, and the vhosts %v", top.User("app"), top.VHosts())

@@ -29,7 +29,7 @@ func newTLS(t *testing.T) (transport.TLS, *testcert.Pair) {
 }
 
 func seedOf(user string) *Seed {
-	return &Seed{auth.Permission{User: user, VHost: "/", Configure: ".*", Write: ".*", Read: ".*"}, "secret", []string{auth.Administrator}}
+	return &Seed{VHost: "/", User: user, Password: "secret", Tags: []string{auth.Administrator}, Configure: ".*", Write: ".*", Read: ".*"}
 }
 
 // insisting logs in with one mechanism, whether or not it is offered.

@@ -23,7 +23,10 @@ import (
 
 // Repairs is the jobs that outlast their requests. All handlers of a node share
 // one, which must be closed before the topology is.
-type Repairs = repair.Jobs
+type Repairs struct{ jobs repair.Jobs }
+
+// Close ends the jobs, and waits for them.
+func (r *Repairs) Close() { r.jobs.Close() }
 
 const usualWaitSeconds, maxWaitSeconds = 10, 60
 
@@ -187,7 +190,7 @@ func startRepair(action repair.Action) sourceHandler {
 		if action == repair.Download && !order.Preview {
 			return r.download(job, s.Name)
 		}
-		if err := r.api.Repairs.Start(job); err != nil {
+		if err := r.api.Repairs.jobs.Start(job); err != nil {
 			return failed(err)
 		}
 		report := job.Wait(r.Context(), wait)
@@ -205,7 +208,7 @@ func (r *request) download(job *repair.Job, name string) (int, any) {
 	var write func(io.Writer) error
 	if r.Method != http.MethodHead {
 		var err error
-		if write, err = r.api.Repairs.Download(r.Context(), job); err != nil {
+		if write, err = r.api.Repairs.jobs.Download(r.Context(), job); err != nil {
 			return failed(err)
 		}
 		r.answer.Set("X-Repair-Id", job.Report().ID)
@@ -220,7 +223,7 @@ func (r *request) mayFollow(report repair.Report, hosts ...*vhost.VHost) bool {
 
 func listRepairs(r *request, hosts []*vhost.VHost) (int, any) {
 	reports := []any{}
-	for _, job := range r.api.Repairs.List() {
+	for _, job := range r.api.Repairs.jobs.List() {
 		if report := job.Report(); r.mayFollow(report, hosts...) {
 			reports = append(reports, report)
 		}
@@ -236,7 +239,7 @@ func followRepair(r *request, v *vhost.VHost) (int, any) {
 	if err != nil {
 		return badRequest(err)
 	}
-	for _, job := range r.api.Repairs.List() {
+	for _, job := range r.api.Repairs.jobs.List() {
 		if report := job.Report(); report.ID != r.path("id") || !r.mayFollow(report, v) {
 			continue
 		}

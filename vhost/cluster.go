@@ -47,14 +47,14 @@ type Admission uint8
 // Only Published ones are deduplicated. A Moved one that is refused stays where it was.
 // So does an Imported one, and all that follow it.
 const (
-	Published Admission = iota
-	DeadLettered
-	Moved
-	Imported
+	published Admission = iota
+	deadLettered
+	moved
+	imported
 )
 
-// DefaultReplicas and AllNodes are values of Queue.Replicas.
-const DefaultReplicas, AllNodes = 3, 1 << 16
+// defaultReplicas and allNodes are values of Queue.Replicas.
+const defaultReplicas, allNodes = 3, 1 << 16
 
 // ID names the queue on every node, for good.
 func (q *Queue) ID() uint64 { return uint64(q.stored.id) }
@@ -113,16 +113,16 @@ func (q *Queue) replicaCount(set map[string]Setting) int64 {
 	}
 	switch mode, params := policy("ha-mode").Value, policy("ha-params"); mode {
 	case "all":
-		mirrors.Value = int64(AllNodes)
+		mirrors.Value = int64(allNodes)
 	case "exactly":
 		mirrors = params
 	case "nodes":
 		mirrors.Value = int64(len(asArray(params.Value)))
 	}
 	if n, ok := amqp.Integer(firstSet(edit, policy("target-group-size"), mirrors, first).Value); ok && n > 0 {
-		return min(n, AllNodes)
+		return min(n, allNodes)
 	}
-	return DefaultReplicas
+	return defaultReplicas
 }
 
 // mirrorProblem says what ha-params should be, if it does not suit ha-mode.

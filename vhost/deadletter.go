@@ -15,7 +15,7 @@ var deathReasons = map[record.State]string{
 }
 
 func (q *Queue) deadLetter(letters []queue.Letter) []<-chan struct{} {
-	b := Batch{From: q.sender(senders.DeadLetters, q.stored.name), as: DeadLettered}
+	b := Batch{From: q.sender(senders.DeadLetters, q.stored.name), as: deadLettered}
 	b.checkLease(q.vhost)
 	takers, atLeastOnce := q.routeLetters(&b, letters)
 	out := b.DeliverInUnit(nil)
@@ -35,7 +35,7 @@ func (d *Delivered) countTakers(targets []int) {
 	for _, i := range slices.Concat(d.Refused, d.Missed) {
 		targets[i]--
 	}
-	for _, i := range d.Diverted {
+	for _, i := range d.diverted {
 		targets[i]++
 	}
 }

@@ -38,7 +38,7 @@ func (v *VHost) addStorage(s *exchangeStorage, durable bool, lanes []record.Lane
 	s.vhost, s.delayed = v, &Queue{vhost: v, kind: Quorum, storage: s, stored: storedQueue{id: s.id}}
 	q := s.delayed
 	q.destination = destination{queue: q, durable: durable}
-	q.replicas.Store(DefaultReplicas)
+	q.replicas.Store(defaultReplicas)
 	q.setUp(settings, lanes)
 	v.storages[s.exchange] = s
 }

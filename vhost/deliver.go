@@ -20,7 +20,7 @@ type Receipt interface {
 // batch, once for each queue, in no order.
 type Delivered struct {
 	Refused  []int // a length limit turned these away
-	Diverted []int // those of Refused that their queue dead-letters
+	diverted []int // those of Refused that their queue dead-letters
 	Missed   []int // their queue was deleted after they were routed
 	// Failed are those of which it is unknown, as too much of the cluster is out of reach.
 	Failed    []int
@@ -57,7 +57,7 @@ type answers struct {
 func (d *Delivered) note(indexes []int32, result queue.Appended, err error) {
 	for _, i := range result.Refused {
 		if d.Refused = append(d.Refused, int(indexes[i])); result.Diverted {
-			d.Diverted = append(d.Diverted, int(indexes[i]))
+			d.diverted = append(d.diverted, int(indexes[i]))
 		}
 	}
 	for i := 0; err != nil && i < len(indexes); i++ {
@@ -118,7 +118,7 @@ func (b *Batch) send(out *Delivered, receipt Receipt, awaited *answers) {
 			b.screening.noteRefusal(nil, i)
 		}
 		out.Refused, out.Missed = append(out.Refused, awaited.Refused...), append(out.Missed, awaited.Missed...)
-		out.Failed, out.Diverted = append(out.Failed, awaited.Failed...), append(out.Diverted, awaited.Diverted...)
+		out.Failed, out.diverted = append(out.Failed, awaited.Failed...), append(out.diverted, awaited.diverted...)
 	}
 }
 

@@ -62,10 +62,10 @@ func (q *Queue) importStep(messages []record.Message) (result queue.Appended, er
 	if q.standIn == nil {
 		var synced awaitedSync
 		defer synced.Wait()
-		return q.local.Load().take(messages, Imported, &synced)
+		return q.local.Load().take(messages, imported, &synced)
 	}
 	if !q.vhost.env.Cluster.Leased() {
 		return result, ErrNoLeader
 	}
-	return q.forwardAndWait(messages, Imported)
+	return q.forwardAndWait(messages, imported)
 }

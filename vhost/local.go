@@ -131,9 +131,9 @@ func (l *Local) take(messages []record.Message, as Admission, receipt queue.Rece
 	switch {
 	case l.queue.storage != nil:
 		return l.fifo.Delay(messages, func(m record.Message) int64 { return delayOf(headersOf(m)) }, receipt)
-	case as == Moved && l.fifo != nil:
+	case as == moved && l.fifo != nil:
 		return l.fifo.Offer(messages)
-	case as == Imported && l.fifo != nil:
+	case as == imported && l.fifo != nil:
 		return l.fifo.Fill(messages, receipt)
 	}
 	return l.Append(messages, receipt)
@@ -148,7 +148,7 @@ func headersOf(m record.Message) amqp.RawTable {
 // Admit takes what a StandIn forwards, less the repeats. Its caller keeps all that it does in one commit.
 func (l *Local) Admit(messages []record.Message, as Admission) (queue.Appended, error) {
 	rule := l.led.rule.Load()
-	if rule == nil || as != Published || l.queue.storage != nil {
+	if rule == nil || as != published || l.queue.storage != nil {
 		return l.take(messages, as, nil)
 	}
 	check, probes := l.led.filter.NewCheck(), make([]probe, len(messages))

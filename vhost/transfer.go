@@ -166,9 +166,9 @@ func handOver(held []*Outcome) (congested []<-chan struct{}) {
 
 func (q *Queue) offer(messages []record.Message) (result queue.Appended, err error) {
 	if q.standIn == nil {
-		return q.local.Load().take(messages, Moved, nil)
+		return q.local.Load().take(messages, moved, nil)
 	}
-	return q.forwardAndWait(messages, Moved)
+	return q.forwardAndWait(messages, moved)
 }
 
 func (q *Queue) forwardAndWait(messages []record.Message, as Admission) (result queue.Appended, err error) {

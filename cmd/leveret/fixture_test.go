@@ -17,7 +17,7 @@ import (
 const fixture = "../../testdata/store-format-1"
 
 var (
-	regenerate = flag.Bool("regenerate", false, "write the stored fixture anew")
+	regenerate = flag.Bool("regenerate", false, "write the stored fixture, or the list of exported names, anew")
 
 	largeBody = strings.Repeat("a large body. ", 80_000)
 	// exchangeKinds gives each a binding key that the routing key "1" matches.

@@ -11,6 +11,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/leveret/leveret/broker"
+	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/internal/server"
 )
 
@@ -25,8 +26,8 @@ func (s *Settings) nodeSettings() []*setting {
 	return []*setting{
 		{name: "data-dir", usage: "keep messages and topology in `DIR`", value: text(&s.DataDir)},
 		{
-			name: "compression", usage: "compress what is stored with `CODEC`: none, snappy, minlz or zstd",
-			value: oneOf(&s.Compression, "none", "snappy", "minlz", "zstd"), keys: keys("leveret.compression"),
+			name: "compression", usage: "compress what is stored with `CODEC`: " + string(alternatives(persist.Codecs())),
+			value: oneOf(&s.Compression, persist.Codecs()...), keys: keys("leveret.compression"),
 		},
 		{name: "node-name", usage: "go by `NAME` in the API and the metrics", value: nodeName, keys: keys("leveret.node_name"), rabbitMQ: "RABBITMQ_NODENAME"},
 		{name: "cluster-listen", usage: "be in a cluster, and listen for its nodes on `HOST:PORT`", value: text(&s.ClusterListen), keys: keys("leveret.cluster.listen")},

@@ -13,13 +13,13 @@ import (
 )
 
 func (s *Settings) accessSettings() []*setting {
-	known := []string{server.Plain, server.AMQPlain, server.External, server.Anonymous}
+	known := server.Mechanisms()
 	mechanisms := list[string]{&s.Login.Mechanisms, alternatives(known), func(name string) (string, bool) {
 		return strings.ToUpper(name), slices.Contains(known, strings.ToUpper(name))
 	}, itself}
-	algorithm := parsed(&s.PasswordAlgorithm, "rabbit_password_hashing_ and then sha256, sha512 or md5", func(name string) (auth.Algorithm, bool) {
+	algorithm := parsed(&s.PasswordAlgorithm, "rabbit_password_hashing_ and then sha256, sha512 or md5", func(name string) (string, bool) {
 		a, err := auth.ParseAlgorithm(name)
-		return a, err == nil
+		return string(a), err == nil
 	})
 	identity := &s.Login.Identity
 	identity.From, identity.SANType = transport.DistinguishedName, "dns"

@@ -18,6 +18,8 @@ type Parts struct {
 	Clock queue.Clock
 	// Accepted is given each client's socket.
 	Accepted func(net.Conn)
+	// QueueMemory, unless it is 0, replaces the queues' share of the memory budget.
+	QueueMemory int64
 }
 
 type key struct{}
