@@ -12,6 +12,7 @@ const (
 	growthGroup      = "growth"
 	compressionGroup = "compression"
 	clusterGroup     = "cluster"
+	soakGroup        = "soak"
 
 	megabyte = 1e6
 	budgetMB = 128
@@ -67,6 +68,8 @@ var allCases = append([]benchCase{
 	{clusterGroup, "catch-up-many", "the same, with its disk, and those messages in 1,000 queues", catchUpMany, nil},
 	{clusterGroup, "node-costs", "clusters of 3, 5 and 9 nodes, at rest and declaring", nodeCosts, nil},
 	{clusterGroup, "message-costs", "what a message costs its client's node, its leader and a follower", messageCosts, nil},
+
+	{soakGroup, "soak", "30 minutes of mixed work, through which memory, goroutines and disk stay level", soak, nil},
 }, compressionCases()...)
 
 // casesNamed returns one case, or all of a group.
