@@ -15,9 +15,15 @@ import (
 	"github.com/leveret/leveret/internal/ctl/render"
 )
 
-const prefetch = 200
+const (
+	prefetch = 200
+	// What a pipe's reader leaves counts as returned. With fewer than a quorum
+	// queue's limit of 20, a message gets to the front before it is dropped.
+	pipePrefetch = 16
+)
 
 // Consumer writes each message as a line, and then acknowledges it.
+// Into a pipe on Linux, it first waits until the line is read.
 type Consumer struct {
 	Place
 	// It ends after Count messages, or when none has come for Idle. 0 is no limit.
@@ -34,6 +40,8 @@ type consumption struct {
 	*session
 	out      *bufio.Writer
 	prefetch int
+	// drained, if out is a pipe, waits until its reader has read all.
+	drained func(context.Context) error
 	// A channel's delivery tags count from 1, so these are tags too.
 	written, flushed, acked int
 }
@@ -48,6 +56,13 @@ func (c Consumer) Run(ctx context.Context, out io.Writer) error {
 		return err
 	}
 	r := consumption{Consumer: c, session: s, out: bufio.NewWriter(out), prefetch: min(prefetch, cmp.Or(c.Count, prefetch))}
+	var restore func()
+	if r.drained, restore = watchPipe(out); r.drained != nil {
+		defer restore()
+		if c.Count == 0 {
+			r.prefetch = pipePrefetch
+		}
+	}
 	deliveries, err := r.subscribe()
 	if err == nil {
 		err = r.follow(ctx, deliveries)
@@ -108,11 +123,36 @@ func (r *consumption) follow(ctx context.Context, deliveries <-chan amqp091.Deli
 		if !open {
 			return errors.New("the broker has cancelled the consumer, as its queue is gone")
 		}
-		if r.write(&d); ctx.Err() != nil {
+		r.write(&d)
+		if err := r.handOver(ctx); ctx.Err() != nil {
 			break
+		} else if err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// handOver gives a pipe one message at a time, as a reader such as head takes
+// all that is there, and drops what it does not need.
+func (r *consumption) handOver(ctx context.Context) error {
+	if r.drained == nil {
+		return nil
+	}
+	err := r.out.Flush()
+	if err == nil {
+		err = r.drained(ctx)
+	}
+	if err != nil {
+		r.written--
+		return unwritten(err)
+	}
+	r.flushed = r.written
+	return nil
+}
+
+func unwritten(cause error) error {
+	return fmt.Errorf("cannot write a message, which stays in its queue: %w", cause)
 }
 
 // pause keeps back the acknowledgements that would make room for messages beyond Count.
@@ -139,7 +179,7 @@ func (r *consumption) write(d *amqp091.Delivery) {
 
 func (r *consumption) flush() error {
 	if err := r.out.Flush(); err != nil {
-		return fmt.Errorf("cannot write a message, which stays in its queue: %w", err)
+		return unwritten(err)
 	}
 	r.flushed = r.written
 	return nil
