@@ -51,6 +51,7 @@ func (c Consumer) Run(ctx context.Context, out io.Writer) error {
 	if c.Queue == "" && c.Exchange == nil {
 		return errors.New("give --queue or --exchange")
 	}
+	c.mustExist = c.Offset != "" // a classic queue would take the stream's name
 	s, err := c.open(ctx, "leveret consume")
 	if err != nil {
 		return err

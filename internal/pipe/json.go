@@ -7,6 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"reflect"
+	"strconv"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -27,6 +30,22 @@ type line struct {
 	Encoding    string     `json:"payload_encoding"`
 	Payload     *string    `json:"payload"`
 	Truncated   bool       `json:"payload_truncated,omitempty"`
+}
+
+// incoming also has the fields that only describe a message in the API's answers.
+type incoming struct {
+	line
+	Unpacked      bool `json:"payload_unpacked"`
+	ID            any  `json:"id"`
+	State         any  `json:"state"`
+	Reason        any  `json:"reason"`
+	ArrivedAt     any  `json:"arrived_at"`
+	DueAt         any  `json:"due_at"`
+	StreamOffset  any  `json:"stream_offset"`
+	DeliveryCount any  `json:"delivery_count"`
+	ReplayTo      any  `json:"replay_to"`
+	PayloadBytes  any  `json:"payload_bytes"`
+	MessageCount  any  `json:"message_count"`
 }
 
 type properties struct {
@@ -51,21 +70,55 @@ func (p *properties) UnmarshalJSON(text []byte) error {
 		return nil
 	}
 	type plain properties
+	return decodeStrictly(text, (*plain)(p))
+}
+
+func decodeStrictly(text []byte, into any) error {
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
-	return decoder.Decode((*plain)(p))
+	err := decoder.Decode(into)
+	if err == nil && len(bytes.TrimSpace(text[decoder.InputOffset():])) > 0 {
+		return errors.New("more follows on the same line")
+	}
+	return err
+}
+
+// inJSONTerms keeps Go's types out of an error.
+func inJSONTerms(err error) error {
+	wrong, isType := errors.AsType[*json.UnmarshalTypeError](err)
+	if !isType {
+		return err
+	}
+	name, needed := "the line", "an object"
+	if wrong.Field != "" {
+		name = strconv.Quote(wrong.Field[strings.LastIndex(wrong.Field, ".")+1:])
+	}
+	switch wrong.Type.Kind() {
+	case reflect.String:
+		needed = "a string"
+	case reflect.Bool:
+		needed = "true or false"
+	case reflect.Uint8:
+		needed = "an integer from 0 to 255"
+	case reflect.Int64:
+		needed = "an integer"
+	default:
+	}
+	return fmt.Errorf("%s must be %s (found: %.40s)", name, needed, wrong.Value)
 }
 
 func parseLine(text []byte) (m pump.Message, err error) {
-	var l line
+	var l incoming
 	if !utf8.Valid(text) {
 		return m, errors.New("it is not UTF-8")
 	}
-	switch err := json.Unmarshal(text, &l); {
-	case err != nil:
-		return m, fmt.Errorf("it is not a message in JSON: %w", err)
-	case l.Payload == nil:
+	switch err := decodeStrictly(text, &l); {
+	case l.Payload == nil && (err == nil || lacksPayload(text)):
 		return m, errors.New(`it has no "payload"; to publish JSON as the body, leave out --json`)
+	case err != nil:
+		return m, fmt.Errorf("it is not a message in JSON: %w", inJSONTerms(err))
+	case l.Unpacked:
+		return m, errors.New("its payload was unpacked, and is not the body")
 	case l.Truncated:
 		return m, errors.New("its payload is truncated")
 	}
@@ -93,6 +146,11 @@ func parseLine(text []byte) (m pump.Message, err error) {
 		return m, fmt.Errorf("its payload_encoding must be string or base64, not %.40q", l.Encoding)
 	}
 	return m, nil
+}
+
+func lacksPayload(text []byte) bool {
+	var object struct{ Payload any }
+	return json.Unmarshal(text, &object) == nil && object.Payload == nil
 }
 
 func lineOf(d *amqp091.Delivery) line {

@@ -19,6 +19,8 @@ type Place struct {
 	Exchange, RoutingKey *string // nil if not given
 	// JSON has each line be an object, in place of a body.
 	JSON bool
+	// mustExist keeps a missing Queue from being declared.
+	mustExist bool
 }
 
 type session struct {
@@ -46,7 +48,7 @@ func (p Place) open(ctx context.Context, name string) (*session, error) {
 	if s.conn, err = (dial.Dialer{}).Dial(ctx, name, []spec.URI{uri}); err != nil {
 		return nil, err
 	}
-	if err = s.openChannel(); err == nil && p.Queue != "" {
+	if err = s.openChannel(); err == nil && p.Queue != "" && !p.mustExist {
 		err = s.findOrDeclare(p.Queue)
 	}
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -109,6 +110,16 @@ func TestPublishSaysWhatFailed(t *testing.T) {
 		{Place{URL: strings.Replace(url, ":guest", ":hunter2", 1), Queue: "q"}, "a\n", "cannot connect", 0},
 		{Place{URL: url, Queue: "q"}, "\xff\xfea\x00\n\x00", "line 1: the input is UTF-16", 0},
 		{asJSON, `{"payload":"a","properties":[]}` + "\n{", "line 2: it is not a message in JSON", 1},
+		{Place{URL: url, JSON: true}, `{"payload":"a","routing_key":"q"}` + "\n\n" + `{"payload":"a","routing_key":"lost","properties":{"headers":{"n":[1]}}}`, "line 3: no queue takes", 1},
+		{Place{URL: url, Exchange: new("amq.direct")}, "a\na\n", "line 1: no queue takes", 0},
+		{Place{URL: url, Exchange: new("missing")}, "a\n", "line 1 and later ones are not confirmed, though some may have arrived", 0},
+		{asJSON, `{"payload":"a","headers":{"a":1}}`, `unknown field "headers"`, 0},
+		{asJSON, `{"payload":"YQ==","encoding":"base64"}`, `unknown field "encoding"`, 0},
+		{asJSON, `{"payload":"a"}{"payload":"b"}`, "more follows", 0},
+		{asJSON, `{"payload":"a","payload_unpacked":true}`, "unpacked", 0},
+		{asJSON, `{"payload":{"order":1}}`, `"payload" must be a string (found: object)`, 0},
+		{asJSON, `{"properties":{"priority":300},"payload":"a"}`, `"priority" must be an integer from 0 to 255 (found: number 300)`, 0},
+		{asJSON, `[{"payload":"a"}]`, "the line must be an object (found: array)", 0},
 		{asJSON, `{"order":1}`, `no "payload"`, 0},
 		{asJSON, `{"payload":"a","properties":{"prio":1}}`, `"prio"`, 0},
 		{asJSON, `{"payload":"a","payload_truncated":true}`, "truncated", 0},
@@ -121,6 +132,21 @@ func TestPublishSaysWhatFailed(t *testing.T) {
 			t.Errorf("%.60q: %d published, %v; want %d and %q", c.input, published, err, c.published, c.says)
 		}
 	}
+}
+
+func TestADownloadCanBePublished(t *testing.T) {
+	b := brokertest.Start(t)
+	log, q := Place{URL: b.URL(), Queue: "log"}, Place{URL: b.URL(), Queue: "q"}
+	declare(t, log, amqp091.Table{"x-queue-type": "stream"})
+	fill(t, log, "a\n\xff\n")
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, strings.TrimSuffix(b.HTTPURL(), "/")+"/api/queues/%2F/log/messages/download", nil)
+	must(t, err)
+	response, err := http.DefaultClient.Do(request)
+	must(t, err)
+	lines, err := io.ReadAll(response.Body)
+	must(t, cmp.Or(err, response.Body.Close()))
+	fill(t, Place{URL: q.URL, Queue: q.Queue, JSON: true}, string(lines))
+	equal(t, take(t, Consumer{Place: q, Count: 2}), "a\n\xff\n")
 }
 
 func TestAMessageThatCannotBeWrittenStays(t *testing.T) {
@@ -136,6 +162,9 @@ func TestAMessageThatCannotBeWrittenStays(t *testing.T) {
 
 func TestAStreamIsReadFromAnOffset(t *testing.T) {
 	log := Place{URL: brokertest.Start(t).URL(), Queue: "log"}
+	if err := (Consumer{Place: log, Offset: "first"}).Run(t.Context(), io.Discard); err == nil || !strings.Contains(err.Error(), "no queue 'log'") {
+		t.Errorf("before it is declared: %v", err)
+	}
 	declare(t, log, amqp091.Table{"x-queue-type": "stream"})
 	fill(t, log, "a\nb\n")
 	equal(t, take(t, Consumer{Place: log, Count: 2, Offset: "first"}), "a\nb\n")

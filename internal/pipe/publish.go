@@ -7,8 +7,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"maps"
+	"reflect"
 	"time"
 
 	"github.com/rabbitmq/amqp091-go"
@@ -42,6 +44,15 @@ type numbered struct {
 type unconfirmed struct {
 	line    int
 	confirm *amqp091.DeferredConfirmation
+	// A return has no number, so these tell whose it is.
+	exchange, key string
+	headers       amqp091.Table
+	bodySum       uint32
+}
+
+func (u unconfirmed) cameBackAs(r *amqp091.Return) bool {
+	return u.exchange == r.Exchange && u.key == r.RoutingKey && u.bodySum == crc32.ChecksumIEEE(r.Body) &&
+		maps.EqualFunc(u.headers, r.Headers, reflect.DeepEqual)
 }
 
 // Run stops at the first line that fails, or when ctx ends, and returns how many messages a queue has taken.
@@ -66,6 +77,7 @@ func (p Publisher) Run(ctx context.Context, in io.Reader) (published int, err er
 		defer close(sent)
 		failed <- s.send(ctx, messages, sent)
 	}()
+	var unplaced *amqp091.Return // the cause of err, until its line is known
 	for u := range sent {
 		if refusal := s.await(u, p.Patience); refusal == nil {
 			published++
@@ -76,11 +88,16 @@ func (p Publisher) Run(ctx context.Context, in io.Reader) (published int, err er
 			select {
 			case r, open := <-returns: // each comes before its confirm
 				if drained = !open; open {
-					published, err = published-1, cmp.Or(err, fmt.Errorf("no queue takes a message to exchange %q with key %q", r.Exchange, r.RoutingKey))
+					if published--; err == nil {
+						unplaced, err = &r, fmt.Errorf("no queue takes a message to exchange %q with key %q", r.Exchange, r.RoutingKey)
+					}
 				}
 			default:
 				drained = true
 			}
+		}
+		if unplaced != nil && u.cameBackAs(unplaced) {
+			unplaced, err = nil, fmt.Errorf("line %d: %w", u.line, err)
 		}
 		if err != nil {
 			stop()
@@ -102,7 +119,7 @@ func (s *session) send(ctx context.Context, messages <-chan numbered, sent chan<
 			if m.err != nil {
 				return fmt.Errorf("line %d: %w", m.line, m.err)
 			}
-			sent <- unconfirmed{m.line, confirm}
+			sent <- unconfirmed{m.line, confirm, m.Exchange, m.Key, m.Headers, crc32.ChecksumIEEE(m.Body)}
 		case <-ctx.Done():
 			return errors.New("interrupted")
 		}
@@ -121,7 +138,10 @@ func (s *session) await(u unconfirmed, patience time.Duration) error {
 	if u.confirm.Acked() {
 		return nil
 	}
-	return fmt.Errorf("line %d is not confirmed: %w", u.line, s.explain(errors.New("the broker refused it")))
+	if s.IsClosed() { // perhaps for a later line's fault
+		return fmt.Errorf("line %d and later ones are not confirmed, though some may have arrived: %w", u.line, s.explain(amqp091.ErrClosed))
+	}
+	return fmt.Errorf("line %d is not confirmed: the broker refused it", u.line)
 }
 
 func (p Publisher) read(ctx context.Context, in io.Reader, messages chan<- numbered) {
