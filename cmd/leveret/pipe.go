@@ -48,7 +48,7 @@ func consumeCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "consume",
 		Usage:       "write each message as a line on standard output",
-		Description: "A message is acknowledged, and so leaves its queue, once it is written. With no limit, it runs until Ctrl-C.",
+		Description: "A message is acknowledged, and so leaves its queue, once it is written; into a pipe on Linux, once it is read. With no limit, it runs until Ctrl-C.",
 		Flags: []cli.Flag{
 			amqpURLFlag(),
 			&cli.StringFlag{Name: "queue", Aliases: []string{"q"}, Usage: "take from the queue `NAME`, which is declared if it is missing"},
