@@ -11,8 +11,8 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/leveret/leveret/broker"
-	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/internal/server"
+	"github.com/leveret/leveret/persist"
 )
 
 func (s *Settings) nodeSettings() []*setting {
