@@ -142,7 +142,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 		founder, err = n.enter(ctx)
 	}
 	if err == nil {
-		err = n.identity.claim(o.Name, o.Listen)
+		err = n.claim(o.Name, o.Listen)
 	}
 	if err != nil {
 		return err
