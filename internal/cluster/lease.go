@@ -138,10 +138,10 @@ func (n *Node) settle(tellAnyway bool) {
 		return
 	}
 	settled := n.applied
-	for id := range n.members {
-		n.follower(id)
+	for id := range n.lastNode { // one that was removed, under any leader, may have a lease too
+		n.follower(id + 1)
 	}
-	for id, f := range n.followers { // one that was removed may have a lease too
+	for id, f := range n.followers {
 		if id != n.Self && time.Since(f.asked) <= leaseTime+leaseMargin {
 			settled = min(settled, f.applied)
 		}

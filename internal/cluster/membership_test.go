@@ -1,13 +1,16 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/cluster/mesh"
 	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/vhost"
 )
@@ -76,6 +79,36 @@ func TestAForgottenNodesReplicasMoveToANewOne(t *testing.T) {
 			})
 		})
 	}
+}
+
+// With its lease, that node would confirm a message for a new binding as one that has no route.
+func TestANewLeaderWaitsOutTheLeaseOfAForgottenNode(t *testing.T) {
+	withCluster(t, 5, func(w *world) {
+		w.awaitHealth()
+		leaderOf := func(b *boot) mesh.NodeID {
+			b.mu.Lock()
+			defer b.mu.Unlock()
+			return b.leader
+		}
+		hosts := slices.Clone(w.hosts)
+		i := slices.IndexFunc(hosts, func(h *host) bool { b := h.current.Load(); return leaderOf(b) == b.Self })
+		leader, gone, b := hosts[i], hosts[(i+1)%5], hosts[(i+2)%5].current.Load()
+		first, stale := leaderOf(b), gone.current.Load()
+		gone.forgotten.Store(true)
+		w.isolate(gone)
+		b.clients.Go(func() { _ = b.submit(proposal{Mark: &mark{stale.Self, removed}}) }) // these two return only when the lease is over
+		b.clients.Go(func() { _ = b.Drain(leader.address, true) })
+		w.eventually("another node leads", time.Minute, func() error {
+			if now := leaderOf(b); now == 0 || now == first {
+				return errors.New("none does")
+			}
+			return nil
+		})
+		w.declare(b, "q")
+		if stale.InMajority() {
+			w.t.Error("a change is settled while a node that lacks it has a lease")
+		}
+	})
 }
 
 func TestANodeIsCriticalWhileAnotherIsDown(t *testing.T) {
