@@ -32,12 +32,20 @@ const (
 )
 
 // enquiry asks what a node is, or with Join to be let in.
-type enquiry struct{ Join *Member }
+type enquiry struct{ Join *joining }
+
+// joining may be applied long after its sender has given up, and has joined
+// through another member. So it replaces no member that came after LastNode.
+type joining struct {
+	Name, Address string
+	LastNode      mesh.NodeID
+}
 
 type standing struct {
 	Instance string // tells a node which of the addresses is its own
 	Cluster  string
 	Has      int
+	LastNode mesh.NodeID
 	Refusal  string
 	Final    bool // asking again will not help
 	Joined   *identity
@@ -148,7 +156,7 @@ func (n *Node) ask(ctx context.Context, address string, e enquiry) (s standing, 
 // askToJoin gives up the users and policies that the node had by itself.
 func (n *Node) askToJoin(ctx context.Context, members []standing, self Member) (waitsFor, err error) {
 	for _, m := range members {
-		s, err := n.ask(ctx, m.address, enquiry{Join: &self})
+		s, err := n.ask(ctx, m.address, enquiry{&joining{self.Name, self.Address, m.LastNode}})
 		switch {
 		case s.Final:
 			return nil, fmt.Errorf("%s refuses this node: %s", m.address, s.Refusal)
@@ -186,12 +194,14 @@ func (n *Node) admit(raw net.Conn, _ mesh.NodeID) {
 	if mesh.Receive(conn, &e) != nil {
 		return
 	}
-	s := standing{Cluster: n.Cluster}
+	n.mu.Lock()
+	s := standing{Cluster: n.Cluster, LastNode: n.lastNode}
+	n.mu.Unlock()
 	if e.Join != nil {
 		s.Refusal, s.Final = n.objection(*e.Join)
 	}
 	if e.Join != nil && s.Refusal == "" {
-		if out := n.submit(proposal{Join: &Member{Name: e.Join.Name, Address: e.Join.Address}}); out.err != nil {
+		if out := n.submit(proposal{Join: e.Join}); out.err != nil {
 			s.Refusal = out.err.Error()
 		} else {
 			s.Joined = &identity{Cluster: n.Cluster, Self: out.joined, Contacts: map[mesh.NodeID]string{}}
@@ -205,7 +215,7 @@ func (n *Node) admit(raw net.Conn, _ mesh.NodeID) {
 
 const maxNodeID = 1<<16 - 1
 
-func (n *Node) objection(joiner Member) (text string, final bool) {
+func (n *Node) objection(joiner joining) (text string, final bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for id, m := range n.members {

@@ -52,7 +52,7 @@ type proposal struct {
 	Floor        uint64        // the node waits for none below this
 	Up           []mesh.NodeID // as it saw them
 	Topology     []byte        `cbor:",omitempty"`
-	Join         *Member       `cbor:",omitempty"`
+	Join         *joining      `cbor:",omitempty"`
 	Mark         *mark         `cbor:",omitempty"`
 	Moves        []move        `cbor:",omitempty"`
 	Sweep        *sweep        `cbor:",omitempty"`
@@ -204,7 +204,7 @@ func (n *Node) apply(p *proposal) (out outcome) {
 	case out.applied != nil:
 		n.changes = append(n.changes, out.applied.Changes()...)
 	case p.Join != nil:
-		out.joined = n.join(*p.Join)
+		out.joined, out.err = n.join(*p.Join)
 	case p.Mark != nil:
 		out.err = n.mark(*p.Mark)
 	}

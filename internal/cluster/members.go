@@ -52,13 +52,17 @@ func (n *Node) addMember(m Member) mesh.NodeID {
 }
 
 // join replaces a member of the same name or address, which has lost its disk.
-func (n *Node) join(m Member) mesh.NodeID {
-	for _, id := range slices.Sorted(maps.Keys(n.members)) {
-		if old := n.members[id]; (old.Name == m.Name || old.Address == m.Address) && id != n.applying.Node {
-			_ = n.mark(mark{id, removed}) // the proposer stays, so it is not the last
-		}
+func (n *Node) join(j joining) (mesh.NodeID, error) {
+	replaced := slices.DeleteFunc(slices.Sorted(maps.Keys(n.members)), func(id mesh.NodeID) bool {
+		return n.members[id].Name != j.Name && n.members[id].Address != j.Address || id == n.applying.Node
+	})
+	if len(replaced) > 0 && slices.Max(replaced) > j.LastNode {
+		return 0, amqp.Errorf(amqp.PreconditionFailed, "a node of that name or address has joined since this one asked")
 	}
-	return n.addMember(m)
+	for _, id := range replaced {
+		_ = n.mark(mark{id, removed}) // the proposer stays, so it is not the last
+	}
+	return n.addMember(Member{Name: j.Name, Address: j.Address}), nil
 }
 
 func (n *Node) mark(c mark) error {

@@ -111,6 +111,18 @@ func TestANewLeaderWaitsOutTheLeaseOfAForgottenNode(t *testing.T) {
 	})
 }
 
+func TestALateRequestToJoinLeavesItsSenderIn(t *testing.T) {
+	withCluster(t, 3, func(w *world) {
+		b, added := w.any(w.random), w.addHost(4)
+		w.start(added)
+		w.awaitHealth()
+		if out := b.submit(proposal{Join: &joining{added.address, added.address, 3}}); out.err == nil {
+			w.t.Errorf("it joined again, as node %d", out.joined)
+		}
+		w.awaitHealth()
+	})
+}
+
 func TestANodeIsCriticalWhileAnotherIsDown(t *testing.T) {
 	withCluster(t, 3, func(w *world) {
 		w.declare(w.any(w.random), "q")
