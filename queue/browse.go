@@ -88,7 +88,9 @@ func (v *laneView) read(store record.Store, budget int) {
 	}
 	stored := store.Runs(v.id, v.diskFrom, budget)
 	for _, r := range stored {
-		if inMemory, found := v.runs[r.Last()]; found {
+		if inMemory, found := v.runs[r.Last()]; inMemory.Entries != nil {
+			continue // the store may lack a message that was settled since
+		} else if found {
 			r.Slots = inMemory.Slots
 		} else if r.Entries[0].Seq < v.known {
 			continue // it is settled, and its removal is not committed
