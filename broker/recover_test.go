@@ -70,7 +70,7 @@ func TestWhatLostItsMajorityIsShownAndForced(t *testing.T) {
 	}
 	var others []*diskNode
 	a := first.app.Load()
-	storage := a.topology.VHost("/").FindStorage("later")
+	storage := a.topology.VHost("/").Delayed("later")
 	first.awaitText("[true true true]", func() string {
 		var current []bool
 		for _, r := range a.cluster.Locate(storage).Replicas {

@@ -76,7 +76,7 @@ func onMember(doing string, change func(name string) error) handler {
 }
 
 func (a *api) forgetMember(r *request) (int, any) {
-	accepted := r.URL.Query().Get("accept_data_loss") == "true"
+	accepted := r.flag("accept_data_loss")
 	return onMember("removing a node", func(name string) error { return a.Cluster.Forget(name, accepted) })(r)
 }
 
@@ -115,7 +115,7 @@ func (a *api) moveLeader(r *request, q *vhost.Queue) (int, any) {
 }
 
 func (a *api) forceExchange(r *request, v *vhost.VHost) (int, any) {
-	if q := v.FindStorage(r.path("name")); q != nil {
+	if q := v.Delayed(r.path("name")); q != nil {
 		return a.forceQueue(r, q)
 	}
 	return notFound()

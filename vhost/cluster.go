@@ -70,16 +70,6 @@ func (v *VHost) Placed() []*Queue {
 	return all
 }
 
-// FindStorage returns what holds an exchange's delayed messages and keys, or nil.
-func (v *VHost) FindStorage(exchange string) *Queue {
-	v.mu.RLock()
-	defer v.mu.RUnlock()
-	if s := v.storages[exchange]; s != nil {
-		return s.delayed
-	}
-	return nil
-}
-
 // Subject is what users know it as: a "queue", or the "exchange" whose storage it is.
 func (q *Queue) Subject() (kind, name string) {
 	if q.storage != nil {

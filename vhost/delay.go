@@ -119,7 +119,8 @@ func (s *exchangeStorage) route(b *Batch, letters []queue.Letter) (targets []int
 }
 
 // Delayed returns the queue in which an exchange's messages wait, or nil if it has
-// never had one. It is only for counting, browsing, extracting and purging them.
+// never had one. It is only for counting, browsing, extracting and purging them,
+// and in a cluster it stands for all that the exchange stores.
 func (v *VHost) Delayed(exchange string) *Queue {
 	v.mu.RLock()
 	defer v.mu.RUnlock()

@@ -90,9 +90,6 @@ func Listen(network Network, log zerolog.Logger) (*Mesh, error) {
 	return m, nil
 }
 
-// Addr returns where the mesh listens.
-func (m *Mesh) Addr() net.Addr { return m.listener.Addr() }
-
 // Handle has each connection for a purpose served, and closed afterwards.
 func (m *Mesh) Handle(purpose Purpose, serve func(conn net.Conn, from NodeID)) {
 	m.mu.Lock()

@@ -28,7 +28,7 @@ func TestAPeerIsToldWhyItIsTurnedAway(t *testing.T) {
 		"removed this node": {Protocol, forLink, "ours", 2, 1},
 		"taken its address": {Protocol, forLink, "ours", 3, 2},
 	} {
-		conn, err := network.Dial(t.Context(), m.Addr().String())
+		conn, err := network.Dial(t.Context(), m.listener.Addr().String())
 		if err != nil {
 			t.Fatal(err)
 		}
