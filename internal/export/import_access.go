@@ -178,8 +178,11 @@ func (p *plan) setLimits() {
 		if _, set := old.Limits[auth.MaxQueues]; set {
 			lifted = append(lifted, step{s.from, topology.SetVHostLimits{VHost: s.vhost, Limits: map[string]*int64{auth.MaxQueues: nil}}})
 		}
-		p.add(fmt.Sprintf("change vhost %q: limits %s -> %s", s.vhost, encode(exportLimits(old.Limits)), encode(s.limits)),
-			topology.SetVHostLimits{VHost: s.vhost, Limits: s.limits.replacing(old.Limits)})
+		what := fmt.Sprintf("add limits %s to vhost %q", encode(s.limits), s.vhost)
+		if exists {
+			what = fmt.Sprintf("change vhost %q: limits %s -> %s", s.vhost, encode(exportLimits(old.Limits)), encode(s.limits))
+		}
+		p.add(what, topology.SetVHostLimits{VHost: s.vhost, Limits: s.limits.replacing(old.Limits)})
 	}
 	p.steps = append(lifted, p.steps...)
 }

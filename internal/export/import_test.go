@@ -291,3 +291,10 @@ func TestQueueLimitYieldsOnlyToTheFilesOwn(t *testing.T) {
 		t.Errorf("the node has %s", n.text())
 	}
 }
+
+func TestANewVHostsLimitsAreAdded(t *testing.T) {
+	got := startNode(t).load(`{"vhosts":[{"name":"new","limits":{"max-queues":7}}]}`).Changes
+	if want := []string{`add vhost "new"`, `add limits {"max-queues":7} to vhost "new"`}; !reflect.DeepEqual(got, want) {
+		t.Errorf("the changes are %q, want %q", got, want)
+	}
+}

@@ -130,9 +130,7 @@ func (r *report) addDefinitions(p *plan, again bool) {
 		}
 	}
 	for _, change := range p.Changes {
-		what, replaces := strings.CutPrefix(change, "change ")
-		// A new vhost gets its limits by a change of their own.
-		if owner, _, limits := strings.Cut(what, `": limits `); replaces && (!limits || !slices.Contains(p.Changes, "add "+owner+`"`)) {
+		if what, replaces := strings.CutPrefix(change, "change "); replaces {
 			r.add(attention, "The import changes what the target has", what)
 		}
 	}
