@@ -13,6 +13,7 @@ import (
 	"github.com/leveret/leveret/internal/pattern"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/object"
+	"github.com/leveret/leveret/mgmt/internal/view"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -194,7 +195,7 @@ func (a *api) checkLeaders(r *request) (int, any) {
 	for _, v := range hosts {
 		for _, q := range v.Placed() {
 			_, name := q.Subject()
-			if w := a.Cluster.Locate(q); w.Replicated && w.Leader == 0 && matches(name) {
+			if view.Leaderless(a.Cluster.Locate(q)) && matches(name) {
 				leaderless = append(leaderless, q)
 			}
 		}

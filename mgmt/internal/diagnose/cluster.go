@@ -3,7 +3,7 @@ package diagnose
 import (
 	"slices"
 
-	"github.com/leveret/leveret/internal/cluster"
+	"github.com/leveret/leveret/mgmt/internal/view"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -12,14 +12,6 @@ func noLeader(kind string) Finding {
 		"no_leader", Critical, "It has no leader, so it takes and delivers nothing.",
 		"Bring back the nodes that have its replicas. If they are lost for good, see leveret ctl help force_" + kind + ".",
 	}
-}
-
-func leaderless(c *cluster.Node, q *vhost.Queue) bool {
-	if c == nil {
-		return false
-	}
-	w := c.Locate(q)
-	return w.Replicated && w.Leader == 0
 }
 
 func (d Doctor) clusterItems(hosts []*vhost.VHost) (items []Item) {
@@ -39,7 +31,7 @@ func (d Doctor) clusterItems(hosts []*vhost.VHost) (items []Item) {
 	}
 	for _, v := range hosts {
 		for _, q := range v.Placed() {
-			if kind, name := q.Subject(); leaderless(d.Cluster, q) {
+			if kind, name := q.Subject(); view.Leaderless(d.Cluster.Locate(q)) {
 				items = append(items, Item{noLeader(kind), kind, v.Name(), name})
 			}
 		}

@@ -112,7 +112,7 @@ func (d Doctor) Queue(q *vhost.Queue) Queue {
 	if arrived := q.Oldest(); arrived != queue.Unlimited {
 		out.OldestAge = new(d.since(arrived))
 	}
-	if out.course = s.course(); leaderless(d.Cluster, q) {
+	if out.course = s.course(); d.Cluster != nil && view.Leaderless(d.Cluster.Locate(q)) {
 		out.course, out.Causes = "Its counts may be out of date.", []Finding{noLeader("queue")}
 	}
 	out.summarize()

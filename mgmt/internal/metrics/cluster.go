@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/leveret/leveret/internal/stats"
+	"github.com/leveret/leveret/mgmt/internal/view"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -58,7 +59,7 @@ func (s *scrape) cluster() {
 		for _, q := range v.Placed() {
 			kind, name := q.Subject()
 			w, behind := s.Cluster.Locate(q), false
-			if leaderless += number[w.Replicated && w.Leader == 0]; !w.Replicated || !s.leads(q) {
+			if leaderless += number[view.Leaderless(w)]; !w.Replicated || !s.leads(q) {
 				continue
 			}
 			for _, r := range w.Replicas {

@@ -33,6 +33,10 @@ func Member(m cluster.MemberStatus, load cluster.Load) Object {
 	}}
 }
 
+// Leaderless reports whether a queue waits for an election. One that is not
+// replicated has none to wait for: it is down with its node.
+func Leaderless(w cluster.Whereabouts) bool { return w.Replicated && w.Leader == 0 }
+
 func (r *queueRow) where() *cluster.Whereabouts {
 	return r.whereabouts.get(func() cluster.Whereabouts {
 		if r.Cluster != nil {
