@@ -60,9 +60,7 @@ func (c Consumer) Run(ctx context.Context, out io.Writer) error {
 	var restore func()
 	if r.drained, restore = watchPipe(out); r.drained != nil {
 		defer restore()
-		if c.Count == 0 {
-			r.prefetch = pipePrefetch
-		}
+		r.prefetch = min(r.prefetch, pipePrefetch)
 	}
 	deliveries, err := r.subscribe()
 	if err == nil {

@@ -32,6 +32,12 @@ func into(ctx context.Context, t *testing.T, c Consumer) (*os.File, <-chan error
 // Each reader takes all that the pipe holds and uses one line, as head -1 does.
 // There are more readers than a quorum queue's delivery limit.
 func TestAReaderThatEndsEarlyLosesNothing(t *testing.T) {
+	for _, count := range []int{0, 1000} {
+		t.Run(fmt.Sprint("count ", count), func(t *testing.T) { readOneEach(t, count) })
+	}
+}
+
+func readOneEach(t *testing.T, count int) {
 	const readers = 25
 	q := Place{URL: brokertest.Start(t).URL(), Queue: "q"}
 	declare(t, q, amqp091.Table{"x-queue-type": "quorum"})
@@ -41,7 +47,7 @@ func TestAReaderThatEndsEarlyLosesNothing(t *testing.T) {
 	}
 	fill(t, q, strings.Join(lines, ""))
 	for _, want := range lines[:readers] {
-		reader, done := into(t.Context(), t, Consumer{Place: q, Idle: time.Minute})
+		reader, done := into(t.Context(), t, Consumer{Place: q, Count: count, Idle: time.Minute})
 		got, err := bufio.NewReader(reader).ReadString('\n')
 		must(t, errors.Join(err, reader.Close()))
 		if err := <-done; got != want || !errors.Is(err, syscall.EPIPE) {
