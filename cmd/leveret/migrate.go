@@ -2,17 +2,14 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"net/url"
 	"os"
-	"os/signal"
 	"regexp"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -103,11 +100,8 @@ func runMigrate(c *cli.Context) (err error) {
 		return err
 	}
 	defer o.From.Close()
-	signal.Ignore(syscall.SIGPIPE) // dying of a closed pipe would repeat what is in flight
-	ctx, stop := signal.NotifyContext(c.Context, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	ctx, stop := untilInterrupted(c)
 	defer stop()
-	// A second signal ends the process at once, but not the echo that timeout and sudo send.
-	context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, stop) })
 	if err = migrate.Run(ctx, o); errors.Is(err, migrate.ErrIncomplete) {
 		return exitIncomplete
 	}

@@ -1,15 +1,12 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"math"
 	"os"
-	"os/signal"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/mattn/go-isatty"
@@ -75,14 +72,6 @@ func placeOf(c *cli.Context) (pipe.Place, error) {
 		return nil
 	}
 	return pipe.Place{URL: c.String("url"), Queue: c.String("queue"), Exchange: given("exchange"), RoutingKey: given("routing-key"), JSON: c.Bool("json")}, nil
-}
-
-// untilInterrupted is for commands that must tidy up, also when their reader has gone.
-func untilInterrupted(c *cli.Context) (context.Context, func()) {
-	signal.Ignore(syscall.SIGPIPE)
-	ctx, stop := signal.NotifyContext(c.Context, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-	return ctx, stop
 }
 
 func runPublish(c *cli.Context) (err error) {

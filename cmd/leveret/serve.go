@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
-	"syscall"
 	"time"
 
 	"github.com/mattn/go-isatty"
@@ -39,18 +37,8 @@ func serve(c *cli.Context) error {
 	}
 	resource.PaceCollector(s.MemoryBudget)
 
-	stop := make(chan os.Signal, 1)
-	signal.Notify(stop, os.Interrupt, syscall.SIGTERM)
-	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
-		signal.Notify(stop, syscall.SIGHUP)
-	}
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	go func() {
-		log.Info().Stringer("signal", <-stop).Msg("stopping")
-		signal.Stop(stop) // a second signal ends the process at once
-		cancel()
-	}()
+	ctx, stop := untilSignalled(c.Context, func(s os.Signal) { log.Info().Stringer("signal", s).Msg("stopping") })
+	defer stop()
 	node, err := broker.StartContext(ctx, s.Config)
 	if err == nil {
 		<-ctx.Done()
