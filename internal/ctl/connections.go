@@ -91,7 +91,7 @@ func connectionVerbs() []verb {
 		}),
 		{name: "close_connection", args: "PID REASON", about: "close a connection, by the pid or name that list_connections prints", run: closeConnection},
 		{name: "close_all_connections", args: "REASON", about: "close a vhost's connections", run: closeAllConnections, options: []option{
-			{name: "global", about: "close those of every vhost"},
+			{name: "global", about: "close this node's instead, in every vhost"},
 			{"limit", "", "N", "close no more than this many"},
 			{"per-connection-delay", "", "N", "wait this many milliseconds between them"},
 		}},
@@ -157,11 +157,17 @@ var connectionLike = regexp.MustCompile(`^<.+\.\d+\.\d+\.0>$| -> `)
 
 func closeAllConnections(c *call) (err error) {
 	reason, limit := c.args[0], c.number("limit", 0)
-	switch {
-	case limit < 0:
+	if limit < 0 {
 		return c.misused("--limit cannot be negative")
+	}
+	field, wanted := "vhost", c.vhost()
+	switch {
 	case c.on("global"):
-		_, err = c.nodeBanner("Closing all connections to node %s (across all vhosts), reason: %s...", reason)
+		var n nodeState
+		if n, err = c.nodeState(); err == nil {
+			field, wanted = "node", n.Name
+			c.banner("Closing all connections to node %s (across all vhosts), reason: %s...", n.Name, reason)
+		}
 	case limit > 0:
 		c.banner("Closing %d connections in vhost %s, reason: %s...", limit, c.vhost(), reason)
 	default:
@@ -173,14 +179,17 @@ func closeAllConnections(c *call) (err error) {
 	if err != nil {
 		return err
 	}
-	found, err := c.connections(func(o remote.Object) bool { return c.on("global") || o.Text("vhost") == c.vhost() })
+	all, err := c.connections(func(remote.Object) bool { return true })
 	if err != nil {
 		return err
 	}
+	found := slices.DeleteFunc(slices.Clone(all), func(o remote.Object) bool { return o.Text(field) != wanted })
+	// A request for a whole vhost reaches every node.
+	sparesOthers := c.on("global") && len(found) < len(all)
 	if limit > 0 {
 		found = found[:min(limit, len(found))]
 	}
-	if limit > 0 || c.number("per-connection-delay", 0) > 0 {
+	if limit > 0 || sparesOthers || c.number("per-connection-delay", 0) > 0 {
 		err = c.closeEach(found, reason)
 	} else {
 		err = c.closeVHostsOf(found, reason)

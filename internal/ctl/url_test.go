@@ -154,3 +154,20 @@ func TestLongListAsksOnlyForItsColumns(t *testing.T) {
 		t.Errorf("status %d, %d rows: %s", got.status, rows, got.stderr)
 	}
 }
+
+func TestClosingANodesConnectionsSparesOtherNodes(t *testing.T) {
+	deleted := make(chan string, 10)
+	s := mock(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodDelete {
+			deleted <- r.URL.Path
+		}
+		_, _ = io.WriteString(w, map[string]string{
+			"/api/overview": `{"node":"n1"}`, "/api/nodes/n1": `{"name":"n1"}`,
+			"/api/connections": `[{"name":"here","vhost":"v","node":"n1"},{"name":"there","vhost":"v","node":"n2"}]`,
+		}[r.URL.Path])
+	})
+	s.prints("Closed 1 connections\n", "-q", "close_all_connections", "--global", "upgrade")
+	if path := <-deleted; path != "/api/connections/here" || len(deleted) > 0 {
+		t.Errorf("it deleted %s and %d more", path, len(deleted))
+	}
+}
