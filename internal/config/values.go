@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 )
 
 // value shows a setting and parses a new one into it.
@@ -66,13 +67,7 @@ func text(into *string) value {
 	return parsed(into, "given a value", func(s string) (string, bool) { return s, s != "" })
 }
 
-func alternatives(words []string) wanted {
-	last := len(words) - 1
-	if last == 0 {
-		return wanted(words[0])
-	}
-	return wanted(strings.Join(words[:last], ", ") + " or " + words[last])
-}
+func alternatives(words []string) wanted { return wanted(english.WordSeries(words, "or")) }
 
 func oneOf(into *string, words ...string) value {
 	return parsed(into, alternatives(words), func(s string) (string, bool) {

@@ -2,6 +2,7 @@ package export
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -96,24 +97,17 @@ func (r *reader) object(where string, text []byte, into any) (err error) {
 	var missing error
 	for _, k := range keys {
 		if i := slices.IndexFunc(members, func(m member) bool { return m.name == k.name }); i >= 0 && string(members[i].value) != "null" {
-			err = first(err, r.field(k.name, members[i].value, value.FieldByIndex(k.index)))
+			err = cmp.Or(err, r.field(k.name, members[i].value, value.FieldByIndex(k.index)))
 		} else if absent = append(absent, k.name); k.needed {
-			missing = first(missing, fmt.Errorf("%q is missing", k.name))
+			missing = cmp.Or(missing, fmt.Errorf("%q is missing", k.name))
 		}
 	}
 	for _, m := range members {
 		if !slices.ContainsFunc(keys, func(k key) bool { return k.name == m.name }) {
-			err = first(err, r.unknownKey(where, m.name, absent))
+			err = cmp.Or(err, r.unknownKey(where, m.name, absent))
 		}
 	}
-	return first(err, missing)
-}
-
-func first(earlier, later error) error {
-	if earlier != nil {
-		return earlier
-	}
-	return later
+	return cmp.Or(err, missing)
 }
 
 type member struct {
@@ -133,13 +127,13 @@ func membersOf(text []byte) (all []member, err error) {
 		name, _ := decoder.Token()
 		m := member{name: fmt.Sprint(name)}
 		if slices.ContainsFunc(all, func(other member) bool { return other.name == m.name }) {
-			err = first(err, fmt.Errorf("%.60q is given twice", m.name))
+			err = cmp.Or(err, fmt.Errorf("%.60q is given twice", m.name))
 		}
-		err = first(err, decoder.Decode(&m.value))
+		err = cmp.Or(err, decoder.Decode(&m.value))
 		all = append(all, m)
 	}
 	if decoder.More() {
-		err = first(err, fmt.Errorf("an object may have %d keys at most", maxMembers))
+		err = cmp.Or(err, fmt.Errorf("an object may have %d keys at most", maxMembers))
 	}
 	return all, err
 }

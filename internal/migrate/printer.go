@@ -9,6 +9,7 @@ import (
 	"unicode"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 )
 
 // printer writes lines and, on a terminal, keeps a bar below them.
@@ -85,11 +86,4 @@ func bar(moved, left int64, rate float64, width int) string {
 	return text[:min(len(text), width-1)]
 }
 
-func count[N int | int64](n N, noun string) string {
-	if stem, ends := strings.CutSuffix(noun, "y"); n != 1 && ends {
-		noun = stem + "ies"
-	} else if n != 1 {
-		noun += "s"
-	}
-	return humanize.Comma(int64(n)) + " " + noun
-}
+func count[N int | int64](n N, noun string) string { return english.Plural(int(n), noun, "") }

@@ -4,20 +4,15 @@ package words
 import (
 	"encoding/json"
 	"fmt"
-	"strconv"
 	"strings"
+
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/leveret/leveret/internal/tablejson"
 )
 
 // Count gives "1 queue" or "12,000 queues".
-func Count[N int | int64](n N, noun string) string {
-	digits := strconv.FormatInt(int64(n), 10)
-	for at := len(digits) - 3; at > 0; at -= 3 {
-		digits = digits[:at] + "," + digits[at:]
-	}
-	return digits + " " + Plural(n, noun, noun+"s")
-}
+func Count[N int | int64](n N, noun string) string { return english.Plural(int(n), noun, "") }
 
 // Plural chooses the form that suits a number.
 func Plural[N int | int64](n N, one, many string) string {
