@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
 // A message that the target cannot take goes back to the source, unless that
@@ -94,7 +96,7 @@ func writeWhole(path string, content []byte) error {
 }
 
 func syncFolder(path string) error {
-	f, err := os.Open(path)
+	f, err := vfs.Default.OpenDir(path) // Windows refuses to sync a folder that os.Open gives
 	if err != nil {
 		return err
 	}
