@@ -29,7 +29,7 @@ func checkCommand() *cli.Command {
 			dataDirFlag(),
 			&cli.StringFlag{Name: "salvage", Usage: "also copy what is readable into the new folder `NEWDIR`"},
 		},
-		Action: check, OnUsageError: briefUsageError,
+		Action: check, OnUsageError: usageError,
 	}
 }
 

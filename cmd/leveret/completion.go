@@ -24,7 +24,7 @@ var shells = []string{"bash", "zsh", "fish"}
 func completionCommand() *cli.Command {
 	return &cli.Command{
 		Name: "completion", Usage: "print a shell's completion script", ArgsUsage: strings.Join(shells, "|"),
-		OnUsageError: briefUsageError,
+		OnUsageError: usageError,
 		Action: func(c *cli.Context) error {
 			script, err := completionScripts.ReadFile("completions/" + c.Args().First())
 			if err != nil || c.NArg() != 1 {

@@ -85,3 +85,12 @@ func TestConfigCommand(t *testing.T) {
 	}
 	command(t, 1, []string{"config", "rabbitmq.conf"}, "--config FILE")
 }
+
+func TestAWrongFlagPointsToItsCommandsHelp(t *testing.T) {
+	command(t, 1, []string{"--wrong"}, "(see leveret --help)")
+	for _, c := range newApp().Commands {
+		if !c.SkipFlagParsing {
+			command(t, 1, []string{c.Name, "--wrong"}, "(see leveret "+c.Name+" --help)")
+		}
+	}
+}

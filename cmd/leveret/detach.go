@@ -20,7 +20,7 @@ func detachCommand() *cli.Command {
 	return &cli.Command{
 		Name: "detach", Usage: "make a stopped member of a cluster a single node, by force", Description: detachRisks,
 		Flags:  []cli.Flag{dataDirFlag(), &cli.BoolFlag{Name: "accept-data-loss", Usage: "do it, knowing what may be lost"}},
-		Action: detach, OnUsageError: briefUsageError,
+		Action: detach, OnUsageError: usageError,
 	}
 }
 

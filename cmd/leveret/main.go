@@ -44,11 +44,11 @@ func newApp() *cli.App {
 		Version:      version.WithCommit(),
 		Flags:        serveFlags(),
 		Action:       serve,
-		OnUsageError: briefUsageError,
+		OnUsageError: usageError,
 		// A flag's value may hold a comma.
 		DisableSliceFlagSeparator: true,
 		Commands: []*cli.Command{
-			{Name: "serve", Usage: "run a node", Flags: serveFlags(), Action: serve, OnUsageError: briefUsageError},
+			{Name: "serve", Usage: "run a node", Flags: serveFlags(), Action: serve, OnUsageError: usageError},
 			ctlCommand(),
 			configCommand(),
 			checkCommand(),
@@ -64,12 +64,9 @@ func newApp() *cli.App {
 	}
 }
 
-func briefUsageError(_ *cli.Context, err error, _ bool) error {
-	return fmt.Errorf("%w (see leveret --help)", err)
-}
-
-func commandUsageError(c *cli.Context, err error, _ bool) error {
-	return fmt.Errorf("%w (see leveret %s --help)", err, c.Command.Name)
+// usageError takes the place of the whole help, which would hide the error.
+func usageError(c *cli.Context, err error, _ bool) error {
+	return fmt.Errorf("%w (see %s --help)", err, c.Command.HelpName)
 }
 
 func dataDirFlag() cli.Flag {

@@ -60,10 +60,8 @@ func migrateCommand() *cli.Command {
 			&cli.StringFlag{Name: "rescue-dir", Value: ".", Usage: "keep in `DIR` any message that the target cannot take and the source would drop"},
 			&cli.BoolFlag{Name: "verbose", Usage: "cut no list in the report short"},
 		},
-		Action: runMigrate,
-		OnUsageError: func(_ *cli.Context, err error, _ bool) error {
-			return fmt.Errorf("%w (see leveret migrate --help)", err)
-		},
+		Action:       runMigrate,
+		OnUsageError: usageError,
 	}
 }
 

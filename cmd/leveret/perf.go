@@ -31,7 +31,7 @@ func perfCommand() *cli.Command {
 			&cli.Int64Flag{Name: "count", Usage: "publish `N` messages in all; 0 is no limit"},
 		},
 		Action:       runPerf,
-		OnUsageError: commandUsageError,
+		OnUsageError: usageError,
 	}
 }
 

@@ -37,7 +37,7 @@ func publishCommand() *cli.Command {
 			&cli.DurationFlag{Name: "timeout", Value: time.Minute, Usage: "wait this `DURATION` for a confirm"},
 		},
 		Action:       runPublish,
-		OnUsageError: commandUsageError,
+		OnUsageError: usageError,
 	}
 }
 
@@ -57,7 +57,7 @@ func consumeCommand() *cli.Command {
 			&cli.StringFlag{Name: "offset", Usage: "start a stream at `OFFSET`: first, last, next, a number or an age"},
 		},
 		Action:       runConsume,
-		OnUsageError: commandUsageError,
+		OnUsageError: usageError,
 	}
 }
 
