@@ -29,8 +29,8 @@ func (a *api) clientRoutes() []route {
 		{pattern: "GET /api/channels", role: auth.Management, handle: listChannels},
 		{pattern: "GET /api/vhosts/{vhost}/channels", role: auth.Management, handle: ofVHost(listChannels)},
 		{pattern: "GET /api/channels/{name}", role: auth.Management, handle: onChannel(getChannel)},
-		{pattern: "GET /api/consumers", role: auth.Management, handle: a.listConsumers},
-		{pattern: "GET /api/consumers/{vhost}", role: auth.Management, handle: a.listConsumers},
+		{pattern: "GET /api/consumers", role: auth.Management, handle: listConsumers},
+		{pattern: "GET /api/consumers/{vhost}", role: auth.Management, handle: listConsumers},
 	}
 }
 
@@ -149,13 +149,12 @@ func getChannel(r *request, ch server.ChannelInfo) (int, any) {
 	return http.StatusOK, r.view.ChannelDetail(ch)
 }
 
-func (a *api) listConsumers(r *request) (int, any) {
-	name := r.vhostName()
-	if name != "" && a.Topology.VHost(name) == nil {
+func listConsumers(r *request) (int, any) {
+	if r.namesMissingVHost() {
 		return notFound()
 	}
 	return listOfAllNodes(r, listing.List[view.Consumer]{
-		Items: view.Consumers(view.Channels(r.connections(name))), Render: r.view.Consumer,
+		Items: view.Consumers(view.Channels(r.connections(r.vhostName()))), Render: r.view.Consumer,
 		Place: func(c view.Consumer) (string, string) { return c.Queue.VHost().Name(), c.Queue.Name() },
 	}, "queue.vhost", "queue.name")
 }

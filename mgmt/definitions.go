@@ -42,7 +42,7 @@ func (a *api) exportDefinitions(r *request) (int, any) {
 func (a *api) importDefinitions(r *request) (int, any) {
 	o := export.Options{VHost: r.path("vhost"), By: r.user.Name, PasswordAlgorithm: a.PasswordAlgorithm}
 	if o.VHost != "" && a.Topology.VHost(o.VHost) == nil {
-		return http.StatusNotFound, problem{"not_found", "vhost_not_found"}
+		return missing("vhost_not_found")
 	}
 	var wantsReport bool
 	if err := readImportSwitches(r, map[string]*bool{"dry_run": &o.DryRun, "report": &wantsReport, "pause_links": &o.PauseLinks}); err != nil {

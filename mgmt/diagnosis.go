@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/leveret/leveret/internal/auth"
@@ -41,23 +40,10 @@ func (a *api) diagnosisRoutes() (all []route) {
 	return all
 }
 
-// bounded reads a query parameter that is a whole number from 1 to most.
-func (r *request) bounded(name string, usual, most int64) (int64, error) {
-	text := r.URL.Query().Get(name)
-	if text == "" {
-		return usual, nil
-	}
-	n, err := strconv.ParseInt(text, 10, 64)
-	if err != nil || n < 1 || n > most {
-		return 0, fmt.Errorf("%s must be a whole number from 1 to %d, not %.40q", name, most, text)
-	}
-	return n, nil
-}
-
 func withDoctor[T any](handle func(*request, diagnose.Doctor, T) (int, any)) func(*request, T) (int, any) {
 	const year = 365 * 24 * time.Hour
 	return func(r *request, subject T) (int, any) {
-		millis, err := r.bounded("stuck_after", diagnose.UsualStuckAfter.Milliseconds(), year.Milliseconds())
+		millis, err := form.Number(r.URL.Query(), "stuck_after", diagnose.UsualStuckAfter.Milliseconds(), 1, year.Milliseconds())
 		if err != nil {
 			return badRequest(err)
 		}
@@ -166,7 +152,7 @@ func graphOfExchange(r *request, v *vhost.VHost) (int, any) {
 }
 
 func graphAround(r *request, v *vhost.VHost, centre vhost.End) (int, any) {
-	depth, err := r.bounded("depth", graph.UsualDepth, graph.MaxDepth)
+	depth, err := form.Number(r.URL.Query(), "depth", graph.UsualDepth, 1, graph.MaxDepth)
 	if err != nil {
 		return badRequest(err)
 	}

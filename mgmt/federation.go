@@ -23,7 +23,7 @@ func federationRoutes() []route {
 
 func listFederation(except ...link.State) handler {
 	return func(r *request) (int, any) {
-		if name := r.vhostName(); name != "" && r.api.Topology.VHost(name) == nil {
+		if r.namesMissingVHost() {
 			return notFound()
 		}
 		all := slices.DeleteFunc(r.links(link.Exchange, link.Queue), func(s link.Status) bool { return slices.Contains(except, s.State) })

@@ -64,7 +64,7 @@ func listLinksOfKinds(r *request) (int, any) {
 
 func listLinks(render func(link.Status) object.Object, kinds ...string) handler {
 	return func(r *request) (int, any) {
-		if name := r.vhostName(); name != "" && r.api.Topology.VHost(name) == nil {
+		if r.namesMissingVHost() {
 			return notFound()
 		}
 		all := r.links(kinds...)

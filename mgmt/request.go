@@ -42,6 +42,11 @@ func (r *request) decode(into any) error { return form.Decode(r.Body, into) }
 // vhostName is empty for a list that spans all vhosts.
 func (r *request) vhostName() string { return cmp.Or(r.path("vhost"), r.Header.Get("X-Vhost")) }
 
+// namesMissingVHost is for a list that needs no permission in the vhost.
+func (r *request) namesMissingVHost() bool {
+	return r.vhostName() != "" && r.api.Topology.VHost(r.vhostName()) == nil
+}
+
 // inVHost admits administrators, and those who may enter the path's vhost.
 func inVHost(handle func(*request, *vhost.VHost) (int, any)) handler {
 	return func(r *request) (int, any) {

@@ -82,7 +82,7 @@ func protectVHost(r *request, v *vhost.VHost) (int, any) {
 
 func (a *api) listVHostLimits(r *request) (int, any) {
 	name := r.vhostName()
-	if name != "" && a.Topology.VHost(name) == nil {
+	if r.namesMissingVHost() {
 		return notFound()
 	} else if name != "" && !r.maySee(name) {
 		return notAuthorized("User not authorised to access virtual host")
