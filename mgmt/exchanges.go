@@ -11,7 +11,6 @@ import (
 	"github.com/leveret/leveret/internal/tablejson"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/listing"
-	"github.com/leveret/leveret/mgmt/internal/messages"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/mgmt/internal/view"
 	"github.com/leveret/leveret/vhost"
@@ -89,26 +88,4 @@ func deleteExchange(r *request, v *vhost.VHost) (int, any) {
 		return notFound()
 	}
 	return removed(r.doIn(v, vhost.DeleteExchange{Name: name, IfUnused: r.flag("if-unused")}))
-}
-
-func (a *api) publish(r *request, v *vhost.VHost) (int, any) {
-	name := r.exchangeName("name")
-	if _, found := v.Exchange(name); !found {
-		return missing("exchange_not_found")
-	}
-	if reason := a.Server.Alarm(); reason != "" {
-		return unavailable("publishers are blocked, as a node is " + reason)
-	}
-	var p messages.Publication
-	if err := r.decode(&p); err != nil || !p.IsComplete() {
-		return badRequest(cmp.Or(err, form.Missing("routing_key, properties, payload and payload_encoding")))
-	}
-	if !r.mayEnter(v.Name()) {
-		return noEntry()
-	}
-	routed, err := r.client(v).Publish(name, p)
-	if err != nil {
-		return badRequest(err) // even for want of a permission, as in RabbitMQ
-	}
-	return http.StatusOK, object.Object{"routed", routed}
 }

@@ -53,3 +53,10 @@ type Listener struct {
 	// CertificateExpires is zero without TLS.
 	CertificateExpires time.Time
 }
+
+func (l Listener) host() string {
+	if l.Address.IP == nil {
+		return "::"
+	}
+	return l.Address.IP.String()
+}

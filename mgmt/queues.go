@@ -11,7 +11,6 @@ import (
 	"github.com/leveret/leveret/internal/tablejson"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/listing"
-	"github.com/leveret/leveret/mgmt/internal/messages"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/vhost"
 )
@@ -122,24 +121,6 @@ func purgeQueue(r *request, q *vhost.Queue) (int, any) {
 		_, err = q.Purge()
 	}
 	return changed(true, err)
-}
-
-func getMessages(r *request, v *vhost.VHost) (int, any) {
-	if v.FindQueue(r.path("name")) == nil {
-		return missing("queue_not_found")
-	}
-	var order messages.Order
-	if err := r.decode(&order); err != nil || !order.IsComplete() {
-		return badRequest(cmp.Or(err, form.Missing("ackmode, count and encoding")))
-	}
-	if !r.mayEnter(v.Name()) {
-		return noEntry()
-	}
-	answer, err := r.client(v).Get(r.path("name"), order)
-	if err != nil {
-		return failed(err)
-	}
-	return http.StatusOK, answer
 }
 
 func (a *api) listReplicas(r *request, q *vhost.Queue) (int, any) {

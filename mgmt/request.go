@@ -8,7 +8,6 @@ import (
 
 	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/mgmt/internal/form"
-	"github.com/leveret/leveret/mgmt/internal/messages"
 	"github.com/leveret/leveret/mgmt/internal/view"
 	"github.com/leveret/leveret/vhost"
 )
@@ -98,12 +97,6 @@ func (r *request) actor(v *vhost.VHost) vhost.Actor {
 		return operator{}
 	}
 	return r.api.Topology.Grant(r.user.Name, v.Name())
-}
-
-func (r *request) client(v *vhost.VHost) messages.Client {
-	return messages.Client{
-		Server: r.api.Server, VHost: v, Actor: r.actor(v), Impersonates: r.api.trusted || r.user.Is(auth.Impersonator), Address: r.RemoteAddr,
-	}
 }
 
 // localOperator is RabbitMQ's name, in events, for whoever uses its command line.

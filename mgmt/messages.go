@@ -1,0 +1,77 @@
+package mgmt
+
+import (
+	"cmp"
+	"io"
+	"net/http"
+
+	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/mgmt/internal/form"
+	"github.com/leveret/leveret/mgmt/internal/messages"
+	"github.com/leveret/leveret/mgmt/internal/object"
+	"github.com/leveret/leveret/vhost"
+)
+
+func (a *api) publish(r *request, v *vhost.VHost) (int, any) {
+	name := r.exchangeName("name")
+	if _, found := v.Exchange(name); !found {
+		return missing("exchange_not_found")
+	}
+	if reason := a.Server.Alarm(); reason != "" {
+		return unavailable("publishers are blocked, as a node is " + reason)
+	}
+	var p messages.Publication
+	if err := r.decode(&p); err != nil || !p.IsComplete() {
+		return badRequest(cmp.Or(err, form.Missing("routing_key, properties, payload and payload_encoding")))
+	}
+	if !r.mayEnter(v.Name()) {
+		return noEntry()
+	}
+	routed, err := r.client(v).Publish(name, p)
+	if err != nil {
+		return badRequest(err) // even for want of a permission, as in RabbitMQ
+	}
+	return http.StatusOK, object.Object{"routed", routed}
+}
+
+func getMessages(r *request, v *vhost.VHost) (int, any) {
+	if v.FindQueue(r.path("name")) == nil {
+		return missing("queue_not_found")
+	}
+	var order messages.Order
+	if err := r.decode(&order); err != nil || !order.IsComplete() {
+		return badRequest(cmp.Or(err, form.Missing("ackmode, count and encoding")))
+	}
+	if !r.mayEnter(v.Name()) {
+		return noEntry()
+	}
+	answer, err := r.client(v).Get(r.path("name"), order)
+	if err != nil {
+		return failed(err)
+	}
+	return http.StatusOK, answer
+}
+
+// importMessages asks for no permission in the vhost, and takes any user-id:
+// an administrator could give itself both.
+func importMessages(r *request, q *vhost.Queue) (int, any) {
+	// A client that is still sending would see a reset instead of the answer.
+	defer func() { _, _ = io.Copy(io.Discard, r.Body) }()
+	if _, err := q.VHost().Queue(q.Name(), 0); err != nil {
+		return failed(err)
+	}
+	if reason := r.api.Server.Alarm(); reason != "" {
+		return unavailable("no messages are taken while a node is " + reason)
+	}
+	receipt, err := messages.Import(r.api.Server, q, r.Body)
+	if err != nil {
+		return unavailable(reasonOf(err))
+	}
+	return http.StatusOK, receipt
+}
+
+func (r *request) client(v *vhost.VHost) messages.Client {
+	return messages.Client{
+		Server: r.api.Server, VHost: v, Actor: r.actor(v), Impersonates: r.api.trusted || r.user.Is(auth.Impersonator), Address: r.RemoteAddr,
+	}
+}
