@@ -2,9 +2,12 @@ package ctl
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"io"
+	"net/http"
 	"regexp"
+	"strings"
 	"time"
 
 	"github.com/leveret/leveret/internal/ctl/remote"
@@ -102,4 +105,31 @@ func (c *call) newList(columns []string, header bool) *render.List {
 	c.answered = true
 	header = (header || c.on("table-headers") || c.format() != render.AsTable) && !c.on("silent") && !c.on("no-table-headers")
 	return &render.List{Format: c.format(), Columns: columns, Header: header}
+}
+
+// tell prints the node's answer as it is for --formatter json, and else in words.
+func tell[T any](c *call, method string, path remote.Path, body any, inWords func(T) []string) error {
+	for _, name := range []string{"stuck-after", "depth"} {
+		if c.has(name) {
+			path = path.With(strings.ReplaceAll(name, "-", "_"), c.options[name])
+		}
+	}
+	var raw json.RawMessage
+	if err := c.node.Do(method, path, body, &raw); remote.Status(err) == http.StatusBadRequest {
+		return failf(exitData, "%v", err)
+	} else if err != nil {
+		return err
+	}
+	var answer T
+	if err := json.Unmarshal(raw, &answer); err != nil {
+		return failf(exitSoftware, "cannot read the node's answer: %v", err)
+	}
+	return c.answer(raw, inWords(answer)...)
+}
+
+func andMore(lines []string, indent string, more int) []string {
+	if more > 0 {
+		return append(lines, fmt.Sprintf("%s... and %d more", indent, more))
+	}
+	return lines
 }

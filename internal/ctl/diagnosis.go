@@ -48,26 +48,6 @@ func incidentVerb(name, collection, what string, columns []column, usual string)
 	})
 }
 
-// tell prints the node's answer as it is for --formatter json, and else in words.
-func tell[T any](c *call, method string, path remote.Path, body any, inWords func(T) []string) error {
-	for _, name := range []string{"stuck-after", "depth"} {
-		if c.has(name) {
-			path = path.With(strings.ReplaceAll(name, "-", "_"), c.options[name])
-		}
-	}
-	var raw json.RawMessage
-	if err := c.node.Do(method, path, body, &raw); remote.Status(err) == http.StatusBadRequest {
-		return failf(exitData, "%v", err)
-	} else if err != nil {
-		return err
-	}
-	var answer T
-	if err := json.Unmarshal(raw, &answer); err != nil {
-		return failf(exitSoftware, "cannot read the node's answer: %v", err)
-	}
-	return c.answer(raw, inWords(answer)...)
-}
-
 type finding struct{ Severity, Kind, VHost, Name, Summary, Advice string }
 
 type attention struct {
@@ -89,13 +69,6 @@ func listAttention(c *call) error {
 		}
 		return andMore(lines, "", a.Total-len(a.Items))
 	}), noVHost(exitData, c.vhost()))
-}
-
-func andMore(lines []string, indent string, more int) []string {
-	if more > 0 {
-		return append(lines, fmt.Sprintf("%s... and %d more", indent, more))
-	}
-	return lines
 }
 
 type consumerDiagnosis struct {

@@ -121,3 +121,18 @@ func (t Tool) manager() Tool {
 	}
 	return rabbitmqctl
 }
+
+func (c *call) noQueue(status int) error {
+	return failf(status, "No such queue was found: '%s' in vhost '%s'", c.args[0], c.vhost())
+}
+
+// orBadData is for routes that name what is missing or wrong, unless that is the vhost.
+func (c *call) orBadData(err error) error {
+	if status := remote.Status(err); status != http.StatusBadRequest && status != http.StatusNotFound {
+		return err
+	}
+	if remote.IsMissing(c.node.Get(remote.API("repairs", c.vhost()), nil)) {
+		return noVHost(exitData, c.vhost())
+	}
+	return failf(exitData, "%v", err)
+}

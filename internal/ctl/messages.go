@@ -6,7 +6,6 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
-	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -55,17 +54,6 @@ func (c *call) source(segments ...string) remote.Path {
 		kind = "exchanges"
 	}
 	return remote.API(append([]string{kind, c.vhost(), c.args[0]}, segments...)...)
-}
-
-// orBadData is for routes that name what is missing or wrong, unless that is the vhost.
-func (c *call) orBadData(err error) error {
-	if status := remote.Status(err); status != http.StatusBadRequest && status != http.StatusNotFound {
-		return err
-	}
-	if remote.IsMissing(c.node.Get(remote.API("repairs", c.vhost()), nil)) {
-		return noVHost(exitData, c.vhost())
-	}
-	return failf(exitData, "%v", err)
 }
 
 // conditions returns them by the API's names. One that was dropped, as an unset

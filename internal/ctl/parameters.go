@@ -1,8 +1,6 @@
 package ctl
 
 import (
-	"encoding/json"
-
 	"github.com/leveret/leveret/internal/ctl/remote"
 	"github.com/leveret/leveret/internal/ctl/render"
 )
@@ -56,14 +54,6 @@ func parameterVerbs() []verb {
 			return c.node.Put(remote.API("cluster-name"), fields{"name": c.args[0]})
 		}},
 	}
-}
-
-// parseJSON checks an argument, and keeps its numbers as they were written.
-func parseJSON(text string) (raw json.RawMessage, err error) {
-	if err := json.Unmarshal([]byte(text), &raw); err != nil {
-		return nil, failf(exitUnavailable, "JSON decoding error: %v", err).advise(`Quote it for the shell, as in '{"max-length": 1000}'.`)
-	}
-	return raw, nil
 }
 
 // putInVHost sends body, with the JSON in text under key.

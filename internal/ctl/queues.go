@@ -69,10 +69,6 @@ func queueVerbs() []verb {
 	}
 }
 
-func (c *call) noQueue(status int) error {
-	return failf(status, "No such queue was found: '%s' in vhost '%s'", c.args[0], c.vhost())
-}
-
 func listQueues(c *call) error {
 	p := &pids{}
 	l := listing{path: remote.API("queues", c.vhost()), columns: queueColumns(p), usual: "name messages", pids: p}
