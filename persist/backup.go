@@ -34,7 +34,7 @@ func (s *Store) readCopyMark() error {
 	} else if s.isCopy = s.Identity() != nil; s.isCopy || err != nil {
 		return err
 	}
-	return errors.Join(files.Remove(mark), syncDir(files, dir))
+	return errors.Join(files.Remove(mark), dbfiles.SyncDir(files, dir))
 }
 
 // Backup copies all that has been committed into the new folder to. Within one
@@ -102,13 +102,13 @@ func copyDatabase(from, to string) error {
 			return err
 		}
 	}
-	return syncDir(vfs.Default, to)
+	return dbfiles.SyncDir(vfs.Default, to)
 }
 
 // makeCopy makes a private data folder around the database that fill makes. It
 // works in place and not by a rename, so that to may be a mount point.
 func makeCopy(to string, fill func(database string) error) error {
-	existed, err := claimFolder(to)
+	existed, err := startCopy(to)
 	if err != nil {
 		return fmt.Errorf("cannot copy to %s: %w", to, err)
 	}
@@ -122,7 +122,7 @@ func makeCopy(to string, fill func(database string) error) error {
 	return err
 }
 
-func claimFolder(to string) (existed bool, err error) {
+func startCopy(to string) (existed bool, err error) {
 	if outer := enclosingDataFolder(to); outer != "" {
 		return false, fmt.Errorf("it lies inside the data folder %s", outer)
 	}
@@ -142,19 +142,19 @@ func claimFolder(to string) (existed bool, err error) {
 	if err := writeNew(filepath.Join(to, formatFile), unfinishedLine); err != nil {
 		return existed, err
 	}
-	return existed, syncDir(vfs.Default, to)
+	return existed, dbfiles.SyncDir(vfs.Default, to)
 }
 
 func finishCopy(to string) error {
 	format := filepath.Join(to, formatFile)
-	err := errors.Join(writeNew(filepath.Join(to, copyMark), ""), writeNew(format+".tmp", fmt.Sprintf(formatLine, formatVersion)), syncDir(vfs.Default, to))
+	err := errors.Join(writeNew(filepath.Join(to, copyMark), ""), writeNew(format+".tmp", fmt.Sprintf(formatLine, formatVersion)), dbfiles.SyncDir(vfs.Default, to))
 	if err != nil {
 		return errors.Join(err, os.RemoveAll(format+".tmp"))
 	}
 	if err := os.Rename(format+".tmp", format); err != nil {
 		return err
 	}
-	return syncDir(vfs.Default, to)
+	return dbfiles.SyncDir(vfs.Default, to)
 }
 
 // writeNew fails if the file exists, so of two copies to one folder one does.

@@ -9,17 +9,15 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
+	"github.com/leveret/leveret/persist/internal/layout"
 	"github.com/leveret/leveret/persist/record"
 )
-
-// pieceSize is the payload of one body frame of the usual size.
-const pieceSize = 128<<10 - 8
 
 // piecesPerSync bounds what another client's sync may have to write first.
 const piecesPerSync = 16
 
 // PieceSize is the most memory that a BlobWriter holds.
-const PieceSize = pieceSize
+const PieceSize = layout.PieceSize
 
 // blobs stores large bodies once, in pieces, however many queues they reach.
 // A blob lasts while it is pinned in memory or a stored run names it, so there
@@ -37,9 +35,9 @@ type blobs struct {
 
 func newBlobs(s *Store) *blobs {
 	b := &blobs{store: s, pins: map[uint64]int{}}
-	s.scan([]byte{blobSpace}, []byte{blobSpace + 1}, func(it *pebble.Iterator) {
+	s.scan([]byte{layout.BlobSpace}, []byte{layout.BlobSpace + 1}, func(it *pebble.Iterator) {
 		if it.Last() {
-			b.lastID = be.Uint64(it.Key()[1:])
+			b.lastID = layout.Owner(it.Key())
 			b.exist.Store(true)
 		}
 	})
@@ -98,13 +96,13 @@ func (b *blobs) NewBlob(size uint64) (record.Blob, *BlobWriter) {
 // last pieces need no sync: that of the run which names them covers the log before it.
 func (w *BlobWriter) Add(p []byte) {
 	if w.parked {
-		piece, closer, err := w.store.db.Get(pieceKey(w.blob.ID, w.next))
+		piece, closer, err := w.store.db.Get(layout.PieceKey(w.blob.ID, w.next))
 		w.store.must(err)
 		w.piece, w.parked = append(w.piece, piece...), false
 		w.store.must(closer.Close())
 	}
 	for len(p) > 0 {
-		size := int(min(pieceSize, w.blob.Size-uint64(w.next)*pieceSize))
+		size := int(min(PieceSize, w.blob.Size-uint64(w.next)*PieceSize))
 		n := min(len(p), size-len(w.piece))
 		piece := p[:n]
 		if p = p[n:]; n < size {
@@ -112,8 +110,8 @@ func (w *BlobWriter) Add(p []byte) {
 			piece = w.piece
 		}
 		if len(piece) == size {
-			w.store.flushes.admit(size)
-			w.store.must(w.store.db.Set(pieceKey(w.blob.ID, w.next), piece, &pebble.WriteOptions{Sync: (w.next+1)%piecesPerSync == 0}))
+			w.store.flushes.Admit(size)
+			w.store.must(w.store.db.Set(layout.PieceKey(w.blob.ID, w.next), piece, &pebble.WriteOptions{Sync: (w.next+1)%piecesPerSync == 0}))
 			w.piece, w.next = w.piece[:0], w.next+1
 		}
 	}
@@ -122,7 +120,7 @@ func (w *BlobWriter) Add(p []byte) {
 // Park moves an unfinished piece from memory to the store, until the next Add.
 func (w *BlobWriter) Park() {
 	if len(w.piece) > 0 {
-		w.store.must(w.store.db.Set(pieceKey(w.blob.ID, w.next), w.piece, pebble.NoSync))
+		w.store.must(w.store.db.Set(layout.PieceKey(w.blob.ID, w.next), w.piece, pebble.NoSync))
 		w.parked = true
 	}
 	w.piece = nil
@@ -133,19 +131,19 @@ func (w *BlobWriter) Park() {
 func (b *blobs) ReadBlob(dst []byte, blob record.Blob, offset uint64) []byte {
 	dst, found := b.PeekBlob(dst, blob, offset)
 	if !found {
-		b.store.mustParse(pieceKey(blob.ID, uint32(offset/pieceSize)), fmt.Errorf("a body of %d bytes lacks its piece at %d", blob.Size, offset))
+		b.store.mustParse(layout.PieceKey(blob.ID, uint32(offset/PieceSize)), fmt.Errorf("a body of %d bytes lacks its piece at %d", blob.Size, offset))
 	}
 	return dst
 }
 
 // PeekBlob is ReadBlob for a blob that is not pinned, and so may be gone.
 func (b *blobs) PeekBlob(dst []byte, blob record.Blob, offset uint64) (_ []byte, found bool) {
-	piece, closer, err := b.store.db.Get(pieceKey(blob.ID, uint32(offset/pieceSize)))
+	piece, closer, err := b.store.db.Get(layout.PieceKey(blob.ID, uint32(offset/PieceSize)))
 	if errors.Is(err, pebble.ErrNotFound) {
 		return dst, false
 	}
 	b.store.must(err)
-	if found = uint64(len(piece)) == min(pieceSize, blob.Size-offset); found {
+	if found = uint64(len(piece)) == min(PieceSize, blob.Size-offset); found {
 		dst = append(dst, piece...)
 	}
 	b.store.must(closer.Close())
@@ -154,14 +152,14 @@ func (b *blobs) PeekBlob(dst []byte, blob record.Blob, offset uint64) (_ []byte,
 
 // PutPiece stores a piece of a pinned blob that comes from another node.
 func (b *blobs) PutPiece(blob record.Blob, index uint32, piece []byte) {
-	b.store.flushes.admit(len(piece))
-	b.store.must(b.store.db.Set(pieceKey(blob.ID, index), piece, pebble.NoSync))
+	b.store.flushes.Admit(len(piece))
+	b.store.must(b.store.db.Set(layout.PieceKey(blob.ID, index), piece, pebble.NoSync))
 }
 
 // TryPin pins a blob if it is whole.
 func (b *blobs) TryPin(blob record.Blob) bool {
 	b.Pin(blob)
-	_, whole := b.PeekBlob(nil, blob, (blob.Size-1)/pieceSize*pieceSize)
+	_, whole := b.PeekBlob(nil, blob, (blob.Size-1)/PieceSize*PieceSize)
 	if !whole {
 		b.Unpin(blob)
 	}
@@ -179,7 +177,7 @@ func (b *blobs) removeIfOrphaned(id uint64) {
 	if pinned || b.hasOwner(id) {
 		return
 	}
-	keys := pebble.KeyRange{Start: blobPrefix(nil, id), End: blobPrefix(nil, id+1)}
+	keys := pebble.KeyRange{Start: layout.BlobPrefix(nil, id), End: layout.BlobPrefix(nil, id+1)}
 	b.mu.Lock()
 	orphaned := b.suspect == id
 	if orphaned { // under the lock, as another node may be about to send the same body again
@@ -187,15 +185,15 @@ func (b *blobs) removeIfOrphaned(id uint64) {
 	}
 	b.mu.Unlock()
 	if orphaned {
-		b.store.janitor.noteDeletedRange([]byte{blobSpace}, keys)
+		b.store.janitor.noteDeletedRange([]byte{layout.BlobSpace}, keys)
 	}
 }
 
 func (b *blobs) hasOwner(id uint64) (found bool) {
-	s, prefix := b.store, ownerPrefix(nil, id)
+	s, prefix := b.store, layout.OwnerPrefix(nil, id)
 	s.scan(nil, nil, func(it *pebble.Iterator) {
 		var owners [][]byte
-		it.SetBounds(prefix, blobPrefix(nil, id+1))
+		it.SetBounds(prefix, layout.BlobPrefix(nil, id+1))
 		for ok := it.First(); ok; ok = it.Next() {
 			owners = append(owners, append([]byte(nil), it.Key()[len(prefix):]...))
 		}
@@ -210,45 +208,10 @@ func (b *blobs) hasOwner(id uint64) (found bool) {
 
 // blobFrom returns the first stored blob whose id is at least from.
 func (b *blobs) blobFrom(from uint64) (id uint64, ok bool) {
-	b.store.scan(blobPrefix(nil, from), []byte{blobSpace + 1}, func(it *pebble.Iterator) {
+	b.store.scan(layout.BlobPrefix(nil, from), []byte{layout.BlobSpace + 1}, func(it *pebble.Iterator) {
 		if ok = it.First(); ok {
-			id = be.Uint64(it.Key()[1:blobPrefixSize])
+			id = layout.Owner(it.Key())
 		}
 	})
 	return id, ok
-}
-
-// flushWatch keeps large bodies from filling one memtable while the other is
-// being flushed, which would stall every commit until that ends.
-type flushWatch struct {
-	mu       sync.Mutex
-	ended    chan struct{} // nil between flushes
-	admitted int
-}
-
-func (f *flushWatch) begin() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.ended == nil {
-		f.ended, f.admitted = make(chan struct{}), 0
-	}
-}
-
-func (f *flushWatch) end() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.ended != nil {
-		close(f.ended)
-		f.ended = nil
-	}
-}
-
-func (f *flushWatch) admit(size int) {
-	f.mu.Lock()
-	f.admitted += size
-	ended, full := f.ended, f.admitted > memTableSize/2
-	f.mu.Unlock()
-	if ended != nil && full {
-		<-ended
-	}
 }

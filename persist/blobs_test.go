@@ -8,6 +8,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/leveret/leveret/persist/internal/layout"
 	"github.com/leveret/leveret/persist/record"
 )
 
@@ -17,7 +18,7 @@ func (s *testStore) addBlob(size int) record.Blob {
 	return blob
 }
 
-func (s *testStore) hasBlob(b record.Blob) bool { return s.holds(blobPrefix(nil, b.ID)) }
+func (s *testStore) hasBlob(b record.Blob) bool { return s.holds(layout.BlobPrefix(nil, b.ID)) }
 
 func blobRun(seq record.Seq, b record.Blob) record.Run {
 	return runOf(seq, record.Content{Blob: b, TTL: record.Never})
@@ -37,8 +38,8 @@ func (s *testStore) awaitSweep(t *testing.T) {
 
 func TestBlobReadsBackHoweverItArrives(t *testing.T) {
 	s := openStore(t, vfs.NewMem(), "/data")
-	for _, size := range []int{1, pieceSize, 2*pieceSize + 1} {
-		for _, step := range []int{4088, pieceSize, 3 * pieceSize} {
+	for _, size := range []int{1, PieceSize, 2*PieceSize + 1} {
+		for _, step := range []int{4088, PieceSize, 3 * PieceSize} {
 			body := make([]byte, size)
 			_, _ = rand.NewChaCha8([32]byte{}).Read(body)
 			blob, w := s.NewBlob(uint64(size))

@@ -7,12 +7,14 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
+	"github.com/leveret/leveret/persist/internal/layout"
+	"github.com/leveret/leveret/persist/internal/tuning"
 	"github.com/leveret/leveret/persist/record"
 )
 
 const (
 	// A lane is busy if it takes an eighth of a memtable's worth of runs.
-	busyLaneBytes = memTableSize / 8
+	busyLaneBytes = tuning.MemTableSize / 8
 	maxBusyLanes  = 16
 )
 
@@ -30,7 +32,7 @@ type boundaries struct {
 }
 
 func (b *boundaries) noteAppend(lane record.Lane, size int) {
-	if b.total += size; b.appended == nil || b.total > memTableSize {
+	if b.total += size; b.appended == nil || b.total > tuning.MemTableSize {
 		b.appended, b.total = map[record.Lane]int{}, size
 	}
 	if b.appended[lane] += size; b.appended[lane] < busyLaneBytes || slices.Contains(b.busy, lane) {
@@ -39,7 +41,7 @@ func (b *boundaries) noteAppend(lane record.Lane, size int) {
 	b.busy = append(b.busy[max(len(b.busy)+1-maxBusyLanes, 0):], lane)
 	var keys [][]byte
 	for _, lane := range b.busy {
-		keys = append(keys, lanePrefix(nil, lane, messageSection(lane)), sectionEnd(lane, messageSection(lane)))
+		keys = append(keys, layout.LanePrefix(nil, lane, layout.MessageSection(lane)), layout.SectionEnd(lane, layout.MessageSection(lane)))
 	}
 	slices.SortFunc(keys, bytes.Compare)
 	b.keys.Store(&keys)
@@ -47,8 +49,8 @@ func (b *boundaries) noteAppend(lane record.Lane, size int) {
 
 // next is a pebble.SpanPolicyFunc: a table that starts at key ends before end.
 func (b *boundaries) next(key []byte) (_ pebble.SpanPolicy, end []byte, _ error) {
-	if len(key) > 0 && key[0] == blobSpace {
-		return pebble.SpanPolicy{}, []byte{blobSpace + 1}, nil
+	if len(key) > 0 && key[0] == layout.BlobSpace {
+		return pebble.SpanPolicy{}, []byte{layout.BlobSpace + 1}, nil
 	}
 	if keys := b.keys.Load(); keys != nil {
 		if i := slices.IndexFunc(*keys, func(k []byte) bool { return bytes.Compare(k, key) > 0 }); i >= 0 {

@@ -12,60 +12,21 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/leveret/leveret/persist/internal/audit"
 	"github.com/leveret/leveret/persist/internal/dbfiles"
 )
 
 // ErrRunning is why a store cannot be checked or copied from outside its node.
 var ErrRunning = errors.New("in use by a running node")
 
-// maxProblems bounds a Report's memory, and what its reader has to go through.
-const maxProblems = 100
-
-// Catalog reads definitions for Check and Salvage, to which they are just bytes.
-type Catalog interface {
-	// Restore reads the definitions, tells of each that a node would refuse,
-	// and returns the queues' names by id.
-	Restore(stored func(use func(key string, value []byte) error) error, problem func(string)) (map[uint64]string, error)
-	// Adopt defines a queue for messages that have none, and returns its name.
-	Adopt(queue uint64) string
-	// Repairs returns the changes after which a node takes the definitions. A
-	// nil value removes one.
-	Repairs() map[string][]byte
-}
-
-// Report is what Check or Salvage found.
-type Report struct {
-	// Files says which are damaged or missing, each after its path in the folder.
-	Files []string
-	// Problems lists the first records that are unreadable or contradict others.
-	Problems     []string
-	MoreProblems int
-
-	Queues   int
-	Messages int64 // those that are whole
-
-	// Losses lists the queues that a salvage may have changed.
-	Losses []Loss
-	// DefinitionsAtRisk says that a salvage may lack some, or have deleted ones.
-	DefinitionsAtRisk bool
-}
-
-// Loss compares what a salvage kept of a queue with what the queue had counted.
-// The counts may be out of date too, so Lost and Extra are the least there is.
-type Loss struct {
-	Queue       string
-	Kept        int64
-	Lost, Extra int64
-	Adopted     bool // its definition is gone, and it has a new name
-}
-
-func (r *Report) problem(format string, args ...any) {
-	if len(r.Problems) == maxProblems {
-		r.MoreProblems++
-	} else {
-		r.Problems = append(r.Problems, fmt.Sprintf(format, args...))
-	}
-}
+type (
+	// Catalog reads definitions for Check and Salvage, to which they are just bytes.
+	Catalog = audit.Catalog
+	// Report is what Check or Salvage found.
+	Report = audit.Report
+	// Loss is what a salvage kept and lost of one queue.
+	Loss = audit.Loss
+)
 
 // Check verifies the store of a stopped node, and changes nothing in it. The
 // records are looked at only if all files are whole.
@@ -83,15 +44,15 @@ func inspect(dir string, catalog Catalog, scratch string, keep func(key, value [
 	}
 	err = untilFatal(func(log pebble.Logger) error {
 		db, faults, err := dbfiles.Open(filepath.Join(dir, databaseDir), scratch, log)
-		a := audit{db: db, catalog: catalog, report: &report, keep: keep}
+		var lost []pebble.KeyRange
 		for _, f := range faults {
 			report.Files = append(report.Files, filepath.Join(databaseDir, f.File)+" "+f.Problem)
-			a.lost = append(a.lost, f.Lost...)
+			lost = append(lost, f.Lost...)
 		}
 		if db == nil {
 			return err
 		}
-		return errors.Join(a.run(), db.Close())
+		return errors.Join(audit.Run(db, catalog, lost, keep, &report), db.Close())
 	})
 	if err := errors.Join(err, lock.Close()); err != nil {
 		return Report{}, fmt.Errorf("data folder %s: %w", dir, err)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
+	"github.com/leveret/leveret/persist/internal/layout"
 	"github.com/leveret/leveret/persist/record"
 )
 
@@ -39,9 +40,9 @@ func wantSalvage(t *testing.T, dir string, queues namedQueues) (Report, string) 
 }
 
 func TestCheckFindsContradictions(t *testing.T) {
-	const blobSize = pieceSize + 1
-	timedKey, largeKey := runKey(nil, firstLane, 2, entriesPart), runKey(nil, firstLane, 3, entriesPart)
-	stateKey, placeKey := lanePrefix(nil, firstLane, laneSection), dueKey(nil, firstLane, record.Due{At: 50, Run: 2})
+	const blobSize = PieceSize + 1
+	timedKey, largeKey := layout.RunKey(nil, firstLane, 2, layout.EntriesPart), layout.RunKey(nil, firstLane, 3, layout.EntriesPart)
+	stateKey, placeKey := layout.LanePrefix(nil, firstLane, layout.LaneSection), layout.DueKey(nil, firstLane, record.Due{At: 50, Run: 2})
 	state := record.LaneState{Lane: firstLane, Head: 1, End: 4, Tally: record.Tally{Live: 3, Bytes: blobSize + 5}, Timed: true}
 	changed := func(change func(*record.LaneState)) []byte {
 		s := state
@@ -53,26 +54,26 @@ func TestCheckFindsContradictions(t *testing.T) {
 		key, value []byte // a nil value removes the key
 		kept       int64
 	}{
-		{"", []byte{transientSpace, 1}, []byte{}, 3},
+		{"", []byte{layout.TransientSpace, 1}, []byte{}, 3},
 		{"counts 3 messages", timedKey, nil, 1},
 		{"cut short", timedKey, []byte{1}, 1},
 		{"do not belong there", timedKey, runOf(7, bodyOf(1)).AppendEntries(nil), 1},
-		{"marks do not fit", runKey(nil, firstLane, 2, marksPart), []byte{}, 3},
-		{"marks and no messages", runKey(nil, firstLane, 1, marksPart), []byte{0, 0}, 3},
+		{"marks do not fit", layout.RunKey(nil, firstLane, 2, layout.MarksPart), []byte{}, 3},
+		{"marks and no messages", layout.RunKey(nil, firstLane, 1, layout.MarksPart), []byte{0, 0}, 3},
 		{"counts are missing", stateKey, nil, 3},
 		{"a lane's state", stateKey, []byte{9}, 3},
 		{"outside the lane's bounds", stateKey, changed(func(s *record.LaneState) { s.Head = 3 }), 3},
 		{"does not know that it has a due index", stateKey, changed(func(s *record.LaneState) { s.Timed = false }), 3},
 		{"missing from the due index", placeKey, nil, 3},
-		{"no run claims", dueKey(nil, firstLane, record.Due{At: 9, Run: 3}), []byte{}, 3},
-		{"due sooner", runKey(nil, firstLane, 2, marksPart), []byte{0, 0}, 3},
-		{"is not whole", pieceKey(1, 0), nil, 2},
-		{"is not whole", pieceKey(1, 1), nil, 2},
-		{"is not whole", pieceKey(1, 1), []byte("long"), 2},
-		{"is not whole", append(ownerPrefix(nil, 1), largeKey...), nil, 2},
-		{"no definition", runKey(nil, record.Lane{Queue: 5}, 1, entriesPart), runOf(1, bodyOf(1)).AppendEntries(nil), 4},
+		{"no run claims", layout.DueKey(nil, firstLane, record.Due{At: 9, Run: 3}), []byte{}, 3},
+		{"due sooner", layout.RunKey(nil, firstLane, 2, layout.MarksPart), []byte{0, 0}, 3},
+		{"is not whole", layout.PieceKey(1, 0), nil, 2},
+		{"is not whole", layout.PieceKey(1, 1), nil, 2},
+		{"is not whole", layout.PieceKey(1, 1), []byte("long"), 2},
+		{"is not whole", append(layout.OwnerPrefix(nil, 1), largeKey...), nil, 2},
+		{"no definition", layout.RunKey(nil, record.Lane{Queue: 5}, 1, layout.EntriesPart), runOf(1, bodyOf(1)).AppendEntries(nil), 4},
 		{"no known kind", []byte("zebra"), []byte{}, 3},
-		{"no known kind", []byte{persistentSpace, 0}, []byte{}, 3},
+		{"no known kind", []byte{layout.PersistentSpace, 0}, []byte{}, 3},
 	} {
 		t.Run(tc.says, func(t *testing.T) {
 			t.Parallel()
@@ -157,12 +158,12 @@ func TestSalvageWithoutAManifestKeepsDeletions(t *testing.T) {
 func TestSalvageWithoutAManifestTakesATwiceStoredKeyOnce(t *testing.T) {
 	dir := t.TempDir()
 	s := openStore(t, nil, dir)
-	blob := s.addBlob(2 * pieceSize)
+	blob := s.addBlob(2 * PieceSize)
 	// Compacting two tables into one takes the numbers off their keys.
 	for range 2 {
 		s.write(func(w record.Writer) {
 			w.Append(firstLane, blobRun(1, blob))
-			w.SetLane(record.LaneState{Lane: firstLane, End: 2, Tally: record.Tally{Live: 1, Bytes: 2 * pieceSize}})
+			w.SetLane(record.LaneState{Lane: firstLane, End: 2, Tally: record.Tally{Live: 1, Bytes: 2 * PieceSize}})
 		})
 		ok(t, s.db.Compact(context.Background(), []byte{0}, []byte{0xFF}, false))
 	}
@@ -181,29 +182,29 @@ func TestSalvageWithoutAManifestTakesATwiceStoredKeyOnce(t *testing.T) {
 func TestCheckKnowsWaitingRunsAndTables(t *testing.T) {
 	waiting := record.Lane{Queue: 1, Kind: record.Waiting}
 	table := func(name record.TableName) record.Table { return record.Table{Queue: 1, Name: name} }
-	entry := func(name record.TableName, key string) []byte { return tableKey(nil, table(name), []byte(key)) }
+	entry := func(name record.TableName, key string) []byte { return layout.TableKey(nil, table(name), []byte(key)) }
 	due := func(r record.Run, at int64) record.Run {
 		r.Due, r.Slots = at, []record.Slot{{State: record.Released}}
 		return r
 	}
 	const page = "\x00\x00\x00\x00\x00\x00\x00\x02"
-	state := record.LaneState{Lane: waiting, Head: 50, End: 3, Tally: record.Tally{Live: 2, Bytes: pieceSize + 5}}
+	state := record.LaneState{Lane: waiting, Head: 50, End: 3, Tally: record.Tally{Live: 2, Bytes: PieceSize + 5}}
 	late := state
 	late.Head = 51
-	smallKey, stateKey := dueKey(nil, waiting, record.Due{At: 50, Run: 1}), lanePrefix(nil, waiting, laneSection)
+	smallKey, stateKey := layout.DueKey(nil, waiting, record.Due{At: 50, Run: 1}), layout.LanePrefix(nil, waiting, layout.LaneSection)
 	for _, tc := range []struct {
 		says          string
 		key, value    []byte // a nil value removes the key
 		kept, entries int
 	}{
-		{"", []byte{transientSpace, 1}, []byte{}, 2, 4},
+		{"", []byte{layout.TransientSpace, 1}, []byte{}, 2, 4},
 		{"delayed messages: the lane counts 2 messages", smallKey, nil, 1, 4},
 		{"delayed messages: run 1", smallKey, []byte{1}, 1, 4},
 		{"do not belong there", smallKey, due(runOf(1, bodyOf(5)), 51).AppendWhole(nil), 1, 4},
 		{"outside the lane's bounds", stateKey, late.Append(nil), 2, 4},
 		{"counts are missing", stateKey, nil, 2, 4},
-		{"is not whole", pieceKey(1, 0), nil, 1, 4},
-		{"no known kind", runKey(nil, waiting, 1, entriesPart), []byte{}, 2, 4},
+		{"is not whole", layout.PieceKey(1, 0), nil, 1, 4},
+		{"no known kind", layout.RunKey(nil, waiting, 1, layout.EntriesPart), []byte{}, 2, 4},
 		{"no known kind", entry(record.ArrivingBlobs+1, ""), []byte{1}, 2, 4},
 		{"unreadable", entry(record.KeyCounts, ""), []byte{1, 1}, 2, 1},
 		{"unreadable", entry(record.Keys, "Sa"), []byte{1, 0, 0x80}, 2, 3},
@@ -215,7 +216,7 @@ func TestCheckKnowsWaitingRunsAndTables(t *testing.T) {
 			t.Parallel()
 			dir := t.TempDir()
 			s := openStore(t, nil, dir)
-			blob := s.addBlob(pieceSize)
+			blob := s.addBlob(PieceSize)
 			s.write(func(w record.Writer) {
 				w.Postpone(waiting, due(runOf(1, bodyOf(5)), 50))
 				w.Postpone(waiting, due(blobRun(2, blob), 60))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
+	"github.com/leveret/leveret/persist/internal/layout"
 	"github.com/leveret/leveret/persist/record"
 )
 
@@ -22,7 +23,7 @@ const (
 func (s *Store) DueRuns(lane record.Lane, from record.Due, now int64, budget int) ([]record.Run, record.Due) {
 	due, next := s.dueList(lane, from, now)
 	if len(due) >= dueRunsPerReader {
-		s.cache.noteScatteredReads()
+		s.cache.NoteScatteredReads()
 	}
 	runs := make([]record.Run, len(due))
 	var taken, total atomic.Int64
@@ -37,7 +38,7 @@ func (s *Store) DueRuns(lane record.Lane, from record.Due, now int64, budget int
 				}
 				// The bounds spare it the block of the next run. The index is
 				// older than this view, so the run may be gone.
-				first, end = runKey(first[:0], lane, due[i].Run, entriesPart), runKey(end[:0], lane, due[i].Run, marksPart+1)
+				first, end = layout.RunKey(first[:0], lane, due[i].Run, layout.EntriesPart), layout.RunKey(end[:0], lane, due[i].Run, layout.MarksPart+1)
 				if it.SetBounds(first, end); s.seekExactly(it, first) {
 					var size int
 					runs[i], size = s.readRun(it)
@@ -62,9 +63,9 @@ func (s *Store) DueRuns(lane record.Lane, from record.Due, now int64, budget int
 func (s *Store) dueList(lane record.Lane, from record.Due, now int64) (due []record.Due, next record.Due) {
 	defer s.takeReadTurn()()
 	next.At = record.Never
-	s.scan(dueKey(nil, lane, from), sectionEnd(lane, dueSection), func(index *pebble.Iterator) {
+	s.scan(layout.DueKey(nil, lane, from), layout.SectionEnd(lane, layout.DueSection), func(index *pebble.Iterator) {
 		for ok := index.First(); ok; ok = index.Next() {
-			place := parseDueKey(index.Key())
+			place := layout.ParseDueKey(index.Key())
 			if place.At > now || len(due) == maxDueRuns {
 				next = place
 				return
@@ -80,14 +81,14 @@ func (s *Store) WaitingRuns(queue uint64, from record.Due, until int64, budget i
 	defer s.takeReadTurn()()
 	open := func(transient bool, use func(*pebble.Iterator)) {
 		lane := record.Lane{Queue: queue, Kind: record.Waiting, Transient: transient}
-		s.scan(dueKey(nil, lane, from), sectionEnd(lane, dueSection), func(it *pebble.Iterator) {
+		s.scan(layout.DueKey(nil, lane, from), layout.SectionEnd(lane, layout.DueSection), func(it *pebble.Iterator) {
 			it.First()
 			use(it)
 		})
 	}
 	place := func(it *pebble.Iterator) record.Due {
 		if s.must(it.Error()); it.Valid() {
-			return parseDueKey(it.Key())
+			return layout.ParseDueKey(it.Key())
 		}
 		return record.Due{At: record.Never}
 	}

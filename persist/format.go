@@ -8,6 +8,8 @@ import (
 	"syscall"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/leveret/leveret/persist/internal/dbfiles"
 )
 
 // The version has a file of its own because opening the database changes it,
@@ -58,7 +60,7 @@ func writeFormat(files vfs.FS, dir string) (made bool, err error) {
 	if err := files.Rename(name+".tmp", name); err != nil {
 		return false, err
 	}
-	return true, syncDir(files, dir)
+	return true, dbfiles.SyncDir(files, dir)
 }
 
 // makeDirs makes dir and its missing parents, private to their owner, so that
@@ -76,13 +78,5 @@ func makeDirs(files vfs.FS, dir string) error {
 	if err := files.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	return syncDir(files, parent)
-}
-
-func syncDir(files vfs.FS, dir string) error {
-	d, err := files.OpenDir(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(d.Sync(), d.Close())
+	return dbfiles.SyncDir(files, parent)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
+	"github.com/leveret/leveret/persist/internal/layout"
 	"github.com/leveret/leveret/persist/record"
 )
 
@@ -26,7 +27,7 @@ type span struct {
 }
 
 func (s span) keys() pebble.KeyRange {
-	return pebble.KeyRange{Start: runKey(nil, s.lane, s.from, entriesPart), End: runKey(nil, s.lane, s.to, entriesPart)}
+	return pebble.KeyRange{Start: layout.RunKey(nil, s.lane, s.from, layout.EntriesPart), End: layout.RunKey(nil, s.lane, s.to, layout.EntriesPart)}
 }
 
 // janitor gives back the disk space of what is already deleted, outside the
@@ -134,7 +135,7 @@ func (j *janitor) cleanSpans() {
 		if keys := s.keys(); j.exciseIfLarge(keys) {
 			excised++
 		} else {
-			j.noteDeletedRange(keys.Start[:lanePrefixSize], keys)
+			j.noteDeletedRange(keys.Start[:layout.LanePrefixSize], keys)
 		}
 	}
 }

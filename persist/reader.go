@@ -9,6 +9,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
+	"github.com/leveret/leveret/persist/internal/layout"
 	"github.com/leveret/leveret/persist/record"
 )
 
@@ -46,7 +47,7 @@ func (s *Store) mustParse(key []byte, err error) {
 func (s *Store) Definitions(use func(key string, value []byte) error) (err error) {
 	s.allLanes.Store(new(s.readLanes(0, math.MaxUint64)))
 	defer s.allLanes.Store(nil)
-	s.scan([]byte{definitionSpace}, []byte{definitionSpace + 1}, func(it *pebble.Iterator) {
+	s.scan([]byte{layout.DefinitionSpace}, []byte{layout.DefinitionSpace + 1}, func(it *pebble.Iterator) {
 		for ok := it.First(); ok && err == nil; ok = it.Next() {
 			err = use(string(it.Key()[1:]), s.value(it))
 		}
@@ -65,15 +66,17 @@ func (s *Store) Lanes(queue uint64) []record.LaneState {
 // readLanes returns the lanes of the queues whose ids are in [from, to).
 func (s *Store) readLanes(from, to uint64) map[uint64][]record.LaneState {
 	states := map[uint64][]record.LaneState{}
-	start := func(queue uint64) []byte { return lanePrefix(nil, record.Lane{Queue: queue}, laneSection) }
+	start := func(queue uint64) []byte {
+		return layout.LanePrefix(nil, record.Lane{Queue: queue}, layout.LaneSection)
+	}
 	s.scan(start(from), start(to), func(it *pebble.Iterator) {
 		for ok := it.First(); ok; {
 			key := it.Key()
-			if key[sectionAt] != laneSection {
-				ok = it.SeekGE(start(be.Uint64(key[1:]) + 1))
+			if layout.Section(key) != layout.LaneSection {
+				ok = it.SeekGE(start(layout.Owner(key) + 1))
 				continue
 			}
-			lane := laneOf(key)
+			lane := layout.LaneOf(key)
 			state, err := record.ParseLaneState(lane, s.value(it))
 			s.mustParse(key, err)
 			states[lane.Queue], ok = append(states[lane.Queue], state), it.Next()
@@ -85,7 +88,7 @@ func (s *Store) readLanes(from, to uint64) map[uint64][]record.LaneState {
 // Runs implements record.Store.
 func (s *Store) Runs(lane record.Lane, from record.Seq, budget int) (runs []record.Run) {
 	defer s.takeReadTurn()()
-	s.scan(runKey(nil, lane, from, entriesPart), sectionEnd(lane, runSection), func(it *pebble.Iterator) {
+	s.scan(layout.RunKey(nil, lane, from, layout.EntriesPart), layout.SectionEnd(lane, layout.RunSection), func(it *pebble.Iterator) {
 		for it.First(); it.Valid() && (budget > 0 || runs == nil); {
 			run, size := s.readRun(it)
 			runs, budget = append(runs, run), budget-size
@@ -99,7 +102,7 @@ func (s *Store) readRun(it *pebble.Iterator) (run record.Run, size int) {
 	entries := bytes.Clone(s.value(it))
 	run, err := record.ParseRun(entries)
 	s.mustParse(it.Key(), err)
-	if it.Next() && it.Key()[len(it.Key())-1] == marksPart {
+	if it.Next() && it.Key()[len(it.Key())-1] == layout.MarksPart {
 		s.mustParse(it.Key(), run.ApplyMarks(s.value(it)))
 		it.Next()
 	}
@@ -110,7 +113,7 @@ func (s *Store) readRun(it *pebble.Iterator) (run record.Run, size int) {
 // Find implements record.Store. A value is valid only during the call.
 func (s *Store) Find(t record.Table, keys [][]byte, use func(index int, value []byte)) {
 	if len(keys) >= dueRunsPerReader {
-		s.cache.noteScatteredReads()
+		s.cache.NoteScatteredReads()
 	}
 	order := make([]int, len(keys))
 	for i := range order {
@@ -118,12 +121,12 @@ func (s *Store) Find(t record.Table, keys [][]byte, use func(index int, value []
 	}
 	slices.SortFunc(order, func(a, b int) int { return bytes.Compare(keys[a], keys[b]) })
 	defer s.takeReadTurn()()
-	prefix := tableKey(nil, t, nil)
-	s.scan(prefix, prefixEnd(prefix), func(it *pebble.Iterator) {
+	prefix := layout.TableKey(nil, t, nil)
+	s.scan(prefix, layout.PrefixEnd(prefix), func(it *pebble.Iterator) {
 		var key []byte
 		for _, i := range order {
 			// This seek stays at one key, so it wades through no deleted ones.
-			if key = tableKey(key[:0], t, keys[i]); it.SeekPrefixGE(key) {
+			if key = layout.TableKey(key[:0], t, keys[i]); it.SeekPrefixGE(key) {
 				use(i, s.value(it))
 			}
 			s.must(it.Error())
@@ -134,8 +137,11 @@ func (s *Store) Find(t record.Table, keys [][]byte, use func(index int, value []
 // Scan implements record.Store. The bytes are valid only during the call.
 func (s *Store) Scan(t record.Table, from []byte, use func(key, value []byte) bool) {
 	defer s.takeReadTurn()()
-	s.scan(tableKey(nil, t, from), prefixEnd(tableKey(nil, t, nil)), func(it *pebble.Iterator) {
-		for ok := it.First(); ok && use(it.Key()[tablePrefixSize:], s.value(it)); ok = it.Next() {
+	s.scan(layout.TableKey(nil, t, from), layout.PrefixEnd(layout.TableKey(nil, t, nil)), func(it *pebble.Iterator) {
+		for ok := it.First(); ok; ok = it.Next() {
+			if _, key := layout.TableOf(it.Key()); !use(key, s.value(it)) {
+				return
+			}
 		}
 	})
 }

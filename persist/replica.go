@@ -7,6 +7,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
+	"github.com/leveret/leveret/persist/internal/layout"
 	"github.com/leveret/leveret/persist/record"
 )
 
@@ -18,7 +19,7 @@ const TopologyGroup = 0
 
 // ClusterKind starts the names of the definitions that only a cluster reads.
 // By itself it names how far they are applied.
-const ClusterKind = "a"
+const ClusterKind = layout.ClusterKind
 
 // maxPointDeletes keeps range deletes, which slow every read, for long stretches.
 const maxPointDeletes = 256
@@ -43,26 +44,18 @@ type ReplicaWriter interface {
 	Sync()
 }
 
-func logPrefix(dst []byte, group uint64) []byte {
-	return be.AppendUint64(append(dst, replicaSpace), group)
-}
-
-func logKey(dst []byte, group, index uint64) []byte {
-	return be.AppendUint64(logPrefix(dst, group), index)
-}
-
 func dataPrefix(group uint64) []byte {
 	if group == TopologyGroup {
-		return []byte{definitionSpace}
+		return []byte{layout.DefinitionSpace}
 	}
-	return queuePrefix(nil, group, false)
+	return layout.QueuePrefix(nil, group, false)
 }
 
 func appliedKey(group uint64) []byte {
 	if group == TopologyGroup {
-		return definitionKey(nil, ClusterKind)
+		return layout.DefinitionKey(nil, ClusterKind)
 	}
-	return append(dataPrefix(group), appliedSection)
+	return append(dataPrefix(group), layout.AppliedSection)
 }
 
 func (w *writer) Sync() { w.lasting = true }
@@ -75,7 +68,7 @@ func (w *writer) unsynced(write func()) {
 
 func (w *writer) Replay(group uint64, data []byte) {
 	w.replaying = true
-	w.unsynced(func() { w.store.mustParse(logPrefix(nil, group), record.Replay(data, group, w)) })
+	w.unsynced(func() { w.store.mustParse(layout.LogPrefix(nil, group), record.Replay(data, group, w)) })
 	w.replaying = false
 }
 
@@ -92,11 +85,11 @@ func (w *writer) SetApplied(group uint64, state []byte) {
 }
 
 func (w *writer) SetLog(group uint64, state []byte) {
-	w.setOrRemove(logPrefix(w.key[:0], group), state)
+	w.setOrRemove(layout.LogPrefix(w.key[:0], group), state)
 }
 
 func (w *writer) PutLog(group, index uint64, kind byte, data []byte) {
-	key := w.use(logKey(w.key[:0], group, index))
+	key := w.use(layout.LogKey(w.key[:0], group, index))
 	op := w.batch.SetDeferred(len(key), 1+len(data))
 	copy(op.Key, key)
 	op.Value[0] = kind
@@ -106,23 +99,23 @@ func (w *writer) PutLog(group, index uint64, kind byte, data []byte) {
 }
 
 func (w *writer) DropLog(group, from, to uint64, size int64) {
-	first, end := logKey(nil, group, from), logKey(nil, group, to)
+	first, end := layout.LogKey(nil, group, from), layout.LogKey(nil, group, to)
 	if to-from > maxPointDeletes {
 		w.store.must(w.batch.DeleteRange(first, end, nil))
 	}
 	for index := from; index < to && to-from <= maxPointDeletes; index++ {
-		w.remove(logKey(w.key[:0], group, index))
+		w.remove(layout.LogKey(w.key[:0], group, index))
 	}
 	w.store.janitor.noteGarbage(first[:1+8], first, end, size)
 }
 
 func (w *writer) Wipe(group uint64) {
 	w.clear(dataPrefix(group))
-	w.clear(logPrefix(nil, group))
+	w.clear(layout.LogPrefix(nil, group))
 }
 
 func (w *writer) SetIdentity(identity []byte) {
-	w.setOrRemove([]byte{replicaSpace}, identity)
+	w.setOrRemove([]byte{layout.ReplicaSpace}, identity)
 	w.Sync()
 }
 
@@ -159,7 +152,7 @@ func (s *Store) get(key []byte) []byte {
 }
 
 // Identity returns what SetIdentity stored, or nil.
-func (s *Store) Identity() []byte { return s.get([]byte{replicaSpace}) }
+func (s *Store) Identity() []byte { return s.get([]byte{layout.ReplicaSpace}) }
 
 // Applied returns what SetApplied stored, or nil.
 func (s *Store) Applied(group uint64) []byte { return s.get(appliedKey(group)) }
@@ -167,13 +160,13 @@ func (s *Store) Applied(group uint64) []byte { return s.get(appliedKey(group)) }
 // Logs returns what SetLog stored, by group.
 func (s *Store) Logs() map[uint64][]byte {
 	states := map[uint64][]byte{}
-	s.scan(logPrefix(nil, 0), []byte{replicaSpace + 1}, func(it *pebble.Iterator) {
+	s.scan(layout.LogPrefix(nil, 0), []byte{layout.ReplicaSpace + 1}, func(it *pebble.Iterator) {
 		for ok := it.First(); ok; {
-			group := be.Uint64(it.Key()[1:])
+			group := layout.Owner(it.Key())
 			if len(it.Key()) == 1+8 {
 				states[group] = bytes.Clone(s.value(it))
 			}
-			ok = group < math.MaxUint64 && it.SeekGE(logPrefix(nil, group+1))
+			ok = group < math.MaxUint64 && it.SeekGE(layout.LogPrefix(nil, group+1))
 		}
 	})
 	return states
@@ -181,7 +174,7 @@ func (s *Store) Logs() map[uint64][]byte {
 
 // ReadLog returns about budget bytes of the entries in [from, to), and at least the first.
 func (s *Store) ReadLog(group, from, to uint64, budget int) (entries [][]byte) {
-	s.scan(logKey(nil, group, from), logKey(nil, group, to), func(it *pebble.Iterator) {
+	s.scan(layout.LogKey(nil, group, from), layout.LogKey(nil, group, to), func(it *pebble.Iterator) {
 		for ok := it.First(); ok && (budget > 0 || entries == nil); ok = it.Next() {
 			entries = append(entries, bytes.Clone(s.value(it)))
 			budget -= len(entries[len(entries)-1])

@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 
 	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/leveret/leveret/persist/internal/tuning"
 )
 
 // Salvage checks the store in dir as Check does, and copies all that is
@@ -29,7 +31,7 @@ func Salvage(dir, to string, catalog Catalog) (report Report, err error) {
 func fillDatabase(dir string, fill func(set func(key, value []byte)) error) error {
 	return untilFatal(func(log pebble.Logger) error {
 		options := &pebble.Options{
-			Logger: log, FormatMajorVersion: pebble.FormatValueSeparation, MemTableSize: memTableSize, CacheSize: usualCacheSize,
+			Logger: log, FormatMajorVersion: pebble.FormatValueSeparation, MemTableSize: tuning.MemTableSize, CacheSize: tuning.UsualCacheSize,
 			// Pebble would try a flush to a full disk again for ever.
 			EventListener: &pebble.EventListener{BackgroundError: func(err error) { log.Fatalf("%v", err) }},
 		}

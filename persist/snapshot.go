@@ -14,6 +14,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/leveret/leveret/persist/internal/layout"
+	"github.com/leveret/leveret/persist/internal/tuning"
 	"github.com/leveret/leveret/persist/record"
 )
 
@@ -40,15 +42,15 @@ func (s *Store) Export(group uint64, begin func(applied []byte) error, out io.Wr
 		s.must(cloneErr)
 		defer func() { s.must(blobs.Close()) }()
 		w, prefix := pairWriter{Writer: bufio.NewWriterSize(out, 256<<10)}, dataPrefix(group)
-		it.SetBounds(prefix, prefixEnd(prefix))
+		it.SetBounds(prefix, layout.PrefixEnd(prefix))
 		for ok := it.First(); ok && w.err == nil; ok = it.Next() {
 			for _, id := range s.blobsNamed(it.Key(), s.value(it)) {
-				blobs.SetBounds(pieceKey(id, 0), ownerPrefix(nil, id))
+				blobs.SetBounds(layout.PieceKey(id, 0), layout.OwnerPrefix(nil, id))
 				for ok := blobs.First(); ok && w.err == nil; ok = blobs.Next() {
 					w.pair(blobs.Key(), s.value(blobs))
 				}
 				s.must(blobs.Error())
-				w.pair(append(ownerPrefix(nil, id), it.Key()...), nil)
+				w.pair(append(layout.OwnerPrefix(nil, id), it.Key()...), nil)
 			}
 			w.pair(it.Key(), s.value(it))
 		}
@@ -61,16 +63,19 @@ func (s *Store) Export(group uint64, begin func(applied []byte) error, out io.Wr
 
 // blobsNamed relies on a run with a large body having no other message.
 func (s *Store) blobsNamed(key, value []byte) []uint64 {
-	if key[0] != persistentSpace || !isLaneKey(key) {
+	if key[0] != layout.PersistentSpace || !layout.IsLaneKey(key) {
 		return nil
 	}
 	parse := record.ParseRun
-	switch section := key[sectionAt]; {
-	case section == tableSection && record.TableName(key[sectionAt+1]) == record.ArrivingBlobs:
-		return []uint64{be.Uint64(key[tablePrefixSize:])}
-	case section == dueSection && laneOf(key).Kind == record.Waiting:
+	switch section := layout.Section(key); {
+	case section == layout.TableSection:
+		if name, entry := layout.TableOf(key); name == record.ArrivingBlobs {
+			return []uint64{binary.BigEndian.Uint64(entry)}
+		}
+		return nil
+	case section == layout.DueSection && layout.LaneOf(key).Kind == record.Waiting:
 		parse = record.ParseWholeRun
-	case section != runSection || key[len(key)-1] != entriesPart:
+	case section != layout.RunSection || key[len(key)-1] != layout.EntriesPart:
 		return nil
 	}
 	run, err := parse(value)
@@ -123,12 +128,12 @@ func (s *Store) Import(group uint64, from io.Reader) (_ *Staged, err error) {
 			return staged, nil
 		case s.space.short.Load():
 			return nil, errors.New("the disk is short")
-		case isBlobKey(key):
-			if id := be.Uint64(key[1:]); !staged.pinned[id] {
+		case layout.IsBlobKey(key):
+			if id := layout.Owner(key); !staged.pinned[id] {
 				staged.pinned[id] = true
 				s.Pin(record.Blob{ID: id})
 			}
-			s.flushes.admit(len(value))
+			s.flushes.Admit(len(value))
 			s.must(s.db.Set(key, value, pebble.NoSync))
 		case !bytes.HasPrefix(key, prefix):
 			return nil, fmt.Errorf("the key %x is not of group %d", key, group)
@@ -168,7 +173,7 @@ func (t *Staged) add(key, value []byte) error {
 		t.table = sstable.NewWriter(objstorageprovider.NewFileWritable(f), s.options.MakeWriterOptions(0, s.db.TableFormat()))
 	}
 	err := t.table.Set(key, value)
-	if t.size += len(key) + len(value); t.size > 2*memTableSize {
+	if t.size += len(key) + len(value); t.size > 2*tuning.MemTableSize {
 		err = errors.Join(err, t.endTable())
 	}
 	return err
@@ -189,7 +194,7 @@ func (t *Staged) Install() {
 	s.must(s.db.LogData(nil, pebble.Sync)) // the large bodies first
 	s.exciseMu.Lock()
 	defer s.exciseMu.Unlock()
-	_, err := s.db.IngestAndExcise(context.Background(), t.paths, nil, nil, pebble.KeyRange{Start: prefix, End: prefixEnd(prefix)})
+	_, err := s.db.IngestAndExcise(context.Background(), t.paths, nil, nil, pebble.KeyRange{Start: prefix, End: layout.PrefixEnd(prefix)})
 	s.must(err)
 	s.janitor.sweepBlobs()
 }

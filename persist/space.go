@@ -9,6 +9,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/rs/zerolog"
+
+	"github.com/leveret/leveret/persist/internal/tuning"
 )
 
 // The reserve is disk space that is held while there is plenty, and given up
@@ -16,7 +18,7 @@ import (
 // and writing the acknowledgements that will free more.
 const (
 	reserveFile = "RESERVE"
-	reserveSize = 6 * memTableSize
+	reserveSize = 6 * tuning.MemTableSize
 )
 
 // space is the store's view of its disk.
@@ -68,7 +70,7 @@ type spaceGuard struct {
 }
 
 const (
-	compactionFloor = 4 * memTableSize
+	compactionFloor = 4 * tuning.MemTableSize
 	// compactionPause spaces the attempts, which Pebble does not.
 	compactionPause = 500 * time.Millisecond
 )

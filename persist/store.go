@@ -20,13 +20,12 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/leveret/leveret/persist/internal/dbfiles"
+	"github.com/leveret/leveret/persist/internal/layout"
+	"github.com/leveret/leveret/persist/internal/tuning"
 	"github.com/leveret/leveret/persist/record"
 )
 
-const (
-	memTableSize    = 8 << 20
-	concurrentReads = 4
-)
+const concurrentReads = 4
 
 // Options says where and how a Store is kept.
 type Options struct {
@@ -55,14 +54,14 @@ type Store struct {
 	lock       *pebble.Lock
 	keepsLock  bool // it is a Claim's
 	isCopy     bool
-	cache      *blockCache
+	cache      *tuning.BlockCache
 	janitor    *janitor
 	space      space
 	boundaries boundaries
 	allLanes   atomic.Pointer[map[uint64][]record.LaneState] // during Definitions
 	readTurns  chan struct{}
 	syncs      syncTimes
-	flushes    flushWatch
+	flushes    tuning.FlushWatch
 	// exciseMu keeps an excise, which bypasses the log, out of a checkpoint.
 	exciseMu  sync.Mutex
 	onFailure func(error)
@@ -111,20 +110,20 @@ func (s *Store) open(o Options) (err error) {
 	if err != nil {
 		return fmt.Errorf("not writable: %w", err)
 	}
-	guard := &logGuard{FS: spaceGuard{tableBuffers{o.FS}, &s.space}, dir: dir, fail: s.Fail}
-	o.FS = guard
+	var arm func()
+	o.FS, arm = tuning.GuardLog(spaceGuard{tuning.BufferTables(o.FS), &s.space}, dir, s.Fail)
 	options := s.pebbleOptions(o)
 	if err := compress(options, o.Compression); err != nil {
 		return err
 	}
-	s.cache = newBlockCache()
+	s.cache = tuning.NewBlockCache()
 	options.Cache = s.cache.Cache
-	release := holdCompactions(options)
+	release := tuning.HoldCompactions(options)
 	if s.db, err = pebble.Open(dir, options); err != nil {
 		return dbfiles.Explain(err, dir)
 	}
 	release()
-	guard.armed.Store(true)
+	arm()
 	s.options = options.Clone()
 	s.options.EnsureDefaults()
 	if err := s.space.files.RemoveAll(o.FS.PathJoin(dir, incomingDir)); err != nil {
@@ -151,7 +150,7 @@ func (s *Store) pebbleOptions(o Options) *pebble.Options {
 		// The oldest format that tells a damaged log from a torn tail and can
 		// later keep values apart from keys.
 		FormatMajorVersion: pebble.FormatValueSeparation,
-		MemTableSize:       memTableSize,
+		MemTableSize:       tuning.MemTableSize,
 		// A queue's keys ascend, so flushed tables seldom overlap. Waiting
 		// lets most of them be deleted before they would be rewritten.
 		L0CompactionThreshold: 8,
@@ -168,9 +167,9 @@ func (s *Store) pebbleOptions(o Options) *pebble.Options {
 				options.Logger.Errorf("background error: %s", err)
 			}
 		},
-		FlushBegin: func(pebble.FlushInfo) { s.flushes.begin() },
+		FlushBegin: func(pebble.FlushInfo) { s.flushes.Begin() },
 		FlushEnd: func(i pebble.FlushInfo) {
-			s.flushes.end()
+			s.flushes.End()
 			o.Log.Debug().Stringer("flush", i).Send()
 			s.checkFlush(i.Err)
 		},
@@ -178,13 +177,13 @@ func (s *Store) pebbleOptions(o Options) *pebble.Options {
 		WriteStallBegin: func(i pebble.WriteStallBeginInfo) { o.Log.Debug().Stringer("stall", i).Send() },
 	}
 	for level := range options.TargetFileSizes {
-		options.TargetFileSizes[level] = int64(min(level+1, 2)) * memTableSize // spaceGuard counts on small tables
+		options.TargetFileSizes[level] = int64(min(level+1, 2)) * tuning.MemTableSize // spaceGuard counts on small tables
 	}
 	return options
 }
 
 func (s *Store) dropTransient() error {
-	all := pebble.KeyRange{Start: []byte{transientSpace}, End: []byte{transientSpace + 1}}
+	all := pebble.KeyRange{Start: []byte{layout.TransientSpace}, End: []byte{layout.TransientSpace + 1}}
 	found := false
 	s.scan(all.Start, all.End, func(it *pebble.Iterator) { found = it.First() })
 	if !found {
@@ -210,7 +209,7 @@ func (s *Store) closeFiles() (err error) {
 		err = s.db.Close()
 	}
 	if s.cache != nil {
-		s.cache.close()
+		s.cache.Close()
 	}
 	if s.keepsLock {
 		return err

@@ -12,6 +12,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/rs/zerolog"
 
+	"github.com/leveret/leveret/persist/internal/layout"
 	"github.com/leveret/leveret/persist/record"
 )
 
@@ -63,7 +64,7 @@ func (s *testStore) write(change func(record.Writer)) {
 }
 
 func (s *testStore) holds(prefix []byte) (found bool) {
-	s.scan(prefix, prefixEnd(prefix), func(it *pebble.Iterator) { found = it.First() })
+	s.scan(prefix, layout.PrefixEnd(prefix), func(it *pebble.Iterator) { found = it.First() })
 	return found
 }
 
@@ -103,14 +104,14 @@ func bodyOf(size int) record.Content {
 func TestGoldenKeys(t *testing.T) {
 	lane := record.Lane{Queue: 0x102, Priority: 9}
 	for want, got := range map[string][]byte{
-		"70 0000000000000102 00 09 00":                                   lanePrefix(nil, lane, laneSection),
-		"70 0000000000000102 01 09 00 0000000000000007 00":               runKey(nil, lane, 7, entriesPart),
-		"74 0000000000000001 01 00 01 0000000000000007 01":               runKey(nil, record.Lane{Queue: 1, Kind: record.Retried, Transient: true}, 7, marksPart),
-		"70 0000000000000102 02 09 00 0000000000000100 0000000000000007": dueKey(nil, lane, record.Due{At: 256, Run: 7}),
-		"70 0000000000000102 03 01 6b":                                   tableKey(nil, record.Table{Queue: 0x102, Name: record.Keys}, []byte("k")),
-		"62 0000000000000003 00 00000002":                                pieceKey(3, 2),
-		"62 0000000000000003 01":                                         ownerPrefix(nil, 3),
-		"64 63":                                                          definitionKey(nil, "c"),
+		"70 0000000000000102 00 09 00":                                   layout.LanePrefix(nil, lane, layout.LaneSection),
+		"70 0000000000000102 01 09 00 0000000000000007 00":               layout.RunKey(nil, lane, 7, layout.EntriesPart),
+		"74 0000000000000001 01 00 01 0000000000000007 01":               layout.RunKey(nil, record.Lane{Queue: 1, Kind: record.Retried, Transient: true}, 7, layout.MarksPart),
+		"70 0000000000000102 02 09 00 0000000000000100 0000000000000007": layout.DueKey(nil, lane, record.Due{At: 256, Run: 7}),
+		"70 0000000000000102 03 01 6b":                                   layout.TableKey(nil, record.Table{Queue: 0x102, Name: record.Keys}, []byte("k")),
+		"62 0000000000000003 00 00000002":                                layout.PieceKey(3, 2),
+		"62 0000000000000003 01":                                         layout.OwnerPrefix(nil, 3),
+		"64 63":                                                          layout.DefinitionKey(nil, "c"),
 	} {
 		if hex.EncodeToString(got) != strings.ReplaceAll(want, " ", "") {
 			t.Errorf("got %x, want %s", got, want)
@@ -147,7 +148,7 @@ func TestRecordsReadBack(t *testing.T) {
 		w.Purge(firstLane, 3, 7)
 		w.ClearIndex(firstLane)
 	})
-	if got := s.lastSeqs(firstLane, 0, 1<<20); !slices.Equal(got, []record.Seq{8}) || s.holds(lanePrefix(nil, firstLane, dueSection)) {
+	if got := s.lastSeqs(firstLane, 0, 1<<20); !slices.Equal(got, []record.Seq{8}) || s.holds(layout.LanePrefix(nil, firstLane, layout.DueSection)) {
 		t.Errorf("the runs %v are left, or the index is", got)
 	}
 }
@@ -160,11 +161,11 @@ func TestTransientDataIsDroppedAtOpen(t *testing.T) {
 		w.Append(transient, runOf(2, bodyOf(1)))
 		w.Index(transient, 2, record.Never, 5)
 	})
-	if !s.holds([]byte{transientSpace}) {
+	if !s.holds([]byte{layout.TransientSpace}) {
 		t.Fatal("nothing transient was stored")
 	}
 	s.close()
-	if s = openStore(t, files, "/data"); s.holds([]byte{transientSpace}) || len(s.Runs(firstLane, 0, 1)) != 1 {
+	if s = openStore(t, files, "/data"); s.holds([]byte{layout.TransientSpace}) || len(s.Runs(firstLane, 0, 1)) != 1 {
 		t.Error("the transient run is kept, or the persistent one is not")
 	}
 }

@@ -1,11 +1,13 @@
 package persist
 
 import (
+	"encoding/binary"
 	"slices"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 
+	"github.com/leveret/leveret/persist/internal/layout"
 	"github.com/leveret/leveret/persist/record"
 )
 
@@ -45,7 +47,7 @@ func (w *writer) commit() {
 		w.store.janitor.excise(s)
 	}
 	for _, prefix := range w.cleared {
-		w.store.janitor.noteDeletedRange(prefix, pebble.KeyRange{Start: prefix, End: prefixEnd(prefix)})
+		w.store.janitor.noteDeletedRange(prefix, pebble.KeyRange{Start: prefix, End: layout.PrefixEnd(prefix)})
 	}
 	if len(w.purged)+len(w.cleared) > 0 {
 		w.store.janitor.sweepBlobs()
@@ -56,7 +58,7 @@ func (w *writer) commit() {
 // use takes a key built in the scratch buffer, and notes if it must be synced.
 func (w *writer) use(key []byte) []byte {
 	w.key = key
-	w.lasting = w.lasting || key[0] == persistentSpace || key[0] == definitionSpace
+	w.lasting = w.lasting || key[0] == layout.PersistentSpace || key[0] == layout.DefinitionSpace
 	return key
 }
 
@@ -64,7 +66,7 @@ func (w *writer) set(key, value []byte) { w.store.must(w.batch.Set(w.use(key), v
 func (w *writer) remove(key []byte)     { w.store.must(w.batch.Delete(w.use(key), nil)) }
 
 func (w *writer) Append(lane record.Lane, r record.Run) {
-	key := w.use(runKey(w.key[:0], lane, r.Last(), entriesPart))
+	key := w.use(layout.RunKey(w.key[:0], lane, r.Last(), layout.EntriesPart))
 	op := w.batch.SetDeferred(len(key), r.EntriesSize())
 	w.store.boundaries.noteAppend(lane, len(op.Value))
 	copy(op.Key, key)
@@ -73,7 +75,7 @@ func (w *writer) Append(lane record.Lane, r record.Run) {
 
 	for _, e := range r.Entries {
 		if e.Message != nil && e.Message.Blob().ID != 0 {
-			w.set(runKey(ownerPrefix(w.key[:0], e.Message.Blob().ID), lane, r.Last(), entriesPart), nil)
+			w.set(layout.RunKey(layout.OwnerPrefix(w.key[:0], e.Message.Blob().ID), lane, r.Last(), layout.EntriesPart), nil)
 		}
 	}
 	if slices.ContainsFunc(r.Slots, needsMark) {
@@ -88,13 +90,13 @@ func needsMark(s record.Slot) bool {
 
 func (w *writer) Mark(lane record.Lane, run record.Seq, slots []record.Slot, due int64) {
 	w.value = record.AppendMarks(w.value[:0], slots, due)
-	w.set(runKey(w.key[:0], lane, run, marksPart), w.value)
+	w.set(layout.RunKey(w.key[:0], lane, run, layout.MarksPart), w.value)
 }
 
 func (w *writer) Drop(lane record.Lane, run record.Seq, size int) {
-	w.store.must(w.batch.DeleteSized(w.use(runKey(w.key[:0], lane, run, entriesPart)), uint32(size), nil))
-	w.remove(runKey(w.key[:0], lane, run, marksPart))
-	w.store.janitor.noteGarbage(w.key[:lanePrefixSize], w.key[:len(w.key)-1], w.key, int64(size))
+	w.store.must(w.batch.DeleteSized(w.use(layout.RunKey(w.key[:0], lane, run, layout.EntriesPart)), uint32(size), nil))
+	w.remove(layout.RunKey(w.key[:0], lane, run, layout.MarksPart))
+	w.store.janitor.noteGarbage(w.key[:layout.LanePrefixSize], w.key[:len(w.key)-1], w.key, int64(size))
 	w.mayOrphan()
 }
 
@@ -111,9 +113,9 @@ func (w *writer) Reclaim(lane record.Lane, from, to record.Seq) {
 
 func (w *writer) Piece(owner record.Table, blob uint64, index uint32, piece []byte) {
 	w.pin(blob)
-	w.set(pieceKey(blob, index), piece)
-	anchor := tableKey(nil, owner, be.AppendUint64(nil, blob))
-	w.set(append(ownerPrefix(w.key[:0], blob), anchor...), nil)
+	w.set(layout.PieceKey(blob, index), piece)
+	anchor := layout.TableKey(nil, owner, binary.BigEndian.AppendUint64(nil, blob))
+	w.set(append(layout.OwnerPrefix(w.key[:0], blob), anchor...), nil)
 	w.set(anchor, nil)
 }
 
@@ -124,10 +126,10 @@ func (w *writer) pin(blob uint64) {
 
 func (w *writer) Index(lane record.Lane, run record.Seq, from, to int64) {
 	if from != record.Never {
-		w.remove(dueKey(w.key[:0], lane, record.Due{At: from, Run: run}))
+		w.remove(layout.DueKey(w.key[:0], lane, record.Due{At: from, Run: run}))
 	}
 	if to != record.Never {
-		w.set(dueKey(w.key[:0], lane, record.Due{At: to, Run: run}), nil)
+		w.set(layout.DueKey(w.key[:0], lane, record.Due{At: to, Run: run}), nil)
 	}
 }
 
@@ -138,11 +140,13 @@ func (w *writer) Purge(lane record.Lane, from, to record.Seq) {
 	w.purged = append(w.purged, s)
 }
 
-func (w *writer) ClearIndex(lane record.Lane) { w.clear(lanePrefix(nil, lane, dueSection)) }
-func (w *writer) Clear(t record.Table)        { w.clear(tableKey(nil, t, nil)) }
+func (w *writer) ClearIndex(lane record.Lane) {
+	w.clear(layout.LanePrefix(nil, lane, layout.DueSection))
+}
+func (w *writer) Clear(t record.Table) { w.clear(layout.TableKey(nil, t, nil)) }
 
 func (w *writer) clear(prefix []byte) {
-	w.store.must(w.batch.DeleteRange(w.use(append(w.key[:0], prefix...)), prefixEnd(prefix), nil))
+	w.store.must(w.batch.DeleteRange(w.use(append(w.key[:0], prefix...)), layout.PrefixEnd(prefix), nil))
 	w.cleared = append(w.cleared, prefix)
 }
 
@@ -150,33 +154,35 @@ func (w *writer) Postpone(lane record.Lane, r record.Run) {
 	place := record.Due{At: r.Due, Run: r.Last()}
 	w.value = r.AppendWhole(w.value[:0])
 	w.store.boundaries.noteAppend(lane, len(w.value))
-	w.set(dueKey(w.key[:0], lane, place), w.value)
+	w.set(layout.DueKey(w.key[:0], lane, place), w.value)
 	for _, e := range r.Entries {
 		if e.Message != nil && e.Message.Blob().ID != 0 {
-			w.set(dueKey(ownerPrefix(w.key[:0], e.Message.Blob().ID), lane, place), nil)
+			w.set(layout.DueKey(layout.OwnerPrefix(w.key[:0], e.Message.Blob().ID), lane, place), nil)
 		}
 	}
 }
 
 func (w *writer) Release(lane record.Lane, place record.Due, size int) {
-	w.store.must(w.batch.DeleteSized(w.use(dueKey(w.key[:0], lane, place)), uint32(size), nil))
-	w.store.janitor.noteGarbage(w.key[:lanePrefixSize], w.key, w.key, int64(size))
+	w.store.must(w.batch.DeleteSized(w.use(layout.DueKey(w.key[:0], lane, place)), uint32(size), nil))
+	w.store.janitor.noteGarbage(w.key[:layout.LanePrefixSize], w.key, w.key, int64(size))
 	w.mayOrphan()
 }
 
 func (w *writer) Put(t record.Table, key, value []byte) {
-	if w.setOrRemove(tableKey(w.key[:0], t, key), value); t.Name == record.ArrivingBlobs && len(key) == 8 {
-		w.pin(be.Uint64(key))
+	if w.setOrRemove(layout.TableKey(w.key[:0], t, key), value); t.Name == record.ArrivingBlobs && len(key) == 8 {
+		w.pin(binary.BigEndian.Uint64(key))
 	}
 }
 
 func (w *writer) SetLane(s record.LaneState) {
 	w.value = s.Append(w.value[:0])
-	w.set(lanePrefix(w.key[:0], s.Lane, laneSection), w.value)
+	w.set(layout.LanePrefix(w.key[:0], s.Lane, layout.LaneSection), w.value)
 }
 
-func (w *writer) DropLane(lane record.Lane) { w.remove(lanePrefix(w.key[:0], lane, laneSection)) }
+func (w *writer) DropLane(lane record.Lane) {
+	w.remove(layout.LanePrefix(w.key[:0], lane, layout.LaneSection))
+}
 
 func (w *writer) Define(key string, value []byte) {
-	w.setOrRemove(definitionKey(w.key[:0], key), value)
+	w.setOrRemove(layout.DefinitionKey(w.key[:0], key), value)
 }

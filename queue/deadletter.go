@@ -116,7 +116,7 @@ func (q *Queue) mayHaveLeft(h slotRef) bool {
 	}
 	switch h.state() {
 	case record.Expired:
-		return min(deadline(e), after(e.Arrived, q.settings.MessageTTL)) <= q.openedAt
+		return q.endOfLife(e) <= q.openedAt
 	case record.Rejected, record.OverDelivered:
 		return e.Seq < h.run.lane.marks.atOpen
 	}

@@ -107,7 +107,7 @@ func (q *Queue) dispatch(now int64) {
 			return
 		}
 		e := &r.entries[i]
-		if min(deadline(e), after(e.Arrived, q.settings.MessageTTL)) <= now {
+		if q.endOfLife(e) <= now {
 			q.kill(r, i, record.Expired)
 			continue
 		}

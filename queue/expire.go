@@ -90,7 +90,7 @@ func (q *Queue) headExpiresAt(l *lane) int64 {
 	if l.ready == 0 {
 		return record.Never
 	}
-	return after(l.oldest, q.settings.MessageTTL)
+	return record.Deadline(l.oldest, q.settings.MessageTTL)
 }
 
 // expireWithin expires what is due in a run, and makes its bounds exact.
@@ -121,7 +121,7 @@ func (q *Queue) expiresAt() int64 {
 	if len(q.consumers) > 0 || q.settings.Quorum && q.held > 0 || q.owesLetters() {
 		return record.Never
 	}
-	return after(q.unusedSince, q.settings.Expires)
+	return record.Deadline(q.unusedSince, q.settings.Expires)
 }
 
 // setTimer arranges a wake-up for the next deadline. One that has passed and

@@ -102,7 +102,12 @@ func (r *run) indexAt() int64 {
 func (r *run) clean() bool { return r.written && !r.dirty && r.unsettled == 0 }
 
 // deadline returns when an entry expires by its own TTL.
-func deadline(e *record.Entry) int64 { return after(e.Arrived, e.Message.TTL()) }
+func deadline(e *record.Entry) int64 { return record.Deadline(e.Arrived, e.Message.TTL()) }
+
+// endOfLife returns when an entry expires, by its own TTL or the queue's.
+func (q *Queue) endOfLife(e *record.Entry) int64 {
+	return min(deadline(e), record.Deadline(e.Arrived, q.settings.MessageTTL))
+}
 
 // runList is a set of one lane's runs, in order. Runs mostly join at the back
 // and leave near an end, which costs no more than a search.

@@ -105,15 +105,3 @@ func (q *Queue) level(priority uint8) uint8 {
 	}
 	return min(priority, q.settings.MaxPriority)
 }
-
-// after returns the first millisecond by which ttl has surely passed since a
-// time that was rounded down. A TTL of 0 has passed at once.
-func after(since, ttl int64) int64 {
-	switch {
-	case ttl == 0:
-		return since
-	case ttl >= record.Never-since-1:
-		return record.Never
-	}
-	return since + ttl + 1
-}

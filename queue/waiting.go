@@ -86,7 +86,7 @@ func (q *Queue) Delay(messages []record.Message, delay func(record.Message) int6
 	for _, m := range messages {
 		lasts := q.lasts(m)
 		q.postpone(waiter{
-			due: after(now, max(delay(m), 1)), entry: record.Entry{Arrived: now, Message: m},
+			due: record.Deadline(now, max(delay(m), 1)), entry: record.Entry{Arrived: now, Message: m},
 			slot: record.Slot{BodySize: uint32(m.BodySize()), State: record.Released}, transient: !lasts,
 		})
 		if lasts {
@@ -106,7 +106,7 @@ func (q *Queue) retryLater(r *run, i int) {
 		e.Message = e.Message.WithTTL(q.settings.MessageTTL)
 	}
 	slot.State = record.Ready
-	due := min(after(now, q.settings.Retry.delay(slot.Returns)), deadline(&e))
+	due := min(record.Deadline(now, q.settings.Retry.delay(slot.Returns)), deadline(&e))
 	q.postpone(waiter{due: max(due, now+1), entry: e, slot: slot, transient: r.lane.id.Transient})
 	q.setState(r, i, record.Settled)
 	q.whole = true
@@ -265,7 +265,7 @@ func (q *Queue) release(e record.Entry, slot record.Slot, transient bool, now in
 		return
 	}
 	// It arrives anew, as a lane's times must ascend, with the life that it has left.
-	ends := min(deadline(&e), after(e.Arrived, q.settings.MessageTTL))
+	ends := q.endOfLife(&e)
 	if ends > now && ends != record.Never {
 		e.Message = e.Message.WithTTL(max(ends-now-1, 1))
 	}

@@ -205,3 +205,15 @@ func (m Message) check() error {
 	}
 	return nil
 }
+
+// Deadline returns the first millisecond by which ttl has surely passed since a
+// time that was rounded down. A TTL of 0 has passed at once.
+func Deadline(since, ttl int64) int64 {
+	switch {
+	case ttl == 0:
+		return since
+	case ttl >= Never-since-1:
+		return Never
+	}
+	return since + ttl + 1
+}

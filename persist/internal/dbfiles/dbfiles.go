@@ -8,6 +8,7 @@ package dbfiles
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -190,4 +191,13 @@ func (s *survey) readManifest() {
 	case len(s.faults) == 0:
 		s.manifest = name
 	}
+}
+
+// SyncDir makes the names in a folder last.
+func SyncDir(files vfs.FS, dir string) error {
+	d, err := files.OpenDir(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(d.Sync(), d.Close())
 }

@@ -1,4 +1,4 @@
-package persist
+package tuning
 
 import (
 	"sync"
@@ -10,15 +10,15 @@ import (
 const (
 	// Pebble charges its memtables to the block cache. What is left holds
 	// index blocks; runs that are read in order gain nothing from more.
-	usualCacheSize = 2*memTableSize + 2<<20
+	UsualCacheSize = 2*MemTableSize + 2<<20
 	// scatteredCacheSize holds the indexes of about a gigabyte of small runs.
 	scatteredCacheSize = 12 << 20
 	scatteredLinger    = 10 * time.Second
 )
 
-// blockCache is larger only while reads are scattered. Pebble fills whatever
+// BlockCache is larger only while reads are scattered. Pebble fills whatever
 // it has, so a plain drain would otherwise pay the memory for nothing.
-type blockCache struct {
+type BlockCache struct {
 	*pebble.Cache
 
 	mu     sync.Mutex
@@ -27,13 +27,15 @@ type blockCache struct {
 	closed bool
 }
 
-func newBlockCache() *blockCache {
-	c := &blockCache{Cache: pebble.NewCache(usualCacheSize + scatteredCacheSize)}
+// NewBlockCache starts at the usual size.
+func NewBlockCache() *BlockCache {
+	c := &BlockCache{Cache: pebble.NewCache(UsualCacheSize + scatteredCacheSize)}
 	c.widen = c.Reserve(scatteredCacheSize)
 	return c
 }
 
-func (c *blockCache) noteScatteredReads() {
+// NoteScatteredReads widens the cache for a while.
+func (c *BlockCache) NoteScatteredReads() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.widen != nil {
@@ -53,7 +55,7 @@ func (c *blockCache) noteScatteredReads() {
 	})
 }
 
-func (c *blockCache) close() {
+func (c *BlockCache) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed = true; c.narrow != nil {

@@ -1,4 +1,4 @@
-package persist
+package tuning
 
 import (
 	"fmt"
@@ -6,11 +6,18 @@ import (
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/leveret/leveret/persist/internal/dbfiles"
 )
 
-// logGuard stops the node at the first failure to write the log. Pebble reports
-// that through Fatalf only to a commit that waits for its sync. Where it starts
-// a new log, or takes a write that does not wait, it panics instead.
+// GuardLog calls fail, once armed, at the first failure to write the log in dir.
+// Pebble reports that through Fatalf only to a commit that waits for its sync.
+// Where it starts a new log, or takes a write that does not wait, it panics instead.
+func GuardLog(files vfs.FS, dir string, fail func(error)) (guarded vfs.FS, arm func()) {
+	g := &logGuard{FS: files, dir: dir, fail: fail}
+	return g, func() { g.armed.Store(true) }
+}
+
 type logGuard struct {
 	vfs.FS
 	dir  string // a backup's logs are elsewhere, and their failure is only an error
@@ -41,7 +48,7 @@ func (g *logGuard) Create(name string, category vfs.DiskWriteCategory) (vfs.File
 	// their folder. A power cut that kept the marker alone would leave a store
 	// that does not open.
 	if strings.HasPrefix(g.PathBase(name), "marker.manifest.") {
-		if err := syncDir(g, g.PathDir(name)); err != nil {
+		if err := dbfiles.SyncDir(g, g.PathDir(name)); err != nil {
 			return nil, err
 		}
 	}

@@ -1,4 +1,4 @@
-package persist
+package audit
 
 import (
 	"bytes"
@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/leveret/leveret/persist/internal/layout"
 	"github.com/leveret/leveret/persist/record"
 )
 
@@ -41,17 +42,17 @@ func (a *audit) auditQueue(it *cursor, id uint64) {
 		a.report.problem("%s has stored data and no definition", name)
 	}
 	q := queueAudit{audit: a, id: id, name: name, defined: defined, lanes: map[record.Lane]*laneAudit{}}
-	for a.seekLaneKey(it) && be.Uint64(it.Key()[1:]) == id {
+	for a.seekLaneKey(it) && layout.Owner(it.Key()) == id {
 		switch key := it.Key(); {
-		case key[sectionAt] == runSection:
+		case layout.Section(key) == layout.RunSection:
 			q.readRun(q.lane(key), it)
 			continue
-		case key[sectionAt] == appliedSection:
-		case key[sectionAt] == laneSection:
+		case layout.Section(key) == layout.AppliedSection:
+		case layout.Section(key) == layout.LaneSection:
 			q.readState(q.lane(key), a.value(it))
-		case key[sectionAt] == tableSection:
+		case layout.Section(key) == layout.TableSection:
 			q.keepEntry(key, a.value(it))
-		case laneOf(key).Kind == record.Waiting:
+		case layout.LaneOf(key).Kind == record.Waiting:
 			q.readWaiting(q.lane(key), key, a.value(it))
 		default:
 			q.lane(key).places++
@@ -82,7 +83,7 @@ func (a *audit) auditQueue(it *cursor, id uint64) {
 }
 
 func (a *audit) queueAtRisk(id uint64) bool {
-	return a.atRisk(be.AppendUint64([]byte{persistentSpace}, id))
+	return a.atRisk(layout.QueuePrefix(nil, id, false))
 }
 
 func (a *audit) noteLoss(id uint64, loss Loss, changed bool) {
@@ -96,7 +97,7 @@ func compareLanes(a, b record.Lane) int {
 }
 
 func (q *queueAudit) lane(key []byte) *laneAudit {
-	lane := laneOf(key)
+	lane := layout.LaneOf(key)
 	if q.lanes[lane] == nil {
 		q.lanes[lane] = &laneAudit{lane: lane, found: record.LaneState{Lane: lane}}
 	}
@@ -106,12 +107,12 @@ func (q *queueAudit) lane(key []byte) *laneAudit {
 // keepEntry drops deduplication keys after any damage, so that a publisher can
 // send again what was lost. Nor does it leave an offset beyond a lost end.
 func (q *queueAudit) keepEntry(key, value []byte) {
-	name := record.TableName(key[sectionAt+1])
+	name, entry := layout.TableOf(key)
 	if name > record.ConsumerOffsets {
 		return // they are of use only in the cluster, which a salvage leaves
 	}
-	if !name.Takes(key[tablePrefixSize:], value) {
-		q.report.problem("%s: the record %x of its keys or offsets is unreadable", q.name, key[tablePrefixSize-1:])
+	if !name.Takes(entry, value) {
+		q.report.problem("%s: the record %02x%x of its keys or offsets is unreadable", q.name, byte(name), entry)
 		q.withoutKeys = q.withoutKeys || name == record.KeyCounts
 		return
 	}
@@ -150,7 +151,7 @@ func (q *queueAudit) revive(l *laneAudit, slots []record.Slot) {
 }
 
 func (q *queueAudit) readWaiting(l *laneAudit, key, value []byte) {
-	place := parseDueKey(key)
+	place := layout.ParseDueKey(key)
 	run, err := record.ParseWholeRun(value)
 	switch {
 	case err != nil:
@@ -200,8 +201,8 @@ func (q *queueAudit) readState(l *laneAudit, value []byte) {
 
 // readRun reads the run that it stands on, with its marks, and moves past it.
 func (q *queueAudit) readRun(l *laneAudit, it *cursor) {
-	last := record.Seq(be.Uint64(it.Key()[lanePrefixSize:]))
-	marksKey := runKey(nil, l.lane, last, marksPart)
+	last := record.Seq(binary.BigEndian.Uint64(it.Key()[layout.LanePrefixSize:]))
+	marksKey := layout.RunKey(nil, l.lane, last, layout.MarksPart)
 	var entries, marks []byte
 	if !bytes.Equal(it.Key(), marksKey) {
 		entries = bytes.Clone(q.value(it))
@@ -242,7 +243,7 @@ func (q *queueAudit) readRun(l *laneAudit, it *cursor) {
 }
 
 func (q *queueAudit) addRun(l *laneAudit, run record.Run, entries []byte) {
-	key := runKey(nil, l.lane, run.Last(), entriesPart)
+	key := layout.RunKey(nil, l.lane, run.Last(), layout.EntriesPart)
 	tally, due := record.Tally{}, record.Never
 	for i, e := range run.Entries {
 		switch slot := &run.Slots[i]; {
@@ -255,14 +256,14 @@ func (q *queueAudit) addRun(l *laneAudit, run record.Run, entries []byte) {
 			due = 1 // at once
 		default:
 			tally.Live, tally.Bytes = tally.Live+1, tally.Bytes+int64(slot.BodySize)
-			due = min(due, deadline(e))
+			due = min(due, record.Deadline(e.Arrived, e.Message.TTL()))
 		}
 	}
 	if run.Due > due {
 		q.problem(l, "run %d is due sooner than it says", run.Last())
 	}
 	if run.Due != record.Never {
-		if q.has(dueKey(nil, l.lane, record.Due{At: run.Due, Run: run.Last()})) {
+		if q.has(layout.DueKey(nil, l.lane, record.Due{At: run.Due, Run: run.Last()})) {
 			l.indexed++
 		} else {
 			q.problem(l, "run %d is missing from the due index", run.Last())
@@ -280,18 +281,10 @@ func (q *queueAudit) addRun(l *laneAudit, run record.Run, entries []byte) {
 		return
 	}
 	q.keep(key, entries)
-	q.keep(runKey(nil, l.lane, run.Last(), marksPart), record.AppendMarks(nil, run.Slots, due))
+	q.keep(layout.RunKey(nil, l.lane, run.Last(), layout.MarksPart), record.AppendMarks(nil, run.Slots, due))
 	if due != record.Never {
-		q.keep(dueKey(nil, l.lane, record.Due{At: due, Run: run.Last()}), nil)
+		q.keep(layout.DueKey(nil, l.lane, record.Due{At: due, Run: run.Last()}), nil)
 	}
-}
-
-// deadline adds a millisecond, as a queue does, because arrival is rounded down.
-func deadline(e record.Entry) int64 {
-	if ttl := e.Message.TTL(); ttl < record.Never-e.Arrived-1 {
-		return e.Arrived + ttl + min(ttl, 1)
-	}
-	return record.Never
 }
 
 // hasBody asks for the owner's key too: without it the blob would be swept, or
@@ -301,7 +294,7 @@ func (q *queueAudit) hasBody(l *laneAudit, e record.Entry, run []byte) bool {
 	if blob.ID == 0 {
 		return true
 	}
-	owner := append(ownerPrefix(nil, blob.ID), run...)
+	owner := append(layout.OwnerPrefix(nil, blob.ID), run...)
 	if !q.has(owner) || !q.blobIsWhole(blob) {
 		q.problem(l, "the body of message %d, of %d bytes, is not whole", e.Seq, blob.Size)
 		return false
@@ -340,7 +333,7 @@ func (q *queueAudit) finish(l *laneAudit) (agreed bool) {
 	if agreed && !q.queueAtRisk(q.id) {
 		l.found.Delivered = min(stored.Delivered, l.found.End)
 	}
-	q.keep(lanePrefix(nil, l.lane, laneSection), l.found.Append(nil))
+	q.keep(layout.LanePrefix(nil, l.lane, layout.LaneSection), l.found.Append(nil))
 	return agreed
 }
 

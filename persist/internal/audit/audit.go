@@ -1,4 +1,4 @@
-package persist
+package audit
 
 import (
 	"bytes"
@@ -9,41 +9,42 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
+	"github.com/leveret/leveret/persist/internal/layout"
 	"github.com/leveret/leveret/persist/record"
 )
 
 // maxKnownBlobs bounds the memory that saves reading a shared blob again.
 const maxKnownBlobs = 1 << 14
 
-// audit reads every record of a stopped store and compares it with the others.
-// It holds the queues' names and one run at a time.
+// audit holds the queues' names and one run at a time.
 type audit struct {
 	db      *pebble.DB
 	catalog Catalog
 	report  *Report
-	// keep, unless nil, is given the records of a store that agrees with itself.
-	keep func(key, value []byte)
-	lost []pebble.KeyRange // what damaged files may have held
+	keep    func(key, value []byte)
+	lost    []pebble.KeyRange
 
 	names map[uint64]string
 	blobs map[record.Blob]bool // whether each is whole
 	err   error
 }
 
-func (a *audit) run() (err error) {
-	a.blobs = map[record.Blob]bool{}
+// Run adds what it finds to report. lost is what damaged files may have held.
+// keep, unless nil, is given the records of a store that agrees with itself.
+func Run(db *pebble.DB, catalog Catalog, lost []pebble.KeyRange, keep func(key, value []byte), report *Report) (err error) {
+	a := &audit{db: db, catalog: catalog, report: report, keep: keep, lost: lost, blobs: map[record.Blob]bool{}}
 	if a.names, err = a.catalog.Restore(a.definitions, func(p string) { a.report.problem("%s", p) }); err != nil {
 		return err
 	}
-	a.report.DefinitionsAtRisk = a.atRisk([]byte{definitionSpace})
+	a.report.DefinitionsAtRisk = a.atRisk([]byte{layout.DefinitionSpace})
 	a.report.Queues = len(a.names)
 	a.checkOtherKeys()
 
 	// Queues with nothing stored are visited too, as all they had may be lost.
 	defined := slices.Sorted(maps.Keys(a.names))
-	a.scan([]byte{persistentSpace}, func(it *cursor) {
+	a.scan([]byte{layout.PersistentSpace}, func(it *cursor) {
 		for it.First(); a.seekLaneKey(it); {
-			id := be.Uint64(it.Key()[1:])
+			id := layout.Owner(it.Key())
 			for ; len(defined) > 0 && defined[0] <= id; defined = defined[1:] {
 				if defined[0] < id {
 					a.noteLoss(defined[0], Loss{Queue: a.names[defined[0]]}, false)
@@ -77,7 +78,7 @@ func (c *cursor) Next() bool {
 
 // scan lends use the keys that start with prefix.
 func (a *audit) scan(prefix []byte, use func(*cursor)) {
-	it, err := a.db.NewIter(&pebble.IterOptions{LowerBound: prefix, UpperBound: prefixEnd(prefix)})
+	it, err := a.db.NewIter(&pebble.IterOptions{LowerBound: prefix, UpperBound: layout.PrefixEnd(prefix)})
 	if err == nil {
 		use(&cursor{Iterator: it})
 		err = it.Close()
@@ -107,29 +108,19 @@ func (a *audit) has(key []byte) bool {
 	return err == nil
 }
 
-// prefixEnd returns the first key above all that start with prefix, or nil.
-func prefixEnd(prefix []byte) []byte {
-	for i := len(prefix) - 1; i >= 0; i-- {
-		if prefix[i] != 0xFF {
-			return append(prefix[:i:i], prefix[i]+1)
-		}
-	}
-	return nil
-}
-
 // atRisk reports whether damage may have taken a key that starts with prefix.
 func (a *audit) atRisk(prefix []byte) bool {
-	end := prefixEnd(prefix)
+	end := layout.PrefixEnd(prefix)
 	return slices.ContainsFunc(a.lost, func(r pebble.KeyRange) bool {
 		return bytes.Compare(r.Start, end) < 0 && (r.End == nil || bytes.Compare(r.End, prefix) >= 0)
 	})
 }
 
 func (a *audit) definitions(use func(key string, value []byte) error) (err error) {
-	a.scan([]byte{definitionSpace}, func(it *cursor) {
+	a.scan([]byte{layout.DefinitionSpace}, func(it *cursor) {
 		for ok := it.First(); ok && err == nil; ok = it.Next() {
 			// A salvage belongs to no cluster: it could not vote as the node did.
-			if key := string(it.Key()[1:]); !strings.HasPrefix(key, ClusterKind) {
+			if key := string(it.Key()[1:]); !strings.HasPrefix(key, layout.ClusterKind) {
 				err = use(key, a.value(it))
 			}
 		}
@@ -141,13 +132,13 @@ func (a *audit) keepDefinitions() {
 	repairs := a.catalog.Repairs()
 	a.fail(a.definitions(func(key string, value []byte) error {
 		if _, repaired := repairs[key]; !repaired {
-			a.keep(definitionKey(nil, key), value)
+			a.keep(layout.DefinitionKey(nil, key), value)
 		}
 		return nil
 	}))
 	for key, value := range repairs {
 		if value != nil {
-			a.keep(definitionKey(nil, key), value)
+			a.keep(layout.DefinitionKey(nil, key), value)
 		}
 	}
 }
@@ -158,11 +149,11 @@ func (a *audit) checkOtherKeys() {
 	a.scan(nil, func(it *cursor) {
 		for ok := it.First(); ok; {
 			key := it.Key()
-			if len(key) > 0 && (bytes.IndexByte([]byte{definitionSpace, persistentSpace, replicaSpace, transientSpace}, key[0]) >= 0) {
+			if len(key) > 0 && (bytes.IndexByte([]byte{layout.DefinitionSpace, layout.PersistentSpace, layout.ReplicaSpace, layout.TransientSpace}, key[0]) >= 0) {
 				ok = it.SeekGE([]byte{key[0] + 1})
 				continue
 			}
-			if !isBlobKey(key) {
+			if !layout.IsBlobKey(key) {
 				a.report.problem("the key %x is of no known kind", key)
 			}
 			ok = it.Next()
@@ -170,38 +161,9 @@ func (a *audit) checkOtherKeys() {
 	})
 }
 
-func isBlobKey(key []byte) bool {
-	if len(key) <= blobPrefixSize || key[0] != blobSpace {
-		return false
-	}
-	section, rest := key[blobPrefixSize], key[blobPrefixSize+1:]
-	return section == pieceSection && len(rest) == 4 || section == ownerSection && isLaneKey(rest)
-}
-
-func isLaneKey(key []byte) bool {
-	if len(key) >= tablePrefixSize && key[sectionAt] == tableSection {
-		return record.TableName(key[sectionAt+1]) <= record.ArrivingBlobs
-	}
-	if len(key) == sectionAt+1 {
-		return key[sectionAt] == appliedSection
-	}
-	if len(key) < lanePrefixSize || laneOf(key).Kind > record.Waiting {
-		return false
-	}
-	switch rest := key[lanePrefixSize:]; key[sectionAt] {
-	case laneSection:
-		return len(rest) == 0
-	case runSection:
-		return len(rest) == 8+1 && rest[8] <= marksPart && laneOf(key).Kind != record.Waiting
-	case dueSection:
-		return len(rest) == 8+8
-	}
-	return false
-}
-
 // seekLaneKey moves on to a key that fits the layout, and reports whether there is one.
 func (a *audit) seekLaneKey(it *cursor) bool {
-	for it.Valid() && !isLaneKey(it.Key()) {
+	for it.Valid() && !layout.IsLaneKey(it.Key()) {
 		a.report.problem("the key %x is of no known kind", it.Key())
 		it.Next()
 	}
@@ -214,11 +176,11 @@ func (a *audit) blobIsWhole(blob record.Blob) bool {
 	if known {
 		return whole
 	}
-	a.scan(append(blobPrefix(nil, blob.ID), pieceSection), func(it *cursor) {
+	a.scan(append(layout.BlobPrefix(nil, blob.ID), layout.PieceSection), func(it *cursor) {
 		left, piece := blob.Size, uint32(0)
 		for it.First(); it.Valid(); it.Next() {
 			size := uint64(len(a.value(it)))
-			if !bytes.Equal(it.Key(), pieceKey(blob.ID, piece)) || size != min(left, pieceSize) {
+			if !bytes.Equal(it.Key(), layout.PieceKey(blob.ID, piece)) || size != min(left, layout.PieceSize) {
 				return
 			}
 			left, piece = left-size, piece+1

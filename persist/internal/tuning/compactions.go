@@ -1,4 +1,4 @@
-package persist
+package tuning
 
 import (
 	"sync"
@@ -16,7 +16,8 @@ type compactions struct {
 	granting   sync.WaitGroup
 }
 
-func holdCompactions(options *pebble.Options) (release func()) {
+// HoldCompactions puts that scheduler in options.
+func HoldCompactions(options *pebble.Options) (release func()) {
 	c := &compactions{wake: make(chan struct{}, 1), stop: make(chan struct{})}
 	c.busy.Store(true)
 	options.Experimental.CompactionScheduler = c

@@ -1,4 +1,4 @@
-package persist
+package tuning
 
 import (
 	"bufio"
@@ -9,8 +9,10 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// tableBuffers gathers the writes to new tables. Pebble's own buffer is 4 kB,
+// BufferTables gathers the writes to new tables. Pebble's own buffer is 4 kB,
 // and with small runs that system call is most of what a flush costs.
+func BufferTables(files vfs.FS) vfs.FS { return tableBuffers{files} }
+
 type tableBuffers struct{ vfs.FS }
 
 const tableBufferSize = 128 << 10

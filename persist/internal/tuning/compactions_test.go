@@ -1,4 +1,4 @@
-package persist
+package tuning
 
 import (
 	"errors"
@@ -13,7 +13,7 @@ import (
 func TestCompactionsWaitForTheirRelease(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		options := &pebble.Options{FS: vfs.NewMem(), L0CompactionThreshold: 2}
-		release := holdCompactions(options)
+		release := HoldCompactions(options)
 		db, err := pebble.Open("db", options)
 		if err != nil {
 			t.Fatal(err)

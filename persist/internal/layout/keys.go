@@ -1,0 +1,185 @@
+// Package layout builds and reads the keys of a store. Numbers are big-endian,
+// so keys sort as they do.
+//
+//	'b' blob 0 piece                     a piece of a large body
+//	'b' blob 1 (a run's key)             that run names the blob, if it still exists
+//	'd' key                              a piece of topology
+//	'p' queue 0 priority kind            a lane's state
+//	'p' queue 1 priority kind run 0      a run's entries
+//	'p' queue 1 priority kind run 1      its marks
+//	'p' queue 2 priority kind due run    the due index; in the Waiting lane, the run itself
+//	'p' queue 3 table key                a table's entry
+//	'p' queue 4                          how far its replica is applied
+//	'r'                                  who the node is in its cluster
+//	'r' group                            a replica's own state
+//	'r' group index                      an entry of its log
+//	't' ...                              as 'p', for transient lanes; dropped at start
+//
+// A run goes by its last number, so one seek finds the run of any message.
+package layout
+
+import (
+	"encoding/binary"
+
+	"github.com/leveret/leveret/persist/record"
+)
+
+// PieceSize is the payload of one body frame of the usual size.
+const PieceSize = 128<<10 - 8
+
+// ClusterKind starts the names of the definitions that only a cluster reads.
+const ClusterKind = "a"
+
+// The first byte of a key, and the bytes that divide it further.
+const (
+	BlobSpace       = 'b'
+	DefinitionSpace = 'd'
+	PersistentSpace = 'p'
+	ReplicaSpace    = 'r'
+	TransientSpace  = 't'
+
+	LaneSection, RunSection, DueSection, TableSection, AppliedSection = 0, 1, 2, 3, 4
+
+	EntriesPart, MarksPart     = 0, 1
+	PieceSection, ownerSection = 0, 1
+
+	sectionAt       = 1 + 8
+	LanePrefixSize  = sectionAt + 3
+	tablePrefixSize = sectionAt + 2
+	blobPrefixSize  = 1 + 8
+)
+
+var be = binary.BigEndian
+
+// QueuePrefix starts all of a queue's persistent keys, or all its transient ones.
+func QueuePrefix(dst []byte, queue uint64, transient bool) []byte {
+	space := byte(PersistentSpace)
+	if transient {
+		space = TransientSpace
+	}
+	return be.AppendUint64(append(dst, space), queue)
+}
+
+// LanePrefix starts a lane's keys in one section. In the LaneSection it is the whole key.
+func LanePrefix(dst []byte, lane record.Lane, section byte) []byte {
+	return append(QueuePrefix(dst, lane.Queue, lane.Transient), section, lane.Priority, byte(lane.Kind))
+}
+
+// LaneOf undoes LanePrefix.
+func LaneOf(key []byte) record.Lane {
+	return record.Lane{
+		Queue: be.Uint64(key[1:]), Priority: key[sectionAt+1], Kind: record.LaneKind(key[sectionAt+2]), Transient: key[0] == TransientSpace,
+	}
+}
+
+// TableKey is that of a table's entry, or with a nil key the table's prefix.
+func TableKey(dst []byte, t record.Table, key []byte) []byte {
+	return append(append(QueuePrefix(dst, t.Queue, t.Transient), TableSection, byte(t.Name)), key...)
+}
+
+// MessageSection returns the section in which a lane's messages lie.
+func MessageSection(lane record.Lane) byte {
+	if lane.Kind == record.Waiting {
+		return DueSection
+	}
+	return RunSection
+}
+
+// SectionEnd returns a key above every key of one section of a lane.
+func SectionEnd(lane record.Lane, section byte) []byte {
+	return append(be.AppendUint64(LanePrefix(nil, lane, section), ^uint64(0)), 0xFF)
+}
+
+// RunKey is that of a run's entries or marks.
+func RunKey(dst []byte, lane record.Lane, run record.Seq, part byte) []byte {
+	return append(be.AppendUint64(LanePrefix(dst, lane, RunSection), uint64(run)), part)
+}
+
+// DueKey is a run's place in the due index.
+func DueKey(dst []byte, lane record.Lane, due record.Due) []byte {
+	return be.AppendUint64(be.AppendUint64(LanePrefix(dst, lane, DueSection), uint64(due.At)), uint64(due.Run))
+}
+
+// ParseDueKey undoes DueKey.
+func ParseDueKey(key []byte) record.Due {
+	key = key[LanePrefixSize:]
+	return record.Due{At: int64(be.Uint64(key)), Run: record.Seq(be.Uint64(key[8:]))}
+}
+
+// BlobPrefix starts all of a blob's keys.
+func BlobPrefix(dst []byte, id uint64) []byte { return be.AppendUint64(append(dst, BlobSpace), id) }
+
+// PieceKey is that of one piece of a blob.
+func PieceKey(id uint64, piece uint32) []byte {
+	return be.AppendUint32(append(BlobPrefix(nil, id), PieceSection), piece)
+}
+
+// OwnerPrefix is followed by the key of what names the blob.
+func OwnerPrefix(dst []byte, id uint64) []byte { return append(BlobPrefix(dst, id), ownerSection) }
+
+// DefinitionKey is that of a piece of topology.
+func DefinitionKey(dst []byte, key string) []byte {
+	return append(append(dst, DefinitionSpace), key...)
+}
+
+// PrefixEnd returns the first key above all that start with prefix, or nil.
+func PrefixEnd(prefix []byte) []byte {
+	for i := len(prefix) - 1; i >= 0; i-- {
+		if prefix[i] != 0xFF {
+			return append(prefix[:i:i], prefix[i]+1)
+		}
+	}
+	return nil
+}
+
+// IsBlobKey reports whether key is a well-formed piece's or owner's.
+func IsBlobKey(key []byte) bool {
+	if len(key) <= blobPrefixSize || key[0] != BlobSpace {
+		return false
+	}
+	section, rest := key[blobPrefixSize], key[blobPrefixSize+1:]
+	return section == PieceSection && len(rest) == 4 || section == ownerSection && IsLaneKey(rest)
+}
+
+// IsLaneKey reports whether a key in a queue's space is well formed.
+func IsLaneKey(key []byte) bool {
+	if len(key) >= tablePrefixSize && key[sectionAt] == TableSection {
+		return record.TableName(key[sectionAt+1]) <= record.ArrivingBlobs
+	}
+	if len(key) == sectionAt+1 {
+		return key[sectionAt] == AppliedSection
+	}
+	if len(key) < LanePrefixSize || LaneOf(key).Kind > record.Waiting {
+		return false
+	}
+	switch rest := key[LanePrefixSize:]; key[sectionAt] {
+	case LaneSection:
+		return len(rest) == 0
+	case RunSection:
+		return len(rest) == 8+1 && rest[8] <= MarksPart && LaneOf(key).Kind != record.Waiting
+	case DueSection:
+		return len(rest) == 8+8
+	}
+	return false
+}
+
+// LogPrefix is the key of a replica's own state, and starts those of its log.
+func LogPrefix(dst []byte, group uint64) []byte {
+	return be.AppendUint64(append(dst, ReplicaSpace), group)
+}
+
+// LogKey is that of an entry in a replica's log.
+func LogKey(dst []byte, group, index uint64) []byte {
+	return be.AppendUint64(LogPrefix(dst, group), index)
+}
+
+// Owner returns the queue, the blob or the group that a key belongs to.
+func Owner(key []byte) uint64 { return be.Uint64(key[1:]) }
+
+// Section returns which part of its queue a key is in.
+func Section(key []byte) byte { return key[sectionAt] }
+
+// TableOf is for a key in the TableSection.
+func TableOf(key []byte) (name record.TableName, entry []byte) {
+	return record.TableName(key[sectionAt+1]), key[tablePrefixSize:]
+}

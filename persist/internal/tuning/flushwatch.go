@@ -1,0 +1,39 @@
+package tuning
+
+import "sync"
+
+// FlushWatch keeps large bodies from filling one memtable while the other is
+// being flushed, which would stall every commit until that ends.
+type FlushWatch struct {
+	mu       sync.Mutex
+	ended    chan struct{} // nil between flushes
+	admitted int
+}
+
+func (f *FlushWatch) Begin() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.ended == nil {
+		f.ended, f.admitted = make(chan struct{}), 0
+	}
+}
+
+func (f *FlushWatch) End() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.ended != nil {
+		close(f.ended)
+		f.ended = nil
+	}
+}
+
+// Admit waits for the flush under way, once half a memtable has come during it.
+func (f *FlushWatch) Admit(size int) {
+	f.mu.Lock()
+	f.admitted += size
+	ended, full := f.ended, f.admitted > MemTableSize/2
+	f.mu.Unlock()
+	if ended != nil && full {
+		<-ended
+	}
+}

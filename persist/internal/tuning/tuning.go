@@ -1,0 +1,6 @@
+// Package tuning has the parts that a store puts in the place of Pebble's own,
+// or between Pebble and its files. They know nothing of keys.
+package tuning
+
+// MemTableSize is small, as a backlog is to cost no memory.
+const MemTableSize = 8 << 20
