@@ -14,6 +14,7 @@ import (
 	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/internal/rig"
 	"github.com/leveret/leveret/internal/server"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/internal/transport"
 	"github.com/leveret/leveret/internal/version"
@@ -55,7 +56,7 @@ func (a *app) start(ctx context.Context, storage persist.Options) (err error) {
 	}
 	err = a.openTopology(ctx, topology.Options{
 		Queues: &queue.Env{Journal: a.store, Store: a.store, Clock: a.rig.Clock, Budget: queue.NewBudget(cmp.Or(a.rig.QueueMemory, c.spareMemory()/3))},
-		Log:    c.Log, DefaultQueueType: vhost.QueueType(c.DefaultQueueType),
+		Log:    c.Log, DefaultQueueType: setting.QueueType(c.DefaultQueueType),
 		EventVHost: c.EventVHost, LoopbackUsers: c.LoopbackUsers, StatsInterval: c.StatsInterval,
 	})
 	if err != nil {

@@ -17,11 +17,11 @@ import (
 	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/internal/server"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/internal/transport"
 	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/queue"
-	"github.com/leveret/leveret/vhost"
 )
 
 // Config describes a node. A zero field stands for its value in DefaultConfig.
@@ -162,7 +162,7 @@ func DefaultConfigFor(available int64) Config {
 		LoopbackUsers: []string{auth.Guest}, PasswordAlgorithm: string(auth.SHA256),
 		Seed:         &Seed{VHost: "/", User: auth.Guest, Password: auth.Guest, Tags: []string{auth.Administrator}, Configure: ".*", Write: ".*", Read: ".*"},
 		MaxBodyBytes: 20 << 20, MetricsPath: metricsPath, StatsInterval: stats.DefaultInterval, Heartbeat: time.Minute, AvailableMemory: available,
-		DefaultQueueType: string(vhost.Classic), ConsumerTimeout: 30 * time.Minute,
+		DefaultQueueType: string(setting.Classic), ConsumerTimeout: 30 * time.Minute,
 		MemoryBudget: max(min(usualMemoryBudget, available/2), leastMemoryBudget), MemoryHighWatermark: available / 10 * 6,
 		DiskFreeLimit: 100 << 20, Compression: persist.DefaultCompression,
 		FrameMax: 128 << 10, InitialFrameMax: 8 << 10, ChannelMax: 2047, MaxConnections: 1_000_000, MaxConsumersPerChannel: 65535,
@@ -213,7 +213,7 @@ func (c Config) complete() (Config, error) {
 			err = fmt.Errorf("a login mechanism must be one of %v, not %q", server.Mechanisms(), name)
 		}
 	}
-	if kind := vhost.QueueType(c.DefaultQueueType); kind != vhost.Classic && kind != vhost.Quorum {
+	if kind := setting.QueueType(c.DefaultQueueType); kind != setting.Classic && kind != setting.Quorum {
 		err = fmt.Errorf("the default queue type must be classic or quorum, not %q", kind)
 	}
 	if c.Heartbeat > math.MaxUint16*time.Second || c.Heartbeat > 0 && c.Heartbeat%time.Second != 0 {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/vhost"
 )
@@ -379,7 +380,7 @@ func TestListsShowOnlyWhatTheUserMaySee(t *testing.T) {
 	n.must(err)
 	n.do(topology.SetParameter{VHost: "home", Component: "federation-upstream", Name: "it", Value: `{"uri":"amqp://"}`})
 	n.do(topology.InVHost{VHost: "home", Command: vhost.SetPolicy{
-		Name: "federate", Pattern: "amq.topic", ApplyTo: "exchanges", Priority: 9, Definition: amqp.Table{{Name: vhost.ByUpstream, Value: "it"}},
+		Name: "federate", Pattern: "amq.topic", ApplyTo: "exchanges", Priority: 9, Definition: amqp.Table{{Name: setting.ByUpstream, Value: "it"}},
 	}})
 	for path, sighted := range map[string]string{
 		"queues": insiders, "queues/detailed": insiders, "exchanges": insiders, "bindings": insiders, "policies": insiders,

@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"strconv"
 
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/mgmt/internal/browse"
 	"github.com/leveret/leveret/mgmt/internal/repair"
 	"github.com/leveret/leveret/persist/record"
@@ -25,7 +26,7 @@ func onSource(kind string, handle sourceHandler) handler {
 		if kind == "exchange" {
 			s.Name = r.exchangeName("name")
 		} else if q := v.FindQueue(s.Name); q != nil {
-			owner, s.Reader.Stream = r.owner(q), q.Info().Type == vhost.Stream
+			owner, s.Reader.Stream = r.owner(q), q.Info().Type == setting.Stream
 		}
 		s.Reopen = func() (who vhost.Actor, q *vhost.Queue, err error) {
 			if who = r.actor(v); kind == "exchange" {

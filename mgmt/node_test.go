@@ -25,6 +25,7 @@ import (
 	"github.com/leveret/leveret/internal/link/shovel"
 	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/internal/server"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/internal/transport"
 	"github.com/leveret/leveret/persist"
@@ -82,7 +83,7 @@ func startNodeOn(t testing.TB, files vfs.FS) *testNode {
 	n.must(err)
 	n.Topology, err = topology.Open(topology.Options{
 		Queues: &queue.Env{Journal: n.Store, Store: n.Store, Clock: clock.System{}, Budget: queue.NewBudget(64 << 20)},
-		Stored: n.Store.Definitions, DefaultQueueType: vhost.Classic,
+		Stored: n.Store.Definitions, DefaultQueueType: setting.Classic,
 	})
 	n.must(err)
 	n.Server = server.New(server.Options{

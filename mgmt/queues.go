@@ -8,6 +8,7 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/tablejson"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/listing"
@@ -141,7 +142,7 @@ func (a *api) listReplicas(r *request, q *vhost.Queue) (int, any) {
 		}
 		return listObjects(r, all)
 	}
-	if q.Info().Type != vhost.Quorum {
+	if q.Info().Type != setting.Quorum {
 		return badRequest(errors.New("the queue is not a quorum queue"))
 	}
 	return listObjects(r, []object.Object{{"Node Name", a.Server.NodeName, "Raft State", "leader", "Membership", "voter"}})

@@ -7,6 +7,7 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/listing"
@@ -47,9 +48,9 @@ func (a *api) putVHost(r *request) (int, any) {
 		Description  *string
 		Tags         *form.Tags
 		Tracing      *form.Bool
-		Protected    *form.Bool       `json:"protected_from_deletion"`
-		QueueType    *vhost.QueueType `json:"default_queue_type"`
-		OldQueueType *vhost.QueueType `json:"defaultqueuetype"`
+		Protected    *form.Bool         `json:"protected_from_deletion"`
+		QueueType    *setting.QueueType `json:"default_queue_type"`
+		OldQueueType *setting.QueueType `json:"defaultqueuetype"`
 	}
 	if err := r.decode(&body); err != nil {
 		return badRequest(err)

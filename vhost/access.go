@@ -4,6 +4,8 @@ import (
 	"cmp"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/envelope"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/persist/record"
 )
 
@@ -60,8 +62,8 @@ func (g *guard) needKey(right Right, x *exchangeNode, allowed func(string) bool,
 }
 
 func (g *guard) needKeysOf(c *record.Content, x *exchangeNode, allowed func(string) bool) error {
-	g.needKey(Write, x, allowed, string(c.RoutingKey))
-	for key := range extraKeys(c.ExtraKeys) {
+	var usual [1][]byte
+	for _, key := range envelope.AppendKeys(usual[:0], c) {
 		g.needKey(Write, x, allowed, string(key))
 	}
 	return g.err
@@ -71,7 +73,7 @@ func (g *guard) needKeysOf(c *record.Content, x *exchangeNode, allowed func(stri
 // exchange. One that is already in force needs no right.
 func (g *guard) needDiversion(kind, name, argument string, wanted, current amqp.Table) {
 	value, _ := wanted.Get(argument)
-	if target, ok := value.(string); ok && sameArgument("", argument, wanted, current) != nil {
+	if target, ok := value.(string); ok && setting.SameArgument("", argument, wanted, current) != nil {
 		g.need(Read, kind, name)
 		g.need(Write, "exchange", target)
 	}
@@ -84,7 +86,7 @@ func (g *guard) authorize(c Command) {
 	case DeclareQueue:
 		name := cmp.Or(cleanName(c.Name), c.GeneratedName)
 		g.need(Configure, "queue", name)
-		g.needDiversion("queue", name, deadLetterExchange, c.Arguments, g.v.queues[name].currentArguments())
+		g.needDiversion("queue", name, setting.DeadLetterExchange, c.Arguments, g.v.queues[name].currentArguments())
 	case EditQueue:
 		g.need(Configure, "queue", c.Name)
 		// Any edit can send the queue's messages on, or drop them.
@@ -92,12 +94,12 @@ func (g *guard) authorize(c Command) {
 		current := g.v.queues[c.Name].currentArguments()
 		if _, reroutes := c.Arguments.Get("x-dead-letter-routing-key"); reroutes {
 			// Another key reaches other queues, as a publish to the exchange would.
-			g.needDiversion("queue", c.Name, deadLetterExchange, edited(current, c.Arguments), nil)
+			g.needDiversion("queue", c.Name, setting.DeadLetterExchange, setting.Edited(current, c.Arguments), nil)
 			if q := g.v.queues[c.Name]; q != nil && q.deadLetters != nil {
 				g.need(Write, "exchange", string(q.deadLetters.exchange))
 			}
 		}
-		g.needDiversion("queue", c.Name, deadLetterExchange, c.Arguments, current)
+		g.needDiversion("queue", c.Name, setting.DeadLetterExchange, c.Arguments, current)
 	case DeleteQueue:
 		g.need(Configure, "queue", c.Name)
 	case DeclareExchange:
@@ -106,7 +108,7 @@ func (g *guard) authorize(c Command) {
 			current = x.declared.Arguments
 		}
 		g.need(Configure, "exchange", c.Name)
-		g.needDiversion("exchange", c.Name, alternateExchange, c.Arguments, current)
+		g.needDiversion("exchange", c.Name, setting.AlternateExchange, c.Arguments, current)
 	case DeleteExchange:
 		g.need(Configure, "exchange", c.Name)
 	case Bind:

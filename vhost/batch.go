@@ -2,6 +2,7 @@ package vhost
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
@@ -131,7 +132,7 @@ func (g *guard) publishTo(name []byte) (*exchangeNode, error) {
 	x := g.v.exchanges[string(name)]
 	if x == nil {
 		g.need(Write, "exchange", string(name))
-		return nil, firstError(g.err, g.v.notFound("exchange", string(name)))
+		return nil, cmp.Or(g.err, g.v.notFound("exchange", string(name)))
 	}
 	if g.need(Write, "exchange", x.declared.Name); g.err == nil && x.declared.Internal && g.who != nil {
 		return nil, amqp.Errorf(amqp.AccessRefused, "cannot publish to internal %s", g.v.describe("exchange", string(name)))

@@ -53,12 +53,6 @@ const (
 	imported
 )
 
-// defaultReplicas and allNodes are values of Queue.Replicas.
-const defaultReplicas, allNodes = 3, 1 << 16
-
-// ID names the queue on every node, for good.
-func (q *Queue) ID() uint64 { return uint64(q.stored.id) }
-
 // Placed returns all that a cluster places on nodes: the queues, and what exchanges store.
 func (v *VHost) Placed() []*Queue {
 	v.mu.RLock()
@@ -70,62 +64,12 @@ func (v *VHost) Placed() []*Queue {
 	return all
 }
 
-// Subject is what users know it as: a "queue", or the "exchange" whose storage it is.
-func (q *Queue) Subject() (kind, name string) {
-	if q.storage != nil {
-		return "exchange", q.storage.exchange
-	}
-	return "queue", q.stored.name
-}
-
-// String names the subject and its vhost.
-func (q *Queue) String() string { return q.vhost.describe(q.Subject()) }
-
 // Replicas returns on how many nodes the queue should be, or 0 if it lives and dies with one.
 func (q *Queue) Replicas() int {
 	if !q.durable {
 		return 0
 	}
 	return int(q.replicas.Load())
-}
-
-// replicaCount lets an edit beat a policy, and a policy the argument, which is only a first size.
-func (q *Queue) replicaCount(set map[string]Setting) int64 {
-	policy := func(key string) Setting {
-		operator, _ := q.operatorPolicy.definition().Get(key)
-		own, _ := q.policy.definition().Get(key)
-		return firstSet(Setting{Value: operator}, Setting{Value: own})
-	}
-	var edit, mirrors Setting
-	first := firstSet(set["quorum-initial-group-size"], set["initial-cluster-size"])
-	if first.Source == FromEdit {
-		edit = first
-	}
-	switch mode, params := policy("ha-mode").Value, policy("ha-params"); mode {
-	case "all":
-		mirrors.Value = int64(allNodes)
-	case "exactly":
-		mirrors = params
-	case "nodes":
-		mirrors.Value = int64(len(asArray(params.Value)))
-	}
-	if n, ok := amqp.Integer(firstSet(edit, policy("target-group-size"), mirrors, first).Value); ok && n > 0 {
-		return min(n, allNodes)
-	}
-	return defaultReplicas
-}
-
-// mirrorProblem says what ha-params should be, if it does not suit ha-mode.
-func mirrorProblem(policy amqp.Table) string {
-	mode, _ := policy.Get("ha-mode")
-	params, _ := policy.Get("ha-params")
-	switch nodes, _ := params.([]any); {
-	case mode == "exactly" && !isPositive.allows(params):
-		return "a number of replicas, as ha-mode is exactly"
-	case mode == "nodes" && len(nodes) == 0:
-		return "a list of nodes, as ha-mode is nodes"
-	}
-	return ""
 }
 
 // stores reports whether a piece of topology is written down.
@@ -156,40 +100,21 @@ func (q *Queue) Sync() error {
 // Clustered reports whether the queue is reached through a stand-in.
 func (q *Queue) Clustered() bool { return q.standIn != nil }
 
-// Drop returns the command that deletes this very queue, whatever its state.
-func (q *Queue) Drop() Command { return DropQueue{Name: q.stored.name, ID: q.stored.id} }
-
-// ReplyPrefix starts the addresses of this node's direct replies.
-func (v *VHost) ReplyPrefix() string {
-	if v.env.Cluster != nil {
-		return v.env.Cluster.ReplyPrefix()
-	}
-	return ReplyQueue + "."
+func (q *Queue) forwardAndWait(messages []record.Message, as Admission) (result queue.Appended, err error) {
+	answered := make(chan struct{})
+	q.standIn.Forward(messages, as, func(appended queue.Appended, failure error) {
+		result, err = appended, failure
+		close(answered)
+	})
+	<-answered
+	return result, err
 }
 
-// Replier returns a requester on this node, or nil.
-func (v *VHost) Replier(address string) Replier {
-	v.mu.RLock()
-	defer v.mu.RUnlock()
-	return v.repliers[address]
-}
+// ForwardBytes and ForwardOverhead bound what a StandIn has its queue take in
+// one step: messages of that size in all, each counted with the overhead, or
+// else a single one. A message with a blob is always single.
+const ForwardBytes, ForwardOverhead = 512 << 10, 24
 
-// deleteInCluster asks the leader what only it knows, as a command's effect
-// must depend on nothing but the topology.
-func (v *VHost) deleteInCluster(q *Queue, only queue.Condition, by string) (Result, error) {
-	count, err := q.standIn.Deletable(only)
-	if err != nil && !errors.Is(err, queue.ErrDeleted) && (only != 0 || !errors.Is(err, ErrNoLeader)) {
-		return Result{}, q.explain(err)
-	}
-	out, err := v.env.Submit(v, q.Drop(), by)
-	out.Messages = count
-	return out, err
-}
-
-// Commands returns a value of each type of command that nodes send each other.
-func Commands() []Command {
-	return []Command{
-		DeclareQueue{}, DeleteQueue{}, DropQueue{}, EditQueue{}, ReleaseOwner{}, DeclareExchange{}, DeleteExchange{},
-		Bind{}, Unbind{}, SetPolicy{}, DeletePolicy{}, AddEventExchange{},
-	}
+func (q *Queue) ledElsewhere() error {
+	return amqp.Errorf(amqp.PreconditionFailed, "%s is not led by this node just now: try again", q.String())
 }

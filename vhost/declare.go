@@ -2,12 +2,10 @@ package vhost
 
 import (
 	"cmp"
-	"errors"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
@@ -37,12 +35,12 @@ func (d DeclareQueue) apply(v *VHost, out *Result) error {
 	} else {
 		d.Owner = 0
 	}
-	if _, given := d.Arguments.Get(queueTypeArgument); !given {
+	if _, given := d.Arguments.Get(setting.QueueTypeArgument); !given {
 		kind := cmp.Or(v.settings.DefaultQueueType, v.env.DefaultQueueType)
 		if !d.Durable || d.AutoDelete || d.Name == d.GeneratedName {
-			kind = Classic
+			kind = setting.Classic
 		}
-		d.Arguments = d.Arguments.With(queueTypeArgument, string(kind))
+		d.Arguments = d.Arguments.With(setting.QueueTypeArgument, string(kind))
 	}
 	out.Lasting = d.Durable
 	v.env.Meters.Churn.Add(stats.QueueDeclared, 1)
@@ -51,7 +49,7 @@ func (d DeclareQueue) apply(v *VHost, out *Result) error {
 		return d.redeclare(out.Queue)
 	}
 	what := v.describe("queue", d.Name)
-	if err := checkArguments(what, d.Arguments); err != nil {
+	if err := setting.CheckQueue(what, d.Arguments); err != nil {
 		return err
 	}
 	if limit := v.settings.MaxQueues; limit >= 0 && int64(len(v.queues)) >= limit {
@@ -74,15 +72,15 @@ func (d DeclareQueue) redeclare(q *Queue) error {
 		return q.locked()
 	}
 	what := q.String()
-	err := firstError(sameField(what, "durable", d.Durable, q.durable), sameField(what, "auto_delete", d.AutoDelete, q.stored.autoDelete))
-	if err == nil && sameArguments(what, d.Arguments, q.stored.arguments) != nil {
-		err = sameArguments(what, d.Arguments, q.currentArguments())
+	err := cmp.Or(setting.SameField(what, "durable", d.Durable, q.durable), setting.SameField(what, "auto_delete", d.AutoDelete, q.stored.autoDelete))
+	if err == nil && setting.SameQueue(what, d.Arguments, q.stored.arguments) != nil {
+		err = setting.SameQueue(what, d.Arguments, q.currentArguments())
 	}
 	return err
 }
 
 func (v *VHost) addQueue(stored storedQueue, durable bool, owner Owner, lanes []record.LaneState) *Queue {
-	q := &Queue{vhost: v, stored: stored, owner: owner, kind: typeOf(stored.arguments)}
+	q := &Queue{vhost: v, stored: stored, owner: owner, kind: setting.TypeOf(stored.arguments)}
 	q.meter = v.env.Meters.Sampler.Meter((*metered)(q), v.meters.queues[q.kind])
 	q.destination = destination{queue: q, durable: durable}
 	q.setUp(v.resolve(q), lanes)
@@ -107,116 +105,33 @@ func (q *Queue) setUp(settings queue.Settings, lanes []record.LaneState) {
 	}
 }
 
-// configure needs the vhost's lock.
-func (q *Queue) configure(settings queue.Settings) {
-	if q.messages.Configure(settings); q.standIn != nil {
-		q.settings = new(settings)
-		if l := q.local.Load(); l != nil {
-			l.Configure(settings)
-		}
-	}
-}
-
 func (q *Queue) save(out *Result) {
 	if q.vhost.stores(q.durable, out) {
 		out.store(queueKind+q.stored.name, withLife(q.stored.fields(), q.durable, q.owner).Encode())
 	}
 }
 
-// DeleteQueue removes a queue, its messages and its bindings, if it is there.
-type DeleteQueue struct {
-	Name              string
-	IfUnused, IfEmpty bool
-	Owner             Owner
+// EditQueue changes a queue's arguments in place. A void value takes one away.
+type EditQueue struct {
+	Name      string
+	Arguments amqp.Table
+	Owner     Owner
 }
 
-func (d DeleteQueue) doomed(v *VHost) []*Queue {
-	if q := v.queues[cleanName(d.Name)]; q != nil {
-		return []*Queue{q}
-	}
-	return nil
-}
-
-func (d DeleteQueue) apply(v *VHost, out *Result) error {
-	q := v.queues[cleanName(d.Name)]
+func (c EditQueue) apply(v *VHost, out *Result) error {
+	q := v.queues[c.Name]
 	if q == nil {
-		out.Lasting = true
-		return nil
+		return v.notFound("queue", c.Name)
 	}
-	out.Existed = true
-	if err := q.checkAccess(d.Owner); err != nil {
+	if err := q.checkAccess(c.Owner); err != nil {
 		return err
 	}
-	return q.explain(v.removeQueue(q, d.only(), out))
-}
-
-func (d DeleteQueue) only() (only queue.Condition) {
-	if d.IfUnused {
-		only |= queue.IfUnused
-	}
-	if d.IfEmpty {
-		only |= queue.IfEmpty
-	}
-	return only
-}
-
-// DropQueue is the broker's own deletion of a queue. The id keeps it from a successor of the same name.
-type DropQueue struct {
-	Name string
-	ID   int64
-	only queue.Condition
-}
-
-func (r DropQueue) doomed(v *VHost) []*Queue { return DeleteQueue{Name: r.Name}.doomed(v) }
-
-func (r DropQueue) apply(v *VHost, out *Result) error {
-	if q := v.queues[r.Name]; q != nil && q.stored.id == r.ID {
-		out.Existed = true
-		if err := v.removeQueue(q, r.only, out); !errors.Is(err, queue.ErrInUse) {
-			return err
-		}
-	}
-	return nil
-}
-
-// ReleaseOwner removes the exclusive queues of a connection that has ended.
-type ReleaseOwner struct{ Owner Owner }
-
-func (r ReleaseOwner) doomed(v *VHost) []*Queue { return slices.Collect(maps.Keys(v.owned[r.Owner])) }
-
-func (r ReleaseOwner) apply(v *VHost, out *Result) error {
-	for q := range v.owned[r.Owner] {
-		if err := v.removeQueue(q, 0, out); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (v *VHost) unlist(q *Queue) {
-	delete(v.queues, q.stored.name)
-	last := len(v.listed) - 1
-	v.listed[last].place = q.place
-	v.listed[q.place] = v.listed[last]
-	v.listed = slices.Delete(v.listed, last, last+1)
-}
-
-func (v *VHost) removeQueue(q *Queue, only queue.Condition, out *Result) (err error) {
-	if out.Messages, err = q.messages.Delete(only); err != nil {
+	edits, err := setting.Edit(q.String(), q.stored.arguments, q.stored.edits, c.Arguments)
+	if err != nil {
 		return err
 	}
-	v.unlist(q)
-	v.federate(End{Name: q.stored.name}, nil)
-	q.configureScreen(v, 0, nil)
-	q.meter.Retire()
-	v.env.Meters.Churn.Add(stats.QueueDeleted, 1)
-	out.note(v, "queue.deleted", "name", q.stored.name, "type", q.kind.Module())
-	if delete(v.owned[q.owner], q); len(v.owned[q.owner]) == 0 {
-		delete(v.owned, q.owner)
-	}
-	if v.stores(q.durable, out) {
-		out.store(queueKind+q.stored.name, nil)
-	}
-	v.removeExchanges(v.removeIncoming(&q.destination, out), out)
+	q.stored.edits = edits
+	q.configure(v.resolve(q))
+	q.save(out)
 	return nil
 }

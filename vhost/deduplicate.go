@@ -7,6 +7,8 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/dedup"
+	"github.com/leveret/leveret/internal/envelope"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 )
@@ -23,13 +25,13 @@ type keyRule struct {
 	size, ttl int64
 }
 
-func keyRuleOf(on bool, set map[string]Setting) *keyRule {
+func keyRuleOf(on bool, set setting.InForce) *keyRule {
 	if !on {
 		return nil
 	}
 	header, _ := set["deduplication-header"].Value.(string)
 	size, _ := amqp.Integer(set["cache-size"].Value)
-	return &keyRule{cmp.Or(header, defaultKeyHeader), cmp.Or(size, defaultCacheSize), set["cache-ttl"].limit()}
+	return &keyRule{cmp.Or(header, defaultKeyHeader), cmp.Or(size, defaultCacheSize), set["cache-ttl"].Limit()}
 }
 
 // probe has a nil check if the message has no key.
@@ -167,7 +169,7 @@ func (b *Batch) screen(v *VHost, c *record.Content, index int, passed *destinati
 	if len(b.router.queues.members) == 0 {
 		return // its claim would drop a later message of this batch that has somewhere to go
 	}
-	headers := checkedProperties(c).Headers
+	headers := envelope.Properties(c).Headers
 	m := screened{index: index, persistent: c.Persistent}
 	for _, step := range b.router.steps {
 		at := step.to
@@ -200,7 +202,7 @@ const stepSize, probeSize = 16, 256
 
 // keyOf makes texts equal whatever their field type, and integers whatever their width.
 func keyOf(value amqp.RawValue) (kind byte, key []byte) {
-	if text, ok := textOf(value); ok {
+	if text, ok := envelope.Text(value); ok {
 		return 'S', text
 	}
 	if n, ok := value.Integer(); ok {

@@ -1,13 +1,13 @@
 package vhost
 
 import (
-	"math"
 	"slices"
-	"strconv"
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/definition"
+	"github.com/leveret/leveret/internal/envelope"
 	"github.com/leveret/leveret/internal/senders"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
@@ -16,7 +16,6 @@ import (
 const (
 	delayingType        = "x-delayed-message"
 	delayedTypeArgument = "x-delayed-type"
-	delayHeader         = "x-delay"
 )
 
 // exchangeStorage is what an exchange has on disk, under a queue's id. It gets
@@ -35,10 +34,10 @@ func (s *exchangeStorage) fields() definition.Fields {
 func (v *VHost) addStorage(s *exchangeStorage, durable bool, lanes []record.LaneState) {
 	settings := queue.Defaults()
 	settings.KeepsAll, settings.DeadLetters = true, true // every message lasts, as the queues that it will reach are not known yet
-	s.vhost, s.delayed = v, &Queue{vhost: v, kind: Quorum, storage: s, stored: storedQueue{id: s.id}}
+	s.vhost, s.delayed = v, &Queue{vhost: v, kind: setting.Quorum, storage: s, stored: storedQueue{id: s.id}}
 	q := s.delayed
 	q.destination = destination{queue: q, durable: durable}
-	q.replicas.Store(defaultReplicas)
+	q.replicas.Store(setting.DefaultReplicas)
 	q.setUp(settings, lanes)
 	v.storages[s.exchange] = s
 }
@@ -53,27 +52,9 @@ func (v *VHost) removeStorage(x *exchangeNode, out *Result) {
 	}
 }
 
-// delayOf returns the milliseconds that a message asks to wait, or 0 or less.
-func delayOf(headers amqp.RawTable) int64 {
-	value, _ := headers.Get(delayHeader)
-	if millis, ok := value.Integer(); ok {
-		return millis
-	}
-	var millis float64
-	if text, ok := textOf(value); ok {
-		millis, _ = strconv.ParseFloat(string(text), 64)
-	} else if value.Tag == 'f' || value.Tag == 'd' || value.Tag == 'D' {
-		millis, _ = number(value.Decode())
-	}
-	if millis > 0 {
-		return int64(min(math.Ceil(millis), 1<<62))
-	}
-	return 0
-}
-
-// release routes the messages whose delay has
-// ended. Their publishers have long been told that they are safe, so one that
-// all its queues refuse is kept, and offered again.
+// release routes the messages whose delay has ended. Their publishers have long
+// been told that they are safe, so one that all its queues refuse is kept, and
+// offered again.
 func (s *exchangeStorage) release(letters []queue.Letter) []<-chan struct{} {
 	b := Batch{From: s.delayed.sender(senders.Delayed, s.exchange)}
 	b.checkLease(s.vhost)
@@ -105,8 +86,7 @@ func (s *exchangeStorage) route(b *Batch, letters []queue.Letter) (targets []int
 	var scratch []byte
 	for i, letter := range letters {
 		letter.Message.Open(&p.Content)
-		// A negative delay tells consumers how long it was, and delays no further.
-		scratch = setHeader(&p.Content, delayHeader, -delayOf(checkedProperties(&p.Content).Headers), scratch)
+		scratch = envelope.EndDelay(&p.Content, scratch)
 		if b.router.route(v, x, &p.Content); b.router.screened && !p.DeadLetter {
 			b.screen(v, &p.Content, i, &x.destination)
 		}
@@ -128,4 +108,32 @@ func (v *VHost) Delayed(exchange string) *Queue {
 		return s.delayed
 	}
 	return nil
+}
+
+// ReadableDelayed is Delayed for one who means to look at, take or purge an exchange's messages.
+func (v *VHost) ReadableDelayed(who Actor, exchange string) (*Queue, error) {
+	g := guard{v: v, who: who}
+	if g.need(Read, "exchange", exchange); g.err != nil {
+		return nil, g.err
+	}
+	if _, found := v.Exchange(exchange); !found {
+		return nil, v.notFound("exchange", exchange)
+	}
+	if q := v.Delayed(exchange); q != nil {
+		return q, nil
+	}
+	return nil, amqp.Errorf(amqp.PreconditionFailed, "%s delays nothing, so it holds no messages", v.describe("exchange", exchange))
+}
+
+// Waiting returns how many messages an exchange has yet to route, and whether it delays or still has any.
+func (v *VHost) Waiting(exchange string) (count int64, delays bool) {
+	v.mu.RLock()
+	x := v.exchanges[exchange]
+	delays = x != nil && x.delays
+	v.mu.RUnlock()
+	if q := v.Delayed(exchange); q != nil {
+		status := q.Status()
+		count = status.Delayed + status.Dead
+	}
+	return count, delays || count > 0
 }

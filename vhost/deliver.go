@@ -145,3 +145,14 @@ func (p *parcel) answerer(receipt Receipt, awaited *answers) func(result queue.A
 		receipt.Release()
 	}
 }
+
+// countTakers lowers each message's number of targets to those that took it. A
+// queue that dead-letters what it refuses has, or each new offer would add a copy.
+func (d *Delivered) countTakers(targets []int) {
+	for _, i := range slices.Concat(d.Refused, d.Missed) {
+		targets[i]--
+	}
+	for _, i := range d.diverted {
+		targets[i]++
+	}
+}

@@ -1,16 +1,16 @@
 package vhost
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/exchange"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/stats"
 )
-
-const alternateExchange = "alternate-exchange"
 
 // exchangeNode is an exchange in the graph of bindings.
 type exchangeNode struct {
@@ -78,27 +78,22 @@ func (d DeclareExchange) apply(v *VHost, out *Result) error {
 	if x := v.exchanges[d.Name]; x != nil {
 		was := x.declared
 		out.Existed = true
-		return firstError(
-			sameField(what, "type", d.Type, was.Type),
-			sameField(what, "durable", d.Durable, was.Durable),
-			sameField(what, "auto_delete", d.AutoDelete, was.AutoDelete),
-			sameField(what, "internal", d.Internal, was.Internal),
-			sameArgument(what, alternateExchange, d.Arguments, was.Arguments),
-			sameField(what, delayedTypeArgument, d.routing(), was.routing()),
-			sameExchangeSettings(what, d.Arguments, was.Arguments),
+		return cmp.Or(
+			setting.SameField(what, "type", d.Type, was.Type),
+			setting.SameField(what, "durable", d.Durable, was.Durable),
+			setting.SameField(what, "auto_delete", d.AutoDelete, was.AutoDelete),
+			setting.SameField(what, "internal", d.Internal, was.Internal),
+			setting.SameArgument(what, setting.AlternateExchange, d.Arguments, was.Arguments),
+			setting.SameField(what, delayedTypeArgument, d.routing(), was.routing()),
+			setting.SameExchange(what, d.Arguments, was.Arguments),
 			d.sameHops(what, was.Arguments),
 		)
 	}
 	if strings.HasPrefix(d.Name, reservedPrefix) {
 		return reservedName("exchange", d.Name)
 	}
-	if value, given := d.Arguments.Get(alternateExchange); given && !isName.allows(value) {
-		return wrongName(what, alternateExchange, value)
-	}
-	for _, s := range exchangeSettings {
-		if value, given := d.Arguments.Get(s.argument()); given && !s.rule.allows(value) {
-			return invalidArgument(what, s.argument(), value, s.rule.text)
-		}
+	if err := setting.CheckExchange(what, d.Arguments); err != nil {
+		return err
 	}
 	if err := v.addExchange(d, out); err != nil {
 		return err
@@ -111,24 +106,11 @@ func (d DeclareExchange) apply(v *VHost, out *Result) error {
 	return nil
 }
 
-// exchangeSettings are the arguments of an exchange that start with "x-", but for its delayed type.
-var exchangeSettings = append(slices.DeleteFunc(slices.Clone(settings), func(s *setting) bool { return !s.has(exchangesToo) }),
-	&setting{key: "delayed-exchange", rule: isBool})
-
-func sameExchangeSettings(what string, received, current amqp.Table) error {
-	for _, s := range exchangeSettings {
-		if err := sameArgument(what, s.argument(), received, current); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func (d *DeclareExchange) sameHops(what string, current amqp.Table) error {
 	if d.Type != exchange.FederationType {
 		return nil
 	}
-	return sameArgument(what, exchange.MaxHopsArgument, d.Arguments, current)
+	return setting.SameArgument(what, exchange.MaxHopsArgument, d.Arguments, current)
 }
 
 func (v *VHost) addExchange(d DeclareExchange, out *Result) error {
@@ -141,61 +123,6 @@ func (v *VHost) addExchange(d DeclareExchange, out *Result) error {
 	v.exchanges[d.Name] = x
 	v.configureExchange(x, out)
 	return nil
-}
-
-// inForce returns the exchange's settings under a policy, by policy key. An argument beats the policy.
-func (d *DeclareExchange) inForce(p *Policy) map[string]Setting {
-	set := map[string]Setting{}
-	choose := func(argument, key string) {
-		value, given := d.Arguments.Get(argument)
-		source := FromArgument
-		if !given {
-			value, _ = p.definition().Get(key)
-			source = FromPolicy
-		}
-		if value != nil {
-			set[key] = Setting{value, source}
-		}
-	}
-	for _, s := range settings {
-		if s.has(exchangesToo) {
-			choose(s.argument(), s.key)
-		}
-	}
-	choose(alternateExchange, alternateExchange)
-	choose("x-delayed-exchange", "delayed-message")
-	if d.mayFederate() {
-		p.addFederation(set)
-	}
-	return set
-}
-
-// configureExchange puts the exchange's settings in force.
-func (v *VHost) configureExchange(x *exchangeNode, out *Result) {
-	if x.declared.Name != "" {
-		x.policy = v.policyFor(x.declared.Name, "exchanges", false)
-	}
-	d := &x.declared
-	if d.mayFederate() {
-		v.federate(End{d.Name, true}, x.policy)
-	}
-	set := d.inForce(x.policy)
-	x.alternate, _ = set[alternateExchange].Value.(string)
-	delays := d.Type == delayingType || set["delayed-message"].Value == true
-	screens := d.Type == deduplicatingType || d.Type == delayingType && d.delayedType() == deduplicatingType || set["message-deduplication"].Value == true
-	if v.storages[d.Name] == nil && (delays || screens) && !out.restoring {
-		s := &exchangeStorage{exchange: d.Name, id: int64(v.env.NextQueueID())}
-		if v.addStorage(s, v.stores(x.durable, out), nil); s.delayed.durable {
-			out.store(storageKind+d.Name, s.fields().Encode())
-		}
-	}
-	if x.storage = v.storages[d.Name]; x.storage != nil {
-		x.delays = delays
-		rule := keyRuleOf(screens, set)
-		if x.configureScreen(v, uint64(x.storage.id), rule); v.env.Cluster != nil {
-			x.storage.delayed.setKeyRule(rule)
-		}
-	}
 }
 
 // RepairExchanges gives each exchange that delays or deduplicates the storage

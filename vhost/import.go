@@ -4,25 +4,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 )
-
-// ForwardBytes and ForwardOverhead bound what a StandIn has its queue take in
-// one step: messages of that size in all, each counted with the overhead, or
-// else a single one. A message with a blob is always single.
-const ForwardBytes, ForwardOverhead = 512 << 10, 24
-
-// PrepareImport is Prepare for a message that another broker has held. It
-// lasts whatever its delivery mode, as that broker is about to forget it, and
-// its history as a dead letter counts.
-func PrepareImport(c *record.Content, p *amqp.Properties) error {
-	err := Prepare(c, p)
-	c.Persistent = true
-	_, c.DeadLetter = p.Headers.Get("x-death")
-	return err
-}
 
 // Import appends messages to q alone, past any deduplication, up to the first
 // that a length limit has no room for: it never pushes one out. It returns how

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
@@ -34,7 +35,7 @@ func (v *VHost) Size() (queues, exchanges int) {
 
 // QueueInfo describes a queue.
 type QueueInfo struct {
-	Type                QueueType
+	Type                setting.QueueType
 	Durable, AutoDelete bool
 	Owner               Owner
 	Arguments           amqp.Table // with its edits

@@ -3,12 +3,14 @@ package vhost
 import (
 	"maps"
 	"slices"
+
+	"github.com/leveret/leveret/internal/setting"
 )
 
 // Settings is what an operator decides about a whole vhost.
 type Settings struct {
-	DefaultQueueType QueueType // empty if the node's holds
-	MaxQueues        int64     // negative for no limit
+	DefaultQueueType setting.QueueType // empty if the node's holds
+	MaxQueues        int64             // negative for no limit
 	Tracing          bool
 }
 

@@ -6,8 +6,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/dedup"
+	"github.com/leveret/leveret/internal/envelope"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/stream"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
@@ -71,7 +72,7 @@ type tenure struct {
 // open needs the vhost's lock.
 func (q *Queue) open(env *queue.Env, lanes []record.LaneState, settings queue.Settings, led *tenure) *Local {
 	l := &Local{queue: q, led: led}
-	if q.kind == Stream {
+	if q.kind == setting.Stream {
 		l.stream = stream.Open(env, l, q.ID(), settings, lanes)
 		l.backlog = l.stream
 	} else {
@@ -130,19 +131,13 @@ func (l *Local) IsStream() bool { return l.stream != nil }
 func (l *Local) take(messages []record.Message, as Admission, receipt queue.Receipt) (queue.Appended, error) {
 	switch {
 	case l.queue.storage != nil:
-		return l.fifo.Delay(messages, func(m record.Message) int64 { return delayOf(headersOf(m)) }, receipt)
+		return l.fifo.Delay(messages, func(m record.Message) int64 { return envelope.Delay(envelope.Headers(m)) }, receipt)
 	case as == moved && l.fifo != nil:
 		return l.fifo.Offer(messages)
 	case as == imported && l.fifo != nil:
 		return l.fifo.Fill(messages, receipt)
 	}
 	return l.Append(messages, receipt)
-}
-
-func headersOf(m record.Message) amqp.RawTable {
-	var c record.Content
-	m.Open(&c)
-	return checkedProperties(&c).Headers
 }
 
 // Admit takes what a StandIn forwards, less the repeats. Its caller keeps all that it does in one commit.
@@ -153,7 +148,7 @@ func (l *Local) Admit(messages []record.Message, as Admission) (queue.Appended, 
 	}
 	check, probes := l.led.filter.NewCheck(), make([]probe, len(messages))
 	for i, m := range messages {
-		probes[i] = rule.probe(check, headersOf(m))
+		probes[i] = rule.probe(check, envelope.Headers(m))
 	}
 	_ = check.Read() // only a far one fails
 	dedup.Begin([]*dedup.Check{check})
@@ -180,32 +175,6 @@ func (l *Local) Admit(messages []record.Message, as Admission) (queue.Appended, 
 		result.Congested = congested
 	}
 	return result, err
-}
-
-// Subscribe adds a consumer.
-func (l *Local) Subscribe(r queue.Receiver, c Consume) error {
-	q := l.queue
-	priority, err := q.consumerArgument(c, "x-priority", isInteger)
-	if _, timeoutErr := q.consumerArgument(c, consumerTimeoutArgument, isMillis); err != nil || timeoutErr != nil {
-		return firstError(err, timeoutErr)
-	}
-	if l.stream != nil {
-		return l.read(r, c)
-	}
-	if _, given := c.Arguments.Get(offsetName); given {
-		return onlyForStreams(q.String(), offsetName)
-	}
-	options := queue.ConsumerOptions{NoAck: c.NoAck, Exclusive: c.Exclusive, Prefetch: c.Prefetch, Relayed: l.led != nil}
-	options.Priority, _ = amqp.Integer(priority)
-	return q.explain(l.fifo.Subscribe(r, options))
-}
-
-// Get holds the message in a cluster, even with noAck.
-func (l *Local) Get(noAck bool) (d queue.Delivery, left int64, err error) {
-	if l.led != nil {
-		return l.fifo.GetRelayed(noAck)
-	}
-	return l.fifo.Get(noAck)
 }
 
 // Purge is queue.Queue.Purge.

@@ -1,6 +1,10 @@
 package vhost
 
-import "github.com/leveret/leveret/internal/stats"
+import (
+	"github.com/leveret/leveret/internal/senders"
+	"github.com/leveret/leveret/internal/setting"
+	"github.com/leveret/leveret/internal/stats"
+)
 
 // Meters are a node's totals.
 type Meters struct {
@@ -8,7 +12,7 @@ type Meters struct {
 	// Churn counts the connections, channels and queues that come and go.
 	Churn *stats.Tally
 	Totals
-	ByType map[QueueType]*stats.Meter
+	ByType map[setting.QueueType]*stats.Meter
 }
 
 // Totals are those of a node or a vhost.
@@ -18,21 +22,21 @@ func newTotals(s *stats.Sampler) Totals { return Totals{s.Total(), s.Total(), s.
 
 // NewMeters returns a node's totals, all zero.
 func NewMeters(s *stats.Sampler) *Meters {
-	return &Meters{s, s.Tally(), newTotals(s), map[QueueType]*stats.Meter{Classic: s.Total(), Quorum: s.Total(), Stream: s.Total()}}
+	return &Meters{s, s.Tally(), newTotals(s), map[setting.QueueType]*stats.Meter{setting.Classic: s.Total(), setting.Quorum: s.Total(), setting.Stream: s.Total()}}
 }
 
 // meterSet holds the lists of totals that a vhost's meters share.
 type meterSet struct {
 	own                   Totals
 	connections, channels []*stats.Meter
-	queues                map[QueueType][]*stats.Meter
+	queues                map[setting.QueueType][]*stats.Meter
 }
 
 func newMeterSet(node *Meters) meterSet {
 	own := newTotals(node.Sampler)
 	set := meterSet{
 		own: own, connections: []*stats.Meter{own.Connections, node.Connections}, channels: []*stats.Meter{own.Channels, node.Channels},
-		queues: map[QueueType][]*stats.Meter{},
+		queues: map[setting.QueueType][]*stats.Meter{},
 	}
 	for kind, total := range node.ByType {
 		set.queues[kind] = []*stats.Meter{own.Queues, node.Queues, total}
@@ -61,4 +65,33 @@ func (o *metered) Counts() stats.Counts {
 		stats.Get: a.Got, stats.GetNoAck: a.GotNoAck, stats.GetEmpty: a.GotEmpty, stats.Redeliver: a.Redelivered,
 		stats.Ack: a.Acked, stats.Ready: s.Ready, stats.Unacked: s.Unacked, stats.Delayed: s.Delayed,
 	}
+}
+
+// metered is a Queue as its meter sees it.
+type metered Queue
+
+// notePublisher credits the batch's sender in each of its queues.
+func (b *Batch) notePublisher() {
+	if b.From == nil || len(b.queues.members) == 0 {
+		return
+	}
+	now := b.queues.members[0].vhost.env.Queues.Clock.Now().Unix()
+	for i, q := range b.queues.members {
+		if count := len(b.parcels[i].messages); count > 0 {
+			q.publishers.Note(b.From, count, now)
+		}
+	}
+}
+
+// sender is the queue as the source of what it passes on. It is made when first needed.
+func (q *Queue) sender(kind senders.Kind, name string) *senders.Sender {
+	if q.asSender.Load() == nil {
+		q.asSender.CompareAndSwap(nil, &senders.Sender{Kind: kind, Name: name})
+	}
+	return q.asSender.Load()
+}
+
+// Publishers returns those who have lately sent the queue the most.
+func (q *Queue) Publishers() []senders.Share {
+	return q.publishers.Shares(q.vhost.env.Queues.Clock.Now().Unix())
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/pattern"
+	"github.com/leveret/leveret/internal/setting"
 )
 
 // Policy gives settings to the queues or exchanges whose names match. Of the
@@ -50,11 +51,11 @@ type SetPolicy Policy
 
 func (c SetPolicy) apply(v *VHost, out *Result) (err error) {
 	p := &policy{Policy: Policy(c)}
-	if err := p.check(); err != nil {
+	if err := setting.CheckPolicy(p.ApplyTo, p.Definition, p.Operator); err != nil {
 		return err
 	}
 	if p.matches, err = pattern.Compile(p.Pattern); err != nil {
-		return invalidPolicy("pattern %v", err)
+		return setting.InvalidPolicy("pattern %v", err)
 	}
 	name := policyName{p.Name, p.Operator}
 	old := v.policies[name]
@@ -94,37 +95,6 @@ func (v *VHost) Policy(name string, operator bool) (Policy, bool) {
 		return p.Policy, true
 	}
 	return Policy{}, false
-}
-
-func invalidPolicy(format string, args ...any) error {
-	return amqp.Errorf(amqp.PreconditionFailed, "Validation failed: "+format, args...)
-}
-
-func (p *Policy) check() error {
-	allowed, targets := byPolicy, oneOf("all", "exchanges", "queues", "classic_queues", "quorum_queues", "streams")
-	if p.Operator {
-		allowed = byOperator
-	}
-	if !targets.allows(p.ApplyTo) {
-		return invalidPolicy("apply-to must be %s, not %s", targets.text, show(p.ApplyTo))
-	}
-	if len(p.Definition) == 0 {
-		return invalidPolicy("no policy provided: the definition is empty")
-	}
-	for _, field := range p.Definition {
-		if s := findSetting(field.Name); s == nil || !s.has(allowed) {
-			return invalidPolicy("%q is not among the recognised policy settings: %s", field.Name, keysWith(allowed, ""))
-		} else if !s.rule.allows(field.Value) {
-			return invalidPolicy("%s must be %s, not %s", s.key, s.rule.text, show(field.Value))
-		}
-	}
-	if name, problem := retryProblem(p.Definition, ""); problem != "" {
-		return invalidPolicy("%s %s", name, problem)
-	}
-	if problem := mirrorProblem(p.Definition); problem != "" {
-		return invalidPolicy("ha-params must be %s", problem)
-	}
-	return checkFederation(p.Definition)
 }
 
 func (p *Policy) appliesTo(kind string) bool {

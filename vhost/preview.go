@@ -4,13 +4,15 @@ import (
 	"iter"
 	"maps"
 	"slices"
+
+	"github.com/leveret/leveret/internal/setting"
 )
 
 // Standing is what is in force on a queue or an exchange.
 type Standing struct {
 	// The policies that hold, or nil.
 	Policy, OperatorPolicy *Policy
-	Settings               map[string]Setting
+	Settings               setting.InForce
 }
 
 // Effect is what a change of policies would do to a queue or an exchange.
@@ -58,7 +60,7 @@ func (v *VHost) PreviewPolicies(set []SetPolicy, deleted []DeletePolicy) (iter.S
 			}
 		}
 		for _, q := range queues {
-			if e, touched := effectOn(End{Name: q.Name()}, q.kind.applyTo()); touched {
+			if e, touched := effectOn(End{Name: q.Name()}, q.kind.ApplyTo()); touched {
 				e.Before.Settings, e.After.Settings = q.under(e.Before), q.under(e.After)
 				if !yield(e) {
 					return
@@ -77,9 +79,8 @@ func (v *VHost) policiesFor(end End, kind string) Standing {
 }
 
 // under returns the settings that q would have under other policies.
-func (q *Queue) under(s Standing) map[string]Setting {
+func (q *Queue) under(s Standing) setting.InForce {
 	q.vhost.mu.RLock()
-	double := Queue{kind: q.kind, stored: q.stored, policy: s.Policy, operatorPolicy: s.OperatorPolicy}
-	q.vhost.mu.RUnlock()
-	return double.inForce()
+	defer q.vhost.mu.RUnlock()
+	return q.sources(s.Policy, s.OperatorPolicy).InForce()
 }

@@ -2,11 +2,11 @@ package vhost
 
 import (
 	"errors"
-	"math"
 	"sync/atomic"
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/senders"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/internal/stream"
 	"github.com/leveret/leveret/persist/record"
@@ -23,7 +23,7 @@ type Queue struct {
 	storage         *exchangeStorage      // not nil if it is an exchange's own, and has no name
 	replicas        atomic.Int32
 	owner           Owner
-	kind            QueueType
+	kind            setting.QueueType
 	meter           *stats.Meter
 	publishers      senders.Top
 	asSender        atomic.Pointer[senders.Sender]
@@ -62,84 +62,12 @@ func (q *Queue) Name() string { return q.stored.name }
 // Durable reports whether the queue survives a restart.
 func (q *Queue) Durable() bool { return q.durable }
 
-// Settings returns each value in force and its source, by policy key.
-func (q *Queue) Settings() map[string]Setting {
-	q.vhost.mu.RLock()
-	defer q.vhost.mu.RUnlock()
-	return q.inForce()
-}
-
-// ConsumerTimeout returns the milliseconds for which a delivery may stay
-// unacknowledged, if the queue has a say in it.
-func (q *Queue) ConsumerTimeout() (millis int64, set bool) {
-	millis = q.consumerTimeout.Load()
-	return millis, millis >= 0
-}
-
 // Declared returns the counts for a declaration's answer. It counts as a use.
 func (q *Queue) Declared() queue.Status { return q.messages.Declared() }
 
-// Consume is what a consumer asks for.
-type Consume struct {
-	Tag              string // empty if the broker chose it
-	NoAck, Exclusive bool
-	// Its own prefetch count and its channel's shared one, or 0.
-	Prefetch, SharedPrefetch int
-	Arguments                amqp.Table
-	// Resume is stream.Options.Resume.
-	Resume record.Seq
-}
-
-const consumerTimeoutArgument = "x-consumer-timeout"
-
-// Timeout returns the consumer's own in milliseconds, which is negative if it has none.
-func (c Consume) Timeout() int64 {
-	value, _ := c.Arguments.Get(consumerTimeoutArgument)
-	if millis, ok := amqp.Integer(value); ok {
-		return millis
-	}
-	return -1
-}
-
-var isInteger = integer("an integer", math.MinInt64, math.MaxInt64)
-
-// Subscribe adds a consumer.
-func (q *Queue) Subscribe(r queue.Receiver, c Consume) error {
-	return q.explain(q.messages.Subscribe(r, c))
-}
-
-func (q *Queue) consumerArgument(c Consume, name string, allowed rule) (any, error) {
-	value, given := c.Arguments.Get(name)
-	if given && !allowed.allows(value) {
-		return nil, invalidArgument(q.String(), name, value, allowed.text)
-	}
-	return value, nil
-}
-
-// Unsubscribe removes a consumer, and with the last one an auto-delete queue.
-func (q *Queue) Unsubscribe(c queue.Subscription) {
-	if c.Cancel() && q.stored.autoDelete {
-		q.retire(queue.IfUnused)
-	}
-}
-
-// Get is queue.Queue.Get.
-func (q *Queue) Get(noAck bool) (d queue.Delivery, left int64, err error) {
-	if q.kind == Stream {
-		return d, 0, q.notForStreams("basic.get")
-	}
-	d, left, err = q.messages.Get(noAck)
-	return d, left, q.explain(err)
-}
-
-// Settle is queue.Queue.Settle.
-func (q *Queue) Settle(handles []queue.Handle, outcome queue.Outcome) {
-	q.messages.Settle(handles, outcome)
-}
-
 // Purge discards the ready messages for good, and returns their number.
 func (q *Queue) Purge() (int64, error) {
-	if q.kind == Stream {
+	if q.kind == setting.Stream {
 		return 0, q.notForStreams("queue.purge")
 	}
 	count, err := q.messages.Purge()
@@ -149,24 +77,9 @@ func (q *Queue) Purge() (int64, error) {
 	return count, q.explain(err)
 }
 
-// retire deletes an auto-delete or expired queue, and reports whether that got an answer.
-func (q *Queue) retire(only queue.Condition) (answered bool) {
-	var err error
-	if q.standIn != nil {
-		_, err = q.vhost.deleteInCluster(q, only, "")
-	} else {
-		_, err = q.vhost.Do(DropQueue{q.stored.name, q.stored.id, only})
-	}
-	if err != nil {
-		q.vhost.env.Log.Debug().Err(err).Str("queue", q.Name()).Msg("an unused queue was not deleted")
-	}
-	reason := (*amqp.Error)(nil)
-	return !errors.As(err, &reason) || reason.Code != amqp.InternalError
-}
-
 // keeps reports whether a message in q survives a restart.
 func (q *Queue) keeps(persistent bool) bool {
-	return q.durable && (persistent || q.kind != Classic || q.standIn != nil)
+	return q.durable && (persistent || q.kind != setting.Classic || q.standIn != nil)
 }
 
 // currentArguments returns nil for the nil Queue. The vhost must be locked.
@@ -174,7 +87,7 @@ func (q *Queue) currentArguments() amqp.Table {
 	if q == nil {
 		return nil
 	}
-	return edited(q.stored.arguments, q.stored.edits)
+	return setting.Edited(q.stored.arguments, q.stored.edits)
 }
 
 func (q *Queue) checkAccess(owner Owner) error {
@@ -209,5 +122,16 @@ func (q *Queue) explain(err error) error {
 	return err
 }
 
-// metered is a Queue as its meter sees it.
-type metered Queue
+// ID names the queue on every node, for good.
+func (q *Queue) ID() uint64 { return uint64(q.stored.id) }
+
+// Subject is what users know it as: a "queue", or the "exchange" whose storage it is.
+func (q *Queue) Subject() (kind, name string) {
+	if q.storage != nil {
+		return "exchange", q.storage.exchange
+	}
+	return "queue", q.stored.name
+}
+
+// String names the subject and its vhost.
+func (q *Queue) String() string { return q.vhost.describe(q.Subject()) }

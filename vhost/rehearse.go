@@ -3,6 +3,7 @@ package vhost
 import (
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/exchange"
+	"github.com/leveret/leveret/internal/envelope"
 	"github.com/leveret/leveret/persist/record"
 )
 
@@ -78,17 +79,14 @@ func (v *VHost) Rehearse(who Actor, c record.Content, scope Scope) (Rehearsal, e
 	if x == nil {
 		return Rehearsal{}, v.notFound("exchange", string(c.Exchange))
 	}
-	r := rehearsal{v: v, scope: scope, seen: map[stop]bool{}, now: checkedProperties(&c)}
+	r := rehearsal{v: v, scope: scope, seen: map[stop]bool{}, now: envelope.Properties(&c)}
 	g := guard{v: v, who: who}
 	if _, r.Refusal = g.publishTo(c.Exchange); r.Refusal == nil {
 		r.Refusal = g.needKeysOf(&c, x, g.topicKeys(Write, x))
 	}
-	r.Keys = append(r.Keys, c.RoutingKey)
-	for key := range extraKeys(c.ExtraKeys) {
-		r.Keys = append(r.Keys, key)
-	}
-	setHeader(&c, delayHeader, -delayOf(r.now.Headers), nil)
-	r.later = checkedProperties(&c)
+	r.Keys = envelope.AppendKeys(nil, &c)
+	envelope.EndDelay(&c, nil)
+	r.later = envelope.Properties(&c)
 
 	// What is certain goes first, so that chance does not claim an exchange which both reach.
 	r.certain = []hop{{to: &x.destination, via: ViaPublish}}
@@ -146,7 +144,7 @@ func (r *rehearsal) follow(h hop) {
 		visit.Properties = &r.later
 	}
 	var matches []*destination
-	if delay := delayOf(visit.Properties.Headers); x.delays && delay > 0 {
+	if delay := envelope.Delay(visit.Properties.Headers); x.delays && delay > 0 {
 		visit.Holds, r.Delay = true, delay
 		r.add(hop{Leg{true, h.ByChance}, h.to, ViaDelay, visit.Exchange})
 	} else {

@@ -46,3 +46,18 @@ func (v *VHost) CheckReplier(address string) error {
 	}
 	return nil
 }
+
+// ReplyPrefix starts the addresses of this node's direct replies.
+func (v *VHost) ReplyPrefix() string {
+	if v.env.Cluster != nil {
+		return v.env.Cluster.ReplyPrefix()
+	}
+	return ReplyQueue + "."
+}
+
+// Replier returns a requester on this node, or nil.
+func (v *VHost) Replier(address string) Replier {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	return v.repliers[address]
+}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/exchange"
+	"github.com/leveret/leveret/internal/envelope"
 	"github.com/leveret/leveret/persist/record"
 )
 
@@ -31,10 +32,7 @@ type router struct {
 func (r *router) route(v *VHost, x *exchangeNode, c *record.Content) {
 	r.reset()
 	r.reusable, r.parsed = true, false
-	r.keys = append(r.keys, c.RoutingKey)
-	for key := range extraKeys(c.ExtraKeys) {
-		r.keys = append(r.keys, key)
-	}
+	r.keys = envelope.AppendKeys(r.keys, c)
 	message := exchange.Message{Keys: r.keys}
 	r.reach(v, nil, &x.destination)
 	for i := 0; i < len(r.exchanges.members); i++ {
@@ -46,7 +44,7 @@ func (r *router) route(v *VHost, x *exchangeNode, c *record.Content) {
 		if x.delays || !x.table.KeysDecide() {
 			r.reusable, message.Properties = false, r.parse(c)
 		}
-		if x.delays && delayOf(r.properties.Headers) > 0 {
+		if x.delays && envelope.Delay(r.properties.Headers) > 0 {
 			r.reach(v, x, &x.storage.delayed.destination)
 			continue
 		}
@@ -62,7 +60,7 @@ func (r *router) route(v *VHost, x *exchangeNode, c *record.Content) {
 
 func (r *router) parse(c *record.Content) *amqp.Properties {
 	if !r.parsed {
-		r.properties, r.parsed = checkedProperties(c), true
+		r.properties, r.parsed = envelope.Properties(c), true
 	}
 	return &r.properties
 }

@@ -1,24 +1,24 @@
 package vhost
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/envelope"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/stream"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 )
 
-const (
-	offsetName       = "x-stream-offset" // a consumer's argument, and a delivery's header
-	trackingArgument = "x-stream-automatic-offset-tracking"
-)
+const trackingArgument = "x-stream-automatic-offset-tracking"
 
 func (d DeclareQueue) checkStream(v *VHost) error {
 	var property string
 	switch {
-	case typeOf(d.Arguments) != Stream:
+	case setting.TypeOf(d.Arguments) != setting.Stream:
 		return nil
 	case d.AutoDelete:
 		property = "auto-delete"
@@ -40,23 +40,18 @@ func (q *Queue) notForStreams(what string) error {
 }
 
 var (
-	isStart = rule{"first, last, next, an offset, a timestamp, or an interval such as 7D", func(value any) bool {
+	isStart = setting.Rule{Text: "first, last, next, an offset, a timestamp, or an interval such as 7D", Allows: func(value any) bool {
 		_, ok := parseStart(value)
 		return ok
 	}}
-	isFilter = rule{"a string or an array of strings", func(value any) bool {
-		return !slices.ContainsFunc(asArray(value), func(v any) bool { _, ok := v.(string); return !ok })
+	isFilter = setting.Rule{Text: "a string or an array of strings", Allows: func(value any) bool {
+		return !slices.ContainsFunc(setting.AsArray(value), func(v any) bool { _, ok := v.(string); return !ok })
 	}}
 	// LavinMQ takes the word too.
-	isSwitch = rule{"a boolean", func(value any) bool { return isBool.allows(value) || oneOf("true", "false").allows(value) }}
+	isSwitch = setting.Rule{Text: "a boolean", Allows: func(value any) bool {
+		return setting.IsBool.Allows(value) || setting.OneOf("true", "false").Allows(value)
+	}}
 )
-
-func asArray(value any) []any {
-	if values, ok := value.([]any); ok {
-		return values
-	}
-	return []any{value}
-}
 
 // parseStart takes a negative number as that many from the end.
 func parseStart(value any) (stream.Start, bool) {
@@ -66,8 +61,8 @@ func parseStart(value any) (stream.Start, bool) {
 	case amqp.Timestamp:
 		return stream.Start{Kind: stream.AtTime, Value: int64(min(v, math.MaxInt64/1000)) * 1000}, true
 	case string:
-		if isAge.allows(v) {
-			return stream.Start{Kind: stream.Ago, Value: ageMillis(v)}, true
+		if setting.IsAge.Allows(v) {
+			return stream.Start{Kind: stream.Ago, Value: setting.AgeMillis(v)}, true
 		}
 		start, known := map[string]stream.Start{"first": {Kind: stream.AtOffset}, "last": {Value: 1}, "next": {}}[v]
 		return start, known
@@ -89,16 +84,16 @@ func (l *Local) read(r queue.Receiver, c Consume) error {
 	case c.Prefetch == 0:
 		return amqp.Errorf(amqp.PreconditionFailed, "consumer prefetch count is not set for stream %s: send basic.qos first", q.String())
 	}
-	offset, err1 := q.consumerArgument(c, offsetName, isStart)
-	filter, err2 := q.consumerArgument(c, "x-stream-filter", isFilter)
-	unfiltered, err3 := q.consumerArgument(c, "x-stream-match-unfiltered", isBool)
-	tracking, err4 := q.consumerArgument(c, trackingArgument, isSwitch)
-	if err := firstError(err1, err2, err3, err4); err != nil {
+	offset, err1 := isStart.Take(q.String(), c.Arguments, envelope.StreamOffset)
+	filter, err2 := isFilter.Take(q.String(), c.Arguments, "x-stream-filter")
+	unfiltered, err3 := setting.IsBool.Take(q.String(), c.Arguments, "x-stream-match-unfiltered")
+	tracking, err4 := isSwitch.Take(q.String(), c.Arguments, trackingArgument)
+	if err := cmp.Or(err1, err2, err3, err4); err != nil {
 		return err
 	}
 	options := stream.Options{Exclusive: c.Exclusive, Resume: c.Resume}
 	if options.Start, _ = parseStart(offset); filter != nil {
-		options.Wants = tagFilter(asArray(filter), unfiltered == true)
+		options.Wants = tagFilter(setting.AsArray(filter), unfiltered == true)
 	}
 	if tracking == true || tracking == "true" {
 		if options.Name = c.Tag; c.Tag == "" {
@@ -115,10 +110,8 @@ func tagFilter(tags []any, unfiltered bool) func(record.Message) bool {
 		wanted[tag.(string)] = true
 	}
 	return func(m record.Message) bool {
-		var c record.Content
-		m.Open(&c)
-		value, _ := checkedProperties(&c).Headers.Get("x-stream-filter-value")
-		if tag, tagged := textOf(value); tagged {
+		value, _ := envelope.Headers(m).Get("x-stream-filter-value")
+		if tag, tagged := envelope.Text(value); tagged {
 			return wanted[string(tag)]
 		}
 		return unfiltered
@@ -142,8 +135,8 @@ func (q *Queue) SetOffset(name string, to any) (existed bool, err error) {
 	case err != nil:
 		return false, err
 	case !ok || to == nil:
-		return false, invalidArgument(q.String(), "offset", to, isStart.text)
-	case name == "" || !isName.allows(name):
+		return false, setting.InvalidArgument(q.String(), "offset", to, isStart.Text)
+	case name == "" || !setting.IsName.Allows(name):
 		return false, amqp.Errorf(amqp.PreconditionFailed, "a consumer's name has 1 to 255 bytes")
 	}
 	existed, err = s.SetOffset(name, start)
@@ -163,15 +156,11 @@ func (q *Queue) ForgetOffset(name string) (existed bool, err error) {
 }
 
 func (q *Queue) localStream() (*stream.Stream, error) {
-	if q.kind != Stream {
+	if q.kind != setting.Stream {
 		return nil, amqp.Errorf(amqp.PreconditionFailed, "%s is not a stream", q.String())
 	}
 	if l := q.local.Load(); l != nil {
 		return l.stream, nil
 	}
 	return nil, q.ledElsewhere()
-}
-
-func (q *Queue) ledElsewhere() error {
-	return amqp.Errorf(amqp.PreconditionFailed, "%s is not led by this node just now: try again", q.String())
 }

@@ -2,6 +2,7 @@ package vhost
 
 import (
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/envelope"
 	"github.com/leveret/leveret/persist/record"
 )
 
@@ -40,9 +41,9 @@ func (v *VHost) trace(o Origin, c *record.Content, key string, detail amqp.Field
 	if string(c.Exchange) == TraceExchange {
 		return nil
 	}
-	p := checkedProperties(c)
+	p := envelope.Properties(c)
 	headers := amqp.Table{
-		{Name: "exchange_name", Value: string(c.Exchange)}, {Name: "routing_keys", Value: shownKeys(c)},
+		{Name: "exchange_name", Value: string(c.Exchange)}, {Name: "routing_keys", Value: envelope.ShownKeys(c)},
 		{Name: "properties", Value: p.Table()}, {Name: "node", Value: o.Node}, detail, {Name: "vhost", Value: v.name},
 		{Name: "connection", Value: o.Connection}, {Name: "channel", Value: int32(o.Channel)}, {Name: "user", Value: o.User},
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/envelope"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 )
@@ -47,49 +48,6 @@ type Outcome struct {
 	Targets []*Queue
 	Missing string // the queue where it died, if that is no more
 	message record.Message
-}
-
-// ReadableDelayed is Delayed for one who means to look at, take or purge an exchange's messages.
-func (v *VHost) ReadableDelayed(who Actor, exchange string) (*Queue, error) {
-	g := guard{v: v, who: who}
-	if g.need(Read, "exchange", exchange); g.err != nil {
-		return nil, g.err
-	}
-	if _, found := v.Exchange(exchange); !found {
-		return nil, v.notFound("exchange", exchange)
-	}
-	if q := v.Delayed(exchange); q != nil {
-		return q, nil
-	}
-	return nil, amqp.Errorf(amqp.PreconditionFailed, "%s delays nothing, so it holds no messages", v.describe("exchange", exchange))
-}
-
-// Waiting returns how many messages an exchange has yet to route, and whether it delays or still has any.
-func (v *VHost) Waiting(exchange string) (count int64, delays bool) {
-	v.mu.RLock()
-	x := v.exchanges[exchange]
-	delays = x != nil && x.delays
-	v.mu.RUnlock()
-	if q := v.Delayed(exchange); q != nil {
-		status := q.Status()
-		count = status.Delayed + status.Dead
-	}
-	return count, delays || count > 0
-}
-
-// DiedIn returns the queue where a dead letter last died. History that a client published does not count.
-func DiedIn(c *record.Content) (name string, found bool) {
-	name, found = deathField(lastDeath(c), "queue").(string)
-	return name, found
-}
-
-func lastDeath(c *record.Content) any {
-	if value, ok := checkedProperties(c).Headers.Get("x-death"); ok && c.DeadLetter {
-		if history, _ := value.Decode().([]any); len(history) > 0 {
-			return history[0]
-		}
-	}
-	return nil
 }
 
 // Transfer takes messages that one Browse or BrowseDelayed returned, in their
@@ -171,16 +129,6 @@ func (q *Queue) offer(messages []record.Message) (result queue.Appended, err err
 	return q.forwardAndWait(messages, moved)
 }
 
-func (q *Queue) forwardAndWait(messages []record.Message, as Admission) (result queue.Appended, err error) {
-	answered := make(chan struct{})
-	q.standIn.Forward(messages, as, func(appended queue.Appended, failure error) {
-		result, err = appended, failure
-		close(answered)
-	})
-	<-answered
-	return result, err
-}
-
 // transferPlan is used while its vhost is locked.
 type transferPlan struct {
 	Transfer
@@ -217,7 +165,7 @@ func (q *Queue) planTransfer(who Actor, t Transfer, chosen []queue.Sighting) (_ 
 func (p *transferPlan) plan(m record.Message) (o Outcome, err error) {
 	var c record.Content
 	if m.Open(&c); p.from.storage != nil {
-		endDelay(&c)
+		envelope.EndDelay(&c, nil)
 	}
 	switch p.Way {
 	case ToQueue:
@@ -225,23 +173,21 @@ func (p *transferPlan) plan(m record.Message) (o Outcome, err error) {
 	case ToExchange:
 		o.Targets, err = p.route(&c)
 	case ToOrigin:
-		name, dead := DiedIn(&c)
+		name, dead := envelope.DiedIn(&c)
 		if !dead {
 			return Outcome{Fate: NotDeadLetter}, nil
 		} else if p.v.queues[name] == nil {
 			return Outcome{Fate: NoTarget, Missing: name}, nil
 		}
 		o.Targets = []*Queue{p.v.queues[name]}
-		restoreAddress(&c)
+		envelope.RestoreAddress(&c)
 	}
 	if len(o.Targets) == 0 {
 		o.Fate = NoTarget
 	} else if !p.Rehearsal {
 		// Its source has confirmed it as lasting, and a retry has shortened its TTL.
-		c.Persistent, c.TTL = c.Persistent || p.from.keeps(false), record.Never
-		if properties := checkedProperties(&c); properties.Present&amqp.HasExpiration != 0 {
-			c.TTL, err = parseExpiration(properties.Expiration)
-		}
+		c.Persistent = c.Persistent || p.from.keeps(false)
+		c.TTL, err = envelope.TTL(new(envelope.Properties(&c)))
 		o.message = c.Append(make([]byte, 0, c.Size()))
 	}
 	return o, err
@@ -255,32 +201,8 @@ func (p *transferPlan) route(c *record.Content) ([]*Queue, error) {
 		return nil, err
 	}
 	if p.router.route(p.v, p.exchange, c); slices.ContainsFunc(p.router.queues.members, func(q *Queue) bool { return q.storage != nil }) {
-		endDelay(c)
+		envelope.EndDelay(c, nil)
 		p.router.route(p.v, p.exchange, c)
 	}
 	return slices.Clone(p.router.queues.members), nil
-}
-
-// endDelay marks c as a release does.
-func endDelay(c *record.Content) {
-	if delay := delayOf(checkedProperties(c).Headers); delay > 0 {
-		setHeader(c, delayHeader, -delay, nil)
-	}
-}
-
-// restoreAddress gives a dead letter the exchange and the key with which it
-// reached the queue where it died, as consumers may go by them.
-func restoreAddress(c *record.Content) {
-	death := lastDeath(c)
-	exchange, _ := deathField(death, "exchange").(string)
-	if keys, _ := deathField(death, "routing-keys").([]any); len(keys) > 0 {
-		c.Exchange, c.ExtraKeys = []byte(exchange), nil
-		for i, key := range keys {
-			if text, _ := key.(string); i == 0 {
-				c.RoutingKey = []byte(text)
-			} else {
-				c.ExtraKeys = appendExtraKey(c.ExtraKeys, []byte(text), false)
-			}
-		}
-	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/queue"
 )
 
@@ -28,7 +29,7 @@ type Env struct {
 	// NextQueueID is called only during Apply.
 	NextQueueID func() uint64
 	// DefaultQueueType holds in a vhost that has none. It is read only during Apply.
-	DefaultQueueType QueueType
+	DefaultQueueType setting.QueueType
 	Cluster          Cluster // nil on a single node
 
 	eventBindings atomic.Int64
@@ -94,4 +95,10 @@ func (v *VHost) describe(kind, name string) string {
 
 func (v *VHost) notFound(kind, name string) error {
 	return amqp.Errorf(amqp.NotFound, "no %s", v.describe(kind, name))
+}
+
+var errDefaultExchange = amqp.Errorf(amqp.AccessRefused, "operation not permitted on the default exchange")
+
+func reservedName(kind, name string) error {
+	return amqp.Errorf(amqp.AccessRefused, "%s name '%s' contains reserved prefix 'amq.*'", kind, name)
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/internal/clock"
 	"github.com/leveret/leveret/internal/cluster/mesh"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/persist/record"
@@ -148,7 +149,7 @@ func (w *world) openStore(h *host, disk *vfs.MemFS) (*persist.Store, topology.Op
 	}
 	return store, topology.Options{
 		Queues: &queue.Env{Journal: store, Store: store, Clock: skewed{by: h.skew}, Budget: queue.NewBudget(1 << 20)},
-		Log:    log, DefaultQueueType: vhost.Classic, EventVHost: "/", Stored: store.Definitions,
+		Log:    log, DefaultQueueType: setting.Classic, EventVHost: "/", Stored: store.Definitions,
 	}
 }
 

@@ -11,8 +11,8 @@ import (
 	"strings"
 
 	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/topology"
-	"github.com/leveret/leveret/vhost"
 )
 
 // md5Versions named no algorithm, as they had only one.
@@ -91,20 +91,20 @@ func valueOf[T any](p *T) (value T) {
 }
 
 // queueType also reads a module's name, and the "undefined" that 3.13 wrote for none.
-func queueType(name string) vhost.QueueType {
+func queueType(name string) setting.QueueType {
 	if name == "undefined" {
 		return ""
 	}
-	return vhost.QueueType(strings.TrimSuffix(strings.TrimPrefix(name, "rabbit_"), "_queue"))
+	return setting.QueueType(strings.TrimSuffix(strings.TrimPrefix(name, "rabbit_"), "_queue"))
 }
 
 // vhostState is all that an entry can say of a vhost, each thing once.
 type vhostState struct {
-	Description      string          `json:"description"`
-	Tags             tags            `json:"tags"`
-	DefaultQueueType vhost.QueueType `json:"default_queue_type"`
-	Tracing          bool            `json:"tracing"`
-	Protected        bool            `json:"protected_from_deletion"`
+	Description      string            `json:"description"`
+	Tags             tags              `json:"tags"`
+	DefaultQueueType setting.QueueType `json:"default_queue_type"`
+	Tracing          bool              `json:"tracing"`
+	Protected        bool              `json:"protected_from_deletion"`
 }
 
 func (p *plan) virtualHost(e virtualHost) error {

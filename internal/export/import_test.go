@@ -13,8 +13,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/topology"
-	"github.com/leveret/leveret/vhost"
 )
 
 func (n *node) wantLogin(name, password string) {
@@ -113,10 +113,10 @@ func TestOldExports(t *testing.T) {
 	if tags := n.User("old").Tags; !reflect.DeepEqual(tags, []string{"administrator", "extra"}) {
 		t.Errorf("the tags are %q", tags)
 	}
-	if q := v.FindQueue("q").Info(); !q.Durable || q.Type != vhost.Classic || len(q.Policy.Definition) != 2 {
+	if q := v.FindQueue("q").Info(); !q.Durable || q.Type != setting.Classic || len(q.Policy.Definition) != 2 {
 		t.Errorf("the queue is %+v", q)
 	}
-	if kind := v.FindQueue("typed").Info().Type; kind != vhost.Quorum {
+	if kind := v.FindQueue("typed").Info().Type; kind != setting.Quorum {
 		t.Errorf("the typed queue is %s", kind)
 	}
 	n.load(`{"rabbit_version": "3.13.7", "users": [{"name": "new", "password_hash": "` + hash(auth.SHA256) + `"}]}`)

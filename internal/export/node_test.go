@@ -9,10 +9,10 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/leveret/leveret/internal/clock"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/persist"
 	messages "github.com/leveret/leveret/queue"
-	"github.com/leveret/leveret/vhost"
 )
 
 // node is a topology on a disk in memory, with nothing but the vhost "/".
@@ -37,7 +37,7 @@ func (n *node) open() {
 	n.must(err)
 	n.Topology, err = topology.Open(topology.Options{
 		Queues: &messages.Env{Journal: n.store, Store: n.store, Clock: clock.System{}, Budget: messages.NewBudget(1 << 20)},
-		Stored: n.store.Definitions, DefaultQueueType: vhost.Classic, EventVHost: "/",
+		Stored: n.store.Definitions, DefaultQueueType: setting.Classic, EventVHost: "/",
 	})
 	n.must(err)
 }

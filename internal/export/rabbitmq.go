@@ -7,20 +7,20 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/tablejson"
-	"github.com/leveret/leveret/vhost"
 )
 
 // argumentsByType are those that RabbitMQ 4.2 takes on each type of queue. It
 // refuses one that only another type takes, and ignores all others.
-var argumentsByType = map[vhost.QueueType][]string{
-	vhost.Classic: strings.Fields(`x-expires x-message-ttl x-dead-letter-exchange x-dead-letter-routing-key x-max-length
+var argumentsByType = map[setting.QueueType][]string{
+	setting.Classic: strings.Fields(`x-expires x-message-ttl x-dead-letter-exchange x-dead-letter-routing-key x-max-length
 		x-max-length-bytes x-overflow x-single-active-consumer x-queue-leader-locator
 		x-max-priority x-queue-mode x-queue-version x-queue-master-locator`),
-	vhost.Quorum: strings.Fields(`x-expires x-message-ttl x-dead-letter-exchange x-dead-letter-routing-key x-max-length
+	setting.Quorum: strings.Fields(`x-expires x-message-ttl x-dead-letter-exchange x-dead-letter-routing-key x-max-length
 		x-max-length-bytes x-overflow x-single-active-consumer x-queue-leader-locator
 		x-dead-letter-strategy x-delivery-limit x-max-in-memory-length x-max-in-memory-bytes x-quorum-initial-group-size`),
-	vhost.Stream: strings.Fields(`x-max-length-bytes x-queue-leader-locator x-max-age x-stream-max-segment-size-bytes x-initial-cluster-size`),
+	setting.Stream: strings.Fields(`x-max-length-bytes x-queue-leader-locator x-max-age x-stream-max-segment-size-bytes x-initial-cluster-size`),
 }
 
 var ownPolicyKeys = strings.Fields(`delayed-message delayed-retry-type delayed-retry-min delayed-retry-max delayed-retry-multiplier
@@ -103,14 +103,14 @@ func (d *Document) suitExchangeType(x *exchange) {
 func (d *Document) suitQueue(q *queue) {
 	arguments := amqp.Table(d.withoutNulls(q, q.Arguments))
 	name, _ := arguments.Get(queueTypeArgument)
-	kind := vhost.QueueType(name.(string))
-	if kind != vhost.Classic && (!q.Durable || q.AutoDelete) {
+	kind := setting.QueueType(name.(string))
+	if kind != setting.Classic && (!q.Durable || q.AutoDelete) {
 		d.leaveOut("the type %s of %s, which becomes classic: no other type can be transient or auto-delete", kind, q)
-		kind, arguments = vhost.Classic, arguments.With(queueTypeArgument, string(vhost.Classic))
+		kind, arguments = setting.Classic, arguments.With(queueTypeArgument, string(setting.Classic))
 	}
 	q.Arguments = tablejson.Table(keepIf(arguments, func(f *amqp.Field) bool {
 		switch {
-		case kind == vhost.Quorum && f.Name == "x-overflow" && f.Value == "reject-publish-dlx":
+		case kind == setting.Quorum && f.Name == "x-overflow" && f.Value == "reject-publish-dlx":
 			f.Value = "reject-publish"
 			d.leaveOut("x-overflow reject-publish-dlx of %s, which becomes reject-publish: a quorum queue would drop its head instead", q)
 		case isOfOtherType(f.Name, kind):
@@ -124,7 +124,7 @@ func (d *Document) suitQueue(q *queue) {
 	}))
 }
 
-func isOfOtherType(argument string, kind vhost.QueueType) bool {
+func isOfOtherType(argument string, kind setting.QueueType) bool {
 	known := false
 	for _, arguments := range argumentsByType {
 		known = known || slices.Contains(arguments, argument)

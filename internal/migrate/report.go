@@ -9,8 +9,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/version"
-	"github.com/leveret/leveret/vhost"
 )
 
 type heading int
@@ -114,7 +114,7 @@ func (r *report) addDefinitions(p *plan, again bool) {
 	for _, e := range p.sections["queues"] {
 		arguments, _ := e.fields["arguments"].(map[string]any)
 		for _, name := range slices.Sorted(maps.Keys(arguments)) {
-			if strings.HasPrefix(name, "x-") && name != "x-internal-purpose" && !vhost.IsQueueArgument(name) {
+			if strings.HasPrefix(name, "x-") && name != "x-internal-purpose" && !setting.IsQueueArgument(name) {
 				r.add(stays, "Arguments that are kept, but mean nothing to Leveret", fmt.Sprintf("%q of %s", name, e))
 			}
 		}

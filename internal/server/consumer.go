@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/envelope"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
@@ -199,7 +200,7 @@ func (sub *consumer) deliver(d *queue.Delivery) {
 func (sub *consumer) accept(d *queue.Delivery, m *record.Content) (tag uint64) {
 	ch := sub.channel
 	box := ch.conn.outbox()
-	box.properties = vhost.OpenDelivery(d, m, box.properties)
+	box.properties = envelope.OpenDelivery(d, m, box.properties)
 	sub.countDelivery(d.Redelivered)
 	if ch.conn.vhost.Tracing() {
 		sub.traceLater(d)

@@ -5,6 +5,7 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/envelope"
 	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/vhost"
@@ -117,7 +118,7 @@ func (ch *channel) contentHeader(payload []byte) error {
 	}
 	c.borrow(ch)
 	in.content.Properties = raw
-	if err := vhost.Prepare(&in.content, &p); err != nil {
+	if err := envelope.Prepare(&in.content, &p); err != nil {
 		return err
 	}
 	if c.ignoresCC && len(in.content.Exchange) == 0 {

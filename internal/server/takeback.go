@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/queue"
-	"github.com/leveret/leveret/vhost"
 )
 
 // Afterwards says what becomes of a consumer whose messages are taken back.
@@ -30,7 +30,7 @@ const maxVoidTags = 1 << 20
 func (i ConsumerInfo) TakeBack(ctx context.Context, then Afterwards) (int, error) {
 	sub := i.consumer
 	switch c := sub.channel.conn; {
-	case sub.queue.Info().Type == vhost.Stream:
+	case sub.queue.Info().Type == setting.Stream:
 		return 0, amqp.Errorf(amqp.PreconditionFailed, "a stream's reader keeps no message from others, so there is nothing to take back")
 	case then == Cancel && !c.wantsCancels:
 		return 0, amqp.Errorf(amqp.PreconditionFailed, "the client did not announce consumer_cancel_notify, so it would not learn of a cancel: close its connection instead")

@@ -10,6 +10,7 @@ import (
 	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/internal/clock"
 	"github.com/leveret/leveret/internal/definition"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
@@ -37,7 +38,7 @@ type Catalog struct {
 func (c *Catalog) Restore(stored func(func(string, []byte) error) error, problem func(string)) (map[uint64]string, error) {
 	c.problem, c.queues, c.whole, c.repairs = problem, map[uint64]string{}, map[string]bool{}, map[string][]byte{}
 	t := newTopology(Options{
-		Queues: &queue.Env{Store: c, Clock: clock.System{}, Budget: queue.NewBudget(1)}, Log: zerolog.Nop(), DefaultQueueType: vhost.Classic,
+		Queues: &queue.Env{Store: c, Clock: clock.System{}, Budget: queue.NewBudget(1)}, Log: zerolog.Nop(), DefaultQueueType: setting.Classic,
 	})
 	if err := stored(func(key string, value []byte) error { return c.restore(t.restore, key, value) }); err != nil {
 		return nil, err
@@ -86,7 +87,7 @@ func (c *Catalog) Adopt(id uint64) string {
 	for c.whole[prefix+name] {
 		name += "+"
 	}
-	storedID, arguments := int64(id), amqp.Table{{Name: "x-queue-type", Value: string(vhost.Classic)}}
+	storedID, arguments := int64(id), amqp.Table{{Name: "x-queue-type", Value: string(setting.Classic)}}
 	c.repair(prefix+name, definition.Fields{"name": &name, "id": &storedID, "arguments": &arguments})
 	c.highestID = max(c.highestID, storedID)
 	if !c.whole[vhostKind+"/"] {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/clock"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
@@ -37,7 +38,7 @@ func (n *node) open() {
 	n.must(err)
 	n.topology, err = Open(Options{
 		Queues: &queue.Env{Journal: n.store, Store: n.store, Clock: clock.System{}, Budget: queue.NewBudget(1 << 20)},
-		Stored: n.store.Definitions, DefaultQueueType: vhost.Classic,
+		Stored: n.store.Definitions, DefaultQueueType: setting.Classic,
 	})
 	n.must(err)
 	_, err = n.topology.Do("", PutVHost{Name: "/"})

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"reflect"
 
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/wire"
 	"github.com/leveret/leveret/vhost"
 )
@@ -29,7 +30,7 @@ func (a *Applied) Changes() []vhost.Change { return a.out.Changes }
 type proposal struct {
 	Commands         []named
 	All              bool
-	DefaultQueueType vhost.QueueType
+	DefaultQueueType setting.QueueType
 	EventVHost       string
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -17,36 +18,36 @@ func TestEachValueKnowsItsSource(t *testing.T) {
 		commands commands
 		key      string
 		value    any
-		source   vhost.Source
+		source   setting.Source
 	}{
-		{"an argument", commands{ttl}, "message-ttl", int64(30), vhost.FromArgument},
-		{"a lower policy", commands{ttl, policy(false, "message-ttl", 20)}, "message-ttl", int64(20), vhost.FromPolicy},
-		{"a higher policy", commands{ttl, policy(false, "message-ttl", 40)}, "message-ttl", int64(30), vhost.FromArgument},
+		{"an argument", commands{ttl}, "message-ttl", int64(30), setting.FromArgument},
+		{"a lower policy", commands{ttl, policy(false, "message-ttl", 20)}, "message-ttl", int64(20), setting.FromPolicy},
+		{"a higher policy", commands{ttl, policy(false, "message-ttl", 40)}, "message-ttl", int64(30), setting.FromArgument},
 		{"a lower operator policy", commands{ttl, policy(false, "message-ttl", 20), policy(true, "message-ttl", 10)},
-			"message-ttl", int64(10), vhost.FromOperatorPolicy},
+			"message-ttl", int64(10), setting.FromOperatorPolicy},
 		{"an edit may raise past argument and policy", commands{ttl, policy(false, "message-ttl", 20), edit("q", "x-message-ttl", 120)},
-			"message-ttl", int64(120), vhost.FromEdit},
+			"message-ttl", int64(120), setting.FromEdit},
 		{"but not past an operator policy", commands{ttl, policy(true, "message-ttl", 60), edit("q", "x-message-ttl", 120)},
-			"message-ttl", int64(60), vhost.FromOperatorPolicy},
+			"message-ttl", int64(60), setting.FromOperatorPolicy},
 		{"nor past one that comes later", commands{ttl, edit("q", "x-message-ttl", 120), policy(true, "message-ttl", 60)},
-			"message-ttl", int64(60), vhost.FromOperatorPolicy},
+			"message-ttl", int64(60), setting.FromOperatorPolicy},
 		{"nor by lifting the limit", commands{declare("q"), policy(true, "delivery-limit", 5), edit("q", "x-delivery-limit", -1)},
-			"delivery-limit", int64(5), vhost.FromOperatorPolicy},
+			"delivery-limit", int64(5), setting.FromOperatorPolicy},
 		{"nor by another overflow", commands{declare("q"), policy(true, "overflow", "drop-head"), edit("q", "x-overflow", "reject-publish")},
-			"overflow", "drop-head", vhost.FromOperatorPolicy},
+			"overflow", "drop-head", setting.FromOperatorPolicy},
 		{"a void edit takes the argument away", commands{ttl, edit("q", "x-message-ttl", nil)}, "message-ttl", nil, ""},
 		{"and leaves the policy", commands{ttl, policy(false, "message-ttl", 40), edit("q", "x-message-ttl", nil)},
-			"message-ttl", int64(40), vhost.FromPolicy},
+			"message-ttl", int64(40), setting.FromPolicy},
 		{"a deleted policy", commands{declare("q"), policy(false, "message-ttl", 40), vhost.DeletePolicy{Name: "p"}}, "message-ttl", nil, ""},
-		{"a quorum queue's default", commands{declare("q", "x-queue-type", "quorum")}, "delivery-limit", int64(20), vhost.FromDefault},
+		{"a quorum queue's default", commands{declare("q", "x-queue-type", "quorum")}, "delivery-limit", int64(20), setting.FromDefault},
 		{"a new queue of the same name has no edits", commands{ttl, edit("q", "x-message-ttl", 5), vhost.DeleteQueue{Name: "q"}, ttl},
-			"message-ttl", int64(30), vhost.FromArgument},
+			"message-ttl", int64(30), setting.FromArgument},
 	} {
 		t.Run(tc.rule, func(t *testing.T) {
 			n := startNode(t)
 			n.do(tc.commands...)
 			for _, when := range []string{"at once", "after a restart"} {
-				if got, want := n.queue("q").Settings()[tc.key], (vhost.Setting{Value: tc.value, Source: tc.source}); got != want {
+				if got, want := n.queue("q").Settings()[tc.key], (setting.Choice{Value: tc.value, Source: tc.source}); got != want {
 					t.Errorf("%s: got %v, want %v", when, got, want)
 				}
 				n.restart()

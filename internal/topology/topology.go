@@ -12,6 +12,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
@@ -22,7 +23,7 @@ type Options struct {
 	Queues *queue.Env
 	Log    zerolog.Logger
 	// DefaultQueueType holds in each vhost that names none of its own.
-	DefaultQueueType vhost.QueueType
+	DefaultQueueType setting.QueueType
 	// EventVHost is the vhost that has the event exchange, whenever it exists.
 	EventVHost string
 	// LoopbackUsers may log in only from this machine.

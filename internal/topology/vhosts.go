@@ -9,6 +9,7 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -25,7 +26,7 @@ type VHostSettings struct {
 	Name, Description string
 	Tags              []string
 	// DefaultQueueType is empty if the node's holds.
-	DefaultQueueType vhost.QueueType
+	DefaultQueueType setting.QueueType
 	Tracing          bool
 	Protected        bool // from deletion
 	Limits           auth.Limits
@@ -62,7 +63,7 @@ func (t *Topology) VHostSettings(name string) (VHostSettings, bool) {
 }
 
 // DefaultQueueType returns the node's.
-func (t *Topology) DefaultQueueType() vhost.QueueType { return t.options.DefaultQueueType }
+func (t *Topology) DefaultQueueType() setting.QueueType { return t.options.DefaultQueueType }
 
 func (t *Topology) host(name string) (*host, error) {
 	if h := t.hosts[name]; h != nil {
@@ -89,7 +90,7 @@ type PutVHost struct {
 	Name               string
 	Description        *string
 	Tags               *[]string
-	DefaultQueueType   *vhost.QueueType
+	DefaultQueueType   *setting.QueueType
 	Tracing, Protected *bool
 }
 
@@ -113,7 +114,7 @@ func (c PutVHost) apply(t *Topology, out *outcome) error {
 	assign(&s.DefaultQueueType, c.DefaultQueueType)
 	assign(&s.Tracing, c.Tracing)
 	assign(&s.Protected, c.Protected)
-	if kind := s.DefaultQueueType; kind != "" && kind != vhost.Classic && kind != vhost.Quorum {
+	if kind := s.DefaultQueueType; kind != "" && kind != setting.Classic && kind != setting.Quorum {
 		return invalid("the default queue type must be classic or quorum, not %q", kind)
 	}
 	h := t.setVHost(s, out)

@@ -10,6 +10,7 @@ import (
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/exchange"
 	"github.com/leveret/leveret/internal/link/dial"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -54,7 +55,7 @@ func (p *outpost) ensureSource(like vhost.DeclareExchange) error {
 
 // declareQueue chooses a queue that has the upstream's settings, and returns the other if there is one.
 func (p *outpost) declareQueue() (former string, err error) {
-	arguments := amqp091.Table{vhost.PurposeArgument: "federation", "x-queue-type": p.QueueType}
+	arguments := amqp091.Table{setting.PurposeArgument: "federation", "x-queue-type": p.QueueType}
 	for name, millis := range map[string]int64{"x-expires": p.Expires, "x-message-ttl": p.MessageTTL} {
 		if millis >= 0 {
 			arguments[name] = millis
@@ -131,7 +132,7 @@ func (p *outpost) switchTo(next, old string, bindings []vhost.Binding) error {
 }
 
 func (p *outpost) declareExchange(name string) error {
-	kind, arguments := amqp091.ExchangeFanout, amqp091.Table{vhost.PurposeArgument: "federation"}
+	kind, arguments := amqp091.ExchangeFanout, amqp091.Table{setting.PurposeArgument: "federation"}
 	if !*p.plain {
 		kind, arguments[exchange.MaxHopsArgument] = exchange.FederationType, int64(p.MaxHops)
 		arguments[exchange.DownstreamNameArgument], arguments[exchange.DownstreamVHostArgument] = p.here.cluster, p.here.vhost

@@ -11,6 +11,7 @@ import (
 	"github.com/leveret/leveret/internal/link"
 	"github.com/leveret/leveret/internal/link/spec"
 	"github.com/leveret/leveret/internal/pattern"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/vhost"
 )
@@ -154,14 +155,14 @@ func (c *catalog) choose(by choice) []*upstream {
 
 // members relies on sets and patterns having been checked when they were set.
 func (c *catalog) members(by choice) (members []spec.Member) {
-	matches := func(name string) bool { return by.by == vhost.ByUpstream && name == by.value }
+	matches := func(name string) bool { return by.by == setting.ByUpstream && name == by.value }
 	switch {
-	case by == choice{vhost.ByUpstreamSet, spec.AllUpstreams}:
+	case by == choice{setting.ByUpstreamSet, spec.AllUpstreams}:
 		matches = func(string) bool { return true }
-	case by.by == vhost.ByUpstreamSet:
+	case by.by == setting.ByUpstreamSet:
 		members, _ = spec.ParseUpstreamSet(c.sets[by.value])
 		return members
-	case by.by == vhost.ByUpstreamPattern:
+	case by.by == setting.ByUpstreamPattern:
 		matches, _ = pattern.Compile(by.value)
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.upstreams)) {

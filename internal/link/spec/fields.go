@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/tablejson"
-	"github.com/leveret/leveret/vhost"
 )
 
 const (
@@ -135,7 +135,7 @@ func (f *Fields) Table(key string) amqp.Table {
 	if _, value := f.raw(key); value != nil && !decodes(value, &table) {
 		f.Fail(key, "must be an object of arguments")
 	}
-	if name, rule := vhost.BadArgument(amqp.Table(table)); name != "" {
+	if name, rule := setting.BadArgument(amqp.Table(table)); name != "" {
 		f.Fail(key, "has an %s that is not %s", name, rule)
 	}
 	return amqp.Table(table)

@@ -6,11 +6,11 @@ import (
 	"io"
 	"unicode/utf8"
 
+	"github.com/leveret/leveret/internal/envelope"
 	"github.com/leveret/leveret/internal/tablejson"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
-	"github.com/leveret/leveret/vhost"
 )
 
 var states = []string{"ready", "unacknowledged", "delayed", "dead", "due"}
@@ -50,7 +50,7 @@ func (r *Reader) envelope(s *queue.Sighting, c *record.Content) object.Object {
 		o = append(o, "stream_offset", int64(s.Seq-1))
 	}
 	var origin any
-	if name, dead := vhost.DiedIn(c); dead {
+	if name, dead := envelope.DiedIn(c); dead {
 		origin = name
 	}
 	p := propertiesOf(c)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/mgmt/internal/view"
 	"github.com/leveret/leveret/mgmt/internal/words"
@@ -57,7 +58,7 @@ type symptoms struct {
 	queue.Status
 	flow
 	isStream bool
-	settings map[string]vhost.Setting
+	settings setting.InForce
 	// consumers has those that are stuck or paused first, and states counts them all.
 	consumers         []view.Consumer
 	states            map[string]int
@@ -68,7 +69,7 @@ type symptoms struct {
 func (s *symptoms) trend() string { return s.flow.trend(s.Ready, s.Unacked) }
 
 func (d Doctor) examine(q *vhost.Queue, consumers []view.Consumer) *symptoms {
-	s := &symptoms{Status: q.Status(), isStream: q.Info().Type == vhost.Stream, settings: q.Settings(), states: map[string]int{}}
+	s := &symptoms{Status: q.Status(), isStream: q.Info().Type == setting.Stream, settings: q.Settings(), states: map[string]int{}}
 	s.consumedElsewhere = d.Cluster != nil && s.Consumers > len(consumers)
 	meter := q.Meter()
 	s.flow = flowOf(meter.Read().Counts, meter.History(maxIntervals*meter.Interval(), meter.Interval()), d.Now)

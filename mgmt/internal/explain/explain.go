@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/envelope"
 	"github.com/leveret/leveret/internal/tablejson"
 	"github.com/leveret/leveret/mgmt/internal/words"
 	"github.com/leveret/leveret/persist/record"
@@ -98,7 +99,7 @@ func (q Question) message(exchange string, nesting amqp.Nesting) (c record.Conte
 	if keys > maxKeys || longest > maxKeyBytes {
 		return c, 0, fmt.Errorf("with CC and BCC, there may be %d routing keys of %d bytes each", maxKeys, maxKeyBytes)
 	}
-	err = vhost.Prepare(&c, &p)
+	err = envelope.Prepare(&c, &p)
 	return c, keys, err
 }
 

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/envelope"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/internal/tablejson"
 	"github.com/leveret/leveret/mgmt/internal/form"
@@ -74,7 +76,7 @@ func (c Client) Get(name string, o Order) (http.Handler, error) {
 	if err != nil {
 		return nil, err
 	}
-	if q.Info().Type == vhost.Stream {
+	if q.Info().Type == setting.Stream {
 		return nil, fmt.Errorf("queue '%s' is a stream, which has no get", name)
 	}
 	return &getting{Client: c, Order: o, queue: q}, nil
@@ -124,7 +126,7 @@ func (g *getting) next(out *bufio.Writer) bool {
 		_ = out.WriteByte(',')
 	}
 	var c record.Content
-	if vhost.OpenDelivery(&d, &c, nil); c.Blob.ID != 0 {
+	if envelope.OpenDelivery(&d, &c, nil); c.Blob.ID != 0 {
 		defer g.Server.Store.Unpin(c.Blob)
 	}
 	g.bytes += c.BodySize() + uint64(len(c.Properties))

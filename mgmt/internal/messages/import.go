@@ -7,7 +7,9 @@ import (
 	"io"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/envelope"
 	"github.com/leveret/leveret/internal/server"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/verbatim"
 	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/persist/record"
@@ -59,7 +61,7 @@ func (im *importer) read() error {
 	if err := parseProperties(limits, &p, c.Properties); err != nil {
 		return err
 	}
-	if err := vhost.PrepareImport(&c, &p); err != nil {
+	if err := envelope.PrepareImport(&c, &p); err != nil {
 		return err
 	}
 	if head.BodySize > server.MaxInlineBody {
@@ -114,7 +116,7 @@ func (im *importer) describeQueue() {
 	status, settings := im.queue.Declared(), im.queue.Settings()
 	left := func(key string, used int64) int64 {
 		// A stream's limit is its retention, which refuses nothing.
-		if limit, set := amqp.Integer(settings[key].Value); set && im.queue.Info().Type != vhost.Stream {
+		if limit, set := amqp.Integer(settings[key].Value); set && im.queue.Info().Type != setting.Stream {
 			return max(limit-used, 0)
 		}
 		return -1

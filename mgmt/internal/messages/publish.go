@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/envelope"
 	"github.com/leveret/leveret/internal/senders"
 	"github.com/leveret/leveret/internal/server"
 	"github.com/leveret/leveret/internal/stats"
@@ -104,7 +105,7 @@ func (c Client) setProperties(content *record.Content, table amqp.Table) error {
 	if string(p.ReplyTo) == vhost.ReplyQueue {
 		return errors.New("fast reply consumer does not exist: a direct reply needs an AMQP channel")
 	}
-	return vhost.Prepare(content, &p)
+	return envelope.Prepare(content, &p)
 }
 
 func parseProperties(limits *server.Limits, p *amqp.Properties, raw []byte) error {

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/vhost"
 )
@@ -63,7 +64,7 @@ func (s *scrape) queueFeatures(total *runningTotal) {
 	for _, v := range s.vhosts {
 		for _, q := range s.ledIn(v) {
 			counts, on := q.Deduplication()
-			if dropped.add(q.Meter(), counts, on, "vhost", v.Name(), "queue", q.Name()); q.Info().Type == vhost.Stream {
+			if dropped.add(q.Meter(), counts, on, "vhost", v.Name(), "queue", q.Name()); q.Info().Type == setting.Stream {
 				streams = append(streams, q)
 			}
 		}

@@ -6,10 +6,10 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/internal/resource"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/internal/version"
-	"github.com/leveret/leveret/vhost"
 )
 
 const protocol = "amqp091"
@@ -114,7 +114,7 @@ func (s *scrape) globalCounters() {
 	meters := s.Topology.Meters()
 	writeTable(s, publishColumns, []row[stats.Counts]{{newLabels("protocol", protocol), meters.Channels.Read().Counts}})
 	var byType []row[stats.Counts]
-	for _, kind := range []vhost.QueueType{vhost.Classic, vhost.Quorum, vhost.Stream} {
+	for _, kind := range []setting.QueueType{setting.Classic, setting.Quorum, setting.Stream} {
 		byType = append(byType, row[stats.Counts]{newLabels("protocol", protocol, "queue_type", kind.Module()), meters.ByType[kind].Read().Counts})
 	}
 	writeTable(s, deliveryColumns, byType)

@@ -4,6 +4,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
 )
@@ -35,7 +36,7 @@ func (o *oldestSweep) advance(vhosts []*vhost.VHost, budget time.Duration) (arri
 		q := o.left[0]
 		o.left = o.left[1:]
 		// A stream's messages do not wait for anyone.
-		if q.Local() == nil || q.Status().Ready == 0 || q.Info().Type == vhost.Stream {
+		if q.Local() == nil || q.Status().Ready == 0 || q.Info().Type == setting.Stream {
 			continue
 		}
 		if o.soFar = min(o.soFar, q.Oldest()); time.Since(started) >= budget {

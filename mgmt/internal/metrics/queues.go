@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
@@ -98,7 +99,7 @@ func (s *scrape) sumOfQueues(all []*vhost.Queue, led *ledCounts) queueState {
 }
 
 func (s *scrape) queueTypes(rows []row[queueState]) {
-	m, more := s.newMetric("queue_info", "The type of each queue."), map[vhost.QueueType]labels{}
+	m, more := s.newMetric("queue_info", "The type of each queue."), map[setting.QueueType]labels{}
 	for _, r := range rows {
 		kind := r.object.queue.Info().Type
 		if more[kind] == nil {

@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/common/expfmt"
 
 	"github.com/leveret/leveret/internal/clock"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/persist/record"
@@ -29,7 +30,7 @@ func filledQueues(t *testing.T, names ...string) *topology.Topology {
 	must(t, err)
 	top, err := topology.Open(topology.Options{
 		Queues: &queue.Env{Journal: store, Store: store, Clock: clock.System{}, Budget: queue.NewBudget(1 << 20)},
-		Stored: store.Definitions, DefaultQueueType: vhost.Classic,
+		Stored: store.Definitions, DefaultQueueType: setting.Classic,
 	})
 	must(t, err)
 	t.Cleanup(func() {

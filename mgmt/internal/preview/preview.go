@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/tablejson"
 	"github.com/leveret/leveret/mgmt/internal/words"
 	"github.com/leveret/leveret/vhost"
@@ -49,8 +50,8 @@ type Change struct {
 
 // Setting is a value in force.
 type Setting struct {
-	Value  any          `json:"value"`
-	Source vhost.Source `json:"source"`
+	Value  any            `json:"value"`
+	Source setting.Source `json:"source"`
 }
 
 // Ignored is a key of a new policy that would not hold.
@@ -131,7 +132,7 @@ func describe(e vhost.Effect) Item {
 	for _, key := range slices.Compact(keys) {
 		if before, after := e.Before.Settings[key], e.After.Settings[key]; before.Source != after.Source || !same(before.Value, after.Value) {
 			item.Settings = append(item.Settings, Change{key, plain(before), plain(after)})
-			item.loses = item.loses || after.Value == nil || after.Source == vhost.FromDefault
+			item.loses = item.loses || after.Value == nil || after.Source == setting.FromDefault
 		}
 	}
 	for _, p := range e.Offered {
@@ -144,7 +145,7 @@ func describe(e vhost.Effect) Item {
 	return item
 }
 
-func plain(s vhost.Setting) *Setting {
+func plain(s setting.Choice) *Setting {
 	if s.Value == nil {
 		return nil
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/leveret/leveret/internal/cluster"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -43,7 +44,7 @@ func (r *queueRow) where() *cluster.Whereabouts {
 			return r.Cluster.Locate(r.Queue)
 		}
 		return cluster.Whereabouts{
-			LeaderName: r.node, Replicated: r.is().Type != vhost.Classic, Replicas: []cluster.Replica{{Name: r.node, Online: true, Voter: true, InSync: true}},
+			LeaderName: r.node, Replicated: r.is().Type != setting.Classic, Replicas: []cluster.Replica{{Name: r.node, Online: true, Voter: true, InSync: true}},
 		}
 	})
 }

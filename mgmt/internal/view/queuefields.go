@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/tablejson"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/queue"
@@ -124,7 +125,7 @@ func tagOf(field string, value any) func(*queueRow) any {
 }
 
 func (r *queueRow) deliveryLimit() any {
-	if r.is().Type == vhost.Classic {
+	if r.is().Type == setting.Classic {
 		return absent{}
 	}
 	return r.Settings()["delivery-limit"].Value

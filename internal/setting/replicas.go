@@ -1,0 +1,49 @@
+package setting
+
+import (
+	"github.com/leveret/leveret/amqp"
+)
+
+// DefaultReplicas is on how many nodes a queue lies if nothing says otherwise.
+const DefaultReplicas = 3
+
+const allNodes = 1 << 16
+
+// Replicas lets an edit beat a policy, and a policy the argument, which is only a first size.
+func (q Sources) Replicas(set InForce) int64 {
+	policy := func(key string) Choice {
+		operator, _ := q.Operator.Get(key)
+		own, _ := q.Policy.Get(key)
+		return firstSet(Choice{Value: operator}, Choice{Value: own})
+	}
+	var edit, mirrors Choice
+	first := firstSet(set["quorum-initial-group-size"], set["initial-cluster-size"])
+	if first.Source == FromEdit {
+		edit = first
+	}
+	switch mode, params := policy("ha-mode").Value, policy("ha-params"); mode {
+	case "all":
+		mirrors.Value = int64(allNodes)
+	case "exactly":
+		mirrors = params
+	case "nodes":
+		mirrors.Value = int64(len(AsArray(params.Value)))
+	}
+	if n, ok := amqp.Integer(firstSet(edit, policy("target-group-size"), mirrors, first).Value); ok && n > 0 {
+		return min(n, allNodes)
+	}
+	return DefaultReplicas
+}
+
+// mirrorProblem says what ha-params should be, if it does not suit ha-mode.
+func mirrorProblem(policy amqp.Table) string {
+	mode, _ := policy.Get("ha-mode")
+	params, _ := policy.Get("ha-params")
+	switch nodes, _ := params.([]any); {
+	case mode == "exactly" && !isPositive.Allows(params):
+		return "a number of replicas, as ha-mode is exactly"
+	case mode == "nodes" && len(nodes) == 0:
+		return "a list of nodes, as ha-mode is nodes"
+	}
+	return ""
+}

@@ -1,0 +1,139 @@
+package vhost
+
+import (
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/stats"
+	"github.com/leveret/leveret/queue"
+)
+
+// DeleteQueue removes a queue, its messages and its bindings, if it is there.
+type DeleteQueue struct {
+	Name              string
+	IfUnused, IfEmpty bool
+	Owner             Owner
+}
+
+func (d DeleteQueue) doomed(v *VHost) []*Queue {
+	if q := v.queues[cleanName(d.Name)]; q != nil {
+		return []*Queue{q}
+	}
+	return nil
+}
+
+func (d DeleteQueue) apply(v *VHost, out *Result) error {
+	q := v.queues[cleanName(d.Name)]
+	if q == nil {
+		out.Lasting = true
+		return nil
+	}
+	out.Existed = true
+	if err := q.checkAccess(d.Owner); err != nil {
+		return err
+	}
+	return q.explain(v.removeQueue(q, d.only(), out))
+}
+
+func (d DeleteQueue) only() (only queue.Condition) {
+	if d.IfUnused {
+		only |= queue.IfUnused
+	}
+	if d.IfEmpty {
+		only |= queue.IfEmpty
+	}
+	return only
+}
+
+// DropQueue is the broker's own deletion of a queue. The id keeps it from a successor of the same name.
+type DropQueue struct {
+	Name string
+	ID   int64
+	only queue.Condition
+}
+
+func (r DropQueue) doomed(v *VHost) []*Queue { return DeleteQueue{Name: r.Name}.doomed(v) }
+
+func (r DropQueue) apply(v *VHost, out *Result) error {
+	if q := v.queues[r.Name]; q != nil && q.stored.id == r.ID {
+		out.Existed = true
+		if err := v.removeQueue(q, r.only, out); !errors.Is(err, queue.ErrInUse) {
+			return err
+		}
+	}
+	return nil
+}
+
+// ReleaseOwner removes the exclusive queues of a connection that has ended.
+type ReleaseOwner struct{ Owner Owner }
+
+func (r ReleaseOwner) doomed(v *VHost) []*Queue { return slices.Collect(maps.Keys(v.owned[r.Owner])) }
+
+func (r ReleaseOwner) apply(v *VHost, out *Result) error {
+	for q := range v.owned[r.Owner] {
+		if err := v.removeQueue(q, 0, out); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (v *VHost) unlist(q *Queue) {
+	delete(v.queues, q.stored.name)
+	last := len(v.listed) - 1
+	v.listed[last].place = q.place
+	v.listed[q.place] = v.listed[last]
+	v.listed = slices.Delete(v.listed, last, last+1)
+}
+
+func (v *VHost) removeQueue(q *Queue, only queue.Condition, out *Result) (err error) {
+	if out.Messages, err = q.messages.Delete(only); err != nil {
+		return err
+	}
+	v.unlist(q)
+	v.federate(End{Name: q.stored.name}, nil)
+	q.configureScreen(v, 0, nil)
+	q.meter.Retire()
+	v.env.Meters.Churn.Add(stats.QueueDeleted, 1)
+	out.note(v, "queue.deleted", "name", q.stored.name, "type", q.kind.Module())
+	if delete(v.owned[q.owner], q); len(v.owned[q.owner]) == 0 {
+		delete(v.owned, q.owner)
+	}
+	if v.stores(q.durable, out) {
+		out.store(queueKind+q.stored.name, nil)
+	}
+	v.removeExchanges(v.removeIncoming(&q.destination, out), out)
+	return nil
+}
+
+// Drop returns the command that deletes this very queue, whatever its state.
+func (q *Queue) Drop() Command { return DropQueue{Name: q.stored.name, ID: q.stored.id} }
+
+// deleteInCluster asks the leader what only it knows, as a command's effect
+// must depend on nothing but the topology.
+func (v *VHost) deleteInCluster(q *Queue, only queue.Condition, by string) (Result, error) {
+	count, err := q.standIn.Deletable(only)
+	if err != nil && !errors.Is(err, queue.ErrDeleted) && (only != 0 || !errors.Is(err, ErrNoLeader)) {
+		return Result{}, q.explain(err)
+	}
+	out, err := v.env.Submit(v, q.Drop(), by)
+	out.Messages = count
+	return out, err
+}
+
+// retire deletes an auto-delete or expired queue, and reports whether that got an answer.
+func (q *Queue) retire(only queue.Condition) (answered bool) {
+	var err error
+	if q.standIn != nil {
+		_, err = q.vhost.deleteInCluster(q, only, "")
+	} else {
+		_, err = q.vhost.Do(DropQueue{q.stored.name, q.stored.id, only})
+	}
+	if err != nil {
+		q.vhost.env.Log.Debug().Err(err).Str("queue", q.Name()).Msg("an unused queue was not deleted")
+	}
+	reason := (*amqp.Error)(nil)
+	return !errors.As(err, &reason) || reason.Code != amqp.InternalError
+}
