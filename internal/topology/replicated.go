@@ -62,7 +62,7 @@ func nameCommand(c Command) named {
 	if in, ok := c.(InVHost); ok {
 		n.VHost, value = in.VHost, in.Command
 	}
-	if n.Type, n.Value = reflect.TypeOf(value).Name(), wire.Encode(value); commandTypes[n.Type] == nil {
+	if n.Type, n.Value = reflect.TypeOf(value).Name(), wire.EncodeNilAsEmpty(value); commandTypes[n.Type] == nil {
 		panic(fmt.Sprintf("topology: a %T cannot be sent to other nodes", value))
 	}
 	return n
