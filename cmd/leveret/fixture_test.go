@@ -1,12 +1,14 @@
 package main
 
 import (
+	"encoding/json"
 	"errors"
 	"flag"
 	"io"
 	"net/http"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -23,6 +25,17 @@ var (
 	// exchangeKinds gives each a binding key that the routing key "1" matches.
 	exchangeKinds = map[string]string{
 		"direct": "1", "fanout": "", "topic": "*", "headers": "", "x-consistent-hash": "1", "x-modulus-hash": "", "x-random": "",
+	}
+	// fixtureRoutes is what is put over HTTP, in order, and must read the same for good.
+	fixtureRoutes = [][2]string{
+		{"vhosts/shop", `{"description":"the shop","tags":["live"],"default_queue_type":"quorum"}`},
+		{"users/billing", `{"password_hash":"kI3GCqW5JLMJa4iX1lo7X4D6XbYqlLgxIs30+P6tENUV2POR","hashing_algorithm":"rabbit_password_hashing_sha256","tags":["monitoring"]}`},
+		{"permissions/shop/billing", `{"configure":"^c","write":"^w","read":"^r"}`},
+		{"topic-permissions/shop/billing", `{"exchange":"amq.topic","write":"^a","read":"^b"}`},
+		{"global-parameters/region", `{"value":{"name":"north"}}`},
+		{"parameters/federation-upstream/shop/far", `{"value":{"uri":"amqp://127.0.0.1:1","max-hops":2}}`},
+		{"policies/%2F/cap", `{"pattern":"^capped$","definition":{"max-length":2}}`},
+		{"operator-policies/%2F/limit", `{"pattern":"^capped$","apply-to":"queues","definition":{"max-length-bytes":999}}`},
 	}
 	fixtureHeaders = amqp.Table{"kind": "fixture", "n": int32(7)}
 	fixtureKeys    = []any{"text", int32(7), strings.Repeat("hashed", 10)}
@@ -53,6 +66,19 @@ func (n *node) api(method, path, body string) string {
 	return string(text)
 }
 
+// wantFields looks at a route's object, or at the only one in its list.
+func (n *node) wantFields(path, fields string) {
+	n.t.Helper()
+	var got, want map[string]any
+	must(n.t, json.Unmarshal([]byte(strings.Trim(n.api("GET", path, ""), "[]\n")), &got))
+	must(n.t, json.Unmarshal([]byte(fields), &want))
+	for name, value := range want {
+		if !reflect.DeepEqual(got[name], value) {
+			n.t.Errorf("%s has %s %v, want %v", path, name, got[name], value)
+		}
+	}
+}
+
 // writeFixture runs a node twice, so that the store has a table and a log.
 func writeFixture(t *testing.T) {
 	dir := t.TempDir()
@@ -70,8 +96,11 @@ func writeFixture(t *testing.T) {
 	must(t, c.ExchangeBind("inner", "in", "outer", false, nil))
 	must(t, c.QueueBind("large-1", "", "inner", false, nil))
 	must(t, c.QueueBind("large-2", "", "inner", false, nil))
-	n.api("PUT", "policies/%2F/cap", `{"pattern":"^capped$","definition":{"max-length":2}}`)
-	n.api("PUT", "operator-policies/%2F/limit", `{"pattern":"^capped$","apply-to":"queues","definition":{"max-length-bytes":999}}`)
+	for _, route := range fixtureRoutes {
+		n.api("PUT", route[0], route[1])
+	}
+	n.api("PUT", "vhost-limits/shop/max-queues", `{"value":77}`)
+	n.api("PUT", "user-limits/billing/max-channels", `{"value":88}`)
 	must(t, c.send("outer", "in", amqp.Publishing{Body: []byte(largeBody), ContentType: "text/plain", Headers: fixtureHeaders}))
 	c.publish("capped", "dropped", "old", "new")
 	c.publish("returned", "twice")
@@ -187,9 +216,11 @@ func wantFixture(t *testing.T, dir string) {
 
 	c.publish("capped", "newest")
 	c.want("capped", "new", "newest")
-	if policy := n.api("GET", "operator-policies/%2F/limit", ""); !strings.Contains(policy, "999") {
-		t.Errorf("the operator policy is %s", policy)
+	for _, route := range fixtureRoutes {
+		n.wantFields(route[0], route[1])
 	}
+	n.wantFields("vhost-limits/shop", `{"value":{"max-queues":77}}`)
+	n.wantFields("user-limits/billing", `{"value":{"max-channels":88}}`)
 	c.want("ranked", "9", "5", "1", "0")
 	if d := c.next("plain"); string(d.Body) != "held" || !d.Redelivered {
 		t.Errorf("plain starts with %q, redelivered %t", d.Body, d.Redelivered)
