@@ -248,3 +248,11 @@ func TestJoinAndDetach(t *testing.T) {
 	n2.fill("orders", 1, nil)
 	n2.wantCtl(true, "orders\t5", "list_queues")
 }
+
+func TestTargetClusterSizeIsThatOfThePeers(t *testing.T) {
+	const check = "/api/health/checks/reached-target-cluster-size"
+	n1, _, _ := startThreeMembers(t)
+	n1.wantAPI(http.MethodGet, check, "", "200 ")
+	n1.wantCtl(true, "", "forget_cluster_node", "n3@test")
+	n1.wantAPI(http.MethodGet, check, "", "503 ", "2 of 3 members")
+}

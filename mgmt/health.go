@@ -25,7 +25,7 @@ func (a *api) healthRoutes() []route {
 	return []route{
 		{pattern: "GET /healthz", role: anyone, handle: healthy},
 		{pattern: checks + "is-in-service", role: anyone, handle: healthy},
-		{pattern: checks + "reached-target-cluster-size", role: anyone, handle: healthy},
+		{pattern: checks + "reached-target-cluster-size", role: anyone, handle: a.checkClusterSize},
 		{pattern: checks + "below-node-connection-limit", role: anyone, handle: a.checkConnectionLimit},
 		{pattern: checks + "ready-to-serve-clients", role: anyone, handle: a.checkReady},
 		{pattern: checks + "alarms", role: auth.Management, handle: a.checkAllAlarms},
@@ -175,6 +175,15 @@ func (a *api) checkProtocols(r *request) (int, any) {
 		return unhealthy("No active listener", "missing", absent, "protocols", active)
 	}
 	return http.StatusOK, object.Object{"status", "ok", "protocols", active}
+}
+
+// checkClusterSize counts members that are down too, as RabbitMQ does, so that
+// one that is away holds up no other's start.
+func (a *api) checkClusterSize(r *request) (int, any) {
+	if members := len(a.members()); a.Cluster != nil && members < a.Cluster.TargetSize() {
+		return unhealthy(fmt.Sprintf("the cluster has %d of %d members", members, a.Cluster.TargetSize()))
+	}
+	return healthy(r)
 }
 
 func (a *api) checkMajority(r *request) (int, any) {

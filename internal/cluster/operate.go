@@ -30,6 +30,9 @@ func (n *Node) Members() (all []MemberStatus) {
 	return all
 }
 
+// TargetSize is how many peers the node was started with.
+func (n *Node) TargetSize() int { return len(n.options.Peers) }
+
 // InMajority reports whether the node has its lease, without which it confirms nothing.
 func (n *Node) InMajority() bool { return n.hasLease() }
 
