@@ -1,6 +1,10 @@
 package ctl
 
-import "github.com/leveret/leveret/internal/ctl/remote"
+import (
+	"cmp"
+
+	"github.com/leveret/leveret/internal/ctl/remote"
+)
 
 func federationVerbs() []verb {
 	columns := append(plain(`id vhost type exchange queue upstream upstream_exchange upstream_queue uri node status state
@@ -33,5 +37,6 @@ func restartFederationLink(c *call) error {
 	if found == nil {
 		return failf(exitData, "Link with the given ID was not found")
 	}
-	return c.node.Delete(remote.API("federation-links", "vhost", found.Text("vhost"), id, found.Text("node"), "restart"))
+	// A link that waits for its place has no node, and the route takes any.
+	return c.node.Delete(remote.API("federation-links", "vhost", found.Text("vhost"), id, cmp.Or(found.Text("node"), "any"), "restart"))
 }

@@ -41,7 +41,7 @@ function linksCard() {
         title: 'Actions',
         class: 'buttons',
         cell: (link) => link.state !== 'paused' &&
-          command('Restart', 'DELETE', path`federation-links/vhost/${link.vhost}/${link.id}/${link.node}/restart`, 'The link is restarting.'),
+          command('Restart', 'DELETE', path`federation-links/vhost/${link.vhost}/${link.id}/${link.node || 'any'}/restart`, 'The link is restarting.'),
       },
     ],
   }));
