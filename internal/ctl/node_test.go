@@ -3,6 +3,8 @@ package ctl
 import (
 	"fmt"
 	"net"
+	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -101,6 +103,16 @@ func startNode(t *testing.T, config broker.Config) node {
 func (n node) url(login string) string { return fmt.Sprintf("http://%s@%s", login, n.HTTPAddr()) }
 
 func port(a net.Addr) string { return fmt.Sprint(a.(*net.TCPAddr).Port) }
+
+// startMember returns a cluster of one, in which every change takes the way that it would among many.
+func startMember(t *testing.T) node {
+	secret := filepath.Join(t.TempDir(), "secret")
+	must(t, os.WriteFile(secret, []byte("a secret of this test"), 0o600))
+	free, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	must(t, free.Close())
+	return startNode(t, broker.Config{ClusterListen: free.Addr().String(), ClusterSecretFile: secret})
+}
 
 // overBothTransports runs test on a node of its own for each.
 func overBothTransports(t *testing.T, test func(*testing.T, node)) {

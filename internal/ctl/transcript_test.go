@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -57,14 +58,19 @@ func TestTranscripts(t *testing.T) {
 	for _, file := range files {
 		text, err := os.ReadFile(file)
 		must(t, err)
+		play := func(_ *testing.T, n node) {
+			fill := strings.NewReplacer("\r", "", "{amqp}", port(n.AMQPAddr()), "{http}", port(n.HTTPAddr()), "{pid}", strconv.Itoa(os.Getpid()))
+			for _, s := range parseTranscript(fill.Replace(string(text))) {
+				n.stdin = s.stdin
+				n.want(s.want, s.args...)
+			}
+		}
 		t.Run(filepath.Base(file), func(t *testing.T) {
-			overBothTransports(t, func(_ *testing.T, n node) {
-				fill := strings.NewReplacer("\r", "", "{amqp}", port(n.AMQPAddr()), "{http}", port(n.HTTPAddr()), "{pid}", strconv.Itoa(os.Getpid()))
-				for _, s := range parseTranscript(fill.Replace(string(text))) {
-					n.stdin = s.stdin
-					n.want(s.want, s.args...)
-				}
-			})
+			overBothTransports(t, play)
+			// The others show queues and links at once, which in a cluster take a moment to find their node.
+			if slices.Contains([]string{"limits.txt", "parameters.txt", "permissions.txt", "users.txt", "vhosts.txt"}, filepath.Base(file)) {
+				t.Run("member", func(t *testing.T) { play(t, startMember(t)) })
+			}
 		})
 	}
 }
