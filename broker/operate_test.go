@@ -256,3 +256,22 @@ func TestTargetClusterSizeIsThatOfThePeers(t *testing.T) {
 	n1.wantCtl(true, "", "forget_cluster_node", "n3@test")
 	n1.wantAPI(http.MethodGet, check, "", "503 ", "2 of 3 members")
 }
+
+func TestAMemberSeesWhatExchangesStore(t *testing.T) {
+	n := startMembers(t, 1)[0]
+	publish := func(exchange, headers string) {
+		n.wantAPI(http.MethodPost, "/api/exchanges/%2F/"+exchange+"/publish",
+			`{"routing_key":"","payload":"x","payload_encoding":"string","properties":{"headers":`+headers+`}}`, "200 ")
+	}
+	n.fill("q", 0, nil)
+	n.wantAPI(http.MethodPut, "/api/exchanges/%2F/once", `{"type":"x-message-deduplication"}`, "201 ")
+	n.wantAPI(http.MethodPost, "/api/bindings/%2F/e/once/q/q", "{}", "201 ")
+	for repeats := range 3 {
+		publish("once", `{"x-deduplication-header":"a"}`)
+		n.awaitText(fmt.Sprintf(`"keys":1,"dropped":%d`, repeats), func() string { return n.wantAPI(http.MethodGet, "/api/exchanges/%2F/once", "") })
+	}
+
+	n.wantAPI(http.MethodPut, "/api/exchanges/%2F/later", `{"type":"x-delayed-message","arguments":{"x-delayed-type":"fanout"}}`, "201 ")
+	publish("later", `{"x-delay":3600000}`)
+	n.wantAPI(http.MethodGet, "/api/exchanges/%2F/later/messages?reverse=true", "", `"state":"delayed"`)
+}

@@ -53,9 +53,13 @@ func (q *Queue) Info() QueueInfo {
 	return QueueInfo{q.kind, q.durable, q.stored.autoDelete, q.owner, q.currentArguments(), q.policy, q.operatorPolicy}
 }
 
-// Status returns the queue's live counts.
+// Status returns the queue's live counts, or if another node leads it the last that it reported.
 func (q *Queue) Status() queue.Status {
-	status, _ := q.messages.Peek()
+	messages := q.messages
+	if l := q.local.Load(); l != nil {
+		messages = l
+	}
+	status, _ := messages.Peek()
 	return status
 }
 
