@@ -439,3 +439,32 @@ func TestIncidentsAndWhoSeesThem(t *testing.T) {
 		t.Errorf("during an alarm, the first item is %+v", first)
 	}
 }
+
+func TestLookingBeforeDeclaringIsNoError(t *testing.T) {
+	n := startNode(t)
+	conn := n.app(admin, "").conn
+	channel := func() *amqp091.Channel {
+		ch, err := conn.Channel()
+		n.must(err)
+		return ch
+	}
+	look := func(queue string) {
+		if _, err := channel().QueueDeclarePassive(queue, true, false, false, false, nil); err == nil {
+			t.Fatalf("%s is there", queue)
+		}
+	}
+	declare := func(queue string) {
+		_, err := channel().QueueDeclare(queue, true, false, false, false, nil)
+		n.must(err)
+	}
+	look("new")
+	declare("new")
+	if channel().ExchangeDeclarePassive("new", "direct", true, false, false, false, nil) == nil {
+		t.Fatal("the exchange is there")
+	}
+	n.must(channel().ExchangeDeclare("new", "direct", true, false, false, false, nil))
+	n.wantBody("/api/channel-errors", "[]")
+	look("missing")
+	declare("another")
+	n.wantBody("/api/channel-errors?columns=code,count", `[{"count":1,"code":404}]`)
+}

@@ -50,6 +50,7 @@ type conn struct {
 	borrower     *channel // its half-received message points into the read buffer
 	congested    []<-chan struct{}
 	ownsQueues   bool
+	lastProbe    *probe
 	voidTags     int // deliveries that were taken back, and that the client has yet to settle
 	writeFailure error
 

@@ -10,7 +10,7 @@ import (
 	"github.com/leveret/leveret/vhost"
 )
 
-func (ch *channel) handleTopology(m amqp.Method) error {
+func (ch *channel) handleTopology(m amqp.Method) (err error) {
 	v, owner, who := ch.conn.vhost, ch.conn.owner, ch.conn.rights().grant
 	do := func(c vhost.Command) error {
 		_, err := v.DoAs(who, c)
@@ -19,11 +19,14 @@ func (ch *channel) handleTopology(m amqp.Method) error {
 	switch m := m.(type) {
 	case *amqp.ExchangeDeclare:
 		if m.Passive {
-			return ch.answer(v.CheckExchange(m.Exchange), m.NoWait, &amqp.ExchangeDeclareOk{})
+			err = v.CheckExchange(m.Exchange)
+		} else {
+			err = do(vhost.DeclareExchange{
+				Name: m.Exchange, Type: m.Type, Durable: m.Durable, AutoDelete: m.AutoDelete, Internal: m.Internal, Arguments: m.Arguments,
+			})
 		}
-		return ch.answer(do(vhost.DeclareExchange{
-			Name: m.Exchange, Type: m.Type, Durable: m.Durable, AutoDelete: m.AutoDelete, Internal: m.Internal, Arguments: m.Arguments,
-		}), m.NoWait, &amqp.ExchangeDeclareOk{})
+		ch.conn.noteDeclaration(vhost.End{Name: m.Exchange, IsExchange: true}, m.Passive, err)
+		return ch.answer(err, m.NoWait, &amqp.ExchangeDeclareOk{})
 	case *amqp.ExchangeDelete:
 		return ch.answer(do(vhost.DeleteExchange{Name: m.Exchange, IfUnused: m.IfUnused}), m.NoWait, &amqp.ExchangeDeleteOk{})
 	case *amqp.ExchangeBind:
@@ -81,7 +84,7 @@ func (ch *channel) declareQueue(m *amqp.QueueDeclare) (err error) {
 			Durable: m.Durable, Exclusive: m.Exclusive, AutoDelete: m.AutoDelete, Arguments: m.Arguments,
 		})
 	}
-	if err != nil {
+	if c.noteDeclaration(vhost.End{Name: m.Queue}, m.Passive, err); err != nil {
 		return err
 	}
 	ch.lastQueue = result.Queue.Name()

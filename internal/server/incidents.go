@@ -89,6 +89,32 @@ func (c *conn) noteError(channel uint16, reason *amqp.Error, cause amqp.MethodID
 		func(old ChannelError) bool { return old.sameUser(e.Incident) && old.Reason == e.Reason })
 }
 
+// probe is a passive declaration that found nothing.
+type probe struct {
+	of     vhost.End
+	reason string
+}
+
+// noteDeclaration withdraws the error of a client that only looked before it declared.
+func (c *conn) noteDeclaration(of vhost.End, passive bool, err error) {
+	if reason := (*amqp.Error)(nil); passive && errors.As(err, &reason) && reason.Code == amqp.NotFound {
+		c.lastProbe = &probe{of, reason.ReplyText()}
+	}
+	if passive || err != nil || c.lastProbe == nil || c.lastProbe.of != of {
+		return
+	}
+	own, reason := Incident{VHost: c.vhost.Name(), Sender: Connection{c}.Sender()}, c.lastProbe.reason
+	c.lastProbe = nil
+	log := &c.server.incidents
+	log.mu.Lock()
+	defer log.mu.Unlock()
+	if i := slices.IndexFunc(log.errors, func(e ChannelError) bool { return e.sameUser(own) && e.Reason == reason }); i >= 0 {
+		if log.errors[i].Count--; log.errors[i].Count == 0 {
+			log.errors = slices.Delete(log.errors, i, i+1)
+		}
+	}
+}
+
 // noteEnd keeps what a connection that has ended in err leaves to be seen.
 func (c *conn) noteEnd(err error) {
 	if refused := (*refusal)(nil); errors.As(err, &refused) && refused.reason.Code != amqp.ConnectionForced {
