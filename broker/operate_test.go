@@ -275,3 +275,11 @@ func TestAMemberSeesWhatExchangesStore(t *testing.T) {
 	publish("later", `{"x-delay":3600000}`)
 	n.wantAPI(http.MethodGet, "/api/exchanges/%2F/later/messages?reverse=true", "", `"state":"delayed"`)
 }
+
+func TestAVHostsStateNamesEveryMember(t *testing.T) {
+	n1, _, n3 := startThreeMembers(t)
+	noError(t, n3.Close())
+	n1.awaitText(`"n3@test":"nodedown"`, func() string {
+		return n1.wantAPI(http.MethodGet, "/api/vhosts/%2F?columns=cluster_state", "", `"n1@test":"running"`, `"n2@test":"`)
+	})
+}

@@ -34,6 +34,21 @@ func Member(m cluster.MemberStatus, load cluster.Load) Object {
 	}}
 }
 
+// clusterState is every vhost's, as one runs wherever a node does.
+func (v *View) clusterState() (state Object) {
+	if v.Cluster == nil {
+		return Object{v.node, "running"}
+	}
+	for _, m := range v.Cluster.Members() {
+		if m.Up {
+			state = append(state, m.Name, "running")
+		} else {
+			state = append(state, m.Name, "nodedown")
+		}
+	}
+	return state
+}
+
 // Leaderless reports whether a queue waits for an election. One that is not
 // replicated has none to wait for: it is down with its node.
 func Leaderless(w cluster.Whereabouts) bool { return w.Replicated && w.Leader == 0 }

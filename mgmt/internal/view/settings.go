@@ -22,7 +22,7 @@ func (v *View) VHost(host *vhost.VHost) Object {
 		"default_queue_type", string(cmp.Or(s.DefaultQueueType, v.topology.DefaultQueueType())),
 	}
 	o := slices.Concat(Object{"name", host.Name()}, metadata, Object{
-		"metadata", metadata, "tracing", s.Tracing, "cluster_state", Object{v.node, "running"},
+		"metadata", metadata, "tracing", s.Tracing, "cluster_state", v.clusterState(),
 		"message_stats", v.traffic(read(totals.Channels), queues),
 	})
 	return read(totals.Connections).add(queues.add(o, lengths, v.lengths), octets, v.dataRates)
