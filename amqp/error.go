@@ -90,8 +90,8 @@ func (e *Error) ReplyText() string {
 	// The detail may quote a name from basic.publish, which can be any bytes,
 	// and some clients fail on a reply text that they cannot decode.
 	text := strings.ToValidUTF8(e.Error(), "\uFFFD")
-	if len(text) <= maxShortString {
+	if len(text) <= MaxShortString {
 		return text
 	}
-	return truncate(text, maxShortString-len(ellipsis)) + ellipsis
+	return truncate(text, MaxShortString-len(ellipsis)) + ellipsis
 }

@@ -56,7 +56,7 @@ func PropertiesFromTable(t Table) (p Properties, err error) {
 		switch field := property.field.(type) {
 		case *[]byte:
 			text, isText := value.(string)
-			*field, ok, wanted = []byte(text), isText && len(text) <= maxShortString, "a string of up to 255 bytes"
+			*field, ok, wanted = []byte(text), isText && len(text) <= MaxShortString, "a string of up to 255 bytes"
 		case *RawTable:
 			table, isTable := value.(Table)
 			*field, ok, wanted = table.Append(nil), isTable, "a table"

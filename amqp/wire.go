@@ -5,8 +5,8 @@ import (
 	"unicode/utf8"
 )
 
-// maxShortString is the most that a one-byte length can announce.
-const maxShortString = 255
+// MaxShortString is the most bytes that a name, a routing key or a tag can have.
+const MaxShortString = 255
 
 func cutUint8(b []byte) (v uint8, rest []byte, ok bool) {
 	if len(b) < 1 {
@@ -47,8 +47,8 @@ func cutLong(b []byte) (s, rest []byte, ok bool) {
 // appendShort appends a short string. One that is too long is cut, because a
 // length that wrapped around would make the peer misread all that follows.
 func appendShort[S string | []byte](dst []byte, s S) []byte {
-	if len(s) > maxShortString {
-		s = truncate(s, maxShortString)
+	if len(s) > MaxShortString {
+		s = truncate(s, MaxShortString)
 	}
 	return append(append(dst, byte(len(s))), s...)
 }

@@ -61,9 +61,8 @@ type declaration struct {
 
 // checkText refuses a name or a key that AMQP could not carry.
 func checkText(what, text string) error {
-	const maxBytes = 255
-	if len(text) > maxBytes || !utf8.ValidString(text) {
-		return fmt.Errorf("the %s must be at most %d bytes of UTF-8", what, maxBytes)
+	if len(text) > amqp.MaxShortString || !utf8.ValidString(text) {
+		return fmt.Errorf("the %s must be at most %d bytes of UTF-8", what, amqp.MaxShortString)
 	}
 	return nil
 }

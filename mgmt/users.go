@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/tablejson"
 	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/listing"
@@ -70,7 +71,7 @@ type userBody struct {
 	Password  *string
 	Hash      *string `json:"password_hash"`
 	Algorithm string  `json:"hashing_algorithm"`
-	Tags      *form.Tags
+	Tags      *tablejson.Tags
 }
 
 // password returns nil if the body has none. An empty one is a password that nothing matches.

@@ -8,6 +8,7 @@ import (
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/internal/setting"
+	"github.com/leveret/leveret/internal/tablejson"
 	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/listing"
@@ -46,7 +47,7 @@ func getVHost(r *request, v *vhost.VHost) (int, any) { return http.StatusOK, r.v
 func (a *api) putVHost(r *request) (int, any) {
 	var body struct {
 		Description  *string
-		Tags         *form.Tags
+		Tags         *tablejson.Tags
 		Tracing      *form.Bool
 		Protected    *form.Bool         `json:"protected_from_deletion"`
 		QueueType    *setting.QueueType `json:"default_queue_type"`

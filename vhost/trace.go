@@ -35,8 +35,6 @@ func (v *VHost) TraceDelivery(to Origin, queue string, m record.Message, redeliv
 	v.trace(to, &c, "deliver."+queue, amqp.Field{Name: "redelivered", Value: flag})
 }
 
-const maxKeyBytes = 255
-
 func (v *VHost) trace(o Origin, c *record.Content, key string, detail amqp.Field) []<-chan struct{} {
 	if string(c.Exchange) == TraceExchange {
 		return nil
@@ -48,6 +46,6 @@ func (v *VHost) trace(o Origin, c *record.Content, key string, detail amqp.Field
 		{Name: "connection", Value: o.Connection}, {Name: "channel", Value: int32(o.Channel)}, {Name: "user", Value: o.User},
 	}
 	return v.emit(
-		record.Content{Exchange: []byte(TraceExchange), RoutingKey: []byte(key[:min(len(key), maxKeyBytes)]), Body: c.Body, Blob: c.Blob},
+		record.Content{Exchange: []byte(TraceExchange), RoutingKey: []byte(key[:min(len(key), amqp.MaxShortString)]), Body: c.Body, Blob: c.Blob},
 		amqp.Properties{Present: amqp.HasHeaders, Headers: encodeOwnHeaders(headers)})
 }

@@ -50,29 +50,29 @@ type entry interface {
 }
 
 type user struct {
-	Name      string  `json:"name" is:"needed"`
-	Password  *string `json:"password,omitempty" is:"secret"`
-	Hash      *string `json:"password_hash" is:"secret"`
-	Algorithm string  `json:"hashing_algorithm"`
-	Tags      tags    `json:"tags"`
-	Limits    limits  `json:"limits"`
+	Name      string         `json:"name" is:"needed"`
+	Password  *string        `json:"password,omitempty" is:"secret"`
+	Hash      *string        `json:"password_hash" is:"secret"`
+	Algorithm string         `json:"hashing_algorithm"`
+	Tags      tablejson.Tags `json:"tags"`
+	Limits    limits         `json:"limits"`
 }
 
 type virtualHost struct {
-	Name             string   `json:"name" is:"needed"`
-	Description      *string  `json:"description"`
-	Tags             tags     `json:"tags"`
-	Metadata         metadata `json:"metadata"`
-	DefaultQueueType *string  `json:"default_queue_type,omitempty"`
-	Tracing          *bool    `json:"tracing,omitempty"`
-	Limits           limits   `json:"limits,omitempty"`
+	Name             string         `json:"name" is:"needed"`
+	Description      *string        `json:"description"`
+	Tags             tablejson.Tags `json:"tags"`
+	Metadata         metadata       `json:"metadata"`
+	DefaultQueueType *string        `json:"default_queue_type,omitempty"`
+	Tracing          *bool          `json:"tracing,omitempty"`
+	Limits           limits         `json:"limits,omitempty"`
 }
 
 type metadata struct {
-	Description      *string `json:"description"`
-	Tags             tags    `json:"tags"`
-	DefaultQueueType *string `json:"default_queue_type,omitempty"`
-	Protected        *bool   `json:"protected_from_deletion,omitempty"`
+	Description      *string        `json:"description"`
+	Tags             tablejson.Tags `json:"tags"`
+	DefaultQueueType *string        `json:"default_queue_type,omitempty"`
+	Protected        *bool          `json:"protected_from_deletion,omitempty"`
 }
 
 type permission struct {
@@ -200,25 +200,6 @@ func encode(value any) json.RawMessage {
 		panic(err)
 	}
 	return json.RawMessage(strings.TrimSuffix(text.String(), "\n"))
-}
-
-// tags is nil if none are given. Before 3.9 they were one string with commas.
-type tags []string
-
-func (t *tags) UnmarshalJSON(text []byte) error {
-	var list []string
-	if joined := ""; json.Unmarshal(text, &joined) == nil {
-		list = strings.Split(joined, ",")
-	} else if json.Unmarshal(text, &list) != nil {
-		return errors.New("a list of strings is needed, or one string with commas")
-	}
-	*t = tags{}
-	for _, tag := range list {
-		if tag = strings.TrimSpace(tag); tag != "" {
-			*t = append(*t, tag)
-		}
-	}
-	return nil
 }
 
 // limits also reads [], as which RabbitMQ writes an empty object.

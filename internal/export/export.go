@@ -186,7 +186,7 @@ func sorted[T any](all []T, key func(T) string) []T {
 
 func exportUser(u *auth.User) user {
 	hash := base64.StdEncoding.EncodeToString([]byte(u.Password.Hash))
-	return user{Name: u.Name, Hash: &hash, Algorithm: string(u.Password.Algorithm), Tags: append(tags{}, u.Tags...), Limits: exportLimits(u.Limits)}
+	return user{Name: u.Name, Hash: &hash, Algorithm: string(u.Password.Algorithm), Tags: append(tablejson.Tags{}, u.Tags...), Limits: exportLimits(u.Limits)}
 }
 
 func exportLimits(from auth.Limits) limits {
@@ -196,7 +196,7 @@ func exportLimits(from auth.Limits) limits {
 }
 
 func exportMetadata(s topology.VHostSettings) metadata {
-	m := metadata{Description: &s.Description, Tags: append(tags{}, s.Tags...)}
+	m := metadata{Description: &s.Description, Tags: append(tablejson.Tags{}, s.Tags...)}
 	if s.DefaultQueueType != "" {
 		m.DefaultQueueType = (*string)(&s.DefaultQueueType)
 	}

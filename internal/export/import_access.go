@@ -12,6 +12,7 @@ import (
 
 	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/internal/setting"
+	"github.com/leveret/leveret/internal/tablejson"
 	"github.com/leveret/leveret/internal/topology"
 )
 
@@ -101,7 +102,7 @@ func queueType(name string) setting.QueueType {
 // vhostState is all that an entry can say of a vhost, each thing once.
 type vhostState struct {
 	Description      string            `json:"description"`
-	Tags             tags              `json:"tags"`
+	Tags             tablejson.Tags    `json:"tags"`
 	DefaultQueueType setting.QueueType `json:"default_queue_type"`
 	Tracing          bool              `json:"tracing"`
 	Protected        bool              `json:"protected_from_deletion"`
@@ -109,7 +110,7 @@ type vhostState struct {
 
 func (p *plan) virtualHost(e virtualHost) error {
 	old, exists := p.topology.VHostSettings(e.Name)
-	s := vhostState{old.Description, append(tags{}, old.Tags...), old.DefaultQueueType, old.Tracing, old.Protected}
+	s := vhostState{old.Description, append(tablejson.Tags{}, old.Tags...), old.DefaultQueueType, old.Tracing, old.Protected}
 	var present any
 	if exists {
 		present = s

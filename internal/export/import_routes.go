@@ -16,12 +16,11 @@ const (
 	reservedPrefix    = "amq."
 	logExchange       = "amq.rabbitmq.log"
 	queueTypeArgument = "x-queue-type"
-	maxNameBytes      = 255 // all that AMQP can carry
 )
 
 func checkName(name string) error {
-	if strings.Trim(name, "\r\n") == "" || len(name) > maxNameBytes {
-		return fmt.Errorf("the name must have 1 to %d bytes", maxNameBytes)
+	if strings.Trim(name, "\r\n") == "" || len(name) > amqp.MaxShortString {
+		return fmt.Errorf("the name must have 1 to %d bytes", amqp.MaxShortString)
 	}
 	return nil
 }
@@ -112,8 +111,8 @@ func (p *plan) binding(e binding) error {
 	switch from, to := e.ends(); {
 	case !b.ToExchange && e.DestinationType != "queue":
 		return errors.New(`"destination_type" must be "queue" or "exchange"`)
-	case len(e.Key) > maxNameBytes:
-		return fmt.Errorf("the routing key may have %d bytes at most", maxNameBytes)
+	case len(e.Key) > amqp.MaxShortString:
+		return fmt.Errorf("the routing key may have %d bytes at most", amqp.MaxShortString)
 	case p.skipped[from] || p.skipped[to]:
 		p.notice("%s is skipped, as one of its ends is", e)
 	case boundByLink:

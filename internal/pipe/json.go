@@ -124,8 +124,8 @@ func parseLine(text []byte) (m pump.Message, err error) {
 	}
 	p := l.Properties
 	for _, s := range []string{l.Exchange, l.RoutingKey, p.ContentType, p.ContentEncoding, p.CorrelationID, p.ReplyTo, p.Expiration, p.MessageID, p.Type, p.UserID, p.AppID} {
-		if len(s) > maxNameBytes {
-			return m, fmt.Errorf("%.20q… is longer than %d bytes", s, maxNameBytes)
+		if len(s) > amqp.MaxShortString {
+			return m, fmt.Errorf("%.20q… is longer than %d bytes", s, amqp.MaxShortString)
 		}
 	}
 	m = pump.Message{Exchange: l.Exchange, Key: l.RoutingKey, Publishing: amqp091.Publishing{

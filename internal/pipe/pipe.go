@@ -9,6 +9,7 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/link/dial"
 	"github.com/leveret/leveret/internal/link/spec"
 )
@@ -29,15 +30,13 @@ type session struct {
 	closed <-chan *amqp091.Error
 }
 
-const maxNameBytes = 255
-
 func (p Place) open(ctx context.Context, name string) (*session, error) {
 	if p.Queue != "" && (p.Exchange != nil || p.RoutingKey != nil) {
 		return nil, errors.New("--queue cannot go with --exchange or --routing-key")
 	}
 	for _, text := range []*string{&p.Queue, p.Exchange, p.RoutingKey} {
-		if text != nil && len(*text) > maxNameBytes {
-			return nil, fmt.Errorf("%.20q… is longer than %d bytes", *text, maxNameBytes)
+		if text != nil && len(*text) > amqp.MaxShortString {
+			return nil, fmt.Errorf("%.20q… is longer than %d bytes", *text, amqp.MaxShortString)
 		}
 	}
 	uri, err := spec.ParseURI(p.URL)

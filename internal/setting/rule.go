@@ -50,7 +50,7 @@ var (
 	IsBool     = Rule{"a boolean", func(value any) bool { _, ok := value.(bool); return ok }}
 	IsName     = Rule{"a string of up to 255 bytes", func(value any) bool {
 		name, ok := value.(string)
-		return ok && len(name) <= 255
+		return ok && len(name) <= amqp.MaxShortString
 	}}
 	IsAge = Rule{"a number and one of the units Y, M, D, h, m, s", func(value any) bool {
 		age, ok := value.(string)

@@ -18,8 +18,7 @@ import (
 )
 
 const (
-	maxNameBytes = 255
-	maxDepth     = 64
+	maxDepth = 64
 )
 
 // Table is an amqp.Table that is an object in JSON. There, all integers are
@@ -92,8 +91,8 @@ func fieldValue(plain any, depth int) (_ any, err error) {
 	case map[string]any:
 		table := make(amqp.Table, 0, len(v))
 		for _, name := range slices.Sorted(maps.Keys(v)) {
-			if len(name) > maxNameBytes {
-				return nil, fmt.Errorf("the name %.40q… is longer than %d bytes", name, maxNameBytes)
+			if len(name) > amqp.MaxShortString {
+				return nil, fmt.Errorf("the name %.40q… is longer than %d bytes", name, amqp.MaxShortString)
 			}
 			value, err := fieldValue(v[name], depth+1)
 			if err != nil {

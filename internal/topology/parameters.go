@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/link/spec"
 )
 
@@ -104,7 +105,7 @@ func (c SetParameter) apply(t *Topology, out *outcome) error {
 	case !json.Valid([]byte(p.Value)):
 		return invalid("the value of a parameter must be JSON")
 	case p.VHost == "" && p.Name == ClusterName && !isClusterName(p.Value):
-		return invalid("the cluster name must be a string of at most %d bytes", maxNameBytes)
+		return invalid("the cluster name must be a string of at most %d bytes", amqp.MaxShortString)
 	}
 	if err := checkName("parameter", p.Name); err != nil {
 		return err
@@ -125,7 +126,7 @@ func (c SetParameter) apply(t *Topology, out *outcome) error {
 // isClusterName bounds a name that every client is sent, in a frame that must fit in 4 KiB.
 func isClusterName(value string) bool {
 	var name *string
-	return json.Unmarshal([]byte(value), &name) == nil && name != nil && len(*name) <= maxNameBytes
+	return json.Unmarshal([]byte(value), &name) == nil && name != nil && len(*name) <= amqp.MaxShortString
 }
 
 // restoreParameter checks nothing, so that no stricter release refuses to start.

@@ -76,11 +76,9 @@ func invalid(format string, args ...any) error {
 	return amqp.Errorf(amqp.PreconditionFailed, format, args...)
 }
 
-const maxNameBytes = 255
-
 func checkName(kind, name string) error {
-	if name == "" || len(name) > maxNameBytes || !utf8.ValidString(name) {
-		return invalid("the name of a %s must be 1 to %d bytes of UTF-8", kind, maxNameBytes)
+	if name == "" || len(name) > amqp.MaxShortString || !utf8.ValidString(name) {
+		return invalid("the name of a %s must be 1 to %d bytes of UTF-8", kind, amqp.MaxShortString)
 	}
 	return nil
 }

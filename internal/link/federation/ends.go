@@ -124,8 +124,6 @@ func consumingChannel(c *dial.Conn, prefetch int) (*amqp091.Channel, error) {
 	return ch, ch.Qos(prefetch, 0, false)
 }
 
-const maxName = 255
-
 // shorten keeps names apart by a hash, where it has to cut.
 func shorten(name string, limit int) string {
 	if len(name) <= limit {

@@ -44,7 +44,7 @@ func newOutpost(conn *dial.Conn, c *crossing, plain *bool) *outpost {
 	} else if c.Target != c.Source {
 		name += ":" + c.Target
 	}
-	return &outpost{crossing: c, conn: conn, plain: plain, base: shorten(name, maxName-len(generationA)), bindings: map[string]int{}}
+	return &outpost{crossing: c, conn: conn, plain: plain, base: shorten(name, amqp.MaxShortString-len(generationA)), bindings: map[string]int{}}
 }
 
 func (p *outpost) ensureSource(like vhost.DeclareExchange) error {

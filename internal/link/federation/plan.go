@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/link"
 	"github.com/leveret/leveret/internal/link/spec"
 	"github.com/leveret/leveret/internal/pattern"
@@ -78,7 +79,7 @@ func (home *downstream) specOf(d definition) link.Spec {
 }
 
 func (u *upstream) consumerTag() string {
-	return cmp.Or(u.ConsumerTag, shorten("federation-link-"+u.name, maxName))
+	return cmp.Or(u.ConsumerTag, shorten("federation-link-"+u.name, amqp.MaxShortString))
 }
 
 // current returns a link as it is defined now, if it still is.

@@ -16,9 +16,8 @@ import (
 )
 
 const (
-	maxTextBytes = 255
-	maxURIs      = 100
-	maxSeconds   = 10 * 365 * 24 * 3600
+	maxURIs    = 100
+	maxSeconds = 10 * 365 * 24 * 3600
 )
 
 // Fields reads a JSON object, and keeps the first error. Of several keys that
@@ -73,8 +72,8 @@ func decodes(value json.RawMessage, into any) bool {
 // Text reads a string that fits in an AMQP name.
 func (f *Fields) Text(keys ...string) (text string, given bool) {
 	key, value := f.raw(keys...)
-	if value != nil && (!decodes(value, &text) || len(text) > maxTextBytes) {
-		f.Fail(key, "must be a string of at most %d bytes", maxTextBytes)
+	if value != nil && (!decodes(value, &text) || len(text) > amqp.MaxShortString) {
+		f.Fail(key, "must be a string of at most %d bytes", amqp.MaxShortString)
 	}
 	return text, value != nil
 }

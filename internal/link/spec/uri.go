@@ -78,8 +78,8 @@ func ParseURI(text string) (URI, error) {
 	if u.HasVHost = len(p.Path) > 1; u.HasVHost {
 		u.VHost = p.Path[1:]
 	}
-	if len(u.VHost) > maxTextBytes {
-		return URI{}, fmt.Errorf("names a vhost of over %d bytes", maxTextBytes)
+	if len(u.VHost) > amqp.MaxShortString {
+		return URI{}, fmt.Errorf("names a vhost of over %d bytes", amqp.MaxShortString)
 	}
 	u.shown, u.User = scheme+"://"+p.Host+p.EscapedPath(), p.User.Username()
 	password, hasPassword := p.User.Password()

@@ -24,7 +24,6 @@ const (
 	maxShown       = 100    // bindings of one step
 	maxComparisons = 20_000 // of a binding with a key
 	maxKeys        = 100
-	maxKeyBytes    = 255
 )
 
 // Question is the body of a request.
@@ -96,8 +95,8 @@ func (q Question) message(exchange string, nesting amqp.Nesting) (c record.Conte
 			}
 		}
 	}
-	if keys > maxKeys || longest > maxKeyBytes {
-		return c, 0, fmt.Errorf("with CC and BCC, there may be %d routing keys of %d bytes each", maxKeys, maxKeyBytes)
+	if keys > maxKeys || longest > amqp.MaxShortString {
+		return c, 0, fmt.Errorf("with CC and BCC, there may be %d routing keys of %d bytes each", maxKeys, amqp.MaxShortString)
 	}
 	err = envelope.Prepare(&c, &p)
 	return c, keys, err

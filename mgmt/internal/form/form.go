@@ -122,22 +122,3 @@ func (i *Int) UnmarshalJSON(text []byte) error {
 	*i = Int(n)
 	return nil
 }
-
-// Tags is an array of strings, or one string with commas.
-type Tags []string
-
-// UnmarshalJSON implements json.Unmarshaler.
-func (t *Tags) UnmarshalJSON(text []byte) error {
-	var list []string
-	if one := ""; json.Unmarshal(text, &one) == nil {
-		list = strings.Split(one, ",")
-	} else if json.Unmarshal(text, &list) != nil {
-		return errors.New("tags must be a string or an array of strings")
-	}
-	for _, tag := range list {
-		if tag = strings.TrimSpace(tag); tag != "" {
-			*t = append(*t, tag)
-		}
-	}
-	return nil
-}

@@ -20,7 +20,6 @@ import (
 )
 
 const (
-	maxKeyBytes = 255
 	// headerFrameOverhead is what a content header frame holds besides the properties.
 	headerFrameOverhead = 20
 	// maxPropertiesJSON is the largest that a frame can be.
@@ -53,8 +52,8 @@ func (p Publication) IsComplete() bool {
 
 // Publish returns when a confirm would be sent: once the message is synced, if it is to last.
 func (c Client) Publish(exchange string, p Publication) (routed bool, err error) {
-	if len(*p.RoutingKey) > maxKeyBytes {
-		return false, fmt.Errorf("the routing key is longer than %d bytes", maxKeyBytes)
+	if len(*p.RoutingKey) > amqp.MaxShortString {
+		return false, fmt.Errorf("the routing key is longer than %d bytes", amqp.MaxShortString)
 	}
 	content := record.Content{Exchange: []byte(exchange), RoutingKey: []byte(*p.RoutingKey)}
 	if err := c.setProperties(&content, amqp.Table(p.Properties)); err != nil {

@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/mgmt/internal/browse"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/vhost"
@@ -28,8 +29,7 @@ const (
 )
 
 const (
-	maxIDs      = 10_000
-	maxKeyBytes = 255
+	maxIDs = 10_000
 )
 
 // Order is the body of a request for a job.
@@ -109,8 +109,8 @@ func (o *Order) transfer(action Action) (t vhost.Transfer, err error) {
 		err = form.Missing(`"to": {"queue": NAME}, or "to": {"exchange": NAME} with an optional routing_key`)
 	case to.Queue != nil:
 		t.Way, t.Name = vhost.ToQueue, *to.Queue
-	case to.RoutingKey != nil && len(*to.RoutingKey) > maxKeyBytes:
-		err = fmt.Errorf("the routing key is longer than %d bytes", maxKeyBytes)
+	case to.RoutingKey != nil && len(*to.RoutingKey) > amqp.MaxShortString:
+		err = fmt.Errorf("the routing key is longer than %d bytes", amqp.MaxShortString)
 	default:
 		if t.Way, t.Key = vhost.ToExchange, to.RoutingKey; *to.Exchange != "amq.default" {
 			t.Name = *to.Exchange
