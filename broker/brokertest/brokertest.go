@@ -16,6 +16,9 @@ import (
 	"github.com/leveret/leveret/internal/rig"
 )
 
+// releasePatience is for a publisher that an alarm blocks: the node does not read its socket, so it sees no cut.
+const releasePatience = 5 * time.Second
+
 // Broker is a running node. Its methods end the test if they fail, so call
 // them from the test's goroutine.
 type Broker struct {
@@ -43,7 +46,7 @@ func Start(t testing.TB, adjust ...func(*broker.Config)) *Broker {
 	b.node, err = broker.StartContext(rig.With(context.Background(), rig.Parts{Files: vfs.NewMem(), Clock: &b.clock, Accepted: b.sockets.add}), config)
 	b.must("start", err)
 	t.Cleanup(func() {
-		b.CutConnections() // or the node would wait for clients that the test has abandoned
+		b.sockets.cut() // or the node would wait for clients that the test has abandoned
 		if err := b.node.Close(); err != nil {
 			t.Errorf("brokertest: cannot close the broker: %v", err)
 		}
@@ -89,8 +92,18 @@ func (b *Broker) RestartAfter(whileDown func()) {
 }
 
 // CutConnections drops every client's socket without a word, as a network
-// fault does. The node goes on, and takes new connections.
-func (b *Broker) CutConnections() { b.sockets.cut() }
+// fault does. It returns when the node has requeued what the clients held and
+// deleted their exclusive queues. The node goes on, and takes new connections.
+func (b *Broker) CutConnections() {
+	ctx, cancel := context.WithTimeout(context.Background(), releasePatience)
+	defer cancel()
+	for s := range b.sockets.cut() {
+		select {
+		case <-s.released:
+		case <-ctx.Done():
+		}
+	}
+}
 
 // Advance moves the node's clock forward, for good. TTLs, delays, retries,
 // queue expiry and consumer timeouts that have then run out fire at once,

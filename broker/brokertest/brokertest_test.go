@@ -122,6 +122,23 @@ func TestACutConnectionsMessagesComeAgain(t *testing.T) {
 	}
 }
 
+func TestACutHasTakenEffectWhenItReturns(t *testing.T) {
+	b := brokertest.Start(t)
+	c := dial(t, b)
+	c.declare("q", nil)
+	c.publish("", "q", "held", nil)
+	for round := range 200 {
+		_, err := c.QueueDeclare("own", false, false, true, false, nil)
+		must(t, err)
+		_, found, err := c.Get("q", false)
+		if must(t, err); !found {
+			t.Fatalf("after %d cuts the message is still held", round)
+		}
+		b.CutConnections()
+		c = dial(t, b)
+	}
+}
+
 func TestAdvanceFiresWhatIsDueAndNoMore(t *testing.T) {
 	b := brokertest.Start(t)
 	c := dial(t, b)

@@ -1,37 +1,60 @@
 package brokertest
 
 import (
+	"maps"
 	"net"
-	"slices"
 	"sync"
 	"syscall"
 )
 
-// sockets remembers the accepted ones that may be open.
+// sockets are the accepted ones that the node has not closed.
 type sockets struct {
-	mu  sync.Mutex
-	all []net.Conn
+	mu   sync.Mutex
+	open map[*socket]struct{}
 }
 
-func (s *sockets) add(conn net.Conn) {
+// tcpConn is what the node uses of a socket.
+type tcpConn interface {
+	net.Conn
+	syscall.Conn
+	CloseWrite() error
+}
+
+// socket tells when the node closes it, which it does once it has given back all that the client held.
+type socket struct {
+	tcpConn
+	release  func()
+	released chan struct{}
+}
+
+func (s *socket) Close() error {
+	defer s.release()
+	return s.tcpConn.Close()
+}
+
+func (s *sockets) add(conn net.Conn) net.Conn {
+	added := &socket{tcpConn: conn.(tcpConn), released: make(chan struct{})}
+	added.release = sync.OnceFunc(func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.open, added)
+		close(added.released)
+	})
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.all) == cap(s.all) {
-		s.all = slices.DeleteFunc(s.all, isClosed)
+	if s.open == nil {
+		s.open = map[*socket]struct{}{}
 	}
-	s.all = append(s.all, conn)
+	s.open[added] = struct{}{}
+	return added
 }
 
-func isClosed(conn net.Conn) bool {
-	raw, err := conn.(syscall.Conn).SyscallConn()
-	return err != nil || raw.Control(func(uintptr) {}) != nil
-}
-
-func (s *sockets) cut() {
+// cut closes the sockets under the node, and returns them.
+func (s *sockets) cut() map[*socket]struct{} {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, conn := range s.all {
-		_ = conn.Close() // the node may have closed it
+	for each := range s.open {
+		_ = each.tcpConn.Close() // an earlier cut may have closed it
 	}
-	s.all = nil
+	return maps.Clone(s.open)
 }

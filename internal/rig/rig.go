@@ -16,8 +16,8 @@ import (
 type Parts struct {
 	Files vfs.FS
 	Clock queue.Clock
-	// Accepted is given each client's socket.
-	Accepted func(net.Conn)
+	// Accepted is given each client's socket, and returns what the node is to use for it.
+	Accepted func(net.Conn) net.Conn
 	// QueueMemory, unless it is 0, replaces the queues' share of the memory budget.
 	QueueMemory int64
 }
@@ -46,13 +46,13 @@ func (p Parts) Watch(l net.Listener) net.Listener {
 
 type watched struct {
 	net.Listener
-	accepted func(net.Conn)
+	accepted func(net.Conn) net.Conn
 }
 
 func (w watched) Accept() (net.Conn, error) {
 	conn, err := w.Listener.Accept()
 	if err == nil {
-		w.accepted(conn)
+		conn = w.accepted(conn)
 	}
 	return conn, err
 }
