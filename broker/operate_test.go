@@ -283,3 +283,28 @@ func TestAVHostsStateNamesEveryMember(t *testing.T) {
 		return n1.wantAPI(http.MethodGet, "/api/vhosts/%2F?columns=cluster_state", "", `"n1@test":"running"`, `"n2@test":"`)
 	})
 }
+
+func TestWithoutAMajorityNothingSeemsMissingOrWrong(t *testing.T) {
+	n1, n2, n3 := startThreeMembers(t)
+	n1.fill("orders", 1, nil)
+	noError(t, n3.Close())
+	noError(t, n2.Close())
+	n1.awaitCtl("orders", "list_queues", "--offline", "name")
+	var asking sync.WaitGroup
+	for _, r := range [][3]string{
+		{http.MethodDelete, "queues/%2F/orders/contents", ""},
+		{http.MethodDelete, "queues/%2F/orders?if-empty=true", ""},
+		{http.MethodPost, "queues/%2F/orders/get", `{"count":1,"ackmode":"ack_requeue_true","encoding":"auto"}`},
+		{http.MethodPut, "queues/%2F/new", "{}"},
+		{http.MethodPut, "vhosts/new", "{}"},
+		{http.MethodPost, "definitions", `{"vhosts":[{"name":"imported"}]}`},
+	} {
+		asking.Go(func() {
+			if answer := n1.askAs(adminLogin, r[0], "/api/"+r[1], r[2]); !strings.HasPrefix(answer, "503 ") {
+				t.Errorf("%s %s gives %s", r[0], r[1], answer)
+			}
+		})
+	}
+	defer asking.Wait()
+	n1.wantCtl(false, "no leader", "purge_queue", "orders")
+}

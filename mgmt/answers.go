@@ -28,8 +28,18 @@ func notAuthorized(reason string) (int, any) {
 // noEntry is for a user, even an administrator, who could not connect to the vhost.
 func noEntry() (int, any) { return notAuthorized("Access refused.") }
 
+// badRequest is for an error that the request is to blame for, unless the cluster is.
 func badRequest(err error) (int, any) {
+	if isOutOfReach(err) {
+		return unavailable(reasonOf(err))
+	}
 	return http.StatusBadRequest, problem{"bad_request", reasonOf(err)}
+}
+
+// isOutOfReach reports whether a queue had no leader, or a change no majority.
+func isOutOfReach(err error) bool {
+	coded, ok := errors.AsType[*amqp.Error](err)
+	return errors.Is(err, vhost.ErrNoLeader) || ok && coded.Code == amqp.InternalError
 }
 
 func reasonOf(err error) string {
@@ -41,7 +51,7 @@ func reasonOf(err error) string {
 
 // failed gives an error the status that matches its reply code.
 func failed(err error) (int, any) {
-	if coded := (*amqp.Error)(nil); errors.As(err, &coded) {
+	if coded := (*amqp.Error)(nil); errors.As(err, &coded) && !isOutOfReach(err) {
 		switch coded.Code {
 		case amqp.NotFound:
 			return missing(coded.Detail)

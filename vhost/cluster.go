@@ -41,6 +41,12 @@ type StandIn interface {
 // ErrNoLeader says that a queue did not answer in time. What was asked may yet happen.
 var ErrNoLeader = errors.New("the queue has no leader")
 
+// leaderless is ErrNoLeader with a reply code. AMQP has only NOT_FOUND for it,
+// as in RabbitMQ, but other callers must not take the queue for gone.
+type leaderless struct{ error }
+
+func (l leaderless) Unwrap() []error { return []error{l.error, ErrNoLeader} }
+
 // Admission says what kind of messages a queue is given.
 type Admission uint8
 

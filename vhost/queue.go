@@ -109,7 +109,7 @@ func (q *Queue) explain(err error) error {
 	case errors.Is(err, queue.ErrDeleted):
 		return q.vhost.notFound("queue", q.stored.name)
 	case errors.Is(err, ErrNoLeader):
-		return amqp.Errorf(amqp.NotFound, "%s has no leader: too many of its nodes are down or out of reach", q.String())
+		return leaderless{amqp.Errorf(amqp.NotFound, "%s has no leader: too many of its nodes are down or out of reach", q.String())}
 	case errors.Is(err, queue.ErrExclusive):
 		return amqp.Errorf(amqp.AccessRefused, "%s in exclusive use", q.String())
 	case errors.Is(err, queue.ErrInUse):

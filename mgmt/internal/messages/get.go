@@ -62,12 +62,18 @@ type getting struct {
 	Client
 	Order
 	queue  *vhost.Queue
+	first  *gotten // nil if none is wanted
 	held   []queue.Handle
 	bytes  uint64
 	counts stats.Counts
 }
 
-// Get returns what takes the messages and writes them.
+type gotten struct {
+	queue.Delivery
+	left int64
+}
+
+// Get returns what writes the messages and settles them. It holds the first already, so it must be served.
 func (c Client) Get(name string, o Order) (http.Handler, error) {
 	if err := o.check(); err != nil {
 		return nil, err
@@ -79,7 +85,15 @@ func (c Client) Get(name string, o Order) (http.Handler, error) {
 	if q.Info().Type == setting.Stream {
 		return nil, fmt.Errorf("queue '%s' is a stream, which has no get", name)
 	}
-	return &getting{Client: c, Order: o, queue: q}, nil
+	g := &getting{Client: c, Order: o, queue: q}
+	if *o.Count > 0 { // while a failure can still have its status
+		first, left, err := q.Get(false)
+		if err != nil {
+			return nil, err
+		}
+		g.first = &gotten{first, left}
+	}
+	return g, nil
 }
 
 // ServeHTTP settles only after the socket has taken the whole array, and before
@@ -92,7 +106,10 @@ func (g *getting) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 	out := bufio.NewWriter(timedWriter{w, time.Now().Add(getTimeout)}) // it keeps its first error for Flush
 	_ = out.WriteByte('[')
-	for len(g.held) < int(min(*g.Count, maxCount)) && g.bytes < maxBytes && r.Context().Err() == nil && g.next(out) {
+	more := g.first != nil && g.write(out, *g.first)
+	for more && len(g.held) < int(min(*g.Count, maxCount)) && g.bytes < maxBytes && r.Context().Err() == nil {
+		d, left, _ := g.queue.Get(false) // a queue that has gone or lost its leader gives no more
+		more = g.write(out, gotten{d, left})
 	}
 	if out.Flush() != nil || control.Flush() != nil || r.Context().Err() != nil {
 		panic(http.ErrAbortHandler)
@@ -115,10 +132,9 @@ func (w timedWriter) Write(p []byte) (int, error) {
 	return w.Writer.Write(p)
 }
 
-// next reports whether there was a message, and the client took it.
-func (g *getting) next(out *bufio.Writer) bool {
-	d, left, err := g.queue.Get(false)
-	if err != nil || d.Message == nil { // an error says that the queue has gone
+// write reports whether there was a message, and the client took it.
+func (g *getting) write(out *bufio.Writer, d gotten) bool {
+	if d.Message == nil {
 		g.counts[stats.GetEmpty]++
 		return false
 	}
@@ -126,7 +142,7 @@ func (g *getting) next(out *bufio.Writer) bool {
 		_ = out.WriteByte(',')
 	}
 	var c record.Content
-	if envelope.OpenDelivery(&d, &c, nil); c.Blob.ID != 0 {
+	if envelope.OpenDelivery(&d.Delivery, &c, nil); c.Blob.ID != 0 {
 		defer g.Server.Store.Unpin(c.Blob)
 	}
 	g.bytes += c.BodySize() + uint64(len(c.Properties))
@@ -146,11 +162,11 @@ func (g *getting) next(out *bufio.Writer) bool {
 	}
 	head := object.Append(nil, object.Object{
 		"payload_bytes", int64(c.BodySize()), "redelivered", d.Redelivered, "exchange", string(c.Exchange), "routing_key", string(c.RoutingKey),
-		"message_count", left, "properties", properties(c.Properties), "payload_encoding", encoding,
+		"message_count", d.left, "properties", properties(c.Properties), "payload_encoding", encoding,
 	}, nil)
 	_, _ = out.Write(append(head[:len(head)-1], `,"payload":"`...))
 	write(out)
-	_, err = out.WriteString(`"}`)
+	_, err := out.WriteString(`"}`)
 	return err == nil
 }
 
@@ -167,7 +183,9 @@ func (g *getting) settle(outcome queue.Outcome) {
 	if outcome == queue.Ack {
 		g.counts[stats.Ack] = int64(len(g.held))
 	}
-	if g.count(g.counts); len(g.held) > 0 && g.queue.Durable() {
+	if g.count(g.counts); g.queue.Clustered() {
+		_ = g.queue.Sync() // what is not settled in time is delivered again
+	} else if len(g.held) > 0 && g.queue.Durable() {
 		record.Sync(g.Server.Store)
 	}
 }
