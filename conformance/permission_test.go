@@ -226,7 +226,7 @@ func TestTopicPermissions(t *testing.T) {
 		refused string // how the text begins, if it is
 	}{
 		{publish("guarded", "out", nil), basicPublish, ""},
-		{publish("guarded", "in.a", nil), basicPublish, "write access to topic 'in.a' in exchange "},
+		{publish("guarded", "in.a", nil), basicPublish, "write access to topic 'in.a' in exchange 'guarded'"},
 		{publish("guarded", o.user+"."+o.vhost, nil), basicPublish, ""},
 		{publish("guarded", "{username}.{vhost}", nil), basicPublish, "write access to topic '{username}.{vhost}'"},
 		{publish("guarded", "out", table{"CC": []any{"out"}}), basicPublish, ""},

@@ -56,7 +56,7 @@ func (g *guard) topicKeys(right Right, x *exchangeNode) func(string) bool {
 
 func (g *guard) needKey(right Right, x *exchangeNode, allowed func(string) bool, key string) {
 	if g.err == nil && allowed != nil && !allowed(key) {
-		g.err = amqp.Errorf(amqp.AccessRefused, "%s access to topic '%s' in exchange %s refused for user '%s'",
+		g.err = amqp.Errorf(amqp.AccessRefused, "%s access to topic '%s' in %s refused for user '%s'",
 			right, key, g.v.describe("exchange", x.declared.Name), g.who.Name())
 	}
 }

@@ -22,6 +22,8 @@ type Scope struct {
 	VHost string
 	// ForRabbitMQ leaves out or converts what RabbitMQ would refuse.
 	ForRabbitMQ bool
+	// Cluster is the name that the node gives its clients.
+	Cluster string
 }
 
 // Export returns the definitions, in a fixed order. It stops nothing, so it may
@@ -47,7 +49,7 @@ func Export(t *topology.Topology, s Scope) (*Document, error) {
 		exported[h.Name] = true
 	}
 	if s.VHost == "" {
-		d.addNode(t, hosts, exported)
+		d.addNode(t, s.Cluster, hosts, exported)
 	}
 	for _, p := range t.Parameters() {
 		if exported[p.VHost] {
@@ -69,8 +71,8 @@ func (d *Document) leaveOut(format string, args ...any) {
 	d.LeftOut = append(d.LeftOut, fmt.Sprintf(format, args...))
 }
 
-func (d *Document) addNode(t *topology.Topology, hosts []topology.VHostSettings, exported map[string]bool) {
-	d.Format, d.Cluster = "cluster", t.GlobalText(topology.ClusterName)
+func (d *Document) addNode(t *topology.Topology, cluster string, hosts []topology.VHostSettings, exported map[string]bool) {
+	d.Format, d.Cluster = "cluster", cluster
 	d.Explanation = fmt.Sprintf("Definitions of cluster '%s'", d.Cluster)
 	d.Users, d.VHosts, d.GlobalParameters = []user{}, []virtualHost{}, []globalParameter{}
 	d.Permissions, d.TopicPermissions = []permission{}, []topicPermission{}
