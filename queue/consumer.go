@@ -34,7 +34,7 @@ type ConsumerOptions struct {
 	NoAck     bool
 	Exclusive bool
 	Priority  int64
-	// Prefetch is the most that it holds, or 0. Its Receiver sees to that; only Demand reads it.
+	// Prefetch is the most that it holds, or 0. Its Receiver sees to that: the queue takes it as a hint.
 	Prefetch int
 	// Relayed has even a NoAck consumer's deliveries held, until they are settled.
 	Relayed bool

@@ -111,7 +111,7 @@ func (q *Queue) dispatch(now int64) {
 			q.kill(r, i, record.Expired)
 			continue
 		}
-		if !q.markCovers(r.lane, e.Seq) {
+		if !q.markCovers(r.lane, e.Seq, c) {
 			return
 		}
 		if len(q.getters) > 0 {
@@ -200,15 +200,15 @@ func (q *Queue) delivered(r *run, i int, noAck bool) {
 }
 
 // markCovers reports whether seq may be delivered now, and has the mark moved
-// on before or when it is in the way. See deliveryMarks.
-func (q *Queue) markCovers(l *lane, seq record.Seq) bool {
+// on before or when it is in the way. c may be nil. See deliveryMarks.
+func (q *Queue) markCovers(l *lane, seq record.Seq, c *consumer) bool {
 	m := &l.marks
 	if l.id.Transient || seq >= l.end {
 		return true // if it is ever stored, a mark above it goes with it
 	}
 	covered := seq < m.safe
 	if !covered && seq >= m.wanted {
-		m.wanted, m.ahead = seq+1, min(2*m.ahead+1, maxMarkAhead)
+		m.wanted, m.ahead = seq+1, min(max(2*m.ahead+1, c.appetite()), maxMarkAhead)
 	}
 	if m.written < l.end && seq+m.ahead/2 >= m.written && !l.dirty {
 		q.laneChanged(l)
@@ -217,6 +217,17 @@ func (q *Queue) markCovers(l *lane, seq record.Seq) bool {
 		q.hurry()
 	}
 	return covered
+}
+
+// appetite is how many messages c is likely to take at once. The nil consumer is a get.
+func (c *consumer) appetite() record.Seq {
+	switch {
+	case c == nil:
+		return 1
+	case c.options.NoAck || c.options.Prefetch == 0:
+		return maxAppetite
+	}
+	return record.Seq(min(c.options.Prefetch, maxAppetite))
 }
 
 // pullMarksBack makes the marks exact, for when no delivery is expected.

@@ -43,9 +43,9 @@ type lane struct {
 
 // deliveryMarks makes sure that a message which reached a consumer before a
 // crash says so afterwards: a stored message is delivered only below a mark
-// that is safe on disk. The mark is written ahead of the deliveries, further
-// each time that one had to wait for it, so a few messages that were never
-// delivered may say so too.
+// that is safe on disk. The mark is written ahead of the deliveries: by what
+// the consumer will take at once, and further each time that one had to wait
+// for it. So a few messages that were never delivered may say so too.
 type deliveryMarks struct {
 	atOpen    record.Seq // the messages below it are repeats
 	delivered record.Seq // above every delivery
@@ -55,7 +55,7 @@ type deliveryMarks struct {
 	safe      record.Seq
 }
 
-const maxMarkAhead = 1 << 16
+const maxAppetite, maxMarkAhead = 1 << 10, 1 << 16
 
 func (q *Queue) laneFor(priority uint8, kind record.LaneKind, transient bool) *lane {
 	i := 0

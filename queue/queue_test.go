@@ -2,6 +2,7 @@ package queue
 
 import (
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -89,6 +90,32 @@ func TestDeliveryWaitsForItsMark(t *testing.T) {
 		r.rest()
 		equal(r.t, "delivered after", len(*handles), 1)
 	})
+}
+
+func TestOneSyncLetsAConsumerFillItsPrefetch(t *testing.T) {
+	for _, tc := range []struct{ prefetch, taken int }{{0, 500}, {200, 200}, {1, 1}} {
+		withRig(t, ample, func(r *rig) {
+			r.open(Defaults())
+			r.publish(slices.Repeat([]draft{small}, 500)...)
+			r.rest()
+			var syncs atomic.Int32
+			released := make(chan struct{})
+			r.pause = func(at stage) {
+				if at == syncing && syncs.Add(1) > 1 {
+					<-released
+				}
+			}
+			equal(t, "subscribe", r.Subscribe(&receiver{room: tc.taken, take: func(*Delivery) {}}, ConsumerOptions{Prefetch: tc.prefetch}), nil)
+			r.rest()
+			early := r.Status().Unacked
+			close(released)
+			r.rest()
+			equal(t, "delivered after one sync", early, int64(tc.taken))
+			if mark := r.store.Lanes(r.id)[0].Delivered; mark > record.Seq(2*tc.taken+2) {
+				t.Errorf("with a prefetch of %d, a crash would mark the messages below %d", tc.prefetch, mark)
+			}
+		})
+	}
 }
 
 func TestUnusedQueueExpires(t *testing.T) {
