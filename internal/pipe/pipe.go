@@ -67,7 +67,7 @@ func (s *session) openChannel() (err error) {
 // findOrDeclare leaves a queue that is there as it is, whatever its arguments.
 func (s *session) findOrDeclare(queue string) error {
 	_, err := s.QueueDeclarePassive(queue, true, false, false, false, nil)
-	if reason := (*amqp091.Error)(nil); !errors.As(err, &reason) || reason.Code != amqp091.NotFound {
+	if !dial.RefusedWith(err, amqp091.NotFound) {
 		return err
 	}
 	if err = s.openChannel(); err == nil {

@@ -71,24 +71,9 @@ func placeOf(c *dial.Conn) place {
 	return place{cluster, c.URI.VHost}
 }
 
-// attempt gives a request a channel of its own, as a refusal closes one.
-func attempt(c *dial.Conn, request func(*amqp091.Channel) error) error {
-	ch, err := c.Channel()
-	if err != nil {
-		return err
-	}
-	defer ch.Close() //nolint:errcheck // the request has had its answer
-	return request(ch)
-}
-
-func refusedWith(err error, code int) bool {
-	var refusal *amqp091.Error
-	return errors.As(err, &refusal) && refusal.Code == code
-}
-
 func exists(c *dial.Conn, check func(*amqp091.Channel) error) (bool, error) {
-	err := attempt(c, check)
-	if refusedWith(err, amqp091.NotFound) {
+	err := c.Request(check)
+	if dial.RefusedWith(err, amqp091.NotFound) {
 		return false, nil
 	}
 	return err == nil, err
@@ -112,16 +97,7 @@ func ensure(c *dial.Conn, check, declare func(*amqp091.Channel) error) error {
 	if found, err := exists(c, check); found || err != nil {
 		return err
 	}
-	return attempt(c, declare)
-}
-
-// consumingChannel returns a channel that holds at most prefetch messages for each consumer.
-func consumingChannel(c *dial.Conn, prefetch int) (*amqp091.Channel, error) {
-	ch, err := c.Channel()
-	if err != nil {
-		return nil, err
-	}
-	return ch, ch.Qos(prefetch, 0, false)
+	return c.Request(declare)
 }
 
 // shorten keeps names apart by a hash, where it has to cut.

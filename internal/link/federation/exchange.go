@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rabbitmq/amqp091-go"
-
 	"github.com/leveret/leveret/internal/link"
 	"github.com/leveret/leveret/internal/link/dial"
 	"github.com/leveret/leveret/internal/link/pump"
@@ -98,7 +96,7 @@ func follow(ctx context.Context, watch *vhost.BindingWatch, post *outpost) error
 
 // consume forwards from a queue. If until is not nil, its return ends the consumer.
 func (l *exchangeLink) consume(ctx context.Context, source *dial.Conn, queue string, forward pump.Pump, until func()) (err error) {
-	if forward.Source, err = consumingChannel(source, l.Prefetch); err != nil {
+	if forward.Source, err = source.ConsumingChannel(l.Prefetch); err != nil {
 		return err
 	}
 	defer forward.Source.Close() //nolint:errcheck // either way, what is unacknowledged goes back
@@ -116,15 +114,8 @@ func (l *exchangeLink) consume(ctx context.Context, source *dial.Conn, queue str
 
 // retire forwards what is left in a queue that gets no more, and deletes it.
 func (l *exchangeLink) retire(ctx context.Context, source *dial.Conn, queue string, forward pump.Pump) error {
-	look := func() (q amqp091.Queue, err error) {
-		err = attempt(source, func(ch *amqp091.Channel) (err error) {
-			q, err = ch.QueueDeclarePassive(queue, false, false, false, false, nil)
-			return err
-		})
-		return q, err
-	}
 	untilEmpty := func() {
-		for q, err := look(); err == nil && q.Messages > 0 && ctx.Err() == nil; q, err = look() {
+		for q, err := source.Inspect(queue); err == nil && q.Messages > 0 && ctx.Err() == nil; q, err = source.Inspect(queue) {
 			time.Sleep(drainInterval)
 		}
 	}
@@ -133,10 +124,10 @@ func (l *exchangeLink) retire(ctx context.Context, source *dial.Conn, queue stri
 			return err
 		}
 		// A consumer is that of a connection which has not been missed yet, and may hold messages.
-		if q, err := look(); err != nil {
+		if q, err := source.Inspect(queue); err != nil {
 			return err
 		} else if q.Messages+q.Consumers == 0 {
-			return attempt(source, deleteQueue(queue))
+			return source.DeleteQueue(queue)
 		}
 		time.Sleep(drainInterval)
 	}

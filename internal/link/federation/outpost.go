@@ -72,16 +72,16 @@ func (p *outpost) declareQueue() (former string, err error) {
 	}
 	declare := func(name string) error {
 		p.queue = name
-		return attempt(p.conn, func(ch *amqp091.Channel) error {
+		return p.conn.Request(func(ch *amqp091.Channel) error {
 			_, err := ch.QueueDeclare(name, true, false, false, false, arguments)
 			return err
 		})
 	}
-	if err := declare(first); !hasFirst || !refusedWith(err, amqp091.PreconditionFailed) {
+	if err := declare(first); !hasFirst || !dial.RefusedWith(err, amqp091.PreconditionFailed) {
 		return when(hasSecond, second), err
 	}
 	// If the settings changed again before a queue was emptied, they have to wait for the next start.
-	if err := declare(second); !hasSecond || !refusedWith(err, amqp091.PreconditionFailed) {
+	if err := declare(second); !hasSecond || !dial.RefusedWith(err, amqp091.PreconditionFailed) {
 		return first, err
 	}
 	return first, nil
@@ -120,7 +120,7 @@ func (p *outpost) replaceBindings(bindings []vhost.Binding) error {
 
 func (p *outpost) switchTo(next, old string, bindings []vhost.Binding) error {
 	p.generation = next
-	return attempt(p.conn, func(ch *amqp091.Channel) error {
+	return p.conn.Request(func(ch *amqp091.Channel) error {
 		if err := ch.QueueBind(p.queue, "", p.base+next, false, nil); err != nil {
 			return err
 		}
@@ -137,7 +137,7 @@ func (p *outpost) declareExchange(name string) error {
 		kind, arguments[exchange.MaxHopsArgument] = exchange.FederationType, int64(p.MaxHops)
 		arguments[exchange.DownstreamNameArgument], arguments[exchange.DownstreamVHostArgument] = p.here.cluster, p.here.vhost
 	}
-	err := attempt(p.conn, func(ch *amqp091.Channel) error {
+	err := p.conn.Request(func(ch *amqp091.Channel) error {
 		return ch.ExchangeDeclare(name, kind, true, true, true, false, arguments)
 	})
 	if *p.plain || err == nil || !strings.Contains(err.Error(), "exchange type") {
@@ -153,7 +153,7 @@ func (p *outpost) declareExchange(name string) error {
 func (p *outpost) changeBindings(added, removed []vhost.Binding) error {
 	added = p.count(added, +1)
 	removed = p.count(removed, -1)
-	return attempt(p.conn, func(ch *amqp091.Channel) error {
+	return p.conn.Request(func(ch *amqp091.Channel) error {
 		if err := checkExchange(p.Source)(ch); err != nil {
 			return err
 		}
@@ -205,17 +205,12 @@ func (p *outpost) send(ch *amqp091.Channel, added, removed []vhost.Binding) erro
 	return err
 }
 
-func deleteQueue(name string) func(*amqp091.Channel) error {
-	return func(ch *amqp091.Channel) error {
-		_, err := ch.QueueDelete(name, false, false, false)
+func (p *outpost) remove() error {
+	err := p.conn.Request(func(ch *amqp091.Channel) error {
+		return errors.Join(ch.ExchangeDelete(p.base+generationA, false, false), ch.ExchangeDelete(p.base+generationB, false, false))
+	})
+	if err != nil {
 		return err
 	}
-}
-
-func (p *outpost) remove() error {
-	return attempt(p.conn, func(ch *amqp091.Channel) error {
-		return errors.Join(
-			ch.ExchangeDelete(p.base+generationA, false, false), ch.ExchangeDelete(p.base+generationB, false, false),
-			deleteQueue(p.base)(ch), deleteQueue(p.base+secondQueue)(ch))
-	})
+	return errors.Join(p.conn.DeleteQueue(p.base), p.conn.DeleteQueue(p.base+secondQueue))
 }

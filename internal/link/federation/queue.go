@@ -49,7 +49,7 @@ func (l *queueLink) Run(ctx context.Context, r *link.Run) error {
 	}); err != nil {
 		return fmt.Errorf("cannot declare the upstream's queue: %w", err)
 	}
-	ch, err := consumingChannel(e.source, l.Prefetch)
+	ch, err := e.source.ConsumingChannel(l.Prefetch)
 	if err != nil {
 		return err
 	}

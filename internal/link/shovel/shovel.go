@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"math"
 	"time"
@@ -114,10 +113,7 @@ func (t *task) consumerTag() string { return cmp.Or(t.ConsumerName, "shovel") }
 
 // consume has a prefetch in every mode, as nothing else bounds what waits here.
 func (t *task) consume(p *pump.Pump, queue string, most int64) (err error) {
-	if p.Source, err = p.From.Channel(); err == nil {
-		err = p.Source.Qos(int(min(int64(cmp.Or(t.Prefetch, math.MaxUint16)), most)), 0, false)
-	}
-	if err == nil {
+	if p.Source, err = p.From.ConsumingChannel(int(min(int64(cmp.Or(t.Prefetch, math.MaxUint16)), most))); err == nil {
 		p.Deliveries, err = p.Source.Consume(queue, t.consumerTag(), false, false, false, false, dial.Table(t.ConsumerArguments))
 	}
 	if err != nil {
@@ -126,31 +122,17 @@ func (t *task) consume(p *pump.Pump, queue string, most int64) (err error) {
 	return nil
 }
 
-func onChannel[T any](c *dial.Conn, do func(*amqp091.Channel) (T, error)) (result T, err error) {
-	ch, err := c.Channel()
-	if err != nil {
-		return result, err
-	}
-	defer func() { _ = ch.Close() }() // the broker closes one whose request it refuses
-	return do(ch)
-}
-
-func hasCode(err error, code int) bool {
-	refusal := (*amqp091.Error)(nil)
-	return errors.As(err, &refusal) && refusal.Code == code
-}
-
 // ensureQueue takes a queue that is there as it is.
 func ensureQueue(c *dial.Conn, e spec.End) (amqp091.Queue, error) {
-	q, err := onChannel(c, func(ch *amqp091.Channel) (amqp091.Queue, error) {
-		return ch.QueueDeclarePassive(e.Queue, false, false, false, false, nil)
-	})
-	if e.Predeclared || !hasCode(err, amqp091.NotFound) {
+	q, err := c.Inspect(e.Queue)
+	if e.Predeclared || !dial.RefusedWith(err, amqp091.NotFound) {
 		return q, err
 	}
-	return onChannel(c, func(ch *amqp091.Channel) (amqp091.Queue, error) {
-		return ch.QueueDeclare(e.Queue, true, false, false, false, dial.Table(e.QueueArguments))
+	err = c.Request(func(ch *amqp091.Channel) (err error) {
+		q, err = ch.QueueDeclare(e.Queue, true, false, false, false, dial.Table(e.QueueArguments))
+		return err
 	})
+	return q, err
 }
 
 // sourceQueue gives an exchange a durable queue, so that nothing is lost while
@@ -167,17 +149,16 @@ func (t *task) sourceQueue(c *dial.Conn) (amqp091.Queue, error) {
 	q, err := ensureQueue(c, e)
 	if err == nil {
 		t.buffer = q.Name
-	} else if !hasCode(err, amqp091.AccessRefused) {
+	} else if dial.RefusedWith(err, amqp091.AccessRefused) {
+		err = c.Request(func(ch *amqp091.Channel) (err error) {
+			q, err = ch.QueueDeclare("", false, false, true, false, nil)
+			return err
+		})
+	}
+	if err != nil {
 		return q, err
 	}
-	return onChannel(c, func(ch *amqp091.Channel) (amqp091.Queue, error) {
-		if err != nil {
-			if q, err = ch.QueueDeclare("", false, false, true, false, nil); err != nil {
-				return q, err
-			}
-		}
-		return q, ch.QueueBind(q.Name, e.Key, e.Exchange, false, nil)
-	})
+	return q, c.Request(func(ch *amqp091.Channel) error { return ch.QueueBind(q.Name, e.Key, e.Exchange, false, nil) })
 }
 
 // bufferName differs for each cluster, shovel and binding.
@@ -194,8 +175,8 @@ func (t *task) Cleanup(ctx context.Context, r *link.Run) error {
 		return nil
 	}
 	source, err := r.Dial(ctx, "", t.Source.URIs)
-	if err == nil {
-		_, err = onChannel(source, func(ch *amqp091.Channel) (int, error) { return ch.QueueDelete(t.buffer, false, false, false) })
+	if err != nil {
+		return err
 	}
-	return err
+	return source.DeleteQueue(t.buffer)
 }
