@@ -276,6 +276,17 @@ func TestAMemberSeesWhatExchangesStore(t *testing.T) {
 	n.wantAPI(http.MethodGet, "/api/exchanges/%2F/later/messages?reverse=true", "", `"state":"delayed"`)
 }
 
+func TestAQueueHasItsLeaderOnceItIsPut(t *testing.T) {
+	for round, n := range startMembers(t, 3) {
+		for i := range 10 {
+			path := fmt.Sprintf("/api/queues/%%2F/q%d.%d", round, i)
+			n.wantAPI(http.MethodPut, path, `{"durable": true}`, "201 ")
+			n.wantAPI(http.MethodGet, path+"/messages", "", "200 ")
+			n.wantAPI(http.MethodGet, path, "", `"state":"running"`)
+		}
+	}
+}
+
 func TestAVHostsStateNamesEveryMember(t *testing.T) {
 	n1, _, n3 := startThreeMembers(t)
 	noError(t, n3.Close())

@@ -91,9 +91,13 @@ func putQueue(r *request, v *vhost.VHost) (int, any) {
 	case bool(d.Exclusive):
 		return badRequest(errors.New("an exclusive queue needs an AMQP connection to own it"))
 	}
-	return stored(r.doIn(v, vhost.DeclareQueue{
+	result, err := v.DoAs(r.actor(v), vhost.DeclareQueue{
 		Name: name, Durable: bool(d.Durable), AutoDelete: bool(d.AutoDelete), Arguments: amqp.Table(d.Arguments),
-	}))
+	})
+	if err == nil {
+		result.Queue.Declared() // as over AMQP, it renews x-expires, and waits a moment for a leader
+	}
+	return stored(result.Existed, err)
 }
 
 func editQueue(r *request, q *vhost.Queue) (int, any) {

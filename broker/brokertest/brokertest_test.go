@@ -3,6 +3,7 @@ package brokertest_test
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -165,6 +166,20 @@ func TestAdvanceFiresWhatIsDueAndNoMore(t *testing.T) {
 	b.Advance(time.Hour)
 	if reason := next(t, c.closed); reason == nil || reason.Code != amqp.PreconditionFailed {
 		t.Errorf("a consumer that timed out ended with %v", reason)
+	}
+}
+
+func TestAPutPutsOffAQueuesExpiry(t *testing.T) {
+	b := brokertest.Start(t)
+	for round, want := 0, http.StatusCreated; round < 10; round, want = round+1, http.StatusNoContent {
+		request, err := http.NewRequest(http.MethodPut, b.HTTPURL()+"/api/queues/%2F/q", strings.NewReader(`{"arguments": {"x-expires": 3600000}}`))
+		must(t, err)
+		answer, err := http.DefaultClient.Do(request)
+		must(t, err)
+		if must(t, answer.Body.Close()); answer.StatusCode != want {
+			t.Fatalf("declaration %d got %d, not %d", round, answer.StatusCode, want)
+		}
+		b.Advance(40 * time.Minute)
 	}
 }
 
