@@ -81,6 +81,34 @@ func TestAForgottenNodesReplicasMoveToANewOne(t *testing.T) {
 	}
 }
 
+func TestALastReplicaMovesToADrainedNodeOnlyIfThereIsNoOther(t *testing.T) {
+	for _, drained := range [][]int{{0}, {1}, {0, 1}} {
+		t.Run(fmt.Sprint("drained=", drained), func(t *testing.T) {
+			withCluster(t, 3, func(w *world) {
+				w.declare(w.any(w.random), "q", amqp.Field{Name: "x-quorum-initial-group-size", Value: int64(1)})
+				old, others := w.around("q")
+				b := others[0].current.Load()
+				w.send(b, "q", labels(0, 10)...)
+				for _, i := range drained {
+					w.must(b.Drain(others[i].address, true))
+				}
+				w.must(b.Forget(old.address, false))
+				w.eventually("the node leaves", time.Minute, func() error {
+					if old.current.Load() != nil {
+						return fmt.Errorf("the queue is at %+v", b.Locate(b.vhost.FindQueue("q")))
+					}
+					return nil
+				})
+				w.cutPower(old)
+				w.wantContents(b, "q", labels(0, 10))
+				if leader := b.Locate(b.vhost.FindQueue("q")).LeaderName; len(drained) == 1 && leader == others[drained[0]].address {
+					w.t.Errorf("%s leads, though it is drained and another node is not", leader)
+				}
+			})
+		})
+	}
+}
+
 // With its lease, that node would confirm a message for a new binding as one that has no route.
 func TestANewLeaderWaitsOutTheLeaseOfAForgottenNode(t *testing.T) {
 	withCluster(t, 5, func(w *world) {

@@ -167,11 +167,14 @@ func replicaCounts(queues []surveyed) map[mesh.NodeID]int {
 func (n *Node) wantedNodes(q *surveyed, eligible []mesh.NodeID, load map[mesh.NodeID]int) []mesh.NodeID {
 	nodes, size := slices.DeleteFunc(q.nodes(), func(id mesh.NodeID) bool { return !slices.Contains(eligible, id) }), q.queue.Replicas()
 	worth := func(id mesh.NodeID) (score int) {
-		if id == q.leader {
+		if n.mesh.Up(id) {
 			score += 1 << 30
 		}
-		if n.mesh.Up(id) {
+		if n.members[id].State == Active {
 			score += 1 << 29
+		}
+		if id == q.leader {
+			score += 1 << 28
 		}
 		return score - load[id]
 	}

@@ -42,7 +42,7 @@ func (g *group) awaitElection(delay time.Duration) {
 		return
 	}
 	rank := (uint64(place) + g.id*0x9E3779B97F4A7C15>>40) % uint64(len(up))
-	if delay += time.Duration(rank) * rankDelay; slices.Contains(g.shunned, g.Self) {
+	if delay += time.Duration(rank) * rankDelay; g.shuns(g.Self) {
 		delay += shunDelay
 	}
 	g.campaignAt, g.awake[g] = time.Now().Add(delay), struct{}{}

@@ -146,13 +146,15 @@ func (g *group) wants(id ID) bool { return slices.Contains(g.want.Replicas, id) 
 
 // handOver ends the tenure first: what it has not committed is sent again to the next leader.
 func (g *group) handOver(all []follower) bool {
-	heir, shunned := g.heir, slices.Contains(g.shunned, g.Self)
+	heir, shunned := g.heir, g.shuns(g.Self)
 	if g.heir = 0; heir == 0 && !shunned && (g.wants(g.log.Self) || !g.isComplete(all) && g.own(g.want.Replicas) == 0) {
 		return false
 	}
+	// A leader whose own replica is to go gives way even to a shunned node, if the placement has no other.
+	choosy := g.wants(g.log.Self) || slices.ContainsFunc(g.want.Replicas, func(id ID) bool { return !g.shuns(id.Node()) })
 	able := slices.DeleteFunc(slices.Clone(all), func(f follower) bool {
 		node := f.ID.Node()
-		return !f.Voter || !f.InSync || !g.wants(f.ID) || node == g.Self || heir != 0 && node != heir || slices.Contains(g.shunned, node)
+		return !f.Voter || !f.InSync || !g.wants(f.ID) || node == g.Self || heir != 0 && node != heir || choosy && g.shuns(node)
 	})
 	if len(able) == 0 {
 		return false

@@ -315,6 +315,8 @@ func (r *Replicas) Shun(nodes []mesh.NodeID) {
 	})
 }
 
+func (r *Replicas) shuns(node mesh.NodeID) bool { return slices.Contains(r.shunned, node) }
+
 // Transfer asks the node that leads a group to hand it to another.
 func (r *Replicas) Transfer(id uint64, from, to mesh.NodeID) {
 	r.Mesh.Send(from, mesh.TransferFrame, binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint64(nil, id), uint16(to)))
