@@ -60,6 +60,7 @@ func (s *Store) Lanes(queue uint64) []record.LaneState {
 	if all := s.allLanes.Load(); all != nil {
 		return (*all)[queue]
 	}
+	defer s.takeReadTurn()()
 	return s.readLanes(queue, queue+1)[queue]
 }
 

@@ -153,6 +153,33 @@ func TestRecordsReadBack(t *testing.T) {
 	}
 }
 
+// After a failover thousands of queues read at once, and each has its own iterator.
+func TestAQueuesReadsTakeTurns(t *testing.T) {
+	s := openStore(t, vfs.NewMem(), "data")
+	turns, handed := s.readTurns, make(chan struct{})
+	s.readTurns = handed
+	defer func() { s.readTurns = turns }()
+	for name, read := range map[string]func(){
+		"Lanes": func() { s.Lanes(1) },
+		"Runs":  func() { s.Runs(record.Lane{Queue: 1}, 0, 1) },
+		"Find":  func() { s.Find(record.Table{Queue: 1}, nil, nil) },
+		"Scan":  func() { s.Scan(record.Table{Queue: 1}, nil, nil) },
+	} {
+		done := make(chan struct{})
+		go func() {
+			defer close(done)
+			read()
+		}()
+		select {
+		case <-handed:
+			handed <- struct{}{}
+			<-done
+		case <-done:
+			t.Errorf("%s took no turn", name)
+		}
+	}
+}
+
 func TestTransientDataIsDroppedAtOpen(t *testing.T) {
 	files, transient := vfs.NewMem(), record.Lane{Queue: 1, Transient: true}
 	s := openStore(t, files, "/data")
