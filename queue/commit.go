@@ -13,18 +13,18 @@ const (
 )
 
 type commitState struct {
-	dirty          []*run // written runs that have changed since
-	unwrittenBytes int
-	scheduled      bool
-	hurried        bool
-	purging        bool // a purge of cold runs is not yet committed
-	whole          bool // a message has changed lanes, so the next commit must take all
-	relief         chan struct{}
+	dirty           []*run // written runs that have changed since
+	unwrittenBytes  int
+	scheduled       bool
+	hurried         bool
+	purging         bool // a purge of cold runs is not yet committed
+	committingPurge bool // the commit in progress holds a purge
+	whole           bool // a message has changed lanes, so the next commit must take all
+	relief          chan struct{}
 
 	// What the commit in progress holds.
-	committing      []*run
-	receipts        []Receipt
-	committingPurge bool
+	committing []*run
+	receipts   []Receipt
 	// committed waits for tidy.
 	committed []*run
 }

@@ -7,11 +7,11 @@ type dispatchState struct {
 	tiers     []*tier     // by falling priority
 	getters   []getter    // served before any consumer
 
-	single   bool
 	active   *consumer
+	single   bool
 	yielding bool // active gets no more, and hands over once it holds nothing
 
-	urgentStreak int
+	urgentStreak uint8
 
 	hadDemand     bool
 	demandChanged chan struct{} // nil unless Demand was called since the last change

@@ -118,11 +118,11 @@ func (b *Budget) reclaim() {
 
 type memoryState struct {
 	wasPolled   bool // by Get, which stands in for a consumer
+	consumed    bool // counted in Budget.consumed
 	resident    int  // the size of the runs that have their entries
 	window      int  // the size of the runs that have ready messages
 	charged     atomic.Int64
 	chargedIdle int64
-	consumed    bool // counted in Budget.consumed
 }
 
 func (q *Queue) account() {

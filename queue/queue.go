@@ -65,13 +65,14 @@ type Queue struct {
 
 	// mu guards everything below, and all lanes, runs and consumers. Lock
 	// order: the journal's Atomically, then mu, then a Receiver's own lock.
-	mu       sync.Mutex
-	settings Settings
-	lanes    []*lane // by falling priority
-	nextSeq  record.Seq
-	lastNow  int64
-	deleted  bool
-	closed   bool
+	mu              sync.Mutex
+	deleted, closed bool
+	// overflowed says that the head must be trimmed before more is delivered.
+	overflowed bool
+	settings   Settings
+	lanes      []*lane // by falling priority
+	nextSeq    record.Seq
+	lastNow    int64
 	// The messages below firstNew were stored before openedAt.
 	firstNew record.Seq
 	openedAt int64
@@ -79,8 +80,6 @@ type Queue struct {
 	ready, readyBytes int64
 	held, heldBytes   int64
 	dead, deadBytes   int64 // those in memory
-	// overflowed says that the head must be trimmed before more is delivered.
-	overflowed bool
 	// trimAfter, if not 0, has the trim wait for what had expired by then, so
 	// that no live message makes room for an expired one that is still on disk.
 	// A publish does not set it: a stream of them would stall the consumers.

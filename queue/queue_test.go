@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+	"unsafe"
 
 	"github.com/leveret/leveret/persist/record"
 )
@@ -387,4 +388,11 @@ func TestParkedLettersHoldUpNoRetry(t *testing.T) {
 		r.pass(11)
 		same(t, "retried", r.drain(), []int{id})
 	})
+}
+
+// With the allocator's header, one byte more costs 128, for each of perhaps 100,000 queues.
+func TestAQueueKeepsToItsSizeClass(t *testing.T) {
+	if size := unsafe.Sizeof(Queue{}); size > 760 {
+		t.Errorf("a queue takes %d bytes: put its small fields together", size)
+	}
 }
