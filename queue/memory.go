@@ -90,7 +90,7 @@ func (b *Budget) tight() bool { return b.used.Load() > b.limit/4*3 }
 
 // idleSpent says that queues without consumers hold enough. Very many of them
 // would otherwise fill the budget with heads that no one is about to take.
-func (b *Budget) idleSpent() bool { return b.idle.Load() > b.limit/8 }
+func (b *Budget) idleSpent() bool { return b.idle.Load() > b.limit/16 }
 
 // headroom returns how much more can be used before windows shrink.
 func (b *Budget) headroom() int64 {
