@@ -91,6 +91,8 @@ type Node struct {
 	cancel   func()
 	working  sync.WaitGroup
 
+	handOvers handOvers
+
 	// mu guards the rest. Lock order: a vhost's lock, a stand-in's, mu.
 	mu sync.Mutex
 	// news closes, and is made anew, at any change that someone may wait for.
@@ -331,6 +333,7 @@ func (n *Node) tickLoop() {
 		n.resend(false)
 		n.tickSteward()
 		n.mu.Unlock()
+		n.tickHandOvers()
 		select {
 		case <-ticker.C:
 		case <-n.ctx.Done():

@@ -200,8 +200,8 @@ func (n *Node) Lead(q *vhost.Queue, name string) error {
 	if err == nil && !slices.ContainsFunc(w.Replicas, func(r Replica) bool { return r.Node == m.ID && r.InSync && r.Voter }) {
 		err = amqp.Errorf(amqp.PreconditionFailed, "node '%s' has no replica of queue '%s' that is in sync", name, q.Name())
 	}
-	if err == nil && w.Leader != m.ID {
-		n.replicas.Transfer(q.ID(), w.Leader, m.ID)
+	if err == nil {
+		n.startHandOver(q.ID(), m.ID)
 	}
 	return err
 }
@@ -228,7 +228,7 @@ func (n *Node) RebalanceLeaders() (transfers int) {
 		}
 		if q.leader != 0 && leads[best]+1 < leads[q.leader] {
 			leads[best], leads[q.leader], transfers = leads[best]+1, leads[q.leader]-1, transfers+1
-			n.replicas.Transfer(q.id, q.leader, best)
+			n.startHandOver(q.id, best)
 		}
 	}
 	return transfers
