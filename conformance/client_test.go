@@ -38,11 +38,16 @@ type tap struct {
 	net.Conn
 	copy   *io.PipeWriter
 	closes chan closure
+	// The library's calls have no deadline: watchdog ends them by cutting a socket that has gone quiet.
+	watchdog *time.Timer
 }
+
+const longestQuiet = 3 * patience
 
 func newTap(conn net.Conn) *tap {
 	r, w := io.Pipe()
 	tp := &tap{Conn: conn, copy: w, closes: make(chan closure, 4096)}
+	tp.watchdog = time.AfterFunc(longestQuiet, func() { _ = conn.Close() })
 	go func() {
 		defer close(tp.closes)
 		for {
@@ -64,7 +69,21 @@ func (tp *tap) Read(p []byte) (int, error) {
 	if err != nil {
 		tp.copy.CloseWithError(err)
 	}
+	tp.noteTraffic(n)
 	return n, err
+}
+
+func (tp *tap) Write(p []byte) (int, error) {
+	n, err := tp.Conn.Write(p)
+	tp.noteTraffic(n)
+	return n, err
+}
+
+func (tp *tap) noteTraffic(bytes int) {
+	const heartbeatSize = 8
+	if bytes > heartbeatSize {
+		tp.watchdog.Reset(longestQuiet)
+	}
 }
 
 // connect opens a connection to the shared broker, and a channel on it.
@@ -78,10 +97,8 @@ func (b broker) connect(t *testing.T) *client {
 	socket, err := net.DialTimeout("tcp", b.address(), patience)
 	must(t, err)
 	tp := newTap(socket)
-	// The library's calls have no deadline: cutting the socket ends them.
-	watchdog := time.AfterFunc(3*patience, func() { _ = socket.Close() })
 	t.Cleanup(func() {
-		watchdog.Stop()
+		tp.watchdog.Stop()
 		_ = socket.Close() // the library has usually closed it
 	})
 	conn, err := amqp.DialConfig(b.uri.String(), amqp.Config{
