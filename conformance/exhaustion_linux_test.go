@@ -168,7 +168,7 @@ func TestOutOfFileDescriptors(t *testing.T) {
 		strangers = append(strangers, p.socket(t))
 	}
 	strangers[len(strangers)-1].wantHangUp()
-	wantMentions(t, p.stdout.String(), "out of file descriptors")
+	p.awaitLog(t, "out of file descriptors")
 	equal(t, "the alarm", alarm(), 1)
 
 	// Enough to make the store open new logs and tables.

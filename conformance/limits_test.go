@@ -112,7 +112,7 @@ func TestLimits(t *testing.T) {
 		silent.wantHangUp()
 		halfway.wantHangUp()
 		c.roundTrip()
-		wantMentions(t, p.stdout.String(), "the handshake took longer than the limit of 1s")
+		p.awaitLog(t, "the handshake took longer than the limit of 1s")
 	})
 	run(t, "a large frame before login", func(t *testing.T) {
 		r := startNode(t, t.TempDir()).socket(t)

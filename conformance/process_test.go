@@ -176,6 +176,17 @@ func (p *process) kill() error {
 	return p.checkOutput()
 }
 
+// awaitLog waits, as a line comes through a pipe, and so may come after what it tells of.
+func (p *process) awaitLog(t *testing.T, phrase string) {
+	t.Helper()
+	eventually(t, func() error {
+		if !strings.Contains(p.stdout.String(), phrase) {
+			return p.failure(fmt.Sprintf("has not logged %q", phrase))
+		}
+		return nil
+	})
+}
+
 func (p *process) checkOutput() error {
 	all := p.stdout.String() + p.stderr.String()
 	for _, sign := range []string{"DATA RACE", "panic:", "panic serving", `"panic"`, "fatal error:", "runtime error:"} {
