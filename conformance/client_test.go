@@ -80,8 +80,7 @@ func (tp *tap) Write(p []byte) (int, error) {
 }
 
 func (tp *tap) noteTraffic(bytes int) {
-	const heartbeatSize = 8
-	if bytes > heartbeatSize {
+	if bytes > frameOverhead { // more than a heartbeat, which has no payload
 		tp.watchdog.Reset(longestQuiet)
 	}
 }
