@@ -79,31 +79,41 @@ func (c Bind) apply(v *VHost, out *Result) error {
 	case c.ToExchange && from.declared.routing() == "x-local-random":
 		return amqp.Errorf(amqp.PreconditionFailed, "Destination not found: an x-local-random exchange binds only to queues")
 	}
-	b := &binding{id: c.id(), key: c.Key, arguments: c.Arguments, from: from, to: to}
-	if out.Lasting, out.Existed = b.durable(), from.outgoing[b.id] != nil; out.Existed {
+	out.Lasting = from.durable && to.durable
+	if out.Existed = from.outgoing[c.id()] != nil; out.Existed {
 		return nil
 	}
+	b, err := v.addBinding(c.Binding, from, to)
+	if err != nil {
+		return err
+	}
+	if v.stores(b.durable(), out) {
+		out.store(bindingKind+b.id, c.fields().Encode())
+	}
+	out.noteBinding(v, "binding.created", b)
+	return nil
+}
+
+// addBinding is all that loading a binding shares with asking for one, so it judges nothing.
+func (v *VHost) addBinding(c Binding, from *exchangeNode, to *destination) (_ *binding, err error) {
+	b := &binding{id: c.id(), key: c.Key, arguments: c.Arguments, from: from, to: to}
 	// The hash exchanges place a destination by this name, so it must never change.
 	name := "q:" + c.Destination
 	if c.ToExchange {
 		name = "e:" + c.Destination
 	}
 	if b.handle, err = from.table.Bind(c.Key, c.Arguments, name, to); err != nil {
-		return err
+		return nil, err
 	}
 	if from.outgoing == nil {
 		from.outgoing = map[string]*binding{}
 	}
 	from.outgoing[b.id], b.place, to.incoming = b, len(to.incoming), append(to.incoming, b)
-	if v.stores(b.durable(), out) && !out.restoring {
-		out.store(bindingKind+b.id, c.fields().Encode())
-	}
-	out.noteBinding(v, "binding.created", b)
 	from.noteRebinding(b, true)
 	if c.Source == EventExchange {
 		v.env.eventBindings.Add(1)
 	}
-	return nil
+	return b, nil
 }
 
 // Unbind removes a binding, if it is there.

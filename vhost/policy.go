@@ -49,24 +49,33 @@ func (p *Policy) definition() amqp.Table {
 // SetPolicy adds or replaces a policy, with effect on what is already there.
 type SetPolicy Policy
 
-func (c SetPolicy) apply(v *VHost, out *Result) (err error) {
-	p := &policy{Policy: Policy(c)}
-	if err := setting.CheckPolicy(p.ApplyTo, p.Definition, p.Operator); err != nil {
+func (c SetPolicy) apply(v *VHost, out *Result) error {
+	if err := c.check(); err != nil {
 		return err
 	}
-	if p.matches, err = pattern.Compile(p.Pattern); err != nil {
-		return setting.InvalidPolicy("pattern %v", err)
+	p, old, err := v.addPolicy(Policy(c))
+	if err != nil {
+		return err
 	}
-	name := policyName{p.Name, p.Operator}
-	old := v.policies[name]
-	v.policies[name], out.Existed = p, old != nil
-	if out.restoring {
-		return nil // a policy that a later one overrules must not act meanwhile
-	}
+	out.Existed = old != nil
 	v.reconfigure(out, func(name string) bool { return p.matches(name) || old != nil && old.matches(name) })
-	out.store(name.key(), p.fields().Encode())
+	out.store(policyName{p.Name, p.Operator}.key(), p.fields().Encode())
 	out.note(v, "policy.set", "name", p.Name, "pattern", p.Pattern, "apply-to", p.ApplyTo, "priority", p.Priority, "definition", p.Definition)
 	return nil
+}
+
+func (c SetPolicy) check() error { return setting.CheckPolicy(c.ApplyTo, c.Definition, c.Operator) }
+
+// addPolicy puts nothing in force. It returns the policy that it replaces, or nil.
+func (v *VHost) addPolicy(given Policy) (added, replaced *policy, err error) {
+	matches, err := pattern.Compile(given.Pattern)
+	if err != nil {
+		return nil, nil, setting.InvalidPolicy("pattern %v", err)
+	}
+	name := policyName{given.Name, given.Operator}
+	added, replaced = &policy{given, matches}, v.policies[name]
+	v.policies[name] = added
+	return added, replaced, nil
 }
 
 // DeletePolicy removes a policy, if it is there.

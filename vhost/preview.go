@@ -33,10 +33,14 @@ func (v *VHost) PreviewPolicies(set []SetPolicy, deleted []DeletePolicy) (iter.S
 	v.mu.RUnlock()
 	var offered []*policy
 	for _, c := range set {
-		if err := c.apply(after, &Result{restoring: true}); err != nil {
+		if err := c.check(); err != nil {
 			return nil, err
 		}
-		offered = append(offered, after.policies[policyName{c.Name, c.Operator}])
+		p, _, err := after.addPolicy(Policy(c))
+		if err != nil {
+			return nil, err
+		}
+		offered = append(offered, p)
 	}
 	for _, c := range deleted {
 		delete(after.policies, policyName{c.Name, c.Operator})

@@ -69,6 +69,7 @@ func decodeWithLife(f definition.Fields, value []byte) (durable bool, _ Owner, e
 }
 
 // Restore brings back a Change that was stored. Call it in order of key.
+// What was accepted once is not judged again: it fails only for what cannot be read.
 func (v *VHost) Restore(key string, value []byte) error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -92,7 +93,8 @@ func (v *VHost) restore(key string, value []byte) error {
 		if err := p.fields().Decode(value); err != nil {
 			return err
 		}
-		return SetPolicy(p).apply(v, &Result{restoring: true})
+		_, _, err := v.addPolicy(p) // it acts once all are there, as a later one may overrule it
+		return err
 	case exchangeKind:
 		var d DeclareExchange
 		var err error
@@ -113,7 +115,19 @@ func (v *VHost) restore(key string, value []byte) error {
 		if err := b.fields().Decode(value); err != nil {
 			return err
 		}
-		return Bind{Binding: b}.apply(v, &Result{restoring: true})
+		return v.restoreBinding(b)
 	}
 	return errors.New("its kind is unknown")
+}
+
+func (v *VHost) restoreBinding(b Binding) error {
+	from, to := v.exchanges[b.Source], v.destination(b.Destination, b.ToExchange)
+	if from == nil {
+		return v.notFound("exchange", b.Source)
+	}
+	if to == nil {
+		return v.notFound(b.destinationKind(), b.Destination)
+	}
+	_, err := v.addBinding(b, from, to)
+	return err
 }
