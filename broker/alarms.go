@@ -36,7 +36,7 @@ func (a *app) startMonitor() {
 		a.cluster.WatchAlarms(func(alarms resource.Alarms) { gate.set(&gate.elsewhere, alarms) })
 	}
 	a.monitor = resource.StartMonitor(resource.Watched{
-		UsedMemory: resource.UsedMemory, FreeDisk: a.store.FreeDisk, Log: a.config.Log,
+		UsedMemory: a.rig.UsedMemory, FreeDisk: a.store.FreeDisk, Log: a.config.Log,
 		Looked: func(alarms resource.Alarms) {
 			if gate.set(&gate.here, alarms); a.cluster != nil {
 				a.cluster.SetAlarms(alarms)

@@ -32,6 +32,7 @@ type app struct {
 	sockets   *resource.Sockets
 	listeners []net.Listener // one for each endpoint
 	store     *persist.Store
+	budget    *queue.Budget
 	topology  *topology.Topology
 	cluster   *cluster.Node // nil on a single node
 	founded   bool          // this start has founded the cluster
@@ -54,8 +55,9 @@ func (a *app) start(ctx context.Context, storage persist.Options) (err error) {
 	if a.store, err = persist.Open(storage); err != nil {
 		return err
 	}
+	a.budget = queue.NewBudget(cmp.Or(a.rig.QueueMemory, c.spareMemory()/3))
 	err = a.openTopology(ctx, topology.Options{
-		Queues: &queue.Env{Journal: a.store, Store: a.store, Clock: a.rig.Clock, Budget: queue.NewBudget(cmp.Or(a.rig.QueueMemory, c.spareMemory()/3))},
+		Queues: &queue.Env{Journal: a.store, Store: a.store, Clock: a.rig.Clock, Budget: a.budget},
 		Log:    c.Log, DefaultQueueType: setting.QueueType(c.DefaultQueueType),
 		EventVHost: c.EventVHost, LoopbackUsers: c.LoopbackUsers, StatsInterval: c.StatsInterval,
 	})

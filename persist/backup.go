@@ -40,7 +40,7 @@ func (s *Store) readCopyMark() error {
 // Backup copies all that has been committed into the new folder to. Within one
 // file system the tables are hard links. The store must be on the real one.
 func (s *Store) Backup(to string) error {
-	return makeCopy(to, func(database string) error {
+	return makeCopy(s.space.dir, to, func(database string) error {
 		s.exciseMu.Lock()
 		defer s.exciseMu.Unlock()
 		sealed, err := dbfiles.Seal(s.db)
@@ -80,7 +80,7 @@ func backupLocked(dir, to string) error {
 	if err := dbfiles.Verify(vfs.Default, from); err != nil {
 		return err
 	}
-	return makeCopy(to, func(database string) error { return copyDatabase(from, database) })
+	return makeCopy(dir, to, func(database string) error { return copyDatabase(from, database) })
 }
 
 func copyDatabase(from, to string) error {
@@ -107,14 +107,14 @@ func copyDatabase(from, to string) error {
 
 // makeCopy makes a private data folder around the database that fill makes. It
 // works in place and not by a rename, so that to may be a mount point.
-func makeCopy(to string, fill func(database string) error) error {
+func makeCopy(from, to string, fill func(database string) error) error {
 	existed, err := startCopy(to)
 	if err != nil {
 		return fmt.Errorf("cannot copy to %s: %w", to, err)
 	}
 	database, format := filepath.Join(to, databaseDir), filepath.Join(to, formatFile)
 	if err = fill(database); err == nil {
-		err = finishCopy(to)
+		err = finishCopy(from, to)
 	}
 	if err != nil && errors.Join(os.RemoveAll(database), os.RemoveAll(filepath.Join(to, copyMark))) == nil && os.Remove(format) == nil && !existed {
 		_ = os.Remove(to) // err says more
@@ -145,16 +145,19 @@ func startCopy(to string) (existed bool, err error) {
 	return existed, dbfiles.SyncDir(vfs.Default, to)
 }
 
-func finishCopy(to string) error {
-	format := filepath.Join(to, formatFile)
-	err := errors.Join(writeNew(filepath.Join(to, copyMark), ""), writeNew(format+".tmp", fmt.Sprintf(formatLine, formatVersion)), dbfiles.SyncDir(vfs.Default, to))
-	if err != nil {
-		return errors.Join(err, os.RemoveAll(format+".tmp"))
+// finishCopy reads the original's format only now, as that may have risen during the copy.
+func finishCopy(from, to string) error {
+	version, err := readFormat(vfs.Default, from)
+	if err != nil || version == 0 {
+		version = latestFormat // a salvage may have lost the file
 	}
-	if err := os.Rename(format+".tmp", format); err != nil {
+	if err := errors.Join(writeNew(filepath.Join(to, copyMark), ""), dbfiles.SyncDir(vfs.Default, to)); err != nil {
 		return err
 	}
-	return dbfiles.SyncDir(vfs.Default, to)
+	if err := writeFormat(vfs.Default, to, version); err != nil {
+		return errors.Join(err, os.RemoveAll(filepath.Join(to, formatFile+".tmp")))
+	}
+	return nil
 }
 
 // writeNew fails if the file exists, so of two copies to one folder one does.

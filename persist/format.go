@@ -15,52 +15,76 @@ import (
 // The version has a file of its own because opening the database changes it,
 // and a folder that a newer build wrote must be refused untouched.
 const (
-	formatVersion = 1
-	formatFile    = "FORMAT"
-	formatLine    = "leveret store %d\n"
-	databaseDir   = "store"
+	// A store stays in the first format, which the first release reads, until
+	// it is given something that only a later one understands.
+	firstFormat, latestFormat = 1, 2
+
+	formatFile  = "FORMAT"
+	formatLine  = "leveret store %d\n"
+	databaseDir = "store"
 )
 
-func checkFormat(files vfs.FS, dir string) error {
+// readFormat returns 0 for a folder that has no format file.
+func readFormat(files vfs.FS, dir string) (version int, _ error) {
 	f, err := files.Open(files.PathJoin(dir, formatFile))
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
-		return nil
+		return 0, nil
 	} else if err != nil {
-		return err
+		return 0, err
 	}
 	line, err := io.ReadAll(io.LimitReader(f, 256))
 	if err := errors.Join(err, f.Close()); err != nil {
-		return err
+		return 0, err
 	}
-	var version int
-	if _, err := fmt.Sscanf(string(line), formatLine, &version); err != nil {
-		return fmt.Errorf("its %s file is damaged or is not Leveret's: %q", formatFile, line)
+	if _, err := fmt.Sscanf(string(line), formatLine, &version); err != nil || version < firstFormat {
+		return 0, fmt.Errorf("its %s file is damaged or is not Leveret's: %q", formatFile, line)
 	}
-	if version != formatVersion {
-		return fmt.Errorf("it is in format %d and this build reads format %d: use the release that wrote it, or a later one",
-			version, formatVersion)
-	}
-	return nil
+	return version, nil
 }
 
-// writeFormat makes the format file if it is missing, whole or not at all.
-func writeFormat(files vfs.FS, dir string) (made bool, err error) {
-	name := files.PathJoin(dir, formatFile)
-	if _, err := files.Stat(name); err == nil {
+func checkFormat(files vfs.FS, dir string) error {
+	version, err := readFormat(files, dir)
+	if version > latestFormat {
+		return fmt.Errorf("it is in format %d and this build reads up to format %d: use the release that wrote it, or a later one",
+			version, latestFormat)
+	}
+	return err
+}
+
+// startFormat makes the format file if it is missing.
+func startFormat(files vfs.FS, dir string) (made bool, err error) {
+	if _, err := files.Stat(files.PathJoin(dir, formatFile)); err == nil {
 		return false, nil
 	}
+	return true, writeFormat(files, dir, firstFormat)
+}
+
+// RaiseFormat comes before the first write that the first release would misread.
+// When it returns, that release refuses the folder, also after a power cut.
+func (s *Store) RaiseFormat() {
+	s.formatRaised.Do(func() {
+		version, err := readFormat(s.space.files, s.space.dir)
+		if s.must(err); version < latestFormat {
+			s.must(writeFormat(s.space.files, s.space.dir, latestFormat))
+		}
+	})
+}
+
+// writeFormat replaces the format file, whole or not at all.
+func writeFormat(files vfs.FS, dir string, version int) error {
+	name := files.PathJoin(dir, formatFile)
 	f, err := files.Create(name+".tmp", vfs.WriteCategoryUnspecified)
 	if err != nil {
-		return false, err
+		return err
 	}
-	_, err = f.Write(fmt.Appendf(nil, formatLine, formatVersion))
+	_, err = f.Write(fmt.Appendf(nil, formatLine, version))
 	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return false, err
+		return err
 	}
 	if err := files.Rename(name+".tmp", name); err != nil {
-		return false, err
+		return err
 	}
-	return true, dbfiles.SyncDir(files, dir)
+	return dbfiles.SyncDir(files, dir)
 }
 
 // makeDirs makes dir and its missing parents, private to their owner, so that

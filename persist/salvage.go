@@ -13,7 +13,7 @@ import (
 // Salvage checks the store in dir as Check does, and copies all that is
 // readable into the new folder to, with its counts and due index made anew.
 func Salvage(dir, to string, catalog Catalog) (report Report, err error) {
-	err = makeCopy(to, func(database string) error {
+	err = makeCopy(dir, to, func(database string) error {
 		scratch := filepath.Join(to, "scratch")
 		if err := os.Mkdir(scratch, 0o700); err != nil {
 			return err

@@ -63,8 +63,9 @@ type Store struct {
 	syncs      syncTimes
 	flushes    tuning.FlushWatch
 	// exciseMu keeps an excise, which bypasses the log, out of a checkpoint.
-	exciseMu  sync.Mutex
-	onFailure func(error)
+	exciseMu     sync.Mutex
+	onFailure    func(error)
+	formatRaised sync.Once
 }
 
 // Open opens the store in o.Dir, making it if there is none, and drops the
@@ -106,7 +107,7 @@ func (s *Store) open(o Options) (err error) {
 	if err := dbfiles.Verify(o.FS, dir); err != nil {
 		return fmt.Errorf("%w (see leveret check --help)", err)
 	}
-	isNew, err := writeFormat(o.FS, o.Dir)
+	isNew, err := startFormat(o.FS, o.Dir)
 	if err != nil {
 		return fmt.Errorf("not writable: %w", err)
 	}

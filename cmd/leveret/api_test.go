@@ -15,7 +15,7 @@ import (
 
 const apiFile = "../../testdata/api.txt"
 
-// TestExportedNamesStay holds the importable packages to their list. With
+// TestExportedNamesStay holds the packages that are for other programs to their list. With
 // -regenerate it adds new names; a line that no longer holds must be taken out by hand.
 func TestExportedNamesStay(t *testing.T) {
 	text, err := os.ReadFile(apiFile)
@@ -39,7 +39,7 @@ func TestExportedNamesStay(t *testing.T) {
 }
 
 func exportedNames(t *testing.T) (lines []string) {
-	list := exec.Command("go", "list", "-export", "-f", `{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}} {{.Export}}{{end}}`, module+"...")
+	list := exec.Command("go", "list", "-export", "-f", `{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}} {{.Export}}{{end}}`, module+"broker/...")
 	list.Env, list.Stderr = append(os.Environ(), "CGO_ENABLED=0"), t.Output()
 	out, err := list.Output()
 	must(t, err)

@@ -267,9 +267,9 @@ func TestFixtureOpensWhole(t *testing.T) {
 
 func TestNewerFormatIsRefusedUntouched(t *testing.T) {
 	dir, to := copyStore(t, fixture), filepath.Join(t.TempDir(), "copy")
-	must(t, os.WriteFile(filepath.Join(dir, "FORMAT"), []byte("leveret store 2\n"), 0o600))
+	must(t, os.WriteFile(filepath.Join(dir, "FORMAT"), []byte("leveret store 3\n"), 0o600))
 	defer untouched(t, dir)()
-	const refusal = "it is in format 2 and this build reads format 1"
+	const refusal = "it is in format 3 and this build reads up to format 2"
 	launch(t, dir).wantFailure(refusal)
 	for _, args := range [][]string{checkArgs(dir), checkArgs(dir, "--salvage", to), backupArgs(dir, to)} {
 		command(t, 1, args, refusal)

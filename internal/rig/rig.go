@@ -9,6 +9,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/leveret/leveret/internal/clock"
+	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/queue"
 )
 
@@ -20,6 +21,8 @@ type Parts struct {
 	Accepted func(net.Conn) net.Conn
 	// QueueMemory, unless it is 0, replaces the queues' share of the memory budget.
 	QueueMemory int64
+	// UsedMemory is what the memory alarm goes by.
+	UsedMemory func() int64
 }
 
 type key struct{}
@@ -27,11 +30,14 @@ type key struct{}
 // With returns a context for broker.StartContext.
 func With(ctx context.Context, p Parts) context.Context { return context.WithValue(ctx, key{}, p) }
 
-// From returns parts that have a Clock.
+// From returns parts that have a Clock and UsedMemory.
 func From(ctx context.Context) Parts {
 	p, _ := ctx.Value(key{}).(Parts)
 	if p.Clock == nil {
 		p.Clock = clock.System{}
+	}
+	if p.UsedMemory == nil {
+		p.UsedMemory = resource.UsedMemory
 	}
 	return p
 }
