@@ -18,6 +18,8 @@ type Cluster interface {
 	Place(q *Queue) StandIn
 	// Leased reports whether this node's topology is surely current. It may wait a while for that.
 	Leased() bool
+	// SharesBodies reports whether a blob crosses to each node once, however many queues name it.
+	SharesBodies() bool
 	// ReplyPrefix starts the addresses of this node's direct replies.
 	ReplyPrefix() string
 	// Replier returns what reaches an address of another node, or nil.

@@ -39,6 +39,7 @@ type enquiry struct{ Join *joining }
 type joining struct {
 	Name, Address string
 	LastNode      mesh.NodeID
+	Knows         mesh.Level `cbor:",omitempty"`
 }
 
 type standing struct {
@@ -137,7 +138,7 @@ func (n *Node) enquire(ctx context.Context) (answers []standing, _ error) {
 }
 
 func (n *Node) ask(ctx context.Context, address string, e enquiry) (s standing, err error) {
-	conn, err := n.mesh.OpenAt(ctx, address, 0, mesh.ForJoining)
+	conn, err := n.mesh.OpenToJoin(ctx, address)
 	if err == nil {
 		defer func() { _ = conn.Close() }()
 		defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
@@ -156,7 +157,7 @@ func (n *Node) ask(ctx context.Context, address string, e enquiry) (s standing, 
 // askToJoin gives up the users and policies that the node had by itself.
 func (n *Node) askToJoin(ctx context.Context, members []standing, self Member) (waitsFor, err error) {
 	for _, m := range members {
-		s, err := n.ask(ctx, m.address, enquiry{&joining{self.Name, self.Address, m.LastNode}})
+		s, err := n.ask(ctx, m.address, enquiry{&joining{self.Name, self.Address, m.LastNode, n.options.knows}})
 		switch {
 		case s.Final:
 			return nil, fmt.Errorf("%s refuses this node: %s", m.address, s.Refusal)

@@ -21,6 +21,7 @@ const (
 	memberKind    = persist.ClusterKind + "m" // then the node's id
 	originKind    = persist.ClusterKind + "o" // then the node's id
 	placementKind = persist.ClusterKind + "q" // then the queue's id
+	levelKey      = persist.ClusterKind + "v"
 )
 
 func storedKey(kind string, id uint64) string {
@@ -30,6 +31,7 @@ func storedKey(kind string, id uint64) string {
 // machineState is the same on every node that has applied the same proposals.
 // Only the goroutine that applies them changes it.
 type machineState struct {
+	level      mesh.Level
 	members    map[mesh.NodeID]*Member
 	lastNode   mesh.NodeID
 	origins    map[mesh.NodeID]origin
@@ -56,6 +58,7 @@ type proposal struct {
 	Mark         *mark         `cbor:",omitempty"`
 	Moves        []move        `cbor:",omitempty"`
 	Sweep        *sweep        `cbor:",omitempty"`
+	Level        *levelRise    `cbor:",omitempty"`
 
 	placed int // how many queues it has declared so far
 }
@@ -77,6 +80,7 @@ type outcome struct {
 func (n *Node) restore(founder *Member) (err error) {
 	n.members, n.origins, n.placements = map[mesh.NodeID]*Member{}, map[mesh.NodeID]origin{}, map[uint64]*placement{}
 	n.homed = map[mesh.NodeID]map[uint64]*placement{}
+	n.level = mesh.FirstLevel
 	if founder != nil {
 		n.addMember(*founder)
 	}
@@ -95,6 +99,10 @@ func (n *Node) restore(founder *Member) (err error) {
 	if n.topology, err = topology.Open(o); err != nil {
 		return err
 	}
+	if founder != nil {
+		n.applyLevelRise(levelRise{To: n.options.knows, LastNode: n.lastNode})
+	}
+	n.enterLevel(n.level)
 	write := n.takeChanges()
 	n.options.Store.Write(func(w persist.ReplicaWriter) {
 		write(w)
@@ -113,6 +121,8 @@ func (n *Node) restoreOwn(key string, value []byte) error {
 	switch kind {
 	case lastNodeKey:
 		return wire.Decode(value, &n.lastNode)
+	case levelKey:
+		return wire.Decode(value, &n.level)
 	case memberKind:
 		n.members[mesh.NodeID(id)] = new(Member)
 		return wire.Decode(value, n.members[mesh.NodeID(id)])
@@ -207,6 +217,8 @@ func (n *Node) apply(p *proposal) (out outcome) {
 		out.joined, out.err = n.join(*p.Join)
 	case p.Mark != nil:
 		out.err = n.mark(*p.Mark)
+	case p.Level != nil:
+		n.applyLevelRise(*p.Level)
 	}
 	for _, m := range p.Moves {
 		n.move(m)

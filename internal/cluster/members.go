@@ -53,6 +53,9 @@ func (n *Node) addMember(m Member) mesh.NodeID {
 
 // join replaces a member of the same name or address, which has lost its disk.
 func (n *Node) join(j joining) (mesh.NodeID, error) {
+	if max(j.Knows, mesh.FirstLevel) < n.level {
+		return 0, amqp.Errorf(amqp.PreconditionFailed, "the cluster's level has risen to %d since this node asked: upgrade it", n.level)
+	}
 	replaced := slices.DeleteFunc(slices.Sorted(maps.Keys(n.members)), func(id mesh.NodeID) bool {
 		return n.members[id].Name != j.Name && n.members[id].Address != j.Address || id == n.applying.Node
 	})

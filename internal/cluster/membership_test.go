@@ -144,7 +144,7 @@ func TestALateRequestToJoinLeavesItsSenderIn(t *testing.T) {
 		b, added := w.any(w.random), w.addHost(4)
 		w.start(added)
 		w.awaitHealth()
-		if out := b.submit(proposal{Join: &joining{added.address, added.address, 3}}); out.err == nil {
+		if out := b.submit(proposal{Join: &joining{added.address, added.address, 3, mesh.LatestLevel}}); out.err == nil {
 			w.t.Errorf("it joined again, as node %d", out.joined)
 		}
 		w.awaitHealth()

@@ -52,7 +52,8 @@ type Options struct {
 	// topology was replaced. Removed says that it is a member no more. Neither may block.
 	Restart, Removed func()
 
-	logForTheAbsent int64 // tests lower it, to need snapshots
+	logForTheAbsent int64      // tests lower it, to need snapshots
+	knows           mesh.Level // tests lower it, to stand for an earlier release
 }
 
 // identity is who a node is. It is stored, and never replicated.
@@ -114,6 +115,7 @@ func IsMember(store *persist.Store) bool { return store.Identity() != nil }
 func Start(ctx context.Context, o Options) (*Node, error) {
 	isNew := !IsMember(o.Store)
 	o.Store.ScatterBlobIDs()
+	o.knows = cmp.Or(o.knows, mesh.LatestLevel)
 	for {
 		n := &Node{options: o, started: time.Now(), news: make(chan struct{}), downSince: map[mesh.NodeID]time.Time{}}
 		n.ctx, n.cancel = context.WithCancel(context.Background())
@@ -134,7 +136,7 @@ var errReplaced = errors.New("the topology was replaced")
 
 func (n *Node) open(ctx context.Context) (err error) {
 	o := n.options
-	if n.mesh, err = mesh.Listen(o.Network, o.Log); err != nil {
+	if n.mesh, err = mesh.Listen(o.Network, o.knows, o.Log); err != nil {
 		return fmt.Errorf("cannot listen for the cluster: %w", err)
 	}
 	var founder *Member
@@ -303,6 +305,8 @@ func (n *Node) receive(from mesh.NodeID, kind mesh.Kind, payload []byte) error {
 		return n.receiveReply(payload)
 	case mesh.AlarmsFrame:
 		return n.receiveAlarms(from, payload)
+	case mesh.LevelFrame:
+		return n.receiveLevel(payload)
 	}
 	return nil // it is of a later release
 }

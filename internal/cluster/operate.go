@@ -17,6 +17,8 @@ type MemberStatus struct {
 	Self, Up bool
 	// Voter and Leader are about the topology.
 	Voter, Leader bool
+	// Knows is the highest cluster level that it has named, or 0 while it is down.
+	Knows mesh.Level
 }
 
 // Members returns them in the order in which they joined.
@@ -25,7 +27,7 @@ func (n *Node) Members() (all []MemberStatus) {
 	defer n.mu.Unlock()
 	voters := n.voters()
 	for _, id := range slices.Sorted(maps.Keys(n.members)) {
-		all = append(all, MemberStatus{*n.members[id], id == n.Self, n.mesh.Up(id), voters[id], id == n.leader})
+		all = append(all, MemberStatus{*n.members[id], id == n.Self, n.mesh.Up(id), voters[id], id == n.leader, n.mesh.Knows(id)})
 	}
 	return all
 }

@@ -128,6 +128,9 @@ func (n *Node) nextChore() (p proposal, due bool) {
 	queues := n.survey()
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	if rise := n.dueLevelRise(); rise != nil {
+		return proposal{Level: rise}, true
+	}
 	eligible, load := n.eligible(), replicaCounts(queues)
 	for i := 0; i < len(queues) && len(p.Moves) < movesAtOnce; i++ {
 		if nodes := n.wantedNodes(&queues[i], eligible, load); !slices.Equal(nodes, queues[i].nodes()) && len(nodes) > 0 {

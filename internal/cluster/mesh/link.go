@@ -42,6 +42,9 @@ const (
 	CallFrame
 	AnswerFrame
 	AlarmsFrame
+
+	// These are sent only at the SecondLevel.
+	LevelFrame
 )
 
 // Membership is who a node is, and what it does with its links. For one peer,
@@ -64,6 +67,7 @@ type peer struct {
 
 type link struct {
 	conn   net.Conn // nil for the node's link to itself
+	knows  Level
 	ctx    context.Context
 	cancel func()
 	ended  chan struct{}
@@ -82,17 +86,18 @@ type frame struct {
 	task  func() // in place of the rest, on the node's link to itself
 }
 
-func (m *Mesh) newLink(conn net.Conn) *link {
-	l := &link{conn: conn, ended: make(chan struct{}), wake: make(chan struct{}, 1)}
+func (m *Mesh) newLink(conn net.Conn, other introduction) *link {
+	l := &link{conn: conn, knows: max(other.Knows, FirstLevel), ended: make(chan struct{}), wake: make(chan struct{}, 1)}
 	l.ctx, l.cancel = context.WithCancel(m.ctx)
 	return l
 }
 
 // Start makes the node a member, with a link to itself.
 func (m *Mesh) Start(member Membership) {
-	self := m.newLink(nil)
+	self := m.newLink(nil, m.introduce())
 	m.mu.Lock()
-	m.member, m.peers[member.Self], m.handlers[forLink] = member, &peer{link: self}, func(conn net.Conn, from NodeID) { m.serve(conn, from) }
+	m.member = member
+	m.peers[member.Self] = &peer{link: self}
 	m.mu.Unlock()
 	m.running.Go(func() {
 		for m.ctx.Err() == nil {
@@ -146,7 +151,7 @@ func (m *Mesh) dialLoop(ctx context.Context, to NodeID) {
 		if m.Up(to) || m.isMuted() {
 			continue
 		}
-		switch conn, err := m.Open(ctx, to, purpose); {
+		switch conn, err := m.open(ctx, to, purpose); {
 		case errors.Is(err, ErrRemoved):
 			m.member.Removed()
 			return
@@ -156,7 +161,7 @@ func (m *Mesh) dialLoop(ctx context.Context, to NodeID) {
 			m.log.Debug().Uint16("node", uint16(to)).Err(err).Msg("cannot reach a member")
 		default:
 			if purpose == forLink {
-				m.serve(conn, to)
+				m.serve(conn, to, conn.peer)
 			}
 			_ = conn.Close()
 		}
@@ -182,8 +187,8 @@ func (m *Mesh) Mute(muted bool) {
 }
 
 // serve runs a link, in place of any older one to the same peer.
-func (m *Mesh) serve(conn net.Conn, id NodeID) {
-	l := m.newLink(conn)
+func (m *Mesh) serve(conn net.Conn, id NodeID, other introduction) {
+	l := m.newLink(conn, other)
 	defer close(l.ended)
 	defer l.cancel()
 	context.AfterFunc(l.ctx, func() { _ = conn.SetDeadline(time.Now()); hangUp(conn) })
@@ -216,6 +221,9 @@ func (m *Mesh) serve(conn net.Conn, id NodeID) {
 func (m *Mesh) setLink(id NodeID, p *peer, l *link) {
 	m.mu.Lock()
 	p.link = l
+	if l != nil {
+		m.tellLevel(l)
+	}
 	m.mu.Unlock()
 	m.member.Changed(id, l != nil)
 }

@@ -12,6 +12,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -20,7 +21,7 @@ import (
 )
 
 const (
-	// Protocol rises with any change that an older node would misread.
+	// Protocol is the form of a greeting. What follows one goes by the Level.
 	Protocol = 1
 
 	greetingTimeout = 2 * time.Second
@@ -47,11 +48,18 @@ type greeting struct {
 	Purpose  Purpose
 	Cluster  string
 	From, To NodeID
+	introduction
 }
 
 type answer struct {
 	Refusal string
 	Removed bool
+	introduction
+}
+
+// introduction is what each end of a connection says of itself. The first release says none of it.
+type introduction struct {
+	Knows Level `cbor:",omitempty"`
 }
 
 // ErrRemoved says that the cluster no longer has this node as a member.
@@ -66,6 +74,8 @@ type Mesh struct {
 	ctx      context.Context
 	cancel   func()
 	running  sync.WaitGroup
+	knows    Level
+	level    atomic.Uint32
 
 	mu       sync.RWMutex
 	handlers map[Purpose]func(net.Conn, NodeID)
@@ -75,16 +85,17 @@ type Mesh struct {
 	muted    bool
 }
 
-// Listen returns a mesh that answers nothing until Handle or Start.
-func Listen(network Network, log zerolog.Logger) (*Mesh, error) {
+// Listen returns a mesh that answers nothing until Handle or Start. It tells its peers that it knows the given level.
+func Listen(network Network, knows Level, log zerolog.Logger) (*Mesh, error) {
 	listener, err := network.Listen()
 	if err != nil {
 		return nil, err
 	}
 	m := &Mesh{
 		network: network, listener: listener, log: log, warnings: log.Sample(&zerolog.BurstSampler{Burst: 3, Period: 10 * time.Second}),
-		handlers: map[Purpose]func(net.Conn, NodeID){}, peers: map[NodeID]*peer{},
+		handlers: map[Purpose]func(net.Conn, NodeID){}, peers: map[NodeID]*peer{}, knows: knows,
 	}
+	m.level.Store(uint32(FirstLevel))
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.running.Go(m.acceptLoop)
 	return m, nil
@@ -146,6 +157,7 @@ func (m *Mesh) accept(conn net.Conn, greetings <-chan struct{}) {
 	if <-greetings; err == nil {
 		var a answer
 		serve, a = m.admit(g)
+		a.introduction = m.introduce()
 		err = Send(conn, a)
 	}
 	if err != nil && !errors.Is(err, io.EOF) && m.ctx.Err() == nil {
@@ -160,6 +172,13 @@ func (m *Mesh) admit(g greeting) (func(net.Conn, NodeID), answer) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	serve := m.handlers[g.Purpose]
+	if g.Purpose == forLink && m.member.Self != 0 {
+		serve = func(conn net.Conn, from NodeID) { m.serve(conn, from, g.introduction) }
+	}
+	if err := m.checkLevel(g.Knows); err != nil {
+		m.warnings.Warn().Uint16("node", uint16(g.From)).Err(err).Msg("a node was turned away")
+		return nil, answer{Refusal: err.Error()}
+	}
 	switch {
 	case g.Protocol != Protocol:
 		return nil, answer{Refusal: fmt.Sprintf("it speaks cluster protocol %d, and this node %d", Protocol, g.Protocol)}
@@ -176,22 +195,44 @@ func (m *Mesh) admit(g greeting) (func(net.Conn, NodeID), answer) {
 	return serve, answer{}
 }
 
+func (m *Mesh) introduce() introduction { return introduction{Knows: m.knows} }
+
 // Open connects to a member. The caller closes the connection, or else Close does.
 func (m *Mesh) Open(ctx context.Context, to NodeID, purpose Purpose) (net.Conn, error) {
-	m.mu.RLock()
-	var address string
-	if p := m.peers[to]; p != nil {
-		address = p.address
+	conn, err := m.open(ctx, to, purpose)
+	if err != nil {
+		return nil, err
 	}
-	m.mu.RUnlock()
+	return conn, nil
+}
+
+func (m *Mesh) open(ctx context.Context, to NodeID, purpose Purpose) (*opened, error) {
+	address := m.addressOf(to)
 	if address == "" {
 		return nil, fmt.Errorf("node %d has no known address", to)
 	}
-	return m.OpenAt(ctx, address, to, purpose)
+	return m.openAt(ctx, address, to, purpose)
 }
 
-// OpenAt is Open for an address. To ask for ForJoining, to may be 0.
-func (m *Mesh) OpenAt(ctx context.Context, address string, to NodeID, purpose Purpose) (net.Conn, error) {
+func (m *Mesh) addressOf(id NodeID) string {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if p := m.peers[id]; p != nil {
+		return p.address
+	}
+	return ""
+}
+
+// OpenToJoin connects to any node, for ForJoining.
+func (m *Mesh) OpenToJoin(ctx context.Context, address string) (net.Conn, error) {
+	conn, err := m.openAt(ctx, address, 0, ForJoining)
+	if err != nil {
+		return nil, err
+	}
+	return conn, nil
+}
+
+func (m *Mesh) openAt(ctx context.Context, address string, to NodeID, purpose Purpose) (*opened, error) {
 	ctx, cancel := context.WithTimeout(ctx, greetingTimeout)
 	defer cancel()
 	defer context.AfterFunc(m.ctx, cancel)()
@@ -199,12 +240,18 @@ func (m *Mesh) OpenAt(ctx context.Context, address string, to NodeID, purpose Pu
 	if err != nil {
 		return nil, err
 	}
+	return m.greet(ctx, conn, address, to, purpose)
+}
+
+// greet closes the connection if it fails.
+func (m *Mesh) greet(ctx context.Context, conn net.Conn, address string, to NodeID, purpose Purpose) (*opened, error) {
 	m.mu.RLock()
-	g := greeting{Protocol, purpose, m.member.Cluster, m.member.Self, to}
+	g := greeting{Protocol, purpose, m.member.Cluster, m.member.Self, to, m.introduce()}
 	m.mu.RUnlock()
 	var a answer
 	keep := context.AfterFunc(ctx, func() { hangUp(conn) })
-	if err = Send(conn, g); err == nil {
+	err := Send(conn, g)
+	if err == nil {
 		err = Receive(conn, &a)
 	}
 	switch {
@@ -215,14 +262,18 @@ func (m *Mesh) OpenAt(ctx context.Context, address string, to NodeID, purpose Pu
 	case a.Refusal != "":
 		err = fmt.Errorf("%s refuses: %s", address, a.Refusal)
 	case err == nil:
-		return &opened{conn, context.AfterFunc(m.ctx, func() { hangUp(conn) })}, nil
+		err = m.checkLevel(a.Knows)
 	}
-	hangUp(conn)
-	return nil, err
+	if err != nil {
+		hangUp(conn)
+		return nil, err
+	}
+	return &opened{Conn: conn, peer: a.introduction, forget: context.AfterFunc(m.ctx, func() { hangUp(conn) })}, nil
 }
 
 type opened struct {
 	net.Conn
+	peer   introduction
 	forget func() bool
 }
 

@@ -14,19 +14,22 @@ func TestAPeerIsToldWhyItIsTurnedAway(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	m, err := Listen(network, zerolog.Nop())
+	m, err := Listen(network, LatestLevel, zerolog.Nop())
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer m.Close()
 	m.Start(Membership{Cluster: "ours", Self: 1, Changed: func(NodeID, bool) {}})
 	m.SetPeers(nil, 2)
+	m.RaiseLevel(SecondLevel)
+	current := introduction{Knows: LatestLevel}
 	for want, g := range map[string]greeting{
-		"": {Protocol, forLink, "ours", 3, 1},
-		fmt.Sprintf("protocol %d, and this node %d", Protocol, Protocol+1): {Protocol + 1, forLink, "ours", 3, 1},
-		"another cluster":   {Protocol, forLink, "theirs", 3, 1},
-		"removed this node": {Protocol, forLink, "ours", 2, 1},
-		"taken its address": {Protocol, forLink, "ours", 3, 2},
+		"": {Protocol, forLink, "ours", 3, 1, current},
+		fmt.Sprintf("protocol %d, and this node %d", Protocol, Protocol+1): {Protocol + 1, forLink, "ours", 3, 1, current},
+		"upgrade that node": {Protocol, forLink, "ours", 3, 1, introduction{}},
+		"another cluster":   {Protocol, forLink, "theirs", 3, 1, current},
+		"removed this node": {Protocol, forLink, "ours", 2, 1, current},
+		"taken its address": {Protocol, forLink, "ours", 3, 2, current},
 	} {
 		conn, err := network.Dial(t.Context(), m.listener.Addr().String())
 		if err != nil {

@@ -1,0 +1,62 @@
+package cluster
+
+import (
+	"errors"
+
+	"github.com/leveret/leveret/internal/cluster/mesh"
+)
+
+// A cluster's level rises only while every member is connected and knows the
+// next. Until then nothing new is sent or stored, so an upgraded node can go back.
+
+// levelRise is void if a node has joined after LastNode, as no one has asked that one.
+type levelRise struct {
+	To       mesh.Level
+	LastNode mesh.NodeID
+}
+
+// Level returns the cluster's level.
+func (n *Node) Level() mesh.Level { return n.mesh.Level() }
+
+func (p *placer) SharesBodies() bool { return p.mesh.Level() >= mesh.SecondLevel }
+
+// dueLevelRise needs the lock.
+func (n *Node) dueLevelRise() *levelRise {
+	lowest := mesh.LatestLevel
+	for id := range n.members {
+		lowest = min(lowest, n.mesh.Knows(id))
+	}
+	if lowest <= n.level {
+		return nil
+	}
+	return &levelRise{To: lowest, LastNode: n.lastNode}
+}
+
+// applyLevelRise needs the lock.
+func (n *Node) applyLevelRise(rise levelRise) {
+	if rise.To <= n.level || rise.LastNode != n.lastNode {
+		return
+	}
+	n.level = rise.To
+	n.store(levelKey, n.level)
+	n.enterLevel(n.level)
+}
+
+// enterLevel is for a level that is known to be committed, from the topology or
+// from a peer. The store's format rises first, so the release will not open what follows.
+func (n *Node) enterLevel(level mesh.Level) {
+	if level <= n.mesh.Level() {
+		return
+	}
+	n.options.Store.RaiseFormat()
+	n.mesh.RaiseLevel(level)
+	n.options.Log.Info().Uint8("cluster_level", uint8(level)).Msg("every member knows this cluster level, and nodes of earlier releases are refused")
+}
+
+func (n *Node) receiveLevel(payload []byte) error {
+	if len(payload) != 1 || mesh.Level(payload[0]) > n.options.knows {
+		return errors.New("a peer names a cluster level that this node does not know")
+	}
+	n.enterLevel(mesh.Level(payload[0]))
+	return nil
+}
