@@ -1,7 +1,6 @@
 package persist
 
 import (
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"sync"
@@ -35,7 +34,7 @@ type blobs struct {
 
 func newBlobs(s *Store) *blobs {
 	b := &blobs{store: s, pins: map[uint64]int{}}
-	s.scan([]byte{layout.BlobSpace}, []byte{layout.BlobSpace + 1}, func(it *pebble.Iterator) {
+	s.scan([]byte{layout.BlobSpace}, []byte{layout.BlobSpace + 1}, func(it *cursor) {
 		if it.Last() {
 			b.lastID = layout.Owner(it.Key())
 			b.exist.Store(true)
@@ -138,15 +137,12 @@ func (b *blobs) ReadBlob(dst []byte, blob record.Blob, offset uint64) []byte {
 
 // PeekBlob is ReadBlob for a blob that is not pinned, and so may be gone.
 func (b *blobs) PeekBlob(dst []byte, blob record.Blob, offset uint64) (_ []byte, found bool) {
-	piece, closer, err := b.store.db.Get(layout.PieceKey(blob.ID, uint32(offset/PieceSize)))
-	if errors.Is(err, pebble.ErrNotFound) {
-		return dst, false
-	}
-	b.store.must(err)
-	if found = uint64(len(piece)) == min(PieceSize, blob.Size-offset); found {
-		dst = append(dst, piece...)
-	}
-	b.store.must(closer.Close())
+	b.store.lookUp(layout.PieceKey(blob.ID, uint32(offset/PieceSize)), func(piece []byte) {
+		found = uint64(len(piece)) == min(PieceSize, blob.Size-offset)
+		if found {
+			dst = append(dst, piece...)
+		}
+	})
 	return dst, found
 }
 
@@ -191,7 +187,7 @@ func (b *blobs) removeIfOrphaned(id uint64) {
 
 func (b *blobs) hasOwner(id uint64) (found bool) {
 	s, prefix := b.store, layout.OwnerPrefix(nil, id)
-	s.scan(nil, nil, func(it *pebble.Iterator) {
+	s.scan(nil, nil, func(it *cursor) {
 		var owners [][]byte
 		it.SetBounds(prefix, layout.BlobPrefix(nil, id+1))
 		for ok := it.First(); ok; ok = it.Next() {
@@ -208,7 +204,7 @@ func (b *blobs) hasOwner(id uint64) (found bool) {
 
 // blobFrom returns the first stored blob whose id is at least from.
 func (b *blobs) blobFrom(from uint64) (id uint64, ok bool) {
-	b.store.scan(layout.BlobPrefix(nil, from), []byte{layout.BlobSpace + 1}, func(it *pebble.Iterator) {
+	b.store.scan(layout.BlobPrefix(nil, from), []byte{layout.BlobSpace + 1}, func(it *cursor) {
 		if ok = it.First(); ok {
 			id = layout.Owner(it.Key())
 		}

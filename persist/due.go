@@ -6,8 +6,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/cockroachdb/pebble/v2"
-
 	"github.com/leveret/leveret/persist/internal/layout"
 	"github.com/leveret/leveret/persist/record"
 )
@@ -29,7 +27,7 @@ func (s *Store) DueRuns(lane record.Lane, from record.Due, now int64, budget int
 	var taken, total atomic.Int64
 	read := func() {
 		defer s.takeReadTurn()()
-		s.scan(nil, nil, func(it *pebble.Iterator) {
+		s.scan(nil, nil, func(it *cursor) {
 			var first, end []byte
 			for total.Load() < int64(max(budget, 1)) {
 				i := int(taken.Add(1)) - 1
@@ -63,7 +61,7 @@ func (s *Store) DueRuns(lane record.Lane, from record.Due, now int64, budget int
 func (s *Store) dueList(lane record.Lane, from record.Due, now int64) (due []record.Due, next record.Due) {
 	defer s.takeReadTurn()()
 	next.At = record.Never
-	s.scan(layout.DueKey(nil, lane, from), layout.SectionEnd(lane, layout.DueSection), func(index *pebble.Iterator) {
+	s.scan(layout.DueKey(nil, lane, from), layout.SectionEnd(lane, layout.DueSection), func(index *cursor) {
 		for ok := index.First(); ok; ok = index.Next() {
 			place := layout.ParseDueKey(index.Key())
 			if place.At > now || len(due) == maxDueRuns {
@@ -79,21 +77,21 @@ func (s *Store) dueList(lane record.Lane, from record.Due, now int64) (due []rec
 // WaitingRuns implements record.Store.
 func (s *Store) WaitingRuns(queue uint64, from record.Due, until int64, budget int) (runs []record.WaitingRun, next record.Due) {
 	defer s.takeReadTurn()()
-	open := func(transient bool, use func(*pebble.Iterator)) {
+	open := func(transient bool, use func(*cursor)) {
 		lane := record.Lane{Queue: queue, Kind: record.Waiting, Transient: transient}
-		s.scan(layout.DueKey(nil, lane, from), layout.SectionEnd(lane, layout.DueSection), func(it *pebble.Iterator) {
+		s.scan(layout.DueKey(nil, lane, from), layout.SectionEnd(lane, layout.DueSection), func(it *cursor) {
 			it.First()
 			use(it)
 		})
 	}
-	place := func(it *pebble.Iterator) record.Due {
+	place := func(it *cursor) record.Due {
 		if s.must(it.Error()); it.Valid() {
 			return layout.ParseDueKey(it.Key())
 		}
 		return record.Due{At: record.Never}
 	}
-	open(false, func(persistent *pebble.Iterator) {
-		open(true, func(transient *pebble.Iterator) {
+	open(false, func(persistent *cursor) {
+		open(true, func(transient *cursor) {
 			for {
 				it := persistent
 				if place(transient).Before(place(persistent)) {

@@ -2,38 +2,13 @@ package persist
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
 
-	"github.com/cockroachdb/pebble/v2"
-
 	"github.com/leveret/leveret/persist/internal/layout"
 	"github.com/leveret/leveret/persist/record"
 )
-
-// scan lends use a consistent view of the keys in [from, to).
-func (s *Store) scan(from, to []byte, use func(*pebble.Iterator)) {
-	it, err := s.db.NewIter(&pebble.IterOptions{LowerBound: from, UpperBound: to})
-	s.must(err)
-	use(it)
-	s.must(errors.Join(it.Error(), it.Close()))
-}
-
-func (s *Store) value(it *pebble.Iterator) []byte {
-	value, err := it.ValueAndErr()
-	s.must(err)
-	return value
-}
-
-// seekExactly moves to key and reports whether it exists. A failed seek is
-// caught here, as the next one would clear the error.
-func (s *Store) seekExactly(it *pebble.Iterator, key []byte) bool {
-	found := it.SeekGE(key) && bytes.Equal(it.Key(), key)
-	s.must(it.Error())
-	return found
-}
 
 func (s *Store) mustParse(key []byte, err error) {
 	if err != nil {
@@ -47,7 +22,7 @@ func (s *Store) mustParse(key []byte, err error) {
 func (s *Store) Definitions(use func(key string, value []byte) error) (err error) {
 	s.allLanes.Store(new(s.readLanes(0, math.MaxUint64)))
 	defer s.allLanes.Store(nil)
-	s.scan([]byte{layout.DefinitionSpace}, []byte{layout.DefinitionSpace + 1}, func(it *pebble.Iterator) {
+	s.scan([]byte{layout.DefinitionSpace}, []byte{layout.DefinitionSpace + 1}, func(it *cursor) {
 		for ok := it.First(); ok && err == nil; ok = it.Next() {
 			err = use(string(it.Key()[1:]), s.value(it))
 		}
@@ -70,7 +45,7 @@ func (s *Store) readLanes(from, to uint64) map[uint64][]record.LaneState {
 	start := func(queue uint64) []byte {
 		return layout.LanePrefix(nil, record.Lane{Queue: queue}, layout.LaneSection)
 	}
-	s.scan(start(from), start(to), func(it *pebble.Iterator) {
+	s.scan(start(from), start(to), func(it *cursor) {
 		for ok := it.First(); ok; {
 			key := it.Key()
 			if layout.Section(key) != layout.LaneSection {
@@ -89,7 +64,7 @@ func (s *Store) readLanes(from, to uint64) map[uint64][]record.LaneState {
 // Runs implements record.Store.
 func (s *Store) Runs(lane record.Lane, from record.Seq, budget int) (runs []record.Run) {
 	defer s.takeReadTurn()()
-	s.scan(layout.RunKey(nil, lane, from, layout.EntriesPart), layout.SectionEnd(lane, layout.RunSection), func(it *pebble.Iterator) {
+	s.scan(layout.RunKey(nil, lane, from, layout.EntriesPart), layout.SectionEnd(lane, layout.RunSection), func(it *cursor) {
 		for it.First(); it.Valid() && (budget > 0 || runs == nil); {
 			run, size := s.readRun(it)
 			runs, budget = append(runs, run), budget-size
@@ -99,7 +74,7 @@ func (s *Store) Runs(lane record.Lane, from record.Seq, budget int) (runs []reco
 }
 
 // readRun reads the run that it stands on, with its marks, and moves past it.
-func (s *Store) readRun(it *pebble.Iterator) (run record.Run, size int) {
+func (s *Store) readRun(it *cursor) (run record.Run, size int) {
 	entries := bytes.Clone(s.value(it))
 	run, err := record.ParseRun(entries)
 	s.mustParse(it.Key(), err)
@@ -123,7 +98,7 @@ func (s *Store) Find(t record.Table, keys [][]byte, use func(index int, value []
 	slices.SortFunc(order, func(a, b int) int { return bytes.Compare(keys[a], keys[b]) })
 	defer s.takeReadTurn()()
 	prefix := layout.TableKey(nil, t, nil)
-	s.scan(prefix, layout.PrefixEnd(prefix), func(it *pebble.Iterator) {
+	s.scan(prefix, layout.PrefixEnd(prefix), func(it *cursor) {
 		var key []byte
 		for _, i := range order {
 			// This seek stays at one key, so it wades through no deleted ones.
@@ -138,7 +113,7 @@ func (s *Store) Find(t record.Table, keys [][]byte, use func(index int, value []
 // Scan implements record.Store. The bytes are valid only during the call.
 func (s *Store) Scan(t record.Table, from []byte, use func(key, value []byte) bool) {
 	defer s.takeReadTurn()()
-	s.scan(layout.TableKey(nil, t, from), layout.PrefixEnd(layout.TableKey(nil, t, nil)), func(it *pebble.Iterator) {
+	s.scan(layout.TableKey(nil, t, from), layout.PrefixEnd(layout.TableKey(nil, t, nil)), func(it *cursor) {
 		for ok := it.First(); ok; ok = it.Next() {
 			if _, key := layout.TableOf(it.Key()); !use(key, s.value(it)) {
 				return

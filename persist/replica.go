@@ -2,10 +2,7 @@ package persist
 
 import (
 	"bytes"
-	"errors"
 	"math"
-
-	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/leveret/leveret/persist/internal/layout"
 	"github.com/leveret/leveret/persist/record"
@@ -140,14 +137,8 @@ type replicaWrite struct {
 func (r *replicaWrite) Collect(w record.Writer, _ int) { r.write(w.(*writer)) }
 func (r *replicaWrite) Committed()                     { r.done() }
 
-func (s *Store) get(key []byte) []byte {
-	value, closer, err := s.db.Get(key)
-	if errors.Is(err, pebble.ErrNotFound) {
-		return nil
-	}
-	s.must(err)
-	value = bytes.Clone(value)
-	s.must(closer.Close())
+func (s *Store) get(key []byte) (value []byte) {
+	s.lookUp(key, func(stored []byte) { value = bytes.Clone(stored) })
 	return value
 }
 
@@ -160,7 +151,7 @@ func (s *Store) Applied(group uint64) []byte { return s.get(appliedKey(group)) }
 // Logs returns what SetLog stored, by group.
 func (s *Store) Logs() map[uint64][]byte {
 	states := map[uint64][]byte{}
-	s.scan(layout.LogPrefix(nil, 0), []byte{layout.ReplicaSpace + 1}, func(it *pebble.Iterator) {
+	s.scan(layout.LogPrefix(nil, 0), []byte{layout.ReplicaSpace + 1}, func(it *cursor) {
 		for ok := it.First(); ok; {
 			group := layout.Owner(it.Key())
 			if len(it.Key()) == 1+8 {
@@ -174,7 +165,7 @@ func (s *Store) Logs() map[uint64][]byte {
 
 // ReadLog returns about budget bytes of the entries in [from, to), and at least the first.
 func (s *Store) ReadLog(group, from, to uint64, budget int) (entries [][]byte) {
-	s.scan(layout.LogKey(nil, group, from), layout.LogKey(nil, group, to), func(it *pebble.Iterator) {
+	s.scan(layout.LogKey(nil, group, from), layout.LogKey(nil, group, to), func(it *cursor) {
 		for ok := it.First(); ok && (budget > 0 || entries == nil); ok = it.Next() {
 			entries = append(entries, bytes.Clone(s.value(it)))
 			budget -= len(entries[len(entries)-1])

@@ -30,7 +30,7 @@ const (
 // writes its data, as of that same moment, to out.
 func (s *Store) Export(group uint64, begin func(applied []byte) error, out io.Writer) (err error) {
 	// An iterator keeps its view through an excise, which a Pebble snapshot does not.
-	s.scan(nil, nil, func(it *pebble.Iterator) {
+	s.scan(nil, nil, func(it *cursor) {
 		var applied []byte
 		if s.seekExactly(it, appliedKey(group)) {
 			applied = bytes.Clone(s.value(it))

@@ -186,7 +186,7 @@ func (s *Store) pebbleOptions(o Options) *pebble.Options {
 func (s *Store) dropTransient() error {
 	all := pebble.KeyRange{Start: []byte{layout.TransientSpace}, End: []byte{layout.TransientSpace + 1}}
 	found := false
-	s.scan(all.Start, all.End, func(it *pebble.Iterator) { found = it.First() })
+	s.scan(all.Start, all.End, func(it *cursor) { found = it.First() })
 	if !found {
 		return nil
 	}

@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/rs/zerolog"
 
@@ -64,7 +63,7 @@ func (s *testStore) write(change func(record.Writer)) {
 }
 
 func (s *testStore) holds(prefix []byte) (found bool) {
-	s.scan(prefix, layout.PrefixEnd(prefix), func(it *pebble.Iterator) { found = it.First() })
+	s.scan(prefix, layout.PrefixEnd(prefix), func(it *cursor) { found = it.First() })
 	return found
 }
 

@@ -1,0 +1,95 @@
+package persist
+
+import (
+	"bytes"
+	"errors"
+
+	"github.com/cockroachdb/pebble/v2"
+)
+
+// maxRereads bounds the damaged tables that one step of a read may meet.
+const maxRereads = 100
+
+// cursor is an iterator that reads on past a damaged block. By the time that
+// Pebble returns the error, onCorruption has blanked the block, so the step is
+// simply taken again, in the same view.
+type cursor struct {
+	*pebble.Iterator
+	left []byte // the key before the last Next
+}
+
+// retry takes a step again while it meets damage. Any seek clears the error.
+func (c *cursor) retry(step func() bool) bool {
+	found := step()
+	for range maxRereads {
+		if found || !pebble.IsCorruptionError(c.Error()) {
+			break
+		}
+		found = step()
+	}
+	return found
+}
+
+func (c *cursor) First() bool { return c.retry(c.Iterator.First) }
+func (c *cursor) Last() bool  { return c.retry(c.Iterator.Last) }
+
+func (c *cursor) SeekGE(key []byte) bool {
+	return c.retry(func() bool { return c.Iterator.SeekGE(key) })
+}
+
+func (c *cursor) SeekLT(key []byte) bool {
+	return c.retry(func() bool { return c.Iterator.SeekLT(key) })
+}
+
+func (c *cursor) SeekPrefixGE(key []byte) bool {
+	return c.retry(func() bool { return c.Iterator.SeekPrefixGE(key) })
+}
+
+func (c *cursor) Next() bool {
+	c.left = append(c.left[:0], c.Key()...)
+	if c.Iterator.Next() {
+		return true
+	}
+	return pebble.IsCorruptionError(c.Error()) && c.SeekGE(append(c.left, 0))
+}
+
+func (c *cursor) Clone(options pebble.CloneOptions) (*cursor, error) {
+	it, err := c.Iterator.Clone(options)
+	return &cursor{Iterator: it}, err
+}
+
+// scan lends use a consistent view of the keys in [from, to).
+func (s *Store) scan(from, to []byte, use func(*cursor)) {
+	it, err := s.db.NewIter(&pebble.IterOptions{LowerBound: from, UpperBound: to})
+	s.must(err)
+	use(&cursor{Iterator: it})
+	s.must(errors.Join(it.Error(), it.Close()))
+}
+
+func (s *Store) value(it *cursor) []byte {
+	value, err := it.ValueAndErr()
+	s.must(err)
+	return value
+}
+
+// seekExactly moves to key and reports whether it exists. A failed seek is
+// caught here, as the next one would clear the error.
+func (s *Store) seekExactly(it *cursor, key []byte) bool {
+	found := it.SeekGE(key) && bytes.Equal(it.Key(), key)
+	s.must(it.Error())
+	return found
+}
+
+// lookUp lends use a key's value, if the key exists. Like a cursor, it reads past damage.
+func (s *Store) lookUp(key []byte, use func(value []byte)) {
+	value, closer, err := s.db.Get(key)
+	for i := 0; i < maxRereads && pebble.IsCorruptionError(err); i++ {
+		value, closer, err = s.db.Get(key)
+	}
+	if errors.Is(err, pebble.ErrNotFound) {
+		return
+	}
+	s.must(err)
+	use(value)
+	s.must(closer.Close())
+}
