@@ -32,6 +32,8 @@ type group struct {
 	log  *log
 	want Placement
 	lead ID
+	// truncateTo is the highest floor of the entries that are applied.
+	truncateTo uint64
 
 	isTouched bool
 	writing   bool
@@ -135,6 +137,7 @@ func (g *group) process() {
 		}
 		if !g.node.HasReady() {
 			g.dropStaged(false)
+			g.finishTruncating()
 			break
 		}
 		g.handle(g.node.Ready())
@@ -212,8 +215,12 @@ func (g *group) store(rd raft.Ready) {
 		l.own.Term, l.Vote, l.Commit = rd.GetTerm(), rd.GetVote(), rd.GetCommit()
 	}
 	extend := l.extend(rd.Entries)
+	// Raft learns only after the write that more is applied, and until then may read those entries.
+	appliedForRaft := l.applied.Index
 	payloads, floor := g.commit(rd.CommittedEntries)
-	truncate, state := l.truncate(floor), wire.Encode(l.own)
+	g.truncateTo = max(g.truncateTo, floor)
+	truncate := l.truncate(min(g.truncateTo, appliedForRaft))
+	state := wire.Encode(l.own)
 	var progress []byte
 	if len(rd.CommittedEntries) > 0 || g.unstored && l.applied.Index > 0 {
 		progress = wire.Encode(l.applied)
@@ -242,6 +249,23 @@ func (g *group) store(rd raft.Ready) {
 	} else {
 		write()
 	}
+}
+
+// finishTruncating removes what the last write had to leave, in a group that has gone quiet.
+func (g *group) finishTruncating() {
+	if min(g.truncateTo, g.log.applied.Index) <= g.log.Base {
+		return
+	}
+	truncate := g.log.truncate(g.truncateTo)
+	state := wire.Encode(g.log.own)
+	g.writing = true
+	g.write(func(w persist.ReplicaWriter) {
+		truncate(w)
+		w.SetLog(g.id, state)
+	}, func() {
+		g.writing = false
+		g.touch()
+	})
 }
 
 // commit applies the changes of membership, and returns the rest.
