@@ -118,7 +118,8 @@ func (q *Queue) refuses(m record.Message, now int64) bool {
 		waiting := q.waiting.total()
 		count, bytes := q.ready+waiting.Live+1, q.readyBytes+waiting.Bytes+int64(m.BodySize())
 		if q.settings.AtLeastOnce {
-			count, bytes = count+q.dead, bytes+q.deadBytes
+			count += q.dead + q.coldDead()
+			bytes += q.deadBytes + q.shelvedBytes()
 		}
 		return count > q.settings.MaxLength || bytes > q.settings.MaxBytes
 	}
@@ -233,7 +234,11 @@ func (q *Queue) congested() bool {
 	if q.deleted || q.closed {
 		return false
 	}
-	return q.unwrittenBytes > maxUnwrittenBytes || q.pace > 0 || q.deathsBehind() || q.unwrittenBytes > 0 && q.env.Budget.pressed.Load()
+	if q.unwrittenBytes > maxUnwrittenBytes || q.unwrittenBytes > 0 && q.env.Budget.pressed.Load() {
+		return true
+	}
+	// For letters that the disk holds back, publishers wait at the alarm, which tells them why.
+	return q.pace > 0 || !q.heldBack && q.deathsBehind()
 }
 
 func (q *Queue) relieve() {

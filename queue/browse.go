@@ -23,7 +23,7 @@ func (q *Queue) Span() (first, end record.Seq, count int64) {
 	defer q.mu.Unlock()
 	first, count = q.nextSeq, q.ready+q.held+q.dead
 	for _, l := range q.lanes {
-		if first, count = min(first, l.known), count+l.cold.Dead; len(l.runs) > 0 {
+		if first, count = min(first, l.firstCold()), count+l.cold.Dead; len(l.runs) > 0 {
 			first = min(first, l.runs[0].first)
 		}
 	}
@@ -67,7 +67,7 @@ type laneView struct {
 }
 
 func (l *lane) view(from, to record.Seq, budget int) laneView {
-	v := laneView{id: l.id, runs: map[record.Seq]record.Run{}, known: l.known, diskFrom: max(from, l.known), to: to}
+	v := laneView{id: l.id, runs: map[record.Seq]record.Run{}, known: l.firstCold(), diskFrom: max(from, l.firstCold()), to: to}
 	start, _ := l.runs.search(from)
 	for _, r := range l.runs[start:] {
 		if r.first >= to || budget <= 0 && len(v.runs) > 0 {

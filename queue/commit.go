@@ -208,7 +208,7 @@ func (q *Queue) collectLane(w record.Writer, l *lane, oldEnd record.Seq) {
 	if m.safe >= oldEnd || m.safe > m.written {
 		m.safe = m.written
 	}
-	head := min(l.known, l.end)
+	head := min(l.firstCold(), l.end)
 	if len(l.runs) > 0 {
 		head = min(head, l.runs[0].first)
 	}
@@ -230,8 +230,8 @@ func (s *source) Committed() {
 	}
 	if q.committingPurge {
 		q.committingPurge, q.purging = false, purgesLeft
-		q.madeProgress()
 	}
+	q.madeProgress()
 	for _, r := range q.committing {
 		r.safe = true
 	}
@@ -257,6 +257,7 @@ func (q *Queue) tidy() {
 		}
 	}
 	q.committed = emptied(q.committed)
+	q.mayShelve = true
 }
 
 // reclaimAround tells the store, now and then, of the gap that a run has left.
@@ -265,10 +266,10 @@ func (q *Queue) reclaimAround(r *run) {
 	l.vacated += r.size
 	drained := len(l.runs) == 0 && l.cold.Empty()
 	// Until a purge is committed, the gap may hold runs that the stored counts include.
-	if q.purging || r.last >= l.known || l.vacated < reclaimStep && (!drained || l.vacated < reclaimStep/4) {
+	if q.purging || r.last >= l.firstCold() || l.vacated < reclaimStep && (!drained || l.vacated < reclaimStep/4) {
 		return
 	}
-	from, to := record.Seq(0), min(l.known, l.end)
+	from, to := record.Seq(0), min(l.firstCold(), l.end)
 	i, _ := l.runs.search(r.last)
 	if i > 0 {
 		from = l.runs[i-1].last + 1

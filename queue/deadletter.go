@@ -17,25 +17,53 @@ const (
 	parkedPerRetryMillis = 10
 	// congestionPatience is bounded because queues may dead-letter to each other.
 	congestionPatience = 100 * time.Millisecond
+	// A queue whose letters find no room sits out ever more of the monitor's looks.
+	maxRestLooks = 8
+	// flushAllowance is what a queue that is about to go may add to a disk that is short.
+	flushAllowance = 16 << 20
 )
 
 // A dead message stays stored, and undeliverable, until the commit that puts
 // it in its next queues.
 type deathState struct {
-	dying         []slotRef // in order of death
-	parked        []slotRef // kept, as no target would take them
-	retryAt       int64
+	dying        []slotRef // in order of death; the first inFlight are with the Owner
+	parked       []slotRef // kept, as no target would take them
+	retryAt      int64
+	offeredCount uint64 // how many have left dying for good or for parked
+	flushLeft    int32  // of the flushAllowance
+	flushes      uint16 // FlushDeadLetters calls under way
+	inFlight     uint16
+
 	deadLettering bool
-	offeredCount  uint64 // how many have left dying for good or for parked
-	inFlight      int
+	turn          turnState
+	heldBack      bool // the disk has had no room for the letters
+	resting       bool // until the monitor has looked again
+	restLooks     uint8
+	unsorted      bool // letters have been read back into dying
+	mayShelve     bool // something has changed since shelveLetters last looked
 }
+
+// turnState is where a queue stands at the node's gate.
+type turnState uint8
+
+const (
+	noTurn turnState = iota
+	awaitsTurn
+	hasTurn
+)
 
 // Letter is a dead message on its way out.
 type Letter struct {
 	Message record.Message
 	Reason  record.State
-	// Kept is for the Owner to set, if the message must wait for a target.
-	Kept   bool
+	// Urgent says that its queue is about to be deleted.
+	Urgent bool
+
+	// The Owner sets these. Kept says that the message must wait for a target.
+	// Later says that the step, or the disk, had no room for it and all after it.
+	Kept, Later bool
+	Cost        int
+
 	handle slotRef
 }
 
@@ -49,24 +77,48 @@ func (q *Queue) kill(r *run, i int, reason record.State) {
 
 func (q *Queue) sendOff(r *run, i int, reason record.State) {
 	q.setState(r, i, reason)
-	q.dying = append(q.dying, slotRef{r, i})
+	q.noteDeath(slotRef{r, i})
 }
 
-// owesLetters reports whether a dead message that must reach a target has yet to.
+func (q *Queue) noteDeath(h slotRef) {
+	if h.state() == record.Retrying {
+		w := q.openWaiting()
+		w.unread = append(w.unread, h)
+		return
+	}
+	q.dying = append(q.dying, h)
+	if len(q.dying)%q.env.Budget.keptLetters == 0 {
+		q.mayShelve = true // a transient run has no commit coming to say so
+	}
+}
+
+// owesLetters reports whether a dead message has yet to be offered, or must reach a target and has not.
 func (q *Queue) owesLetters() bool {
-	return q.settings.AtLeastOnce && (q.dead > 0 || q.hasColdDead())
+	if len(q.dying) > 0 || q.hasColdDead() {
+		return true
+	}
+	return q.settings.AtLeastOnce && q.dead > 0
 }
 
-func (q *Queue) hasColdDead() bool {
-	return slices.ContainsFunc(q.lanes, func(l *lane) bool { return l.cold.Dead > 0 })
-}
-
+// deathsBehind reports whether enough letters wait that no more should be looked for.
 func (q *Queue) deathsBehind() bool {
+	waiting := len(q.dying) - int(q.inFlight)
+	switch {
+	case q.waiting.unreadCount() > maxDying:
+		return true
+	case waiting == 0 || q.olderLettersOnDisk(q.dying[q.inFlight]):
+		return false
+	case q.heldBack || waiting > maxDying:
+		return true
+	case waiting >= q.env.Budget.keptLetters && q.hasColdDead():
+		return true
+	}
 	// deadBytes cannot tell the dying from the parked, who hold no one up.
-	return len(q.dying) > maxDying || len(q.dying) > 0 && len(q.parked) == 0 && q.deadBytes > maxDyingBytes
+	return len(q.parked) == 0 && q.deadBytes > maxDyingBytes
 }
 
 func (q *Queue) startDeadLettering() {
+	q.postponeRetries()
 	if q.deadLettering {
 		return
 	}
@@ -74,20 +126,83 @@ func (q *Queue) startDeadLettering() {
 		q.retryAt = q.lastNow + retryMillis + int64(len(q.parked)/parkedPerRetryMillis)
 		q.dying, q.parked = q.parked, nil
 	}
-	for len(q.dying) > 0 && q.dying[0].state() == record.Retrying && q.dying[0].run.entries != nil {
-		h := q.dying[0]
-		q.dying[0], q.dying, q.offeredCount = slotRef{}, q.dying[1:], q.offeredCount+1
-		q.retryLater(h.run, h.index)
-		q.madeProgress()
+	if len(q.dying) == 0 {
+		q.heldBack = q.heldBack && q.hasColdDead()
+		q.returnTurn()
+		return
 	}
-	var letters []Letter
-	for size := 0; len(letters) < len(q.dying) && size < letterBatchBytes; {
-		h := q.dying[len(letters)]
+	q.sortLetters()
+	if q.resting && !q.urgent() || q.olderLettersOnDisk(q.dying[0]) {
+		q.returnTurn()
+		return
+	}
+	if !q.takeGateTurn() {
+		return
+	}
+	// Without letters it keeps its turn while they are read, or they might be evicted again.
+	letters := q.nextLetters()
+	if len(letters) > 0 {
+		q.deadLettering = true
+		q.inFlight = uint16(len(letters))
+		q.turn = noTurn
+		go q.deadLetter(letters)
+	}
+}
+
+func (q *Queue) postponeRetries() {
+	for w := q.waiting; w.unreadCount() > 0; {
+		h := w.unread[0]
 		if h.run.entries == nil {
 			q.want(h.run.lane, h.run.first)
+			return
+		}
+		w.unread[0] = slotRef{}
+		w.unread = w.unread[1:]
+		q.retryLater(h.run, h.index)
+	}
+}
+
+// takeGateTurn asks for a full step, as the letters' cost is not known until
+// they are routed. A queue in line has no goroutine, and holds no message.
+func (q *Queue) takeGateTurn() bool {
+	if q.env.Replicated {
+		return true
+	}
+	if g := &q.env.Budget.gate; q.turn == noTurn {
+		q.turn = awaitsTurn
+		if g.enter(applicant{g.step, func() { go q.update(q.receiveTurn) }}) {
+			q.turn = hasTurn
+		}
+	}
+	return q.turn == hasTurn
+}
+
+func (q *Queue) receiveTurn() {
+	q.turn = hasTurn
+	if q.closed || q.deleted {
+		q.returnTurn()
+	}
+	q.madeProgress()
+}
+
+func (q *Queue) returnTurn() {
+	if q.turn == hasTurn {
+		q.turn = noTurn
+		q.env.Budget.gate.leave(q.env.Budget.gate.step)
+	}
+}
+
+func (q *Queue) urgent() bool { return q.flushes > 0 && q.flushLeft > 0 }
+
+// nextLetters returns the first of the dying, as far as they are in memory.
+func (q *Queue) nextLetters() (letters []Letter) {
+	size := 0
+	for _, h := range q.dying {
+		if size >= letterBatchBytes || q.olderLettersOnDisk(h) {
 			break
 		}
-		if h.state() == record.Retrying {
+		if h.run.entries == nil {
+			q.want(h.run.lane, h.run.first)
 			break
 		}
 		m := h.run.entries[h.index].Message
@@ -97,14 +212,10 @@ func (q *Queue) startDeadLettering() {
 		if h.run.blob.ID != 0 {
 			q.env.Store.Pin(h.run.blob) // the queue may be deleted meanwhile
 		}
-		letters = append(letters, Letter{Message: m, Reason: h.state(), handle: h})
+		letters = append(letters, Letter{Message: m, Reason: h.state(), Urgent: q.urgent(), handle: h})
 		size += len(m) + entryOverhead
 	}
-	if len(letters) > 0 {
-		clear(q.dying[:len(letters)])
-		q.dying, q.deadLettering, q.inFlight = q.dying[len(letters):], true, len(letters)
-		go q.deadLetter(letters)
-	}
+	return letters
 }
 
 // mayHaveLeft reports whether a message could have died the same way before the
@@ -123,57 +234,118 @@ func (q *Queue) mayHaveLeft(h slotRef) bool {
 	return true
 }
 
+// deadLetter runs on a goroutine of its own, and has the queue's turn at the gate.
 func (q *Queue) deadLetter(letters []Letter) {
 	var congested []<-chan struct{}
 	q.env.Journal.Atomically(func() {
 		congested = q.owner.DeadLetter(letters)
-		q.update(func() { q.settleLetters(letters) })
-	})
-	if len(congested) > 0 {
-		timeout := time.NewTimer(congestionPatience)
-		defer timeout.Stop()
-		for waiting := true; waiting && len(congested) > 0; congested = congested[1:] {
-			select {
-			case <-congested[0]:
-			case <-timeout.C:
-				waiting = false
-			}
+		cost := 0
+		for i := range letters {
+			cost += letters[i].Cost
 		}
-	}
+		q.env.Budget.SpendDisk(cost)
+		q.update(func() { q.settleLetters(letters, cost) })
+		if g := &q.env.Budget.gate; !q.env.Replicated {
+			g.leave(g.step - cost)
+			Turn{g, cost}.EndInUnit(q.env.Journal)
+		}
+	})
+	awaitRelief(congested)
 	q.update(func() {
 		q.deadLettering = false
 		q.madeProgress()
 	})
 }
 
-func (q *Queue) settleLetters(letters []Letter) {
-	q.offeredCount, q.inFlight = q.offeredCount+uint64(len(letters)), 0
-	for _, letter := range letters {
-		h := letter.handle
-		if h.run.blob.ID != 0 {
-			q.env.Store.Unpin(h.run.blob)
-		}
-		switch {
-		case q.deleted:
-		case letter.Kept:
-			if len(q.parked) == 0 {
-				q.retryAt = max(q.retryAt, q.now()+retryMillis)
-			}
-			q.parked = append(q.parked, h)
-		default:
-			q.setState(h.run, h.index, record.Settled)
+func awaitRelief(congested []<-chan struct{}) {
+	if len(congested) == 0 {
+		return
+	}
+	timeout := time.NewTimer(congestionPatience)
+	defer timeout.Stop()
+	for _, relief := range congested {
+		select {
+		case <-relief:
+		case <-timeout.C:
+			return
 		}
 	}
 }
 
+func (q *Queue) settleLetters(letters []Letter, cost int) {
+	q.inFlight = 0
+	for _, letter := range letters {
+		if blob := letter.handle.run.blob; blob.ID != 0 {
+			q.env.Store.Unpin(blob)
+		}
+	}
+	if q.deleted {
+		return
+	}
+	taken := slices.IndexFunc(letters, func(l Letter) bool { return l.Later })
+	if taken < 0 {
+		taken = len(letters)
+	}
+	clear(q.dying[:taken])
+	q.dying = q.dying[taken:]
+	q.offeredCount += uint64(taken)
+	for _, letter := range letters[:taken] {
+		if letter.Kept {
+			q.park(letter.handle)
+		} else {
+			q.setState(letter.handle.run, letter.handle.index, record.Settled)
+		}
+	}
+	q.noteRoom(taken, cost, letters[0].Urgent)
+}
+
+func (q *Queue) park(h slotRef) {
+	if len(q.parked) == 0 {
+		q.retryAt = max(q.retryAt, q.now()+retryMillis)
+	}
+	q.parked = append(q.parked, h)
+}
+
+// noteRoom decides how to go on after a step. Only the disk keeps a step from taking a first letter.
+func (q *Queue) noteRoom(taken, cost int, urgent bool) {
+	if taken == 0 {
+		q.restLooks = min(max(2*q.restLooks, 1), maxRestLooks)
+		q.resting = q.env.Budget.rest(q, int(q.restLooks))
+		q.heldBack = true
+		q.mayShelve = true
+		if urgent {
+			q.flushLeft = 0
+		}
+		return
+	}
+	q.restLooks = 0
+	if disk, _ := q.env.Budget.Disk(); disk == DiskAmple {
+		q.heldBack = false
+	} else if urgent {
+		q.flushLeft -= int32(min(cost, int(q.flushLeft)))
+	}
+}
+
 // FlushDeadLetters waits until the messages that have died so far have been
-// offered to their targets. It must not be called inside Journal.Atomically.
+// offered to their targets. While the disk is short it sends only some, and
+// the rest keep waiting. It must not be called inside Journal.Atomically.
 func (q *Queue) FlushDeadLetters() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	q.flushes++
+	defer func() { q.flushes-- }()
+	q.flushLeft = flushAllowance
 	q.advance()
-	target := q.offeredCount + uint64(q.inFlight+len(q.dying))
-	for q.offeredCount < target && (q.readComing() || q.deadLettering || q.purging) && !q.deleted && !q.closed {
+	target := q.offeredCount + uint64(len(q.dying)) + uint64(q.coldDead())
+	for q.offeredCount < target && q.flushLeft > 0 && q.lettersMove() && !q.deleted && !q.closed {
 		q.awaitProgress()
 	}
+}
+
+// lettersMove reports whether something is under way that will take the letters further.
+func (q *Queue) lettersMove() bool {
+	if len(q.dying) == 0 && !q.hasColdDead() {
+		return false
+	}
+	return q.readComing() || q.deadLettering || q.turn == awaitsTurn || q.purging || q.scheduled || len(q.committing) > 0
 }

@@ -31,6 +31,7 @@ type expiryState struct {
 func (q *Queue) Touch() { q.update(func() { q.unusedSince = q.now() }) }
 
 func (q *Queue) expire(now int64) {
+	wanted, wantedFrom := q.wanted, q.wantedFrom
 	if q.settings.MessageTTL != Unlimited {
 		q.expireHeads(now)
 	}
@@ -45,6 +46,10 @@ func (q *Queue) expire(now int64) {
 			break
 		}
 	}
+	// More letters can wait unread. A consumer that must get past them asks for the read itself.
+	if q.wanted != wanted && q.deathsBehind() {
+		q.wanted, q.wantedFrom = wanted, wantedFrom
+	}
 	if q.expiresAt() <= now && !q.expiryReported && !q.closed {
 		q.expiryReported = true
 		go q.owner.Expired()
@@ -52,7 +57,11 @@ func (q *Queue) expire(now int64) {
 }
 
 // expiryPending reports whether a message that ran out by then may still count as ready.
+// While the disk holds letters back, nothing may wait for that.
 func (q *Queue) expiryPending(then int64) bool {
+	if q.heldBack {
+		return false
+	}
 	for _, l := range q.lanes {
 		if min(q.headExpiresAt(l), l.nextDue.At) <= then {
 			return true

@@ -21,9 +21,11 @@ type lane struct {
 	unwritten runList // those that wait to be written
 
 	// cold counts the messages of the runs that are only on disk. All of those
-	// lie at or beyond known, which is endOfLane if there are none.
-	cold  record.Tally
-	known record.Seq
+	// lie at or beyond known, which is endOfLane if there are none; but one that
+	// has only dead messages may instead lie at or beyond shelvedFrom.
+	cold               record.Tally
+	known, shelvedFrom record.Seq
+	shelvedBytes       int64 // about the bodies of the dead ones
 	// nextDue is a lower bound of the cold runs' places in the due index.
 	nextDue  record.Due
 	coldHead coldHead
@@ -66,7 +68,7 @@ func (q *Queue) laneFor(priority uint8, kind record.LaneKind, transient bool) *l
 	}
 	l := &lane{
 		id:    record.Lane{Queue: q.id, Priority: priority, Kind: kind, Transient: transient},
-		known: endOfLane, nextDue: record.Due{At: record.Never},
+		known: endOfLane, shelvedFrom: endOfLane, nextDue: record.Due{At: record.Never},
 	}
 	q.lanes = slices.Insert(q.lanes, i, l)
 	return l
@@ -86,8 +88,17 @@ func (l *lane) restore(s record.LaneState) {
 func (l *lane) hasCold() bool { return !l.cold.Empty() }
 
 func (l *lane) setCold(cold record.Tally) {
-	if l.cold = cold; cold.Empty() {
-		l.known, l.nextDue = endOfLane, record.Due{At: record.Never}
+	l.cold = cold
+	if cold.Live == 0 {
+		l.shelvedFrom = l.firstCold()
+		l.known = endOfLane
+	}
+	if cold.Dead == 0 {
+		l.shelvedFrom = endOfLane
+		l.shelvedBytes = 0
+	}
+	if cold.Empty() {
+		l.nextDue = record.Due{At: record.Never}
 	}
 }
 

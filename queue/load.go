@@ -108,7 +108,7 @@ func (q *Queue) dueLane(now int64) (due *lane) {
 		return nil
 	}
 	for _, l := range q.lanes {
-		if l.nextDue.At <= now && (due == nil || l.nextDue.At < due.nextDue.At) {
+		if l.nextDue.At <= now && (due == nil || l.nextDue.Before(due.nextDue)) {
 			due = l
 		}
 	}
@@ -205,7 +205,7 @@ func (q *Queue) adopt(l *lane, stored record.Run) {
 	for i := range r.slots {
 		q.count(r, &r.slots[i], +1)
 		if r.slots[i].State.Dead() {
-			q.dying = append(q.dying, slotRef{r, i})
+			q.adoptDeath(slotRef{r, i})
 		}
 	}
 	// The ready messages were counted already, as cold ones.

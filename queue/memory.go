@@ -2,6 +2,7 @@ package queue
 
 import (
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -35,13 +36,23 @@ type Budget struct {
 	consumed   atomic.Int64 // queues that have consumers and messages on disk
 	lent       atomic.Int64
 	readers    readers
+	gate       gate
+	disk       diskWatch
+	// keptLetters is how many a queue that must shelve the rest has in memory.
+	keptLetters int
 
 	mu     sync.Mutex
 	queues map[*Queue]struct{}
 }
 
 // NewBudget returns a budget of limit bytes.
-func NewBudget(limit int64) *Budget { return &Budget{limit: limit, queues: map[*Queue]struct{}{}} }
+func NewBudget(limit int64) *Budget {
+	b := &Budget{limit: limit, keptLetters: leastKeptLetters, queues: map[*Queue]struct{}{}}
+	b.gate.step = int(min(max(limit/stepsPerBudget, leastStep), mostStep))
+	b.disk.resting = map[*Queue]int{}
+	b.disk.credit.Store(math.MaxInt64)
+	return b
+}
 
 // Used returns the bytes that the queues hold now.
 func (b *Budget) Used() int64 { return b.used.Load() }
@@ -206,6 +217,7 @@ func (q *Queue) evict() {
 	if q.reading {
 		return
 	}
+	q.shelveLetters()
 	excess := q.window - q.windowLimit()
 	pressed := q.squeezed()
 	for _, l := range slices.Backward(q.lanes) {
@@ -241,9 +253,14 @@ func (q *Queue) spill(r *run) bool {
 
 // forget makes a clean run of ready messages a cold one.
 func (q *Queue) forget(r *run) {
+	r.lane.known = min(r.lane.known, r.first)
+	q.makeCold(r)
+}
+
+func (q *Queue) makeCold(r *run) {
 	l := r.lane
 	q.remove(r)
-	l.cold, l.known = l.cold.Plus(r.tally), min(l.known, r.first)
+	l.cold = l.cold.Plus(r.tally)
 	if due := (record.Due{At: r.indexed, Run: r.last}); due.Before(l.nextDue) {
 		l.nextDue = due
 	}

@@ -41,6 +41,8 @@ type Env struct {
 	Store   record.Store
 	Clock   Clock
 	Budget  *Budget
+	// Replicated says that dead letters are paced by the cluster, and take no Turn.
+	Replicated bool
 }
 
 // Owner does for a queue what needs other queues. It is called with no lock held.
@@ -48,7 +50,7 @@ type Owner interface {
 	// Stirred says that the counts may have changed. It alone is called under
 	// the queue's lock, and often.
 	Stirred()
-	// DeadLetter forwards the letters and sets Kept on those that must wait. It
+	// DeadLetter forwards the letters and says in each what became of it. It
 	// runs inside Journal.Atomically, so the move is one commit. The queue
 	// gives the signals it returns a moment to close before it sends more.
 	DeadLetter(letters []Letter) (congested []<-chan struct{})
@@ -205,7 +207,8 @@ func (q *Queue) deletable(only Condition) (ready int64, err error) {
 
 func (q *Queue) delete() {
 	q.discard(func(record.State) bool { return true })
-	q.deleted, q.dying, q.parked = true, nil, nil
+	q.deleted = true
+	q.dying, q.parked, q.inFlight = nil, nil, 0
 	for _, l := range q.lanes {
 		q.laneChanged(l)
 	}
@@ -236,6 +239,8 @@ func (q *Queue) Close() {
 
 func (q *Queue) stop() {
 	q.env.Budget.remove(q)
+	q.returnTurn()
+	q.madeProgress()
 	q.stopTimer()
 	q.dropConsumers()
 	q.advance()

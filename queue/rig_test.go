@@ -43,6 +43,8 @@ type rig struct {
 	letters  []death
 	expiries int
 	onLetter func(d death, kept bool)
+	// A step takes stepLetters, unless that is 0, at letterCost each.
+	stepLetters, letterCost int
 	// congested is what the dead letters' targets answer.
 	congested []<-chan struct{}
 }
@@ -104,6 +106,12 @@ func (r *rig) DeadLetter(letters []Letter) []<-chan struct{} {
 	r.ownerMu.Lock()
 	defer r.ownerMu.Unlock()
 	for i, l := range letters {
+		disk, _ := r.budget.Disk()
+		if disk == DiskFull || disk == DiskShort && !l.Urgent || r.stepLetters > 0 && i >= r.stepLetters {
+			letters[i].Later = true
+			continue
+		}
+		letters[i].Cost = r.letterCost
 		d := death{r.identify(l.Message), l.Reason}
 		letters[i].Kept, r.letters = r.keeping, append(r.letters, d)
 		if r.onLetter != nil {
@@ -112,6 +120,8 @@ func (r *rig) DeadLetter(letters []Letter) []<-chan struct{} {
 	}
 	return r.congested
 }
+
+func (r *rig) setDisk(state Disk) { r.budget.SetDisk(state, math.MaxInt64) }
 
 func (r *rig) Stirred() {}
 
@@ -275,7 +285,11 @@ func (r *rig) checkAtRest() {
 			stored = stored.Plus(tallyOf(run.Slots))
 			if _, inMemory := l.runs.search(run.Last()); !inMemory {
 				cold = cold.Plus(tallyOf(run.Slots))
-				equal(r.t, "a cold run lies beyond what is known", run.Entries[0].Seq >= l.known, true)
+				bound := l.known
+				if tallyOf(run.Slots).Live == 0 {
+					bound = l.firstCold()
+				}
+				equal(r.t, "a cold run lies beyond what is known", run.Entries[0].Seq >= bound, true)
 			}
 		}
 		equal(r.t, "stored tally", l.stored, stored)
@@ -317,6 +331,7 @@ func (r *rig) checkAtRest() {
 	equal(r.t, "over budget", r.budget.Used() > r.budget.limit, false)
 	equal(r.t, "reading, dead-lettering, purging, scheduled, overflowed",
 		[5]bool{q.readComing(), q.deadLettering, q.purging, q.scheduled, q.overflowed && !q.deleted}, [5]bool{})
+	equal(r.t, "bytes in flight at the gate", r.budget.gate.inFlight, 0)
 	equal(r.t, "unwritten bytes", q.unwrittenBytes, 0)
 	equal(r.t, "unconfirmed messages", r.spy.unconfirmed(), 0)
 }

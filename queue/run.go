@@ -91,7 +91,7 @@ func (r *run) isRepeat(i int) bool {
 func (r *run) indexAt() int64 {
 	switch {
 	case r.tally.Dead > 0:
-		return 1
+		return deadAt
 	case r.tally.Live > 0:
 		return r.earliest
 	}

@@ -73,16 +73,11 @@ func (q *Queue) requeue(r *run, i int, way Returns) {
 		q.kill(r, i, record.OverDelivered)
 	case q.settings.Retry.After&way == 0:
 		q.makeReady(r, i)
-	case r.entries == nil || q.unreadRetries():
+	case r.entries == nil || q.waiting.unreadCount() > 0: // it must not overtake those that wait for a read
 		q.sendOff(r, i, record.Retrying)
 	default:
 		q.retryLater(r, i)
 	}
-}
-
-// unreadRetries keeps a retry from overtaking those that wait for a read.
-func (q *Queue) unreadRetries() bool {
-	return len(q.dying) > 0 && q.dying[len(q.dying)-1].state() == record.Retrying
 }
 
 func (q *Queue) makeReady(r *run, i int) {
@@ -93,7 +88,7 @@ func (q *Queue) makeReady(r *run, i int) {
 }
 
 // Purge discards the ready and the delayed messages, and those that wait for a
-// dead-letter target, without reading them. It does not count the last kind.
+// dead-letter target or for the disk, without reading them. It does not count the last kind.
 func (q *Queue) Purge() (ready int64, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -102,7 +97,10 @@ func (q *Queue) Purge() (ready int64, err error) {
 	}
 	q.expire(q.now())
 	ready = q.ready + q.waiting.total().Live
-	q.dying = slices.DeleteFunc(q.dying, func(h slotRef) bool { return h.state() == record.Retrying })
+	if q.heldBack {
+		q.parked = append(q.parked, q.dying[q.inFlight:]...)
+		q.dying = slices.Clone(q.dying[:q.inFlight])
+	}
 	for _, h := range q.parked {
 		q.setState(h.run, h.index, record.Settled)
 	}
@@ -136,7 +134,7 @@ func (q *Queue) discard(chosen func(record.State) bool) {
 // due index rebuilt from the runs that stay. The store may wipe such a stretch
 // later, so it must not span even an unwritten run, which may yet be spilled.
 func (q *Queue) discardCold(l *lane) {
-	from := l.known
+	from := l.firstCold()
 	for _, r := range l.runs {
 		if r.last >= from && r.first < l.end {
 			if from < r.first {

@@ -55,7 +55,7 @@ func (q *Queue) status() Status {
 		ready = min(ready, q.settings.MaxLength)
 	}
 	return Status{
-		Ready: ready, ReadyBytes: q.readyBytes, Unacked: q.held, UnackedBytes: q.heldBytes, Dead: q.dead,
+		Ready: ready, ReadyBytes: q.readyBytes, Unacked: q.held, UnackedBytes: q.heldBytes, Dead: q.dead + q.coldDead(),
 		Delayed: q.waiting.total().Live, DelayedBytes: q.waiting.total().Bytes, Consumers: len(q.consumers), Memory: int64(q.resident),
 	}
 }

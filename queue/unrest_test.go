@@ -21,17 +21,21 @@ func TestKeepsPromisesWithoutRest(t *testing.T) {
 	forSeeds(t, func(r *rig, d *dice) {
 		u := &unrest{rig: r, dice: d, fates: []*fate{{place: done}}}
 		r.onLetter, r.pause = u.lettered, randomPauses(d)
+		r.budget.keptLetters = pick(d, 1, 4, leastKeptLetters)
+		r.stepLetters, r.letterCost = pick(d, 0, 0, 7), pick(d, 0, 100, 1<<20)
 		r.open(u.newSettings())
 		actions := []action{
 			{30, u.publish}, {8, u.get}, {5, u.subscribe}, {3, u.cancel}, {10, u.grant}, {20, u.settle},
 			{10, func() { r.clock.advance(d.millis(), func() {}) }}, {4, func() { r.Configure(u.newSettings()) }},
 			{2, u.purge}, {1, u.restart}, {2, func() { r.keep(d.oneIn(3)) }},
 			{1, func() { r.FlushDeadLetters() }}, {1, func() { r.Status() }}, {8, u.delay}, {3, u.extract},
+			{4, func() { r.setDisk(pick(d, DiskAmple, DiskAmple, DiskShort, DiskFull)) }},
 		}
 		for step := 0; step < 250 && !r.t.Failed(); step++ {
 			d.act(actions)
 			time.Sleep(pick[time.Duration](d, 0, 0, 1, 3, 10) * time.Millisecond)
 		}
+		r.setDisk(DiskAmple)
 		pick(d, u.drain, u.drain, u.delete, u.crash)()
 	})
 }

@@ -22,7 +22,8 @@ type waitingLane struct {
 	end                   record.Seq   // above every persistent one; 0 if no state is stored
 	dirty, clearing       bool
 
-	unwritten      []waiter // in order of arrival
+	unread         []slotRef // retries whose messages must be read before they can join
+	unwritten      []waiter  // in order of arrival
 	unwrittenTally record.Tally
 	unwrittenBytes int
 	receipts       []Receipt
@@ -63,6 +64,14 @@ func (w *waitingLane) total() record.Tally {
 		return record.Tally{}
 	}
 	return w.persistent.Plus(w.transient).Plus(w.unwrittenTally)
+}
+
+// unreadCount also answers for the nil lane.
+func (w *waitingLane) unreadCount() int {
+	if w == nil {
+		return 0
+	}
+	return len(w.unread)
 }
 
 func (w *waitingLane) stored(transient bool) *record.Tally {
@@ -210,12 +219,19 @@ func (w *waitingLane) committed(store record.Store) (clearing bool) {
 // horizon returns the time up to which the store holds all that is due.
 func (w *waitingLane) horizon(now int64) int64 { return min(now, w.unwrittenDue-1, w.committingDue-1) }
 
-// releaseIsDue also holds a release back while the last ones are not dealt
-// with. Those that a crash left on disk keep their turn that way.
 func (q *Queue) releaseIsDue(now int64) bool {
 	w := q.waiting
 	return w != nil && w.next.At <= w.horizon(now) && q.unwrittenBytes-w.unwrittenBytes < maxUnwrittenBytes/2 &&
-		len(w.changed) < maxDirtyRuns && !q.deathsBehind() && !q.hasColdDead() && !q.releasesRefused()
+		len(w.changed) < maxDirtyRuns && !q.releasesBehind() && !q.releasesRefused()
+}
+
+// releasesBehind holds a release back while the last ones are not dealt with.
+// Those that a crash left on disk keep their turn that way.
+func (q *Queue) releasesBehind() bool {
+	if q.heldBack && len(q.dying) > 0 && q.dying[0].state() != record.Released {
+		return false // a retry stays in its queue, and need not wait for dead letters
+	}
+	return q.deathsBehind() || q.hasColdDead()
 }
 
 // releasesRefused is false of parked dead letters, which must hold up no retry.

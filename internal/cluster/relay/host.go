@@ -146,6 +146,7 @@ func (h *host) open(before *host) {
 	}
 	env := *h.relay.Queues
 	env.Journal, env.Store = h.journal, h.store
+	env.Replicated = true
 	local := h.queue.Lead(&env, lanes, func() { h.relay.stir(h, false) })
 	h.mu.Lock()
 	h.local, h.origins = local, origins

@@ -1,0 +1,109 @@
+package queue
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/leveret/leveret/persist/record"
+)
+
+// A step is as much as may be handed to queues at once. Its cost counts a
+// message once for each queue that it reaches.
+const (
+	leastStep, mostStep = 64 << 10, 4 << 20
+	stepsPerBudget      = 16
+	// stepsInFlight lets the next steps gather while one is being synced.
+	stepsInFlight = 4
+	// waitersPerShrink keeps down what those in line have routed and not delivered.
+	waitersPerShrink = 8
+)
+
+// gate bounds the cost of the steps that are delivered and not yet committed.
+// One message can become thousands, so a queue's own limit would come too late.
+// Turns are given in order of asking.
+type gate struct {
+	step       int
+	publishers atomic.Int64 // those in line
+
+	// Lock order: a queue's lock, then mu.
+	mu       sync.Mutex
+	inFlight int
+	line     []applicant
+}
+
+type applicant struct {
+	cost  int
+	admit func() // must not block
+}
+
+// enter takes a turn at once, or else joins the line and returns false.
+func (g *gate) enter(a applicant) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if len(g.line) > 0 || !g.hasRoom() {
+		g.line = append(g.line, a)
+		return false
+	}
+	g.inFlight += a.cost
+	return true
+}
+
+// hasRoom needs g.mu held.
+func (g *gate) hasRoom() bool { return g.inFlight < stepsInFlight*g.step }
+
+// leave gives back some of a turn's cost, or if that is negative takes more.
+func (g *gate) leave(cost int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.inFlight -= cost
+	for len(g.line) > 0 && g.hasRoom() {
+		next := g.line[0]
+		g.line[0] = applicant{}
+		g.line = g.line[1:]
+		g.inFlight += next.cost
+		next.admit()
+	}
+}
+
+// FullStep returns the cost at which a batch must be delivered before more is routed.
+func (b *Budget) FullStep() int { return b.gate.step }
+
+// Step is FullStep, or less while many publishers wait for a turn.
+func (b *Budget) Step() int {
+	shrink := 1 + int(b.gate.publishers.Load())/waitersPerShrink
+	return max(b.gate.step/shrink, leastStep)
+}
+
+// Turn is leave to deliver one step on a single node.
+type Turn struct {
+	gate *gate
+	cost int
+}
+
+// TakeTurn waits for commits, so the caller must hold no lock and be in no unit of the journal.
+func (b *Budget) TakeTurn(cost int) Turn {
+	g := &b.gate
+	admitted := make(chan struct{})
+	if !g.enter(applicant{cost, func() { close(admitted) }}) {
+		g.publishers.Add(1)
+		<-admitted
+		g.publishers.Add(-1)
+	}
+	return Turn{g, cost}
+}
+
+// EndInUnit ends the turn once all that is scheduled has been committed. It
+// must be called inside Journal.Atomically.
+func (t Turn) EndInUnit(j record.Journal) { j.Schedule(turnEnd(t)) }
+
+// End is EndInUnit for a caller that is in no unit.
+func (t Turn) End(j record.Journal) {
+	j.Atomically(func() { t.EndInUnit(j) })
+	j.Hurry()
+}
+
+// turnEnd is a Turn as the journal sees it.
+type turnEnd Turn
+
+func (turnEnd) Collect(record.Writer, int) {}
+func (t turnEnd) Committed()               { t.gate.leave(t.cost) }
