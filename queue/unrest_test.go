@@ -341,6 +341,7 @@ func (u *unrest) crash() {
 	s := Defaults()
 	s.DeadLetters = true
 	r.open(s)
+	u.wait() // what was due before the crash needs no timer
 	r.clock.advance(400_000, u.wait)
 	r.extract(r.browse(1<<20), func(id int) bool {
 		delayed := u.fates[id].delay != 0
