@@ -42,6 +42,9 @@ type Options struct {
 	// process. If it returns, the goroutine that met the failure blocks for
 	// good, so nothing more is confirmed. Nil panics.
 	OnFailure func(error)
+	// Committing lets a test slow the disk down. It is called before each
+	// commit, with its size, and what it returns after it.
+	Committing func(bytes int) (committed func())
 }
 
 // Store is a node's database. It is safe for concurrent use.
@@ -66,6 +69,7 @@ type Store struct {
 	exciseMu     sync.Mutex
 	onFailure    func(error)
 	formatRaised sync.Once
+	committing   func(bytes int) (committed func()) // nil outside tests
 }
 
 // Open opens the store in o.Dir, making it if there is none, and drops the
@@ -77,7 +81,7 @@ func Open(o Options) (*Store, error) {
 	if o.OnFailure == nil {
 		o.OnFailure = func(err error) { panic(err) }
 	}
-	s := &Store{readTurns: make(chan struct{}, concurrentReads), onFailure: o.OnFailure}
+	s := &Store{readTurns: make(chan struct{}, concurrentReads), onFailure: o.OnFailure, committing: o.Committing}
 	s.space.files, s.space.dir, s.space.log = o.FS, o.Dir, o.Log
 	if err := s.open(o); err != nil {
 		return nil, fmt.Errorf("data folder %s: %w", o.Dir, err)

@@ -33,6 +33,9 @@ func (w *writer) commit() {
 	if w.batch.Empty() && len(w.reclaimed) == 0 {
 		return
 	}
+	if w.store.committing != nil {
+		defer w.store.committing(w.batch.Len())()
+	}
 	started := time.Now()
 	w.store.must(w.batch.Commit(&pebble.WriteOptions{Sync: w.lasting}))
 	if w.lasting {
