@@ -6,7 +6,6 @@ import (
 	"errors"
 	"net"
 	"net/http"
-	"sync"
 	"time"
 
 	"github.com/leveret/leveret/internal/cluster"
@@ -45,8 +44,7 @@ type app struct {
 	cutPeers       func() // ends other members' HTTP requests; may be nil
 	links          *link.Supervisor
 	repairs        mgmt.Repairs
-	// requests is read-locked by each HTTP handler, and locked for good by stop.
-	requests sync.RWMutex
+	requests       requests
 }
 
 func (a *app) start(ctx context.Context, storage persist.Options) (err error) {
@@ -65,11 +63,11 @@ func (a *app) start(ctx context.Context, storage persist.Options) (err error) {
 		return err
 	}
 	for _, e := range a.endpoints {
-		l, err := e.listen()
+		l, err := a.listen(e)
 		if err != nil {
 			return err
 		}
-		a.listeners = append(a.listeners, a.rig.Watch(a.sockets.Listener(l)))
+		a.listeners = append(a.listeners, a.rig.Watch(l))
 	}
 	if err := a.seedOnce(); err != nil {
 		return err
@@ -87,7 +85,21 @@ func (a *app) start(ctx context.Context, storage persist.Options) (err error) {
 	a.startLinks()
 	a.serve()
 	a.warnOfGuest()
+	a.rig.Running(&rig.Insides{Store: a.store, Budget: a.budget, Topology: a.topology, Cluster: a.cluster})
 	return nil
+}
+
+func (a *app) listen(e *endpoint) (net.Listener, error) {
+	if a.rig.Listen != nil {
+		l := a.rig.Listen(e.address)
+		e.bound = l.Addr().(*net.TCPAddr)
+		return l, nil
+	}
+	l, err := e.listen()
+	if err != nil {
+		return nil, err
+	}
+	return a.sockets.Listener(l), nil
 }
 
 func (a *app) serve() {
@@ -108,6 +120,7 @@ func (a *app) serve() {
 
 // stop also undoes a start that failed halfway.
 func (a *app) stop() (err error) {
+	a.rig.Running(nil)
 	a.repairs.Close()
 	if a.amqp != nil {
 		a.links.Close() // while the server can still confirm what they have in flight
@@ -126,7 +139,7 @@ func (a *app) stop() (err error) {
 	if a.cutPeers != nil {
 		a.cutPeers()
 	}
-	a.requests.Lock()
+	a.requests.close()
 	if a.cluster != nil {
 		a.cluster.Close()
 	} else if a.topology != nil {

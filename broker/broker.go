@@ -34,7 +34,7 @@ type Broker struct {
 	cancel    func()
 
 	// lifecycle is held while the app starts or stops, and during a backup.
-	lifecycle sync.Mutex
+	lifecycle longLock
 	closed    bool
 	app       atomic.Pointer[app] // nil unless it is ready for clients
 }
@@ -44,7 +44,7 @@ func Start(config Config) (*Broker, error) { return StartContext(context.Backgro
 
 // StartContext is Start, but stops waiting for a cluster's peers when ctx ends.
 func StartContext(ctx context.Context, config Config) (_ *Broker, err error) {
-	b := &Broker{rig: rig.From(ctx)}
+	b := &Broker{rig: rig.From(ctx), lifecycle: newLongLock()}
 	b.ctx, b.cancel = context.WithCancel(context.Background())
 	defer context.AfterFunc(ctx, b.cancel)()
 	if b.config, err = config.complete(); err != nil {
@@ -57,7 +57,7 @@ func StartContext(ctx context.Context, config Config) (_ *Broker, err error) {
 		return nil, err
 	}
 	c := &b.config
-	b.storage = persist.Options{Dir: c.DataDir, FS: b.rig.Files, Log: c.Log, OnFailure: c.OnFailure}
+	b.storage = persist.Options{Dir: c.DataDir, FS: b.rig.Files, Log: c.Log, OnFailure: c.OnFailure, Committing: b.rig.Committing}
 	b.shareFiles()
 	if b.storage.Claim, err = persist.ClaimFolder(b.rig.Files, c.DataDir); err != nil {
 		return nil, err

@@ -45,7 +45,11 @@ func (c *Config) checkCluster() error {
 	return nil
 }
 
-func (c *Config) clusterNetwork() (mesh.Network, error) {
+func (a *app) clusterNetwork() (mesh.Network, error) {
+	if a.rig.ClusterNetwork != nil {
+		return a.rig.ClusterNetwork, nil
+	}
+	c := a.config
 	text, err := textfile.Read(c.ClusterSecretFile, maxSecretBytes)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the cluster secret: %w", err)
@@ -76,13 +80,14 @@ func (a *app) openTopology(ctx context.Context, o topology.Options) (err error) 
 		}
 		return nil
 	}
-	network, err := c.clusterNetwork()
+	network, err := a.clusterNetwork()
 	if err != nil {
 		return err
 	}
 	a.cluster, err = cluster.Start(ctx, cluster.Options{
 		Name: c.NodeName, Network: network, Listen: c.ClusterListen, Peers: c.peers(), Store: a.store, Log: c.Log, Topology: o,
 		Seed: a.seedFounder, Restart: func() { go a.restart() }, Removed: func() { go a.leave() },
+		LogForTheAbsent: a.rig.LogForTheAbsent,
 	})
 	if a.topology = nil; err == nil {
 		a.topology = a.cluster.Topology()

@@ -43,11 +43,11 @@ func (a *app) handlers(started time.Time) (api, metrics http.Handler) {
 // guard keeps the app from stopping under a request.
 func (a *app) guard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !a.requests.TryRLock() {
+		if !a.requests.begin() {
 			notRunning(w)
 			return
 		}
-		defer a.requests.RUnlock()
+		defer a.requests.end()
 		next.ServeHTTP(w, r)
 	})
 }

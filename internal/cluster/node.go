@@ -52,7 +52,7 @@ type Options struct {
 	// topology was replaced. Removed says that it is a member no more. Neither may block.
 	Restart, Removed func()
 
-	logForTheAbsent int64      // tests lower it, to need snapshots
+	LogForTheAbsent int64      // tests lower it, to need snapshots
 	knows           mesh.Level // tests lower it, to stand for an earlier release
 }
 
@@ -159,7 +159,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 	})
 	n.replicas = replica.New(replica.Options{
 		Store: o.Store, Mesh: n.mesh, Self: n.Self, Log: o.Log, Seed: rand.Uint64(), Machine: (*machine)(n),
-		Serve: n.relay.Serve, Changed: n.relay.Changed, LogForTheAbsent: cmp.Or(o.logForTheAbsent, usualLogForTheAbsent),
+		Serve: n.relay.Serve, Changed: n.relay.Changed, LogForTheAbsent: cmp.Or(o.LogForTheAbsent, usualLogForTheAbsent),
 	})
 	if err := n.restore(founder); err != nil {
 		return err

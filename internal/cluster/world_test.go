@@ -164,7 +164,7 @@ func (w *world) run(h *host, l *life, disk *vfs.MemFS) {
 	}
 	n, err := Start(ctx, Options{
 		Name: h.address, Network: l.endpoint, Listen: h.address, Peers: peers, Store: store, Log: options.Log, Topology: options,
-		Seed: seed, Restart: restart, Removed: l.cancel, logForTheAbsent: w.logForTheAbsent, knows: h.knows,
+		Seed: seed, Restart: restart, Removed: l.cancel, LogForTheAbsent: w.logForTheAbsent, knows: h.knows,
 	})
 	if err == nil {
 		b := &boot{Node: n, ctx: ctx, store: store, vhost: n.Topology().VHost("/")}

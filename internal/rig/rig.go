@@ -1,4 +1,4 @@
-// Package rig lets tests replace a node's disk and clock, and see its sockets.
+// Package rig lets tests replace a node's disk, clock and network, and look inside it.
 // The parts travel in a context, so that package broker need not export them.
 package rig
 
@@ -9,7 +9,11 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/leveret/leveret/internal/clock"
+	"github.com/leveret/leveret/internal/cluster"
+	"github.com/leveret/leveret/internal/cluster/mesh"
 	"github.com/leveret/leveret/internal/resource"
+	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/queue"
 )
 
@@ -23,6 +27,24 @@ type Parts struct {
 	QueueMemory int64
 	// UsedMemory is what the memory alarm goes by.
 	UsedMemory func() int64
+	// Listen takes the place of TCP for clients. Its listeners must have TCP addresses.
+	Listen func(address string) net.Listener
+	// ClusterNetwork takes the place of TCP and TLS between members.
+	ClusterNetwork mesh.Network
+	// LogForTheAbsent, unless it is 0, replaces the bytes of log kept for replicas that are away.
+	LogForTheAbsent int64
+	// Committing is as in persist.Options.
+	Committing func(bytes int) (committed func())
+	// Running is told each time that the node is ready for clients, and with nil before it stops.
+	Running func(*Insides)
+}
+
+// Insides are for what no client can see, such as a follower's replica.
+type Insides struct {
+	Store    *persist.Store
+	Budget   *queue.Budget
+	Topology *topology.Topology
+	Cluster  *cluster.Node // nil on a single node
 }
 
 type key struct{}
@@ -30,7 +52,7 @@ type key struct{}
 // With returns a context for broker.StartContext.
 func With(ctx context.Context, p Parts) context.Context { return context.WithValue(ctx, key{}, p) }
 
-// From returns parts that have a Clock and UsedMemory.
+// From returns parts that have a Clock, UsedMemory and Running.
 func From(ctx context.Context) Parts {
 	p, _ := ctx.Value(key{}).(Parts)
 	if p.Clock == nil {
@@ -38,6 +60,9 @@ func From(ctx context.Context) Parts {
 	}
 	if p.UsedMemory == nil {
 		p.UsedMemory = resource.UsedMemory
+	}
+	if p.Running == nil {
+		p.Running = func(*Insides) {}
 	}
 	return p
 }
