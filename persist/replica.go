@@ -148,6 +148,16 @@ func (s *Store) Identity() []byte { return s.get([]byte{layout.ReplicaSpace}) }
 // Applied returns what SetApplied stored, or nil.
 func (s *Store) Applied(group uint64) []byte { return s.get(appliedKey(group)) }
 
+// GroupSize returns about how much of the tables a group's data and log take.
+func (s *Store) GroupSize(group uint64) (bytes int64) {
+	for _, prefix := range [][]byte{dataPrefix(group), layout.LogPrefix(nil, group)} {
+		size, err := s.db.EstimateDiskUsage(prefix, layout.PrefixEnd(prefix))
+		s.must(err)
+		bytes += int64(size)
+	}
+	return bytes
+}
+
 // Logs returns what SetLog stored, by group.
 func (s *Store) Logs() map[uint64][]byte {
 	states := map[uint64][]byte{}

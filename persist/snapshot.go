@@ -126,8 +126,6 @@ func (s *Store) Import(group uint64, from io.Reader) (_ *Staged, err error) {
 			return nil, err
 		case len(key) == 0:
 			return staged, nil
-		case s.space.short.Load():
-			return nil, errors.New("the disk is short")
 		case layout.IsBlobKey(key):
 			if id := layout.Owner(key); !staged.pinned[id] {
 				staged.pinned[id] = true

@@ -1,7 +1,10 @@
 package cluster
 
 import (
+	"math"
+
 	"github.com/leveret/leveret/internal/cluster/mesh"
+	"github.com/leveret/leveret/internal/cluster/replica"
 	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/internal/wire"
 )
@@ -23,6 +26,7 @@ func (n *Node) SetAlarms(own resource.Alarms) {
 		for _, id := range n.mesh.Linked() {
 			n.shareAlarms(id, true)
 		}
+		n.noteAlarms(n.Self, resource.Alarms{})
 	}
 }
 
@@ -32,6 +36,14 @@ func (n *Node) WatchAlarms(alarmed func(resource.Alarms)) {
 	defer n.mu.Unlock()
 	n.alarmed = alarmed
 	n.noteAlarms(n.Self, resource.Alarms{})
+}
+
+func (n *Node) diskRoom() replica.DiskRoom {
+	if n.options.FreeDisk == nil {
+		return replica.DiskRoom{Free: math.MaxInt64, BeforeAlarm: math.MaxInt64}
+	}
+	free, limit := n.options.FreeDisk()
+	return replica.DiskRoom{Free: free, BeforeAlarm: free - limit}
 }
 
 func (n *Node) receiveAlarms(from mesh.NodeID, payload []byte) error {
@@ -63,6 +75,7 @@ func (n *Node) noteAlarms(of mesh.NodeID, alarms resource.Alarms) {
 	for _, other := range n.peerAlarms {
 		alarms = alarms.Or(other)
 	}
+	n.replicas.SetDiskShort(alarms.Disk || n.ownAlarms.Disk)
 	if n.alarmed != nil {
 		n.alarmed(alarms)
 	}

@@ -51,6 +51,8 @@ type Options struct {
 	// Restart asks for the node to be closed and started again, as its stored
 	// topology was replaced. Removed says that it is a member no more. Neither may block.
 	Restart, Removed func()
+	// FreeDisk returns the bytes that are free, and those below which the disk alarm stands. Nil is a disk that never fills.
+	FreeDisk func() (free, limit int64)
 
 	LogForTheAbsent int64      // tests lower it, to need snapshots
 	knows           mesh.Level // tests lower it, to stand for an earlier release
@@ -160,6 +162,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 	n.replicas = replica.New(replica.Options{
 		Store: o.Store, Mesh: n.mesh, Self: n.Self, Log: o.Log, Seed: rand.Uint64(), Machine: (*machine)(n),
 		Serve: n.relay.Serve, Changed: n.relay.Changed, LogForTheAbsent: cmp.Or(o.LogForTheAbsent, usualLogForTheAbsent),
+		Disk: n.diskRoom,
 	})
 	if err := n.restore(founder); err != nil {
 		return err

@@ -69,6 +69,7 @@ func (g *group) linkChanged(node mesh.NodeID, up bool) {
 		for _, id := range slices.Concat(g.log.applied.Voters, g.log.applied.Learners) {
 			if ID(id).Node() == node {
 				delete(g.informed, ID(id))
+				g.headwayOf(ID(id)).at = time.Now()
 				g.node.ReportUnreachable(id)
 				g.rouse()
 			}
@@ -95,7 +96,7 @@ func (g *group) noteRole(rd raft.Ready) {
 	}
 	switch {
 	case g.leads():
-		g.leaderState = leaderState{term: g.node.BasicStatus().GetTerm(), servesAt: g.log.Last + 1, informed: map[ID]uint64{}}
+		g.leaderState = leaderState{term: g.node.BasicStatus().GetTerm(), servesAt: g.log.Last + 1, informed: map[ID]uint64{}, headway: map[ID]*headway{}}
 		if n := len(rd.Entries); n > 0 {
 			g.servesAt = rd.Entries[n-1].GetIndex()
 		}

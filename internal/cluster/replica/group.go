@@ -33,7 +33,8 @@ type group struct {
 	want Placement
 	lead ID
 	// truncateTo is the highest floor of the entries that are applied.
-	truncateTo uint64
+	truncateTo      uint64
+	countedLogBytes int64 // in allLogBytes
 
 	isTouched bool
 	writing   bool
@@ -46,6 +47,7 @@ type group struct {
 	electionState
 	leaderState
 	flowState
+	roomState
 }
 
 func (r *Replicas) open(l *log, want Placement, isNew bool) *group {
@@ -57,7 +59,9 @@ func (r *Replicas) open(l *log, want Placement, isNew bool) *group {
 	})
 	l.must(err)
 	g := &group{Replicas: r, id: l.group, node: node, log: l, want: want, unstored: isNew}
-	if r.groups[g.id] = g; len(l.applied.Voters) == 1 || isNew && len(want.Founders) > 0 && want.Founders[0] == l.Self {
+	r.groups[g.id] = g
+	g.countLog()
+	if len(l.applied.Voters) == 1 || isNew && len(want.Founders) > 0 && want.Founders[0] == l.Self {
 		g.campaign()
 	} else {
 		g.awaitElection(startDelay)
@@ -77,6 +81,16 @@ func (g *group) rouse() {
 }
 
 func (g *group) leads() bool { return g.lead == g.log.Self }
+
+// receive takes a message from a link, with the bytes that were admitted for it.
+func (g *group) receive(m *pb.Message, size int) {
+	if g.turnsAway(m) {
+		g.intake.release(size)
+		return
+	}
+	g.unwritten += size
+	g.step(m)
+}
 
 func (g *group) step(m *pb.Message) {
 	from := ID(m.GetFrom())
@@ -145,6 +159,7 @@ func (g *group) process() {
 	if !g.writing {
 		g.passIntake()
 	}
+	g.countLog()
 }
 
 // leaves removes or remakes a replica that its placement no longer has.

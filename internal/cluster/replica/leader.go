@@ -11,14 +11,8 @@ import (
 	"github.com/leveret/leveret/persist"
 )
 
-const (
-	// syncedLag is how many entries a replica may lack and still be in sync.
-	syncedLag = 8
-	// logForTheSlow is Options.LogForTheAbsent for a replica that is up.
-	logForTheSlow = 8 << 30
-	// An idle group proposes an empty entry to give up so much of its log.
-	worthTruncating = 4 << 20
-)
+// syncedLag is how many entries a replica may lack and still be in sync.
+const syncedLag = 8
 
 type leaderState struct {
 	term uint64
@@ -27,6 +21,7 @@ type leaderState struct {
 	tenure   *Tenure
 	// informed has how far each follower has said that it knows the log to be committed, since its link came up.
 	informed map[ID]uint64
+	headway  map[ID]*headway
 	heir     mesh.NodeID
 	handing  bool
 	// changeAt is the index of the last change of membership, or empty entry, that was proposed.
@@ -54,20 +49,6 @@ func (g *group) followers() (all []follower) {
 		all = append(all, f)
 	})
 	return all
-}
-
-// floor returns the index through which no replica that is worth waiting for needs the log.
-func (g *group) floor() uint64 {
-	floor, size := g.log.applied.Index, g.LogForTheAbsent
-	if g.tenure != nil {
-		size = max(size, g.tenure.size.Load())
-	}
-	for _, f := range g.followers() {
-		if beyondReach := f.needs > 0 && f.needs < g.log.Base; f.up && g.log.Bytes < max(size, logForTheSlow) || g.log.Bytes < size && !beyondReach {
-			floor = min(floor, f.needs)
-		}
-	}
-	return floor
 }
 
 // steer starts a tenure once all that went before it is applied.
@@ -112,13 +93,16 @@ func (g *group) tickLeader() {
 	if g.handing || g.writing || g.log.applied.Index < max(g.servesAt, g.changeAt) || g.handOver(all) || g.reconcile(all) {
 		return
 	}
-	if up, quorum := g.voters(); len(up) < quorum || g.log.applied.Index < g.log.Last || slices.ContainsFunc(all, g.isBehind) {
+	if up, quorum := g.voters(); len(up) < quorum || g.log.applied.Index < g.log.Last {
 		return
 	}
-	if g.log.Bytes > worthTruncating && g.floor() > g.log.Base+1 {
+	awaited := func(f follower) bool { return g.isBehind(f) && g.isCatchingUp(f) }
+	switch {
+	case slices.ContainsFunc(all, awaited):
+	case g.isWorthTruncating():
 		g.changeAt = g.log.Last + 1
 		_ = g.propose(make([]byte, floorSize))
-	} else if g.id != persist.TopologyGroup {
+	case g.id != persist.TopologyGroup && !slices.ContainsFunc(all, g.isBehind):
 		delete(g.awake, g)
 	}
 }

@@ -35,6 +35,8 @@ type own struct {
 	Bytes              int64
 }
 
+const maxTailSizes = 2 * syncedLag
+
 // log implements raft.Storage. It changes when a write is scheduled, and keeps
 // in memory the entries that are not applied.
 type log struct {
@@ -43,7 +45,9 @@ type log struct {
 	own
 	applied applied
 	recent  []*pb.Entry // they end at Last
-	stale   bool        // the store has entries of a log that was given up
+	// tailSizes has the sizes of the last few entries, by which a short log knows its size exactly.
+	tailSizes []int64
+	stale     bool // the store has entries of a log that was given up
 
 	bytesRead int // from the store, in all
 }
@@ -86,6 +90,7 @@ func (l *log) must(err error) {
 
 func (l *log) restartAt(a applied) {
 	l.applied, l.Base, l.Last, l.Terms, l.Bytes, l.recent, l.stale = a, a.Index, a.Index, [][2]uint64{{a.Index, a.Term}}, 0, nil, true
+	l.tailSizes = nil
 }
 
 func (l *log) InitialState() (*pb.HardState, *pb.ConfState, error) {
@@ -155,11 +160,17 @@ func (l *log) extend(entries []*pb.Entry) func(persist.ReplicaWriter) {
 		first := entries[0].GetIndex()
 		l.recent = append(slices.Clip(l.recent[:len(l.recent)-min(len(l.recent), int(l.Last+1-first))]), entries...)
 		l.Terms = slices.DeleteFunc(l.Terms, func(t [2]uint64) bool { return t[0] >= first })
+		l.tailSizes = l.tailSizes[:max(len(l.tailSizes)-int(l.Last+1-first), 0)]
 		for _, e := range entries {
-			if l.Last, l.Bytes = e.GetIndex(), l.Bytes+int64(len(e.Data)); l.Terms[len(l.Terms)-1][1] != e.GetTerm() {
+			size := l.sizeOf(e)
+			l.Last = e.GetIndex()
+			l.Bytes += size
+			l.tailSizes = append(l.tailSizes, size)
+			if l.Terms[len(l.Terms)-1][1] != e.GetTerm() {
 				l.Terms = append(l.Terms, [2]uint64{l.Last, e.GetTerm()})
 			}
 		}
+		l.tailSizes = slices.Delete(l.tailSizes, 0, max(len(l.tailSizes)-maxTailSizes, 0))
 		last = l.Last
 	}
 	return func(w persist.ReplicaWriter) {
@@ -180,11 +191,26 @@ func (l *log) truncate(floor uint64) func(persist.ReplicaWriter) {
 	if floor = min(floor, l.applied.Index); floor < from {
 		return func(persist.ReplicaWriter) {}
 	}
-	size := int64(float64(l.Bytes) * float64(floor-l.Base) / float64(l.Last-l.Base))
+	size := max(l.Bytes-l.bytesAfter(floor), 0)
 	for l.Base, l.Bytes = floor, l.Bytes-size; len(l.Terms) > 1 && l.Terms[1][0] <= floor; {
 		l.Terms = l.Terms[1:]
 	}
 	return func(w persist.ReplicaWriter) { w.DropLog(l.group, from, floor+1, size) }
+}
+
+// sizeOf returns the disk space that an entry holds.
+func (l *log) sizeOf(e *pb.Entry) int64 { return int64(len(e.Data)) }
+
+// bytesAfter takes the entries of a long log to be of equal size.
+func (l *log) bytesAfter(index uint64) (bytes int64) {
+	count := l.Last - index
+	if count > uint64(len(l.tailSizes)) {
+		return int64(float64(l.Bytes) * float64(count) / float64(l.Last-l.Base))
+	}
+	for _, size := range l.tailSizes[len(l.tailSizes)-int(count):] {
+		bytes += size
+	}
+	return bytes
 }
 
 // forgetApplied is for when all that was scheduled is in the store.

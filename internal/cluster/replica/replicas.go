@@ -82,9 +82,10 @@ type Options struct {
 	Log     zerolog.Logger
 	Seed    uint64
 	Machine Machine
-	// The log is kept for a replica that is down up to LogForTheAbsent bytes, or
-	// the queue's own size, beyond which a snapshot is cheaper.
+	// LogForTheAbsent is how many bytes of logs the node keeps for replicas that
+	// are down. A log that is smaller than its queue is kept beyond that.
 	LogForTheAbsent int64
+	Disk            func() DiskRoom
 	// Serve is called when this node can lead a queue, and the function that it
 	// returns when that ends, before the store changes under the queue.
 	Serve func(*Tenure) (stop func())
@@ -95,11 +96,12 @@ type Options struct {
 // Replicas is safe for concurrent use.
 type Replicas struct {
 	Options
-	wake     chan struct{}
-	stopping chan struct{}
-	working  sync.WaitGroup // the loop, writes and snapshots
-	sendings chan struct{}
-	intake   intake
+	wake         chan struct{}
+	stopping     chan struct{}
+	working      sync.WaitGroup // the loop, writes and snapshots
+	sendings     chan struct{}
+	intake       intake
+	roomWarnings zerolog.Logger
 
 	mu    sync.Mutex
 	tasks []func()
@@ -115,6 +117,8 @@ type Replicas struct {
 	turns            map[mesh.NodeID][]*group // those that have held back its answers
 	lastTurn         map[mesh.NodeID]time.Time
 	allLoaded        int
+	allLogBytes      int64
+	diskShort        bool
 	writes, asides   int
 	progress         time.Time // when a write last ended, or the first began
 	stalled, stopped bool
@@ -132,6 +136,7 @@ func New(o Options) *Replicas {
 		Options: o, wake: make(chan struct{}, 1), stopping: make(chan struct{}), sendings: make(chan struct{}, maxSendings),
 		random: rand.New(rand.NewPCG(o.Seed, uint64(o.Self))), groups: map[uint64]*group{}, stored: o.Store.Logs(), awake: map[*group]struct{}{},
 		intake: intake{room: make(chan struct{}, 1)}, turns: map[mesh.NodeID][]*group{}, lastTurn: map[mesh.NodeID]time.Time{},
+		roomWarnings: o.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute}),
 	}
 }
 
@@ -377,8 +382,7 @@ func (r *Replicas) receiveMessage(id uint64, m *pb.Message, size int) {
 	}
 	r.post(func() {
 		if g := r.groups[id]; g != nil {
-			g.unwritten += size
-			g.step(m)
+			g.receive(m, size)
 		} else if r.intake.release(size); len(r.early) < maxEarly && len(m.Entries) == 0 {
 			r.early = append(r.early, earlyMessage{id, m, time.Now()})
 		}

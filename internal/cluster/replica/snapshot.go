@@ -3,6 +3,7 @@ package replica
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"slices"
 	"time"
@@ -12,13 +13,16 @@ import (
 
 	"github.com/leveret/leveret/internal/cluster/mesh"
 	"github.com/leveret/leveret/internal/wire"
+	"github.com/leveret/leveret/persist"
 )
 
 const (
 	maxSendings = 2
 	// snapshotPatience bounds each read and write, and so the wait for the installation.
 	snapshotPatience = 15 * time.Second
-	snapshotPause    = 200 * time.Millisecond
+	// snapshotPause follows a snapshot that was not taken. It doubles with each, up to maxPauseDoublings times.
+	snapshotPause     = 200 * time.Millisecond
+	maxPauseDoublings = 4
 )
 
 // offer comes before a snapshot, which is the group's data as the sender has it
@@ -27,24 +31,37 @@ type offer struct {
 	Group, Term uint64
 	From, To    ID
 	Applied     applied
+	// Size is about how many bytes follow, or 0 if the sender does not say.
+	Size int64 `cbor:",omitempty"`
 }
 
 var errUnwanted = errors.New("the replica is not ready for it")
 
 func (g *group) sendSnapshot(m *pb.Message) {
 	o := offer{Group: g.id, Term: m.GetTerm(), From: g.log.Self, To: ID(m.GetTo())}
+	if g.Mesh.Level() >= mesh.SecondLevel {
+		o.Size = g.dataSize()
+	}
+	h := new(headway)
+	if g.leads() {
+		h = g.headwayOf(o.To)
+	}
+	pause := snapshotPause << min(h.failures, maxPauseDoublings)
 	g.working.Go(func() {
 		select {
 		case g.sendings <- struct{}{}:
 		case <-g.stopping:
 			return
 		}
-		status, err := raft.SnapshotFinish, g.stream(o)
-		if <-g.sendings; err != nil {
+		err := g.stream(o, func() { g.post(func() { h.copying = true }) })
+		<-g.sendings
+		g.post(func() { h.noteCopy(err == nil) })
+		status := raft.SnapshotFinish
+		if err != nil {
 			g.Log.Debug().Uint64("group", o.Group).Err(err).Msg("a snapshot was not taken")
 			status = raft.SnapshotFailure
 			select {
-			case <-time.After(snapshotPause):
+			case <-time.After(pause):
 			case <-g.stopping:
 			}
 		}
@@ -55,7 +72,17 @@ func (g *group) sendSnapshot(m *pb.Message) {
 	})
 }
 
-func (r *Replicas) stream(o offer) error {
+func (h *headway) noteCopy(taken bool) {
+	h.copying = false
+	if taken {
+		h.at, h.failures = time.Now(), 0
+	} else {
+		h.failures++
+	}
+}
+
+// stream calls accepted once the receiver has agreed to take the snapshot.
+func (r *Replicas) stream(o offer, accepted func()) error {
 	raw, err := r.Mesh.Open(context.Background(), o.To.Node(), mesh.ForSnapshot)
 	if err != nil {
 		return err
@@ -79,7 +106,11 @@ func (r *Replicas) stream(o offer) error {
 		if err := mesh.Send(conn, o); err != nil {
 			return err
 		}
-		return agreed()
+		if err := agreed(); err != nil {
+			return err
+		}
+		accepted()
+		return nil
 	}, conn)
 	if err != nil {
 		return err
@@ -105,12 +136,28 @@ func (r *Replicas) receiveSnapshot(raw net.Conn, _ mesh.NodeID) {
 		})
 		return <-answer
 	}
-	ready := ask(func(_ *group, answer chan<- bool) { answer <- true })
+	var from io.Reader = conn
+	fits := true
+	if o.Group != persist.TopologyGroup {
+		meter := &copyMeter{from: conn, disk: r.Disk, replaces: r.Store.GroupSize(o.Group)}
+		from, fits = meter, meter.fits(o.Size, o.Size)
+	}
+	if !fits {
+		r.warnOfRoom(o.Group)
+	}
+	ready := fits && ask(func(g *group, answer chan<- bool) {
+		knownToBeSmall := r.Mesh.Level() >= mesh.SecondLevel && o.Size <= smallCopy
+		answer <- knownToBeSmall || time.Now().After(g.noCopyUntil)
+	})
 	if mesh.Send(conn, ready) != nil || !ready {
 		return
 	}
-	staged, err := r.Store.Import(o.Group, conn)
-	if err != nil {
+	staged, err := r.Store.Import(o.Group, from)
+	if errors.Is(err, errNoRoom) {
+		r.warnOfRoom(o.Group)
+		r.in(o.Group, func(g *group) { g.noCopyUntil = time.Now().Add(copyPause) })
+		return
+	} else if err != nil {
 		r.Log.Warn().Uint64("group", o.Group).Err(err).Msg("a replica could not be copied to this node, and will be tried again")
 		return
 	}

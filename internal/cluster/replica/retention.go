@@ -1,0 +1,120 @@
+package replica
+
+import (
+	"time"
+
+	"github.com/leveret/leveret/persist"
+)
+
+// A leader keeps its log for the replicas that lack it, as long as that is
+// cheaper than a snapshot and the node can afford it. The followers keep the
+// same, so the limits hold for a node's logs together, whoever leads them.
+const (
+	// logForTheSlow is Options.LogForTheAbsent for replicas that are catching up.
+	logForTheSlow = 8 << 30
+	// shortDiskDivisor cuts Options.LogForTheAbsent while any node is short of disk.
+	shortDiskDivisor = 16
+	// stuckAfter is how long a replica that is up may stay behind without a step forward, and be waited for.
+	stuckAfter = 10 * time.Second
+
+	// An idle group proposes an empty entry to give up its log, if that has at
+	// least worthTruncating bytes, or more than its share and leastTruncated.
+	worthTruncating = 4 << 20
+	leastTruncated  = 4 << 10
+)
+
+// headway is how a follower gets on.
+type headway struct {
+	match    uint64
+	at       time.Time // when it last gained an entry, or lacked none
+	copying  bool      // a snapshot is flowing to it
+	failures int       // snapshots in a row that it has not taken
+}
+
+// SetDiskShort says whether any node is short of disk. Logs are then kept only for replicas that are catching up.
+func (r *Replicas) SetDiskShort(short bool) {
+	r.post(func() {
+		becomesShort := short && !r.diskShort
+		r.diskShort = short
+		for _, g := range r.groups {
+			if becomesShort && g.leads() && g.log.Bytes > leastTruncated {
+				g.rouse()
+			}
+		}
+	})
+}
+
+// countLog brings the node's total into line with this group's log.
+func (g *group) countLog() {
+	bytes := g.log.Bytes
+	if g.gone {
+		bytes = 0
+	}
+	g.allLogBytes += bytes - g.countedLogBytes
+	g.countedLogBytes = bytes
+}
+
+// headwayOf is for a leader.
+func (g *group) headwayOf(id ID) *headway {
+	if g.headway[id] == nil {
+		g.headway[id] = &headway{at: time.Now()}
+	}
+	return g.headway[id]
+}
+
+// isCatchingUp also notes the follower's progress.
+func (g *group) isCatchingUp(f follower) bool {
+	h, now := g.headwayOf(f.ID), time.Now()
+	if f.match > h.match || f.match >= g.log.Last || h.copying {
+		h.match, h.at = f.match, now
+	}
+	return f.up && now.Sub(h.at) < stuckAfter
+}
+
+// floor returns the index through which no replica that is worth waiting for needs the log.
+func (g *group) floor() uint64 {
+	floor := g.log.applied.Index
+	for _, f := range g.followers() {
+		if g.keepsLogFor(f) {
+			floor = min(floor, f.needs)
+		}
+	}
+	return floor
+}
+
+func (g *group) keepsLogFor(f follower) bool {
+	cheaperThanSnapshot := g.log.Bytes < g.dataSize()
+	switch {
+	case g.isCatchingUp(f):
+		return f.InSync || cheaperThanSnapshot || g.allLogBytes < logForTheSlow
+	case f.needs > 0 && f.needs < g.log.Base:
+		return false // it needs a snapshot anyway
+	}
+	return cheaperThanSnapshot && !g.diskShort || g.logIsAffordable()
+}
+
+// dataSize returns about how many bytes a snapshot would have, or 0 if that is unknown.
+func (g *group) dataSize() int64 {
+	if g.tenure == nil {
+		return 0
+	}
+	return g.tenure.size.Load()
+}
+
+// logIsAffordable lets each group have an equal share, and more while the node's logs are within their limit.
+func (g *group) logIsAffordable() bool {
+	limit := g.LogForTheAbsent
+	if g.diskShort {
+		limit /= shortDiskDivisor
+	}
+	if g.id == persist.TopologyGroup {
+		return g.log.Bytes < limit // its snapshot costs a restart, so queues must not crowd it out
+	}
+	return g.allLogBytes < limit || g.log.Bytes < limit/int64(len(g.groups))
+}
+
+// isWorthTruncating is for an idle group, whose next entry may be long in coming.
+func (g *group) isWorthTruncating() bool {
+	large := g.log.Bytes > worthTruncating || g.log.Bytes > leastTruncated && !g.logIsAffordable()
+	return large && g.floor() > g.log.Base
+}

@@ -1,0 +1,91 @@
+package replica
+
+import (
+	"errors"
+	"io"
+	"time"
+
+	pb "go.etcd.io/raft/v3/raftpb"
+
+	"github.com/leveret/leveret/persist"
+)
+
+// A replica that is behind catches up only as far as its disk has room. If it
+// went on to the alarm, it would block the publishers of a cluster that is
+// doing well without it. One that is in sync takes all, as do the others.
+const (
+	// roomMargin is left for Pebble's own files, and for the replicas that are in sync.
+	roomMargin = 48 << 20
+	// smallCopy is the size of a snapshot that is taken even under an alarm.
+	smallCopy = 64 << 10
+	// A replica that has run out of room takes no entries for entriesPause, and no large snapshot for copyPause.
+	entriesPause = time.Second
+	copyPause    = 15 * time.Second
+)
+
+// DiskRoom is what a node's disk has left.
+type DiskRoom struct {
+	Free        int64
+	BeforeAlarm int64 // negative under an alarm
+}
+
+var errNoRoom = errors.New("the disk has no room for it")
+
+type roomState struct {
+	deafUntil, noCopyUntil time.Time
+}
+
+// turnsAway reports whether a message is dropped for lack of room, as Raft
+// allows. Heartbeats go too for a while, as each answer would bring the entries again.
+func (g *group) turnsAway(m *pb.Message) bool {
+	kind := m.GetType()
+	if g.id == persist.TopologyGroup || kind != pb.MsgApp && kind != pb.MsgHeartbeat {
+		return false
+	}
+	if !g.deafUntil.IsZero() && time.Now().Before(g.deafUntil) {
+		return true
+	}
+	g.deafUntil = time.Time{}
+	if len(m.Entries) == 0 {
+		return false
+	}
+	farBehind := m.GetCommit() > m.GetIndex()+uint64(len(m.Entries))+syncedLag
+	if !farBehind || g.Disk().BeforeAlarm >= roomMargin {
+		return false
+	}
+	g.deafUntil = time.Now().Add(entriesPause)
+	g.warnOfRoom(g.id)
+	return true
+}
+
+func (r *Replicas) warnOfRoom(group uint64) {
+	r.roomWarnings.Warn().Uint64("queue_id", group).Int64("free", r.Disk().Free).
+		Msg("a replica stays behind, as this node's disk has no room for what it lacks: free some, or drain or purge the queue")
+}
+
+// copyMeter reads a snapshot while there is room for it.
+type copyMeter struct {
+	from     io.Reader
+	disk     func() DiskRoom
+	replaces int64 // the bytes that installing it gives back
+	read     int64
+}
+
+// fits reports whether a snapshot of the given size can go on, with so much of it still to come.
+func (c *copyMeter) fits(size, toCome int64) bool {
+	room := c.disk()
+	if room.BeforeAlarm-toCome >= roomMargin {
+		return true
+	}
+	// One that frees space is what ends an alarm, so it must not wait for that.
+	return size <= max(c.replaces, smallCopy) && room.Free-toCome >= roomMargin
+}
+
+func (c *copyMeter) Read(p []byte) (int, error) {
+	if !c.fits(c.read, 0) {
+		return 0, errNoRoom
+	}
+	n, err := c.from.Read(p)
+	c.read += int64(n)
+	return n, err
+}
