@@ -27,13 +27,18 @@ type blobs struct {
 
 	mu     sync.Mutex
 	lastID uint64
-	pins   map[uint64]int
+	pins   map[uint64]pin
 	// suspect is the blob that the janitor is looking into. A pin clears it.
 	suspect uint64
 }
 
+type pin struct {
+	count int
+	whole bool // it has been seen to be, and cannot cease to be while it is pinned
+}
+
 func newBlobs(s *Store) *blobs {
-	b := &blobs{store: s, pins: map[uint64]int{}}
+	b := &blobs{store: s, pins: map[uint64]pin{}}
 	s.scan([]byte{layout.BlobSpace}, []byte{layout.BlobSpace + 1}, func(it *cursor) {
 		if it.Last() {
 			b.lastID = layout.Owner(it.Key())
@@ -54,7 +59,9 @@ func (b *blobs) ScatterBlobIDs() {
 func (b *blobs) Pin(blob record.Blob) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.pins[blob.ID]++
+	p := b.pins[blob.ID]
+	p.count++
+	b.pins[blob.ID] = p
 	b.exist.Store(true)
 	if b.suspect == blob.ID {
 		b.suspect = 0
@@ -65,7 +72,10 @@ func (b *blobs) Pin(blob record.Blob) {
 func (b *blobs) Unpin(blob record.Blob) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.pins[blob.ID]--; b.pins[blob.ID] == 0 {
+	p := b.pins[blob.ID]
+	p.count--
+	b.pins[blob.ID] = p
+	if p.count == 0 {
 		delete(b.pins, blob.ID)
 		b.store.janitor.checkBlob(blob.ID)
 	}
@@ -85,7 +95,7 @@ func (b *blobs) NewBlob(size uint64) (record.Blob, *BlobWriter) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.lastID++
-	b.pins[b.lastID] = 1
+	b.pins[b.lastID] = pin{count: 1}
 	b.exist.Store(true)
 	blob := record.Blob{ID: b.lastID, Size: size}
 	return blob, &BlobWriter{store: b.store, blob: blob}
@@ -155,11 +165,41 @@ func (b *blobs) PutPiece(blob record.Blob, index uint32, piece []byte) {
 // TryPin pins a blob if it is whole.
 func (b *blobs) TryPin(blob record.Blob) bool {
 	b.Pin(blob)
-	_, whole := b.PeekBlob(nil, blob, (blob.Size-1)/PieceSize*PieceSize)
+	whole := b.IsWhole(blob)
 	if !whole {
 		b.Unpin(blob)
 	}
 	return whole
+}
+
+// IsWhole is for a pinned blob. Pieces are written in order and removed all at
+// once, so one that was removed while it arrived lacks its first.
+func (b *blobs) IsWhole(blob record.Blob) bool {
+	b.mu.Lock()
+	known := b.pins[blob.ID].whole
+	b.mu.Unlock()
+	if known {
+		return true
+	}
+	for _, offset := range []uint64{(blob.Size - 1) / PieceSize * PieceSize, 0} {
+		if _, found := b.PeekBlob(nil, blob, offset); !found {
+			return false
+		}
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if p, pinned := b.pins[blob.ID]; pinned {
+		p.whole = true
+		b.pins[blob.ID] = p
+	}
+	return true
+}
+
+// sweepBlobsSoon is for when something that may have named a blob has gone without being read.
+func (b *blobs) sweepBlobsSoon() {
+	if b.exist.Load() {
+		b.store.janitor.sweepBlobsSoon()
+	}
 }
 
 // removeIfOrphaned deletes a blob that nothing pins or names. Only the janitor
@@ -167,7 +207,7 @@ func (b *blobs) TryPin(blob record.Blob) bool {
 // throughout the look and no owner in one consistent view can never gain either.
 func (b *blobs) removeIfOrphaned(id uint64) {
 	b.mu.Lock()
-	pinned := b.pins[id] > 0
+	pinned := b.pins[id].count > 0
 	b.suspect = id
 	b.mu.Unlock()
 	if pinned || b.hasOwner(id) {

@@ -15,9 +15,12 @@ const (
 	// An excise may force a flush, so it is rare and kept for spans that are
 	// worth one. Compactions take care of the rest.
 	janitorPause   = 250 * time.Millisecond
-	sweepPause     = 20 * time.Second
 	worthExcising  = 4 << 20
 	excisesAtATime = 8
+
+	// A sweep looks at every blob, so it waits for sweepRest times as long as the last one took.
+	leastSweepPause = time.Second
+	sweepRest       = 20
 )
 
 // span is the runs of a lane in [from, to).
@@ -40,6 +43,7 @@ type janitor struct {
 	blobs                    map[uint64]struct{}
 	allBlobs                 bool
 	sweepTimer               *time.Timer // nil unless sweepBlobsSoon waits
+	sweepTook                time.Duration
 	garbage                  garbage
 	garbageSize, garbageSeen int64 // now, and at the last look
 
@@ -85,7 +89,7 @@ func (j *janitor) sweepBlobsSoon() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.sweepTimer == nil {
-		j.sweepTimer = time.AfterFunc(sweepPause, func() { j.add(func() { j.allBlobs, j.sweepTimer = true, nil }) })
+		j.sweepTimer = time.AfterFunc(max(leastSweepPause, sweepRest*j.sweepTook), func() { j.add(func() { j.allBlobs, j.sweepTimer = true, nil }) })
 	}
 }
 
@@ -170,9 +174,13 @@ func (j *janitor) cleanBlobs() {
 
 	blobs := j.store.blobs
 	if all {
+		started := time.Now()
 		for id, ok := blobs.blobFrom(0); ok && j.running(); id, ok = blobs.blobFrom(id + 1) {
 			blobs.removeIfOrphaned(id)
 		}
+		j.mu.Lock()
+		j.sweepTook = time.Since(started)
+		j.mu.Unlock()
 	}
 	for id := range ids {
 		if !j.running() {

@@ -29,8 +29,8 @@ type ReplicaWriter interface {
 	SetApplied(group uint64, state []byte)
 	// SetLog stores a group's own state; nil removes it.
 	SetLog(group uint64, state []byte)
-	// PutLog stores an entry as its kind and its data.
-	PutLog(group, index uint64, kind byte, data []byte)
+	// PutLog stores an entry as its kind and its data. The pinned blobs last as long as it does.
+	PutLog(group, index uint64, kind byte, data []byte, blobs []record.Blob)
 	// DropLog removes the entries in [from, to), of about size bytes.
 	DropLog(group, from, to uint64, size int64)
 	// Wipe removes all of a group.
@@ -85,13 +85,16 @@ func (w *writer) SetLog(group uint64, state []byte) {
 	w.setOrRemove(layout.LogPrefix(w.key[:0], group), state)
 }
 
-func (w *writer) PutLog(group, index uint64, kind byte, data []byte) {
+func (w *writer) PutLog(group, index uint64, kind byte, data []byte, blobs []record.Blob) {
 	key := w.use(layout.LogKey(w.key[:0], group, index))
 	op := w.batch.SetDeferred(len(key), 1+len(data))
 	copy(op.Key, key)
 	op.Value[0] = kind
 	copy(op.Value[1:], data)
 	w.store.must(op.Finish())
+	for _, blob := range blobs {
+		w.set(layout.LogKey(layout.OwnerPrefix(w.key[:0], blob.ID), group, index), nil)
+	}
 	w.Sync()
 }
 
@@ -104,6 +107,7 @@ func (w *writer) DropLog(group, from, to uint64, size int64) {
 		w.remove(layout.LogKey(w.key[:0], group, index))
 	}
 	w.store.janitor.noteGarbage(first[:1+8], first, end, size)
+	w.store.sweepBlobsSoon()
 }
 
 func (w *writer) Wipe(group uint64) {

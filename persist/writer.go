@@ -105,8 +105,8 @@ func (w *writer) Drop(lane record.Lane, run record.Seq, size int) {
 
 // mayOrphan is for a replica, which has no queue to say that a large body has lost its run.
 func (w *writer) mayOrphan() {
-	if w.replaying && w.store.exist.Load() {
-		w.store.janitor.sweepBlobsSoon()
+	if w.replaying {
+		w.store.sweepBlobsSoon()
 	}
 }
 

@@ -265,3 +265,6 @@ func (q *Queue) makeCold(r *run) {
 		l.nextDue = due
 	}
 }
+
+// Limit returns the bytes that the queues may hold.
+func (b *Budget) Limit() int64 { return b.limit }

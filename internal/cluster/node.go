@@ -1,6 +1,6 @@
 // Package cluster makes a node one of several that serve the same topology and
-// queues. Package mesh connects them, replica runs Raft, and relay carries
-// requests to each queue's leader. This package has what the topology's group
+// queues. Package mesh connects them, replica runs Raft, relay carries
+// requests to each queue's leader, and bodies the large bodies that those name. This package has what the topology's group
 // decides besides the topology: the members, and where each queue is.
 package cluster
 
@@ -16,6 +16,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/leveret/leveret/internal/cluster/bodies"
 	"github.com/leveret/leveret/internal/cluster/mesh"
 	"github.com/leveret/leveret/internal/cluster/relay"
 	"github.com/leveret/leveret/internal/cluster/replica"
@@ -86,6 +87,7 @@ type Node struct {
 	identity
 	options  Options
 	mesh     *mesh.Mesh
+	bodies   *bodies.Bodies
 	replicas *replica.Replicas
 	relay    *relay.Relay
 	topology *topology.Topology
@@ -154,15 +156,16 @@ func (n *Node) open(ctx context.Context) (err error) {
 		return err
 	}
 	n.Boot++
+	n.bodies = bodies.New(n.mesh, o.Store)
 	n.relay = relay.New(relay.Options{
-		Mesh: n.mesh, Store: o.Store, Queues: o.Topology.Queues, Log: o.Log, Cluster: n.Cluster, Self: n.Self, Boot: n.Boot,
+		Mesh: n.mesh, Bodies: n.bodies, Store: o.Store, Queues: o.Topology.Queues, Log: o.Log, Cluster: n.Cluster, Self: n.Self, Boot: n.Boot,
 		Observed:   func(id uint64, members []replica.Member) { n.replicas.Observe(id, members) },
 		Configured: func() { n.untidy.Store(true) }, Deleted: n.unplace,
 	})
 	n.replicas = replica.New(replica.Options{
 		Store: o.Store, Mesh: n.mesh, Self: n.Self, Log: o.Log, Seed: rand.Uint64(), Machine: (*machine)(n),
 		Serve: n.relay.Serve, Changed: n.relay.Changed, LogForTheAbsent: cmp.Or(o.LogForTheAbsent, usualLogForTheAbsent),
-		Disk: n.diskRoom,
+		Disk: n.diskRoom, Bodies: n.bodies,
 	})
 	if err := n.restore(founder); err != nil {
 		return err
@@ -249,6 +252,7 @@ func (n *Node) stop() {
 	if n.replicas != nil {
 		n.replicas.Close()
 		n.relay.Close()
+		n.bodies.Close()
 	}
 	n.working.Wait()
 	if n.topology != nil {
@@ -308,6 +312,8 @@ func (n *Node) receive(from mesh.NodeID, kind mesh.Kind, payload []byte) error {
 		return n.receiveReply(payload)
 	case mesh.AlarmsFrame:
 		return n.receiveAlarms(from, payload)
+	case mesh.LoanFrame, mesh.LoanAnswerFrame, mesh.LoanEndFrame:
+		return n.bodies.Receive(from, kind, payload)
 	case mesh.LevelFrame:
 		return n.receiveLevel(payload)
 	}
@@ -317,6 +323,9 @@ func (n *Node) receive(from mesh.NodeID, kind mesh.Kind, payload []byte) error {
 func (n *Node) linkChanged(node mesh.NodeID, up bool) {
 	n.replicas.LinkChanged(node, up)
 	n.relay.LinkChanged(node, up)
+	if !up {
+		n.bodies.LinkDown(node)
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.downSince[node] = time.Now(); n.ctx.Err() == nil && n.members[node] != nil {

@@ -9,7 +9,9 @@ import (
 // Batch is a Writer that encodes one queue's records, for Replay on its
 // replicas. Each is its kind, a lane or table, numbers and byte strings.
 type Batch struct {
-	Data    []byte
+	Data []byte
+	// Blobs has those that the runs in Data name.
+	Blobs   []Blob
 	scratch []byte
 }
 
@@ -30,6 +32,7 @@ const (
 	dropLaneKind
 	pieceKind
 	reclaimKind
+	blobNamesKind // from format 2 on
 )
 
 func (b *Batch) lane(kind byte, l Lane, numbers ...uint64) {
@@ -50,6 +53,10 @@ func (b *Batch) bytes(value []byte) {
 func (b *Batch) run(kind byte, lane Lane, r Run) {
 	if b.scratch = b.scratch[:0]; slices.ContainsFunc(r.Slots, func(s Slot) bool { return s.State.Dead() || s.Returns > 0 || s.State == Settled }) {
 		b.scratch = AppendMarks(b.scratch, r.Slots, r.Due)
+	}
+	// A message with a blob has a run to itself.
+	if m := r.Entries[0].Message; m != nil && m.Blob().ID != 0 {
+		b.Blobs = append(b.Blobs, m.Blob())
 	}
 	b.lane(kind, lane)
 	b.bytes(b.scratch)
@@ -129,6 +136,36 @@ func (b *Batch) DropLane(lane Lane) { b.lane(dropLaneKind, lane) }
 // Define is not for a queue.
 func (b *Batch) Define(string, []byte) { panic("record: a queue's batch holds no topology") }
 
+// AppendBlobNames appends a record that goes ahead of a Batch's, and names the
+// blobs that a replica must have before it stores them.
+func AppendBlobNames(dst []byte, blobs []Blob) []byte {
+	b := Batch{Data: dst}
+	b.lane(blobNamesKind, Lane{}, uint64(len(blobs)))
+	for _, blob := range blobs {
+		b.Data = binary.AppendUvarint(binary.AppendUvarint(b.Data, blob.ID), blob.Size)
+	}
+	return b.Data
+}
+
+// NamedBlobs returns what AppendBlobNames wrote, if records start with that.
+func NamedBlobs(records []byte) []Blob {
+	if len(records) < recordHeadSize || records[0] != blobNamesKind {
+		return nil
+	}
+	in := reader{rest: records[recordHeadSize:]}
+	return in.blobs()
+}
+
+func (r *reader) blobs() (blobs []Blob) {
+	for count := r.uvarint(); count > 0 && !r.failed; count-- {
+		blobs = append(blobs, Blob{ID: r.uvarint(), Size: r.uvarint()})
+	}
+	return blobs
+}
+
+// recordHeadSize is that of a record's kind, and its lane or table.
+const recordHeadSize = 3
+
 var errDamagedBatch = errors.New("a batch of records is cut short, or has one of an unknown kind")
 
 // maxSlots bounds what a damaged count can allocate.
@@ -137,7 +174,7 @@ const maxSlots = 1 << 20
 // Replay gives w the records that a Batch took from the queue with the given id.
 func Replay(data []byte, queue uint64, w Writer) error {
 	for in := (reader{rest: data}); !in.finished(); {
-		head := in.bytes(3)
+		head := in.bytes(recordHeadSize)
 		if in.failed {
 			return errDamagedBatch
 		}
@@ -201,6 +238,9 @@ func (r *reader) record(kind byte, lane Lane, w Writer) (write func(), err error
 	case setLaneKind:
 		state, err := ParseLaneState(lane, r.counted())
 		return func() { w.SetLane(state) }, err
+	case blobNamesKind:
+		r.blobs()
+		return func() {}, nil
 	case dropLaneKind:
 		return func() { w.DropLane(lane) }, nil
 	}

@@ -45,6 +45,9 @@ const (
 
 	// These are sent only at the SecondLevel.
 	LevelFrame
+	LoanFrame
+	LoanAnswerFrame
+	LoanEndFrame
 )
 
 // Membership is who a node is, and what it does with its links. For one peer,

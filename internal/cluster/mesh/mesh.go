@@ -41,6 +41,9 @@ const (
 	ForJoining
 	ForSnapshot
 	ForHTTP
+
+	// These are asked for only at the SecondLevel.
+	ForBodies
 )
 
 type greeting struct {

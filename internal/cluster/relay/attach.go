@@ -79,7 +79,7 @@ func (h *host) receive(from mesh.NodeID, f *requests) {
 func (h *host) lose(node mesh.NodeID) {
 	h.post(func() {
 		if h.recovering {
-			h.deferred = slices.DeleteFunc(h.deferred, func(f deferredFrame) bool { return f.from == node })
+			h.dropDeferred(node)
 			h.stopAwaiting(node)
 			return
 		}
@@ -100,6 +100,15 @@ func (h *host) lose(node mesh.NodeID) {
 				}
 			})
 		})
+	})
+}
+
+func (h *host) dropDeferred(node mesh.NodeID) {
+	h.deferred = slices.DeleteFunc(h.deferred, func(f deferredFrame) bool {
+		if f.from == node {
+			h.unpinBodies(f.requests)
+		}
+		return f.from == node
 	})
 }
 
@@ -165,7 +174,7 @@ func (h *host) reconcile(o *origin, f *requests) (newcomers []*newcomer, claims 
 	h.mu.Lock()
 	if a.Boot != o.Boot || f.Session == 0 {
 		outcome = queue.Restore
-		o.expectBlob(0)
+		h.dropArrival(o)
 	}
 	if a.Boot != o.Boot {
 		o.Boot, o.Last, o.Results = a.Boot, 0, nil

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/internal/dedup"
-	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
@@ -74,11 +73,10 @@ func (s *standIn) Forward(messages []record.Message, as vhost.Admission, answer 
 		if offset := first; answer != nil {
 			o.answer = func(r result, err error) { f.add(r, offset, err, answer) }
 		}
-		if first, o.Value = first+len(o.Messages), uint64(as); o.blob.ID != 0 {
-			s.relay.Store.Pin(o.blob)
-		}
-		for index := uint64(0); index*persist.PieceSize < o.blob.Size; index++ {
-			s.enqueue(&op{Kind: pieceOp, Value: index, blob: o.blob, size: persist.PieceSize})
+		first += len(o.Messages)
+		o.Value = uint64(as)
+		if o.blob.ID != 0 {
+			s.sendBodyAhead(o)
 		}
 		s.enqueue(o)
 	}

@@ -68,6 +68,7 @@ type op struct {
 	// The stand-in's own.
 	size   int
 	blob   record.Blob   // a piece's is read when it is sent; a publish keeps it pinned
+	lends  bool          // the blob is lent to the host, instead of going ahead in pieces
 	places []queue.Place // of Refs
 	// arrived is called under the stand-in's lock, and answer afterwards. Either may be nil.
 	arrived func(*event)
@@ -165,12 +166,4 @@ type report struct {
 	Activity    queue.Activity
 	Placement   queue.Placement
 	Keys        vhost.Deduplication
-}
-
-// piece carries part of a large body, which its receiver keeps until one comes with no Data.
-type piece struct {
-	_     struct{} `cbor:",toarray"`
-	Blob  record.Blob
-	Index uint32
-	Data  []byte
 }

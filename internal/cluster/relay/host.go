@@ -27,17 +27,18 @@ type host struct {
 	isStirred       atomic.Bool
 
 	// Lock order: the journal's gate, the queue's lock, mu. Never call the queue while holding it.
-	mu        sync.Mutex
-	local     *vhost.Local // nil until it is open
-	over      bool
-	tasks     []func()
-	working   bool
-	members   []replica.Member
-	origins   map[mesh.NodeID]*origin
-	awaited   []mesh.NodeID
-	scheduled bool
-	pieces    []*op
-	collected []events // with the node in place of the queue
+	mu         sync.Mutex
+	local      *vhost.Local // nil until it is open
+	over       bool
+	tasks      []func()
+	working    bool
+	members    []replica.Member
+	origins    map[mesh.NodeID]*origin
+	awaited    []mesh.NodeID
+	scheduled  bool
+	pieces     []*op
+	tookPieces bool     // in this tenure
+	collected  []events // with the node in place of the queue
 
 	// The tasks' own.
 	recovering bool

@@ -22,6 +22,7 @@ const (
 )
 
 func (h *host) carryOut(from mesh.NodeID, f *requests) {
+	defer h.unpinBodies(f)
 	h.mu.Lock()
 	o := h.origins[from]
 	if o == nil || o.session != f.Session {
@@ -71,6 +72,8 @@ func (h *host) lasting(o *origin, op *op) (congested <-chan struct{}) {
 	}
 	switch {
 	case !fresh:
+	case op.Kind == publishOp && !h.hasBody(o, op):
+		r.Refusal = errTorn
 	case op.Kind == publishOp:
 		appended, _ := h.local.Admit(op.Messages, vhost.Admission(op.Value)) // a queue that fails has a host that is over
 		r.Refused, r.Yes, congested = appended.Refused, appended.Diverted, appended.Congested
@@ -84,13 +87,13 @@ func (h *host) lasting(o *origin, op *op) (congested <-chan struct{}) {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if fresh && op.Kind == pieceOp && len(op.Piece) > 0 {
-		o.expectBlob(op.Subject)
-		h.pieces = append(h.pieces, op)
+	if fresh && op.Kind == pieceOp {
+		h.takePiece(o, op)
 	} else if fresh && op.Kind == publishOp {
 		o.expectBlob(0)
 	}
-	if o.Last = max(o.Last, op.Number); r.Refused != nil || r.Value != 0 {
+	o.Last = max(o.Last, op.Number)
+	if r.Refused != nil || r.Value != 0 || r.Refusal != nil {
 		o.Results = append(o.Results, r)
 	}
 	h.changed(o)

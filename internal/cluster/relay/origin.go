@@ -89,25 +89,6 @@ func (h *host) noteEngagement(o *origin, expectsHold bool) {
 	}
 }
 
-// expectBlob needs the lock.
-func (o *origin) expectBlob(id uint64) {
-	if o.Arriving != 0 && o.Arriving != id {
-		o.arrived = append(o.arrived, o.Arriving)
-	}
-	o.Arriving, o.arrived = id, slices.DeleteFunc(o.arrived, func(other uint64) bool { return other == id })
-}
-
-func (h *host) dropArrivals() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for _, o := range h.origins {
-		if o.Arriving != 0 {
-			o.expectBlob(0)
-			h.changed(o)
-		}
-	}
-}
-
 // source is a host as its journal sees it.
 type source host
 
@@ -115,36 +96,20 @@ func (s *source) Collect(w record.Writer, _ int) {
 	h := (*host)(s)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	arriving := h.table(record.ArrivingBlobs)
-	for _, p := range h.pieces {
-		w.Piece(arriving, p.Subject, uint32(p.Value), p.Piece)
-	}
-	h.scheduled, h.pieces = false, nil
+	h.collectPieces(w)
+	h.scheduled = false
 	for _, o := range h.origins {
 		if !o.dirty {
 			continue
 		}
-		for _, id := range o.arrived {
-			if !h.isArriving(id) {
-				w.Put(arriving, binary.BigEndian.AppendUint64(nil, id), nil)
-			}
-		}
-		if o.dirty, o.arrived = false, nil; h.tenure != nil {
+		o.dirty = false
+		if h.tenure != nil {
 			w.Put(h.table(record.Origins), h.originKey(o.node), wire.Encode(o.storedOrigin))
 		}
 		if o.session != 0 && o.Last > 0 {
 			h.collected = append(h.collected, events{Queue: uint64(o.node), Session: o.session, Through: o.Last, Results: slices.Clone(o.Results)})
 		}
 	}
-}
-
-func (h *host) isArriving(blob uint64) bool {
-	for _, o := range h.origins {
-		if o.Arriving == blob {
-			return true
-		}
-	}
-	return false
 }
 
 func (s *source) Committed() {
@@ -169,11 +134,18 @@ func (h *host) send(o *origin, e event, safe bool) {
 }
 
 func (h *host) dropOutbox(outbox []event) {
-	for _, e := range outbox {
+	for _, blob := range blobsOf(outbox) {
+		h.store.Unpin(blob)
+	}
+}
+
+func blobsOf(events []event) (blobs []record.Blob) {
+	for _, e := range events {
 		if e.Message != nil && e.Message.Blob().ID != 0 {
-			h.store.Unpin(e.Message.Blob())
+			blobs = append(blobs, e.Message.Blob())
 		}
 	}
+	return blobs
 }
 
 // pump lets nothing out that a change of leader could undo.
@@ -190,17 +162,10 @@ func (h *host) pump(o *origin) {
 		if unsafe {
 			record.Sync(h.journal)
 		}
-		var lent []func()
-		for i := 0; i < len(f.Events) && !h.isOver() && f.Session != 0; i++ {
-			if m := f.Events[i].Message; m != nil && m.Blob().ID != 0 {
-				lent = append(lent, h.relay.Lend(o.node, m.Blob()))
-			}
-		}
 		if !h.isOver() && f.Session != 0 {
+			endLoan := h.relay.Lend(o.node, blobsOf(f.Events)...)
 			h.relay.sendEvents(o.node, &f)
-		}
-		for _, done := range lent {
-			done()
+			endLoan()
 		}
 		h.dropOutbox(f.Events)
 	}

@@ -82,7 +82,8 @@ func (h *host) deliver(o *origin, p *proxy, d *queue.Delivery, e event) record.S
 	}
 	o.holds[r] = hold{d.Handle, p}
 	e.Place, e.Message, e.Redelivered, e.Count = placeOf(at), d.Message, d.Redelivered, d.Count
-	h.send(o, e, d.Message.Blob().ID == 0 && (safe || h.tenure == nil))
+	bodyMayBeUnwritten := h.tookPieces && d.Message.Blob().ID != 0
+	h.send(o, e, (safe || h.tenure == nil) && !bodyMayBeUnwritten)
 	return at.Seq
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/leveret/leveret/internal/cluster/bodies"
 	"github.com/leveret/leveret/internal/cluster/mesh"
 	"github.com/leveret/leveret/internal/cluster/replica"
 	"github.com/leveret/leveret/internal/wire"
@@ -31,6 +32,7 @@ const reportInterval = 250 * time.Millisecond
 // Options is what a Relay works with. The functions must not block.
 type Options struct {
 	Mesh    *mesh.Mesh
+	Bodies  *bodies.Bodies
 	Store   *persist.Store
 	Queues  *queue.Env
 	Log     zerolog.Logger
@@ -50,6 +52,7 @@ type Relay struct {
 	sessions atomic.Uint64
 	// unanswered is the bytes of all stand-ins' requests.
 	unanswered atomic.Int64
+	nodeWindow int64
 	urgent     chan struct{}
 	closing    chan struct{}
 	working    sync.WaitGroup
@@ -78,6 +81,7 @@ func New(o Options) *Relay {
 	r := &Relay{
 		Options: o, urgent: make(chan struct{}, 1), closing: make(chan struct{}), standIns: map[uint64]*standIn{}, hosts: map[uint64]*host{},
 		early: map[uint64]earlyReport{}, borrowed: map[mesh.NodeID]map[record.Blob]int{},
+		nodeWindow: max(o.Queues.Budget.Limit()/nodeWindowShare, window),
 	}
 	r.working.Go(r.reportLoop)
 	return r
@@ -186,6 +190,7 @@ func (r *Relay) sendEvents(to mesh.NodeID, f *events) {
 
 func (r *Relay) receiveRequests(from mesh.NodeID, f *requests) {
 	if _, h := r.find(f.Queue); h != nil {
+		h.pinBodies(f)
 		h.post(func() { h.receive(from, f) })
 	}
 }
@@ -223,15 +228,7 @@ func (r *Relay) LinkChanged(node mesh.NodeID, up bool) {
 	for _, h := range hosts {
 		h.lose(node)
 	}
-	r.mu.Lock()
-	borrowed := r.borrowed[node]
-	delete(r.borrowed, node)
-	r.mu.Unlock()
-	for blob, count := range borrowed {
-		for range count {
-			r.Store.Unpin(blob)
-		}
-	}
+	r.dropBorrowed(node)
 }
 
 func (r *Relay) stir(h *host, urgent bool) {
@@ -292,49 +289,6 @@ func (r *Relay) sendLocked(to []mesh.NodeID, hosts []*host) {
 		for frame, i := wire.Encode(reports), 0; i < len(to) && reports != nil; i++ {
 			r.Mesh.Send(to[i], mesh.ReportsFrame, frame)
 		}
-	}
-}
-
-// Lend sends a pinned blob ahead of a frame that names it. Call done after that frame.
-func (r *Relay) Lend(to mesh.NodeID, blob record.Blob) (done func()) {
-	if to == r.Self {
-		return func() {}
-	}
-	p := piece{Blob: blob}
-	for offset := uint64(0); offset < blob.Size && r.Mesh.AwaitRoom(to); offset, p.Index = offset+persist.PieceSize, p.Index+1 {
-		var found bool
-		if p.Data, found = r.Store.PeekBlob(p.Data[:0], blob, offset); !found {
-			break
-		}
-		r.Mesh.Send(to, mesh.PieceFrame, wire.Encode(p))
-	}
-	return func() { r.Mesh.Send(to, mesh.PieceFrame, wire.Encode(piece{Blob: blob})) }
-}
-
-// borrow passes over a body whose first pieces were lost with a link, so one whose last piece is there is whole.
-func (r *Relay) borrow(from mesh.NodeID, p piece) {
-	r.mu.Lock()
-	if r.borrowed[from] == nil {
-		r.borrowed[from] = map[record.Blob]int{}
-	}
-	borrowed := r.borrowed[from]
-	starts, known := p.Index == 0 && p.Data != nil, borrowed[p.Blob] > 0
-	if starts {
-		borrowed[p.Blob]++
-	} else if p.Data == nil && known {
-		if borrowed[p.Blob]--; borrowed[p.Blob] == 0 {
-			delete(borrowed, p.Blob)
-		}
-	}
-	r.mu.Unlock()
-	switch {
-	case starts:
-		r.Store.Pin(p.Blob)
-		r.Store.PutPiece(p.Blob, 0, p.Data)
-	case known && p.Data != nil:
-		r.Store.PutPiece(p.Blob, p.Index, p.Data)
-	case known:
-		r.Store.Unpin(p.Blob)
 	}
 }
 

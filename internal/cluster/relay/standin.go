@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/internal/cluster/mesh"
-	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
@@ -14,14 +13,18 @@ import (
 
 const (
 	// window is how many bytes of requests may be on their way, and how many
-	// may be unanswered before publishers wait. nodeWindow is that for all queues.
-	window     = 2 << 20
-	nodeWindow = 64 << 20
+	// may be unanswered before publishers wait.
+	window = 2 << 20
+	// The window of all queues together is this share of the queues' memory. A
+	// leader holds several copies of what it is sent, and is sent by every node.
+	nodeWindowShare = 4
+
 	// Requests fail after so long with no leader, or with one that answers nothing.
-	leaderPatience = 5 * time.Second
-	answerPatience = 30 * time.Second
-	watchInterval  = 250 * time.Millisecond
-	opOverhead     = 64
+	leaderPatience        = 5 * time.Second
+	answerPatience        = 30 * time.Second
+	slowestBytesPerSecond = 1 << 20
+	watchInterval         = 250 * time.Millisecond
+	opOverhead            = 64
 )
 
 // standIn implements vhost.StandIn.
@@ -48,11 +51,13 @@ type standIn struct {
 	number                     uint64
 	unsent, sent               []*op
 	unansweredBytes, sentBytes int
-	unsynced                   bool
-	pumping                    bool
-	watch                      *time.Timer
-	relief                     chan struct{}
-	answers                    []func() // for unlock to call
+	// lentCount and lentBytes are of the bodies of unanswered publishes, which are on disk.
+	lentCount, lentBytes int
+	unsynced             bool
+	pumping              bool
+	watch                *time.Timer
+	relief               chan struct{}
+	answers              []func() // for unlock to call
 
 	consumers map[uint64]*consumer
 	holds     map[ref]queue.Place
@@ -82,8 +87,23 @@ func (s *standIn) unlock() {
 	}
 }
 
+func (s *standIn) countLent(o *op, sign int) {
+	if o.lends {
+		s.lentCount += sign
+		s.lentBytes += sign * int(o.blob.Size)
+	}
+}
+
 func (s *standIn) congested() bool {
-	return s.unansweredBytes > window || s.unansweredBytes > 0 && s.relay.unanswered.Load() > nodeWindow
+	if s.unansweredBytes > window || s.lentCount > 1 && s.lentBytes > window {
+		return true
+	}
+	return s.unansweredBytes > 0 && s.relay.unanswered.Load() > s.relay.nodeWindow
+}
+
+// patience allows for the bodies that must reach a majority before the next answer.
+func (s *standIn) patience() time.Duration {
+	return answerPatience + time.Duration(s.lentBytes/slowestBytesPerSecond)*time.Second
 }
 
 func (s *standIn) hopeless() bool { return s.leader == 0 && time.Since(s.since) > leaderPatience }
@@ -98,6 +118,7 @@ func (s *standIn) enqueue(o *op) {
 	o.Number, o.size = s.number, o.size+opOverhead
 	s.unansweredBytes += o.size
 	s.relay.unanswered.Add(int64(o.size))
+	s.countLent(o, +1)
 	switch {
 	case s.gone != nil:
 		s.finish(o, result{}, s.gone)
@@ -111,6 +132,7 @@ func (s *standIn) enqueue(o *op) {
 func (s *standIn) finish(o *op, r result, err error) {
 	s.unansweredBytes -= o.size
 	s.relay.unanswered.Add(int64(-o.size))
+	s.countLent(o, -1)
 	if o.Kind == publishOp && o.blob.ID != 0 {
 		s.relay.Store.Unpin(o.blob)
 	}
@@ -139,7 +161,7 @@ func (s *standIn) fail(err error, chosen func(*op) bool) {
 func (s *standIn) check() {
 	s.mu.Lock()
 	defer s.unlock()
-	if s.watch = nil; !s.hopeless() && time.Since(s.since) <= answerPatience {
+	if s.watch = nil; !s.hopeless() && time.Since(s.since) <= s.patience() {
 		return
 	}
 	if slices.ContainsFunc(slices.Concat(s.sent, s.unsent), func(o *op) bool { return o.Kind == publishOp }) {
@@ -213,13 +235,10 @@ func (s *standIn) pump() {
 		}
 		f, to := s.nextFrame(), s.leader
 		s.unlock()
-		for i, o := range f.Ops {
-			if o.Kind == pieceOp {
-				f.Ops[i] = &op{Kind: pieceOp, Number: o.Number, Subject: o.blob.ID, Value: o.Value}
-				f.Ops[i].Piece, _ = s.relay.Store.PeekBlob(nil, o.blob, o.Value*persist.PieceSize) // only one that has failed lacks it
-			}
-		}
+		s.relay.readPieces(f.Ops)
+		endLoan := s.relay.Lend(to, blobsToLend(f.Ops)...)
 		s.relay.sendRequests(to, f)
+		endLoan()
 	}
 }
 

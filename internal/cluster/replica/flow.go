@@ -11,6 +11,7 @@ import (
 
 	"github.com/leveret/leveret/internal/cluster/mesh"
 	"github.com/leveret/leveret/persist"
+	"github.com/leveret/leveret/persist/record"
 )
 
 // Raft bounds the entries on their way for each group. This file bounds them
@@ -62,6 +63,10 @@ func (in *intake) release(size int) {
 type flowState struct {
 	// The admitted bytes that the write under way has, and those that have come since.
 	inWrite, unwritten int
+	// The pinned bodies of those two.
+	blobsInWrite, unwrittenBlobs []record.Blob
+	// awaiting has the messages that wait for bodies, in order. The first is being fetched for.
+	awaiting []arrival
 	// loaded is what has been read from the log for others, and is not on a link yet.
 	loaded int
 	// heldBack has the latest answers of the replicas that wait for their turn.
@@ -74,6 +79,8 @@ func (g *group) passIntake() {
 		g.intake.release(g.inWrite)
 	}
 	g.inWrite, g.unwritten = g.unwritten, 0
+	g.Bodies.Unpin(g.blobsInWrite)
+	g.blobsInWrite, g.unwrittenBlobs = g.unwrittenBlobs, nil
 }
 
 func (g *group) unload() { g.allLoaded, g.loaded = g.allLoaded-g.loaded, 0 }

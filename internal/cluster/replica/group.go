@@ -82,14 +82,17 @@ func (g *group) rouse() {
 
 func (g *group) leads() bool { return g.lead == g.log.Self }
 
-// receive takes a message from a link, with the bytes that were admitted for it.
-func (g *group) receive(m *pb.Message, size int) {
-	if g.turnsAway(m) {
-		g.intake.release(size)
-		return
+func (g *group) receive(a arrival) {
+	if g.turnsAway(a.message) {
+		g.intake.release(a.admitted)
+	} else if !g.awaitsBodies(a) {
+		g.accept(a)
 	}
-	g.unwritten += size
-	g.step(m)
+}
+
+func (g *group) accept(a arrival) {
+	g.unwritten += a.admitted
+	g.step(a.message)
 }
 
 func (g *group) step(m *pb.Message) {

@@ -180,7 +180,7 @@ func (l *log) extend(entries []*pb.Entry) func(persist.ReplicaWriter) {
 			w.DropLog(l.group, last+1, oldLast+1, 0)
 		}
 		for _, e := range entries {
-			w.PutLog(l.group, e.GetIndex(), byte(e.GetType()), e.Data)
+			w.PutLog(l.group, e.GetIndex(), byte(e.GetType()), e.Data, l.blobsOf(e))
 		}
 	}
 }
@@ -198,8 +198,14 @@ func (l *log) truncate(floor uint64) func(persist.ReplicaWriter) {
 	return func(w persist.ReplicaWriter) { w.DropLog(l.group, from, floor+1, size) }
 }
 
-// sizeOf returns the disk space that an entry holds.
-func (l *log) sizeOf(e *pb.Entry) int64 { return int64(len(e.Data)) }
+// sizeOf returns the disk space that an entry holds, even if others share its bodies.
+func (l *log) sizeOf(e *pb.Entry) int64 {
+	size := int64(len(e.Data))
+	for _, blob := range l.blobsOf(e) {
+		size += int64(blob.Size)
+	}
+	return size
+}
 
 // bytesAfter takes the entries of a long log to be of equal size.
 func (l *log) bytesAfter(index uint64) (bytes int64) {

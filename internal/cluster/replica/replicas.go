@@ -18,6 +18,7 @@ import (
 	"github.com/rs/zerolog"
 	pb "go.etcd.io/raft/v3/raftpb"
 
+	"github.com/leveret/leveret/internal/cluster/bodies"
 	"github.com/leveret/leveret/internal/cluster/mesh"
 	"github.com/leveret/leveret/persist"
 )
@@ -78,6 +79,7 @@ type Machine interface {
 type Options struct {
 	Store   *persist.Store
 	Mesh    *mesh.Mesh
+	Bodies  *bodies.Bodies
 	Self    mesh.NodeID
 	Log     zerolog.Logger
 	Seed    uint64
@@ -382,7 +384,7 @@ func (r *Replicas) receiveMessage(id uint64, m *pb.Message, size int) {
 	}
 	r.post(func() {
 		if g := r.groups[id]; g != nil {
-			g.receive(m, size)
+			g.receive(arrival{m, size})
 		} else if r.intake.release(size); len(r.early) < maxEarly && len(m.Entries) == 0 {
 			r.early = append(r.early, earlyMessage{id, m, time.Now()})
 		}

@@ -100,7 +100,7 @@ func (t *Tenure) commit() {
 	t.gate.Unlock()
 
 	if t.lastSize = len(batch.Data); len(batch.Data) > floorSize {
-		t.propose(batch.Data)
+		t.propose(t.nameBodies(&batch))
 	}
 	for _, s := range sources {
 		s.Committed()
@@ -111,9 +111,17 @@ func (t *Tenure) commit() {
 	t.start()
 }
 
-func (t *Tenure) propose(entry []byte) {
-	t.replicas.in(t.Group, func(g *group) {
-		if g.tenure == t && g.propose(entry) != nil {
+// propose takes over the pins of the entry's bodies.
+func (t *Tenure) propose(entry []byte, pinned []record.Blob) {
+	r := t.replicas
+	r.post(func() {
+		g := r.groups[t.Group]
+		if g == nil || g.tenure != t {
+			r.Bodies.Unpin(pinned)
+			return
+		}
+		g.keepUntilWritten(pinned)
+		if g.propose(entry) != nil {
 			g.depose()
 		}
 	})

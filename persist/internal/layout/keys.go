@@ -2,7 +2,7 @@
 // so keys sort as they do.
 //
 //	'b' blob 0 piece                     a piece of a large body
-//	'b' blob 1 (a run's key)             that run names the blob, if it still exists
+//	'b' blob 1 (a run's key)             that run, or log entry, names the blob, if it still exists
 //	'd' key                              a piece of topology
 //	'p' queue 0 priority kind            a lane's state
 //	'p' queue 1 priority kind run 0      a run's entries
@@ -138,8 +138,10 @@ func IsBlobKey(key []byte) bool {
 		return false
 	}
 	section, rest := key[blobPrefixSize], key[blobPrefixSize+1:]
-	return section == PieceSection && len(rest) == 4 || section == ownerSection && IsLaneKey(rest)
+	return section == PieceSection && len(rest) == 4 || section == ownerSection && (IsLaneKey(rest) || isLogKey(rest))
 }
+
+func isLogKey(key []byte) bool { return len(key) == 1+8+8 && key[0] == ReplicaSpace }
 
 // IsLaneKey reports whether a key in a queue's space is well formed.
 func IsLaneKey(key []byte) bool {
