@@ -82,6 +82,9 @@ func (a *app) start(ctx context.Context, storage persist.Options) (err error) {
 		Limits: c.limits(a.sockets.Limit), Login: c.Login, OwnersAfter: ownersAfter,
 	})
 	a.startMonitor()
+	if a.cluster != nil {
+		a.cluster.Follow(a.monitor)
+	}
 	a.startLinks()
 	a.serve()
 	a.warnOfGuest()

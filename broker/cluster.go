@@ -86,7 +86,7 @@ func (a *app) openTopology(ctx context.Context, o topology.Options) (err error) 
 	}
 	a.cluster, err = cluster.Start(ctx, cluster.Options{
 		Name: c.NodeName, Network: network, Listen: c.ClusterListen, Peers: c.peers(), Store: a.store, Log: c.Log, Topology: o,
-		Seed: a.seedFounder, Restart: func() { go a.restart() }, Removed: func() { go a.leave() },
+		DiskFreeLimit: c.DiskFreeLimit, Seed: a.seedFounder, Restart: func() { go a.restart() }, Removed: func() { go a.leave() },
 		LogForTheAbsent: a.rig.LogForTheAbsent,
 	})
 	if a.topology = nil; err == nil {

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"math"
+	"sync/atomic"
 
 	"github.com/leveret/leveret/internal/cluster/mesh"
 	"github.com/leveret/leveret/internal/cluster/replica"
@@ -15,6 +16,7 @@ type alarmState struct {
 	ownAlarms  resource.Alarms
 	peerAlarms map[mesh.NodeID]resource.Alarms
 	alarmed    func(resource.Alarms)
+	monitor    atomic.Pointer[resource.Monitor]
 }
 
 // SetAlarms tells the other members what this one is short of.
@@ -38,11 +40,18 @@ func (n *Node) WatchAlarms(alarmed func(resource.Alarms)) {
 	n.noteAlarms(n.Self, resource.Alarms{})
 }
 
+// Follow has the node go by a monitor's limits, which an operator may change.
+func (n *Node) Follow(m *resource.Monitor) { n.monitor.Store(m) }
+
 func (n *Node) diskRoom() replica.DiskRoom {
-	if n.options.FreeDisk == nil {
-		return replica.DiskRoom{Free: math.MaxInt64, BeforeAlarm: math.MaxInt64}
+	free, known := n.options.Store.FreeDisk()
+	if !known {
+		free = math.MaxInt64
 	}
-	free, limit := n.options.FreeDisk()
+	limit := n.options.DiskFreeLimit
+	if m := n.monitor.Load(); m != nil {
+		_, limit = m.Limits()
+	}
 	return replica.DiskRoom{Free: free, BeforeAlarm: free - limit}
 }
 

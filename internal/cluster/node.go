@@ -52,8 +52,8 @@ type Options struct {
 	// Restart asks for the node to be closed and started again, as its stored
 	// topology was replaced. Removed says that it is a member no more. Neither may block.
 	Restart, Removed func()
-	// FreeDisk returns the bytes that are free, and those below which the disk alarm stands. Nil is a disk that never fills.
-	FreeDisk func() (free, limit int64)
+	// DiskFreeLimit is that of the disk alarm, until Follow gives a monitor.
+	DiskFreeLimit int64
 
 	LogForTheAbsent int64      // tests lower it, to need snapshots
 	knows           mesh.Level // tests lower it, to stand for an earlier release
