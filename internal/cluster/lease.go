@@ -25,9 +25,11 @@ const (
 )
 
 type leaseState struct {
-	leaseUntil       atomic.Int64 // since the start
+	leaseUntil atomic.Int64 // since the start
+	// leaseUntilWall is the same in Unix nanoseconds, as the first clock may stand still during a suspend.
+	leaseUntilWall   atomic.Int64
 	applied, settled uint64
-	grants           []moment
+	grants           []grant
 	leader           mesh.NodeID
 	group            []replica.Member // the topology's replicas, as its leader has them
 
@@ -42,6 +44,12 @@ type moment struct {
 	at    time.Duration // since the start
 }
 
+// grant becomes a lease once its index is applied.
+type grant struct {
+	moment       // of the asking
+	wall   int64 // the same in Unix nanoseconds
+}
+
 type follower struct {
 	applied uint64
 	asked   time.Time
@@ -52,7 +60,11 @@ type progress struct {
 	Group []replica.Member `cbor:",omitempty"`
 }
 
-func (n *Node) hasLease() bool { return int64(time.Since(n.started)) < n.leaseUntil.Load() }
+func (n *Node) hasLease() bool {
+	return int64(time.Since(n.started)) < n.leaseUntil.Load() && n.wallClock() < n.leaseUntilWall.Load()
+}
+
+func (n *Node) wallClock() int64 { return n.options.Topology.Queues.Clock.Now().UnixNano() }
 
 // Leased reports whether the node's topology is surely current. If the lease has just run out, it waits a while.
 func (n *Node) Leased() bool {
@@ -67,7 +79,8 @@ func (n *Node) tokenPrefix() []byte {
 
 func (n *Node) tickLease(full bool) {
 	if full || !n.hasLease() {
-		n.replicas.ReadIndex(binary.BigEndian.AppendUint64(n.tokenPrefix(), uint64(time.Since(n.started))))
+		token := binary.BigEndian.AppendUint64(n.tokenPrefix(), uint64(time.Since(n.started)))
+		n.replicas.ReadIndex(binary.BigEndian.AppendUint64(token, uint64(n.wallClock())))
 		n.tellApplied()
 	}
 	n.settle(full)
@@ -75,19 +88,21 @@ func (n *Node) tickLease(full bool) {
 
 func (m *machine) Confirmed(token []byte, index uint64) {
 	n := (*Node)(m)
-	if asked, ours := bytes.CutPrefix(token, n.tokenPrefix()); ours && len(asked) == 8 {
+	if asked, ours := bytes.CutPrefix(token, n.tokenPrefix()); ours && len(asked) == 8+8 {
 		n.mu.Lock()
 		defer n.mu.Unlock()
-		n.grants = append(n.grants, moment{index, time.Duration(binary.BigEndian.Uint64(asked))})
+		at, wall := binary.BigEndian.Uint64(asked), binary.BigEndian.Uint64(asked[8:])
+		n.grants = append(n.grants, grant{moment{index, time.Duration(at)}, int64(wall)})
 		n.takeGrants()
 	}
 }
 
 func (n *Node) takeGrants() {
 	had := n.hasLease()
-	n.grants = slices.DeleteFunc(n.grants, func(g moment) bool {
-		if g.index <= n.applied && !n.replaced {
-			n.leaseUntil.Store(max(n.leaseUntil.Load(), int64(g.at+leaseTime)))
+	n.grants = slices.DeleteFunc(n.grants, func(g grant) bool {
+		if until := int64(g.at + leaseTime); g.index <= n.applied && !n.replaced && until >= n.leaseUntil.Load() {
+			n.leaseUntilWall.Store(g.wall + int64(leaseTime))
+			n.leaseUntil.Store(until)
 		}
 		return g.index <= n.applied || g.at+leaseTime < time.Since(n.started)
 	})
