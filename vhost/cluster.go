@@ -38,6 +38,8 @@ type StandIn interface {
 	// Sync returns when all that was settled here is safe.
 	Sync() error
 	Deduplication() Deduplication
+	// Dismiss is Subscription.Cancel, but an auto-delete queue stays.
+	Dismiss(queue.Subscription)
 }
 
 // ErrNoLeader says that a queue did not answer in time. What was asked may yet happen.

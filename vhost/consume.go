@@ -51,6 +51,15 @@ func (q *Queue) Unsubscribe(c queue.Subscription) {
 	}
 }
 
+// Dismiss removes a consumer that did not ask to go, so an auto-delete queue stays.
+func (q *Queue) Dismiss(c queue.Subscription) {
+	if q.standIn != nil {
+		q.standIn.Dismiss(c)
+	} else {
+		c.Cancel()
+	}
+}
+
 // Get is queue.Queue.Get.
 func (q *Queue) Get(noAck bool) (d queue.Delivery, left int64, err error) {
 	if q.kind == setting.Stream {

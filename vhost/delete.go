@@ -119,6 +119,7 @@ func (v *VHost) deleteInCluster(q *Queue, only queue.Condition, by string) (Resu
 		return Result{}, q.explain(err)
 	}
 	out, err := v.env.Submit(v, q.Drop(), by)
+	out.Existed = true // its leader may have been the quicker to delete it
 	out.Messages = count
 	return out, err
 }
@@ -134,6 +135,11 @@ func (q *Queue) retire(only queue.Condition) (answered bool) {
 	if err != nil {
 		q.vhost.env.Log.Debug().Err(err).Str("queue", q.Name()).Msg("an unused queue was not deleted")
 	}
-	reason := (*amqp.Error)(nil)
-	return !errors.As(err, &reason) || reason.Code != amqp.InternalError
+	return !isUndecided(err)
+}
+
+// isUndecided reports whether a request failed because too much of the cluster was out of reach.
+func isUndecided(err error) bool {
+	var reason *amqp.Error
+	return errors.Is(err, ErrNoLeader) || errors.As(err, &reason) && reason.Code == amqp.InternalError
 }

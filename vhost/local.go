@@ -200,19 +200,27 @@ func (l *Local) FlushDeadLetters() {
 // Explain gives one of package queue's errors its reply code.
 func (l *Local) Explain(err error) error { return l.queue.explain(err) }
 
-// Abandoned says that the last consumer has gone with its node.
-func (l *Local) Abandoned() {
-	if l.queue.stored.autoDelete {
-		l.retire(queue.IfUnused)
-	}
-}
+// Abandoned deletes an auto-delete queue whose last consumer has gone, unless another has come.
+func (l *Local) Abandoned() { l.queue.retire(queue.IfUnused) }
 
 // Expired implements queue.Owner.
-func (l *Local) Expired() { l.retire(queue.IfExpired) }
+func (l *Local) Expired() {
+	l.insist(func() bool { return l.queue.retire(queue.IfExpired) })
+}
 
-// retire goes on while the cluster cannot change its topology. Each try waits for that.
-func (l *Local) retire(only queue.Condition) {
-	for !l.queue.retire(only) && l.led != nil && !l.led.ended.Load() {
+// Drop deletes a queue that is condemned.
+func (l *Local) Drop() {
+	l.insist(func() bool {
+		_, err := l.queue.vhost.env.Submit(l.queue.vhost, l.queue.Drop(), "")
+		return !isUndecided(err)
+	})
+}
+
+// insist asks again for as long as the cluster gives no answer, and this node leads the queue.
+func (l *Local) insist(ask func() (answered bool)) {
+	const pause = 100 * time.Millisecond
+	for !ask() && l.led != nil && !l.led.ended.Load() {
+		time.Sleep(pause)
 	}
 }
 

@@ -62,6 +62,12 @@ func (q *Queue) Name() string { return q.stored.name }
 // Durable reports whether the queue survives a restart.
 func (q *Queue) Durable() bool { return q.durable }
 
+// AutoDelete reports whether the queue goes with its last consumer.
+func (q *Queue) AutoDelete() bool { return q.stored.autoDelete }
+
+// Deleted reports whether the queue is no longer in its vhost.
+func (q *Queue) Deleted() bool { return q.vhost.FindQueue(q.Name()) != q }
+
 // Declared returns the counts for a declaration's answer. It counts as a use.
 func (q *Queue) Declared() queue.Status { return q.messages.Declared() }
 

@@ -118,8 +118,10 @@ func (sub *consumer) cancel() {
 	case sub.queue == nil:
 		ch.replyConsumer = nil
 		c.vhost.RemoveReplier(sub.replyAddress)
-	case c.server.isStopping() || sub.dismissed:
-		sub.subscription.Cancel() // an auto-delete queue waits for its consumers to come back
+	case sub.dismissed:
+		sub.queue.Dismiss(sub.subscription)
+	case c.server.isStopping():
+		sub.subscription.Cancel() // an auto-delete queue waits for its consumers to come back: in a cluster, for a few seconds
 	default:
 		sub.queue.Unsubscribe(sub.subscription)
 	}

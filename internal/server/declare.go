@@ -89,6 +89,9 @@ func (ch *channel) declareQueue(m *amqp.QueueDeclare) (err error) {
 	}
 	ch.lastQueue = result.Queue.Name()
 	status := result.Queue.Declared()
+	if wasFound := result.Existed || m.Passive; wasFound && result.Queue.Deleted() {
+		return ch.declareQueue(m) // it was on its way out
+	}
 	return ch.answer(nil, m.NoWait, &amqp.QueueDeclareOk{
 		Queue: ch.lastQueue, MessageCount: wireCount(status.Ready), ConsumerCount: uint32(status.Consumers),
 	})

@@ -79,6 +79,7 @@ type Mesh struct {
 	running  sync.WaitGroup
 	knows    Level
 	level    atomic.Uint32
+	pauses   pauseWatch
 
 	mu       sync.RWMutex
 	handlers map[Purpose]func(net.Conn, NodeID)
@@ -101,6 +102,7 @@ func Listen(network Network, knows Level, log zerolog.Logger) (*Mesh, error) {
 	m.level.Store(uint32(FirstLevel))
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.running.Go(m.acceptLoop)
+	m.running.Go(m.watchForPauses)
 	return m, nil
 }
 

@@ -63,6 +63,11 @@ func (h *host) recover() {
 }
 
 func (h *host) receive(from mesh.NodeID, f *requests) {
+	if h.condemned {
+		h.turnAway(from, f, f.Ops)
+		h.unpinBodies(f)
+		return
+	}
 	if h.recovering {
 		if h.deferred = append(h.deferred, deferredFrame{from, f}); f.Attachment != nil {
 			h.stopAwaiting(from)
@@ -125,7 +130,7 @@ func (h *host) attach(frames map[mesh.NodeID]*requests, absent []mesh.NodeID) {
 	var origins []*origin
 	var newcomers []*newcomer
 	var claims []claim
-	hadConsumers := false
+	var hadConsumers []*origin
 	for _, node := range slices.Compact(slices.Sorted(slices.Values(append(slices.Collect(maps.Keys(frames)), absent...)))) {
 		h.mu.Lock()
 		if h.origins[node] == nil {
@@ -137,7 +142,10 @@ func (h *host) attach(frames map[mesh.NodeID]*requests, absent []mesh.NodeID) {
 		if f.Attachment.Boot < o.Boot {
 			continue
 		}
-		origins, hadConsumers = append(origins, o), hadConsumers || o.Consuming
+		origins = append(origins, o)
+		if o.Consuming {
+			hadConsumers = append(hadConsumers, o)
+		}
 		added, unheld := h.reconcile(o, f)
 		newcomers, claims = append(newcomers, added...), append(claims, unheld...)
 	}
@@ -148,6 +156,7 @@ func (h *host) attach(frames map[mesh.NodeID]*requests, absent []mesh.NodeID) {
 	for _, c := range newcomers {
 		h.resubscribe(c)
 	}
+	h.noteDesertion(hadConsumers...)
 	for _, o := range origins {
 		h.mu.Lock()
 		h.noteEngagement(o, false)
@@ -156,9 +165,6 @@ func (h *host) attach(frames map[mesh.NodeID]*requests, absent []mesh.NodeID) {
 		for _, p := range proxies {
 			p.start()
 		}
-	}
-	if status, _ := h.local.Peek(); hadConsumers && status.Consumers == 0 {
-		h.relay.spawn(h.local.Abandoned)
 	}
 }
 

@@ -133,9 +133,14 @@ func (s *standIn) Purge() (int64, error) {
 	return r.Value, err
 }
 
+// Declared finishes the deletion of a queue that turns out to be condemned.
 func (s *standIn) Declared() queue.Status {
-	if r, ok := s.callBriefly(&op{Kind: declareOp}); ok && r.Status != nil {
+	r, answered := s.callBriefly(&op{Kind: declareOp})
+	if answered && r.Status != nil {
 		return *r.Status
+	}
+	if condemned := answered && r.Yes; condemned {
+		_, _ = s.queue.VHost().Do(s.queue.Drop()) // if it fails, the leader goes on trying
 	}
 	status, _ := s.Peek()
 	return status
@@ -166,15 +171,6 @@ func (s *standIn) AwaitDemand(ctx context.Context, was bool, patience time.Durat
 	case <-ctx.Done():
 		return false, nil
 	}
-}
-
-// Deletable has the queue send its dead letters first, and keeps it as it is for a while if only asks for anything.
-func (s *standIn) Deletable(only queue.Condition) (int64, error) {
-	if _, err := s.call(&op{Kind: flushOp}); err != nil {
-		return 0, err
-	}
-	r, err := s.call(&op{Kind: deletableOp, Value: uint64(only)})
-	return r.Value, err
 }
 
 func (s *standIn) Ask(keys [][]byte) (dedup.Standing, func(dedup.Outcome) error, error) {

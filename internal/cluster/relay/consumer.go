@@ -3,6 +3,7 @@ package relay
 import (
 	"time"
 
+	"github.com/leveret/leveret/internal/cluster/mesh"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
@@ -49,7 +50,7 @@ func (s *standIn) engage(o *op) (result, error) {
 func (s *standIn) Get(noAck bool) (d queue.Delivery, left int64, err error) {
 	o := &op{Kind: getOp, arrived: func(e *event) {
 		if e.Message != nil {
-			d = s.delivery(e)
+			d = s.delivery(e, s.relay.Mesh.MayBeGivenUp())
 			s.hold(e)
 			if noAck {
 				s.settle([]queue.Handle{d.Handle}, queue.Taken)
@@ -63,10 +64,11 @@ func (s *standIn) Get(noAck bool) (d queue.Delivery, left int64, err error) {
 	return d, r.Value, err
 }
 
-func (s *standIn) delivery(e *event) queue.Delivery {
+// delivery is flagged if its host may have taken it back meanwhile, and given it to another.
+func (s *standIn) delivery(e *event, mayBeTakenBack bool) queue.Delivery {
 	return queue.Delivery{
 		Handle: queue.Handle{Holder: s.holder(e.Consumer), Number: uint64(e.Place.Seq)}, Message: e.Message,
-		Redelivered: e.Redelivered, Count: e.Count, At: s.relay.Queues.Clock.Now().UnixMilli(),
+		Redelivered: e.Redelivered || mayBeTakenBack, Count: e.Count, At: s.relay.Queues.Clock.Now().UnixMilli(),
 	}
 }
 
@@ -124,9 +126,10 @@ func (c *consumer) drain() {
 	var taken uint64
 	var settled []queue.Handle
 	d := new(queue.Delivery)
+	mayBeTakenBack := !c.isStream && s.relay.Mesh.MayBeGivenUp()
 	for len(c.buffer) > 0 && !c.stalled {
 		e := c.buffer[0]
-		if *d = s.delivery(e); c.isStream {
+		if *d = s.delivery(e, mayBeTakenBack); c.isStream {
 			d.Seq = e.Place.Seq
 		}
 		if c.stalled = !c.receiver.Receive(d); c.stalled {
@@ -195,8 +198,14 @@ func (c *consumer) Resume() {
 	c.drain()
 }
 
-// Cancel does not wait for a leader, whom the next attachment will tell.
 func (c *consumer) Cancel() (last bool) {
+	return c.cancel(c.standIn.relay.Mesh.Level() >= mesh.SecondLevel)
+}
+
+func (*standIn) Dismiss(subscription queue.Subscription) { subscription.(*consumer).cancel(false) }
+
+// cancel does not wait for a leader, whom the next attachment will tell.
+func (c *consumer) cancel(deserts bool) (last bool) {
 	s := c.standIn
 	s.mu.Lock()
 	known := s.consumers[c.ID] != nil && s.session != 0
@@ -204,7 +213,7 @@ func (c *consumer) Cancel() (last bool) {
 		s.unlock()
 		return false
 	}
-	done := s.start(&op{Kind: cancelOp, Subject: c.ID})
+	done := s.start(&op{Kind: cancelOp, Subject: c.ID, Yes: deserts})
 	s.unlock()
 	r, _ := briefly(done)
 	return r.Yes

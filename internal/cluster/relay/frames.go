@@ -48,10 +48,13 @@ const (
 	takenOp
 	pauseOp
 	resumeOp
+
+	// This call is sent only at the second level.
+	condemnOp
 )
 
 func (k opKind) lasting() bool  { return k <= syncOp }
-func (k opKind) isNotice() bool { return k >= takenOp }
+func (k opKind) isNotice() bool { return k >= takenOp && k <= resumeOp }
 
 type op struct {
 	Kind     opKind           `cbor:"1,keyasint"`
@@ -63,7 +66,7 @@ type op struct {
 	Consume  *vhost.Consume   `cbor:"7,keyasint,omitempty"`
 	Piece    []byte           `cbor:"8,keyasint,omitempty"`
 	Keys     *dedup.Outcome   `cbor:"9,keyasint,omitempty"`
-	Yes      bool             `cbor:"10,keyasint,omitempty"` // there was demand
+	Yes      bool             `cbor:"10,keyasint,omitempty"` // there was demand; a cancel counts for auto-delete
 
 	// The stand-in's own.
 	size   int

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/leveret/leveret/internal/cluster/mesh"
 	"github.com/leveret/leveret/internal/cluster/replica"
@@ -42,6 +43,8 @@ type host struct {
 
 	// The tasks' own.
 	recovering bool
+	condemned  bool
+	desertion  *time.Timer // nil unless an auto-delete queue has lost its last consumer
 	deferred   []deferredFrame
 	lastStamp  int64
 	asking     []asker // the first has the turn
@@ -145,6 +148,7 @@ func (h *host) open(before *host) {
 	if h.tenure != nil {
 		lanes, origins = h.relay.Store.Lanes(h.queue.ID()), h.loadOrigins()
 	}
+	h.condemned = origins[condemnedNode] != nil
 	env := *h.relay.Queues
 	env.Journal, env.Store = h.journal, h.store
 	env.Replicated = true
@@ -152,15 +156,20 @@ func (h *host) open(before *host) {
 	h.mu.Lock()
 	h.local, h.origins = local, origins
 	for node, o := range origins {
-		if o.Engaged && h.relay.Mesh.Up(node) {
+		if o.Engaged && h.relay.Mesh.Up(node) && !h.condemned {
 			h.awaited = append(h.awaited, node)
 		}
 	}
 	h.mu.Unlock()
-	if !h.isOver() {
-		h.startRecovery()
-		h.relay.stir(h, true)
+	if h.isOver() {
+		return
 	}
+	if h.condemned {
+		h.dropLater()
+	} else {
+		h.startRecovery()
+	}
+	h.relay.stir(h, true)
 }
 
 // end stops the queue before it returns, and leaves the waiting to a last task.

@@ -14,10 +14,7 @@ import (
 
 const (
 	// congestionPatience is bounded, as a queue may be waiting for its own dead letters.
-	congestionPatience = 100 * time.Millisecond
-	// sealLimit is how long a queue that may be deleted stays as it is.
-	sealLimit = 3 * time.Second
-
+	congestionPatience     = 100 * time.Millisecond
 	putOffTime, maxPutOffs = 2 * time.Millisecond, 50
 )
 
@@ -32,6 +29,10 @@ func (h *host) carryOut(from mesh.NodeID, f *requests) {
 	o.Results = slices.DeleteFunc(o.Results, func(r result) bool { return r.Number < f.Floor })
 	h.mu.Unlock()
 	for i := 0; i < len(f.Ops) && !h.isOver(); {
+		if h.condemned {
+			h.turnAway(from, f, f.Ops[i:])
+			return
+		}
 		if !f.Ops[i].Kind.lasting() {
 			h.callWhenSure(o, f.Ops[i], maxPutOffs)
 			i++
@@ -117,7 +118,7 @@ func (h *host) callWhenSure(o *origin, op *op, putOffs int) {
 	session := o.session
 	time.AfterFunc(putOffTime, func() {
 		h.post(func() {
-			if o.session == session {
+			if o.session == session && !h.condemned {
 				h.callWhenSure(o, op, putOffs-1)
 			}
 		})
@@ -152,7 +153,7 @@ func (h *host) call(o *origin, op *op) {
 		}
 		return
 	case cancelOp:
-		r.Yes = h.cancel(o, p)
+		r.Yes = h.cancel(o, p, op.Yes)
 	case declareOp:
 		r.Status = new(h.local.Declared())
 	case oldestOp:
@@ -161,10 +162,9 @@ func (h *host) call(o *origin, op *op) {
 		if p != nil {
 			r.Yes, _ = p.subscription.Active()
 		}
-	case deletableOp:
-		if r.Value, err = h.local.Deletable(queue.Condition(op.Value)); err == nil && op.Value != 0 {
-			defer h.wait(nil, sealLimit)
-		}
+	case deletableOp, condemnOp:
+		h.checkDeletable(o, op)
+		return
 	default:
 		if p != nil {
 			p.notice(op)
@@ -206,17 +206,21 @@ func (h *host) subscribeAnew(o *origin, op *op) {
 	p.start()
 }
 
-func (h *host) cancel(o *origin, p *proxy) (last bool) {
+func (h *host) cancel(o *origin, p *proxy, deserts bool) (last bool) {
 	if p == nil {
 		status, _ := h.local.Peek()
 		return status.Consumers == 0
 	}
 	p.pause()
+	last = p.subscription.Cancel()
+	if last && deserts {
+		h.noteDesertion(o)
+	}
 	h.mu.Lock()
+	defer h.mu.Unlock()
 	delete(o.proxies, p.id)
 	h.noteEngagement(o, false)
-	h.mu.Unlock()
-	return p.subscription.Cancel()
+	return last
 }
 
 func (h *host) get(o *origin, op *op) {

@@ -14,9 +14,10 @@ import (
 // origin is a node as a host knows it. The host's lock guards it.
 type origin struct {
 	storedOrigin
-	node    mesh.NodeID
-	dirty   bool
-	arrived []uint64 // blobs whose messages have come, or never will
+	node     mesh.NodeID
+	dirty    bool
+	deserted bool     // its consumer was the last of an auto-delete queue
+	arrived  []uint64 // blobs whose messages have come, or never will
 
 	session uint64 // 0 while it is not attached
 	lost    uint64 // counts the times that it was
@@ -82,8 +83,9 @@ func (h *host) changed(o *origin) {
 
 // noteEngagement needs the lock. No delivery goes to a node before the next leader would wait for it.
 func (h *host) noteEngagement(o *origin, expectsHold bool) {
-	consuming := len(o.proxies) > 0
-	if engaged := consuming || len(o.holds) > 0 || expectsHold; engaged != o.Engaged || consuming != o.Consuming {
+	engaged := len(o.proxies) > 0 || len(o.holds) > 0 || expectsHold
+	consuming := len(o.proxies) > 0 || o.deserted
+	if engaged != o.Engaged || consuming != o.Consuming {
 		o.Engaged, o.Consuming, o.unsafe = engaged, consuming, o.unsafe || engaged
 		h.changed(o)
 	}

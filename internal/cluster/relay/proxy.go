@@ -42,6 +42,7 @@ func (h *host) subscribe(o *origin, s subscription) (*proxy, error) {
 	if err := h.local.Subscribe(p, s.Consume); err != nil {
 		return nil, err
 	}
+	h.endDesertion()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	o.proxies[s.ID] = p
