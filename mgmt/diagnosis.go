@@ -64,6 +64,8 @@ func (a *api) listAttention(r *request, d diagnose.Doctor, hosts []*vhost.VHost)
 	if r.user.Is(auth.Monitoring) {
 		node.Links, _ = a.Links.Statuses()
 	}
+	node.Trouble = a.Store.Trouble()
+	node.ShowsOwnDamage = r.user.Is(auth.Monitoring)
 	if r.vhostName() == "" {
 		node.ClosedVHosts = int64(len(r.vhosts(func(name string) bool { return r.maySee(name) && !r.mayManage(name) })))
 	}

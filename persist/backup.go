@@ -151,6 +151,9 @@ func finishCopy(from, to string) error {
 	if err != nil || version == 0 {
 		version = latestFormat // a salvage may have lost the file
 	}
+	if err := vfs.Copy(vfs.Default, filepath.Join(from, suspectsFile), filepath.Join(to, suspectsFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
 	if err := errors.Join(writeNew(filepath.Join(to, copyMark), ""), dbfiles.SyncDir(vfs.Default, to)); err != nil {
 		return err
 	}

@@ -1,7 +1,6 @@
 package persist
 
 import (
-	"fmt"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -122,6 +121,9 @@ func (w *BlobWriter) Add(p []byte) {
 			w.store.flushes.Admit(size)
 			w.store.must(w.store.db.Set(layout.PieceKey(w.blob.ID, w.next), piece, &pebble.WriteOptions{Sync: (w.next+1)%piecesPerSync == 0}))
 			w.piece, w.next = w.piece[:0], w.next+1
+			if uint64(w.next)*PieceSize >= w.blob.Size {
+				w.store.bodies.note(w.blob, record.Whole)
+			}
 		}
 	}
 }
@@ -133,16 +135,6 @@ func (w *BlobWriter) Park() {
 		w.parked = true
 	}
 	w.piece = nil
-}
-
-// ReadBlob appends the piece of a pinned blob that starts at offset, which is
-// 0 or where the last piece ended.
-func (b *blobs) ReadBlob(dst []byte, blob record.Blob, offset uint64) []byte {
-	dst, found := b.PeekBlob(dst, blob, offset)
-	if !found {
-		b.store.mustParse(layout.PieceKey(blob.ID, uint32(offset/PieceSize)), fmt.Errorf("a body of %d bytes lacks its piece at %d", blob.Size, offset))
-	}
-	return dst
 }
 
 // PeekBlob is ReadBlob for a blob that is not pinned, and so may be gone.

@@ -48,7 +48,9 @@ func TestBlobReadsBackHoweverItArrives(t *testing.T) {
 			}
 			var got []byte
 			for len(got) < size {
-				got = s.ReadBlob(got, blob, uint64(len(got)))
+				var err error
+				got, err = s.ReadBlob(got, blob, uint64(len(got)))
+				ok(t, err)
 			}
 			if !bytes.Equal(got, body) {
 				t.Errorf("%d bytes in steps of %d have changed", size, step)

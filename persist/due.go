@@ -1,7 +1,6 @@
 package persist
 
 import (
-	"bytes"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -100,10 +99,9 @@ func (s *Store) WaitingRuns(queue uint64, from record.Due, until int64, budget i
 				if next = place(it); !it.Valid() || next.At > until || budget <= 0 && runs != nil {
 					return
 				}
-				value := bytes.Clone(s.value(it))
-				run, err := record.ParseWholeRun(value)
-				s.mustParse(it.Key(), err)
-				runs, budget = append(runs, record.WaitingRun{Run: run, Transient: it == transient}), budget-len(value)-waitingRunOverhead
+				run, size := s.readWaitingRun(it)
+				runs = append(runs, record.WaitingRun{Run: run, Transient: it == transient})
+				budget -= size + waitingRunOverhead
 				it.Next()
 			}
 		})

@@ -162,7 +162,7 @@ func (j *janitor) exciseIfLarge(keys pebble.KeyRange) bool {
 	}
 	j.store.exciseMu.Lock()
 	defer j.store.exciseMu.Unlock()
-	j.store.must(j.store.db.Excise(context.Background(), keys))
+	j.store.must(j.store.excise(keys))
 	return true
 }
 

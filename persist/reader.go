@@ -32,14 +32,20 @@ func (s *Store) Definitions(use func(key string, value []byte) error) (err error
 
 // Lanes implements record.Store.
 func (s *Store) Lanes(queue uint64) []record.LaneState {
-	if all := s.allLanes.Load(); all != nil {
-		return (*all)[queue]
-	}
 	defer s.takeReadTurn()()
-	return s.readLanes(queue, queue+1)[queue]
+	all := s.allLanes.Load()
+	if all == nil {
+		all = new(s.readLanes(queue, queue+1))
+	}
+	states := (*all)[queue]
+	if s.Damaged(queue) != nil || slices.Contains(states, record.LaneState{}) {
+		return s.recountLanes(queue)
+	}
+	return states
 }
 
-// readLanes returns the lanes of the queues whose ids are in [from, to).
+// readLanes returns the lanes of the queues whose ids are in [from, to). A
+// state that does not parse is the zero state.
 func (s *Store) readLanes(from, to uint64) map[uint64][]record.LaneState {
 	states := map[uint64][]record.LaneState{}
 	start := func(queue uint64) []byte {
@@ -53,9 +59,9 @@ func (s *Store) readLanes(from, to uint64) map[uint64][]record.LaneState {
 				continue
 			}
 			lane := layout.LaneOf(key)
-			state, err := record.ParseLaneState(lane, s.value(it))
-			s.mustParse(key, err)
-			states[lane.Queue], ok = append(states[lane.Queue], state), it.Next()
+			state, _ := record.ParseLaneState(lane, s.value(it))
+			states[lane.Queue] = append(states[lane.Queue], state)
+			ok = it.Next()
 		}
 	})
 	return states
@@ -71,19 +77,6 @@ func (s *Store) Runs(lane record.Lane, from record.Seq, budget int) (runs []reco
 		}
 	})
 	return runs
-}
-
-// readRun reads the run that it stands on, with its marks, and moves past it.
-func (s *Store) readRun(it *cursor) (run record.Run, size int) {
-	entries := bytes.Clone(s.value(it))
-	run, err := record.ParseRun(entries)
-	s.mustParse(it.Key(), err)
-	if it.Next() && it.Key()[len(it.Key())-1] == layout.MarksPart {
-		s.mustParse(it.Key(), run.ApplyMarks(s.value(it)))
-		it.Next()
-	}
-	s.must(it.Error())
-	return run, len(entries)
 }
 
 // Find implements record.Store. A value is valid only during the call.

@@ -192,8 +192,11 @@ func (t *Staged) Install() {
 	s.must(s.db.LogData(nil, pebble.Sync)) // the large bodies first
 	s.exciseMu.Lock()
 	defer s.exciseMu.Unlock()
-	_, err := s.db.IngestAndExcise(context.Background(), t.paths, nil, nil, pebble.KeyRange{Start: prefix, End: layout.PrefixEnd(prefix)})
-	s.must(err)
+	keys := pebble.KeyRange{Start: prefix, End: layout.PrefixEnd(prefix)}
+	s.must(s.whileExcising(keys, func() error {
+		_, err := s.db.IngestAndExcise(context.Background(), t.paths, nil, nil, keys)
+		return err
+	}))
 	s.janitor.sweepBlobs()
 }
 

@@ -3,7 +3,8 @@
 // journal and store interfaces of package record.
 //
 // A write or read that fails is never handed back as an error, because the
-// queues' memory would no longer match the disk: the node stops instead.
+// queues' memory would no longer match the disk: the node stops instead. Data
+// that can be read and is damaged stops nothing: it is set aside and reported.
 package persist
 
 import (
@@ -70,6 +71,13 @@ type Store struct {
 	onFailure    func(error)
 	formatRaised sync.Once
 	committing   func(bytes int) (committed func()) // nil outside tests
+
+	opened   atomic.Bool  // db is set
+	blanking sync.Mutex   // is held while a damaged table is dealt with
+	excising atomic.Int32 // counts the excises under way
+	suspects suspects
+	troubles troubles
+	bodies   bodies
 }
 
 // Open opens the store in o.Dir, making it if there is none, and drops the
@@ -90,6 +98,7 @@ func Open(o Options) (*Store, error) {
 	s.blobs = newBlobs(s)
 	s.committer = startCommitter(s)
 	s.janitor.sweepBlobs()
+	s.suspects.start()
 	return s, nil
 }
 
@@ -115,6 +124,10 @@ func (s *Store) open(o Options) (err error) {
 	if err != nil {
 		return fmt.Errorf("not writable: %w", err)
 	}
+	s.loadNotices()
+	if err := s.suspects.load(s); err != nil {
+		return err
+	}
 	var arm func()
 	o.FS, arm = tuning.GuardLog(spaceGuard{tuning.BufferTables(o.FS), &s.space}, dir, s.Fail)
 	options := s.pebbleOptions(o)
@@ -127,6 +140,7 @@ func (s *Store) open(o Options) (err error) {
 	if s.db, err = pebble.Open(dir, options); err != nil {
 		return dbfiles.Explain(err, dir)
 	}
+	s.opened.Store(true)
 	release()
 	arm()
 	s.options = options.Clone()
@@ -172,8 +186,17 @@ func (s *Store) pebbleOptions(o Options) *pebble.Options {
 				options.Logger.Errorf("background error: %s", err)
 			}
 		},
-		FlushBegin: func(pebble.FlushInfo) { s.flushes.Begin() },
+		DataCorruption: s.onCorruption,
+		FlushBegin: func(i pebble.FlushInfo) {
+			s.flushes.Begin()
+			if i.Ingest { // it may carry out an excise that had to wait for it
+				s.excising.Add(1)
+			}
+		},
 		FlushEnd: func(i pebble.FlushInfo) {
+			if i.Ingest {
+				s.excising.Add(-1)
+			}
 			s.flushes.End()
 			o.Log.Debug().Stringer("flush", i).Send()
 			s.checkFlush(i.Err)
@@ -194,7 +217,11 @@ func (s *Store) dropTransient() error {
 	if !found {
 		return nil
 	}
-	return s.db.Excise(context.Background(), all)
+	return s.excise(all)
+}
+
+func (s *Store) excise(keys pebble.KeyRange) error {
+	return s.whileExcising(keys, func() error { return s.db.Excise(context.Background(), keys) })
 }
 
 // Close commits what is scheduled and closes the files. Whatever uses the
@@ -202,6 +229,7 @@ func (s *Store) dropTransient() error {
 func (s *Store) Close() error {
 	s.stopCommitting()
 	s.janitor.stop()
+	s.suspects.stop()
 	for range concurrentReads {
 		s.readTurns <- struct{}{} // a queue that was just deleted may still be reading
 	}
@@ -222,7 +250,7 @@ func (s *Store) closeFiles() (err error) {
 	return errors.Join(err, s.lock.Close())
 }
 
-// Fail implements record.Store.
+// Fail stops the node, and never returns.
 func (s *Store) Fail(err error) {
 	s.onFailure(err)
 	select {}

@@ -133,3 +133,5 @@ func TestHotPathAllocatesPerBatch(t *testing.T) {
 type unowned struct{ Owner }
 
 func (unowned) Stirred() {}
+
+func (unowned) String() string { return "the queue" }

@@ -48,7 +48,7 @@ func (q *Queue) Browse(from, to record.Seq, budget int) (seen []Sighting, next r
 	for _, v := range views {
 		for _, r := range v.runs {
 			for i, e := range r.Entries {
-				if slot := r.Slots[i]; e.Seq >= from && e.Seq < next && slot.State != record.Settled {
+				if slot := r.Slots[i]; e.Seq >= from && e.Seq < next && slot.State != record.Settled && e.Message != nil {
 					seen = append(seen, Sighting{Entry: e, State: slot.State, Returns: slot.Returns, lane: v.id})
 				}
 			}
@@ -90,6 +90,8 @@ func (v *laneView) read(store record.Store, budget int) {
 	for _, r := range stored {
 		if inMemory, found := v.runs[r.Last()]; inMemory.Entries != nil {
 			continue // the store may lack a message that was settled since
+		} else if found && len(r.Entries) != len(inMemory.Slots) {
+			continue // it is damaged
 		} else if found {
 			r.Slots = inMemory.Slots
 		} else if r.Entries[0].Seq < v.known {

@@ -90,6 +90,7 @@ func (s *source) Collect(w record.Writer, budget int) {
 	if q.whole {
 		q.whole, budget = false, math.MaxInt
 	}
+	q.collectMends(w)
 	for _, l := range q.lanes {
 		q.collectPurges(w, l)
 	}

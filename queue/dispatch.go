@@ -111,6 +111,9 @@ func (q *Queue) dispatch(now int64) {
 			q.kill(r, i, record.Expired)
 			continue
 		}
+		if r.blob.ID != 0 && !q.trustsBody(r, i) {
+			return
+		}
 		if !q.markCovers(r.lane, e.Seq, c) {
 			return
 		}

@@ -40,6 +40,7 @@ type extraction struct {
 
 	stored  map[record.Lane][]record.Run
 	waiting []record.WaitingRun
+	damage  error
 
 	found  []int
 	places []slotRef // for each of found; a delayed message has no run
@@ -89,6 +90,7 @@ func (q *Queue) locate(s Sighting) (*lane, *run) {
 
 func (x *extraction) read() {
 	x.stored = map[record.Lane][]record.Run{}
+	defer func() { x.damage = x.q.env.Store.Damaged(x.q.id) }()
 	for _, s := range x.onDisk {
 		place, runs := record.Due{At: s.Due, Run: s.Seq}, x.stored[s.lane]
 		if s.Due == 0 && (len(runs) == 0 || runs[len(runs)-1].Last() < s.Seq) {
@@ -102,7 +104,13 @@ func (x *extraction) read() {
 
 func (x *extraction) hold() {
 	q := x.q
-	if x.generation != q.generation || q.closed {
+	q.foundDamage(x.damage)
+	for _, r := range x.waiting {
+		if r.Damage != nil {
+			q.foundDamage(r.Damage.Cause)
+		}
+	}
+	if x.generation != q.generation || q.closed || q.isDamaged() {
 		return
 	}
 	for id, runs := range x.stored {

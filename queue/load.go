@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 
@@ -28,7 +29,7 @@ type loadState struct {
 	pace         uint8  // how many reads publishers wait for
 	dueFirst     bool   // the due index and the other reads take turns
 	releaseFirst bool   // as do the Waiting lane and all of those
-	borrowers    int    // Extract calls that want the turn to read, or have it
+	borrowers    uint16 // Extract calls that want the turn to read, or have it
 	generation   uint64 // a purge makes a read in progress worthless
 	progress     *sync.Cond
 }
@@ -52,7 +53,7 @@ func (q *Queue) needsRead(now int64) (due *lane, needed bool) {
 	if due = q.dueLane(now); q.wanted == nil && due == nil {
 		q.readAhead(q.readSize())
 	}
-	return due, due != nil || q.wanted != nil || q.releaseIsDue(now)
+	return due, due != nil || q.wanted != nil || q.releaseIsDue(now) || q.isDamaged() || q.doubtsBody()
 }
 
 func (q *Queue) askForRead(now int64) {
@@ -87,6 +88,12 @@ func (q *Queue) takeTurn() {
 		q.relieve()
 		q.madeProgress()
 		q.mu.Unlock()
+	case q.isDamaged():
+		q.mu.Unlock()
+		go q.mend(generation) // it may take long, and the node has few readers
+	case q.doubtsBody():
+		q.mu.Unlock()
+		q.checkBody()
 	case releases:
 		from, until := q.waiting.startRead(now)
 		q.mu.Unlock()
@@ -141,14 +148,14 @@ func (q *Queue) readAhead(budget int) {
 func (q *Queue) read(l *lane, from record.Seq, budget int, generation uint64) {
 	runs := q.env.Store.Runs(l.id, from, budget)
 	q.finishRead(generation, func() {
-		if len(runs) == 0 {
-			q.env.Store.Fail(fmt.Errorf("queue %d counts messages from number %d on that the store does not hold", q.id, from))
-		}
 		contiguous := from <= l.known
 		for _, r := range runs {
 			q.adopt(l, r)
 		}
-		if contiguous {
+		if len(runs) == 0 || l.lacksEntriesAt(from) {
+			q.foundDamage(fmt.Errorf("it counted messages from number %d on that the store does not hold", from))
+		}
+		if contiguous && !q.isDamaged() {
 			l.known = max(l.known, runs[len(runs)-1].Last()+1)
 		}
 	})
@@ -161,12 +168,17 @@ func (q *Queue) readDue(l *lane, from record.Due, now int64, generation uint64) 
 		for _, r := range runs {
 			q.adopt(l, r)
 		}
+		if l.cold.Dead > 0 && next.At > deadAt {
+			q.foundDamage(errors.New("it counted dead letters that the store does not hold"))
+		}
 	})
 }
 
 func (q *Queue) finishRead(generation uint64, use func()) {
+	damage := q.env.Store.Damaged(q.id)
 	q.update(func() {
-		if generation == q.generation && !q.closed {
+		q.foundDamage(damage)
+		if generation == q.generation && !q.closed && !q.isDamaged() {
 			use()
 		}
 		q.endRead()
@@ -179,12 +191,16 @@ func (q *Queue) endRead() {
 	q.madeProgress()
 }
 
-// adopt brings a run that was read into memory.
+// adopt brings a run that was read into memory, unless it shows damage.
 func (q *Queue) adopt(l *lane, stored record.Run) {
 	if i, found := l.runs.search(stored.Last()); found {
-		if r := l.runs[i]; r.entries == nil && !r.tally.Empty() {
+		if r := l.runs[i]; r.entries == nil && !r.tally.Empty() && r.isHeldBy(stored) {
 			q.setEntries(r, stored.Entries)
 		}
+		return
+	}
+	if err := l.misfit(stored); err != nil {
+		q.foundDamage(err)
 		return
 	}
 	r := newRun(l, stored.Entries[0])
@@ -198,6 +214,7 @@ func (q *Queue) adopt(l *lane, stored record.Run) {
 	}
 	if m := stored.Entries[0].Message; m != nil && m.Blob().ID != 0 {
 		r.blob = m.Blob()
+		r.unchecked = true
 		q.env.Store.Pin(r.blob)
 	}
 	l.runs.add(r)

@@ -43,6 +43,10 @@ type Env struct {
 	Budget  *Budget
 	// Replicated says that dead letters are paced by the cluster, and take no Turn.
 	Replicated bool
+	// Repair is nil on a single node. A queue that finds damage calls it, with no
+	// lock held, before it sets anything aside. It may take seconds. True means
+	// that a good replica takes the queue over, and this one is to change nothing.
+	Repair func() (replaced bool)
 }
 
 // Owner does for a queue what needs other queues. It is called with no lock held.
@@ -56,6 +60,8 @@ type Owner interface {
 	DeadLetter(letters []Letter) (congested []<-chan struct{})
 	// Expired says that the queue has gone unused for Settings.Expires.
 	Expired()
+	// String names the queue in the log.
+	String() string
 }
 
 // Queue is one queue. It is safe for concurrent use.
@@ -95,6 +101,7 @@ type Queue struct {
 	loadState
 	commitState
 	memoryState
+	damage *damageState // nil until there has been any, or a body to check
 }
 
 // Open returns the queue with the given id, with whatever the store holds for
@@ -105,6 +112,7 @@ func Open(env *Env, owner Owner, id uint64, durable bool, settings Settings, sto
 	q.recheckLimits()
 	for _, state := range stored {
 		q.nextSeq = max(q.nextSeq, state.End)
+		q.noteRecount(state)
 		if state.Lane.Kind == record.Waiting {
 			q.openWaiting().restore(state)
 			continue

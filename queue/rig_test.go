@@ -27,14 +27,15 @@ const (
 // manual, so the store's own timers can run out without a message ageing.
 type rig struct {
 	*Queue
-	t       *testing.T
-	fs      *vfs.MemFS
-	store   *persist.Store
-	spy     *spy
-	clock   *manualClock
-	budget  *Budget
-	durable bool
-	lastID  int
+	t        *testing.T
+	fs       *vfs.MemFS
+	store    *persist.Store
+	spy      *spy
+	clock    *manualClock
+	budget   *Budget
+	durable  bool
+	lastID   int
+	tampered bool
 	// pause is called where a read, a commit or a dead-lettering can be slow.
 	pause func(stage)
 
@@ -83,6 +84,9 @@ func (r *rig) shut() {
 		return
 	}
 	r.Close()
+	if notices := r.store.Trouble().Notices; len(notices) > 0 && !r.tampered {
+		r.t.Errorf("a whole store is taken for damaged: %+v", notices)
+	}
 	if err := r.store.Close(); err != nil {
 		r.t.Error(err)
 	}
@@ -124,6 +128,8 @@ func (r *rig) DeadLetter(letters []Letter) []<-chan struct{} {
 func (r *rig) setDisk(state Disk) { r.budget.SetDisk(state, math.MaxInt64) }
 
 func (r *rig) Stirred() {}
+
+func (r *rig) String() string { return "the queue" }
 
 func (r *rig) Expired() {
 	r.ownerMu.Lock()
@@ -173,7 +179,7 @@ func (r *rig) identify(m record.Message) int {
 		if r.spy.pinsOf(c.Blob) == 0 {
 			r.t.Errorf("message %d left the queue with its blob unpinned", id)
 		}
-		c.Body = r.store.ReadBlob(nil, c.Blob, 0)
+		c.Body, _ = r.store.ReadBlob(nil, c.Blob, 0) // the comparison shows a failure
 	}
 	if !bytes.Equal(c.Body, body(id, m.BodySize())) {
 		r.t.Errorf("message %d has another's body", id)

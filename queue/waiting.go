@@ -247,6 +247,10 @@ func (w *waitingLane) startRead(now int64) (from record.Due, until int64) {
 func (q *Queue) readWaiting(from record.Due, until int64, generation uint64) {
 	runs, next := q.env.Store.WaitingRuns(q.id, from, until, int(min(releaseReadSize, q.env.Budget.headroom()/4)))
 	q.finishRead(generation, func() {
+		q.foundDamage(q.waiting.misfit(runs, next))
+		if q.isDamaged() {
+			return
+		}
 		w, now := q.waiting, q.now()
 		if w.next = (record.Due{At: w.arrivedDue}); next.Before(w.next) {
 			w.next = next

@@ -79,12 +79,13 @@ func TestDamage(t *testing.T) {
 		queue    string // where the orders are afterwards, if they have moved
 		salvaged []string
 		harmless bool // a node need not stop
+		isolated bool // a node goes on without the damaged block
 	}{
-		{name: "a block of a table", damage: edit("store/*.sst", "order-030", flip), says: named + "kept 59, lost at least 1", salvaged: without(30, 31)},
+		{name: "a block of a table", damage: edit("store/*.sst", "order-030", flip), says: named + "kept 59, lost at least 1", salvaged: without(30, 31), isolated: true},
 		{name: "a table's footer", damage: edit("store/*.sst", "order-030", flipEnd), says: named + "kept 40, lost at least 20", salvaged: without(20, 40)},
 		{name: "a table cut short", damage: edit("store/*.sst", "order-030", cut), says: named + "kept 40, lost at least 20", salvaged: without(20, 40)},
 		{name: "a missing table", damage: edit("store/*.sst", "order-030", remove), says: named + "kept 40, lost at least 20", salvaged: without(20, 40)},
-		{name: "a large body", damage: edit("store/*.sst", "a large body", flip), says: `queue "large" in vhost "/": kept 1, lost at least 1`, salvaged: all},
+		{name: "a large body", damage: edit("store/*.sst", "a large body", flip), says: `queue "large" in vhost "/": kept 1, lost at least 1`, salvaged: all, isolated: true},
 		{name: "the definitions", damage: edit("store/*.sst", "password-hash", remove), says: "its own name and settings are lost", queue: "salvaged-1", salvaged: all},
 		{name: "the start of the log", damage: edit("store/*.log", "order-041", flip), says: named + "kept 59, lost at least 1", salvaged: without(41, 42)},
 		{name: "the end of the log", damage: edit("store/*.log", "order-059", flip), says: named + "kept 59, may have lost some", salvaged: without(59, 60)},
@@ -120,7 +121,20 @@ func TestDamage(t *testing.T) {
 				n.stop()
 				command(t, 0, checkArgs(to))
 			})
-			if !tc.harmless {
+			if tc.isolated {
+				t.Run("is set aside", func(t *testing.T) {
+					n := start(t, dir)
+					n.client().want("orders", tc.salvaged...)
+					if len(tc.salvaged) == orderCount {
+						n.client().want("large", "small")
+					} else {
+						n.client().want("large", largeBody, "small")
+					}
+					n.wantDamage(file, 1)
+					n.stop()
+					command(t, 0, checkArgs(dir))
+				})
+			} else if !tc.harmless {
 				t.Run("stops a node", func(t *testing.T) { wantStop(t, launch(t, dir), file) })
 			}
 		})
@@ -145,12 +159,6 @@ func wantStop(t *testing.T, n *node, file string) {
 		}
 	}
 	n.wantFailure(file)
-}
-
-func TestRunningNodeStopsAtDamage(t *testing.T) {
-	dir := writeOrders(t)
-	n := start(t, dir)
-	wantStop(t, n, edit("store/*.sst", "order-010", flip)(t, dir))
 }
 
 func TestCheckTakesATornLogForACrash(t *testing.T) {

@@ -111,7 +111,11 @@ func (b *boot) open(t *testing.T, d queue.Delivery) delivery {
 	var c record.Content
 	if d.Message.Open(&c); c.Blob.ID != 0 {
 		for c.Body = nil; uint64(len(c.Body)) < c.Blob.Size; {
-			c.Body = b.store.ReadBlob(c.Body, c.Blob, uint64(len(c.Body)))
+			var err error
+			c.Body, err = b.store.ReadBlob(c.Body, c.Blob, uint64(len(c.Body)))
+			if err != nil {
+				panic(err)
+			}
 		}
 		b.store.Unpin(c.Blob)
 	}

@@ -8,7 +8,6 @@ package dedup
 
 import (
 	"encoding/binary"
-	"fmt"
 	"sync"
 
 	"github.com/leveret/leveret/persist/record"
@@ -125,8 +124,19 @@ func (f *Filter) load() {
 	}
 	counts := [...]uint64{1, 1, 1}
 	f.mu.Unlock()
-	f.env.Store.Find(f.table(record.KeyCounts), [][]byte{nil}, func(_ int, value []byte) { f.parse(value, counts[:]) })
+	readable := true
+	f.env.Store.Find(f.table(record.KeyCounts), [][]byte{nil}, func(_ int, value []byte) {
+		_, readable = parse(value, counts[:])
+	})
+	if !readable {
+		counts = [...]uint64{1, 1, 1}
+		f.foundDamage("the counts of its deduplication keys were unreadable, so all keys are forgotten")
+	}
 	f.mu.Lock()
+	if !f.loaded && !readable {
+		f.clearing = true
+		f.schedule()
+	}
 	if !f.loaded {
 		f.loaded, f.swept, f.floor, f.next = true, counts[0], counts[1], counts[2]
 		if f.committed, f.written, f.opened = f.next, f.next, f.next; f.swept < f.next {
@@ -137,19 +147,24 @@ func (f *Filter) load() {
 }
 
 // parse reads varints, and returns what follows them.
-func (f *Filter) parse(value []byte, numbers []uint64) []byte {
+func parse(value []byte, numbers []uint64) (rest []byte, ok bool) {
 	for i := range numbers {
 		var n int
-		if numbers[i], n = binary.Uvarint(value); n <= 0 {
-			f.damaged()
+		numbers[i], n = binary.Uvarint(value)
+		if n <= 0 {
+			return nil, false
 		}
 		value = value[n:]
 	}
-	return value
+	return value, true
 }
 
-func (f *Filter) damaged() {
-	f.env.Store.Fail(fmt.Errorf("a deduplication record of queue %d is damaged", f.id))
+// foundDamage is called with no lock held. Going on without a key can only let
+// a repeat through. If a good replica takes over, what follows here is never committed.
+func (f *Filter) foundDamage(problem string) {
+	if !f.env.Replaced() {
+		f.env.Store.Report(record.Notice{Queue: f.id, Problem: problem})
+	}
 }
 
 func encode(dst []byte, numbers ...uint64) []byte {
@@ -161,11 +176,18 @@ func encode(dst []byte, numbers ...uint64) []byte {
 
 func (f *Filter) find(keys [][]byte) []entry {
 	found := make([]entry, len(keys))
+	damaged := false
 	f.env.Store.Find(f.table(record.Keys), keys, func(i int, value []byte) {
 		var fields [3]uint64
-		f.parse(value, fields[:])
+		if _, readable := parse(value, fields[:]); !readable {
+			damaged = true
+			return
+		}
 		found[i] = entry{number: fields[0], expires: int64(fields[1]-1) & record.Never, lasting: fields[2] != 0}
 	})
+	if damaged {
+		f.foundDamage("a deduplication key was unreadable, and is forgotten")
+	}
 	return found
 }
 

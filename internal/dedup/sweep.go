@@ -108,15 +108,18 @@ func (f *Filter) sweep(now int64) {
 // readPages returns what can be swept, the number above all of that, and when to look again.
 func (f *Filter) readPages(from, floor, committed uint64, now int64) (keys [][]byte, pages []uint64, end uint64, nextAt int64) {
 	end, nextAt = committed, record.Never
+	damaged := false
 	f.env.Store.Scan(f.table(record.KeyOrder), pageKey(from+1), func(key, value []byte) bool {
-		var number [1]uint64
 		if len(key) != 8 {
-			f.damaged()
+			damaged = true
+			return true
 		}
-		pageEnd, list := binary.BigEndian.Uint64(key), bytes.Clone(f.parse(value, number[:]))
-		if expires := int64(number[0]); pageEnd > committed {
+		pageEnd := binary.BigEndian.Uint64(key)
+		if pageEnd > committed {
 			return false
-		} else if len(keys)+len(pages) >= sweepKeys || pageEnd > floor && expires > now {
+		}
+		expires, listed, readable := parsePage(value)
+		if len(keys)+len(pages) >= sweepKeys || pageEnd > floor && expires > now {
 			// Keys that were pushed out before their commit are on no page.
 			end, nextAt = max(from, pageEnd-min(pageEnd, pageKeys)), expires
 			if len(pages) > 0 {
@@ -124,15 +127,34 @@ func (f *Filter) readPages(from, floor, committed uint64, now int64) (keys [][]b
 			}
 			return false
 		}
-		for pages = append(pages, pageEnd); len(list) > 0; list = list[number[0]:] {
-			if list = f.parse(list, number[:]); number[0] > uint64(len(list)) {
-				f.damaged()
-			}
-			keys = append(keys, list[:number[0]])
-		}
+		damaged = damaged || !readable
+		pages = append(pages, pageEnd)
+		keys = append(keys, listed...)
 		return true
 	})
+	if damaged {
+		f.foundDamage("a list of old deduplication keys was unreadable, so those keys keep their disk space")
+	}
 	return keys, pages, end, nextAt
+}
+
+// parsePage has an unreadable page never expire, so that its keys count as long as they could.
+func parsePage(value []byte) (expires int64, keys [][]byte, ok bool) {
+	var number [1]uint64
+	list, ok := parse(bytes.Clone(value), number[:])
+	expires = int64(number[0])
+	for ok && len(list) > 0 {
+		list, ok = parse(list, number[:])
+		ok = ok && number[0] <= uint64(len(list))
+		if ok {
+			keys = append(keys, list[:number[0]])
+			list = list[number[0]:]
+		}
+	}
+	if !ok {
+		return record.Never, nil, false
+	}
+	return expires, keys, true
 }
 
 func (f *Filter) collectSweep(w record.Writer) {

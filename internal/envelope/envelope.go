@@ -77,11 +77,11 @@ func Text(value amqp.RawValue) ([]byte, bool) {
 	return value.Data, value.Tag == 'S' || value.Tag == 'x'
 }
 
-// Properties parses the properties of a message that has been accepted.
+// Properties parses the properties of a message that has been accepted. The
+// store sets aside one whose properties do not parse, but a node of the first
+// release can still hand one over. That counts as having none.
 func Properties(c *record.Content) (p amqp.Properties) {
-	if err := p.Parse(c.Properties); err != nil {
-		panic(err)
-	}
+	_ = p.Parse(c.Properties)
 	return p
 }
 

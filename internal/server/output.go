@@ -1,6 +1,7 @@
 package server
 
 import (
+	"errors"
 	"sync"
 	"time"
 
@@ -138,7 +139,12 @@ func (c *conn) write(box *outbox) error {
 		done = b.at
 		for offset := uint64(0); offset < b.blob.Size; offset += uint64(len(piece)) {
 			c.server.pieceTurns <- struct{}{}
-			piece = c.server.Store.ReadBlob(piece[:0], b.blob, offset)
+			var err error
+			piece, err = c.server.Store.ReadBlob(piece[:0], b.blob, offset)
+			if err != nil {
+				<-c.server.pieceTurns
+				return c.breakOff(frames, err)
+			}
 			frames = amqp.AppendBody(frames, b.channel, piece, c.frameMax)
 			written := 0
 			if c.raw != nil {
@@ -158,6 +164,12 @@ func (c *conn) write(box *outbox) error {
 		return nil
 	}
 	return c.writeFrames(box.frames[done:])
+}
+
+// breakOff ends the connection in a body that cannot be completed, after the
+// frames before it. Nothing else makes every client drop the part that it has.
+func (c *conn) breakOff(frames []byte, why error) error {
+	return errors.Join(why, c.writeFrames(frames), c.sock.Close())
 }
 
 func (c *conn) writeFrames(frames []byte) error {

@@ -21,6 +21,8 @@ type chunk struct {
 	bodies   int64
 	hasBlob  bool // then it has one entry
 	receipts []queue.Receipt
+	// unchecked says that it came from the store, and its large body has not been read since.
+	unchecked bool
 }
 
 func (c *chunk) end() record.Seq { return c.entries[len(c.entries)-1].Seq + 1 }
@@ -88,6 +90,10 @@ func (s *Stream) stored() record.Tally {
 	return record.Tally{Live: int64(s.written-s.head) - s.lost, Bytes: s.bytes - s.unwrittenBodies}
 }
 
+func (s *Stream) state() record.LaneState {
+	return record.LaneState{Lane: s.lane, Head: s.head, End: s.written, Tally: s.stored()}
+}
+
 // source is a Stream as its journal sees it.
 type source Stream
 
@@ -96,6 +102,7 @@ func (src *source) Collect(w record.Writer, budget int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.scheduled = false
+	s.collectMends(w)
 	before, changed := s.written, s.collectTrimmed(w)
 	for len(s.unwritten) > 0 && (budget > 0 || s.deleted) {
 		c := s.unwritten[0]
@@ -120,7 +127,7 @@ func (src *source) Collect(w record.Writer, budget int) {
 		w.DropLane(s.lane)
 		w.Clear(s.offsetTable())
 	case changed || s.written != before:
-		w.SetLane(record.LaneState{Lane: s.lane, Head: s.head, End: s.written, Tally: s.stored()})
+		w.SetLane(s.state())
 	}
 	s.advance()
 }

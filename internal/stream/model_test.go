@@ -139,6 +139,8 @@ func newPair(t *testing.T, seed uint64) *pair {
 
 func (*pair) Stirred() {}
 
+func (*pair) String() string { return "the stream" }
+
 func pick[T any](p *pair, from ...T) T { return from[p.IntN(len(from))] }
 
 func (p *pair) rarely(step func()) {

@@ -37,18 +37,36 @@ func (s *Stream) loadOffsets() {
 		return
 	}
 	places := map[string]*place{}
+	var damaged []*place
+	replaced := false
 	s.unlocked(func() {
 		s.env.Store.Scan(s.offsetTable(), nil, func(name, value []byte) bool {
 			next, n := binary.Uvarint(value)
+			p := &place{name: string(name), next: record.Seq(next)}
+			places[p.name] = p
 			if n != len(value) || n == 0 {
-				s.env.Store.Fail(fmt.Errorf("stream %d has a damaged offset for %q", s.lane.Queue, name))
+				damaged = append(damaged, p)
 			}
-			places[string(name)] = &place{name: string(name), next: record.Seq(next)}
 			return true
 		})
+		replaced = len(damaged) > 0 && s.env.Replaced()
 	})
-	if s.places == nil {
-		s.places = places
+	if replaced {
+		s.closed = true
+		s.stop()
+	}
+	if s.places != nil || !s.running() {
+		return
+	}
+	s.places = places
+	for _, p := range damaged {
+		s.move(p, s.head) // better to read again than to miss a message
+	}
+	if len(damaged) > 0 {
+		problem := fmt.Sprintf("kept offsets (%d) were unreadable, and are set to the first message; the first is that of %q", len(damaged), damaged[0].name)
+		s.unlocked(func() {
+			s.env.Store.Report(record.Notice{Queue: s.lane.Queue, Subject: s.owner.String(), Problem: problem})
+		})
 	}
 }
 

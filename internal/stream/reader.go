@@ -122,8 +122,8 @@ func (s *Stream) find(start Start) record.Seq {
 	low, high := s.head, s.safe
 	for low < high {
 		middle := low + (high-low)/2
-		runs := s.read(middle, 1)
-		if len(runs) == 0 || runs[0].Entries[0].Seq >= high {
+		runs, _ := s.read(middle, 1)
+		if len(runs) == 0 || runs[0].Entries[0].Arrived == 0 || runs[0].Entries[0].Seq >= high {
 			high = middle
 			continue
 		}
@@ -245,12 +245,13 @@ func (s *Stream) serve(r *reader) {
 		if r.frugal {
 			budget = 1
 		}
-		runs := s.read(from, budget)
+		runs, sound := s.read(from, budget)
 		// Meanwhile the reader may have been reset, or have given up what it had loaded.
-		if !r.gone && r.pass == pass && max(r.loaded, s.head) >= from {
+		if sound && !r.gone && r.pass == pass && max(r.loaded, s.head) >= from {
 			s.loadRuns(r, runs, safe)
 		}
 	}
+	s.checkBody(r)
 	r.inLine = false
 	s.offer(r)
 	s.owner.Stirred()
@@ -259,13 +260,13 @@ func (s *Stream) serve(r *reader) {
 // loadRuns takes what was read when all below safe was committed.
 func (s *Stream) loadRuns(r *reader, runs []record.Run, safe record.Seq) {
 	if len(runs) == 0 || runs[0].Last() >= s.safe {
-		r.loaded = max(r.loaded, safe) // a salvage lacks them
+		r.loaded = max(r.loaded, safe) // they are lost
 	}
 	for _, run := range runs {
 		if run.Last() >= s.safe {
 			return // it can be read, but is not synced
 		}
-		c := &chunk{entries: run.Entries}
+		c := &chunk{entries: run.Entries, unchecked: true}
 		for i := range c.entries {
 			if c.size += len(c.entries[i].Message) + entryOverhead; run.Slots[i].State == record.Settled {
 				c.entries[i].Message = nil
@@ -276,7 +277,7 @@ func (s *Stream) loadRuns(r *reader, runs []record.Run, safe record.Seq) {
 }
 
 func (s *Stream) needsRead(r *reader) bool {
-	return !r.gone && max(r.loaded, s.head) < s.safe && r.aheadBytes < readSize && (!r.stalled || !r.frugal)
+	return !r.gone && !s.mending && max(r.loaded, s.head) < s.safe && r.aheadBytes < readSize && (!r.stalled || !r.frugal)
 }
 
 // offer delivers what the reader has loaded, and keeps the rest if memory allows.
@@ -284,8 +285,13 @@ func (s *Stream) offer(r *reader) {
 	if r.gone {
 		return
 	}
+	doubted := false
 	for now := s.now(); !r.stalled && len(r.ahead) > 0; {
 		c, from := r.ahead[0], max(r.next, s.head)
+		if !s.trustsBody(r, c) {
+			doubted = true
+			break
+		}
 		for i := int(max(from, c.entries[0].Seq) - c.entries[0].Seq); i < len(c.entries) && !r.stalled; i++ {
 			s.offerOne(r, &c.entries[i], now)
 		}
@@ -300,7 +306,7 @@ func (s *Stream) offer(r *reader) {
 		s.dropAhead(r)
 		r.frugal = true
 	}
-	if s.needsRead(r) {
+	if s.needsRead(r) || doubted && !s.mending {
 		s.lineUp(r)
 	}
 }

@@ -24,7 +24,7 @@ type retentionState struct {
 	outlines  []*outline
 	outlining bool
 	trimmed   []*outline // changed since the last collection
-	// lost counts the numbers between head and next whose messages a salvage lacks.
+	// lost counts the numbers between head and next whose messages were damaged.
 	lost int64
 
 	vacated            int
@@ -61,7 +61,7 @@ func (s *Stream) tooLong() bool { return s.bytes > s.settings.MaxBytes && s.head
 
 func (s *Stream) trim() {
 	ages := s.settings.MessageTTL != queue.Unlimited
-	if !ages && !s.tooLong() {
+	if !ages && !s.tooLong() || s.mending {
 		return
 	}
 	oldest := s.now() - s.settings.MessageTTL
@@ -101,7 +101,12 @@ func (s *Stream) dropFirst(o *outline, slot *record.Slot) {
 func (s *Stream) readOutlines() {
 	// Until something has gone, this may be a first look at one that is not due for years.
 	budget, safe := min(s.vacated, trimReadSize), s.safe
-	for _, r := range s.read(s.head, budget) {
+	runs, sound := s.read(s.head, budget)
+	s.outlining = false
+	if !sound {
+		return
+	}
+	for _, r := range runs {
 		if r.Last() < s.safe {
 			s.outlines = append(s.outlines, outlineOf(r))
 		}
@@ -109,7 +114,6 @@ func (s *Stream) readOutlines() {
 	if len(s.outlines) == 0 && s.running() {
 		s.head, s.lost = safe, s.lost-int64(safe-s.head)
 	}
-	s.outlining = false
 }
 
 func (s *Stream) collectTrimmed(w record.Writer) (changed bool) {

@@ -7,6 +7,7 @@
 package stream
 
 import (
+	"cmp"
 	"sync"
 
 	"github.com/leveret/leveret/persist/record"
@@ -45,6 +46,7 @@ type Stream struct {
 	retentionState
 	readerState
 	offsetState
+	damageState
 }
 
 // Open returns the stream with the given id. Of the settings it heeds
@@ -55,6 +57,10 @@ func Open(env *queue.Env, owner queue.Owner, id uint64, settings queue.Settings,
 	for _, state := range stored {
 		s.head, s.next, s.bytes = max(state.Head, 1), state.End, state.Tally.Bytes
 		s.lost = int64(s.next-s.head) - state.Tally.Live
+		if state.Recounted {
+			s.damage = queue.ErrRecounted
+			s.missing = state.Missing
+		}
 	}
 	s.safe, s.written, s.reclaimed = s.next, s.next, s.head
 	return s
@@ -75,6 +81,7 @@ func (s *Stream) update(change func()) {
 
 func (s *Stream) advance() {
 	if s.running() {
+		s.foundDamage(nil) // that of Open
 		s.trim()
 		s.serveLine()
 	}
@@ -103,11 +110,23 @@ func (s *Stream) unlocked(read func()) {
 	s.idle.Broadcast()
 }
 
-func (s *Stream) read(from record.Seq, budget int) (runs []record.Run) {
-	if s.running() {
-		s.unlocked(func() { runs = s.env.Store.Runs(s.lane, from, budget) })
+// read releases the lock. The runs are always fit to look at, but only if sound
+// do they show all that the stream counts.
+func (s *Stream) read(from record.Seq, budget int) (runs []record.Run, sound bool) {
+	if !s.running() {
+		return nil, false
 	}
-	return runs
+	safe, mends := s.safe, s.mends
+	var damage error
+	s.unlocked(func() {
+		runs = s.env.Store.Runs(s.lane, from, budget)
+		damage = s.env.Store.Damaged(s.lane.Queue)
+	})
+	if mends != s.mends {
+		return runs, false
+	}
+	s.foundDamage(cmp.Or(damage, s.misfit(runs, from, safe)))
+	return runs, s.damage == nil
 }
 
 // Delete discards the stream, cancels its readers, and returns how many messages it had.
@@ -211,7 +230,8 @@ func (s *Stream) Browse(from, to record.Seq, budget int) (seen []queue.Sighting,
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	next = to
-	for _, r := range s.read(max(from, s.head), budget) {
+	runs, _ := s.read(max(from, s.head), budget)
+	for _, r := range runs {
 		for i, e := range r.Entries {
 			if e.Seq >= max(from, s.head) && e.Seq < min(to, s.safe) && r.Slots[i].State != record.Settled {
 				seen = append(seen, queue.Sighting{Entry: e})

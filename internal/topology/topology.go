@@ -82,12 +82,7 @@ func newTopology(o Options) *Topology {
 // Open restores the stored topology and starts its queues.
 func Open(o Options) (*Topology, error) {
 	t := newTopology(o)
-	t.isNew = true
-	err := o.Stored(func(key string, value []byte) error {
-		t.isNew = false
-		return t.restore(key, value)
-	})
-	if err != nil {
+	if err := t.load(); err != nil {
 		return nil, err
 	}
 	for _, h := range t.hosts {

@@ -61,9 +61,10 @@ type Writer interface {
 	Define(key string, value []byte)
 }
 
-// Store gives back what has been committed. A store that cannot be read stops
-// the node, so no call returns an error or partial data.
+// Store gives back what has been committed. A disk that cannot be read stops
+// the node, so no read returns an error. For damaged data, see Damage and Quarantine.
 type Store interface {
+	Quarantine
 	// Lanes returns the state of each of a queue's persistent lanes.
 	Lanes(queue uint64) []LaneState
 	// Runs returns the runs that end at from or later, in order: about budget
@@ -85,8 +86,6 @@ type Store interface {
 	// caller must know that the blob is pinned or named when it calls.
 	Pin(b Blob)
 	Unpin(b Blob)
-	// Fail stops the node because its data contradicts itself. It never returns.
-	Fail(err error)
 }
 
 // Sync returns once everything scheduled before it is committed.

@@ -90,6 +90,11 @@ type LaneState struct {
 	Delivered Seq // no message from here on has reached a consumer
 	Tally     Tally
 	Timed     bool // the due index may have entries
+
+	// Recounted says that the stored state was unreadable or in doubt, and that
+	// this one is made from the runs. The stored one had Missing messages more.
+	Recounted bool
+	Missing   int64
 }
 
 const laneVersion = 1

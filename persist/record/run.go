@@ -50,7 +50,8 @@ type Slot struct {
 type Run struct {
 	Entries []Entry
 	Slots   []Slot
-	Due     int64 // where the run stands in the due index, or Never
+	Due     int64   // where the run stands in the due index, or Never
+	Damage  *Damage // nil unless the store could not read all of it
 }
 
 // Last returns the sequence number by which the run is known.

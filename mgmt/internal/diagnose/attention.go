@@ -12,6 +12,7 @@ import (
 	"github.com/leveret/leveret/internal/server"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/mgmt/internal/words"
+	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -45,11 +46,14 @@ type Node struct {
 	ClosedVHosts int64
 	// Links are those that run on the node.
 	Links []link.Status
+	// Trouble is the node's damage. ShowsOwnDamage has even that shown which is in none of the vhosts.
+	Trouble        persist.Trouble
+	ShowsOwnDamage bool
 }
 
 // Attention looks over the node and some of its vhosts.
 func (d Doctor) Attention(node Node, hosts []*vhost.VHost) Attention {
-	items := slices.Concat(d.nodeItems(node), d.clusterItems(hosts), d.queueItems(hosts), alternateItems(hosts),
+	items := slices.Concat(d.nodeItems(node), d.damageItems(node, hosts), d.clusterItems(hosts), d.queueItems(hosts), alternateItems(hosts),
 		linkItems(node.Links, hosts), d.unroutableItems(hosts), d.errorItems(hosts))
 	slices.SortStableFunc(items, func(a, b Item) int { return worstFirst(a.Severity, b.Severity) })
 	return Attention{len(items), append([]Item{}, items[:min(len(items), maxItems)]...)}

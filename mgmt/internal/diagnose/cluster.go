@@ -55,6 +55,9 @@ func (a Attention) With(others []Attention) Attention {
 }
 
 func (i Item) repeats(other Item) bool {
+	if i.Code == "damage" || i.Code == "replica_rebuilding" {
+		return i == other // each is one node's own
+	}
 	return i.Code == other.Code && (i.Code == "vhosts_closed" || i.Kind == other.Kind && i.VHost == other.VHost && i.Name == other.Name)
 }
 

@@ -3,6 +3,7 @@ package messages
 import (
 	"bufio"
 	"encoding/base64"
+	"net/http"
 	"unicode/utf8"
 
 	"github.com/leveret/leveret/mgmt/internal/object"
@@ -26,7 +27,11 @@ func (p payload) pieces(yield func([]byte) bool) {
 	}
 	var piece []byte
 	for offset := uint64(0); offset < size; offset += uint64(len(piece)) {
-		piece = p.store.ReadBlob(piece[:0], p.content.Blob, offset)
+		var err error
+		piece, err = p.store.ReadBlob(piece[:0], p.content.Blob, offset)
+		if err != nil {
+			panic(http.ErrAbortHandler) // an answer that ended well would pass for the whole body
+		}
 		if !yield(piece[:min(uint64(len(piece)), size-offset)]) {
 			return
 		}

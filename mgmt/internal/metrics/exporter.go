@@ -133,6 +133,7 @@ func (e *Exporter) serve(w http.ResponseWriter, r *http.Request, s scrape) {
 	s.links()
 	if !s.detailed {
 		s.alarms()
+		s.damage()
 		s.cluster()
 		s.globalCounters()
 		s.oldestOfAll(&e.oldest)

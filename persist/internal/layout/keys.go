@@ -185,3 +185,11 @@ func Section(key []byte) byte { return key[sectionAt] }
 func TableOf(key []byte) (name record.TableName, entry []byte) {
 	return record.TableName(key[sectionAt+1]), key[tablePrefixSize:]
 }
+
+// RunOf is for a key in the RunSection.
+func RunOf(key []byte) record.Seq { return record.Seq(be.Uint64(key[LanePrefixSize:])) }
+
+// IsMarksKey reports whether a key in a queue's space is that of a run's marks.
+func IsMarksKey(key []byte) bool {
+	return IsLaneKey(key) && Section(key) == RunSection && key[len(key)-1] == MarksPart
+}

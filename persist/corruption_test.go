@@ -1,0 +1,163 @@
+package persist
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/leveret/leveret/persist/internal/layout"
+	"github.com/leveret/leveret/persist/record"
+)
+
+const runsPerQueue = 10
+
+// randomBody does not compress, so it can be found in a table, where it fills a block.
+func randomBody(queue uint64, seq record.Seq) []byte {
+	body := make([]byte, 6000)
+	_, _ = rand.NewChaCha8([32]byte{byte(queue), byte(seq)}).Read(body)
+	return body
+}
+
+// writeQueues makes a table of three queues, and leaves the store closed.
+func writeQueues(t *testing.T) vfs.FS {
+	files := vfs.NewMem()
+	s := openStore(t, files, "data")
+	s.write(func(w record.Writer) {
+		for queue := uint64(1); queue <= 3; queue++ {
+			lane := record.Lane{Queue: queue}
+			for seq := record.Seq(1); seq <= runsPerQueue; seq++ {
+				c := record.Content{Body: randomBody(queue, seq), TTL: record.Never}
+				w.Append(lane, record.Run{Entries: []record.Entry{{Seq: seq, Message: c.Append(nil)}}, Due: record.Never})
+			}
+			w.SetLane(record.LaneState{Lane: lane, Head: 1, End: runsPerQueue + 1, Tally: record.Tally{Live: runsPerQueue, Bytes: runsPerQueue * 6000}})
+		}
+	})
+	ok(t, s.db.Flush())
+	s.close()
+	return files
+}
+
+func flipInTable(t *testing.T, files vfs.FS, text []byte) (name string) {
+	names, err := files.List("data/store")
+	ok(t, err)
+	for _, name := range names {
+		f, err := files.OpenReadWrite("data/store/"+name, vfs.WriteCategoryUnspecified)
+		ok(t, err)
+		data, _ := io.ReadAll(f)
+		at := bytes.Index(data, text[100:140])
+		found := at >= 0 && strings.HasSuffix(name, ".sst")
+		if found {
+			_, err = f.WriteAt([]byte{^data[at]}, int64(at))
+		}
+		ok(t, errors.Join(err, f.Close()))
+		if found {
+			return name
+		}
+	}
+	t.Fatal("no table has the text")
+	return ""
+}
+
+// wantRuns requires every run of the three queues, whole, but for one.
+func (s *testStore) wantRuns(lostQueue uint64, lostSeq record.Seq) {
+	s.t.Helper()
+	for queue := uint64(1); queue <= 3; queue++ {
+		var got, want []record.Seq
+		for seq := record.Seq(1); seq <= runsPerQueue; seq++ {
+			if queue != lostQueue || seq != lostSeq {
+				want = append(want, seq)
+			}
+		}
+		for _, r := range s.Runs(record.Lane{Queue: queue}, 0, math.MaxInt) {
+			if r.Damage == nil && bytes.HasSuffix(r.Entries[0].Message, randomBody(queue, r.Last())) {
+				got = append(got, r.Last())
+			}
+		}
+		if !slices.Equal(got, want) {
+			s.t.Errorf("queue %d has the runs %v, want %v", queue, got, want)
+		}
+	}
+}
+
+func (s *testStore) compactAll() error {
+	s.write(func(w record.Writer) { // so that the table is not simply moved
+		w.Define("a", []byte{1})
+		w.Put(record.Table{Queue: 4}, nil, []byte{1})
+	})
+	return s.db.Compact(context.Background(), []byte{0}, []byte{0xFF}, false)
+}
+
+func TestDamagedBlockCostsOnlyItsRecords(t *testing.T) {
+	for _, lost := range []struct {
+		queue uint64
+		seq   record.Seq
+	}{{1, 1}, {2, 5}, {3, runsPerQueue}} {
+		t.Run(fmt.Sprint(lost), func(t *testing.T) {
+			files := writeQueues(t)
+			table := flipInTable(t, files, randomBody(lost.queue, lost.seq))
+			s := openStore(t, files, "data")
+			s.wantRuns(lost.queue, lost.seq)
+			ok(t, s.compactAll())
+			s.close()
+
+			s = openStore(t, files, "data")
+			s.wantRuns(lost.queue, lost.seq)
+			if notices := s.Trouble().Notices; len(notices) != 1 || notices[0].File != "damaged/"+table {
+				t.Errorf("the notices are %+v", notices)
+			}
+			if groups := s.OnDamage(nil); !slices.Equal(groups, []uint64{lost.queue}) {
+				t.Errorf("the groups %v are in doubt", groups)
+			}
+			if l := s.Lanes(lost.queue)[0]; !l.Recounted || l.Tally.Live != runsPerQueue-1 || l.End < runsPerQueue+1 {
+				t.Errorf("the lane is %+v", l)
+			}
+			if err := s.Verify(lost.queue); !errors.As(err, new(*DamageError)) {
+				t.Errorf("Verify returns %v", err)
+			}
+			ok(t, s.Verify(lost.queue%3+1))
+
+			s.Mended(lost.queue, s.Damaged(lost.queue))
+			ok(t, files.RemoveAll("data/damaged"))
+			if len(s.Trouble().Notices) > 0 {
+				t.Error("the notices outlast their folder")
+			}
+			s.close()
+			ok(t, openStore(t, files, "data").Damaged(lost.queue))
+		})
+	}
+}
+
+func TestCompactionTellsOfDamageAndThenSucceeds(t *testing.T) {
+	files := writeQueues(t)
+	flipInTable(t, files, randomBody(2, 5))
+	s := openStore(t, files, "data")
+	told := make(chan []uint64, 1)
+	s.OnDamage(func(groups []uint64) { told <- groups })
+	if err := s.compactAll(); !pebble.IsCorruptionError(err) {
+		t.Fatalf("the first compaction returns %v", err)
+	}
+	if groups := <-told; !slices.Equal(groups, []uint64{2}) {
+		t.Errorf("told of the groups %v", groups)
+	}
+	ok(t, s.compactAll())
+	s.wantRuns(2, 5)
+}
+
+func TestExciseBesideADamagedBlockKeepsTheRestOfTheTable(t *testing.T) {
+	files := writeQueues(t)
+	flipInTable(t, files, randomBody(2, runsPerQueue))
+	s := openStore(t, files, "data")
+	gap := layout.RunKey(nil, record.Lane{Queue: 2}, runsPerQueue+1, 0)
+	ok(t, s.excise(pebble.KeyRange{Start: gap, End: append(slices.Clone(gap), 0)}))
+	s.wantRuns(2, runsPerQueue)
+}

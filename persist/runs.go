@@ -1,0 +1,104 @@
+package persist
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/persist/internal/layout"
+	"github.com/leveret/leveret/persist/record"
+)
+
+var errMisplacedRun = errors.New("it holds messages that do not belong there")
+
+// readRun reads the run that it stands on, with its marks, and moves past it.
+func (s *Store) readRun(it *cursor) (run record.Run, size int) {
+	last := layout.RunOf(it.Key())
+	var entries, marks []byte
+	if it.Key()[len(it.Key())-1] == layout.EntriesPart {
+		entries = bytes.Clone(s.value(it))
+		it.Next()
+	}
+	marked := it.Valid() && layout.IsMarksKey(it.Key()) && layout.RunOf(it.Key()) == last
+	if marked {
+		marks = s.value(it)
+	}
+	run, err := parseRun(last, entries, marks, marked)
+	if err != nil {
+		run.Damage = &record.Damage{Cause: fmt.Errorf("run %d: %w", last, err), Stored: slices.Concat(entries, marks)}
+	}
+	if marked || entries == nil {
+		it.Next()
+	}
+	s.must(it.Error())
+	return run, max(len(entries), 1)
+}
+
+// parseRun returns what is usable also with an error.
+func parseRun(last record.Seq, entries, marks []byte, marked bool) (record.Run, error) {
+	run, err := record.ParseRun(entries)
+	if err != nil {
+		return unreadableRun(last, record.Never), err
+	}
+	if run.Last() != last {
+		return unreadableRun(last, record.Never), errMisplacedRun
+	}
+	if marked {
+		err = run.ApplyMarks(marks)
+	}
+	if err != nil {
+		// Which were settled is lost, so all come again, and say that they are repeats.
+		run, _ = record.ParseRun(entries)
+		for i := range run.Slots {
+			run.Slots[i].Returns = 1
+		}
+	}
+	return run, errors.Join(err, settleUnreadable(run))
+}
+
+// readWaitingRun reads the run that it stands on.
+func (s *Store) readWaitingRun(it *cursor) (run record.Run, size int) {
+	place, value := layout.ParseDueKey(it.Key()), bytes.Clone(s.value(it))
+	run, err := record.ParseWholeRun(value)
+	if err == nil && place != (record.Due{At: run.Due, Run: run.Last()}) {
+		err = errMisplacedRun
+	}
+	if err != nil {
+		run = unreadableRun(place.Run, place.At)
+	} else {
+		err = settleUnreadable(run)
+	}
+	if err != nil {
+		run.Damage = &record.Damage{Cause: fmt.Errorf("delayed run %d: %w", place.Run, err), Stored: value}
+	}
+	return run, len(value)
+}
+
+func unreadableRun(last record.Seq, due int64) record.Run {
+	return record.Run{Entries: []record.Entry{{Seq: last}}, Slots: []record.Slot{{State: record.Settled}}, Due: due}
+}
+
+// settleUnreadable takes out the messages whose properties do not parse.
+func settleUnreadable(run record.Run) (first error) {
+	var c record.Content
+	var p amqp.Properties
+	for i, e := range run.Entries {
+		if run.Slots[i].State == record.Settled {
+			continue
+		}
+		e.Message.Open(&c)
+		if len(c.Properties) == 0 {
+			continue
+		}
+		if err := p.Parse(c.Properties); err != nil {
+			run.Entries[i].Message = nil
+			run.Slots[i].State = record.Settled
+			if first == nil {
+				first = fmt.Errorf("message %d: %w", e.Seq, err)
+			}
+		}
+	}
+	return first
+}

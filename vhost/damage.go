@@ -1,0 +1,4 @@
+package vhost
+
+// String implements queue.Owner.
+func (l *Local) String() string { return l.queue.String() }
