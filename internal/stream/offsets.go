@@ -108,9 +108,13 @@ func (s *Stream) collectOffsets(w record.Writer) {
 }
 
 // Settle changes no message. An Ack moves its reader's place, if that is kept.
+// A reader goes back to what it has left Unseen.
 func (s *Stream) Settle(handles []queue.Handle, outcome queue.Outcome) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if outcome == queue.Unseen && s.running() {
+		s.rewind(handles)
+	}
 	if outcome != queue.Ack || !s.running() {
 		return
 	}
@@ -123,6 +127,16 @@ func (s *Stream) Settle(handles []queue.Handle, outcome queue.Outcome) {
 		}
 	}
 	s.owner.Stirred()
+}
+
+func (s *Stream) rewind(unseen []queue.Handle) {
+	for _, h := range unseen {
+		pass, seq := h.Holder.(*pass), record.Seq(h.Number)
+		if r := pass.reader; r.pass == pass && !r.gone && seq < r.next {
+			r.next = seq
+			s.dropAhead(r)
+		}
+	}
 }
 
 // keepUp moves the place of a reader whose last delivery is acknowledged over

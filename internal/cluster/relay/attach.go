@@ -159,6 +159,7 @@ func (h *host) attach(frames map[mesh.NodeID]*requests, absent []mesh.NodeID) {
 	h.noteDesertion(hadConsumers...)
 	for _, o := range origins {
 		h.mu.Lock()
+		h.countHolds(o)
 		h.noteEngagement(o, false)
 		proxies := slices.Collect(maps.Values(o.proxies))
 		h.mu.Unlock()
@@ -191,12 +192,14 @@ func (h *host) reconcile(o *origin, f *requests) (newcomers []*newcomer, claims 
 	byID := map[uint64]*newcomer{}
 	for _, p := range oldProxies {
 		p.started = false
+		p.forgetUntaken(len(p.untaken))
 	}
 	for _, s := range a.Consumers {
 		// A stream's reader must go back to where its node stands.
 		if p := oldProxies[s.ID]; p != nil && !h.local.IsStream() && outcome == queue.Unseen {
 			delete(oldProxies, s.ID)
-			o.proxies[s.ID], p.epoch, p.paused, p.held, p.untaken, p.untakenBytes = p, s.Epoch, s.Paused, 0, nil, 0
+			o.proxies[s.ID] = p
+			p.epoch, p.paused, p.held = s.Epoch, s.Paused, 0
 		} else {
 			byID[s.ID] = &newcomer{subscription: s, origin: o}
 		}

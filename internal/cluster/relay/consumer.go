@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"slices"
 	"time"
 
 	"github.com/leveret/leveret/internal/cluster/mesh"
@@ -11,6 +12,9 @@ import (
 
 // hoardLimit is how long a consumer that takes no more keeps messages from the others.
 const hoardLimit = 100 * time.Millisecond
+
+// A settlement is cut into ops of so many deliveries, each of which takes about refSize bytes to remember.
+const refsPerOp, refSize = 4096, 32
 
 // consumer is a subscription on its own node. It implements queue.Subscription.
 // Its host sends ahead, within its prefetch and a window of bytes.
@@ -89,6 +93,14 @@ func (s *standIn) Settle(handles []queue.Handle, outcome queue.Outcome) {
 }
 
 func (s *standIn) settle(handles []queue.Handle, outcome queue.Outcome) {
+	s.mostHolds = max(s.mostHolds, len(s.holds))
+	for some := range slices.Chunk(handles, refsPerOp) {
+		s.enqueueSettlement(some, outcome)
+	}
+	s.holds = shrunk(s.holds, &s.mostHolds)
+}
+
+func (s *standIn) enqueueSettlement(handles []queue.Handle, outcome queue.Outcome) {
 	o := &op{Kind: settleOp, Value: uint64(outcome)}
 	for _, h := range handles {
 		r := ref{Seq: record.Seq(h.Number)}
@@ -97,7 +109,7 @@ func (s *standIn) settle(handles []queue.Handle, outcome queue.Outcome) {
 		}
 		if p, held := s.holds[r]; held {
 			delete(s.holds, r)
-			o.Refs, o.places, o.size = append(o.Refs, r), append(o.places, p), o.size+8
+			o.Refs, o.places, o.size = append(o.Refs, r), append(o.places, p), o.size+refSize
 		}
 	}
 	if len(o.Refs) > 0 {
@@ -143,6 +155,9 @@ func (c *consumer) drain() {
 		}
 		c.buffer[0], c.buffer, taken = nil, c.buffer[1:], taken+1
 	}
+	if len(c.buffer) == 0 {
+		c.buffer = nil
+	}
 	if taken > 0 {
 		c.stopHoarding()
 		s.enqueue(&op{Kind: takenOp, Subject: c.ID, Value: taken})
@@ -150,13 +165,18 @@ func (c *consumer) drain() {
 	}
 	if c.Consume.SharedPrefetch > 0 {
 		c.giveBack()
-	} else if len(c.buffer) > 0 && c.hoarding == nil && !c.isStream {
+	} else if len(c.buffer) > 0 && c.hoarding == nil && c.canGiveBack() {
 		c.hoarding = time.AfterFunc(hoardLimit, func() {
 			s.mu.Lock()
 			defer s.unlock()
 			c.giveBack()
 		})
 	}
+}
+
+// canGiveBack is false where the host may not know how to take a stream's reader back.
+func (c *consumer) canGiveBack() bool {
+	return !c.isStream || c.standIn.relay.Mesh.Level() >= mesh.SecondLevel
 }
 
 func (c *consumer) giveBack() {

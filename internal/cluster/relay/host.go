@@ -208,6 +208,7 @@ func (h *host) finish() {
 		h.dropArrivals()
 	}
 	h.store.unpinAll()
+	h.repayAll()
 	r := h.relay
 	r.mu.Lock()
 	if r.hosts[h.queue.ID()] == h {

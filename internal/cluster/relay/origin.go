@@ -19,10 +19,11 @@ type origin struct {
 	deserted bool     // its consumer was the last of an auto-delete queue
 	arrived  []uint64 // blobs whose messages have come, or never will
 
-	session uint64 // 0 while it is not attached
-	lost    uint64 // counts the times that it was
-	proxies map[uint64]*proxy
-	holds   map[ref]hold
+	session                 uint64 // 0 while it is not attached
+	lost                    uint64 // counts the times that it was
+	proxies                 map[uint64]*proxy
+	holds                   map[ref]hold
+	countedHolds, mostHolds int // for countHolds
 
 	outbox  []event
 	unsafe  bool // the outbox tells of what is not committed

@@ -19,6 +19,9 @@ type proxy struct {
 	id, epoch    uint64
 	prefetch     int
 	held         int
+	unlimited    bool       // it acknowledges, and has set no prefetch
+	inFlight     *allowance // that of its node
+	awaits       *allowance // the one that has it in line, or nil
 	// shares says that only its own node knows whether it has room, so it is offered one message at a time.
 	shares bool
 
@@ -29,15 +32,19 @@ type proxy struct {
 }
 
 type untaken struct {
-	seq  record.Seq
-	size int
+	seq    record.Seq
+	size   int // with a body that is on disk
+	memory int
 }
 
 // subscribe returns a proxy that has yet to be started.
 func (h *host) subscribe(o *origin, s subscription) (*proxy, error) {
 	p := &proxy{host: h, origin: o, id: s.ID, epoch: s.Epoch, paused: s.Paused, prefetch: math.MaxInt}
-	if p.shares = s.Consume.SharedPrefetch > 0; !s.Consume.NoAck {
+	p.shares = s.Consume.SharedPrefetch > 0
+	p.inFlight = h.relay.inFlightTo(o.node)
+	if !s.Consume.NoAck {
 		p.prefetch = cmp.Or(s.Consume.Prefetch, math.MaxInt)
+		p.unlimited = s.Consume.Prefetch == 0 && !p.shares
 	}
 	if err := h.local.Subscribe(p, s.Consume); err != nil {
 		return nil, err
@@ -63,14 +70,19 @@ func (p *proxy) Receive(d *queue.Delivery) bool {
 	h := p.host
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if p.stalled = !p.isOpen(); p.stalled {
+	memory, blob := len(d.Message)+opOverhead, d.Message.Blob()
+	p.stalled = !p.isOpen() || !p.mayTake(memory)
+	if p.stalled {
 		return false
 	}
-	if blob := d.Message.Blob(); blob.ID != 0 {
+	if blob.ID != 0 {
 		h.store.Pin(blob)
 	}
-	seq, size := h.deliver(p.origin, p, d, event{Consumer: p.id, Epoch: p.epoch}), len(d.Message)+int(d.Message.Blob().Size)+opOverhead
-	p.untaken, p.untakenBytes = append(p.untaken, untaken{seq, size}), p.untakenBytes+size
+	seq := h.deliver(p.origin, p, d, event{Consumer: p.id, Epoch: p.epoch})
+	sent := untaken{seq: seq, size: memory + int(blob.Size), memory: memory}
+	p.untaken = append(p.untaken, sent)
+	p.untakenBytes += sent.size
+	h.relay.charge(p.inFlight, memory)
 	return true
 }
 
@@ -82,6 +94,7 @@ func (h *host) deliver(o *origin, p *proxy, d *queue.Delivery, e event) record.S
 		p.held++
 	}
 	o.holds[r] = hold{d.Handle, p}
+	h.countHolds(o)
 	e.Place, e.Message, e.Redelivered, e.Count = placeOf(at), d.Message, d.Redelivered, d.Count
 	bodyMayBeUnwritten := h.tookPieces && d.Message.Blob().ID != 0
 	h.send(o, e, (safe || h.tenure == nil) && !bodyMayBeUnwritten)
@@ -103,12 +116,18 @@ func (p *proxy) update(change func()) {
 func (p *proxy) start() { p.update(func() { p.started = true }) }
 
 func (p *proxy) taken(count int) {
-	p.update(func() {
-		for _, u := range p.untaken[:min(count, len(p.untaken))] {
-			p.untakenBytes -= u.size
-		}
-		p.untaken = p.untaken[min(count, len(p.untaken)):]
-	})
+	p.update(func() { p.forgetUntaken(min(count, len(p.untaken))) })
+}
+
+// forgetUntaken takes the oldest that many. It needs the lock.
+func (p *proxy) forgetUntaken(count int) {
+	memory := 0
+	for _, u := range p.untaken[:count] {
+		p.untakenBytes -= u.size
+		memory += u.memory
+	}
+	p.untaken = p.untaken[count:]
+	p.host.relay.charge(p.inFlight, -memory)
 }
 
 // pause takes back what the client never got.
@@ -118,7 +137,8 @@ func (p *proxy) pause() {
 		for _, u := range p.untaken {
 			refs = append(refs, ref{Consumer: p.id, Seq: u.seq})
 		}
-		p.paused, p.untaken, p.untakenBytes = true, nil, 0
+		p.paused = true
+		p.forgetUntaken(len(p.untaken))
 	})
 	p.host.settle(p.origin, refs, queue.Unseen)
 }
@@ -149,6 +169,7 @@ func (h *host) settle(o *origin, refs []ref, outcome queue.Outcome) {
 			credits[held.proxy]++
 		}
 	}
+	h.countHolds(o)
 	h.noteEngagement(o, false)
 	h.mu.Unlock()
 	if len(handles) > 0 {

@@ -53,6 +53,7 @@ type Relay struct {
 	// unanswered is the bytes of all stand-ins' requests.
 	unanswered atomic.Int64
 	nodeWindow int64
+	holds      allowance
 	urgent     chan struct{}
 	closing    chan struct{}
 	working    sync.WaitGroup
@@ -66,6 +67,7 @@ type Relay struct {
 	hosts    map[uint64]*host
 	stirred  []*host
 	lastID   uint64
+	inFlight map[mesh.NodeID]*allowance
 	early    map[uint64]earlyReport
 	borrowed map[mesh.NodeID]map[record.Blob]int
 }
@@ -81,8 +83,9 @@ func New(o Options) *Relay {
 	r := &Relay{
 		Options: o, urgent: make(chan struct{}, 1), closing: make(chan struct{}), standIns: map[uint64]*standIn{}, hosts: map[uint64]*host{},
 		early: map[uint64]earlyReport{}, borrowed: map[mesh.NodeID]map[record.Blob]int{},
-		nodeWindow: max(o.Queues.Budget.Limit()/nodeWindowShare, window),
+		nodeWindow: max(o.Queues.Budget.Limit()/nodeWindowShare, window), inFlight: map[mesh.NodeID]*allowance{},
 	}
+	r.holds.limit = o.Queues.Budget.Limit() / bytesPerHold
 	r.working.Go(r.reportLoop)
 	return r
 }

@@ -61,6 +61,7 @@ type standIn struct {
 
 	consumers map[uint64]*consumer
 	holds     map[ref]queue.Place
+	mostHolds int // for shrunk
 }
 
 // unlock does all that the changes under the lock have made possible.
