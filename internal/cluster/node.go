@@ -68,6 +68,8 @@ type identity struct {
 	Name, Port string
 	// Contacts are the members when it joined, for as long as it has no topology.
 	Contacts map[mesh.NodeID]string
+	// Marks are as they were at the start.
+	Marks *marks `cbor:",omitempty"`
 }
 
 // claim refuses a name or a port by which the others do not know the node.
@@ -103,6 +105,7 @@ type Node struct {
 	// news closes, and is made anew, at any change that someone may wait for.
 	news              chan struct{}
 	serving, replaced bool
+	expelled          error // why the cluster has no place for it, or nil
 	downSince         map[mesh.NodeID]time.Time
 	machineState
 	submitState
@@ -110,6 +113,7 @@ type Node struct {
 	stewardState
 	callState
 	alarmState
+	markState
 }
 
 // IsMember reports whether a store is that of a node in a cluster.
@@ -170,13 +174,17 @@ func (n *Node) open(ctx context.Context) (err error) {
 	if err := n.restore(founder); err != nil {
 		return err
 	}
-	n.mesh.Start(mesh.Membership{Cluster: n.Cluster, Self: n.Self, Receive: n.receive, Changed: n.linkChanged, Removed: n.removed})
+	n.mesh.Start(mesh.Membership{
+		Cluster: n.Cluster, Self: n.Self, Receive: n.receive, Changed: n.linkChanged,
+		Expelled: n.expel, Start: n.loadMarks(rand.Uint64()), IsOutdated: n.isOutdated,
+	})
 	n.mesh.Handle(mesh.ForJoining, n.admit)
 	n.mesh.Handle(mesh.ForHTTP, n.acceptHTTP)
 	(*machine)(n).Stored()
 	lastID := n.topology.LastQueueID()
 	n.replicas.Start(func(id uint64) bool { return id <= lastID && n.placements[id] == nil })
 	n.working.Go(n.tickLoop)
+	n.working.Go(n.markLoop)
 	return nil
 }
 
@@ -192,15 +200,15 @@ func (n *Node) awaitReady(ctx context.Context, isNew bool) error {
 		voters := n.voters()
 		current := n.hasLease() && !n.hasOldQueues() && (!isNew || len(voters) >= len(n.options.Peers))
 		n.serving = !n.replaced && (current || time.Now().After(patience)) && len(n.members) > 0 && (!isNew || voters[n.Self])
-		serving, replaced := n.serving, n.replaced
+		serving, replaced, expelled := n.serving, n.replaced, n.expelled
 		n.mu.Unlock()
 		switch {
 		case replaced:
 			return errReplaced
+		case expelled != nil:
+			return expelled
 		case serving:
 			return nil
-		case n.ctx.Err() != nil:
-			return mesh.ErrRemoved
 		}
 		if err := sleep(ctx, tickInterval/5); err != nil {
 			return err
@@ -260,15 +268,19 @@ func (n *Node) stop() {
 	}
 }
 
-func (n *Node) removed() {
+func (n *Node) expel(why error) {
 	n.mu.Lock()
-	serving := n.serving
+	serving, isFirst := n.serving, n.expelled == nil && n.ctx.Err() == nil
+	n.expelled = why
 	n.mu.Unlock()
-	if n.ctx.Err() == nil {
-		if n.cancel(); serving {
-			n.options.Removed()
-		}
+	n.cancel()
+	if !serving || !isFirst {
+		return
 	}
+	if errors.Is(why, mesh.ErrOutdated) {
+		n.options.Log.Error().Msg(why.Error())
+	}
+	n.options.Removed()
 }
 
 // announce needs the lock.
@@ -314,6 +326,8 @@ func (n *Node) receive(from mesh.NodeID, kind mesh.Kind, payload []byte) error {
 		return n.receiveAlarms(from, payload)
 	case mesh.LoanFrame, mesh.LoanAnswerFrame, mesh.LoanEndFrame:
 		return n.bodies.Receive(from, kind, payload)
+	case mesh.MarkFrame:
+		return n.receiveMark(from, payload)
 	case mesh.LevelFrame:
 		return n.receiveLevel(payload)
 	}
@@ -333,9 +347,13 @@ func (n *Node) linkChanged(node mesh.NodeID, up bool) {
 		if up {
 			event, state = n.options.Log.Info(), "up"
 		}
+		if via := n.members[n.mesh.Via(node)]; via != nil {
+			event, state = n.options.Log.Warn(), "up, but only through "+via.Name
+		}
 		event.Str("node", n.members[node].Name).Msg("a cluster node is " + state)
 	}
 	n.shareAlarms(node, up)
+	n.tellMark(node)
 	n.untidy.Store(true)
 	n.announce()
 }

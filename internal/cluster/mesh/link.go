@@ -48,6 +48,7 @@ const (
 	LoanFrame
 	LoanAnswerFrame
 	LoanEndFrame
+	MarkFrame
 )
 
 // Membership is who a node is, and what it does with its links. For one peer,
@@ -58,7 +59,11 @@ type Membership struct {
 	// Receive owns the payload. An error ends the link.
 	Receive func(from NodeID, kind Kind, payload []byte) error
 	Changed func(peer NodeID, up bool)
-	Removed func()
+	// Expelled is given ErrRemoved or ErrOutdated.
+	Expelled func(why error)
+	// Start is the mark with which the node has started, and IsOutdated judges a peer's.
+	Start      Mark
+	IsOutdated func(peer NodeID, start Mark) bool
 }
 
 type peer struct {
@@ -71,6 +76,8 @@ type peer struct {
 type link struct {
 	conn   net.Conn // nil for the node's link to itself
 	knows  Level
+	via    NodeID // the third node that carries it, or 0
+	since  time.Time
 	ctx    context.Context
 	cancel func()
 	ended  chan struct{}
@@ -89,15 +96,15 @@ type frame struct {
 	task  func() // in place of the rest, on the node's link to itself
 }
 
-func (m *Mesh) newLink(conn net.Conn, other introduction) *link {
-	l := &link{conn: conn, knows: max(other.Knows, FirstLevel), ended: make(chan struct{}), wake: make(chan struct{}, 1)}
+func (m *Mesh) newLink(conn net.Conn, knows Level, via NodeID) *link {
+	l := &link{conn: conn, knows: max(knows, FirstLevel), via: via, since: time.Now(), ended: make(chan struct{}), wake: make(chan struct{}, 1)}
 	l.ctx, l.cancel = context.WithCancel(m.ctx)
 	return l
 }
 
 // Start makes the node a member, with a link to itself.
 func (m *Mesh) Start(member Membership) {
-	self := m.newLink(nil, m.introduce())
+	self := m.newLink(nil, m.knows, 0)
 	m.mu.Lock()
 	m.member = member
 	m.peers[member.Self] = &peer{link: self}
@@ -150,13 +157,21 @@ func (m *Mesh) dialLoop(ctx context.Context, to NodeID) {
 	if to > m.member.Self {
 		purpose, pause = ForHTTP, 2*Silence
 	}
+	var searched time.Time
 	for ; ctx.Err() == nil; m.pause(pause) {
 		if m.Up(to) || m.isMuted() {
 			continue
 		}
-		switch conn, err := m.open(ctx, to, purpose); {
-		case errors.Is(err, ErrRemoved):
-			m.member.Removed()
+		conn, err := m.openDirect(ctx, to, purpose)
+		if err != nil && !isFinal(err) && purpose == forLink && m.Level() >= SecondLevel && time.Since(searched) >= detourPause {
+			searched = time.Now()
+			if around, detourErr := m.findDetour(ctx, to); !errors.Is(detourErr, errNoDetour) {
+				conn, err = around, detourErr
+			}
+		}
+		switch {
+		case isFinal(err):
+			m.member.Expelled(err)
 			return
 		case errors.Is(err, ErrWrongSecret):
 			m.warnings.Warn().Uint16("node", uint16(to)).Err(err).Msg("cannot reach a member")
@@ -164,11 +179,19 @@ func (m *Mesh) dialLoop(ctx context.Context, to NodeID) {
 			m.log.Debug().Uint16("node", uint16(to)).Err(err).Msg("cannot reach a member")
 		default:
 			if purpose == forLink {
-				m.serve(conn, to, conn.peer)
+				m.serveDialed(conn, to)
 			}
 			_ = conn.Close()
 		}
 	}
+}
+
+func (m *Mesh) serveDialed(conn *opened, to NodeID) {
+	l := m.newLink(conn, conn.knows, conn.via)
+	if l.via != 0 {
+		m.running.Go(func() { m.awaitDirectWay(l, to) })
+	}
+	m.serve(l, to)
 }
 
 func (m *Mesh) isMuted() bool {
@@ -190,11 +213,10 @@ func (m *Mesh) Mute(muted bool) {
 }
 
 // serve runs a link, in place of any older one to the same peer.
-func (m *Mesh) serve(conn net.Conn, id NodeID, other introduction) {
-	l := m.newLink(conn, other)
+func (m *Mesh) serve(l *link, id NodeID) {
 	defer close(l.ended)
 	defer l.cancel()
-	context.AfterFunc(l.ctx, func() { _ = conn.SetDeadline(time.Now()); hangUp(conn) })
+	context.AfterFunc(l.ctx, func() { _ = l.conn.SetDeadline(time.Now()); hangUp(l.conn) })
 	m.mu.Lock()
 	if m.peers[id] == nil && id > m.lastID {
 		m.peers[id] = &peer{} // it joined while this node was away

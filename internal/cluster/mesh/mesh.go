@@ -44,6 +44,7 @@ const (
 
 	// These are asked for only at the SecondLevel.
 	ForBodies
+	forDetour
 )
 
 type greeting struct {
@@ -51,22 +52,34 @@ type greeting struct {
 	Purpose  Purpose
 	Cluster  string
 	From, To NodeID
+	Via      NodeID `cbor:",omitempty"`
 	introduction
 }
 
 type answer struct {
-	Refusal string
-	Removed bool
+	Refusal  string
+	Removed  bool
+	Outdated bool `cbor:",omitempty"`
 	introduction
 }
 
 // introduction is what each end of a connection says of itself. The first release says none of it.
 type introduction struct {
 	Knows Level `cbor:",omitempty"`
+	Start Mark  `cbor:",omitzero"`
 }
 
-// ErrRemoved says that the cluster no longer has this node as a member.
-var ErrRemoved = errors.New("this node was removed from its cluster")
+// Mark is a count that a member raises as its store changes, in one run of its process.
+type Mark struct{ Run, Count uint64 }
+
+// For these reasons a cluster has no place for a node.
+var (
+	ErrRemoved  = errors.New("this node was removed from its cluster")
+	ErrOutdated = errors.New("this node's data folder is an older copy of a cluster's member, which would undo what that member has promised since. " +
+		"If the cluster runs, start on an empty folder; if it is lost, see leveret detach --help")
+)
+
+func isFinal(err error) bool { return errors.Is(err, ErrRemoved) || errors.Is(err, ErrOutdated) }
 
 // Mesh is safe for concurrent use.
 type Mesh struct {
@@ -100,6 +113,7 @@ func Listen(network Network, knows Level, log zerolog.Logger) (*Mesh, error) {
 		handlers: map[Purpose]func(net.Conn, NodeID){}, peers: map[NodeID]*peer{}, knows: knows,
 	}
 	m.level.Store(uint32(FirstLevel))
+	m.handlers[forDetour] = m.carry
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.running.Go(m.acceptLoop)
 	m.running.Go(m.watchForPauses)
@@ -162,6 +176,9 @@ func (m *Mesh) accept(conn net.Conn, greetings <-chan struct{}) {
 	if <-greetings; err == nil {
 		var a answer
 		serve, a = m.admit(g)
+		if serve != nil && m.isOutdated(g.Purpose, g.From, g.introduction) {
+			serve, a = nil, answer{Refusal: "it knows this node to have stored more", Outdated: true}
+		}
 		a.introduction = m.introduce()
 		err = Send(conn, a)
 	}
@@ -178,7 +195,7 @@ func (m *Mesh) admit(g greeting) (func(net.Conn, NodeID), answer) {
 	defer m.mu.RUnlock()
 	serve := m.handlers[g.Purpose]
 	if g.Purpose == forLink && m.member.Self != 0 {
-		serve = func(conn net.Conn, from NodeID) { m.serve(conn, from, g.introduction) }
+		serve = func(conn net.Conn, from NodeID) { m.serve(m.newLink(conn, g.Knows, g.Via), from) }
 	}
 	if err := m.checkLevel(g.Knows); err != nil {
 		m.warnings.Warn().Uint16("node", uint16(g.From)).Err(err).Msg("a node was turned away")
@@ -200,18 +217,39 @@ func (m *Mesh) admit(g greeting) (func(net.Conn, NodeID), answer) {
 	return serve, answer{}
 }
 
-func (m *Mesh) introduce() introduction { return introduction{Knows: m.knows} }
+func (m *Mesh) introduce() introduction {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return introduction{Knows: m.knows, Start: m.member.Start}
+}
+
+func (m *Mesh) isOutdated(purpose Purpose, id NodeID, other introduction) bool {
+	m.mu.RLock()
+	judge := m.member.IsOutdated
+	m.mu.RUnlock()
+	if purpose == ForJoining || judge == nil || !judge(id, other.Start) {
+		return false
+	}
+	m.warnings.Warn().Uint16("node", uint16(id)).Msg("a member was turned away, as it has started on an older copy of its data folder")
+	return true
+}
 
 // Open connects to a member. The caller closes the connection, or else Close does.
 func (m *Mesh) Open(ctx context.Context, to NodeID, purpose Purpose) (net.Conn, error) {
-	conn, err := m.open(ctx, to, purpose)
+	var conn *opened
+	var err error
+	if via := m.Via(to); via != 0 {
+		conn, err = m.openVia(ctx, via, to, purpose)
+	} else {
+		conn, err = m.openDirect(ctx, to, purpose)
+	}
 	if err != nil {
 		return nil, err
 	}
 	return conn, nil
 }
 
-func (m *Mesh) open(ctx context.Context, to NodeID, purpose Purpose) (*opened, error) {
+func (m *Mesh) openDirect(ctx context.Context, to NodeID, purpose Purpose) (*opened, error) {
 	address := m.addressOf(to)
 	if address == "" {
 		return nil, fmt.Errorf("node %d has no known address", to)
@@ -245,13 +283,14 @@ func (m *Mesh) openAt(ctx context.Context, address string, to NodeID, purpose Pu
 	if err != nil {
 		return nil, err
 	}
-	return m.greet(ctx, conn, address, to, purpose)
+	return m.greet(ctx, conn, address, greeting{Purpose: purpose, To: to})
 }
 
-// greet closes the connection if it fails.
-func (m *Mesh) greet(ctx context.Context, conn net.Conn, address string, to NodeID, purpose Purpose) (*opened, error) {
+// greet fills in what g says of this node. It closes the connection if it fails.
+func (m *Mesh) greet(ctx context.Context, conn net.Conn, address string, g greeting) (*opened, error) {
+	g.Protocol, g.introduction = Protocol, m.introduce()
 	m.mu.RLock()
-	g := greeting{Protocol, purpose, m.member.Cluster, m.member.Self, to, m.introduce()}
+	g.Cluster, g.From = m.member.Cluster, m.member.Self
 	m.mu.RUnlock()
 	var a answer
 	keep := context.AfterFunc(ctx, func() { hangUp(conn) })
@@ -264,8 +303,12 @@ func (m *Mesh) greet(ctx context.Context, conn net.Conn, address string, to Node
 		err = fmt.Errorf("%s does not answer", address)
 	case a.Removed:
 		err = ErrRemoved
+	case a.Outdated:
+		err = ErrOutdated
 	case a.Refusal != "":
 		err = fmt.Errorf("%s refuses: %s", address, a.Refusal)
+	case err == nil && m.isOutdated(g.Purpose, g.To, a.introduction):
+		err = fmt.Errorf("%s has started on an older copy of its data folder", address)
 	case err == nil:
 		err = m.checkLevel(a.Knows)
 	}
@@ -273,12 +316,13 @@ func (m *Mesh) greet(ctx context.Context, conn net.Conn, address string, to Node
 		hangUp(conn)
 		return nil, err
 	}
-	return &opened{Conn: conn, peer: a.introduction, forget: context.AfterFunc(m.ctx, func() { hangUp(conn) })}, nil
+	return &opened{Conn: conn, knows: a.Knows, via: g.Via, forget: context.AfterFunc(m.ctx, func() { hangUp(conn) })}, nil
 }
 
 type opened struct {
 	net.Conn
-	peer   introduction
+	knows  Level
+	via    NodeID
 	forget func() bool
 }
 

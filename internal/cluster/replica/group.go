@@ -259,6 +259,7 @@ func (g *group) store(rd raft.Ready) {
 			}
 			if sync {
 				w.Sync()
+				g.promises.Add(1)
 			}
 		}, func() { g.written(rd, replaced) })
 	}

@@ -13,6 +13,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -103,6 +104,7 @@ type Replicas struct {
 	working      sync.WaitGroup // the loop, writes and snapshots
 	sendings     chan struct{}
 	intake       intake
+	promises     atomic.Uint64
 	roomWarnings zerolog.Logger
 
 	mu    sync.Mutex
@@ -342,6 +344,9 @@ func (r *Replicas) ReadIndex(token []byte) {
 		}
 	})
 }
+
+// Promises counts the writes with votes or entries.
+func (r *Replicas) Promises() uint64 { return r.promises.Load() }
 
 // LinkChanged tells of a link that came up or went down.
 func (r *Replicas) LinkChanged(node mesh.NodeID, up bool) {
