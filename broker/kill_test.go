@@ -35,7 +35,7 @@ func TestKill(t *testing.T) {
 	}
 	for left := effort(*killRounds, killsPerStore); left > 0 && !t.Failed(); left -= killsPerStore {
 		t.Run("store", func(t *testing.T) {
-			dir, ledger := t.TempDir(), crashtest.NewLedger()
+			dir, ledger := t.TempDir(), crashtest.NewLedger(k.rand.Uint64(), crashtest.Choose(k.rand, len(crashtest.Rows), true), false)
 			for round := range min(left, killsPerStore) {
 				noError(t, k.killUnderLoad(dir, ledger, round == 0))
 				noError(t, k.killStartups(dir))
@@ -56,14 +56,14 @@ type killer struct {
 }
 
 func (k *killer) killUnderLoad(dir string, ledger *crashtest.Ledger, isNew bool) error {
-	return k.withNode(dir, func(p *victim, address string) error {
+	return k.withNode(dir, func(p *victim, site crashtest.Site) error {
 		if isNew {
-			if err := crashtest.Declare(address); err != nil {
+			if err := ledger.Declare(site); err != nil {
 				return err
 			}
 		}
 		goal := ledger.Promises() + 1 + k.rand.IntN(4000)
-		load := ledger.Start(address, crashtest.Mix{Seed: k.rand.Uint64(), Blobs: k.rand.IntN(6), Bulk: 60 * k.rand.IntN(2)})
+		load := ledger.Start(site, 0)
 		reached, err := crashtest.Await(func() (bool, error) { return ledger.Promises() >= goal, nil })
 		if !reached {
 			err = errors.New("the confirms have stopped")
@@ -101,19 +101,19 @@ func (k *killer) audit(dir, spare string, ledger *crashtest.Ledger) error {
 	if err := os.WriteFile(filepath.Join(spare, "FORMAT"), format, 0o600); err != nil {
 		return err
 	}
-	return k.withNode(spare, func(_ *victim, address string) error { return ledger.Audit(address) })
+	return k.withNode(spare, func(_ *victim, site crashtest.Site) error { return ledger.Audit(site) })
 }
 
-func (k *killer) withNode(dir string, use func(p *victim, address string) error) error {
+func (k *killer) withNode(dir string, use func(p *victim, site crashtest.Site) error) error {
 	began := time.Now()
 	p, err := k.launch(dir)
 	if err != nil {
 		return err
 	}
 	select {
-	case address := <-p.address:
+	case node := <-p.ready:
 		k.startup = time.Since(began)
-		err = use(p, address)
+		err = use(p, crashtest.Loopback(node))
 	case <-p.ended:
 	case <-time.After(crashtest.Patience):
 		err = errors.New("the node does not start")
@@ -123,9 +123,9 @@ func (k *killer) withNode(dir string, use func(p *victim, address string) error)
 
 // victim is a process that must run until it is killed.
 type victim struct {
-	address chan string
-	ended   chan struct{}
-	kill    func() error
+	ready chan crashtest.Node
+	ended chan struct{}
+	kill  func() error
 }
 
 func (k *killer) launch(dir string) (*victim, error) {
@@ -141,15 +141,19 @@ func (k *killer) launch(dir string) (*victim, error) {
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
-	p := &victim{address: make(chan string, 1), ended: make(chan struct{})}
+	p := &victim{ready: make(chan crashtest.Node, 1), ended: make(chan struct{})}
 	go func() {
 		defer close(p.ended)
+		var node crashtest.Node
 		for lines := bufio.NewScanner(stdout); lines.Scan(); {
 			var line struct{ Level, Protocol, Address string }
 			switch err := json.Unmarshal(lines.Bytes(), &line); {
 			case err != nil: // the kill has cut it short
 			case line.Protocol == "amqp" && line.Address != "":
-				p.address <- line.Address
+				node.AMQP = line.Address
+			case line.Protocol == "http" && line.Address != "": // it comes second
+				node.HTTP = line.Address
+				p.ready <- node
 			case line.Level == "error" || line.Level == "fatal":
 				fmt.Fprintln(&errorLines, lines.Text())
 			}

@@ -41,11 +41,6 @@ func TestAFollowerCampaignsDuringAWrite(t *testing.T) {
 
 // stopAbruptly is a kill after which all that the node had sent still arrives.
 func (w *world) stopAbruptly(h *host) {
-	h.life.endpoint.die()
-	w.network.change(func() {
-		for _, p := range w.network.pipes {
-			p.closed = p.closed || p.from.address == h.address
-		}
-	})
+	h.life.endpoint.Exit()
 	w.cutPower(h)
 }

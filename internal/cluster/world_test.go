@@ -31,7 +31,11 @@ import (
 	"github.com/leveret/leveret/vhost"
 )
 
-var verbose = flag.Bool("nodelog", false, "print the simulated nodes' logs")
+var (
+	firstSeed = flag.Uint64("seed", 1, "the first seed of a simulated cluster")
+	seedCount = flag.Uint64("seeds", usualSeeds, "a test of a cluster runs a twentieth of so many seeds")
+	verbose   = flag.Bool("nodelog", false, "print the simulated nodes' logs")
+)
 
 // world is a cluster on a simulated network, disks and clocks.
 type world struct {
@@ -120,7 +124,7 @@ func (w *world) start(h *host) {
 	if h.life != nil {
 		return
 	}
-	l := &life{endpoint: &endpoint{network: w.network, address: h.address}, done: make(chan struct{})}
+	l := &life{endpoint: w.network.newEndpoint(h.address), done: make(chan struct{})}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	h.life = l
 	disk := h.disk

@@ -3,6 +3,7 @@ package crashtest
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 
@@ -11,41 +12,25 @@ import (
 
 type audit struct {
 	*Ledger
-	client *client
-	ch     *amqp.Channel
+	*client
 }
 
-// Audit empties a broker that has recovered from a crash and compares it with
-// the ledger. What was in doubt is settled by what it finds, and binds later lives.
-func (l *Ledger) Audit(address string) error {
-	err := withChannel(address, func(c *client, ch *amqp.Channel) error { return (&audit{l, c, ch}).run() })
+// Audit empties a broker that has recovered and compares it with the ledger.
+// What was in doubt is settled by what it finds, and binds later lives.
+func (l *Ledger) Audit(site Site) error {
+	err := withClient(site, l.random, func(c *client) error { return (&audit{l, c}).run() })
 	return errors.Join(errors.Join(l.faults...), err)
 }
 
 func (a *audit) run() error {
-	if err := a.checkDeclarations(); err != nil {
+	if err := a.forRows(func(row *Row) func(*audit) error { return row.prepare }); err != nil {
 		return err
 	}
-	if err := errors.Join(a.outwaitDelays(), a.outwaitRelay()); err != nil {
-		return err
-	}
-	var queues []*queue
-	for _, q := range lasting {
-		queues = append(queues, a.queues[q.name])
-	}
-	for i := range churned {
-		if name := churnedQueue(i); a.topology[part{queue: name}] == present {
-			queues = append(queues, a.queues[name])
-		}
-	}
-	for _, q := range queues {
-		check := a.checkQueue
-		if q.log != nil {
-			check = a.checkStream
-		}
-		if err := check(q); err != nil {
+	for _, q := range slices.Concat(a.lasting, a.churnedQueues()) {
+		if err := a.check(q); err != nil {
 			return fmt.Errorf("auditing %s: %w", q.name, err)
-		} else if len(a.faults) > 0 {
+		}
+		if len(a.faults) > 0 {
 			return nil
 		}
 	}
@@ -53,13 +38,35 @@ func (a *audit) run() error {
 		a.checkTransaction(tx)
 	}
 	clear(a.inDoubt)
-	if err := a.checkKeys(); err != nil {
+	if err := a.forRows(func(row *Row) func(*audit) error { return row.check }); err != nil {
 		return err
 	}
-	for _, q := range a.queues {
+	for _, q := range slices.AppendSeq(slices.Clone(a.lasting), maps.Values(a.churnedLedgers)) {
 		a.settleDoubts(q)
 	}
-	return a.checkBindings()
+	return nil
+}
+
+func (a *audit) forRows(step func(*Row) func(*audit) error) error {
+	for _, row := range a.rows {
+		if step(row) == nil {
+			continue
+		}
+		if err := step(row)(a); err != nil {
+			return fmt.Errorf("auditing the row %q: %w", row.Name, err)
+		}
+	}
+	return nil
+}
+
+func (a *audit) check(q *queue) error {
+	switch {
+	case q.log != nil:
+		return a.checkStream(q)
+	case q.roams:
+		return a.checkRoaming(q)
+	}
+	return a.checkQueue(q)
 }
 
 func (a *audit) checkQueue(q *queue) error {
@@ -67,21 +74,16 @@ func (a *audit) checkQueue(q *queue) error {
 	if err != nil {
 		return err
 	}
-	var entries []*entry
-	for i := range deliveries {
-		if e := a.delivered(q, &deliveries[i], a.life+1); e != nil {
-			entries = append(entries, a.find(e))
-		}
-	}
+	entries := a.findAll(q, deliveries)
 	if !q.unordered {
 		for _, delay := range delays {
 			a.checkOrder(slices.DeleteFunc(slices.Clone(entries), func(e *entry) bool { return e.delay != delay }))
 		}
 	}
-	if q.name == "capped" && len(entries) > maxLength {
+	if q.most > 0 && len(entries) > q.most {
 		a.fault("%s holds %d messages", q.name, len(entries))
 	}
-	if q.leaking {
+	if q.leaks > 0 {
 		excuseHead(q, entries)
 	}
 	if q.death != "" {
@@ -93,6 +95,38 @@ func (a *audit) checkQueue(q *queue) error {
 	return nil
 }
 
+// checkRoaming waits for messages that may be on their way, and then takes whatever else is there.
+func (a *audit) checkRoaming(q *queue) error {
+	for _, place := range q.places() {
+		if _, err := a.count(place); err != nil {
+			return err
+		}
+	}
+	if err := a.collectOwed(q); err != nil {
+		return err
+	}
+	for _, place := range q.places() {
+		deliveries, err := a.drain(place, 0)
+		if err != nil {
+			return err
+		}
+		a.findAll(q, deliveries)
+	}
+	a.checkLosses(q)
+	return nil
+}
+
+// findAll returns the entries of deliveries, each only the first time.
+func (a *audit) findAll(q *queue, deliveries []amqp.Delivery) (entries []*entry) {
+	for i := range deliveries {
+		e := a.delivered(q, &deliveries[i], a.life+1)
+		if e != nil && !(e.found && q.repeats) {
+			entries = append(entries, a.find(e))
+		}
+	}
+	return entries
+}
+
 func (a *audit) checkLosses(q *queue) {
 	for _, e := range q.entries {
 		if e.missing() {
@@ -101,7 +135,7 @@ func (a *audit) checkLosses(q *queue) {
 	}
 }
 
-func (e *entry) missing() bool { return e.owed() && !e.transient && !e.found }
+func (e *entry) missing() bool { return e.owed() && !e.fleeting && !e.found }
 
 func (a *audit) find(e *entry) *entry {
 	if e.found {
@@ -177,25 +211,31 @@ func (a *audit) checkLetter(q *queue, d *amqp.Delivery) {
 	if deaths, _ := d.Headers["x-death"].([]any); len(deaths) == 1 {
 		death, _ = deaths[0].(amqp.Table)
 	}
-	if a.find(e); !e.mayBeDead || death["reason"] != q.death || death["queue"] != q.name || death["count"] != int64(1) {
+	if !e.found || !a.clustered { // a change of leader can repeat a letter
+		a.find(e)
+	}
+	if !e.mayBeDead || death["reason"] != q.death || death["queue"] != q.name || death["count"] != int64(1) {
 		a.fault("%v is dead-lettered wrongly: %v", e, d.Headers["x-death"])
 	}
 }
 
 // checkTransaction looks for signs both that it was applied and that it was not.
 func (a *audit) checkTransaction(tx *transaction) {
+	if a.clustered { // there it is durable, but not atomic
+		return
+	}
 	var applied, dropped *entry
 	for _, e := range tx.published {
 		if e.found {
 			applied = e
-		} else if !e.transient && !e.mayBeGone && !e.mayBeDead {
+		} else if !e.fleeting && !e.mayBeGone && !e.mayBeDead && !e.queue.roams {
 			dropped = e
 		}
 	}
 	for _, e := range tx.acked {
 		if e.found {
 			dropped = e
-		} else if !e.transient && e.stored == present {
+		} else if !e.fleeting && e.stored == present {
 			applied = e
 		}
 	}
@@ -205,7 +245,8 @@ func (a *audit) checkTransaction(tx *transaction) {
 }
 
 func (a *audit) settleDoubts(q *queue) {
-	q.purging, q.leaking = false, false
+	q.purges = 0
+	q.leaks = 0
 	for id, e := range q.entries {
 		switch {
 		case e.found:
@@ -214,7 +255,8 @@ func (a *audit) settleDoubts(q *queue) {
 			}
 			e.stored, e.mayBeGone, e.found = present, false, false
 		case q.log != nil && q.log.trims: // the next life may read it before it is trimmed
-		case !e.mayBeDead || e.transient || e.stored == absent: // a letter that was not owed was not waited for
+		case q.roams: // it was not owed, and so not waited for
+		case !e.mayBeDead || e.fleeting || e.stored == absent: // a letter that was not owed was not waited for
 			delete(q.entries, id)
 		}
 	}

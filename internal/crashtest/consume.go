@@ -2,9 +2,12 @@ package crashtest
 
 import (
 	"errors"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
+
+var noAck = Row{Name: "no-ack consumers", queues: []queue{{name: "no-ack"}}, clients: []session{(*worker).consumeNoAck}}
 
 func (w *worker) received(q *queue, d *amqp.Delivery, noAck bool) (e *entry, err error) {
 	err = w.note(func() {
@@ -32,23 +35,44 @@ func (w *worker) get(q *queue, noAck bool) (*entry, *amqp.Delivery, error) {
 	return e, &d, err
 }
 
+// next returns nil if nothing comes for a while.
+func (w *worker) next(deliveries <-chan amqp.Delivery) (*amqp.Delivery, error) {
+	patience := 20 * time.Millisecond
+	if !w.finishing.Load() {
+		patience += w.pace
+	}
+	select {
+	case d, open := <-deliveries:
+		if !open {
+			return nil, amqp.ErrClosed
+		}
+		return &d, nil
+	case <-time.After(patience):
+		return nil, nil
+	}
+}
+
 // source returns the session's next message: it subscribes, or else it gets.
 func (w *worker) source(q *queue) (next func() (*entry, *amqp.Delivery, error), err error) {
-	if w.oneIn(4) {
+	if w.oneIn(4) && q.arguments["x-single-active-consumer"] == nil {
 		return func() (*entry, *amqp.Delivery, error) { return w.get(q, false) }, nil
 	}
-	if err := w.ch.Qos(4+w.rand.IntN(8), 0, false); err != nil {
+	if err := w.ch.Qos(4+w.rand.IntN(8), 0, w.oneIn(5)); err != nil {
 		return nil, err
 	}
-	deliveries, err := w.ch.Consume(q.name, "", false, false, false, false, nil)
+	deliveries, err := w.ch.Consume(q.name, "", false, false, false, false, amqp.Table{"x-priority": w.rand.IntN(2)})
 	return func() (*entry, *amqp.Delivery, error) {
-		d, ok := <-deliveries
-		if !ok {
-			return nil, nil, amqp.ErrClosed
+		d, err := w.next(deliveries)
+		if d == nil {
+			return nil, nil, err
 		}
-		e, err := w.received(q, &d, false)
-		return e, &d, err
+		e, err := w.received(q, d, false)
+		return e, d, err
 	}, err
+}
+
+func consume(name string) session {
+	return func(w *worker) error { return w.consume(w.queues[name]) }
 }
 
 // consume acknowledges, requeues, rejects and holds messages, and then hangs
@@ -69,8 +93,10 @@ func (w *worker) consume(q *queue) error {
 		switch verdict := w.rand.IntN(10); {
 		case verdict == 0 && held < 3: // fewer than any prefetch
 			held++
-		case verdict < 3 || verdict < 8 && q.death == "delivery_limit" || verdict < 5 && q.name == "retried":
+		case verdict < max(q.requeues, 3):
 			err = d.Nack(false, true)
+		case verdict < 8 && q.replayed:
+			err = d.Reject(false)
 		case verdict < 6 && q.death == "rejected":
 			if err = w.note(func() { e.mayBeDead = true }); err == nil {
 				rejected, err = append(rejected, e), d.Reject(false)
@@ -85,9 +111,12 @@ func (w *worker) consume(q *queue) error {
 		}
 	}
 	if w.oneIn(3) {
-		return errHangUp
+		return errors.Join(w.pause(), errHangUp)
 	}
 	return w.request(func() {}, w.close, func() {
+		if !w.vouches() {
+			return
+		}
 		forget(acked)
 		for _, e := range rejected {
 			e.mustBeDead = true
@@ -99,13 +128,17 @@ func (w *worker) consume(q *queue) error {
 // leaves the queue alone for a commit, so that not every cut finds it leaking.
 func (w *worker) consumeNoAck() error {
 	q := w.queues["no-ack"]
-	err := w.request(func() { q.leaking = true }, func() error {
+	err := w.request(func() { q.leaks++ }, func() error {
 		if w.oneIn(3) {
 			return w.subscribeBriefly(q)
 		}
 		_, _, err := w.get(q, true)
 		return err
-	}, func() { q.leaking = false })
+	}, func() {
+		if w.vouches() {
+			q.leaks--
+		}
+	})
 	if err != nil {
 		return err
 	}
@@ -117,55 +150,22 @@ func (w *worker) consumeNoAck() error {
 
 func (w *worker) subscribeBriefly(q *queue) error {
 	deliveries, err := w.ch.Consume(q.name, "brief", true, false, false, false, nil)
-	cancelled := false
-	for err == nil {
-		d, ok := <-deliveries
-		if !ok && cancelled {
-			return nil
-		} else if !ok {
-			return amqp.ErrClosed
-		}
-		if _, err = w.received(q, &d, true); err == nil && !cancelled {
-			cancelled, err = true, w.ch.Cancel("brief", false)
-		}
-	}
-	return err
-}
-
-// purge fills a queue and purges it while holding a few messages, which must stay.
-func (w *worker) purge() error {
-	q := w.queues["purged"]
-	err := w.ch.Confirm(false)
-	for filling := true; filling && err == nil; {
-		if err = w.burst(10, func() route { return direct(q.name) }); err == nil {
-			err = w.note(func() { filling = w.mix.Bulk > 0 || w.oneIn(2) })
-		}
-	}
-	held := map[*entry]bool{}
-	for n := w.rand.IntN(3); n > 0 && err == nil; n-- {
-		var e *entry
-		e, _, err = w.get(q, false)
-		held[e] = true
-	}
 	if err != nil {
 		return err
 	}
-	var doomed []*entry
-	err = w.request(func() {
-		q.purging = true
-		for _, e := range q.entries {
-			if !held[e] {
-				if e.mayBeGone = true; e.stored == present {
-					doomed = append(doomed, e)
-				}
-			}
-		}
-	}, func() error {
-		_, err := w.ch.QueuePurge(q.name, false)
+	first, err := w.next(deliveries)
+	if first != nil {
+		_, err = w.received(q, first, true)
+	}
+	if err := errors.Join(err, w.ch.Cancel("brief", false)); err != nil {
 		return err
-	}, func() {
-		q.purging = false
-		forget(doomed)
-	})
-	return errors.Join(err, w.close())
+	}
+	for d := range deliveries {
+		if _, err := w.received(q, &d, true); err != nil {
+			return err
+		}
+	}
+	// The deliveries end early if the connection does.
+	_, err = w.count(q.name)
+	return err
 }

@@ -10,11 +10,6 @@ import (
 
 const endMarker = "end"
 
-func (a *audit) count(name string) (int, error) {
-	q, err := a.ch.QueueDeclarePassive(name, true, false, false, false, nil)
-	return q.Messages, err
-}
-
 func (a *audit) wantEmpty(name string) error {
 	count, err := a.count(name)
 	if count != 0 {
@@ -37,16 +32,12 @@ func (a *audit) awaitExpiry(name string) error {
 // contents takes all of a queue's messages, and checks them against its count.
 func (a *audit) contents(q *queue) ([]amqp.Delivery, error) {
 	// This is refused unless the queue has kept its arguments.
-	declared, err := a.ch.QueueDeclare(q.name, true, false, false, false, q.declaration())
-	switch {
-	case err != nil:
+	declared, err := a.ch.QueueDeclare(q.name, true, false, false, false, q.arguments)
+	if err != nil {
 		return nil, err
-	case q.name == "ttl": // the marker would expire too
-		return nil, a.awaitExpiry(q.name)
-	case q.name == "expiring": // the count falls meanwhile, and must end at 0
-		return a.drain(q.name, 0)
-	case q.name == "retried":
-		return a.drainRetries(q.name)
+	}
+	if q.empty != nil {
+		return q.empty(a, q.name)
 	}
 	deliveries, err := a.drain(q.name, declared.Messages)
 	if err != nil {
@@ -85,4 +76,49 @@ func (a *audit) drain(name string, expected int) (taken []amqp.Delivery, err err
 		}
 	}
 	return nil, err
+}
+
+// collectOwed consumes from all of a queue's places until nothing is missing, or patience ends.
+func (a *audit) collectOwed(q *queue) error {
+	var sources []<-chan amqp.Delivery
+	for _, place := range q.places() {
+		deliveries, err := a.ch.Consume(place, place, true, false, false, false, nil)
+		if err != nil {
+			return err
+		}
+		sources = append(sources, deliveries)
+	}
+	_, err := Await(func() (bool, error) {
+		for _, source := range sources {
+			a.findAll(q, arrived(source))
+		}
+		for _, e := range q.entries {
+			if e.missing() {
+				return false, nil
+			}
+		}
+		return true, nil
+	})
+	for i, place := range q.places() {
+		err = errors.Join(err, a.ch.Cancel(place, false))
+		for d := range sources[i] {
+			a.findAll(q, []amqp.Delivery{d})
+		}
+	}
+	return err
+}
+
+// arrived returns the deliveries that are there now.
+func arrived(source <-chan amqp.Delivery) (all []amqp.Delivery) {
+	for {
+		select {
+		case d, open := <-source:
+			if !open {
+				return all
+			}
+			all = append(all, d)
+		case <-time.After(time.Millisecond):
+			return all
+		}
+	}
 }

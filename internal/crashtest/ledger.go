@@ -1,15 +1,19 @@
 // Package crashtest puts a broker under a mixed load from real clients, keeps
-// a ledger of what they were promised, and audits the broker against it after
-// a crash. It is for tests only, and leaves the crashing to them.
+// a ledger of what they were promised, and audits the broker against it. What
+// the clients do is in Rows. The package is for tests only, and leaves the
+// faults to them: its own TestMixedFaults has the most.
 //
-// One ledger follows one store through several lives: Start, Cut, crash, Stop,
-// Audit, and again. Audit empties the broker, so it is given a copy of the store.
+// One ledger follows a single node's store through several lives: Start, Cut,
+// crash, Stop, Audit, and again. Audit empties the broker, so it is given a copy
+// of the store. A cluster has one life, whatever happens to its nodes.
 package crashtest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"sync"
 	"time"
 )
@@ -69,22 +73,43 @@ type transaction struct{ published, acked []*entry }
 // noted before it is sent, and a promise after it is seen. Cut ends both, so a
 // crash that follows Cut is later than every promise, and no excuse is missing.
 type Ledger struct {
-	mu       sync.Mutex
-	cut      bool
-	life     int
-	lastID   int
-	streams  int
-	promises int
-	queues   map[string]*queue
-	topology map[part]presence
-	inDoubt  map[*transaction]struct{}
-	keyed    []*keyed
-	faults   []error
+	rows      []*Row
+	clustered bool
+	random    *rand.Rand // for the test's goroutine
+	queues    map[string]*queue
+	lasting   []*queue // the rows' queues, in order
+	fed       []*queue // those of them that any publisher may send to
+
+	mu        sync.Mutex
+	cut       bool
+	life      int
+	lastID    int
+	streams   int
+	promises  int
+	published int64
+	inDoubt   map[*transaction]struct{}
+	faults    []error
+	churnState
+	keyState
+	deletionState
+	historyState
 }
 
-// NewLedger returns the ledger of an empty store.
-func NewLedger() *Ledger {
-	return &Ledger{queues: newQueues(), topology: map[part]presence{}, inDoubt: map[*transaction]struct{}{}}
+// NewLedger returns the ledger of an empty store, or an empty cluster. The seed
+// fixes the choices of the rows' clients.
+func NewLedger(seed uint64, rows []*Row, clustered bool) *Ledger {
+	l := &Ledger{
+		rows: rows, clustered: clustered, random: rand.New(rand.NewPCG(seed, 2)),
+		queues: map[string]*queue{}, inDoubt: map[*transaction]struct{}{},
+		churnState:    churnState{topology: map[part]presence{}, churnedLedgers: map[string]*queue{}},
+		deletionState: deletionState{spared: map[string]bool{}},
+	}
+	for _, row := range rows {
+		for _, q := range row.queues {
+			l.addLasting(q)
+		}
+	}
+	return l
 }
 
 // Cut closes the ledger for this life. Call it before the crash.
@@ -99,6 +124,13 @@ func (l *Ledger) Promises() int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.promises
+}
+
+// Published returns the bytes of all bodies that were sent, each once however many queues it reaches.
+func (l *Ledger) Published() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.published
 }
 
 var errCut = errors.New("the ledger is closed")
@@ -125,13 +157,15 @@ func (l *Ledger) request(intent func(), call func() error, promise func()) error
 	return l.note(promise)
 }
 
-// The methods below need the lock, or the load stopped.
+// The functions below need the lock, or the load stopped.
 
 func (l *Ledger) fault(format string, args ...any) {
 	if len(l.faults) < 10 {
 		l.faults = append(l.faults, fmt.Errorf(format, args...))
 	}
 }
+
+func (l *Ledger) named(name string) *queue { return cmp.Or(l.queues[name], l.churnedLedgers[name]) }
 
 // enter numbers m and expects it in the given queues.
 func (l *Ledger) enter(m *message, stored presence, queues []string) (entries []*entry) {
@@ -141,11 +175,12 @@ func (l *Ledger) enter(m *message, stored presence, queues []string) (entries []
 }
 
 func (l *Ledger) expect(m *message, stored presence, queues []string) (entries []*entry) {
+	l.published += int64(m.size)
 	for _, name := range queues {
-		q := l.queues[name]
+		q := l.named(name)
 		e := &entry{
 			message: m, queue: q, stored: stored, promisedAt: math.MaxInt,
-			mayBeGone: q.purging, mayBeDead: q.killsAny || m.expiration != "",
+			mayBeGone: q.purges > 0, mayBeDead: q.killsAny || m.expiration != "",
 		}
 		q.entries[m.id], entries = e, append(entries, e)
 	}
@@ -163,6 +198,8 @@ func (l *Ledger) promise(entries []*entry) {
 
 func forget(entries []*entry) {
 	for _, e := range entries {
-		e.stored = absent
+		if !e.queue.repeats { // or another copy may yet come
+			e.stored = absent
+		}
 	}
 }

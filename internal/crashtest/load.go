@@ -3,72 +3,126 @@ package crashtest
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
-
-	amqp "github.com/rabbitmq/amqp091-go"
+	"sync/atomic"
+	"time"
 )
 
-// Mix sizes one life's load. Once its large bodies are used up, all are small.
-type Mix struct {
-	Seed  uint64
-	Blobs int // bodies over 1 MiB
-	Bulk  int // bodies of about 100 kB for the purged queue, which is not purged until they are sent
-}
-
-// Load is a set of clients at work.
+// Load is the rows' clients at work.
 type Load struct {
 	*Ledger
-	address string
-	mix     Mix // the ledger's lock guards it
+	site    Site
+	pace    time.Duration
 	ctx     context.Context
 	cancel  context.CancelFunc
-	workers sync.WaitGroup
+	running sync.WaitGroup
+	workers []*worker
+	// finishing has each client end after its next whole session.
+	finishing atomic.Bool
+
+	// The ledger's lock guards these.
+	rush  chan struct{} // closed while clients do not pause
+	epoch int           // counts the calm periods, from 1
+	calm  bool
+	left  allowance
 }
 
-// worker is one client. It does one session after another, each on a new channel.
+// allowance bounds the dear messages of one life.
+type allowance struct{ large, bulk, wide int }
+
+// session is what a client does on one channel, in a bounded number of steps.
+type session func(*worker) error
+
+// worker is one client. It does one session after another.
 type worker struct {
 	*Load
+	*client
+	row    string
 	rand   *rand.Rand
-	client *client
-	ch     *amqp.Channel
-	stream int
+	stream int // numbers its channel
+	// since is the calm period in which it connected, or 0.
+	since int
+	// finished is the last calm period that a whole session lay in. The ledger's lock guards it.
+	finished int
 }
 
 // errHangUp ends a session by dropping its connection.
 var errHangUp = errors.New("hanging up")
 
-// Start begins a life. The clients work until the cut, and an error that one
-// meets before it is a fault of the broker.
-func (l *Ledger) Start(address string, mix Mix) *Load {
+// Start begins a life, which is calm at first. The clients work until the cut,
+// and pause for up to pace between their steps.
+func (l *Ledger) Start(site Site, pace time.Duration) *Load {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.life, l.cut = l.life+1, false
-	load := &Load{Ledger: l, address: address, mix: mix}
+	l.life++
+	l.cut = false
+	load := &Load{Ledger: l, site: site, pace: pace, rush: make(chan struct{}), epoch: 1, calm: true}
 	load.ctx, load.cancel = context.WithCancel(context.Background())
-	consume := func(name string) func(*worker) error {
-		return func(w *worker) error { return w.consume(l.queues[name]) }
-	}
-	read := func(name string) func(*worker) error {
-		return func(w *worker) error { return w.read(l.queues[name]) }
-	}
-	for i, session := range []func(*worker) error{
-		(*worker).publishConfirmed, (*worker).publishConfirmed, (*worker).transact, (*worker).churn, (*worker).purge,
-		(*worker).consumeNoAck, consume("work"), consume("work"), consume("shared"), consume("priority"), consume("limited"),
-		consume("delayed"), consume("relayed"), consume("retried"), consume("screened"),
-		(*worker).resend, (*worker).resend, read("log"), read("window"),
-	} {
-		w := &worker{Load: load, rand: rand.New(rand.NewPCG(mix.Seed, uint64(i)))}
-		// A busy client's syncs would cover for one that another's request lacks.
-		if i > 0 && mix.Bulk == 0 && w.oneIn(4) {
-			continue
+	for _, row := range l.rows {
+		load.left.large += row.allows.large
+		load.left.bulk += row.allows.bulk
+		load.left.wide += row.allows.wide
+		for _, session := range row.clients {
+			w := &worker{Load: load, row: row.Name, rand: rand.New(rand.NewPCG(l.random.Uint64(), 0))}
+			load.workers = append(load.workers, w)
+			load.running.Go(func() { w.run(session) })
 		}
-		load.workers.Go(func() {
-			err := w.run(session)
-			_ = l.note(func() { l.fault("client %d failed before the cut: %w", i, err) })
-		})
 	}
 	return load
+}
+
+// Disturb comes before a fault. Until Calm, requests may fail.
+func (l *Load) Disturb() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.calm = false
+}
+
+// Calm says that the broker has recovered, and that nothing which was asked of
+// it before is still under way. An error is its fault again.
+func (l *Load) Calm() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.calm {
+		l.calm = true
+		l.epoch++
+	}
+}
+
+// Rush has the clients work without a pause, so that a fault finds them in the
+// middle of something, until what it returns is called.
+func (l *Load) Rush() (end func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	close(l.rush)
+	return func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.rush = make(chan struct{})
+	}
+}
+
+// Finish waits until every client has done a whole session in this calm period, and then stops the load.
+func (l *Load) Finish() error {
+	l.finishing.Store(true)
+	l.Rush()
+	var stuck *worker
+	done, _ := Await(func() (bool, error) {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		i := slices.IndexFunc(l.workers, func(w *worker) bool { return w.finished != l.epoch })
+		if i >= 0 {
+			stuck = l.workers[i]
+		}
+		return i < 0 || len(l.faults) > 0, nil
+	})
+	if !done {
+		return fmt.Errorf("a client of the row %q is stuck", stuck.row)
+	}
+	return l.Stop()
 }
 
 // Stop cuts the ledger if that is yet to do, drops the clients and returns
@@ -76,42 +130,123 @@ func (l *Ledger) Start(address string, mix Mix) *Load {
 func (l *Load) Stop() error {
 	l.Cut()
 	l.cancel()
-	l.workers.Wait()
+	l.running.Wait()
 	return errors.Join(l.faults...)
 }
 
-func (w *worker) run(session func(*worker) error) (err error) {
-	for err == nil || errors.Is(err, errHangUp) {
-		if w.client, err = dial(w.ctx, w.address); err != nil {
+func (w *worker) run(session session) {
+	defer w.hangUp()
+	for w.pause() == nil {
+		err := w.begin()
+		if err == nil {
+			err = session(w)
+		}
+		if err == nil && !w.ch.IsClosed() {
+			err = w.close()
+		}
+		if w.note(func() { w.judge(err) }) != nil || w.finishing.Load() && w.finished == w.epoch {
+			return
+		}
+		if err != nil {
+			w.hangUp()
+		}
+		if err != nil && !errors.Is(err, errHangUp) {
+			_ = w.sleep(100*time.Millisecond, nil) // the next pause sees the end
+		}
+	}
+}
+
+// begin opens a session's channel. A connection that has been through a fault is not kept in a calm.
+func (w *worker) begin() error {
+	var now int
+	err := w.note(func() {
+		w.streams++
+		w.stream = w.streams
+		if w.calm {
+			now = w.epoch
+		}
+	})
+	if err != nil {
+		return err
+	}
+	if w.client != nil && (now == 0 || now == w.since) && !w.IsClosed() {
+		return w.newChannel()
+	}
+	w.hangUp()
+	w.since = now
+	w.client, err = dial(w.ctx, w.site, w.rand)
+	return err
+}
+
+func (w *worker) hangUp() {
+	if w.client != nil {
+		w.drop()
+		w.client = nil
+	}
+}
+
+// judge needs the ledger's lock.
+func (w *worker) judge(err error) {
+	switch {
+	case !w.undisturbed():
+	case err == nil || errors.Is(err, errHangUp):
+		w.finished = w.epoch
+	default:
+		w.fault("a client of the row %q failed with no fault to excuse it: %w", w.row, err)
+	}
+}
+
+// undisturbed reports whether the connection has seen no fault. It needs the ledger's lock.
+func (w *worker) undisturbed() bool { return w.calm && w.since == w.epoch }
+
+// vouches reports whether an answer means that the channel's acknowledgements
+// have lasted. A cluster may have given the messages to another, if it lost touch
+// with this node. It needs the ledger's lock.
+func (w *worker) vouches() bool { return !w.clustered || w.undisturbed() }
+
+// pause is a client's time between two steps.
+func (w *worker) pause() error {
+	var rush chan struct{}
+	if err := w.note(func() { rush = w.rush }); err != nil {
+		return err
+	}
+	return w.sleep(time.Duration(w.rand.Int64N(int64(w.pace)+1)), rush)
+}
+
+func (w *worker) sleep(d time.Duration, wake <-chan struct{}) error {
+	select {
+	case <-time.After(d):
+	case <-wake:
+	case <-w.ctx.Done():
+	}
+	return w.ctx.Err()
+}
+
+// repeat takes up to so many steps, with pauses between them.
+func (w *worker) repeat(most int, step func() error) error {
+	for n := w.rand.IntN(most); ; n-- {
+		if err := step(); err != nil || n == 0 {
 			return err
 		}
-		for err == nil {
-			if w.ch, err = w.client.Channel(); err == nil {
-				err = w.note(func() { w.streams++; w.stream = w.streams })
-			}
-			if err == nil {
-				err = session(w)
-			}
+		if err := w.pause(); err != nil {
+			return err
 		}
-		w.client.drop()
 	}
-	return err
 }
 
 func (w *worker) oneIn(n int) bool { return w.rand.IntN(n) == 0 }
 
-// close ends a session in good order. Unlike the client's Close, it fails if
-// the channel was closed already, so that nil means a close-ok.
-func (w *worker) close() error {
-	closed := w.ch.NotifyClose(make(chan *amqp.Error, 1))
-	if w.ch.IsClosed() {
-		return amqp.ErrClosed
+func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
+
+// uniqueName needs no lock.
+func (w *worker) uniqueName(prefix string) string { return fmt.Sprint(prefix, ".", w.stream) }
+
+// isRushing needs the ledger's lock.
+func (l *Load) isRushing() bool {
+	select {
+	case <-l.rush:
+		return true
+	default:
+		return false
 	}
-	if err := w.ch.Close(); err != nil {
-		return err
-	}
-	if reason := <-closed; reason != nil {
-		return reason
-	}
-	return nil
 }

@@ -3,6 +3,7 @@ package crashtest
 import (
 	"bytes"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"strconv"
 	"sync"
@@ -30,6 +31,8 @@ type message struct {
 	size       int
 	priority   uint8
 	transient  bool
+	fleeting   bool // it goes at a restart
+	headers    amqp.Table
 	expiration string
 	keyed      bool // its id is its deduplication key
 	delay      time.Duration
@@ -49,8 +52,14 @@ func (m *message) deliveryMode() uint8 {
 	return amqp.Persistent
 }
 
+// isIn reports whether a delivery is the message, whole.
+func (m *message) isIn(d *amqp.Delivery) bool {
+	return bytes.Equal(d.Body, m.body()) && d.Priority == m.priority && d.DeliveryMode == m.deliveryMode() && d.Headers["stream"] == int64(m.stream)
+}
+
 func (m *message) publishing() amqp.Publishing {
 	headers := amqp.Table{"stream": int64(m.stream)}
+	maps.Copy(headers, m.headers)
 	if m.keyed {
 		headers[keyHeader] = m.id
 	}
@@ -71,11 +80,11 @@ func (l *Ledger) identify(q *queue, d *amqp.Delivery, life int) *entry {
 	switch {
 	case err != nil || e == nil:
 		l.fault("%s has message %q, which was never sent there, is not due or was gone in an earlier life", q.name, d.MessageId)
-	case !bytes.Equal(d.Body, e.body()) || d.Priority != e.priority || d.DeliveryMode != e.deliveryMode() || d.Headers["stream"] != int64(e.stream):
+	case !e.isIn(d):
 		l.fault("%v is damaged: %d bytes, priority %d, mode %d, headers %v", e, len(d.Body), d.Priority, d.DeliveryMode, d.Headers)
 	case e.stored == absent:
 		l.fault("%v is back, though it was removed or never committed", e)
-	case e.transient && e.life < life:
+	case e.fleeting && e.life < life:
 		l.fault("%v has survived a crash", e)
 	case time.Since(e.sent) < e.delay:
 		l.fault("%v has come before its delay of %v", e, e.delay)
@@ -92,7 +101,7 @@ func (l *Ledger) delivered(q *queue, d *amqp.Delivery, life int) *entry {
 	if e.mustBeDead {
 		l.fault("%v is back, though it was rejected", e)
 	}
-	if !d.Redelivered && (e.firstTime || e.deliveredIn != 0 && e.deliveredIn < life) {
+	if !d.Redelivered && !q.repeats && !q.roams && (e.firstTime || e.deliveredIn != 0 && e.deliveredIn < life) {
 		l.fault("%v is repeated and does not say redelivered", e)
 	}
 	return e

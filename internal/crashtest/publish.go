@@ -9,68 +9,116 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
+// confirming is in every load. Its queue is never consumed.
+var confirming = Row{
+	Name: "confirms", always: true,
+	queues:  []queue{{name: "backlog"}},
+	clients: []session{(*worker).publishConfirmed, (*worker).publishConfirmed},
+}
+
+// largeBodies lets any publisher send a few, and has one that does.
+var largeBodies = Row{
+	Name: "large bodies", rarity: 2, allows: allowance{large: 3},
+	queues:  []queue{{name: "large"}},
+	clients: []session{(*worker).publishLarge, consume("large")},
+}
+
 // route is where a message is sent, and the queues that it then reaches.
 type route struct {
 	exchange, key string
+	headers       amqp.Table
 	queues        []string
 	delay         time.Duration
+	// size, unless it is 0, is that of the body. bulk asks for about 100 kB, while the allowance lasts.
+	size int
+	bulk bool
 }
 
 func direct(name string) route { return route{key: name, queues: []string{name}} }
 
+// fixed is a queue's route that never varies, and reaches no other.
+func fixed(r route) func(*worker, string) route {
+	return func(_ *worker, name string) route {
+		to := r
+		to.queues = []string{name}
+		return to
+	}
+}
+
 func (w *worker) anyRoute() route {
-	name := lasting[w.rand.IntN(len(lasting))].name
-	if slices.Contains(fannedOut, name) {
-		return route{exchange: fanout, queues: fannedOut}
+	q := oneOf(w.rand, w.fed...)
+	if q.route != nil {
+		return q.route(w, q.name)
 	}
-	switch name {
-	case "delayed":
-		return w.delayedRoute(name)
-	case "relayed":
-		return route{key: relay, queues: []string{name}}
-	}
-	return direct(name)
+	return direct(q.name)
 }
 
 // compose needs the ledger's lock.
 func (w *worker) compose(r route) *message {
-	keepsAll := slices.ContainsFunc(r.queues, func(name string) bool { return w.queues[name].keepsAll })
-	m := &message{stream: w.stream, size: w.rand.IntN(300), transient: !keepsAll && w.oneIn(5), delay: r.delay, sent: time.Now()}
+	reaches := func(has func(*queue) bool) bool {
+		return slices.ContainsFunc(r.queues, func(name string) bool { return has(w.named(name)) })
+	}
+	m := &message{stream: w.stream, size: w.rand.IntN(300), headers: r.headers, delay: r.delay, sent: time.Now()}
 	switch {
-	case w.mix.Bulk > 0 && r.key == "purged":
-		w.mix.Bulk--
-		m.size, m.transient = 80<<10+w.rand.IntN(40<<10), false
-	case w.mix.Blobs > 0 && w.oneIn(25):
-		w.mix.Blobs--
-		m.size = blobSize + w.rand.IntN(maxBodySize-blobSize)
+	case r.size > 0:
+		m.size = r.size
+	case r.bulk && w.left.bulk > 0:
+		w.left.bulk--
+		m.size = 80<<10 + w.rand.IntN(40<<10)
+	case w.left.large > 0 && w.oneIn(25) && !reaches(func(q *queue) bool { return q.small }):
+		w.left.large--
+		m.size = w.largeSize()
 	case w.oneIn(40):
 		m.size = w.rand.IntN(20 << 10)
 	}
-	if r.key == "priority" {
+	m.transient = !r.bulk && w.oneIn(5) && (w.clustered || !reaches(func(q *queue) bool { return q.keepsAll }))
+	m.fleeting = m.transient && !w.clustered
+	if reaches(func(q *queue) bool { return q.arguments["x-max-priority"] != nil }) {
 		m.priority = uint8(w.rand.IntN(maxPriority + 1))
 	}
-	if r.key == "expiring" && !w.oneIn(3) {
+	if reaches(func(q *queue) bool { return q.expiring }) && !w.oneIn(3) {
 		m.expiration = strconv.Itoa(w.rand.IntN(30))
 	}
 	return m
 }
 
-func (w *worker) publish(r route, stored presence) (entries []*entry, confirm *amqp.DeferredConfirmation, err error) {
-	var m *message
-	if err := w.note(func() {
+// largeSize is mostly that of a blob, and else just below one.
+func (w *worker) largeSize() int {
+	if w.oneIn(5) {
+		return blobSize - 1 - w.rand.IntN(2)*w.rand.IntN(blobSize/2)
+	}
+	return blobSize + w.rand.IntN(maxBodySize-blobSize)
+}
+
+// record enters a new message in the ledger, before it is sent.
+func (w *worker) record(r route, stored presence) (m *message, entries []*entry, err error) {
+	err = w.note(func() {
 		m = w.compose(r)
 		entries = w.enter(m, stored, r.queues)
-	}); err != nil {
+	})
+	return m, entries, err
+}
+
+func (w *worker) publish(r route, stored presence) ([]*entry, *amqp.DeferredConfirmation, error) {
+	m, entries, err := w.record(r, stored)
+	if err != nil {
 		return nil, nil, err
 	}
-	confirm, err = w.ch.PublishWithDeferredConfirm(r.exchange, r.key, false, false, m.publishing())
+	if m.size >= blobSize {
+		w.delicate()
+	}
+	confirm, err := w.ch.PublishWithDeferredConfirm(r.exchange, r.key, false, false, m.publishing())
 	return entries, confirm, err
 }
 
 // burst publishes a few messages on a confirming channel and waits for their confirms.
-func (w *worker) burst(most int, next func() route) (err error) {
-	n := 1 + w.rand.IntN(most)
-	entries, confirms := make([][]*entry, n), make([]*amqp.DeferredConfirmation, n)
+func (w *worker) burst(most int, next func() route) error {
+	return w.publishMany(1+w.rand.IntN(most), next)
+}
+
+func (w *worker) publishMany(n int, next func() route) (err error) {
+	entries := make([][]*entry, n)
+	confirms := make([]*amqp.DeferredConfirmation, n)
 	for i := range n {
 		if entries[i], confirms[i], err = w.publish(next(), unknown); err != nil {
 			return err
@@ -79,87 +127,52 @@ func (w *worker) burst(most int, next func() route) (err error) {
 	return w.awaitConfirms(entries, confirms)
 }
 
-func (w *worker) awaitConfirms(entries [][]*entry, confirms []*amqp.DeferredConfirmation) error {
+var errNotConfirmed = errors.New("a publish was not confirmed")
+
+// awaitConfirms notes every confirm, also those that follow a nack.
+func (w *worker) awaitConfirms(entries [][]*entry, confirms []*amqp.DeferredConfirmation) (failure error) {
 	for i, confirm := range confirms {
-		if acked, err := confirm.WaitContext(w.ctx); !acked {
-			return errors.Join(errors.New("a publish was not confirmed"), err)
+		acked, err := confirm.WaitContext(w.ctx)
+		if acked {
+			err = w.note(func() { w.promise(entries[i]) })
+		} else if w.ch.IsClosed() || !slices.ContainsFunc(entries[i], func(e *entry) bool { return e.queue.refuses }) {
+			failure = errNotConfirmed
 		}
-		if err := w.note(func() { w.promise(entries[i]) }); err != nil {
+		if err != nil {
 			return err
 		}
 	}
-	return nil
+	return failure
 }
 
 func (w *worker) publishConfirmed() error {
-	err := w.ch.Confirm(false)
-	for err == nil {
-		// In a mixed burst, one queue's sync would cover for another's early confirm.
-		if r := w.anyRoute(); w.oneIn(2) {
-			err = w.burst(6, func() route { return r })
-		} else {
-			err = w.burst(24, w.anyRoute)
-		}
-	}
-	return err
-}
-
-// transact commits transactions until it abandons one.
-func (w *worker) transact() error {
-	if err := w.ch.Tx(); err != nil {
+	if err := w.ch.Confirm(false); err != nil {
 		return err
 	}
-	for {
-		tx, err := w.prepare()
-		if err != nil {
-			return err
+	return w.repeat(6, func() error {
+		// In a mixed burst, one queue's sync would cover for another's early confirm.
+		if r := w.anyRoute(); w.oneIn(2) {
+			return w.burst(6, func() route { return r })
 		}
-		switch w.rand.IntN(12) {
-		case 0:
-			return errHangUp
-		case 1:
-			// The commit shows that the rollback has left nothing behind.
-			return errors.Join(w.ch.TxRollback(), w.ch.TxCommit(), w.close())
-		}
-		if err := w.commit(tx); err != nil {
-			return err
-		}
-	}
-}
-
-func (w *worker) prepare() (*transaction, error) {
-	tx := &transaction{}
-	for range w.rand.IntN(3) {
-		e, d, err := w.get(w.queues["tasks"], false)
-		if e != nil {
-			tx.acked, err = append(tx.acked, e), d.Ack(false)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	for range w.rand.IntN(6) {
-		entries, _, err := w.publish(w.anyRoute(), absent)
-		if err != nil {
-			return nil, err
-		}
-		tx.published = append(tx.published, entries...)
-	}
-	return tx, nil
-}
-
-func (w *worker) commit(tx *transaction) error {
-	return w.request(func() {
-		w.inDoubt[tx] = struct{}{}
-		for _, e := range tx.published {
-			e.stored, e.mayBeGone = unknown, e.queue.purging
-		}
-		for _, e := range tx.acked {
-			e.mayBeGone = true
-		}
-	}, w.ch.TxCommit, func() {
-		delete(w.inDoubt, tx)
-		w.promise(tx.published)
-		forget(tx.acked)
+		return w.burst(16, w.anyRoute)
 	})
+}
+
+// publishLarge keeps its allowance for a rush, when a fault is near.
+func (w *worker) publishLarge() error {
+	r := direct("large")
+	err := w.note(func() {
+		if w.left.large > 0 && w.isRushing() {
+			w.left.large--
+			r.size = w.largeSize()
+		}
+	})
+	if err := errors.Join(err, w.ch.Confirm(false)); err != nil {
+		return err
+	}
+	// A node that holds a message of the queue stays attached to it through a fault.
+	if _, _, err := w.get(w.queues["large"], false); err != nil {
+		return err
+	}
+	return w.burst(1, func() route { return r })
 }

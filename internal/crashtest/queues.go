@@ -1,114 +1,160 @@
 package crashtest
 
 import (
-	"errors"
 	"fmt"
+	"maps"
+	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
-)
-
-const (
-	fanout      = "amq.fanout"
-	maxPriority = 3
-	maxLength   = 5
-	churned     = 2 // how many queues, and how many exchanges, come and go
 )
 
 // queue is a durable queue and all that was ever sent to it.
 type queue struct {
 	name      string
 	arguments amqp.Table
+	// route says how to reach it. Nil is the default exchange.
+	route func(w *worker, name string) route
+	unfed bool // only its own row sends to it
+	small bool // it gets no large bodies
+
 	// death is the reason for which its messages go to its dead-letter queue, if it has one.
 	death    string
 	killsAny bool // a message may die with no client's word
-	// keepsAll says that it would keep a transient message, and so gets none.
+	expiring bool // most messages have an expiration
+	refuses  bool // it may nack a publish
+	most     int  // how many it may hold, or 0
+	requeues int  // how many of ten deliveries a consumer returns, if more than usual
+	replayed bool // consumers reject most messages, which an operator then replays
+	// keepsAll says that it would keep a transient message, and so gets none on a single node.
 	keepsAll  bool
 	unordered bool
+	// roams says that a link or an operator moves its messages, so that they
+	// may come late, or be in one of the queues elsewhere.
+	roams     bool
+	elsewhere []string
+	// repeats says that a fault may put a message there twice.
+	repeats, repeatsInCluster bool
+	// empty, unless it is nil, takes the messages of a queue whose count changes by itself.
+	empty func(a *audit, name string) ([]amqp.Delivery, error)
 
+	policy  map[string]any
 	entries map[int]*entry
-	purging bool // a purge is sent and not answered
-	leaking bool // messages are leaving with no-ack, perhaps unseen
+	purges  int  // that are sent and not answered
+	leaks   int  // no-ack consumers whose messages may be leaving unseen
 	log     *log // nil unless it is a stream
 }
 
 func (q *queue) deadLetterQueue() string { return q.name + ".dead" }
 
-// lasting are the queues that are declared once and never deleted.
-var lasting = []queue{
-	{name: "backlog"}, // bound to the fanout, and never consumed
-	{name: "shared"},  // bound to the fanout
-	{name: "tasks"},   // consumed in transactions
-	{name: "purged"},
-	{name: "no-ack"},
-	{name: "priority", arguments: amqp.Table{"x-max-priority": maxPriority}},
-	{name: "work", death: "rejected"},
-	{name: "expiring", death: "expired"}, // by each message's own time
-	{name: "ttl", death: "expired", killsAny: true, arguments: amqp.Table{"x-message-ttl": 3}},
-	{name: "capped", death: "maxlen", killsAny: true, arguments: amqp.Table{"x-max-length": maxLength}},
-	{name: "limited", death: "delivery_limit", killsAny: true, keepsAll: true, arguments: amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": 1}},
-	{name: "delayed", keepsAll: true},  // behind the delaying exchange
-	{name: "relayed", unordered: true}, // gets the dead letters of the relay, and unlike the other such queues is consumed
-	{name: "retried", death: "rejected", unordered: true, arguments: amqp.Table{"x-delayed-retry-type": "all", "x-delayed-retry-min": 2, "x-delayed-retry-max": 10}},
-	{name: "unique", unordered: true, arguments: deduplication}, // never consumed
-	{name: "screened", unordered: true},                         // behind the deduplicating exchange
-	{name: "log", keepsAll: true, arguments: amqp.Table{"x-queue-type": "stream"}},
-	{name: "window", keepsAll: true, arguments: amqp.Table{"x-queue-type": "stream", "x-max-length-bytes": 1000}},
-}
+func (q *queue) places() []string { return append([]string{q.name}, q.elsewhere...) }
 
-var fannedOut = []string{"backlog", "shared"}
-
-func churnedQueue(i int) string    { return fmt.Sprint("queue.", i) }
-func churnedExchange(i int) string { return fmt.Sprint("exchange.", i) }
-
-func newQueues() map[string]*queue {
-	queues := map[string]*queue{}
-	for _, q := range lasting {
-		if q.entries = map[int]*entry{}; q.arguments["x-queue-type"] == "stream" {
-			q.log = &log{trims: q.arguments["x-max-length-bytes"] != nil, ids: map[int64]string{}}
-		}
-		queues[q.name] = &q
+// addLasting enters a row's queue, as classic or quorum, with its settings as arguments or in a policy.
+func (l *Ledger) addLasting(q queue) {
+	q.entries = map[int]*entry{}
+	q.repeats = q.repeats || q.repeatsInCluster && l.clustered
+	q.unordered = q.unordered || q.repeats
+	given := q.arguments
+	q.arguments = amqp.Table{}
+	maps.Copy(q.arguments, given)
+	if given["x-queue-type"] == "stream" {
+		q.log = &log{trims: given["x-max-length-bytes"] != nil, ids: map[int64]string{}}
 	}
-	for i := range churned {
-		queues[churnedQueue(i)] = &queue{name: churnedQueue(i), entries: map[int]*entry{}}
+	if given["x-queue-type"] == nil && l.random.IntN(4) == 0 {
+		q.keepsAll = true
+		q.arguments["x-queue-type"] = "quorum"
+		q.arguments["x-delivery-limit"] = -1
 	}
-	return queues
+	if q.death != "" || q.replayed {
+		q.arguments["x-dead-letter-exchange"] = ""
+		q.arguments["x-dead-letter-routing-key"] = q.deadLetterQueue()
+		q.arguments["x-dead-letter-strategy"] = oneOf(l.random, "at-most-once", "at-least-once")
+	}
+	if l.random.IntN(3) == 0 {
+		q.moveSettingsToPolicy()
+	}
+	l.queues[q.name] = &q
+	l.lasting = append(l.lasting, &q)
+	if !q.unfed {
+		l.fed = append(l.fed, &q)
+	}
 }
 
-// Declare makes the lasting topology, once for a store.
-func Declare(address string) error {
-	return withChannel(address, func(_ *client, ch *amqp.Channel) error {
-		for _, q := range lasting {
-			if q.death != "" {
-				if _, err := ch.QueueDeclare(q.deadLetterQueue(), true, false, false, true, nil); err != nil {
-					return err
-				}
-			}
-			if _, err := ch.QueueDeclare(q.name, true, false, false, true, q.declaration()); err != nil {
-				return err
-			}
-		}
-		for _, name := range fannedOut {
-			if err := ch.QueueBind(name, "", fanout, false, nil); err != nil {
-				return err
-			}
-		}
-		_, err := ch.QueueDeclare(relay, true, false, false, true, amqp.Table{"x-message-ttl": 3, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "relayed"})
-		return errors.Join(err,
-			ch.ExchangeDeclare(delayer, "x-delayed-message", true, false, false, true, amqp.Table{"x-delayed-type": "direct"}),
-			ch.ExchangeDeclare(screen, "fanout", true, false, false, true, deduplication),
-			ch.QueueBind("delayed", "delayed", delayer, true, nil),
-			ch.QueueBind("unique", "unique", delayer, true, nil),
-			ch.QueueBind("screened", "", screen, false, nil))
-	})
-}
-
-func (q *queue) declaration() amqp.Table {
-	arguments := amqp.Table{}
+func (q *queue) moveSettingsToPolicy() {
+	q.policy = maps.Clone(q.policy)
 	for name, value := range q.arguments {
-		arguments[name] = value
+		switch name {
+		case "x-queue-type", "x-max-priority", "x-single-active-consumer", "x-quorum-initial-group-size":
+			continue // no policy has these
+		}
+		if q.policy == nil {
+			q.policy = map[string]any{}
+		}
+		q.policy[strings.TrimPrefix(name, "x-")] = value
+		delete(q.arguments, name)
 	}
+}
+
+// declarer makes the lasting topology.
+type declarer struct {
+	*Ledger
+	*client
+}
+
+// Declare makes the rows' topology, once for a store.
+func (l *Ledger) Declare(site Site) error {
+	for _, row := range l.rows {
+		// Each may get another node, which then leads its queues.
+		err := withClient(site, l.random, func(c *client) error { return (&declarer{l, c}).row(row) })
+		if err != nil {
+			return fmt.Errorf("declaring the row %q: %w", row.Name, err)
+		}
+	}
+	return nil
+}
+
+func (d *declarer) row(row *Row) error {
+	for _, listed := range row.queues {
+		if err := d.lastingQueue(d.queues[listed.name]); err != nil {
+			return err
+		}
+	}
+	if row.declare == nil {
+		return nil
+	}
+	return row.declare(d)
+}
+
+func (d *declarer) lastingQueue(q *queue) error {
+	others := q.elsewhere
 	if q.death != "" {
-		arguments["x-dead-letter-exchange"], arguments["x-dead-letter-routing-key"] = "", q.deadLetterQueue()
+		others = []string{q.deadLetterQueue()}
 	}
-	return arguments
+	for _, name := range others {
+		if err := d.queue(name, nil); err != nil {
+			return err
+		}
+	}
+	if err := d.queue(q.name, q.arguments); err != nil || q.policy == nil {
+		return err
+	}
+	return d.putPolicy(q.name, "queues", q.policy)
+}
+
+// queue declares a durable one.
+func (c *client) queue(name string, arguments amqp.Table) error {
+	_, err := c.ch.QueueDeclare(name, true, false, false, false, arguments)
+	return err
+}
+
+// exchange declares a durable one.
+func (c *client) exchange(name, kind string, arguments amqp.Table) error {
+	return c.ch.ExchangeDeclare(name, kind, true, false, false, false, arguments)
+}
+
+// Queues returns the names of those that last.
+func (l *Ledger) Queues() (names []string) {
+	for _, q := range l.lasting {
+		names = append(names, q.name)
+	}
+	return names
 }

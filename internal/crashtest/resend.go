@@ -1,6 +1,7 @@
 package crashtest
 
 import (
+	"errors"
 	"math"
 	"slices"
 	"strconv"
@@ -10,12 +11,33 @@ import (
 )
 
 const (
-	screen    = "screen"
-	keyHeader = "x-deduplication-header"
+	screen      = "screen"
+	keysDelayer = "unique.delays"
+	keyHeader   = "x-deduplication-header"
 )
 
-// deduplication forgets no key in a test's time.
-var deduplication = amqp.Table{"x-message-deduplication": true, "x-cache-size": 1 << 30}
+// remembering forgets no key in a test's time.
+var remembering = amqp.Table{"x-message-deduplication": true, "x-cache-size": 1 << 30, "x-cache-ttl": 1 << 30, "x-deduplication-header": keyHeader}
+
+var deduplication = Row{
+	Name: "deduplication", timed: true,
+	queues: []queue{
+		{name: "unique", unordered: true, arguments: remembering},
+		{name: "screened", unordered: true, repeatsInCluster: true},
+	},
+	declare: func(d *declarer) error {
+		return errors.Join(
+			d.delayingExchange(keysDelayer),
+			d.ch.QueueBind("unique", "unique", keysDelayer, false, nil),
+			d.exchange(screen, oneOf(d.random, "fanout", "x-message-deduplication"), remembering),
+			d.ch.QueueBind("screened", "", screen, false, nil))
+	},
+	clients: []session{(*worker).resend, (*worker).resend, consume("screened")},
+	prepare: func(a *audit) error { return a.outwaitDelays(keysDelayer) },
+	check:   (*audit).checkKeys,
+}
+
+type keyState struct{ keyed []*keyed }
 
 // keyed is a message that any client may send again, in any life. All its
 // copies share one entry, so the confirm of any is a promise, and a second
@@ -27,8 +49,10 @@ type keyed struct {
 }
 
 func (w *worker) resend() error {
-	err := w.ch.Confirm(false)
-	for err == nil {
+	if err := w.ch.Confirm(false); err != nil {
+		return err
+	}
+	return w.repeat(4, func() (err error) {
 		n := 1 + w.rand.IntN(3)
 		entries, confirms := make([][]*entry, n), make([]*amqp.DeferredConfirmation, n)
 		for i := range n {
@@ -44,9 +68,8 @@ func (w *worker) resend() error {
 				return err
 			}
 		}
-		err = w.awaitConfirms(entries, confirms)
-	}
-	return err
+		return w.awaitConfirms(entries, confirms)
+	})
 }
 
 // anyKeyed favours the newest, whose first copy may not be synced yet. It needs the ledger's lock.
@@ -58,16 +81,19 @@ func (w *worker) anyKeyed() *keyed {
 			k.entry = w.expect(k.message, unknown, k.route.queues)[0]
 		}
 		if k.size < blobSize || w.oneIn(10) {
+			w.published += int64(k.size)
 			return k
 		}
 	}
 	r := []route{
 		direct("unique"),
-		{exchange: delayer, key: "unique", queues: []string{"unique"}, delay: delays[1]},
+		{exchange: keysDelayer, key: "unique", queues: []string{"unique"}, delay: delays[1]},
 		{exchange: screen, queues: []string{"screened"}},
 	}[w.rand.IntN(3)]
 	m := w.compose(r)
-	m.keyed, m.transient = true, false
+	m.keyed = true
+	m.transient = false
+	m.fleeting = false
 	w.keyed = append(w.keyed, &keyed{m, r, w.enter(m, unknown, r.queues)[0]})
 	return w.keyed[len(w.keyed)-1]
 }
@@ -78,7 +104,11 @@ func (a *audit) checkKeys() error {
 	// One that was consumed ahead of its commit may have left a key, or none.
 	a.keyed = slices.DeleteFunc(a.keyed, func(k *keyed) bool {
 		e := k.entry
-		return e != nil && !e.found && e.mayBeGone && e.promisedAt == math.MaxInt
+		if e == nil || e.promisedAt != math.MaxInt {
+			return false
+		}
+		// A cluster stores an exchange's key after its message.
+		return !e.found && e.mayBeGone || e.queue.repeats
 	})
 	for _, k := range a.keyed {
 		r := k.route

@@ -8,6 +8,20 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
+var streams = Row{
+	Name: "a stream",
+	queues: []queue{{name: "log", keepsAll: true, arguments: amqp.Table{
+		"x-queue-type": "stream", "x-initial-cluster-size": 3, "x-stream-max-segment-size-bytes": 1 << 20, "x-stream-filter-size-bytes": 16, "x-max-age": "1Y",
+	}}},
+	clients: []session{read("log")},
+}
+
+var streamRetention = Row{
+	Name:    "a stream with retention",
+	queues:  []queue{{name: "window", keepsAll: true, arguments: amqp.Table{"x-queue-type": "stream", "x-max-length-bytes": 1000}}},
+	clients: []session{read("window")},
+}
+
 // log is what the readers of a stream have seen and been promised.
 type log struct {
 	trims bool
@@ -45,6 +59,10 @@ func (l *Ledger) checkOffset(q *queue, d *amqp.Delivery, low, high int64) {
 }
 
 // read goes on where the last session ended, and acknowledges most of what it gets.
+func read(name string) session {
+	return func(w *worker) error { return w.read(w.queues[name]) }
+}
+
 func (w *worker) read(q *queue) error {
 	deliveries, err := subscribeToStream(w.ch, q.name, 30, true)
 	if err != nil {
@@ -52,15 +70,18 @@ func (w *worker) read(q *queue) error {
 	}
 	low, high, acked := q.log.vouched, q.log.acked, q.log.vouched
 	for range 1 + w.rand.IntN(8) {
-		d, ok := <-deliveries
-		if !ok {
-			return amqp.ErrClosed
+		d, err := w.next(deliveries)
+		if err != nil {
+			return err
+		}
+		if d == nil {
+			break
 		}
 		acks := !w.oneIn(3)
 		if err := w.note(func() {
-			w.identify(q, &d, w.life)
-			w.checkOffset(q, &d, low, high)
-			if low, high = offsetOf(&d)+1, offsetOf(&d)+1; acks {
+			w.identify(q, d, w.life)
+			w.checkOffset(q, d, low, high)
+			if low, high = offsetOf(d)+1, offsetOf(d)+1; acks {
 				acked, q.log.acked = low, max(q.log.acked, low)
 			}
 		}); err != nil {
@@ -75,11 +96,15 @@ func (w *worker) read(q *queue) error {
 	if w.oneIn(3) {
 		return errHangUp
 	}
-	return w.request(func() {}, w.close, func() { q.log.vouched = acked })
+	return w.request(func() {}, w.close, func() {
+		if w.vouches() {
+			q.log.vouched = acked
+		}
+	})
 }
 
 func (a *audit) checkStream(q *queue) error {
-	declared, err := a.ch.QueueDeclare(q.name, true, false, false, false, q.declaration())
+	declared, err := a.ch.QueueDeclare(q.name, true, false, false, false, q.arguments)
 	if err != nil {
 		return err
 	}
@@ -118,7 +143,7 @@ func (a *audit) checkStream(q *queue) error {
 
 // readToMarker shows use each delivery, the marker's too, while it returns true.
 func (a *audit) readToMarker(q *queue, tracked bool, use func(*amqp.Delivery) bool) error {
-	ch, err := a.client.Channel()
+	ch, err := a.Channel()
 	if err != nil {
 		return err
 	}

@@ -1,64 +1,105 @@
 package crashtest
 
 import (
-	"errors"
+	"fmt"
+	"maps"
+	"slices"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
+var churn = Row{
+	Name:    "declarations and deletions",
+	clients: []session{(*worker).churn},
+	prepare: (*audit).checkDeclarations,
+	check:   (*audit).checkBindings,
+}
+
+var bindingElsewhere = Row{
+	Name:    "a binding made on one node and used on another",
+	queues:  []queue{{name: "bound", unfed: true}},
+	clients: []session{(*worker).bindElsewhere},
+}
+
+// churned is how many queues, and how many exchanges, come and go at a time.
+const churned = 2
+
 // part is a queue, a fanout exchange, or with both names the binding between them.
 type part struct{ exchange, queue string }
+
+type churnState struct {
+	topology map[part]presence
+	// churnedLedgers are kept apart from the rows' queues, which are read with no lock.
+	churnedLedgers map[string]*queue
+	// firstName numbers the first of the parts that are in use. A request that
+	// fails may yet take effect, so its parts are left as they are for the audit.
+	firstName int
+}
+
+func churnedQueue(i int) string    { return fmt.Sprint("queue.", i) }
+func churnedExchange(i int) string { return fmt.Sprint("exchange.", i) }
 
 // churn makes and removes parts under a few names, and publishes through them.
 // No other client touches them, so it knows where each message goes.
 func (w *worker) churn() error {
-	err := w.ch.Confirm(false)
-	for err == nil {
-		x, q := churnedExchange(w.rand.IntN(churned)), churnedQueue(w.rand.IntN(churned))
-		exchange, queue, binding := part{exchange: x}, part{queue: q}, part{x, q}
-		switch choice := w.rand.IntN(10); {
-		case w.topology[queue] == absent:
-			err = w.add(queue, func() error {
-				_, err := w.ch.QueueDeclare(q, true, false, false, false, nil)
-				return err
-			})
-		case w.topology[exchange] == absent:
-			err = w.add(exchange, func() error { return w.ch.ExchangeDeclare(x, "fanout", true, false, false, false, nil) })
-		case w.topology[binding] == absent:
-			err = w.add(binding, func() error { return w.ch.QueueBind(q, "", x, false, nil) })
-		case choice < 2:
-			err = w.remove(queue, func() error {
-				_, err := w.ch.QueueDelete(q, false, false, false)
-				return err
-			})
-		case choice == 2:
-			err = w.remove(exchange, func() error { return w.ch.ExchangeDelete(x, false, false) })
-		case choice == 3:
-			err = w.remove(binding, func() error { return w.ch.QueueUnbind(q, "", x, nil) })
-		default:
-			err = w.burst(6, func() route { return w.through(x) })
-		}
+	if err := w.ch.Confirm(false); err != nil {
+		return err
+	}
+	err := w.repeat(8, w.churnOnce)
+	if err != nil {
+		_ = w.note(func() { w.firstName += churned }) // after a cut, the audit settles the doubts
 	}
 	return err
+}
+
+func (w *worker) churnOnce() error {
+	x := churnedExchange(w.firstName + w.rand.IntN(churned))
+	q := churnedQueue(w.firstName + w.rand.IntN(churned))
+	exchange, queue, binding := part{exchange: x}, part{queue: q}, part{x, q}
+	switch choice := w.rand.IntN(10); {
+	case w.topology[queue] == absent:
+		return w.add(queue, func() error { return w.queue(q, nil) })
+	case w.topology[exchange] == absent:
+		return w.add(exchange, func() error { return w.exchange(x, "fanout", nil) })
+	case w.topology[binding] == absent:
+		return w.add(binding, func() error { return w.bind(q, x, "", nil) })
+	case choice < 2:
+		return w.removePart(queue, func() error {
+			_, err := w.ch.QueueDelete(q, false, false, false)
+			return err
+		})
+	case choice == 2:
+		return w.removePart(exchange, func() error { return w.ch.ExchangeDelete(x, false, false) })
+	case choice == 3:
+		return w.removePart(binding, func() error { return w.ch.QueueUnbind(q, "", x, nil) })
+	}
+	return w.burst(6, func() route { return w.through(x) })
 }
 
 func (l *Ledger) through(exchange string) route {
 	r := route{exchange: exchange}
 	for i := range churned {
-		if l.topology[part{exchange, churnedQueue(i)}] == present {
-			r.queues = append(r.queues, churnedQueue(i))
+		if name := churnedQueue(l.firstName + i); l.topology[part{exchange, name}] == present {
+			r.queues = append(r.queues, name)
 		}
 	}
 	return r
 }
 
 func (w *worker) add(p part, call func() error) error {
-	return w.request(func() { w.topology[p] = unknown }, call, func() { w.topology[p] = present })
+	w.delicate()
+	return w.request(func() {
+		w.topology[p] = unknown
+		if p.exchange == "" && w.churnedLedgers[p.queue] == nil {
+			w.churnedLedgers[p.queue] = &queue{name: p.queue, entries: map[int]*entry{}}
+		}
+	}, call, func() { w.topology[p] = present })
 }
 
-// remove excuses neither messages nor bindings: if the part is still there
+// removePart excuses neither messages nor bindings: if the part is still there
 // after a crash, so must they be.
-func (w *worker) remove(p part, call func() error) error {
+func (w *worker) removePart(p part, call func() error) error {
+	w.delicate()
 	return w.request(func() { w.topology[p] = unknown }, call, func() { w.removed(p) })
 }
 
@@ -69,63 +110,95 @@ func (l *Ledger) removed(p part) {
 		}
 	}
 	if p.exchange == "" {
-		for _, e := range l.queues[p.queue].entries {
+		for _, e := range l.churnedLedgers[p.queue].entries {
 			e.stored = absent
 		}
 	}
+}
+
+// churnedQueues returns those that exist.
+func (l *Ledger) churnedQueues() (all []*queue) {
+	for _, name := range slices.Sorted(maps.Keys(l.churnedLedgers)) {
+		if l.topology[part{queue: name}] == present {
+			all = append(all, l.churnedLedgers[name])
+		}
+	}
+	return all
 }
 
 func (a *audit) judge(p part, found bool) {
 	if want := a.topology[p]; want != unknown && want != presenceOf(found) {
 		a.fault("the presence of %+v is %t, against the broker's last reply", p, found)
 	}
-	if a.topology[p] = presenceOf(found); !found {
+	a.topology[p] = presenceOf(found)
+	if !found {
 		a.removed(p)
 	}
 }
 
 // checkDeclarations looks for the queues and exchanges that come and go.
 func (a *audit) checkDeclarations() error {
-	for i := range 2 * churned {
-		var p part
+	for p := range a.topology {
+		var found bool
 		var err error
-		if i < churned {
-			p.queue = churnedQueue(i)
-			_, err = a.count(p.queue)
-		} else {
-			p.exchange = churnedExchange(i - churned)
-			err = a.ch.ExchangeDeclarePassive(p.exchange, "fanout", true, false, false, false, nil)
-		}
-		a.judge(p, err == nil)
-		if refusal := (*amqp.Error)(nil); errors.As(err, &refusal) && refusal.Code == amqp.NotFound {
-			a.ch, err = a.client.Channel()
+		switch {
+		case p.exchange == "":
+			found, err = a.hasQueue(p.queue)
+		case p.queue == "":
+			found, err = a.hasExchange(p.exchange)
+		default:
+			continue
 		}
 		if err != nil {
 			return err
+		}
+		a.judge(p, found)
+	}
+	return nil
+}
+
+func (c *client) hasExchange(name string) (bool, error) {
+	err := c.ch.ExchangeDeclarePassive(name, "fanout", true, false, false, false, nil)
+	if isRefusal(err, amqp.NotFound) {
+		return false, c.newChannel()
+	}
+	return err == nil, err
+}
+
+// checkBindings sends a probe through each exchange, once the queues are empty.
+func (a *audit) checkBindings() error {
+	for p, exists := range a.topology {
+		if p.queue != "" || exists == absent {
+			continue
+		}
+		if err := a.ch.Publish(p.exchange, "", false, false, amqp.Publishing{}); err != nil {
+			return err
+		}
+		for _, q := range a.churnedQueues() {
+			_, found, err := a.ch.Get(q.name, true)
+			if err != nil {
+				return err
+			}
+			a.judge(part{p.exchange, q.name}, found)
 		}
 	}
 	return nil
 }
 
-// checkBindings sends a probe through each exchange, once the queues are empty.
-func (a *audit) checkBindings() error {
-	for i := range churned {
-		x := churnedExchange(i)
-		if a.topology[part{exchange: x}] == absent {
-			continue
-		}
-		if err := a.ch.Publish(x, "", false, false, amqp.Publishing{}); err != nil {
-			return err
-		}
-		for j := range churned {
-			if q := churnedQueue(j); a.topology[part{queue: q}] == present {
-				_, found, err := a.ch.Get(q, true)
-				if err != nil {
-					return err
-				}
-				a.judge(part{x, q}, found)
-			}
-		}
+// bindElsewhere relies on a binding as soon as any node has answered for it.
+func (w *worker) bindElsewhere() error {
+	other, err := dial(w.ctx, w.site, w.rand)
+	if err != nil {
+		return err
 	}
-	return nil
+	defer other.drop()
+	if err := w.ch.Confirm(false); err != nil {
+		return err
+	}
+	key := w.uniqueName("bound")
+	w.delicate()
+	if err := other.bind("bound", "amq.direct", key, nil); err != nil {
+		return err
+	}
+	return w.burst(1, func() route { return route{exchange: "amq.direct", key: key, queues: []string{"bound"}} })
 }

@@ -11,41 +11,79 @@ import (
 
 const delayer, relay = "delays", "relay"
 
-// delays are about as long as a life, so that a cut finds messages at each stage.
-var delays = []time.Duration{0, time.Millisecond, 4 * time.Millisecond, 20 * time.Millisecond}
+// delays are about as long as a rush, so that a fault finds messages at each stage.
+var delays = []time.Duration{0, time.Millisecond, 4 * time.Millisecond, 20 * time.Millisecond, 200 * time.Millisecond}
+
+var delaying = Row{
+	Name: "delayed messages", timed: true,
+	queues: []queue{{name: "delayed", keepsAll: true, repeatsInCluster: true, route: (*worker).delayedRoute}},
+	declare: func(d *declarer) error {
+		return errors.Join(d.delayingExchange(delayer), d.ch.QueueBind("delayed", "delayed", delayer, false, nil))
+	},
+	clients: []session{consume("delayed")},
+	prepare: func(a *audit) error { return a.outwaitDelays(delayer) },
+}
+
+// relaying has dead letters that, unlike the others, are consumed.
+var relaying = Row{
+	Name: "dead letters that are consumed", timed: true,
+	queues: []queue{{name: "relayed", unordered: true, repeatsInCluster: true, route: fixed(route{key: relay})}},
+	declare: func(d *declarer) error {
+		return d.queue(relay, amqp.Table{"x-message-ttl": 3, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "relayed"})
+	},
+	clients: []session{consume("relayed")},
+	prepare: func(a *audit) error { return a.outwaitExpiry(relay) },
+}
+
+var retrying = Row{
+	Name: "retries", timed: true,
+	queues: []queue{{
+		name: "retried", death: "rejected", unordered: true, requeues: 5, empty: (*audit).drainRetries,
+		arguments: amqp.Table{"x-delayed-retry-type": "all", "x-delayed-retry-min": 2, "x-delayed-retry-max": 10, "x-delayed-retry-multiplier": 2},
+	}},
+	clients: []session{consume("retried")},
+}
+
+// delayingExchange routes by key, and delays in any of the three ways.
+func (d *declarer) delayingExchange(name string) error {
+	switch d.random.IntN(3) {
+	case 0:
+		return d.exchange(name, "x-delayed-message", amqp.Table{"x-delayed-type": "direct"})
+	case 1:
+		return d.exchange(name, "direct", amqp.Table{"x-delayed-exchange": true})
+	}
+	return errors.Join(d.exchange(name, "direct", nil), d.putPolicy(name, "exchanges", object{"delayed-message": true}))
+}
 
 func (w *worker) delayedRoute(name string) route {
 	if w.oneIn(10) {
 		return route{exchange: delayer, key: name, delay: 24 * time.Hour} // no queue expects it
 	}
-	return route{exchange: delayer, key: name, queues: []string{name}, delay: delays[w.rand.IntN(len(delays))]}
+	return route{exchange: delayer, key: name, queues: []string{name}, delay: oneOf(w.rand, delays...)}
 }
 
 // outwaitDelays sends a marker that is due after all that the queues expect.
-func (a *audit) outwaitDelays() error {
-	if _, err := a.ch.QueueDeclare(endMarker, false, false, true, true, nil); err != nil {
+func (a *audit) outwaitDelays(exchange string) error {
+	q, err := a.ch.QueueDeclare(endMarker+"."+exchange, false, false, true, false, nil)
+	if err != nil {
 		return err
 	}
 	marker := amqp.Publishing{Headers: amqp.Table{"x-delay": slices.Max(delays).Milliseconds()}}
-	if err := errors.Join(a.ch.QueueBind(endMarker, endMarker, delayer, true, nil), a.ch.Publish(delayer, endMarker, false, false, marker)); err != nil {
+	if err := errors.Join(a.ch.QueueBind(q.Name, endMarker, exchange, false, nil), a.ch.Publish(exchange, endMarker, false, false, marker)); err != nil {
 		return err
 	}
-	came, err := Await(func() (bool, error) {
-		count, err := a.count(endMarker)
+	return await("delayed messages are not released", func() (bool, error) {
+		count, err := a.count(q.Name)
 		return count > 0, err
 	})
-	if !came {
-		return errors.Join(errors.New("delayed messages are not released"), err)
-	}
-	return nil
 }
 
-// outwaitRelay ends with a deletion, which waits for what is dying.
-func (a *audit) outwaitRelay() error {
-	if err := a.awaitExpiry(relay); err != nil {
+// outwaitExpiry ends with a deletion, which waits for what is dying.
+func (a *audit) outwaitExpiry(name string) error {
+	if err := a.awaitExpiry(name); err != nil {
 		return err
 	}
-	_, err := a.ch.QueueDelete(relay, false, false, false)
+	_, err := a.ch.QueueDelete(name, false, false, false)
 	return err
 }
 
@@ -57,9 +95,8 @@ func (a *audit) drainRetries(name string) (taken []amqp.Delivery, err error) {
 			return false, err
 		}
 		_, err = a.ch.QueueDelete(name, false, true, false)
-		if refusal := (*amqp.Error)(nil); errors.As(err, &refusal) && refusal.Code == amqp.PreconditionFailed {
-			a.ch, err = a.client.Channel()
-			return false, err
+		if isRefusal(err, amqp.PreconditionFailed) {
+			return false, a.newChannel()
 		}
 		return true, err
 	})
