@@ -148,10 +148,13 @@ func (b *blobs) PeekBlob(dst []byte, blob record.Blob, offset uint64) (_ []byte,
 	return dst, found
 }
 
-// PutPiece stores a piece of a pinned blob that comes from another node.
+// PutPiece stores a piece of a pinned blob that comes from another node, after all before it.
 func (b *blobs) PutPiece(blob record.Blob, index uint32, piece []byte) {
 	b.store.flushes.Admit(len(piece))
 	b.store.must(b.store.db.Set(layout.PieceKey(blob.ID, index), piece, pebble.NoSync))
+	if uint64(index+1)*PieceSize >= blob.Size {
+		b.store.bodies.note(blob, record.Whole)
+	}
 }
 
 // TryPin pins a blob if it is whole.

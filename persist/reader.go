@@ -2,19 +2,12 @@ package persist
 
 import (
 	"bytes"
-	"fmt"
 	"math"
 	"slices"
 
 	"github.com/leveret/leveret/persist/internal/layout"
 	"github.com/leveret/leveret/persist/record"
 )
-
-func (s *Store) mustParse(key []byte, err error) {
-	if err != nil {
-		s.Fail(fmt.Errorf("the record at key %x is damaged: %w", key, err))
-	}
-}
 
 // Definitions calls use with each piece of topology in order of key, until it
 // fails. The value is valid only during the call. Lanes answers from memory

@@ -25,7 +25,8 @@ const maxPointDeletes = 256
 type ReplicaWriter interface {
 	record.Writer
 	// Replay applies a record.Batch. Like SetApplied, SetLog and DropLog, it asks for no sync.
-	Replay(group uint64, data []byte)
+	// After an error, some of it is applied.
+	Replay(group uint64, data []byte) error
 	SetApplied(group uint64, state []byte)
 	// SetLog stores a group's own state; nil removes it.
 	SetLog(group uint64, state []byte)
@@ -63,10 +64,11 @@ func (w *writer) unsynced(write func()) {
 	w.lasting = was
 }
 
-func (w *writer) Replay(group uint64, data []byte) {
+func (w *writer) Replay(group uint64, data []byte) (err error) {
 	w.replaying = true
-	w.unsynced(func() { w.store.mustParse(layout.LogPrefix(nil, group), record.Replay(data, group, w)) })
+	w.unsynced(func() { err = record.Replay(data, group, w) })
 	w.replaying = false
+	return err
 }
 
 func (w *writer) setOrRemove(key, value []byte) {
@@ -177,10 +179,13 @@ func (s *Store) Logs() map[uint64][]byte {
 	return states
 }
 
-// ReadLog returns about budget bytes of the entries in [from, to), and at least the first.
+// ReadLog returns about budget bytes of the entries in [from, to), up to the first that is missing.
 func (s *Store) ReadLog(group, from, to uint64, budget int) (entries [][]byte) {
 	s.scan(layout.LogKey(nil, group, from), layout.LogKey(nil, group, to), func(it *cursor) {
 		for ok := it.First(); ok && (budget > 0 || entries == nil); ok = it.Next() {
+			if index := from + uint64(len(entries)); !bytes.Equal(it.Key(), layout.LogKey(nil, group, index)) {
+				return
+			}
 			entries = append(entries, bytes.Clone(s.value(it)))
 			budget -= len(entries[len(entries)-1])
 		}

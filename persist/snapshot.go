@@ -55,6 +55,9 @@ func (s *Store) Export(group uint64, begin func(applied []byte) error, out io.Wr
 			w.pair(it.Key(), s.value(it))
 		}
 		s.must(it.Error())
+		if err = s.Damaged(group); err != nil {
+			return // records may be missing, so the receiver must not see the end
+		}
 		w.pair(nil, nil)
 		err = w.Flush()
 	})
@@ -79,7 +82,8 @@ func (s *Store) blobsNamed(key, value []byte) []uint64 {
 		return nil
 	}
 	run, err := parse(value)
-	if s.mustParse(key, err); run.Entries[0].Message == nil || run.Entries[0].Message.Blob().ID == 0 {
+	// A run that is unreadable is copied as it is, for its queue to set aside.
+	if err != nil || run.Entries[0].Message == nil || run.Entries[0].Message.Blob().ID == 0 {
 		return nil
 	}
 	return []uint64{run.Entries[0].Message.Blob().ID}

@@ -99,6 +99,7 @@ type Node struct {
 	working  sync.WaitGroup
 
 	handOvers handOvers
+	rebuilds  rebuilds
 
 	// mu guards the rest. Lock order: a vhost's lock, a stand-in's, mu.
 	mu sync.Mutex
@@ -147,6 +148,9 @@ func (n *Node) open(ctx context.Context) (err error) {
 	if n.mesh, err = mesh.Listen(o.Network, o.knows, o.Log); err != nil {
 		return fmt.Errorf("cannot listen for the cluster: %w", err)
 	}
+	if err := checkStore(o.Store); err != nil {
+		return err
+	}
 	var founder *Member
 	if stored := o.Store.Identity(); stored != nil {
 		err = wire.Decode(stored, &n.identity)
@@ -164,12 +168,12 @@ func (n *Node) open(ctx context.Context) (err error) {
 	n.relay = relay.New(relay.Options{
 		Mesh: n.mesh, Bodies: n.bodies, Store: o.Store, Queues: o.Topology.Queues, Log: o.Log, Cluster: n.Cluster, Self: n.Self, Boot: n.Boot,
 		Observed:   func(id uint64, members []replica.Member) { n.replicas.Observe(id, members) },
-		Configured: func() { n.untidy.Store(true) }, Deleted: n.unplace,
+		Configured: func() { n.untidy.Store(true) }, Deleted: n.unplace, Repair: n.repair,
 	})
 	n.replicas = replica.New(replica.Options{
 		Store: o.Store, Mesh: n.mesh, Self: n.Self, Log: o.Log, Seed: rand.Uint64(), Machine: (*machine)(n),
 		Serve: n.relay.Serve, Changed: n.relay.Changed, LogForTheAbsent: cmp.Or(o.LogForTheAbsent, usualLogForTheAbsent),
-		Disk: n.diskRoom, Bodies: n.bodies,
+		Disk: n.diskRoom, Bodies: n.bodies, Broken: n.rebuildLater,
 	})
 	if err := n.restore(founder); err != nil {
 		return err
@@ -183,8 +187,26 @@ func (n *Node) open(ctx context.Context) (err error) {
 	(*machine)(n).Stored()
 	lastID := n.topology.LastQueueID()
 	n.replicas.Start(func(id uint64) bool { return id <= lastID && n.placements[id] == nil })
+	n.watchForDamage()
 	n.working.Go(n.tickLoop)
 	n.working.Go(n.markLoop)
+	return nil
+}
+
+// checkStore refuses a member that has lost who it is, or part of the topology. It would differ from the others.
+func checkStore(store *persist.Store) error {
+	logs := store.Logs()
+	if len(logs) == 0 {
+		return nil
+	}
+	damage := store.Damaged(persist.TopologyGroup)
+	if store.Identity() == nil {
+		damage = errors.New("the record of which member this is, is lost")
+	}
+	if damage != nil {
+		return fmt.Errorf("the cluster's own records are damaged: %w. Start this node on an empty folder, and the others will fill it; "+
+			"if they are lost, see leveret check --help", damage)
+	}
 	return nil
 }
 
@@ -254,6 +276,7 @@ func (n *Node) Close() {
 
 func (n *Node) stop() {
 	n.cancel()
+	n.stopRebuilding()
 	if n.mesh != nil {
 		n.mesh.Close()
 	}

@@ -124,6 +124,16 @@ func (n *Node) survey() (queues []surveyed) {
 	return queues
 }
 
+func (n *Node) surveyQueue(id uint64) (q surveyed, isReplicated bool) {
+	n.mu.Lock()
+	if p := n.placements[id]; p != nil && p.Home == 0 {
+		q, isReplicated = surveyed{placement: *p, id: id}, true
+	}
+	n.mu.Unlock()
+	q.leader, q.members = n.relay.Leader(id)
+	return q, isReplicated
+}
+
 func (n *Node) nextChore() (p proposal, due bool) {
 	queues := n.survey()
 	n.mu.Lock()

@@ -45,6 +45,7 @@ const (
 	// These are asked for only at the SecondLevel.
 	ForBodies
 	forDetour
+	ForVerifying
 )
 
 type greeting struct {

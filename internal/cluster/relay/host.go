@@ -28,18 +28,18 @@ type host struct {
 	isStirred       atomic.Bool
 
 	// Lock order: the journal's gate, the queue's lock, mu. Never call the queue while holding it.
-	mu         sync.Mutex
-	local      *vhost.Local // nil until it is open
-	over       bool
-	tasks      []func()
-	working    bool
-	members    []replica.Member
-	origins    map[mesh.NodeID]*origin
-	awaited    []mesh.NodeID
-	scheduled  bool
-	pieces     []*op
-	tookPieces bool     // in this tenure
-	collected  []events // with the node in place of the queue
+	mu                       sync.Mutex
+	local                    *vhost.Local // nil until it is open
+	over                     bool
+	tasks                    []func()
+	working                  bool
+	members                  []replica.Member
+	origins                  map[mesh.NodeID]*origin
+	awaited                  []mesh.NodeID
+	scheduled                bool
+	pieces, committingPieces []*op
+	tookPieces               bool     // in this tenure
+	collected                []events // with the node in place of the queue
 
 	// The tasks' own.
 	recovering bool
@@ -140,7 +140,8 @@ func (h *host) open(before *host) {
 	if before != nil {
 		<-before.finished
 	}
-	if h.isOver() {
+	isSuspect := h.tenure != nil && h.relay.Store.Damaged(h.queue.ID()) != nil
+	if h.isOver() || isSuspect && h.repair() {
 		return
 	}
 	var lanes []record.LaneState
@@ -151,6 +152,9 @@ func (h *host) open(before *host) {
 	h.condemned = origins[condemnedNode] != nil
 	env := *h.relay.Queues
 	env.Journal, env.Store = h.journal, h.store
+	if h.tenure != nil {
+		env.Repair = h.repair
+	}
 	env.Replicated = true
 	local := h.queue.Lead(&env, lanes, func() { h.relay.stir(h, false) })
 	h.mu.Lock()

@@ -66,7 +66,9 @@ func (h *host) loadOrigins() map[mesh.NodeID]*origin {
 		}
 		o := newOrigin(mesh.NodeID(binary.BigEndian.Uint16(key[len(prefix):])))
 		if err := wire.Decode(value, &o.storedOrigin); err != nil {
-			h.relay.Store.Fail(fmt.Errorf("what queue %d knows of node %d is damaged: %w", h.queue.ID(), o.node, err))
+			problem := fmt.Sprintf("what it knew of node %d is unreadable, so that node's last publishes may be repeated: %v", o.node, err)
+			h.relay.Store.Report(record.Notice{Queue: h.queue.ID(), Problem: problem})
+			return true
 		}
 		origins[o.node] = o
 		return true
@@ -125,7 +127,7 @@ func (s *source) Committed() {
 		f.Queue = h.queue.ID()
 		h.relay.sendEvents(to, f)
 	}
-	h.collected = nil
+	h.collected, h.committingPieces = nil, nil
 }
 
 // send needs the lock. A message's blob must be pinned in the host's store, and is unpinned.

@@ -82,7 +82,7 @@ func (h *host) collectPieces(w record.Writer) {
 	for _, p := range h.pieces {
 		w.Piece(arriving, p.Subject, uint32(p.Value), p.Piece)
 	}
-	h.pieces = nil
+	h.pieces, h.committingPieces = nil, h.pieces
 	for _, o := range h.origins {
 		for _, id := range o.arrived {
 			if !h.isArriving(id) {
@@ -91,6 +91,12 @@ func (h *host) collectPieces(w record.Writer) {
 		}
 		o.arrived = nil
 	}
+}
+
+// hasUncommittedPiece needs the lock.
+func (h *host) hasUncommittedPiece(blob uint64) bool {
+	isOfBlob := func(piece *op) bool { return piece.Subject == blob }
+	return slices.ContainsFunc(h.pieces, isOfBlob) || slices.ContainsFunc(h.committingPieces, isOfBlob)
 }
 
 func (h *host) isArriving(blob uint64) bool {

@@ -44,6 +44,8 @@ type Options struct {
 	// Configured and Deleted tell of what the topology does to a queue.
 	Configured func()
 	Deleted    func(id uint64)
+	// Repair is queue.Env.Repair for a replicated queue. It alone may block, until the tenure has ended.
+	Repair func(id uint64, damage error, tenureEnded <-chan struct{}) (replaced bool)
 }
 
 // Relay is safe for concurrent use.

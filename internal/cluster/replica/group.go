@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"slices"
@@ -41,6 +42,7 @@ type group struct {
 	unstored  bool // it is founded, and has written nothing yet
 	excluded  bool
 	gone      bool
+	broken    bool
 	staged    *persist.Staged
 	installed chan<- bool
 
@@ -50,23 +52,37 @@ type group struct {
 	roomState
 }
 
-func (r *Replicas) open(l *log, want Placement, isNew bool) *group {
+// open takes the replica's stored state, or nil for a new one.
+func (r *Replicas) open(id uint64, want Placement, stored []byte) *group {
+	// One that is not wanted here, and whose state is unreadable, gets an id that no placement has.
+	self := cmp.Or(r.own(want.Replicas), NewID(r.Self, 0))
+	l, damage := openLog(r.Store, id, self, want.Founders, stored)
+	g := &group{Replicas: r, id: id, log: l, want: want, unstored: stored == nil}
+	r.groups[id] = g
+	g.countLog()
+	if damage != nil && id != persist.TopologyGroup {
+		g.breakDown(damage)
+	}
+	g.guard(g.start)
+	return g
+}
+
+func (g *group) start() {
+	l := g.log
 	node, err := raft.NewRawNode(&raft.Config{
 		ID: uint64(l.Self), Storage: l, Applied: l.applied.Index, ElectionTick: quorumTicks, HeartbeatTick: 2,
 		MaxSizePerMsg: maxMessageSize, MaxCommittedSizePerReady: 4 * maxMessageSize, MaxInflightMsgs: 64, MaxInflightBytes: 4 * maxMessageSize,
 		CheckQuorum: true, PreVote: true, StepDownOnRemoval: true, DisableProposalForwarding: l.group != persist.TopologyGroup,
-		Logger: raftLog{&r.Log, l},
+		Logger: raftLog{&g.Log, l},
 	})
 	l.must(err)
-	g := &group{Replicas: r, id: l.group, node: node, log: l, want: want, unstored: isNew}
-	r.groups[g.id] = g
-	g.countLog()
-	if len(l.applied.Voters) == 1 || isNew && len(want.Founders) > 0 && want.Founders[0] == l.Self {
+	g.node = node
+	isFirstFounder := g.unstored && len(g.want.Founders) > 0 && g.want.Founders[0] == l.Self
+	if len(l.applied.Voters) == 1 || isFirstFounder {
 		g.campaign()
 	} else {
 		g.awaitElection(startDelay)
 	}
-	return g
 }
 
 func (g *group) touch() {
@@ -97,7 +113,7 @@ func (g *group) accept(a arrival) {
 
 func (g *group) step(m *pb.Message) {
 	from := ID(m.GetFrom())
-	if g.touch(); ID(m.GetTo()) != g.log.Self || g.gone {
+	if g.touch(); ID(m.GetTo()) != g.log.Self || g.gone || g.broken {
 		return
 	}
 	switch m.GetType() {
@@ -119,7 +135,7 @@ func (g *group) step(m *pb.Message) {
 
 func (g *group) take(m *pb.Message) {
 	before := g.log.bytesRead
-	_ = g.node.Step(m) // it refuses only what is out of date
+	g.guard(func() { _ = g.node.Step(m) }) // it refuses only what is out of date
 	read := g.log.bytesRead - before
 	g.loaded, g.allLoaded = g.loaded+read, g.allLoaded+read
 	g.touch()
@@ -130,7 +146,9 @@ func (g *group) propose(entry []byte) error {
 		binary.BigEndian.PutUint64(entry, g.floor())
 	}
 	g.rouse()
-	return g.node.Propose(entry)
+	err := raft.ErrProposalDropped
+	g.guard(func() { err = g.node.Propose(entry) })
+	return err
 }
 
 func splitEntry(e *pb.Entry) (floor uint64, payload []byte) {
@@ -148,21 +166,34 @@ func (g *group) process() {
 	}
 	g.passIntake()
 	g.unload()
-	for !g.writing && !g.gone && !g.stopped && !g.leaves() {
-		if g.leads() {
-			g.steer()
-		}
-		if !g.node.HasReady() {
-			g.dropStaged(false)
-			g.finishTruncating()
-			break
-		}
-		g.handle(g.node.Ready())
+	for more := true; more && !g.writing && !g.gone && !g.stopped && !g.leaves(); {
+		more = false
+		g.guardWrite(func() { more = g.handleNext() })
 	}
 	if !g.writing {
 		g.passIntake()
 	}
 	g.countLog()
+}
+
+// guardWrite is guard for work that starts a write as its last step.
+func (g *group) guardWrite(work func()) {
+	if !g.guard(work) {
+		g.writing = false
+	}
+}
+
+func (g *group) handleNext() (more bool) {
+	if g.leads() {
+		g.steer()
+	}
+	if !g.node.HasReady() {
+		g.dropStaged(false)
+		g.finishTruncating()
+		return false
+	}
+	g.handle(g.node.Ready())
+	return true
 }
 
 // leaves removes or remakes a replica that its placement no longer has.
@@ -176,11 +207,14 @@ func (g *group) leaves() bool {
 	g.dropStaged(false)
 	g.gone = true
 	delete(g.awake, g)
+	damage := g.Store.Damaged(g.id)
 	write := func(w persist.ReplicaWriter) { w.Wipe(g.id) }
 	if forced {
-		write = g.log.flatten()
+		// Its queue will mend what is damaged, as no better copy is left.
+		write, damage = g.log.flatten(), nil
 	}
 	g.write(write, func() {
+		g.Store.Mended(g.id, damage)
 		delete(g.groups, g.id)
 		g.place(g.id, g.want)
 	})
@@ -213,7 +247,10 @@ func (g *group) handle(rd raft.Ready) {
 		g.aside(func() {
 			staged.Install()
 			staged.Discard()
-		}, func() { g.store(rd) })
+		}, func() {
+			g.guardWrite(func() { g.store(rd) })
+			g.touch()
+		})
 	}
 	// Its own state must be there first, or after a crash the data would be nobody's.
 	if state := wire.Encode(own{Self: g.log.Self}); g.unstored {
@@ -244,9 +281,10 @@ func (g *group) store(rd raft.Ready) {
 		progress = wire.Encode(l.applied)
 	}
 	g.unstored = false
+	var damage error
 	apply := func(w persist.ReplicaWriter) {
-		for _, records := range payloads {
-			w.Replay(g.id, records)
+		for i := 0; i < len(payloads) && damage == nil; i++ {
+			damage = w.Replay(g.id, payloads[i])
 		}
 	}
 	write := func() {
@@ -254,14 +292,22 @@ func (g *group) store(rd raft.Ready) {
 			extend(w)
 			apply(w)
 			truncate(w)
-			if w.SetLog(g.id, state); progress != nil {
+			w.SetLog(g.id, state)
+			if progress != nil && damage == nil {
 				w.SetApplied(g.id, progress)
 			}
 			if sync {
 				w.Sync()
 				g.promises.Add(1)
 			}
-		}, func() { g.written(rd, replaced) })
+		}, func() {
+			g.writing = false
+			g.touch()
+			if damage != nil {
+				g.breakDown(damage)
+			}
+			g.guard(func() { g.written(rd, replaced) })
+		})
 	}
 	if through := l.applied.Index; g.id == persist.TopologyGroup && len(rd.CommittedEntries) > 0 {
 		g.aside(func() { apply = g.Machine.Apply(payloads, through) }, write)
@@ -307,7 +353,6 @@ func (g *group) commit(entries []*pb.Entry) (payloads [][]byte, floor uint64) {
 }
 
 func (g *group) written(rd raft.Ready, replaced bool) {
-	g.writing = false
 	g.log.forgetApplied()
 	if g.finish(rd); replaced {
 		g.dropStaged(true)
@@ -324,7 +369,6 @@ func (g *group) written(rd raft.Ready, replaced bool) {
 	if g.lead == 0 && g.campaignAt.IsZero() {
 		g.awaitElection(0) // it may have become a voter
 	}
-	g.touch()
 }
 
 func (g *group) finish(rd raft.Ready) {
@@ -352,7 +396,7 @@ func (g *group) send(messages []*pb.Message) {
 	}
 }
 
-// raftLog keeps Raft's own words for debugging, and stops the node on a broken assumption.
+// raftLog keeps Raft's own words for debugging, and takes a broken assumption for damage.
 type raftLog struct {
 	to  *zerolog.Logger
 	log *log

@@ -52,15 +52,26 @@ type log struct {
 	bytesRead int // from the store, in all
 }
 
-// openLog starts a founder at index 1, so that anyone else needs a snapshot.
-func openLog(store *persist.Store, group uint64, self ID, founders []ID, stored []byte) *log {
+// openLog starts a founder at index 1, so that anyone else needs a snapshot. With
+// an error it returns an empty log, which is good only for being removed.
+func openLog(store *persist.Store, group uint64, self ID, founders []ID, stored []byte) (*log, error) {
 	l := &log{store: store, group: group, own: own{Self: self}}
+	damage := attempt(func() { l.load(founders, stored) })
+	if damage != nil {
+		l = &log{store: store, group: group, own: own{Self: self}}
+		l.restartAt(applied{})
+		return l, damage
+	}
+	return l, l.doubt()
+}
+
+func (l *log) load(founders []ID, stored []byte) {
 	if stored != nil {
 		l.must(wire.Decode(stored, &l.own))
-		if data := store.Applied(group); data != nil {
+		if data := l.store.Applied(l.group); data != nil {
 			l.must(wire.Decode(data, &l.applied))
 		}
-	} else if slices.Contains(founders, self) {
+	} else if slices.Contains(founders, l.Self) {
 		l.applied = foundation(founders)
 	}
 	if term, err := l.Term(l.applied.Index); err != nil || term != l.applied.Term {
@@ -70,7 +81,6 @@ func openLog(store *persist.Store, group uint64, self ID, founders []ID, stored 
 	if l.Commit = max(l.Commit, l.applied.Index); l.own.Term < l.applied.Term {
 		l.own.Term, l.Vote = l.applied.Term, 0
 	}
-	return l
 }
 
 // foundation has a term above all that an earlier generation can have reached.
@@ -80,12 +90,6 @@ func foundation(founders []ID) applied {
 		a.Voters = append(a.Voters, uint64(id))
 	}
 	return a
-}
-
-func (l *log) must(err error) {
-	if err != nil {
-		l.store.Fail(fmt.Errorf("the log of group %d is damaged: %w", l.group, err))
-	}
 }
 
 func (l *log) restartAt(a applied) {
@@ -127,9 +131,14 @@ func (l *log) Entries(from, to, maxSize uint64) (entries []*pb.Entry, _ error) {
 	}
 	for from < min(to, firstRecent) {
 		stored := l.store.ReadLog(l.group, from, min(to, firstRecent), int(min(maxSize, maxMessageSize)))
+		damage := l.doubt()
 		if len(stored) == 0 {
-			l.must(fmt.Errorf("it lacks entry %d", from))
+			damage = fmt.Errorf("it lacks entry %d", from)
 		}
+		if damage != nil && from <= l.applied.Index {
+			return nil, raft.ErrCompacted // whoever needs it gets a snapshot
+		}
+		l.must(damage)
 		for _, data := range stored {
 			e := decodeEntry(from, data)
 			l.bytesRead += len(data)
@@ -230,12 +239,13 @@ func (l *log) forgetApplied() {
 func (l *log) flatten() func(persist.ReplicaWriter) {
 	var tail []*pb.Entry
 	if l.group != persist.TopologyGroup && l.applied.Index < l.Last {
-		tail, _ = l.Entries(l.applied.Index+1, l.Last+1, math.MaxUint64)
+		// A log that is unreadable adds nothing. Whoever flattens has accepted a loss.
+		_ = attempt(func() { tail, _ = l.Entries(l.applied.Index+1, l.Last+1, math.MaxUint64) })
 	}
 	return func(w persist.ReplicaWriter) {
 		for _, e := range tail {
-			if _, records := splitEntry(e); len(records) > 0 {
-				w.Replay(l.group, records)
+			if _, records := splitEntry(e); w.Replay(l.group, records) != nil {
+				break
 			}
 		}
 		w.DropLog(l.group, 0, math.MaxUint64, l.Bytes)
@@ -248,7 +258,8 @@ func (l *log) flatten() func(persist.ReplicaWriter) {
 // Flatten makes the data of every replica in a store that of a single node.
 func Flatten(store *persist.Store) {
 	for group, stored := range store.Logs() {
-		store.Write(openLog(store, group, 0, nil, stored).flatten())
+		l, _ := openLog(store, group, 0, nil, stored) // a damaged one is removed as well
+		store.Write(l.flatten())
 	}
 }
 

@@ -94,6 +94,8 @@ type Options struct {
 	Serve func(*Tenure) (stop func())
 	// Changed tells a leader of a queue's replicas.
 	Changed func(group uint64, members []Member)
+	// Broken tells of a replica that takes no more part, until its placement replaces it.
+	Broken func(group uint64, damage error)
 }
 
 // Replicas is safe for concurrent use.
@@ -227,12 +229,12 @@ func (r *Replicas) tick(now time.Time) {
 	campaigns := 0
 	for g := range r.awake {
 		if g.leads() {
-			g.tickLeader()
+			g.guard(g.tickLeader)
 		} else if g.campaignAt.IsZero() {
 			delete(r.awake, g)
 		} else if !now.Before(g.campaignAt) && (campaigns < campaignsPerTick || g.id == persist.TopologyGroup) {
 			campaigns++
-			g.campaign()
+			g.guard(g.campaign)
 		}
 	}
 }
@@ -270,7 +272,7 @@ func (r *Replicas) place(id uint64, p Placement) {
 	g, self := r.groups[id], r.own(p.Replicas)
 	if stored := r.stored[id]; g == nil && (self != 0 || stored != nil) {
 		delete(r.stored, id)
-		g = r.open(openLog(r.Store, id, self, p.Founders, stored), p, stored == nil)
+		g = r.open(id, p, stored)
 		for _, e := range r.early {
 			if e.group == id {
 				g.step(e.message)
@@ -352,7 +354,7 @@ func (r *Replicas) Promises() uint64 { return r.promises.Load() }
 func (r *Replicas) LinkChanged(node mesh.NodeID, up bool) {
 	r.post(func() {
 		for _, g := range r.groups {
-			g.linkChanged(node, up)
+			g.guard(func() { g.linkChanged(node, up) })
 		}
 	})
 }
@@ -365,7 +367,7 @@ func (r *Replicas) Receive(from mesh.NodeID, kind mesh.Kind, payload []byte) err
 	id, rest := binary.BigEndian.Uint64(payload), payload[8:]
 	switch kind {
 	case mesh.ResignFrame:
-		r.in(id, func(g *group) { g.forgetLeader(from) })
+		r.in(id, func(g *group) { g.guard(func() { g.forgetLeader(from) }) })
 	case mesh.TransferFrame:
 		r.in(id, func(g *group) {
 			g.heir = mesh.NodeID(binary.BigEndian.Uint16(rest))

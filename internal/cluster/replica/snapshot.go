@@ -66,7 +66,7 @@ func (g *group) sendSnapshot(m *pb.Message) {
 			}
 		}
 		g.in(o.Group, func(g *group) {
-			g.node.ReportSnapshot(uint64(o.To), status)
+			g.guard(func() { g.node.ReportSnapshot(uint64(o.To), status) })
 			g.rouse()
 		})
 	})
@@ -128,7 +128,7 @@ func (r *Replicas) receiveSnapshot(raw net.Conn, _ mesh.NodeID) {
 	ask := func(task func(*group, chan<- bool)) (yes bool) {
 		answer := make(chan bool, 1)
 		r.post(func() {
-			if g := r.groups[o.Group]; g == nil || g.gone || g.log.Self != o.To || g.installed != nil {
+			if g := r.groups[o.Group]; g == nil || g.gone || g.broken || g.log.Self != o.To || g.installed != nil {
 				answer <- false
 			} else {
 				task(g, answer)

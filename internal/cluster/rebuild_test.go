@@ -1,0 +1,160 @@
+package cluster
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/leveret/leveret/persist"
+	"github.com/leveret/leveret/persist/record"
+)
+
+// withDamage gives a test a queue of ten messages, each in a run of its own, beside another queue.
+func withDamage(t *testing.T, test func(w *world, queue uint64, leader *host, others []*host)) {
+	withCluster(t, 3, func(w *world) {
+		b := w.any(w.random)
+		q := w.declare(b, "q")
+		w.declare(b, "other")
+		for _, l := range labels(0, 10) {
+			if len(b.publish("", "q", 6000, l)()) != 1 {
+				w.t.Fatal("a message is not confirmed")
+			}
+		}
+		w.send(b, "other", labels(0, 3)...)
+		leader, others := w.around("q")
+		w.wantEqualReplicas()
+		test(w, q.ID(), leader, others)
+		w.wantContents(w.any(w.random), "other", labels(0, 3))
+	})
+}
+
+// spoilRun makes the fifth message unreadable in one node's store, behind its replica's back.
+func (h *host) spoilRun(queue uint64) {
+	spoilt := record.Run{Entries: []record.Entry{{Seq: 5, Message: bytes.Repeat([]byte{0xF0}, 100)}}, Slots: make([]record.Slot, 1), Due: record.Never}
+	h.current.Load().store.Write(func(w persist.ReplicaWriter) { w.Append(record.Lane{Queue: queue}, spoilt) })
+}
+
+// flipInTables damages each place where a stopped host's tables have a body.
+func (w *world) flipInTables(h *host, l label) {
+	names, err := h.disk.List("data/store")
+	w.must(err)
+	flipped := 0
+	for _, name := range names {
+		if !strings.HasSuffix(name, ".sst") {
+			continue
+		}
+		f, err := h.disk.OpenReadWrite("data/store/"+name, vfs.WriteCategoryUnspecified)
+		w.must(err)
+		data, err := io.ReadAll(f)
+		w.must(err)
+		if at := bytes.Index(data, l.body(6000)); at >= 0 {
+			_, err = f.WriteAt([]byte{^data[at]}, int64(at))
+			flipped++
+		}
+		w.must(errors.Join(err, f.Sync(), f.Close()))
+	}
+	if flipped == 0 {
+		w.t.Fatal("no table has the message")
+	}
+}
+
+func (w *world) awaitRebuilding() {
+	w.t.Helper()
+	w.eventually("the replicas are rebuilt", 2*time.Minute, func() error {
+		for _, h := range w.hosts {
+			if b := h.current.Load(); b == nil || len(b.store.Trouble().Rebuilding) > 0 {
+				return errors.New(h.address + " is not done")
+			}
+		}
+		return nil
+	})
+	w.awaitHealth()
+	w.wantEqualReplicas()
+}
+
+// leadAfresh has a host open the queue, so that it reads the messages from its store.
+func (w *world) leadAfresh(h *host) {
+	w.stop(h)
+	w.start(h)
+	w.awaitHealth()
+	b := h.current.Load()
+	w.must(b.Lead(b.vhost.FindQueue("q"), h.address))
+	time.Sleep(time.Second)
+}
+
+func (w *world) lostOnAllNodes() (lost int64) {
+	for _, h := range w.hosts {
+		lost += h.current.Load().store.Trouble().Lost
+	}
+	return lost
+}
+
+func TestAReplicaWithAnUnreadableMessageIsRebuiltFromOneThatHasIt(t *testing.T) {
+	withDamage(t, func(w *world, queue uint64, leader *host, others []*host) {
+		leader.spoilRun(queue)
+		others[0].spoilRun(queue)
+		w.leadAfresh(leader)
+		w.wantContents(leader.current.Load(), "q", labels(0, 10))
+		w.awaitRebuilding()
+		if lost := w.lostOnAllNodes(); lost != 0 {
+			w.t.Errorf("%d messages are set aside", lost)
+		}
+	})
+}
+
+func TestDamageThatAllReplicasHaveIsSetAside(t *testing.T) {
+	withDamage(t, func(w *world, queue uint64, leader *host, _ []*host) {
+		for _, h := range w.hosts {
+			h.spoilRun(queue)
+		}
+		w.leadAfresh(leader)
+		w.wantContents(leader.current.Load(), "q", append(labels(0, 4), labels(5, 5)...))
+		w.awaitRebuilding()
+		if lost := w.lostOnAllNodes(); lost != 1 {
+			w.t.Errorf("%d messages are set aside, want 1", lost)
+		}
+	})
+}
+
+func TestAReplicaWithABadBlockIsRebuilt(t *testing.T) {
+	withDamage(t, func(w *world, _ uint64, leader *host, _ []*host) {
+		w.leadAfresh(leader) // its start has turned the log into a table
+		w.stop(leader)
+		w.flipInTables(leader, label{1, 4})
+		w.start(leader)
+		w.leadAfresh(leader)
+		w.wantContents(leader.current.Load(), "q", labels(0, 10))
+		w.awaitRebuilding()
+		if leader.current.Load().store.Trouble().Found == 0 {
+			w.t.Error("no damage was found")
+		}
+	})
+}
+
+func TestAReplicaWhoseLogIsDamagedIsRebuilt(t *testing.T) {
+	for name, damage := range map[string]func(w persist.ReplicaWriter, queue uint64){
+		"its state is unreadable":    func(w persist.ReplicaWriter, queue uint64) { w.SetLog(queue, []byte("noise")) },
+		"its progress is unreadable": func(w persist.ReplicaWriter, queue uint64) { w.SetApplied(queue, []byte("noise")) },
+		"all of it is gone":          func(w persist.ReplicaWriter, queue uint64) { w.Wipe(queue) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			withDamage(t, func(w *world, queue uint64, _ *host, others []*host) {
+				h := others[0]
+				w.stop(h)
+				store, _ := w.openStore(h, h.disk)
+				store.Write(func(w persist.ReplicaWriter) { damage(w, queue) })
+				w.must(store.Close())
+				w.start(h)
+				time.Sleep(5 * time.Second)
+				w.awaitRebuilding()
+				w.cutPower(others[1])
+				w.wantContents(h.current.Load(), "q", labels(0, 10))
+			})
+		})
+	}
+}

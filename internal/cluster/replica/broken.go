@@ -1,0 +1,106 @@
+package replica
+
+import (
+	"fmt"
+
+	"github.com/leveret/leveret/persist"
+)
+
+// A queue's replica whose log or votes cannot be trusted is broken: it takes no
+// more part in its group, as if its node were down, until its placement replaces
+// it. The node and its other groups go on.
+
+// brokenLog is what a log panics with. Raft has no other way out of a read that fails.
+type brokenLog struct{ error }
+
+// must never returns an error to Raft. Without its topology a node can do nothing, so that stops it.
+func (l *log) must(err error) {
+	switch {
+	case err == nil:
+	case l.group == persist.TopologyGroup:
+		l.store.Fail(fmt.Errorf("the log of the topology is damaged: %w. Start this node on an empty folder, and the others will fill it", err))
+	default:
+		panic(brokenLog{fmt.Errorf("its log is damaged: %w", err)})
+	}
+}
+
+// attempt returns the damage that work meets in a log.
+func attempt(work func()) (damage error) {
+	defer func() {
+		switch cause := recover().(type) {
+		case nil:
+		case brokenLog:
+			damage = cause.error
+		default:
+			panic(cause)
+		}
+	}()
+	work()
+	return nil
+}
+
+// guard is around every call that may have Raft read the log. It reports whether work has ended.
+func (g *group) guard(work func()) bool {
+	if g.broken {
+		return false
+	}
+	if damage := attempt(work); damage != nil {
+		g.breakDown(damage)
+	}
+	return !g.broken
+}
+
+func (g *group) breakDown(damage error) {
+	if g.broken {
+		return
+	}
+	if g.leads() {
+		g.resign()
+	}
+	g.broken, g.lead = true, 0
+	g.electionState = electionState{}
+	g.dropStaged(false)
+	g.touch()
+	g.Broken(g.id, damage)
+}
+
+// doubt returns why a log that has just been opened may be older than what the
+// replica has promised. A group's only voter has promised nothing to anyone.
+func (l *log) doubt() error {
+	if len(l.applied.Voters) == 1 && ID(l.applied.Voters[0]) == l.Self {
+		return nil
+	}
+	return l.store.Damaged(l.group)
+}
+
+// Own returns the id of this node's replica of a group, or 0, and whether that is broken.
+func (r *Replicas) Own(group uint64) (id ID, broken bool) {
+	type state struct {
+		id     ID
+		broken bool
+	}
+	answer := make(chan state, 1)
+	r.post(func() {
+		if g := r.groups[group]; g != nil {
+			answer <- state{g.log.Self, g.broken}
+		}
+		close(answer)
+	})
+	select {
+	case s := <-answer:
+		return s.id, s.broken
+	case <-r.stopping:
+		return 0, false
+	}
+}
+
+// Reopen ends the tenure of a group that is led here, and starts another.
+func (r *Replicas) Reopen(id uint64) {
+	r.in(id, func(g *group) {
+		if g.tenure != nil {
+			g.depose()
+			g.handing = true // to no one, so the next tick takes it back
+			g.rouse()
+		}
+	})
+}
