@@ -1,5 +1,7 @@
 // Package pattern matches names against the regular expressions of policies,
-// permissions and filters, in bounded time.
+// permissions and filters. An answer depends on the pattern and the name alone,
+// as every member of a cluster must give the same, and takes work that is
+// linear in the name.
 package pattern
 
 import (
@@ -7,22 +9,17 @@ import (
 	"regexp"
 	"regexp/syntax"
 	"strings"
-	"time"
-
-	"github.com/dlclark/regexp2"
 )
 
-// backtrackLimit bounds a match by a pattern that needs backtracking. One that
-// takes longer does not match.
-const backtrackLimit = 250 * time.Millisecond
-
+// The rule for patterns with look-arounds is the first release's, whose engine
+// backtracked. It must stay as it is: members of both kinds have to accept the
+// same patterns, and what is stored is compiled again at each start.
 const maxRepeats = 4
 
 // lookArounds turns a pattern into one of the same shape that Go can parse.
 var lookArounds = strings.NewReplacer("(?=", "(?:", "(?!", "(?:", "(?<=", "(?:", "(?<!", "(?:")
 
 // repeats returns how deeply they nest, and the most that one match passes.
-// A backtracking match takes time exponential in the first, and polynomial in the second.
 func repeats(re *syntax.Regexp) (depth, count int) {
 	for _, sub := range re.Sub {
 		d, c := repeats(sub)
@@ -41,8 +38,8 @@ func repeats(re *syntax.Regexp) (depth, count int) {
 // Matcher reports whether its pattern is found anywhere in a name.
 type Matcher func(name string) bool
 
-// Compile prefers Go's linear-time engine, which lacks the look-arounds of
-// patterns as common as ^(?!amq\.).
+// Compile prefers Go's engine, which lacks the look-arounds of patterns as
+// common as ^(?!amq\.).
 func Compile(pattern string) (Matcher, error) {
 	if pattern == ".*" {
 		return func(string) bool { return true }, nil
@@ -58,13 +55,9 @@ func Compile(pattern string) (Matcher, error) {
 		return nil, fmt.Errorf("%q could take too long to match: with a look-around, a pattern may have %d of *, + and {}, none inside another",
 			pattern, maxRepeats)
 	}
-	re, err := regexp2.Compile(pattern, regexp2.RE2)
+	parsed, err := parse(pattern)
 	if err != nil {
 		return nil, fmt.Errorf("%q is not a regular expression: %w", pattern, err)
 	}
-	re.MatchTimeout = backtrackLimit
-	return func(name string) bool {
-		matched, err := re.MatchString(name)
-		return matched && err == nil
-	}, nil
+	return parsed.matches, nil
 }
