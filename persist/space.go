@@ -48,11 +48,14 @@ func (s *Store) SetDiskShort(short bool) {
 // flushPatience lets a compaction give back the room that a flush lacks.
 const flushPatience = 3 * time.Second
 
+// emptyFlush is the error, not exported, of a flush that succeeds with no output.
+const emptyFlush = "pebble: empty table"
+
 // checkFlush stops a node that cannot flush. Pebble would try for ever, and
 // every commit would wait with no word to anyone.
 func (s *Store) checkFlush(err error) {
 	switch since := &s.space.unflushedSince; {
-	case !errors.As(err, new(*fs.PathError)): // a flush with no output is reported as an error too
+	case err == nil || err.Error() == emptyFlush:
 		*since = time.Time{}
 	case since.IsZero():
 		*since = time.Now()
