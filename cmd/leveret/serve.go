@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"github.com/mattn/go-isatty"
@@ -25,6 +27,7 @@ func serve(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	signal.Ignore(syscall.SIGPIPE) // a log whose reader has gone must not take the node with it
 	log := newLog(s.LogFormat).Level(s.LogLevel)
 	for _, warning := range s.Warnings {
 		log.Warn().Msg(warning)

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -37,4 +38,18 @@ func TestACommandUnderNohupOutlastsAHangUp(t *testing.T) {
 	}
 	must(t, consume.Process.Signal(syscall.SIGTERM))
 	must(t, consume.Wait())
+}
+
+func TestNodeOutlastsItsLogsReader(t *testing.T) {
+	node := exec.CommandContext(t.Context(), os.Args[0], "serve", "--data-dir", t.TempDir(), "--amqp-listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0")
+	node.Env = append(os.Environ(), asProgram+"=1")
+	out, err := node.StdoutPipe()
+	must(t, err)
+	node.Stderr = node.Stdout
+	must(t, node.Start())
+	for lines := bufio.NewScanner(out); lines.Scan() && !strings.Contains(lines.Text(), "startup complete"); {
+	}
+	must(t, out.Close())
+	must(t, node.Process.Signal(syscall.SIGTERM)) // which it logs, before it stops cleanly
+	must(t, node.Wait())
 }
