@@ -213,6 +213,9 @@ func (s *standIn) Configure(settings queue.Settings) {
 	s.mu.Lock()
 	again := s.configured
 	s.configured, s.singleActive = true, settings.SingleActive
+	if !again && s.news.Led {
+		s.stirMeter()
+	}
 	s.mu.Unlock()
 	if again {
 		s.relay.Configured()

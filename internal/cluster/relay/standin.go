@@ -218,7 +218,12 @@ func (s *standIn) hear(from mesh.NodeID, news report) {
 	if news.Members != nil && !slices.Equal(news.Members, old.Members) {
 		s.relay.Observed(s.id, news.Members)
 	}
-	if meter := s.queue.Meter(); meter != nil && s.gone == nil {
+	s.stirMeter()
+}
+
+// stirMeter needs s.mu. Before its first Configure, the queue has no messages for the sampler to read.
+func (s *standIn) stirMeter() {
+	if meter := s.queue.Meter(); meter != nil && s.gone == nil && s.configured {
 		meter.Stir()
 	}
 }
