@@ -1,6 +1,7 @@
 package vhost
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
@@ -188,6 +189,7 @@ func (p *transferPlan) plan(m record.Message) (o Outcome, err error) {
 		// Its source has confirmed it as lasting, and a retry has shortened its TTL.
 		c.Persistent = c.Persistent || p.from.keeps(false)
 		c.TTL, err = envelope.TTL(new(envelope.Properties(&c)))
+		err = cmp.Or(err, c.Check())
 		o.message = c.Append(make([]byte, 0, c.Size()))
 	}
 	return o, err

@@ -76,10 +76,18 @@ func RecordDeath(c *record.Content, queue string, cause record.State, now amqp.T
 	return history
 }
 
+// maxQuotingKeys is the size of properties up to which a death lists the CC
+// keys too. A copy for each queue that it dies in would grow without a bound.
+const maxQuotingKeys = 120 << 10
+
 func firstDeath(c *record.Content, queue, reason string, now amqp.Timestamp) amqp.Table {
+	keys := []any{string(c.RoutingKey)}
+	if len(c.Properties)+len(c.ExtraKeys) <= maxQuotingKeys {
+		keys = ShownKeys(c)
+	}
 	return amqp.Table{
 		{Name: "count", Value: int64(1)}, {Name: "reason", Value: reason}, {Name: "queue", Value: queue},
-		{Name: "time", Value: now}, {Name: "exchange", Value: string(c.Exchange)}, {Name: "routing-keys", Value: ShownKeys(c)},
+		{Name: "time", Value: now}, {Name: "exchange", Value: string(c.Exchange)}, {Name: "routing-keys", Value: keys},
 	}
 }
 
@@ -99,18 +107,26 @@ func lastDeath(c *record.Content) any {
 }
 
 // RestoreAddress gives a dead letter the exchange and the key with which it
-// reached the queue where it died, as consumers may go by them.
+// reached the queue where it died, as consumers may go by them. An imported
+// history can hold anything, so if those do not fit, it keeps its own.
 func RestoreAddress(c *record.Content) {
 	death := lastDeath(c)
 	exchange, _ := deathField(death, "exchange").(string)
-	if keys, _ := deathField(death, "routing-keys").([]any); len(keys) > 0 {
-		c.Exchange, c.ExtraKeys = []byte(exchange), nil
-		for i, key := range keys {
-			if text, _ := key.(string); i == 0 {
-				c.RoutingKey = []byte(text)
-			} else {
-				c.ExtraKeys = appendExtraKey(c.ExtraKeys, []byte(text), false)
-			}
+	keys, _ := deathField(death, "routing-keys").([]any)
+	if len(keys) == 0 {
+		return
+	}
+	restored := *c
+	restored.Exchange = []byte(exchange)
+	restored.ExtraKeys = nil
+	for i, key := range keys {
+		if text, _ := key.(string); i == 0 {
+			restored.RoutingKey = []byte(text)
+		} else {
+			restored.ExtraKeys = appendExtraKey(restored.ExtraKeys, []byte(text), false)
 		}
+	}
+	if restored.Check() == nil {
+		*c = restored
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/envelope"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/persist/record"
 )
@@ -45,6 +46,7 @@ type output struct {
 	taken    chan struct{} // if not nil, closed when the writer takes a box or stops
 	waiting  []*consumer   // for room in the box
 
+	sentOversized  bool // a frame, which has been logged
 	wrote          bool // since the last heartbeat tick
 	heartbeatTimer *time.Timer
 }
@@ -83,6 +85,9 @@ func (c *conn) appendMethod(channel uint16, m amqp.Method) {
 
 // appendContent needs c.mu held, and a blob pinned until it returns.
 func (c *conn) appendContent(channel uint16, content *record.Content) {
+	if len(content.Properties) > c.frameMax-envelope.HeaderFrameOverhead {
+		c.fitFrame(content)
+	}
 	box := c.outbox()
 	box.frames = amqp.AppendContentHeader(box.frames, channel, content.BodySize(), content.Properties)
 	box.frames = amqp.AppendBody(box.frames, channel, content.Body, c.frameMax)
@@ -91,6 +96,17 @@ func (c *conn) appendContent(channel uint16, content *record.Content) {
 		box.blobs = append(box.blobs, outboxBlob{len(box.frames), channel, blob})
 		box.blobBytes += blob.Size
 	}
+}
+
+// fitFrame needs c.mu held. What cannot be made to fit is sent all the same, as
+// RabbitMQ sends it and most clients take it.
+func (c *conn) fitFrame(content *record.Content) {
+	if envelope.FitFrame(content, c.frameMax-envelope.HeaderFrameOverhead) || c.sentOversized {
+		return
+	}
+	c.sentOversized = true
+	c.server.Log.Warn().Stringer("peer", c.sock.RemoteAddr()).Str("user", c.user).Int("properties", len(content.Properties)).Int("frame_max", c.frameMax).
+		Msg("a message's properties are larger than the client's frames, so it may refuse them: raise its frame_max")
 }
 
 func (c *conn) writeLoop() {

@@ -6,6 +6,7 @@ package record
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"math"
 )
 
@@ -57,9 +58,29 @@ type Content struct {
 	Repeat               bool // see Message.Repeat
 }
 
+// maxName is the longest exchange or routing key, here as in a frame.
+const maxName = math.MaxUint8
+
+// Check returns an error if a Message cannot hold c. Content that did not come
+// in AMQP's frames, or whose address was read from a header, must pass it.
+func (c *Content) Check() error {
+	switch {
+	case len(c.Exchange) > maxName:
+		return fmt.Errorf("the exchange's name is longer than %d bytes", maxName)
+	case len(c.RoutingKey) > maxName:
+		return fmt.Errorf("the routing key is longer than %d bytes", maxName)
+	case uint64(len(c.Properties)+len(c.ExtraKeys))+c.BodySize() > math.MaxUint32:
+		return errors.New("the message is larger than 4 GiB")
+	}
+	return nil
+}
+
+// cutName keeps a name that has escaped Check from making the rest of its message unreadable.
+func cutName(name []byte) []byte { return name[:min(len(name), maxName)] }
+
 // Size returns the length of the Message that Append writes.
 func (c *Content) Size() int {
-	n := messageHeaderSize + len(c.Exchange) + len(c.RoutingKey) + len(c.Properties) + len(c.Body)
+	n := messageHeaderSize + len(cutName(c.Exchange)) + len(cutName(c.RoutingKey)) + len(c.Properties) + len(c.Body)
 	if c.TTL != Never {
 		n += 8
 	}
@@ -78,7 +99,8 @@ func (c *Content) BodySize() uint64 { return uint64(len(c.Body)) + c.Blob.Size }
 // Append appends c to dst as a Message.
 func (c *Content) Append(dst []byte) []byte {
 	start := len(dst)
-	dst = append(dst, 0, c.Priority, byte(len(c.Exchange)), byte(len(c.RoutingKey)))
+	exchange, key := cutName(c.Exchange), cutName(c.RoutingKey)
+	dst = append(dst, 0, c.Priority, byte(len(exchange)), byte(len(key)))
 	dst = le.AppendUint32(dst, uint32(len(c.Properties)))
 	var flags byte
 	if c.Persistent {
@@ -103,8 +125,8 @@ func (c *Content) Append(dst []byte) []byte {
 		dst = append(le.AppendUint32(dst, uint32(len(c.ExtraKeys))), c.ExtraKeys...)
 	}
 	dst[start] = flags
-	dst = append(dst, c.Exchange...)
-	dst = append(dst, c.RoutingKey...)
+	dst = append(dst, exchange...)
+	dst = append(dst, key...)
 	dst = append(dst, c.Properties...)
 	return append(dst, c.Body...)
 }

@@ -19,12 +19,8 @@ import (
 	"github.com/leveret/leveret/vhost"
 )
 
-const (
-	// headerFrameOverhead is what a content header frame holds besides the properties.
-	headerFrameOverhead = 20
-	// maxPropertiesJSON is the largest that a frame can be.
-	maxPropertiesJSON = 1 << 20
-)
+// maxPropertiesJSON is the largest that a frame can be.
+const maxPropertiesJSON = 1 << 20
 
 // Publication is the body of a request to publish.
 type Publication struct {
@@ -52,10 +48,10 @@ func (p Publication) IsComplete() bool {
 
 // Publish returns when a confirm would be sent: once the message is synced, if it is to last.
 func (c Client) Publish(exchange string, p Publication) (routed bool, err error) {
-	if len(*p.RoutingKey) > amqp.MaxShortString {
-		return false, fmt.Errorf("the routing key is longer than %d bytes", amqp.MaxShortString)
-	}
 	content := record.Content{Exchange: []byte(exchange), RoutingKey: []byte(*p.RoutingKey)}
+	if err := content.Check(); err != nil {
+		return false, err
+	}
 	if err := c.setProperties(&content, amqp.Table(p.Properties)); err != nil {
 		return false, err
 	}
@@ -109,7 +105,7 @@ func (c Client) setProperties(content *record.Content, table amqp.Table) error {
 
 func parseProperties(limits *server.Limits, p *amqp.Properties, raw []byte) error {
 	// A consumer must be able to receive them, and they cannot span frames.
-	if len(raw)+headerFrameOverhead > int(limits.FrameMax) {
+	if len(raw)+envelope.HeaderFrameOverhead > int(limits.FrameMax) {
 		return fmt.Errorf("the properties take %d bytes, which a frame of %d cannot hold", len(raw), limits.FrameMax)
 	}
 	return limits.Nesting.ParseProperties(p, raw)
