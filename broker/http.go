@@ -25,6 +25,7 @@ func (a *app) handlers(started time.Time) (api, metrics http.Handler) {
 		Topology: a.topology, Server: a.amqp, Store: a.store, Monitor: a.monitor, Sockets: a.sockets, Repairs: &a.repairs, Cluster: a.cluster, Links: a.links, Log: c.Log,
 		Started: started, DataDir: c.DataDir, Listeners: a.describeListeners, AvailableMemory: c.AvailableMemory,
 		PathPrefix: c.PathPrefix, MaxBodyBytes: c.MaxBodyBytes, PasswordAlgorithm: auth.Algorithm(c.PasswordAlgorithm), PerObjectMetrics: c.PerObjectMetrics,
+		RequestMemory: mgmt.NewRequestMemory(c.spareMemory() / 5),
 	}
 	api, a.trusted = mgmt.NewHandler(node), a.guard(mgmt.NewTrustedHandler(node))
 	if a.cluster != nil {

@@ -37,6 +37,8 @@ type route struct {
 	largeBody bool
 	// streamed is for a handler that never holds its body, which may be as large as any message.
 	streamed bool
+	// holds is the memory that its answer may take, if that is much.
+	holds int64
 }
 
 const anyone = ""
@@ -112,14 +114,11 @@ func acceptsJSON(accept string) bool {
 }
 
 func (a *api) serve(route route, w http.ResponseWriter, r *http.Request) {
-	limit := int64(usualBodyBytes)
-	if route.largeBody {
-		limit = a.MaxBodyBytes
-	} else if route.streamed {
-		limit = int64(a.Server.Limits.MessageSize) + streamedBodyBytes
-	}
-	r.Body = http.MaxBytesReader(w, r.Body, limit)
-	status, body := a.answer(route, &request{Request: r, api: a, answer: w.Header()})
+	r.Body = http.MaxBytesReader(w, r.Body, a.bodyLimit(route))
+	asked := &request{Request: r, api: a, answer: w.Header(), writer: w}
+	defer asked.returnMemory()
+	status, body := a.answer(route, asked)
+	w = asked.writer
 	var err error
 	switch body := body.(type) {
 	case nil:
@@ -128,7 +127,9 @@ func (a *api) serve(route route, w http.ResponseWriter, r *http.Request) {
 		body.ServeHTTP(w, r)
 	case object.Object:
 		startJSON(w, status)
-		_, err = w.Write(object.Append(nil, body, object.ParseColumns(r.URL.Query().Get("columns"))))
+		encoded := object.Append(nil, body, object.ParseColumns(r.URL.Query().Get("columns")))
+		asked.keepMemory(encoded)
+		_, err = w.Write(encoded)
 	default:
 		startJSON(w, status)
 		err = json.NewEncoder(w).Encode(body)
@@ -145,7 +146,7 @@ func startJSON(w http.ResponseWriter, status int) {
 
 func (a *api) answer(route route, r *request) (int, any) {
 	if route.role == anyone {
-		return route.handle(r)
+		return a.handleWithin(route, r)
 	}
 	if r.user = a.identify(r.Request); r.user == nil {
 		return askForLogin(r)
@@ -165,5 +166,5 @@ func (a *api) answer(route route, r *request) (int, any) {
 			return r.gather(peers.Caller{Cluster: a.Cluster, Operator: true}, target)
 		}}
 	}
-	return route.handle(r)
+	return a.handleWithin(route, r)
 }

@@ -18,7 +18,7 @@ import (
 func (a *api) definitionRoutes() (all []route) {
 	for _, path := range []string{"/api/definitions", "/api/definitions/{vhost}", "/api/all-configuration"} {
 		all = append(all,
-			route{pattern: "GET " + path, role: auth.Administrator, handle: a.exportDefinitions},
+			route{pattern: "GET " + path, role: auth.Administrator, handle: a.exportDefinitions, holds: allMemory},
 			route{pattern: "POST " + path, role: auth.Administrator, handle: a.importDefinitions, largeBody: true})
 	}
 	return all

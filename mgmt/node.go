@@ -38,7 +38,8 @@ type Node struct {
 	// PathPrefix is empty, or starts with a slash and does not end with one.
 	PathPrefix string
 	// MaxBodyBytes bounds a request that carries definitions or a message.
-	MaxBodyBytes int64
+	MaxBodyBytes  int64
+	RequestMemory *RequestMemory
 	// PasswordAlgorithm hashes new passwords.
 	PasswordAlgorithm auth.Algorithm
 	// PerObjectMetrics has /metrics give a series for each queue.

@@ -101,6 +101,7 @@ func startNodeOn(t testing.TB, files vfs.FS) *testNode {
 		Looked: func(alarms resource.Alarms) { n.Server.SetAlarm(alarms.Reason()) },
 	}, 2000, 0)
 	n.Repairs = new(Repairs)
+	n.RequestMemory = NewRequestMemory(8 << 20)
 	n.Links = link.Start(link.Options{
 		Topology: n.Topology, NodeName: nodeName, Log: zerolog.New(&n.log),
 		Kinds: []link.Kind{shovel.Kind(n.Topology, n.Server.ClusterName), federation.Kind(n.Topology, n.Server.ClusterName)},

@@ -28,7 +28,7 @@ func (a *api) queueRoutes() []route {
 		{pattern: "PATCH" + one, role: auth.Management, handle: onQueue(editQueue)},
 		{pattern: "DELETE" + one, role: auth.Management, handle: onQueue(deleteQueue)},
 		{pattern: "DELETE" + one + "/contents", role: auth.Management, handle: onQueue(purgeQueue)},
-		{pattern: "POST" + one + "/get", role: auth.Management, handle: inVHost(getMessages)},
+		{pattern: "POST" + one + "/get", role: auth.Management, handle: inVHost(getMessages), holds: streamMemory},
 		{pattern: "POST" + one + "/import", role: auth.Administrator, handle: onQueue(importMessages), streamed: true},
 		{pattern: "POST" + one + "/actions", role: auth.Administrator, handle: onQueue(refuse("there is no action on a queue"))},
 		{pattern: "GET" + quorum + "/status", role: auth.Management, handle: onQueue(a.listReplicas)},

@@ -31,9 +31,10 @@ func (a *api) repairRoutes() (routes []route) {
 	}
 	for _, kind := range []string{"queue", "exchange"} {
 		messages := " /api/" + kind + "s/{vhost}/{name}/messages"
-		add("GET"+messages, onSource(kind, listMessages))
-		add("GET"+messages+"/{id}", onSource(kind, onMessage(getMessage)))
-		add("GET"+messages+"/{id}/body", onSource(kind, onMessage(getBody)))
+		routes = append(routes,
+			route{pattern: "GET" + messages, role: auth.Management, handle: onSource(kind, listMessages), holds: pageMemory},
+			route{pattern: "GET" + messages + "/{id}", role: auth.Management, handle: onSource(kind, onMessage(getMessage)), holds: pageMemory},
+			route{pattern: "GET" + messages + "/{id}/body", role: auth.Management, handle: onSource(kind, onMessage(getBody)), holds: streamMemory})
 		add("POST"+messages+"/delete", onSource(kind, startRepair(repair.Delete)))
 		add("POST"+messages+"/move", onSource(kind, startRepair(repair.Move)))
 		add("GET"+messages+"/download", onSource(kind, startRepair(repair.Download)))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/mgmt/internal/form"
+	"github.com/leveret/leveret/mgmt/internal/share"
 	"github.com/leveret/leveret/mgmt/internal/view"
 	"github.com/leveret/leveret/vhost"
 )
@@ -19,6 +20,8 @@ type request struct {
 	user   *auth.User
 	view   *view.View
 	answer http.Header
+	writer http.ResponseWriter // for serve
+	memory *share.Part         // nil if it holds none
 }
 
 func (r *request) path(name string) string {

@@ -54,7 +54,10 @@ func decode(body io.Reader, into any, unmarshal func([]byte, any) error) error {
 	if tooLarge := (*http.MaxBytesError)(nil); errors.As(err, &tooLarge) {
 		return fmt.Errorf("the body is over the limit of %d bytes", tooLarge.Limit)
 	}
-	if err == nil && len(bytes.TrimSpace(text)) > 0 {
+	if err != nil {
+		return fmt.Errorf("cannot read the body: %w", err)
+	}
+	if len(bytes.TrimSpace(text)) > 0 {
 		err = unmarshal(text, into)
 	}
 	if wrong := (*json.UnmarshalTypeError)(nil); errors.As(err, &wrong) {
