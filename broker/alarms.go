@@ -7,38 +7,89 @@ import (
 
 	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/internal/server"
+	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
 )
 
-// freeMemoryInterval spaces the collections that a memory alarm forces.
-const freeMemoryInterval = time.Second
+const (
+	// freeMemoryInterval spaces the collections that a memory alarm forces.
+	freeMemoryInterval = time.Second
+	// With less than half of the limit free, and less than this, the broker makes no work for itself.
+	diskFloor = 64 << 20
+	// alarmedCredit is what dead letters and due messages may write between two looks under a disk alarm.
+	alarmedCredit = 1 << 20
+)
 
-// alarmGate blocks publishers while any node of the cluster is short of room.
+// alarmGate holds back publishers, and the work that the broker makes for
+// itself, while any node of the cluster is short of room.
 type alarmGate struct {
 	server *server.Server
+	budget *queue.Budget
 
 	mu              sync.Mutex
 	here, elsewhere resource.Alarms
+	looked          bool
+	free, limit     int64 // this node's disk
 }
 
-func (g *alarmGate) set(side *resource.Alarms, to resource.Alarms) {
+// newBudget returns one that lets no dead letter or due message move before the monitor's first look.
+func newBudget(limit int64) *queue.Budget {
+	budget := queue.NewBudget(limit)
+	budget.SetDisk(queue.DiskFull, 0)
+	return budget
+}
+
+func (g *alarmGate) noteDisk(free, limit int64) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	*side = to
-	g.server.SetAlarm(g.here.Or(g.elsewhere).Reason())
+	g.free, g.limit = free, limit
+}
+
+func (g *alarmGate) setHere(alarms resource.Alarms) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.here = alarms
+	g.looked = true
+	g.server.Relieve(alarms.Memory, g.limit-g.free)
+	g.apply()
+}
+
+func (g *alarmGate) setElsewhere(alarms resource.Alarms) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.elsewhere = alarms
+	g.apply()
+}
+
+// apply needs g.mu held. A memory alarm holds back only publishers: letters
+// that leave free memory, and their steps are bounded.
+func (g *alarmGate) apply() {
+	alarms := g.here.Or(g.elsewhere)
+	g.server.SetAlarm(alarms.Reason())
+	switch {
+	case !g.looked:
+	case g.free < min(g.limit/2, diskFloor):
+		g.budget.SetDisk(queue.DiskFull, 0)
+	case alarms.Disk:
+		g.budget.SetDisk(queue.DiskShort, alarmedCredit)
+	default:
+		// For a while, what is written takes room in a log and in a table.
+		g.budget.SetDisk(queue.DiskAmple, max((g.free-g.limit)/2, 1))
+	}
 }
 
 func (a *app) startMonitor() {
 	var freed time.Time
 	var last resource.Alarms
-	gate := &alarmGate{server: a.amqp}
+	gate := &alarmGate{server: a.amqp, budget: a.budget}
 	if a.cluster != nil {
-		a.cluster.WatchAlarms(func(alarms resource.Alarms) { gate.set(&gate.elsewhere, alarms) })
+		a.cluster.WatchAlarms(gate.setElsewhere)
 	}
 	a.monitor = resource.StartMonitor(resource.Watched{
-		UsedMemory: a.rig.UsedMemory, FreeDisk: a.store.FreeDisk, Log: a.config.Log,
+		UsedMemory: a.rig.UsedMemory, FreeDisk: a.store.FreeDisk, DiskSeen: gate.noteDisk, Log: a.config.Log,
 		Looked: func(alarms resource.Alarms) {
-			if gate.set(&gate.here, alarms); a.cluster != nil {
+			gate.setHere(alarms)
+			if a.cluster != nil {
 				a.cluster.SetAlarms(alarms)
 			}
 			a.store.SetDiskShort(alarms.Disk)

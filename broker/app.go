@@ -53,7 +53,7 @@ func (a *app) start(ctx context.Context, storage persist.Options) (err error) {
 	if a.store, err = persist.Open(storage); err != nil {
 		return err
 	}
-	a.budget = queue.NewBudget(cmp.Or(a.rig.QueueMemory, c.spareMemory()/3))
+	a.budget = newBudget(cmp.Or(a.rig.QueueMemory, c.spareMemory()/3))
 	err = a.openTopology(ctx, topology.Options{
 		Queues: &queue.Env{Journal: a.store, Store: a.store, Clock: a.rig.Clock, Budget: a.budget},
 		Log:    c.Log, DefaultQueueType: setting.QueueType(c.DefaultQueueType),
@@ -85,6 +85,7 @@ func (a *app) start(ctx context.Context, storage persist.Options) (err error) {
 	if a.cluster != nil {
 		a.cluster.Follow(a.monitor)
 	}
+	a.amqp.FinishCommits()
 	a.startLinks()
 	a.serve()
 	a.warnOfGuest()

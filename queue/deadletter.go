@@ -60,7 +60,8 @@ type Letter struct {
 	Urgent bool
 
 	// The Owner sets these. Kept says that the message must wait for a target.
-	// Later says that the step, or the disk, had no room for it and all after it.
+	// Later says that the step, or the disk, had no room for it; the Owner
+	// then takes none of those after it either.
 	Kept, Later bool
 	Cost        int
 
@@ -127,7 +128,9 @@ func (q *Queue) startDeadLettering() {
 		q.dying, q.parked = q.parked, nil
 	}
 	if len(q.dying) == 0 {
-		q.heldBack = q.heldBack && q.hasColdDead()
+		if !q.hasColdDead() {
+			q.heldBack, q.resting = false, false
+		}
 		q.returnTurn()
 		return
 	}

@@ -3,6 +3,7 @@ package vhost
 import (
 	"bytes"
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
@@ -30,6 +31,7 @@ type Batch struct {
 	// From is credited with the messages, unless it is nil. Delivering clears it.
 	From *senders.Sender
 
+	vhost     *VHost // that of its messages
 	as        Admission
 	stale     bool // it was routed by a topology that may be out of date
 	router    router
@@ -39,6 +41,10 @@ type Batch struct {
 	count     int
 	bytes     int
 	screening *screening // nil unless a message has a key to deduplicate by
+
+	cost        int           // see Cost
+	firstCopies int           // the part of cost that one queue for each message would have
+	shared      []record.Blob // the bodies that it has stored, and pins
 
 	// A stretch is consecutive messages bound for the same lanes. They are
 	// freed at about the same time, so they share one allocation.
@@ -54,24 +60,31 @@ type parcel struct {
 
 type reply struct {
 	to      Replier
+	address []byte
 	message record.Message
 }
 
-// Bytes returns the memory that the batch's messages take.
+// Bytes returns the memory that the batch's messages take, and the bodies that it has stored.
 func (b *Batch) Bytes() int { return b.bytes }
 
 // Add routes publishes and adds them, up to the first that its exchange does
-// not take from who. It returns how many it added.
+// not take from who. It returns how many it added. Deliver or Abandon must follow.
 func (b *Batch) Add(v *VHost, who Actor, publishes []Publish) (added int, err error) {
+	return b.AddUpTo(v, who, publishes, math.MaxInt)
+}
+
+// AddUpTo is Add, but also stops once the batch's Cost has reached limit.
+func (b *Batch) AddUpTo(v *VHost, who Actor, publishes []Publish, limit int) (added int, err error) {
+	b.vhost = v
 	if who != nil {
 		b.checkLease(v)
 	}
 	v.mu.RLock()
 	defer v.mu.RUnlock()
 	g := guard{v: v, who: who}
-	for added < len(publishes) && err == nil {
+	for added < len(publishes) && b.cost < limit && err == nil {
 		var n int
-		n, err = b.addToOneExchange(&g, publishes[added:])
+		n, err = b.addToOneExchange(&g, publishes[added:], limit)
 		added += n
 	}
 	return added, err
@@ -81,7 +94,7 @@ func (b *Batch) checkLease(v *VHost) {
 	b.stale = b.stale || v.env.Cluster != nil && !v.env.Cluster.Leased()
 }
 
-func (b *Batch) addToOneExchange(g *guard, publishes []Publish) (added int, err error) {
+func (b *Batch) addToOneExchange(g *guard, publishes []Publish, limit int) (added int, err error) {
 	v := g.v
 	x, err := g.publishTo(publishes[0].Exchange)
 	if err != nil {
@@ -90,7 +103,7 @@ func (b *Batch) addToOneExchange(g *guard, publishes []Publish) (added int, err 
 	allowedKeys := g.topicKeys(Write, x)
 	b.router.reusable = false
 	start, routed := 0, 0
-	for ; added < len(publishes) && string(publishes[added].Exchange) == x.declared.Name; added++ {
+	for ; added < len(publishes) && b.cost < limit && string(publishes[added].Exchange) == x.declared.Name; added++ {
 		p := &publishes[added]
 		if allowedKeys != nil {
 			if err = g.needKeysOf(&p.Content, x, allowedKeys); err != nil {
@@ -102,7 +115,7 @@ func (b *Batch) addToOneExchange(g *guard, publishes []Publish) (added int, err 
 			b.router.route(v, x, &p.Content)
 			sameWay = added > start && slices.Equal(b.router.queues.members, b.stretchTargets)
 		}
-		size := p.Size()
+		size := b.charge(p, len(b.router.queues.members))
 		if first := &publishes[start]; !sameWay || b.stretchBytes+size > maxSlab || p.Priority != first.Priority || p.Persistent != first.Persistent {
 			b.endStretch(publishes[start:added])
 			start, b.stretchTargets = added, append(b.stretchTargets[:0], b.router.queues.members...)
@@ -143,16 +156,39 @@ func (g *guard) publishTo(name []byte) (*exchangeNode, error) {
 // addReplies finishes the message that the router has just routed.
 func (b *Batch) addReplies(p *Publish) {
 	p.Targets = len(b.router.queues.members) + len(b.router.repliers)
-	for _, to := range b.router.repliers {
-		b.replies = append(b.replies, reply{to, p.Append(nil)})
+	for i, to := range b.router.repliers {
+		b.replies = append(b.replies, reply{to, bytes.Clone(b.router.addresses[i]), p.Append(nil)})
 		b.bytes += p.Size()
 	}
+}
+
+// charge adds a message to the batch's cost, and returns the size of its stored form.
+func (b *Batch) charge(p *Publish, targets int) (size int) {
+	if targets == 0 {
+		return p.Size()
+	}
+	c := &p.Content
+	if b.vhost.shares(c.Body, targets) {
+		b.cost += len(c.Body)
+		b.firstCopies += len(c.Body)
+		b.bytes += len(c.Body)
+		asShared := *c
+		asShared.Body = nil
+		asShared.Blob.ID = 1 // any id has the same size
+		c = &asShared
+	}
+	size = c.Size()
+	each := b.vhost.copyCost(size, c.Blob)
+	b.cost += targets * each
+	b.firstCopies += each
+	return size
 }
 
 // addAlone adds the message that the router has just routed, for the given queues.
 func (b *Batch) addAlone(p *Publish, targets []*Queue) {
 	b.addReplies(p)
-	b.stretchTargets, b.stretchBytes = targets, p.Size()
+	b.stretchTargets = targets
+	b.stretchBytes = b.charge(p, len(targets))
 	b.endStretch([]Publish{*p})
 }
 
@@ -163,7 +199,7 @@ func (b *Batch) endStretch(stretch []Publish) {
 		b.bytes += b.stretchBytes + len(stretch)*len(b.stretchTargets)*parcelEntrySize
 		for i := range stretch {
 			at := len(slab)
-			slab = stretch[i].Append(slab)
+			slab = b.appendStored(slab, &stretch[i].Content)
 			b.copies = append(b.copies, slab[at:len(slab):len(slab)])
 		}
 		for _, q := range b.stretchTargets {
@@ -180,6 +216,16 @@ func (b *Batch) endStretch(stretch []Publish) {
 	b.stretchBytes = 0
 }
 
+// appendStored appends a message of the present stretch.
+func (b *Batch) appendStored(slab []byte, c *record.Content) []byte {
+	if !b.vhost.shares(c.Body, len(b.stretchTargets)) {
+		return c.Append(slab)
+	}
+	shared := b.vhost.share(*c)
+	b.shared = append(b.shared, shared.Blob)
+	return shared.Append(slab)
+}
+
 func (b *Batch) parcelFor(q *Queue) *parcel {
 	i := b.queues.add(q)
 	if i == len(b.parcels) {
@@ -188,7 +234,13 @@ func (b *Batch) parcelFor(q *Queue) *parcel {
 	return &b.parcels[i]
 }
 
-func (b *Batch) reset() {
+// Abandon empties the batch.
+func (b *Batch) Abandon() {
+	for _, blob := range b.shared {
+		b.vhost.env.Queues.Store.Unpin(blob)
+	}
+	b.vhost, b.shared = nil, nil
+	b.cost, b.firstCopies = 0, 0
 	for i := range b.queues.members {
 		p := &b.parcels[i]
 		clear(p.messages)

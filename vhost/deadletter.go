@@ -11,7 +11,7 @@ import (
 )
 
 func (q *Queue) deadLetter(letters []queue.Letter) []<-chan struct{} {
-	b := Batch{From: q.sender(senders.DeadLetters, q.stored.name), as: deadLettered}
+	b := Batch{vhost: q.vhost, From: q.sender(senders.DeadLetters, q.stored.name), as: deadLettered}
 	b.checkLease(q.vhost)
 	takers, atLeastOnce := q.routeLetters(&b, letters)
 	out := b.DeliverInUnit(nil)
@@ -42,7 +42,8 @@ func (q *Queue) routeLetters(b *Batch, letters []queue.Letter) (targets []int, a
 		return targets, q.keepsLetters
 	}
 	now := amqp.Timestamp(v.env.Queues.Clock.Now().Unix())
-	for i, letter := range letters {
+	for i := range letters {
+		letter := &letters[i]
 		p := new(Publish)
 		letter.Message.Open(&p.Content)
 		// A quorum queue has confirmed it as lasting, whatever its delivery mode.
@@ -53,8 +54,13 @@ func (q *Queue) routeLetters(b *Batch, letters []queue.Letter) (targets []int, a
 		}
 		b.router.route(v, x, &p.Content)
 		reached := b.router.queues.members
-		b.addAlone(p, slices.DeleteFunc(append(b.stretchTargets[:0], reached...), func(to *Queue) bool { return history.WouldCycle(to.Name()) }))
-		cycles := len(reached) - len(b.stretchTargets)
+		onward := slices.DeleteFunc(append(b.stretchTargets[:0], reached...), func(to *Queue) bool { return history.WouldCycle(to.Name()) })
+		if !b.takesLetter(v, letter, onward) {
+			letter.Later = true
+			break
+		}
+		b.addLetter(letter, p, onward)
+		cycles := len(reached) - len(onward)
 		if targets[i] = p.Targets - cycles; cycles > 0 {
 			q.warnOnce("its dead letters go round in a cycle, and are dropped where they would re-enter a queue")
 			if targets[i] == 0 {
@@ -63,6 +69,13 @@ func (q *Queue) routeLetters(b *Batch, letters []queue.Letter) (targets []int, a
 		}
 	}
 	return targets, q.keepsLetters
+}
+
+// addLetter is addAlone for a letter that has become p.
+func (b *Batch) addLetter(letter *queue.Letter, p *Publish, targets []*Queue) {
+	before := b.cost
+	b.addAlone(p, targets)
+	letter.Cost = b.cost - before
 }
 
 func (q *Queue) warnOnce(problem string) {

@@ -169,9 +169,13 @@ func (b *Batch) screen(v *VHost, c *record.Content, index int, passed *destinati
 	if len(b.router.queues.members) == 0 {
 		return // its claim would drop a later message of this batch that has somewhere to go
 	}
+	b.screenWay(v, c, index, b.router.steps, passed)
+}
+
+func (b *Batch) screenWay(v *VHost, c *record.Content, index int, way []step, passed *destination) {
 	headers := envelope.Properties(c).Headers
 	m := screened{index: index, persistent: c.Persistent}
-	for _, step := range b.router.steps {
+	for _, step := range way {
 		at := step.to
 		if !at.screen.on() || at == passed || m.probeAt(at) != nil {
 			continue
@@ -189,10 +193,10 @@ func (b *Batch) screen(v *VHost, c *record.Content, index int, passed *destinati
 		return
 	}
 	s := b.screening
-	if n := len(s.messages); n > 0 && slices.Equal(s.messages[n-1].way, b.router.steps) {
+	if n := len(s.messages); n > 0 && slices.Equal(s.messages[n-1].way, way) {
 		m.way = s.messages[n-1].way
 	} else {
-		m.way = slices.Clone(b.router.steps)
+		m.way = slices.Clone(way)
 		b.bytes += len(m.way) * stepSize
 	}
 	s.messages, b.bytes = append(s.messages, m), b.bytes+len(m.probes)*probeSize

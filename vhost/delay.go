@@ -56,7 +56,7 @@ func (v *VHost) removeStorage(x *exchangeNode, out *Result) {
 // been told that they are safe, so one that all its queues refuse is kept, and
 // offered again.
 func (s *exchangeStorage) release(letters []queue.Letter) []<-chan struct{} {
-	b := Batch{From: s.delayed.sender(senders.Delayed, s.exchange)}
+	b := Batch{vhost: s.vhost, From: s.delayed.sender(senders.Delayed, s.exchange)}
 	b.checkLease(s.vhost)
 	takers := s.route(&b, letters)
 	out := b.DeliverInUnit(nil)
@@ -84,13 +84,19 @@ func (s *exchangeStorage) route(b *Batch, letters []queue.Letter) (targets []int
 	}
 	var p Publish
 	var scratch []byte
-	for i, letter := range letters {
+	for i := range letters {
+		letter := &letters[i]
 		letter.Message.Open(&p.Content)
 		scratch = envelope.EndDelay(&p.Content, scratch)
-		if b.router.route(v, x, &p.Content); b.router.screened && !p.DeadLetter {
+		b.router.route(v, x, &p.Content)
+		if !b.takesLetter(v, letter, b.router.queues.members) {
+			letter.Later = true
+			break
+		}
+		if b.router.screened && !p.DeadLetter {
 			b.screen(v, &p.Content, i, &x.destination)
 		}
-		b.addAlone(&p, append(b.stretchTargets[:0], b.router.queues.members...))
+		b.addLetter(letter, &p, append(b.stretchTargets[:0], b.router.queues.members...))
 		if targets[i] = p.Targets; p.Targets == 0 {
 			x.tally.Add(stats.DropUnroutable, 1)
 		}

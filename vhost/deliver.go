@@ -29,13 +29,19 @@ type Delivered struct {
 
 // Deliver hands the messages to their queues and empties the batch. receipt
 // may be nil. In a cluster it does not wait for the queues' answers, and only
-// the receipt hears of them. Blobs must stay pinned until it returns.
+// the receipt hears of them. Blobs must stay pinned until it returns. A wide
+// batch waits for earlier ones to be written, so no lock may be held.
 func (b *Batch) Deliver(receipt Receipt) (out Delivered) {
-	if s := b.screening; s != nil {
+	switch s := b.screening; {
+	case s != nil:
 		s.read()
-		s.vhost.Atomically(func() { out = b.DeliverInUnit(receipt) })
-	} else {
-		out = b.deliver(receipt, nil)
+		b.AsStep(s.vhost, func() { out = b.DeliverInUnit(receipt) })
+	case b.wide() && b.vhost.env.Cluster == nil:
+		pace := &pacer{vhost: b.vhost, left: b.cost}
+		out = b.deliver(receipt, nil, pace)
+		pace.end()
+	default:
+		out = b.deliver(receipt, nil, nil)
 	}
 	if refused := slices.Concat(out.Refused, out.Failed); receipt != nil && len(refused) > 0 {
 		receipt.Refuse(refused)
@@ -45,7 +51,9 @@ func (b *Batch) Deliver(receipt Receipt) (out Delivered) {
 
 // DeliverInUnit is Deliver for a caller that is inside VHost.Atomically. It
 // tells the receipt of no refusal, and in a cluster waits for all answers.
-func (b *Batch) DeliverInUnit(receipt Receipt) Delivered { return b.deliver(receipt, new(answers)) }
+func (b *Batch) DeliverInUnit(receipt Receipt) Delivered {
+	return b.deliver(receipt, new(answers), nil)
+}
 
 // answers gathers what stand-ins say.
 type answers struct {
@@ -69,7 +77,7 @@ func (d *Delivered) note(indexes []int32, result queue.Appended, err error) {
 	}
 }
 
-func (b *Batch) deliver(receipt Receipt, awaited *answers) (out Delivered) {
+func (b *Batch) deliver(receipt Receipt, awaited *answers, pace *pacer) (out Delivered) {
 	s := b.screening
 	if s != nil {
 		b.dropRepeats()
@@ -80,27 +88,32 @@ func (b *Batch) deliver(receipt Receipt, awaited *answers) (out Delivered) {
 			out.Failed = append(out.Failed, i)
 		}
 	} else {
-		b.send(&out, receipt, awaited)
+		b.send(&out, receipt, awaited, pace)
 	}
 	if s != nil {
 		s.unsent = len(out.Failed) == b.count
 		s.finish(&out, receipt)
 	}
-	b.reset()
+	b.Abandon()
 	return out
 }
 
-func (b *Batch) send(out *Delivered, receipt Receipt, awaited *answers) {
+func (b *Batch) send(out *Delivered, receipt Receipt, awaited *answers, pace *pacer) {
 	b.notePublisher()
+	wide := b.wide()
 	for i, q := range b.queues.members {
 		p := &b.parcels[i]
 		var result queue.Appended
 		if q.standIn == nil {
+			pace.admit(p.messages)
 			var err error
 			result, err = q.local.Load().take(p.messages, b.as, receipt)
 			out.note(p.indexes, result, err)
 		} else if len(p.messages) > 0 {
 			result.Congested = q.standIn.Forward(p.messages, b.as, p.answerer(receipt, awaited))
+			if wide && result.Congested != nil {
+				<-result.Congested // in a cluster, what is on its way is the node's gate
+			}
 		}
 		for _, j := range result.Refused {
 			b.screening.noteRefusal(q, int(p.indexes[j]))

@@ -1,11 +1,13 @@
 package vhost
 
 import (
+	"slices"
 	"time"
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/envelope"
 	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/queue"
 )
 
 // EventExchange tells of what happens on the node. Only the default vhost has it.
@@ -46,7 +48,7 @@ func (v *VHost) Announce(e Event, at time.Time) {
 	v.emit(record.Content{Exchange: []byte(EventExchange), RoutingKey: []byte(e.Key), Persistent: true}, amqp.Properties{
 		Present: amqp.HasHeaders | amqp.HasDeliveryMode | amqp.HasTimestamp, DeliveryMode: envelope.PersistentMode, Timestamp: uint64(at.Unix()),
 		Headers: encodeOwnHeaders(e.Headers.With("timestamp_in_ms", at.UnixMilli())),
-	})
+	}, queue.DiskFull)
 }
 
 // encodeOwnHeaders encodes headers that may quote a client's tables, and leaves
@@ -62,12 +64,18 @@ func encodeOwnHeaders(headers amqp.Table) (encoded []byte) {
 	return encoded
 }
 
-// emit publishes a message of the broker's own, at most once.
-func (v *VHost) emit(c record.Content, p amqp.Properties) (congested []<-chan struct{}) {
+// emit publishes a message of the broker's own, at most once. It cannot wait
+// for the disk, as what it tells of may be what frees that. So from the state
+// shortage on, it is dropped if a queue that it would reach has a backlog.
+func (v *VHost) emit(c record.Content, p amqp.Properties, shortage queue.Disk) (congested []<-chan struct{}) {
 	c.Properties, c.TTL = p.Append(nil), record.Never
 	var b Batch
 	if _, err := b.Add(v, nil, []Publish{{Content: c}}); err != nil {
 		return nil // the exchange has gone with its vhost
+	}
+	if disk, _ := v.Budget().Disk(); disk >= shortage && slices.ContainsFunc(b.queues.members, (*Queue).hasBacklog) {
+		b.Abandon()
+		return nil
 	}
 	return b.Deliver(nil).Congested
 }

@@ -11,8 +11,9 @@ import (
 
 // router finds where one message goes. It keeps its buffers between messages.
 type router struct {
-	queues   set[*Queue]
-	repliers []Replier
+	queues    set[*Queue]
+	repliers  []Replier
+	addresses [][]byte // one for each of repliers
 	// reusable says that another message with the same keys goes the same way.
 	reusable bool
 
@@ -83,6 +84,7 @@ func (r *router) routeByName(v *VHost, x *exchangeNode) {
 			r.reach(v, x, &q.destination)
 		} else if replier := v.replierFor(key); replier != nil && !slices.Contains(r.repliers, replier) {
 			r.repliers = append(r.repliers, replier)
+			r.addresses = append(r.addresses, key)
 		}
 	}
 }
@@ -90,6 +92,7 @@ func (r *router) routeByName(v *VHost, x *exchangeNode) {
 func (r *router) reset() {
 	r.queues.reset()
 	r.exchanges.reset()
+	r.addresses = r.addresses[:0]
 	r.repliers, r.keys, r.steps, r.screened = r.repliers[:0], r.keys[:0], r.steps[:0], false
 }
 

@@ -4,6 +4,7 @@ import (
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/envelope"
 	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/queue"
 )
 
 // TraceExchange gets a copy of each publish and delivery while a vhost is traced.
@@ -24,15 +25,18 @@ func (v *VHost) TracePublish(from Origin, p *Publish) (congested []<-chan struct
 	return v.trace(from, &p.Content, "publish."+string(p.Exchange), amqp.Field{Name: "routed_queues", Value: p.reached})
 }
 
-// TraceDelivery traces a delivery from a queue. No lock may be held.
-func (v *VHost) TraceDelivery(to Origin, queue string, m record.Message, redelivered bool) {
+// TraceDelivery traces a delivery from a queue, and waits while the traces are
+// ahead of the disk. No lock may be held.
+func (v *VHost) TraceDelivery(to Origin, queueName string, m record.Message, redelivered bool) {
 	var c record.Content
 	m.Open(&c)
 	flag := int32(0)
 	if redelivered {
 		flag = 1
 	}
-	v.trace(to, &c, "deliver."+queue, amqp.Field{Name: "redelivered", Value: flag})
+	for _, relief := range v.trace(to, &c, "deliver."+queueName, amqp.Field{Name: "redelivered", Value: flag}) {
+		<-relief
+	}
 }
 
 func (v *VHost) trace(o Origin, c *record.Content, key string, detail amqp.Field) []<-chan struct{} {
@@ -47,5 +51,5 @@ func (v *VHost) trace(o Origin, c *record.Content, key string, detail amqp.Field
 	}
 	return v.emit(
 		record.Content{Exchange: []byte(TraceExchange), RoutingKey: []byte(key[:min(len(key), amqp.MaxShortString)]), Body: c.Body, Blob: c.Blob},
-		amqp.Properties{Present: amqp.HasHeaders, Headers: encodeOwnHeaders(headers)})
+		amqp.Properties{Present: amqp.HasHeaders, Headers: encodeOwnHeaders(headers)}, queue.DiskShort)
 }

@@ -1,6 +1,7 @@
 package resource
 
 import (
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -43,7 +44,9 @@ type Watched struct {
 	FreeDisk func() (int64, bool)
 	// Looked is called after every look, one call at a time.
 	Looked func(Alarms)
-	Log    zerolog.Logger
+	// DiskSeen, unless it is nil, comes before Looked. If the disk cannot tell, free has no end.
+	DiskSeen func(free, limit int64)
+	Log      zerolog.Logger
 }
 
 // Monitor raises and clears the alarms.
@@ -109,10 +112,16 @@ func (m *Monitor) look() {
 	used, watermark := m.watched.UsedMemory(), m.watermark.Load()
 	now, room := Alarms{Memory: used > watermark}, watermark-used
 	m.logChange(m.alarms.Memory, now.Memory, "memory", "used", used, watermark)
-	if free, known := m.watched.FreeDisk(); known {
-		limit := m.diskFreeLimit.Load()
+	free, known := m.watched.FreeDisk()
+	limit := m.diskFreeLimit.Load()
+	if known {
 		now.Disk, room = free < limit, min(room, free-limit)
 		m.logChange(m.alarms.Disk, now.Disk, "disk", "free", free, limit)
+	} else {
+		free = math.MaxInt64
+	}
+	if m.watched.DiskSeen != nil {
+		m.watched.DiskSeen(free, limit)
 	}
 	m.alarms = now
 	m.watched.Looked(now)

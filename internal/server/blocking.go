@@ -45,6 +45,9 @@ func (c *conn) mustHoldBack() bool { return len(c.congested) > 0 || c.server.ala
 // and confirms go on, and any of its channels may be closing afterwards.
 func (c *conn) holdBack() error {
 	c.flush()
+	if c.interrupted != nil {
+		return c.interrupted
+	}
 	c.heldBack.Store(true)
 	defer c.heldBack.Store(false)
 	for len(c.congested) > 0 {
@@ -62,13 +65,18 @@ func (c *conn) holdBack() error {
 	if c.wantsBlocked {
 		c.send(0, &amqp.ConnectionBlocked{Reason: a.reason})
 	}
-	probe := time.NewTicker(probeInterval)
-	defer probe.Stop()
-	err := c.await(a.cleared, probe.C)
+	err := c.awaitProbing(a.cleared)
 	if err == nil && c.wantsBlocked {
 		c.send(0, &amqp.ConnectionUnblocked{})
 	}
 	return err
+}
+
+// awaitProbing is await for what may take long.
+func (c *conn) awaitProbing(done <-chan struct{}) error {
+	probe := time.NewTicker(probeInterval)
+	defer probe.Stop()
+	return c.await(done, probe.C)
 }
 
 // await runs what is posted while it waits for done.

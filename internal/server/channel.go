@@ -17,6 +17,8 @@ type channel struct {
 	// The reading goroutine's own.
 	closing        bool // the broker has sent channel.close
 	incoming       incoming
+	onDisk         int64     // its part of conn.unfinishedOnDisk
+	getter         *consumer // of the last basic.get
 	lastQueue      string
 	replyConsumer  *consumer
 	committing     *commit
@@ -35,6 +37,7 @@ type channel struct {
 	unacked        unackedList
 	sharedPrefetch int
 	held           int         // by all consumers
+	gotten         int         // held from basic.get
 	waiting        []*consumer // for the shared prefetch
 	confirms       confirmQueue
 	watch          timeoutWatch
@@ -137,6 +140,7 @@ func (ch *channel) release(outcome queue.Outcome) {
 	c := ch.conn
 	ch.awaitCommit()
 	ch.incoming.abandon(c.server)
+	ch.countDisk()
 	if ch.tx != nil {
 		ch.abandonTransaction()
 	}

@@ -26,6 +26,8 @@ type conn struct {
 	owner             vhost.Owner
 	octets            octets
 	evicted, heldBack atomic.Bool
+	mayHoldMemory     atomic.Bool  // in an open transaction or a half-sent publish
+	unfinishedOnDisk  atomic.Int64 // the bytes that those have in the store
 	sender            atomic.Pointer[senders.Sender]
 
 	// Settled by the handshake.
@@ -53,13 +55,15 @@ type conn struct {
 	lastProbe    *probe
 	voidTags     int // deliveries that were taken back, and that the client has yet to settle
 	writeFailure error
+	interrupted  error // it ended a wait in the middle of a flush, and so ends the connection
 
 	// mu guards output, and the parts of channels and consumers that say so.
 	// Lock order: a queue's lock, then mu. Never call a queue while holding it.
 	mu sync.Mutex
 	output
-	traced   []tracedDelivery
-	lostKeys []lostKey // oldest first
+	traced      []tracedDelivery
+	tracedBytes int
+	lostKeys    []lostKey // oldest first
 	// Only the reading goroutine changes channels, so it reads them unlocked.
 	channels map[uint16]*channel
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/leveret/leveret/vhost"
 )
 
-// consumer is a subscription to a queue or to direct replies, or one
-// basic.get. It implements queue.Receiver and vhost.Replier.
+// consumer is a subscription to a queue or to direct replies, or a row of
+// basic.gets. It implements queue.Receiver and vhost.Replier.
 type consumer struct {
 	channel       *channel
 	queue         *vhost.Queue // nil for direct replies
@@ -217,7 +217,10 @@ func (sub *consumer) accept(d *queue.Delivery, m *record.Content) (tag uint64) {
 
 // addHeld needs conn.mu held.
 func (sub *consumer) addHeld(n int) {
-	if sub.held += n; !sub.fromGet {
+	sub.held += n
+	if sub.fromGet {
+		sub.channel.gotten += n
+	} else {
 		sub.channel.held += n
 	}
 }
@@ -241,11 +244,16 @@ func (ch *channel) get(m *amqp.BasicGet) error {
 	if err != nil {
 		return err
 	}
+	c := ch.conn
+	// Only this goroutine changes gotten. A get-empty would be a lie.
+	if limit := c.server.Limits.Unacked; !m.NoAck && ch.gotten >= limit {
+		return amqp.Errorf(amqp.PreconditionFailed,
+			"the channel holds %d unacknowledged messages from basic.get, the most that the memory budget allows: acknowledge some before the next", limit)
+	}
 	d, left, err := q.Get(m.NoAck)
 	if err != nil {
 		return err
 	}
-	c := ch.conn
 	if d.Message == nil {
 		c.locked(func() { ch.count(stats.GetEmpty, 1) })
 		return ch.answer(nil, false, &amqp.BasicGetEmpty{})
@@ -259,8 +267,10 @@ func (ch *channel) get(m *amqp.BasicGet) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var content record.Content
-	sub := &consumer{channel: ch, queue: q, noAck: m.NoAck, fromGet: true, ownTimeout: -1}
-	tag := sub.accept(&d, &content)
+	if last := ch.getter; last == nil || last.queue != q || last.noAck != m.NoAck {
+		ch.getter = &consumer{channel: ch, queue: q, noAck: m.NoAck, fromGet: true, ownTimeout: -1}
+	}
+	tag := ch.getter.accept(&d, &content)
 	c.appendMethod(ch.id, &amqp.BasicGetOk{
 		DeliveryTag: tag, Redelivered: d.Redelivered, MessageCount: wireCount(left),
 		Exchange: string(content.Exchange), RoutingKey: string(content.RoutingKey),

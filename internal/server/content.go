@@ -15,6 +15,9 @@ import (
 // one goes to the store as it arrives, as a blob.
 const MaxInlineBody = 1 << 20
 
+// freeHeader is the size of the properties that a half-sent publish keeps outside the allowance.
+const freeHeader = 1 << 10
+
 // incoming is a publish whose frames are still arriving.
 type incoming struct {
 	awaits    amqp.FrameType // 0 between publishes
@@ -22,7 +25,10 @@ type incoming struct {
 	mandatory bool
 	missing   uint64
 	blob      *persist.BlobWriter
-	reserved  int // from the input allowance
+	// From the input allowance: for the body or a piece of it, and for the rest.
+	reserved, reservedHeader int
+	// header, unless it is zero, has the properties and keys in place of content.
+	header record.Blob
 }
 
 func (in *incoming) expected() amqp.FrameType {
@@ -51,10 +57,58 @@ func (in *incoming) abandon(s *Server) {
 }
 
 func (in *incoming) reset(s *Server) {
-	if in.reserved > 0 {
-		s.inputMemory.give(in.reserved)
+	if reserved := in.reserved + in.reservedHeader; reserved > 0 {
+		s.inputMemory.give(reserved)
+	}
+	if in.header.ID != 0 {
+		s.Store.Unpin(in.header)
 	}
 	*in = incoming{}
+}
+
+func (in *incoming) onDisk() int64 {
+	if in.blob == nil {
+		return int64(in.header.Size)
+	}
+	return int64(in.header.Size + in.content.Blob.Size - in.missing)
+}
+
+func (in *incoming) headerSize() int { return len(in.content.Properties) + len(in.content.ExtraKeys) }
+
+func (in *incoming) spillHeader(s *Server) {
+	m := &in.content
+	header := record.Content{Properties: m.Properties, ExtraKeys: m.ExtraKeys, TTL: record.Never}
+	in.header = s.Store.PutBlob(header.Append(make([]byte, 0, header.Size())))
+	m.Properties, m.ExtraKeys = nil, nil
+}
+
+func (in *incoming) restoreHeader(s *Server) error {
+	stored, whole := s.Store.WholeBlob(in.header)
+	if !whole {
+		return amqp.Errorf(amqp.InternalError, "the message's properties cannot be read back from the disk")
+	}
+	var header record.Content
+	record.Message(stored).Open(&header)
+	in.content.Properties, in.content.ExtraKeys = header.Properties, header.ExtraKeys
+	return nil
+}
+
+// spill moves to the store all that the publish has reserved memory for.
+func (in *incoming) spill(s *Server) {
+	if in.reservedHeader > 0 {
+		in.spillHeader(s)
+	}
+	if in.reserved > 0 {
+		if in.blob == nil {
+			received := in.content.Body
+			in.content.Body = nil
+			in.content.Blob, in.blob = s.Store.NewBlob(uint64(len(received)) + in.missing)
+			in.blob.Add(received)
+		}
+		in.blob.Park()
+	}
+	s.inputMemory.give(in.reserved + in.reservedHeader)
+	in.reserved, in.reservedHeader = 0, 0
 }
 
 // borrow notes that ch's incoming message points into the read buffer.
@@ -67,10 +121,26 @@ func (c *conn) borrow(ch *channel) {
 
 func (c *conn) stopBorrowing() {
 	if ch := c.borrower; ch != nil && ch.incoming.awaits != 0 {
-		m := &ch.incoming.content
-		m.Exchange, m.RoutingKey, m.Properties = bytes.Clone(m.Exchange), bytes.Clone(m.RoutingKey), bytes.Clone(m.Properties)
+		ch.keepHeader()
 	}
 	c.borrower = nil
+}
+
+// keepHeader copies what the incoming message has in the read buffer.
+func (ch *channel) keepHeader() {
+	c, in := ch.conn, &ch.incoming
+	if size := in.headerSize(); size > freeHeader {
+		if c.reserve(&c.server.inputMemory, size) {
+			in.reservedHeader = size
+		} else {
+			in.spillHeader(c.server)
+			ch.countDisk()
+		}
+	}
+	m := &in.content
+	m.Exchange = bytes.Clone(m.Exchange)
+	m.RoutingKey = bytes.Clone(m.RoutingKey)
+	m.Properties = bytes.Clone(m.Properties)
 }
 
 func (ch *channel) beginPublish(payload []byte) error {
@@ -126,7 +196,7 @@ func (ch *channel) contentHeader(payload []byte) error {
 	}
 	in.awaits, in.missing = amqp.FrameBody, size
 	if size == 0 {
-		ch.endPublish()
+		return ch.endPublish()
 	}
 	return nil
 }
@@ -139,10 +209,9 @@ func (ch *channel) contentBody(part []byte) error {
 	if in.blob == nil && in.reserved == 0 {
 		if uint64(len(part)) == in.missing {
 			in.content.Body = part
-			ch.endPublish()
-			return nil
+			return ch.endPublish()
 		}
-		in.makeRoom(ch.conn.server)
+		in.makeRoom(ch.conn)
 	}
 	if in.blob == nil {
 		in.content.Body = append(in.content.Body, part...)
@@ -156,32 +225,40 @@ func (ch *channel) contentBody(part []byte) error {
 			in.blob.Park()
 		}
 	}
-	if in.missing -= uint64(len(part)); in.missing == 0 {
-		ch.endPublish()
+	in.missing -= uint64(len(part))
+	if in.missing == 0 {
+		return ch.endPublish()
 	}
+	ch.countDisk()
 	return nil
 }
 
 // makeRoom is for a body of several frames. However many are half received,
 // they keep to the input allowance, because the rest go to the store.
-func (in *incoming) makeRoom(s *Server) {
-	if size := int(in.missing); size <= MaxInlineBody && s.inputMemory.take(size) {
+func (in *incoming) makeRoom(c *conn) {
+	s := c.server
+	if size := int(in.missing); size <= MaxInlineBody && c.reserve(&s.inputMemory, size) {
 		in.content.Body, in.reserved = make([]byte, 0, size), size
 		return
 	}
 	in.content.Blob, in.blob = s.Store.NewBlob(in.missing)
-	if s.inputMemory.take(persist.PieceSize) {
+	if c.reserve(&s.inputMemory, persist.PieceSize) {
 		in.reserved = persist.PieceSize
 	}
 }
 
-func (ch *channel) endPublish() {
+func (ch *channel) endPublish() error {
 	c, in := ch.conn, &ch.incoming
 	w := c.startWork()
-	if w.publisher != ch {
-		c.flushPublishes()
-		w.publisher = ch
+	if w.publisher != ch && w.publisher != nil {
+		return ch.endPublishAfterOthers()
 	}
+	if in.header.ID != 0 {
+		if err := in.restoreHeader(c.server); err != nil {
+			return err
+		}
+	}
+	w.publisher = ch
 	w.publishes = append(w.publishes, vhost.Publish{Content: in.content})
 	if in.mandatory {
 		w.mandatory = append(w.mandatory, len(w.publishes)-1)
@@ -190,4 +267,23 @@ func (ch *channel) endPublish() {
 		w.blobs = append(w.blobs, in.content.Blob)
 	}
 	in.reset(c.server)
+	if ch.onDisk != 0 {
+		ch.countDisk()
+	}
+	return nil
+}
+
+// endPublishAfterOthers first flushes another channel's publishes. That may
+// wait, and meanwhile spill or abandon what ch has incoming.
+func (ch *channel) endPublishAfterOthers() error {
+	c := ch.conn
+	complete := ch.incoming
+	ch.incoming = incoming{}
+	c.flushPublishes()
+	ch.incoming = complete
+	if ch.closing || c.interrupted != nil {
+		ch.incoming.abandon(c.server)
+		return nil
+	}
+	return ch.endPublish()
 }

@@ -109,14 +109,15 @@ type tracedDelivery struct {
 }
 
 // maxTraced bounds what waits. Like RabbitMQ's, a trace is at most once.
-const maxTraced = 1 << 16
+const maxTraced, maxTracedBytes = 1 << 16, 16 << 20
 
 // traceLater needs conn.mu held.
 func (sub *consumer) traceLater(d *queue.Delivery) {
 	c := sub.channel.conn
-	if sub.queue == nil || len(c.traced) >= maxTraced {
+	if sub.queue == nil || len(c.traced) >= maxTraced || c.tracedBytes >= maxTracedBytes {
 		return
 	}
+	c.tracedBytes += len(d.Message)
 	if blob := d.Message.Blob(); blob.ID != 0 {
 		c.server.Store.Pin(blob)
 	}
@@ -131,7 +132,7 @@ func (sub *consumer) traceLater(d *queue.Delivery) {
 func (c *conn) traceDeliveries() {
 	c.mu.Lock()
 	traced := c.traced
-	c.traced = nil
+	c.traced, c.tracedBytes = nil, 0
 	c.mu.Unlock()
 	for _, d := range traced {
 		c.vhost.TraceDelivery(d.consumer.channel.origin(), d.consumer.queue.Name(), d.message, d.redelivered)

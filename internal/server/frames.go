@@ -9,7 +9,7 @@ import (
 // readLoop handles the frames of one read, and then acts on the publishes and
 // acknowledgements among them as a batch.
 func (c *conn) readLoop() error {
-	for {
+	for c.interrupted == nil {
 		f, need, err := c.bufferedFrame()
 		switch {
 		case err != nil:
@@ -18,12 +18,15 @@ func (c *conn) readLoop() error {
 			err = c.handleFrame(f)
 		default:
 			c.endRead()
-			err = c.fill(need)
+			if c.interrupted == nil {
+				err = c.fill(need)
+			}
 		}
 		if err != nil {
 			return err
 		}
 	}
+	return c.interrupted
 }
 
 func (c *conn) endRead() {
@@ -141,6 +144,9 @@ func (ch *channel) handleFrame(f amqp.Frame) (amqp.MethodID, error) {
 	// Any other method sees the effect of all that came before it.
 	c := ch.conn
 	c.flush()
+	if c.interrupted != nil {
+		return id, nil
+	}
 	if err := c.runPosts(); err != nil {
 		return id, err
 	}

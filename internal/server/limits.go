@@ -23,10 +23,10 @@ type Limits struct {
 	Heartbeat           uint16 // the seconds that are proposed
 	HandshakeTimeout    time.Duration
 	ConsumerTimeout     int64 // milliseconds, or queue.Unlimited
-	// Unacked is the prefetch of a consumer that has set none.
+	// Unacked is the prefetch of a consumer that has set none, and the most that a channel holds from basic.get.
 	Unacked int
-	// BufferMemory is what connections share for input, and again for output.
-	// Past it they work in smaller pieces.
+	// BufferMemory is what connections share for input, again for output, and
+	// again for open transactions. Past it they work in smaller pieces, or spill.
 	BufferMemory int64
 }
 

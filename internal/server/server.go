@@ -50,16 +50,20 @@ type Options struct {
 // Server accepts and serves AMQP connections.
 type Server struct {
 	Options
-	greeting    atomic.Pointer[greeting]
-	stopping    context.Context
-	stop        context.CancelFunc
-	running     sync.WaitGroup
-	alarm       atomic.Pointer[alarm]
-	census      census
-	sizes       sharedSizes
-	incidents   incidents
-	inputMemory allowance
-	writers     atomic.Int64 // connections with output
+	greeting          atomic.Pointer[greeting]
+	stopping          context.Context
+	stop              context.CancelFunc
+	running           sync.WaitGroup
+	alarm             atomic.Pointer[alarm]
+	census            census
+	sizes             sharedSizes
+	incidents         incidents
+	inputMemory       allowance
+	transactionMemory allowance
+	loadedSteps       chan struct{} // see maxLoadedSteps
+	memoryShort       atomic.Bool
+	diskShortSince    time.Time    // Relieve's own
+	writers           atomic.Int64 // connections with output
 	// pieceTurns keeps the writers of large bodies to half the cores. Many of
 	// them, always ready to run, would hold up every other client.
 	pieceTurns chan struct{}
@@ -78,6 +82,8 @@ func New(o Options) *Server {
 	s.census = census{open: map[*conn]struct{}{}, vhostConns: counter{}, userConns: counter{}, userChannels: counter{}}
 	o.Topology.OnRevocation(s.revoke)
 	s.inputMemory.left.Store(o.Limits.BufferMemory)
+	s.transactionMemory.left.Store(o.Limits.BufferMemory)
+	s.loadedSteps = make(chan struct{}, maxLoadedSteps)
 	return s
 }
 

@@ -47,7 +47,7 @@ func (ch *channel) settle(tag uint64, multiple bool, outcome queue.Outcome) erro
 		c.flush()
 		w.outcome = outcome
 	}
-	if ch.closing {
+	if ch.closing || c.interrupted != nil {
 		return nil
 	}
 	into := &w.settled

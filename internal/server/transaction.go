@@ -4,22 +4,41 @@ import (
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/wire"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
 )
 
+// spillOverhead is the memory that it takes to remember a chunk.
+const spillOverhead = 128
+
 // transaction is what a channel has published and settled since its last
-// commit or rollback. As in RabbitMQ, a publish is routed when it arrives.
+// commit or rollback. As in RabbitMQ, a publish is routed when it arrives. The
+// latest publishes are in memory, up to one step and within the node's
+// allowance. The earlier ones are spilled to the store.
 type transaction struct {
 	batch       vhost.Batch
 	returns     []record.Message
 	returnBytes int
-	blobs       []record.Blob // pinned
-	settled     [queue.Discard + 1][]unacked
+	reserved    int // from the allowance
+
+	chunks         []record.Chunk // pinned
+	chunksCost     int
+	spilledReturns []record.Blob // pinned
+	spilledBytes   int           // what those and the chunks took in memory
+
+	blobs   []record.Blob // pinned
+	onDisk  int64         // the size of all its blobs
+	settled [queue.Discard + 1][]unacked
 }
 
-var errNotTransactional = amqp.Errorf(amqp.PreconditionFailed, "channel is not transactional: send tx.select first")
+var (
+	errNotTransactional = amqp.Errorf(amqp.PreconditionFailed, "channel is not transactional: send tx.select first")
+	errCommitUnknown    = amqp.Errorf(amqp.PreconditionFailed, "partial tx completion: a queue or this node is out of the cluster's reach")
+	errCommitRefused    = amqp.Errorf(amqp.PreconditionFailed, "partial tx completion: a full queue refused a message")
+	errCommitDamaged    = amqp.Errorf(amqp.InternalError, "a part of the transaction cannot be read back from the disk")
+)
 
 func (ch *channel) selectTransactions() error {
 	if ch.confirming {
@@ -34,15 +53,114 @@ func (ch *channel) selectTransactions() error {
 // add takes over w's publishes and pins.
 func (tx *transaction) add(ch *channel, w *work) error {
 	c := ch.conn
-	tx.blobs, w.blobs = append(tx.blobs, w.blobs...), w.blobs[:0]
-	_, err := ch.route(&tx.batch, w, func(m *record.Content) {
-		tx.returns = append(tx.returns, m.Append(nil))
-		tx.returnBytes += m.Size()
-	})
-	if limit := c.server.Limits.TransactionBytes; err == nil && tx.batch.Bytes()+tx.returnBytes > limit {
-		return amqp.Errorf(amqp.PreconditionFailed, "the transaction holds more than the configured max of %d bytes: commit more often", limit)
+	defer ch.countDisk()
+	for _, blob := range w.blobs {
+		tx.blobs = append(tx.blobs, blob)
+		tx.onDisk += int64(blob.Size)
 	}
-	return err
+	w.blobs = w.blobs[:0]
+	step := c.vhost.Budget().FullStep()
+	for rest := w.pending(); len(rest.publishes) > 0; {
+		if _, err := ch.route(&tx.batch, &rest, step, tx.handBack); err != nil {
+			return err
+		}
+		if limit := c.server.Limits.TransactionBytes; tx.spilledBytes+tx.memory() > limit {
+			return amqp.Errorf(amqp.PreconditionFailed, "the transaction holds more than the configured max of %d bytes: commit more often", limit)
+		}
+		if tx.batch.Cost() >= step || tx.memory() >= step || !tx.reserve(c) {
+			tx.spill(c)
+		}
+	}
+	return nil
+}
+
+func (tx *transaction) handBack(m *record.Content) {
+	tx.returns = append(tx.returns, m.Append(nil))
+	tx.returnBytes += m.Size()
+}
+
+func (tx *transaction) memory() int { return tx.batch.Bytes() + tx.returnBytes }
+
+// reserve reports whether all that is in memory may stay there.
+func (tx *transaction) reserve(c *conn) bool {
+	more := tx.memory() - tx.reserved
+	if c.reserve(&c.server.transactionMemory, more) {
+		tx.reserved += more
+		return true
+	}
+	// A chunk for each message would take more memory than it frees.
+	return tx.memory() <= spillOverhead*(len(tx.chunks)+len(tx.spilledReturns))
+}
+
+// spill moves all that is in memory to the store.
+func (tx *transaction) spill(c *conn) {
+	store := c.server.Store
+	tx.spilledBytes += tx.memory()
+	if tx.batch.Bytes() > 0 {
+		tx.chunksCost += tx.batch.Cost()
+		tx.onDisk += tx.batch.StoredBytes()
+		data, bodies := tx.batch.Spill()
+		tx.chunks = append(tx.chunks, record.Chunk{VHost: c.vhost.Name(), Data: store.PutBlob(data), Bodies: bodies})
+		tx.onDisk += int64(len(data))
+		tx.batch = vhost.Batch{}
+	}
+	if len(tx.returns) > 0 {
+		data := wire.Encode(tx.returns)
+		tx.spilledReturns = append(tx.spilledReturns, store.PutBlob(data))
+		tx.onDisk += int64(len(data))
+		tx.returns, tx.returnBytes = nil, 0
+	}
+	c.server.transactionMemory.give(tx.reserved)
+	tx.reserved = 0
+}
+
+// sendReturns keeps pace with the client, as there may be many.
+func (ch *channel) sendReturns() error {
+	c, tx := ch.conn, ch.tx
+	send := func(returns []record.Message) {
+		for _, m := range returns {
+			var content record.Content
+			m.Open(&content)
+			ch.returnUnroutable(&content)
+		}
+	}
+	for _, blob := range tx.spilledReturns {
+		var returns []record.Message
+		data, whole := c.server.Store.WholeBlob(blob)
+		if !whole || wire.Decode(data, &returns) != nil {
+			return errCommitDamaged
+		}
+		send(returns)
+		c.awaitWriter(c.overLimit, c.server.stopping.Done())
+	}
+	send(tx.returns)
+	tx.returns, tx.returnBytes = nil, 0
+	return nil
+}
+
+func (ch *channel) commit() error {
+	c, tx := ch.conn, ch.tx
+	if tx == nil {
+		return errNotTransactional
+	}
+	if err := ch.sendReturns(); err != nil {
+		return err
+	}
+	if len(tx.chunks) == 0 {
+		return ch.commitAtOnce()
+	}
+	tx.spill(c)
+	step := c.vhost.Budget().FullStep()
+	if len(tx.chunks) > 1 && max(tx.chunksCost, tx.spilledBytes) > step {
+		return ch.commitInSteps()
+	}
+	for _, chunk := range tx.chunks {
+		if err := c.server.loadChunk(&tx.batch, c.vhost, chunk, false); err != nil {
+			return err
+		}
+	}
+	tx.batch.From = Connection{c}.Sender()
+	return ch.commitAtOnce()
 }
 
 // commit is a transaction on its way to the disk. It implements vhost.Receipt
@@ -66,49 +184,53 @@ func (k *commit) Committed() {
 	close(k.done)
 }
 
-// commit answers from the committer, so that the connection's other channels
-// go on meanwhile and their commits can share a sync.
-func (ch *channel) commit() error {
+// commitAtOnce answers from the committer, so that the connection's other
+// channels go on meanwhile and their commits can share a sync.
+func (ch *channel) commitAtOnce() error {
 	c, tx := ch.conn, ch.tx
-	if tx == nil {
-		return errNotTransactional
-	}
-	for _, m := range tx.returns {
-		var content record.Content
-		m.Open(&content)
-		ch.returnUnroutable(&content)
-	}
 	k := &commit{channel: ch, done: make(chan struct{})}
-	settler := &c.startWork().settler
 	var unknown bool
-	c.vhost.Atomically(func() {
+	tx.batch.AsStep(c.vhost, func() {
 		out := tx.batch.DeliverInUnit(k)
-		if unknown = len(out.Failed) > 0; unknown {
+		unknown = len(out.Failed) > 0
+		if unknown {
 			return // its acknowledgements must not outlast its publishes
 		}
-		c.congested, k.refused = append(c.congested, out.Congested...), len(out.Refused) > 0
-		for outcome, settled := range tx.settled {
-			k.lasting = k.lasting || slices.ContainsFunc(settled, unacked.durable)
-			settler.settle(settled, queue.Outcome(outcome))
+		c.congested = append(c.congested, out.Congested...)
+		k.refused = len(out.Refused) > 0
+		if ch.settleTransaction() {
+			k.lasting = true
 		}
-		tx.settled = [len(tx.settled)][]unacked{}
-		if unknown = ch.syncStandIns() != nil; k.lasting && !unknown {
+		unknown = ch.syncStandIns() != nil
+		if k.lasting && !unknown {
 			c.server.Store.Schedule(k)
 		}
 	})
 	if unknown {
-		return amqp.Errorf(amqp.PreconditionFailed, "partial tx completion: a queue or this node is out of the cluster's reach")
+		return errCommitUnknown
 	}
 	ch.resetTransaction()
-	if ch.committing = k; k.lasting {
+	ch.committing = k
+	if k.lasting {
 		c.server.Store.Hurry()
 	} else {
 		k.Committed()
 	}
 	if k.refused {
-		return amqp.Errorf(amqp.PreconditionFailed, "partial tx completion: a full queue refused a message")
+		return errCommitRefused
 	}
 	return nil
+}
+
+// settleTransaction carries out the acknowledgements, and reports whether any is of a durable queue.
+func (ch *channel) settleTransaction() (durable bool) {
+	settler := &ch.conn.startWork().settler
+	for outcome, settled := range ch.tx.settled {
+		durable = durable || slices.ContainsFunc(settled, unacked.durable)
+		settler.settle(settled, queue.Outcome(outcome))
+		ch.tx.settled[outcome] = nil
+	}
+	return durable
 }
 
 // awaitCommit keeps a channel's answers in order.
@@ -138,7 +260,13 @@ func (ch *channel) abandonTransaction() {
 }
 
 func (ch *channel) resetTransaction() {
-	ch.conn.unpin(ch.tx.blobs)
-	*ch.tx = transaction{}
-	ch.conn.locked(func() { ch.uncommittedPublishes, ch.uncommittedAcks = 0, 0 })
+	c, tx := ch.conn, ch.tx
+	tx.batch.Abandon()
+	c.server.transactionMemory.give(tx.reserved)
+	c.server.Store.UnpinChunks(tx.chunks)
+	c.unpin(tx.spilledReturns)
+	c.unpin(tx.blobs)
+	*tx = transaction{}
+	ch.countDisk()
+	c.locked(func() { ch.uncommittedPublishes, ch.uncommittedAcks = 0, 0 })
 }

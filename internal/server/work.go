@@ -69,38 +69,83 @@ func (c *conn) unpin(blobs []record.Blob) {
 	}
 }
 
-// route adds w's publishes to batch, and hands back those that are mandatory and reach nothing.
-func (ch *channel) route(batch *vhost.Batch, w *work, handBack func(*record.Content)) (added int, err error) {
+// pending is the publishes of one read that have yet to be routed.
+type pending struct {
+	publishes []vhost.Publish
+	mandatory []int // indexes into publishes
+}
+
+func (w *work) pending() pending { return pending{w.publishes, w.mandatory} }
+
+func (p *pending) skip(count int) {
+	p.publishes = p.publishes[count:]
+	for len(p.mandatory) > 0 && p.mandatory[0] < count {
+		p.mandatory = p.mandatory[1:]
+	}
+	for i := range p.mandatory {
+		p.mandatory[i] -= count
+	}
+}
+
+// route moves publishes from rest to batch, until that costs limit. It hands
+// back those that are mandatory and reach nothing.
+func (ch *channel) route(batch *vhost.Batch, rest *pending, limit int, handBack func(*record.Content)) (added int, err error) {
 	batch.From = Connection{ch.conn}.Sender()
-	added, err = batch.Add(ch.conn.vhost, ch.conn.rights().grant, w.publishes)
+	added, err = batch.AddUpTo(ch.conn.vhost, ch.conn.rights().grant, rest.publishes, limit)
 	returned := 0
-	for _, i := range w.mandatory {
-		if i < added && w.publishes[i].Targets == 0 {
-			handBack(&w.publishes[i].Content)
+	for _, i := range rest.mandatory {
+		if i < added && rest.publishes[i].Targets == 0 {
+			handBack(&rest.publishes[i].Content)
 			returned++
 		}
 	}
-	ch.countPublishes(w.publishes[:added], w.mandatory, returned)
-	ch.tracePublishes(w.publishes[:added])
+	ch.countPublishes(rest.publishes[:added], rest.mandatory, returned)
+	ch.tracePublishes(rest.publishes[:added])
+	rest.skip(added)
 	return added, err
 }
 
+// publish delivers w's publishes step by step. All but a wide fanout take one.
 func (ch *channel) publish(w *work) error {
 	c := ch.conn
-	added, err := ch.route(&w.batch, w, ch.returnUnroutable)
-	if added == 0 {
-		return err
+	rest := w.pending()
+	for {
+		added, err := ch.route(&w.batch, &rest, c.vhost.Budget().Step(), ch.returnUnroutable)
+		if added > 0 {
+			ch.deliver(&w.batch, added)
+		}
+		if err != nil || len(rest.publishes) == 0 {
+			return err
+		}
+		if c.mustHoldBack() {
+			c.holdBackBetweenSteps(w)
+		}
+		if ch.closing || c.interrupted != nil {
+			return nil
+		}
 	}
+}
+
+func (ch *channel) deliver(batch *vhost.Batch, count int) {
 	var out vhost.Delivered
 	if ch.confirming {
-		confirm := ch.expectConfirm(added)
-		out = w.batch.Deliver(confirm)
+		confirm := ch.expectConfirm(count)
+		out = batch.Deliver(confirm)
 		confirm.Release()
 	} else {
-		out = w.batch.Deliver(nil)
+		out = batch.Deliver(nil)
 	}
-	c.congested = append(c.congested, out.Congested...)
-	return err
+	ch.conn.congested = append(ch.conn.congested, out.Congested...)
+}
+
+// holdBackBetweenSteps sets w aside, so that nothing that runs during the wait flushes it again.
+func (c *conn) holdBackBetweenSteps(w *work) {
+	c.work = nil
+	c.interrupted = c.holdBack()
+	c.work = w
+	if c.interrupted != nil && (w.outcome == queue.Ack || w.outcome == queue.Discard) {
+		w.outcome = queue.Requeue // a task must not be done with while its result is dropped
+	}
 }
 
 func (ch *channel) returnUnroutable(m *record.Content) {

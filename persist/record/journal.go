@@ -82,6 +82,8 @@ type Store interface {
 	Scan(t Table, from []byte, use func(key, value []byte) bool)
 	// Reclaim says that [from, to) holds no run any more, and never will.
 	Reclaim(lane Lane, from, to Seq)
+	// PutBlob stores a body that is not empty. The blob is pinned for the caller.
+	PutBlob(body []byte) Blob
 	// Pin keeps a blob until Unpin, whether or not a stored run names it. The
 	// caller must know that the blob is pinned or named when it calls.
 	Pin(b Blob)

@@ -39,6 +39,7 @@ func Run(db *pebble.DB, catalog Catalog, lost []pebble.KeyRange, keep func(key, 
 	a.report.DefinitionsAtRisk = a.atRisk([]byte{layout.DefinitionSpace})
 	a.report.Queues = len(a.names)
 	a.checkOtherKeys()
+	a.auditChunks()
 
 	// Queues with nothing stored are visited too, as all they had may be lost.
 	defined := slices.Sorted(maps.Keys(a.names))
@@ -153,7 +154,7 @@ func (a *audit) checkOtherKeys() {
 				ok = it.SeekGE([]byte{key[0] + 1})
 				continue
 			}
-			if !layout.IsBlobKey(key) {
+			if !layout.IsBlobKey(key) && !layout.IsChunkKey(key) {
 				a.report.problem("the key %x is of no known kind", key)
 			}
 			ok = it.Next()

@@ -14,6 +14,7 @@
 //	'r' group                            a replica's own state
 //	'r' group index                      an entry of its log
 //	't' ...                              as 'p', for transient lanes; dropped at start
+//	'x' blob                             a chunk of a committed transaction, which owns blobs as a run does
 //
 // A run goes by its last number, so one seek finds the run of any message.
 package layout
@@ -37,6 +38,7 @@ const (
 	PersistentSpace = 'p'
 	ReplicaSpace    = 'r'
 	TransientSpace  = 't'
+	ChunkSpace      = 'x'
 
 	LaneSection, RunSection, DueSection, TableSection, AppliedSection = 0, 1, 2, 3, 4
 
@@ -138,10 +140,16 @@ func IsBlobKey(key []byte) bool {
 		return false
 	}
 	section, rest := key[blobPrefixSize], key[blobPrefixSize+1:]
-	return section == PieceSection && len(rest) == 4 || section == ownerSection && (IsLaneKey(rest) || isLogKey(rest))
+	return section == PieceSection && len(rest) == 4 || section == ownerSection && (IsLaneKey(rest) || isLogKey(rest) || IsChunkKey(rest))
 }
 
 func isLogKey(key []byte) bool { return len(key) == 1+8+8 && key[0] == ReplicaSpace }
+
+// ChunkKey is that of the record of a transaction's chunk, whose messages are in the given blob.
+func ChunkKey(dst []byte, blob uint64) []byte { return be.AppendUint64(append(dst, ChunkSpace), blob) }
+
+// IsChunkKey reports whether ChunkKey could have made key.
+func IsChunkKey(key []byte) bool { return len(key) == 1+8 && key[0] == ChunkSpace }
 
 // IsLaneKey reports whether a key in a queue's space is well formed.
 func IsLaneKey(key []byte) bool {

@@ -1,0 +1,236 @@
+package vhost
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/leveret/leveret/internal/wire"
+	"github.com/leveret/leveret/persist/record"
+)
+
+// spilled is a routed batch in a form that can wait on disk. It is stored, so
+// its fields keep their numbers.
+type spilled struct {
+	Messages []record.Message `cbor:"1,keyasint"` // by their places in the batch; empty for one that reaches no queue
+	Parcels  []spilledParcel  `cbor:"2,keyasint"`
+	Ways     []spilledWay     `cbor:"3,keyasint,omitempty"`
+	Replies  []spilledReply   `cbor:"4,keyasint,omitempty"`
+	Stale    bool             `cbor:"5,keyasint,omitempty"`
+}
+
+type spilledParcel struct {
+	To      place   `cbor:"1,keyasint"`
+	Indexes []int32 `cbor:"2,keyasint"`
+}
+
+// spilledWay is the way of messages that have keys to deduplicate by.
+type spilledWay struct {
+	Steps   [][2]place `cbor:"1,keyasint"` // from and to
+	Indexes []int32    `cbor:"2,keyasint"`
+}
+
+type spilledReply struct {
+	Address []byte         `cbor:"1,keyasint"`
+	Message record.Message `cbor:"2,keyasint"`
+}
+
+// place names a queue or an exchange. The id tells a queue from a later one of its name.
+type place struct {
+	Kind    placeKind `cbor:"1,keyasint,omitempty"`
+	Name    string    `cbor:"2,keyasint,omitempty"`
+	ID      uint64    `cbor:"3,keyasint,omitempty"`
+	Durable bool      `cbor:"4,keyasint,omitempty"`
+}
+
+type placeKind uint8
+
+const (
+	nowhere placeKind = iota
+	atQueue
+	atExchange
+	atStorage // the queue of the named exchange
+)
+
+func placeOf(d *destination) place {
+	switch {
+	case d.queue == nil:
+		return place{Kind: atExchange, Name: d.exchange.declared.Name}
+	case d.queue.storage != nil:
+		return place{Kind: atStorage, Name: d.queue.storage.exchange, ID: d.queue.ID(), Durable: d.durable}
+	}
+	return place{Kind: atQueue, Name: d.queue.Name(), ID: d.queue.ID(), Durable: d.durable}
+}
+
+// Spill empties the batch, and returns it as data for Load. The blobs that its
+// messages name are pinned for the caller.
+func (b *Batch) Spill() (data []byte, bodies []record.Blob) {
+	s := spilled{Messages: make([]record.Message, b.count), Stale: b.stale}
+	for i, q := range b.queues.members {
+		p := &b.parcels[i]
+		s.Parcels = append(s.Parcels, spilledParcel{placeOf(&q.destination), p.indexes})
+		for j, index := range p.indexes {
+			s.Messages[index] = p.messages[j]
+		}
+	}
+	for _, r := range b.replies {
+		s.Replies = append(s.Replies, spilledReply{r.address, r.message})
+	}
+	if b.screening != nil {
+		s.Ways = spillWays(b.screening.messages)
+	}
+	for _, m := range s.Messages {
+		if len(m) > 0 && m.Blob().ID != 0 {
+			b.vhost.env.Queues.Store.Pin(m.Blob())
+			bodies = append(bodies, m.Blob())
+		}
+	}
+	data = wire.Encode(s)
+	b.Abandon()
+	return data, bodies
+}
+
+func spillWays(messages []screened) (ways []spilledWay) {
+	for i, m := range messages {
+		if i == 0 || !slices.Equal(m.way, messages[i-1].way) {
+			steps := make([][2]place, len(m.way))
+			for j, step := range m.way {
+				if step.from != nil {
+					steps[j][0] = placeOf(&step.from.destination)
+				}
+				steps[j][1] = placeOf(step.to)
+			}
+			ways = append(ways, spilledWay{Steps: steps})
+		}
+		last := &ways[len(ways)-1]
+		last.Indexes = append(last.Indexes, int32(m.index))
+	}
+	return ways
+}
+
+// Load adds what Spill returned, less the copies for queues that have gone.
+// After a restart, it adds only what would have survived that in its queue,
+// and marks it as possibly delivered. After an error it has added nothing.
+func (b *Batch) Load(v *VHost, data []byte, restarted bool) error {
+	var s spilled
+	if err := wire.Decode(data, &s); err != nil {
+		return fmt.Errorf("a spilled batch is damaged: %w", err)
+	}
+	if !s.consistent() {
+		return errors.New("a spilled batch names messages that it lacks")
+	}
+	for i, m := range s.Messages {
+		if restarted && len(m) > 0 {
+			s.Messages[i] = m.AsRepeat()
+		}
+	}
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	b.vhost = v
+	b.stale = b.stale || s.Stale
+	l := loading{Batch: b, spilled: &s, restarted: restarted, reached: make([]bool, len(s.Messages))}
+	for _, p := range s.Parcels {
+		l.addParcel(p)
+	}
+	for _, way := range s.Ways {
+		l.addWay(way)
+	}
+	for _, r := range s.Replies {
+		if to := v.replierFor(r.Address); to != nil && !restarted {
+			b.replies = append(b.replies, reply{to, r.Address, r.Message})
+		}
+	}
+	b.count += len(s.Messages)
+	return nil
+}
+
+func (s *spilled) consistent() bool {
+	lacks := func(index int32) bool {
+		return index < 0 || int(index) >= len(s.Messages) || len(s.Messages[index]) == 0
+	}
+	return !slices.ContainsFunc(s.Parcels, func(p spilledParcel) bool { return slices.ContainsFunc(p.Indexes, lacks) }) &&
+		!slices.ContainsFunc(s.Ways, func(w spilledWay) bool { return slices.ContainsFunc(w.Indexes, lacks) })
+}
+
+// loading is used while the batch's vhost is locked.
+type loading struct {
+	*Batch
+	spilled   *spilled
+	restarted bool
+	reached   []bool                   // which messages still have a queue
+	gone      map[string]*exchangeNode // these stand in a way for exchanges that were deleted
+}
+
+func (l *loading) addParcel(from spilledParcel) {
+	q := l.queueAt(from.To)
+	if q == nil {
+		return
+	}
+	p := l.parcelFor(q)
+	for _, index := range from.Indexes {
+		m := l.spilled.Messages[index]
+		if l.restarted && !q.keeps(m.Persistent()) {
+			continue
+		}
+		p.messages = append(p.messages, m)
+		p.indexes = append(p.indexes, int32(l.count)+index)
+		cost := l.vhost.copyCost(len(m), m.Blob())
+		l.cost += cost
+		if !l.reached[index] {
+			l.reached[index] = true
+			l.firstCopies += cost
+		}
+	}
+}
+
+func (l *loading) addWay(from spilledWay) {
+	var way []step
+	for _, s := range from.Steps {
+		if s[1].Kind == atExchange {
+			way = append(way, step{l.exchangeAt(s[0]), &l.exchangeAt(s[1]).destination})
+		} else if q := l.queueAt(s[1]); q != nil {
+			way = append(way, step{l.exchangeAt(s[0]), &q.destination})
+		}
+	}
+	for _, index := range from.Indexes {
+		if l.reached[index] {
+			var c record.Content
+			l.spilled.Messages[index].Open(&c)
+			l.screenWay(l.vhost, &c, l.count+int(index), way, nil)
+		}
+	}
+}
+
+// queueAt returns nil for a queue that has gone.
+func (l *loading) queueAt(p place) *Queue {
+	if l.restarted && !p.Durable {
+		return nil // its id may have been given out again
+	}
+	q := l.vhost.queues[p.Name]
+	if p.Kind == atStorage {
+		q = nil
+		if s := l.vhost.storages[p.Name]; s != nil {
+			q = s.delayed
+		}
+	}
+	if q == nil || q.ID() != p.ID {
+		return nil
+	}
+	return q
+}
+
+func (l *loading) exchangeAt(p place) *exchangeNode {
+	if p.Kind == nowhere {
+		return nil
+	}
+	if x := l.vhost.exchanges[p.Name]; x != nil {
+		return x
+	}
+	if l.gone == nil {
+		l.gone = map[string]*exchangeNode{}
+	}
+	if l.gone[p.Name] == nil {
+		l.gone[p.Name] = new(exchangeNode)
+	}
+	return l.gone[p.Name]
+}
