@@ -156,6 +156,25 @@ func (n *tightNode) stage(via string, count, size int) {
 	n.awaitReady("dying", count)
 }
 
+// moveToFanout has an operator move all that was staged, and returns how many were refused.
+func (n *tightNode) moveToFanout() (refused int) {
+	q := n.queue("dying")
+	var chosen []queue.Sighting
+	for from, end, _ := q.Span(); from < end; {
+		var seen []queue.Sighting
+		seen, from = q.Browse(from, end, 1<<30)
+		chosen = append(chosen, seen...)
+	}
+	outcomes, _, err := q.Transfer(nil, vhost.Transfer{Way: vhost.ToExchange, Name: "wide"}, chosen)
+	n.must(err)
+	for _, o := range outcomes {
+		if o.Fate == vhost.Refused {
+			refused++
+		}
+	}
+	return refused
+}
+
 func (n *tightNode) delayed() int64 {
 	count, _ := n.insides.Topology.VHost("/").Waiting("wide")
 	return count
@@ -213,7 +232,7 @@ func (n *tightNode) wantBodies(name string, count, size int) {
 
 func TestWideFanoutIsWrittenInSteps(t *testing.T) {
 	const queues = 60
-	for _, via := range []string{"publish", "transaction", "dead letter", "delay"} {
+	for _, via := range []string{"publish", "transaction", "dead letter", "delay", "repair"} {
 		for _, tc := range []struct {
 			name                     string
 			count, size, mostWritten int
@@ -231,6 +250,9 @@ func TestWideFanoutIsWrittenInSteps(t *testing.T) {
 					n.must(n.Tx())
 					n.send(n.Channel, "wide", "", tc.count, tc.size, nil)
 					n.must(n.TxCommit())
+				case "repair":
+					n.stage(via, tc.count, tc.size)
+					n.moveToFanout()
 				default:
 					n.stage(via, tc.count, tc.size)
 					n.clock.Advance(2 * time.Hour)
@@ -305,6 +327,55 @@ func TestConsumersCanDrainWhatFillsTheDisk(t *testing.T) {
 			n.awaitWaiting(via)
 			n.wantBodies("q0", count, size)
 		})
+	}
+}
+
+func TestRepairMakesNoCopiesUnderAnAlarm(t *testing.T) {
+	n := startTightNode(t, vfs.NewMem(), ampleFree)
+	n.fanOut(2, nil)
+	n.stage("repair", 10, 80)
+	n.setFree(shortFree)
+	if refused, left := n.moveToFanout(), n.status("dying").Ready; refused != 10 || left != 10 {
+		t.Errorf("%d were refused and %d are left, want all 10", refused, left)
+	}
+	n.must(n.QueueUnbind("q1", "", "wide", nil))
+	n.moveToFanout()
+	n.wantBodies("q0", 10, 80)
+}
+
+func TestTracesAndEventsKeepOffAShortDisk(t *testing.T) {
+	const count, size = 300, 10_000
+	n := startTightNode(t, vfs.NewMem(), ampleFree)
+	for name, exchange := range map[string]string{"traces": vhost.TraceExchange, "events": vhost.EventExchange} {
+		n.declare(name, nil)
+		n.must(n.QueueBind(name, "#", exchange, false, nil))
+	}
+	n.declare("q", nil)
+	n.send(n.Channel, "", "q", count, size, nil)
+	n.awaitReady("q", count)
+	v := n.insides.Topology.VHost("/")
+	v.Configure(vhost.Settings{MaxQueues: -1, Tracing: true})
+	n.setFree(shortFree)
+	for range count {
+		_, _, err := n.Get("q", true)
+		n.must(err)
+	}
+	if bytes := n.status("traces").ReadyBytes; bytes == 0 || bytes > 1<<20+size {
+		t.Errorf("%d bytes of traces were kept under the alarm", bytes)
+	}
+	announce := func() int64 {
+		before := n.status("events").Ready
+		for range 20_000 {
+			v.Announce(vhost.NewEvent("something"), time.Now())
+		}
+		return n.status("events").Ready - before
+	}
+	if kept := announce(); kept != 20_000 {
+		t.Errorf("%d events were kept under the alarm, want all", kept)
+	}
+	n.setFree(fullFree)
+	if kept := announce(); kept != 0 {
+		t.Errorf("%d events joined a backlog on a full disk", kept)
 	}
 }
 

@@ -228,8 +228,14 @@ func (q *Queue) releaseIsDue(now int64) bool {
 // releasesBehind holds a release back while the last ones are not dealt with.
 // Those that a crash left on disk keep their turn that way.
 func (q *Queue) releasesBehind() bool {
-	if q.heldBack && len(q.dying) > 0 && q.dying[0].state() != record.Released {
-		return false // a retry stays in its queue, and need not wait for dead letters
+	if len(q.dying) > 0 {
+		disk, _ := q.env.Budget.Disk()
+		switch delayed := q.dying[0].state() == record.Released; {
+		case delayed && disk != DiskAmple:
+			return true // a release writes the messages anew
+		case !delayed && q.heldBack:
+			return false // a retry stays in its queue, and need not wait for dead letters
+		}
 	}
 	return q.deathsBehind() || q.hasColdDead()
 }

@@ -76,16 +76,18 @@ func (q *Queue) Transfer(who Actor, t Transfer, chosen []queue.Sighting) (outcom
 	if len(leaving) == 0 {
 		return outcomes, nil, nil
 	}
-	err = l.fifo.Extract(leaving, func(found []int) (gone []bool) {
-		held := make([]*Outcome, len(found))
-		for n, i := range found {
-			held[n] = planned[i]
-		}
-		congested = handOver(held)
-		for _, o := range held {
-			gone = append(gone, o.Fate == Transferred)
-		}
-		return gone
+	err = q.vhost.transferInSteps(planned, func(from, to int) error {
+		return l.fifo.Extract(leaving[from:to], func(found []int) (gone []bool) {
+			held := make([]*Outcome, len(found))
+			for n, i := range found {
+				held[n] = planned[from+i]
+			}
+			congested = handOver(held)
+			for _, o := range held {
+				gone = append(gone, o.Fate == Transferred)
+			}
+			return gone
+		})
 	})
 	if l.led != nil && l.led.ended.Load() {
 		return nil, nil, q.ledElsewhere()
