@@ -133,3 +133,29 @@ func TestAReplicaCatchesUpPastABodyThatIsConsumed(t *testing.T) {
 		w.wantEqualReplicas()
 	})
 }
+
+func TestASharedBodyCrossesToEachNodeOnce(t *testing.T) {
+	withCluster(t, 3, func(w *world) {
+		const queues, size = 30, 900_000
+		var readers []*reader
+		for i := range queues {
+			name, leader := fmt.Sprint(i), w.hosts[i%3].current.Load()
+			w.declare(leader, name)
+			_, err := leader.vhost.Do(vhost.Bind{Binding: vhost.Binding{Source: "amq.fanout", Destination: name}})
+			w.must(err)
+			r, err := w.hosts[(i+1)%3].current.Load().consume(w.t, name, vhost.Consume{Prefetch: 1})
+			w.must(err)
+			readers = append(readers, r)
+		}
+		before := w.network.traffic.Load()
+		if _, confirmed := w.hosts[0].current.Load().publishBlob("amq.fanout", "", label{1, 0}, size); !confirmed() {
+			w.t.Fatal("it is not confirmed")
+		}
+		for _, r := range readers {
+			w.next(r)
+		}
+		if copies := float64(w.network.traffic.Load()-before) / size; copies < 2 || copies > 2.5 {
+			w.t.Errorf("the nodes have sent each other %.1f times its size, want 2", copies)
+		}
+	})
+}

@@ -1,7 +1,9 @@
 package cluster
 
 import (
+	"context"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"github.com/leveret/leveret/internal/sim"
@@ -12,6 +14,7 @@ type network struct {
 	*sim.Network
 	maxDelay time.Duration
 	loss     float64
+	traffic  atomic.Int64 // bytes, in both directions
 }
 
 func newNetwork(seed uint64) *network {
@@ -30,12 +33,39 @@ func (n *network) heal()                { n.Heal() }
 func (n *network) reset(address string) { n.Reset(address) }
 
 // endpoint is one boot of a node. It implements mesh.Network.
-type endpoint struct{ *sim.Endpoint }
+type endpoint struct {
+	*sim.Endpoint
+	traffic *atomic.Int64
+}
 
 func (n *network) newEndpoint(address string) *endpoint {
-	return &endpoint{&sim.Endpoint{Network: n.Network, Host: address}}
+	return &endpoint{&sim.Endpoint{Network: n.Network, Host: address}, &n.traffic}
 }
 
 func (e *endpoint) Listen() (net.Listener, error) { return e.Endpoint.Listen(e.Host), nil }
 
 func (e *endpoint) die() { e.Die() }
+
+func (e *endpoint) Dial(ctx context.Context, address string) (net.Conn, error) {
+	conn, err := e.Endpoint.Dial(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	return countedConn{conn, e.traffic}, nil
+}
+
+type countedConn struct {
+	net.Conn
+	traffic *atomic.Int64
+}
+
+func (c countedConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	c.traffic.Add(int64(n))
+	return n, err
+}
+
+func (c countedConn) Write(p []byte) (int, error) {
+	c.traffic.Add(int64(len(p)))
+	return c.Conn.Write(p)
+}

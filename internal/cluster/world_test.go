@@ -51,12 +51,14 @@ type world struct {
 
 // host is a machine. Only the test's goroutine starts and stops it.
 type host struct {
-	address string
-	disk    *vfs.MemFS
-	skew    time.Duration
-	knows   mesh.Level // 0 is the latest
-	life    *life      // nil while it is off
-	current atomic.Pointer[boot]
+	address  string
+	disk     *vfs.MemFS
+	diskSize atomic.Int64 // 0 is unknown
+	slept    atomic.Int64 // what only its wall clock has counted
+	skew     time.Duration
+	knows    mesh.Level // 0 is the latest
+	life     *life      // nil while it is off
+	current  atomic.Pointer[boot]
 
 	forgotten atomic.Bool
 }
@@ -81,10 +83,12 @@ type boot struct {
 
 type skewed struct {
 	clock.System
-	by time.Duration
+	host *host
 }
 
-func (c skewed) Now() time.Time { return time.Now().Add(c.by) }
+func (c skewed) Now() time.Time {
+	return time.Now().Add(c.host.skew + time.Duration(c.host.slept.Load()))
+}
 
 func withWorld(t *testing.T, seed uint64, size int, test func(*world)) {
 	synctest.Test(t, func(t *testing.T) {
@@ -148,12 +152,12 @@ func (w *world) openStore(h *host, disk *vfs.MemFS) (*persist.Store, topology.Op
 	if *verbose {
 		log = zerolog.New(zerolog.ConsoleWriter{Out: os.Stdout, NoColor: true, TimeFormat: "04:05"}).With().Timestamp().Str("on", h.address).Logger()
 	}
-	store, err := persist.Open(persist.Options{Dir: "data", FS: disk, Log: zerolog.Nop(), OnFailure: func(err error) { panic(fmt.Errorf("%s: %w", w.t.Name(), err)) }})
+	store, err := persist.Open(persist.Options{Dir: "data", FS: sizedDisk{disk, h}, Log: zerolog.Nop(), OnFailure: func(err error) { panic(fmt.Errorf("%s: %w", w.t.Name(), err)) }})
 	if err != nil {
 		panic(err)
 	}
 	return store, topology.Options{
-		Queues: &queue.Env{Journal: store, Store: store, Clock: skewed{by: h.skew}, Budget: queue.NewBudget(1 << 20)},
+		Queues: &queue.Env{Journal: store, Store: store, Clock: skewed{host: h}, Budget: queue.NewBudget(1 << 20)},
 		Log:    log, DefaultQueueType: setting.Classic, EventVHost: "/", Stored: store.Definitions,
 	}
 }

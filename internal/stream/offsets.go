@@ -135,8 +135,10 @@ func (s *Stream) rewind(unseen []queue.Handle) {
 		if r := pass.reader; r.pass == pass && !r.gone && seq < r.next {
 			r.next = seq
 			s.dropAhead(r)
+			s.lineUp(r)
 		}
 	}
+	s.serveLine()
 }
 
 // keepUp moves the place of a reader whose last delivery is acknowledged over
