@@ -25,7 +25,7 @@ java_command = '$(JAVA) $(JVM_FLAGS) -cp conformance/$(1)/classes:conformance/$(
 spring_commands = $(foreach app,boot cloud,$(call java_command,spring/target/$(1),$(app),$(app).Application))
 SPRING_BUILDS := $(addprefix spring-,$(SPRING_RELEASES))
 
-.PHONY: build dist test test-ui lint lint-go lint-python lint-ui conformance examples interop hop $(SPRING_BUILDS)
+.PHONY: build dist test test-ui lint lint-go lint-python lint-ui conformance examples interop upgrade hop $(SPRING_BUILDS)
 
 build:
 	CGO_ENABLED=0 go build -o leveret ./cmd/leveret
@@ -74,6 +74,17 @@ interop:
 	bench/reference-rabbitmq start $(INTEROP_PORT) && bench/reference-rabbitmq ctl $(INTEROP_PORT) -q await_startup && \
 	LEVERET_REFERENCE_AMQP=127.0.0.1:$(INTEROP_PORT) LEVERET_REFERENCE_HTTP=127.0.0.1:$$(($(INTEROP_PORT) + 1)) \
 		go test -count=1 -p 1 -run Interop $(INTEROP_PACKAGES)
+
+# Upgrades a cluster of the last release, which is built from this repository's history.
+RELEASED_COMMIT := dc8d11e
+RELEASED := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/leveret-tools/leveret-$(RELEASED_COMMIT)/leveret
+upgrade: $(RELEASED)
+	LEVERET_RELEASED=$(RELEASED) go test -count=1 -run Upgrade ./cmd/leveret
+
+$(RELEASED):
+	rm -rf $(@D) && mkdir -p $(@D)/source
+	git archive $(RELEASED_COMMIT) | tar -x -C $(@D)/source
+	CGO_ENABLED=0 go -C $(@D)/source build -o $@ ./cmd/leveret
 
 # Runs the programs in examples/ likewise, and checks what they print and leave behind.
 check_example = $(VENV)/bin/python conformance/pika/check_example.py

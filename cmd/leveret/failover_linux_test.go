@@ -18,10 +18,11 @@ import (
 
 // trio is three processes in a cluster, and what their clients have seen.
 type trio struct {
-	t     *testing.T
-	dir   string
-	peers []string
-	nodes [3]*node
+	t        *testing.T
+	dir      string
+	peers    []string
+	nodes    [3]*node
+	programs [3]string
 	// within runs f where node i's loopback is.
 	within func(i int, f func())
 
@@ -42,6 +43,12 @@ func startTrio(t *testing.T) *trio {
 }
 
 func startTrioAt(t *testing.T, peers []string, within func(int, func())) *trio {
+	c := newTrio(t, peers, within)
+	c.startAll()
+	return c
+}
+
+func newTrio(t *testing.T, peers []string, within func(int, func())) *trio {
 	c := &trio{t: t, dir: t.TempDir(), peers: peers, within: within, confirmed: map[string]bool{}, consumed: map[string]bool{}}
 	must(t, os.WriteFile(filepath.Join(c.dir, "secret"), []byte("a secret of this test"), 0o600))
 	t.Cleanup(func() {
@@ -51,24 +58,31 @@ func startTrioAt(t *testing.T, peers []string, within func(int, func())) *trio {
 			}
 		}
 	})
+	c.programs = [3]string{os.Args[0], os.Args[0], os.Args[0]}
+	return c
+}
+
+func (c *trio) startAll() {
 	var starting sync.WaitGroup
 	for i := range c.nodes {
 		starting.Go(func() { c.start(i) })
 	}
-	if starting.Wait(); t.Failed() {
-		t.FailNow()
+	if starting.Wait(); c.t.Failed() {
+		c.t.FailNow()
 	}
-	return c
+}
+
+func (c *trio) launch(i int) {
+	name := fmt.Sprint("n", i)
+	c.within(i, func() {
+		c.nodes[i] = launchProgram(c.t, c.programs[i], "serve", "--node", name, "--data-dir", filepath.Join(c.dir, name), "--amqp-listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0",
+			"--cluster-listen", c.peers[i], "--cluster-peers", strings.Join(c.peers, ","), "--cluster-secret-file", filepath.Join(c.dir, "secret"))
+	})
 }
 
 func (c *trio) start(i int) {
-	name := fmt.Sprint("n", i)
-	c.within(i, func() {
-		c.nodes[i] = launchWith(c.t, "serve", "--node", name, "--data-dir", filepath.Join(c.dir, name), "--amqp-listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0",
-			"--cluster-listen", c.peers[i], "--cluster-peers", strings.Join(c.peers, ","), "--cluster-secret-file", filepath.Join(c.dir, "secret"))
-	})
-	if !c.nodes[i].ready {
-		c.t.Errorf("%s did not start:\n%s", name, &c.nodes[i].output)
+	if c.launch(i); !c.nodes[i].ready {
+		c.t.Errorf("n%d did not start:\n%s", i, &c.nodes[i].output)
 	}
 }
 

@@ -93,8 +93,13 @@ func launch(t *testing.T, dir string) *node {
 
 func launchWith(t *testing.T, args ...string) *node {
 	t.Helper()
+	return launchProgram(t, os.Args[0], args...)
+}
+
+func launchProgram(t *testing.T, program string, args ...string) *node {
+	t.Helper()
 	n := &node{t: t, addresses: map[string]string{}, exited: make(chan struct{})}
-	n.cmd = exec.Command(os.Args[0], args...)
+	n.cmd = exec.Command(program, args...)
 	n.cmd.Env = append(os.Environ(), asProgram+"=1", "GORACE=atexit_sleep_ms=0")
 	out, err := n.cmd.StdoutPipe()
 	must(t, err)

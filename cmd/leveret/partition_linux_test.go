@@ -111,13 +111,15 @@ func TestClusterSurvivesPartitions(t *testing.T) {
 		c.lead(i, "work", "kept")
 		b.longestWait.Store(0)
 		rules("add")
-		if c.awaitProgress(b); p.cutOff {
-			c.awaitProgress(a)
+		c.awaitProgress(b, a)
+		if p.cutOff {
 			acks, nacks := alone.acks.Load(), alone.nacks.Load()
 			await(t, "the minority refuses", func() bool { return alone.nacks.Load() > nacks })
 			if more := alone.acks.Load() - acks; more > burstSize { // one burst may have been committed before the cut
 				t.Errorf("a node that is cut off confirmed %d messages", more)
 			}
+		} else {
+			c.awaitProgress(on[:]...) // through the third node
 		}
 		t.Logf("node %d cut off, %s: another's confirms waited up to %v", i, p.name, time.Duration(b.longestWait.Load()))
 		rules("delete")

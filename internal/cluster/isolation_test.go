@@ -25,6 +25,24 @@ func TestALeaseEndsWhileTheMachineSleeps(t *testing.T) {
 	})
 }
 
+// What waited for it in a socket may have gone to another consumer meanwhile.
+func TestANodeThatWakesFlagsWhatItWasSent(t *testing.T) {
+	withCluster(t, 3, func(w *world) {
+		w.declare(w.any(w.random), "q")
+		leader, others := w.around("q")
+		r, err := others[0].current.Load().consume(w.t, "q", vhost.Consume{Prefetch: 2})
+		w.must(err)
+		others[0].slept.Add(int64(5 * time.Second))
+		for i, flagged := range []bool{true, false} {
+			w.send(leader.current.Load(), "q", labels(i, 1)...)
+			if d := w.next(r); d.Redelivered != flagged {
+				w.t.Errorf("delivery %d says redelivered: %t", i, d.Redelivered)
+			}
+			time.Sleep(3 * time.Second)
+		}
+	})
+}
+
 func TestTwoNodesWhoseLinkIsCutServeEachOthersQueues(t *testing.T) {
 	withCluster(t, 3, func(w *world) {
 		ends := w.random.Perm(3)[:2]

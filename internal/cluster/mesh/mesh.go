@@ -93,7 +93,6 @@ type Mesh struct {
 	running  sync.WaitGroup
 	knows    Level
 	level    atomic.Uint32
-	pauses   pauseWatch
 
 	mu       sync.RWMutex
 	handlers map[Purpose]func(net.Conn, NodeID)
@@ -117,7 +116,6 @@ func Listen(network Network, knows Level, log zerolog.Logger) (*Mesh, error) {
 	m.handlers[forDetour] = m.carry
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	m.running.Go(m.acceptLoop)
-	m.running.Go(m.watchForPauses)
 	return m, nil
 }
 

@@ -54,7 +54,7 @@ func (s *standIn) engage(o *op) (result, error) {
 func (s *standIn) Get(noAck bool) (d queue.Delivery, left int64, err error) {
 	o := &op{Kind: getOp, arrived: func(e *event) {
 		if e.Message != nil {
-			d = s.delivery(e, s.relay.Mesh.MayBeGivenUp())
+			d = s.delivery(e, s.relay.mayBeGivenUp())
 			s.hold(e)
 			if noAck {
 				s.settle([]queue.Handle{d.Handle}, queue.Taken)
@@ -138,7 +138,7 @@ func (c *consumer) drain() {
 	var taken uint64
 	var settled []queue.Handle
 	d := new(queue.Delivery)
-	mayBeTakenBack := !c.isStream && s.relay.Mesh.MayBeGivenUp()
+	mayBeTakenBack := !c.isStream && s.relay.mayBeGivenUp()
 	for len(c.buffer) > 0 && !c.stalled {
 		e := c.buffer[0]
 		if *d = s.delivery(e, mayBeTakenBack); c.isStream {

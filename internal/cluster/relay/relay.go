@@ -56,6 +56,7 @@ type Relay struct {
 	unanswered atomic.Int64
 	nodeWindow int64
 	holds      allowance
+	pauses     pauseWatch
 	urgent     chan struct{}
 	closing    chan struct{}
 	working    sync.WaitGroup
@@ -89,6 +90,7 @@ func New(o Options) *Relay {
 	}
 	r.holds.limit = o.Queues.Budget.Limit() / bytesPerHold
 	r.working.Go(r.reportLoop)
+	r.working.Go(r.watchForPauses)
 	return r
 }
 
