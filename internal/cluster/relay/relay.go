@@ -88,7 +88,7 @@ func New(o Options) *Relay {
 		early: map[uint64]earlyReport{}, borrowed: map[mesh.NodeID]map[record.Blob]int{},
 		nodeWindow: max(o.Queues.Budget.Limit()/nodeWindowShare, window), inFlight: map[mesh.NodeID]*allowance{},
 	}
-	r.holds.limit = o.Queues.Budget.Limit() / bytesPerHold
+	r.holds.limit = max(o.Queues.Budget.Limit() / bytesPerHold, 1)
 	r.working.Go(r.reportLoop)
 	r.working.Go(r.watchForPauses)
 	return r
