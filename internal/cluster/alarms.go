@@ -84,7 +84,7 @@ func (n *Node) noteAlarms(of mesh.NodeID, alarms resource.Alarms) {
 	for _, other := range n.peerAlarms {
 		alarms = alarms.Or(other)
 	}
-	n.replicas.SetDiskShort(alarms.Disk || n.ownAlarms.Disk)
+	n.replicas.SetDiskAlarm(alarms.Disk || n.ownAlarms.Disk)
 	if n.alarmed != nil {
 		n.alarmed(alarms)
 	}

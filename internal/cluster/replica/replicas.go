@@ -113,21 +113,21 @@ type Replicas struct {
 	tasks []func()
 
 	// The loop's own.
-	random           *rand.Rand
-	groups           map[uint64]*group
-	stored           map[uint64][]byte // the states of groups that are not open
-	awake            map[*group]struct{}
-	touched          []*group
-	early            []earlyMessage
-	shunned          []mesh.NodeID
-	turns            map[mesh.NodeID][]*group // those that have held back its answers
-	lastTurn         map[mesh.NodeID]time.Time
-	allLoaded        int
-	allLogBytes      int64
-	diskShort        bool
-	writes, asides   int
-	progress         time.Time // when a write last ended, or the first began
-	stalled, stopped bool
+	random               *rand.Rand
+	groups               map[uint64]*group
+	stored               map[uint64][]byte // the states of groups that are not open
+	awake                map[*group]struct{}
+	touched              []*group
+	early                []earlyMessage
+	shunned              []mesh.NodeID
+	turns                map[mesh.NodeID][]*group // those that have held back its answers
+	lastTurn             map[mesh.NodeID]time.Time
+	allLoaded            int
+	allLogBytes          int64
+	diskAlarm, diskShort bool
+	writes, asides       int
+	progress             time.Time // when a write last ended, or the first began
+	stalled, stopped     bool
 }
 
 type earlyMessage struct {
@@ -226,6 +226,7 @@ func (r *Replicas) tick(now time.Time) {
 		r.Mesh.Mute(stalled)
 	}
 	r.early = slices.DeleteFunc(r.early, func(e earlyMessage) bool { return now.Sub(e.came) > time.Second })
+	r.lookAtDisk()
 	campaigns := 0
 	for g := range r.awake {
 		if g.leads() {

@@ -12,7 +12,7 @@ import (
 const (
 	// logForTheSlow is Options.LogForTheAbsent for replicas that are catching up.
 	logForTheSlow = 8 << 30
-	// shortDiskDivisor cuts Options.LogForTheAbsent while any node is short of disk.
+	// shortDiskDivisor cuts Options.LogForTheAbsent while disk space is short.
 	shortDiskDivisor = 16
 	// stuckAfter is how long a replica that is up may stay behind without a step forward, and be waited for.
 	stuckAfter = 10 * time.Second
@@ -31,17 +31,21 @@ type headway struct {
 	failures int       // snapshots in a row that it has not taken
 }
 
-// SetDiskShort says whether any node is short of disk. Logs are then kept only for replicas that are catching up.
-func (r *Replicas) SetDiskShort(short bool) {
-	r.post(func() {
-		becomesShort := short && !r.diskShort
-		r.diskShort = short
-		for _, g := range r.groups {
-			if becomesShort && g.leads() && g.log.Bytes > leastTruncated {
-				g.rouse()
-			}
+// SetDiskAlarm says whether any node has one.
+func (r *Replicas) SetDiskAlarm(stands bool) { r.post(func() { r.diskAlarm = stands }) }
+
+// lookAtDisk has logs give way under any node's alarm, and before they would raise this node's.
+func (r *Replicas) lookAtDisk() {
+	wasShort := r.diskShort
+	r.diskShort = r.diskAlarm || r.allLogBytes > r.LogForTheAbsent/shortDiskDivisor && r.Disk().BeforeAlarm < roomMargin
+	if wasShort || !r.diskShort {
+		return
+	}
+	for _, g := range r.groups {
+		if g.leads() && g.log.Bytes > leastTruncated {
+			g.rouse()
 		}
-	})
+	}
 }
 
 // countLog brings the node's total into line with this group's log.

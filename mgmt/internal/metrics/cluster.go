@@ -73,6 +73,7 @@ func (s *scrape) cluster() {
 	s.encode(each.MetricFamily)
 	s.one("unreachable_cluster_peers_count", "Members that this node has no link to.", down)
 	s.one(ownPrefix+"cluster_members", "Nodes in the cluster.", float64(len(members)))
+	s.one(ownPrefix+"cluster_level", "The cluster's level, which rises once every member knows the next.", float64(s.Cluster.Level()))
 	s.one(ownPrefix+"cluster_in_majority", "1 while the node is in touch with a majority.", number[s.Cluster.InMajority()])
 	s.one(ownPrefix+"cluster_replicas", "Replicas of queues on this node.", replicas)
 	s.one(ownPrefix+"cluster_queues_without_leader", "Replicated queues of which this node knows no leader.", leaderless)

@@ -31,6 +31,7 @@ func Member(m cluster.MemberStatus, load cluster.Load) Object {
 	}
 	return Object{"membership", Object{
 		"state", state, "address", m.Address, "topology_voter", m.Voter, "topology_leader", m.Leader, "queues_led", load.Leads, "replicas", load.Replicas,
+		"knows_level", int(m.Knows),
 	}}
 }
 
