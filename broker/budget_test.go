@@ -272,17 +272,29 @@ func TestWideFanoutIsWrittenInSteps(t *testing.T) {
 	}
 }
 
-func TestOnePublishWithLargeHeadersTakesSeveralTurns(t *testing.T) {
-	const queues = 100
-	n := startTightNode(t, vfs.NewMem(), ampleFree)
-	n.fanOut(queues, nil)
-	// A unit of the journal, such as this, would otherwise have one commit take every copy.
-	n.send(n.Channel, "wide", "", 1, 8, amqp.Table{"large": string(make([]byte, 100_000))})
-	n.declare("another", nil)
-	n.awaitReady(fmt.Sprint("q", queues-1), 1)
-	n.stop()
-	if largest, written := n.commits(); largest > tightCommitBytes || written < queues*100_000 {
-		t.Errorf("commits had up to %d bytes and %d in all, want every copy, and at most %d at once", largest, written, tightCommitBytes)
+func TestOneMessageWithLargeHeadersTakesSeveralTurns(t *testing.T) {
+	const queues, size = 100, 100_000
+	for _, via := range []string{"publish", "transaction"} {
+		t.Run(via, func(t *testing.T) {
+			n := startTightNode(t, vfs.NewMem(), ampleFree)
+			n.fanOut(queues, nil)
+			if via == "transaction" {
+				n.must(n.Tx())
+			}
+			n.send(n.Channel, "wide", "", 1, 8, amqp.Table{"large": string(make([]byte, size))})
+			if via == "transaction" {
+				n.must(n.TxCommit())
+			}
+			// This is a unit of the journal, whose commit takes all that is unwritten.
+			n.declare("another", nil)
+			for i := range queues {
+				n.awaitReady(fmt.Sprint("q", i), 1)
+			}
+			n.stop()
+			if largest, written := n.commits(); largest > tightCommitBytes || written < queues*size {
+				t.Errorf("commits had up to %d bytes and %d in all, want every copy, and at most %d at once", largest, written, tightCommitBytes)
+			}
+		})
 	}
 }
 

@@ -3,6 +3,7 @@ package vhost
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/leveret/leveret/internal/wire"
@@ -62,15 +63,32 @@ func placeOf(d *destination) place {
 	return place{Kind: atQueue, Name: d.queue.Name(), ID: d.queue.ID(), Durable: d.durable}
 }
 
-// Spill empties the batch, and returns it as data for Load. The blobs that its
-// messages name are pinned for the caller.
-func (b *Batch) Spill() (data []byte, bodies []record.Blob) {
+// Part is a piece of a spilled batch. The blobs that its messages name are pinned for its owner.
+type Part struct {
+	Data   []byte // for Load
+	Bodies []record.Blob
+}
+
+// Spill empties the batch, and hands it to keep. That takes one part, unless a
+// single message has carried its cost far beyond a step.
+func (b *Batch) Spill(keep func(Part)) {
+	limit := 2 * b.vhost.Budget().FullStep()
+	if b.screening != nil {
+		limit = math.MaxInt // a key is judged once, for all the queues behind it
+	}
 	s := spilled{Messages: make([]record.Message, b.count), Stale: b.stale}
+	cost := 0
 	for i, q := range b.queues.members {
+		if cost >= limit {
+			keep(b.vhost.encodePart(&s))
+			clear(s.Messages)
+			s.Parcels, cost = nil, 0
+		}
 		p := &b.parcels[i]
 		s.Parcels = append(s.Parcels, spilledParcel{placeOf(&q.destination), p.indexes})
-		for j, index := range p.indexes {
-			s.Messages[index] = p.messages[j]
+		for j, m := range p.messages {
+			s.Messages[p.indexes[j]] = m
+			cost += b.vhost.copyCost(len(m), m.Blob())
 		}
 	}
 	for _, r := range b.replies {
@@ -79,15 +97,19 @@ func (b *Batch) Spill() (data []byte, bodies []record.Blob) {
 	if b.screening != nil {
 		s.Ways = spillWays(b.screening.messages)
 	}
+	keep(b.vhost.encodePart(&s))
+	b.Abandon()
+}
+
+func (v *VHost) encodePart(s *spilled) Part {
+	part := Part{Data: wire.Encode(s)}
 	for _, m := range s.Messages {
 		if len(m) > 0 && m.Blob().ID != 0 {
-			b.vhost.env.Queues.Store.Pin(m.Blob())
-			bodies = append(bodies, m.Blob())
+			v.env.Queues.Store.Pin(m.Blob())
+			part.Bodies = append(part.Bodies, m.Blob())
 		}
 	}
-	data = wire.Encode(s)
-	b.Abandon()
-	return data, bodies
+	return part
 }
 
 func spillWays(messages []screened) (ways []spilledWay) {
@@ -108,7 +130,7 @@ func spillWays(messages []screened) (ways []spilledWay) {
 	return ways
 }
 
-// Load adds what Spill returned, less the copies for queues that have gone.
+// Load adds a Part's data, less the copies for queues that have gone.
 // After a restart, it adds only what would have survived that in its queue,
 // and marks it as possibly delivered. After an error it has added nothing.
 func (b *Batch) Load(v *VHost, data []byte, restarted bool) error {

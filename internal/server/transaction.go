@@ -99,9 +99,10 @@ func (tx *transaction) spill(c *conn) {
 	if tx.batch.Bytes() > 0 {
 		tx.chunksCost += tx.batch.Cost()
 		tx.onDisk += tx.batch.StoredBytes()
-		data, bodies := tx.batch.Spill()
-		tx.chunks = append(tx.chunks, record.Chunk{VHost: c.vhost.Name(), Data: store.PutBlob(data), Bodies: bodies})
-		tx.onDisk += int64(len(data))
+		tx.batch.Spill(func(part vhost.Part) {
+			tx.chunks = append(tx.chunks, record.Chunk{VHost: c.vhost.Name(), Data: store.PutBlob(part.Data), Bodies: part.Bodies})
+			tx.onDisk += int64(len(part.Data))
+		})
 		tx.batch = vhost.Batch{}
 	}
 	if len(tx.returns) > 0 {
