@@ -2,7 +2,6 @@ package crashtest_test
 
 import (
 	"fmt"
-	"sync"
 
 	"github.com/leveret/leveret/internal/sim"
 )
@@ -37,13 +36,7 @@ func (w *world) newDisk() *sim.Disk {
 	return sim.NewDisk(4 << 30)
 }
 
-// meter is what is counted for one process. Its checks are for any goroutine.
-type meter struct {
-	queueMemory int64
-
-	sentMu sync.Mutex
-	sent   map[*sim.Endpoint]int64
-}
+// The methods below are for any goroutine.
 
 func (p *process) usedMemory() int64 { return p.queuedBytes() + p.host.otherMemory.Load() }
 
@@ -68,12 +61,7 @@ func (p *process) checkCommit(bytes int) {
 	p.checkBound("on its disk", used, emptyStore+diskPerByte*p.world.ledger.Published())
 }
 
-func (p *process) checkSent(to *sim.Endpoint, bytes int) {
-	p.sentMu.Lock()
-	defer p.sentMu.Unlock()
-	if p.sent == nil {
-		p.sent = map[*sim.Endpoint]int64{}
-	}
-	p.sent[to] += int64(bytes)
-	p.checkBound("sent to "+to.Host, p.sent[to], sentAnyway+sentPerByte*p.world.ledger.Published())
+// checkSent is about one connection: the link to a peer, or a snapshot of one queue.
+func (p *process) checkSent(to *sim.Endpoint, total int64) {
+	p.checkBound("sent to "+to.Host, total, sentAnyway+sentPerByte*p.world.ledger.Published())
 }

@@ -27,6 +27,9 @@ func TestMain(m *testing.M) {
 // simulate runs a script on simulated time. A world that fails is left as it
 // is, since a node that has failed cannot be closed.
 func simulate(t *testing.T, p plan, script func(*world)) error {
+	if spinning.Load() {
+		t.Skip("another seed has stalled, and may still take the processor")
+	}
 	label := fmt.Sprint(t.Name(), " seed ", p.seed)
 	result := make(chan error, 2)
 	story := new(story)
@@ -55,6 +58,8 @@ func simulate(t *testing.T, p plan, script func(*world)) error {
 	return nil
 }
 
+var spinning atomic.Bool
+
 var showStacks = flag.Bool("stacks", false, "print the goroutines of a seed that fails")
 
 var (
@@ -71,6 +76,7 @@ func awaitResult(result <-chan error, ticks *atomic.Int64) error {
 		case <-time.After(*stallLimit):
 		}
 	}
+	spinning.Store(true)
 	return errStalled
 }
 

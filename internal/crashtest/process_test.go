@@ -38,7 +38,8 @@ type process struct {
 	ended    chan struct{}
 	insides  atomic.Pointer[rig.Insides] // nil unless it is ready for clients
 	crashed  atomic.Bool
-	meter
+	// queueMemory is its queues' budget.
+	queueMemory int64
 
 	mu     sync.Mutex
 	random *rand.Rand
@@ -131,12 +132,12 @@ func (p *process) awaitDisk() {
 	time.Sleep(p.endpoint.Frozen())
 }
 
-func (p *process) sending(to *sim.Endpoint, data []byte) {
+func (p *process) sending(to *sim.Endpoint, data []byte, total int64) {
 	if len(data) <= heartbeatSize {
 		return
 	}
 	if !to.Client {
-		p.checkSent(to, len(data))
+		p.checkSent(to, total)
 		if p.world.overhear != nil {
 			p.world.overhear(data)
 		}

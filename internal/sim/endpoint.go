@@ -21,15 +21,22 @@ type Endpoint struct {
 	// Window is how many unread bytes make a write wait. With 0 none waits.
 	Window int
 	// Sending, unless it is nil, is called before each write, with no lock held.
-	Sending func(to *Endpoint, data []byte)
+	// total is what its connection has then sent in all.
+	Sending func(to *Endpoint, data []byte, total int64)
 
 	dead  bool
 	thaws time.Time
 }
 
+// keepAlive is when Go first probes an idle connection.
+const keepAlive = 15 * time.Second
+
 // Die is a power cut: what the endpoint has sent still arrives, and then its
-// peers hear nothing more.
-func (e *Endpoint) Die() { e.end(false) }
+// peers hear nothing more, until TCP's keep-alive ends their connections.
+func (e *Endpoint) Die() {
+	e.end(false)
+	time.AfterFunc(keepAlive, e.Exit)
+}
 
 // Exit is Die, but the system closes the sockets.
 func (e *Endpoint) Exit() { e.end(true) }
