@@ -60,11 +60,8 @@ func (v *VHost) DoAs(who Actor, c Command) (Result, error) {
 	if who != nil {
 		by = who.Name()
 	}
-	if d, deletes := c.(DeleteQueue); deletes && len(doomed) > 0 && v.env.Cluster != nil {
-		if err := doomed[0].checkAccess(d.Owner); err != nil {
-			return Result{}, err
-		}
-		return v.deleteInCluster(doomed[0], d.only(), by)
+	if d, deletes := c.(DeleteQueue); deletes && v.env.Cluster != nil {
+		return v.deleteNamedInCluster(d, by)
 	}
 	return v.env.Submit(v, c, by)
 }

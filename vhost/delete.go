@@ -111,6 +111,29 @@ func (v *VHost) removeQueue(q *Queue, only queue.Condition, out *Result) (err er
 // Drop returns the command that deletes this very queue, whatever its state.
 func (q *Queue) Drop() Command { return DropQueue{Name: q.stored.name, ID: q.stored.id} }
 
+// deleteNamedInCluster never sends a condition in a command, where no node could judge it.
+func (v *VHost) deleteNamedInCluster(d DeleteQueue, by string) (Result, error) {
+	name := cleanName(d.Name)
+	q := v.FindQueue(name)
+	if q == nil && d.only() == 0 {
+		return v.env.Submit(v, d, by)
+	}
+	if q == nil {
+		// This node may be behind. It is not after a command of its own, and no queue has the id 0.
+		if _, err := v.env.Submit(v, DropQueue{Name: name}, by); err != nil {
+			return Result{}, err
+		}
+		q = v.FindQueue(name)
+	}
+	if q == nil {
+		return Result{}, nil
+	}
+	if err := q.checkAccess(d.Owner); err != nil {
+		return Result{}, err
+	}
+	return v.deleteInCluster(q, d.only(), by)
+}
+
 // deleteInCluster asks the leader what only it knows, as a command's effect
 // must depend on nothing but the topology.
 func (v *VHost) deleteInCluster(q *Queue, only queue.Condition, by string) (Result, error) {
