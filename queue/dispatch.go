@@ -130,6 +130,8 @@ func (q *Queue) dispatch(now int64) {
 	q.getters = nil
 }
 
+func (q *Queue) hasTaker() bool { return len(q.getters) > 0 || q.whoseTurn() != nil }
+
 func (q *Queue) offer(c *consumer, r *run, i int) {
 	c.offered = q.delivery(c, r, i)
 	taken := c.receiver.Receive(&c.offered)

@@ -232,11 +232,11 @@ func (q *Queue) evict() {
 			}
 		}
 		// A message may be picked from the heads of several lanes, so none of
-		// them goes while another is being fetched.
+		// them goes while another is being fetched, or a taker waits for its mark.
 		for i := len(l.resident) - 1; pressed && i >= 0; i-- {
 			r := l.resident[i]
 			isHead := len(l.withReady) > 0 && l.withReady[0] == r
-			if !q.spill(r) && r.unsettled == 0 && (q.wanted == nil || !isHead) {
+			if !q.spill(r) && r.unsettled == 0 && (!isHead || q.wanted == nil && !q.hasTaker()) {
 				q.dropEntries(r)
 			}
 		}
