@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -44,6 +45,8 @@ func newBlobs(s *Store) *blobs {
 			b.exist.Store(true)
 		}
 	})
+	// A run may still name a body that damage has taken, so the highest stored id does not do.
+	b.lastID = max(b.lastID, uint64(time.Now().UnixNano()))
 	return b
 }
 
@@ -213,6 +216,7 @@ func (b *blobs) removeIfOrphaned(id uint64) {
 	orphaned := b.suspect == id
 	if orphaned { // under the lock, as another node may be about to send the same body again
 		b.store.must(b.store.db.DeleteRange(keys.Start, keys.End, pebble.NoSync))
+		b.store.bodies.remove(id)
 	}
 	b.mu.Unlock()
 	if orphaned {

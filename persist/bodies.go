@@ -27,6 +27,12 @@ func (b *bodies) note(blob record.Blob, state record.BodyState) {
 	b.known[blob.ID] = state
 }
 
+func (b *bodies) remove(id uint64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.known, id)
+}
+
 // forget is for when any of them may have lost a piece.
 func (b *bodies) forget() {
 	b.mu.Lock()

@@ -79,6 +79,7 @@ func TestCheckFindsContradictions(t *testing.T) {
 			t.Parallel()
 			dir := t.TempDir()
 			s := openStore(t, nil, dir)
+			s.lastID = 0 // the table names the blob 1
 			blob, timed := s.addBlob(blobSize), runOf(1, bodyOf(5), record.Content{TTL: 49})
 			timed.Due = 50
 			s.write(func(w record.Writer) {
@@ -216,6 +217,7 @@ func TestCheckKnowsWaitingRunsAndTables(t *testing.T) {
 			t.Parallel()
 			dir := t.TempDir()
 			s := openStore(t, nil, dir)
+			s.lastID = 0 // the table names the blob 1
 			blob := s.addBlob(PieceSize)
 			s.write(func(w record.Writer) {
 				w.Postpone(waiting, due(runOf(1, bodyOf(5)), 50))

@@ -31,7 +31,7 @@ func (s *Store) onCorruption(info pebble.DataCorruptionInfo) {
 
 func (s *Store) blankBadBlocks(info pebble.DataCorruptionInfo) error {
 	files := s.space.files
-	bad, err := dbfiles.FindBadBlocks(files, info.Path, s.keysInUse(info))
+	bad, err := dbfiles.FindBadBlocks(files, info.Path, s.extentOf(info))
 	if err != nil || len(bad) == 0 { // another reader has met the same block
 		return err
 	}
@@ -49,11 +49,12 @@ func (s *Store) blankBadBlocks(info pebble.DataCorruptionInfo) error {
 	return dbfiles.Blank(files, info.Path, bad)
 }
 
-// keysInUse returns the first and last key of a file, which excises may have cut into several tables.
-func (s *Store) keysInUse(info pebble.DataCorruptionInfo) pebble.KeyRange {
-	keys := pebble.KeyRange{Start: info.Bounds.Start, End: info.Bounds.End.Key}
+// extentOf describes a file, which excises may have cut into several tables.
+// One that is no longer listed is only read to the end by iterators that are open.
+func (s *Store) extentOf(info pebble.DataCorruptionInfo) dbfiles.Extent {
+	extent := dbfiles.Extent{Keys: pebble.KeyRange{Start: info.Bounds.Start, End: info.Bounds.End.Key}, Oldest: unusedSeq}
 	if !s.opened.Load() {
-		return keys
+		return extent
 	}
 	levels, err := s.db.SSTables()
 	s.must(err)
@@ -61,15 +62,19 @@ func (s *Store) keysInUse(info pebble.DataCorruptionInfo) pebble.KeyRange {
 		if t.BackingSSTNum.String()+".sst" != s.space.files.PathBase(info.Path) {
 			continue
 		}
-		if bytes.Compare(t.Smallest.UserKey, keys.Start) < 0 {
-			keys.Start = t.Smallest.UserKey
+		extent.Oldest = t.SmallestSeqNum
+		if bytes.Compare(t.Smallest.UserKey, extent.Keys.Start) < 0 {
+			extent.Keys.Start = t.Smallest.UserKey
 		}
-		if bytes.Compare(t.Largest.UserKey, keys.End) > 0 {
-			keys.End = t.Largest.UserKey
+		if bytes.Compare(t.Largest.UserKey, extent.Keys.End) > 0 {
+			extent.Keys.End = t.Largest.UserKey
 		}
 	}
-	return keys
+	return extent
 }
+
+// unusedSeq is among the numbers that Pebble gives to no write.
+const unusedSeq = 1
 
 // whileExcising runs an excise of keys. It first reads what the excise will, at
 // both ends, so that damage there is out of the way. See onCorruption.

@@ -161,3 +161,20 @@ func TestExciseBesideADamagedBlockKeepsTheRestOfTheTable(t *testing.T) {
 	ok(t, s.excise(pebble.KeyRange{Start: gap, End: append(slices.Clone(gap), 0)}))
 	s.wantRuns(2, runsPerQueue)
 }
+
+func TestBlanksOfTwoTablesCanBeCompactedTogether(t *testing.T) {
+	files := vfs.NewMem()
+	s := openStore(t, files, "data")
+	for version := range record.Seq(2) {
+		s.write(func(w record.Writer) { w.Define("same", randomBody(1, version)) })
+		ok(t, s.db.Flush())
+	}
+	s.close()
+	flipInTable(t, files, randomBody(1, 0))
+	flipInTable(t, files, randomBody(1, 1))
+	s = openStore(t, files, "data")
+	if s.holds(layout.DefinitionKey(nil, "same")) || s.Damaged(TopologyGroup) == nil {
+		t.Error("the definition is there, or its loss is not known")
+	}
+	ok(t, s.compactAll())
+}

@@ -16,9 +16,20 @@ type damageState struct {
 	missing int64
 	// doubted is the next message to deliver, if its large body must be read first.
 	doubted slotRef
+	// doubtedEntry is that message, whose run may give up its entries before the turn comes.
+	doubtedEntry record.Entry
 	// mends is what the next commit writes before anything else.
 	mends []func(record.Writer)
 }
+
+// bodyHistory says how a run's large body came to the queue.
+type bodyHistory uint8
+
+const (
+	newBody bodyHistory = iota
+	storedBody
+	checkedBody
+)
 
 // ErrRecounted is the damage of a queue whose stored counts could not be used.
 var ErrRecounted = errors.New("its stored counts were unreadable or in doubt, and are made anew")
@@ -110,11 +121,24 @@ func (w *waitingLane) misfit(runs []record.WaitingRun, next record.Due) error {
 // If not, the body is about to be checked.
 func (q *Queue) trustsBody(r *run, i int) bool {
 	state := q.env.Store.Body(r.blob)
-	if state == record.Whole || state == record.Unchecked && !r.unchecked {
+	if state == record.Whole || state == record.Unchecked && q.skipsCheck(r, &r.entries[i]) {
 		return true
 	}
 	q.openDamage().doubted = slotRef{r, i}
+	q.damage.doubtedEntry = r.entries[i]
 	return false
+}
+
+// leastLifeToCheck keeps a message from expiring only because its body is being read.
+const leastLifeToCheck = 10_000 // milliseconds
+
+// skipsCheck is for a body that the store knows nothing of. A cluster checks
+// what it takes in, but on a single node a dead letter or a retry may bring an old one.
+func (q *Queue) skipsCheck(r *run, e *record.Entry) bool {
+	if r.body != newBody {
+		return r.body == checkedBody
+	}
+	return q.env.Replicated || q.endOfLife(e)-e.Arrived < leastLifeToCheck
 }
 
 // checkBody has the turn to read.
@@ -122,9 +146,8 @@ func (q *Queue) checkBody() {
 	q.mu.Lock()
 	h := q.damage.doubted
 	waits := h.isReady()
-	var aside record.Run
+	aside := record.Run{Entries: []record.Entry{q.damage.doubtedEntry}}
 	if waits {
-		aside.Entries = []record.Entry{h.run.entries[h.index]}
 		q.env.Store.Pin(h.run.blob)
 	}
 	q.mu.Unlock()
@@ -140,17 +163,18 @@ func (q *Queue) checkBody() {
 	}
 	q.env.Store.Unpin(h.run.blob)
 	q.update(func() {
-		h.run.unchecked = false
+		h.run.body = checkedBody
 		q.endCheck()
 	})
 }
 
 func (s slotRef) isReady() bool {
-	return !s.run.gone && s.run.entries != nil && s.state() == record.Ready
+	return !s.run.gone && s.state() == record.Ready
 }
 
 func (q *Queue) endCheck() {
 	q.damage.doubted = slotRef{}
+	q.damage.doubtedEntry = record.Entry{}
 	q.endRead()
 }
 

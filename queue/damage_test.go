@@ -227,3 +227,36 @@ func TestReplacedQueueSetsNothingAside(t *testing.T) {
 		equal(t, "notices", len(r.store.Trouble().Notices), 0)
 	})
 }
+
+func TestLostBodyIsNotTakenForANewOne(t *testing.T) {
+	withRig(t, ample, func(r *rig) {
+		large := draft{size: 1000, ttl: record.Never, persistent: true, blob: true}
+		r.open(Defaults())
+		r.publish(large)
+		r.shut()
+		for range 2 { // its piece, and its owner
+			r.tamper(func(key []byte) bool { return key[0] == 'b' }, 0, nil)
+		}
+		r.open(Defaults())
+		r.publish(large)
+		same(t, "delivered", r.drain(), []int{2})
+		r.wantDamage(1, "lacks its piece")
+	})
+}
+
+func TestRetryWhoseBodyLacksAPieceIsNotDelivered(t *testing.T) {
+	withRig(t, 1, func(r *rig) {
+		retrying := settings(func(s *Settings) { s.Retry = Retry{After: Requeues, Min: 10, Max: 10} })
+		r.open(retrying)
+		r.publish(draft{size: 1000, ttl: record.Never, persistent: true, blob: true}, draft{size: 10, ttl: record.Never, persistent: true})
+		_, d, _ := r.get(false)
+		r.Settle([]Handle{d.Handle}, Requeue)
+		r.rest()
+		r.shut()
+		r.tamper(isPiece, 0, nil)
+		r.open(retrying)
+		r.pass(100)
+		same(t, "delivered", r.drain(), []int{2})
+		r.wantDamage(1, "lacks its piece")
+	})
+}

@@ -214,7 +214,7 @@ func (q *Queue) adopt(l *lane, stored record.Run) {
 	}
 	if m := stored.Entries[0].Message; m != nil && m.Blob().ID != 0 {
 		r.blob = m.Blob()
-		r.unchecked = true
+		r.body = storedBody
 		q.env.Store.Pin(r.blob)
 	}
 	l.runs.add(r)

@@ -116,7 +116,11 @@ func (r *rig) DeadLetter(letters []Letter) []<-chan struct{} {
 			continue
 		}
 		letters[i].Cost = r.letterCost
-		d := death{r.identify(l.Message), l.Reason}
+		d := death{idOf(l.Message), l.Reason}
+		// A letter may pass a damaged body on. Its next queue finds that.
+		if blob := l.Message.Blob(); !r.tampered || blob.ID == 0 || r.store.CheckBody(blob) == nil {
+			r.identify(l.Message)
+		}
 		letters[i].Kept, r.letters = r.keeping, append(r.letters, d)
 		if r.onLetter != nil {
 			r.onLetter(d, r.keeping)

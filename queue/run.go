@@ -45,7 +45,7 @@ type run struct {
 	safe      bool // its first commit has ended
 	dirty     bool // waits in Queue.dirty
 	unsettled int  // commits that hold it and have not been tidied up after
-	unchecked bool // it came from the store, and its large body has not been read since
+	body      bodyHistory
 	gone      bool // no longer in its lane
 	receipts  []Receipt
 }

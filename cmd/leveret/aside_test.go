@@ -190,3 +190,22 @@ func TestNodeStartsWithoutUnreadableDefinitions(t *testing.T) {
 	command(t, statusDamagedRecord, checkArgs(dir, "--salvage", to))
 	start(t, to).client().want("salvaged-1", orders(0, orderCount)...)
 }
+
+func TestStreamWithALostBlockKeepsItsOffsetsAndItsRetention(t *testing.T) {
+	dir := t.TempDir()
+	n := start(t, dir)
+	n.client().declare("log", amqp.Table{"x-queue-type": "stream", "x-max-length-bytes": 6 * len(order(0))})
+	n.client().publish("log", orders(0, 6)...)
+	n.stop()
+	start(t, dir).stop() // which turns the log into a table
+	file := edit("store/*.sst", "order-002", flip)(t, dir)
+	n = start(t, dir)
+	c := n.client()
+	c.wantStream("log", "early", "0 order-000", "1 order-001", "3 order-003", "4 order-004", "5 order-005")
+	n.wantDamage(file, 1)
+	c.publish("log", orders(6, 10)...)
+	await(t, "the stream is trimmed", func() bool { return c.count("log") == 6 })
+	n.client().wantStream("log", "late", "4 order-004", "5 order-005", "6 order-006")
+	n.stop()
+	command(t, 0, checkArgs(dir))
+}

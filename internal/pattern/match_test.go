@@ -3,8 +3,10 @@ package pattern
 import (
 	"flag"
 	"math/rand/v2"
+	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/dlclark/regexp2"
 )
@@ -77,4 +79,24 @@ func TestAgreesWithRegexp2(t *testing.T) {
 	if compared < *patternCount/10 {
 		t.Errorf("only %d patterns were compared", compared)
 	}
+}
+
+func FuzzCompile(f *testing.F) {
+	for _, seed := range []string{`^(?!amq\.).*`, `(?<=a|bc)(?i)[a-z-[b]]{2,}\b`, `(?=a)\Q(?(?=a)a|b)\E`, `(?!(?<!x)y)(?P<n>a)\12`} {
+		f.Add(seed, "abc")
+	}
+	f.Fuzz(func(t *testing.T, pattern, name string) {
+		match, err := Compile(pattern)
+		if _, notGos := regexp.Compile(pattern); err != nil || notGos == nil {
+			return
+		}
+		parsed, _ := parse(pattern)
+		_, supported := parsed.root.(sequence)
+		reference := regexp2.MustCompile(pattern, regexp2.RE2)
+		reference.MatchTimeout = time.Second
+		got := match(name)
+		if want, err := reference.MatchString(name); supported && err == nil && got != want {
+			t.Errorf("%s on %q: want %t", pattern, name, want)
+		}
+	})
 }

@@ -2,6 +2,7 @@ package dbfiles
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -27,21 +28,28 @@ type BadBlock struct {
 	blank  []byte
 }
 
-// FindBadBlocks reads all of a table. bounds has the first and the last of its
-// keys that are in use. It fails if anything but a data block is damaged.
-func FindBadBlocks(fs vfs.FS, path string, bounds pebble.KeyRange) (bad []BadBlock, err error) {
+// Extent is what the database says of a table.
+type Extent struct {
+	// Keys has the first and the last that are in use.
+	Keys pebble.KeyRange
+	// Oldest numbers its oldest write.
+	Oldest pebble.SeqNum
+}
+
+// FindBadBlocks reads all of a table. It fails if anything but a data block is damaged.
+func FindBadBlocks(fs vfs.FS, path string, extent Extent) (bad []BadBlock, err error) {
 	f, err := fs.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	err = withTable(fs, path, func(r *sstable.Reader, _ int64) error {
-		bad, err = findBadBlocks(r, f, bounds)
+		bad, err = findBadBlocks(r, f, extent)
 		return err
 	})
 	return bad, errors.Join(err, f.Close())
 }
 
-func findBadBlocks(r *sstable.Reader, f io.ReaderAt, bounds pebble.KeyRange) (bad []BadBlock, _ error) {
+func findBadBlocks(r *sstable.Reader, f io.ReaderAt, extent Extent) (bad []BadBlock, _ error) {
 	layout, err := r.Layout()
 	if err != nil {
 		return nil, err
@@ -59,14 +67,17 @@ func findBadBlocks(r *sstable.Reader, f io.ReaderAt, bounds pebble.KeyRange) (ba
 		if _, err := f.ReadAt(stored, int64(data.Offset)); err != nil {
 			return nil, err
 		}
-		if block.ValidateChecksum(checksum, stored, data.Handle) == nil {
+		if trailer := trailerOf(stored[:data.Length], stored[data.Length], checksum); bytes.HasSuffix(stored, trailer) {
 			continue
 		}
-		lost := pebble.KeyRange{Start: lesser(bounds.Start, ends[i]), End: lesser(bounds.End, ends[i])}
+		lost := pebble.KeyRange{Start: lesser(extent.Keys.Start, ends[i]), End: lesser(extent.Keys.End, ends[i])}
 		if i > 0 {
 			lost.Start = append(bytes.Clone(ends[i-1]), 0)
 		}
-		blank, err := blankBlock(lost.Start, int(data.Length), checksum)
+		// With the table's oldest number it hides no later write, and differs from the
+		// blanks of other tables: a compaction panics at one key with one number twice.
+		deletion := pebble.MakeInternalKey(lost.Start, extent.Oldest, pebble.InternalKeyKindDelete)
+		blank, err := blankBlock(deletion, int(data.Length), checksum)
 		if err != nil {
 			return nil, err
 		}
@@ -85,31 +96,44 @@ func lesser(a, b []byte) []byte {
 	return b
 }
 
-// blankSeq is among the numbers that Pebble gives to no write.
-const blankSeq = 1
-
 // blankBlock returns a block of exactly size bytes, and its trailer. A block
-// cannot be empty, so it has one deletion, older than any write and padded with a value.
-func blankBlock(key []byte, size int, checksum block.ChecksumType) ([]byte, error) {
+// cannot be empty, so it has one deletion, padded with a value.
+func blankBlock(deletion pebble.InternalKey, size int, checksum block.ChecksumType) ([]byte, error) {
 	options := defaultOptions()
 	padding := make([]byte, size)
-	encode := func(length int) []byte {
+	encode := func(length int, compression block.CompressionIndicator) []byte {
 		var e colblk.DataBlockEncoder
 		e.Init(options.KeySchemas[options.KeySchema])
-		deletion := pebble.MakeInternalKey(key, blankSeq, pebble.InternalKeyKindDelete)
-		e.Add(deletion, padding[:length], block.InPlaceValuePrefix(false), e.KeyWriter.ComparePrev(key), false)
+		e.Add(deletion, padding[:length], block.InPlaceValuePrefix(false), e.KeyWriter.ComparePrev(deletion.UserKey), false)
 		encoded, _ := e.Finish(1, e.Size())
+		if compression == block.SnappyCompressionIndicator {
+			return asSnappyLiteral(encoded)
+		}
 		return encoded
 	}
-	blank := encode(sort.Search(size, func(length int) bool { return len(encode(length)) >= size }))
-	if len(blank) != size {
-		return nil, fmt.Errorf("no empty block has the %d bytes of the damaged one", size)
+	// Sizes jump where a length needs a wider field. Snappy's header takes a few bytes, and so moves the jumps.
+	for _, compression := range []block.CompressionIndicator{block.NoCompressionIndicator, block.SnappyCompressionIndicator} {
+		length := sort.Search(size, func(length int) bool { return len(encode(length, compression)) >= size })
+		if blank := encode(length, compression); len(blank) == size {
+			return append(blank, trailerOf(blank, byte(compression), checksum)...), nil
+		}
 	}
-	const uncompressed = byte(block.NoCompressionIndicator)
+	return nil, fmt.Errorf("no empty block has the %d bytes of the damaged one", size)
+}
+
+// asSnappyLiteral is data in Snappy's format, and not compressed at all.
+func asSnappyLiteral(data []byte) []byte {
+	const literalWithLongLength = 63 << 2
+	header := append(binary.AppendUvarint(nil, uint64(len(data))), literalWithLongLength)
+	header = binary.LittleEndian.AppendUint32(header, uint32(len(data)-1))
+	return append(header, data...)
+}
+
+func trailerOf(data []byte, compression byte, checksum block.ChecksumType) []byte {
 	var sum block.Checksummer
 	sum.Init(checksum)
-	trailer := block.MakeTrailer(uncompressed, sum.Checksum(blank, uncompressed))
-	return append(blank, trailer[:]...), nil
+	trailer := block.MakeTrailer(compression, sum.Checksum(data, compression))
+	return trailer[:]
 }
 
 // Blank overwrites a table's bad blocks. One that a crash leaves half written
