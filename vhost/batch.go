@@ -164,24 +164,26 @@ func (b *Batch) addReplies(p *Publish) {
 
 // charge adds a message to the batch's cost, and returns the size of its stored form.
 func (b *Batch) charge(p *Publish, targets int) (size int) {
-	if targets == 0 {
-		return p.Size()
+	size = p.Size()
+	each := size + copyOverhead
+	if len(p.Body) >= leastSharedBody || p.Blob.ID != 0 {
+		size, each = b.chargeLarge(p.Content, targets)
 	}
-	c := &p.Content
+	b.cost += targets * each
+	b.firstCopies += min(targets, 1) * each
+	return size
+}
+
+// chargeLarge counts a body that is to be shared, and returns the size and the cost of each copy.
+func (b *Batch) chargeLarge(c record.Content, targets int) (size, each int) {
 	if b.vhost.shares(c.Body, targets) {
 		b.cost += len(c.Body)
 		b.firstCopies += len(c.Body)
 		b.bytes += len(c.Body)
-		asShared := *c
-		asShared.Body = nil
-		asShared.Blob.ID = 1 // any id has the same size
-		c = &asShared
+		c.Body = nil
+		c.Blob.ID = 1 // any id has the same size
 	}
-	size = c.Size()
-	each := b.vhost.copyCost(size, c.Blob)
-	b.cost += targets * each
-	b.firstCopies += each
-	return size
+	return c.Size(), b.vhost.copyCost(c.Size(), c.Blob)
 }
 
 // addAlone adds the message that the router has just routed, for the given queues.
@@ -199,7 +201,12 @@ func (b *Batch) endStretch(stretch []Publish) {
 		b.bytes += b.stretchBytes + len(stretch)*len(b.stretchTargets)*parcelEntrySize
 		for i := range stretch {
 			at := len(slab)
-			slab = b.appendStored(slab, &stretch[i].Content)
+			c := &stretch[i].Content
+			if len(c.Body) >= leastSharedBody && b.vhost.shares(c.Body, len(b.stretchTargets)) {
+				slab = b.appendShared(slab, c)
+			} else {
+				slab = c.Append(slab)
+			}
 			b.copies = append(b.copies, slab[at:len(slab):len(slab)])
 		}
 		for _, q := range b.stretchTargets {
@@ -216,11 +223,8 @@ func (b *Batch) endStretch(stretch []Publish) {
 	b.stretchBytes = 0
 }
 
-// appendStored appends a message of the present stretch.
-func (b *Batch) appendStored(slab []byte, c *record.Content) []byte {
-	if !b.vhost.shares(c.Body, len(b.stretchTargets)) {
-		return c.Append(slab)
-	}
+// appendShared stores a message's body, and appends the rest.
+func (b *Batch) appendShared(slab []byte, c *record.Content) []byte {
 	shared := b.vhost.share(*c)
 	b.shared = append(b.shared, shared.Blob)
 	return shared.Append(slab)
