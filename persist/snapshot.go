@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/objstorage/objstorageprovider"
@@ -19,87 +20,10 @@ import (
 	"github.com/leveret/leveret/persist/record"
 )
 
-// A snapshot is keys and values, each after its length, and then an empty key:
-// a group's data in order, with the large bodies that it names in between.
 const (
 	incomingDir      = "incoming"
 	maxSnapshotValue = 1 << 28
 )
-
-// Export calls begin with how far a group is applied, and unless that fails
-// writes its data, as of that same moment, to out.
-func (s *Store) Export(group uint64, begin func(applied []byte) error, out io.Writer) (err error) {
-	// An iterator keeps its view through an excise, which a Pebble snapshot does not.
-	s.scan(nil, nil, func(it *cursor) {
-		var applied []byte
-		if s.seekExactly(it, appliedKey(group)) {
-			applied = bytes.Clone(s.value(it))
-		}
-		if err = begin(applied); err != nil {
-			return
-		}
-		blobs, cloneErr := it.Clone(pebble.CloneOptions{})
-		s.must(cloneErr)
-		defer func() { s.must(blobs.Close()) }()
-		w, prefix := pairWriter{Writer: bufio.NewWriterSize(out, 256<<10)}, dataPrefix(group)
-		it.SetBounds(prefix, layout.PrefixEnd(prefix))
-		for ok := it.First(); ok && w.err == nil; ok = it.Next() {
-			for _, id := range s.blobsNamed(it.Key(), s.value(it)) {
-				blobs.SetBounds(layout.PieceKey(id, 0), layout.OwnerPrefix(nil, id))
-				for ok := blobs.First(); ok && w.err == nil; ok = blobs.Next() {
-					w.pair(blobs.Key(), s.value(blobs))
-				}
-				s.must(blobs.Error())
-				w.pair(append(layout.OwnerPrefix(nil, id), it.Key()...), nil)
-			}
-			w.pair(it.Key(), s.value(it))
-		}
-		s.must(it.Error())
-		if err = s.Damaged(group); err != nil {
-			return // records may be missing, so the receiver must not see the end
-		}
-		w.pair(nil, nil)
-		err = w.Flush()
-	})
-	return err
-}
-
-// blobsNamed relies on a run with a large body having no other message.
-func (s *Store) blobsNamed(key, value []byte) []uint64 {
-	if key[0] != layout.PersistentSpace || !layout.IsLaneKey(key) {
-		return nil
-	}
-	parse := record.ParseRun
-	switch section := layout.Section(key); {
-	case section == layout.TableSection:
-		if name, entry := layout.TableOf(key); name == record.ArrivingBlobs {
-			return []uint64{binary.BigEndian.Uint64(entry)}
-		}
-		return nil
-	case section == layout.DueSection && layout.LaneOf(key).Kind == record.Waiting:
-		parse = record.ParseWholeRun
-	case section != layout.RunSection || key[len(key)-1] != layout.EntriesPart:
-		return nil
-	}
-	run, err := parse(value)
-	// A run that is unreadable is copied as it is, for its queue to set aside.
-	if err != nil || run.Entries[0].Message == nil || run.Entries[0].Message.Blob().ID == 0 {
-		return nil
-	}
-	return []uint64{run.Entries[0].Message.Blob().ID}
-}
-
-type pairWriter struct {
-	*bufio.Writer
-	err error
-}
-
-func (w *pairWriter) pair(key, value []byte) {
-	for _, b := range [][]byte{key, value} {
-		_, _ = w.Write(binary.AppendUvarint(w.AvailableBuffer(), uint64(len(b)))) // the next write has the error too
-		_, w.err = w.Write(b)
-	}
-}
 
 // Staged is a snapshot that has come, and is not in force yet.
 type Staged struct {
@@ -109,42 +33,87 @@ type Staged struct {
 	table  *sstable.Writer // the one being written
 	size   int
 	pinned map[uint64]bool
+	// named says that bodies were left for a request, and lacking has those that this node needs.
+	named   bool
+	lacking []uint64
 }
 
-// Import reads what Export wrote. Call Discard on the result, also after Install.
-func (s *Store) Import(group uint64, from io.Reader) (_ *Staged, err error) {
+// Import reads what Export sends. Call Discard on the result, also after Install.
+func (s *Store) Import(group uint64, from io.ReadWriter) (*Staged, error) {
 	staged := &Staged{store: s, group: group, pinned: map[uint64]bool{}}
-	defer func() {
-		if err = errors.Join(err, staged.endTable()); err != nil {
-			staged.Discard()
-		}
-	}()
-	in, prefix := bufio.NewReaderSize(from, 256<<10), dataPrefix(group)
+	in := bufio.NewReaderSize(from, 256<<10)
+	err := errors.Join(staged.readPart(in), staged.endTable())
+	if err == nil && staged.named {
+		err = staged.requestBodies(from, in)
+	}
+	if err != nil {
+		staged.Discard()
+		return nil, err
+	}
+	return staged, nil
+}
+
+func (t *Staged) readPart(in *bufio.Reader) (err error) {
+	s, prefix := t.store, dataPrefix(t.group)
 	var key, value []byte
-	for {
+	for err == nil {
 		if key, err = readCounted(in, key); err == nil {
 			value, err = readCounted(in, value)
 		}
 		switch {
-		case err != nil:
-			return nil, err
-		case len(key) == 0:
-			return staged, nil
+		case err != nil, len(key) == 0:
+			return err
+		case layout.IsBlobPrefix(key):
+			size, _ := binary.Uvarint(value)
+			t.noteBody(record.Blob{ID: layout.Owner(key), Size: size})
 		case layout.IsBlobKey(key):
-			if id := layout.Owner(key); !staged.pinned[id] {
-				staged.pinned[id] = true
-				s.Pin(record.Blob{ID: id})
-			}
+			t.pin(layout.Owner(key))
 			s.flushes.Admit(len(value))
 			s.must(s.db.Set(key, value, pebble.NoSync))
 		case !bytes.HasPrefix(key, prefix):
-			return nil, fmt.Errorf("the key %x is not of group %d", key, group)
+			err = fmt.Errorf("the key %x is not of group %d", key, t.group)
 		default:
-			if err := staged.add(key, value); err != nil {
-				return nil, err
-			}
+			err = t.add(key, value)
 		}
 	}
+	return err
+}
+
+func (t *Staged) pin(blob uint64) (isNew bool) {
+	if t.pinned[blob] {
+		return false
+	}
+	t.pinned[blob] = true
+	t.store.Pin(record.Blob{ID: blob})
+	return true
+}
+
+// noteBody reads a body that is here already, as the snapshot may be meant to replace a damaged one.
+func (t *Staged) noteBody(blob record.Blob) {
+	s := t.store
+	t.named = true
+	if !t.pin(blob.ID) {
+		return
+	}
+	if isGood := s.IsWhole(blob) && (s.Body(blob) == record.Whole || s.CheckBody(blob) == nil); !isGood {
+		t.lacking = append(t.lacking, blob.ID)
+	}
+}
+
+func (t *Staged) requestBodies(to io.Writer, in *bufio.Reader) error {
+	for ids := range slices.Chunk(t.lacking, maxIDsAsked) {
+		request := binary.BigEndian.AppendUint32(nil, uint32(len(ids)))
+		for _, id := range ids {
+			request = binary.BigEndian.AppendUint64(request, id)
+		}
+		if _, err := to.Write(request); err != nil {
+			return err
+		}
+		if err := t.readPart(in); err != nil {
+			return err
+		}
+	}
+	return binary.Write(to, binary.BigEndian, uint32(0))
 }
 
 func readCounted(in *bufio.Reader, buffer []byte) ([]byte, error) {

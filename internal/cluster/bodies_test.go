@@ -148,7 +148,8 @@ func TestASharedBodyCrossesToEachNodeOnce(t *testing.T) {
 			readers = append(readers, r)
 		}
 		before := w.network.traffic.Load()
-		if _, confirmed := w.hosts[0].current.Load().publishBlob("amq.fanout", "", label{1, 0}, size); !confirmed() {
+		blob, confirmed := w.hosts[0].current.Load().publishBlob("amq.fanout", "", label{1, 0}, size)
+		if !confirmed() {
 			w.t.Fatal("it is not confirmed")
 		}
 		for _, r := range readers {
@@ -156,6 +157,20 @@ func TestASharedBodyCrossesToEachNodeOnce(t *testing.T) {
 		}
 		if copies := float64(w.network.traffic.Load()-before) / size; copies < 2 || copies > 2.5 {
 			w.t.Errorf("the nodes have sent each other %.1f times its size, want 2", copies)
+		}
+
+		// Each of the two leaders sends two snapshots at a time, and those may all find that it is lacking.
+		wiped := w.hosts[2]
+		w.kill(wiped)
+		wiped.disk = vfs.NewCrashableMem()
+		before = w.network.traffic.Load()
+		w.start(wiped)
+		w.awaitHealth()
+		if copies := float64(w.network.traffic.Load()-before) / size; copies > 5.5 {
+			w.t.Errorf("to fill an empty node they have sent %.1f times its size", copies)
+		}
+		if have, all := wiped.piecesOf(blob); have != all {
+			w.t.Errorf("that node has %d of %d pieces", have, all)
 		}
 	})
 }

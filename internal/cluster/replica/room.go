@@ -65,7 +65,7 @@ func (r *Replicas) warnOfRoom(group uint64) {
 
 // copyMeter reads a snapshot while there is room for it.
 type copyMeter struct {
-	from     io.Reader
+	io.ReadWriter
 	disk     func() DiskRoom
 	replaces int64 // the bytes that installing it gives back
 	read     int64
@@ -85,7 +85,7 @@ func (c *copyMeter) Read(p []byte) (int, error) {
 	if !c.fits(c.read, 0) {
 		return 0, errNoRoom
 	}
-	n, err := c.from.Read(p)
+	n, err := c.ReadWriter.Read(p)
 	c.read += int64(n)
 	return n, err
 }

@@ -96,7 +96,7 @@ func (r *Replicas) stream(o offer, accepted func()) error {
 		}
 		return errUnwanted
 	}
-	err = r.Store.Export(o.Group, func(stored []byte) error {
+	begin := func(stored []byte) error {
 		if err := wire.Decode(stored, &o.Applied); err != nil {
 			return err
 		}
@@ -111,7 +111,8 @@ func (r *Replicas) stream(o offer, accepted func()) error {
 		}
 		accepted()
 		return nil
-	}, conn)
+	}
+	err = r.Store.Export(o.Group, persist.Exporting{Begin: begin, To: conn, BodiesOnRequest: r.Mesh.Level() >= mesh.SecondLevel})
 	if err != nil {
 		return err
 	}
@@ -136,10 +137,10 @@ func (r *Replicas) receiveSnapshot(raw net.Conn, _ mesh.NodeID) {
 		})
 		return <-answer
 	}
-	var from io.Reader = conn
+	var from io.ReadWriter = conn
 	fits := true
 	if o.Group != persist.TopologyGroup {
-		meter := &copyMeter{from: conn, disk: r.Disk, replaces: r.Store.GroupSize(o.Group)}
+		meter := &copyMeter{ReadWriter: conn, disk: r.Disk, replaces: r.Store.GroupSize(o.Group)}
 		from, fits = meter, meter.fits(o.Size, o.Size)
 	}
 	if !fits {

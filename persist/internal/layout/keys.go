@@ -134,6 +134,9 @@ func PrefixEnd(prefix []byte) []byte {
 	return nil
 }
 
+// IsBlobPrefix reports whether key is just what BlobPrefix returns.
+func IsBlobPrefix(key []byte) bool { return len(key) == blobPrefixSize && key[0] == BlobSpace }
+
 // IsBlobKey reports whether key is a well-formed piece's or owner's.
 func IsBlobKey(key []byte) bool {
 	if len(key) <= blobPrefixSize || key[0] != BlobSpace {
