@@ -10,6 +10,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/persist/record"
 )
@@ -157,4 +158,40 @@ func TestAReplicaWhoseLogIsDamagedIsRebuilt(t *testing.T) {
 			})
 		})
 	}
+}
+
+// Its leader knows of the damage before it has opened the queue, and so before it has told anyone that it leads.
+func TestTheOnlyReplicaSetsABadBlockAsideAndServes(t *testing.T) {
+	withWorld(t, *firstSeed, 3, func(w *world) {
+		w.startAll()
+		w.declare(w.any(w.random), "q", amqp.Field{Name: "x-quorum-initial-group-size", Value: int64(1)})
+		leader, others := w.around("q")
+		b := others[0].current.Load()
+		for _, l := range labels(0, 40) {
+			if len(b.publish("", "q", 6000, l)()) != 1 {
+				w.t.Fatal("a message is not confirmed")
+			}
+		}
+		w.leadAfresh(leader) // its start has turned the log into a table
+		w.stop(leader)
+		w.flipInTables(leader, label{1, 20})
+		w.start(leader)
+		w.eventually("its node finds the damage", time.Minute, func() error {
+			own := leader.current.Load()
+			if own == nil {
+				return errors.New("it does not serve")
+			}
+			_ = own.store.Verify(b.vhost.FindQueue("q").ID()) // it only has to read everything
+			if own.store.Trouble().Found == 0 {
+				return errors.New("it has found none")
+			}
+			return nil
+		})
+		w.awaitRebuilding()
+		w.send(b, "q", label{1, 40})
+		got := w.drain(b, "q")
+		if len(got) < 2 || got[0].label != (label{1, 0}) || got[len(got)-1].label != (label{1, 40}) {
+			w.t.Errorf("the queue has %d messages, and lacks its first or its last", len(got))
+		}
+	})
 }

@@ -3,6 +3,7 @@ package relay
 import (
 	"errors"
 
+	"github.com/leveret/leveret/internal/cluster/replica"
 	"github.com/leveret/leveret/persist/record"
 )
 
@@ -15,6 +16,28 @@ func (h *host) repair() (replaced bool) {
 		damage = errUnreadable
 	}
 	return h.relay.Repair(h.queue.ID(), damage, h.ended)
+}
+
+// repairBeforeOpening keeps a queue shut while its stored data is known to be damaged, and a better copy may be found.
+func (h *host) repairBeforeOpening() (replaced bool) {
+	if h.tenure == nil || h.relay.Store.Damaged(h.queue.ID()) == nil {
+		return false
+	}
+	h.mu.Lock()
+	h.awaitsRepair = true
+	h.mu.Unlock()
+	replaced = h.repair()
+	h.mu.Lock()
+	h.awaitsRepair = false
+	h.mu.Unlock()
+	return replaced
+}
+
+// leadsUnopened reports whether the host is in repairBeforeOpening, and gives the queue's replicas.
+func (h *host) leadsUnopened() (members []replica.Member, leads bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.members, h.awaitsRepair && !h.over
 }
 
 // Body takes one whose pieces are not committed yet for whole. Its delivery waits for them.

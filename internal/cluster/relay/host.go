@@ -30,6 +30,7 @@ type host struct {
 	// Lock order: the journal's gate, the queue's lock, mu. Never call the queue while holding it.
 	mu                       sync.Mutex
 	local                    *vhost.Local // nil until it is open
+	awaitsRepair             bool         // it leads, but is not open and so has told no one
 	over                     bool
 	tasks                    []func()
 	working                  bool
@@ -140,8 +141,7 @@ func (h *host) open(before *host) {
 	if before != nil {
 		<-before.finished
 	}
-	isSuspect := h.tenure != nil && h.relay.Store.Damaged(h.queue.ID()) != nil
-	if h.isOver() || isSuspect && h.repair() {
+	if h.isOver() || h.repairBeforeOpening() {
 		return
 	}
 	var lanes []record.LaneState

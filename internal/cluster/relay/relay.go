@@ -88,7 +88,7 @@ func New(o Options) *Relay {
 		early: map[uint64]earlyReport{}, borrowed: map[mesh.NodeID]map[record.Blob]int{},
 		nodeWindow: max(o.Queues.Budget.Limit()/nodeWindowShare, window), inFlight: map[mesh.NodeID]*allowance{},
 	}
-	r.holds.limit = max(o.Queues.Budget.Limit() / bytesPerHold, 1)
+	r.holds.limit = max(o.Queues.Budget.Limit()/bytesPerHold, 1)
 	r.working.Go(r.reportLoop)
 	r.working.Go(r.watchForPauses)
 	return r
@@ -301,9 +301,15 @@ func (r *Relay) sendLocked(to []mesh.NodeID, hosts []*host) {
 
 // Leader returns who leads a queue, or 0, and its replicas as last reported.
 func (r *Relay) Leader(id uint64) (mesh.NodeID, []replica.Member) {
-	s, _ := r.find(id)
+	s, h := r.find(id)
 	if s == nil {
 		return 0, nil
+	}
+	if h != nil {
+		// The repair that it waits for goes by this answer.
+		if members, leads := h.leadsUnopened(); leads {
+			return r.Self, members
+		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
