@@ -79,6 +79,7 @@ func (n *Node) repair(queue uint64, damage error, tenureEnded <-chan struct{}) (
 			return false
 		}
 		if sleep(n.ctx, rebuildPause) != nil {
+			<-tenureEnded // the node is stopping, and until then the host takes requests
 			return true
 		}
 	}

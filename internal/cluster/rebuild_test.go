@@ -6,6 +6,7 @@ import (
 	"io"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -192,6 +193,26 @@ func TestTheOnlyReplicaSetsABadBlockAsideAndServes(t *testing.T) {
 		got := w.drain(b, "q")
 		if len(got) < 2 || got[0].label != (label{1, 0}) || got[len(got)-1].label != (label{1, 40}) {
 			w.t.Errorf("the queue has %d messages, and lacks its first or its last", len(got))
+		}
+	})
+}
+
+// A host that was told so early would go on taking requests, for a queue that is shut or was never opened.
+func TestAQueueIsNotToldThatItIsReplacedBeforeItsTenureHasEnded(t *testing.T) {
+	withWorld(t, *firstSeed, 1, func(w *world) {
+		w.startAll()
+		b := w.any(w.random)
+		q := w.declare(b, "q")
+		b.cancel() // the first step of a stop, and all of an expulsion
+		tenureEnded, replaced := make(chan struct{}), make(chan bool, 1)
+		go func() { replaced <- b.repair(q.ID(), errors.New("damage"), tenureEnded) }()
+		synctest.Wait()
+		if len(replaced) > 0 {
+			w.t.Error("it has its answer while the tenure lasts")
+		}
+		close(tenureEnded)
+		if !<-replaced {
+			w.t.Error("it is told to set the damage aside")
 		}
 	})
 }
