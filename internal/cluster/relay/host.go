@@ -1,7 +1,6 @@
 package relay
 
 import (
-	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -259,33 +258,39 @@ type tenureStore struct {
 	over bool
 }
 
-func (s *tenureStore) count(blob record.Blob, n int) (counted bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+// count needs s.mu, which must be held until the store agrees with it.
+func (s *tenureStore) count(blob record.Blob, n int) {
 	if s.pins == nil {
 		s.pins = map[record.Blob]int{}
 	}
-	if s.pins[blob] += n; s.pins[blob] == 0 {
+	s.pins[blob] += n
+	if s.pins[blob] == 0 {
 		delete(s.pins, blob)
 	}
-	return !s.over
 }
 
 func (s *tenureStore) Pin(blob record.Blob) {
-	if s.count(blob, +1) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.over {
+		s.count(blob, +1)
 		s.Store.Pin(blob)
 	}
 }
 
 func (s *tenureStore) Unpin(blob record.Blob) {
-	if s.count(blob, -1) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.over {
+		s.count(blob, -1)
 		s.Store.Unpin(blob)
 	}
 }
 
 func (s *tenureStore) unpinAll() {
 	s.mu.Lock()
-	pins := maps.Clone(s.pins)
+	pins := s.pins
+	s.pins = nil
 	s.over = true
 	s.mu.Unlock()
 	for blob, count := range pins {
