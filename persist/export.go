@@ -49,7 +49,8 @@ func (s *Store) Export(group uint64, how Exporting) (err error) {
 		if s.seekExactly(it, appliedKey(group)) {
 			applied = bytes.Clone(s.value(it))
 		}
-		if err = how.Begin(applied); err != nil {
+		err = how.Begin(applied)
+		if err != nil {
 			return
 		}
 		blobs, cloneErr := it.Clone(pebble.CloneOptions{})
@@ -113,7 +114,7 @@ func (x *exporter) answerRequest() (asked bool, _ error) {
 	return true, x.endPart()
 }
 
-// endPart does not let the receiver see the end of what may lack records.
+// endPart sends the empty key, unless the group is damaged: the receiver must not take what may lack records.
 func (x *exporter) endPart() error {
 	if err := x.store.Damaged(x.group); err != nil {
 		return err

@@ -53,11 +53,13 @@ func (s *Store) Import(group uint64, from io.ReadWriter) (*Staged, error) {
 	return staged, nil
 }
 
+// readPart reads up to the next empty key.
 func (t *Staged) readPart(in *bufio.Reader) (err error) {
 	s, prefix := t.store, dataPrefix(t.group)
 	var key, value []byte
 	for err == nil {
-		if key, err = readCounted(in, key); err == nil {
+		key, err = readCounted(in, key)
+		if err == nil {
 			value, err = readCounted(in, value)
 		}
 		switch {
@@ -95,11 +97,13 @@ func (t *Staged) noteBody(blob record.Blob) {
 	if !t.pin(blob.ID) {
 		return
 	}
-	if isGood := s.IsWhole(blob) && (s.Body(blob) == record.Whole || s.CheckBody(blob) == nil); !isGood {
+	isGood := s.IsWhole(blob) && (s.Body(blob) == record.Whole || s.CheckBody(blob) == nil)
+	if !isGood {
 		t.lacking = append(t.lacking, blob.ID)
 	}
 }
 
+// requestBodies asks for those that are lacking, and then says that it is done.
 func (t *Staged) requestBodies(to io.Writer, in *bufio.Reader) error {
 	for ids := range slices.Chunk(t.lacking, maxIDsAsked) {
 		request := binary.BigEndian.AppendUint32(nil, uint32(len(ids)))

@@ -119,7 +119,8 @@ func (v *VHost) deleteNamedInCluster(d DeleteQueue, by string) (Result, error) {
 		return v.env.Submit(v, d, by)
 	}
 	if q == nil {
-		// This node may be behind. It is not after a command of its own, and no queue has the id 0.
+		// This node may not have heard of the queue yet. It is current after a
+		// command of its own, and this one does nothing, as no queue has the id 0.
 		if _, err := v.env.Submit(v, DropQueue{Name: name}, by); err != nil {
 			return Result{}, err
 		}

@@ -40,7 +40,7 @@ func (n *Node) WatchAlarms(alarmed func(resource.Alarms)) {
 	n.noteAlarms(n.Self, resource.Alarms{})
 }
 
-// Follow has the node go by a monitor's limits, which an operator may change.
+// Follow has the node take the disk alarm's limit from a monitor, where an operator may change it.
 func (n *Node) Follow(m *resource.Monitor) { n.monitor.Store(m) }
 
 func (n *Node) diskRoom() replica.DiskRoom {

@@ -100,7 +100,7 @@ func TestAMemberOnAnOlderCopyOfItsFolderIsTurnedAway(t *testing.T) {
 				copied, others := w.around("q")
 				older := copied.disk.CrashClone(vfs.CrashCloneCfg{})
 				w.send(copied.current.Load(), "q", labels(0, 5)...)
-				time.Sleep(4 * markInterval)
+				time.Sleep(4 * countInterval)
 				w.kill(copied)
 				meanwhile(w, others)
 				for _, h := range others {

@@ -26,7 +26,7 @@ const (
 
 type leaseState struct {
 	leaseUntil atomic.Int64 // since the start
-	// leaseUntilWall is the same in Unix nanoseconds, as the first clock may stand still during a suspend.
+	// leaseUntilWall is the same in Unix nanoseconds, as the monotonic clock may stand still during a suspend.
 	leaseUntilWall   atomic.Int64
 	applied, settled uint64
 	grants           []grant
@@ -91,8 +91,9 @@ func (m *machine) Confirmed(token []byte, index uint64) {
 	if asked, ours := bytes.CutPrefix(token, n.tokenPrefix()); ours && len(asked) == 8+8 {
 		n.mu.Lock()
 		defer n.mu.Unlock()
-		at, wall := binary.BigEndian.Uint64(asked), binary.BigEndian.Uint64(asked[8:])
-		n.grants = append(n.grants, grant{moment{index, time.Duration(at)}, int64(wall)})
+		at := time.Duration(binary.BigEndian.Uint64(asked))
+		wall := int64(binary.BigEndian.Uint64(asked[8:]))
+		n.grants = append(n.grants, grant{moment{index, at}, wall})
 		n.takeGrants()
 	}
 }
@@ -100,7 +101,8 @@ func (m *machine) Confirmed(token []byte, index uint64) {
 func (n *Node) takeGrants() {
 	had := n.hasLease()
 	n.grants = slices.DeleteFunc(n.grants, func(g grant) bool {
-		if until := int64(g.at + leaseTime); g.index <= n.applied && !n.replaced && until >= n.leaseUntil.Load() {
+		until := int64(g.at + leaseTime)
+		if g.index <= n.applied && !n.replaced && until >= n.leaseUntil.Load() {
 			n.leaseUntilWall.Store(g.wall + int64(leaseTime))
 			n.leaseUntil.Store(until)
 		}

@@ -20,7 +20,7 @@ func (n *Node) Level() mesh.Level { return n.mesh.Level() }
 
 func (p *placer) SharesBodies() bool { return p.mesh.Level() >= mesh.SecondLevel }
 
-// dueLevelRise needs the lock.
+// dueLevelRise returns nil unless every member is connected and knows a higher level. It needs the lock.
 func (n *Node) dueLevelRise() *levelRise {
 	lowest := mesh.LatestLevel
 	for id := range n.members {
@@ -43,7 +43,7 @@ func (n *Node) applyLevelRise(rise levelRise) {
 }
 
 // enterLevel is for a level that is known to be committed, from the topology or
-// from a peer. The store's format rises first, so the release will not open what follows.
+// from a peer. The store's format rises first, so an earlier release will not open it.
 func (n *Node) enterLevel(level mesh.Level) {
 	if level <= n.mesh.Level() {
 		return

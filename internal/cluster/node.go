@@ -1,7 +1,8 @@
 // Package cluster makes a node one of several that serve the same topology and
-// queues. Package mesh connects them, replica runs Raft, relay carries
-// requests to each queue's leader, and bodies the large bodies that those name. This package has what the topology's group
-// decides besides the topology: the members, and where each queue is.
+// queues. Package mesh connects them, replica runs Raft, relay carries requests
+// to each queue's leader, and bodies carries large message bodies. This package
+// has what the topology's group decides besides the topology: the members, the
+// cluster's level, and where each queue is.
 package cluster
 
 import (
@@ -68,8 +69,8 @@ type identity struct {
 	Name, Port string
 	// Contacts are the members when it joined, for as long as it has no topology.
 	Contacts map[mesh.NodeID]string
-	// Marks are as they were at the start.
-	Marks *marks `cbor:",omitempty"`
+	// Counts are as they were at the start. countState has the present ones.
+	Counts *promiseCounts `cbor:",omitempty"`
 }
 
 // claim refuses a name or a port by which the others do not know the node.
@@ -114,7 +115,7 @@ type Node struct {
 	stewardState
 	callState
 	alarmState
-	markState
+	countState
 }
 
 // IsMember reports whether a store is that of a node in a cluster.
@@ -180,7 +181,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 	}
 	n.mesh.Start(mesh.Membership{
 		Cluster: n.Cluster, Self: n.Self, Receive: n.receive, Changed: n.linkChanged,
-		Expelled: n.expel, Start: n.loadMarks(rand.Uint64()), IsOutdated: n.isOutdated,
+		Expelled: n.expel, Start: n.loadCounts(), IsOutdated: n.isOutdated,
 	})
 	n.mesh.Handle(mesh.ForJoining, n.admit)
 	n.mesh.Handle(mesh.ForHTTP, n.acceptHTTP)
@@ -189,7 +190,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 	n.replicas.Start(func(id uint64) bool { return id <= lastID && n.placements[id] == nil })
 	n.watchForDamage()
 	n.working.Go(n.tickLoop)
-	n.working.Go(n.markLoop)
+	n.working.Go(n.countLoop)
 	return nil
 }
 
@@ -291,9 +292,11 @@ func (n *Node) stop() {
 	}
 }
 
+// expel ends the work of a node that the cluster has no place for. If it is still starting, Start returns why.
 func (n *Node) expel(why error) {
 	n.mu.Lock()
-	serving, isFirst := n.serving, n.expelled == nil && n.ctx.Err() == nil
+	serving := n.serving
+	isFirst := n.expelled == nil && n.ctx.Err() == nil
 	n.expelled = why
 	n.mu.Unlock()
 	n.cancel()
@@ -349,8 +352,8 @@ func (n *Node) receive(from mesh.NodeID, kind mesh.Kind, payload []byte) error {
 		return n.receiveAlarms(from, payload)
 	case mesh.LoanFrame, mesh.LoanAnswerFrame, mesh.LoanEndFrame:
 		return n.bodies.Receive(from, kind, payload)
-	case mesh.MarkFrame:
-		return n.receiveMark(from, payload)
+	case mesh.PromiseCountFrame:
+		return n.receiveCount(from, payload)
 	case mesh.LevelFrame:
 		return n.receiveLevel(payload)
 	}
@@ -376,7 +379,7 @@ func (n *Node) linkChanged(node mesh.NodeID, up bool) {
 		event.Str("node", n.members[node].Name).Msg("a cluster node is " + state)
 	}
 	n.shareAlarms(node, up)
-	n.tellMark(node)
+	n.tellCount(node)
 	n.untidy.Store(true)
 	n.announce()
 }

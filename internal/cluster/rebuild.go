@@ -23,7 +23,7 @@ const (
 	verifyPatience = 10 * time.Minute
 )
 
-// condition ranks a copy of a queue. A rebuilding only ever goes up this list, so it ends.
+// condition ranks a copy of a queue, the best first. A copy is replaced only from a better one, so rebuilding ends.
 type condition uint8
 
 const (
@@ -34,7 +34,9 @@ const (
 	holed
 )
 
+// rebuilds are those under way.
 type rebuilds struct {
+	// mu is taken last of all locks.
 	mu      sync.Mutex
 	byQueue map[uint64]*rebuild
 }
@@ -42,10 +44,10 @@ type rebuilds struct {
 // rebuild is the work on one queue's replica.
 type rebuild struct {
 	queue uint64
-	// met says that the queue has met damage, and waits to hear whether to set it aside.
-	met   bool
-	again bool // more damage was found meanwhile; guarded by rebuilds.mu
-	ended chan struct{}
+	// queueWaits says that the queue itself has met the damage, and waits to hear whether to set it aside.
+	queueWaits bool
+	again      bool // more damage was found meanwhile; guarded by rebuilds.mu
+	ended      chan struct{}
 	// noBetterCopy is set before ended is closed.
 	noBetterCopy bool
 }
@@ -59,14 +61,15 @@ func (n *Node) watchForDamage() {
 			}
 		}
 	}
-	n.mesh.Handle(mesh.ForVerifying, n.answerVerify)
+	n.mesh.Handle(mesh.ForVerifying, n.answerCondition)
 	suspect(n.options.Store.OnDamage(suspect))
 }
 
 // rebuildLater is for damage that the queue has not met: in the store's files, or in its log.
 func (n *Node) rebuildLater(queue uint64, damage error) { n.startRebuild(queue, damage, false) }
 
-// repair is relay.Options.Repair.
+// repair is relay.Options.Repair. It returns false if this node has the best
+// copy that there is, and true only once the tenure has ended.
 func (n *Node) repair(queue uint64, damage error, tenureEnded <-chan struct{}) (replaced bool) {
 	for {
 		r := n.startRebuild(queue, damage, true)
@@ -86,15 +89,15 @@ func (n *Node) repair(queue uint64, damage error, tenureEnded <-chan struct{}) (
 }
 
 // startRebuild returns the one under way, if there is one.
-func (n *Node) startRebuild(queue uint64, damage error, met bool) *rebuild {
+func (n *Node) startRebuild(queue uint64, damage error, queueWaits bool) *rebuild {
 	all := &n.rebuilds
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if r := all.byQueue[queue]; r != nil {
-		r.again = r.again || !met
+		r.again = r.again || !queueWaits
 		return r
 	}
-	r := &rebuild{queue: queue, met: met, ended: make(chan struct{})}
+	r := &rebuild{queue: queue, queueWaits: queueWaits, ended: make(chan struct{})}
 	if n.ctx.Err() != nil {
 		close(r.ended)
 		return r
@@ -104,8 +107,8 @@ func (n *Node) startRebuild(queue uint64, damage error, met bool) *rebuild {
 	}
 	all.byQueue[queue] = r
 	n.working.Go(func() {
-		r.noBetterCopy = n.rebuild(r, damage)
-		if r.noBetterCopy && !met {
+		r.noBetterCopy = n.runRebuild(r, damage)
+		if r.noBetterCopy && !queueWaits {
 			n.replicas.Reopen(queue) // it mends itself as it opens
 		}
 		if n.endRebuild(r) {
@@ -115,6 +118,7 @@ func (n *Node) startRebuild(queue uint64, damage error, met bool) *rebuild {
 	return r
 }
 
+// endRebuild reports whether damage that was found meanwhile calls for another.
 func (n *Node) endRebuild(r *rebuild) (again bool) {
 	n.rebuilds.mu.Lock()
 	defer n.rebuilds.mu.Unlock()
@@ -131,37 +135,43 @@ func (n *Node) stopRebuilding() {
 	n.rebuilds.byQueue = nil
 }
 
-// rebuild returns when the replica is replaced, or this node leads the queue with the best copy that there is.
-func (n *Node) rebuild(r *rebuild, damage error) (noBetterCopy bool) {
-	first, _ := n.replicas.Own(r.queue)
-	done := func() {}
-	defer func() { done() }()
-	for pause, isListed := time.Duration(0), false; sleep(n.ctx, pause) == nil; {
+// runRebuild returns when the replica is replaced, or this node leads the queue with the best copy that there is.
+func (n *Node) runRebuild(r *rebuild, damage error) (noBetterCopy bool) {
+	original, _ := n.replicas.Own(r.queue)
+	isReported := false // to the operator, as a replica that is being rebuilt
+	endReport := func() {}
+	defer func() { endReport() }()
+	var pause time.Duration
+	for sleep(n.ctx, pause) == nil {
 		pause = rebuildPause
 		q, exists := n.surveyQueue(r.queue)
 		if !exists || !slices.Contains(q.nodes(), n.Self) {
 			return false
 		}
 		id, broken := n.replicas.Own(r.queue)
-		own := n.conditionOf(r.queue, r.met && id == first)
+		own := n.conditionOf(r.queue, r.queueWaits && id == original)
+		isHealthy := own == sound && !broken
 		switch {
 		case !slices.Contains(q.Replicas, id):
 			continue // it is being replaced
-		case own == sound && !broken && (!isListed || q.isInSync(n.Self)):
+		case isHealthy && (!isReported || q.isInSync(n.Self)):
 			return false
-		case own == sound && !broken:
+		case isHealthy:
 			continue // the new one is being filled
 		}
 
-		source, allAnswered := q.leader, q.leader != 0
+		// For a broken replica any leader's copy is better. Without a leader nothing is known.
+		source := q.leader
+		allAnswered := q.leader != 0
 		if !broken && q.leader != 0 {
 			source, allAnswered = n.findBetterCopy(q, own)
 		}
 		if source == 0 && allAnswered && q.leader == n.Self {
 			return true
 		}
-		if !isListed {
-			done, isListed = n.options.Store.Rebuilding(r.queue, damage), true
+		if !isReported {
+			endReport = n.options.Store.Rebuilding(r.queue, damage)
+			isReported = true
 		}
 		if source == 0 && allAnswered {
 			pause = searchPause // until the leader has set its own damage aside
@@ -182,7 +192,8 @@ func (n *Node) conditionOf(queue uint64, isFlawed bool) condition {
 	return sound
 }
 
-// replaceFrom gives up if the source does not come to lead. Its caller looks again.
+// replaceFrom makes the source the leader, and then has this node's replica made
+// anew. It gives up if the source does not come to lead, and its caller looks again.
 func (n *Node) replaceFrom(source mesh.NodeID, q surveyed) {
 	leads := func() bool {
 		leader, _ := n.relay.Leader(q.id)
@@ -220,7 +231,11 @@ func (n *Node) findBetterCopy(q surveyed, own condition) (source mesh.NodeID, al
 		if node == n.Self || !n.mesh.Up(node) || !slices.Contains(q.voters(), node) {
 			continue
 		}
-		other, answered := n.askCondition(node, verifying{Queue: q.id, Thorough: own == flawed}, q.isInSync(node))
+		if !q.isInSync(node) {
+			allAnswered = false // it may be the better copy, once it has caught up
+			continue
+		}
+		other, answered := n.askCondition(node, conditionRequest{Queue: q.id, Thorough: own == flawed})
 		if answered && other < own {
 			return node, true
 		}
@@ -229,15 +244,15 @@ func (n *Node) findBetterCopy(q surveyed, own condition) (source mesh.NodeID, al
 	return 0, allAnswered
 }
 
-// verifying asks for the condition of a replica. Unless it is Thorough, nothing is read.
-type verifying struct {
+// conditionRequest asks for the condition of a replica. Unless it is Thorough, nothing is read.
+type conditionRequest struct {
 	Queue    uint64
 	Thorough bool
 }
 
-func (n *Node) askCondition(node mesh.NodeID, v verifying, inSync bool) (c condition, answered bool) {
-	if !inSync || n.mesh.Level() < mesh.SecondLevel {
-		return flawed, inSync // at the first level no node can be asked
+func (n *Node) askCondition(node mesh.NodeID, request conditionRequest) (c condition, answered bool) {
+	if n.mesh.Level() < mesh.SecondLevel {
+		return flawed, true // no node can be asked, so its copy is taken to beat only a holed one
 	}
 	raw, err := n.mesh.Open(n.ctx, node, mesh.ForVerifying)
 	if err != nil {
@@ -245,16 +260,20 @@ func (n *Node) askCondition(node mesh.NodeID, v verifying, inSync bool) (c condi
 	}
 	defer func() { _ = raw.Close() }()
 	conn := mesh.Patient{Conn: raw, Limit: verifyPatience}
-	answered = mesh.Send(conn, v) == nil && mesh.Receive(conn, &c) == nil
-	return c, answered
+	if mesh.Send(conn, request) != nil {
+		return c, false
+	}
+	err = mesh.Receive(conn, &c)
+	return c, err == nil
 }
 
-func (n *Node) answerVerify(raw net.Conn, _ mesh.NodeID) {
+func (n *Node) answerCondition(raw net.Conn, _ mesh.NodeID) {
 	conn := mesh.Patient{Conn: raw, Limit: mesh.Silence}
-	var v verifying
-	if mesh.Receive(conn, &v) != nil {
+	var request conditionRequest
+	if mesh.Receive(conn, &request) != nil {
 		return
 	}
-	c := n.conditionOf(v.Queue, v.Thorough && n.options.Store.Verify(v.Queue) != nil)
+	isFlawed := request.Thorough && n.options.Store.Verify(request.Queue) != nil
+	c := n.conditionOf(request.Queue, isFlawed)
 	_ = mesh.Send(conn, c) // the asker tries again
 }

@@ -43,12 +43,13 @@ type fetch struct{ done chan struct{} }
 func (b *Bodies) Fetch(from mesh.NodeID, blobs []record.Blob) error {
 	own := &fetch{done: make(chan struct{})}
 	claimed, others := b.claim(blobs, own)
-	// Only now, as no one else is writing them.
+	// This look follows the claim, after which no other fetch writes them.
 	missing := slices.DeleteFunc(slices.Clone(claimed), b.store.IsWhole)
 	var err error
 	for some := range slices.Chunk(missing, blobsPerFetch) {
-		if err == nil {
-			err = b.download(from, some)
+		err = b.download(from, some)
+		if err != nil {
+			break
 		}
 	}
 	b.release(claimed, own)
@@ -113,9 +114,11 @@ func (b *Bodies) download(from mesh.NodeID, blobs []record.Blob) error {
 func (b *Bodies) receive(in *bufio.Reader, blob record.Blob) error {
 	buffer := make([]byte, min(blob.Size, persist.PieceSize))
 	for offset := uint64(0); offset < blob.Size; offset += persist.PieceSize {
-		if mark, err := in.ReadByte(); err != nil {
+		flag, err := in.ReadByte()
+		if err != nil {
 			return err
-		} else if mark != pieceFollows {
+		}
+		if flag != pieceFollows {
 			return errMissing
 		}
 		piece := buffer[:min(blob.Size-offset, persist.PieceSize)]

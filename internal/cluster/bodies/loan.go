@@ -21,7 +21,8 @@ type loan struct {
 }
 
 // Lend returns when a node has the blobs, which the caller has pinned, or cannot
-// get them. The frame that follows must bear either. Call end after sending it.
+// get them. Either way the caller sends its frame, whose receiver checks the
+// bodies, and then calls end. The wait is bounded by the fetch's, and by the link.
 func (b *Bodies) Lend(to mesh.NodeID, blobs []record.Blob) (end func()) {
 	l := &loan{to: to, answered: make(chan struct{})}
 	b.mu.Lock()
@@ -57,7 +58,7 @@ func (b *Bodies) Receive(from mesh.NodeID, kind mesh.Kind, payload []byte) error
 		b.borrow(from, f)
 	case mesh.LoanAnswerFrame:
 		b.answered(f.Number)
-	default:
+	case mesh.LoanEndFrame:
 		b.giveBack(from, f.Number)
 	}
 	return nil

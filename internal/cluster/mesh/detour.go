@@ -23,6 +23,7 @@ const (
 
 var errNoDetour = errors.New("no third node reaches it either")
 
+// canCarry reports whether a detour may use a link, which may be nil.
 func (l *link) canCarry() bool {
 	return l != nil && l.conn != nil && l.via == 0 && time.Since(l.since) >= steadyAfter
 }
@@ -33,7 +34,8 @@ func (m *Mesh) findDetour(ctx context.Context, to NodeID) (*opened, error) {
 		if !m.link(via).canCarry() {
 			continue
 		}
-		if conn, err := m.openVia(ctx, via, to, forLink); err == nil || isFinal(err) {
+		conn, err := m.openVia(ctx, via, to, forLink)
+		if err == nil || isExpulsion(err) {
 			return conn, err
 		}
 	}
@@ -57,7 +59,11 @@ func (m *Mesh) openVia(ctx context.Context, via, to NodeID, purpose Purpose) (*o
 // carry is the third node's part. It hangs up if it has no way on.
 func (m *Mesh) carry(near net.Conn, _ NodeID) {
 	var to NodeID
-	if Receive(Patient{near, greetingTimeout}, &to) != nil || !m.link(to).canCarry() || near.SetDeadline(time.Time{}) != nil {
+	if Receive(Patient{near, greetingTimeout}, &to) != nil || !m.link(to).canCarry() {
+		return
+	}
+	// From here on the two ends set the limits.
+	if near.SetDeadline(time.Time{}) != nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(m.ctx, greetingTimeout)
@@ -66,8 +72,8 @@ func (m *Mesh) carry(near net.Conn, _ NodeID) {
 	if err != nil {
 		return
 	}
-	pass := func(to, from net.Conn) {
-		_, _ = io.Copy(to, from) // the two ends find out for themselves
+	pass := func(dst, src net.Conn) {
+		_, _ = io.Copy(dst, src) // the two ends find out for themselves
 		hangUp(near)
 		hangUp(far)
 	}
@@ -84,7 +90,7 @@ func (m *Mesh) awaitDirectWay(l *link, to NodeID) {
 		case <-l.ctx.Done():
 			return
 		}
-		conn, err := m.openDirect(l.ctx, to, ForHTTP)
+		conn, err := m.openDirect(l.ctx, to, ForHTTP) // any purpose but forLink, which would replace the link
 		if err != nil {
 			successes = 0
 			continue

@@ -9,7 +9,7 @@ const (
 	// FirstLevel is that of the first release, whose nodes name none.
 	FirstLevel Level = 1
 	// SecondLevel adds shared bodies, deletions that a queue commits itself,
-	// detours around a cut link, and marks that give away an old copy of a member.
+	// detours around a cut link, and promise counts that reveal an old copy of a member.
 	SecondLevel Level = 2
 	// LatestLevel is the highest that this build knows.
 	LatestLevel = SecondLevel

@@ -48,7 +48,7 @@ const (
 	LoanFrame
 	LoanAnswerFrame
 	LoanEndFrame
-	MarkFrame
+	PromiseCountFrame
 )
 
 // Membership is who a node is, and what it does with its links. For one peer,
@@ -61,9 +61,9 @@ type Membership struct {
 	Changed func(peer NodeID, up bool)
 	// Expelled is given ErrRemoved or ErrOutdated.
 	Expelled func(why error)
-	// Start is the mark with which the node has started, and IsOutdated judges a peer's.
-	Start      Mark
-	IsOutdated func(peer NodeID, start Mark) bool
+	// Start is the count with which the node has started, and IsOutdated judges a peer's.
+	Start      PromiseCount
+	IsOutdated func(peer NodeID, start PromiseCount) bool
 }
 
 type peer struct {
@@ -75,8 +75,8 @@ type peer struct {
 
 type link struct {
 	conn   net.Conn // nil for the node's link to itself
-	knows  Level
-	via    NodeID // the third node that carries it, or 0
+	knows  Level    // the highest that the peer knows
+	via    NodeID   // the third node that carries it, or 0
 	since  time.Time
 	ctx    context.Context
 	cancel func()
@@ -157,20 +157,22 @@ func (m *Mesh) dialLoop(ctx context.Context, to NodeID) {
 	if to > m.member.Self {
 		purpose, pause = ForHTTP, 2*Silence
 	}
-	var searched time.Time
+	var searched time.Time // for a detour
 	for ; ctx.Err() == nil; m.pause(pause) {
 		if m.Up(to) || m.isMuted() {
 			continue
 		}
 		conn, err := m.openDirect(ctx, to, purpose)
-		if err != nil && !isFinal(err) && purpose == forLink && m.Level() >= SecondLevel && time.Since(searched) >= detourPause {
+		needsDetour := purpose == forLink && err != nil && !isExpulsion(err)
+		if needsDetour && m.Level() >= SecondLevel && time.Since(searched) >= detourPause {
 			searched = time.Now()
-			if around, detourErr := m.findDetour(ctx, to); !errors.Is(detourErr, errNoDetour) {
+			around, detourErr := m.findDetour(ctx, to)
+			if !errors.Is(detourErr, errNoDetour) {
 				conn, err = around, detourErr
 			}
 		}
 		switch {
-		case isFinal(err):
+		case isExpulsion(err):
 			m.member.Expelled(err)
 			return
 		case errors.Is(err, ErrWrongSecret):

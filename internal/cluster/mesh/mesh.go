@@ -66,12 +66,15 @@ type answer struct {
 
 // introduction is what each end of a connection says of itself. The first release says none of it.
 type introduction struct {
-	Knows Level `cbor:",omitempty"`
-	Start Mark  `cbor:",omitzero"`
+	Knows Level        `cbor:",omitempty"`
+	Start PromiseCount `cbor:",omitzero"`
 }
 
-// Mark is a count that a member raises as its store changes, in one run of its process.
-type Mark struct{ Run, Count uint64 }
+// PromiseCount rises as a member stores votes and entries, so an older copy of its folder has a lower one.
+type PromiseCount struct {
+	Process uint64 // tells one start of the member from another
+	Count   uint64
+}
 
 // For these reasons a cluster has no place for a node.
 var (
@@ -80,7 +83,8 @@ var (
 		"If the cluster runs, start on an empty folder; if it is lost, see leveret detach --help")
 )
 
-func isFinal(err error) bool { return errors.Is(err, ErrRemoved) || errors.Is(err, ErrOutdated) }
+// isExpulsion reports whether the cluster has refused this node for good.
+func isExpulsion(err error) bool { return errors.Is(err, ErrRemoved) || errors.Is(err, ErrOutdated) }
 
 // Mesh is safe for concurrent use.
 type Mesh struct {
@@ -222,6 +226,7 @@ func (m *Mesh) introduce() introduction {
 	return introduction{Knows: m.knows, Start: m.member.Start}
 }
 
+// isOutdated logs a peer that is. A node that asks to join is no member, and has promised nothing.
 func (m *Mesh) isOutdated(purpose Purpose, id NodeID, other introduction) bool {
 	m.mu.RLock()
 	judge := m.member.IsOutdated
@@ -287,7 +292,8 @@ func (m *Mesh) openAt(ctx context.Context, address string, to NodeID, purpose Pu
 
 // greet fills in what g says of this node. It closes the connection if it fails.
 func (m *Mesh) greet(ctx context.Context, conn net.Conn, address string, g greeting) (*opened, error) {
-	g.Protocol, g.introduction = Protocol, m.introduce()
+	g.Protocol = Protocol
+	g.introduction = m.introduce()
 	m.mu.RLock()
 	g.Cluster, g.From = m.member.Cluster, m.member.Self
 	m.mu.RUnlock()
@@ -318,6 +324,7 @@ func (m *Mesh) greet(ctx context.Context, conn net.Conn, address string, g greet
 	return &opened{Conn: conn, knows: a.Knows, via: g.Via, forget: context.AfterFunc(m.ctx, func() { hangUp(conn) })}, nil
 }
 
+// opened is a connection whose greeting was accepted.
 type opened struct {
 	net.Conn
 	knows  Level

@@ -51,6 +51,7 @@ func (a *allowance) add(amount int) (woken []*proxy) {
 	return woken
 }
 
+// isSpent returns what a.spent should be.
 func (a *allowance) isSpent() bool {
 	if a.spent.Load() {
 		return a.used.Load() > a.limit/4*3
@@ -58,7 +59,8 @@ func (a *allowance) isSpent() bool {
 	return a.used.Load() >= a.limit
 }
 
-// refuses lines a consumer up if it does. It needs the lock of that consumer's host.
+// refuses reports whether the allowance is spent, and if so puts the consumer in
+// line to be woken. It needs the lock of that consumer's host.
 func (a *allowance) refuses(p *proxy) bool {
 	if !a.spent.Load() {
 		return false
@@ -107,7 +109,7 @@ func (p *proxy) mayTake(size int) bool {
 	return !p.inFlight.refuses(p)
 }
 
-// countHolds follows any change to an origin's holds. It needs the lock.
+// countHolds follows any change to an origin's holds, and charges the node's allowance with it. It needs the host's lock.
 func (h *host) countHolds(o *origin) {
 	h.relay.charge(&h.relay.holds, len(o.holds)-o.countedHolds)
 	o.countedHolds = len(o.holds)
@@ -125,20 +127,4 @@ func (h *host) repayAll() {
 			p.forgetUntaken(len(p.untaken))
 		}
 	}
-}
-
-// shrunk returns a map's entries in a new one once most have gone, as a map never
-// gives memory back. most is the most that it has had.
-func shrunk[K comparable, V any](m map[K]V, most *int) map[K]V {
-	const notWorthIt = 1024
-	*most = max(*most, len(m))
-	if *most <= notWorthIt || len(m) > *most/4 {
-		return m
-	}
-	*most = len(m)
-	fresh := make(map[K]V, len(m))
-	for key, value := range m {
-		fresh[key] = value
-	}
-	return fresh
 }

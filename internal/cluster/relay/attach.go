@@ -108,6 +108,7 @@ func (h *host) lose(node mesh.NodeID) {
 	})
 }
 
+// dropDeferred forgets the frames of a node that wait for the recovery to end.
 func (h *host) dropDeferred(node mesh.NodeID) {
 	h.deferred = slices.DeleteFunc(h.deferred, func(f deferredFrame) bool {
 		if f.from == node {

@@ -20,7 +20,7 @@ func (r *Relay) Lend(to mesh.NodeID, blobs ...record.Blob) (end func()) {
 	return r.Bodies.Lend(to, blobs)
 }
 
-// sendBodyAhead needs the lock.
+// sendBodyAhead pins a publish's body until it is answered, and chooses how it travels. It needs the lock.
 func (s *standIn) sendBodyAhead(publish *op) {
 	s.relay.Store.Pin(publish.blob)
 	publish.lends = s.relay.Mesh.Level() >= mesh.SecondLevel

@@ -139,7 +139,8 @@ func (s *standIn) Declared() queue.Status {
 	if answered && r.Status != nil {
 		return *r.Status
 	}
-	if condemned := answered && r.Yes; condemned {
+	isCondemned := answered && r.Yes
+	if isCondemned {
 		_, _ = s.queue.VHost().Do(s.queue.Drop()) // if it fails, the leader goes on trying
 	}
 	status, _ := s.Peek()

@@ -17,7 +17,7 @@ import (
 const (
 	// dropDelay leaves the deletion to the node that asked, which knows the user.
 	dropDelay = time.Second
-	// condemnedNode is the id under which the origins' table says so. No node has it.
+	// condemnedNode is no node's id. An entry for it in a queue's table of origins says that the queue is condemned.
 	condemnedNode mesh.NodeID = 0
 	// firstLevelPause is all that the first level has: the queue stands still
 	// for so long after the check, and the deletion is expected by then.
@@ -37,6 +37,7 @@ func (s *standIn) Deletable(only queue.Condition) (int64, error) {
 	return r.Value, err
 }
 
+// checkDeletable answers a deletableOp or a condemnOp.
 func (h *host) checkDeletable(o *origin, op *op) {
 	only := queue.Condition(op.Value)
 	count, err := h.local.Deletable(only)
@@ -52,7 +53,7 @@ func (h *host) checkDeletable(o *origin, op *op) {
 	}
 }
 
-// condemn answers once that is committed.
+// condemn stores the verdict, and sends the answer once that is committed.
 func (h *host) condemn(o *origin, r result) {
 	h.condemned = true
 	if h.tenure != nil {
@@ -61,7 +62,8 @@ func (h *host) condemn(o *origin, r result) {
 		}))
 	}
 	h.mu.Lock()
-	h.send(o, event{Reply: &r}, h.tenure == nil)
+	nothingToCommit := h.tenure == nil
+	h.send(o, event{Reply: &r}, nothingToCommit)
 	h.mu.Unlock()
 	h.dropLater()
 }
@@ -82,7 +84,8 @@ func (h *host) onceCondemned(f func()) {
 	})
 }
 
-// turnAway answers only declarations, whose clients must not be told that the queue is there.
+// turnAway leaves a condemned queue's requests unanswered, to end with its deletion.
+// A declaration gets Yes, for condemned, as its client must not be told that the queue is there.
 func (h *host) turnAway(from mesh.NodeID, f *requests, ops []*op) {
 	for _, o := range ops {
 		if o.Kind == declareOp {

@@ -100,6 +100,7 @@ func (s *standIn) settle(handles []queue.Handle, outcome queue.Outcome) {
 	s.holds = shrunk(s.holds, &s.mostHolds)
 }
 
+// enqueueSettlement needs the lock.
 func (s *standIn) enqueueSettlement(handles []queue.Handle, outcome queue.Outcome) {
 	o := &op{Kind: settleOp, Value: uint64(outcome)}
 	for _, h := range handles {
@@ -219,13 +220,16 @@ func (c *consumer) Resume() {
 }
 
 func (c *consumer) Cancel() (last bool) {
-	return c.cancel(c.standIn.relay.Mesh.Level() >= mesh.SecondLevel)
+	mayAutoDelete := c.standIn.relay.Mesh.Level() >= mesh.SecondLevel
+	return c.cancel(mayAutoDelete)
 }
 
+// Dismiss is an operator's cancel, which never deletes the queue.
 func (*standIn) Dismiss(subscription queue.Subscription) { subscription.(*consumer).cancel(false) }
 
-// cancel does not wait for a leader, whom the next attachment will tell.
-func (c *consumer) cancel(deserts bool) (last bool) {
+// cancel does not wait for a leader, whom the next attachment will tell. With
+// mayAutoDelete, the leader too sees to the deletion if this was the last consumer.
+func (c *consumer) cancel(mayAutoDelete bool) (last bool) {
 	s := c.standIn
 	s.mu.Lock()
 	known := s.consumers[c.ID] != nil && s.session != 0
@@ -233,7 +237,7 @@ func (c *consumer) cancel(deserts bool) (last bool) {
 		s.unlock()
 		return false
 	}
-	done := s.start(&op{Kind: cancelOp, Subject: c.ID, Yes: deserts})
+	done := s.start(&op{Kind: cancelOp, Subject: c.ID, Yes: mayAutoDelete})
 	s.unlock()
 	r, _ := briefly(done)
 	return r.Yes

@@ -40,7 +40,7 @@ func (h *host) leadsUnopened() (members []replica.Member, leads bool) {
 	return h.members, h.awaitsRepair && !h.over
 }
 
-// Body takes one whose pieces are not committed yet for whole. Its delivery waits for them.
+// Body calls a body whole while its pieces wait to be committed. Its delivery waits for that commit.
 func (s *tenureStore) Body(blob record.Blob) record.BodyState {
 	s.host.mu.Lock()
 	uncommitted := s.host.hasUncommittedPiece(blob.ID)

@@ -6,6 +6,8 @@ import "time"
 // deletion. It may stop, or lose the answer, so the leader sees to it as well. It
 // keeps that node stored as consuming, which tells the next leader the same.
 
+// Call these functions only from a host's tasks, and without its lock.
+
 // desertionGrace lets a consumer whose node has stopped come back through another.
 const desertionGrace = 5 * time.Second
 

@@ -206,14 +206,14 @@ func (h *host) subscribeAnew(o *origin, op *op) {
 	p.start()
 }
 
-func (h *host) cancel(o *origin, p *proxy, deserts bool) (last bool) {
+func (h *host) cancel(o *origin, p *proxy, mayAutoDelete bool) (last bool) {
 	if p == nil {
 		status, _ := h.local.Peek()
 		return status.Consumers == 0
 	}
 	p.pause()
 	last = p.subscription.Cancel()
-	if last && deserts {
+	if last && mayAutoDelete {
 		h.noteDesertion(o)
 	}
 	h.mu.Lock()

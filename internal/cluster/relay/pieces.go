@@ -82,7 +82,8 @@ func (h *host) collectPieces(w record.Writer) {
 	for _, p := range h.pieces {
 		w.Piece(arriving, p.Subject, uint32(p.Value), p.Piece)
 	}
-	h.pieces, h.committingPieces = nil, h.pieces
+	h.committingPieces = h.pieces
+	h.pieces = nil
 	for _, o := range h.origins {
 		for _, id := range o.arrived {
 			if !h.isArriving(id) {
@@ -99,6 +100,7 @@ func (h *host) hasUncommittedPiece(blob uint64) bool {
 	return slices.ContainsFunc(h.pieces, isOfBlob) || slices.ContainsFunc(h.committingPieces, isOfBlob)
 }
 
+// isArriving needs the lock.
 func (h *host) isArriving(blob uint64) bool {
 	for _, o := range h.origins {
 		if o.Arriving == blob {

@@ -70,7 +70,8 @@ func (p *proxy) Receive(d *queue.Delivery) bool {
 	h := p.host
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	memory, blob := len(d.Message)+opOverhead, d.Message.Blob()
+	memory := len(d.Message) + opOverhead
+	blob := d.Message.Blob()
 	p.stalled = !p.isOpen() || !p.mayTake(memory)
 	if p.stalled {
 		return false
@@ -119,7 +120,7 @@ func (p *proxy) taken(count int) {
 	p.update(func() { p.forgetUntaken(min(count, len(p.untaken))) })
 }
 
-// forgetUntaken takes the oldest that many. It needs the lock.
+// forgetUntaken drops the oldest count of them, and repays their memory. It needs the lock.
 func (p *proxy) forgetUntaken(count int) {
 	memory := 0
 	for _, u := range p.untaken[:count] {

@@ -56,7 +56,7 @@ type Relay struct {
 	unanswered atomic.Int64
 	nodeWindow int64
 	holds      allowance
-	pauses     pauseWatch
+	freezes    freezeWatch
 	urgent     chan struct{}
 	closing    chan struct{}
 	working    sync.WaitGroup
@@ -90,7 +90,7 @@ func New(o Options) *Relay {
 	}
 	r.holds.limit = max(o.Queues.Budget.Limit()/bytesPerHold, 1)
 	r.working.Go(r.reportLoop)
-	r.working.Go(r.watchForPauses)
+	r.working.Go(r.watchForFreezes)
 	return r
 }
 

@@ -88,6 +88,7 @@ func (s *standIn) unlock() {
 	}
 }
 
+// countLent needs the lock. sign is +1 for an op that is added, and -1 for one that is finished.
 func (s *standIn) countLent(o *op, sign int) {
 	if o.lends {
 		s.lentCount += sign
@@ -102,7 +103,7 @@ func (s *standIn) congested() bool {
 	return s.unansweredBytes > 0 && s.relay.unanswered.Load() > s.relay.nodeWindow
 }
 
-// patience allows for the bodies that must reach a majority before the next answer.
+// patience allows for the bodies that must reach a majority before the next answer. It needs the lock.
 func (s *standIn) patience() time.Duration {
 	return answerPatience + time.Duration(s.lentBytes/slowestBytesPerSecond)*time.Second
 }

@@ -40,10 +40,14 @@ func (g *group) blobsIn(m *pb.Message) (blobs []record.Blob) {
 // awaitsBodies keeps a message that must wait for its bodies, or for its turn behind one that does.
 func (g *group) awaitsBodies(a arrival) bool {
 	m := a.message
-	if m.GetType() != pb.MsgApp || len(g.awaiting) == 0 && len(g.blobsIn(m)) == 0 {
+	if m.GetType() != pb.MsgApp {
 		return false
 	}
-	if n := len(g.awaiting); n == maxAwaiting || n > 0 && addsNothing(m, g.awaiting[n-1].message) {
+	n := len(g.awaiting)
+	if n == 0 && len(g.blobsIn(m)) == 0 {
+		return false
+	}
+	if n == maxAwaiting || n > 0 && addsNothing(m, g.awaiting[n-1].message) {
 		g.intake.release(a.admitted)
 		return true
 	}
@@ -70,7 +74,8 @@ func (g *group) takeAwaiting() {
 		}
 		var err error
 		g.Bodies.Pin(blobs)
-		g.aside(func() { err = g.Bodies.Fetch(ID(m.GetFrom()).Node(), blobs) }, func() {
+		fetch := func() { err = g.Bodies.Fetch(ID(m.GetFrom()).Node(), blobs) }
+		g.aside(fetch, func() {
 			g.keepUntilWritten(blobs)
 			if err != nil {
 				g.Log.Debug().Uint64("group", g.id).Err(err).Msg("the bodies of an entry did not come")
@@ -87,7 +92,8 @@ func (g *group) takeAwaiting() {
 
 func (g *group) takeFirstAwaiting() {
 	first := g.awaiting[0]
-	g.awaiting[0], g.awaiting = arrival{}, g.awaiting[1:]
+	g.awaiting[0] = arrival{}
+	g.awaiting = g.awaiting[1:]
 	g.accept(first)
 }
 

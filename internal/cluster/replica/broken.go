@@ -24,8 +24,8 @@ func (l *log) must(err error) {
 	}
 }
 
-// attempt returns the damage that work meets in a log.
-func attempt(work func()) (damage error) {
+// catchDamage returns the damage that work meets in a log.
+func catchDamage(work func()) (damage error) {
 	defer func() {
 		switch cause := recover().(type) {
 		case nil:
@@ -39,17 +39,19 @@ func attempt(work func()) (damage error) {
 	return nil
 }
 
-// guard is around every call that may have Raft read the log. It reports whether work has ended.
+// guard is around every use of a queue's g.node, which may read the log, and
+// which a broken replica may lack. It reports whether work ran to its end.
 func (g *group) guard(work func()) bool {
 	if g.broken {
 		return false
 	}
-	if damage := attempt(work); damage != nil {
+	if damage := catchDamage(work); damage != nil {
 		g.breakDown(damage)
 	}
 	return !g.broken
 }
 
+// breakDown takes the replica out of its group, and asks for a new one.
 func (g *group) breakDown(damage error) {
 	if g.broken {
 		return
@@ -57,16 +59,17 @@ func (g *group) breakDown(damage error) {
 	if g.leads() {
 		g.resign()
 	}
-	g.broken, g.lead = true, 0
+	g.broken = true
+	g.lead = 0
 	g.electionState = electionState{}
 	g.dropStaged(false)
 	g.touch()
 	g.Broken(g.id, damage)
 }
 
-// doubt returns why a log that has just been opened may be older than what the
+// checkTrust returns why a log may be older than what the
 // replica has promised. A group's only voter has promised nothing to anyone.
-func (l *log) doubt() error {
+func (l *log) checkTrust() error {
 	if len(l.applied.Voters) == 1 && ID(l.applied.Voters[0]) == l.Self {
 		return nil
 	}

@@ -176,7 +176,8 @@ func (g *group) process() {
 	g.countLog()
 }
 
-// guardWrite is guard for work that starts a write as its last step.
+// guardWrite is guard for work that sets g.writing, and starts that write as its
+// last step. If the work is broken off, no write is under way.
 func (g *group) guardWrite(work func()) {
 	if !g.guard(work) {
 		g.writing = false

@@ -35,6 +35,7 @@ type own struct {
 	Bytes              int64
 }
 
+// maxTailSizes covers the log of a group whose replicas are all in sync.
 const maxTailSizes = 2 * syncedLag
 
 // log implements raft.Storage. It changes when a write is scheduled, and keeps
@@ -56,13 +57,13 @@ type log struct {
 // an error it returns an empty log, which is good only for being removed.
 func openLog(store *persist.Store, group uint64, self ID, founders []ID, stored []byte) (*log, error) {
 	l := &log{store: store, group: group, own: own{Self: self}}
-	damage := attempt(func() { l.load(founders, stored) })
+	damage := catchDamage(func() { l.load(founders, stored) })
 	if damage != nil {
 		l = &log{store: store, group: group, own: own{Self: self}}
 		l.restartAt(applied{})
 		return l, damage
 	}
-	return l, l.doubt()
+	return l, l.checkTrust()
 }
 
 func (l *log) load(founders []ID, stored []byte) {
@@ -131,7 +132,7 @@ func (l *log) Entries(from, to, maxSize uint64) (entries []*pb.Entry, _ error) {
 	}
 	for from < min(to, firstRecent) {
 		stored := l.store.ReadLog(l.group, from, min(to, firstRecent), int(min(maxSize, maxMessageSize)))
-		damage := l.doubt()
+		damage := l.checkTrust()
 		if len(stored) == 0 {
 			damage = fmt.Errorf("it lacks entry %d", from)
 		}
@@ -240,11 +241,12 @@ func (l *log) flatten() func(persist.ReplicaWriter) {
 	var tail []*pb.Entry
 	if l.group != persist.TopologyGroup && l.applied.Index < l.Last {
 		// A log that is unreadable adds nothing. Whoever flattens has accepted a loss.
-		_ = attempt(func() { tail, _ = l.Entries(l.applied.Index+1, l.Last+1, math.MaxUint64) })
+		_ = catchDamage(func() { tail, _ = l.Entries(l.applied.Index+1, l.Last+1, math.MaxUint64) })
 	}
 	return func(w persist.ReplicaWriter) {
 		for _, e := range tail {
-			if _, records := splitEntry(e); w.Replay(l.group, records) != nil {
+			_, records := splitEntry(e)
+			if w.Replay(l.group, records) != nil {
 				break
 			}
 		}

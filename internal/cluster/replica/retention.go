@@ -23,12 +23,12 @@ const (
 	leastTruncated  = 4 << 10
 )
 
-// headway is how a follower gets on.
+// headway is a leader's record of whether a follower is catching up, or stuck.
 type headway struct {
-	match    uint64
-	at       time.Time // when it last gained an entry, or lacked none
-	copying  bool      // a snapshot is flowing to it
-	failures int       // snapshots in a row that it has not taken
+	match      uint64
+	at         time.Time // when it last gained an entry, or lacked none
+	inSnapshot bool      // a snapshot is flowing to it
+	failures   int       // snapshots in a row that it has not taken
 }
 
 // SetDiskAlarm says whether any node has one.
@@ -37,7 +37,8 @@ func (r *Replicas) SetDiskAlarm(stands bool) { r.post(func() { r.diskAlarm = sta
 // lookAtDisk has logs give way under any node's alarm, and before they would raise this node's.
 func (r *Replicas) lookAtDisk() {
 	wasShort := r.diskShort
-	r.diskShort = r.diskAlarm || r.allLogBytes > r.LogForTheAbsent/shortDiskDivisor && r.Disk().BeforeAlarm < roomMargin
+	logsCanShrink := r.allLogBytes > r.LogForTheAbsent/shortDiskDivisor
+	r.diskShort = r.diskAlarm || logsCanShrink && r.Disk().BeforeAlarm < roomMargin
 	if wasShort || !r.diskShort {
 		return
 	}
@@ -68,9 +69,11 @@ func (g *group) headwayOf(id ID) *headway {
 
 // isCatchingUp also notes the follower's progress.
 func (g *group) isCatchingUp(f follower) bool {
-	h, now := g.headwayOf(f.ID), time.Now()
-	if f.match > h.match || f.match >= g.log.Last || h.copying {
-		h.match, h.at = f.match, now
+	h := g.headwayOf(f.ID)
+	now := time.Now()
+	if f.match > h.match || f.match >= g.log.Last || h.inSnapshot {
+		h.match = f.match
+		h.at = now
 	}
 	return f.up && now.Sub(h.at) < stuckAfter
 }

@@ -16,11 +16,11 @@ import (
 const (
 	// roomMargin is left for Pebble's own files, and for the replicas that are in sync.
 	roomMargin = 48 << 20
-	// smallCopy is the size of a snapshot that is taken even under an alarm.
-	smallCopy = 64 << 10
-	// A replica that has run out of room takes no entries for entriesPause, and no large snapshot for copyPause.
-	entriesPause = time.Second
-	copyPause    = 15 * time.Second
+	// smallSnapshot is the size of a snapshot that is taken even under an alarm.
+	smallSnapshot = 64 << 10
+	// A replica that has run out of room takes no entries, and no large snapshot, for so long.
+	noRoomEntriesPause  = time.Second
+	noRoomSnapshotPause = 15 * time.Second
 )
 
 // DiskRoom is what a node's disk has left.
@@ -32,7 +32,7 @@ type DiskRoom struct {
 var errNoRoom = errors.New("the disk has no room for it")
 
 type roomState struct {
-	deafUntil, noCopyUntil time.Time
+	noEntriesUntil, noSnapshotUntil time.Time
 }
 
 // turnsAway reports whether a message is dropped for lack of room, as Raft
@@ -42,10 +42,10 @@ func (g *group) turnsAway(m *pb.Message) bool {
 	if g.id == persist.TopologyGroup || kind != pb.MsgApp && kind != pb.MsgHeartbeat {
 		return false
 	}
-	if !g.deafUntil.IsZero() && time.Now().Before(g.deafUntil) {
+	if !g.noEntriesUntil.IsZero() && time.Now().Before(g.noEntriesUntil) {
 		return true
 	}
-	g.deafUntil = time.Time{}
+	g.noEntriesUntil = time.Time{}
 	if len(m.Entries) == 0 {
 		return false
 	}
@@ -53,7 +53,7 @@ func (g *group) turnsAway(m *pb.Message) bool {
 	if !farBehind || g.Disk().BeforeAlarm >= roomMargin {
 		return false
 	}
-	g.deafUntil = time.Now().Add(entriesPause)
+	g.noEntriesUntil = time.Now().Add(noRoomEntriesPause)
 	g.warnOfRoom(g.id)
 	return true
 }
@@ -63,8 +63,8 @@ func (r *Replicas) warnOfRoom(group uint64) {
 		Msg("a replica stays behind, as this node's disk has no room for what it lacks: free some, or drain or purge the queue")
 }
 
-// copyMeter reads a snapshot while there is room for it.
-type copyMeter struct {
+// snapshotMeter reads a snapshot while there is room for it.
+type snapshotMeter struct {
 	io.ReadWriter
 	disk     func() DiskRoom
 	replaces int64 // the bytes that installing it gives back
@@ -72,20 +72,20 @@ type copyMeter struct {
 }
 
 // fits reports whether a snapshot of the given size can go on, with so much of it still to come.
-func (c *copyMeter) fits(size, toCome int64) bool {
-	room := c.disk()
+func (s *snapshotMeter) fits(size, toCome int64) bool {
+	room := s.disk()
 	if room.BeforeAlarm-toCome >= roomMargin {
 		return true
 	}
 	// One that frees space is what ends an alarm, so it must not wait for that.
-	return size <= max(c.replaces, smallCopy) && room.Free-toCome >= roomMargin
+	return size <= max(s.replaces, smallSnapshot) && room.Free-toCome >= roomMargin
 }
 
-func (c *copyMeter) Read(p []byte) (int, error) {
-	if !c.fits(c.read, 0) {
+func (s *snapshotMeter) Read(p []byte) (int, error) {
+	if !s.fits(s.read, 0) {
 		return 0, errNoRoom
 	}
-	n, err := c.ReadWriter.Read(p)
-	c.read += int64(n)
+	n, err := s.ReadWriter.Read(p)
+	s.read += int64(n)
 	return n, err
 }

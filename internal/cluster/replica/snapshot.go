@@ -53,9 +53,9 @@ func (g *group) sendSnapshot(m *pb.Message) {
 		case <-g.stopping:
 			return
 		}
-		err := g.stream(o, func() { g.post(func() { h.copying = true }) })
+		err := g.stream(o, func() { g.post(func() { h.inSnapshot = true }) })
 		<-g.sendings
-		g.post(func() { h.noteCopy(err == nil) })
+		g.post(func() { h.noteSnapshot(err == nil) })
 		status := raft.SnapshotFinish
 		if err != nil {
 			g.Log.Debug().Uint64("group", o.Group).Err(err).Msg("a snapshot was not taken")
@@ -72,10 +72,11 @@ func (g *group) sendSnapshot(m *pb.Message) {
 	})
 }
 
-func (h *headway) noteCopy(taken bool) {
-	h.copying = false
+func (h *headway) noteSnapshot(taken bool) {
+	h.inSnapshot = false
 	if taken {
-		h.at, h.failures = time.Now(), 0
+		h.at = time.Now()
+		h.failures = 0
 	} else {
 		h.failures++
 	}
@@ -140,15 +141,16 @@ func (r *Replicas) receiveSnapshot(raw net.Conn, _ mesh.NodeID) {
 	var from io.ReadWriter = conn
 	fits := true
 	if o.Group != persist.TopologyGroup {
-		meter := &copyMeter{ReadWriter: conn, disk: r.Disk, replaces: r.Store.GroupSize(o.Group)}
-		from, fits = meter, meter.fits(o.Size, o.Size)
+		meter := &snapshotMeter{ReadWriter: conn, disk: r.Disk, replaces: r.Store.GroupSize(o.Group)}
+		from = meter
+		fits = meter.fits(o.Size, o.Size)
 	}
 	if !fits {
 		r.warnOfRoom(o.Group)
 	}
 	ready := fits && ask(func(g *group, answer chan<- bool) {
-		knownToBeSmall := r.Mesh.Level() >= mesh.SecondLevel && o.Size <= smallCopy
-		answer <- knownToBeSmall || time.Now().After(g.noCopyUntil)
+		knownToBeSmall := r.Mesh.Level() >= mesh.SecondLevel && o.Size <= smallSnapshot
+		answer <- knownToBeSmall || time.Now().After(g.noSnapshotUntil)
 	})
 	if mesh.Send(conn, ready) != nil || !ready {
 		return
@@ -156,9 +158,10 @@ func (r *Replicas) receiveSnapshot(raw net.Conn, _ mesh.NodeID) {
 	staged, err := r.Store.Import(o.Group, from)
 	if errors.Is(err, errNoRoom) {
 		r.warnOfRoom(o.Group)
-		r.in(o.Group, func(g *group) { g.noCopyUntil = time.Now().Add(copyPause) })
+		r.in(o.Group, func(g *group) { g.noSnapshotUntil = time.Now().Add(noRoomSnapshotPause) })
 		return
-	} else if err != nil {
+	}
+	if err != nil {
 		r.Log.Warn().Uint64("group", o.Group).Err(err).Msg("a replica could not be copied to this node, and will be tried again")
 		return
 	}
