@@ -61,7 +61,9 @@ func (p *process) checkCommit(bytes int) {
 	p.checkBound("on its disk", used, emptyStore+diskPerByte*p.world.ledger.Published())
 }
 
-// checkSent is about one connection: the link to a peer, or a snapshot of one queue.
-func (p *process) checkSent(to *sim.Endpoint, total int64) {
-	p.checkBound("sent to "+to.Host, total, sentAnyway+sentPerByte*p.world.ledger.Published())
+func (p *process) checkSent(to *sim.Endpoint, bytes int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.sent[to] += int64(bytes)
+	p.checkBound("sent to "+to.Host, p.sent[to], sentAnyway+sentPerByte*p.world.ledger.Published())
 }

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"runtime/pprof"
 	"strings"
 	"sync/atomic"
@@ -21,6 +22,8 @@ func TestMain(m *testing.M) {
 	if err := os.Setenv("GODEBUG", "tracebacklabels=1,"+os.Getenv("GODEBUG")); err != nil {
 		panic(err)
 	}
+	// A node allocates its memtables and caches at each start, and little of that lives long.
+	debug.SetGCPercent(400)
 	os.Exit(m.Run())
 }
 

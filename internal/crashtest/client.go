@@ -92,13 +92,6 @@ func (c *client) close() error {
 	return nil
 }
 
-// delicate tempts the test to a fault.
-func (c *client) delicate() {
-	if c.Site.Delicate != nil {
-		c.Site.Delicate(c.Node)
-	}
-}
-
 // count returns a queue's ready messages.
 func (c *client) count(name string) (int, error) {
 	q, err := c.ch.QueueDeclarePassive(name, true, false, false, false, nil)

@@ -8,7 +8,7 @@ import (
 )
 
 var conditionalDeletes = Row{
-	Name:    "conditional deletes",
+	Name: "conditional deletes", Delicate: true,
 	clients: []session{(*worker).deleteIfEmpty, (*worker).deleteIfUnused},
 	check:   (*audit).checkSpared,
 }

@@ -23,13 +23,17 @@ func always(plan) bool      { return true }
 func single(p plan) bool    { return p.nodes == 1 }
 func clustered(p plan) bool { return p.nodes > 1 }
 
-var powerCut = fault{"cut power", always, func(w *world) { w.strike((*process).cutPower) }}
+// These are the hardest for a single node and for a cluster, so all their seeds have them.
+var (
+	powerCut = fault{"cut power", always, func(w *world) { w.strike((*process).cutPower) }}
+	freeze   = fault{"freeze", always, (*world).freeze}
+)
 
 var faults = []fault{
 	powerCut,
 	{"kill", always, func(w *world) { w.strike((*process).kill) }},
 	{"stop", always, func(w *world) { w.stopDuringRush(w.anyHost()) }},
-	{"freeze", always, (*world).freeze},
+	freeze,
 	{"reset connections", always, func(w *world) { w.strike(func(p *process) { w.network.Reset(p.host.ip) }) }},
 	{"slow a disk", always, (*world).slowDisk},
 	{"fill a disk", always, (*world).fillDisk},
@@ -64,10 +68,10 @@ func chooseFaults(r *rand.Rand, p plan) []fault {
 	suitable := slices.DeleteFunc(slices.Clone(faults), func(f fault) bool { return !f.suits(p) })
 	r.Shuffle(len(suitable), func(i, j int) { suitable[i], suitable[j] = suitable[j], suitable[i] })
 	chosen := suitable[:2+r.IntN(5)]
-	if single(p) { // it is the hardest for one node, and is audited at once
-		chosen = append(chosen, powerCut, powerCut)
+	if single(p) {
+		return append(chosen, powerCut, powerCut)
 	}
-	return chosen
+	return append(chosen, freeze)
 }
 
 // repair ends every fault, and starts the nodes that are off. It does not wait.
@@ -139,32 +143,38 @@ func (w *world) cutStartups(h *host) {
 func (w *world) cutStartup(h *host, steps int) bool {
 	w.tell("  %s starts, and loses power after %d steps", h.name, steps)
 	p := w.prepare(h)
-	t := &trap{victim: p, steps: steps, act: (*process).cutPower}
+	t := &trap{victim: p, counts: anyStep, steps: steps, act: (*process).cutPower}
 	w.set(t)
 	p.begin()
 	return w.awaitTrap(t, p, 500*time.Millisecond)
 }
 
-func hasBulk(p plan) bool {
-	return single(p) && slices.ContainsFunc(p.rows, func(row *crashtest.Row) bool { return row.Name == crashtest.BulkRow })
-}
+func hasBulk(p plan) bool { return single(p) && p.hasRow(crashtest.BulkRow) }
 
 func (w *world) cutPowerInExcise() {
 	p := w.hosts[0].process
-	w.awaitTrap(&trap{victim: p, steps: w.random.IntN(12), inside: ").Excise(", act: func(*process) {
+	t := &trap{victim: p, counts: changesDisk, steps: w.random.IntN(12), inside: ").Excise("}
+	t.act = func(*process) {
 		w.load.Load().Disturb()
 		p.cutPower()
-	}}, p, 3*time.Second)
+	}
+	w.set(t)
+	w.tell("  in an excise: %t", w.awaitTrap(t, p, 3*time.Second))
+}
+
+// anyOutage is mostly just longer than one of the times after which nodes give up on each other.
+func (w *world) anyOutage() time.Duration {
+	return oneOf[time.Duration](w.random, 0, 1, 3, 3, 4, 7)*time.Second + w.upTo(time.Second)
 }
 
 // freeze stops a node's sockets and its disk. Its timers go on, as no test can stop those.
 func (w *world) freeze() {
-	d := w.upTo(6 * time.Second)
+	d := w.anyOutage()
 	w.strike(func(p *process) {
 		p.endpoint.Freeze(d)
 		p.links.Freeze(d)
 	})
-	if w.random.IntN(2) == 0 {
+	if w.random.IntN(3) > 0 {
 		time.Sleep(d)
 	}
 }
@@ -219,10 +229,9 @@ func (w *world) isolate(p *process) {
 	}
 }
 
-// isolateBriefly ends at about the times when the node and its peers give up on things.
 func (w *world) isolateBriefly() {
 	w.strike(w.isolate)
-	w.sleepUpTo(8 * time.Second)
+	time.Sleep(w.anyOutage())
 	w.network.Heal()
 }
 

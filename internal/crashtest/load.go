@@ -24,14 +24,13 @@ type Load struct {
 	finishing atomic.Bool
 
 	// The ledger's lock guards these.
-	rush  chan struct{} // closed while clients do not pause
-	epoch int           // counts the calm periods, from 1
+	epoch int // counts the calm periods, from 1
 	calm  bool
 	left  allowance
 }
 
 // allowance bounds the dear messages of one life.
-type allowance struct{ large, bulk, wide int }
+type allowance struct{ large, huge, bulk, wide int }
 
 // session is what a client does on one channel, in a bounded number of steps.
 type session func(*worker) error
@@ -40,13 +39,15 @@ type session func(*worker) error
 type worker struct {
 	*Load
 	*client
-	row    string
+	row    *Row
 	rand   *rand.Rand
 	stream int // numbers its channel
 	// since is the calm period in which it connected, or 0.
 	since int
 	// finished is the last calm period that a whole session lay in. The ledger's lock guards it.
 	finished int
+	// rush is closed while it does not pause. The ledger's lock guards it too.
+	rush chan struct{}
 }
 
 // errHangUp ends a session by dropping its connection.
@@ -59,14 +60,15 @@ func (l *Ledger) Start(site Site, pace time.Duration) *Load {
 	defer l.mu.Unlock()
 	l.life++
 	l.cut = false
-	load := &Load{Ledger: l, site: site, pace: pace, rush: make(chan struct{}), epoch: 1, calm: true}
+	load := &Load{Ledger: l, site: site, pace: pace, epoch: 1, calm: true}
 	load.ctx, load.cancel = context.WithCancel(context.Background())
 	for _, row := range l.rows {
 		load.left.large += row.allows.large
+		load.left.huge += row.allows.huge
 		load.left.bulk += row.allows.bulk
 		load.left.wide += row.allows.wide
 		for _, session := range row.clients {
-			w := &worker{Load: load, row: row.Name, rand: rand.New(rand.NewPCG(l.random.Uint64(), 0))}
+			w := &worker{Load: load, row: row, rush: make(chan struct{}), rand: rand.New(rand.NewPCG(l.random.Uint64(), 0))}
 			load.workers = append(load.workers, w)
 			load.running.Go(func() { w.run(session) })
 		}
@@ -92,23 +94,28 @@ func (l *Load) Calm() {
 	}
 }
 
-// Rush has the clients work without a pause, so that a fault finds them in the
-// middle of something, until what it returns is called.
-func (l *Load) Rush() (end func()) {
+// Rush has the clients of some rows work without a pause, so that a fault finds
+// them in the middle of something, until what it returns is called.
+func (l *Load) Rush(rows ...*Row) (end func()) {
+	rushing := slices.DeleteFunc(slices.Clone(l.workers), func(w *worker) bool { return !slices.Contains(rows, w.row) })
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	close(l.rush)
+	for _, w := range rushing {
+		close(w.rush)
+	}
 	return func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		l.rush = make(chan struct{})
+		for _, w := range rushing {
+			w.rush = make(chan struct{})
+		}
 	}
 }
 
 // Finish waits until every client has done a whole session in this calm period, and then stops the load.
 func (l *Load) Finish() error {
 	l.finishing.Store(true)
-	l.Rush()
+	l.Rush(l.rows...)
 	var stuck *worker
 	done, _ := Await(func() (bool, error) {
 		l.mu.Lock()
@@ -242,11 +249,18 @@ func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.Int
 func (w *worker) uniqueName(prefix string) string { return fmt.Sprint(prefix, ".", w.stream) }
 
 // isRushing needs the ledger's lock.
-func (l *Load) isRushing() bool {
+func (w *worker) isRushing() bool {
 	select {
-	case <-l.rush:
+	case <-w.rush:
 		return true
 	default:
 		return false
+	}
+}
+
+// delicate tempts the test to a fault on this client's node.
+func (w *worker) delicate() {
+	if w.site.Delicate != nil {
+		w.site.Delicate(w.row, w.Node)
 	}
 }

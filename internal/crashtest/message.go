@@ -14,7 +14,7 @@ import (
 
 const (
 	blobSize    = 1<<20 + 1 // the smallest body that is stored apart from its message
-	maxBodySize = blobSize + 300<<10
+	maxBodySize = 5 << 20   // it takes several frames between nodes
 	offsets     = 1 << 16
 )
 

@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -63,6 +64,10 @@ func newPlan(seed uint64) plan {
 func (p plan) String() string {
 	return fmt.Sprintf("seed %d: %d nodes, small disk: %t, small budget: %t, skewed clocks: %t, log for the absent: %d\nrows: %q\nfaults: %q",
 		p.seed, p.nodes, p.smallDisk, p.smallBudget, p.skewedClocks, p.logForTheAbsent, p.rows, p.faults)
+}
+
+func (p plan) hasRow(name string) bool {
+	return slices.ContainsFunc(p.rows, func(row *crashtest.Row) bool { return row.Name == name })
 }
 
 // pace is the longest pause of a client. Between faults, more work would only cost time.

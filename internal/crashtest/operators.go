@@ -12,7 +12,7 @@ var edits = Row{Name: "edits and operator policies", clients: []session{(*worker
 
 var tenants = Row{Name: "vhosts, users and limits", clients: []session{(*worker).hostTenant}}
 
-var definitions = Row{Name: "exporting and importing definitions", clients: []session{(*worker).importDefinitions}}
+var definitions = Row{Name: "exporting and importing definitions", Delicate: true, clients: []session{(*worker).importDefinitions}}
 
 var watching = Row{Name: "monitoring and browsing", clients: []session{(*worker).watch}}
 

@@ -22,6 +22,7 @@ const (
 	// usualCommitTime lets a promise that is made ahead of its commit get out first.
 	usualCommitTime = time.Millisecond
 	socketBuffer    = 256 << 10
+	bulkSize        = 64 << 10
 	heartbeatSize   = 8
 )
 
@@ -43,15 +44,17 @@ type process struct {
 
 	mu     sync.Mutex
 	random *rand.Rand
+	sent   map[*sim.Endpoint]int64
 }
 
 // prepare returns a process that has not begun.
 func (w *world) prepare(h *host) *process {
 	p := &process{world: w, host: h, disk: h.disk, ended: make(chan struct{}), random: rand.New(rand.NewPCG(w.random.Uint64(), 0))}
+	p.sent = map[*sim.Endpoint]int64{}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	p.endpoint = &sim.Endpoint{Network: w.network, Host: h.ip, Window: socketBuffer, Sending: p.sending}
 	p.links = &sim.Endpoint{Network: w.network, Host: h.ip, Client: true}
-	p.disk.Changing = p.step
+	p.disk.Changing = func() { p.before(changesDisk) }
 	p.queueMemory = usualQueueMemory
 	if w.smallBudget {
 		p.queueMemory = oneOf[int64](w.random, 1, 32<<10, 1<<20)
@@ -132,17 +135,23 @@ func (p *process) awaitDisk() {
 	time.Sleep(p.endpoint.Frozen())
 }
 
-func (p *process) sending(to *sim.Endpoint, data []byte, total int64) {
+func (p *process) sending(to *sim.Endpoint, data []byte) {
 	if len(data) <= heartbeatSize {
 		return
 	}
-	if !to.Client {
-		p.checkSent(to, total)
-		if p.world.overhear != nil {
-			p.world.overhear(data)
-		}
+	if to.Client {
+		p.before(answersClient)
+		return
 	}
-	p.step()
+	p.checkSent(to, len(data))
+	if p.world.overhear != nil {
+		p.world.overhear(data)
+	}
+	if len(data) >= bulkSize {
+		p.before(sendsBulk)
+	} else {
+		p.before(tellsPeer)
+	}
 }
 
 // cutPower keeps a random part of what was not synced. No peer is told. It

@@ -18,10 +18,13 @@ var confirming = Row{
 
 // largeBodies lets any publisher send a few, and has one that does.
 var largeBodies = Row{
-	Name: "large bodies", rarity: 2, allows: allowance{large: 3},
+	Name: LargeRow, Delicate: true, rarity: 2, allows: allowance{large: 2, huge: 3},
 	queues:  []queue{{name: "large"}},
 	clients: []session{(*worker).publishLarge, consume("large")},
 }
+
+// LargeRow names the row whose bodies take many writes.
+const LargeRow = "large bodies"
 
 // route is where a message is sent, and the queues that it then reaches.
 type route struct {
@@ -87,7 +90,7 @@ func (w *worker) largeSize() int {
 	if w.oneIn(5) {
 		return blobSize - 1 - w.rand.IntN(2)*w.rand.IntN(blobSize/2)
 	}
-	return blobSize + w.rand.IntN(maxBodySize-blobSize)
+	return blobSize + w.rand.IntN(300<<10)
 }
 
 // record enters a new message in the ledger, before it is sent.
@@ -162,16 +165,19 @@ func (w *worker) publishConfirmed() error {
 func (w *worker) publishLarge() error {
 	r := direct("large")
 	err := w.note(func() {
-		if w.left.large > 0 && w.isRushing() {
-			w.left.large--
-			r.size = w.largeSize()
+		if w.left.huge > 0 && w.isRushing() {
+			w.left.huge--
+			r.size = maxBodySize - w.rand.IntN(maxBodySize/2)
 		}
 	})
 	if err := errors.Join(err, w.ch.Confirm(false)); err != nil {
 		return err
 	}
-	// A node that holds a message of the queue stays attached to it through a fault.
-	if _, _, err := w.get(w.queues["large"], false); err != nil {
+	// A node that has a consumer stays attached to the queue through a fault.
+	if err := w.ch.Qos(1, 0, false); err != nil {
+		return err
+	}
+	if _, err := w.ch.Consume("large", "", false, false, false, false, amqp.Table{"x-priority": -1}); err != nil {
 		return err
 	}
 	return w.burst(1, func() route { return r })

@@ -1,6 +1,6 @@
 package crashtest
 
-var purging = Row{Name: "purges", queues: []queue{{name: "purged"}}, clients: []session{purge("purged")}}
+var purging = Row{Name: "purges", Delicate: true, queues: []queue{{name: "purged"}}, clients: []session{purge("purged")}}
 
 // bulkPurging gives the store enough bytes to excise them.
 var bulkPurging = Row{

@@ -9,19 +9,19 @@ import (
 )
 
 var moving = Row{
-	Name:    "moving messages",
+	Name: "moving messages", Delicate: true,
 	queues:  []queue{{name: "moved", elsewhere: []string{"parked"}, roams: true, keepsAll: true, repeatsInCluster: true}},
 	clients: []session{(*worker).move},
 }
 
 var replaying = Row{
-	Name:    "replaying dead letters",
+	Name: "replaying dead letters", Delicate: true,
 	queues:  []queue{{name: "replayed", elsewhere: []string{"replayed.dead"}, replayed: true, roams: true, keepsAll: true, repeatsInCluster: true}},
 	clients: []session{consume("replayed"), (*worker).replay},
 }
 
 var deleting = Row{
-	Name:    "deleting chosen messages",
+	Name: "deleting chosen messages", Delicate: true,
 	queues:  []queue{{name: "weeded"}},
 	clients: []session{(*worker).deleteChosen},
 }

@@ -15,9 +15,11 @@ type Row struct {
 	prepare, check func(*audit) error
 
 	always bool
-	rarity int  // a dear row is chosen so many times less often
-	timed  bool // it needs clocks that agree
-	allows allowance
+	// Delicate says that its clients tell Site.Delicate of their moments.
+	Delicate bool
+	rarity   int  // a dear row is chosen so many times less often
+	timed    bool // it needs clocks that agree
+	allows   allowance
 }
 
 // Rows is all that a load can be made of.
@@ -26,7 +28,7 @@ var Rows = []*Row{
 	&workers, &noAck, &singleActive, &exclusiveConsumer, &timingOut, &stuckConsumer, &halfSent, &directReplies,
 	&priorities, &expiry, &queueTTL, &maxLength, &maxBytes, &refusing, &deliveryLimit, &inertSettings,
 	&purging, &bulkPurging, &delaying, &relaying, &retrying, &deduplication, &streams, &streamRetention,
-	&fanout, &keyExchanges, &choosingExchanges, &exchangeChains,
+	&fanout, &wideFanout, &keyExchanges, &choosingExchanges, &exchangeChains,
 	&subscribers, &autoDelete, &transientQueues, &expiringQueues,
 	&churn, &bindingElsewhere, &linearizable, &conditionalDeletes,
 	&shovels, &federatedExchange, &federatedQueue, &moving, &replaying, &deleting,

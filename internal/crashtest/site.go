@@ -15,9 +15,9 @@ type Site struct {
 	Dial  func(ctx context.Context, address string) (net.Conn, error)
 	// Linkable says that the nodes keep their addresses, so a link can be given them.
 	Linkable bool
-	// Delicate, unless it is nil, is told just before a client asks something of
-	// a node that takes it several steps, between which a fault would be worst.
-	Delicate func(Node)
+	// Delicate, unless it is nil, is told just before a row's client asks something
+	// of a node that takes it several steps, between which a fault would be worst.
+	Delicate func(row *Row, node Node)
 }
 
 // Loopback is a single node on real sockets.

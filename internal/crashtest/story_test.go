@@ -35,6 +35,7 @@ func (s *story) String() string {
 var expectedErrors = []string{
 	"this node was removed from its cluster",
 	"too little disk is free for a compaction",
+	"cannot delete a connection's exclusive queues", // without a majority; the audit wants them gone all the same
 }
 
 // processLog implements zerolog.LevelWriter.

@@ -20,7 +20,7 @@ var subscribers = Row{
 	prepare: func(a *audit) error { return a.awaitNoQueue("amq.gen-") },
 }
 
-var autoDelete = Row{Name: "auto-delete queues and exchanges", clients: []session{(*worker).useAutoDelete}}
+var autoDelete = Row{Name: "auto-delete queues and exchanges", Delicate: true, clients: []session{(*worker).useAutoDelete}}
 
 var transientQueues = Row{Name: "transient queues and exchanges", clients: []session{(*worker).useTransient}}
 

@@ -9,14 +9,14 @@ import (
 )
 
 var churn = Row{
-	Name:    "declarations and deletions",
+	Name: "declarations and deletions", Delicate: true,
 	clients: []session{(*worker).churn},
 	prepare: (*audit).checkDeclarations,
 	check:   (*audit).checkBindings,
 }
 
 var bindingElsewhere = Row{
-	Name:    "a binding made on one node and used on another",
+	Name: "a binding made on one node and used on another", Delicate: true,
 	queues:  []queue{{name: "bound", unfed: true}},
 	clients: []session{(*worker).bindElsewhere},
 }

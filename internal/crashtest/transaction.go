@@ -2,7 +2,7 @@ package crashtest
 
 import "errors"
 
-var transactions = Row{Name: "transactions", queues: []queue{{name: "tasks"}}, clients: []session{(*worker).transact}}
+var transactions = Row{Name: "transactions", Delicate: true, queues: []queue{{name: "tasks"}}, clients: []session{(*worker).transact}}
 
 // transact commits a few transactions, and may abandon the last.
 func (w *worker) transact() error {

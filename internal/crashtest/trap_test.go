@@ -3,59 +3,90 @@ package crashtest_test
 import (
 	"bytes"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/leveret/leveret/internal/crashtest"
 )
 
-// trap makes a fault strike just before one step of a node: a write or a sync
-// of its disk, or a write to a socket.
+// step is something that a node does, just before which a fault can strike.
+type step uint8
+
+const (
+	changesDisk step = 1 << iota // a write, a sync or a change to a folder
+	answersClient
+	tellsPeer
+	sendsBulk // to a peer
+
+	anyStep = changesDisk | answersClient | tellsPeer | sendsBulk
+)
+
+// trap waits for a step.
 type trap struct {
 	act    func(*process)
 	sprung chan struct{}
+	counts step
+	// row, unless it is nil, chooses the victim: the node of its next delicate request.
+	row *crashtest.Row
 
-	mu sync.Mutex
-	// victim is nil until a client begins something delicate, which chooses its node.
+	mu     sync.Mutex
 	victim *process
-	passes int // delicate moments that it lets go by
 	steps  int // that go through
 	// inside, unless it is empty, is a function that must be reached before steps count.
 	inside string
 }
 
-// longestRush is how long a trap waits, with all clients at work.
+// longestRush is how long a trap waits, with clients at work.
 const longestRush = 40 * time.Millisecond
 
-// strike has the clients rush, and calls act at some step of a node that runs.
-// act must not wait. It returns the node's host, or nil if none serves.
+// strike calls act at some step of a node that serves, while all clients rush,
+// or in the middle of one client's request. act must not wait. strike returns
+// the node's host, or nil if none serves.
 func (w *world) strike(act func(*process)) *host {
 	serving := w.servingProcesses()
 	if len(serving) == 0 {
 		return nil
 	}
-	t := &trap{victim: oneOf(w.random, serving...), steps: w.random.IntN(300)}
-	fallback := t.victim
-	if w.random.IntN(2) == 0 {
-		t = &trap{passes: w.random.IntN(3), steps: w.random.IntN(oneOf(w.random, 4, 12, 30))}
+	anyNode := oneOf(w.random, serving...)
+	t := &trap{victim: anyNode, counts: anyStep, steps: w.random.IntN(300)}
+	rushing := w.rows
+	delicate := slices.DeleteFunc(slices.Clone(w.rows), func(row *crashtest.Row) bool { return !row.Delicate })
+	if len(delicate) > 0 && w.random.IntN(2) == 0 {
+		t = w.trapFor(oneOf(w.random, delicate...))
+		rushing = []*crashtest.Row{t.row}
 	}
 	var struck *host
 	t.act = func(p *process) {
 		w.load.Load().Disturb()
-		w.tell("  strikes %s", p.host.name)
+		w.tell("  strikes %s, in a rush of %d rows", p.host.name, len(rushing))
 		struck = p.host
 		act(p)
 	}
-	defer w.load.Load().Rush()()
-	w.awaitTrap(t, fallback, longestRush)
+	w.set(t)
+	defer w.load.Load().Rush(rushing...)()
+	w.awaitTrap(t, anyNode, longestRush)
 	return struck
+}
+
+// trapFor counts so few steps that each of a request's is often hit.
+func (w *world) trapFor(row *crashtest.Row) *trap {
+	switch {
+	case single(w.plan):
+		return &trap{row: row, counts: anyStep, steps: w.random.IntN(oneOf(w.random, 6, 60))}
+	case row.Name == crashtest.LargeRow:
+		return &trap{row: row, counts: sendsBulk, steps: w.random.IntN(oneOf(w.random, 3, 30))}
+	}
+	return &trap{row: row, counts: oneOf(w.random, tellsPeer, tellsPeer, anyStep), steps: w.random.IntN(6)}
+}
+
+func (w *world) set(t *trap) {
+	t.sprung = make(chan struct{})
+	w.trap.Store(t)
 }
 
 // awaitTrap springs the trap itself if no step has by the limit, and reports whether one had.
 func (w *world) awaitTrap(t *trap, fallback *process, limit time.Duration) bool {
-	if t.sprung == nil {
-		w.set(t)
-	}
 	select {
 	case <-t.sprung:
 		return true
@@ -64,11 +95,6 @@ func (w *world) awaitTrap(t *trap, fallback *process, limit time.Duration) bool 
 	w.spring(t, fallback)
 	<-t.sprung
 	return false
-}
-
-func (w *world) set(t *trap) {
-	t.sprung = make(chan struct{})
-	w.trap.Store(t)
 }
 
 // The functions below are for any goroutine. An act may use the world, as the script waits for it.
@@ -80,31 +106,33 @@ func (w *world) spring(t *trap, victim *process) {
 	}
 }
 
-func (w *world) aim(node crashtest.Node) {
+func (w *world) aim(row *crashtest.Row, node crashtest.Node) {
 	t := w.trap.Load()
-	if t == nil {
+	if t == nil || t.row != row {
 		return
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.passes--
 	for _, p := range w.servingProcesses() {
-		if t.victim == nil && t.passes < 0 && p.host.node() == node {
+		if t.victim == nil && p.host.node() == node {
 			t.victim = p
 		}
 	}
 }
 
-func (p *process) step() {
-	if t := p.world.trap.Load(); t != nil && t.isDue(p) {
+func (p *process) before(s step) {
+	if t := p.world.trap.Load(); t != nil && t.isDue(p, s) {
 		p.world.spring(t, p)
 	}
 }
 
-func (t *trap) isDue(p *process) bool {
+func (t *trap) isDue(p *process, s step) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if p != t.victim || t.inside != "" && !bytes.Contains(debug.Stack(), []byte(t.inside)) {
+	if p != t.victim || s&t.counts == 0 {
+		return false
+	}
+	if t.inside != "" && !bytes.Contains(debug.Stack(), []byte(t.inside)) {
 		return false
 	}
 	t.inside = ""

@@ -6,7 +6,6 @@ import (
 	"os"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -78,7 +77,6 @@ func hasPassed(deadline time.Time) bool { return !deadline.IsZero() && !deadline
 type conn struct {
 	in, out       *pipe
 	local, remote net.Addr
-	sent          atomic.Int64
 }
 
 func (c *conn) Read(b []byte) (int, error) {
@@ -114,7 +112,7 @@ func (c *conn) Read(b []byte) (int, error) {
 func (c *conn) Write(b []byte) (int, error) {
 	p := c.out
 	if p.from.Sending != nil {
-		p.from.Sending(p.to, b, c.sent.Add(int64(len(b))))
+		p.from.Sending(p.to, b)
 	}
 	n := p.from.Network
 	n.mu.Lock()

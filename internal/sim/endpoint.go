@@ -21,8 +21,7 @@ type Endpoint struct {
 	// Window is how many unread bytes make a write wait. With 0 none waits.
 	Window int
 	// Sending, unless it is nil, is called before each write, with no lock held.
-	// total is what its connection has then sent in all.
-	Sending func(to *Endpoint, data []byte, total int64)
+	Sending func(to *Endpoint, data []byte)
 
 	dead  bool
 	thaws time.Time
