@@ -103,11 +103,17 @@ func (b *Batch) Spill(keep func(Part)) {
 
 func (v *VHost) encodePart(s *spilled) Part {
 	part := Part{Data: wire.Encode(s)}
-	for _, m := range s.Messages {
+	pinBody := func(m record.Message) {
 		if len(m) > 0 && m.Blob().ID != 0 {
 			v.env.Queues.Store.Pin(m.Blob())
 			part.Bodies = append(part.Bodies, m.Blob())
 		}
+	}
+	for _, m := range s.Messages {
+		pinBody(m)
+	}
+	for _, r := range s.Replies {
+		pinBody(r.Message)
 	}
 	return part
 }

@@ -1,0 +1,38 @@
+package topology
+
+import (
+	"testing"
+
+	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/vhost"
+)
+
+// route adds a message for the default exchange to a batch.
+func (n *node) route(batch *vhost.Batch, key string, c record.Content) {
+	n.t.Helper()
+	c.RoutingKey = []byte(key)
+	c.Properties = []byte{0, 0}
+	c.TTL = record.Never
+	_, err := batch.Add(n.VHost, nil, []vhost.Publish{{Content: c}})
+	n.must(err)
+}
+
+type deafReplier struct{}
+
+func (deafReplier) Reply(record.Message) {}
+
+// A commit goes on when its connection has ended, and the publisher's pins with it.
+func TestSpilledReplyKeepsItsLargeBody(t *testing.T) {
+	n := startNode(t)
+	address := n.ReplyPrefix() + "asker"
+	n.AddReplier(address, deafReplier{})
+	body := n.store.PutBlob([]byte("the answer"))
+	var batch vhost.Batch
+	n.route(&batch, address, record.Content{Blob: body})
+	var named []record.Blob
+	batch.Spill(func(part vhost.Part) { named = append(named, part.Bodies...) })
+	n.store.Unpin(body)
+	if len(named) != 1 || named[0] != body || n.store.PinnedBlobs() != 1 {
+		t.Errorf("the parts name %v and %d blobs are pinned, want %v for both", named, n.store.PinnedBlobs(), body)
+	}
+}
