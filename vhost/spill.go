@@ -13,7 +13,7 @@ import (
 // spilled is a routed batch in a form that can wait on disk. It is stored, so
 // its fields keep their numbers.
 type spilled struct {
-	Messages []record.Message `cbor:"1,keyasint"` // by their places in the batch; empty for one that reaches no queue
+	Messages []record.Message `cbor:"1,keyasint"` // in the batch's order; empty for one that only another part has
 	Parcels  []spilledParcel  `cbor:"2,keyasint"`
 	Ways     []spilledWay     `cbor:"3,keyasint,omitempty"`
 	Replies  []spilledReply   `cbor:"4,keyasint,omitempty"`
@@ -76,7 +76,8 @@ func (b *Batch) Spill(keep func(Part)) {
 	if b.screening != nil {
 		limit = math.MaxInt // a key is judged once, for all the queues behind it
 	}
-	s := spilled{Messages: make([]record.Message, b.count), Stale: b.stale}
+	routed := b.routedIndexes()
+	s := spilled{Messages: make([]record.Message, len(routed)), Stale: b.stale}
 	cost := 0
 	for i, q := range b.queues.members {
 		if cost >= limit {
@@ -85,20 +86,40 @@ func (b *Batch) Spill(keep func(Part)) {
 			s.Parcels, cost = nil, 0
 		}
 		p := &b.parcels[i]
-		s.Parcels = append(s.Parcels, spilledParcel{placeOf(&q.destination), p.indexes})
+		indexes := make([]int32, len(p.messages))
 		for j, m := range p.messages {
-			s.Messages[p.indexes[j]] = m
+			indexes[j] = routed.renumber(p.indexes[j])
+			s.Messages[indexes[j]] = m
 			cost += b.vhost.copyCost(len(m), m.Blob())
 		}
+		s.Parcels = append(s.Parcels, spilledParcel{placeOf(&q.destination), indexes})
 	}
 	for _, r := range b.replies {
 		s.Replies = append(s.Replies, spilledReply{r.address, r.message})
 	}
 	if b.screening != nil {
-		s.Ways = spillWays(b.screening.messages)
+		s.Ways = spillWays(b.screening.messages, routed)
 	}
 	keep(b.vhost.encodePart(&s))
 	b.Abandon()
+}
+
+// routedIndexes are those of a batch's messages that reach a queue, in order.
+// Only they are spilled: the others cost nothing, so nothing bounds their number.
+type routedIndexes []int32
+
+func (b *Batch) routedIndexes() (routed routedIndexes) {
+	for i := range b.queues.members {
+		routed = append(routed, b.parcels[i].indexes...)
+	}
+	slices.Sort(routed)
+	return slices.Compact(routed)
+}
+
+// renumber turns an index in the batch into one in spilled.Messages.
+func (r routedIndexes) renumber(index int32) int32 {
+	i, _ := slices.BinarySearch(r, index)
+	return int32(i)
 }
 
 func (v *VHost) encodePart(s *spilled) Part {
@@ -118,7 +139,7 @@ func (v *VHost) encodePart(s *spilled) Part {
 	return part
 }
 
-func spillWays(messages []screened) (ways []spilledWay) {
+func spillWays(messages []screened, routed routedIndexes) (ways []spilledWay) {
 	for i, m := range messages {
 		if i == 0 || !slices.Equal(m.way, messages[i-1].way) {
 			steps := make([][2]place, len(m.way))
@@ -131,7 +152,7 @@ func spillWays(messages []screened) (ways []spilledWay) {
 			ways = append(ways, spilledWay{Steps: steps})
 		}
 		last := &ways[len(ways)-1]
-		last.Indexes = append(last.Indexes, int32(m.index))
+		last.Indexes = append(last.Indexes, routed.renumber(int32(m.index)))
 	}
 	return ways
 }

@@ -36,3 +36,25 @@ func TestSpilledReplyKeepsItsLargeBody(t *testing.T) {
 		t.Errorf("the parts name %v and %d blobs are pinned, want %v for both", named, n.store.PinnedBlobs(), body)
 	}
 }
+
+// No limit counts such publishes, so a transaction can have any number of them.
+func TestSpillKeepsNothingOfUnroutedMessages(t *testing.T) {
+	n := startNode(t)
+	n.do(declare("q"))
+	var batch vhost.Batch
+	for _, body := range []string{"a", "b", "c"} {
+		for range 1000 {
+			n.route(&batch, "nowhere", record.Content{})
+		}
+		n.route(&batch, "q", record.Content{Body: []byte(body)})
+	}
+	var loaded vhost.Batch
+	batch.Spill(func(part vhost.Part) {
+		if len(part.Data) > 200 {
+			t.Errorf("three small messages take %d bytes", len(part.Data))
+		}
+		n.must(loaded.Load(n.VHost, part.Data, false))
+	})
+	loaded.Deliver(nil)
+	n.wantBodies("q", "abc")
+}
