@@ -82,7 +82,7 @@ func (q *Queue) Transfer(who Actor, t Transfer, chosen []queue.Sighting) (outcom
 			for n, i := range found {
 				held[n] = planned[from+i]
 			}
-			congested = handOver(held)
+			congested = append(congested, handOver(held)...)
 			for _, o := range held {
 				gone = append(gone, o.Fate == Transferred)
 			}

@@ -9,38 +9,45 @@ import (
 // until it fails. What the disk has no room for is Refused.
 func (v *VHost) transferInSteps(planned []*Outcome, move func(from, to int) error) error {
 	for from := 0; from < len(planned); {
-		if !v.diskTakes(planned[from]) {
-			for _, o := range planned[from:] {
-				o.Fate = Refused
-			}
-			return nil
+		count, cost, shared := v.fillTransferStep(planned[from:])
+		if count == 0 {
+			planned[from].Fate = Refused
+			from++
+			continue
 		}
-		var shared []record.Blob
-		to, cost := from, 0
-		for ; to < len(planned) && cost < v.Budget().FullStep(); to++ {
-			o := planned[to]
-			if len(o.Targets) == 0 {
-				continue
-			}
-			var c record.Content
-			o.message.Open(&c)
-			if v.shares(c.Body, len(o.Targets)) {
-				c = v.share(c)
-				o.message = c.Append(nil)
-				shared = append(shared, c.Blob)
-			}
-			cost += len(o.Targets) * v.copyCost(len(o.message), c.Blob)
-		}
-		err := v.transferStep(cost, func() error { return move(from, to) })
+		err := v.transferStep(cost, func() error { return move(from, from+count) })
 		for _, blob := range shared {
 			v.env.Queues.Store.Unpin(blob)
 		}
 		if err != nil {
 			return err
 		}
-		from = to
+		from += count
 	}
 	return nil
+}
+
+// fillTransferStep counts the first of planned, up to a step's cost or one that
+// the disk does not take. The bodies that it shares are pinned for the caller.
+func (v *VHost) fillTransferStep(planned []*Outcome) (count, cost int, shared []record.Blob) {
+	for _, o := range planned {
+		if cost >= v.Budget().FullStep() || !v.diskTakes(o) {
+			break
+		}
+		count++
+		if len(o.Targets) == 0 {
+			continue
+		}
+		var c record.Content
+		o.message.Open(&c)
+		if v.shares(c.Body, len(o.Targets)) {
+			c = v.share(c)
+			o.message = c.Append(nil)
+			shared = append(shared, c.Blob)
+		}
+		cost += len(o.Targets) * v.copyCost(len(o.message), c.Blob)
+	}
+	return count, cost, shared
 }
 
 // diskTakes lets an operator discard at any time, and move under an alarm what gains no copy by it.
@@ -55,8 +62,10 @@ func (v *VHost) diskTakes(o *Outcome) bool {
 }
 
 func (v *VHost) transferStep(cost int, move func() error) error {
-	if !v.Clustered() {
-		defer v.Budget().TakeTurn(cost).End(v.env.Queues.Journal)
+	if v.Clustered() {
+		return move()
 	}
+	turn := v.Budget().TakeTurn(cost)
+	defer turn.End(v.env.Queues.Journal)
 	return move()
 }

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -57,4 +58,30 @@ func TestSpillKeepsNothingOfUnroutedMessages(t *testing.T) {
 	})
 	loaded.Deliver(nil)
 	n.wantBodies("q", "abc")
+}
+
+func TestDiskAlarmJudgesEachMessageOfAMove(t *testing.T) {
+	n := startNode(t)
+	n.do(declare("from"), declare("first"), declare("second"))
+	for _, b := range [][2]string{{"one", "first"}, {"both", "first"}, {"both", "second"}} {
+		n.do(vhost.Bind{Binding: vhost.Binding{Source: "amq.direct", Key: b[0], Destination: b[1]}})
+	}
+	n.do(vhost.Bind{Binding: vhost.Binding{Source: "amq.fanout", Destination: "from"}})
+	var batch vhost.Batch
+	for i, key := range []string{"one", "both", "one", "both"} {
+		c := record.Content{Exchange: []byte("amq.fanout"), RoutingKey: []byte(key), Properties: []byte{0, 0}, Body: []byte{'a' + byte(i)}, TTL: record.Never}
+		_, err := batch.Add(n.VHost, nil, []vhost.Publish{{Content: c}})
+		n.must(err)
+	}
+	batch.Deliver(nil)
+
+	n.Budget().SetDisk(queue.DiskShort, 1<<20)
+	from := n.queue("from")
+	first, end, _ := from.Span()
+	chosen, _ := from.Browse(first, end, 1<<20)
+	_, _, err := from.Transfer(nil, vhost.Transfer{Way: vhost.ToExchange, Name: "amq.direct"}, chosen)
+	n.must(err)
+	n.wantBodies("first", "ac")
+	n.wantBodies("second", "")
+	n.wantBodies("from", "bd")
 }
