@@ -24,7 +24,7 @@ const (
 // RequestMemory is the memory that a node's HTTP requests share, whichever listener they come by.
 type RequestMemory = share.Share
 
-// NewRequestMemory returns one of so many bytes.
+// NewRequestMemory returns a RequestMemory of so many bytes.
 func NewRequestMemory(bytes int64) *RequestMemory { return share.New(bytes) }
 
 func (a *api) bodyLimit(route route) int64 {
@@ -49,7 +49,7 @@ func (a *api) memoryFor(route route, r *http.Request) int64 {
 }
 
 // measureShortBody reads ahead in a body that comes in chunks, as some clients
-// send every body so. A long one may be of any length.
+// send every body so. For one that is not short it returns the largest length.
 func measureShortBody(r *http.Request) int64 {
 	const short = 8 << 10
 	ahead := bufio.NewReaderSize(r.Body, short)
@@ -60,7 +60,7 @@ func measureShortBody(r *http.Request) int64 {
 	return math.MaxInt64
 }
 
-// handleWithin handles a request once it has its part of the node's memory, which serve returns.
+// handleWithin handles a request once it has its part of the node's memory. serve gives that back.
 func (a *api) handleWithin(route route, r *request) (int, any) {
 	cost := a.memoryFor(route, r.Request)
 	if cost == 0 {

@@ -20,7 +20,7 @@ type request struct {
 	user   *auth.User
 	view   *view.View
 	answer http.Header
-	writer http.ResponseWriter // for serve
+	writer http.ResponseWriter // for serve; handleWithin replaces it with a timed one
 	memory *share.Part         // nil if it holds none
 }
 

@@ -33,7 +33,7 @@ func (b *bodies) remove(id uint64) {
 	delete(b.known, id)
 }
 
-// forget is for when any of them may have lost a piece.
+// forget has the whole bodies checked again, as any of them may have lost a piece.
 func (b *bodies) forget() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -59,7 +59,7 @@ func (s *Store) CheckBody(blob record.Blob) (err error) {
 	return nil
 }
 
-// readBody changes the cursor's bounds.
+// readBody returns an error if a piece is missing. It changes the cursor's bounds.
 func (s *Store) readBody(it *cursor, blob record.Blob) error {
 	it.SetBounds(layout.PieceKey(blob.ID, 0), layout.OwnerPrefix(nil, blob.ID))
 	for offset := uint64(0); offset < blob.Size; offset += PieceSize {

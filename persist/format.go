@@ -64,7 +64,8 @@ func startFormat(files vfs.FS, dir string) (made bool, err error) {
 func (s *Store) RaiseFormat() {
 	s.formatRaised.Do(func() {
 		version, err := readFormat(s.space.files, s.space.dir)
-		if s.must(err); version < latestFormat {
+		s.must(err)
+		if version < latestFormat {
 			s.must(writeFormat(s.space.files, s.space.dir, latestFormat))
 		}
 	})

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"slices"
@@ -53,7 +52,7 @@ func (s *Store) loadNotices() {
 	}
 }
 
-// dropClearedNotices needs the lock.
+// dropClearedNotices forgets them if the operator has removed their file. It needs s.troubles.mu.
 func (s *Store) dropClearedNotices() {
 	if !s.troubles.saved {
 		return
@@ -110,7 +109,7 @@ func (s *Store) Rebuilding(group uint64, why error) (done func()) {
 	}
 }
 
-// Trouble returns a copy of it.
+// Trouble returns a copy of what the node knows of its damage.
 func (s *Store) Trouble() Trouble {
 	t := &s.troubles
 	t.mu.Lock()
@@ -160,36 +159,4 @@ func (s *Store) keepFile(name string, write func(path string) error) string {
 		return ""
 	}
 	return name
-}
-
-func (s *Store) path(name string) string { return s.space.files.PathJoin(s.space.dir, name) }
-
-func (s *Store) readFile(name string) ([]byte, error) {
-	f, err := s.space.files.Open(s.path(name))
-	if err != nil {
-		return nil, err
-	}
-	data, err := io.ReadAll(f)
-	return data, errors.Join(err, f.Close())
-}
-
-// replaceFile does so wholly or not at all.
-func (s *Store) replaceFile(name string, data []byte) error {
-	files, path := s.space.files, s.path(name)
-	if err := writeSynced(files, path+".tmp", data); err != nil {
-		return err
-	}
-	if err := files.Rename(path+".tmp", path); err != nil {
-		return err
-	}
-	return dbfiles.SyncDir(files, files.PathDir(path))
-}
-
-func writeSynced(files vfs.FS, path string, data []byte) error {
-	f, err := files.Create(path, vfs.WriteCategoryUnspecified)
-	if err != nil {
-		return err
-	}
-	_, err = f.Write(slices.Clone(data)) // a vfs.File may change what it is given
-	return errors.Join(err, f.Sync(), f.Close())
 }

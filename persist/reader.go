@@ -31,7 +31,8 @@ func (s *Store) Lanes(queue uint64) []record.LaneState {
 		all = new(s.readLanes(queue, queue+1))
 	}
 	states := (*all)[queue]
-	if s.Damaged(queue) != nil || slices.Contains(states, record.LaneState{}) {
+	unreadable := slices.Contains(states, record.LaneState{})
+	if s.Damaged(queue) != nil || unreadable {
 		return s.recountLanes(queue)
 	}
 	return states
@@ -58,6 +59,16 @@ func (s *Store) readLanes(from, to uint64) map[uint64][]record.LaneState {
 		}
 	})
 	return states
+}
+
+// LastQueue implements record.Store.
+func (s *Store) LastQueue() (id uint64) {
+	s.scan(layout.QueuePrefix(nil, 0, false), []byte{layout.PersistentSpace + 1}, func(it *cursor) {
+		if it.Last() {
+			id = layout.Owner(it.Key())
+		}
+	})
+	return id
 }
 
 // Runs implements record.Store.

@@ -13,7 +13,7 @@ import (
 
 var errMisplacedRun = errors.New("it holds messages that do not belong there")
 
-// readRun reads the run that it stands on, with its marks, and moves past it.
+// readRun reads the run that the cursor stands on, with its marks, and moves past it.
 func (s *Store) readRun(it *cursor) (run record.Run, size int) {
 	last := layout.RunOf(it.Key())
 	var entries, marks []byte
@@ -36,7 +36,7 @@ func (s *Store) readRun(it *cursor) (run record.Run, size int) {
 	return run, max(len(entries), 1)
 }
 
-// parseRun returns what is usable also with an error.
+// parseRun returns what is usable of the run even with an error.
 func parseRun(last record.Seq, entries, marks []byte, marked bool) (record.Run, error) {
 	run, err := record.ParseRun(entries)
 	if err != nil {
@@ -58,7 +58,7 @@ func parseRun(last record.Seq, entries, marks []byte, marked bool) (record.Run, 
 	return run, errors.Join(err, settleUnreadable(run))
 }
 
-// readWaitingRun reads the run that it stands on.
+// readWaitingRun reads the run that the cursor stands on, and does not move.
 func (s *Store) readWaitingRun(it *cursor) (run record.Run, size int) {
 	place, value := layout.ParseDueKey(it.Key()), bytes.Clone(s.value(it))
 	run, err := record.ParseWholeRun(value)
@@ -76,6 +76,7 @@ func (s *Store) readWaitingRun(it *cursor) (run record.Run, size int) {
 	return run, len(value)
 }
 
+// unreadableRun stands for a run that does not parse. See record.Damage.
 func unreadableRun(last record.Seq, due int64) record.Run {
 	return record.Run{Entries: []record.Entry{{Seq: last}}, Slots: []record.Slot{{State: record.Settled}}, Due: due}
 }

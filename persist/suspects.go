@@ -40,14 +40,15 @@ func (l loss) touches(prefix []byte) bool {
 
 // suspects knows the groups that may have lost records. Their older values may
 // show again too, so nothing in such a group is sure until it is counted anew
-// or replaced.
+// or replaced. A group is a queue or the topology. To trace a loss is to find
+// the groups whose keys it spans.
 type suspects struct {
-	store *Store
-	any   atomic.Bool
+	store  *Store
+	hasAny atomic.Bool // lets Damaged answer without the lock
 
-	mu       sync.Mutex
-	assigned sync.Cond // tells that losses have been traced to their groups
-	stored   struct {
+	mu     sync.Mutex
+	traced sync.Cond // tells that losses have been traced to their groups
+	stored struct {
 		Losses []loss // not yet traced
 		Groups map[uint64]*DamageError
 	}
@@ -59,7 +60,7 @@ type suspects struct {
 
 func (u *suspects) load(s *Store) error {
 	u.store = s
-	u.assigned.L = &u.mu
+	u.traced.L = &u.mu
 	u.stored.Groups = map[uint64]*DamageError{}
 	data, err := s.readFile(suspectsFile)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -71,14 +72,14 @@ func (u *suspects) load(s *Store) error {
 	if err := json.Unmarshal(data, &u.stored); err != nil {
 		u.stored.Losses = []loss{{Last: []byte{0xFF}, Problem: "the list of damage is damaged: " + err.Error()}}
 	}
-	u.any.Store(true)
+	u.hasAny.Store(true)
 	return nil
 }
 
 // save needs u.mu.
 func (u *suspects) save() {
-	u.any.Store(len(u.stored.Losses)+len(u.stored.Groups) > 0)
-	if !u.any.Load() {
+	u.hasAny.Store(len(u.stored.Losses)+len(u.stored.Groups) > 0)
+	if !u.hasAny.Load() {
 		u.store.must(u.store.space.files.Remove(u.store.path(suspectsFile)))
 		return
 	}
@@ -132,7 +133,7 @@ func (u *suspects) trace(losses []loss) {
 	u.save()
 	u.tracing = false
 	u.startTracing()
-	u.assigned.Broadcast()
+	u.traced.Broadcast()
 	listen := u.listen
 	u.mu.Unlock()
 	if listen != nil && len(groups) > 0 {
@@ -143,7 +144,7 @@ func (u *suspects) trace(losses []loss) {
 // awaitTracing needs u.mu.
 func (u *suspects) awaitTracing() {
 	for u.tracing {
-		u.assigned.Wait()
+		u.traced.Wait()
 	}
 }
 
@@ -202,21 +203,11 @@ func (s *Store) eachOwner(space byte, use func(id uint64)) {
 	})
 }
 
-// LastQueue implements record.Store.
-func (s *Store) LastQueue() (id uint64) {
-	s.scan(layout.QueuePrefix(nil, 0, false), []byte{layout.PersistentSpace + 1}, func(it *cursor) {
-		if it.Last() {
-			id = layout.Owner(it.Key())
-		}
-	})
-	return id
-}
-
 // Damaged implements record.Store, and answers for any group. The error is a
 // *DamageError, and stands, also after a restart, until Mended.
 func (s *Store) Damaged(group uint64) error {
 	u := &s.suspects
-	if !u.any.Load() {
+	if !u.hasAny.Load() {
 		return nil
 	}
 	u.mu.Lock()

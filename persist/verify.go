@@ -15,14 +15,14 @@ import (
 
 // census is what one pass over a queue's persistent keys finds.
 type census struct {
-	stored map[record.Lane]record.LaneState
-	found  map[record.Lane]record.LaneState // End and Tally, from the readable messages
-	first  error                            // the first damage
+	stored      map[record.Lane]record.LaneState
+	found       map[record.Lane]record.LaneState // End and Tally, from the readable messages
+	firstDamage error
 }
 
 func (c *census) note(key []byte, err error) {
-	if c.first == nil && err != nil {
-		c.first = damagedAt(key, err)
+	if c.firstDamage == nil && err != nil {
+		c.firstDamage = damagedAt(key, err)
 	}
 }
 
@@ -54,7 +54,7 @@ func (s *Store) takeCensus(queue uint64, deep bool) *census {
 	return c
 }
 
-// readRecord moves past the record that it stands on.
+// readRecord moves past the record that the cursor stands on.
 func (s *Store) readRecord(c *census, it *cursor, deep bool) (run record.Run, isRun bool) {
 	switch key := it.Key(); {
 	case !layout.IsLaneKey(key):
@@ -128,5 +128,5 @@ func (s *Store) Verify(group uint64) error {
 	if err := s.Damaged(group); err != nil {
 		return err
 	}
-	return c.first
+	return c.firstDamage
 }

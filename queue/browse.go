@@ -23,7 +23,9 @@ func (q *Queue) Span() (first, end record.Seq, count int64) {
 	defer q.mu.Unlock()
 	first, count = q.nextSeq, q.ready+q.held+q.dead
 	for _, l := range q.lanes {
-		if first, count = min(first, l.firstCold()), count+l.cold.Dead; len(l.runs) > 0 {
+		first = min(first, l.firstCold())
+		count += l.cold.Dead
+		if len(l.runs) > 0 {
 			first = min(first, l.runs[0].first)
 		}
 	}

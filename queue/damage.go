@@ -10,6 +10,8 @@ import (
 
 // A queue makes no use of a read that shows damage. Its next turn to read goes
 // to mend, after which its counts and the store agree again.
+//
+// The queue's lock guards this, and the functions here need it unless they say otherwise.
 type damageState struct {
 	cause error // what has called for a mend
 	// missing is how many messages the store found to be lost when the queue was opened.
@@ -26,18 +28,18 @@ type damageState struct {
 type bodyHistory uint8
 
 const (
-	newBody bodyHistory = iota
-	storedBody
-	checkedBody
+	newBody     bodyHistory = iota // with a message that was appended
+	storedBody                     // with a run that was read from the store
+	checkedBody                    // either way, and it has been read and found whole
 )
 
 // ErrRecounted is the damage of a queue whose stored counts could not be used.
 var ErrRecounted = errors.New("its stored counts were unreadable or in doubt, and are made anew")
 
-// Replaced calls Repair, if there is one.
+// Replaced calls Repair, if there is one. No lock may be held.
 func (e *Env) Replaced() bool { return e.Repair != nil && e.Repair() }
 
-// foundDamage takes nil too.
+// foundDamage calls for a mend, unless err is nil or one is due already.
 func (q *Queue) foundDamage(err error) {
 	if err != nil && !q.isDamaged() {
 		q.openDamage().cause = err
@@ -124,8 +126,9 @@ func (q *Queue) trustsBody(r *run, i int) bool {
 	if state == record.Whole || state == record.Unchecked && q.skipsCheck(r, &r.entries[i]) {
 		return true
 	}
-	q.openDamage().doubted = slotRef{r, i}
-	q.damage.doubtedEntry = r.entries[i]
+	damage := q.openDamage()
+	damage.doubted = slotRef{r, i}
+	damage.doubtedEntry = r.entries[i]
 	return false
 }
 
@@ -141,17 +144,17 @@ func (q *Queue) skipsCheck(r *run, e *record.Entry) bool {
 	return q.env.Replicated || q.endOfLife(e)-e.Arrived < leastLifeToCheck
 }
 
-// checkBody has the turn to read.
+// checkBody reads the doubted body. It needs the turn to read, which it ends, and no lock.
 func (q *Queue) checkBody() {
 	q.mu.Lock()
 	h := q.damage.doubted
-	waits := h.isReady()
+	stillWanted := h.isReady()
 	aside := record.Run{Entries: []record.Entry{q.damage.doubtedEntry}}
-	if waits {
+	if stillWanted {
 		q.env.Store.Pin(h.run.blob)
 	}
 	q.mu.Unlock()
-	if !waits {
+	if !stillWanted {
 		q.update(q.endCheck)
 		return
 	}
@@ -178,6 +181,8 @@ func (q *Queue) endCheck() {
 	q.endRead()
 }
 
+// setBodyAside gives up the message whose body failed checkBody. It takes over
+// that call's pin and turn to read, and needs no lock.
 func (q *Queue) setBodyAside(h slotRef, aside record.Run) {
 	if q.env.Replaced() {
 		q.env.Store.Unpin(h.run.blob)
@@ -207,11 +212,12 @@ func (q *Queue) settleLost(r *run) (lost int64) {
 		}
 	}
 	settleIfOfRun := func(h slotRef) bool {
-		if h.run == r {
-			q.setState(r, h.index, record.Settled)
-			lost++
+		if h.run != r {
+			return false
 		}
-		return h.run == r
+		q.setState(r, h.index, record.Settled)
+		lost++
+		return true
 	}
 	dying := len(q.dying)
 	waiting := slices.DeleteFunc(q.dying[q.inFlight:], settleIfOfRun)

@@ -17,7 +17,7 @@ const (
 	DiskFull
 )
 
-// diskWatch passes on what the node's monitor sees. Until its first word the
+// diskWatch passes on what the node's monitor sees. Until the first SetDisk the
 // disk is ample, and the credit has no end.
 type diskWatch struct {
 	state atomic.Int32
@@ -26,7 +26,7 @@ type diskWatch struct {
 
 	// Lock order: a queue's lock, then mu.
 	mu      sync.Mutex
-	resting map[*Queue]int // by how many more looks each one sits out
+	resting map[*Queue]int // queues whose letters found no room, and how many more looks each sits out
 }
 
 // SetDisk gives the result of a look at the disk, and how many bytes dead

@@ -11,10 +11,10 @@ import (
 // message once for each queue that it reaches.
 const (
 	leastStep, mostStep = 64 << 10, 4 << 20
-	stepsPerBudget      = 16
+	stepsPerBudget      = 16 // within those bounds, a step is this fraction of the memory budget
 	// stepsInFlight lets the next steps gather while one is being synced.
 	stepsInFlight = 4
-	// waitersPerShrink keeps down what those in line have routed and not delivered.
+	// Each publisher in line holds a routed step, so steps shrink for every so many of them.
 	waitersPerShrink = 8
 )
 
@@ -22,7 +22,7 @@ const (
 // One message can become thousands, so a queue's own limit would come too late.
 // Turns are given in order of asking.
 type gate struct {
-	step       int
+	step       int          // the cost of a full one
 	publishers atomic.Int64 // those in line
 
 	// Lock order: a queue's lock, then mu.
@@ -31,9 +31,10 @@ type gate struct {
 	line     []applicant
 }
 
+// applicant is a publisher or a queue that asks for a turn.
 type applicant struct {
 	cost  int
-	admit func() // must not block
+	admit func() // is called under the gate's lock, and must not block
 }
 
 // enter takes a turn at once, or else joins the line and returns false.
@@ -74,7 +75,7 @@ func (b *Budget) Step() int {
 	return max(b.gate.step/shrink, leastStep)
 }
 
-// Turn is leave to deliver one step on a single node.
+// Turn is the gate's permission to deliver one step, on a single node. It must be ended.
 type Turn struct {
 	gate *gate
 	cost int

@@ -38,7 +38,7 @@ type Budget struct {
 	readers    readers
 	gate       gate
 	disk       diskWatch
-	// keptLetters is how many a queue that must shelve the rest has in memory.
+	// keptLetters is how many dead letters a queue keeps in memory when it shelves the rest.
 	keptLetters int
 
 	mu     sync.Mutex
@@ -53,6 +53,9 @@ func NewBudget(limit int64) *Budget {
 	b.disk.credit.Store(math.MaxInt64)
 	return b
 }
+
+// Limit returns the bytes that the queues may hold.
+func (b *Budget) Limit() int64 { return b.limit }
 
 // Used returns the bytes that the queues hold now.
 func (b *Budget) Used() int64 { return b.used.Load() }
@@ -265,6 +268,3 @@ func (q *Queue) makeCold(r *run) {
 		l.nextDue = due
 	}
 }
-
-// Limit returns the bytes that the queues may hold.
-func (b *Budget) Limit() int64 { return b.limit }

@@ -25,6 +25,7 @@ type mending struct {
 	notice     record.Notice
 }
 
+// mend needs the turn to read, which it ends, and no lock.
 func (q *Queue) mend(generation uint64) {
 	defer q.update(q.endRead)
 	m := mending{q: q, generation: generation, notice: record.Notice{Queue: q.id, Subject: q.owner.String()}}
@@ -72,7 +73,10 @@ func (m *mending) locked(change func()) (ran bool) {
 	return true
 }
 
-// write needs the queue's lock.
+// stillValid takes the queue's lock.
+func (m *mending) stillValid() bool { return m.locked(func() {}) }
+
+// write has the next commit store the records. It needs the queue's lock.
 func (m *mending) write(records ...func(record.Writer)) {
 	m.q.damage.mends = append(m.q.damage.mends, records...)
 	m.q.schedule()
@@ -86,16 +90,16 @@ func (m *mending) setAside(lane record.Lane, r record.Run) {
 // laneCount is what a pass has found in one lane.
 type laneCount struct {
 	cold    record.Tally
-	known   record.Seq
-	backed  map[*run]bool // the runs in memory whose messages the store has
-	changes []func(record.Writer)
-	indexed int
+	known   record.Seq            // where the first cold run starts
+	backed  map[*run]bool         // the runs in memory whose messages the store has
+	changes []func(record.Writer) // to be committed with the new counts
+	indexed int                   // places put back in the due index since the last sync
 }
 
 func (m *mending) mendLane(l *lane) {
 	m.locked(func() { m.clearIndex(l) })
 	count := laneCount{known: endOfLane, backed: map[*run]bool{}}
-	for from := record.Seq(0); m.locked(func() {}); {
+	for from := record.Seq(0); m.stillValid(); {
 		runs := m.q.env.Store.Runs(l.id, from, mendReadSize)
 		if len(runs) == 0 {
 			break
@@ -144,8 +148,9 @@ func (m *mending) countRun(l *lane, stored record.Run, count *laneCount) {
 	count.cold = count.cold.Plus(tally)
 	count.known = min(count.known, stored.Entries[0].Seq)
 	due := stored.Due
-	if slots := stored.Slots; stored.Damage != nil {
-		due = deadAt // at once, which has the queue find the right place
+	if stored.Damage != nil {
+		slots := stored.Slots // so that the change does not keep the run's messages in memory
+		due = deadAt          // at once, which has the queue find the right place
 		count.changes = append(count.changes, func(w record.Writer) { w.Mark(l.id, last, slots, due) })
 	}
 	if due != record.Never {
@@ -181,7 +186,8 @@ func (m *mending) adoptCount(l *lane, count *laneCount) {
 func (m *mending) mendWaiting() {
 	q := m.q
 	var end record.Seq
-	gone := map[bool]record.Tally{} // by whether they are transient
+	// What was counted, less what is found, by whether it is transient.
+	gone := map[bool]record.Tally{}
 	m.locked(func() {
 		if q.waiting == nil {
 			return
@@ -198,7 +204,7 @@ func (m *mending) mendWaiting() {
 	}
 	record.Sync(q.env.Journal)
 	var damaged []record.WaitingRun
-	for from := (record.Due{}); from.At != record.Never && m.locked(func() {}); {
+	for from := (record.Due{}); from.At != record.Never && m.stillValid(); {
 		var runs []record.WaitingRun
 		runs, from = q.env.Store.WaitingRuns(q.id, from, record.Never, mendReadSize)
 		for _, r := range runs {

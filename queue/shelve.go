@@ -61,7 +61,7 @@ func (q *Queue) sortLetters() {
 	}
 }
 
-// shelveLetters must not run during a read.
+// shelveLetters needs the queue's lock, and must not run during a read.
 func (q *Queue) shelveLetters() {
 	kept := int(q.inFlight) + mostKeptLetters
 	if q.heldBack || q.env.Budget.Pressed() {
@@ -80,7 +80,11 @@ func (q *Queue) shelveLetters() {
 	// From the newest on, so that no lane's list of runs moves far.
 	for _, h := range slices.Backward(surplus) {
 		r := h.run
-		if !r.gone && r.tally == (record.Tally{Dead: letters[r]}) && !q.spill(r) && r.clean() {
+		if r.gone || r.tally != (record.Tally{Dead: letters[r]}) {
+			continue // it is shelved already, or has messages that must stay
+		}
+		mustBeWritten := q.spill(r)
+		if !mustBeWritten && r.clean() {
 			q.shelve(r)
 		}
 	}

@@ -64,7 +64,7 @@ type reply struct {
 	message record.Message
 }
 
-// Bytes returns the memory that the batch's messages take, and the bodies that it has stored.
+// Bytes returns the memory that the batch's messages take, plus its StoredBytes.
 func (b *Batch) Bytes() int { return b.bytes }
 
 // Add routes publishes and adds them, up to the first that its exchange does
@@ -238,12 +238,13 @@ func (b *Batch) parcelFor(q *Queue) *parcel {
 	return &b.parcels[i]
 }
 
-// Abandon empties the batch.
+// Abandon empties the batch, and unpins the bodies that it has stored.
 func (b *Batch) Abandon() {
 	for _, blob := range b.shared {
 		b.vhost.env.Queues.Store.Unpin(blob)
 	}
-	b.vhost, b.shared = nil, nil
+	b.vhost = nil
+	b.shared = nil
 	b.cost, b.firstCopies = 0, 0
 	for i := range b.queues.members {
 		p := &b.parcels[i]

@@ -80,7 +80,8 @@ func (c Bind) apply(v *VHost, out *Result) error {
 		return amqp.Errorf(amqp.PreconditionFailed, "Destination not found: an x-local-random exchange binds only to queues")
 	}
 	out.Lasting = from.durable && to.durable
-	if out.Existed = from.outgoing[c.id()] != nil; out.Existed {
+	out.Existed = from.outgoing[c.id()] != nil
+	if out.Existed {
 		return nil
 	}
 	b, err := v.addBinding(c.Binding, from, to)

@@ -71,7 +71,7 @@ func (q *Queue) routeLetters(b *Batch, letters []queue.Letter) (targets []int, a
 	return targets, q.keepsLetters
 }
 
-// addLetter is addAlone for a letter that has become p.
+// addLetter is addAlone for a letter that has become p. It sets the letter's Cost.
 func (b *Batch) addLetter(letter *queue.Letter, p *Publish, targets []*Queue) {
 	before := b.cost
 	b.addAlone(p, targets)

@@ -111,8 +111,8 @@ func (d *destination) deduplication(v *VHost) (counts Deduplication, on bool) {
 	return counts, f != nil
 }
 
-// step is a hop of a message's way. The first comes from nil.
-type step struct {
+// edge is a part of a message's way, from an exchange to a destination. The first comes from nil.
+type edge struct {
 	from *exchangeNode
 	to   *destination
 }
@@ -133,7 +133,7 @@ type screening struct {
 type screened struct {
 	index      int
 	persistent bool
-	way        []step
+	way        []edge
 	probes     []probe
 	reached    []*Queue
 }
@@ -169,14 +169,14 @@ func (b *Batch) screen(v *VHost, c *record.Content, index int, passed *destinati
 	if len(b.router.queues.members) == 0 {
 		return // its claim would drop a later message of this batch that has somewhere to go
 	}
-	b.screenWay(v, c, index, b.router.steps, passed)
+	b.screenWay(v, c, index, b.router.edges, passed)
 }
 
-func (b *Batch) screenWay(v *VHost, c *record.Content, index int, way []step, passed *destination) {
+func (b *Batch) screenWay(v *VHost, c *record.Content, index int, way []edge, passed *destination) {
 	headers := envelope.Properties(c).Headers
 	m := screened{index: index, persistent: c.Persistent}
-	for _, step := range way {
-		at := step.to
+	for _, edge := range way {
+		at := edge.to
 		if !at.screen.on() || at == passed || m.probeAt(at) != nil {
 			continue
 		}
@@ -197,12 +197,12 @@ func (b *Batch) screenWay(v *VHost, c *record.Content, index int, way []step, pa
 		m.way = s.messages[n-1].way
 	} else {
 		m.way = slices.Clone(way)
-		b.bytes += len(m.way) * stepSize
+		b.bytes += len(m.way) * edgeSize
 	}
 	s.messages, b.bytes = append(s.messages, m), b.bytes+len(m.probes)*probeSize
 }
 
-const stepSize, probeSize = 16, 256
+const edgeSize, probeSize = 16, 256
 
 // keyOf makes texts equal whatever their field type, and integers whatever their width.
 func keyOf(value amqp.RawValue) (kind byte, key []byte) {
@@ -259,8 +259,8 @@ func (b *Batch) dropRepeats() {
 	for i := range s.messages {
 		m := &s.messages[i]
 		m.walk(&visited, &open)
-		for _, step := range m.way {
-			if q := step.to.queue; q != nil && !open.has(step.to) {
+		for _, edge := range m.way {
+			if q := edge.to.queue; q != nil && !open.has(edge.to) {
 				dropped[arrival{q, m.index}] = true
 			}
 		}
@@ -283,16 +283,16 @@ func (m *screened) walk(visited, open *set[*destination]) {
 	open.reset()
 	for before := -1; len(visited.members) > before; {
 		before = len(visited.members)
-		for _, step := range m.way {
-			if step.from != nil && !open.has(&step.from.destination) || visited.has(step.to) {
+		for _, edge := range m.way {
+			if edge.from != nil && !open.has(&edge.from.destination) || visited.has(edge.to) {
 				continue
 			}
-			visited.add(step.to)
-			if p := m.probeAt(step.to); p != nil && !p.claim(m.index) {
+			visited.add(edge.to)
+			if p := m.probeAt(edge.to); p != nil && !p.claim(m.index) {
 				continue
 			}
-			if open.add(step.to); step.to.queue != nil {
-				m.reached = append(m.reached, step.to.queue)
+			if open.add(edge.to); edge.to.queue != nil {
+				m.reached = append(m.reached, edge.to.queue)
 			}
 		}
 	}

@@ -65,15 +65,15 @@ func encodeOwnHeaders(headers amqp.Table) (encoded []byte) {
 }
 
 // emit publishes a message of the broker's own, at most once. It cannot wait
-// for the disk, as what it tells of may be what frees that. So from the state
-// shortage on, it is dropped if a queue that it would reach has a backlog.
-func (v *VHost) emit(c record.Content, p amqp.Properties, shortage queue.Disk) (congested []<-chan struct{}) {
+// for the disk, as what it tells of may be what frees that. So while the disk's
+// state is dropFrom or worse, it is dropped if a queue that it would reach has a backlog.
+func (v *VHost) emit(c record.Content, p amqp.Properties, dropFrom queue.Disk) (congested []<-chan struct{}) {
 	c.Properties, c.TTL = p.Append(nil), record.Never
 	var b Batch
 	if _, err := b.Add(v, nil, []Publish{{Content: c}}); err != nil {
 		return nil // the exchange has gone with its vhost
 	}
-	if disk, _ := v.Budget().Disk(); disk >= shortage && slices.ContainsFunc(b.queues.members, (*Queue).hasBacklog) {
+	if disk, _ := v.Budget().Disk(); disk >= dropFrom && slices.ContainsFunc(b.queues.members, (*Queue).hasBacklog) {
 		b.Abandon()
 		return nil
 	}

@@ -17,9 +17,9 @@ type router struct {
 	// reusable says that another message with the same keys goes the same way.
 	reusable bool
 
-	// screened says that the way passes something that deduplicates. Then steps has it.
+	// screened says that the way passes something that deduplicates. Then edges has it.
 	screened bool
-	steps    []step
+	edges    []edge
 
 	parsed     bool
 	exchanges  set[*exchangeNode]
@@ -73,7 +73,7 @@ func (r *router) reach(v *VHost, from *exchangeNode, to *destination) {
 		r.exchanges.add(to.exchange)
 	}
 	if v.screens > 0 {
-		r.steps, r.screened = append(r.steps, step{from, to}), r.screened || to.screen.on()
+		r.edges, r.screened = append(r.edges, edge{from, to}), r.screened || to.screen.on()
 	}
 }
 
@@ -93,7 +93,7 @@ func (r *router) reset() {
 	r.queues.reset()
 	r.exchanges.reset()
 	r.addresses = r.addresses[:0]
-	r.repliers, r.keys, r.steps, r.screened = r.repliers[:0], r.keys[:0], r.steps[:0], false
+	r.repliers, r.keys, r.edges, r.screened = r.repliers[:0], r.keys[:0], r.edges[:0], false
 }
 
 // set keeps its members in order of arrival. It needs no map while it is small.

@@ -27,8 +27,13 @@ type spilledParcel struct {
 
 // spilledWay is the way of messages that have keys to deduplicate by.
 type spilledWay struct {
-	Steps   [][2]place `cbor:"1,keyasint"` // from and to
-	Indexes []int32    `cbor:"2,keyasint"`
+	Edges   []spilledEdge `cbor:"1,keyasint"`
+	Indexes []int32       `cbor:"2,keyasint"`
+}
+
+type spilledEdge struct {
+	_        struct{} `cbor:",toarray"`
+	From, To place
 }
 
 type spilledReply struct {
@@ -83,7 +88,8 @@ func (b *Batch) Spill(keep func(Part)) {
 		if cost >= limit {
 			keep(b.vhost.encodePart(&s))
 			clear(s.Messages)
-			s.Parcels, cost = nil, 0
+			s.Parcels = nil
+			cost = 0
 		}
 		p := &b.parcels[i]
 		indexes := make([]int32, len(p.messages))
@@ -142,14 +148,14 @@ func (v *VHost) encodePart(s *spilled) Part {
 func spillWays(messages []screened, routed routedIndexes) (ways []spilledWay) {
 	for i, m := range messages {
 		if i == 0 || !slices.Equal(m.way, messages[i-1].way) {
-			steps := make([][2]place, len(m.way))
-			for j, step := range m.way {
-				if step.from != nil {
-					steps[j][0] = placeOf(&step.from.destination)
+			edges := make([]spilledEdge, len(m.way))
+			for j, e := range m.way {
+				if e.from != nil {
+					edges[j].From = placeOf(&e.from.destination)
 				}
-				steps[j][1] = placeOf(step.to)
+				edges[j].To = placeOf(e.to)
 			}
-			ways = append(ways, spilledWay{Steps: steps})
+			ways = append(ways, spilledWay{Edges: edges})
 		}
 		last := &ways[len(ways)-1]
 		last.Indexes = append(last.Indexes, routed.renumber(int32(m.index)))
@@ -193,6 +199,7 @@ func (b *Batch) Load(v *VHost, data []byte, restarted bool) error {
 	return nil
 }
 
+// consistent reports whether every index names a message that is there.
 func (s *spilled) consistent() bool {
 	lacks := func(index int32) bool {
 		return index < 0 || int(index) >= len(s.Messages) || len(s.Messages[index]) == 0
@@ -201,13 +208,13 @@ func (s *spilled) consistent() bool {
 		!slices.ContainsFunc(s.Ways, func(w spilledWay) bool { return slices.ContainsFunc(w.Indexes, lacks) })
 }
 
-// loading is used while the batch's vhost is locked.
+// loading is one call of Load. Its methods need the vhost's lock.
 type loading struct {
 	*Batch
 	spilled   *spilled
 	restarted bool
 	reached   []bool                   // which messages still have a queue
-	gone      map[string]*exchangeNode // these stand in a way for exchanges that were deleted
+	gone      map[string]*exchangeNode // placeholders for the deleted exchanges that a way passes
 }
 
 func (l *loading) addParcel(from spilledParcel) {
@@ -233,12 +240,12 @@ func (l *loading) addParcel(from spilledParcel) {
 }
 
 func (l *loading) addWay(from spilledWay) {
-	var way []step
-	for _, s := range from.Steps {
-		if s[1].Kind == atExchange {
-			way = append(way, step{l.exchangeAt(s[0]), &l.exchangeAt(s[1]).destination})
-		} else if q := l.queueAt(s[1]); q != nil {
-			way = append(way, step{l.exchangeAt(s[0]), &q.destination})
+	var way []edge
+	for _, e := range from.Edges {
+		if e.To.Kind == atExchange {
+			way = append(way, edge{l.exchangeAt(e.From), &l.exchangeAt(e.To).destination})
+		} else if q := l.queueAt(e.To); q != nil {
+			way = append(way, edge{l.exchangeAt(e.From), &q.destination})
 		}
 	}
 	for _, index := range from.Indexes {
@@ -268,6 +275,7 @@ func (l *loading) queueAt(p place) *Queue {
 	return q
 }
 
+// exchangeAt returns nil for the start of a way.
 func (l *loading) exchangeAt(p place) *exchangeNode {
 	if p.Kind == nowhere {
 		return nil

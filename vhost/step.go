@@ -1,8 +1,6 @@
 package vhost
 
 import (
-	"slices"
-
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 )
@@ -18,14 +16,12 @@ const (
 	leastSharedBody, leastSharingGain = 4 << 10, 1 << 20
 	// pressedWidth is the cost of extra copies that must take a turn while memory is short.
 	pressedWidth = 256 << 10
-	// Under a disk alarm, a queue with a shorter backlog than this is being drained.
-	shortBacklog = 1 << 20
 )
 
 // Clustered reports whether the vhost is a cluster's.
 func (v *VHost) Clustered() bool { return v.env.Cluster != nil }
 
-// Budget returns the node's.
+// Budget returns the memory budget that all the node's queues share.
 func (v *VHost) Budget() *queue.Budget { return v.env.Queues.Budget }
 
 // shares reports whether a body that goes to so many queues is better stored once.
@@ -64,25 +60,28 @@ func (b *Batch) StoredBytes() (bytes int64) {
 	return bytes
 }
 
-// wide reports whether the batch must be paced. One that is mostly its
-// publisher's own bytes is bounded by the connections' input already.
+// wide reports whether the batch fans out so far that it must be paced.
+// One that is mostly its publisher's own bytes is bounded by the connections' input already.
 func (b *Batch) wide() bool {
 	extra := b.cost - b.firstCopies
 	if extra == 0 {
 		return false
 	}
 	budget := b.vhost.Budget()
-	return b.cost >= budget.Step() && extra > b.firstCopies || extra >= pressedWidth && budget.Pressed()
+	if b.cost >= budget.Step() && extra > b.firstCopies {
+		return true
+	}
+	return extra >= pressedWidth && budget.Pressed()
 }
 
 // pacer spreads a wide batch's parcels over turns at the node's gate. One turn
 // is enough, unless a single message costs more than a step.
 type pacer struct {
-	vhost    *VHost
-	turn     queue.Turn
-	left     int // of the batch's cost, that no turn has covered yet
-	covered  int // by the present turn, and not yet spent
-	underWay bool
+	vhost   *VHost
+	turn    queue.Turn
+	left    int // of the batch's cost, that no turn has covered yet
+	covered int // by the present turn, and not yet spent
+	hasTurn bool
 }
 
 // admit comes before each parcel. The nil pacer admits all at once.
@@ -95,7 +94,7 @@ func (p *pacer) admit(messages []record.Message) {
 		p.covered = max(min(p.left, 2*p.vhost.Budget().FullStep()), 1)
 		p.left -= p.covered
 		p.turn = p.vhost.Budget().TakeTurn(p.covered)
-		p.underWay = true
+		p.hasTurn = true
 	}
 	for _, m := range messages {
 		p.covered -= p.vhost.copyCost(len(m), m.Blob())
@@ -103,8 +102,8 @@ func (p *pacer) admit(messages []record.Message) {
 }
 
 func (p *pacer) end() {
-	if p.underWay {
-		p.underWay = false
+	if p.hasTurn {
+		p.hasTurn = false
 		p.turn.End(p.vhost.env.Queues.Journal)
 	}
 }
@@ -119,7 +118,7 @@ func (b *Batch) AsStep(v *VHost, change func()) {
 	}
 }
 
-// InTurn is Atomically, after a wait for a turn of the given cost.
+// InTurn is Atomically, after a wait for a turn of the given cost. A cluster has no turns.
 func (v *VHost) InTurn(cost int, change func()) {
 	if v.env.Cluster != nil {
 		change()
@@ -132,60 +131,4 @@ func (v *VHost) InTurn(cost int, change func()) {
 		turn.EndInUnit(journal)
 	})
 	journal.Hurry()
-}
-
-// takesLetter reports whether a letter for those queues can join the batch now.
-func (b *Batch) takesLetter(v *VHost, letter *queue.Letter, targets []*Queue) bool {
-	if len(targets) == 0 {
-		return true // dropping it can only free the disk
-	}
-	if b.cost >= v.Budget().FullStep() {
-		return false
-	}
-	disk, credit := v.Budget().Disk()
-	switch {
-	case disk == queue.DiskFull:
-		return false
-	case letter.Urgent:
-		return true
-	case int64(b.cost) >= credit:
-		return false
-	case disk == queue.DiskAmple:
-		return true
-	}
-	// The letters themselves may be what fills the disk, so those that consumers wait for go on.
-	return !slices.ContainsFunc(targets, func(q *Queue) bool { return !b.queues.has(q) && !q.isDrained() })
-}
-
-// ClaimDisk reports whether a batch that the broker has already accepted may be
-// delivered now. Under an alarm it goes by the same rule as dead letters.
-func (b *Batch) ClaimDisk() bool {
-	if len(b.queues.members) == 0 {
-		return true
-	}
-	disk, credit := b.vhost.Budget().Disk()
-	if disk != queue.DiskShort {
-		return disk == queue.DiskAmple
-	}
-	if credit <= 0 || slices.ContainsFunc(b.queues.members, func(q *Queue) bool { return !q.isDrained() }) {
-		return false
-	}
-	b.vhost.Budget().SpendDisk(b.cost)
-	return true
-}
-
-// isDrained reports whether a client takes the queue's messages, and keeps up.
-func (q *Queue) isDrained() bool {
-	status, activity := q.messages.Peek()
-	return (status.Consumers > 0 || activity.GotEmpty > 0) && !isBacklog(status)
-}
-
-func (q *Queue) hasBacklog() bool {
-	status, _ := q.messages.Peek()
-	return isBacklog(status)
-}
-
-func isBacklog(s queue.Status) bool {
-	count := s.Ready + s.Unacked + s.Dead + s.Delayed
-	return s.ReadyBytes+s.UnackedBytes+s.DelayedBytes+count*copyOverhead >= shortBacklog
 }

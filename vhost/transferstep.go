@@ -2,7 +2,6 @@ package vhost
 
 import (
 	"github.com/leveret/leveret/persist/record"
-	"github.com/leveret/leveret/queue"
 )
 
 // transferInSteps calls move for one step's stretch of planned after another,
@@ -48,17 +47,6 @@ func (v *VHost) fillTransferStep(planned []*Outcome) (count, cost int, shared []
 		cost += len(o.Targets) * v.copyCost(len(o.message), c.Blob)
 	}
 	return count, cost, shared
-}
-
-// diskTakes lets an operator discard at any time, and move under an alarm what gains no copy by it.
-func (v *VHost) diskTakes(o *Outcome) bool {
-	switch disk, _ := v.Budget().Disk(); disk {
-	case queue.DiskFull:
-		return len(o.Targets) == 0
-	case queue.DiskShort:
-		return len(o.Targets) <= 1
-	}
-	return true
 }
 
 func (v *VHost) transferStep(cost int, move func() error) error {

@@ -138,7 +138,7 @@ func (f *Filter) readPages(from, floor, committed uint64, now int64) (keys [][]b
 	return keys, pages, end, nextAt
 }
 
-// parsePage has an unreadable page never expire, so that its keys count as long as they could.
+// parsePage takes an unreadable page never to expire, so that none of its keys is forgotten early.
 func parsePage(value []byte) (expires int64, keys [][]byte, ok bool) {
 	var number [1]uint64
 	list, ok := parse(bytes.Clone(value), number[:])

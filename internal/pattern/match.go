@@ -52,7 +52,7 @@ type lookAround struct {
 	negated bool
 }
 
-// character takes one. It goes leftwards inside a look-behind.
+// character takes one character. It goes leftwards inside a look-behind.
 type character struct {
 	accepts   func(rune) bool
 	leftwards bool

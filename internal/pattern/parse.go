@@ -61,6 +61,7 @@ func work(p part) (steps float64) {
 	return steps + 1
 }
 
+// varies reports whether p has a repetition that may take its body more than one extra time.
 func varies(p part) bool {
 	switch p := p.(type) {
 	case sequence:
@@ -206,7 +207,7 @@ func (p *parser) lookAround(start int) (_ part, end int) {
 		closing = at
 	}
 	negated := p.op(opening) == syntax.Lazybranch && p.op(closing) == syntax.Backjump
-	if !negated && (p.op(opening) != syntax.Setmark || p.op(closing) != syntax.Getmark || p.op(p.after(opening)) == syntax.Lazybranch && p.operand(p.after(opening), 1) > closing) {
+	if !negated && !p.isPositiveLook(opening, closing) {
 		p.unsupported = true // an atomic group, or a condition
 		return nil, at
 	}
@@ -214,6 +215,16 @@ func (p *parser) lookAround(start int) (_ part, end int) {
 	index := len(p.looks)
 	p.looks = append(p.looks, lookAround{body, negated})
 	return assertion(func(m *matching, at int) bool { return m.holds[index][at] }), p.after(at)
+}
+
+// isPositiveLook is given the instructions around the body. A condition has the
+// same ones, but starts with a branch that leads out past them.
+func (p *parser) isPositiveLook(opening, closing int) bool {
+	if p.op(opening) != syntax.Setmark || p.op(closing) != syntax.Getmark {
+		return false
+	}
+	first := p.after(opening)
+	return p.op(first) != syntax.Lazybranch || p.operand(first, 1) <= closing
 }
 
 var nowhere = assertion(func(*matching, int) bool { return false })

@@ -36,8 +36,8 @@ type channel struct {
 	lastTag        uint64
 	unacked        unackedList
 	sharedPrefetch int
-	held           int         // by all consumers
-	gotten         int         // held from basic.get
+	held           int // by all consumers
+	heldFromGet    int
 	waiting        []*consumer // for the shared prefetch
 	confirms       confirmQueue
 	watch          timeoutWatch

@@ -26,7 +26,10 @@ const (
 // connection ends first, the commit goes on.
 func (ch *channel) commitInSteps() error {
 	c, tx, store := ch.conn, ch.tx, ch.conn.server.Store
-	m := &chunkMover{server: c.server, vhost: c.vhost, from: Connection{c}.Sender(), chunks: tx.chunks, recorded: !c.vhost.Clustered()}
+	m := &chunkMover{
+		server: c.server, vhost: c.vhost, from: Connection{c}.Sender(),
+		chunks: tx.chunks, recorded: !c.vhost.Clustered(),
+	}
 	if m.recorded {
 		store.RaiseFormat()
 		store.Atomically(func() {
@@ -35,6 +38,7 @@ func (ch *channel) commitInSteps() error {
 		})
 		record.Sync(store)
 	}
+	// The pins are the mover's now, and a disk alarm must not close the channel for them.
 	tx.chunks = nil
 	tx.onDisk = 0
 	ch.countDisk()
@@ -48,7 +52,7 @@ func (ch *channel) commitInSteps() error {
 	if m.err != nil {
 		return m.err
 	}
-	ch.settleTransaction()
+	ch.settleTransaction() // in a cluster only now, so that no acknowledgement outlasts a lost publish
 	if ch.syncStandIns() != nil {
 		return errCommitUnknown
 	}
@@ -82,12 +86,13 @@ func (s *Server) FinishCommits() {
 		m.start()
 		select {
 		case <-m.done:
-		case <-m.waits:
+		case <-m.diskShort:
 			s.Log.Warn().Str("vhost", name).Msg("the disk is short: committed transactions reach their queues as those are drained")
 		}
 	}
 }
 
+// loadChunk adds a chunk's messages to a batch. Its only error is errCommitDamaged.
 func (s *Server) loadChunk(into *vhost.Batch, v *vhost.VHost, chunk record.Chunk, restarted bool) error {
 	err := errors.New("a piece of it is missing")
 	if data, whole := s.Store.WholeBlob(chunk.Data); whole {
@@ -108,18 +113,18 @@ type chunkMover struct {
 	vhost     *vhost.VHost
 	from      *senders.Sender
 	chunks    []record.Chunk // those that are left; pinned
-	recorded  bool
-	restarted bool
+	recorded  bool           // the store has a record of each
+	restarted bool           // they were committed before this start
 
-	waits chan struct{} // is given a value when the disk is short
-	done  chan struct{}
+	diskShort chan struct{} // is given a value when the mover waits for the disk
+	done      chan struct{}
 	// To be read once it is done.
 	refused bool
 	err     error
 }
 
 func (m *chunkMover) start() {
-	m.waits = make(chan struct{}, 1)
+	m.diskShort = make(chan struct{}, 1)
 	m.done = make(chan struct{})
 	m.server.running.Go(func() {
 		defer close(m.done)
@@ -136,11 +141,11 @@ func (m *chunkMover) moveAll() error {
 		if m.server.isStopping() {
 			return errStopping
 		}
-		fitted, err := m.step()
+		hadRoom, err := m.step()
 		if err != nil {
 			return err
 		}
-		if !fitted {
+		if !hadRoom {
 			m.awaitDisk()
 		}
 	}
@@ -149,7 +154,7 @@ func (m *chunkMover) moveAll() error {
 
 func (m *chunkMover) awaitDisk() {
 	select {
-	case m.waits <- struct{}{}:
+	case m.diskShort <- struct{}{}:
 	default:
 	}
 	select {
@@ -159,7 +164,7 @@ func (m *chunkMover) awaitDisk() {
 }
 
 // step moves the next chunks, if the disk has room for them.
-func (m *chunkMover) step() (fitted bool, err error) {
+func (m *chunkMover) step() (hadRoom bool, err error) {
 	m.server.loadedSteps <- struct{}{}
 	defer func() { <-m.server.loadedSteps }()
 	batch := vhost.Batch{From: m.from}
@@ -167,7 +172,8 @@ func (m *chunkMover) step() (fitted bool, err error) {
 	if !batch.ClaimDisk() {
 		return false, nil
 	}
-	store, moved := m.server.Store, m.chunks[:count]
+	store := m.server.Store
+	moved := m.chunks[:count]
 	var out vhost.Delivered
 	m.vhost.InTurn(batch.Cost(), func() {
 		out = batch.DeliverInUnit(nil)
@@ -191,7 +197,8 @@ func (m *chunkMover) step() (fitted bool, err error) {
 // load fills one step, and returns how many chunks that took. One that is
 // damaged leaves the list, and keeps its record for a check to report.
 func (m *chunkMover) load(batch *vhost.Batch) (count int) {
-	step, size := m.vhost.Budget().FullStep(), 0
+	step := m.vhost.Budget().FullStep()
+	size := 0
 	for count < len(m.chunks) && max(batch.Cost(), size) < step {
 		chunk := m.chunks[count]
 		if err := m.server.loadChunk(batch, m.vhost, chunk, m.restarted); err != nil {

@@ -55,7 +55,7 @@ type conn struct {
 	lastProbe    *probe
 	voidTags     int // deliveries that were taken back, and that the client has yet to settle
 	writeFailure error
-	interrupted  error // it ended a wait in the middle of a flush, and so ends the connection
+	interrupted  error // what ended a wait in the middle of a flush; it ends the connection
 
 	// mu guards output, and the parts of channels and consumers that say so.
 	// Lock order: a queue's lock, then mu. Never call a queue while holding it.

@@ -12,8 +12,8 @@ import (
 	"github.com/leveret/leveret/vhost"
 )
 
-// consumer is a subscription to a queue or to direct replies, or a row of
-// basic.gets. It implements queue.Receiver and vhost.Replier.
+// consumer is a subscription to a queue or to direct replies, or consecutive
+// basic.gets from one queue. It implements queue.Receiver and vhost.Replier.
 type consumer struct {
 	channel       *channel
 	queue         *vhost.Queue // nil for direct replies
@@ -219,7 +219,7 @@ func (sub *consumer) accept(d *queue.Delivery, m *record.Content) (tag uint64) {
 func (sub *consumer) addHeld(n int) {
 	sub.held += n
 	if sub.fromGet {
-		sub.channel.gotten += n
+		sub.channel.heldFromGet += n
 	} else {
 		sub.channel.held += n
 	}
@@ -245,8 +245,9 @@ func (ch *channel) get(m *amqp.BasicGet) error {
 		return err
 	}
 	c := ch.conn
-	// Only this goroutine changes gotten. A get-empty would be a lie.
-	if limit := c.server.Limits.Unacked; !m.NoAck && ch.gotten >= limit {
+	// Only this goroutine changes heldFromGet, so it needs no lock. It is an
+	// error because a get-empty would say that the queue has no message.
+	if limit := c.server.Limits.Unacked; !m.NoAck && ch.heldFromGet >= limit {
 		return amqp.Errorf(amqp.PreconditionFailed,
 			"the channel holds %d unacknowledged messages from basic.get, the most that the memory budget allows: acknowledge some before the next", limit)
 	}

@@ -27,7 +27,7 @@ type incoming struct {
 	blob      *persist.BlobWriter
 	// From the input allowance: for the body or a piece of it, and for the rest.
 	reserved, reservedHeader int
-	// header, unless it is zero, has the properties and keys in place of content.
+	// header, unless it is zero, is where content's Properties and ExtraKeys have been spilled. It is pinned.
 	header record.Blob
 }
 
@@ -66,6 +66,7 @@ func (in *incoming) reset(s *Server) {
 	*in = incoming{}
 }
 
+// onDisk returns the bytes that the publish has in the store so far.
 func (in *incoming) onDisk() int64 {
 	if in.blob == nil {
 		return int64(in.header.Size)
@@ -221,7 +222,8 @@ func (ch *channel) contentBody(part []byte) error {
 				return err
 			}
 		}
-		if in.blob.Add(part); in.reserved == 0 {
+		in.blob.Add(part)
+		if in.reserved == 0 {
 			in.blob.Park()
 		}
 	}

@@ -89,7 +89,8 @@ func (ch *channel) declareQueue(m *amqp.QueueDeclare) (err error) {
 	}
 	ch.lastQueue = result.Queue.Name()
 	status := result.Queue.Declared()
-	if wasFound := result.Existed || m.Passive; wasFound && result.Queue.Deleted() {
+	wasFound := result.Existed || m.Passive
+	if wasFound && result.Queue.Deleted() {
 		return ch.declareQueue(m) // it was on its way out
 	}
 	return ch.answer(nil, m.NoWait, &amqp.QueueDeclareOk{

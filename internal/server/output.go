@@ -46,7 +46,7 @@ type output struct {
 	taken    chan struct{} // if not nil, closed when the writer takes a box or stops
 	waiting  []*consumer   // for room in the box
 
-	sentOversized  bool // a frame, which has been logged
+	warnedOfFrame  bool // that one was larger than the client allows
 	wrote          bool // since the last heartbeat tick
 	heartbeatTimer *time.Timer
 }
@@ -101,10 +101,10 @@ func (c *conn) appendContent(channel uint16, content *record.Content) {
 // fitFrame needs c.mu held. What cannot be made to fit is sent all the same, as
 // RabbitMQ sends it and most clients take it.
 func (c *conn) fitFrame(content *record.Content) {
-	if envelope.FitFrame(content, c.frameMax-envelope.HeaderFrameOverhead) || c.sentOversized {
+	if envelope.FitFrame(content, c.frameMax-envelope.HeaderFrameOverhead) || c.warnedOfFrame {
 		return
 	}
-	c.sentOversized = true
+	c.warnedOfFrame = true
 	c.server.Log.Warn().Stringer("peer", c.sock.RemoteAddr()).Str("user", c.user).Int("properties", len(content.Properties)).Int("frame_max", c.frameMax).
 		Msg("a message's properties are larger than the client's frames, so it may refuse them: raise its frame_max")
 }

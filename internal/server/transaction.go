@@ -10,7 +10,7 @@ import (
 	"github.com/leveret/leveret/vhost"
 )
 
-// spillOverhead is the memory that it takes to remember a chunk.
+// spillOverhead is the memory that it takes to remember a chunk, which is one spilled part of a transaction.
 const spillOverhead = 128
 
 // transaction is what a channel has published and settled since its last
@@ -24,9 +24,9 @@ type transaction struct {
 	reserved    int // from the allowance
 
 	chunks         []record.Chunk // pinned
-	chunksCost     int
-	spilledReturns []record.Blob // pinned
-	spilledBytes   int           // what those and the chunks took in memory
+	chunksCost     int            // see vhost.Batch.Cost
+	spilledReturns []record.Blob  // pinned
+	spilledBytes   int            // what those and the chunks took in memory
 
 	blobs   []record.Blob // pinned
 	onDisk  int64         // the size of all its blobs
@@ -81,7 +81,7 @@ func (tx *transaction) handBack(m *record.Content) {
 
 func (tx *transaction) memory() int { return tx.batch.Bytes() + tx.returnBytes }
 
-// reserve reports whether all that is in memory may stay there.
+// reserve takes from the allowance for what is new in memory, and reports whether all of it may stay there.
 func (tx *transaction) reserve(c *conn) bool {
 	more := tx.memory() - tx.reserved
 	if c.reserve(&c.server.transactionMemory, more) {
@@ -155,6 +155,7 @@ func (ch *channel) commit() error {
 	if len(tx.chunks) > 1 && max(tx.chunksCost, tx.spilledBytes) > step {
 		return ch.commitInSteps()
 	}
+	// It was spilled only for want of memory, and fits into one commit.
 	for _, chunk := range tx.chunks {
 		if err := c.server.loadChunk(&tx.batch, c.vhost, chunk, false); err != nil {
 			return err

@@ -85,6 +85,7 @@ func (c *conn) reserve(from *allowance, bytes int) bool {
 	return true
 }
 
+// spillUnfinished and dropUnfinished are posted, so they run on the reading goroutine.
 func (c *conn) spillUnfinished() error {
 	for _, ch := range c.channels {
 		ch.incoming.spill(c.server)

@@ -77,6 +77,7 @@ type pending struct {
 
 func (w *work) pending() pending { return pending{w.publishes, w.mandatory} }
 
+// skip drops the first count publishes.
 func (p *pending) skip(count int) {
 	p.publishes = p.publishes[count:]
 	for len(p.mandatory) > 0 && p.mandatory[0] < count {
@@ -138,7 +139,8 @@ func (ch *channel) deliver(batch *vhost.Batch, count int) {
 	ch.conn.congested = append(ch.conn.congested, out.Congested...)
 }
 
-// holdBackBetweenSteps sets w aside, so that nothing that runs during the wait flushes it again.
+// holdBackBetweenSteps sets w aside, so that nothing that runs during the wait
+// flushes it again. If the connection ends meanwhile, w's other publishes are dropped.
 func (c *conn) holdBackBetweenSteps(w *work) {
 	c.work = nil
 	c.interrupted = c.holdBack()

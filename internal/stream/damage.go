@@ -16,12 +16,13 @@ type damageState struct {
 	// missing is how many messages the store found to be lost when the stream was opened.
 	missing int64
 	mending bool
-	// mends counts the passes that have ended. A read that spans one is worthless.
-	mends   int
-	changes []func(record.Writer) // for the next commit
+	// passes counts the calls of mend that have ended. A read that spans one is worthless.
+	passes int
+	// mends is what the next commit writes before anything else.
+	mends []func(record.Writer)
 }
 
-// foundDamage needs s.mu, and takes nil too.
+// foundDamage starts a mend if there is damage, be it err or earlier. It needs s.mu.
 func (s *Stream) foundDamage(err error) {
 	s.damage = cmp.Or(s.damage, err)
 	if s.damage != nil && !s.mending && s.running() {
@@ -55,7 +56,7 @@ func missingFrom(seq record.Seq) error {
 	return fmt.Errorf("it counted messages from offset %d on that the store does not hold", seq-1)
 }
 
-// trustsBody reports whether a chunk may be offered without a look at its large body.
+// trustsBody reports whether a chunk may be offered without a look at its large body. It needs s.mu.
 func (s *Stream) trustsBody(r *reader, c *chunk) bool {
 	e := &c.entries[0]
 	if e.Message == nil || e.Message.Blob().ID == 0 || e.Seq < max(r.next, s.head) {
@@ -70,17 +71,18 @@ func (s *Stream) checkBody(r *reader) {
 	if len(r.ahead) == 0 || s.mending || !s.running() || s.trustsBody(r, r.ahead[0]) {
 		return
 	}
-	c, mends := r.ahead[0], s.mends
+	c := r.ahead[0]
+	passes := s.passes
 	var err error
 	s.unlocked(func() { err = s.env.Store.CheckBody(c.entries[0].Message.Blob()) })
 	if err == nil {
 		c.unchecked = false
-	} else if c.entries[0].Seq >= s.head && mends == s.mends { // or else it has gone meanwhile
+	} else if c.entries[0].Seq >= s.head && passes == s.passes { // or else it has gone meanwhile
 		s.foundDamage(err)
 	}
 }
 
-// mend sets aside what is unreadable, and counts the rest.
+// mend sets aside what is unreadable, and counts the rest. It runs on a goroutine of its own.
 func (s *Stream) mend() {
 	if s.env.Replaced() {
 		s.Stop()
@@ -92,7 +94,7 @@ func (s *Stream) mend() {
 	}
 	s.damage = nil
 	s.mending = false
-	s.mends++
+	s.passes++
 	for r := range s.readers {
 		s.dropAhead(r)
 		s.lineUp(r)
@@ -106,11 +108,12 @@ func (s *Stream) mend() {
 func (s *Stream) recount() {
 	notice := record.Notice{Queue: s.lane.Queue, Subject: s.owner.String()}
 	head, end := s.head, s.next
-	gone := record.Tally{Live: s.count(), Bytes: s.bytes}
+	gone := record.Tally{Live: s.count(), Bytes: s.bytes} // less all that is found below
 	commit := func() { s.unlocked(func() { record.Sync(s.env.Journal) }) }
 	var storeDamage error
 	s.unlocked(func() { storeDamage = s.env.Store.Damaged(s.lane.Queue) })
-	for commit(); s.safe < end && s.running(); {
+	commit()
+	for s.safe < end && s.running() {
 		commit()
 	}
 	var changes []func(record.Writer)
@@ -137,7 +140,7 @@ func (s *Stream) recount() {
 	s.lost += gone.Live
 	s.bytes -= gone.Bytes
 	s.outlines = nil
-	s.changes = append(changes, func(w record.Writer) { w.SetLane(s.state()) })
+	s.mends = append(changes, func(w record.Writer) { w.SetLane(s.state()) })
 	s.schedule()
 	commit()
 	notice.Lost = gone.Live + s.missing
@@ -155,7 +158,8 @@ func (s *Stream) recount() {
 	})
 }
 
-// mendRun settles the slots of what is not to be delivered, and returns what stores that, or nil.
+// mendRun settles the slots of what is not to be delivered, and returns what
+// stores that, or nil. It runs without s.mu.
 func (s *Stream) mendRun(r record.Run, head record.Seq, notice *record.Notice) func(record.Writer) {
 	var broken record.Blob
 	if m := r.Entries[0].Message; m != nil && m.Blob().ID != 0 && s.env.Store.Body(m.Blob()) == record.Broken {
@@ -187,8 +191,8 @@ func (s *Stream) mendRun(r record.Run, head record.Seq, notice *record.Notice) f
 }
 
 func (s *Stream) collectMends(w record.Writer) {
-	for _, write := range s.changes {
+	for _, write := range s.mends {
 		write(w)
 	}
-	s.changes = nil
+	s.mends = nil
 }

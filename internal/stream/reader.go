@@ -123,6 +123,7 @@ func (s *Stream) find(start Start) record.Seq {
 	for low < high {
 		middle := low + (high-low)/2
 		runs, _ := s.read(middle, 1)
+		// An unreadable run has no time of arrival.
 		if len(runs) == 0 || runs[0].Entries[0].Arrived == 0 || runs[0].Entries[0].Seq >= high {
 			high = middle
 			continue

@@ -81,7 +81,7 @@ func (s *Stream) update(change func()) {
 
 func (s *Stream) advance() {
 	if s.running() {
-		s.foundDamage(nil) // that of Open
+		s.foundDamage(nil) // mends what Open has found
 		s.trim()
 		s.serveLine()
 	}
@@ -116,13 +116,14 @@ func (s *Stream) read(from record.Seq, budget int) (runs []record.Run, sound boo
 	if !s.running() {
 		return nil, false
 	}
-	safe, mends := s.safe, s.mends
+	safe := s.safe
+	passes := s.passes
 	var damage error
 	s.unlocked(func() {
 		runs = s.env.Store.Runs(s.lane, from, budget)
 		damage = s.env.Store.Damaged(s.lane.Queue)
 	})
-	if mends != s.mends {
+	if passes != s.passes {
 		return runs, false
 	}
 	s.foundDamage(cmp.Or(damage, s.misfit(runs, from, safe)))

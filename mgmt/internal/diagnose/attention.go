@@ -46,8 +46,9 @@ type Node struct {
 	ClosedVHosts int64
 	// Links are those that run on the node.
 	Links []link.Status
-	// Trouble is the node's damage. ShowsOwnDamage has even that shown which is in none of the vhosts.
-	Trouble        persist.Trouble
+	// Trouble is the node's damage.
+	Trouble persist.Trouble
+	// ShowsOwnDamage includes the damage that belongs to no queue of the vhosts that are looked over.
 	ShowsOwnDamage bool
 }
 

@@ -13,7 +13,8 @@ import (
 const (
 	maxCredit     = 5 * time.Second
 	creditPerByte = time.Microsecond // so a megabyte a second is fast enough
-	stride        = 64 << 10
+	// stride is the most that one timed write sends, so that credit is earned along the way.
+	stride = 64 << 10
 )
 
 // ErrSlow ends the reads and writes of a request that has been cut off.
