@@ -2,12 +2,15 @@ package persist
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
+	"runtime"
 	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
@@ -54,4 +57,40 @@ func TestFlushesWithNoOutputStopNothing(t *testing.T) {
 		}
 		record.Sync(s)
 	})
+}
+
+func TestOnlyAFailureToWriteCountsAgainstFlushes(t *testing.T) {
+	cancelled := pebble.ErrCancelledCompaction
+	damaged := fmt.Errorf("block 7: %w", pebble.ErrCorruption)
+	for _, c := range []struct {
+		flushes []error
+		want    error
+	}{
+		{[]error{cancelled, cancelled, cancelled}, nil},
+		{[]error{damaged, damaged}, nil},
+		{[]error{cancelled, syscall.ENOSPC}, nil},
+		{[]error{syscall.ENOSPC, cancelled}, nil},
+		{[]error{syscall.ENOSPC, nil, syscall.ENOSPC}, nil},
+		{[]error{syscall.EIO, cancelled, syscall.EIO}, syscall.EIO},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var got error
+			s := &Store{onFailure: func(err error) {
+				got = err
+				runtime.Goexit()
+			}}
+			done := make(chan struct{})
+			go func() {
+				defer close(done)
+				for _, err := range c.flushes {
+					s.checkFlush(err)
+					time.Sleep(2 * flushPatience)
+				}
+			}()
+			<-done
+			if !errors.Is(got, c.want) {
+				t.Errorf("after %v it stops with %v, want %v", c.flushes, got, c.want)
+			}
+		})
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/rs/zerolog"
 
@@ -57,6 +58,9 @@ func (s *Store) checkFlush(err error) {
 	switch since := &s.space.unflushedSince; {
 	case err == nil || err.Error() == emptyFlush:
 		*since = time.Time{}
+	case errors.Is(err, pebble.ErrCancelledCompaction), pebble.IsCorruptionError(err):
+		// An excise came between, or a block that is blanked by now. Neither
+		// says whether the disk takes writes, and Pebble tries again.
 	case since.IsZero():
 		*since = time.Now()
 	case time.Since(*since) > flushPatience:
