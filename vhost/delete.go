@@ -34,6 +34,7 @@ func (d DeleteQueue) apply(v *VHost, out *Result) error {
 	if err := q.checkAccess(d.Owner); err != nil {
 		return err
 	}
+	q.goesAsEmpty.Store(d.IfEmpty)
 	return q.explain(v.removeQueue(q, d.only(), out))
 }
 
@@ -51,7 +52,9 @@ func (d DeleteQueue) only() (only queue.Condition) {
 type DropQueue struct {
 	Name string
 	ID   int64
-	only queue.Condition
+	// AsEmpty says that the queue's leader has judged a deletion if empty.
+	AsEmpty bool `cbor:",omitempty"`
+	only    queue.Condition
 }
 
 func (r DropQueue) doomed(v *VHost) []*Queue { return DeleteQueue{Name: r.Name}.doomed(v) }
@@ -59,6 +62,7 @@ func (r DropQueue) doomed(v *VHost) []*Queue { return DeleteQueue{Name: r.Name}.
 func (r DropQueue) apply(v *VHost, out *Result) error {
 	if q := v.queues[r.Name]; q != nil && q.stored.id == r.ID {
 		out.Existed = true
+		q.goesAsEmpty.Store(r.AsEmpty)
 		if err := v.removeQueue(q, r.only, out); !errors.Is(err, queue.ErrInUse) {
 			return err
 		}
@@ -109,7 +113,10 @@ func (v *VHost) removeQueue(q *Queue, only queue.Condition, out *Result) (err er
 }
 
 // Drop returns the command that deletes this very queue, whatever its state.
-func (q *Queue) Drop() Command { return DropQueue{Name: q.stored.name, ID: q.stored.id} }
+// met is the condition that its leader has found it to meet, if any.
+func (q *Queue) Drop(met queue.Condition) Command {
+	return DropQueue{Name: q.stored.name, ID: q.stored.id, AsEmpty: met&queue.IfEmpty != 0}
+}
 
 // deleteNamedInCluster never sends a condition in a command, where no node could judge it.
 func (v *VHost) deleteNamedInCluster(d DeleteQueue, by string) (Result, error) {
@@ -142,7 +149,7 @@ func (v *VHost) deleteInCluster(q *Queue, only queue.Condition, by string) (Resu
 	if err != nil && !errors.Is(err, queue.ErrDeleted) && (only != 0 || !errors.Is(err, ErrNoLeader)) {
 		return Result{}, q.explain(err)
 	}
-	out, err := v.env.Submit(v, q.Drop(), by)
+	out, err := v.env.Submit(v, q.Drop(only), by)
 	out.Existed = true // its leader may have been the quicker to delete it
 	out.Messages = count
 	return out, err
@@ -154,7 +161,7 @@ func (q *Queue) retire(only queue.Condition) (answered bool) {
 	if q.standIn != nil {
 		_, err = q.vhost.deleteInCluster(q, only, "")
 	} else {
-		_, err = q.vhost.Do(DropQueue{q.stored.name, q.stored.id, only})
+		_, err = q.vhost.Do(DropQueue{Name: q.stored.name, ID: q.stored.id, only: only})
 	}
 	if err != nil {
 		q.vhost.env.Log.Debug().Err(err).Str("queue", q.Name()).Msg("an unused queue was not deleted")

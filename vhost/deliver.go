@@ -22,6 +22,8 @@ type Delivered struct {
 	Refused  []int // a length limit turned these away
 	diverted []int // those of Refused that their queue dead-letters
 	Missed   []int // their queue was deleted after they were routed
+	// late are those of Missed whose queue was deleted for being empty. A confirm would say that it was not.
+	late []int
 	// Failed are those of which it is unknown, as too much of the cluster is out of reach.
 	Failed    []int
 	Congested []<-chan struct{}
@@ -43,10 +45,17 @@ func (b *Batch) Deliver(receipt Receipt) (out Delivered) {
 	default:
 		out = b.deliver(receipt, nil, nil)
 	}
-	if refused := slices.Concat(out.Refused, out.Failed); receipt != nil && len(refused) > 0 {
-		receipt.Refuse(refused)
+	if receipt != nil {
+		out.refuseTo(receipt)
 	}
 	return out
+}
+
+// refuseTo names the messages that must not be confirmed.
+func (d *Delivered) refuseTo(receipt Receipt) {
+	if refused := slices.Concat(d.Refused, d.Failed, d.late); len(refused) > 0 {
+		receipt.Refuse(refused)
+	}
 }
 
 // DeliverInUnit is Deliver for a caller that is inside VHost.Atomically. It
@@ -62,17 +71,20 @@ type answers struct {
 	Delivered
 }
 
-func (d *Delivered) note(indexes []int32, result queue.Appended, err error) {
+func (d *Delivered) note(q *Queue, indexes []int32, result queue.Appended, err error) {
 	for _, i := range result.Refused {
 		if d.Refused = append(d.Refused, int(indexes[i])); result.Diverted {
 			d.diverted = append(d.diverted, int(indexes[i]))
 		}
 	}
 	for i := 0; err != nil && i < len(indexes); i++ {
-		if errors.Is(err, queue.ErrDeleted) {
-			d.Missed = append(d.Missed, int(indexes[i]))
-		} else {
+		if !errors.Is(err, queue.ErrDeleted) {
 			d.Failed = append(d.Failed, int(indexes[i]))
+			continue
+		}
+		d.Missed = append(d.Missed, int(indexes[i]))
+		if q.goesAsEmpty.Load() {
+			d.late = append(d.late, int(indexes[i]))
 		}
 	}
 }
@@ -108,9 +120,9 @@ func (b *Batch) send(out *Delivered, receipt Receipt, awaited *answers, pace *pa
 			pace.admit(p.messages)
 			var err error
 			result, err = q.local.Load().take(p.messages, b.as, receipt)
-			out.note(p.indexes, result, err)
+			out.note(q, p.indexes, result, err)
 		} else if len(p.messages) > 0 {
-			result.Congested = q.standIn.Forward(p.messages, b.as, p.answerer(receipt, awaited))
+			result.Congested = q.standIn.Forward(p.messages, b.as, p.answerer(q, receipt, awaited))
 			if wide && result.Congested != nil {
 				<-result.Congested // in a cluster, what is on its way is the node's gate
 			}
@@ -132,10 +144,11 @@ func (b *Batch) send(out *Delivered, receipt Receipt, awaited *answers, pace *pa
 		}
 		out.Refused, out.Missed = append(out.Refused, awaited.Refused...), append(out.Missed, awaited.Missed...)
 		out.Failed, out.diverted = append(out.Failed, awaited.Failed...), append(out.diverted, awaited.diverted...)
+		out.late = append(out.late, awaited.late...)
 	}
 }
 
-func (p *parcel) answerer(receipt Receipt, awaited *answers) func(result queue.Appended, err error) {
+func (p *parcel) answerer(q *Queue, receipt Receipt, awaited *answers) func(result queue.Appended, err error) {
 	if receipt == nil && awaited == nil {
 		return nil
 	}
@@ -146,15 +159,14 @@ func (p *parcel) answerer(receipt Receipt, awaited *answers) func(result queue.A
 			defer awaited.Done()
 			awaited.mu.Lock()
 			defer awaited.mu.Unlock()
-			awaited.note(indexes, result, err)
+			awaited.note(q, indexes, result, err)
 		}
 	}
 	receipt.Hold()
 	return func(result queue.Appended, err error) {
 		var d Delivered
-		if d.note(indexes, result, err); len(d.Refused)+len(d.Failed) > 0 {
-			receipt.Refuse(append(d.Refused, d.Failed...))
-		}
+		d.note(q, indexes, result, err)
+		d.refuseTo(receipt)
 		receipt.Release()
 	}
 }

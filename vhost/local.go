@@ -208,10 +208,10 @@ func (l *Local) Expired() {
 	l.insist(func() bool { return l.queue.retire(queue.IfExpired) })
 }
 
-// Drop deletes a queue that is condemned.
-func (l *Local) Drop() {
+// Drop deletes a queue that is condemned, as it has met a condition.
+func (l *Local) Drop(met queue.Condition) {
 	l.insist(func() bool {
-		_, err := l.queue.vhost.env.Submit(l.queue.vhost, l.queue.Drop(), "")
+		_, err := l.queue.vhost.env.Submit(l.queue.vhost, l.queue.Drop(met), "")
 		return !isUndecided(err)
 	})
 }
@@ -223,6 +223,9 @@ func (l *Local) insist(ask func() (answered bool)) {
 		time.Sleep(pause)
 	}
 }
+
+// String implements queue.Owner.
+func (l *Local) String() string { return l.queue.String() }
 
 // Stirred implements queue.Owner.
 func (l *Local) Stirred() {

@@ -38,6 +38,8 @@ type Queue struct {
 	// In a cluster, what the next Local is to start with.
 	settings *queue.Settings
 	keyRule  *keyRule
+	// goesAsEmpty is set before each attempt to delete the queue, and says that it is one with if-empty.
+	goesAsEmpty atomic.Bool
 	// loggedDrop keeps dropped dead letters from flooding the log.
 	loggedDrop atomic.Bool
 }

@@ -80,7 +80,9 @@ func TestACondemnedQueueTakesNothingUnderANewLeaderAndGoes(t *testing.T) {
 		w.isolate(asker)
 		w.cutPower(asker, leader)
 		b := w.any(w.random)
-		b.publish("", "q", 100, labels(0, 5)...)()
+		if confirmed := b.publish("", "q", 100, labels(0, 5)...)(); len(confirmed) > 0 {
+			w.t.Errorf("%d messages are confirmed by a queue that was deleted for being empty", len(confirmed))
+		}
 		if b.vhost.FindQueue("q") != nil {
 			w.t.Errorf("publishes were answered while the queue was still there, with the lanes %v", b.store.Lanes(q.ID()))
 		}

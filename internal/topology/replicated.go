@@ -113,7 +113,7 @@ func (t *Topology) Apply(data []byte) (*Applied, error) {
 func (t *Topology) Sweep(queues []*vhost.Queue, here bool) *Applied {
 	var commands []Command
 	for _, q := range queues {
-		commands = append(commands, InVHost{q.VHost().Name(), q.Drop()})
+		commands = append(commands, InVHost{q.VHost().Name(), q.Drop(0)})
 	}
 	a := t.applyReplicated(proposal{}, commands)
 	if here && len(queues) > 0 {

@@ -63,7 +63,7 @@ func (h *host) recover() {
 }
 
 func (h *host) receive(from mesh.NodeID, f *requests) {
-	if h.condemned {
+	if h.isCondemned() {
 		h.turnAway(from, f, f.Ops)
 		h.unpinBodies(f)
 		return

@@ -141,7 +141,7 @@ func (s *standIn) Declared() queue.Status {
 	}
 	isCondemned := answered && r.Yes
 	if isCondemned {
-		_, _ = s.queue.VHost().Do(s.queue.Drop()) // if it fails, the leader goes on trying
+		_, _ = s.queue.VHost().Do(s.queue.Drop(queue.Condition(r.Value))) // if it fails, the leader goes on trying
 	}
 	status, _ := s.Peek()
 	return status

@@ -17,7 +17,8 @@ import (
 const (
 	// dropDelay leaves the deletion to the node that asked, which knows the user.
 	dropDelay = time.Second
-	// condemnedNode is no node's id. An entry for it in a queue's table of origins says that the queue is condemned.
+	// condemnedNode is no node's id. An entry for it in a queue's table of origins says that the queue is condemned,
+	// and has the condition that it met as its Last.
 	condemnedNode mesh.NodeID = 0
 	// firstLevelPause is all that the first level has: the queue stands still
 	// for so long after the check, and the deletion is expected by then.
@@ -49,16 +50,16 @@ func (h *host) checkDeletable(o *origin, op *op) {
 		h.reply(o, o.session, r, nil)
 		h.wait(nil, firstLevelPause)
 	default:
-		h.condemn(o, r)
+		h.condemn(o, r, only)
 	}
 }
 
 // condemn stores the verdict, and sends the answer once that is committed.
-func (h *host) condemn(o *origin, r result) {
-	h.condemned = true
+func (h *host) condemn(o *origin, r result, met queue.Condition) {
+	h.condemnedFor = met
 	if h.tenure != nil {
 		h.journal.Schedule(writeOnce(func(w record.Writer) {
-			w.Put(h.table(record.Origins), h.originKey(condemnedNode), wire.Encode(storedOrigin{}))
+			w.Put(h.table(record.Origins), h.originKey(condemnedNode), wire.Encode(storedOrigin{Last: uint64(met)}))
 		}))
 	}
 	h.mu.Lock()
@@ -69,8 +70,12 @@ func (h *host) condemn(o *origin, r result) {
 }
 
 func (h *host) dropLater() {
-	time.AfterFunc(dropDelay, func() { h.onceCondemned(h.local.Drop) })
+	met := h.condemnedFor
+	drop := func() { h.local.Drop(met) }
+	time.AfterFunc(dropDelay, func() { h.onceCondemned(drop) })
 }
+
+func (h *host) isCondemned() bool { return h.condemnedFor != 0 }
 
 // onceCondemned runs f aside, unless the tenure ends before the verdict is committed.
 func (h *host) onceCondemned(f func()) {
@@ -85,11 +90,12 @@ func (h *host) onceCondemned(f func()) {
 }
 
 // turnAway leaves a condemned queue's requests unanswered, to end with its deletion.
-// A declaration gets Yes, for condemned, as its client must not be told that the queue is there.
+// A declaration gets Yes, for condemned, and the condition, as its client must not be told that the queue is there.
 func (h *host) turnAway(from mesh.NodeID, f *requests, ops []*op) {
 	for _, o := range ops {
 		if o.Kind == declareOp {
-			answer := &events{Queue: f.Queue, Session: f.Session, Events: []event{{Reply: &result{Number: o.Number, Yes: true}}}}
+			verdict := result{Number: o.Number, Yes: true, Value: int64(h.condemnedFor)}
+			answer := &events{Queue: f.Queue, Session: f.Session, Events: []event{{Reply: &verdict}}}
 			h.onceCondemned(func() { h.relay.sendEvents(from, answer) })
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/leveret/leveret/internal/cluster/mesh"
 	"github.com/leveret/leveret/internal/cluster/replica"
 	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -42,12 +43,12 @@ type host struct {
 	collected                []events // with the node in place of the queue
 
 	// The tasks' own.
-	recovering bool
-	condemned  bool
-	desertion  *time.Timer // nil unless an auto-delete queue has lost its last consumer
-	deferred   []deferredFrame
-	lastStamp  int64
-	asking     []asker // the first has the turn
+	recovering   bool
+	condemnedFor queue.Condition // what it was found to meet, or 0
+	desertion    *time.Timer     // nil unless an auto-delete queue has lost its last consumer
+	deferred     []deferredFrame
+	lastStamp    int64
+	asking       []asker // the first has the turn
 }
 
 type deferredFrame struct {
@@ -148,7 +149,9 @@ func (h *host) open(before *host) {
 	if h.tenure != nil {
 		lanes, origins = h.relay.Store.Lanes(h.queue.ID()), h.loadOrigins()
 	}
-	h.condemned = origins[condemnedNode] != nil
+	if verdict := origins[condemnedNode]; verdict != nil {
+		h.condemnedFor = queue.Condition(verdict.Last)
+	}
 	env := *h.relay.Queues
 	env.Journal, env.Store = h.journal, h.store
 	if h.tenure != nil {
@@ -159,7 +162,7 @@ func (h *host) open(before *host) {
 	h.mu.Lock()
 	h.local, h.origins = local, origins
 	for node, o := range origins {
-		if o.Engaged && h.relay.Mesh.Up(node) && !h.condemned {
+		if o.Engaged && h.relay.Mesh.Up(node) && !h.isCondemned() {
 			h.awaited = append(h.awaited, node)
 		}
 	}
@@ -167,7 +170,7 @@ func (h *host) open(before *host) {
 	if h.isOver() {
 		return
 	}
-	if h.condemned {
+	if h.isCondemned() {
 		h.dropLater()
 	} else {
 		h.startRecovery()

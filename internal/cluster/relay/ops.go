@@ -29,7 +29,7 @@ func (h *host) carryOut(from mesh.NodeID, f *requests) {
 	o.Results = slices.DeleteFunc(o.Results, func(r result) bool { return r.Number < f.Floor })
 	h.mu.Unlock()
 	for i := 0; i < len(f.Ops) && !h.isOver(); {
-		if h.condemned {
+		if h.isCondemned() {
 			h.turnAway(from, f, f.Ops[i:])
 			return
 		}
@@ -76,7 +76,10 @@ func (h *host) lasting(o *origin, op *op) (congested <-chan struct{}) {
 	case op.Kind == publishOp && !h.hasBody(o, op):
 		r.Refusal = errTorn
 	case op.Kind == publishOp:
-		appended, _ := h.local.Admit(op.Messages, vhost.Admission(op.Value)) // a queue that fails has a host that is over
+		appended, err := h.local.Admit(op.Messages, vhost.Admission(op.Value))
+		if err != nil && !h.isOver() { // otherwise nothing of this is committed or answered
+			r.Refusal = refusal(err)
+		}
 		r.Refused, r.Yes, congested = appended.Refused, appended.Diverted, appended.Congested
 	case op.Kind == settleOp:
 		h.settle(o, op.Refs, queue.Outcome(op.Value))
@@ -118,7 +121,7 @@ func (h *host) callWhenSure(o *origin, op *op, putOffs int) {
 	session := o.session
 	time.AfterFunc(putOffTime, func() {
 		h.post(func() {
-			if o.session == session && !h.condemned {
+			if o.session == session && !h.isCondemned() {
 				h.callWhenSure(o, op, putOffs-1)
 			}
 		})

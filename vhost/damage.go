@@ -1,4 +1,0 @@
-package vhost
-
-// String implements queue.Owner.
-func (l *Local) String() string { return l.queue.String() }
