@@ -140,12 +140,13 @@ func (ch *channel) deliver(batch *vhost.Batch, count int) {
 }
 
 // holdBackBetweenSteps sets w aside, so that nothing that runs during the wait
-// flushes it again. If the connection ends meanwhile, w's other publishes are dropped.
+// flushes it again. If the channel or the connection ends meanwhile, w's other publishes are dropped.
 func (c *conn) holdBackBetweenSteps(w *work) {
 	c.work = nil
 	c.interrupted = c.holdBack()
 	c.work = w
-	if c.interrupted != nil && (w.outcome == queue.Ack || w.outcome == queue.Discard) {
+	dropsTheRest := c.interrupted != nil || w.publisher.closing
+	if dropsTheRest && (w.outcome == queue.Ack || w.outcome == queue.Discard) {
 		w.outcome = queue.Requeue // a task must not be done with while its result is dropped
 	}
 }
