@@ -125,9 +125,7 @@ func (b *Broker) restartApp(a *app, again bool) {
 		return
 	}
 	err := a.stop()
-	if !again {
-		b.config.Log.Error().Msg("this node was removed from its cluster, and serves no more. To join again, start it on an empty data folder")
-	} else if err == nil {
+	if again && err == nil {
 		err = b.startApp()
 	}
 	if err != nil && b.ctx.Err() == nil {

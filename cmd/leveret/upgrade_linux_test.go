@@ -34,7 +34,9 @@ type largeBodies struct {
 	sent int
 }
 
-func (*largeBodies) body(number int) []byte { return bytes.Repeat(fmt.Appendf(nil, "%8d", number), 150_000) }
+func (*largeBodies) body(number int) []byte {
+	return bytes.Repeat(fmt.Appendf(nil, "%8d", number), 150_000)
+}
 
 func (l *largeBodies) exchange(leader int) {
 	l.lead(leader, "large")

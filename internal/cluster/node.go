@@ -107,6 +107,8 @@ type Node struct {
 	// news closes, and is made anew, at any change that someone may wait for.
 	news              chan struct{}
 	serving, replaced bool
+	topologyIsDamaged bool
+	yieldedAt         time.Time
 	expelled          error // why the cluster has no place for it, or nil
 	downSince         map[mesh.NodeID]time.Time
 	machineState
@@ -191,23 +193,6 @@ func (n *Node) open(ctx context.Context) (err error) {
 	n.watchForDamage()
 	n.working.Go(n.tickLoop)
 	n.working.Go(n.countLoop)
-	return nil
-}
-
-// checkStore refuses a member that has lost who it is, or part of the topology. It would differ from the others.
-func checkStore(store *persist.Store) error {
-	logs := store.Logs()
-	if len(logs) == 0 {
-		return nil
-	}
-	damage := store.Damaged(persist.TopologyGroup)
-	if store.Identity() == nil {
-		damage = errors.New("the record of which member this is, is lost")
-	}
-	if damage != nil {
-		return fmt.Errorf("the cluster's own records are damaged: %w. Start this node on an empty folder, and the others will fill it; "+
-			"if they are lost, see leveret check --help", damage)
-	}
 	return nil
 }
 
@@ -303,9 +288,7 @@ func (n *Node) expel(why error) {
 	if !serving || !isFirst {
 		return
 	}
-	if errors.Is(why, mesh.ErrOutdated) {
-		n.options.Log.Error().Msg(why.Error())
-	}
+	n.options.Log.Error().Err(why).Msg("the node serves no more")
 	n.options.Removed()
 }
 
@@ -392,6 +375,7 @@ func (n *Node) tickLoop() {
 		n.tickLease(ticks%5 == 0)
 		n.resend(false)
 		n.tickSteward()
+		n.yieldTopology()
 		n.mu.Unlock()
 		n.tickHandOvers()
 		select {

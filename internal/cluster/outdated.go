@@ -29,6 +29,7 @@ type countState struct {
 	counts          promiseCounts // Own rises only once it is stored
 	process         uint64        // random, and new at each start
 	heardIsUnstored bool
+	turnedAway      uint64 // the process that was last logged as outdated
 }
 
 // loadCounts returns what the node says of itself in each greeting, until it stops.
@@ -48,7 +49,15 @@ func (n *Node) isOutdated(peer mesh.NodeID, start mesh.PromiseCount) bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	heard := n.counts.Heard[peer]
-	return heard.Process != start.Process && heard.Count > start.Count
+	if heard.Process == start.Process || heard.Count <= start.Count {
+		return false
+	}
+	if member := n.members[peer]; member != nil && n.turnedAway != start.Process {
+		n.turnedAway = start.Process
+		n.options.Log.Error().Str("node", member.Name).Msg("a member was turned away, as it has started on an older copy of its data folder. " +
+			"If it has served on that copy, this node may have confirmed messages that the others lack: back it up, and see the manual on clustering")
+	}
+	return true
 }
 
 func (n *Node) receiveCount(from mesh.NodeID, payload []byte) error {

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"math/rand/v2"
 	"net"
 	"slices"
 	"sync"
@@ -19,6 +20,9 @@ const (
 	rebuildPause = 100 * time.Millisecond
 	// searchPause follows a search that has found no better copy, which may have read every replica.
 	searchPause = 30 * time.Second
+	// answerPatience is how long a queue waits for a replica that is down or behind, and may be the better copy.
+	answerPatience = time.Minute
+	answerPause    = 5 * time.Second
 	// verifyPatience is how long another node may take to read its copy.
 	verifyPatience = 10 * time.Minute
 )
@@ -56,7 +60,11 @@ type rebuild struct {
 func (n *Node) watchForDamage() {
 	suspect := func(groups []uint64) {
 		for _, id := range groups {
-			if damage := n.options.Store.Damaged(id); id != persist.TopologyGroup && damage != nil {
+			switch damage := n.options.Store.Damaged(id); {
+			case damage == nil:
+			case id == persist.TopologyGroup:
+				n.distrustTopology(damage)
+			default:
 				n.rebuildLater(id, damage)
 			}
 		}
@@ -142,6 +150,7 @@ func (n *Node) runRebuild(r *rebuild, damage error) (noBetterCopy bool) {
 	endReport := func() {}
 	defer func() { endReport() }()
 	var pause time.Duration
+	patience := time.Now().Add(answerPatience)
 	for sleep(n.ctx, pause) == nil {
 		pause = rebuildPause
 		q, exists := n.surveyQueue(r.queue)
@@ -165,6 +174,10 @@ func (n *Node) runRebuild(r *rebuild, damage error) (noBetterCopy bool) {
 		allAnswered := q.leader != 0
 		if !broken && q.leader != 0 {
 			source, allAnswered = n.findBetterCopy(q, own)
+			allAnswered = allAnswered || time.Now().After(patience)
+			if source == 0 {
+				pause = answerPause
+			}
 		}
 		if source == 0 && allAnswered && q.leader == n.Self {
 			return true
@@ -220,18 +233,19 @@ func (q *surveyed) isInSync(node mesh.NodeID) bool {
 	})
 }
 
-// findBetterCopy asks the leader first. It does not wait for a node that is down.
+// findBetterCopy asks the leader first, and the others by chance, as at the first level their answers are guesses.
 func (n *Node) findBetterCopy(q surveyed, own condition) (source mesh.NodeID, allAnswered bool) {
 	nodes := q.nodes()
+	rand.Shuffle(len(nodes), func(i, j int) { nodes[i], nodes[j] = nodes[j], nodes[i] })
 	if i := slices.Index(nodes, q.leader); i > 0 {
 		nodes[0], nodes[i] = nodes[i], nodes[0]
 	}
 	allAnswered = true
 	for _, node := range nodes {
-		if node == n.Self || !n.mesh.Up(node) || !slices.Contains(q.voters(), node) {
+		if node == n.Self || !slices.Contains(q.voters(), node) {
 			continue
 		}
-		if !q.isInSync(node) {
+		if !n.mesh.Up(node) || !q.isInSync(node) {
 			allAnswered = false // it may be the better copy, once it has caught up
 			continue
 		}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -14,6 +15,8 @@ import (
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/vhost"
 )
 
 // withDamage gives a test a queue of ten messages, each in a run of its own, beside another queue.
@@ -215,4 +218,67 @@ func TestAQueueIsNotToldThatItIsReplacedBeforeItsTenureHasEnded(t *testing.T) {
 			w.t.Error("it is told to set the damage aside")
 		}
 	})
+}
+
+// fillMemTables gets what has been written into tables, and has none of it read into the cache.
+func (b *boot) fillMemTables() {
+	filler, writer := b.store.NewBlob(64 << 20)
+	for range 64 {
+		writer.Add(make([]byte, 1<<20))
+	}
+	record.Sync(b.store)
+	b.store.Unpin(filler)
+	synctest.Wait()
+}
+
+func TestALeaderWithADamagedTopologyLetsAnotherFillANewDisk(t *testing.T) {
+	withDamage(t, func(w *world, _ uint64, damaged *host, others []*host) {
+		b, marker := damaged.current.Load(), label{2, 1}
+		w.declare(b, "marked", amqp.Field{Name: "note", Value: marker.body(6000)})
+		b.fillMemTables()
+		w.eventually("it leads the topology", time.Minute, func() error {
+			b.mu.Lock()
+			defer b.mu.Unlock()
+			if b.leader == b.Self {
+				return nil
+			}
+			b.replicas.Transfer(persist.TopologyGroup, b.leader, b.Self)
+			return errors.New("it follows")
+		})
+		w.flipInTables(damaged, marker)
+
+		w.stop(others[0])
+		others[0].disk = vfs.NewCrashableMem()
+		w.start(others[0])
+		w.awaitHealth()
+		notices := b.store.Trouble().Notices
+		if !slices.ContainsFunc(notices, func(n record.Notice) bool { return strings.Contains(n.Problem, "cannot start again") }) {
+			w.t.Errorf("the notices are %v", notices)
+		}
+	})
+}
+
+func TestAQueueWaitsForAnAbsentReplicaBeforeItSetsDamageAside(t *testing.T) {
+	for absence, lost := range map[time.Duration]int64{answerPatience / 2: 0, 2 * answerPatience: 1} {
+		t.Run(absence.String(), func(t *testing.T) {
+			withDamage(t, func(w *world, id uint64, leader *host, others []*host) {
+				w.stop(others[1])
+				leader.spoilRun(id)
+				others[0].spoilRun(id)
+				leader.current.Load().replicas.Reopen(id)
+				time.Sleep(time.Second)
+				r, err := leader.current.Load().consume(w.t, "q", vhost.Consume{Prefetch: 10})
+				w.must(err)
+				time.Sleep(absence)
+				w.start(others[1])
+				for range 10 - lost {
+					r.settle(w.next(r), queue.Ack)
+				}
+				w.awaitRebuilding()
+				if got := w.lostOnAllNodes(); got != lost {
+					w.t.Errorf("%d messages are set aside", got)
+				}
+			})
+		})
+	}
 }

@@ -78,7 +78,7 @@ type PromiseCount struct {
 
 // For these reasons a cluster has no place for a node.
 var (
-	ErrRemoved  = errors.New("this node was removed from its cluster")
+	ErrRemoved  = errors.New("this node was removed from its cluster. To join again, start it on an empty data folder")
 	ErrOutdated = errors.New("this node's data folder is an older copy of a cluster's member, which would undo what that member has promised since. " +
 		"If the cluster runs, start on an empty folder; if it is lost, see leveret detach --help")
 )
@@ -226,16 +226,12 @@ func (m *Mesh) introduce() introduction {
 	return introduction{Knows: m.knows, Start: m.member.Start}
 }
 
-// isOutdated logs a peer that is. A node that asks to join is no member, and has promised nothing.
+// isOutdated judges a peer. A node that asks to join is no member, and has promised nothing.
 func (m *Mesh) isOutdated(purpose Purpose, id NodeID, other introduction) bool {
 	m.mu.RLock()
 	judge := m.member.IsOutdated
 	m.mu.RUnlock()
-	if purpose == ForJoining || judge == nil || !judge(id, other.Start) {
-		return false
-	}
-	m.warnings.Warn().Uint16("node", uint16(id)).Msg("a member was turned away, as it has started on an older copy of its data folder")
-	return true
+	return purpose != ForJoining && judge != nil && judge(id, other.Start)
 }
 
 // Open connects to a member. The caller closes the connection, or else Close does.
