@@ -31,7 +31,10 @@ func (w *worker) deleteIfEmpty() error {
 	}
 	answered := make(chan struct{})
 	held := make(chan bool, 1)
-	first := oneOf(w.rand, 0, time.Duration(w.rand.IntN(10_000))*time.Microsecond, 100*time.Millisecond, 100*time.Millisecond)
+	first := 100 * time.Millisecond // later than any answer that no fault holds up
+	if w.oneIn(3) {
+		first = time.Duration(w.rand.IntN(8000)) * time.Microsecond
+	}
 	go func() { held <- publisher.publishUntilHeld(name, first, answered) }()
 	w.delicate()
 	_, refusal := w.ch.QueueDelete(name, false, true, false)

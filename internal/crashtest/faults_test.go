@@ -168,14 +168,34 @@ func (w *world) anyOutage() time.Duration {
 }
 
 // freeze stops a node's sockets and its disk. Its timers go on, as no test can stop those.
+func (p *process) freeze(d time.Duration) {
+	p.endpoint.Freeze(d)
+	p.links.Freeze(d)
+}
+
 func (w *world) freeze() {
 	d := w.anyOutage()
-	w.strike(func(p *process) {
-		p.endpoint.Freeze(d)
-		p.links.Freeze(d)
-	})
+	w.strike(func(p *process) { p.freeze(d) })
 	if w.random.IntN(3) > 0 {
 		time.Sleep(d)
+	}
+}
+
+// freezeAtEachStep goes through the requests of a row or two, as chance would seldom hit the one step that matters.
+func (w *world) freezeAtEachStep() {
+	rows := w.delicateRows()
+	w.random.Shuffle(len(rows), func(i, j int) { rows[i], rows[j] = rows[j], rows[i] })
+	for _, row := range rows[:min(len(rows), 2)] {
+		for steps := range requestSteps {
+			t := &trap{row: row, counts: tellsPeer, steps: steps}
+			if row.Name == crashtest.LargeRow {
+				t.counts = sendsBulk
+			}
+			d := 3*time.Second + w.upTo(time.Second)
+			w.tell("freeze at step %d", steps)
+			w.strikeBy(t, func(p *process) { p.freeze(d) })
+			time.Sleep(d + time.Second)
+		}
 	}
 }
 

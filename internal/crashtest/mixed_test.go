@@ -39,6 +39,9 @@ type plan struct {
 	// rounds is how many times one of the faults strikes.
 	rounds int
 
+	// stepwise has a cluster first go through freezeAtEachStep.
+	stepwise bool
+
 	smallDisk       bool
 	smallBudget     bool
 	skewedClocks    bool
@@ -54,6 +57,7 @@ func newPlan(seed uint64) plan {
 	if p.nodes > 1 {
 		p.skewedClocks = r.IntN(4) == 0
 		p.logForTheAbsent = oneOf[int64](r, 0, 1, 2000)
+		p.stepwise = r.IntN(4) == 0
 		size = oneOf(r, 4, 8, 14)
 	}
 	p.rows = crashtest.Choose(r, size, !p.skewedClocks)
@@ -83,6 +87,9 @@ func (w *world) runMixed() {
 		w.cutStartups(w.hosts[0])
 	}
 	w.begin()
+	if w.stepwise {
+		w.freezeAtEachStep()
+	}
 	for range w.rounds {
 		// Some faults come while the last has hardly begun.
 		w.sleepUpTo(w.pace() / oneOf[time.Duration](w.random, 1, 2, 2, 100))

@@ -2,6 +2,7 @@ package crashtest_test
 
 import (
 	"bytes"
+	"fmt"
 	"runtime/debug"
 	"slices"
 	"sync"
@@ -37,6 +38,9 @@ type trap struct {
 	inside string
 }
 
+// requestSteps is about how many messages to its peers one request takes a node.
+const requestSteps = 5
+
 // longestRush is how long a trap waits, with clients at work.
 const longestRush = 40 * time.Millisecond
 
@@ -44,22 +48,32 @@ const longestRush = 40 * time.Millisecond
 // or in the middle of one client's request. act must not wait. strike returns
 // the node's host, or nil if none serves.
 func (w *world) strike(act func(*process)) *host {
+	if delicate := w.delicateRows(); len(delicate) > 0 && w.random.IntN(2) == 0 {
+		return w.strikeBy(w.trapFor(oneOf(w.random, delicate...)), act)
+	}
+	return w.strikeBy(&trap{counts: anyStep, steps: w.random.IntN(300)}, act)
+}
+
+func (p plan) delicateRows() []*crashtest.Row {
+	return slices.DeleteFunc(slices.Clone(p.rows), func(row *crashtest.Row) bool { return !row.Delicate })
+}
+
+func (w *world) strikeBy(t *trap, act func(*process)) (struck *host) {
 	serving := w.servingProcesses()
 	if len(serving) == 0 {
 		return nil
 	}
 	anyNode := oneOf(w.random, serving...)
-	t := &trap{victim: anyNode, counts: anyStep, steps: w.random.IntN(300)}
-	rushing := w.rows
-	delicate := slices.DeleteFunc(slices.Clone(w.rows), func(row *crashtest.Row) bool { return !row.Delicate })
-	if len(delicate) > 0 && w.random.IntN(2) == 0 {
-		t = w.trapFor(oneOf(w.random, delicate...))
-		rushing = []*crashtest.Row{t.row}
+	rushing := []*crashtest.Row{t.row}
+	during := "a request of the row " + fmt.Sprint(t.row)
+	if t.row == nil {
+		t.victim = anyNode
+		rushing = w.rows
+		during = "a rush"
 	}
-	var struck *host
 	t.act = func(p *process) {
 		w.load.Load().Disturb()
-		w.tell("  strikes %s, in a rush of %d rows", p.host.name, len(rushing))
+		w.tell("  strikes %s, in %s", p.host.name, during)
 		struck = p.host
 		act(p)
 	}
@@ -77,7 +91,7 @@ func (w *world) trapFor(row *crashtest.Row) *trap {
 	case row.Name == crashtest.LargeRow:
 		return &trap{row: row, counts: sendsBulk, steps: w.random.IntN(oneOf(w.random, 3, 30))}
 	}
-	return &trap{row: row, counts: oneOf(w.random, tellsPeer, tellsPeer, anyStep), steps: w.random.IntN(6)}
+	return &trap{row: row, counts: oneOf(w.random, tellsPeer, tellsPeer, anyStep), steps: w.random.IntN(requestSteps)}
 }
 
 func (w *world) set(t *trap) {
