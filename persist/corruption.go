@@ -2,7 +2,10 @@ package persist
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
+	"io/fs"
+	"runtime/debug"
 	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -18,25 +21,37 @@ import (
 //
 // Pebble may hold its own lock, so nothing here uses the database's keys.
 func (s *Store) onCorruption(info pebble.DataCorruptionInfo) {
-	s.blanking.Lock()
-	defer s.blanking.Unlock()
-	if err := s.blankBadBlocks(info); err != nil {
-		s.Fail(fmt.Errorf("%s is damaged, and cannot be read around (see leveret check --help): %w", info.Path, err))
-	}
+	s.readAround(info.Path, pebble.KeyRange{Start: info.Bounds.Start, End: info.Bounds.End.Key})
 	// An excise takes a failed read for the end of the table, and would drop the rest of it.
-	if s.excising.Load() > 0 {
-		s.Fail(fmt.Errorf("%s was found damaged while tables were being cut; the node can be started again", info.Path))
+	if calledByExcise() {
+		s.Fail(fmt.Errorf("%s was found damaged where it was being cut; the node can be started again", info.Path))
 	}
 }
 
-func (s *Store) blankBadBlocks(info pebble.DataCorruptionInfo) error {
+// calledByExcise reports whether this goroutine is cutting a table. Pebble tells
+// of damage on the goroutine of each read that fails, but not what the read was for.
+func calledByExcise() bool {
+	return bytes.Contains(debug.Stack(), []byte(".(*DB).exciseTable("))
+}
+
+// readAround blanks the bad blocks of the file at path, which has a table of these keys.
+func (s *Store) readAround(path string, keys pebble.KeyRange) {
+	s.blanking.Lock()
+	defer s.blanking.Unlock()
+	err := s.blankBadBlocks(path, keys)
+	if err != nil {
+		s.Fail(fmt.Errorf("%s is damaged, and cannot be read around (see leveret check --help): %w", path, err))
+	}
+}
+
+func (s *Store) blankBadBlocks(path string, keys pebble.KeyRange) error {
 	files := s.space.files
-	bad, err := dbfiles.FindBadBlocks(files, info.Path, s.extentOf(info))
+	bad, err := dbfiles.FindBadBlocks(files, path, s.extentOf(path, keys))
 	if err != nil || len(bad) == 0 { // another reader has met the same block
 		return err
 	}
-	name := files.PathBase(info.Path)
-	kept := s.keepFile(name, func(path string) error { return vfs.Copy(files, info.Path, path) })
+	name := files.PathBase(path)
+	kept := s.keepFile(name, func(aside string) error { return vfs.LinkOrCopy(files, path, aside) })
 	problem := fmt.Sprintf("the table %s had damaged blocks (%d), whose records are lost", name, len(bad))
 	s.RaiseFormat() // the first release would not look for the loss
 	s.Report(record.Notice{Problem: problem, File: kept})
@@ -46,20 +61,20 @@ func (s *Store) blankBadBlocks(info pebble.DataCorruptionInfo) error {
 	}
 	s.suspects.add(losses)
 	s.bodies.forget()
-	return dbfiles.Blank(files, info.Path, bad)
+	return s.tables.Blank(path, bad)
 }
 
 // extentOf describes a file, which excises may have cut into several tables.
 // One that is no longer listed is only read to the end by iterators that are open.
-func (s *Store) extentOf(info pebble.DataCorruptionInfo) dbfiles.Extent {
-	extent := dbfiles.Extent{Keys: pebble.KeyRange{Start: info.Bounds.Start, End: info.Bounds.End.Key}, Oldest: unusedSeq}
+func (s *Store) extentOf(path string, keys pebble.KeyRange) dbfiles.Extent {
+	extent := dbfiles.Extent{Keys: keys, Oldest: unusedSeq}
 	if !s.opened.Load() {
 		return extent
 	}
 	levels, err := s.db.SSTables()
 	s.must(err)
 	for _, t := range slices.Concat(levels...) {
-		if t.BackingSSTNum.String()+".sst" != s.space.files.PathBase(info.Path) {
+		if fileOf(t) != s.space.files.PathBase(path) {
 			continue
 		}
 		extent.Oldest = t.SmallestSeqNum
@@ -73,18 +88,36 @@ func (s *Store) extentOf(info pebble.DataCorruptionInfo) dbfiles.Extent {
 	return extent
 }
 
+func fileOf(t pebble.SSTableInfo) string { return t.BackingSSTNum.String() + ".sst" }
+
 // unusedSeq is among the numbers that Pebble gives to no write.
 const unusedSeq = 1
 
-// whileExcising runs an excise of keys. It first reads what the excise will, at
-// both ends, so that damage there is out of the way. See onCorruption.
-func (s *Store) whileExcising(keys pebble.KeyRange, excise func() error) error {
-	s.scan(nil, nil, func(it *cursor) {
-		it.SeekLT(keys.Start)
-		s.must(it.Error())
-		it.SeekGE(keys.End)
+// prepareExcise reads what an excise of keys will, so that damage there is out
+// of the way: see onCorruption. It reads each table by itself, as a cursor would
+// skip what a deleted range covers.
+func (s *Store) prepareExcise(keys pebble.KeyRange) {
+	// The cursor keeps the files from being removed, but for those made after it.
+	s.scan(nil, nil, func(*cursor) {
+		levels, err := s.db.SSTables()
+		s.must(err)
+		for _, t := range slices.Concat(levels...) {
+			table := pebble.KeyRange{Start: t.Smallest.UserKey, End: t.Largest.UserKey}
+			if !isCutAt(table, keys.Start) && !isCutAt(table, keys.End) {
+				continue
+			}
+			path := s.space.files.PathJoin(s.space.dir, databaseDir, fileOf(t))
+			err := dbfiles.ReadEdges(s.space.files, path, keys)
+			if pebble.IsCorruptionError(err) {
+				s.readAround(path, table)
+			} else if !errors.Is(err, fs.ErrNotExist) {
+				s.must(err)
+			}
+		}
 	})
-	s.excising.Add(1)
-	defer s.excising.Add(-1)
-	return excise()
+}
+
+// isCutAt reports whether a table has keys both below key and from it on.
+func isCutAt(table pebble.KeyRange, key []byte) bool {
+	return bytes.Compare(table.Start, key) < 0 && bytes.Compare(key, table.End) <= 0
 }

@@ -10,11 +10,14 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
+	"github.com/leveret/leveret/persist/internal/dbfiles"
 	"github.com/leveret/leveret/persist/internal/layout"
 	"github.com/leveret/leveret/persist/record"
 )
@@ -177,4 +180,109 @@ func TestBlanksOfTwoTablesCanBeCompactedTogether(t *testing.T) {
 		t.Error("the definition is there, or its loss is not known")
 	}
 	ok(t, s.compactAll())
+}
+
+// runGap lies between a queue's last run and the next queue.
+func runGap(queue uint64) pebble.KeyRange {
+	gap := layout.RunKey(nil, record.Lane{Queue: queue}, runsPerQueue+1, 0)
+	return pebble.KeyRange{Start: gap, End: append(slices.Clone(gap), 0)}
+}
+
+func TestDamageMetDuringAnExciseStopsNothing(t *testing.T) {
+	files := writeQueues(t)
+	flipInTable(t, files, randomBody(2, 5))
+	var armed atomic.Bool
+	cutting, resume := make(chan struct{}), make(chan struct{})
+	s := openStore(t, errorfs.Wrap(files, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if op.Kind == errorfs.OpFileReadAt && calledByExcise() && armed.CompareAndSwap(true, false) {
+			close(cutting)
+			<-resume
+		}
+		return nil
+	})), "data")
+	s.holds(layout.RunKey(nil, record.Lane{Queue: 3}, 5, 0)) // so that no read waits for the excise to open the table
+	armed.Store(true)
+	cut := make(chan error)
+	go func() { cut <- s.excise(runGap(1)) }()
+	select {
+	case <-cutting:
+	case err := <-cut:
+		t.Fatalf("the excise read nothing, and returns %v", err)
+	}
+	s.lookUp(layout.RunKey(nil, record.Lane{Queue: 2}, 5, 0), func([]byte) { t.Error("the damaged run is read") })
+	close(resume)
+	ok(t, <-cut)
+	s.wantRuns(2, 5)
+}
+
+func TestExciseBesideDamageThatIsDeletedStopsNothing(t *testing.T) {
+	files := writeQueues(t)
+	flipInTable(t, files, randomBody(2, runsPerQueue))
+	s := openStore(t, files, "data")
+	gap := runGap(2)
+	ok(t, s.db.DeleteRange(layout.RunKey(nil, record.Lane{Queue: 2}, runsPerQueue-1, 0xFF), gap.End, pebble.Sync))
+	ok(t, s.excise(gap))
+	ok(t, s.db.Flush())
+	s.wantRuns(2, runsPerQueue)
+}
+
+func TestExciseThatItselfMeetsDamageStopsBeforeItCuts(t *testing.T) {
+	files := writeQueues(t)
+	flipInTable(t, files, randomBody(2, runsPerQueue))
+	result := make(chan error, 1)
+	s, err := Open(Options{Dir: "data", FS: files, OnFailure: func(err error) { result <- err }})
+	ok(t, err)
+	go func() { result <- s.db.Excise(context.Background(), runGap(2)) }()
+	if err := <-result; err == nil || !strings.Contains(err.Error(), "being cut") {
+		t.Errorf("it ends with %v", err)
+	}
+}
+
+func TestBlankingLeavesALinkedTableAsItWas(t *testing.T) {
+	files := writeQueues(t)
+	table := flipInTable(t, files, randomBody(2, 5))
+	ok(t, files.Link("data/store/"+table, "data/linked"))
+	s := openStore(t, files, "data")
+	before, err := s.readFile("linked")
+	ok(t, err)
+	s.wantRuns(2, 5)
+	after, err := s.readFile("linked")
+	ok(t, err)
+	if !bytes.Equal(before, after) {
+		t.Error("the link has changed")
+	}
+}
+
+func TestDamagedChunkIsReportedAndBlamesNoGroup(t *testing.T) {
+	s := openStore(t, vfs.NewMem(), "data")
+	const blob = 7
+	chunk := layout.ChunkKey(nil, blob)
+	piece := layout.PieceKey(blob, 0)
+	ok(t, s.db.Set(chunk, nil, pebble.Sync))
+	ok(t, s.db.Set(layout.ChunkKey(layout.OwnerPrefix(nil, blob), blob), nil, pebble.Sync))
+	if groups := s.groupsTouched([]loss{{First: piece, Last: piece}, {First: chunk, Last: chunk}}); len(groups) > 0 {
+		t.Errorf("it blames %v", groups)
+	}
+	if notices := s.Trouble().Notices; len(notices) != 1 || !strings.Contains(notices[0].Problem, "transactions") {
+		t.Errorf("the notices are %+v", notices)
+	}
+}
+
+func TestLargeDamagedBlockIsCaughtBeforePebbleSearchesIt(t *testing.T) {
+	files := vfs.NewMem()
+	s := openStore(t, files, "data")
+	large := make([]byte, PieceSize)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(large)
+	s.write(func(w record.Writer) { w.Put(record.Table{Queue: 4}, nil, large) })
+	ok(t, s.db.Flush())
+	s.close()
+	path := "data/store/" + flipInTable(t, files, large[PieceSize/2:])
+	key := layout.TableKey(nil, record.Table{Queue: 4}, nil)
+	offline := dbfiles.ReadEdges(files, path, pebble.KeyRange{Start: key, End: key})
+	_, _, running := openStore(t, files, "data").db.Get(key)
+	for _, err := range []error{offline, running} {
+		if !pebble.IsCorruptionError(err) || !strings.Contains(err.Error(), "in the block at byte") {
+			t.Errorf("the read returns %v", err)
+		}
+	}
 }

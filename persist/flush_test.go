@@ -2,7 +2,6 @@ package persist
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"runtime"
 	"syscall"
@@ -61,13 +60,11 @@ func TestFlushesWithNoOutputStopNothing(t *testing.T) {
 
 func TestOnlyAFailureToWriteCountsAgainstFlushes(t *testing.T) {
 	cancelled := pebble.ErrCancelledCompaction
-	damaged := fmt.Errorf("block 7: %w", pebble.ErrCorruption)
 	for _, c := range []struct {
 		flushes []error
 		want    error
 	}{
 		{[]error{cancelled, cancelled, cancelled}, nil},
-		{[]error{damaged, damaged}, nil},
 		{[]error{cancelled, syscall.ENOSPC}, nil},
 		{[]error{syscall.ENOSPC, cancelled}, nil},
 		{[]error{syscall.ENOSPC, nil, syscall.ENOSPC}, nil},

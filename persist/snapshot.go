@@ -170,10 +170,9 @@ func (t *Staged) Install() {
 	s.exciseMu.Lock()
 	defer s.exciseMu.Unlock()
 	keys := pebble.KeyRange{Start: prefix, End: layout.PrefixEnd(prefix)}
-	s.must(s.whileExcising(keys, func() error {
-		_, err := s.db.IngestAndExcise(context.Background(), t.paths, nil, nil, keys)
-		return err
-	}))
+	s.prepareExcise(keys)
+	_, err := s.db.IngestAndExcise(context.Background(), t.paths, nil, nil, keys)
+	s.must(err)
 	s.janitor.sweepBlobs()
 }
 

@@ -58,9 +58,8 @@ func (s *Store) checkFlush(err error) {
 	switch since := &s.space.unflushedSince; {
 	case err == nil || err.Error() == emptyFlush:
 		*since = time.Time{}
-	case errors.Is(err, pebble.ErrCancelledCompaction), pebble.IsCorruptionError(err):
-		// An excise came between, or a block that is blanked by now. Neither
-		// says whether the disk takes writes, and Pebble tries again.
+	case errors.Is(err, pebble.ErrCancelledCompaction):
+		// An excise came between, and Pebble tries again. That says nothing of the disk.
 	case since.IsZero():
 		*since = time.Now()
 	case time.Since(*since) > flushPatience:

@@ -72,9 +72,9 @@ type Store struct {
 	formatRaised sync.Once
 	committing   func(bytes int) (committed func()) // nil outside tests
 
-	opened   atomic.Bool  // db is set
-	blanking sync.Mutex   // is held while a damaged table is dealt with
-	excising atomic.Int32 // counts the excises under way
+	opened   atomic.Bool // db is set
+	blanking sync.Mutex  // is held while a damaged table is dealt with
+	tables   *dbfiles.OpenTables
 	suspects suspects
 	troubles troubles
 	bodies   bodies
@@ -128,8 +128,9 @@ func (s *Store) open(o Options) (err error) {
 	if err := s.suspects.load(s); err != nil {
 		return err
 	}
+	s.tables = dbfiles.TrackTables(o.FS)
 	var arm func()
-	o.FS, arm = tuning.GuardLog(spaceGuard{tuning.BufferTables(o.FS), &s.space}, dir, s.Fail)
+	o.FS, arm = tuning.GuardLog(spaceGuard{tuning.BufferTables(s.tables), &s.space}, dir, s.Fail)
 	options := s.pebbleOptions(o)
 	if err := compress(options, o.Compression); err != nil {
 		return err
@@ -182,21 +183,15 @@ func (s *Store) pebbleOptions(o Options) *pebble.Options {
 	options.Experimental.SpanPolicyFunc = s.boundaries.next
 	options.EventListener = &pebble.EventListener{
 		BackgroundError: func(err error) {
-			if !errors.Is(err, pebble.ErrCancelledCompaction) { // by an excise, which is routine
+			cancelled := errors.Is(err, pebble.ErrCancelledCompaction) // by an excise, which is routine
+			reported := pebble.ExtractDataCorruptionInfo(err) != nil   // by onCorruption
+			if !cancelled && !reported {
 				options.Logger.Errorf("background error: %s", err)
 			}
 		},
 		DataCorruption: s.onCorruption,
-		FlushBegin: func(i pebble.FlushInfo) {
-			s.flushes.Begin()
-			if i.Ingest { // it may carry out an excise that had to wait for it
-				s.excising.Add(1)
-			}
-		},
+		FlushBegin:     func(pebble.FlushInfo) { s.flushes.Begin() },
 		FlushEnd: func(i pebble.FlushInfo) {
-			if i.Ingest {
-				s.excising.Add(-1)
-			}
 			s.flushes.End()
 			o.Log.Debug().Stringer("flush", i).Send()
 			s.checkFlush(i.Err)
@@ -221,7 +216,8 @@ func (s *Store) dropTransient() error {
 }
 
 func (s *Store) excise(keys pebble.KeyRange) error {
-	return s.whileExcising(keys, func() error { return s.db.Excise(context.Background(), keys) })
+	s.prepareExcise(keys)
+	return s.db.Excise(context.Background(), keys)
 }
 
 // Close commits what is scheduled and closes the files. Whatever uses the

@@ -171,8 +171,10 @@ func (s *Store) groupsTouched(losses []loss) map[uint64]*DamageError {
 		owners := layout.OwnerPrefix(nil, id)
 		s.scan(owners, layout.PrefixEnd(owners), func(it *cursor) {
 			for ok := it.First(); ok; ok = it.Next() {
-				if layout.IsBlobKey(it.Key()) {
-					blame(layout.Owner(it.Key()[len(owners):]), blob)
+				owner := it.Key()[len(owners):]
+				// A chunk is of no group. Its loss is told when it is read.
+				if layout.IsBlobKey(it.Key()) && !layout.IsChunkKey(owner) {
+					blame(layout.Owner(owner), blob)
 				}
 			}
 		})
@@ -181,6 +183,9 @@ func (s *Store) groupsTouched(losses []loss) map[uint64]*DamageError {
 		if l.touches(dataPrefix(TopologyGroup)) {
 			groups[TopologyGroup] = &DamageError{Problem: l.Problem}
 			s.Report(record.Notice{Problem: l.Problem + "; definitions may be among them, and be missing or out of date after a restart"})
+		}
+		if l.touches([]byte{layout.ChunkSpace}) {
+			s.Report(record.Notice{Problem: l.Problem + "; parts of committed transactions may be among them"})
 		}
 	}
 	return groups

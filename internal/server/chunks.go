@@ -2,6 +2,7 @@ package server
 
 import (
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/leveret/leveret/amqp"
@@ -69,7 +70,7 @@ func (ch *channel) commitInSteps() error {
 func (s *Server) FinishCommits() {
 	chunks, damaged := s.Store.Chunks()
 	if damaged > 0 {
-		s.Log.Error().Int("parts", damaged).Msg("parts of committed transactions are damaged, and are left out (see leveret check --help)")
+		s.Store.Report(record.Notice{Problem: fmt.Sprintf("parts of committed transactions (%d) are damaged, and are left out", damaged)})
 	}
 	byVHost := map[string][]record.Chunk{}
 	for _, chunk := range chunks {
@@ -99,7 +100,8 @@ func (s *Server) loadChunk(into *vhost.Batch, v *vhost.VHost, chunk record.Chunk
 		err = into.Load(v, data, restarted)
 	}
 	if err != nil {
-		s.Log.Error().Err(err).Str("vhost", v.Name()).Msg("a part of a transaction is damaged, and is left out (see leveret check --help)")
+		problem := fmt.Sprintf("part %d of a transaction in the vhost %q is damaged, and is left out: %v", chunk.Data.ID, v.Name(), err)
+		s.Store.Report(record.Notice{Problem: problem})
 		return errCommitDamaged
 	}
 	return nil

@@ -18,7 +18,7 @@ import (
 // An open database has no way to get rid of one damaged block. Every
 // compaction of its table fails, whatever has been deleted since, until writes
 // stall. An excise takes the block's range of keys out of all other tables too.
-// So the block is overwritten, in its place, with a valid one that holds no data.
+// So the block gives way to a valid one of its size that holds no data.
 
 // BadBlock is a data block that fails its checksum.
 type BadBlock struct {
@@ -67,7 +67,7 @@ func findBadBlocks(r *sstable.Reader, f io.ReaderAt, extent Extent) (bad []BadBl
 		if _, err := f.ReadAt(stored, int64(data.Offset)); err != nil {
 			return nil, err
 		}
-		if trailer := trailerOf(stored[:data.Length], stored[data.Length], checksum); bytes.HasSuffix(stored, trailer) {
+		if isWhole(stored, checksum) {
 			continue
 		}
 		lost := pebble.KeyRange{Start: lesser(extent.Keys.Start, ends[i]), End: lesser(extent.Keys.End, ends[i])}
@@ -136,9 +136,24 @@ func trailerOf(data []byte, compression byte, checksum block.ChecksumType) []byt
 	return trailer[:]
 }
 
-// Blank overwrites a table's bad blocks. One that a crash leaves half written
-// still fails its checksum, and is found again.
-func Blank(fs vfs.FS, path string, bad []BadBlock) error {
+// blankedCopy is a table on its way to replace a damaged one. If a crash leaves
+// it, the damage is found again.
+const blankedCopy = "blanked.tmp"
+
+// Blank replaces a table with a copy whose bad blocks are blank. The file itself
+// is never written, as a backup may share it. Calls must not overlap.
+func (o *OpenTables) Blank(path string, bad []BadBlock) error {
+	blanked := o.PathJoin(o.PathDir(path), blankedCopy)
+	if err := vfs.Copy(o.FS, path, blanked); err != nil {
+		return err
+	}
+	if err := overwrite(o.FS, blanked, bad); err != nil {
+		return err
+	}
+	return o.replace(path, blanked)
+}
+
+func overwrite(fs vfs.FS, path string, bad []BadBlock) error {
 	f, err := fs.OpenReadWrite(path, vfs.WriteCategoryUnspecified)
 	if err != nil {
 		return err

@@ -28,7 +28,7 @@ func withTable(fs vfs.FS, path string, use func(r *sstable.Reader, size int64) e
 	if err != nil {
 		return err
 	}
-	readable, err := sstable.NewSimpleReadable(f)
+	readable, err := sstable.NewSimpleReadable(checkedTable{f})
 	if err != nil {
 		return errors.Join(err, f.Close())
 	}
@@ -41,6 +41,21 @@ func withTable(fs vfs.FS, path string, use func(r *sstable.Reader, size int64) e
 
 func checkTable(fs vfs.FS, path string) error {
 	return withTable(fs, path, func(r *sstable.Reader, _ int64) error { return r.ValidateBlockChecksums() })
+}
+
+// ReadEdges reads what an excise of keys reads of a table: the last key before
+// them, and the first after them.
+func ReadEdges(fs vfs.FS, path string, keys pebble.KeyRange) error {
+	return withTable(fs, path, func(r *sstable.Reader, _ int64) error {
+		it, err := r.NewIter(sstable.NoTransforms, nil, nil, sstable.AssertNoBlobHandles)
+		if err != nil {
+			return err
+		}
+		it.SeekLT(keys.Start, 0)
+		before := it.Error()
+		it.SeekGE(keys.End, 0)
+		return errors.Join(before, it.Error(), it.Close())
+	})
 }
 
 // tableVisitor is shown what is readable of a table.
