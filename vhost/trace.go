@@ -1,6 +1,8 @@
 package vhost
 
 import (
+	"time"
+
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/envelope"
 	"github.com/leveret/leveret/persist/record"
@@ -9,6 +11,9 @@ import (
 
 // TraceExchange gets a copy of each publish and delivery while a vhost is traced.
 const TraceExchange = "amq.rabbitmq.trace"
+
+// tracePatience slows a traced consumer down, and does not stop it for a queue of traces that is stuck.
+const tracePatience = time.Second
 
 // Origin is the channel on which a traced message came or went.
 type Origin struct {
@@ -35,7 +40,11 @@ func (v *VHost) TraceDelivery(to Origin, queueName string, m record.Message, red
 		flag = 1
 	}
 	for _, relief := range v.trace(to, &c, "deliver."+queueName, amqp.Field{Name: "redelivered", Value: flag}) {
-		<-relief
+		select {
+		case <-relief:
+		case <-time.After(tracePatience):
+			return
+		}
 	}
 }
 

@@ -36,7 +36,7 @@ type countState struct {
 func (n *Node) loadCounts() mesh.PromiseCount {
 	n.process = rand.Uint64()
 	n.counts.Heard = map[mesh.NodeID]mesh.PromiseCount{}
-	if stored := n.identity.Counts; stored != nil {
+	if stored := n.Counts; stored != nil {
 		n.counts.Own = stored.Own
 		maps.Copy(n.counts.Heard, stored.Heard)
 	}
