@@ -89,11 +89,17 @@ func (w *worker) useTransient() error {
 
 // useExpiring leaves its queue to the broker.
 func (w *worker) useExpiring() error {
+	const life = 500 * time.Millisecond
 	name := w.uniqueName("unused")
-	if _, err := w.ch.QueueDeclare(name, w.oneIn(2), false, false, false, amqp.Table{"x-expires": 500}); err != nil {
+	began := time.Now()
+	if _, err := w.ch.QueueDeclare(name, w.oneIn(2), false, false, false, amqp.Table{"x-expires": life.Milliseconds()}); err != nil {
 		return err
 	}
-	return w.useBound(name, "amq.direct")
+	err := w.useBound(name, "amq.direct")
+	if isRefusal(err, amqp.NotFound) && time.Since(began) >= life { // on a real clock, the client may be too slow
+		return errHangUp
+	}
+	return err
 }
 
 // useBound binds a queue and consumes from it, with its name as the key and the
