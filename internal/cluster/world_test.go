@@ -39,13 +39,11 @@ var (
 
 // world is a cluster on a simulated network, disks and clocks.
 type world struct {
-	t       *testing.T
-	random  *rand.Rand // the test's goroutine's own
-	network *network
-	hosts   []*host
-	shared  atomic.Pointer[[]*host] // hosts, for other goroutines
-	// onBoot starts a node's clients.
-	onBoot          func(*boot)
+	t               *testing.T
+	random          *rand.Rand // the test's goroutine's own
+	network         *network
+	hosts           []*host
+	shared          atomic.Pointer[[]*host] // hosts, for other goroutines
 	logForTheAbsent int64
 }
 
@@ -92,7 +90,7 @@ func (c skewed) Now() time.Time {
 
 func withWorld(t *testing.T, seed uint64, size int, test func(*world)) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{t: t, random: rand.New(rand.NewPCG(seed, 0)), network: newNetwork(seed), onBoot: func(*boot) {}}
+		w := &world{t: t, random: rand.New(rand.NewPCG(seed, 0)), network: newNetwork(seed)}
 		for i := range size {
 			w.addHost(i + 1)
 		}
@@ -176,7 +174,6 @@ func (w *world) run(h *host, l *life, disk *vfs.MemFS) {
 	})
 	if err == nil {
 		b := &boot{Node: n, ctx: ctx, store: store, vhost: n.Topology().VHost("/")}
-		w.onBoot(b)
 		h.current.Store(b)
 		<-ctx.Done()
 		if h.current.Store(nil); l.graceful.Load() {

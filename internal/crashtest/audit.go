@@ -120,7 +120,7 @@ func (a *audit) checkRoaming(q *queue) error {
 func (a *audit) findAll(q *queue, deliveries []amqp.Delivery) (entries []*entry) {
 	for i := range deliveries {
 		e := a.delivered(q, &deliveries[i], a.life+1)
-		if e != nil && !(e.found && q.repeats) {
+		if e != nil && (!e.found || !q.repeats) {
 			entries = append(entries, a.find(e))
 		}
 	}
