@@ -83,7 +83,12 @@ func (s *Store) Report(n record.Notice) {
 	if n.Lost == 0 && slices.Contains(t.Notices, n) { // each start finds the same again
 		return
 	}
-	t.Notices = append(t.Notices[max(len(t.Notices)+1-maxNotices, 0):], n)
+	if len(t.Notices) >= maxNotices {
+		// The oldest goes, but one that knows of no loss goes first.
+		i := max(slices.IndexFunc(t.Notices, func(n record.Notice) bool { return n.Lost == 0 && n.Queue != 0 }), 0)
+		t.Notices = slices.Delete(t.Notices, i, i+1)
+	}
+	t.Notices = append(t.Notices, n)
 	data, err := json.MarshalIndent(t.Notices, "", "  ")
 	if err == nil {
 		err = errors.Join(makeDirs(s.space.files, s.path(asideDir)), s.replaceFile(noticesFile, data))

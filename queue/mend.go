@@ -54,8 +54,8 @@ func (q *Queue) mend(generation uint64) {
 	if finished {
 		q.env.Store.Mended(q.id, storeDamage)
 	}
-	// A block's range of keys spans queues that had nothing in it.
-	if m.notice.Lost > 0 || m.notice.File != "" || finished && storeDamage == nil {
+	// That nothing is missing proves nothing, as the count may be lost with the messages.
+	if m.notice.Lost > 0 || m.notice.File != "" || finished {
 		m.notice.Problem = cmp.Or(storeDamage, cause).Error()
 		q.env.Store.Report(m.notice)
 	}

@@ -104,9 +104,10 @@ func TestQueueGoesOnAfterAnyBlockIsLost(t *testing.T) {
 			}
 			r.rest()
 		}
+		isNamed := slices.ContainsFunc(r.store.Trouble().Notices, func(n record.Notice) bool { return n.Queue == queueID })
 		for id := 1; id <= r.lastID; id++ {
-			if !seen[id] && (id > exposed || len(r.store.Trouble().Notices) == 0) {
-				r.t.Errorf("message %d is lost, after the damage or with no notice", id)
+			if !seen[id] && (id > exposed || !isNamed) {
+				r.t.Errorf("message %d is lost, after the damage or with no notice of its queue", id)
 			}
 		}
 		status := r.Status()

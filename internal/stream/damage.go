@@ -151,10 +151,7 @@ func (s *Stream) recount() {
 	}
 	s.unlocked(func() {
 		s.env.Store.Mended(s.lane.Queue, storeDamage)
-		// A block's range of keys spans streams that had nothing in it.
-		if notice.Lost > 0 || notice.File != "" || storeDamage == nil {
-			s.env.Store.Report(notice)
-		}
+		s.env.Store.Report(notice) // also if nothing is missing, as the count may be lost too
 	})
 }
 

@@ -44,7 +44,9 @@ func (d Doctor) damageItems(node Node, hosts []*vhost.VHost) (items []Item) {
 func (d Doctor) setAside(n record.Notice) Finding {
 	summary := fmt.Sprintf("Node %s found damaged data: %s.", d.Server.NodeName, n.Problem)
 	if n.Lost > 0 {
-		summary += fmt.Sprintf(" It cost %s %s.", n.Subject, words.Count(n.Lost, "message"))
+		summary += fmt.Sprintf(" It cost %s %s or more.", n.Subject, words.Count(n.Lost, "message"))
+	} else if n.Subject != "" {
+		summary += fmt.Sprintf(" No message is known to be missing from %s, but its count may be lost too.", n.Subject)
 	}
 	if n.File != "" {
 		summary += fmt.Sprintf(" What was left is in %s in the data folder.", n.File)
