@@ -74,15 +74,19 @@ func shovel(from, to []string, deleteAfter any) object {
 	}}
 }
 
-// operateShovels pauses one, or adds one that ends by itself.
+// operateShovels pauses the one, and meanwhile has another move a few messages and end by itself.
 func (w *worker) operateShovels() error {
-	if err := w.pause(); err != nil {
+	if err := w.ch.Confirm(false); err != nil {
 		return err
 	}
-	if w.oneIn(2) {
-		return w.Do(http.MethodPut, countedShovel, shovel([]string{inProcess}, []string{inProcess}, 1+w.rand.IntN(3)))
-	}
-	return errors.Join(w.Do(http.MethodPut, steadyShovel+"/paused", nil), w.pause(), w.Do(http.MethodDelete, steadyShovel+"/paused", nil))
+	count := 1 + w.rand.IntN(3)
+	return errors.Join(
+		w.Do(http.MethodPut, steadyShovel+"/paused", nil),
+		w.Do(http.MethodPut, countedShovel, shovel([]string{inProcess}, []string{inProcess}, count)),
+		w.publishMany(count, func() route { return route{key: "shovel.source", queues: []string{"shovelled"}} }),
+		w.sleep(w.pace/5, nil),
+		w.Do(http.MethodDelete, steadyShovel+"/paused", nil),
+		w.pause())
 }
 
 // federate gives a queue or an exchange an upstream of its own name, by any of the policy keys.
