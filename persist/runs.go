@@ -85,20 +85,24 @@ func unreadableRun(last record.Seq, due int64) record.Run {
 func settleUnreadable(run record.Run) (first error) {
 	var c record.Content
 	var p amqp.Properties
+	var readable []byte // neighbours often have the same
 	for i, e := range run.Entries {
 		if run.Slots[i].State == record.Settled {
 			continue
 		}
 		e.Message.Open(&c)
-		if len(c.Properties) == 0 {
+		if len(c.Properties) == 0 || bytes.Equal(c.Properties, readable) {
 			continue
 		}
-		if err := p.Parse(c.Properties); err != nil {
-			run.Entries[i].Message = nil
-			run.Slots[i].State = record.Settled
-			if first == nil {
-				first = fmt.Errorf("message %d: %w", e.Seq, err)
-			}
+		err := p.Parse(c.Properties)
+		if err == nil {
+			readable = c.Properties
+			continue
+		}
+		run.Entries[i].Message = nil
+		run.Slots[i].State = record.Settled
+		if first == nil {
+			first = fmt.Errorf("message %d: %w", e.Seq, err)
 		}
 	}
 	return first
