@@ -21,6 +21,7 @@ func TestConsumersWithoutAPrefetchShareTheLeadersBudget(t *testing.T) {
 	withWorld(t, *firstSeed, 3, func(w *world) {
 		// A world's queues have 1 MiB, which is for 8,192 deliveries. Each consumer may hold 1,000 anyway.
 		const queues, each, allowed = 3, 6000, 8192 + 2*1000
+		const refillsAt = 8192 / 4 * 3
 		w.startAll()
 		b := w.hosts[0].current.Load()
 		var readers []*reader
@@ -39,7 +40,7 @@ func TestConsumersWithoutAPrefetchShareTheLeadersBudget(t *testing.T) {
 			first.settle(w.next(first), queue.Ack)
 		}
 		time.Sleep(time.Second)
-		if held := len(readers[1].deliveries) + len(last.deliveries); held < 8192 || held > allowed {
+		if held := len(readers[1].deliveries) + len(last.deliveries); held <= refillsAt || held > allowed {
 			w.t.Errorf("when one has let go, the others hold %d", held)
 		}
 	})

@@ -25,6 +25,7 @@ func TestPoliciesChooseUpstreams(t *testing.T) {
 	want("eu-1:eu-1>x", "eu-2:eu-2>x")
 	s.setPolicy("x", "federation-upstream-set", "some")
 	want()
+	s.awaitOwn("queues") // or one that is still there may pass for that of the next link
 	s.API("PUT", "parameters/federation-upstream-set/$V/some", object{"value": []object{
 		{"upstream": "us"}, {"upstream": "us", "exchange": "second"}, {"upstream": "us"}, {"upstream": "missing"},
 	}})
