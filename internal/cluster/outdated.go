@@ -52,7 +52,8 @@ func (n *Node) isOutdated(peer mesh.NodeID, start mesh.PromiseCount) bool {
 	if heard.Process == start.Process || heard.Count <= start.Count {
 		return false
 	}
-	if member := n.members[peer]; member != nil && n.turnedAway != start.Process {
+	isLate := n.mesh.Up(peer) // the greeting of a process that has ended, which its successor has overtaken
+	if member := n.members[peer]; member != nil && !isLate && n.turnedAway != start.Process {
 		n.turnedAway = start.Process
 		n.options.Log.Error().Str("node", member.Name).Msg("a member was turned away, as it has started on an older copy of its data folder. " +
 			"If it has served on that copy, this node may have confirmed messages that the others lack: back it up, and see the manual on clustering")

@@ -2,9 +2,11 @@ package cluster
 
 import (
 	"testing"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/leveret/leveret/internal/cluster/mesh"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -55,4 +57,20 @@ func (w *world) subscribe(b *boot) vhost.Binding {
 	_, err = b.vhost.Do(vhost.Bind{Binding: binding, Owner: owner})
 	w.must(err)
 	return binding
+}
+
+func TestALateGreetingOfAnEndedProcessRaisesNoAlarm(t *testing.T) {
+	withCluster(t, 3, func(w *world) {
+		b, peer := w.hosts[0].current.Load(), w.hosts[1].current.Load()
+		w.declare(b, "q")
+		time.Sleep(4 * countInterval)
+		if !b.isOutdated(peer.Self, mesh.PromiseCount{Process: peer.process + 1}) {
+			w.t.Error("the greeting is accepted")
+		}
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if b.turnedAway != 0 {
+			w.t.Error("the peer is logged as an older copy")
+		}
+	})
 }
