@@ -338,10 +338,16 @@ func TestAtLeastOnceDeadLettering(t *testing.T) {
 	onBothTypes(t, "waits for a target to appear", func(t *testing.T, kind table) {
 		differs(t, slowRetry)
 		c, dead := connect(t), queueName(t)
-		q := c.queue(kind, atLeastOnce, deadLetterTo(dead))
-		c.fill(q, "a", "b")
-		must(t, c.get(q).Reject(false))
-		must(t, c.get(q).Reject(false))
+		front := c.exchange("fanout")
+		q := c.queue(kind, atLeastOnce, table{"x-dead-letter-exchange": ""})
+		c.bind(q, front, "")
+		witness := c.queue()
+		c.publish(front, dead, text("a"), text("b"))
+		c.publish(front, witness, text("marker"))
+		for range 3 {
+			must(t, c.get(q).Reject(false))
+		}
+		c.wantBodies(witness, "marker") // so the two before it have found no target
 		c.wantBodies(q)
 		must(t, c.declare(dead))
 		c.wantBodies(dead, "a", "b")
