@@ -29,7 +29,7 @@ type loadState struct {
 	pace         uint8  // how many reads publishers wait for
 	dueFirst     bool   // the due index and the other reads take turns
 	releaseFirst bool   // as do the Waiting lane and all of those
-	borrowers    uint16 // Extract calls that want the turn to read, or have it
+	borrowers    uint16 // Extract calls that want the turn to read, or have it: one for each running repair
 	generation   uint64 // a purge makes a read in progress worthless
 	progress     *sync.Cond
 }

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"net"
 	"slices"
@@ -20,9 +21,9 @@ const (
 	rebuildPause = 100 * time.Millisecond
 	// searchPause follows a search that has found no better copy, which may have read every replica.
 	searchPause = 30 * time.Second
-	// answerPatience is how long a queue waits for a replica that is down or behind, and may be the better copy.
-	answerPatience = time.Minute
-	answerPause    = 5 * time.Second
+	// answerPause is for a replica that is down or behind. It may have the only good
+	// copy, so the queue waits until it answers or an operator removes it.
+	answerPause = 5 * time.Second
 	// verifyPatience is how long another node may take to read its copy.
 	verifyPatience = 10 * time.Minute
 )
@@ -150,7 +151,6 @@ func (n *Node) runRebuild(r *rebuild, damage error) (noBetterCopy bool) {
 	endReport := func() {}
 	defer func() { endReport() }()
 	var pause time.Duration
-	patience := time.Now().Add(answerPatience)
 	for sleep(n.ctx, pause) == nil {
 		pause = rebuildPause
 		q, exists := n.surveyQueue(r.queue)
@@ -174,7 +174,6 @@ func (n *Node) runRebuild(r *rebuild, damage error) (noBetterCopy bool) {
 		allAnswered := q.leader != 0
 		if !broken && q.leader != 0 {
 			source, allAnswered = n.findBetterCopy(q, own)
-			allAnswered = allAnswered || time.Now().After(patience)
 			if source == 0 {
 				pause = answerPause
 			}
@@ -183,6 +182,9 @@ func (n *Node) runRebuild(r *rebuild, damage error) (noBetterCopy bool) {
 			return true
 		}
 		if !isReported {
+			if source == 0 && !allAnswered {
+				damage = fmt.Errorf("%w; it waits for the replicas that are down or behind, as one may have a good copy", damage)
+			}
 			endReport = n.options.Store.Rebuilding(r.queue, damage)
 			isReported = true
 		}

@@ -258,19 +258,29 @@ func TestALeaderWithADamagedTopologyLetsAnotherFillANewDisk(t *testing.T) {
 	})
 }
 
-func TestAQueueWaitsForAnAbsentReplicaBeforeItSetsDamageAside(t *testing.T) {
-	for absence, lost := range map[time.Duration]int64{answerPatience / 2: 0, 2 * answerPatience: 1} {
-		t.Run(absence.String(), func(t *testing.T) {
+func TestAQueueKeepsDamageUntilAnAbsentReplicaIsBackOrForgotten(t *testing.T) {
+	for end, lost := range map[string]int64{"back": 0, "forgotten": 1} {
+		t.Run(end, func(t *testing.T) {
 			withDamage(t, func(w *world, id uint64, leader *host, others []*host) {
-				w.stop(others[1])
+				absent := others[1]
+				w.stop(absent)
 				leader.spoilRun(id)
 				others[0].spoilRun(id)
-				leader.current.Load().replicas.Reopen(id)
+				b := leader.current.Load()
+				b.replicas.Reopen(id)
 				time.Sleep(time.Second)
-				r, err := leader.current.Load().consume(w.t, "q", vhost.Consume{Prefetch: 10})
+				r, err := b.consume(w.t, "q", vhost.Consume{Prefetch: 10})
 				w.must(err)
-				time.Sleep(absence)
-				w.start(others[1])
+				time.Sleep(10 * time.Minute)
+				if trouble := b.store.Trouble(); trouble.Lost > 0 || !strings.Contains(trouble.Rebuilding[id], "down or behind") {
+					w.t.Fatalf("while the replica is away, the leader reports %+v", trouble)
+				}
+				if end == "back" {
+					w.start(absent)
+				} else {
+					w.must(b.Forget(absent.address, false))
+					w.setHosts([]*host{leader, others[0]})
+				}
 				for range 10 - lost {
 					r.settle(w.next(r), queue.Ack)
 				}
