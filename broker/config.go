@@ -138,8 +138,8 @@ const (
 	leastStatsInterval = 10 * time.Millisecond
 	// storeMemory is what Pebble and the runtime take of any budget.
 	storeMemory = 40 << 20
-	// unackedShare is the budget for each delivery that a consumer without a
-	// prefetch may hold. Remembering one takes about a sixth of that.
+	// unackedShare is the budget for each delivery that the consumers without a
+	// prefetch may hold together. Remembering one takes about a sixth of that.
 	unackedShare = 512
 )
 

@@ -19,6 +19,7 @@ type channel struct {
 	incoming       incoming
 	onDisk         int64     // its part of conn.unfinishedOnDisk
 	getter         *consumer // of the last basic.get
+	getLoan        holdLoan
 	lastQueue      string
 	replyConsumer  *consumer
 	committing     *commit

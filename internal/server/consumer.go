@@ -25,6 +25,7 @@ type consumer struct {
 	exclusive     bool
 	arguments     amqp.Table
 	askedPrefetch int
+	pooled        bool      // it has no prefetch, and borrows from the node's holdPool
 	ownTimeout    int64     // milliseconds, or negative if it has none
 	standsFor     *consumer // in deliveries that were taken back from that one
 	dismissed     bool      // an operator cancelled it
@@ -33,7 +34,8 @@ type consumer struct {
 	subscription queue.Subscription
 	prefetch     int // 0 while it is paused
 	held         int
-	atPrefetch   bool // it refused a delivery because of its own prefetch
+	loan         holdLoan
+	atPrefetch   bool // it refused a delivery because of its own prefetch, or its loan
 	cancelled    bool
 
 	lastAckAt, lastSettledAt int64 // Unix milliseconds
@@ -93,6 +95,8 @@ func (sub *consumer) consumeQueue(m *amqp.BasicConsume) (err error) {
 		Prefetch: sub.askedPrefetch, SharedPrefetch: sub.channel.sharedPrefetch,
 	}
 	sub.ownTimeout = asked.Timeout()
+	// In a cluster, the queue's leader keeps this count.
+	sub.pooled = sub.askedPrefetch == 0 && !sub.queue.Clustered()
 	return sub.queue.Subscribe(sub, asked)
 }
 
@@ -129,6 +133,8 @@ func (sub *consumer) cancel() {
 	defer c.mu.Unlock()
 	delete(ch.consumers, sub.tag)
 	sub.cancelled = true
+	c.server.holds.forget(sub)
+	c.server.consumers.Add(-1)
 	isSub := func(other *consumer) bool { return other == sub }
 	c.waiting, ch.waiting = slices.DeleteFunc(c.waiting, isSub), slices.DeleteFunc(ch.waiting, isSub)
 }
@@ -141,6 +147,7 @@ func (sub *consumer) Subscribed(subscription queue.Subscription) {
 		ch.consumers = map[string]*consumer{}
 	}
 	ch.consumers[sub.tag] = sub
+	c.server.consumers.Add(1)
 	if sub.subscription = subscription; !sub.noWait {
 		c.appendMethod(ch.id, &amqp.BasicConsumeOk{ConsumerTag: sub.tag})
 	}
@@ -165,7 +172,7 @@ func (sub *consumer) Receive(d *queue.Delivery) bool {
 	defer c.mu.Unlock()
 	switch {
 	case ch.muted || c.finished:
-	case !sub.noAck && sub.held >= sub.prefetch:
+	case !sub.noAck && sub.held >= sub.prefetch, !sub.mayHoldMore():
 		sub.atPrefetch = true
 	case !ch.hasCredit(): // as in RabbitMQ, no-ack takes none of the shared prefetch but waits while it is full
 		ch.waiting = append(ch.waiting, sub)
@@ -225,6 +232,17 @@ func (sub *consumer) addHeld(n int) {
 	}
 }
 
+// letGo counts a delivery as settled. It needs conn.mu held.
+func (sub *consumer) letGo() {
+	sub.addHeld(-1)
+	ch := sub.channel
+	if sub.loan.borrowed > 0 {
+		sub.loan.shrink(&ch.conn.server.holds, sub.held)
+	} else if sub.fromGet {
+		ch.getLoan.shrink(&ch.conn.server.holds, ch.heldFromGet)
+	}
+}
+
 // resume lets the consumers that wait for something try again, one at a time
 // and in turn, while there is some of it. c.mu guards waiting and available.
 func (c *conn) resume(waiting *[]*consumer, available func() bool) {
@@ -245,11 +263,10 @@ func (ch *channel) get(m *amqp.BasicGet) error {
 		return err
 	}
 	c := ch.conn
-	// Only this goroutine changes heldFromGet, so it needs no lock. It is an
-	// error because a get-empty would say that the queue has no message.
-	if limit := c.server.Limits.Unacked; !m.NoAck && ch.heldFromGet >= limit {
+	// It is an error because a get-empty would say that the queue has no message.
+	if !m.NoAck && !ch.mayGetMore() {
 		return amqp.Errorf(amqp.PreconditionFailed,
-			"the channel holds %d unacknowledged messages from basic.get, the most that the memory budget allows: acknowledge some before the next", limit)
+			"the channel holds %d unacknowledged messages from basic.get, the most that the memory budget allows: acknowledge some before the next", ch.heldFromGet)
 	}
 	d, left, err := q.Get(m.NoAck)
 	if err != nil {

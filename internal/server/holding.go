@@ -29,9 +29,10 @@ func (sub *consumer) noteSettled(outcome queue.Outcome, now int64) {
 // holding needs conn.mu held.
 func (sub *consumer) holding(oldest map[*consumer]int64) Holding {
 	ch := sub.channel
+	atLimit := !sub.noAck && sub.held >= sub.prefetch || sub.pooled && sub.atPrefetch && !sub.loan.covers(sub.held)
 	return Holding{
 		OldestAt: oldest[sub], LastAckAt: sub.lastAckAt, LastSettledAt: sub.lastSettledAt, Paused: sub.paused(),
-		AtPrefetch: !sub.noAck && sub.held >= sub.prefetch || !ch.hasCredit(), NotReading: !ch.conn.hasRoom(),
+		AtPrefetch: atLimit || !ch.hasCredit(), NotReading: !ch.conn.hasRoom(),
 	}
 }
 

@@ -23,7 +23,7 @@ type Limits struct {
 	Heartbeat           uint16 // the seconds that are proposed
 	HandshakeTimeout    time.Duration
 	ConsumerTimeout     int64 // milliseconds, or queue.Unlimited
-	// Unacked is the prefetch of a consumer that has set none, and the most that a channel holds from basic.get.
+	// Unacked is the deliveries that consumers with no prefetch, and basic.get, may hold: each of them, and all together.
 	Unacked int
 	// BufferMemory is what connections share for input, again for output, and
 	// again for open transactions. Past it they work in smaller pieces, or spill.

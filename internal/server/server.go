@@ -58,6 +58,8 @@ type Server struct {
 	census            census
 	sizes             sharedSizes
 	incidents         incidents
+	holds             holdPool
+	consumers         atomic.Int64
 	inputMemory       allowance
 	transactionMemory allowance
 	loadedSteps       chan struct{} // see maxLoadedSteps
@@ -81,6 +83,8 @@ func New(o Options) *Server {
 	s.stopping, s.stop = context.WithCancel(context.Background())
 	s.census = census{open: map[*conn]struct{}{}, vhostConns: counter{}, userConns: counter{}, userChannels: counter{}}
 	o.Topology.OnRevocation(s.revoke)
+	s.holds.limit = int64(o.Limits.Unacked)
+	s.holds.waiting = map[*consumer]struct{}{}
 	s.inputMemory.left.Store(o.Limits.BufferMemory)
 	s.transactionMemory.left.Store(o.Limits.BufferMemory)
 	s.loadedSteps = make(chan struct{}, maxLoadedSteps)

@@ -137,7 +137,8 @@ func (s *settler) giveCredit(c *conn, deliveries []unacked, outcome queue.Outcom
 			last = sub
 			sub.noteSettled(outcome, now)
 		}
-		if sub.addHeld(-1); outcome == queue.Ack {
+		sub.letGo()
+		if outcome == queue.Ack {
 			ch.count(stats.Ack, 1)
 		}
 		ch.noteSettledIn(sub.queue)

@@ -74,12 +74,18 @@ func (l *unackedList) takeRange(from, to int, out []unacked) []unacked {
 		if l.all, l.start = l.all[:0], 0; cap(l.all) > maxKeptUnacked {
 			l.all = nil
 		}
+	} else if cap(l.all) > maxKeptUnacked && l.live < cap(l.all)/sparseUnacked {
+		l.compact()
+		l.all = slices.Clone(l.all)
 	}
 	return out
 }
 
 // maxKeptUnacked is the largest empty list that is kept for the next deliveries.
 const maxKeptUnacked = 2048
+
+// A larger list shrinks once it has this many places for each delivery.
+const sparseUnacked = 16
 
 // restore puts back what take took.
 func (l *unackedList) restore(taken []unacked) {

@@ -63,3 +63,18 @@ func TestOneStuckDeliveryKeepsTheListShort(t *testing.T) {
 		t.Errorf("%d deliveries take room for %d", list.live, cap(list.all))
 	}
 }
+
+func TestListShrinksAroundAStuckDelivery(t *testing.T) {
+	const count = 100_000
+	var list unackedList
+	for tag := uint64(1); tag <= count; tag++ {
+		list.add(unacked{tag: tag, consumer: &consumer{}})
+	}
+	list.take(count-1, true, nil)
+	if cap(list.all) > maxKeptUnacked {
+		t.Errorf("one delivery takes room for %d", cap(list.all))
+	}
+	if _, known := list.take(count, false, nil); !known {
+		t.Error("the last delivery is forgotten")
+	}
+}

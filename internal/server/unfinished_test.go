@@ -38,7 +38,9 @@ type node struct {
 	conn  *amqp091.Connection
 }
 
-func startNode(t *testing.T) *node {
+func startNode(t *testing.T) *node { return startNodeHolding(t, testUnacked) }
+
+func startNodeHolding(t *testing.T, unacked int) *node {
 	n := &node{t: t, files: vfs.NewMem()}
 	store, err := persist.Open(persist.Options{Dir: "data", FS: n.files})
 	n.must(err)
@@ -54,7 +56,7 @@ func startNode(t *testing.T) *node {
 		Limits: Limits{
 			FrameMax: 128 << 10, InitialFrameMax: 8 << 10, ChannelMax: 100, Connections: 10, ConsumersPerChannel: 10, Nesting: 64,
 			MessageSize: 64 << 20, TransactionBytes: 8 << 20, HandshakeTimeout: time.Minute, ConsumerTimeout: queue.Unlimited,
-			Unacked: testUnacked, BufferMemory: testBufferMemory,
+			Unacked: unacked, BufferMemory: testBufferMemory,
 		},
 	})
 	l, err := net.Listen("tcp", "127.0.0.1:0")
