@@ -39,6 +39,8 @@ type route struct {
 	streamed bool
 	// holds is the memory that its answer may take, if that is much.
 	holds int64
+	// lists estimates that memory for an answer that grows with what the node has.
+	lists func(*api) int64
 }
 
 const anyone = ""
@@ -132,7 +134,7 @@ func (a *api) serve(route route, w http.ResponseWriter, r *http.Request) {
 		_, err = w.Write(encoded)
 	default:
 		startJSON(w, status)
-		err = json.NewEncoder(w).Encode(body)
+		err = json.NewEncoder(encodedAnswer{asked}).Encode(body)
 	}
 	if err != nil {
 		a.Log.Debug().Err(err).Msg("cannot answer an HTTP request")

@@ -17,16 +17,16 @@ import (
 
 func (a *api) bindingRoutes() []route {
 	all := []route{
-		{pattern: "GET /api/bindings", role: auth.Management, handle: inVHosts(listAllBindings)},
-		{pattern: "GET /api/bindings/{vhost}", role: auth.Management, handle: inVHosts(listAllBindings)},
-		{pattern: "GET /api/queues/{vhost}/{destination}/bindings", role: auth.Management, handle: inVHost(toQueue.listIncoming)},
-		{pattern: "GET /api/exchanges/{vhost}/{destination}/bindings/destination", role: auth.Management, handle: inVHost(toExchange.listIncoming)},
-		{pattern: "GET /api/exchanges/{vhost}/{source}/bindings/source", role: auth.Management, handle: inVHost(listOutgoing)},
+		{pattern: "GET /api/bindings", role: auth.Management, handle: inVHosts(listAllBindings), lists: allBindings},
+		{pattern: "GET /api/bindings/{vhost}", role: auth.Management, handle: inVHosts(listAllBindings), lists: allBindings},
+		{pattern: "GET /api/queues/{vhost}/{destination}/bindings", role: auth.Management, handle: inVHost(toQueue.listIncoming), lists: shortList},
+		{pattern: "GET /api/exchanges/{vhost}/{destination}/bindings/destination", role: auth.Management, handle: inVHost(toExchange.listIncoming), lists: shortList},
+		{pattern: "GET /api/exchanges/{vhost}/{source}/bindings/source", role: auth.Management, handle: inVHost(listOutgoing), lists: allBindings},
 	}
 	for letter, to := range map[string]destinationKind{"q": toQueue, "e": toExchange} {
 		ends := " /api/bindings/{vhost}/e/{source}/" + letter + "/{destination}"
 		all = append(all,
-			route{pattern: "GET" + ends, role: auth.Management, handle: inVHost(to.listBetween)},
+			route{pattern: "GET" + ends, role: auth.Management, handle: inVHost(to.listBetween), lists: shortList},
 			route{pattern: "POST" + ends, role: auth.Management, handle: inVHost(to.bind)},
 			route{pattern: "GET" + ends + "/{key}", role: auth.Management, handle: to.onBinding(getBinding)},
 			route{pattern: "DELETE" + ends + "/{key}", role: auth.Management, handle: to.onBinding(unbind)})

@@ -17,20 +17,20 @@ import (
 
 func (a *api) clientRoutes() []route {
 	return []route{
-		{pattern: "GET /api/connections", role: auth.Management, handle: listConnections},
-		{pattern: "GET /api/vhosts/{vhost}/connections", role: auth.Management, handle: ofVHost(listConnections)},
+		{pattern: "GET /api/connections", role: auth.Management, handle: listConnections, lists: allClients},
+		{pattern: "GET /api/vhosts/{vhost}/connections", role: auth.Management, handle: ofVHost(listConnections), lists: allClients},
 		{pattern: "DELETE /api/vhosts/{vhost}/connections", role: auth.Administrator, handle: onAllNodes(ofVHost(closeConnections))},
-		{pattern: "GET /api/connections/{name}", role: auth.Management, handle: onConnection(getConnection)},
+		{pattern: "GET /api/connections/{name}", role: auth.Management, handle: onConnection(getConnection), lists: shortList},
 		{pattern: "DELETE /api/connections/{name}", role: auth.Management, handle: onConnection(closeConnection)},
-		{pattern: "GET /api/connections/{name}/channels", role: auth.Management, handle: onConnection(listChannelsOf)},
+		{pattern: "GET /api/connections/{name}/channels", role: auth.Management, handle: onConnection(listChannelsOf), lists: shortList},
 		{pattern: "GET /api/connections/{name}/sessions", role: auth.Management, handle: onConnection(listSessions)},
-		{pattern: "GET /api/connections/username/{user}", role: auth.Management, handle: onUsersConnections(listSome)},
+		{pattern: "GET /api/connections/username/{user}", role: auth.Management, handle: onUsersConnections(listSome), lists: allClients},
 		{pattern: "DELETE /api/connections/username/{user}", role: auth.Management, handle: onAllNodes(onUsersConnections(closeSome))},
-		{pattern: "GET /api/channels", role: auth.Management, handle: listChannels},
-		{pattern: "GET /api/vhosts/{vhost}/channels", role: auth.Management, handle: ofVHost(listChannels)},
-		{pattern: "GET /api/channels/{name}", role: auth.Management, handle: onChannel(getChannel)},
-		{pattern: "GET /api/consumers", role: auth.Management, handle: listConsumers},
-		{pattern: "GET /api/consumers/{vhost}", role: auth.Management, handle: listConsumers},
+		{pattern: "GET /api/channels", role: auth.Management, handle: listChannels, lists: allClients},
+		{pattern: "GET /api/vhosts/{vhost}/channels", role: auth.Management, handle: ofVHost(listChannels), lists: allClients},
+		{pattern: "GET /api/channels/{name}", role: auth.Management, handle: onChannel(getChannel), lists: shortList},
+		{pattern: "GET /api/consumers", role: auth.Management, handle: listConsumers, lists: allClients},
+		{pattern: "GET /api/consumers/{vhost}", role: auth.Management, handle: listConsumers, lists: allClients},
 	}
 }
 

@@ -35,7 +35,7 @@ func (a *api) diagnosisRoutes() (all []route) {
 		"GET /api/queues/{vhost}/{name}/graph":       onQueue(graphOfQueue),
 		"GET /api/exchanges/{vhost}/{name}/graph":    inVHost(graphOfExchange),
 	} {
-		all = append(all, route{pattern: pattern, role: auth.Management, handle: handle})
+		all = append(all, route{pattern: pattern, role: auth.Management, handle: handle}.listing(allQueues))
 	}
 	return all
 }

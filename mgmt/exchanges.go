@@ -19,8 +19,8 @@ import (
 func (a *api) exchangeRoutes() []route {
 	const one = " /api/exchanges/{vhost}/{name}"
 	return []route{
-		{pattern: "GET /api/exchanges", role: auth.Management, handle: inVHosts(listExchanges)},
-		{pattern: "GET /api/exchanges/{vhost}", role: auth.Management, handle: inVHosts(listExchanges)},
+		{pattern: "GET /api/exchanges", role: auth.Management, handle: inVHosts(listExchanges), lists: allExchanges},
+		{pattern: "GET /api/exchanges/{vhost}", role: auth.Management, handle: inVHosts(listExchanges), lists: allExchanges},
 		{pattern: "GET" + one, role: auth.Management, handle: inVHost(getExchange)},
 		{pattern: "PUT" + one, role: auth.Management, handle: inVHost(putExchange)},
 		{pattern: "DELETE" + one, role: auth.Management, handle: inVHost(deleteExchange)},

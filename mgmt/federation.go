@@ -13,10 +13,10 @@ import (
 func federationRoutes() []route {
 	all, down := listFederation(), listFederation(link.Starting, link.Running)
 	return []route{
-		{pattern: "GET /api/federation-links", role: auth.Monitoring, handle: all},
-		{pattern: "GET /api/federation-links/{vhost}", role: auth.Monitoring, handle: all},
-		{pattern: "GET /api/federation-links/state/down", role: auth.Monitoring, handle: down},
-		{pattern: "GET /api/federation-links/{vhost}/state/down", role: auth.Monitoring, handle: down},
+		{pattern: "GET /api/federation-links", role: auth.Monitoring, handle: all, lists: shortList},
+		{pattern: "GET /api/federation-links/{vhost}", role: auth.Monitoring, handle: all, lists: shortList},
+		{pattern: "GET /api/federation-links/state/down", role: auth.Monitoring, handle: down, lists: shortList},
+		{pattern: "GET /api/federation-links/{vhost}/state/down", role: auth.Monitoring, handle: down, lists: shortList},
 		{pattern: "DELETE /api/federation-links/vhost/{vhost}/{id}/{node}/restart", role: auth.Policymaker, handle: onAllNodes(inVHost(restartFederationLink))},
 	}
 }

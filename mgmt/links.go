@@ -21,13 +21,13 @@ func (a *api) linkRoutes() []route {
 	const parameter, oneShovel = " /api/parameters/{component}/{vhost}/{name}", " /api/shovels/vhost/{vhost}/{name}"
 	all, shovels := listLinksOfKinds, listLinks(view.Shovel, link.Shovel)
 	return []route{
-		{pattern: "GET /api/links", role: auth.Monitoring, handle: all},
-		{pattern: "GET /api/links/{vhost}", role: auth.Monitoring, handle: all},
+		{pattern: "GET /api/links", role: auth.Monitoring, handle: all, lists: shortList},
+		{pattern: "GET /api/links/{vhost}", role: auth.Monitoring, handle: all, lists: shortList},
 		{pattern: "PUT" + parameter + "/paused", role: auth.Policymaker, handle: inVHost(pauseLinks)},
 		{pattern: "DELETE" + parameter + "/paused", role: auth.Policymaker, handle: inVHost(pauseLinks)},
 		{pattern: "POST" + parameter + "/restart", role: auth.Policymaker, handle: onAllNodes(inVHost(restartLinks))},
-		{pattern: "GET /api/shovels", role: auth.Monitoring, handle: shovels},
-		{pattern: "GET /api/shovels/{vhost}", role: auth.Monitoring, handle: shovels},
+		{pattern: "GET /api/shovels", role: auth.Monitoring, handle: shovels, lists: shortList},
+		{pattern: "GET /api/shovels/{vhost}", role: auth.Monitoring, handle: shovels, lists: shortList},
 		{pattern: "GET" + oneShovel, role: auth.Monitoring, handle: inVHost(getShovel)},
 		{pattern: "DELETE" + oneShovel, role: auth.Policymaker, handle: inVHost(deleteShovel)},
 		{pattern: "DELETE" + oneShovel + "/restart", role: auth.Monitoring, handle: onAllNodes(inVHost(restartLinks))},

@@ -45,7 +45,7 @@ func (a *api) memoryFor(route route, r *http.Request) int64 {
 	if length < 0 {
 		length = measureShortBody(r)
 	}
-	return route.holds + min(length, a.bodyLimit(route), math.MaxInt32)*memoryPerBodyByte
+	return route.holds + a.listMemory(route) + min(length, a.bodyLimit(route), math.MaxInt32)*memoryPerBodyByte
 }
 
 // measureShortBody reads ahead in a body that comes in chunks, as some clients
@@ -87,10 +87,19 @@ func (a *api) handleWithin(route route, r *request) (int, any) {
 }
 
 // keepMemory gives back what the request holds beyond its encoded answer.
+// It keeps no more than a list may, so that its reader holds up no one.
 func (r *request) keepMemory(answer []byte) {
 	if r.memory != nil {
-		r.memory.Keep(int64(cap(answer)))
+		r.memory.Keep(min(int64(cap(answer)), r.api.RequestMemory.Half()))
 	}
+}
+
+// encodedAnswer takes a whole answer in one write, as a json.Encoder gives it.
+type encodedAnswer struct{ *request }
+
+func (e encodedAnswer) Write(answer []byte) (int, error) {
+	e.keepMemory(answer)
+	return e.writer.Write(answer)
 }
 
 func (r *request) returnMemory() {

@@ -7,27 +7,26 @@ import (
 	"github.com/leveret/leveret/mgmt/internal/metrics"
 )
 
-func metricsHandlers(n Node) map[string]http.HandlerFunc {
+func (a *api) metricsRoutes() []route {
+	n := a.Node
 	e := metrics.New(metrics.Node{Topology: n.Topology, Server: n.Server, Store: n.Store, Monitor: n.Monitor, Sockets: n.Sockets, Started: n.Started, Cluster: n.Cluster, Links: n.Links})
-	usual := e.Aggregated
+	scrape := func(pattern string, h http.HandlerFunc, lists func(*api) int64) route {
+		return route{pattern: pattern, role: auth.Monitoring, handle: func(*request) (int, any) { return http.StatusOK, h }, lists: lists}
+	}
+	usual := scrape("GET /metrics", e.Aggregated, totals)
 	if n.PerObjectMetrics {
-		usual = e.PerObject
+		usual = scrape("GET /metrics", e.PerObject, allSeries)
 	}
-	return map[string]http.HandlerFunc{"GET /metrics": usual, "GET /metrics/per-object": e.PerObject, "GET /metrics/detailed": e.Detailed}
-}
-
-func (a *api) metricsRoutes() (all []route) {
-	for pattern, h := range metricsHandlers(a.Node) {
-		all = append(all, route{pattern: pattern, role: auth.Monitoring, handle: func(*request) (int, any) { return http.StatusOK, h }})
-	}
-	return all
+	return []route{usual, scrape("GET /metrics/per-object", e.PerObject, allSeries), scrape("GET /metrics/detailed", e.Detailed, allSeries)}
 }
 
 // NewMetricsHandler returns the Prometheus routes alone, with no login and no path prefix.
 func NewMetricsHandler(node Node) http.Handler {
+	a := &api{Node: node}
 	mux := http.NewServeMux()
-	for pattern, h := range metricsHandlers(node) {
-		mux.Handle(pattern, h)
+	for _, open := range a.metricsRoutes() {
+		open.role = anyone
+		mux.HandleFunc(open.pattern, func(w http.ResponseWriter, r *http.Request) { a.serve(open, w, r) })
 	}
 	mux.Handle("GET /metrics/{$}", http.RedirectHandler("/metrics", http.StatusMovedPermanently))
 	return mux

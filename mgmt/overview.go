@@ -15,7 +15,7 @@ import (
 
 func (a *api) overviewRoutes() []route {
 	return []route{
-		{pattern: "GET /api/overview", role: auth.Management, handle: a.overview},
+		{pattern: "GET /api/overview", role: auth.Management, handle: a.overview, lists: totals},
 		{pattern: "GET /api/cluster-name", role: auth.Management, handle: clusterName},
 		{pattern: "PUT /api/cluster-name", role: auth.Administrator, handle: setClusterName},
 	}

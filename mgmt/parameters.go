@@ -23,13 +23,13 @@ func (a *api) parameterRoutes() []route {
 	const one = " /api/parameters/{component}/{vhost}/{name}"
 	const global = " /api/global-parameters/{name}"
 	return []route{
-		{pattern: "GET /api/parameters", role: auth.Policymaker, handle: inVHosts(listParameters)},
-		{pattern: "GET /api/parameters/{component}", role: auth.Policymaker, handle: inVHosts(listParameters)},
-		{pattern: "GET /api/parameters/{component}/{vhost}", role: auth.Policymaker, handle: inVHosts(listParameters)},
+		{pattern: "GET /api/parameters", role: auth.Policymaker, handle: inVHosts(listParameters), lists: shortList},
+		{pattern: "GET /api/parameters/{component}", role: auth.Policymaker, handle: inVHosts(listParameters), lists: shortList},
+		{pattern: "GET /api/parameters/{component}/{vhost}", role: auth.Policymaker, handle: inVHosts(listParameters), lists: shortList},
 		{pattern: "GET" + one, role: auth.Policymaker, handle: inVHost(getParameter)},
 		{pattern: "PUT" + one, role: auth.Policymaker, handle: inVHost(putParameter)},
 		{pattern: "DELETE" + one, role: auth.Policymaker, handle: inVHost(deleteParameter)},
-		{pattern: "GET /api/global-parameters", role: auth.Policymaker, handle: a.listGlobalParameters},
+		{pattern: "GET /api/global-parameters", role: auth.Policymaker, handle: a.listGlobalParameters, lists: shortList},
 		{pattern: "GET" + global, role: auth.Policymaker, handle: a.getGlobalParameter},
 		{pattern: "PUT" + global, role: auth.Policymaker, handle: putGlobalParameter},
 		{pattern: "DELETE" + global, role: auth.Policymaker, handle: deleteGlobalParameter},

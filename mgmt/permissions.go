@@ -29,7 +29,7 @@ func (a *api) permissionRoutes() (all []route) {
 		"DELETE /api/topic-permissions/{vhost}/{user}":            deleteTopicPermissions,
 		"DELETE /api/topic-permissions/{vhost}/{user}/{exchange}": deleteTopicPermissions,
 	} {
-		all = append(all, route{pattern: pattern, role: auth.Administrator, handle: handle})
+		all = append(all, route{pattern: pattern, role: auth.Administrator, handle: handle}.listing(shortList))
 	}
 	return all
 }

@@ -20,8 +20,8 @@ func (a *api) policyRoutes() (all []route) {
 	for path, p := range map[string]policies{" /api/policies": userPolicies, " /api/operator-policies": operatorPolicies} {
 		one := path + "/{vhost}/{name}"
 		all = append(all,
-			route{pattern: "GET" + path, role: auth.Management, handle: inVHosts(p.list)},
-			route{pattern: "GET" + path + "/{vhost}", role: auth.Management, handle: inVHosts(p.list)},
+			route{pattern: "GET" + path, role: auth.Management, handle: inVHosts(p.list), lists: shortList},
+			route{pattern: "GET" + path + "/{vhost}", role: auth.Management, handle: inVHosts(p.list), lists: shortList},
 			route{pattern: "GET" + one, role: p.role, handle: inVHost(p.get)},
 			route{pattern: "PUT" + one, role: p.role, handle: inVHost(p.put)},
 			route{pattern: "POST" + one + "/preview", role: p.role, handle: inVHost(p.preview)},

@@ -20,10 +20,10 @@ func (a *api) queueRoutes() []route {
 	const one = " /api/queues/{vhost}/{name}"
 	const quorum = " /api/queues/quorum/{vhost}/{name}"
 	return []route{
-		{pattern: "GET /api/queues", role: auth.Management, handle: inVHosts(listQueues)},
-		{pattern: "GET /api/queues/{vhost}", role: auth.Management, handle: inVHosts(listQueues)},
-		{pattern: "GET /api/queues/detailed", role: auth.Management, handle: inVHosts(listQueueDetails)},
-		{pattern: "GET" + one, role: auth.Management, handle: onQueue(getQueue)},
+		{pattern: "GET /api/queues", role: auth.Management, handle: inVHosts(listQueues), lists: allQueues},
+		{pattern: "GET /api/queues/{vhost}", role: auth.Management, handle: inVHosts(listQueues), lists: allQueues},
+		{pattern: "GET /api/queues/detailed", role: auth.Management, handle: inVHosts(listQueueDetails), lists: allQueues},
+		{pattern: "GET" + one, role: auth.Management, handle: onQueue(getQueue), lists: allClients},
 		{pattern: "PUT" + one, role: auth.Management, handle: inVHost(putQueue)},
 		{pattern: "PATCH" + one, role: auth.Management, handle: onQueue(editQueue)},
 		{pattern: "DELETE" + one, role: auth.Management, handle: onQueue(deleteQueue)},

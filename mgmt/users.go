@@ -22,15 +22,15 @@ func (a *api) userRoutes() []route {
 	const limit = " /api/user-limits/{user}/{name}"
 	return []route{
 		{pattern: "GET /api/whoami", role: auth.Management, handle: whoAmI},
-		{pattern: "GET /api/users", role: auth.Administrator, handle: a.listAllUsers},
-		{pattern: "GET /api/users/without-permissions", role: auth.Administrator, handle: a.listUsersWithoutPermissions},
+		{pattern: "GET /api/users", role: auth.Administrator, handle: a.listAllUsers, lists: shortList},
+		{pattern: "GET /api/users/without-permissions", role: auth.Administrator, handle: a.listUsersWithoutPermissions, lists: shortList},
 		{pattern: "POST /api/users/bulk-delete", role: auth.Administrator, handle: a.deleteUsers},
 		{pattern: "GET" + one, role: auth.Administrator, handle: onUser(getUser)},
 		{pattern: "PUT" + one, role: auth.Administrator, handle: a.putUser},
 		{pattern: "DELETE" + one, role: auth.Administrator, handle: a.deleteUser},
 		{pattern: "POST" + one + "/authenticate", role: auth.Administrator, handle: a.checkPassword},
 		{pattern: "GET /api/auth/hash_password/{password}", role: auth.Administrator, handle: a.hashPassword},
-		{pattern: "GET /api/user-limits", role: auth.Management, handle: a.listAllUserLimits},
+		{pattern: "GET /api/user-limits", role: auth.Management, handle: a.listAllUserLimits, lists: shortList},
 		{pattern: "GET /api/user-limits/{user}", role: auth.Management, handle: onUser(listLimitsOfUser)},
 		{pattern: "PUT" + limit, role: auth.Administrator, handle: changeUserLimit},
 		{pattern: "DELETE" + limit, role: auth.Administrator, handle: changeUserLimit},

@@ -21,7 +21,7 @@ func (a *api) vhostRoutes() []route {
 	const one = " /api/vhosts/{vhost}"
 	const limit = " /api/vhost-limits/{vhost}/{name}"
 	return []route{
-		{pattern: "GET /api/vhosts", role: auth.Management, handle: listVHosts},
+		{pattern: "GET /api/vhosts", role: auth.Management, handle: listVHosts, lists: shortList},
 		{pattern: "GET" + one, role: auth.Administrator, handle: inVHost(getVHost)},
 		{pattern: "PUT" + one, role: auth.Administrator, handle: a.putVHost},
 		{pattern: "DELETE" + one, role: auth.Administrator, handle: a.deleteVHost},
@@ -29,8 +29,8 @@ func (a *api) vhostRoutes() []route {
 		{pattern: "DELETE" + one + "/deletion/protection", role: auth.Administrator, handle: inVHost(protectVHost)},
 		// A vhost runs for as long as its node does.
 		{pattern: "POST" + one + "/start/{node}", role: auth.Administrator, handle: ofVHost(onNode(noContent))},
-		{pattern: "GET /api/vhost-limits", role: auth.Management, handle: a.listVHostLimits},
-		{pattern: "GET /api/vhost-limits/{vhost}", role: auth.Management, handle: a.listVHostLimits},
+		{pattern: "GET /api/vhost-limits", role: auth.Management, handle: a.listVHostLimits, lists: shortList},
+		{pattern: "GET /api/vhost-limits/{vhost}", role: auth.Management, handle: a.listVHostLimits, lists: shortList},
 		{pattern: "PUT" + limit, role: auth.Administrator, handle: inVHost(changeVHostLimit)},
 		{pattern: "DELETE" + limit, role: auth.Administrator, handle: inVHost(changeVHostLimit)},
 	}

@@ -110,6 +110,7 @@ func (v *VHost) addBinding(c Binding, from *exchangeNode, to *destination) (_ *b
 		from.outgoing = map[string]*binding{}
 	}
 	from.outgoing[b.id], b.place, to.incoming = b, len(to.incoming), append(to.incoming, b)
+	v.bindings++
 	from.noteRebinding(b, true)
 	if c.Source == EventExchange {
 		v.env.eventBindings.Add(1)
@@ -164,6 +165,7 @@ func (v *VHost) removeBinding(b *binding, out *Result) (abandoned bool) {
 	b.from.noteRebinding(b, false)
 	b.from.table.Unbind(b.handle)
 	delete(b.from.outgoing, b.id)
+	v.bindings--
 	incoming, last := b.to.incoming, len(b.to.incoming)-1
 	incoming[b.place] = incoming[last]
 	incoming[b.place].place, incoming[last], b.to.incoming = b.place, nil, incoming[:last]

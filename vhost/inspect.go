@@ -33,6 +33,13 @@ func (v *VHost) Size() (queues, exchanges int) {
 	return len(v.queues), len(v.exchanges)
 }
 
+// BindingCount leaves out those that the default exchange implies.
+func (v *VHost) BindingCount() int {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	return v.bindings
+}
+
 // QueueInfo describes a queue.
 type QueueInfo struct {
 	Type                setting.QueueType

@@ -57,6 +57,7 @@ type VHost struct {
 	repliers map[string]Replier
 	storages map[string]*exchangeStorage
 	screens  int // those that are on
+	bindings int
 
 	federated map[End]Federated
 }

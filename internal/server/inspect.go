@@ -100,6 +100,17 @@ func (h Connection) Info() ConnectionInfo {
 	return info
 }
 
+// ClientCount returns how many connections, channels and consumers there are in all.
+func (s *Server) ClientCount() int {
+	s.census.mu.Lock()
+	defer s.census.mu.Unlock()
+	count := len(s.census.open) + int(s.consumers.Load())
+	for _, channels := range s.census.userChannels {
+		count += channels
+	}
+	return count
+}
+
 // ChannelInfo describes a channel.
 type ChannelInfo struct {
 	Connection                Connection

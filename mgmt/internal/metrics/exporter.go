@@ -47,15 +47,11 @@ type Exporter struct {
 	led      ledCounts
 	// The duplicates that queues have dropped, and those of exchanges.
 	queueDrops, exchangeDrops runningTotal
-	// turns bounds the scrapes that hold a row for each object.
-	turns chan struct{}
 }
-
-const concurrentLargeScrapes = 2
 
 // New returns an exporter with a registry of its own.
 func New(n Node) *Exporter {
-	e := &Exporter{node: n, registry: prometheus.NewRegistry(), turns: make(chan struct{}, concurrentLargeScrapes)}
+	e := &Exporter{node: n, registry: prometheus.NewRegistry()}
 	e.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), histograms(n))
 	return e
 }
@@ -93,14 +89,6 @@ type scrape struct {
 }
 
 func (e *Exporter) serve(w http.ResponseWriter, r *http.Request, s scrape) {
-	if !s.summed {
-		select {
-		case e.turns <- struct{}{}:
-			defer func() { <-e.turns }()
-		case <-r.Context().Done():
-			return
-		}
-	}
 	var gathered []*dto.MetricFamily
 	if !s.detailed {
 		var err error

@@ -34,11 +34,17 @@ func New(bytes int64) *Share {
 	return s
 }
 
+// Small returns the highest cost that never waits behind a large one.
+func (s *Share) Small() int64 { return s.small.size / 8 }
+
+// Half returns the highest cost that leaves room for another like it.
+func (s *Share) Half() int64 { return s.large.size / 2 }
+
 // Take waits for cost bytes. A request that costs more than there is runs alone.
 // interrupt must break off the client's read or write that is under way.
 func (s *Share) Take(ctx context.Context, cost int64, interrupt func(writing bool)) (*Part, error) {
 	from := &s.large
-	if cost <= s.small.size/8 {
+	if cost <= s.Small() {
 		from = &s.small
 	}
 	part := &Part{pool: from, bytes: min(cost, from.size), granted: make(chan struct{}), interrupt: interrupt, credit: maxCredit}
