@@ -29,7 +29,9 @@ type alarmGate struct {
 	mu              sync.Mutex
 	here, elsewhere resource.Alarms
 	looked          bool
-	free, limit     int64 // this node's disk
+	// finishing says that the queues are still owed copies from before the start, which no letter may overtake.
+	finishing   bool
+	free, limit int64 // this node's disk
 }
 
 // newBudget returns one that lets no dead letter or due message move before the monitor's first look.
@@ -61,6 +63,15 @@ func (g *alarmGate) setElsewhere(alarms resource.Alarms) {
 	g.apply()
 }
 
+func (g *alarmGate) endFinishing() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.finishing {
+		g.finishing = false
+		g.apply()
+	}
+}
+
 // apply needs g.mu held. A memory alarm holds back only publishers: letters
 // that leave free memory, and their steps are bounded.
 func (g *alarmGate) apply() {
@@ -72,16 +83,21 @@ func (g *alarmGate) apply() {
 		g.budget.SetDisk(queue.DiskFull, 0)
 	case alarms.Disk:
 		g.budget.SetDisk(queue.DiskShort, alarmedCredit)
+	case g.finishing:
+		g.budget.SetDisk(queue.DiskAmple, 0)
 	default:
 		// For a while, what is written takes room in a log and in a table.
 		g.budget.SetDisk(queue.DiskAmple, max((g.free-g.limit)/2, 1))
 	}
 }
 
-func (a *app) startMonitor() {
+// startMonitor returns what to call after FinishCommits.
+func (a *app) startMonitor() (finished func()) {
 	var freed time.Time
 	var last resource.Alarms
-	gate := &alarmGate{server: a.amqp, budget: a.budget}
+	chunks, _ := a.store.Chunks()
+	a.store.UnpinChunks(chunks)
+	gate := &alarmGate{server: a.amqp, budget: a.budget, finishing: len(chunks) > 0}
 	if a.cluster != nil {
 		a.cluster.WatchAlarms(gate.setElsewhere)
 	}
@@ -103,6 +119,7 @@ func (a *app) startMonitor() {
 			}
 		},
 	}, a.config.MemoryHighWatermark, a.config.DiskFreeLimit)
+	return gate.endFinishing
 }
 
 func (a *app) announceAlarm(source string, was, is bool) {

@@ -81,11 +81,12 @@ func (a *app) start(ctx context.Context, storage persist.Options) (err error) {
 		Topology: a.topology, Store: a.store, Clock: a.rig.Clock, Log: *cmp.Or(c.ConnectionLog, &c.Log), NodeName: c.NodeName,
 		Limits: c.limits(a.sockets.Limit), Login: c.Login, OwnersAfter: ownersAfter,
 	})
-	a.startMonitor()
+	finished := a.startMonitor()
 	if a.cluster != nil {
 		a.cluster.Follow(a.monitor)
 	}
 	a.amqp.FinishCommits()
+	finished()
 	a.startLinks()
 	a.serve()
 	a.warnOfGuest()

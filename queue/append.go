@@ -23,13 +23,57 @@ type Appended struct {
 // Append adds messages to the queue's tail and keeps them, but not the slice.
 // receipt may be nil.
 func (q *Queue) Append(messages []record.Message, receipt Receipt) (Appended, error) {
-	return q.append(messages, receipt, true)
+	return q.append(messages, receipt, refusedDie)
 }
 
 // Offer is Append for messages that stay elsewhere if they are refused, and so
 // are not dead-lettered then.
 func (q *Queue) Offer(messages []record.Message) (Appended, error) {
-	return q.append(messages, nil, false)
+	return q.append(messages, nil, refusedStay)
+}
+
+// Grant returns what Append would, and adds nothing. AppendGranted must follow
+// for the messages that are not refused.
+func (q *Queue) Grant(messages []record.Message) (result Appended, err error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.deleted {
+		return result, ErrDeleted
+	}
+	if q.settings.Overflow == DropHead {
+		return result, nil
+	}
+	now := q.now()
+	var count, bytes int64
+	for i, m := range messages {
+		if q.lacksRoom(count+1, bytes+int64(m.BodySize()), now) {
+			result.Refused = append(result.Refused, i)
+			result.Diverted = q.divertsRefused()
+			continue
+		}
+		count++
+		bytes += int64(m.BodySize())
+	}
+	q.advance()
+	return result, nil
+}
+
+// AppendGranted refuses nothing, even if others have filled the queue since Grant.
+func (q *Queue) AppendGranted(messages []record.Message, receipt Receipt) (Appended, error) {
+	return q.append(messages, receipt, noneRefused)
+}
+
+// whenFull is what append does with a message that a length limit rejects.
+type whenFull uint8
+
+const (
+	refusedDie whenFull = iota // if the queue dead-letters those
+	refusedStay
+	noneRefused
+)
+
+func (q *Queue) divertsRefused() bool {
+	return q.settings.Overflow == RejectAndDeadLetter && q.settings.DeadLetters
 }
 
 // Fill is Append for a backlog that must keep its order and lose nothing.
@@ -54,7 +98,7 @@ func (q *Queue) Fill(messages []record.Message, receipt Receipt) (result Appende
 	return result, nil
 }
 
-func (q *Queue) append(messages []record.Message, receipt Receipt, refusedDie bool) (Appended, error) {
+func (q *Queue) append(messages []record.Message, receipt Receipt, full whenFull) (Appended, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.deleted { // a closed queue still takes the last dead letters of the others
@@ -66,9 +110,9 @@ func (q *Queue) append(messages []record.Message, receipt Receipt, refusedDie bo
 		if i > 0 && m.Priority() != messages[i-1].Priority() {
 			q.catchUp(now)
 		}
-		if q.settings.Overflow != DropHead && q.refuses(m, now) {
+		if q.settings.Overflow != DropHead && full != noneRefused && q.refuses(m, now) {
 			result.Refused = append(result.Refused, i)
-			if refusedDie && q.settings.Overflow == RejectAndDeadLetter && q.settings.DeadLetters {
+			if full == refusedDie && q.divertsRefused() {
 				r := q.admit(m, now, nil, 1)
 				q.kill(r, len(r.slots)-1, record.Overflowed)
 				result.Diverted = true
@@ -114,9 +158,13 @@ func (q *Queue) offerNew(now int64) {
 
 // refuses reports whether m finds no room, even after all that can leave has left.
 func (q *Queue) refuses(m record.Message, now int64) bool {
+	return q.lacksRoom(1, int64(m.BodySize()), now)
+}
+
+func (q *Queue) lacksRoom(more, moreBytes, now int64) bool {
 	full := func() bool {
 		waiting := q.waiting.total()
-		count, bytes := q.ready+waiting.Live+1, q.readyBytes+waiting.Bytes+int64(m.BodySize())
+		count, bytes := q.ready+waiting.Live+more, q.readyBytes+waiting.Bytes+moreBytes
 		if q.settings.AtLeastOnce {
 			count += q.dead + q.coldDead()
 			bytes += q.deadBytes + q.shelvedBytes()

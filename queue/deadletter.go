@@ -64,6 +64,8 @@ type Letter struct {
 	// then takes none of those after it either.
 	Kept, Later bool
 	Cost        int
+	// Finish, if the Owner sets it, is called after the unit and before any more letters are offered.
+	Finish func()
 
 	handle slotRef
 }
@@ -253,6 +255,11 @@ func (q *Queue) deadLetter(letters []Letter) {
 			Turn{g, cost}.EndInUnit(q.env.Journal)
 		}
 	})
+	for i := range letters {
+		if finish := letters[i].Finish; finish != nil {
+			finish()
+		}
+	}
 	awaitRelief(congested)
 	q.update(func() {
 		q.deadLettering = false

@@ -396,3 +396,19 @@ func TestAQueueKeepsToItsSizeClass(t *testing.T) {
 		t.Errorf("a queue takes %d bytes: put its small fields together", size)
 	}
 }
+
+func TestGrantedMessageIsTakenByAQueueThatHasFilled(t *testing.T) {
+	withRig(t, ample, func(r *rig) {
+		r.open(settings(func(s *Settings) { s.MaxLength, s.Overflow = 2, Reject }))
+		r.publish(small)
+		content := record.Content{TTL: Unlimited}
+		m := content.Append(nil)
+		asked, err := r.Grant([]record.Message{m, m})
+		equal(t, "grant", err, nil)
+		same(t, "refused", asked.Refused, []int{1})
+		r.publish(small)
+		_, err = r.AppendGranted([]record.Message{m}, nil)
+		equal(t, "append", err, nil)
+		equal(t, "ready", r.Status().Ready, 3)
+	})
+}

@@ -33,6 +33,7 @@ type Batch struct {
 
 	vhost     *VHost // that of its messages
 	as        Admission
+	letters   bool // its messages are dead letters, or due
 	stale     bool // it was routed by a topology that may be out of date
 	router    router
 	queues    set[*Queue]

@@ -61,6 +61,7 @@ const (
 	deadLettered
 	moved
 	imported
+	granted // only on a single node: see Owed
 )
 
 // Placed returns all that a cluster places on nodes: the queues, and what exchanges store.

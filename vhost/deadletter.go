@@ -11,11 +11,12 @@ import (
 )
 
 func (q *Queue) deadLetter(letters []queue.Letter) []<-chan struct{} {
-	b := Batch{vhost: q.vhost, From: q.sender(senders.DeadLetters, q.stored.name), as: deadLettered}
+	b := Batch{vhost: q.vhost, From: q.sender(senders.DeadLetters, q.stored.name), as: deadLettered, letters: true}
 	b.checkLease(q.vhost)
 	takers, atLeastOnce := q.routeLetters(&b, letters)
 	out := b.DeliverInUnit(nil)
 	out.countTakers(takers)
+	out.Owed.followLetters(letters)
 	for i := range letters {
 		letters[i].Kept = atLeastOnce && takers[i] == 0
 	}

@@ -56,11 +56,12 @@ func (v *VHost) removeStorage(x *exchangeNode, out *Result) {
 // been told that they are safe, so one that all its queues refuse is kept, and
 // offered again.
 func (s *exchangeStorage) release(letters []queue.Letter) []<-chan struct{} {
-	b := Batch{vhost: s.vhost, From: s.delayed.sender(senders.Delayed, s.exchange)}
+	b := Batch{vhost: s.vhost, From: s.delayed.sender(senders.Delayed, s.exchange), letters: true}
 	b.checkLease(s.vhost)
 	takers := s.route(&b, letters)
 	out := b.DeliverInUnit(nil)
 	out.countTakers(takers)
+	out.Owed.followLetters(letters)
 	for _, i := range slices.Concat(out.Refused, out.Missed) {
 		letters[i].Kept = takers[i] <= 0
 	}

@@ -27,6 +27,8 @@ type Delivered struct {
 	// Failed are those of which it is unknown, as too much of the cluster is out of reach.
 	Failed    []int
 	Congested []<-chan struct{}
+	// Owed is nil unless the batch was too large for its unit. Its Deliver must then follow the unit.
+	Owed *Owed
 }
 
 // Deliver hands the messages to their queues and empties the batch. receipt
@@ -38,6 +40,7 @@ func (b *Batch) Deliver(receipt Receipt) (out Delivered) {
 	case s != nil:
 		s.read()
 		b.AsStep(s.vhost, func() { out = b.DeliverInUnit(receipt) })
+		out.late = append(out.late, out.Owed.deliver(receipt)...)
 	case b.wide() && b.vhost.env.Cluster == nil:
 		pace := &pacer{vhost: b.vhost, left: b.cost}
 		out = b.deliver(receipt, nil, pace)
@@ -60,6 +63,7 @@ func (d *Delivered) refuseTo(receipt Receipt) {
 
 // DeliverInUnit is Deliver for a caller that is inside VHost.Atomically. It
 // tells the receipt of no refusal, and in a cluster waits for all answers.
+// See Delivered.Owed.
 func (b *Batch) DeliverInUnit(receipt Receipt) Delivered {
 	return b.deliver(receipt, new(answers), nil)
 }
@@ -113,10 +117,17 @@ func (b *Batch) deliver(receipt Receipt, awaited *answers, pace *pacer) (out Del
 func (b *Batch) send(out *Delivered, receipt Receipt, awaited *answers, pace *pacer) {
 	b.notePublisher()
 	wide := b.wide()
+	if awaited != nil && b.exceedsUnit() {
+		out.Owed = &Owed{vhost: b.vhost}
+	}
 	for i, q := range b.queues.members {
 		p := &b.parcels[i]
 		var result queue.Appended
-		if q.standIn == nil {
+		if out.Owed != nil {
+			var err error
+			result, err = out.Owed.add(q, p)
+			out.note(q, p.indexes, result, err)
+		} else if q.standIn == nil {
 			pace.admit(p.messages)
 			var err error
 			result, err = q.local.Load().take(p.messages, b.as, receipt)
@@ -134,6 +145,7 @@ func (b *Batch) send(out *Delivered, receipt Receipt, awaited *answers, pace *pa
 			out.Congested = append(out.Congested, result.Congested)
 		}
 	}
+	out.Owed.keep()
 	for _, r := range b.replies {
 		r.to.Reply(r.message)
 	}

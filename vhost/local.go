@@ -134,10 +134,20 @@ func (l *Local) take(messages []record.Message, as Admission, receipt queue.Rece
 		return l.fifo.Delay(messages, func(m record.Message) int64 { return envelope.Delay(envelope.Headers(m)) }, receipt)
 	case as == moved && l.fifo != nil:
 		return l.fifo.Offer(messages)
+	case as == granted && l.fifo != nil:
+		return l.fifo.AppendGranted(messages, receipt)
 	case as == imported && l.fifo != nil:
 		return l.fifo.Fill(messages, receipt)
 	}
 	return l.Append(messages, receipt)
+}
+
+// grant is queue.Queue.Grant. A stream refuses nothing, and nor does an exchange's queue.
+func (l *Local) grant(messages []record.Message) (queue.Appended, error) {
+	if l.fifo == nil {
+		return queue.Appended{}, nil
+	}
+	return l.fifo.Grant(messages)
 }
 
 // Admit takes what a StandIn forwards, less the repeats. Its caller keeps all that it does in one commit.

@@ -18,6 +18,7 @@ type spilled struct {
 	Ways     []spilledWay     `cbor:"3,keyasint,omitempty"`
 	Replies  []spilledReply   `cbor:"4,keyasint,omitempty"`
 	Stale    bool             `cbor:"5,keyasint,omitempty"`
+	Granted  bool             `cbor:"6,keyasint,omitempty"` // its queues have said that they take it
 }
 
 type spilledParcel struct {
@@ -74,15 +75,18 @@ type Part struct {
 	Bodies []record.Blob
 }
 
+// partCost is the cost at which a part ends.
+func (v *VHost) partCost() int { return 2 * v.Budget().FullStep() }
+
 // Spill empties the batch, and hands it to keep. That takes one part, unless a
 // single message has carried its cost far beyond a step.
 func (b *Batch) Spill(keep func(Part)) {
-	limit := 2 * b.vhost.Budget().FullStep()
+	limit := b.vhost.partCost()
 	if b.screening != nil {
 		limit = math.MaxInt // a key is judged once, for all the queues behind it
 	}
 	routed := b.routedIndexes()
-	s := spilled{Messages: make([]record.Message, len(routed)), Stale: b.stale}
+	s := spilled{Messages: make([]record.Message, len(routed)), Stale: b.stale, Granted: b.as == granted}
 	cost := 0
 	for i, q := range b.queues.members {
 		if cost >= limit {
@@ -183,6 +187,9 @@ func (b *Batch) Load(v *VHost, data []byte, restarted bool) error {
 	defer v.mu.RUnlock()
 	b.vhost = v
 	b.stale = b.stale || s.Stale
+	if s.Granted {
+		b.as = granted
+	}
 	l := loading{Batch: b, spilled: &s, restarted: restarted, reached: make([]bool, len(s.Messages))}
 	for _, p := range s.Parcels {
 		l.addParcel(p)

@@ -33,6 +33,7 @@ type Env struct {
 	Cluster          Cluster // nil on a single node
 
 	eventBindings atomic.Int64
+	owing         sync.WaitGroup // one for each Owed
 }
 
 // VHost is a namespace. It is safe for concurrent use.

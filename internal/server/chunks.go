@@ -188,6 +188,7 @@ func (m *chunkMover) step() (hadRoom bool, err error) {
 			store.UnpinChunks(moved)
 		}
 	})
+	out.Owed.Deliver()
 	if len(out.Failed) > 0 {
 		return true, errCommitUnknown
 	}

@@ -192,6 +192,7 @@ func (ch *channel) commitAtOnce() error {
 	c, tx := ch.conn, ch.tx
 	k := &commit{channel: ch, done: make(chan struct{})}
 	var unknown bool
+	var owed *vhost.Owed
 	tx.batch.AsStep(c.vhost, func() {
 		out := tx.batch.DeliverInUnit(k)
 		unknown = len(out.Failed) > 0
@@ -200,7 +201,8 @@ func (ch *channel) commitAtOnce() error {
 		}
 		c.congested = append(c.congested, out.Congested...)
 		k.refused = len(out.Refused) > 0
-		if ch.settleTransaction() {
+		owed = out.Owed
+		if ch.settleTransaction() || owed != nil {
 			k.lasting = true
 		}
 		unknown = ch.syncStandIns() != nil
@@ -208,6 +210,7 @@ func (ch *channel) commitAtOnce() error {
 			c.server.Store.Schedule(k)
 		}
 	})
+	owed.Deliver()
 	if unknown {
 		return errCommitUnknown
 	}

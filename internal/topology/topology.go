@@ -135,6 +135,7 @@ func (t *Topology) Close() {
 	for _, v := range t.VHosts() {
 		v.Close()
 	}
+	t.env.AwaitOwed()
 }
 
 func (t *Topology) nextQueueID() uint64 {
