@@ -286,7 +286,8 @@ func (q *Queue) congested() bool {
 		return true
 	}
 	// For letters that the disk holds back, publishers wait at the alarm, which tells them why.
-	return q.pace > 0 || !q.heldBack && q.deathsBehind()
+	// Those behind the parked are only a backlog on disk.
+	return q.pace > 0 || !q.lettersWait() && q.deathsBehind()
 }
 
 func (q *Queue) relieve() {

@@ -11,6 +11,8 @@ const (
 	letterBatchBytes = 1 << 20
 	maxDying         = 8192
 	maxDyingBytes    = 8 << 20
+	// Once so many dead letters are parked, later ones wait behind them, and can be shelved.
+	maxParkedLetters = 8192
 	// Parked messages are offered again after a second, and later the more
 	// there are, so that offering them takes a small share of the time.
 	retryMillis          = 1000
@@ -103,6 +105,14 @@ func (q *Queue) owesLetters() bool {
 	return q.settings.AtLeastOnce && q.dead > 0
 }
 
+// parkingFull is false of due messages, which releasesRefused bounds.
+func (q *Queue) parkingFull() bool {
+	return len(q.parked) >= q.env.Budget.parkedLetters && q.parked[0].state() != record.Released
+}
+
+// lettersWait reports whether the dying are held up, by the disk or by those that are parked.
+func (q *Queue) lettersWait() bool { return q.heldBack || q.parkingFull() }
+
 // deathsBehind reports whether enough letters wait that no more should be looked for.
 func (q *Queue) deathsBehind() bool {
 	waiting := len(q.dying) - int(q.inFlight)
@@ -111,7 +121,7 @@ func (q *Queue) deathsBehind() bool {
 		return true
 	case waiting == 0 || q.olderLettersOnDisk(q.dying[q.inFlight]):
 		return false
-	case q.heldBack || waiting > maxDying:
+	case q.lettersWait() || waiting > maxDying:
 		return true
 	case waiting >= q.env.Budget.keptLetters && q.hasColdDead():
 		return true
@@ -125,9 +135,10 @@ func (q *Queue) startDeadLettering() {
 	if q.deadLettering {
 		return
 	}
-	if len(q.parked) > 0 && len(q.dying) == 0 && q.retryAt <= q.lastNow {
+	if len(q.parked) > 0 && (len(q.dying) == 0 || q.parkingFull()) && q.retryAt <= q.lastNow {
 		q.retryAt = q.lastNow + retryMillis + int64(len(q.parked)/parkedPerRetryMillis)
-		q.dying, q.parked = q.parked, nil
+		q.dying = append(q.parked, q.dying...)
+		q.parked = nil
 	}
 	if len(q.dying) == 0 {
 		if !q.hasColdDead() {
@@ -137,7 +148,7 @@ func (q *Queue) startDeadLettering() {
 		return
 	}
 	q.sortLetters()
-	if q.resting && !q.urgent() || q.olderLettersOnDisk(q.dying[0]) {
+	if q.resting && !q.urgent() || q.parkingFull() || q.olderLettersOnDisk(q.dying[0]) {
 		q.returnTurn()
 		return
 	}
@@ -314,6 +325,7 @@ func (q *Queue) park(h slotRef) {
 		q.retryAt = max(q.retryAt, q.now()+retryMillis)
 	}
 	q.parked = append(q.parked, h)
+	q.mayShelve = true
 }
 
 // noteRoom decides how to go on after a step. Only the disk keeps a step from taking a first letter.
@@ -354,7 +366,7 @@ func (q *Queue) FlushDeadLetters() {
 
 // lettersMove reports whether something is under way that will take the letters further.
 func (q *Queue) lettersMove() bool {
-	if len(q.dying) == 0 && !q.hasColdDead() {
+	if len(q.dying) == 0 && !q.hasColdDead() || q.parkingFull() {
 		return false
 	}
 	return q.readComing() || q.deadLettering || q.turn == awaitsTurn || q.purging || q.scheduled || len(q.committing) > 0

@@ -57,9 +57,9 @@ func (q *Queue) expire(now int64) {
 }
 
 // expiryPending reports whether a message that ran out by then may still count as ready.
-// While the disk holds letters back, nothing may wait for that.
+// While letters are held up, nothing may wait for that.
 func (q *Queue) expiryPending(then int64) bool {
-	if q.heldBack {
+	if q.lettersWait() {
 		return false
 	}
 	for _, l := range q.lanes {

@@ -40,6 +40,8 @@ type Budget struct {
 	disk       diskWatch
 	// keptLetters is how many dead letters a queue keeps in memory when it shelves the rest.
 	keptLetters int
+	// parkedLetters is how many it parks before later ones must wait.
+	parkedLetters int
 
 	mu     sync.Mutex
 	queues map[*Queue]struct{}
@@ -47,7 +49,7 @@ type Budget struct {
 
 // NewBudget returns a budget of limit bytes.
 func NewBudget(limit int64) *Budget {
-	b := &Budget{limit: limit, keptLetters: leastKeptLetters, queues: map[*Queue]struct{}{}}
+	b := &Budget{limit: limit, keptLetters: leastKeptLetters, parkedLetters: maxParkedLetters, queues: map[*Queue]struct{}{}}
 	b.gate.step = int(min(max(limit/stepsPerBudget, leastStep), mostStep))
 	b.disk.resting = map[*Queue]int{}
 	b.disk.credit.Store(math.MaxInt64)

@@ -372,22 +372,25 @@ func TestPublisherIsHeldBackUntilTheDiskCatchesUp(t *testing.T) {
 }
 
 func TestParkedLettersHoldUpNoRetry(t *testing.T) {
-	withRig(t, ample, func(r *rig) {
-		s := Defaults()
-		s.DeadLetters, s.AtLeastOnce, s.Retry = true, true, Retry{After: Requeues, Min: 10, Max: 10}
-		r.open(s)
-		r.keep(true)
-		r.publish(make([]draft, maxParked)...) // each has a TTL of 0
-		r.pass(1)
-		equal(t, "parked", len(r.takeLetters()), maxParked)
+	for _, mostParked := range []int{maxParkedLetters, maxParked} {
+		withRig(t, ample, func(r *rig) {
+			r.budget.parkedLetters = mostParked
+			s := Defaults()
+			s.DeadLetters, s.AtLeastOnce, s.Retry = true, true, Retry{After: Requeues, Min: 10, Max: 10}
+			r.open(s)
+			r.keep(true)
+			r.publish(make([]draft, maxParked)...) // each has a TTL of 0
+			r.pass(1)
+			equal(t, "as many are parked as can be", len(r.takeLetters()) >= mostParked, true)
 
-		r.publish(draft{ttl: Unlimited})
-		id, d, _ := r.get(false)
-		r.Settle([]Handle{d.Handle}, Requeue)
-		r.rest()
-		r.pass(11)
-		same(t, "retried", r.drain(), []int{id})
-	})
+			r.publish(draft{ttl: Unlimited})
+			id, d, _ := r.get(false)
+			r.Settle([]Handle{d.Handle}, Requeue)
+			r.rest()
+			r.pass(11)
+			same(t, "retried", r.drain(), []int{id})
+		})
+	}
 }
 
 // With the allocator's header, one byte more costs 128, for each of perhaps 100,000 queues.

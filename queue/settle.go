@@ -97,7 +97,7 @@ func (q *Queue) Purge() (ready int64, err error) {
 	}
 	q.expire(q.now())
 	ready = q.ready + q.waiting.total().Live
-	if q.heldBack {
+	if q.lettersWait() {
 		q.parked = append(q.parked, q.dying[q.inFlight:]...)
 		q.dying = slices.Clone(q.dying[:q.inFlight])
 	}

@@ -7,10 +7,10 @@ import (
 	"github.com/leveret/leveret/persist/record"
 )
 
-// Letters can die faster than they leave, and under a disk alarm they may not
-// leave at all. Beyond a few, their runs are shelved: they become cold, just as
-// a restart would leave them. The due index finds them again, and they then go
-// in order of arrival.
+// Letters can die faster than they leave, and under a disk alarm, or behind many
+// that are parked, they may not leave at all. Beyond a few, their runs are
+// shelved: they become cold, just as a restart would leave them. The due index
+// finds them again, and they then go in order of arrival.
 const leastKeptLetters, mostKeptLetters = 512, 4 * maxDying
 
 // deadAt is where the due index has the runs with dead messages.
@@ -64,7 +64,7 @@ func (q *Queue) sortLetters() {
 // shelveLetters needs the queue's lock, and must not run during a read.
 func (q *Queue) shelveLetters() {
 	kept := int(q.inFlight) + mostKeptLetters
-	if q.heldBack || q.env.Budget.Pressed() {
+	if q.lettersWait() || q.env.Budget.Pressed() {
 		kept = int(q.inFlight) + q.env.Budget.keptLetters
 	}
 	if !q.mayShelve || len(q.dying) <= kept {

@@ -52,6 +52,74 @@ func TestLettersWaitOnDiskUnderAnAlarm(t *testing.T) {
 	}
 }
 
+func atLeastOnceWithTTL(s *Settings) { s.DeadLetters, s.AtLeastOnce, s.MessageTTL = true, true, 10 }
+
+// parkBacklog has so many messages expire, a thousand at a time, while no target takes them.
+func (r *rig) parkBacklog(d draft, count int) {
+	r.keep(true)
+	r.open(settings(atLeastOnceWithTTL))
+	for range count / 1000 {
+		r.publish(d.times(1000)...)
+		r.pass(100)
+		r.takeLetters()
+	}
+}
+
+func (r *rig) wantFewParked() {
+	r.t.Helper()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if most := int64(3 * maxParkedLetters); r.dead > most {
+		r.t.Fatalf("%d letters are in memory, want at most %d", r.dead, most)
+	}
+}
+
+func TestLettersWithoutATargetWaitOnDisk(t *testing.T) {
+	const count = 60_000
+	for name, d := range map[string]draft{"persistent": small, "transient": small.transient()} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, ample, func(r *rig) {
+				r.parkBacklog(d, count)
+				r.wantFewParked()
+				r.checkAtRest()
+				if d.persistent {
+					r.shut()
+					r.open(settings(atLeastOnceWithTTL))
+					r.pass(5000)
+					r.wantFewParked()
+				}
+				status := r.Status()
+				equal(t, "counted", status.Dead+status.Ready, count)
+
+				r.takeLetters()
+				r.keep(false)
+				r.pass(5000)
+				r.wantLetters(count)
+				r.checkNothingLeft()
+			})
+		})
+	}
+}
+
+func TestLettersBehindTheParkedHoldUpNoClient(t *testing.T) {
+	const count = 30_000
+	withRig(t, ample, func(r *rig) {
+		r.parkBacklog(small, count)
+		appended, err := r.Append(nil, nil)
+		equal(t, "publishers go on", err == nil && appended.Congested == nil, true)
+		r.publish(small)
+		same(t, "got", r.drain(), []int{count + 1})
+		r.rest()
+		r.FlushDeadLetters()
+		_, err = r.Delete(IfEmpty)
+		equal(t, "if empty", err, ErrNotEmpty)
+		_, err = r.Purge()
+		equal(t, "purge", err, nil)
+		r.rest()
+		r.checkNothingLeft()
+	})
+}
+
 func TestShelvedLettersSurviveARestart(t *testing.T) {
 	const count = 20_000
 	withRig(t, ample, func(r *rig) {

@@ -22,6 +22,7 @@ func TestKeepsPromisesWithoutRest(t *testing.T) {
 		u := &unrest{rig: r, dice: d, fates: []*fate{{place: done}}}
 		r.onLetter, r.pause = u.lettered, randomPauses(d)
 		r.budget.keptLetters = pick(d, 1, 4, leastKeptLetters)
+		r.budget.parkedLetters = pick(d, 1, 8, maxParkedLetters)
 		r.stepLetters, r.letterCost = pick(d, 0, 0, 7), pick(d, 0, 100, 1<<20)
 		r.open(u.newSettings())
 		actions := []action{

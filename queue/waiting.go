@@ -233,7 +233,7 @@ func (q *Queue) releasesBehind() bool {
 		switch delayed := q.dying[0].state() == record.Released; {
 		case delayed && disk != DiskAmple:
 			return true // a release writes the messages anew
-		case !delayed && q.heldBack:
+		case !delayed && q.lettersWait():
 			return false // a retry stays in its queue, and need not wait for dead letters
 		}
 	}
