@@ -2,6 +2,7 @@ package queue
 
 import (
 	"bytes"
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -258,5 +259,34 @@ func TestRetryWhoseBodyLacksAPieceIsNotDelivered(t *testing.T) {
 		r.pass(100)
 		same(t, "delivered", r.drain(), []int{2})
 		r.wantDamage(1, "lacks its piece")
+	})
+}
+
+func TestQueueThatIsBeingMendedHoldsNoTurn(t *testing.T) {
+	const count = 100
+	withRig(t, 1000, func(r *rig) {
+		r.tampered = true
+		r.setDisk(DiskFull)
+		r.open(settings(deadLettering))
+		r.publish(small.lasting(0).times(count)...)
+		r.pass(5)
+		mayMend := make(chan struct{})
+		r.update(func() {
+			r.env.Repair = func() bool {
+				<-mayMend
+				return false
+			}
+			r.foundDamage(errors.New("a doubt"))
+		})
+		r.rest()
+		r.setDisk(DiskAmple)
+		r.rest()
+		r.budget.gate.mu.Lock()
+		taken := r.budget.gate.inFlight
+		r.budget.gate.mu.Unlock()
+		close(mayMend)
+		r.rest()
+		equal(t, "taken of the gate during the mend", taken, 0)
+		r.wantLetters(count)
 	})
 }

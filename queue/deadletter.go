@@ -152,6 +152,10 @@ func (q *Queue) startDeadLettering() {
 		q.returnTurn()
 		return
 	}
+	if q.isDamaged() && q.dying[0].run.entries == nil {
+		q.returnTurn() // nothing is read until the queue is mended, which may take long
+		return
+	}
 	if !q.takeGateTurn() {
 		return
 	}
