@@ -11,8 +11,8 @@ import (
 
 func TestAlarmStopsOneReadBetweenItsSteps(t *testing.T) {
 	const queues, count = 300, 25
-	for _, ends := range []bool{false, true} {
-		t.Run(fmt.Sprint("the connection ends: ", ends), func(t *testing.T) {
+	for _, ends := range []string{"nothing", "the connection", "the channel"} {
+		t.Run(ends+" ends", func(t *testing.T) {
 			n := startNode(t)
 			ch := n.channel() // number 2
 			for i := range queues {
@@ -51,8 +51,19 @@ func TestAlarmStopsOneReadBetweenItsSteps(t *testing.T) {
 				t.Fatalf("%d of %d messages came through before the alarm", first, count)
 			}
 
-			if ends {
+			switch ends {
+			case "the connection":
 				n.must(n.sock.Close())
+			case "the channel":
+				closed := other.NotifyClose(make(chan *amqp091.Error, 1))
+				c := n.Connections()[0].conn
+				c.post(func() error {
+					return c.channels[3].fail(amqp.Errorf(amqp.PreconditionFailed, "as at a consumer timeout"), 0)
+				})
+				<-closed
+				n.SetAlarm("")
+			}
+			if ends != "nothing" {
 				n.await("the task is back, as its results were dropped", func() bool { return ready("q") == 1 })
 				if got := ready("0"); got != first {
 					t.Errorf("%d more messages came through under the alarm", got-first)
