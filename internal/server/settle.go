@@ -43,10 +43,10 @@ func (ch *channel) settle(tag uint64, multiple bool, outcome queue.Outcome) erro
 	if w.publisher == ch {
 		c.flushPublishes()
 	}
-	if w.outcome != outcome {
+	if w.outcome != outcome && len(w.settled) > 0 {
 		c.flush()
-		w.outcome = outcome
 	}
+	w.outcome = outcome
 	if ch.closing || c.interrupted != nil {
 		return nil
 	}
