@@ -79,8 +79,12 @@ func TestCopiesOfOneUnitAreWrittenInStepsAndSurviveACrash(t *testing.T) {
 			n.mu.Lock()
 			left := crashed
 			n.mu.Unlock()
-			after := startTightNode(t, left, ampleFree)
+			// The second message is due as the node starts, and must not overtake what is owed of the first.
+			after := &tightNode{t: t, disk: &settableDisk{MemFS: left}}
+			after.disk.free.Store(ampleFree)
 			after.clock.Advance(2 * time.Hour)
+			after.start()
+			t.Cleanup(after.stop)
 			if via != "dead letter" && via != "delay" {
 				for i := range count {
 					after.sendHeavy(via, i) // as a publisher does that has had no confirm
