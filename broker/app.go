@@ -58,6 +58,7 @@ func (a *app) start(ctx context.Context, storage persist.Options) (err error) {
 		Queues: &queue.Env{Journal: a.store, Store: a.store, Clock: a.rig.Clock, Budget: a.budget},
 		Log:    c.Log, DefaultQueueType: setting.QueueType(c.DefaultQueueType),
 		EventVHost: c.EventVHost, LoopbackUsers: c.LoopbackUsers, StatsInterval: c.StatsInterval,
+		IsOfFirstRelease: a.store.OpenedInFirstFormat, RaiseFormat: a.store.RaiseFormat,
 	})
 	if err != nil {
 		return err

@@ -15,7 +15,10 @@ const (
 	noDeduplication = "RabbitMQ needs a plugin for deduplication"
 )
 
-var deduplicated = table{deduplicating: true}
+var (
+	deduplicated = table{deduplicating: true}
+	windowed     = table{deduplicating: true, "x-cache-size": 128}
+)
 
 func keyed(body string, key any) message {
 	return withHeaders(body, table{"x-deduplication-header": key})
@@ -43,20 +46,20 @@ func (s screen) put(messages ...message) {
 // screens declare each kind of screen, with its own arguments and its queue's.
 var screens = map[string]func(c *client, own, queue table) screen{
 	"classic queue": func(c *client, own, queue table) screen {
-		q := c.queue(deduplicated, own, queue)
+		q := c.queue(windowed, own, queue)
 		return screen{c, "", q, q}
 	},
 	"quorum queue": func(c *client, own, queue table) screen {
-		q := c.queue(quorum, deduplicated, own, queue)
+		q := c.queue(quorum, windowed, own, queue)
 		return screen{c, "", q, q}
 	},
 	"exchange type": func(c *client, own, queue table) screen {
-		x, q := c.exchange(deduplicating, own), c.queue(queue)
+		x, q := c.exchange(deduplicating, table{"x-cache-size": 128}, own), c.queue(queue)
 		c.bind(q, x, "ignored")
 		return screen{c, x, "k", q}
 	},
 	"exchange argument": func(c *client, own, queue table) screen {
-		x, q := c.exchange("topic", deduplicated, own), c.queue(queue)
+		x, q := c.exchange("topic", windowed, own), c.queue(queue)
 		c.bind(q, x, "*")
 		return screen{c, x, "k", q}
 	},
@@ -163,6 +166,50 @@ func TestDeduplication(t *testing.T) {
 	})
 }
 
+func TestDeduplicationWithNoWindow(t *testing.T) {
+	t.Parallel()
+	differs(t, noDeduplication)
+	onBothTypes(t, "a job may come again once it is done", func(t *testing.T, kind table) {
+		c := connect(t)
+		q := c.queue(kind, deduplicated)
+		c.publish("", q, keyed("first", "rebuild-7"), keyed("while ready", "rebuild-7"))
+		held := c.take(q, "first")
+		c.publish("", q, keyed("while held", "rebuild-7"))
+		must(t, held.Ack(false))
+		c.wantBodies(q)
+		c.publish("", q, keyed("second", "rebuild-7"))
+		must(t, second(c.QueuePurge(q, false)))
+		c.publish("", q, keyed("third", "rebuild-7"))
+		c.wantBodies(q, "third")
+	})
+	onBothTypes(t, "a key is known while its retry waits", func(t *testing.T, kind table) {
+		c := connect(t)
+		q := c.queue(kind, deduplicated, table{"x-delayed-retry-type": "all", "x-delayed-retry-min": never})
+		c.publish("", q, keyed("first", "a"))
+		must(t, c.take(q, "first").Reject(true))
+		c.wantBodies(q)
+		c.publish("", q, keyed("repeat", "a"), keyed("other", "b"))
+		c.wantBodies(q, "other")
+	})
+	for name, arguments := range map[string]table{"a queue": nil, "a time alone": {"x-cache-ttl": never}} {
+		run(t, name+" has no count limit", func(t *testing.T) {
+			c, keys := connect(t), numbered(500)
+			q := c.queue(deduplicated, arguments)
+			c.publish("", q, ownKeys(keys...)...)
+			c.publish("", q, ownKeys("0", "new")...)
+			c.consumeNoAck(q).want(append(keys, "new")...)
+		})
+	}
+	run(t, "nor has an exchange", func(t *testing.T) {
+		c, keys := connect(t), numbered(500)
+		x := c.exchange(deduplicating)
+		q := c.boundQueue(x, "")
+		c.publish(x, "", ownKeys(keys...)...)
+		c.publish(x, "", ownKeys("0", "new")...)
+		c.consumeNoAck(q).want(append(keys, "new")...)
+	})
+}
+
 func TestDeduplicationOnTheWay(t *testing.T) {
 	t.Parallel()
 	differs(t, noDeduplication)
@@ -257,7 +304,7 @@ func TestDeduplicationSettings(t *testing.T) {
 		c := connect(t)
 		q := c.queue()
 		c.publish("", q, ownKeys("a")...)
-		shared.edit(t, q, deduplicated)
+		shared.edit(t, q, windowed)
 		c.publish("", q, ownKeys("a", "a", "b", "c")...)
 		shared.edit(t, q, object{"x-cache-size": 2})
 		shared.edit(t, q, object{"x-cache-size": 10})
@@ -312,9 +359,31 @@ func TestRestartDeduplication(t *testing.T) {
 			}
 		})
 	}
+	for kind, declare := range screens {
+		acrossRestarts(t, kind+" keeps a persistent repeat of a transient message", func(_ *testing.T, n *node, c *client) {
+			s, transient := declare(c, nil, nil), keyed("m", "a")
+			transient.DeliveryMode = amqp.Transient
+			s.put(transient)
+			s.put(keyed("m", "a"))
+			s.client = n.restart()
+			s.wantBodies(s.q, "m")
+		})
+	}
+	acrossRestarts(t, "a queue with no window knows the keys of what it still has", func(_ *testing.T, n *node, c *client) {
+		q := c.queue(deduplicated)
+		c.publish("", q, keyed("done", "a"))
+		c.wantBodies(q, "done")
+		c.publish("", q, keyed("queued", "b"))
+		c.sync(q)
+		c = n.restart()
+		c.publish("", q, keyed("anew", "a"), keyed("repeat", "b"))
+		c.wantBodies(q, "queued", "anew")
+		c.publish("", q, keyed("again", "b"))
+		c.wantBodies(q, "again")
+	})
 	acrossRestarts(t, "keys stay under a policy, and stay forgotten without it", func(t *testing.T, n *node, c *client) {
 		x := c.exchange("fanout")
-		behind, q, on := c.boundQueue(x, ""), c.queue(), object{"message-deduplication": true}
+		behind, q, on := c.boundQueue(x, ""), c.queue(), object{"message-deduplication": true, "cache-size": 128}
 		round := func(i int, want ...string) {
 			c.publish(x, "", keyed(strconv.Itoa(i), "a"))
 			c.publish("", q, keyed(strconv.Itoa(i), "a"))

@@ -27,6 +27,7 @@ func onSource(kind string, handle sourceHandler) handler {
 			s.Name = r.exchangeName("name")
 		} else if q := v.FindQueue(s.Name); q != nil {
 			owner, s.Reader.Stream = r.owner(q), q.Info().Type == setting.Stream
+			s.Reader.Queue = s.Name
 		}
 		s.Reopen = func() (who vhost.Actor, q *vhost.Queue, err error) {
 			if who = r.actor(v); kind == "exchange" {

@@ -219,7 +219,7 @@ func TestReplay(t *testing.T) {
 func TestReplayEndsThoughItsMessagesDieAgain(t *testing.T) {
 	n := startNode(t)
 	n.declare("dead", "")
-	n.declare("q", toDead+`,"x-max-length":0`)
+	n.declare("q", toDead+`,"x-message-ttl":1`)
 	n.fill("q", 3000, nil)
 	n.awaitCount("dead", "messages", 3000)
 	n.wantRepair("queues/home/dead/replay", "{}", "done 3000 q 3000")

@@ -59,6 +59,9 @@ func startFormat(files vfs.FS, dir string) (made bool, err error) {
 	return true, writeFormat(files, dir, firstFormat)
 }
 
+// OpenedInFirstFormat reports whether all that the store held then may be the first release's.
+func (s *Store) OpenedInFirstFormat() bool { return s.openedFormat == firstFormat }
+
 // RaiseFormat comes before the first write that the first release would misread.
 // When it returns, that release refuses the folder, also after a power cut.
 func (s *Store) RaiseFormat() {

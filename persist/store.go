@@ -70,6 +70,7 @@ type Store struct {
 	exciseMu     sync.Mutex
 	onFailure    func(error)
 	formatRaised sync.Once
+	openedFormat int
 	committing   func(bytes int) (committed func()) // nil outside tests
 
 	opened   atomic.Bool // db is set
@@ -123,6 +124,9 @@ func (s *Store) open(o Options) (err error) {
 	isNew, err := startFormat(o.FS, o.Dir)
 	if err != nil {
 		return fmt.Errorf("not writable: %w", err)
+	}
+	if s.openedFormat, err = readFormat(o.FS, o.Dir); err != nil {
+		return err
 	}
 	s.loadNotices()
 	if err := s.suspects.load(s); err != nil {

@@ -15,7 +15,7 @@ func TestAgreesWithModel(t *testing.T) {
 	forSeeds(t, func(r *rig, d *dice) {
 		p := &pair{
 			rig: r, dice: d, model: &model{Settings: d.settings(), durable: r.durable, now: r.clock.millis()},
-			handles: map[int]Handle{}, receivers: map[*modelConsumer]*receiver{}, parked: map[death]bool{},
+			handles: map[int]Handle{}, receivers: map[*modelConsumer]*receiver{}, untaken: map[death]bool{},
 		}
 		t := r.t
 		t.Logf("budget %d, durable %t, %+v", r.budget.limit, r.durable, p.model.Settings)
@@ -48,7 +48,7 @@ type pair struct {
 	handles    map[int]Handle
 
 	receivers map[*modelConsumer]*receiver
-	parked    map[death]bool
+	untaken   map[death]bool
 }
 
 func (p *pair) compare() {
@@ -64,8 +64,8 @@ func (p *pair) compare() {
 	same(t, "deliveries", got, m.deliveries)
 
 	letters := slices.DeleteFunc(r.takeLetters(), func(d death) bool {
-		again := p.parked[d]
-		p.parked[d] = r.keeping
+		again := p.untaken[d]
+		p.untaken[d] = r.keeping
 		return again
 	})
 	same(t, "dead letters", p.inPromisedOrder(letters), p.inPromisedOrder(m.deaths))

@@ -23,13 +23,34 @@ type Appended struct {
 // Append adds messages to the queue's tail and keeps them, but not the slice.
 // receipt may be nil.
 func (q *Queue) Append(messages []record.Message, receipt Receipt) (Appended, error) {
-	return q.append(messages, receipt, refusedDie)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.append(messages, receipt, admission{})
 }
 
-// Offer is Append for messages that stay elsewhere if they are refused, and so
-// are not dead-lettered then.
-func (q *Queue) Offer(messages []record.Message) (Appended, error) {
-	return q.append(messages, nil, refusedStay)
+// Offer is Append for messages that stay elsewhere if they are refused. Whatever the
+// overflow, it refuses those that find no room, and those that would expire at once.
+func (q *Queue) Offer(messages []record.Message) (result Appended, err error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.deleted {
+		return result, ErrDeleted
+	}
+	now := q.now()
+	for i, m := range messages {
+		// A replay of parked messages must not find them in its own way.
+		parked, parkedBytes := q.waiting.parked()
+		expiresAtOnce := min(m.TTL(), q.settings.MessageTTL) == 0
+		if expiresAtOnce || q.lacksRoom(1-parked, int64(m.BodySize())-parkedBytes, now) {
+			result.Refused = append(result.Refused, i)
+			continue
+		}
+		q.admit(m, now, nil, len(messages)-i)
+		q.activity.Published++
+	}
+	q.advance()
+	result.Congested = q.congestion()
+	return result, nil
 }
 
 // Grant returns what Append would, and adds nothing. AppendGranted must follow
@@ -60,17 +81,16 @@ func (q *Queue) Grant(messages []record.Message) (result Appended, err error) {
 
 // AppendGranted refuses nothing, even if others have filled the queue since Grant.
 func (q *Queue) AppendGranted(messages []record.Message, receipt Receipt) (Appended, error) {
-	return q.append(messages, receipt, noneRefused)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.append(messages, receipt, admission{granted: true})
 }
 
-// whenFull is what append does with a message that a length limit rejects.
-type whenFull uint8
-
-const (
-	refusedDie whenFull = iota // if the queue dead-letters those
-	refusedStay
-	noneRefused
-)
+// admission says how append judges a batch.
+type admission struct {
+	granted   bool    // a length limit refuses none
+	originals *lookup // nil unless repeats are dropped
+}
 
 func (q *Queue) divertsRefused() bool {
 	return q.settings.Overflow == RejectAndDeadLetter && q.settings.DeadLetters
@@ -98,9 +118,8 @@ func (q *Queue) Fill(messages []record.Message, receipt Receipt) (result Appende
 	return result, nil
 }
 
-func (q *Queue) append(messages []record.Message, receipt Receipt, full whenFull) (Appended, error) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
+// append needs the lock.
+func (q *Queue) append(messages []record.Message, receipt Receipt, as admission) (Appended, error) {
 	if q.deleted { // a closed queue still takes the last dead letters of the others
 		return Appended{}, ErrDeleted
 	}
@@ -110,18 +129,22 @@ func (q *Queue) append(messages []record.Message, receipt Receipt, full whenFull
 		if i > 0 && m.Priority() != messages[i-1].Priority() {
 			q.catchUp(now)
 		}
-		if q.settings.Overflow != DropHead && full != noneRefused && q.refuses(m, now) {
+		if as.originals != nil && as.originals.dropsRepeat(i, m, receipt) {
+			continue
+		}
+		if q.settings.Overflow != DropHead && !as.granted && q.refuses(m, now) {
 			result.Refused = append(result.Refused, i)
-			if full == refusedDie && q.divertsRefused() {
+			if q.divertsRefused() {
 				r := q.admit(m, now, nil, 1)
+				q.activity.Bring(1)
 				q.kill(r, len(r.slots)-1, record.Overflowed)
 				result.Diverted = true
 			}
 			continue
 		}
 		q.admit(m, now, receipt, len(messages)-i)
+		q.activity.Published++
 	}
-	q.activity.Published += int64(len(messages) - len(result.Refused))
 	q.offerNew(now)
 	q.advance()
 	if l := q.dueLane(now - lateMillis); l != nil && q.pace == 0 && q.readComing() {
@@ -164,7 +187,7 @@ func (q *Queue) refuses(m record.Message, now int64) bool {
 func (q *Queue) lacksRoom(more, moreBytes, now int64) bool {
 	full := func() bool {
 		waiting := q.waiting.total()
-		count, bytes := q.ready+waiting.Live+more, q.readyBytes+waiting.Bytes+moreBytes
+		count, bytes := q.ready+waiting.Count()+more, q.readyBytes+waiting.Bytes+moreBytes
 		if q.settings.AtLeastOnce {
 			count += q.dead + q.coldDead()
 			bytes += q.deadBytes + q.shelvedBytes()
@@ -226,6 +249,9 @@ func (q *Queue) add(l *lane, m record.Message, now int64, coming int) *run {
 	if r.unwritten {
 		q.unwrittenBytes += size
 	}
+	if q.settings.KnowsKeys {
+		q.noteKey(m, spot{lane: l.id, seq: e.Seq})
+	}
 	r.latest = max(r.latest, due)
 	r.earliest = min(r.earliest, due)
 	if due < r.due {
@@ -282,11 +308,14 @@ func (q *Queue) congested() bool {
 	if q.deleted || q.closed {
 		return false
 	}
+	if q.keys.congested() {
+		return true
+	}
 	if q.unwrittenBytes > maxUnwrittenBytes || q.unwrittenBytes > 0 && q.env.Budget.pressed.Load() {
 		return true
 	}
 	// For letters that the disk holds back, publishers wait at the alarm, which tells them why.
-	// Those behind the parked are only a backlog on disk.
+	// Those behind the untaken are only a backlog on disk.
 	return q.pace > 0 || !q.lettersWait() && q.deathsBehind()
 }
 

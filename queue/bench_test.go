@@ -134,4 +134,8 @@ type unowned struct{ Owner }
 
 func (unowned) Stirred() {}
 
+func (unowned) KeyOf(record.Message) []byte { return nil }
+
+func (unowned) Left(Exit, int64) {}
+
 func (unowned) String() string { return "the queue" }

@@ -91,6 +91,9 @@ func (s *source) Collect(w record.Writer, budget int) {
 		q.whole, budget = false, math.MaxInt
 	}
 	q.collectMends(w)
+	if q.keys != nil {
+		q.collectKeys(w)
+	}
 	for _, l := range q.lanes {
 		q.collectPurges(w, l)
 	}
@@ -221,6 +224,9 @@ func (s *source) Committed() {
 	q.mu.Lock()
 	receipts := q.receipts
 	q.receipts = nil
+	if q.keys != nil {
+		q.keys.noteCommitted()
+	}
 	purgesLeft := false
 	if q.waiting != nil {
 		purgesLeft = q.waiting.committed(q.env.Store)

@@ -117,7 +117,7 @@ func (q *Queue) dropConsumers() {
 		q.seat(c)
 	}
 	q.consumers, q.tiers, q.active = nil, nil, nil
-	for _, g := range q.getters {
+	for g := q.getters; g != nil; g = g.next {
 		g.answer <- gotten{err: ErrDeleted}
 	}
 	q.getters = nil

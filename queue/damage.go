@@ -113,7 +113,7 @@ func (w *waitingLane) misfit(runs []record.WaitingRun, next record.Due) error {
 		left = left.Minus(r.Tally(record.Waiting))
 	}
 	readAll := next.At == record.Never && w.arrivedDue == record.Never && w.committingDue == record.Never
-	if readAll && left.Live != 0 {
+	if readAll && !left.Empty() {
 		return errors.New("the store does not hold the delayed messages that were counted")
 	}
 	return nil
@@ -196,7 +196,7 @@ func (q *Queue) setBodyAside(h slotRef, aside record.Run) {
 	q.env.Store.Report(record.Notice{Queue: q.id, Subject: q.owner.String(), Problem: problem, Lost: 1, File: file})
 	q.update(func() {
 		if h.isReady() && !q.closed { // it may have expired, or been purged
-			q.setState(h.run, h.index, record.Settled)
+			q.leave(h.run, h.index, Exit{Reason: Damaged})
 		}
 		q.endCheck()
 	})
@@ -207,7 +207,7 @@ func (q *Queue) setBodyAside(h slotRef, aside record.Run) {
 func (q *Queue) settleLost(r *run) (lost int64) {
 	for i := range r.slots {
 		if r.slots[i].State == record.Ready {
-			q.setState(r, i, record.Settled)
+			q.leave(r, i, Exit{Reason: Damaged})
 			lost++
 		}
 	}
@@ -215,7 +215,7 @@ func (q *Queue) settleLost(r *run) (lost int64) {
 		if h.run != r {
 			return false
 		}
-		q.setState(r, h.index, record.Settled)
+		q.leave(r, h.index, Exit{Reason: Damaged})
 		lost++
 		return true
 	}
@@ -223,7 +223,7 @@ func (q *Queue) settleLost(r *run) (lost int64) {
 	waiting := slices.DeleteFunc(q.dying[q.inFlight:], settleIfOfRun)
 	q.dying = q.dying[:int(q.inFlight)+len(waiting)]
 	q.offeredCount += uint64(dying - len(q.dying))
-	q.parked = slices.DeleteFunc(q.parked, settleIfOfRun)
+	q.untaken = slices.DeleteFunc(q.untaken, settleIfOfRun)
 	if q.waiting != nil {
 		q.waiting.unread = slices.DeleteFunc(q.waiting.unread, settleIfOfRun)
 	}

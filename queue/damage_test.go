@@ -247,7 +247,7 @@ func TestLostBodyIsNotTakenForANewOne(t *testing.T) {
 
 func TestRetryWhoseBodyLacksAPieceIsNotDelivered(t *testing.T) {
 	withRig(t, 1, func(r *rig) {
-		retrying := settings(func(s *Settings) { s.Retry = Retry{After: Requeues, Min: 10, Max: 10} })
+		retrying := settings(func(s *Settings) { s.RetryAfter, s.Retry = Requeues, Retry{Min: 10, Max: 10} })
 		r.open(retrying)
 		r.publish(draft{size: 1000, ttl: record.Never, persistent: true, blob: true}, draft{size: 10, ttl: record.Never, persistent: true})
 		_, d, _ := r.get(false)

@@ -11,12 +11,12 @@ const (
 	letterBatchBytes = 1 << 20
 	maxDying         = 8192
 	maxDyingBytes    = 8 << 20
-	// Once so many dead letters are parked, later ones wait behind them, and can be shelved.
-	maxParkedLetters = 8192
-	// Parked messages are offered again after a second, and later the more
+	// Once so many dead letters are untaken, later ones wait behind them, and can be shelved.
+	maxUntakenLetters = 8192
+	// Those are offered again after a second, and later the more
 	// there are, so that offering them takes a small share of the time.
-	retryMillis          = 1000
-	parkedPerRetryMillis = 10
+	retryMillis           = 1000
+	untakenPerRetryMillis = 10
 	// congestionPatience is bounded because queues may dead-letter to each other.
 	congestionPatience = 100 * time.Millisecond
 	// A queue whose letters find no room sits out ever more of the monitor's looks.
@@ -29,9 +29,9 @@ const (
 // it in its next queues.
 type deathState struct {
 	dying        []slotRef // in order of death; the first inFlight are with the Owner
-	parked       []slotRef // kept, as no target would take them
+	untaken      []slotRef // kept, as no target would take them
 	retryAt      int64
-	offeredCount uint64 // how many have left dying for good or for parked
+	offeredCount uint64 // how many have left dying for good or for untaken
 	flushLeft    int32  // of the flushAllowance
 	flushes      uint16 // FlushDeadLetters calls under way
 	inFlight     uint16
@@ -61,20 +61,23 @@ type Letter struct {
 	// Urgent says that its queue is about to be deleted.
 	Urgent bool
 
-	// The Owner sets these. Kept says that the message must wait for a target.
+	// The Owner sets these. Taken says that a target has the message, and Kept that it must wait for one.
 	// Later says that the step, or the disk, had no room for it; the Owner
 	// then takes none of those after it either.
-	Kept, Later bool
-	Cost        int
+	Taken, Kept, Later bool
+	Cost               int
 	// Finish, if the Owner sets it, is called after the unit and before any more letters are offered.
 	Finish func()
 
-	handle slotRef
+	handle  slotRef
+	arrived int64
+	// parks says that it is parked if no target takes it, which needs the format raised.
+	parks, formatRaised bool
 }
 
 func (q *Queue) kill(r *run, i int, reason record.State) {
 	if !q.settings.DeadLetters {
-		q.setState(r, i, record.Settled)
+		q.leave(r, i, Exit{Reason: reasonOf(reason)})
 		return
 	}
 	q.sendOff(r, i, reason)
@@ -105,13 +108,13 @@ func (q *Queue) owesLetters() bool {
 	return q.settings.AtLeastOnce && q.dead > 0
 }
 
-// parkingFull is false of due messages, which releasesRefused bounds.
-func (q *Queue) parkingFull() bool {
-	return len(q.parked) >= q.env.Budget.parkedLetters && q.parked[0].state() != record.Released
+// tooManyUntaken is false of due messages, which releasesRefused bounds.
+func (q *Queue) tooManyUntaken() bool {
+	return len(q.untaken) >= q.env.Budget.untakenLetters && q.untaken[0].state() != record.Released
 }
 
-// lettersWait reports whether the dying are held up, by the disk or by those that are parked.
-func (q *Queue) lettersWait() bool { return q.heldBack || q.parkingFull() }
+// lettersWait reports whether the dying are held up, by the disk or by those that are untaken.
+func (q *Queue) lettersWait() bool { return q.heldBack || q.tooManyUntaken() }
 
 // deathsBehind reports whether enough letters wait that no more should be looked for.
 func (q *Queue) deathsBehind() bool {
@@ -126,8 +129,8 @@ func (q *Queue) deathsBehind() bool {
 	case waiting >= q.env.Budget.keptLetters && q.hasColdDead():
 		return true
 	}
-	// deadBytes cannot tell the dying from the parked, who hold no one up.
-	return len(q.parked) == 0 && q.deadBytes > maxDyingBytes
+	// deadBytes cannot tell the dying from the untaken, who hold no one up.
+	return len(q.untaken) == 0 && q.deadBytes > maxDyingBytes
 }
 
 func (q *Queue) startDeadLettering() {
@@ -135,10 +138,10 @@ func (q *Queue) startDeadLettering() {
 	if q.deadLettering {
 		return
 	}
-	if len(q.parked) > 0 && (len(q.dying) == 0 || q.parkingFull()) && q.retryAt <= q.lastNow {
-		q.retryAt = q.lastNow + retryMillis + int64(len(q.parked)/parkedPerRetryMillis)
-		q.dying = append(q.parked, q.dying...)
-		q.parked = nil
+	if len(q.untaken) > 0 && (len(q.dying) == 0 || q.tooManyUntaken()) && q.retryAt <= q.lastNow {
+		q.retryAt = q.lastNow + retryMillis + int64(len(q.untaken)/untakenPerRetryMillis)
+		q.dying = append(q.untaken, q.dying...)
+		q.untaken = nil
 	}
 	if len(q.dying) == 0 {
 		if !q.hasColdDead() {
@@ -148,7 +151,7 @@ func (q *Queue) startDeadLettering() {
 		return
 	}
 	q.sortLetters()
-	if q.resting && !q.urgent() || q.parkingFull() || q.olderLettersOnDisk(q.dying[0]) {
+	if q.resting && !q.urgent() || q.tooManyUntaken() || q.olderLettersOnDisk(q.dying[0]) {
 		q.returnTurn()
 		return
 	}
@@ -232,7 +235,10 @@ func (q *Queue) nextLetters() (letters []Letter) {
 		if h.run.blob.ID != 0 {
 			q.env.Store.Pin(h.run.blob) // the queue may be deleted meanwhile
 		}
-		letters = append(letters, Letter{Message: m, Reason: h.state(), Urgent: q.urgent(), handle: h})
+		letters = append(letters, Letter{
+			Message: m, Reason: h.state(), Urgent: q.urgent(),
+			handle: h, arrived: h.run.entries[h.index].Arrived, parks: q.parksAfter(h.state()),
+		})
 		size += len(m) + entryOverhead
 	}
 	return letters
@@ -249,7 +255,7 @@ func (q *Queue) mayHaveLeft(h slotRef) bool {
 	case record.Expired:
 		return q.endOfLife(e) <= q.openedAt
 	case record.Rejected, record.OverDelivered:
-		return e.Seq < h.run.lane.marks.atOpen
+		return e.Seq < h.run.lane.marks.repeats
 	}
 	return true
 }
@@ -259,6 +265,7 @@ func (q *Queue) deadLetter(letters []Letter) {
 	var congested []<-chan struct{}
 	q.env.Journal.Atomically(func() {
 		congested = q.owner.DeadLetter(letters)
+		q.prepareParking(letters)
 		cost := 0
 		for i := range letters {
 			cost += letters[i].Cost
@@ -315,20 +322,22 @@ func (q *Queue) settleLetters(letters []Letter, cost int) {
 	q.dying = q.dying[taken:]
 	q.offeredCount += uint64(taken)
 	for _, letter := range letters[:taken] {
-		if letter.Kept {
-			q.park(letter.handle)
+		if q.parksLetter(&letter) {
+			q.parkLetter(&letter)
+		} else if letter.Kept {
+			q.keepUntaken(letter.handle)
 		} else {
-			q.setState(letter.handle.run, letter.handle.index, record.Settled)
+			q.leave(letter.handle.run, letter.handle.index, letter.exit(q.settings.DeadLetters))
 		}
 	}
 	q.noteRoom(taken, cost, letters[0].Urgent)
 }
 
-func (q *Queue) park(h slotRef) {
-	if len(q.parked) == 0 {
+func (q *Queue) keepUntaken(h slotRef) {
+	if len(q.untaken) == 0 {
 		q.retryAt = max(q.retryAt, q.now()+retryMillis)
 	}
-	q.parked = append(q.parked, h)
+	q.untaken = append(q.untaken, h)
 	q.mayShelve = true
 }
 
@@ -370,7 +379,7 @@ func (q *Queue) FlushDeadLetters() {
 
 // lettersMove reports whether something is under way that will take the letters further.
 func (q *Queue) lettersMove() bool {
-	if len(q.dying) == 0 && !q.hasColdDead() || q.parkingFull() {
+	if len(q.dying) == 0 && !q.hasColdDead() || q.tooManyUntaken() {
 		return false
 	}
 	return q.readComing() || q.deadLettering || q.turn == awaitsTurn || q.purging || q.scheduled || len(q.committing) > 0

@@ -5,13 +5,15 @@ import "github.com/leveret/leveret/persist/record"
 type dispatchState struct {
 	consumers []*consumer // in order of subscription
 	tiers     []*tier     // by falling priority
-	getters   []getter    // served before any consumer
+	getters   *getter     // a list, served before any consumer
 
 	active   *consumer
 	single   bool
 	yielding bool // active gets no more, and hands over once it holds nothing
 
 	urgentStreak uint8
+	wasPolled    bool // by Get, which stands in for a consumer
+	consumed     bool // counted in Budget.consumed
 
 	hadDemand     bool
 	demandChanged chan struct{} // nil unless Demand was called since the last change
@@ -59,6 +61,7 @@ func (d *Delivery) Place() (p Place, safe bool) {
 type getter struct {
 	noAck, relayed bool
 	answer         chan gotten
+	next           *getter
 }
 
 type gotten struct {
@@ -76,14 +79,18 @@ func (q *Queue) Get(noAck bool) (d Delivery, left int64, err error) { return q.g
 func (q *Queue) GetRelayed(noAck bool) (d Delivery, left int64, err error) { return q.get(noAck, true) }
 
 func (q *Queue) get(noAck, relayed bool) (d Delivery, left int64, err error) {
-	g := getter{noAck, relayed, make(chan gotten, 1)}
+	g := &getter{noAck: noAck, relayed: relayed, answer: make(chan gotten, 1)}
 	q.update(func() {
 		if q.deleted || q.closed {
 			g.answer <- gotten{err: ErrDeleted}
 			return
 		}
 		q.unusedSince, q.wasPolled = q.now(), true
-		q.getters = append(q.getters, g)
+		last := &q.getters
+		for *last != nil {
+			last = &(*last).next
+		}
+		*last = g
 	})
 	got := <-g.answer
 	return got.delivery, got.left, got.err
@@ -99,7 +106,7 @@ func (q *Queue) dispatch(now int64) {
 	}
 	for q.ready > 0 {
 		c := q.whoseTurn()
-		if c == nil && len(q.getters) == 0 {
+		if c == nil && q.getters == nil {
 			return
 		}
 		r, i := q.next()
@@ -117,20 +124,20 @@ func (q *Queue) dispatch(now int64) {
 		if !q.markCovers(r.lane, e.Seq, c) {
 			return
 		}
-		if len(q.getters) > 0 {
+		if q.getters != nil {
 			q.serveGetter(r, i)
 		} else {
 			q.offer(c, r, i)
 		}
 	}
-	for _, g := range q.getters {
+	for g := q.getters; g != nil; g = g.next {
 		q.activity.GotEmpty++
 		g.answer <- gotten{}
 	}
 	q.getters = nil
 }
 
-func (q *Queue) hasTaker() bool { return len(q.getters) > 0 || q.whoseTurn() != nil }
+func (q *Queue) hasTaker() bool { return q.getters != nil || q.whoseTurn() != nil }
 
 func (q *Queue) offer(c *consumer, r *run, i int) {
 	c.offered = q.delivery(c, r, i)
@@ -155,8 +162,8 @@ func (q *Queue) offer(c *consumer, r *run, i int) {
 }
 
 func (q *Queue) serveGetter(r *run, i int) {
-	g := q.getters[0]
-	q.getters = q.getters[1:]
+	g := q.getters
+	q.getters = g.next
 	d := q.delivery(nil, r, i)
 	if r.blob.ID != 0 {
 		q.env.Store.Pin(r.blob)
@@ -180,7 +187,7 @@ func (q *Queue) delivery(c *consumer, r *run, i int) Delivery {
 		safe:        r.safe,
 		step:        e.Seq - r.first,
 	}
-	if q.settings.Quorum || q.settings.DeliveryLimit != Unlimited || q.settings.Retry.After != 0 {
+	if q.settings.Quorum || q.settings.DeliveryLimit != Unlimited || q.settings.RetryAfter != 0 {
 		d.Count = returns
 	}
 	return d
@@ -198,7 +205,7 @@ func (q *Queue) delivered(r *run, i int, noAck bool) {
 		q.urgentStreak = 0
 	}
 	if noAck {
-		q.setState(r, i, record.Settled)
+		q.leave(r, i, Exit{Reason: SentWithoutAck})
 	} else {
 		q.setState(r, i, record.Held)
 	}

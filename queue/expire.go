@@ -127,7 +127,7 @@ func (q *Queue) expireWithin(r *run, now int64) {
 }
 
 func (q *Queue) expiresAt() int64 {
-	if len(q.consumers) > 0 || q.settings.Quorum && q.held > 0 || q.owesLetters() {
+	if len(q.consumers) > 0 || q.settings.Quorum && q.held > 0 || q.owesLetters() || q.waiting.total().Dead > 0 {
 		return record.Never
 	}
 	return record.Deadline(q.unusedSince, q.settings.Expires)
@@ -146,7 +146,7 @@ func (q *Queue) setTimer(now int64) {
 	if len(q.timed) > 0 {
 		consider(q.timed[0].due)
 	}
-	if len(q.parked) > 0 {
+	if len(q.untaken) > 0 {
 		consider(q.retryAt)
 	}
 	if q.waiting != nil {

@@ -11,8 +11,8 @@ import (
 // order given there. Those that are still ready or delayed are offered to
 // move, by their indexes and inside Journal.Atomically, so what it does with
 // them is in the commit that removes them. Those for which it returns false
-// stay as they were. Extract returns when that commit is safe.
-func (q *Queue) Extract(chosen []Sighting, move func(found []int) (gone []bool)) error {
+// stay as they were, and the others leave for the given reason. Extract returns when that commit is safe.
+func (q *Queue) Extract(chosen []Sighting, reason Reason, move func(found []int) (gone []bool)) error {
 	x := extraction{q: q, chosen: chosen}
 	if !x.borrowTurn() {
 		return ErrDeleted
@@ -23,7 +23,7 @@ func (q *Queue) Extract(chosen []Sighting, move func(found []int) (gone []bool))
 	if len(x.found) > 0 {
 		q.env.Journal.Atomically(func() {
 			gone := move(x.found)
-			q.update(func() { x.settle(gone) })
+			q.update(func() { x.settle(gone, Exit{Reason: reason}) })
 		})
 		record.Sync(q.env.Journal) // until then, a release would read what was taken out
 	}
@@ -163,18 +163,22 @@ func indexOf(entries []record.Entry, seq record.Seq) int {
 	return -1
 }
 
-func (x *extraction) settle(gone []bool) {
+func (x *extraction) settle(gone []bool, exit Exit) {
 	q, lastChanged := x.q, -1
 	for n, place := range x.places {
 		switch {
 		case q.deleted:
 		case place.run != nil && gone[n]:
-			q.setState(place.run, place.index, record.Settled)
+			q.leave(place.run, place.index, exit)
 		case place.run != nil:
 			q.makeReady(place.run, place.index)
 		case gone[n] && x.generation == q.generation:
 			run, _ := x.findWaiting(x.chosen[x.found[n]])
 			q.takeFromWaiting(x.waiting[run], place.index)
+			q.book(exit, 1)
+			if s := x.chosen[x.found[n]]; q.settings.KnowsKeys && !s.Parked() {
+				q.noteKey(s.Message, spot{})
+			}
 			if x.waiting[run].Entries[place.index].Message = nil; run != lastChanged {
 				q.waitingChanged(x.waiting[run])
 			}

@@ -49,7 +49,7 @@ type lane struct {
 // the consumer will take at once, and further each time that one had to wait
 // for it. So a few messages that were never delivered may say so too.
 type deliveryMarks struct {
-	atOpen    record.Seq // the messages below it are repeats
+	repeats   record.Seq // the messages below it say that they are
 	delivered record.Seq // above every delivery
 	wanted    record.Seq // above the delivery that waits
 	ahead     record.Seq
@@ -76,7 +76,7 @@ func (q *Queue) laneFor(priority uint8, kind record.LaneKind, transient bool) *l
 
 func (l *lane) restore(s record.LaneState) {
 	l.stored, l.end, l.timed, l.ready = s.Tally, s.End, s.Timed, s.Tally.Live
-	l.marks = deliveryMarks{atOpen: s.Delivered, delivered: s.Delivered, written: s.Delivered, safe: s.Delivered}
+	l.marks = deliveryMarks{repeats: s.Delivered, delivered: s.Delivered, written: s.Delivered, safe: s.Delivered}
 	if !s.Tally.Empty() {
 		l.cold, l.known = s.Tally, s.Head
 		if s.Timed {

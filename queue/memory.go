@@ -40,8 +40,8 @@ type Budget struct {
 	disk       diskWatch
 	// keptLetters is how many dead letters a queue keeps in memory when it shelves the rest.
 	keptLetters int
-	// parkedLetters is how many it parks before later ones must wait.
-	parkedLetters int
+	// untakenLetters is how many it keeps for want of a target before later ones must wait.
+	untakenLetters int
 
 	mu     sync.Mutex
 	queues map[*Queue]struct{}
@@ -49,7 +49,7 @@ type Budget struct {
 
 // NewBudget returns a budget of limit bytes.
 func NewBudget(limit int64) *Budget {
-	b := &Budget{limit: limit, keptLetters: leastKeptLetters, parkedLetters: maxParkedLetters, queues: map[*Queue]struct{}{}}
+	b := &Budget{limit: limit, keptLetters: leastKeptLetters, untakenLetters: maxUntakenLetters, queues: map[*Queue]struct{}{}}
 	b.gate.step = int(min(max(limit/stepsPerBudget, leastStep), mostStep))
 	b.disk.resting = map[*Queue]int{}
 	b.disk.credit.Store(math.MaxInt64)
@@ -133,10 +133,8 @@ func (b *Budget) reclaim() {
 }
 
 type memoryState struct {
-	wasPolled   bool // by Get, which stands in for a consumer
-	consumed    bool // counted in Budget.consumed
-	resident    int  // the size of the runs that have their entries
-	window      int  // the size of the runs that have ready messages
+	resident    int // the size of the runs that have their entries
+	window      int // the size of the runs that have ready messages
 	charged     atomic.Int64
 	chargedIdle int64
 }

@@ -48,6 +48,7 @@ func (q *Queue) mend(generation uint64) {
 	record.Sync(q.env.Journal)
 	finished := m.locked(func() {
 		m.notice.Lost += q.damage.missing
+		q.bookPassing(Damaged, q.damage.missing)
 		q.damage.cause = nil
 		q.damage.missing = 0
 	})
@@ -166,13 +167,14 @@ func (m *mending) adoptCount(l *lane, count *laneCount) {
 	q := m.q
 	gone := l.cold.Minus(count.cold)
 	m.notice.Lost += max(gone.Count(), 0)
+	q.bookRecount(gone.Count())
 	q.ready -= gone.Live
 	q.readyBytes -= gone.Bytes
 	l.ready -= gone.Live
 	l.stored = l.stored.Minus(gone)
 	l.known = count.known
 	l.setCold(count.cold)
-	l.marks.atOpen = max(l.marks.atOpen, l.marks.delivered) // a lost mark brings back what was settled
+	l.marks.repeats = max(l.marks.repeats, l.marks.delivered) // a lost mark brings back what was settled
 	for _, r := range slices.Clone(l.runs) {
 		if r.entries == nil && !count.backed[r] {
 			m.notice.Lost += q.settleLost(r)
@@ -221,7 +223,10 @@ func (m *mending) mendWaiting() {
 	}
 	m.locked(func() {
 		w := q.waiting
-		m.notice.Lost += max(gone[false].Live, 0) + max(gone[true].Live, 0)
+		for _, tally := range gone {
+			m.notice.Lost += max(tally.Count(), 0)
+			q.bookRecount(tally.Count())
+		}
 		w.persistent = w.persistent.Minus(gone[false])
 		w.transient = w.transient.Minus(gone[true])
 		w.changed = append(w.changed, damaged...)

@@ -234,7 +234,7 @@ func (m *model) elect() (yielding bool) {
 func (m *model) handOut(c *modelConsumer) {
 	msg := m.next()
 	h := handout{id: msg.id, consumer: c.name, redelivered: msg.delivered}
-	if m.Quorum || m.DeliveryLimit != Unlimited || m.Retry.After != 0 {
+	if m.Quorum || m.DeliveryLimit != Unlimited || m.RetryAfter != 0 {
 		h.count = msg.returns
 	}
 	m.deliveries = append(m.deliveries, h)
@@ -265,7 +265,7 @@ func (m *model) settle(id int, outcome Outcome) {
 		msg.state = record.Ready
 		if msg.returns++; int64(msg.returns) > m.DeliveryLimit {
 			m.kill(msg, record.OverDelivered)
-		} else if m.Retry.After&map[Outcome]Returns{Requeue: Requeues, Fail: Failures}[outcome] != 0 {
+		} else if m.RetryAfter&map[Outcome]Returns{Requeue: Requeues, Fail: Failures}[outcome] != 0 {
 			m.backOff(msg)
 		}
 	}

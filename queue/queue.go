@@ -47,13 +47,19 @@ type Env struct {
 	// lock held, before it sets anything aside. It may take seconds. True means
 	// that a good replica takes the queue over, and this one is to change nothing.
 	Repair func() (replaced bool)
+	// Outdated is nil on a single node. It reports whether the cluster is at its first level, and takes no lock.
+	Outdated func() bool
 }
 
-// Owner does for a queue what needs other queues. It is called with no lock held.
+// Owner does for a queue what needs other queues. Stirred and Left are called
+// under the queue's lock, and the others with no lock held.
 type Owner interface {
-	// Stirred says that the counts may have changed. It alone is called under
-	// the queue's lock, and often.
+	// Stirred says that the counts may have changed. It is called often.
 	Stirred()
+	// Left says that messages have left, and not to a consumer.
+	Left(exit Exit, count int64)
+	// KeyOf returns a message's deduplication key, or nil. It takes no lock, and may be called under any.
+	KeyOf(m record.Message) []byte
 	// DeadLetter forwards the letters and says in each what became of it. It
 	// runs inside Journal.Atomically, so the move is one commit. The queue
 	// gives the signals it returns a moment to close before it sends more.
@@ -66,14 +72,14 @@ type Owner interface {
 
 // Queue is one queue. It is safe for concurrent use.
 type Queue struct {
-	env     *Env
-	owner   Owner
-	id      uint64
-	durable bool
+	env   *Env
+	owner Owner
+	id    uint64
 
 	// mu guards everything below, and all lanes, runs and consumers. Lock
 	// order: the journal's Atomically, then mu, then a Receiver's own lock.
 	mu              sync.Mutex
+	durable         bool // never changes
 	deleted, closed bool
 	// overflowed says that the head must be trimmed before more is delivered.
 	overflowed bool
@@ -101,6 +107,7 @@ type Queue struct {
 	loadState
 	commitState
 	memoryState
+	keys   *keyIndex    // nil until a key has been used
 	damage *damageState // nil until there has been any, or a body to check
 }
 
@@ -112,6 +119,7 @@ func Open(env *Env, owner Owner, id uint64, durable bool, settings Settings, sto
 	q.recheckLimits()
 	for _, state := range stored {
 		q.nextSeq = max(q.nextSeq, state.End)
+		q.activity.Bring(state.Tally.Count())
 		q.noteRecount(state)
 		if state.Lane.Kind == record.Waiting {
 			q.openWaiting().restore(state)
@@ -153,6 +161,9 @@ func (q *Queue) advance() {
 		q.evict()
 		q.askForRead(now)
 		q.setTimer(now)
+		if q.keys != nil {
+			q.startKeySweep()
+		}
 	}
 	q.account()
 	q.relieve()
@@ -201,7 +212,7 @@ func (q *Queue) deletable(only Condition) (ready int64, err error) {
 	}
 	now := q.now()
 	switch {
-	case only&IfEmpty != 0 && (q.ready+q.waiting.total().Live > 0 || q.owesLetters()):
+	case only&IfEmpty != 0 && (q.ready+q.waiting.total().Count() > 0 || q.owesLetters()):
 		return 0, ErrNotEmpty
 	case only&IfUnused != 0 && len(q.consumers) > 0:
 		return 0, ErrInUse
@@ -214,9 +225,12 @@ func (q *Queue) deletable(only Condition) (ready int64, err error) {
 }
 
 func (q *Queue) delete() {
-	q.discard(func(record.State) bool { return true })
+	q.discard(DeletedWithQueue, func(record.State) bool { return true })
+	if q.settings.KnowsKeys {
+		q.clearKeys()
+	}
 	q.deleted = true
-	q.dying, q.parked, q.inFlight = nil, nil, 0
+	q.dying, q.untaken, q.inFlight = nil, nil, 0
 	for _, l := range q.lanes {
 		q.laneChanged(l)
 	}
@@ -240,7 +254,7 @@ func (q *Queue) Close() {
 	q.Stop()
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for q.reading || q.deadLettering {
+	for q.reading || q.deadLettering || q.keys.inUse() {
 		q.awaitProgress()
 	}
 }

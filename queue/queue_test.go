@@ -371,17 +371,17 @@ func TestPublisherIsHeldBackUntilTheDiskCatchesUp(t *testing.T) {
 	})
 }
 
-func TestParkedLettersHoldUpNoRetry(t *testing.T) {
-	for _, mostParked := range []int{maxParkedLetters, maxParked} {
+func TestUntakenLettersHoldUpNoRetry(t *testing.T) {
+	for _, mostUntaken := range []int{maxUntakenLetters, maxUntaken} {
 		withRig(t, ample, func(r *rig) {
-			r.budget.parkedLetters = mostParked
+			r.budget.untakenLetters = mostUntaken
 			s := Defaults()
-			s.DeadLetters, s.AtLeastOnce, s.Retry = true, true, Retry{After: Requeues, Min: 10, Max: 10}
+			s.DeadLetters, s.AtLeastOnce, s.RetryAfter, s.Retry = true, true, Requeues, Retry{Min: 10, Max: 10}
 			r.open(s)
 			r.keep(true)
-			r.publish(make([]draft, maxParked)...) // each has a TTL of 0
+			r.publish(make([]draft, maxUntaken)...) // each has a TTL of 0
 			r.pass(1)
-			equal(t, "as many are parked as can be", len(r.takeLetters()) >= mostParked, true)
+			equal(t, "as many are untaken as can be", len(r.takeLetters()) >= mostUntaken, true)
 
 			r.publish(draft{ttl: Unlimited})
 			id, d, _ := r.get(false)

@@ -85,7 +85,8 @@ func (d *dice) settings() Settings {
 	s.DeadLetters, s.AtLeastOnce = !d.oneIn(4), d.oneIn(3)
 	s.SingleActive, s.Lazy, s.Quorum = d.oneIn(4), d.oneIn(3), d.oneIn(4)
 	if d.waits && !d.oneIn(4) {
-		s.Retry = Retry{After: pick(d, Failures, Requeues, Failures|Requeues), Min: d.millis(), Multiplier: pick[float64](d, 0, 2, 3)}
+		s.RetryAfter = pick(d, Failures, Requeues, Failures|Requeues)
+		s.Retry = Retry{Min: d.millis(), Multiplier: pick[float64](d, 0, 2, 3)}
 		s.Retry.Max = s.Retry.Min * pick[int64](d, 1, 5, 100)
 	}
 	if d.waits && len(d.priorities) > 1 {

@@ -36,11 +36,14 @@ type rig struct {
 	durable  bool
 	lastID   int
 	tampered bool
+	outdated bool // as in a cluster at its first level
+	unique   bool // publishes go through AppendUnique
 	// pause is called where a read, a commit or a dead-lettering can be slow.
 	pause func(stage)
 
 	ownerMu  sync.Mutex
 	keeping  bool
+	dropping bool // no target takes a letter; set while the queue is at rest
 	letters  []death
 	expiries int
 	onLetter func(d death, kept bool)
@@ -75,7 +78,7 @@ func (r *rig) open(s Settings) {
 		r.t.Fatal(err)
 	}
 	r.store, r.spy = store, newSpy(r, store)
-	r.Queue = Open(&Env{Journal: r.spy, Store: r.spy, Clock: r.clock, Budget: r.budget}, r, queueID, r.durable, s, store.Lanes(queueID))
+	r.Queue = Open(&Env{Journal: r.spy, Store: r.spy, Clock: r.clock, Budget: r.budget, Outdated: func() bool { return r.outdated }}, r, queueID, r.durable, s, store.Lanes(queueID))
 	r.Start()
 }
 
@@ -122,6 +125,7 @@ func (r *rig) DeadLetter(letters []Letter) []<-chan struct{} {
 			r.identify(l.Message)
 		}
 		letters[i].Kept, r.letters = r.keeping, append(r.letters, d)
+		letters[i].Taken = !r.keeping && !r.dropping
 		if r.onLetter != nil {
 			r.onLetter(d, r.keeping)
 		}
@@ -132,6 +136,13 @@ func (r *rig) DeadLetter(letters []Letter) []<-chan struct{} {
 func (r *rig) setDisk(state Disk) { r.budget.SetDisk(state, math.MaxInt64) }
 
 func (r *rig) Stirred() {}
+
+// KeyOf gives ids that differ by a multiple of keyPeriod the same key.
+func (r *rig) KeyOf(m record.Message) []byte { return fmt.Append(nil, idOf(m)%keyPeriod) }
+
+const keyPeriod = 1 << 20
+
+func (r *rig) Left(Exit, int64) {}
 
 func (r *rig) String() string { return "the queue" }
 
@@ -223,6 +234,8 @@ func (r *rig) publish(drafts ...draft) (refused []int, confirm *receipt) {
 	var err error
 	if len(drafts) > 0 && drafts[0].delay != 0 {
 		result, err = r.Delay(batch, func(m record.Message) int64 { return drafts[idOf(m)-drafts[0].id].delay }, confirm)
+	} else if r.unique {
+		result, err = r.AppendUnique(batch, confirm)
 	} else {
 		result, err = r.Append(batch, confirm)
 	}
@@ -272,7 +285,7 @@ func (r *rig) browse(budget int) (all []Sighting) {
 
 // extract takes out those of the chosen for which gone says so.
 func (r *rig) extract(chosen []Sighting, gone func(id int) bool) {
-	equal(r.t, "extract", r.Extract(chosen, func(found []int) (verdicts []bool) {
+	equal(r.t, "extract", r.Extract(chosen, Moved, func(found []int) (verdicts []bool) {
 		for _, i := range found {
 			verdicts = append(verdicts, gone(r.identify(chosen[i].Message)))
 		}
@@ -336,6 +349,7 @@ func (r *rig) checkAtRest() {
 		}
 	}
 	equal(r.t, "waiting tally", q.waiting.total(), waiting)
+	equal(r.t, "messages that the books cannot explain", q.unexplained(), 0)
 	equal(r.t, "counts", Status{Ready: q.ready, ReadyBytes: q.readyBytes, Unacked: q.held, UnackedBytes: q.heldBytes, Dead: q.dead}, counted)
 	equal(r.t, "resident, window, charged", [3]int{q.resident, q.window, int(r.budget.Used())}, [3]int{resident, window, resident})
 	equal(r.t, "over budget", r.budget.Used() > r.budget.limit, false)

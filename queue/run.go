@@ -84,7 +84,7 @@ func (r *run) firstReady() int {
 
 // isRepeat reports whether a consumer may have had the message before.
 func (r *run) isRepeat(i int) bool {
-	return r.slots[i].Returns > 0 || r.entries[i].Seq < r.lane.marks.atOpen || r.entries[i].Message.Repeat()
+	return r.slots[i].Returns > 0 || r.entries[i].Seq < r.lane.marks.repeats || r.entries[i].Message.Repeat()
 }
 
 // indexAt returns where the run belongs in the due index. One with dead

@@ -28,11 +28,14 @@ type Settings struct {
 	MaxBytes      int64
 	DeliveryLimit int64
 	Retry         Retry
+	RetryAfter    Returns // which requeued messages wait before their next delivery
 	Overflow      Overflow
 	MaxPriority   uint8
 	DeadLetters   bool // without it, a message that dies is discarded
 	AtLeastOnce   bool // messages that wait to be dead-lettered count towards a refusal
+	Parks         bool // nobody set the DeliveryLimit, so it drops nothing
 	SingleActive  bool
+	KnowsKeys     bool // AppendUnique finds the messages that are added while it is on
 	Lazy          bool
 	KeepsAll      bool // every message in a durable queue is persistent
 	// Quorum gives that queue type's habits: every message is persistent,
@@ -41,9 +44,8 @@ type Settings struct {
 	Quorum bool
 }
 
-// Retry says which requeued messages wait before their next delivery, and how long.
+// Retry says how long a requeued message waits.
 type Retry struct {
-	After    Returns
 	Min, Max int64
 	// Multiplier makes each wait that many times the last. With 0, they grow by Min.
 	Multiplier float64
@@ -82,6 +84,9 @@ func (q *Queue) Configure(s Settings) {
 	q.update(func() {
 		if s.Expires != q.settings.Expires {
 			q.unusedSince = q.now()
+		}
+		if q.settings.KnowsKeys && !s.KnowsKeys {
+			q.clearKeys()
 		}
 		q.settings = s
 		q.recheckLimits()

@@ -16,8 +16,8 @@ const (
 	// Fail is Requeue for a delivery whose consumer failed at it, or went away.
 	Fail
 	Discard
-	// Restore is Requeue for a delivery that never reached its client, which
-	// must not take the message over a delivery limit.
+	// Restore is Requeue for a delivery that was only looked at, or never
+	// reached its client. It does not count towards a delivery limit.
 	Restore
 	// Unseen and Taken are for a Relayed consumer: it surely never got the
 	// message, or it got it and needs no acknowledgement.
@@ -39,10 +39,9 @@ func (q *Queue) Settle(handles []Handle, outcome Outcome) {
 		}
 		switch r, i := h.run, int(h.Number); outcome {
 		case Ack:
-			q.activity.Acked++
-			q.setState(r, i, record.Settled)
+			q.leave(r, i, Exit{Reason: Acknowledged})
 		case Taken:
-			q.setState(r, i, record.Settled)
+			q.leave(r, i, Exit{Reason: SentWithoutAck})
 		case Unseen:
 			q.makeReady(r, i)
 		case Discard:
@@ -52,7 +51,7 @@ func (q *Queue) Settle(handles []Handle, outcome Outcome) {
 		case Fail:
 			q.requeue(r, i, Failures)
 		case Restore:
-			r.slots[i].Returns = max(r.slots[i].Returns, 1) // it may have been seen
+			r.lane.marks.repeats = max(r.lane.marks.repeats, r.lane.marks.delivered) // it may have been seen
 			q.makeReady(r, i)
 		}
 	}
@@ -70,8 +69,8 @@ func (q *Queue) requeue(r *run, i int, way Returns) {
 	slot.Returns = max(slot.Returns+1, slot.Returns)
 	switch {
 	case int64(slot.Returns) > q.settings.DeliveryLimit:
-		q.kill(r, i, record.OverDelivered)
-	case q.settings.Retry.After&way == 0:
+		q.pastLimit(r, i)
+	case q.settings.RetryAfter&way == 0:
 		q.makeReady(r, i)
 	case r.entries == nil || q.waiting.unreadCount() > 0: // it must not overtake those that wait for a read
 		q.sendOff(r, i, record.Retrying)
@@ -87,8 +86,8 @@ func (q *Queue) makeReady(r *run, i int) {
 	q.recheckLimits()
 }
 
-// Purge discards the ready and the delayed messages, and those that wait for a
-// dead-letter target or for the disk, without reading them. It does not count the last kind.
+// Purge discards the ready and the delayed messages, and counts those. The parked
+// ones go too, and those that wait for a dead-letter target or for the disk. None is read.
 func (q *Queue) Purge() (ready int64, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -98,32 +97,35 @@ func (q *Queue) Purge() (ready int64, err error) {
 	q.expire(q.now())
 	ready = q.ready + q.waiting.total().Live
 	if q.lettersWait() {
-		q.parked = append(q.parked, q.dying[q.inFlight:]...)
+		q.untaken = append(q.untaken, q.dying[q.inFlight:]...)
 		q.dying = slices.Clone(q.dying[:q.inFlight])
 	}
-	for _, h := range q.parked {
-		q.setState(h.run, h.index, record.Settled)
+	for _, h := range q.untaken {
+		q.leave(h.run, h.index, Exit{Reason: Purged})
 	}
-	q.parked = nil
-	q.discard(func(s record.State) bool { return s == record.Ready || s == record.Retrying })
+	q.untaken = nil
+	q.discard(Purged, func(s record.State) bool { return s == record.Ready || s == record.Retrying })
 	q.advance()
 	return ready, nil
 }
 
 // discard settles the messages in memory whose state is chosen, and all that
 // are only on disk.
-func (q *Queue) discard(chosen func(record.State) bool) {
+func (q *Queue) discard(reason Reason, chosen func(record.State) bool) {
+	exit := Exit{Reason: reason}
 	q.generation++
+	q.book(exit, q.waiting.total().Count())
 	q.discardWaiting()
 	for _, l := range q.lanes {
 		if !l.cold.Empty() {
+			q.book(exit, l.cold.Count())
 			q.discardCold(l)
 		}
 		// Settling a run's last message may remove it from the list.
 		for _, r := range append(runList(nil), l.runs...) {
 			for i := range r.slots {
 				if s := r.slots[i].State; s != record.Settled && chosen(s) {
-					q.setState(r, i, record.Settled)
+					q.leave(r, i, exit)
 				}
 			}
 		}

@@ -8,7 +8,7 @@ import (
 )
 
 // Letters can die faster than they leave, and under a disk alarm, or behind many
-// that are parked, they may not leave at all. Beyond a few, their runs are
+// that are untaken, they may not leave at all. Beyond a few, their runs are
 // shelved: they become cold, just as a restart would leave them. The due index
 // finds them again, and they then go in order of arrival.
 const leastKeptLetters, mostKeptLetters = 512, 4 * maxDying

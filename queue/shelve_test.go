@@ -65,11 +65,11 @@ func (r *rig) parkBacklog(d draft, count int) {
 	}
 }
 
-func (r *rig) wantFewParked() {
+func (r *rig) wantFewUntaken() {
 	r.t.Helper()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if most := int64(3 * maxParkedLetters); r.dead > most {
+	if most := int64(3 * maxUntakenLetters); r.dead > most {
 		r.t.Fatalf("%d letters are in memory, want at most %d", r.dead, most)
 	}
 }
@@ -80,13 +80,13 @@ func TestLettersWithoutATargetWaitOnDisk(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			withRig(t, ample, func(r *rig) {
 				r.parkBacklog(d, count)
-				r.wantFewParked()
+				r.wantFewUntaken()
 				r.checkAtRest()
 				if d.persistent {
 					r.shut()
 					r.open(settings(atLeastOnceWithTTL))
 					r.pass(5000)
-					r.wantFewParked()
+					r.wantFewUntaken()
 				}
 				status := r.Status()
 				equal(t, "counted", status.Dead+status.Ready, count)
@@ -101,7 +101,7 @@ func TestLettersWithoutATargetWaitOnDisk(t *testing.T) {
 	}
 }
 
-func TestLettersBehindTheParkedHoldUpNoClient(t *testing.T) {
+func TestLettersBehindTheUntakenHoldUpNoClient(t *testing.T) {
 	const count = 30_000
 	withRig(t, ample, func(r *rig) {
 		r.parkBacklog(small, count)
@@ -163,7 +163,7 @@ func TestConsumerGetsPastLettersThatWait(t *testing.T) {
 func TestLettersThatWaitHoldUpNoRetry(t *testing.T) {
 	withRig(t, 1000, func(r *rig) {
 		r.setDisk(DiskFull)
-		r.open(settings(func(s *Settings) { s.DeadLetters, s.Retry = true, Retry{After: Requeues, Min: 10, Max: 10} }))
+		r.open(settings(func(s *Settings) { s.DeadLetters, s.RetryAfter, s.Retry = true, Requeues, Retry{Min: 10, Max: 10} }))
 		r.publish(small.lasting(0).times(2 * maxDying)...)
 		r.publish(large)
 		id, d, _ := r.get(false)

@@ -10,9 +10,12 @@ type Status struct {
 	UnackedBytes int64
 	Dead         int64 // waiting to be dead-lettered
 	Delayed      int64 // waiting for their time
-	DelayedBytes int64
+	DelayedBytes int64 // of the parked ones too
+	Parked       int64 `cbor:",omitempty"`
 	Consumers    int
 	Memory       int64 // the bytes of the messages that are in memory
+	// Unexplained is how many more have come in than have left or are there.
+	Unexplained int64 `cbor:",omitempty"`
 }
 
 // Activity counts what a queue has done since it was opened.
@@ -23,6 +26,8 @@ type Activity struct {
 	Got, GotNoAck, GotEmpty   int64
 	Redelivered               int64
 	Acked                     int64
+	Sent                      int64  `cbor:",omitempty"` // gone to a consumer that does not acknowledge
+	Books                     *Books `cbor:",omitempty"` // nil while they are empty
 }
 
 const maxStatusWaits = 16
@@ -44,9 +49,9 @@ func (q *Queue) Peek() (Status, Activity) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.deleted {
-		return Status{}, q.activity
+		return Status{}, q.activity.Clone()
 	}
-	return q.status(), q.activity
+	return q.status(), q.activity.Clone()
 }
 
 func (q *Queue) status() Status {
@@ -57,6 +62,7 @@ func (q *Queue) status() Status {
 	return Status{
 		Ready: ready, ReadyBytes: q.readyBytes, Unacked: q.held, UnackedBytes: q.heldBytes, Dead: q.dead + q.coldDead(),
 		Delayed: q.waiting.total().Live, DelayedBytes: q.waiting.total().Bytes, Consumers: len(q.consumers), Memory: int64(q.resident),
+		Parked: q.waiting.total().Dead, Unexplained: q.unexplained(),
 	}
 }
 
@@ -131,8 +137,24 @@ func (c *consumer) Active() (active, single bool) {
 
 // Plus returns a with b added, or with a sign of -1 taken away.
 func (a Activity) Plus(b Activity, sign int64) Activity {
-	return Activity{
-		a.Published + sign*b.Published, a.Written + sign*b.Written, a.Delivered + sign*b.Delivered, a.DeliveredNoAck + sign*b.DeliveredNoAck,
-		a.Got + sign*b.Got, a.GotNoAck + sign*b.GotNoAck, a.GotEmpty + sign*b.GotEmpty, a.Redelivered + sign*b.Redelivered, a.Acked + sign*b.Acked,
+	a = a.Clone()
+	a.Published += sign * b.Published
+	a.Written += sign * b.Written
+	a.Delivered += sign * b.Delivered
+	a.DeliveredNoAck += sign * b.DeliveredNoAck
+	a.Got += sign * b.Got
+	a.GotNoAck += sign * b.GotNoAck
+	a.GotEmpty += sign * b.GotEmpty
+	a.Redelivered += sign * b.Redelivered
+	a.Acked += sign * b.Acked
+	a.Sent += sign * b.Sent
+	if b.Books == nil {
+		return a
 	}
+	a.Bring(sign * b.Books.Brought)
+	for _, exit := range b.Books.Exits {
+		exit.Count *= sign
+		a.openBooks().add(exit)
+	}
+	return a
 }

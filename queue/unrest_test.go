@@ -22,7 +22,7 @@ func TestKeepsPromisesWithoutRest(t *testing.T) {
 		u := &unrest{rig: r, dice: d, fates: []*fate{{place: done}}}
 		r.onLetter, r.pause = u.lettered, randomPauses(d)
 		r.budget.keptLetters = pick(d, 1, 4, leastKeptLetters)
-		r.budget.parkedLetters = pick(d, 1, 8, maxParkedLetters)
+		r.budget.untakenLetters = pick(d, 1, 8, maxUntakenLetters)
 		r.stepLetters, r.letterCost = pick(d, 0, 0, 7), pick(d, 0, 100, 1<<20)
 		r.open(u.newSettings())
 		actions := []action{
@@ -254,7 +254,7 @@ func (u *unrest) settleAs(ids []int, outcome Outcome) {
 	for _, id := range ids {
 		handles = append(handles, u.fates[id].handle)
 		u.fates[id].place = [...]place{Ack: done, Requeue: returning, Discard: dying}[outcome]
-		u.fates[id].retried = u.fates[id].retried || u.settings.Retry.After != 0
+		u.fates[id].retried = u.fates[id].retried || u.settings.RetryAfter != 0
 	}
 	u.mu.Unlock()
 	u.rig.Settle(handles, outcome)

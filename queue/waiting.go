@@ -9,8 +9,8 @@ import (
 
 const (
 	releaseReadSize = 256 << 10
-	// maxParked stops the release of messages while no target takes those before them.
-	maxParked = 1 << 16
+	// maxUntaken stops the release of messages while no target takes those before them.
+	maxUntaken = 1 << 16
 )
 
 var nothingWaits = record.Due{At: record.Never}
@@ -81,7 +81,7 @@ func (w *waitingLane) stored(transient bool) *record.Tally {
 	return &w.persistent
 }
 
-func one(s record.Slot) record.Tally { return record.Tally{Live: 1, Bytes: int64(s.BodySize)} }
+func one(s record.Slot) record.Tally { return s.Tally(record.Waiting) }
 
 // Delay keeps each message for its number of milliseconds, and then gives it
 // to the Owner as a Letter whose reason is Released. receipt may be nil.
@@ -126,6 +126,9 @@ func (q *Queue) postpone(x waiter) {
 	w, size := q.openWaiting(), len(x.entry.Message)+2*entryOverhead
 	x.entry.Seq, x.due = q.nextSeq, min(x.due, record.Never-1)
 	q.nextSeq++
+	if q.settings.KnowsKeys && x.slot.State == record.Ready {
+		q.noteKey(x.entry.Message, spot{lane: q.waitingID(x.transient), seq: x.entry.Seq, due: x.due})
+	}
 	if blob := x.entry.Message.Blob(); blob.ID != 0 {
 		q.env.Store.Pin(blob)
 	}
@@ -170,7 +173,7 @@ func (q *Queue) collectWaiting(to record.Writer) {
 			w.end, w.dirty = max(w.end, r.Last()+1), true
 		}
 	}
-	q.activity.Written += w.unwrittenTally.Live
+	q.activity.Written += w.unwrittenTally.Count()
 	q.countUnwritten(-w.unwrittenBytes)
 	q.receipts = append(q.receipts, w.receipts...)
 	w.committingDue, w.unwrittenDue = w.unwrittenDue, record.Never
@@ -240,9 +243,9 @@ func (q *Queue) releasesBehind() bool {
 	return q.deathsBehind() || q.hasColdDead()
 }
 
-// releasesRefused is false of parked dead letters, which must hold up no retry.
+// releasesRefused is false of untaken dead letters, which must hold up no retry.
 func (q *Queue) releasesRefused() bool {
-	return len(q.parked) >= maxParked && q.parked[0].state() == record.Released
+	return len(q.untaken) >= maxUntaken && q.untaken[0].state() == record.Released
 }
 
 func (w *waitingLane) startRead(now int64) (from record.Due, until int64) {
@@ -323,6 +326,7 @@ func (q *Queue) discardWaiting() {
 			q.env.Store.Unpin(blob)
 		}
 	}
+	q.forgetWaitingKeys()
 	q.countUnwritten(-w.unwrittenBytes)
 	*w = waitingLane{
 		end: w.end, dirty: true, clearing: true, receipts: w.receipts, pinned: w.pinned,

@@ -18,6 +18,7 @@ func (q *Queue) deadLetter(letters []queue.Letter) []<-chan struct{} {
 	out.countTakers(takers)
 	out.Owed.followLetters(letters)
 	for i := range letters {
+		letters[i].Taken = takers[i] > 0
 		letters[i].Kept = atLeastOnce && takers[i] == 0
 	}
 	for _, i := range out.Failed {
@@ -33,14 +34,15 @@ func (q *Queue) routeLetters(b *Batch, letters []queue.Letter) (targets []int, a
 	v.mu.RLock()
 	defer v.mu.RUnlock()
 	targets = make([]int, len(letters))
+	atLeastOnce = q.keepsLetters.Load()
 	target := q.deadLetters
 	if target == nil {
-		return targets, q.keepsLetters
+		return targets, atLeastOnce
 	}
 	x := v.exchanges[string(target.exchange)]
 	if x == nil {
 		q.warnOnce("its dead-letter exchange does not exist")
-		return targets, q.keepsLetters
+		return targets, atLeastOnce
 	}
 	now := amqp.Timestamp(v.env.Queues.Clock.Now().Unix())
 	for i := range letters {
@@ -48,7 +50,7 @@ func (q *Queue) routeLetters(b *Batch, letters []queue.Letter) (targets []int, a
 		p := new(Publish)
 		letter.Message.Open(&p.Content)
 		// A quorum queue has confirmed it as lasting, whatever its delivery mode.
-		p.Persistent = p.Persistent || q.keepsLetters && q.durable && q.kind == setting.Quorum
+		p.Persistent = p.Persistent || atLeastOnce && q.durable && q.kind == setting.Quorum
 		history := envelope.RecordDeath(&p.Content, q.stored.name, letter.Reason, now)
 		if p.Exchange = target.exchange; target.replacesKey {
 			p.RoutingKey, p.ExtraKeys = target.key, nil
@@ -69,7 +71,7 @@ func (q *Queue) routeLetters(b *Batch, letters []queue.Letter) (targets []int, a
 			}
 		}
 	}
-	return targets, q.keepsLetters
+	return targets, atLeastOnce
 }
 
 // addLetter is addAlone for a letter that has become p. It sets the letter's Cost.

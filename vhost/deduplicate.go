@@ -1,38 +1,14 @@
 package vhost
 
 import (
-	"cmp"
-	"encoding/binary"
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/dedup"
 	"github.com/leveret/leveret/internal/envelope"
-	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 )
-
-const (
-	deduplicatingType = "x-message-deduplication"
-	defaultKeyHeader  = "x-deduplication-header"
-	defaultCacheSize  = 128
-)
-
-// keyRule says by what a queue or an exchange deduplicates. It never changes.
-type keyRule struct {
-	header    string
-	size, ttl int64
-}
-
-func keyRuleOf(on bool, set setting.InForce) *keyRule {
-	if !on {
-		return nil
-	}
-	header, _ := set["deduplication-header"].Value.(string)
-	size, _ := amqp.Integer(set["cache-size"].Value)
-	return &keyRule{cmp.Or(header, defaultKeyHeader), cmp.Or(size, defaultCacheSize), set["cache-ttl"].Limit()}
-}
 
 // probe has a nil check if the message has no key.
 func (r *keyRule) probe(check *dedup.Check, headers amqp.RawTable) probe {
@@ -40,11 +16,6 @@ func (r *keyRule) probe(check *dedup.Check, headers amqp.RawTable) probe {
 		return probe{check: check, key: check.Add(keyOf(value)), ttl: keyTTL(headers, r.ttl), original: -1}
 	}
 	return probe{original: -1}
-}
-
-func (r *keyRule) key(headers amqp.RawTable) (amqp.RawValue, bool) {
-	value, _ := headers.Get(r.header)
-	return value, value.Tag != 0 && value.Tag != 'V'
 }
 
 // setKeyRule is for a queue in a cluster. The vhost must be locked.
@@ -58,20 +29,23 @@ func (q *Queue) setKeyRule(rule *keyRule) {
 // screen is the deduplication that a publisher does in front of a queue or an
 // exchange. The vhost's lock guards it.
 type screen struct {
+	keeper *Queue
 	rule   *keyRule      // nil while it is off
 	filter *dedup.Filter // nil in a cluster, where only exchanges have screens
 }
 
 func (s *screen) on() bool { return s != nil && s.rule != nil }
 
-// configureScreen forgets the keys if it switches the screen off.
-func (d *destination) configureScreen(v *VHost, id uint64, rule *keyRule) {
+// configureScreen forgets the keys if it switches the screen off. keeper is the
+// queue under whose id they are stored, and may then be nil.
+func (d *destination) configureScreen(v *VHost, keeper *Queue, rule *keyRule) {
 	if d.screen.on() {
 		v.screens--
 	}
 	if d.screen == nil && rule != nil {
-		if d.screen = new(screen); v.env.Cluster == nil {
-			d.screen.filter = dedup.Open(v.env.Queues, id, d.durable)
+		d.screen = &screen{keeper: keeper}
+		if v.env.Cluster == nil {
+			d.screen.filter = dedup.Open(v.env.Queues, keeper.ID(), d.durable, keeper.bookDuplicates)
 		}
 	}
 	var size int64
@@ -106,7 +80,7 @@ type Deduplication struct{ Keys, Dropped int64 }
 func (d *destination) deduplication(v *VHost) (counts Deduplication, on bool) {
 	f := d.filter(v, true)
 	if f != nil {
-		counts.Keys, counts.Dropped = f.Counts()
+		counts = Deduplication{Keys: f.Keys(), Dropped: d.screen.keeper.local.Load().duplicates()}
 	}
 	return counts, f != nil
 }
@@ -149,8 +123,8 @@ type probe struct {
 }
 
 // claim reports whether the message of that index is the first with the key.
-func (p *probe) claim(index int) bool {
-	original, repeat := p.check.Claim(p.key, index)
+func (p *probe) claim(index int, lasting bool) bool {
+	original, repeat := p.check.Claim(p.key, index, lasting)
 	if p.claimed = !repeat; repeat {
 		p.original = original
 	}
@@ -203,17 +177,6 @@ func (b *Batch) screenWay(v *VHost, c *record.Content, index int, way []edge, pa
 }
 
 const edgeSize, probeSize = 16, 256
-
-// keyOf makes texts equal whatever their field type, and integers whatever their width.
-func keyOf(value amqp.RawValue) (kind byte, key []byte) {
-	if text, ok := envelope.Text(value); ok {
-		return 'S', text
-	}
-	if n, ok := value.Integer(); ok {
-		return 'l', binary.BigEndian.AppendUint64(nil, uint64(n))
-	}
-	return value.Tag, value.Data
-}
 
 func keyTTL(headers amqp.RawTable, usual int64) int64 {
 	value, _ := headers.Get("x-cache-ttl")
@@ -288,7 +251,7 @@ func (m *screened) walk(visited, open *set[*destination]) {
 				continue
 			}
 			visited.add(edge.to)
-			if p := m.probeAt(edge.to); p != nil && !p.claim(m.index) {
+			if p := m.probeAt(edge.to); p != nil && !p.claim(m.index, m.wouldLast(edge.to)) {
 				continue
 			}
 			if open.add(edge.to); edge.to.queue != nil {
@@ -296,6 +259,28 @@ func (m *screened) walk(visited, open *set[*destination]) {
 			}
 		}
 	}
+}
+
+// wouldLast reports whether the message would survive a restart behind a screen.
+func (m *screened) wouldLast(at *destination) bool {
+	if at.queue != nil {
+		return at.queue.keeps(m.persistent)
+	}
+	behind := []*destination{at}
+	for i := 0; i < len(behind); i++ {
+		for _, edge := range m.way {
+			if edge.from == nil || &edge.from.destination != behind[i] {
+				continue
+			}
+			if q := edge.to.queue; q != nil && q.keeps(m.persistent) {
+				return true
+			}
+			if edge.to.queue == nil && !slices.Contains(behind, edge.to) {
+				behind = append(behind, edge.to)
+			}
+		}
+	}
+	return false
 }
 
 // noteRefusal does nothing on the nil screening.

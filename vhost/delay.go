@@ -1,6 +1,7 @@
 package vhost
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
@@ -43,7 +44,7 @@ func (v *VHost) addStorage(s *exchangeStorage, durable bool, lanes []record.Lane
 }
 
 func (v *VHost) removeStorage(x *exchangeNode, out *Result) {
-	x.configureScreen(v, 0, nil)
+	x.configureScreen(v, nil, nil)
 	if s := v.storages[x.declared.Name]; s != nil {
 		delete(v.storages, s.exchange)
 		if _, err := s.delayed.messages.Delete(0); err == nil && s.delayed.durable {
@@ -62,6 +63,9 @@ func (s *exchangeStorage) release(letters []queue.Letter) []<-chan struct{} {
 	out := b.DeliverInUnit(nil)
 	out.countTakers(takers)
 	out.Owed.followLetters(letters)
+	for i := range letters {
+		letters[i].Taken = takers[i] > 0
+	}
 	for _, i := range slices.Concat(out.Refused, out.Missed) {
 		letters[i].Kept = takers[i] <= 0
 	}
@@ -115,6 +119,16 @@ func (v *VHost) Delayed(exchange string) *Queue {
 		return s.delayed
 	}
 	return nil
+}
+
+// AllDelayed returns that queue of each exchange that has one, in order of name.
+func (v *VHost) AllDelayed() (all []*Queue) {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	for _, name := range slices.Sorted(maps.Keys(v.storages)) {
+		all = append(all, v.storages[name].delayed)
+	}
+	return all
 }
 
 // ReadableDelayed is Delayed for one who means to look at, take or purge an exchange's messages.

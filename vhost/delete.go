@@ -98,7 +98,7 @@ func (v *VHost) removeQueue(q *Queue, only queue.Condition, out *Result) (err er
 	}
 	v.unlist(q)
 	v.federate(End{Name: q.stored.name}, nil)
-	q.configureScreen(v, 0, nil)
+	q.configureScreen(v, nil, nil)
 	q.meter.Retire()
 	v.env.Meters.Churn.Add(stats.QueueDeleted, 1)
 	out.note(v, "queue.deleted", "name", q.stored.name, "type", q.kind.Module())

@@ -76,6 +76,6 @@ func (q *Queue) hasBacklog() bool {
 }
 
 func isBacklog(s queue.Status) bool {
-	count := s.Ready + s.Unacked + s.Dead + s.Delayed
+	count := s.Ready + s.Unacked + s.Dead + s.Delayed + s.Parked
 	return s.ReadyBytes+s.UnackedBytes+s.DelayedBytes+count*copyOverhead >= shortBacklog
 }

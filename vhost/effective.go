@@ -24,12 +24,19 @@ func (v *VHost) resolve(q *Queue) queue.Settings {
 	s := set.ForQueue(q.kind)
 	s.KeepsAll = v.env.Cluster != nil
 	q.replicas.Store(int32(sources.Replicas(set)))
-	if rule := keyRuleOf(set["message-deduplication"].Value == true, set); v.env.Cluster == nil {
-		q.configureScreen(v, q.ID(), rule)
+	rule := v.keyRuleOf(set["message-deduplication"].Value == true, q.kind != setting.Stream, set)
+	if v.env.Cluster == nil {
+		q.configureScreen(v, q, rule.window())
 	} else {
-		q.setKeyRule(rule)
+		q.setKeyRule(rule.window())
 	}
-	q.deadLetters, q.keepsLetters = nil, s.AtLeastOnce
+	s.KnowsKeys = rule != nil && rule.whileQueued
+	if !s.KnowsKeys {
+		rule = nil
+	}
+	q.queuedRule.Store(rule)
+	q.deadLetters = nil
+	q.keepsLetters.Store(s.AtLeastOnce)
 	if exchange, ok := set["dead-letter-exchange"].Value.(string); ok {
 		key, replacesKey := set["dead-letter-routing-key"].Value.(string)
 		q.deadLetters = &deadLetterTarget{[]byte(exchange), []byte(key), replacesKey}
@@ -84,7 +91,7 @@ func (v *VHost) configureExchange(x *exchangeNode, out *Result) {
 	set := d.inForce(x.policy)
 	x.alternate, _ = set[setting.AlternateExchange].Value.(string)
 	delays := d.Type == delayingType || set["delayed-message"].Value == true
-	screens := d.Type == deduplicatingType || d.Type == delayingType && d.delayedType() == deduplicatingType || set["message-deduplication"].Value == true
+	screens := d.deduplicates(set)
 	if v.storages[d.Name] == nil && (delays || screens) && !out.restoring {
 		s := &exchangeStorage{exchange: d.Name, id: int64(v.env.NextQueueID())}
 		if v.addStorage(s, v.stores(x.durable, out), nil); s.delayed.durable {
@@ -93,8 +100,8 @@ func (v *VHost) configureExchange(x *exchangeNode, out *Result) {
 	}
 	if x.storage = v.storages[d.Name]; x.storage != nil {
 		x.delays = delays
-		rule := keyRuleOf(screens, set)
-		if x.configureScreen(v, uint64(x.storage.id), rule); v.env.Cluster != nil {
+		rule := v.keyRuleOf(screens, false, set)
+		if x.configureScreen(v, x.storage.delayed, rule); v.env.Cluster != nil {
 			x.storage.delayed.setKeyRule(rule)
 		}
 	}

@@ -85,7 +85,7 @@ func (d DeclareExchange) apply(v *VHost, out *Result) error {
 			setting.SameField(what, "internal", d.Internal, was.Internal),
 			setting.SameArgument(what, setting.AlternateExchange, d.Arguments, was.Arguments),
 			setting.SameField(what, delayedTypeArgument, d.routing(), was.routing()),
-			setting.SameExchange(what, d.Arguments, was.Arguments),
+			setting.SameExchange(what, withFirstWindow(d.Arguments, was.Arguments), was.Arguments),
 			d.sameHops(what, was.Arguments),
 		)
 	}

@@ -105,11 +105,15 @@ func (q *Queue) BrowseDelayed(from record.Due, budget int) ([]queue.Sighting, re
 
 // Deduplication reports whether the queue deduplicates, and its counts.
 func (q *Queue) Deduplication() (Deduplication, bool) {
+	whileQueued := q.queuedRule.Load() != nil
+	if q.standIn == nil && whileQueued {
+		return q.local.Load().queuedKeys(), true
+	}
 	if q.standIn == nil {
 		return q.deduplication(q.vhost)
 	}
 	q.vhost.mu.RLock()
-	on := q.keyRule != nil
+	on := q.keyRule != nil || whileQueued
 	q.vhost.mu.RUnlock()
 	return q.standIn.Deduplication(), on
 }

@@ -38,6 +38,7 @@ type backlog interface {
 	Start()
 	Configure(queue.Settings)
 	Append([]record.Message, queue.Receipt) (queue.Appended, error)
+	BookDuplicates(count int64)
 	Claim([]queue.Place) []queue.Handle
 	Settle([]queue.Handle, queue.Outcome)
 	Peek() (queue.Status, queue.Activity)
@@ -87,7 +88,10 @@ func (q *Queue) open(env *queue.Env, lanes []record.LaneState, settings queue.Se
 func (q *Queue) Lead(env *queue.Env, lanes []record.LaneState, stirred func()) *Local {
 	q.vhost.mu.RLock()
 	defer q.vhost.mu.RUnlock()
-	l := q.open(env, lanes, *q.settings, &tenure{env: env, stirred: stirred, filter: dedup.Open(env, q.ID(), q.durable)})
+	led := &tenure{env: env, stirred: stirred}
+	var l *Local
+	led.filter = dedup.Open(env, q.ID(), q.durable, func(count int64) { l.BookDuplicates(count) })
+	l = q.open(env, lanes, *q.settings, led)
 	l.deduplicate(q.keyRule)
 	return l
 }
@@ -119,10 +123,20 @@ func (l *Local) Filter() *dedup.Filter { return l.led.filter }
 
 // Deduplication returns the counts of a Local that Lead returned.
 func (l *Local) Deduplication() (counts Deduplication) {
-	if l.led.rule.Load() != nil && !l.led.ended.Load() {
-		counts.Keys, counts.Dropped = l.led.filter.Counts()
+	switch {
+	case l.led.ended.Load():
+	case l.queue.queuedRule.Load() != nil:
+		counts = l.queuedKeys()
+	case l.led.rule.Load() != nil:
+		counts = Deduplication{Keys: l.led.filter.Keys(), Dropped: l.duplicates()}
 	}
 	return counts
+}
+
+// queuedKeys takes each message to have a key.
+func (l *Local) queuedKeys() Deduplication {
+	status, _ := l.Peek()
+	return Deduplication{Keys: status.Ready + status.Unacked + status.Delayed, Dropped: l.duplicates()}
 }
 
 // IsStream reports whether deliveries are by offset, and cannot be given back.
@@ -136,6 +150,8 @@ func (l *Local) take(messages []record.Message, as Admission, receipt queue.Rece
 		return l.fifo.Offer(messages)
 	case as == granted && l.fifo != nil:
 		return l.fifo.AppendGranted(messages, receipt)
+	case as == published && l.queue.queuedRule.Load() != nil:
+		return l.fifo.AppendUnique(messages, receipt)
 	case as == imported && l.fifo != nil:
 		return l.fifo.Fill(messages, receipt)
 	}
@@ -165,7 +181,7 @@ func (l *Local) Admit(messages []record.Message, as Admission) (queue.Appended, 
 	var fresh []record.Message
 	var indexes, refused []int
 	for i := range probes {
-		if p := &probes[i]; p.check == nil || p.claim(i) {
+		if p := &probes[i]; p.check == nil || p.claim(i, l.queue.durable) {
 			fresh, indexes = append(fresh, messages[i]), append(indexes, i)
 		}
 	}

@@ -13,6 +13,7 @@ type Meters struct {
 	Churn *stats.Tally
 	Totals
 	ByType map[setting.QueueType]*stats.Meter
+	Exits  ExitTotals
 }
 
 // Totals are those of a node or a vhost.
@@ -22,7 +23,8 @@ func newTotals(s *stats.Sampler) Totals { return Totals{s.Total(), s.Total(), s.
 
 // NewMeters returns a node's totals, all zero.
 func NewMeters(s *stats.Sampler) *Meters {
-	return &Meters{s, s.Tally(), newTotals(s), map[setting.QueueType]*stats.Meter{setting.Classic: s.Total(), setting.Quorum: s.Total(), setting.Stream: s.Total()}}
+	byType := map[setting.QueueType]*stats.Meter{setting.Classic: s.Total(), setting.Quorum: s.Total(), setting.Stream: s.Total()}
+	return &Meters{Sampler: s, Churn: s.Tally(), Totals: newTotals(s), ByType: byType}
 }
 
 // meterSet holds the lists of totals that a vhost's meters share.

@@ -19,7 +19,6 @@ const mostStepsInUnit = 4
 
 // chunkStore is what the store of a single node has beyond record.Store.
 type chunkStore interface {
-	RaiseFormat()
 	KeepChunks([]record.Chunk)
 	DropChunks([]record.Chunk)
 }
@@ -111,7 +110,7 @@ func (o *Owed) keep() {
 			s.batch(v).Spill(func(part Part) {
 				s.chunks = append(s.chunks, record.Chunk{VHost: v.name, Data: v.env.Queues.Store.PutBlob(part.Data), Bodies: part.Bodies})
 			})
-			store.RaiseFormat()
+			v.env.Queues.Store.RaiseFormat()
 			store.KeepChunks(s.chunks)
 		}
 	}

@@ -33,13 +33,16 @@ type Queue struct {
 	stored                 storedQueue
 	place                  int // in the vhost's list
 	deadLetters            *deadLetterTarget
-	keepsLetters           bool // until a target takes them
 	policy, operatorPolicy *Policy
 	// In a cluster, what the next Local is to start with.
 	settings *queue.Settings
 	keyRule  *keyRule
 	// goesAsEmpty is set before each attempt to delete the queue, and says that it is one with if-empty.
 	goesAsEmpty atomic.Bool
+	// queuedRule is nil unless the queue knows the keys of the messages that it has.
+	queuedRule atomic.Pointer[keyRule]
+	// keepsLetters says that dead letters wait until a target takes them.
+	keepsLetters atomic.Bool
 	// loggedDrop keeps dropped dead letters from flooding the log.
 	loggedDrop atomic.Bool
 }

@@ -13,7 +13,8 @@ import (
 // Way is how a Transfer finds a message's targets.
 type Way uint8
 
-// ToNowhere discards. ToOrigin returns a dead letter to the queue where it last died.
+// ToNowhere discards. ToOrigin returns a dead letter to the queue where
+// it last died, and a parked message to its own.
 const (
 	ToNowhere Way = iota
 	ToQueue
@@ -76,8 +77,12 @@ func (q *Queue) Transfer(who Actor, t Transfer, chosen []queue.Sighting) (outcom
 	if len(leaving) == 0 {
 		return outcomes, nil, nil
 	}
+	reason := queue.Moved
+	if t.Way == ToNowhere {
+		reason = queue.Deleted
+	}
 	err = q.vhost.transferInSteps(planned, func(from, to int) error {
-		return l.fifo.Extract(leaving[from:to], func(found []int) (gone []bool) {
+		return l.fifo.Extract(leaving[from:to], reason, func(found []int) (gone []bool) {
 			held := make([]*Outcome, len(found))
 			for n, i := range found {
 				held[n] = planned[from+i]
@@ -159,15 +164,15 @@ func (q *Queue) planTransfer(who Actor, t Transfer, chosen []queue.Sighting) (_ 
 		if s := &chosen[i]; s.Due == 0 && s.State != record.Ready {
 			outcomes[i].Fate = InUse
 		} else if t.Way != ToNowhere {
-			outcomes[i], err = p.plan(s.Message)
+			outcomes[i], err = p.plan(s)
 		}
 	}
 	return outcomes, err
 }
 
-func (p *transferPlan) plan(m record.Message) (o Outcome, err error) {
+func (p *transferPlan) plan(s *queue.Sighting) (o Outcome, err error) {
 	var c record.Content
-	if m.Open(&c); p.from.storage != nil {
+	if s.Message.Open(&c); p.from.storage != nil {
 		envelope.EndDelay(&c, nil)
 	}
 	switch p.Way {
@@ -176,6 +181,10 @@ func (p *transferPlan) plan(m record.Message) (o Outcome, err error) {
 	case ToExchange:
 		o.Targets, err = p.route(&c)
 	case ToOrigin:
+		if s.Parked() {
+			o.Targets = []*Queue{p.from}
+			break
+		}
 		name, dead := envelope.DiedIn(&c)
 		if !dead {
 			return Outcome{Fate: NotDeadLetter}, nil

@@ -153,7 +153,7 @@ func TestDamagedDeduplicationKeysAreForgotten(t *testing.T) {
 	whole := t.TempDir()
 	n := start(t, whole)
 	c := n.client()
-	c.declare("once", amqp.Table{"x-message-deduplication": true})
+	c.declare("once", amqp.Table{"x-message-deduplication": true, "x-cache-size": 128})
 	must(t, c.send("", "once", withKey("a", "first")))
 	n.stop()
 	for table, want := range [][]string{{"first", "second"}, {"first", "second"}, {"first"}} {

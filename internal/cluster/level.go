@@ -32,9 +32,23 @@ func (n *Node) dueLevelRise() *levelRise {
 	return &levelRise{To: lowest, LastNode: n.lastNode}
 }
 
+// holds is for the goroutine that applies proposals.
+func (n *Node) holds(rise levelRise) bool { return rise.To > n.level && rise.LastNode == n.lastNode }
+
+// migrateFor comes before applyLevelRise, and takes the lock.
+func (n *Node) migrateFor(rise levelRise) {
+	if !n.holds(rise) || n.level != mesh.FirstLevel {
+		return
+	}
+	changes := n.topology.StateFirstWindows().Changes()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.changes = append(n.changes, changes...)
+}
+
 // applyLevelRise needs the lock.
 func (n *Node) applyLevelRise(rise levelRise) {
-	if rise.To <= n.level || rise.LastNode != n.lastNode {
+	if !n.holds(rise) {
 		return
 	}
 	n.level = rise.To

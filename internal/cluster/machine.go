@@ -85,6 +85,9 @@ func (n *Node) restore(founder *Member) (err error) {
 		n.addMember(*founder)
 	}
 	o := n.options.Topology
+	o.IsOfFirstRelease = func() bool {
+		return n.level == mesh.FirstLevel && (founder == nil || n.options.Store.OpenedInFirstFormat())
+	}
 	o.Cluster, o.Stored = (*placer)(n), func(use func(string, []byte) error) error {
 		return n.options.Store.Definitions(func(key string, value []byte) error {
 			if !strings.HasPrefix(key, persist.ClusterKind) {
@@ -100,7 +103,11 @@ func (n *Node) restore(founder *Member) (err error) {
 		return err
 	}
 	if founder != nil {
-		n.applyLevelRise(levelRise{To: n.options.knows, LastNode: n.lastNode})
+		rise := levelRise{To: n.options.knows, LastNode: n.lastNode}
+		if o.IsOfFirstRelease() {
+			n.migrateFor(rise)
+		}
+		n.applyLevelRise(rise)
 	}
 	n.enterLevel(n.level)
 	write := n.takeChanges()
@@ -207,6 +214,8 @@ func (n *Node) apply(p *proposal) (out outcome) {
 		n.must(err)
 	case p.Sweep != nil:
 		out.applied = n.topology.Sweep(n.queuesOf(*p.Sweep), *p.Sweep == sweep{n.Self, n.Boot} && p.Node != n.Self)
+	case p.Level != nil:
+		n.migrateFor(*p.Level)
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()

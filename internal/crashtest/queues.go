@@ -18,13 +18,15 @@ type queue struct {
 	small bool // it gets no large bodies
 
 	// death is the reason for which its messages go to its dead-letter queue, if it has one.
-	death    string
-	killsAny bool // a message may die with no client's word
-	expiring bool // most messages have an expiration
-	refuses  bool // it may nack a publish
-	most     int  // how many it may hold, or 0
-	requeues int  // how many of ten deliveries a consumer returns, if more than usual
-	replayed bool // consumers reject most messages, which an operator then replays
+	death string
+	// alsoLeaves are the other reasons for which its messages may leave, besides a consumer's.
+	alsoLeaves []string
+	killsAny   bool // a message may die with no client's word
+	expiring   bool // most messages have an expiration
+	refuses    bool // it may nack a publish
+	most       int  // how many it may hold, or 0
+	requeues   int  // how many of ten deliveries a consumer returns, if more than usual
+	replayed   bool // consumers reject most messages, which an operator then replays
 	// keepsAll says that it would keep a transient message, and so gets none on a single node.
 	keepsAll  bool
 	unordered bool

@@ -11,7 +11,9 @@ import (
 )
 
 const (
-	screen      = "screen"
+	screen = "screen"
+	// windowless has no consumer, so it knows its keys until an audit empties it.
+	windowless  = "unique.queued"
 	keysDelayer = "unique.delays"
 	keyHeader   = "x-deduplication-header"
 )
@@ -22,7 +24,8 @@ var remembering = amqp.Table{"x-message-deduplication": true, "x-cache-size": 1 
 var deduplication = Row{
 	Name: "deduplication", timed: true,
 	queues: []queue{
-		{name: "unique", unordered: true, arguments: remembering},
+		{name: "unique", unordered: true, arguments: remembering, alsoLeaves: []string{"duplicate"}},
+		{name: windowless, unordered: true, arguments: amqp.Table{"x-message-deduplication": true}, alsoLeaves: []string{"duplicate"}},
 		{name: "screened", unordered: true, repeatsInCluster: true},
 	},
 	declare: func(d *declarer) error {
@@ -87,9 +90,10 @@ func (w *worker) anyKeyed() *keyed {
 	}
 	r := []route{
 		direct("unique"),
+		direct(windowless),
 		{exchange: keysDelayer, key: "unique", queues: []string{"unique"}, delay: delays[1]},
 		{exchange: screen, queues: []string{"screened"}},
-	}[w.rand.IntN(3)]
+	}[w.rand.IntN(4)]
 	m := w.compose(r)
 	m.keyed = true
 	m.transient = false
@@ -103,6 +107,9 @@ func (w *worker) anyKeyed() *keyed {
 func (a *audit) checkKeys() error {
 	// One that was consumed ahead of its commit may have left a key, or none.
 	a.keyed = slices.DeleteFunc(a.keyed, func(k *keyed) bool {
+		if k.route.key == windowless {
+			return true
+		}
 		e := k.entry
 		if e == nil || e.promisedAt != math.MaxInt {
 			return false

@@ -24,6 +24,7 @@ type Check struct {
 	now     int64
 	claims  map[string]claim
 	claimed uint64
+	repeats int64
 	unsafe  bool // a repeat's original is not committed
 
 	far     Far // or nil
@@ -32,20 +33,26 @@ type Check struct {
 }
 
 type claim struct {
-	number uint64
-	by     int
+	number  uint64
+	by      int
+	lasting bool
 }
 
 // NewCheck returns an empty Check.
 func (f *Filter) NewCheck() *Check { return &Check{filter: f, claims: map[string]claim{}} }
 
-// Add takes the type and the bytes of a value, and returns the key's index.
-func (c *Check) Add(kind byte, value []byte) int {
+// Key returns the stored form of a value, from its type and its bytes.
+func Key(kind byte, value []byte) []byte {
 	key := append(append(make([]byte, 0, 1+len(value)), kind), value...)
 	if len(value) > maxPlainKey {
 		sum := sha256.Sum256(key)
 		key = append([]byte{0}, sum[:]...)
 	}
+	return key
+}
+
+// Add takes what Key returned, and gives the key's index.
+func (c *Check) Add(key []byte) int {
 	c.keys = append(c.keys, key)
 	return len(c.keys) - 1
 }
@@ -95,23 +102,24 @@ func Begin(checks []*Check) {
 }
 
 // Claim reports whether a key is a repeat. If so, original is what by was for
-// its first in this batch, or -1 if that came earlier.
-func (c *Check) Claim(index, by int) (original int, repeat bool) {
+// its first in this batch, or -1 if that came earlier. A message that would
+// be lasting is no repeat of one that is not, as a restart would take both.
+func (c *Check) Claim(index, by int, lasting bool) (original int, repeat bool) {
 	f, key := c.filter, c.keys[index]
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	next := f.next + c.claimed
 	floor := max(f.floor, next-min(f.size, next))
-	if first, found := c.claims[string(key)]; found && first.number >= floor {
-		f.dropped++
+	if first, found := c.claims[string(key)]; found && first.number >= floor && (first.lasting || !lasting) {
+		c.repeats++
 		return first.by, true
 	}
-	if e := c.entry(index); e.number >= floor && e.expires > c.now && (e.lasting || e.number >= f.opened) {
-		f.dropped++
+	if e := c.entry(index); e.number >= floor && e.expires > c.now && (e.lasting || !lasting && e.number >= f.opened) {
+		c.repeats++
 		c.unsafe = c.unsafe || e.lasting && e.number >= f.committed
 		return -1, true
 	}
-	c.claims[string(key)] = claim{next, by}
+	c.claims[string(key)] = claim{next, by, lasting}
 	c.claimed++
 	return 0, false
 }
@@ -140,11 +148,12 @@ func (c *Check) Keep(index int, ttl int64, lasting bool) {
 func (c *Check) End(receipt queue.Receipt) (congested <-chan struct{}) {
 	f := c.filter
 	if c.far != nil {
-		c.outcome.Dropped = f.dropped
+		c.outcome.Dropped = c.repeats
 		_ = c.tell(c.outcome) // the messages are safe, and without their keys a resend only repeats them
 		return nil
 	}
 	defer f.turn.Unlock()
+	f.countRepeats(c.repeats)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if c.unsafe && receipt != nil {

@@ -61,8 +61,8 @@ func (f *Filter) Record(o Outcome) {
 	c := &Check{filter: f, keys: o.Keys, now: f.env.Clock.Now().UnixMilli()}
 	f.mu.Lock()
 	f.load()
-	f.dropped += o.Dropped
 	f.mu.Unlock()
+	f.countRepeats(o.Dropped)
 	for i := range min(len(o.Keys), len(o.TTLs)) {
 		c.Keep(i, o.TTLs[i], true)
 	}

@@ -29,16 +29,17 @@ type Filter struct {
 	env       *queue.Env
 	id        uint64
 	transient bool
+	// onRepeats is told how many were dropped. It may take the queue's lock.
+	onRepeats func(count int64)
 
 	// turn is held from a Check's Begin to its End.
 	// Lock order: the journal's Atomically, turn, a queue's lock, mu.
 	turn sync.Mutex
 
-	mu      sync.Mutex
-	size    uint64 // 0 while it is switched off
-	loaded  bool
-	closed  bool
-	dropped int64
+	mu     sync.Mutex
+	size   uint64 // 0 while it is switched off
+	loaded bool
+	closed bool
 	// Those that count are numbered in [floor, next). Numbers below swept are
 	// gone from the store, and those below committed have reached it.
 	swept, floor, committed, written, next uint64
@@ -65,8 +66,8 @@ type entry struct {
 }
 
 // Open returns a filter that is switched off, and stored under a queue's id.
-func Open(env *queue.Env, id uint64, durable bool) *Filter {
-	f := &Filter{env: env, id: id, transient: !durable, recent: map[string]entry{}, reading: map[uint64]int{}}
+func Open(env *queue.Env, id uint64, durable bool, onRepeats func(count int64)) *Filter {
+	f := &Filter{env: env, id: id, transient: !durable, onRepeats: onRepeats, recent: map[string]entry{}, reading: map[uint64]int{}}
 	f.idle.L, f.sweepAt = &f.mu, record.Never
 	return f
 }
@@ -108,13 +109,19 @@ func (f *Filter) Close() {
 	}
 }
 
-// Counts returns at most how many keys count, as some may have expired, and
-// how many repeats were dropped since the filter was opened.
-func (f *Filter) Counts() (keys, dropped int64) {
+// Keys returns at most how many keys count, as some may have expired.
+func (f *Filter) Keys() int64 {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.load()
-	return int64(f.next - f.floor), f.dropped
+	return int64(f.next - f.floor)
+}
+
+// countRepeats must not be called under mu.
+func (f *Filter) countRepeats(count int64) {
+	if count > 0 {
+		f.onRepeats(count)
+	}
 }
 
 // load releases the lock to read the counts, the first time.

@@ -47,7 +47,7 @@ func (r *rig) open() {
 	if r.store, err = persist.Open(persist.Options{Dir: "data", FS: r.fs, Log: zerolog.Nop()}); err != nil {
 		r.t.Fatal(err)
 	}
-	r.filter = Open(&queue.Env{Journal: r.store, Store: r.store, Clock: clock.System{}}, 5, true)
+	r.filter = Open(&queue.Env{Journal: r.store, Store: r.store, Clock: clock.System{}}, 5, true, func(int64) {})
 	r.filter.Resize(r.size)
 }
 
@@ -62,7 +62,7 @@ func (r *rig) shut() {
 func (r *rig) offer(keys []string, ttl int64, lasting bool, receipt queue.Receipt) (repeats []bool) {
 	c := r.filter.NewCheck()
 	for _, key := range keys {
-		c.Add('S', []byte(key))
+		c.Add(Key('S', []byte(key)))
 	}
 	if err := c.Read(); err != nil {
 		r.t.Error(err)
@@ -70,7 +70,7 @@ func (r *rig) offer(keys []string, ttl int64, lasting bool, receipt queue.Receip
 	r.store.Atomically(func() {
 		Begin([]*Check{c})
 		for i := range keys {
-			_, repeat := c.Claim(i, i)
+			_, repeat := c.Claim(i, i, lasting)
 			repeats = append(repeats, repeat)
 		}
 		for i, repeat := range repeats {
@@ -118,11 +118,11 @@ func agree(r *rig, d *rand.Rand, pick func(...int64) int64) {
 				}
 			}
 		case 1:
-			r.filter.Counts() // a filter that has not been used applies only its last size
+			r.filter.Keys() // a filter that has not been used applies only its last size
 			r.size = pick(2, 128, 1500, 5000)
 			r.filter.Resize(r.size)
 		case 2:
-			r.filter.Counts()
+			r.filter.Keys()
 			r.filter.Resize(0)
 			r.filter.Resize(r.size)
 			clear(model)
@@ -139,7 +139,7 @@ func agree(r *rig, d *rand.Rand, pick func(...int64) int64) {
 		for i, repeat := range r.offer(keys, ttl, lasting, nil) {
 			floor = max(floor, next-min(uint64(r.size), next))
 			e := model[keys[i]]
-			if want := e.number >= floor && e.expires > now; repeat != want {
+			if want := e.number >= floor && e.expires > now && (e.lasting || !lasting); repeat != want {
 				r.t.Fatalf("key %q, last seen as %+v, is a repeat at number %d: got %t", keys[i], e, next, repeat)
 			}
 			if !repeat {

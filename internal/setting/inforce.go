@@ -120,8 +120,9 @@ func (set InForce) ForQueue(kind QueueType) queue.Settings {
 		SingleActive:  set["single-active-consumer"].Value == true,
 		Lazy:          set["queue-mode"].Value == "lazy",
 		Quorum:        kind == Quorum,
-		Retry:         retryRule(set),
+		Parks:         set["delivery-limit"].Source == FromDefault,
 	}
+	s.RetryAfter, s.Retry = retryRule(set)
 	if age, ok := set["max-age"].Value.(string); ok {
 		s.MessageTTL = AgeMillis(age)
 	}
@@ -138,14 +139,15 @@ func (set InForce) ForQueue(kind QueueType) queue.Settings {
 
 var retriedReturns = map[any]queue.Returns{"failed": queue.Failures, "returned": queue.Requeues, "all": queue.Failures | queue.Requeues}
 
-func retryRule(set InForce) queue.Retry {
-	r := queue.Retry{After: retriedReturns[set["delayed-retry-type"].Value], Min: set["delayed-retry-min"].Limit(), Max: set["delayed-retry-max"].Limit()}
-	if r.After == 0 || r.Min == queue.Unlimited {
-		return queue.Retry{}
+func retryRule(set InForce) (queue.Returns, queue.Retry) {
+	after := retriedReturns[set["delayed-retry-type"].Value]
+	r := queue.Retry{Min: set["delayed-retry-min"].Limit(), Max: set["delayed-retry-max"].Limit()}
+	if after == 0 || r.Min == queue.Unlimited {
+		return 0, queue.Retry{}
 	}
 	if r.Multiplier, _ = Number(set["delayed-retry-multiplier"].Value); r.Max == queue.Unlimited && r.Multiplier == 0 {
 		r.Max = r.Min
 	}
 	r.Max = min(r.Max, MaxMillis)
-	return r
+	return after, r
 }

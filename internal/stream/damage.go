@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/queue"
 )
 
 const mendReadSize = 1 << 20
@@ -144,6 +145,7 @@ func (s *Stream) recount() {
 	s.schedule()
 	commit()
 	notice.Lost = gone.Live + s.missing
+	s.book(queue.Damaged, notice.Lost)
 	notice.Problem = cmp.Or(storeDamage, s.damage).Error()
 	s.missing = 0
 	if !s.running() {

@@ -139,6 +139,10 @@ func newPair(t *testing.T, seed uint64) *pair {
 
 func (*pair) Stirred() {}
 
+func (*pair) KeyOf(record.Message) []byte { return nil }
+
+func (*pair) Left(queue.Exit, int64) {}
+
 func (*pair) String() string { return "the stream" }
 
 func pick[T any](p *pair, from ...T) T { return from[p.IntN(len(from))] }

@@ -75,7 +75,11 @@ func (s *Stream) trim() {
 			s.wakeIn(o.arrived[i] - oldest)
 			return
 		}
-		s.dropFirst(o, &o.slots[i])
+		reason := queue.OverLength
+		if o.arrived[i] < oldest {
+			reason = queue.Expired
+		}
+		s.dropFirst(o, &o.slots[i], reason)
 	}
 	if len(s.outlines) == 0 && s.head < s.safe && !s.outlining {
 		s.outlining = true
@@ -83,11 +87,12 @@ func (s *Stream) trim() {
 	}
 }
 
-func (s *Stream) dropFirst(o *outline, slot *record.Slot) {
+func (s *Stream) dropFirst(o *outline, slot *record.Slot, reason queue.Reason) {
 	if slot.State == record.Settled {
 		s.lost--
 	} else {
 		s.bytes -= int64(slot.BodySize)
+		s.book(reason, 1)
 	}
 	if slot.State, s.head = record.Settled, s.head+1; s.head == o.end() {
 		s.outlines[0], s.outlines = nil, s.outlines[1:]

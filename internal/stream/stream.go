@@ -137,6 +137,7 @@ func (s *Stream) Delete(only queue.Condition) (count int64, err error) {
 	if count, err = s.deletable(only); err != nil {
 		return 0, err
 	}
+	s.book(queue.DeletedWithQueue, count)
 	s.deleted = true
 	s.schedule()
 	for r := range s.readers {
@@ -193,14 +194,24 @@ func (s *Stream) stop() {
 
 func (s *Stream) count() int64 { return int64(s.next-s.head) - s.lost }
 
+// book needs the lock.
+func (s *Stream) book(reason queue.Reason, count int64) {
+	s.activity.Book(s.owner, queue.Exit{Reason: reason}, count, s.lastNow)
+}
+
+// BookDuplicates is queue.Queue.BookDuplicates.
+func (s *Stream) BookDuplicates(count int64) {
+	s.update(func() { s.book(queue.Duplicate, count) })
+}
+
 // Peek returns the counts. All that is retained is ready, whoever holds it.
 func (s *Stream) Peek() (queue.Status, queue.Activity) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.deleted {
-		return queue.Status{}, s.activity
+		return queue.Status{}, s.activity.Clone()
 	}
-	return queue.Status{Ready: s.count(), ReadyBytes: s.bytes, Consumers: len(s.readers), Memory: int64(s.unwrittenBytes)}, s.activity
+	return queue.Status{Ready: s.count(), ReadyBytes: s.bytes, Consumers: len(s.readers), Memory: int64(s.unwrittenBytes)}, s.activity.Clone()
 }
 
 // Placement says that all is on disk.

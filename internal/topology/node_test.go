@@ -39,6 +39,7 @@ func (n *node) open() {
 	n.topology, err = Open(Options{
 		Queues: &queue.Env{Journal: n.store, Store: n.store, Clock: clock.System{}, Budget: queue.NewBudget(1 << 20)},
 		Stored: n.store.Definitions, DefaultQueueType: setting.Classic,
+		IsOfFirstRelease: n.store.OpenedInFirstFormat, RaiseFormat: n.store.RaiseFormat,
 	})
 	n.must(err)
 	_, err = n.topology.Do("", PutVHost{Name: "/"})

@@ -20,6 +20,7 @@ func (t *Topology) rehearse(commands []Command) (err error) {
 	o := t.options
 	o.Log, o.Queues = zerolog.Nop(), &queue.Env{Journal: noJournal{}, Clock: o.Queues.Clock, Budget: queue.NewBudget(1)}
 	o.Cluster, o.DefaultQueueType, o.EventVHost = nil, cmp.Or(t.env.DefaultQueueType, o.DefaultQueueType), t.eventVHost
+	o.IsOfFirstRelease, o.RaiseFormat = nil, nil
 	double := newTopology(o)
 	double.env.Submit = func(*vhost.VHost, vhost.Command, string) (vhost.Result, error) {
 		return vhost.Result{}, nil // a queue that expires meanwhile stays

@@ -31,6 +31,10 @@ type Options struct {
 	// StatsInterval is the time between samples; 0 is stats.DefaultInterval.
 	StatsInterval time.Duration
 	Cluster       Cluster // nil on a single node
+	// IsOfFirstRelease reports whether the definitions mean what they did in that release. It is
+	// nil, as is RaiseFormat, for a topology that is only looked at. Only commands and Open call them.
+	IsOfFirstRelease func() bool
+	RaiseFormat      func()
 	// Stored calls use with all that the journal was told to Define, in order of key.
 	Stored func(use func(key string, value []byte) error) error
 }
@@ -57,6 +61,7 @@ type Topology struct {
 	lastWrite     *write
 	eventVHost    string // as the node that asked has it
 	stopSampling  func() bool
+	upgraded      bool // a single node has migrated what the first release stored
 
 	// To change these, hold both order and mu; to read them, either.
 	mu         sync.RWMutex
@@ -76,6 +81,12 @@ func newTopology(o Options) *Topology {
 	sampler := stats.NewSampler(cmp.Or(o.StatsInterval, stats.DefaultInterval), o.Queues.Clock.Now())
 	t.env = vhost.Env{Queues: o.Queues, Meters: vhost.NewMeters(sampler), Log: o.Log, Submit: t.submit, NextQueueID: t.nextQueueID}
 	t.env.DefaultQueueType, t.env.Cluster, t.eventVHost = o.DefaultQueueType, o.Cluster, o.EventVHost
+	t.env.KeepsFirstWindows = t.keepsFirstWindows
+	t.env.RaiseFormat = func() {
+		if o.RaiseFormat != nil {
+			o.RaiseFormat()
+		}
+	}
 	return t
 }
 
@@ -87,6 +98,11 @@ func Open(o Options) (*Topology, error) {
 	}
 	for _, h := range t.hosts {
 		if err := h.Start(); err != nil {
+			return nil, err
+		}
+	}
+	if o.Cluster == nil {
+		if err := t.upgradeSingleNode(); err != nil {
 			return nil, err
 		}
 	}

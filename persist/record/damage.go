@@ -56,16 +56,23 @@ type Quarantine interface {
 // Tally counts the run's messages, as a lane of the given kind does.
 func (r Run) Tally(kind LaneKind) (t Tally) {
 	for _, slot := range r.Slots {
-		switch {
-		case slot.State == Settled:
-		case slot.State.Dead() && kind != Waiting:
-			t.Dead++
-		default:
-			t.Live++
-			t.Bytes += int64(slot.BodySize)
-		}
+		t = t.Plus(slot.Tally(kind))
 	}
 	return t
+}
+
+// Tally counts one message. In the Waiting lane, Dead counts the parked ones, and Bytes includes them.
+func (s Slot) Tally(kind LaneKind) Tally {
+	bytes := int64(s.BodySize)
+	switch {
+	case s.State == Settled:
+		return Tally{}
+	case kind == Waiting && s.State == OverDelivered:
+		return Tally{Dead: 1, Bytes: bytes}
+	case kind != Waiting && s.State.Dead():
+		return Tally{Dead: 1}
+	}
+	return Tally{Live: 1, Bytes: bytes}
 }
 
 // Count returns how many messages are not settled.

@@ -43,6 +43,7 @@ const (
 	ConsumerOffsets
 	Origins // how far each node's requests are carried out
 	ArrivingBlobs
+	QueuedKeys // where the message with each deduplication key is
 )
 
 // Takes reports whether a record has the form of those in the table.

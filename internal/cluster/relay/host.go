@@ -158,6 +158,7 @@ func (h *host) open(before *host) {
 		env.Repair = h.repair
 	}
 	env.Replicated = true
+	env.Outdated = func() bool { return h.relay.Mesh.Level() < mesh.SecondLevel }
 	local := h.queue.Lead(&env, lanes, func() { h.relay.stir(h, false) })
 	h.mu.Lock()
 	h.local, h.origins = local, origins

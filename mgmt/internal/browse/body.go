@@ -25,6 +25,8 @@ type Reader struct {
 	Blobs Blobs
 	// Stream says that a message's number gives its offset.
 	Stream bool
+	// Queue is the name of the one that is read, to which a parked message is replayed.
+	Queue string
 
 	gzip   gzip.Reader
 	buffer bytes.Buffer

@@ -13,10 +13,12 @@ import (
 	"github.com/leveret/leveret/queue"
 )
 
-var states = []string{"ready", "unacknowledged", "delayed", "dead", "due"}
+var states = []string{"ready", "unacknowledged", "delayed", "dead", "due", "parked"}
 
 func stateOf(s *queue.Sighting) string {
 	switch {
+	case s.Parked():
+		return "parked"
 	case s.Due != 0 || s.State == record.Retrying:
 		return "delayed"
 	case s.State == record.Held:
@@ -42,7 +44,7 @@ type Look struct {
 // envelope is all of a message but its payload.
 func (r *Reader) envelope(s *queue.Sighting, c *record.Content) object.Object {
 	o := object.Object{"id", IDOf(s).String(), "state", stateOf(s), "arrived_at", s.Arrived}
-	if s.Due != 0 {
+	if s.Due != 0 && !s.Parked() {
 		o = append(o, "due_at", s.Due)
 	} else if reason := deathReasons[s.State]; reason != "" {
 		o = append(o, "reason", reason)
@@ -50,7 +52,9 @@ func (r *Reader) envelope(s *queue.Sighting, c *record.Content) object.Object {
 		o = append(o, "stream_offset", int64(s.Seq-1))
 	}
 	var origin any
-	if name, dead := envelope.DiedIn(c); dead {
+	if s.Parked() {
+		origin = r.Queue
+	} else if name, dead := envelope.DiedIn(c); dead {
 		origin = name
 	}
 	p := propertiesOf(c)

@@ -55,7 +55,8 @@ type Walk struct {
 func NewWalk(source Source) *Walk {
 	w := &Walk{source: source, Budget: pageBudget, numbers: window{width: 64}, times: window{width: 1}}
 	w.first, w.End, w.queued = source.Span()
-	w.Count = w.queued + source.Status().Delayed
+	status := source.Status()
+	w.Count = w.queued + status.Delayed + status.Parked
 	return w
 }
 

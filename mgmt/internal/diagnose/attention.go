@@ -55,7 +55,7 @@ type Node struct {
 // Attention looks over the node and some of its vhosts.
 func (d Doctor) Attention(node Node, hosts []*vhost.VHost) Attention {
 	items := slices.Concat(d.nodeItems(node), d.damageItems(node, hosts), d.clusterItems(hosts), d.queueItems(hosts), alternateItems(hosts),
-		linkItems(node.Links, hosts), d.unroutableItems(hosts), d.errorItems(hosts))
+		d.droppedDelayItems(hosts), linkItems(node.Links, hosts), d.unroutableItems(hosts), d.errorItems(hosts))
 	slices.SortStableFunc(items, func(a, b Item) int { return worstFirst(a.Severity, b.Severity) })
 	return Attention{len(items), append([]Item{}, items[:min(len(items), maxItems)]...)}
 }
@@ -86,7 +86,7 @@ func (d Doctor) nodeItems(node Node) (items []Item) {
 func (d Doctor) queueItems(hosts []*vhost.VHost) (items []Item) {
 	shown := namesOf(hosts)
 	consumers := d.consumersByQueue(func(name string) bool { return shown[name] })
-	for _, q := range suspects(hosts) {
+	for _, q := range d.suspects(hosts) {
 		for _, f := range d.causes(d.examine(q, consumers[q])) {
 			if f.Code != waitingToExpire {
 				items = append(items, Item{f, "queue", q.VHost().Name(), q.Name()})
@@ -97,7 +97,7 @@ func (d Doctor) queueItems(hosts []*vhost.VHost) (items []Item) {
 }
 
 // suspects returns the queues that are most worth examining, in that order.
-func suspects(hosts []*vhost.VHost) (queues []*vhost.Queue) {
+func (d Doctor) suspects(hosts []*vhost.VHost) (queues []*vhost.Queue) {
 	type suspect struct {
 		*vhost.Queue
 		busy, length int64
@@ -107,7 +107,10 @@ func suspects(hosts []*vhost.VHost) (queues []*vhost.Queue) {
 		for _, q := range v.Queues() {
 			status := q.Status()
 			s := suspect{Queue: q, length: status.Ready + status.Unacked}
-			if s.length == 0 {
+			dropped, _ := d.unexpectedDiscards(q)
+			if dropped > 0 || status.Parked > 0 || status.Unexplained != 0 {
+				s.busy = 2 // ahead of all that only hold messages
+			} else if s.length == 0 {
 				if _, missing := q.MissingDeadLetterExchange(); !missing {
 					continue
 				}

@@ -22,7 +22,7 @@ func (d Doctor) causes(s *symptoms) []Finding {
 		if found = append(found, loop); loop == nil {
 			found = append(found, s.backlog())
 		}
-		found = append(found, s.atLimit(), s.lostDeadLetters())
+		found = append(found, s.atLimit(), s.lostDeadLetters(), d.droppedLetters(s), s.parkedMessages(), s.unbalancedBooks())
 	}
 	all := []Finding{}
 	for _, f := range found {

@@ -64,6 +64,8 @@ type symptoms struct {
 	states            map[string]int
 	missingExchange   *string
 	consumedElsewhere bool
+	// dropped counts the dead letters that no queue took.
+	dropped, droppedAt int64
 }
 
 func (s *symptoms) trend() string { return s.flow.trend(s.Ready, s.Unacked) }
@@ -71,6 +73,7 @@ func (s *symptoms) trend() string { return s.flow.trend(s.Ready, s.Unacked) }
 func (d Doctor) examine(q *vhost.Queue, consumers []view.Consumer) *symptoms {
 	s := &symptoms{Status: q.Status(), isStream: q.Info().Type == setting.Stream, settings: q.Settings(), states: map[string]int{}}
 	s.consumedElsewhere = d.Cluster != nil && s.Consumers > len(consumers)
+	s.dropped, s.droppedAt = d.unexpectedDiscards(q)
 	meter := q.Meter()
 	s.flow = flowOf(meter.Read().Counts, meter.History(maxIntervals*meter.Interval(), meter.Interval()), d.Now)
 	if name, missing := q.MissingDeadLetterExchange(); missing {

@@ -38,8 +38,9 @@ type Order struct {
 	Truncate *form.Int `json:"truncate"`
 }
 
+// A get that requeues only looks, so it uses up no delivery limit and starts no retry delay.
 var ackModes = map[string]queue.Outcome{
-	"ack_requeue_false": queue.Ack, "ack_requeue_true": queue.Requeue, "reject_requeue_false": queue.Discard, "reject_requeue_true": queue.Fail,
+	"ack_requeue_false": queue.Ack, "ack_requeue_true": queue.Restore, "reject_requeue_false": queue.Discard, "reject_requeue_true": queue.Restore,
 }
 
 // IsComplete reports whether o has the fields that Get needs.

@@ -123,7 +123,7 @@ func (im *importer) describeQueue() {
 	}
 	im.QueueID, im.Consumers, im.MaxMessageSize = im.queue.ID(), status.Consumers, im.server.Limits.MessageSize
 	im.Messages = status.Ready + status.Unacked + status.Delayed
-	im.RoomMessages = left("max-length", status.Ready+status.Delayed)
+	im.RoomMessages = left("max-length", status.Ready+status.Delayed+status.Parked)
 	im.RoomBytes = left("max-length-bytes", status.ReadyBytes+status.DelayedBytes)
 	im.MessageTTL = left("message-ttl", 0)
 }

@@ -124,6 +124,8 @@ func (e *Exporter) serve(w http.ResponseWriter, r *http.Request, s scrape) {
 		s.damage()
 		s.cluster()
 		s.globalCounters()
+		s.deadLetterTotals()
+		s.exitTotals()
 		s.oldestOfAll(&e.oldest)
 	}
 	for _, family := range gathered {

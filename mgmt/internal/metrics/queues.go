@@ -27,6 +27,7 @@ var queueColumns = []column[queueState]{
 	{"queue_coarse_metrics", "queue_messages_unacked", "Messages that consumers hold.", func(q *queueState) int64 { return q.Unacked }},
 	{"queue_coarse_metrics", "queue_messages", "Messages that are ready, held or delayed.", func(q *queueState) int64 { return q.Ready + q.Unacked + q.Delayed }},
 	{"queue_metrics", ownPrefix + "queue_messages_delayed", "Messages that wait for a retry.", func(q *queueState) int64 { return q.Delayed }},
+	{"queue_metrics", ownPrefix + "queue_messages_parked", "Messages that are parked, as they came back too often.", func(q *queueState) int64 { return q.Parked }},
 	{"queue_consumer_count", "queue_consumers", "Consumers of the queue.", consumers},
 	{"queue_metrics", "queue_consumers", "Consumers of the queue.", consumers},
 	{"queue_metrics", "queue_messages_ready_bytes", "The bodies of the ready messages.", func(q *queueState) int64 { return q.ReadyBytes }},
@@ -74,6 +75,7 @@ func (s *scrape) queues(led *ledCounts) {
 	}
 	if s.wants("queue_metrics") {
 		s.oldestOfEach(rows)
+		s.exitsOfEach(rows)
 	}
 }
 
@@ -91,6 +93,7 @@ func (s *scrape) sumOfQueues(all []*vhost.Queue, led *ledCounts) queueState {
 		total.Unacked += status.Unacked
 		total.UnackedBytes += status.UnackedBytes
 		total.Delayed += status.Delayed
+		total.Parked += status.Parked
 		total.DelayedBytes += status.DelayedBytes
 		total.Consumers += status.Consumers
 		total.Memory += status.Memory

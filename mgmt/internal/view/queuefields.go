@@ -48,6 +48,9 @@ var listedQueueFields = []queueField{
 	{"messages_persistent", func(r *queueRow) any { return r.placed().Persistent.Live }},
 	{"messages_paged_out", func(r *queueRow) any { return r.placed().OnlyOnDisk.Live }},
 	{"messages_dlx", func(r *queueRow) any { return r.has().Dead }},
+	{"messages_parked", func(r *queueRow) any { return r.has().Parked }},
+	{"messages_unexplained", func(r *queueRow) any { return r.has().Unexplained }},
+	{"messages_left", func(r *queueRow) any { return exits(r.Queue) }},
 	{"messages_ram", func(r *queueRow) any { return r.readyInMemory() + r.has().Unacked }},
 	{"messages_ready_ram", func(r *queueRow) any { return r.readyInMemory() }},
 	{"messages_unacknowledged_ram", func(r *queueRow) any { return r.has().Unacked }},
@@ -81,6 +84,18 @@ var detailedQueueFields = []queueField{
 	{"garbage_collection", func(*queueRow) any {
 		return zeros("fullsweep_after", "max_heap_size", "min_bin_vheap_size", "min_heap_size", "minor_gcs")
 	}},
+}
+
+func exits(q *vhost.Queue) []Object {
+	all := []Object{}
+	for _, e := range q.Exits() {
+		o := Object{"reason", e.Reason.String(), "dead_letter", e.Fate.String(), "count", e.Count, "unexpected", e.Unexpected()}
+		if e.LastAt != 0 {
+			o = append(o, "last_at", e.LastAt)
+		}
+		all = append(all, o)
+	}
+	return all
 }
 
 func deduplication(counts vhost.Deduplication, on bool) any {

@@ -29,6 +29,9 @@ func (v *View) Exchange(x Exchange) Object {
 		if count, delays := host.Waiting(x.Name); delays {
 			o = append(o, "messages_delayed", count)
 		}
+		if q := host.Delayed(x.Name); q != nil {
+			o = append(o, "messages_left", exits(q))
+		}
 		if counts := deduplication(host.Deduplication(x.Name)); counts != (absent{}) {
 			o = append(o, "deduplication", counts)
 		}

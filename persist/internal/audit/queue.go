@@ -108,8 +108,11 @@ func (q *queueAudit) lane(key []byte) *laneAudit {
 // send again what was lost. Nor does it leave an offset beyond a lost end.
 func (q *queueAudit) keepEntry(key, value []byte) {
 	name, entry := layout.TableOf(key)
+	if name == record.QueuedKeys && q.keep != nil && q.defined {
+		q.keep(key, value) // each is checked against its message when it is used
+	}
 	if name > record.ConsumerOffsets {
-		return // they are of use only in the cluster, which a salvage leaves
+		return // the others are of use only in the cluster, which a salvage leaves
 	}
 	if !name.Takes(entry, value) {
 		q.report.problem("%s: the record %02x%x of its keys or offsets is unreadable", q.name, byte(name), entry)
@@ -141,7 +144,8 @@ func (l *laneAudit) end() record.Seq {
 // definition is lost. The queue that adopts it would drop it for want of a target.
 func (q *queueAudit) revive(l *laneAudit, slots []record.Slot) {
 	for i := 0; i < len(slots) && !q.defined; i++ {
-		if !slots[i].State.Dead() {
+		isParked := l.lane.Kind == record.Waiting && slots[i].State == record.OverDelivered
+		if isParked || !slots[i].State.Dead() {
 			continue
 		}
 		if slots[i].State = record.Ready; l.stored != nil && l.lane.Kind != record.Waiting {
@@ -172,7 +176,7 @@ func (q *queueAudit) readWaiting(l *laneAudit, key, value []byte) {
 			slot.State = record.Settled
 			l.dropped++
 		default:
-			l.found.Tally = l.found.Tally.Plus(record.Tally{Live: 1, Bytes: int64(slot.BodySize)})
+			l.found.Tally = l.found.Tally.Plus(slot.Tally(record.Waiting))
 		}
 	}
 	if l.found.End = max(l.found.End, place.Run+1); q.keep != nil && l.found.Tally != before {

@@ -29,13 +29,14 @@
  */
 
 /** @typedef {{ value: unknown, source: string }} Setting */
-/** @typedef {{ messages_delayed?: number, deduplication?: { keys: number, dropped: number } }} Extras */
+/** @typedef {{ reason: string, dead_letter: string, count: number, unexpected: boolean, last_at?: number }} Exit */
+/** @typedef {{ messages_delayed?: number, messages_left?: Exit[], deduplication?: { keys: number, dropped: number } }} Extras */
 
 /**
  * @typedef {{
  *   name: string, vhost: string, type: string, state: string, node: string, durable: boolean, auto_delete: boolean, exclusive: boolean,
  *   arguments: Table, policy: string | null, operator_policy: string | null, consumers: number, message_bytes: number, memory: number,
- *   messages_dlx: number, messages_persistent: number, message_stats: Meters, settings: Record<string, Setting>,
+ *   messages_dlx: number, messages_parked: number, messages_persistent: number, message_stats: Meters, settings: Record<string, Setting>,
  *   oldest_message_age: number | null, leader?: string | null, members?: string[], online?: string[], owner_pid_details?: { name: string },
  *   replicas?: Replica[]
  * } & Lengths & Extras} Queue

@@ -11,6 +11,7 @@ import { exchangeTitle, policyLink } from '../../parts/links.js';
 import { messagePage, messagesTab } from '../messages/browse.js';
 import { publish } from '../messages/publish.js';
 import { rescan } from '../messages/scan.js';
+import { exitsCard } from '../queues/exits.js';
 import { deduplicationFigures } from '../queues/status.js';
 import { bindingsCard } from '../routing/bindings.js';
 import { explainTab } from '../routing/explain.js';
@@ -60,6 +61,7 @@ const statusTab = (exchange) => [
     exchange.messages_delayed !== undefined && ['Delayed', count(exchange.messages_delayed), href(['exchanges', exchange.vhost, exchange.name, 'messages'])],
     ...deduplicationFigures(exchange),
   ]),
+  exchange.messages_left && exitsCard(exchange.messages_left),
   sideBySide(
     rateChart('Message rates', exchange.message_stats, { publish_in: 'In', publish_out: 'Out' }),
     card('Details', facts([

@@ -64,7 +64,7 @@ function filters(source) {
   return h('form.toolbar.filters', { onsubmit },
     searchBox('Text in a body, header or key', form.search, (text) => { form.search = text; }),
     narrow('routing_key', 'Routing key'), narrow('header', 'Header=value'), narrow('from', source.isStream ? 'From offset' : 'Skip'),
-    !source.isStream && chooser(param('state'), [['', 'Any state'], 'ready', 'unacknowledged', 'delayed', 'dead', 'due'], (chosen) => apply({ state: chosen }), { 'aria-label': 'State' }),
+    !source.isStream && chooser(param('state'), [['', 'Any state'], 'ready', 'unacknowledged', 'delayed', 'dead', 'due', 'parked'], (chosen) => apply({ state: chosen }), { 'aria-label': 'State' }),
     chooser(param('newest'), [['', 'Oldest first'], ['true', 'Newest first']], (newest) => apply({ newest }), { 'aria-label': 'Order' }),
     h('button.button', { type: 'submit' }, 'Search'));
 }
@@ -88,9 +88,9 @@ function choiceBar(source, { items, chosen }) {
 
 /** @param {Message} message */
 const marks = (message) => [
-  message.state !== 'ready' && badge(message.due_at ? `due ${relative(message.due_at)}` : message.state, message.state === 'dead' ? 'warning' : 'info', message.reason),
+  message.state !== 'ready' && badge(message.due_at ? `due ${relative(message.due_at)}` : message.state, ['dead', 'parked'].includes(message.state) ? 'warning' : 'info', message.reason),
   message.delivery_count > 0 ? badge(`returned ${count(message.delivery_count)}×`, 'warning') : message.redelivered && badge('redelivered'),
-  message.replay_to !== null && badge('dead letter'),
+  message.replay_to !== null && message.state !== 'parked' && badge('dead letter'),
 ];
 
 /** @param {Source} source @param {Scan} page @param {Message} message */

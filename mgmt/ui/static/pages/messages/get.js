@@ -26,7 +26,7 @@ export function getMessages({ vhost, name, settings }) {
       notice('info', ['This takes messages from the head, as a consumer does. To look without touching, ', h('a', { href: href(['queues', vhost, name, 'messages']) }, 'browse'), '.']),
       field('How many', input(form, 'count', { type: 'number', min: 1, max: mostMessages, required: true })),
       radios(form, 'mode', [
-        ['ack_requeue_true', 'Put them back', 'They are marked redelivered, and it counts towards a delivery limit.'],
+        ['ack_requeue_true', 'Put them back', 'They are marked redelivered. It does not count towards a delivery limit.'],
         ['reject_requeue_false', 'Reject them', settings['dead-letter-exchange'] ? 'They are dead-lettered.' : 'They are destroyed, as there is no dead-letter exchange.'],
         ['ack_requeue_false', 'Acknowledge them', 'They are destroyed. You see the first 64 KiB of each.'],
       ]),

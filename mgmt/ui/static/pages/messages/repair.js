@@ -23,7 +23,7 @@ const participles = { delete: 'deleted', move: 'moved', replay: 'replayed', down
 const purposes = {
   delete: 'They are destroyed, not dead-lettered. It cannot be undone.',
   move: 'Each leaves this place in the commit that adds it to the other.',
-  replay: 'Each dead letter goes back to the queue where it last died.',
+  replay: 'Each dead letter goes back to the queue where it last died, and each parked message to its own.',
   download: 'The file has one message a line, as JSON. They stay where they are.',
 };
 

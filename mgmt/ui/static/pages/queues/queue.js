@@ -50,12 +50,15 @@ export function queuePage(vhost, id, tab = '', messageID = '') {
   }, 'There is no such queue'));
 }
 
+/** @param {Queue} queue */
+const allOf = (queue) => queue.messages + queue.messages_dlx + queue.messages_parked;
+
 /** @param {Queue} opened @param {string} url */
 function purge(opened, url) {
   confirmDanger('Purge queue', () => {
     const queue = latest(opened, url);
     return [
-      h('p', 'This destroys the ', h('strong', plural(queue.messages - queue.messages_unacknowledged + queue.messages_dlx, 'message')),
+      h('p', 'This destroys the ', h('strong', plural(allOf(queue) - queue.messages_unacknowledged, 'message')),
         ' waiting in ', h('strong', name(queue.name)), '. Nothing is dead-lettered, and it cannot be undone.'),
       queue.messages_unacknowledged > 0 && h('p.muted', `Consumers keep the ${plural(queue.messages_unacknowledged, 'message')} that they hold.`),
     ];
@@ -73,12 +76,12 @@ function remove(opened, url) {
     shown = latest(opened, url);
     return [
       h('p', 'This destroys ', h('strong', name(shown.name)), ', its bindings and its ',
-        h('strong', plural(shown.messages + shown.messages_dlx, 'message')), shown.message_bytes > 0 && ` (${bytes(shown.message_bytes)})`, '. It cannot be undone.'),
+        h('strong', plural(allOf(shown), 'message')), shown.message_bytes > 0 && ` (${bytes(shown.message_bytes)})`, '. It cannot be undone.'),
       shown.consumers > 0 && h('p.muted', `It cancels ${plural(shown.consumers, 'consumer')}.`),
     ];
   }, async () => {
     // If the user was told that it is empty, it must still be.
-    await request('DELETE', url + queryString({ 'if-empty': shown.messages + shown.messages_dlx === 0 }));
+    await request('DELETE', url + queryString({ 'if-empty': allOf(shown) === 0 }));
     go(href(['queues']));
     return `The queue ${opened.name} is deleted.`;
   });

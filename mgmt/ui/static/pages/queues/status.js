@@ -10,6 +10,7 @@ import { badge, card, empty, facts, figures, inline, loaded, none, notice, sideB
 import { connectionLink, nodeLink, sender } from '../../parts/links.js';
 import { table } from '../../parts/table.js';
 import { diagnosedConsumers } from '../clients/consumers.js';
+import { exitsCard } from './exits.js';
 import { offsetsCard } from './offsets.js';
 
 /** @import { Queue, QueueDiagnosis, Replica } from '../../lib/types.js' */
@@ -29,6 +30,7 @@ export function statusTab(queue, url) {
       ['Unacked', count(queue.messages_unacknowledged), isStream ? undefined : browse('unacknowledged')],
       Boolean(queue.messages_delayed) && ['Delayed', count(queue.messages_delayed ?? 0), browse('delayed')],
       queue.messages_dlx > 0 && ['Dead, waiting', count(queue.messages_dlx), browse('dead')],
+      queue.messages_parked > 0 && ['Parked', count(queue.messages_parked), browse('parked')],
       ['Size', bytes(queue.message_bytes)],
       ['Oldest message', queue.oldest_message_age === null ? none : duration(queue.oldest_message_age)],
       !isStream && ['Time to drain', drain ? duration(drain) : none],
@@ -36,6 +38,7 @@ export function statusTab(queue, url) {
       ...deduplicationFigures(queue),
     ]),
     sideBySide(depthChart(queue), messageRateChart(queue.message_stats)),
+    exitsCard(queue.messages_left ?? []),
     queue.replicas && replicasCard(queue.replicas),
     isStream && offsetsCard(queue, url),
     card({ title: 'Consumers', note: queue.consumers > 100 && 'The first 100, the stuck ones first', actions: queue.consumers > 0 && patienceChooser() }, loaded(diagnosis, ({ consumers }) =>

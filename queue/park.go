@@ -1,0 +1,69 @@
+package queue
+
+import "github.com/leveret/leveret/persist/record"
+
+// A message is parked when it is past a delivery limit that nobody set, and no
+// dead-letter target takes it. It lies at the far end of the Waiting lane, where
+// it costs no memory and can be browsed and taken out, and it is never due.
+const parkedDue = record.Never - 1
+
+// Parked reports whether the message is.
+func (s *Sighting) Parked() bool { return s.Due != 0 && s.State == record.OverDelivered }
+
+// parked also answers for the nil lane. Beside retries, their bytes cannot be told apart, and are given as 0.
+func (w *waitingLane) parked() (count, bytes int64) {
+	total := w.total()
+	if total.Live > 0 {
+		return total.Dead, 0
+	}
+	return total.Dead, total.Bytes
+}
+
+// These need the queue's lock, unless they say otherwise.
+
+func (q *Queue) parksAfter(death record.State) bool {
+	return death == record.OverDelivered && q.settings.Parks
+}
+
+// mayPark is false while the cluster has members that would misread a parked message.
+func (q *Queue) mayPark() bool { return q.env.Outdated == nil || !q.env.Outdated() }
+
+// pastLimit deals with a message that has come back too often.
+func (q *Queue) pastLimit(r *run, i int) {
+	switch {
+	case !q.settings.Parks:
+		q.kill(r, i, record.OverDelivered)
+	case q.settings.DeadLetters || q.mayPark():
+		q.sendOff(r, i, record.OverDelivered)
+	default:
+		q.makeReady(r, i)
+	}
+}
+
+// prepareParking needs no lock, as it may write a file.
+func (q *Queue) prepareParking(letters []Letter) {
+	for i := range letters {
+		if letters[i].parks && !letters[i].Taken && q.mayPark() {
+			q.env.Store.RaiseFormat()
+			letters[i].formatRaised = true
+		}
+	}
+}
+
+// parksLetter is for a letter that has been offered. One that waits for a target is safe as it is.
+func (q *Queue) parksLetter(l *Letter) bool {
+	waits := l.Kept && q.settings.DeadLetters
+	return l.parks && !l.Taken && !waits
+}
+
+func (q *Queue) parkLetter(l *Letter) {
+	r, i := l.handle.run, l.handle.index
+	if !l.formatRaised {
+		q.makeReady(r, i)
+		return
+	}
+	entry := record.Entry{Arrived: l.arrived, Message: l.Message}
+	q.postpone(waiter{due: parkedDue, entry: entry, slot: r.slots[i], transient: r.lane.id.Transient})
+	q.setState(r, i, record.Settled)
+	q.whole = true
+}
