@@ -7,6 +7,7 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/dedup"
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 )
@@ -80,6 +81,19 @@ func (q *Queue) Replicas() int {
 		return 0
 	}
 	return int(q.replicas.Load())
+}
+
+// ReplicasAtFirstLevel is Replicas as a node of the first release counts them.
+func (q *Queue) ReplicasAtFirstLevel() int {
+	if !q.durable {
+		return 0
+	}
+	return int(q.level1Replicas.Load())
+}
+
+func (q *Queue) setReplicas(count setting.ReplicaCount) {
+	q.replicas.Store(count.Wanted)
+	q.level1Replicas.Store(count.AtFirstLevel)
 }
 
 // stores reports whether a piece of topology is written down.

@@ -23,7 +23,7 @@ func (v *VHost) resolve(q *Queue) queue.Settings {
 	set := sources.InForce()
 	s := set.ForQueue(q.kind)
 	s.KeepsAll = v.env.Cluster != nil
-	q.replicas.Store(int32(sources.Replicas(set)))
+	q.setReplicas(sources.Replicas(set))
 	if rule := keyRuleOf(set["message-deduplication"].Value == true, set); v.env.Cluster == nil {
 		q.configureScreen(v, q.ID(), rule)
 	} else {

@@ -22,6 +22,7 @@ type Queue struct {
 	standIn         StandIn               // nil on a single node
 	storage         *exchangeStorage      // not nil if it is an exchange's own, and has no name
 	replicas        atomic.Int32
+	level1Replicas  atomic.Int32
 	owner           Owner
 	kind            setting.QueueType
 	meter           *stats.Meter

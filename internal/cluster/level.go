@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/leveret/leveret/internal/cluster/mesh"
+	"github.com/leveret/leveret/vhost"
 )
 
 // A cluster's level rises only while every member is connected and knows the
@@ -19,6 +20,14 @@ type levelRise struct {
 func (n *Node) Level() mesh.Level { return n.mesh.Level() }
 
 func (p *placer) SharesBodies() bool { return p.mesh.Level() >= mesh.SecondLevel }
+
+// replicasOf goes by the level that the log has reached, as all nodes must place a queue alike. It needs the lock.
+func (n *Node) replicasOf(q *vhost.Queue) int {
+	if n.level < mesh.SecondLevel {
+		return q.ReplicasAtFirstLevel()
+	}
+	return q.Replicas()
+}
 
 // dueLevelRise returns nil unless every member is connected and knows a higher level. It needs the lock.
 func (n *Node) dueLevelRise() *levelRise {

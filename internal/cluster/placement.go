@@ -100,7 +100,7 @@ func (n *Node) firstPlacement(q *vhost.Queue) *placement {
 			return 0
 		}
 		slices.SortStableFunc(nodes, func(a, b mesh.NodeID) int { return cmp.Compare(rank(a), rank(b)) })
-		nodes, by.placed = nodes[:min(len(nodes), q.Replicas())], by.placed+1
+		nodes, by.placed = nodes[:min(len(nodes), n.replicasOf(q))], by.placed+1
 	}
 	p := &placement{Placement: replica.Placement{Generation: 1}}
 	for _, node := range nodes {

@@ -178,7 +178,7 @@ func replicaCounts(queues []surveyed) map[mesh.NodeID]int {
 
 // wantedNodes keeps what it can. A node that is merely down keeps its replicas.
 func (n *Node) wantedNodes(q *surveyed, eligible []mesh.NodeID, load map[mesh.NodeID]int) []mesh.NodeID {
-	nodes, size := slices.DeleteFunc(q.nodes(), func(id mesh.NodeID) bool { return !slices.Contains(eligible, id) }), q.queue.Replicas()
+	nodes, size := slices.DeleteFunc(q.nodes(), func(id mesh.NodeID) bool { return !slices.Contains(eligible, id) }), n.replicasOf(q.queue)
 	worth := func(id mesh.NodeID) (score int) {
 		if n.mesh.Up(id) {
 			score += 1 << 30

@@ -55,3 +55,28 @@ func TestWhichSourceWins(t *testing.T) {
 		}
 	}
 }
+
+func TestTwoMirrorsAreThreeReplicas(t *testing.T) {
+	mirrors := func(mode string, params any) amqp.Table {
+		return amqp.Table{{Name: "ha-mode", Value: mode}, {Name: "ha-params", Value: widened(params)}}
+	}
+	size := amqp.Table{{Name: "x-quorum-initial-group-size", Value: int64(2)}}
+	for _, tc := range []struct {
+		rule    string
+		sources Sources
+		want    ReplicaCount
+	}{
+		{"exactly two", Sources{Policy: mirrors("exactly", 2)}, ReplicaCount{3, 2}},
+		{"two named nodes", Sources{Policy: mirrors("nodes", []any{"a", "b"})}, ReplicaCount{3, 2}},
+		{"an operator's two", Sources{Operator: mirrors("exactly", 2)}, ReplicaCount{3, 2}},
+		{"one bore no loss", Sources{Policy: mirrors("exactly", 1)}, ReplicaCount{1, 1}},
+		{"more stay as they are", Sources{Policy: mirrors("exactly", 4)}, ReplicaCount{4, 4}},
+		{"a group size is meant as it is", Sources{Policy: mirrors("exactly", 2).With("target-group-size", int64(2))}, ReplicaCount{2, 2}},
+		{"so is an edit", Sources{Policy: mirrors("exactly", 2), Edits: size}, ReplicaCount{2, 2}},
+		{"so is an argument", Sources{Arguments: size}, ReplicaCount{2, 2}},
+	} {
+		if got := tc.sources.Replicas(tc.sources.InForce()); got != tc.want {
+			t.Errorf("%s: got %+v, want %+v", tc.rule, got, tc.want)
+		}
+	}
+}

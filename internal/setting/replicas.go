@@ -9,8 +9,15 @@ const DefaultReplicas = 3
 
 const allNodes = 1 << 16
 
+// ReplicaCount is on how many nodes a queue should lie.
+type ReplicaCount struct {
+	Wanted int32
+	// AtFirstLevel is as the first release counts, which took two mirrors for two replicas.
+	AtFirstLevel int32
+}
+
 // Replicas lets an edit beat a policy, and a policy the argument, which is only a first size.
-func (q Sources) Replicas(set InForce) int64 {
+func (q Sources) Replicas(set InForce) ReplicaCount {
 	policy := func(key string) Choice {
 		operator, _ := q.Operator.Get(key)
 		own, _ := q.Policy.Get(key)
@@ -29,10 +36,17 @@ func (q Sources) Replicas(set InForce) int64 {
 	case "nodes":
 		mirrors.Value = int64(len(AsArray(params.Value)))
 	}
-	if n, ok := amqp.Integer(firstSet(edit, policy("target-group-size"), mirrors, first).Value); ok && n > 0 {
-		return min(n, allNodes)
+	explicit := firstSet(edit, policy("target-group-size"))
+	n := int32(DefaultReplicas)
+	if given, ok := amqp.Integer(firstSet(explicit, mirrors, first).Value); ok && given > 0 {
+		n = int32(min(given, allNodes))
 	}
-	return DefaultReplicas
+	count := ReplicaCount{Wanted: n, AtFirstLevel: n}
+	// Two mirrors bear the loss of a node. A majority does so only among three.
+	if n == 2 && explicit.Value == nil && mirrors.Value != nil {
+		count.Wanted = 3
+	}
+	return count
 }
 
 // mirrorProblem says what ha-params should be, if it does not suit ha-mode.
