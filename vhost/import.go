@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 )
@@ -52,4 +53,28 @@ func (q *Queue) importStep(messages []record.Message) (result queue.Appended, er
 		return result, ErrNoLeader
 	}
 	return q.forwardAndWait(messages, imported)
+}
+
+// Sources returns all that has a say in the queue's settings, for an export.
+func (q *Queue) Sources() setting.Sources {
+	q.vhost.mu.RLock()
+	defer q.vhost.mu.RUnlock()
+	return q.sources(q.policy, q.operatorPolicy)
+}
+
+// PolicySet tells which policy a queue would get in a vhost that is not here, or not yet.
+type PolicySet struct{ holder VHost }
+
+// Add replaces any policy of the same name. It fails if the pattern does not compile.
+func (s *PolicySet) Add(p Policy) error {
+	if s.holder.policies == nil {
+		s.holder.policies = map[policyName]*policy{}
+	}
+	_, _, err := s.holder.addPolicy(p)
+	return err
+}
+
+// For returns the policy, or with operator set the operator policy, or nil.
+func (s *PolicySet) For(queue string, kind setting.QueueType, operator bool) *Policy {
+	return s.holder.policyFor(queue, kind.ApplyTo(), operator)
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/tablejson"
 )
 
@@ -132,6 +133,13 @@ type queue struct {
 	AutoDelete bool            `json:"auto_delete"`
 	Exclusive  bool            `json:"exclusive,omitempty"`
 	Arguments  tablejson.Table `json:"arguments"`
+	// These two are Leveret's own. Edited names the arguments that an edit has
+	// set or removed, and BeforeEdits has those of them that were declared.
+	Edited      []string        `json:"edited,omitempty"`
+	BeforeEdits tablejson.Table `json:"before_edits,omitempty"`
+
+	// sources is set by an export.
+	sources setting.Sources
 }
 
 type exchange struct {

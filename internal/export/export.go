@@ -214,10 +214,12 @@ func exportRule(p vhost.Policy) policyRule {
 
 func exportQueue(q *vhost.Queue) queue {
 	info := q.Info()
-	return queue{
+	e := queue{
 		Name: q.Name(), VHost: q.VHost().Name(), Durable: info.Durable, AutoDelete: info.AutoDelete, Exclusive: info.Owner != 0,
-		Arguments: tablejson.Table(info.Arguments),
+		sources: q.Sources(),
 	}
+	e.setArguments(e.sources.Arguments, e.sources.Edits)
+	return e
 }
 
 func exportExchange(vhostName string, x vhost.ExchangeInfo) exchange {

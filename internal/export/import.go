@@ -74,6 +74,7 @@ type plan struct {
 	steps   []step
 	limits  []limitsStep
 	skipped map[string]bool // queues and exchanges, by their String
+	version3
 }
 
 type step struct {
@@ -99,6 +100,7 @@ func (p place) fault(err error) error {
 // queues, as a policy that is set looks through all that there are.
 func (p *plan) build(d *Document) (err error) {
 	p.readVersion(d)
+	p.readVersion3(d)
 	for _, section := range []func() error{
 		func() error { return ofNode(p, "users", d.Users, p.user) },
 		func() error { return ofNode(p, "vhosts", d.VHosts, p.virtualHost) },
@@ -116,6 +118,7 @@ func (p *plan) build(d *Document) (err error) {
 		}
 	}
 	p.setLimits()
+	p.noticeVersion3()
 	p.Notices = append(p.Notices, p.reader.unknown...)
 	return nil
 }

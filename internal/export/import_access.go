@@ -125,6 +125,7 @@ func (p *plan) virtualHost(e virtualHost) error {
 	} else if e.Metadata.Tags != nil {
 		s.Tags = e.Metadata.Tags
 	}
+	p.defaultTypes[e.Name] = s.DefaultQueueType
 	p.put(present, s, topology.PutVHost{
 		Name: e.Name, Description: &s.Description, Tags: (*[]string)(&s.Tags), DefaultQueueType: &s.DefaultQueueType,
 		Tracing: &s.Tracing, Protected: &s.Protected,

@@ -89,12 +89,31 @@ func (p *plan) queue(e queue) error {
 	if kind != "" {
 		arguments = arguments.With(queueTypeArgument, kind)
 	}
-	if e.Type, e.Arguments = "", tablejson.Table(arguments); old != nil {
+	e.Type, e.Arguments = "", tablejson.Table(arguments)
+	declared, edits, err := e.splitArguments()
+	if err != nil {
+		return err
+	}
+	if p.wouldGainDeliveryLimit(e) {
+		edits = edits.With(deliveryLimitArgument, int64(-1))
+		if old == nil {
+			p.unlimited++
+		}
+	}
+	e.setArguments(declared, edits)
+	if old != nil {
 		return p.keep(exportQueue(old), e)
 	}
-	p.put(nil, e, topology.InVHost{VHost: e.VHost, Command: vhost.DeclareQueue{
-		Name: e.Name, Durable: e.Durable, AutoDelete: e.AutoDelete, Arguments: arguments,
-	}})
+	if kind == "" && p.fromVersion3 {
+		p.untyped++
+	}
+	commands := []topology.Command{topology.InVHost{VHost: e.VHost, Command: vhost.DeclareQueue{
+		Name: e.Name, Durable: e.Durable, AutoDelete: e.AutoDelete, Arguments: declared,
+	}}}
+	if len(edits) > 0 {
+		commands = append(commands, topology.InVHost{VHost: e.VHost, Command: vhost.EditQueue{Name: e.Name, Arguments: edits}})
+	}
+	p.put(nil, e, commands...)
 	return checkName(e.Name)
 }
 

@@ -106,7 +106,8 @@ func TestOldExports(t *testing.T) {
 		"bindings": [{"source": "amq.topic", "vhost": "v", "destination": "amq.gen-x", "destination_type": "queue"},
 			{"source": "amq.rabbitmq.log", "vhost": "v", "destination": "q", "destination_type": "queue"},
 			{"source": "", "vhost": "v", "destination": "q", "destination_type": "queue", "routing_key": "q"}]}`)
-	wantLines(t, report.Notices, `"none" has no password`, "ha-mode sets the number of replicas", `"amq.rabbitmq.log"`, `"amq.gen-x"`, "one of its ends", "does not log")
+	wantLines(t, report.Notices, `"none" has no password`, "ha-mode sets the number of replicas", `"amq.rabbitmq.log"`, `"amq.gen-x"`, "one of its ends", "does not log",
+		"-1 on 1 quorum queue", "no type for 1 queue")
 	n.wantLogin("old", "pw")
 	n.wantLogin("plain", "pw")
 	v := n.VHost("v")

@@ -33,11 +33,13 @@ func (d *Document) suitRabbitMQ() {
 	queues := map[string]int64{}
 	for i := range d.Queues {
 		d.suitQueue(&d.Queues[i])
+		d.nameLostSettings(&d.Queues[i])
 		queues[d.Queues[i].VHost]++
 	}
 	byHeaders := map[string]bool{}
 	for i := range d.Exchanges {
 		x := &d.Exchanges[i]
+		d.nameIgnoredArguments(x)
 		d.suitExchangeType(x)
 		x.Arguments, byHeaders[x.String()] = d.withoutNulls(x, x.Arguments), x.Type == "headers"
 	}
@@ -101,6 +103,7 @@ func (d *Document) suitExchangeType(x *exchange) {
 }
 
 func (d *Document) suitQueue(q *queue) {
+	q.Edited, q.BeforeEdits = nil, nil
 	arguments := amqp.Table(d.withoutNulls(q, q.Arguments))
 	name, _ := arguments.Get(queueTypeArgument)
 	kind := setting.QueueType(name.(string))
