@@ -25,7 +25,7 @@ java_command = '$(JAVA) $(JVM_FLAGS) -cp conformance/$(1)/classes:conformance/$(
 spring_commands = $(foreach app,boot cloud,$(call java_command,spring/target/$(1),$(app),$(app).Application))
 SPRING_BUILDS := $(addprefix spring-,$(SPRING_RELEASES))
 
-.PHONY: build dist test test-ui lint lint-go lint-python lint-ui conformance examples interop upgrade hop $(SPRING_BUILDS)
+.PHONY: build dist test test-ui lint lint-go lint-python lint-ui conformance examples interop interop-cluster upgrade hop $(SPRING_BUILDS)
 
 build:
 	CGO_ENABLED=0 go build -o leveret ./cmd/leveret
@@ -74,6 +74,10 @@ interop:
 	bench/reference-rabbitmq start $(INTEROP_PORT) && bench/reference-rabbitmq ctl $(INTEROP_PORT) -q await_startup && \
 	LEVERET_REFERENCE_AMQP=127.0.0.1:$(INTEROP_PORT) LEVERET_REFERENCE_HTTP=127.0.0.1:$$(($(INTEROP_PORT) + 1)) \
 		go test -count=1 -p 1 -run Interop $(INTEROP_PACKAGES)
+
+# Migrates from a cluster of three RabbitMQs, which the test starts and stops. They take 25 ports.
+interop-cluster:
+	LEVERET_REFERENCE_CLUSTER=$(INTEROP_PORT) go test -count=1 -v -run InteropCluster ./internal/migrate
 
 # Upgrades a cluster of the last release, which is built from this repository's history.
 RELEASED_COMMIT := dc8d11e

@@ -55,9 +55,11 @@ func migrateCommand() *cli.Command {
 			&cli.BoolFlag{Name: "reimport", Usage: "import again what an earlier run has, undoing changes at the target"},
 			&cli.BoolFlag{Name: "even-with-consumers", Usage: "also take from queues that have consumers at the source"},
 			&cli.BoolFlag{Name: "allow-shorter-ttl", Usage: "also move messages that would expire sooner at the target"},
+			&cli.BoolFlag{Name: "allow-rehash", Usage: "also move the queues behind a hash exchange, which breaks the order of its keys"},
+			&cli.BoolFlag{Name: "restart-ttl", Usage: "count each TTL from the move, and not from the message's timestamp"},
 			&cli.IntFlag{Name: "parallel", Value: 8, Usage: "move `N` queues at once, each on a connection"},
 			&cli.DurationFlag{Name: "patience", Value: time.Minute, Usage: "wait this `DURATION` for a target that is away, and for consumers that have left the source"},
-			&cli.StringFlag{Name: "rescue-dir", Value: ".", Usage: "keep in `DIR` any message that the target cannot take and the source would drop"},
+			&cli.StringFlag{Name: "rescue-dir", Value: ".", Usage: "keep in `DIR` each message that is on its last delivery, until the target has it"},
 			&cli.BoolFlag{Name: "verbose", Usage: "cut no list in the report short"},
 		},
 		Action:       runMigrate,
@@ -70,6 +72,7 @@ func runMigrate(c *cli.Context) (err error) {
 		FromAMQP: c.String("from-amqp"), Apply: c.Bool("apply"), Follow: c.Bool("follow"), VHost: c.String("vhost"),
 		SkipUnsupported: c.Bool("skip-unsupported"), Reimport: c.Bool("reimport"), EvenWithConsumers: c.Bool("even-with-consumers"),
 		AllowShorterTTL: c.Bool("allow-shorter-ttl"), Parallel: c.Int("parallel"), Patience: c.Duration("patience"), RescueDir: c.String("rescue-dir"),
+		AllowRehash: c.Bool("allow-rehash"), RestartTTL: c.Bool("restart-ttl"),
 		Out: c.App.Writer, Width: terminalWidth(c.App.Writer), Verbose: c.Bool("verbose"),
 	}
 	switch {

@@ -2,12 +2,20 @@ package main
 
 import (
 	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
+
+	amqp091 "github.com/rabbitmq/amqp091-go"
 
 	"github.com/leveret/leveret/internal/testcert"
 )
@@ -101,5 +109,59 @@ func TestMigrateGoesOnAfterAKill(t *testing.T) {
 	must(t, err)
 	if slices.Sort(got); !slices.Equal(slices.Compact(got), want) {
 		t.Errorf("the target lacks some of the %d messages", messages)
+	}
+}
+
+func TestMigrateKilledOnALastDeliveryLosesNothing(t *testing.T) {
+	dir, rescueDir := t.TempDir(), t.TempDir()
+	from, to := start(t, t.TempDir()), start(t, dir)
+	source := from.client()
+	source.declare("payments", amqp091.Table{"x-queue-type": "quorum", "x-delivery-limit": 1})
+	source.publish("payments", "one", "two", "three")
+	application := from.client()
+	for range 3 {
+		_, _, err := application.Get("payments", false)
+		must(t, err)
+	}
+	must(t, application.Close())
+	await(t, "each message has one delivery left", func() bool { return source.count("payments") == 3 })
+
+	// This way to the target swallows the first request that has a message.
+	stalled := make(chan struct{})
+	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: to.addresses["http"]})
+	slow := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !strings.HasSuffix(r.URL.Path, "/import") || r.ContentLength == 0 {
+			proxy.ServeHTTP(w, r)
+			return
+		}
+		_, _ = io.Copy(io.Discard, r.Body)
+		close(stalled)
+		<-r.Context().Done()
+	}))
+	t.Cleanup(slow.Close)
+	args := []string{"migrate", "--apply", "--from", "http://guest:guest@" + from.addresses["http"]}
+	victim := exec.Command(os.Args[0], append(args, "--rescue-dir", rescueDir, "--url", "http://guest:guest@"+slow.Listener.Addr().String())...)
+	victim.Env = append(os.Environ(), asProgram+"=1")
+	must(t, victim.Start())
+	t.Cleanup(func() { _ = victim.Process.Kill() })
+	select {
+	case <-stalled:
+	case <-time.After(time.Minute):
+		t.Fatal("no message came")
+	}
+	must(t, victim.Process.Kill())
+	_ = victim.Wait() // it reports the signal
+	await(t, "the source has dropped the message", func() bool {
+		q, err := source.QueueDeclarePassive("payments", true, false, false, false, nil)
+		return err == nil && q.Consumers == 0 && q.Messages == 2
+	})
+
+	args = append(args, "--data-dir", dir)
+	command(t, 0, append(args, "--rescue-dir", rescueDir), "Moved 3 messages. Still at the source: 0.")
+	if got, err := to.client().drain("payments"); err != nil || !slices.Equal(got, []string{"one", "two", "three"}) {
+		t.Errorf("the target has %q: %v", got, err)
+	}
+	if left, err := os.ReadDir(rescueDir); err != nil || len(left) > 0 {
+		t.Errorf("the rescue folder holds %v: %v", left, err)
 	}
 }

@@ -137,6 +137,19 @@ func (e *entry) isSourcesOwn() bool {
 	return e.section == "global_parameters" && (e.text("name") == clusterID || strings.HasPrefix(e.text("name"), notePrefix))
 }
 
+// addQueueTypes is for the exports of RabbitMQ 3, which have no type that a default gave.
+func (d definitions) addQueueTypes(queues []queueInfo) {
+	types := map[place]string{}
+	for _, q := range queues {
+		types[q.place] = q.Type
+	}
+	for _, e := range d.sections["queues"] {
+		if kind := types[e.place()]; kind != "" && e.text("type") == "" {
+			e.fields["type"] = kind
+		}
+	}
+}
+
 // find is for the sections whose entries have only a name.
 func (d definitions) find(section, name string) *entry {
 	if i := slices.IndexFunc(d.sections[section], func(e *entry) bool { return e.text("name") == name }); i >= 0 {

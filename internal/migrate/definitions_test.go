@@ -60,7 +60,7 @@ func TestReportChangesNothing(t *testing.T) {
 	p.from.put(object{"password_hash": "", "tags": ""}, "users", "certified")
 	p.pretend(map[string]func(string) string{
 		"/api/nodes": func(string) string {
-			return `[{"enabled_plugins":["rabbitmq_mqtt","rabbitmq_shovel","rabbitmq_shovel_prometheus","rabbitmq_auth_backend_ldap"]}]`
+			return `[{"running":true,"enabled_plugins":["rabbitmq_mqtt","rabbitmq_shovel","rabbitmq_shovel_prometheus","rabbitmq_auth_backend_ldap"]}]`
 		},
 		"/api/connections": func(string) string { return `[{"protocol":"MQTT 5-0","user":"from\u001bldap"}]` },
 		"/api/overview":    prepending(map[string]string{"listeners": `{"protocol":"mqtt","port":1883}`}),

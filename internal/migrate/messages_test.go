@@ -18,12 +18,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/leveret/leveret/amqp/client"
+
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/broker"
 	"github.com/leveret/leveret/internal/ctl/remote"
-	"github.com/leveret/leveret/internal/migrate/source"
 	"github.com/leveret/leveret/internal/verbatim"
 )
 
@@ -48,6 +49,10 @@ var scenarios = []struct {
 	{"runs that are cut lose nothing", survivesCuts},
 	{"Ctrl-C repeats nothing", stopsCleanly},
 	{"following waits for consumers to switch", follows},
+	{"what a client holds is still at the source", countsUnacknowledged},
+	{"letters that wait are still at the source", countsWaitingLetters},
+	{"a message keeps its deadline", keepsDeadline},
+	{"the source's policies are known", knowsPolicies},
 }
 
 func runScenarios(t *testing.T, from func(*testing.T) *node) {
@@ -173,7 +178,6 @@ func waitsForRoom(t *testing.T, p *pair) {
 	p.from.declare("repeats", nil)
 	same := amqp091.Publishing{Headers: amqp091.Table{"x-deduplication-header": "same"}}
 	p.from.publish("", "repeats", same, same, same)
-	await(t, "the source shows policies", func() bool { return strings.Contains(p.from.text("queues", p.VHost, "hasty"), "effective_policy") })
 	p.prepareTarget()
 	for queue, arguments := range changes {
 		p.to.edit(queue, arguments)
@@ -355,13 +359,13 @@ func TestPropertiesArriveByteForByte(t *testing.T) {
 	sent := verbatim.Head{Exchange: []byte("gone"), RoutingKey: []byte("\xff"), Properties: properties.Append(nil)}
 	must(t, p.from.api.Do(http.MethodPost, remote.API("queues", p.VHost, "q", "import"), sent.Append(nil), nil))
 	p.run(nil, "Moved 1 message.")
-	conn, err := source.Dial(t.Context(), source.Address{HostPort: p.to.amqp.Host, User: "guest", Password: "guest"}, p.VHost)
+	conn, err := address{hostPort: p.to.amqp.Host, user: "guest", password: "guest"}.dial(t.Context(), p.VHost)
 	must(t, err)
-	defer conn.Close()
-	must(t, conn.Begin(source.Request{Queue: "q", Count: 1, ByGet: true}))
-	got, err := conn.Next()
-	if must(t, err); !reflect.DeepEqual(got.Head, sent) {
-		t.Errorf("got %q, want %q", got.Append(nil), sent.Append(nil))
+	defer conn.hangUp()
+	var got client.Message
+	must(t, conn.fetch(request{queue: "q", count: 1, byGet: true}, func(e *client.Event) { got = e.Message }))
+	if got.Exchange != "gone" || got.RoutingKey != "\xff" || !bytes.Equal(got.Properties, sent.Properties) || len(got.Body) > 0 {
+		t.Errorf("got %q, want %q", got, sent.Append(nil))
 	}
 }
 

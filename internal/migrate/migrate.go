@@ -31,11 +31,13 @@ type Options struct {
 	Queues *regexp.Regexp
 
 	// Each of these waives a check that would hold something back.
-	SkipUnsupported, Reimport, EvenWithConsumers, AllowShorterTTL bool
+	SkipUnsupported, Reimport, EvenWithConsumers, AllowShorterTTL, AllowRehash bool
+	// RestartTTL is for messages whose timestamps are older than their arrival.
+	RestartTTL bool
 
 	// Parallel is how many queues move at once, each on a connection.
 	Parallel int
-	// RescueDir takes the messages that neither broker could keep.
+	// RescueDir holds each message that is on its last delivery, until the target has it.
 	RescueDir string
 	// Patience is how long the target may be away, and how long a queue whose
 	// consumers have left the source waits for them to appear at the target.
@@ -45,6 +47,9 @@ type Options struct {
 	// Width is that of the terminal, or 0 if Out is none.
 	Width   int
 	Verbose bool
+
+	// tick takes the place of rabbitTick in tests.
+	tick time.Duration
 }
 
 // ErrIncomplete ends a run that has said what is still at the source.
@@ -65,6 +70,9 @@ func Run(ctx context.Context, o Options) (err error) {
 	m := &migration{Options: o, out: &printer{to: o.Out, width: o.Width}, refused: map[entryID]string{}}
 	if m.source, err = takeSurvey(ctx, &o); err != nil {
 		return fmt.Errorf("the source: %w", err)
+	}
+	if m.source.NoStatistics && m.source.amqpFault == nil {
+		m.lookAtQueues(ctx)
 	}
 	target, err := m.meetTarget()
 	if err != nil {
@@ -118,4 +126,8 @@ func globalParameter(n *remote.Node, name string, into any) error {
 		return nil
 	}
 	return err
+}
+
+func putGlobalParameter(n *remote.Node, name string, value any) error {
+	return n.Put(remote.API("global-parameters", name), map[string]any{"name": name, "value": value})
 }

@@ -8,8 +8,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/leveret/leveret/internal/migrate/source"
 )
 
 const (
@@ -35,8 +33,14 @@ type job struct {
 	needsBytes int64
 	// consumedAt is when another consumer was last seen at the source.
 	consumedAt time.Time
-	rescued    bool
-	stream     *streamNote
+	// gone says that the source has deleted the queue.
+	gone bool
+	// hasFolder says that its rescue folder exists, and folderNoted that the target knows.
+	hasFolder, folderNoted bool
+	arrivals               arrivals
+	// restarted counts the moved messages that have a TTL, and showed no time of arrival.
+	restarted int64
+	stream    *streamNote
 }
 
 // mover takes turns through the queues, with a few workers.
@@ -57,7 +61,7 @@ type mover struct {
 // worker has at most one connection to the source.
 type worker struct {
 	*mover
-	conn  *source.Conn
+	conn  *sourceConn
 	vhost string
 	// dialFaults spares each of a vhost's queues the same failure, for one pass.
 	dialFaults map[string]error
@@ -71,6 +75,7 @@ func (m *migration) moveMessages(ctx context.Context) error {
 	v := &mover{migration: m, byPlace: map[place]*job{}}
 	ctx, v.abort = context.WithCancelCause(ctx)
 	defer v.abort(nil)
+	v.adoptFolders()
 	v.update(m.source.queues)
 	workers := make([]*worker, m.Parallel)
 	for i := range workers {
@@ -91,10 +96,18 @@ func (m *migration) moveMessages(ctx context.Context) error {
 	}
 	close(stop)
 	showing.Wait()
+	c := v.takeCensus(ctx, workers)
 	for _, w := range workers {
 		w.hangUp()
 	}
-	return v.summarize(ctx)
+	return v.summarize(ctx, c)
+}
+
+func (v *mover) addJob(q place) *job {
+	j := &job{queueInfo: queueInfo{place: q}, window: 1}
+	v.jobs = append(v.jobs, j)
+	v.byPlace[q] = j
+	return j
 }
 
 // update takes in a new list of the source's queues.
@@ -105,15 +118,15 @@ func (v *mover) update(queues []queueInfo) {
 			continue
 		}
 		j := v.byPlace[q.place]
-		if listed[q.place] = true; j == nil {
-			j = &job{window: 1}
+		listed[q.place] = true
+		if j == nil {
+			j = v.addJob(q.place)
 			j.left.Store(q.Ready)
-			v.jobs, v.byPlace[q.place] = append(v.jobs, j), j
 		}
 		j.queueInfo = q
 	}
 	jobs := slices.DeleteFunc(slices.Clone(v.jobs), func(j *job) bool {
-		gone := !listed[j.place] && j.moved.Load() == 0 && !j.rescued
+		gone := !listed[j.place] && j.moved.Load() == 0 && !j.hasFolder
 		if gone {
 			delete(v.byPlace, j.place)
 		}
@@ -145,57 +158,71 @@ func (v *mover) follow(ctx context.Context, workers []*worker) {
 }
 
 func (v *mover) findNewQueues() error {
-	queues, err := listQueues(v.From)
+	queues, err := v.source.listQueues(v.From)
 	if err != nil {
 		return err
 	}
 	if slices.ContainsFunc(queues, func(q queueInfo) bool {
 		return v.byPlace[q.place] == nil && q.staysBecause() == "" && v.chooses(q.place)
 	}) {
-		all, err := readDefinitions(v.From)
-		if err != nil {
+		if err := v.importWhatIsNew(); err != nil {
 			return err
-		}
-		p, err := v.plan(all, false)
-		if err == nil {
-			err = v.importDefinitions(p)
-		}
-		if err != nil {
-			return err
-		}
-		for _, change := range p.Changes {
-			v.out.line("  %s", change)
 		}
 	}
 	v.update(queues)
 	return nil
 }
 
+func (v *mover) importWhatIsNew() error {
+	if err := v.source.readTopology(v.From); err != nil {
+		return err
+	}
+	p, err := v.plan(v.source.definitions, false)
+	if err != nil {
+		return err
+	}
+	if err := v.importDefinitions(p); err != nil {
+		return err
+	}
+	for _, change := range p.Changes {
+		v.out.line("  %s", change)
+	}
+	return nil
+}
+
 // pass visits each queue, and reports whether another pass could move more.
 func (v *mover) pass(ctx context.Context, workers []*worker) bool {
-	var next atomic.Int64
 	var again atomic.Bool
+	v.eachJob(ctx, workers, func(w *worker, j *job) {
+		if w.attend(ctx, j) {
+			again.Store(true)
+		}
+	})
+	return again.Load()
+}
+
+// eachJob shares the jobs among the workers, and returns when those are done or ctx has ended.
+func (v *mover) eachJob(ctx context.Context, workers []*worker, do func(*worker, *job)) {
+	var next atomic.Int64
 	var working sync.WaitGroup
 	for _, w := range workers {
 		working.Go(func() {
 			w.dialFaults = map[string]error{}
 			for i := next.Add(1) - 1; i < int64(len(v.jobs)) && ctx.Err() == nil; i = next.Add(1) - 1 {
-				if w.attend(ctx, v.jobs[i]) {
-					again.Store(true)
-				}
+				do(w, v.jobs[i])
 			}
 		})
 	}
 	working.Wait()
-	return again.Load()
 }
 
 func (w *worker) attend(ctx context.Context, j *job) (again bool) {
 	before, err := j.moved.Load(), j.givenUp
 	if err == nil {
 		err = w.visit(ctx, j)
+		w.tidyFolder(j)
 	}
-	if w.conn != nil && w.conn.Broken() {
+	if w.conn != nil && w.conn.broken() {
 		w.hangUp()
 		again = !w.Follow
 	}
@@ -218,13 +245,13 @@ func (w *worker) attend(ctx context.Context, j *job) (again bool) {
 }
 
 func (w *worker) connect(ctx context.Context, vhost string) (err error) {
-	if w.conn != nil && w.vhost == vhost {
+	if w.conn != nil && w.vhost == vhost && !w.conn.broken() {
 		return nil
 	} else if err := w.dialFaults[vhost]; err != nil {
 		return err
 	}
 	w.hangUp()
-	if w.conn, err = source.Dial(ctx, w.source.amqp, vhost); err != nil {
+	if w.conn, err = w.source.amqp.dial(ctx, vhost); err != nil {
 		w.dialFaults[vhost] = fmt.Errorf("the source: %w", err)
 	}
 	w.vhost = vhost
@@ -233,7 +260,7 @@ func (w *worker) connect(ctx context.Context, vhost string) (err error) {
 
 func (w *worker) hangUp() {
 	if w.conn != nil {
-		w.conn.Close()
+		w.conn.hangUp()
 		w.conn = nil
 	}
 }

@@ -80,11 +80,12 @@ func (m *migration) report(target overview, p *plan) *report {
 	}
 	r.addDefinitions(p, m.Reimport)
 	m.addQueues(r)
+	r.addNodes(s, target)
 	r.addPlugins(s)
 	r.addClients(s, target)
 	r.add(stays, "The settings in rabbitmq.conf, which the API does not show, such as limits, TLS files and loopback_users. "+
 		"`leveret config --config FILE` says which of them Leveret reads")
-	r.add(attention, "A run that is cut short loses nothing, but the next may repeat the messages that were in flight")
+	r.add(attention, "After a run that is cut short, the next may repeat the messages that were in flight")
 	return r
 }
 
@@ -147,6 +148,14 @@ func (m *migration) addQueues(r *report) {
 	for i := range m.source.queues {
 		q := &m.source.queues[i]
 		holding := fmt.Sprintf("%s, with %s", q.place, count(q.Messages, "message"))
+		if !q.counted {
+			r.add(attention, "Queues that the source cannot count, as they have no leader or do not answer. Their messages move once they do", q.String())
+			holding = q.String()
+		}
+		if q.policyAtTarget != "" {
+			r.add(attention, "Queues that get a policy which the source does not apply to them. Narrow its pattern or apply-to if that is not wanted",
+				fmt.Sprintf("%s gets %q", q.place, q.policyAtTarget))
+		}
 		switch {
 		case q.staysBecause() != "":
 			r.add(stays, q.staysBecause(), holding)
@@ -155,15 +164,23 @@ func (m *migration) addQueues(r *report) {
 				r.add(stays, "The messages of queues that --vhost or --queues leaves out", holding)
 			}
 		case !mayRead(q.place):
-			r.add(stays, fmt.Sprintf("The messages of queues that user %q may not read. Give it that permission at the source", m.source.amqp.User), holding)
+			r.add(stays, fmt.Sprintf("The messages of queues that user %q may not read. Give it that permission at the source", m.source.amqp.user), holding)
+		case m.refused[idOf("queues", q.VHost, q.Name)] != "":
+			r.add(stays, "The messages of queues and streams that the target refuses", holding)
+		case m.rehashedBy(q.place) != "":
+			r.add(stays, "The messages behind a hash exchange, which will send their keys to other queues at the target. For each queue, "+rehashAdvice, holding)
 		default:
 			if messages, bytes = messages+q.Messages, bytes+q.Bytes; q.Messages > 0 {
 				backlogs = append(backlogs, holding)
 			}
-			r.addQueue(q, m.EvenWithConsumers)
+			r.addQueue(q, &m.Options)
 		}
 	}
-	r.add(carries, fmt.Sprintf("%s (%s), by the source's last statistics", count(messages, "message"), humanize.Bytes(uint64(bytes))), backlogs...)
+	total := count(messages, "message")
+	if bytes > 0 {
+		total += fmt.Sprintf(" (%s)", humanize.Bytes(uint64(bytes)))
+	}
+	r.add(carries, total+", by the source's last count", backlogs...)
 	for _, x := range m.source.exchanges {
 		if x.Delayed > 0 {
 			r.add(stays, "Messages that wait in a delayed exchange. They can move once they are due, so use --follow until then",
@@ -172,7 +189,7 @@ func (m *migration) addQueues(r *report) {
 	}
 }
 
-func (r *report) addQueue(q *queueInfo, evenWithConsumers bool) {
+func (r *report) addQueue(q *queueInfo, o *Options) {
 	note := func(applies bool, sentence, detail string) {
 		if applies {
 			r.add(attention, sentence, q.String()+detail)
@@ -184,15 +201,34 @@ func (r *report) addQueue(q *queueInfo, evenWithConsumers bool) {
 		return
 	}
 	consumers := ", with " + count(q.Consumers, "consumer")
-	note(q.Consumers > 0 && !evenWithConsumers, "Queues with consumers at the source, shovels too, keep their messages until those have left", consumers)
-	note(q.Consumers > 0 && evenWithConsumers, "Queues with consumers at the source share their messages with them, so order is not kept", consumers)
+	note(q.Consumers > 0 && !o.EvenWithConsumers, "Queues with consumers at the source, shovels too, keep their messages until those have left", consumers)
+	note(q.Consumers > 0 && o.EvenWithConsumers, "Queues with consumers at the source share their messages with them, so order is not kept", consumers)
 	note(q.Unacked > 0, "Unacknowledged messages move only if their client gives them back", ", with "+count(q.Unacked, "message"))
-	note(q.Dead+q.Delayed > 0, "Messages that wait to be dead-lettered or retried move only after that", ", with "+count(q.Dead+q.Delayed, "message"))
+	note(q.waiting() > 0, "Messages that wait to be dead-lettered or retried move only after that", ", with "+count(q.waiting(), "message"))
 	if q.Messages > 0 {
-		note(q.has("message-ttl"), "Messages start their TTL again at the target, and expire there whether or not consumers have come", fmt.Sprintf(", after %d ms", q.limit("message-ttl")))
+		since := "from their timestamp if they have one. Use --restart-ttl if publishers set earlier times than that of publishing"
+		if o.RestartTTL {
+			since = "from the move"
+		}
+		note(q.has("message-ttl"), "Messages expire at the target whether or not consumers have come. Their TTL counts "+since,
+			fmt.Sprintf(", after %d ms", q.limit("message-ttl")))
 		note(q.has("expires"), "Queues that expire, with their messages, unless the target sees them used", fmt.Sprintf(", within %d ms", q.limit("expires")))
 		note(q.has("delivery-limit") && q.deliveryLimit() != none,
 			"Each kill of a run counts towards the delivery limit of the messages in flight. Ctrl-C does not", fmt.Sprintf(", with a limit of %d", q.deliveryLimit()))
+	}
+}
+
+func (r *report) addNodes(s *survey, target overview) {
+	for _, n := range s.nodes {
+		if !n.Running {
+			r.add(attention, "Nodes of the source that are down", n.Name)
+		}
+	}
+	if s.NoStatistics {
+		r.add(attention, "The source keeps no statistics, so this report lacks its plugins and the sizes of messages")
+	}
+	if s.DefaultType == "quorum" && target.DefaultType != s.DefaultType {
+		r.add(attention, "The source's default queue type is quorum. Start the target with --default-queue-type quorum, or it refuses the declarations that name no type")
 	}
 }
 
@@ -250,7 +286,7 @@ func (r *report) addClients(s *survey, target overview) {
 	seen := map[string]bool{"clustering": true}
 	for _, l := range s.Listeners {
 		if !seen[l.Protocol] && !target.listens(l.Protocol) {
-			r.add(stays, "Listeners that the target lacks", fmt.Sprintf("%s on port %s", l.Protocol, l.Port))
+			r.add(stays, "Listeners that the target lacks", l.String())
 		}
 		seen[l.Protocol] = true
 	}

@@ -7,8 +7,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/leveret/leveret/internal/ctl/remote"
-	"github.com/leveret/leveret/internal/migrate/source"
+	"github.com/leveret/leveret/amqp/client"
 )
 
 // emptyWait is for a stream that says it is empty, which RabbitMQ's does for
@@ -27,14 +26,12 @@ type streamNote struct {
 
 // copyStream copies up to where the stream ends now.
 func (w *worker) copyStream(ctx context.Context, j *job, claimed int64) error {
-	end, err := w.endOfStream(j, claimed)
-	if err != nil {
-		return fmt.Errorf("the source: %w", err)
-	} else if end == 0 && claimed > 0 {
-		return errSilent
-	} else if end == 0 {
-		j.left.Store(0)
-		return nil
+	end, err := w.measureStream(j, claimed)
+	if err != nil || end == 0 {
+		return err
+	}
+	if exchange := w.rehashedBy(j.place); exchange != "" {
+		return errHashed(exchange)
 	}
 	target, err := w.offer(ctx, j, nil, 0)
 	if err != nil {
@@ -61,8 +58,8 @@ func (w *worker) copyStream(ctx context.Context, j *job, claimed int64) error {
 			return nil
 		}
 		r := &round{worker: w, job: j, target: target}
-		request := source.Request{Queue: j.Name, Count: uint16(min(j.window, end-note.Next)), Offset: note.Next, First: firstWait, Between: chunkWait}
-		if err := r.run(ctx, request); err != nil {
+		next := request{queue: j.Name, count: uint16(min(j.window, end-note.Next)), offset: note.Next, first: firstWait, between: chunkWait}
+		if err := r.run(ctx, next); err != nil {
 			return err
 		} else if r.received == 0 {
 			return errSilent
@@ -70,31 +67,42 @@ func (w *worker) copyStream(ctx context.Context, j *job, claimed int64) error {
 	}
 }
 
+// measureStream returns where the stream ends, and sets how much of it is not known to be copied.
+func (w *worker) measureStream(j *job, claimed int64) (end int64, err error) {
+	end, err = w.endOfStream(j, claimed)
+	switch {
+	case err != nil:
+		return 0, fmt.Errorf("the source: %w", err)
+	case end == 0 && claimed > 0:
+		return 0, errSilent
+	case j.stream == nil:
+		j.left.Store(cmp.Or(claimed, end))
+	default:
+		j.left.Store(max(end-j.stream.Next, 0))
+	}
+	return end, nil
+}
+
 // endOfStream returns the offset after the last message, which AMQP tells only by delivering it.
 func (w *worker) endOfStream(j *job, claimed int64) (end int64, err error) {
-	request := source.Request{Queue: j.Name, Count: math.MaxUint16, Offset: "last", First: firstWait, Between: chunkWait}
+	last := request{queue: j.Name, count: math.MaxUint16, offset: "last", first: firstWait, between: chunkWait}
 	if claimed == 0 {
-		request.First = emptyWait
+		last.first = emptyWait
 	}
 	var tag uint64
-	for err = w.conn.Begin(request); err == nil; {
-		var d *source.Delivery
-		if d, err = w.conn.Next(); d == nil {
-			break
-		}
-		offset, _ := cutHeader(&d.Head, offsetHeader)
+	err = w.conn.fetch(last, func(d *client.Event) {
+		offset, _ := cutHeader(&d.Message, offsetHeader)
 		end, tag = offset+1, d.Tag
-	}
+	})
 	if tag != 0 {
-		err = cmp.Or(err, w.conn.Ack(tag, true))
+		err = cmp.Or(err, w.conn.ack(tag, true))
 	}
 	return end, err
 }
 
 func (w *worker) noteOffset(j *job, next int64) error {
 	j.stream.Next = next
-	name := w.noteName(j.VHost, j.Name)
-	if err := w.To.Put(remote.API("global-parameters", name), map[string]any{"name": name, "value": j.stream}); err != nil {
+	if err := putGlobalParameter(w.To, w.noteName(j.VHost, j.Name), j.stream); err != nil {
 		return fmt.Errorf("cannot note the offset at the target, so another run may repeat messages: %w", err)
 	}
 	return nil

@@ -1,25 +1,160 @@
 package migrate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
-	"time"
 	"unicode"
 
 	"github.com/dustin/go-humanize"
 )
 
-// statisticsLag is what RabbitMQ may take to show that nothing is unacknowledged any more.
-const statisticsLag = 12 * time.Second
+// outcome is a queue's row in the summary.
+type outcome struct {
+	place
+	moved, left int64
+	// uncounted says that more than left may be at the source.
+	uncounted bool
+	// hindered holds even if it has no messages, as more may come.
+	hindered bool
+	notes    []string
+}
 
-// summarize prints a row for each queue that had or has messages.
-func (v *mover) summarize(ctx context.Context) error {
-	held, heldErr := v.heldAtSource(ctx)
+func (o *outcome) note(format string, args ...any) {
+	o.notes = append(o.notes, fmt.Sprintf(format, args...))
+}
+
+// summarize returns nil only if nothing that the run has chosen is at the source.
+func (v *mover) summarize(ctx context.Context, c census) error {
+	interrupted := v.interrupted(ctx)
+	outcomes := v.outcomes(c, interrupted)
+	v.printTable(outcomes)
+	var moved, left int64
+	var hindered bool
+	uncounted := c.fault != nil || interrupted && v.lags(c)
+	for _, o := range outcomes {
+		moved += o.moved
+		left += o.left
+		hindered = hindered || o.hindered
+		uncounted = uncounted || o.uncounted
+	}
+	for _, x := range c.exchanges {
+		if x.Delayed > 0 && (v.VHost == "" || x.VHost == v.VHost) {
+			left += x.Delayed
+			v.out.line("Not due yet: %s in exchange %s.", count(x.Delayed, "message"), x.place)
+		}
+	}
+	v.out.line("Moved %s. Still at the source: %s.", count(moved, "message"), showLeft(left, uncounted))
+	if c.fault != nil {
+		v.out.line("Cannot count what is at the source: %v.", c.fault)
+	}
+	v.printLeftOut(c)
+	stranded := v.printStrayRescues()
+	if n := v.repeated.Load(); n > 0 {
+		v.out.line("A connection failed, so up to %s may arrive twice.", count(n, "message"))
+	}
+	if v.unsettled && !interrupted && !hindered {
+		v.out.line("Messages keep arriving at the source. --follow moves them as they come.")
+	}
+	if left == 0 && !uncounted && !hindered && !stranded && !interrupted && !v.unsettled {
+		return nil
+	}
+	v.out.line("Run the same command again to go on. What was in flight may be repeated.")
+	if cause := context.Cause(ctx); cause != nil && !errors.Is(cause, ctx.Err()) {
+		return cause
+	}
+	return ErrIncomplete
+}
+
+func showLeft(left int64, uncounted bool) string {
+	if !uncounted {
+		return humanize.Comma(left)
+	}
+	if left == 0 {
+		return "unknown"
+	}
+	return humanize.Comma(left) + " or more"
+}
+
+// outcomes has each chosen queue that had or has messages, or was held back.
+func (v *mover) outcomes(c census, interrupted bool) (all []outcome) {
+	listed := map[place]*queueInfo{}
+	for i := range c.queues {
+		listed[c.queues[i].place] = &c.queues[i]
+	}
+	keep := func(o outcome) {
+		if o.moved+o.left > 0 || o.hindered || o.uncounted {
+			all = append(all, o)
+		}
+	}
+	for _, j := range v.jobs {
+		o := outcome{place: j.place, moved: j.moved.Load(), left: j.left.Load(), hindered: j.hindrance != ""}
+		if o.hindered {
+			o.note("%s", j.hindrance)
+		}
+		if c.fault == nil {
+			v.addCounts(&o, j, listed[j.place], interrupted)
+		}
+		if j.restarted > 0 {
+			o.note("%s with no time of arrival began their TTL again", humanize.Comma(j.restarted))
+		}
+		if files, _ := v.rescuedFiles(j.place); len(files) > 0 {
+			o.left += int64(len(files))
+			o.note("%d at the delivery limit are only in %s: keep it, and run again from here", len(files), v.rescueFolder(j.place))
+		}
+		keep(o)
+	}
+	for _, q := range c.queues {
+		if v.byPlace[q.place] != nil || !v.chooses(q.place) {
+			continue
+		}
+		o := outcome{place: q.place, left: q.Messages, uncounted: !q.counted}
+		if q.staysBecause() == "" {
+			o.note("it was declared during this run")
+		} else {
+			o.note("no such queue can move: let its consumers at the source empty it")
+		}
+		keep(o)
+	}
+	return all
+}
+
+// addCounts puts the census's word in place of what the run last saw. q is nil if the census lacks the queue.
+func (v *mover) addCounts(o *outcome, j *job, q *queueInfo, interrupted bool) {
+	switch {
+	case q == nil && (j.gone || v.isDeleted(j)):
+		o.left = 0
+	case q == nil || !q.counted:
+		o.uncounted = true
+		o.note("the source cannot count it just now")
+	case q.lags && interrupted: // what the run last saw is more recent
+	case q.isStream():
+		if j.stream == nil { // no part of it is known to be copied
+			o.left = max(o.left, q.Messages)
+		}
+		if o.left == 0 && !o.hindered {
+			o.note("copied")
+		}
+	default:
+		if q.lags && !o.hindered { // the run has looked since
+			o.left = max(o.left, q.Messages)
+		} else {
+			o.left = q.Messages
+		}
+		if held := q.Messages - q.Ready; held > 0 {
+			o.note("%s unacknowledged or waiting", humanize.Comma(held))
+		}
+	}
+}
+
+func (v *mover) printTable(outcomes []outcome) {
+	if len(outcomes) == 0 {
+		return
+	}
 	atTarget := map[place]string{}
 	queues, _ := listQueues(v.To) // without them the column shows dashes
 	for _, q := range queues {
@@ -29,111 +164,27 @@ func (v *mover) summarize(ctx context.Context) error {
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	row := func(cells ...string) { _, _ = fmt.Fprintln(table, strings.Join(cells, "\t")) }
 	row("VHOST", "QUEUE", "MOVED", "AT SOURCE", "AT TARGET", "NOTE")
-	var moved, left int64
-	rows, hindered := 0, false
-	for _, j := range v.jobs {
-		stayed, notes := v.leftOf(j, held[j.place])
-		if j.moved.Load()+stayed == 0 && j.hindrance == "" {
-			continue
-		}
-		// Even if it shows no messages: the statistics are old, and more may come.
-		hindered = hindered || j.hindrance != ""
-		rows, moved, left = rows+1, moved+j.moved.Load(), left+stayed
-		if atTarget[j.place] == "" {
-			atTarget[j.place] = "-"
-		}
-		row(cell(j.VHost), cell(j.Name), humanize.Comma(j.moved.Load()), humanize.Comma(stayed), atTarget[j.place], notes)
+	for _, o := range outcomes {
+		notes := cell(strings.Join(o.notes, "; "))
+		row(cell(o.VHost), cell(o.Name), humanize.Comma(o.moved), showLeft(o.left, o.uncounted), cmp.Or(atTarget[o.place], "-"), notes)
 	}
 	_ = table.Flush() // into memory
 	for line := range strings.Lines(text.String()) {
-		if rows > 0 {
-			v.out.line("%s", strings.TrimRight(line, " \n"))
-		}
-	}
-	v.out.line("Moved %s. Still at the source: %s.", count(moved, "message"), humanize.Comma(left))
-	if heldErr != nil {
-		v.out.line("Cannot tell whether clients hold unacknowledged messages at the source: %v.", heldErr)
-	}
-	for _, x := range v.delayedAtSource() {
-		hindered = true
-		v.out.line("%s", x)
-	}
-	for _, folder := range v.strayRescues() {
-		v.out.line("Keep %s: it has rescued messages of a queue that this run leaves out, or that the source has no more.", folder)
-	}
-	if n := v.repeated.Load(); n > 0 {
-		v.out.line("A connection failed, so up to %s may arrive twice.", count(n, "message"))
-	}
-	interrupted := ctx.Err() != nil && !v.Follow
-	if v.unsettled && !interrupted && !hindered {
-		v.out.line("Messages keep arriving at the source. --follow moves them as they come.")
-	}
-	if left == 0 && !hindered && !interrupted && !v.unsettled && heldErr == nil {
-		return nil
-	}
-	v.out.line("Run the same command again to go on. Nothing is lost, but what was in flight may be repeated.")
-	if cause := context.Cause(ctx); cause != nil && !errors.Is(cause, ctx.Err()) {
-		return cause
-	}
-	return ErrIncomplete
-}
-
-func (v *mover) leftOf(j *job, held int64) (left int64, note string) {
-	var notes []string
-	if left = j.left.Load() + held; j.isStream() {
-		notes = append(notes, "copied")
-	}
-	if j.hindrance != "" {
-		notes = append(notes, j.hindrance)
-	}
-	if held > 0 {
-		notes = append(notes, humanize.Comma(held)+" unacknowledged or waiting")
-	}
-	if files, _ := v.rescuedFiles(j.place); len(files) > 0 {
-		left += int64(len(files))
-		notes = append(notes, fmt.Sprintf("%d at the delivery limit are only in %s: keep it, and run again from here", len(files), v.rescueFolder(j.place)))
-	}
-	return left, cell(strings.Join(notes, "; "))
-}
-
-// heldAtSource returns the messages that no consumer could get. Only the statistics count those.
-func (v *mover) heldAtSource(ctx context.Context) (held map[place]int64, err error) {
-	// The wait outlasts Ctrl-C while following, which is how such a run ends.
-	interrupted := ctx.Err() != nil && !v.Follow
-	for began, tries := time.Now(), 0; ; tries++ {
-		queues, err := listQueues(v.From)
-		held, maybeOurs := map[place]int64{}, false
-		for _, q := range queues {
-			if j := v.byPlace[q.place]; j != nil && !q.isStream() {
-				doubtful := q.Unacked > 0 && j.hindrance != errConsumed.Error()
-				if held[q.place] = q.Dead + q.Delayed; !doubtful || !interrupted {
-					held[q.place], maybeOurs = held[q.place]+q.Unacked, maybeOurs || doubtful
-				}
-			}
-		}
-		if !maybeOurs || time.Since(began) > min(statisticsLag, v.Patience) {
-			return held, err
-		} else if tries == 0 {
-			v.out.line("Waiting for the source's statistics, which show unacknowledged messages.")
-		}
-		time.Sleep(time.Second)
+		v.out.line("%s", strings.TrimRight(line, " \n"))
 	}
 }
 
-func (v *mover) delayedAtSource() (lines []string) {
-	if !slices.ContainsFunc(v.source.exchanges, func(x exchangeInfo) bool { return x.Delayed > 0 }) && !v.Follow {
-		return nil
-	}
-	exchanges, err := listExchanges(v.From)
-	if err != nil {
-		exchanges = v.source.exchanges
-	}
-	for _, x := range exchanges {
-		if x.Delayed > 0 && (v.VHost == "" || x.VHost == v.VHost) {
-			lines = append(lines, fmt.Sprintf("Not due yet: %s in exchange %s.", count(x.Delayed, "message"), x.place))
+func (v *mover) printLeftOut(c census) {
+	var messages, queues int64
+	for _, q := range c.queues {
+		if !v.chooses(q.place) && q.Messages > 0 {
+			messages += q.Messages
+			queues++
 		}
 	}
-	return lines
+	if queues > 0 {
+		v.out.line("Left out by --vhost or --queues: %s in %s.", count(messages, "message"), count(queues, "queue"))
+	}
 }
 
 func cell(text string) string {

@@ -2,8 +2,9 @@
 // byte for byte as another broker delivered them. Each is, in network order:
 //
 //	len(exchange), len(routing key)   1 byte each
-//	len(properties)                   4 bytes
+//	len(properties)                   4 bytes, whose top bit is hasArrival
 //	len(body)                         8 bytes
+//	arrival                           8 bytes, if hasArrival
 //	exchange, routing key, properties, body
 package verbatim
 
@@ -16,6 +17,7 @@ import (
 
 const (
 	lengthsSize = 14
+	hasArrival  = 1 << 31
 	// MaxProperties is the most that any frame holds.
 	MaxProperties = 1 << 20
 )
@@ -26,13 +28,22 @@ type Head struct {
 	// Properties are a content header's flags word and list.
 	Properties []byte
 	BodySize   uint64
+	// Arrived is the Unix millisecond from which its TTL counts, or 0 for that of the import.
+	Arrived int64
 }
 
 // Append appends h to dst.
 func (h *Head) Append(dst []byte) []byte {
 	dst = append(dst, byte(len(h.Exchange)), byte(len(h.RoutingKey)))
-	dst = binary.BigEndian.AppendUint32(dst, uint32(len(h.Properties)))
+	size := uint32(len(h.Properties))
+	if h.Arrived != 0 {
+		size |= hasArrival
+	}
+	dst = binary.BigEndian.AppendUint32(dst, size)
 	dst = binary.BigEndian.AppendUint64(dst, h.BodySize)
+	if h.Arrived != 0 {
+		dst = binary.BigEndian.AppendUint64(dst, uint64(h.Arrived))
+	}
 	return append(append(append(dst, h.Exchange...), h.RoutingKey...), h.Properties...)
 }
 
@@ -44,6 +55,17 @@ func ReadHead(r io.Reader) (Head, error) {
 	}
 	key, properties := int(lengths[0]), int(lengths[0])+int(lengths[1])
 	size := binary.BigEndian.Uint32(lengths[2:])
+	var arrival [8]byte
+	if size&hasArrival != 0 {
+		size &^= hasArrival
+		if err := ReadFull(r, arrival[:]); err != nil {
+			return Head{}, err
+		}
+	}
+	arrived := int64(binary.BigEndian.Uint64(arrival[:]))
+	if arrived < 0 {
+		return Head{}, errors.New("the time of arrival is before 1970")
+	}
 	if size > MaxProperties {
 		return Head{}, fmt.Errorf("the properties claim %d bytes, and may have %d", size, MaxProperties)
 	}
@@ -51,7 +73,7 @@ func ReadHead(r io.Reader) (Head, error) {
 	if err := ReadFull(r, all); err != nil {
 		return Head{}, err
 	}
-	return Head{all[:key], all[key:properties], all[properties:], binary.BigEndian.Uint64(lengths[6:])}, nil
+	return Head{all[:key], all[key:properties], all[properties:], binary.BigEndian.Uint64(lengths[6:]), arrived}, nil
 }
 
 // ReadFull reads a part of a message, where the end of r is always unexpected.
@@ -81,4 +103,6 @@ type Receipt struct {
 	MessageTTL   int64 `json:"message_ttl"`
 	// MaxMessageSize is the node's.
 	MaxMessageSize uint64 `json:"max_message_size"`
+	// TakesArrival is false from the first release, which refuses a message that has one.
+	TakesArrival bool `json:"takes_arrival"`
 }

@@ -28,6 +28,9 @@ type Refusal struct {
 	Reason string `json:"reason"`
 	// Queues are those for which a health check failed.
 	Queues []Object `json:"queues"`
+	// Protocols and Ports are the listeners that a health check found instead.
+	Protocols []string `json:"protocols"`
+	Ports     []int    `json:"ports"`
 }
 
 func (r *Refusal) Error() string { return cmp.Or(r.Reason, r.Kind) }

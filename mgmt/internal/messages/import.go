@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/envelope"
@@ -25,12 +26,15 @@ type importer struct {
 	pending []record.Message
 	bytes   int
 	body    []byte
+	// queueTTL is record.Never if there is none.
+	queueTTL int64
 }
 
 // Import appends verbatim messages to a queue, in their order, up to the first
 // that it cannot take. An error is the queue's, and leaves unknown how many it has.
 func Import(s *server.Server, q *vhost.Queue, from io.Reader) (verbatim.Receipt, error) {
 	im := importer{server: s, queue: q, from: bufio.NewReaderSize(from, 64<<10)}
+	im.queueTTL = q.Settings()["message-ttl"].Limit()
 	for ended := false; !ended && !im.Full; {
 		var fault error
 		for fault == nil && im.bytes < vhost.ForwardBytes/2 {
@@ -64,6 +68,7 @@ func (im *importer) read() error {
 	if err := envelope.PrepareImport(&c, &p); err != nil {
 		return err
 	}
+	c.TTL = im.ttlLeft(c.TTL, head.Arrived)
 	if head.BodySize > server.MaxInlineBody {
 		c.Blob, err = im.readBlob(head.BodySize)
 	} else {
@@ -74,6 +79,16 @@ func (im *importer) read() error {
 		im.bytes += c.Size() + vhost.ForwardOverhead + int(min(c.Blob.Size, vhost.ForwardBytes))
 	}
 	return err
+}
+
+// ttlLeft returns the lifetime that ends when the message's or the queue's would have, had it arrived here.
+func (im *importer) ttlLeft(own, arrived int64) int64 {
+	ttl := min(own, im.queueTTL)
+	if arrived == 0 || ttl == record.Never {
+		return own
+	}
+	age := max(time.Now().UnixMilli()-arrived, 0)
+	return max(ttl-age, 0)
 }
 
 // readPiece returns bytes that the next call overwrites.
@@ -126,4 +141,5 @@ func (im *importer) describeQueue() {
 	im.RoomMessages = left("max-length", status.Ready+status.Delayed)
 	im.RoomBytes = left("max-length-bytes", status.ReadyBytes+status.DelayedBytes)
 	im.MessageTTL = left("message-ttl", 0)
+	im.TakesArrival = true
 }
