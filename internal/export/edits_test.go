@@ -116,3 +116,9 @@ func TestQuorumQueuesOfRabbitMQ3GainNoDeliveryLimit(t *testing.T) {
 		t.Errorf("from RabbitMQ 4, the limit comes from the %s", got)
 	}
 }
+
+func TestVoidThatRabbitMQExportedAsTextIsNamed(t *testing.T) {
+	report := startNode(t).load(`{"queues": [{"vhost": "/", "name": "q"}], "bindings": [{"vhost": "/", "source": "amq.match",
+		"destination": "q", "destination_type": "queue", "arguments": {"kind": "a", "tenant": "undefined", "any": null}}]}`)
+	wantLines(t, report.Notices, `matches the text "undefined" in "tenant"`)
+}

@@ -142,7 +142,17 @@ func (p *plan) binding(e binding) error {
 	default:
 		if v := p.topology.VHost(e.VHost); v == nil || !v.HasBinding(b) {
 			p.put(nil, e, topology.InVHost{VHost: e.VHost, Command: vhost.Bind{Binding: b}})
+			p.noticeLostVoids(e)
 		}
 	}
 	return nil
+}
+
+// noticeLostVoids cannot mend the binding, as the text may be meant.
+func (p *plan) noticeLostVoids(e binding) {
+	for _, f := range e.Arguments {
+		if f.Value == "undefined" {
+			p.notice(`%s matches the text "undefined" in %q, which is how RabbitMQ exports a void; if any value is to match, bind it with null`, e, f.Name)
+		}
+	}
 }
