@@ -149,6 +149,9 @@ func (ch *channel) release(outcome queue.Outcome) {
 	held := ch.unacked.takeAll(nil)
 	ch.watch.stop()
 	c.mu.Unlock()
+	if c.isLink {
+		outcome = queue.Restore
+	}
 	// A shutdown is not the messages' fault, and must not count against their delivery limit.
 	if !c.server.isStopping() {
 		var s settler

@@ -42,6 +42,7 @@ type conn struct {
 	heartbeat        time.Duration
 	wantsCancels     bool
 	wantsBlocked     bool
+	isLink           bool // a shovel or a federation link, whose failures are not its messages' fault
 	ignoresCC        bool // in publishes to the default exchange, as a link that fills one queue asks
 
 	// The reading goroutine's own.

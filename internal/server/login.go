@@ -88,6 +88,8 @@ func (c *conn) login(m *amqp.ConnectionStartOk) error {
 	c.user, c.wantsCancels, c.wantsBlocked = user, can("consumer_cancel_notify"), can("connection.blocked")
 	ignoresCC, _ := m.ClientProperties.Get("x-ignore-cc")
 	c.ignoresCC = ignoresCC == true
+	isLink, _ := m.ClientProperties.Get("x-link")
+	c.isLink = isLink == true
 	c.clientProperties = slices.Clone(m.ClientProperties.Append(nil))
 	return nil
 }
