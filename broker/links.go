@@ -10,7 +10,7 @@ import (
 func (a *app) startLinks() {
 	c := a.config
 	a.links = link.Start(link.Options{
-		Topology: a.topology, Cluster: a.cluster, NodeName: c.NodeName, Log: c.Log,
+		Topology: a.topology, Cluster: a.cluster, NodeName: c.NodeName, Log: c.Log, RaiseFormat: a.store.RaiseFormat,
 		Dialer: dial.Dialer{Network: c.DialLink, InProcess: a.amqp.ConnectInProcess},
 		Kinds: []link.Kind{
 			shovel.Kind(a.topology, a.amqp.ClusterName),

@@ -216,6 +216,8 @@ var accessTable = [][2]string{
 		PUT /api/parameters/{component}/{vhost}/{name}/paused
 		DELETE /api/parameters/{component}/{vhost}/{name}/paused
 		POST /api/parameters/{component}/{vhost}/{name}/restart
+		GET /api/parameters/{component}/{vhost}/{name}/backlog
+		DELETE /api/parameters/{component}/{vhost}/{name}/leftovers 404
 		DELETE /api/shovels/vhost/{vhost}/{name}
 		DELETE /api/federation-links/vhost/{vhost}/{id}/{node}/restart 404
 		DELETE /api/parameters/{component}/{vhost}/{name}`},

@@ -2,10 +2,12 @@ package mgmt
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/leveret/leveret/internal/auth"
 	"github.com/leveret/leveret/internal/link"
@@ -19,13 +21,15 @@ import (
 
 func (a *api) linkRoutes() []route {
 	const parameter, oneShovel = " /api/parameters/{component}/{vhost}/{name}", " /api/shovels/vhost/{vhost}/{name}"
-	all, shovels := listLinksOfKinds, listLinks(view.Shovel, link.Shovel)
+	all, shovels := listLinksOfKinds, listShovels
 	return []route{
 		{pattern: "GET /api/links", role: auth.Monitoring, handle: all},
 		{pattern: "GET /api/links/{vhost}", role: auth.Monitoring, handle: all},
 		{pattern: "PUT" + parameter + "/paused", role: auth.Policymaker, handle: inVHost(pauseLinks)},
 		{pattern: "DELETE" + parameter + "/paused", role: auth.Policymaker, handle: inVHost(pauseLinks)},
 		{pattern: "POST" + parameter + "/restart", role: auth.Policymaker, handle: onAllNodes(inVHost(restartLinks))},
+		{pattern: "GET" + parameter + "/backlog", role: auth.Policymaker, handle: inVHost(getBacklog)},
+		{pattern: "DELETE" + parameter + "/leftovers", role: auth.Policymaker, handle: giveUpLeftovers},
 		{pattern: "GET /api/shovels", role: auth.Monitoring, handle: shovels},
 		{pattern: "GET /api/shovels/{vhost}", role: auth.Monitoring, handle: shovels},
 		{pattern: "GET" + oneShovel, role: auth.Monitoring, handle: inVHost(getShovel)},
@@ -36,6 +40,11 @@ func (a *api) linkRoutes() []route {
 
 // links returns the whole cluster's that the request and its user reach, of some kinds or of all.
 func (r *request) links(kinds ...string) []link.Status {
+	return slices.DeleteFunc(r.linksAndCleanups(kinds...), func(s link.Status) bool { return s.State == link.Deleting })
+}
+
+// linksAndCleanups adds the links that are gone, and have failed to delete their queues.
+func (r *request) linksAndCleanups(kinds ...string) []link.Status {
 	all, others := r.api.Links.Statuses()
 	if r.asksPeers() && len(others) > 0 {
 		running := map[link.ID]link.Status{}
@@ -54,23 +63,73 @@ func (r *request) links(kinds ...string) []link.Status {
 		all = append(all, others...)
 	}
 	return slices.DeleteFunc(all, func(s link.Status) bool {
+		if s.State == link.Deleting && s.Error == "" {
+			return true
+		}
 		return s.VHost != cmp.Or(r.vhostName(), s.VHost) || !r.mayManage(s.VHost) || len(kinds) > 0 && !slices.Contains(kinds, s.Kind)
 	})
 }
 
 func listLinksOfKinds(r *request) (int, any) {
-	return listLinks(view.Link, r.URL.Query()["kind"]...)(r)
+	return listStatuses(r, view.Link, r.linksAndCleanups(r.URL.Query()["kind"]...))
 }
 
-func listLinks(render func(link.Status) object.Object, kinds ...string) handler {
-	return func(r *request) (int, any) {
-		if r.namesMissingVHost() {
-			return notFound()
-		}
-		all := r.links(kinds...)
-		slices.SortFunc(all, func(a, b link.Status) int { return a.Compare(b.ID) })
-		return list(r, listing.List[link.Status]{Items: all, Render: render, Place: func(s link.Status) (string, string) { return s.VHost, s.Name }})
+func listShovels(r *request) (int, any) { return listStatuses(r, view.Shovel, r.links(link.Shovel)) }
+
+func listStatuses(r *request, render func(link.Status) object.Object, all []link.Status) (int, any) {
+	if r.namesMissingVHost() {
+		return notFound()
 	}
+	slices.SortFunc(all, func(a, b link.Status) int { return a.Compare(b.ID) })
+	return list(r, listing.List[link.Status]{Items: all, Render: render, Place: func(s link.Status) (string, string) { return s.VHost, s.Name }})
+}
+
+// backlogPatience bounds the counting at other brokers.
+const backlogPatience = 5 * time.Second
+
+// getBacklog says how many messages deleting a parameter would delete.
+func getBacklog(r *request, v *vhost.VHost) (int, any) {
+	component, name := r.path("component"), r.path("name")
+	if _, exists := r.api.Topology.Parameter(v.Name(), component, name); !exists {
+		return notFound()
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), backlogPatience)
+	defer cancel()
+	backlogs := r.api.Links.Backlogs(ctx, func(s link.Spec) bool {
+		if component == spec.UpstreamSet {
+			return s.VHost == v.Name() && s.Set == name
+		}
+		return s.VHost == v.Name() && s.Component() == component && s.Name == name
+	})
+	pending := map[link.ID]int64{}
+	for _, s := range r.links() {
+		pending[s.ID] = s.Pending
+	}
+	var messages int64
+	var uncounted string
+	kept := []string{}
+	for _, b := range backlogs {
+		if b.Deletes {
+			messages += b.Ready + pending[b.ID]
+		}
+		if b.Shelf != "" {
+			kept = append(kept, b.Shelf)
+		}
+		if b.Err != nil {
+			uncounted = b.Err.Error()
+		}
+	}
+	return http.StatusOK, object.Object{"messages", messages, "uncounted", uncounted, "kept_queues", kept}
+}
+
+// giveUpLeftovers needs neither the parameter nor its vhost, as both may be deleted.
+func giveUpLeftovers(r *request) (int, any) {
+	if !r.mayManage(r.vhostName()) {
+		return notAuthorized("User not authorised to access virtual host")
+	}
+	return removed(r.api.Links.GiveUp(func(id link.ID) bool {
+		return id.VHost == r.vhostName() && id.Component() == r.path("component") && id.Name == r.path("name")
+	}))
 }
 
 func getShovel(r *request, _ *vhost.VHost) (int, any) {

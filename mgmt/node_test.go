@@ -103,7 +103,7 @@ func startNodeOn(t testing.TB, files vfs.FS) *testNode {
 	n.Repairs = new(Repairs)
 	n.RequestMemory = NewRequestMemory(8 << 20)
 	n.Links = link.Start(link.Options{
-		Topology: n.Topology, NodeName: nodeName, Log: zerolog.New(&n.log),
+		Topology: n.Topology, NodeName: nodeName, Log: zerolog.New(&n.log), RaiseFormat: func() {},
 		Kinds: []link.Kind{shovel.Kind(n.Topology, n.Server.ClusterName), federation.Kind(n.Topology, n.Server.ClusterName)},
 		Dialer: dial.Dialer{
 			InProcess: n.Server.ConnectInProcess,

@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/link/spec"
 	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/listing"
@@ -120,7 +121,7 @@ func putParameter(r *request, v *vhost.VHost) (int, any) {
 		}
 		return stored(r.do(topology.SetVHostLimits{VHost: v.Name(), Limits: limits}))
 	}
-	if err := r.checkReach(v, component, string(value)); err != nil {
+	if err := cmp.Or(r.checkReach(v, component, string(value)), spec.CheckNew(component, string(value))); err != nil {
 		return badRequest(err)
 	}
 	return stored(r.do(topology.SetParameter{VHost: v.Name(), Component: component, Name: r.path("name"), Value: string(value)}))

@@ -100,17 +100,21 @@ func (ch *Channel) Call(request amqp.Method) (amqp.Method, error) {
 	if err := ch.Send(request); err != nil {
 		return nil, err
 	}
+	var answer amqp.Method
 	select {
-	case answer := <-ch.answer:
-		if answer.ID() != answerTo(request) {
-			err := fmt.Errorf("the broker answered %s with %s", request.ID(), answer.ID())
-			ch.conn.fail(err)
-			return nil, err
-		}
-		return answer, nil
+	case answer = <-ch.answer:
 	case <-ch.done:
-		return nil, ch.Err()
+		if len(ch.answer) == 0 {
+			return nil, ch.Err()
+		}
+		answer = <-ch.answer // it came before the end
 	}
+	if answer.ID() != answerTo(request) {
+		err := fmt.Errorf("the broker answered %s with %s", request.ID(), answer.ID())
+		ch.conn.fail(err)
+		return nil, err
+	}
+	return answer, nil
 }
 
 // answerTo relies on each answer being numbered after its request, with one exception.

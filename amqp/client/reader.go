@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"slices"
 	"time"
@@ -17,8 +18,8 @@ const (
 	readBytes = 64 << 10
 	// maxFrame holds whatever was negotiated, as RabbitMQ sends a message's properties in one frame however large they are.
 	maxFrame = 16 << 20
-	// maxBody is the most that RabbitMQ can be set to take.
-	maxBody = 512 << 20
+	// maxBody keeps a message's size within an int everywhere.
+	maxBody = math.MaxInt32 - maxFrame
 )
 
 var (

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/mattn/go-isatty"
-	"github.com/rabbitmq/amqp091-go"
 	"github.com/urfave/cli/v2"
 
 	"github.com/leveret/leveret/internal/pipe"
@@ -75,7 +74,7 @@ func placeOf(c *cli.Context) (pipe.Place, error) {
 }
 
 func runPublish(c *cli.Context) (err error) {
-	p := pipe.Publisher{ContentType: c.String("content-type"), Transient: c.Bool("transient"), Patience: c.Duration("timeout"), Headers: amqp091.Table{}}
+	p := pipe.Publisher{ContentType: c.String("content-type"), Transient: c.Bool("transient"), Patience: c.Duration("timeout")}
 	if p.Place, err = placeOf(c); err != nil {
 		return err
 	} else if p.Patience <= 0 {
@@ -88,9 +87,11 @@ func runPublish(c *cli.Context) (err error) {
 		if !found || name == "" || len(name) > math.MaxUint8 || isInteger && err != nil {
 			return fmt.Errorf("--header must be NAME=TEXT or NAME:=INTEGER, not %.40q", header)
 		}
-		if p.Headers[name] = text; isInteger {
-			p.Headers[name] = number
+		var value any = text
+		if isInteger {
+			value = number
 		}
+		p.Headers = p.Headers.With(name, value)
 	}
 	ctx, stop := untilInterrupted(c)
 	defer stop()

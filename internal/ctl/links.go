@@ -34,10 +34,48 @@ func linkVerbs() []verb {
 		{name: "pause_shovel", args: "NAME", about: "stop a shovel until it is resumed", run: shovels.change("Pausing", http.MethodPut, "paused")},
 		{name: "resume_shovel", args: "NAME", about: "let it run again", run: shovels.change("Resuming", http.MethodDelete, "paused")},
 		{name: "restart_shovel", args: "NAME", about: "have it connect anew", run: shovels.change("Restarting", http.MethodPost, "restart")},
-		{name: "delete_shovel", args: "NAME", about: "delete it", options: []option{{name: "force"}}, run: shovels.change("Deleting", http.MethodDelete)},
+		{name: "delete_shovel", args: "NAME", about: "delete it, and say how many messages go with it", options: []option{{name: "force"}}, run: deleteShovel},
 		{name: "pause_upstream", args: "NAME", about: "stop an upstream's federation links", run: upstreams.change("Pausing", http.MethodPut, "paused")},
 		{name: "resume_upstream", args: "NAME", about: "let them run again", run: upstreams.change("Resuming", http.MethodDelete, "paused")},
+		{name: "forget_leftovers", args: "COMPONENT NAME", about: "stop trying to empty or delete the queues that a link no longer uses", run: forgetLeftovers},
 	}
+}
+
+func deleteShovel(c *call) error {
+	return c.withBacklog(spec.Shovel, c.args[0], linkKind{spec.Shovel, "shovel"}.change("Deleting", http.MethodDelete))
+}
+
+// withBacklog says how many messages the deletion of a parameter has taken with it.
+func (c *call) withBacklog(component, name string, deletion func(*call) error) error {
+	var backlog struct {
+		Messages  int64
+		Uncounted string
+		Kept      []string `json:"kept_queues"`
+	}
+	if spec.Runs(component) || component == spec.UpstreamSet {
+		// The deletion meets any error too, except that of an earlier release, which cannot count.
+		_ = c.node.Do(http.MethodGet, remote.API("parameters", component, c.vhost(), name, "backlog"), nil, &backlog)
+	}
+	if err := deletion(c); err != nil {
+		return err
+	}
+	if backlog.Messages > 0 {
+		c.banner("Messages that waited for it, and are deleted: %d", backlog.Messages)
+	}
+	if backlog.Uncounted != "" {
+		c.banner("What waits at a source that could not be asked is deleted too: %s", backlog.Uncounted)
+	}
+	for _, queue := range backlog.Kept {
+		c.banner("What it had taken and not moved stays in the queue '%s'", queue)
+	}
+	return nil
+}
+
+func forgetLeftovers(c *call) error {
+	component, name := c.args[0], c.args[1]
+	c.banner("Forgetting the leftovers of %s %s in vhost %s ...", component, name, c.vhost())
+	err := c.node.Do(http.MethodDelete, remote.API("parameters", component, c.vhost(), name, "leftovers"), nil, nil)
+	return orMissing(err, failf(exitUnavailable, "There are no leftovers of %s '%s' in vhost '%s'", component, name, c.vhost()))
 }
 
 // linkKind is a component of parameters, and what a banner calls one.

@@ -31,7 +31,9 @@ func parameterVerbs() []verb {
 		}},
 		{name: "clear_parameter", args: "COMPONENT NAME", about: "delete a vhost's parameter", run: func(c *call) error {
 			c.banner(`Clearing runtime parameter "%s" for component "%s" on vhost "%s" ...`, c.args[1], c.args[0], c.vhost())
-			return c.clearParameter(remote.API("parameters", c.args[0], c.vhost(), c.args[1]))
+			return c.withBacklog(c.args[0], c.args[1], func(c *call) error {
+				return c.clearParameter(remote.API("parameters", c.args[0], c.vhost(), c.args[1]))
+			})
 		}},
 		{name: "list_parameters", about: "list a vhost's parameters", readOnly: true, run: func(c *call) error {
 			if err := c.needVHost(exitData, c.vhost()); err != nil {

@@ -46,6 +46,8 @@ func (p *plan) parameter(e parameter) error {
 		p.notice("%s is skipped: it belongs to the node that made the export", e)
 	case errors.Is(spec.Check(e.Component, string(e.Value)), spec.ErrAMQP10):
 		p.notice("%s is skipped: %v", e, spec.ErrAMQP10)
+	case spec.CheckNew(e.Component, string(e.Value)) != nil:
+		p.notice("%s is skipped: %v", e, spec.CheckNew(e.Component, string(e.Value)))
 	default:
 		p.setParameter(e)
 	}

@@ -65,6 +65,13 @@ type Spec struct {
 	Details map[string]string
 	// New is called each time that the link is started on a node.
 	New func() Task
+	// HasBuffer says that the link takes from an exchange, and so has a present [Buffer].
+	HasBuffer bool
+	// Set is the upstream set that a federation link comes from, if any.
+	Set string
+
+	// cleansUp is for a link that is gone. With onlyHere, no other node knows of that, and it needs no placement.
+	cleansUp, onlyHere bool
 }
 
 // Task is a link's work, and what it remembers from one connection to the next.
@@ -72,12 +79,6 @@ type Task interface {
 	// Run connects, and works until it fails or ctx ends. Then it has a few
 	// seconds to finish what is in flight. Returning nil earlier ends the link.
 	Run(ctx context.Context, r *Run) error
-}
-
-// Cleaner is a Task that leaves something at another broker. Cleanup is called
-// when it has stopped as its link was removed or changed, even between attempts.
-type Cleaner interface {
-	Cleanup(ctx context.Context, r *Run) error
 }
 
 // The causes for which a task's context ends.
@@ -91,13 +92,15 @@ var (
 type State string
 
 // A Blocked link is connected to a target that does not take its messages. A
-// Terminated one has failed, and waits to try again if its settings allow.
+// Terminated one has failed, and waits to try again if its settings allow. A
+// Deleting one is gone, and has failed so far to delete its queue at its source.
 const (
 	Starting   State = "starting"
 	Running    State = "running"
 	Blocked    State = "blocked"
 	Terminated State = "terminated"
 	Paused     State = "paused"
+	Deleting   State = "deleting"
 )
 
 // Status is a link's report. It holds no password. Its counts start when the link does on a node.

@@ -69,7 +69,7 @@ func (s *Supervisor) releases() (moves []topology.Move, wanted map[string]bool, 
 	}
 	wanted = map[string]bool{}
 	for key, spec := range s.wanted {
-		if !spec.Paused {
+		if !spec.Paused && !spec.onlyHere {
 			wanted[key] = true
 		}
 	}

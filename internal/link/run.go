@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
 
+	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/link/dial"
 	"github.com/leveret/leveret/internal/link/pump"
 	"github.com/leveret/leveret/internal/link/spec"
@@ -20,8 +22,11 @@ const lagInterval = time.Second
 type Run struct {
 	Log zerolog.Logger
 
-	worker   *worker
-	over     chan struct{}
+	worker *worker
+	// over ends with the attempt. again says that the next is to follow at once.
+	over     context.Context
+	end      func()
+	again    atomic.Bool
 	watchers sync.WaitGroup
 
 	// The worker's lock guards these.
@@ -49,8 +54,8 @@ func (r *Run) Dial(ctx context.Context, detail string, uris []spec.URI) (*dial.C
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	r.conns = append(slices.DeleteFunc(r.conns, (*dial.Conn).IsClosed), c)
-	if w.overdue.Err() != nil {
+	r.conns = append(slices.DeleteFunc(r.conns, func(c *dial.Conn) bool { return c.Err() != nil }), c)
+	if w.overdue.Err() != nil || r.over.Err() != nil {
 		c.Cut()
 	}
 	return c, nil
@@ -68,17 +73,22 @@ func (r *Run) Running() {
 	}
 }
 
-// Meter is for the task's pump.
-func (r *Run) Meter() *pump.Meter { return &r.worker.meter }
+// Pump returns one that has the link's meter and shelf.
+func (r *Run) Pump(source, target *dial.Conn, mode spec.AckMode) pump.Pump {
+	return pump.Pump{Source: source, Target: target, Mode: mode, Meter: &r.worker.meter, Shelf: r.worker.shelf}
+}
 
 // SetLag says how many messages wait at the source.
-func (r *Run) SetLag(messages int64) { r.worker.waiting.Store(messages) }
+func (r *Run) SetLag(messages int64) { r.worker.meter.SetWaiting(messages) }
 
-// SetDetail adds to the status.
+// SetDetail adds to the status, or with an empty value takes from it.
 func (r *Run) SetDetail(name, value string) {
 	r.worker.mu.Lock()
 	defer r.worker.mu.Unlock()
 	r.worker.status.Details[name] = value
+	if value == "" {
+		delete(r.worker.status.Details, name)
+	}
 }
 
 // WatchLag has the lag follow the length of a queue, for as long as the attempt lasts.
@@ -86,16 +96,16 @@ func (r *Run) WatchLag(ctx context.Context, source *dial.Conn, queue string) {
 	r.watchers.Go(func() {
 		ch, err := source.Channel()
 		for err == nil {
-			q, err := ch.QueueDeclarePassive(queue, false, false, false, false, nil)
+			q, err := ch.DeclareQueue(&amqp.QueueDeclare{Queue: queue, Passive: true})
 			if err != nil { // the consumer meets it too, if it matters
 				return
 			}
-			r.SetLag(int64(q.Messages))
+			r.SetLag(int64(q.MessageCount))
 			select {
 			case <-time.After(lagInterval):
 			case <-ctx.Done():
 				return
-			case <-r.over:
+			case <-r.over.Done():
 				return
 			}
 		}
@@ -115,7 +125,7 @@ func (r *Run) cut() {
 }
 
 func (r *Run) close() {
-	close(r.over)
+	r.end()
 	for _, c := range r.connections() {
 		r.watchers.Go(func() { _ = c.Close() }) // what it has not acknowledged comes again
 	}

@@ -31,6 +31,8 @@ type Options struct {
 	Kinds    []Kind
 	Dialer   dial.Dialer
 	Log      zerolog.Logger
+	// RaiseFormat is the store's.
+	RaiseFormat func()
 }
 
 // Supervisor runs a node's links. It is safe for concurrent use.
@@ -39,21 +41,27 @@ type Supervisor struct {
 	ctx     context.Context
 	cancel  func()
 	running sync.WaitGroup
-	// workerEnded has the loop look again.
-	workerEnded chan struct{}
+	started time.Time
+	notes   *notebook
+	// wake has the loop look again.
+	wake chan struct{}
 
-	// Lock order: mu, then the topology's or a worker's.
+	// Lock order: mu, then the topology's, the notebook's or a worker's.
 	mu         sync.Mutex
 	stale      <-chan struct{} // closed once wanted and placed are
 	wanted     map[string]Spec // by key
 	placed     map[string]topology.Placement
 	workers    map[string]*worker // with those that are still finishing
 	lastLeased time.Time
+	// unseen are the links that have a note, and have not been wanted since the start.
+	unseen map[string]bool
 }
 
 // Start runs the links that the topology has, and follows its changes until Close.
 func Start(o Options) *Supervisor {
-	s := &Supervisor{options: o, workers: map[string]*worker{}, workerEnded: make(chan struct{}, 1)}
+	o.Dialer.ForLinks = true
+	s := &Supervisor{options: o, workers: map[string]*worker{}, wake: make(chan struct{}, 1), started: time.Now()}
+	s.notes = &notebook{options: &s.options, changed: s.noteChanged, unstored: map[string]topology.LinkNote{}}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.running.Go(s.loop)
 	if o.Cluster != nil {
@@ -90,7 +98,7 @@ func (s *Supervisor) loop() {
 		rested := time.After(min(max(restFactor*time.Since(began), leastRest), tick))
 		select {
 		case <-stale:
-		case <-s.workerEnded:
+		case <-s.wake:
 		case <-ticks:
 		case <-s.ctx.Done():
 		}
@@ -122,6 +130,7 @@ func (s *Supervisor) refresh() {
 			s.wanted[spec.key()] = spec
 		}
 	}
+	s.addCleanups()
 }
 
 func (s *Supervisor) reconcile() {
@@ -138,23 +147,23 @@ func (s *Supervisor) reconcile() {
 		switch spec, wanted := s.wanted[key]; {
 		case !leased && time.Since(s.lastLeased) > leaseTolerance:
 			w.stop(ErrStopped, 0)
-		case !wanted:
+		case !wanted || spec.cleansUp && !w.cleansUp:
 			w.stop(ErrRemoved, finishTime)
 		case spec.Settings != w.Settings:
 			w.stop(ErrChanged, finishTime)
-		case spec.Paused || !s.isPlacedHere(key):
+		case spec.Paused || !s.isPlacedHere(key) || w.stores != s.notes.stores():
 			w.stop(ErrStopped, finishTime)
 		}
 	}
 	for key, spec := range s.wanted {
 		if leased && s.workers[key] == nil && !spec.Paused && s.isPlacedHere(key) {
-			s.start(key, newWorker(spec, &s.options))
+			s.start(key, newWorker(spec, s))
 		}
 	}
 }
 
 func (s *Supervisor) isPlacedHere(key string) bool {
-	return s.options.Cluster == nil || s.placed[key] == topology.Placement{Node: s.options.NodeName}
+	return s.options.Cluster == nil || s.wanted[key].onlyHere || s.placed[key] == topology.Placement{Node: s.options.NodeName}
 }
 
 func (s *Supervisor) start(key string, w *worker) {
@@ -162,11 +171,22 @@ func (s *Supervisor) start(key string, w *worker) {
 	s.running.Go(func() {
 		w.work()
 		close(w.done)
-		select {
-		case s.workerEnded <- struct{}{}:
-		default:
-		}
+		s.lookAgain()
 	})
+}
+
+func (s *Supervisor) lookAgain() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (s *Supervisor) noteChanged() {
+	s.mu.Lock()
+	s.stale = nil
+	s.mu.Unlock()
+	s.lookAgain()
 }
 
 // Restart has the chosen links that run on this node finish, and start again at once.
@@ -188,6 +208,7 @@ func (s *Supervisor) Statuses() (here, others []Status) {
 	s.reconcile()
 	for key, spec := range s.wanted {
 		switch w := s.workers[key]; {
+		case spec.cleansUp && s.isPlacedHere(key) && (w == nil || !w.cleansUp || w.report().Error == ""): // it is shown once it fails
 		case w != nil && (w.ctx.Err() == nil || spec.Paused): // it is not paused until it has finished
 			here = append(here, w.report())
 		case s.options.Cluster == nil:

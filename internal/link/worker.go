@@ -2,17 +2,20 @@ package link
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"maps"
 	"math/rand/v2"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
 
 	"github.com/leveret/leveret/internal/link/dial"
 	"github.com/leveret/leveret/internal/link/pump"
+	"github.com/leveret/leveret/internal/link/spec"
+	"github.com/leveret/leveret/internal/topology"
 )
 
 const (
@@ -29,19 +32,27 @@ type worker struct {
 	Spec
 	dialer dial.Dialer
 	log    zerolog.Logger
+	notes  *notebook
+	// stores is what the notebook said at the start. Without it there is no shelf.
+	stores      bool
+	shelf       *pump.Shelf
+	isInherited func(ID, Buffer) bool
+	// strandedWait is the last wait for a former buffer.
+	strandedWait time.Duration
 	// ctx ends when the link is to finish, and overdue when its time for that is up.
 	ctx, overdue context.Context
 	finish       context.CancelCauseFunc
 	cut          func()
 	done         chan struct{}
 	meter        pump.Meter
-	waiting      atomic.Int64
 
 	mu      sync.Mutex
 	status  Status
 	run     *Run // nil between attempts
 	logged  string
 	samples []sample // oldest first
+	// silent has, by definition, why a former buffer could not be reached.
+	silent map[string]error
 }
 
 type sample struct {
@@ -49,8 +60,15 @@ type sample struct {
 	forwarded int64
 }
 
-func newWorker(s Spec, o *Options) *worker {
-	w := &worker{Spec: s, dialer: o.Dialer, done: make(chan struct{}), samples: []sample{{at: time.Now()}}}
+func newWorker(s Spec, by *Supervisor) *worker {
+	o := &by.options
+	w := &worker{
+		Spec: s, dialer: o.Dialer, notes: by.notes, stores: by.notes.stores(), isInherited: by.isInherited,
+		done: make(chan struct{}), samples: []sample{{at: time.Now()}}, silent: map[string]error{},
+	}
+	if w.stores {
+		w.shelf = &pump.Shelf{Queue: s.shelfName(), Dial: w.dialShelf}
+	}
 	log := o.Log.With().Str("kind", s.Kind).Str("vhost", s.VHost).Str("link", s.Name)
 	if s.Target != "" {
 		log = log.Str("target", s.Target)
@@ -63,11 +81,32 @@ func newWorker(s Spec, o *Options) *worker {
 	return w
 }
 
+// shelfName differs for each link of a vhost.
+func (id ID) shelfName() string {
+	sum := sha256.Sum256([]byte(id.key()))
+	return fmt.Sprintf("link backlog: %.50s (%x)", id.Name, sum[:8])
+}
+
+func hasShelf(t *topology.Topology, id ID) bool {
+	v := t.VHost(id.VHost)
+	return v != nil && v.FindQueue(id.shelfName()) != nil
+}
+
+// dialShelf is for the task, which runs only during an attempt.
+func (w *worker) dialShelf(ctx context.Context) (*dial.Conn, error) {
+	home := spec.Local(w.VHost)
+	home.IgnoreCC = true
+	return w.run.Dial(ctx, "", []spec.URI{home})
+}
+
 // status is that of a link about which only its node is known.
 func (s Spec) status(node string) Status {
 	status := Status{ID: s.ID, Node: node, State: Starting, Details: map[string]string{}}
 	if maps.Copy(status.Details, s.Details); s.Paused {
 		status.State = Paused
+	}
+	if s.cleansUp {
+		status.State = Deleting
 	}
 	return status
 }
@@ -81,15 +120,22 @@ func (w *worker) stop(cause error, patience time.Duration) {
 
 func (w *worker) work() {
 	task, first := w.New(), max(w.ReconnectDelay, shortestWait)
-	defer w.cleanUp(task)
 	for wait := first; ; wait = min(2*wait, max(first, longestWait)) {
-		steady, err := w.attempt(w.ctx, task.Run)
+		steady, err := w.attempt(task)
+		if w.cleansUp && err == nil {
+			<-w.ctx.Done() // its note is gone, so it is about to be stopped
+			return
+		}
 		if w.ctx.Err() != nil {
 			w.log.Info().Msg("link stopped")
 			return
 		}
 		if steady {
 			wait = first
+		}
+		if errors.Is(err, pump.ErrAgain) {
+			w.update(func(s *Status) { s.State = Starting })
+			continue
 		}
 		var again <-chan time.Time
 		if err == nil {
@@ -107,21 +153,18 @@ func (w *worker) work() {
 	}
 }
 
-func (w *worker) cleanUp(task Task) {
-	if c, cleans := task.(Cleaner); cleans && !errors.Is(context.Cause(w.ctx), ErrStopped) {
-		if _, err := w.attempt(w.overdue, c.Cleanup); err != nil {
-			w.log.Warn().Err(err).Msg("a link could not delete what it had declared")
-		}
-	}
-}
-
 // attempt reports whether the link did any good.
-func (w *worker) attempt(ctx context.Context, do func(context.Context, *Run) error) (steady bool, err error) {
-	r, before := &Run{Log: w.log, worker: w, over: make(chan struct{})}, w.meter.Forwarded()
+func (w *worker) attempt(task Task) (steady bool, err error) {
+	before := w.meter.Forwarded()
+	r := &Run{Log: w.log, worker: w}
+	r.over, r.end = context.WithCancel(context.Background())
 	w.update(func(*Status) { w.run = r })
 	defer context.AfterFunc(w.overdue, r.cut)()
-	err = do(ctx, r)
+	err = task.Run(w.ctx, r)
 	r.close()
+	if r.again.Load() && (err == nil || errors.Is(err, context.Canceled)) {
+		err = pump.ErrAgain
+	}
 	w.update(func(*Status) {
 		w.run, steady = nil, w.meter.Forwarded() > before || !r.runningSince.IsZero() && time.Since(r.runningSince) > steadyTime
 	})
@@ -160,7 +203,10 @@ func (w *worker) report() Status {
 	defer w.mu.Unlock()
 	s := w.status
 	s.Details, s.Forwarded, s.Pending = maps.Clone(s.Details), w.meter.Forwarded(), w.meter.Pending()
-	s.Lag, s.Rate = s.Pending+w.waiting.Load(), float64(s.Forwarded-w.samples[0].forwarded)/max(time.Since(w.samples[0].at).Seconds(), 1)
+	s.Lag, s.Rate = s.Pending+w.meter.Waiting(), float64(s.Forwarded-w.samples[0].forwarded)/max(time.Since(w.samples[0].at).Seconds(), 1)
+	if w.cleansUp {
+		s.State = Deleting
+	}
 	if s.State != Running || w.run == nil {
 		return s
 	}

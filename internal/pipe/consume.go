@@ -10,7 +10,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/rabbitmq/amqp091-go"
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/amqp/client"
 
 	"github.com/leveret/leveret/internal/ctl/render"
 )
@@ -62,64 +63,75 @@ func (c Consumer) Run(ctx context.Context, out io.Writer) error {
 		defer restore()
 		r.prefetch = min(r.prefetch, pipePrefetch)
 	}
-	deliveries, err := r.subscribe()
+	err = r.subscribe()
 	if err == nil {
-		err = r.follow(ctx, deliveries)
-		if last := cmp.Or(r.Cancel(consumerTag, false), r.flush(), r.acknowledge(r.flushed)); err == nil {
+		err = r.follow(ctx)
+		if last := cmp.Or(r.Send(&amqp.BasicCancel{ConsumerTag: consumerTag}), r.flush(), r.acknowledge(r.flushed)); err == nil {
 			err = last
 		}
 	}
-	return cmp.Or(s.explain(err), s.conn.Close())
+	return cmp.Or(s.Err(), err, s.conn.Close())
 }
 
 const consumerTag = "leveret consume"
 
-func (r *consumption) subscribe() (<-chan amqp091.Delivery, error) {
+func (r *consumption) subscribe() error {
 	if r.Queue == "" {
-		q, err := r.QueueDeclare("", false, false, true, false, nil)
+		q, err := r.DeclareQueue(&amqp.QueueDeclare{Exclusive: true})
 		if err != nil {
-			return nil, err
+			return err
 		}
-		r.Queue = q.Name
-		if err := r.QueueBind(q.Name, *cmp.Or(r.RoutingKey, new("#")), *r.Exchange, false, nil); err != nil {
-			return nil, err
+		r.Queue = q.Queue
+		if _, err := r.Call(&amqp.QueueBind{Queue: q.Queue, Exchange: *r.Exchange, RoutingKey: *cmp.Or(r.RoutingKey, new("#"))}); err != nil {
+			return err
 		}
 	}
-	arguments := amqp091.Table{}
+	consume := &amqp.BasicConsume{Queue: r.Queue, ConsumerTag: consumerTag}
 	if number, err := strconv.ParseInt(r.Offset, 10, 64); err == nil {
-		arguments["x-stream-offset"] = number
+		consume.Arguments = amqp.Table{{Name: "x-stream-offset", Value: number}}
 	} else if r.Offset != "" {
-		arguments["x-stream-offset"] = r.Offset
+		consume.Arguments = amqp.Table{{Name: "x-stream-offset", Value: r.Offset}}
 	}
-	if err := r.Qos(r.prefetch, 0, false); err != nil {
-		return nil, err
+	if _, err := r.Call(&amqp.BasicQos{PrefetchCount: uint16(r.prefetch)}); err != nil {
+		return err
 	}
-	return r.Consume(r.Queue, consumerTag, false, false, false, false, arguments)
+	_, err := r.Call(consume)
+	return err
 }
 
-func (r *consumption) follow(ctx context.Context, deliveries <-chan amqp091.Delivery) error {
-	for r.Count == 0 || r.written < r.Count {
-		var d amqp091.Delivery
-		var open bool
+// next finds nothing if the queue stays idle, or ctx ends.
+func (r *consumption) next(ctx context.Context) (d client.Event, found bool, err error) {
+	d, found, err = r.Poll()
+	if found || err != nil {
+		return d, found, err
+	}
+	if err := r.pause(); err != nil {
+		return d, false, err
+	}
+	var idle <-chan time.Time
+	if r.Idle > 0 {
+		idle = time.After(r.Idle)
+	}
+	for !found && err == nil {
 		select {
-		case d, open = <-deliveries:
-		default:
-			if err := r.pause(); err != nil {
-				return err
-			}
-			var idle <-chan time.Time
-			if r.Idle > 0 {
-				idle = time.After(r.Idle)
-			}
-			select {
-			case d, open = <-deliveries:
-			case <-idle:
-				return nil
-			case <-ctx.Done():
-				return nil
-			}
+		case <-r.Ready():
+			d, found, err = r.Poll()
+		case <-idle:
+			return d, false, nil
+		case <-ctx.Done():
+			return d, false, nil
 		}
-		if !open {
+	}
+	return d, found, err
+}
+
+func (r *consumption) follow(ctx context.Context) error {
+	for r.Count == 0 || r.written < r.Count {
+		d, found, err := r.next(ctx)
+		if !found {
+			return err
+		}
+		if d.Tag == 0 {
 			return errors.New("the broker has cancelled the consumer, as its queue is gone")
 		}
 		r.write(&d)
@@ -163,7 +175,7 @@ func (r *consumption) pause() error {
 }
 
 // write leaves its error for flush.
-func (r *consumption) write(d *amqp091.Delivery) {
+func (r *consumption) write(d *client.Event) {
 	switch {
 	case r.JSON:
 		_, _ = r.out.WriteString(render.JSON(lineOf(d)))
@@ -189,5 +201,5 @@ func (r *consumption) acknowledge(through int) error {
 		return nil
 	}
 	r.acked = through
-	return r.Ack(uint64(through), true)
+	return r.Send(&amqp.BasicAck{DeliveryTag: uint64(through), Multiple: true})
 }

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rabbitmq/amqp091-go"
+	"github.com/leveret/leveret/amqp"
 
 	"github.com/leveret/leveret/broker/brokertest"
 )
@@ -40,7 +40,7 @@ func TestAReaderThatEndsEarlyLosesNothing(t *testing.T) {
 func readOneEach(t *testing.T, count int) {
 	const readers = 25
 	q := Place{URL: brokertest.Start(t).URL(), Queue: "q"}
-	declare(t, q, amqp091.Table{"x-queue-type": "quorum"})
+	declare(t, q, amqp.Table{{Name: "x-queue-type", Value: "quorum"}})
 	var lines []string
 	for i := range 2 * readers {
 		lines = append(lines, fmt.Sprintln(i))

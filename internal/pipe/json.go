@@ -10,14 +10,11 @@ import (
 	"reflect"
 	"strconv"
 	"strings"
-	"time"
 	"unicode/utf8"
 
-	"github.com/rabbitmq/amqp091-go"
+	"github.com/leveret/leveret/amqp/client"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/link/dial"
-	"github.com/leveret/leveret/internal/link/pump"
 	"github.com/leveret/leveret/internal/tablejson"
 )
 
@@ -73,6 +70,30 @@ func (p *properties) UnmarshalJSON(text []byte) error {
 	return decodeStrictly(text, (*plain)(p))
 }
 
+// encode leaves out what is empty or 0.
+func (p *properties) encode() []byte {
+	encoded := amqp.Properties{
+		ContentType: []byte(p.ContentType), ContentEncoding: []byte(p.ContentEncoding), Headers: amqp.Table(p.Headers).Append(nil),
+		DeliveryMode: p.DeliveryMode, Priority: p.Priority, CorrelationID: []byte(p.CorrelationID), ReplyTo: []byte(p.ReplyTo),
+		Expiration: []byte(p.Expiration), MessageID: []byte(p.MessageID), Timestamp: uint64(p.Timestamp),
+		Type: []byte(p.Type), UserID: []byte(p.UserID), AppID: []byte(p.AppID),
+	}
+	for _, property := range []struct {
+		flag  amqp.PropertyFlags
+		given bool
+	}{
+		{amqp.HasContentType, p.ContentType != ""}, {amqp.HasContentEncoding, p.ContentEncoding != ""}, {amqp.HasHeaders, len(p.Headers) > 0},
+		{amqp.HasDeliveryMode, p.DeliveryMode != 0}, {amqp.HasPriority, p.Priority != 0}, {amqp.HasCorrelationID, p.CorrelationID != ""},
+		{amqp.HasReplyTo, p.ReplyTo != ""}, {amqp.HasExpiration, p.Expiration != ""}, {amqp.HasMessageID, p.MessageID != ""},
+		{amqp.HasTimestamp, p.Timestamp != 0}, {amqp.HasType, p.Type != ""}, {amqp.HasUserID, p.UserID != ""}, {amqp.HasAppID, p.AppID != ""},
+	} {
+		if property.given {
+			encoded.Present |= property.flag
+		}
+	}
+	return encoded.Append(nil)
+}
+
 func decodeStrictly(text []byte, into any) error {
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
@@ -107,7 +128,7 @@ func inJSONTerms(err error) error {
 	return fmt.Errorf("%s must be %s (found: %.40s)", name, needed, wrong.Value)
 }
 
-func parseLine(text []byte) (m pump.Message, err error) {
+func parseLine(text []byte) (m message, err error) {
 	var l incoming
 	if !utf8.Valid(text) {
 		return m, errors.New("it is not UTF-8")
@@ -128,18 +149,11 @@ func parseLine(text []byte) (m pump.Message, err error) {
 			return m, fmt.Errorf("%.20q… is longer than %d bytes", s, amqp.MaxShortString)
 		}
 	}
-	m = pump.Message{Exchange: l.Exchange, Key: l.RoutingKey, Publishing: amqp091.Publishing{
-		ContentType: p.ContentType, ContentEncoding: p.ContentEncoding, Headers: dial.Table(amqp.Table(p.Headers)), DeliveryMode: p.DeliveryMode,
-		Priority: p.Priority, CorrelationId: p.CorrelationID, ReplyTo: p.ReplyTo, Expiration: p.Expiration, MessageId: p.MessageID,
-		Type: p.Type, UserId: p.UserID, AppId: p.AppID, Body: []byte(*l.Payload),
-	}}
-	if p.Timestamp != 0 {
-		m.Timestamp = time.Unix(p.Timestamp, 0)
-	}
+	m = message{exchange: l.Exchange, key: l.RoutingKey, properties: p, body: []byte(*l.Payload)}
 	switch l.Encoding {
 	case "", "string":
 	case "base64":
-		if m.Body, err = base64.StdEncoding.DecodeString(*l.Payload); err != nil {
+		if m.body, err = base64.StdEncoding.DecodeString(*l.Payload); err != nil {
 			return m, fmt.Errorf("its payload is not base64: %w", err)
 		}
 	default:
@@ -153,31 +167,32 @@ func lacksPayload(text []byte) bool {
 	return json.Unmarshal(text, &object) == nil && object.Payload == nil
 }
 
-func lineOf(d *amqp091.Delivery) line {
+func lineOf(d *client.Event) line {
+	var p amqp.Properties
+	_ = p.Parse(d.Properties)                // a broker delivers none that are malformed
+	headers, _ := amqp.ParseTable(p.Headers) // and Parse has checked these
 	l := line{Exchange: d.Exchange, RoutingKey: d.RoutingKey, Redelivered: d.Redelivered, Encoding: "string", Payload: new(string(d.Body)), Properties: properties{
-		ContentType: d.ContentType, ContentEncoding: d.ContentEncoding, Headers: tablejson.Table(tableOf(d.Headers)), DeliveryMode: d.DeliveryMode,
-		Priority: d.Priority, CorrelationID: d.CorrelationId, ReplyTo: d.ReplyTo, Expiration: d.Expiration, MessageID: d.MessageId,
-		Type: d.Type, UserID: d.UserId, AppID: d.AppId,
+		ContentType: string(p.ContentType), ContentEncoding: string(p.ContentEncoding), Headers: tablejson.Table(tableOf(headers)), DeliveryMode: p.DeliveryMode,
+		Priority: p.Priority, CorrelationID: string(p.CorrelationID), ReplyTo: string(p.ReplyTo), Expiration: string(p.Expiration), MessageID: string(p.MessageID),
+		Timestamp: int64(p.Timestamp), Type: string(p.Type), UserID: string(p.UserID), AppID: string(p.AppID),
 	}}
-	if !d.Timestamp.IsZero() {
-		l.Properties.Timestamp = d.Timestamp.Unix()
-	}
 	if !utf8.Valid(d.Body) {
 		l.Encoding, *l.Payload = "base64", base64.StdEncoding.EncodeToString(d.Body)
 	}
 	return l
 }
 
-func tableOf(from amqp091.Table) (table amqp.Table) {
-	for name, value := range from {
-		table = append(table, amqp.Field{Name: name, Value: valueOf(value)})
+// tableOf has plain numbers in place of decimals and timestamps.
+func tableOf(from amqp.Table) (table amqp.Table) {
+	for _, f := range from {
+		table = append(table, amqp.Field{Name: f.Name, Value: valueOf(f.Value)})
 	}
 	return table
 }
 
 func valueOf(value any) any {
 	switch v := value.(type) {
-	case amqp091.Table:
+	case amqp.Table:
 		return tableOf(v)
 	case []any:
 		array := make([]any, len(v))
@@ -185,10 +200,10 @@ func valueOf(value any) any {
 			array[i] = valueOf(v[i])
 		}
 		return array
-	case amqp091.Decimal:
-		return float64(v.Value) / math.Pow10(int(v.Scale))
-	case time.Time:
-		return v.Unix()
+	case amqp.Decimal:
+		return float64(int32(v.Value)) / math.Pow10(int(v.Scale))
+	case amqp.Timestamp:
+		return int64(v)
 	}
 	return value
 }

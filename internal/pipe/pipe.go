@@ -7,7 +7,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/rabbitmq/amqp091-go"
+	"github.com/leveret/leveret/amqp/client"
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/link/dial"
@@ -25,9 +25,8 @@ type Place struct {
 }
 
 type session struct {
-	*amqp091.Channel
-	conn   *dial.Conn
-	closed <-chan *amqp091.Error
+	*client.Channel
+	conn *dial.Conn
 }
 
 func (p Place) open(ctx context.Context, name string) (*session, error) {
@@ -47,8 +46,11 @@ func (p Place) open(ctx context.Context, name string) (*session, error) {
 	if s.conn, err = (dial.Dialer{}).Dial(ctx, name, []spec.URI{uri}); err != nil {
 		return nil, err
 	}
-	if err = s.openChannel(); err == nil && p.Queue != "" && !p.mustExist {
+	if p.Queue != "" && !p.mustExist {
 		err = s.findOrDeclare(p.Queue)
+	}
+	if err == nil {
+		s.Channel, err = s.conn.Channel()
 	}
 	if err != nil {
 		s.conn.Cut()
@@ -57,31 +59,11 @@ func (p Place) open(ctx context.Context, name string) (*session, error) {
 	return s, nil
 }
 
-func (s *session) openChannel() (err error) {
-	if s.Channel, err = s.conn.Channel(); err == nil {
-		s.closed = s.NotifyClose(make(chan *amqp091.Error, 1))
-	}
-	return err
-}
-
 // findOrDeclare leaves a queue that is there as it is, whatever its arguments.
 func (s *session) findOrDeclare(queue string) error {
-	_, err := s.QueueDeclarePassive(queue, true, false, false, false, nil)
-	if !dial.RefusedWith(err, amqp091.NotFound) {
+	_, err := s.conn.Inspect(queue)
+	if !dial.IsMissing(err) {
 		return err
 	}
-	if err = s.openChannel(); err == nil {
-		_, err = s.QueueDeclare(queue, true, false, false, false, nil)
-	}
-	return err
-}
-
-// explain prefers the broker's reason, if the channel has ended.
-func (s *session) explain(err error) error {
-	if s.IsClosed() {
-		if reason := <-s.closed; reason != nil {
-			return reason
-		}
-	}
-	return err
+	return s.conn.Do(&amqp.QueueDeclare{Queue: queue, Durable: true})
 }

@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rabbitmq/amqp091-go"
+	"github.com/leveret/leveret/amqp"
 
 	"github.com/leveret/leveret/broker/brokertest"
 )
@@ -44,11 +44,11 @@ func take(t *testing.T, c Consumer) string {
 	return out.String()
 }
 
-func declare(t *testing.T, at Place, arguments amqp091.Table) {
+func declare(t *testing.T, at Place, arguments amqp.Table) {
 	t.Helper()
 	s, err := Place{URL: at.URL}.open(t.Context(), "test")
 	must(t, err)
-	_, err = s.QueueDeclare(at.Queue, true, false, false, false, arguments)
+	_, err = s.DeclareQueue(&amqp.QueueDeclare{Queue: at.Queue, Durable: true, Arguments: arguments})
 	must(t, cmp.Or(err, s.conn.Close()))
 }
 
@@ -96,7 +96,7 @@ func TestJSONKeepsPropertiesAndBinaryBodies(t *testing.T) {
 func TestPublishSaysWhatFailed(t *testing.T) {
 	url := brokertest.Start(t).URL()
 	full, asJSON := Place{URL: url, Queue: "full"}, Place{URL: url, Queue: "q", JSON: true}
-	declare(t, full, amqp091.Table{"x-max-length": 1, "x-overflow": "reject-publish"})
+	declare(t, full, amqp.Table{{Name: "x-max-length", Value: int64(1)}, {Name: "x-overflow", Value: "reject-publish"}})
 	for _, c := range []struct {
 		to          Place
 		input, says string
@@ -137,7 +137,7 @@ func TestPublishSaysWhatFailed(t *testing.T) {
 func TestADownloadCanBePublished(t *testing.T) {
 	b := brokertest.Start(t)
 	log, q := Place{URL: b.URL(), Queue: "log"}, Place{URL: b.URL(), Queue: "q"}
-	declare(t, log, amqp091.Table{"x-queue-type": "stream"})
+	declare(t, log, amqp.Table{{Name: "x-queue-type", Value: "stream"}})
 	fill(t, log, "a\n\xff\n")
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, strings.TrimSuffix(b.HTTPURL(), "/")+"/api/queues/%2F/log/messages/download", nil)
 	must(t, err)
@@ -165,7 +165,7 @@ func TestAStreamIsReadFromAnOffset(t *testing.T) {
 	if err := (Consumer{Place: log, Offset: "first"}).Run(t.Context(), io.Discard); err == nil || !strings.Contains(err.Error(), "no queue 'log'") {
 		t.Errorf("before it is declared: %v", err)
 	}
-	declare(t, log, amqp091.Table{"x-queue-type": "stream"})
+	declare(t, log, amqp.Table{{Name: "x-queue-type", Value: "stream"}})
 	fill(t, log, "a\nb\n")
 	equal(t, take(t, Consumer{Place: log, Count: 2, Offset: "first"}), "a\nb\n")
 	equal(t, take(t, Consumer{Place: log, Count: 1, Offset: "1"}), "b\n")

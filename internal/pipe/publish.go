@@ -9,19 +9,20 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
-	"maps"
-	"reflect"
 	"time"
 
-	"github.com/rabbitmq/amqp091-go"
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/amqp/client"
 
-	"github.com/leveret/leveret/internal/link/pump"
+	"github.com/leveret/leveret/internal/tablejson"
 )
 
 const (
 	window = 1000
 	// maxLineBytes holds the largest usual body in base64.
 	maxLineBytes = 256 << 20
+
+	transient, persistent = 1, 2
 )
 
 // Publisher sends each line as a message, and waits for its confirm.
@@ -29,30 +30,66 @@ type Publisher struct {
 	Place
 	// These beat what a JSON line says.
 	ContentType string
-	Headers     amqp091.Table
+	Headers     amqp.Table
 	Transient   bool
 	// Patience bounds the wait for a confirm.
 	Patience time.Duration
 }
 
+type message struct {
+	exchange, key string
+	properties    properties
+	body          []byte
+}
+
 type numbered struct {
 	line int
-	pump.Message
+	message
 	err error
 }
 
 type unconfirmed struct {
-	line    int
-	confirm *amqp091.DeferredConfirmation
-	// A return has no number, so these tell whose it is.
-	exchange, key string
-	headers       amqp091.Table
-	bodySum       uint32
+	line int
+	tag  uint64
+	// sum tells whose a return is, as that has no tag.
+	sum uint32
 }
 
-func (u unconfirmed) cameBackAs(r *amqp091.Return) bool {
-	return u.exchange == r.Exchange && u.key == r.RoutingKey && u.bodySum == crc32.ChecksumIEEE(r.Body) &&
-		maps.EqualFunc(u.headers, r.Headers, reflect.DeepEqual)
+func sumOf(m *client.Message) (sum uint32) {
+	for _, part := range [][]byte{[]byte(m.Exchange), []byte(m.RoutingKey), m.Properties, m.Body} {
+		sum = crc32.Update(sum+1, crc32.IEEETable, part)
+	}
+	return sum
+}
+
+// answers are what the broker has said of the messages that are not counted yet.
+type answers struct {
+	taken   map[uint64]bool // by tag
+	returns []client.Message
+}
+
+// note leaves alone the tags below oldest, which are counted.
+func (a *answers) note(e client.Event, oldest uint64) {
+	var last uint64
+	var multiple, taken bool
+	switch m := e.Method.(type) {
+	case *amqp.BasicAck:
+		last, multiple, taken = m.DeliveryTag, m.Multiple, true
+	case *amqp.BasicNack:
+		last, multiple = m.DeliveryTag, m.Multiple
+	default:
+		a.returns = append(a.returns, e.Message)
+		return
+	}
+	first := last
+	if multiple {
+		first = oldest
+	}
+	for tag := first; tag <= min(last, oldest+2*window); tag++ {
+		if _, known := a.taken[tag]; !known {
+			a.taken[tag] = taken
+		}
+	}
 }
 
 // Run stops at the first line that fails, or when ctx ends, and returns how many messages a queue has taken.
@@ -65,38 +102,34 @@ func (p Publisher) Run(ctx context.Context, in io.Reader) (published int, err er
 		return 0, err
 	}
 	defer func() { _ = s.conn.Close() }() // the confirms have said all
-	if err := s.Confirm(false); err != nil {
+	if _, err := s.Call(&amqp.ConfirmSelect{}); err != nil {
 		return 0, err
 	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	messages, sent, failed := make(chan numbered), make(chan unconfirmed, window), make(chan error, 1)
 	go p.read(ctx, in, messages) // a read cannot be interrupted, so nothing waits for this
-	returns := s.NotifyReturn(make(chan amqp091.Return, window+2))
+	said := answers{taken: map[uint64]bool{}}
 	go func() {
 		defer close(sent)
 		failed <- s.send(ctx, messages, sent)
 	}()
-	var unplaced *amqp091.Return // the cause of err, until its line is known
+	var unplaced *client.Message // the cause of err, until its line is known
 	for u := range sent {
-		if refusal := s.await(u, p.Patience); refusal == nil {
+		if refusal := s.await(u, &said, p.Patience); refusal == nil {
 			published++
 		} else {
 			err = cmp.Or(err, refusal)
 		}
-		for drained := false; !drained; {
-			select {
-			case r, open := <-returns: // each comes before its confirm
-				if drained = !open; open {
-					if published--; err == nil {
-						unplaced, err = &r, fmt.Errorf("no queue takes a message to exchange %q with key %q", r.Exchange, r.RoutingKey)
-					}
-				}
-			default:
-				drained = true
+		for _, r := range said.returns { // each comes before its confirm
+			published--
+			if err == nil {
+				unplaced = &r
+				err = fmt.Errorf("no queue takes a message to exchange %q with key %q", r.Exchange, r.RoutingKey)
 			}
 		}
-		if unplaced != nil && u.cameBackAs(unplaced) {
+		said.returns = nil
+		if unplaced != nil && u.sum == sumOf(unplaced) {
 			unplaced, err = nil, fmt.Errorf("line %d: %w", u.line, err)
 		}
 		if err != nil {
@@ -110,38 +143,42 @@ func (s *session) send(ctx context.Context, messages <-chan numbered, sent chan<
 	for {
 		select {
 		case m, more := <-messages:
-			var confirm *amqp091.DeferredConfirmation
 			if !more {
 				return nil
-			} else if m.err == nil {
-				confirm, m.err = s.PublishWithDeferredConfirm(m.Exchange, m.Key, true, false, m.Publishing)
+			}
+			var tag uint64
+			out := client.Message{Exchange: m.exchange, RoutingKey: m.key, Properties: m.properties.encode(), Body: m.body}
+			if m.err == nil {
+				tag, m.err = s.Publish(&out, true)
 			}
 			if m.err != nil {
 				return fmt.Errorf("line %d: %w", m.line, m.err)
 			}
-			sent <- unconfirmed{m.line, confirm, m.Exchange, m.Key, m.Headers, crc32.ChecksumIEEE(m.Body)}
+			sent <- unconfirmed{m.line, tag, sumOf(&out)}
 		case <-ctx.Done():
 			return errors.New("interrupted")
 		}
 	}
 }
 
-func (s *session) await(u unconfirmed, patience time.Duration) error {
-	limit := time.NewTimer(patience)
-	defer limit.Stop()
-	select {
-	case <-u.confirm.Done():
-	case <-limit.C:
-		defer s.conn.Cut()
-		return fmt.Errorf("line %d: no confirm came in %v: %s", u.line, patience, cmp.Or(s.conn.Blocked(), "the broker does not answer"))
+func (s *session) await(u unconfirmed, said *answers, patience time.Duration) error {
+	for {
+		taken, known := said.taken[u.tag]
+		delete(said.taken, u.tag)
+		if taken {
+			return nil
+		} else if known {
+			return fmt.Errorf("line %d is not confirmed: the broker refused it", u.line)
+		}
+		e, err := s.Receive(patience)
+		if errors.Is(err, client.ErrTimeout) {
+			s.conn.Cut()
+			return fmt.Errorf("line %d: no confirm came in %v: %s", u.line, patience, cmp.Or(s.conn.Blocked(), "the broker does not answer"))
+		} else if err != nil { // perhaps for a later line's fault
+			return fmt.Errorf("line %d and later ones are not confirmed, though some may have arrived: %w", u.line, err)
+		}
+		said.note(e, u.tag)
 	}
-	if u.confirm.Acked() {
-		return nil
-	}
-	if s.IsClosed() { // perhaps for a later line's fault
-		return fmt.Errorf("line %d and later ones are not confirmed, though some may have arrived: %w", u.line, s.explain(amqp091.ErrClosed))
-	}
-	return fmt.Errorf("line %d is not confirmed: the broker refused it", u.line)
 }
 
 func (p Publisher) read(ctx context.Context, in io.Reader, messages chan<- numbered) {
@@ -162,7 +199,7 @@ func (p Publisher) read(ctx context.Context, in io.Reader, messages chan<- numbe
 			if p.JSON && len(bytes.TrimSpace(text)) == 0 {
 				continue
 			}
-			m.Message, m.err = p.message(text)
+			m.message, m.err = p.message(text)
 		}
 		select {
 		case messages <- m:
@@ -172,19 +209,25 @@ func (p Publisher) read(ctx context.Context, in io.Reader, messages chan<- numbe
 	}
 }
 
-func (p Publisher) message(text []byte) (m pump.Message, err error) {
+func (p Publisher) message(text []byte) (m message, err error) {
 	if !p.JSON {
-		m.Body, m.Headers = bytes.Clone(text), amqp091.Table{}
+		m.body = bytes.Clone(text)
 	} else if m, err = parseLine(text); err != nil {
 		return m, err
 	}
 	if p.Queue != "" {
-		m.Exchange, m.Key = "", p.Queue
+		m.exchange, m.key = "", p.Queue
 	}
-	m.Exchange, m.Key = *cmp.Or(p.Exchange, &m.Exchange), *cmp.Or(p.RoutingKey, &m.Key)
-	m.ContentType, m.DeliveryMode = cmp.Or(p.ContentType, m.ContentType), cmp.Or(m.DeliveryMode, amqp091.Persistent)
-	if maps.Copy(m.Headers, p.Headers); p.Transient {
-		m.DeliveryMode = amqp091.Transient
+	m.exchange = *cmp.Or(p.Exchange, &m.exchange)
+	m.key = *cmp.Or(p.RoutingKey, &m.key)
+	given := &m.properties
+	given.ContentType = cmp.Or(p.ContentType, given.ContentType)
+	given.DeliveryMode = cmp.Or(given.DeliveryMode, persistent)
+	if p.Transient {
+		given.DeliveryMode = transient
+	}
+	for _, header := range p.Headers {
+		given.Headers = tablejson.Table(amqp.Table(given.Headers).With(header.Name, header.Value))
 	}
 	return m, nil
 }

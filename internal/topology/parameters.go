@@ -149,6 +149,7 @@ func (c ClearParameter) apply(t *Topology, out *outcome) error {
 	all, err := t.parametersOf(Parameter(c))
 	name := parameterName{c.Component, c.Name}
 	if _, out.Existed = all[name]; out.Existed {
+		t.retireNotes(all[name], out)
 		delete(all, name)
 		out.store(name.key(c.VHost), nil)
 		out.note("parameter.cleared", "vhost", c.VHost, "component", c.Component, "name", c.Name)

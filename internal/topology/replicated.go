@@ -47,6 +47,7 @@ var commandTypes = func() map[string]reflect.Type {
 	for _, c := range []Command{
 		PutVHost{}, DeleteVHost{}, SetVHostLimits{}, PutUser{}, DeleteUser{}, SetUserLimits{}, SetPermission{}, ClearPermission{},
 		SetTopicPermission{}, ClearTopicPermissions{}, SetParameter{}, ClearParameter{}, PauseParameter{}, CountDown{}, PlaceLinks{},
+		SetLinkNote{},
 	} {
 		types[reflect.TypeOf(c).Name()] = reflect.TypeOf(c)
 	}

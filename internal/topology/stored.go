@@ -13,6 +13,7 @@ const (
 	countersKind  = "c"
 	globalKind    = "g" // then the name
 	placementKind = "l" // then the link
+	noteKind      = "n" // then the note's key
 	userKind      = "u" // then the name
 	vhostKind     = "v" // then the name
 	contentKind   = "w" // then the vhost's name after its length, then one of these or of the vhost's own kinds
@@ -92,6 +93,10 @@ func (t *Topology) restore(key string, value []byte) (err error) {
 	case placementKind:
 		if p := (Placement{}); decoded(placementFields(&p)) {
 			t.placements[key[1:]] = p
+		}
+	case noteKind:
+		if n := (LinkNote{Key: key[1:]}); decoded(noteFields(&n)) {
+			t.notes[n.Key] = n
 		}
 	case userKind:
 		if u := (auth.User{Password: auth.Password{Algorithm: auth.SHA256}}); decoded(userFields(&u)) {

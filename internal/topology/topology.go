@@ -64,6 +64,7 @@ type Topology struct {
 	users      map[string]*auth.User
 	globals    parameters
 	placements map[string]Placement
+	notes      map[string]LinkNote
 	// epoch moves whenever they change.
 	epoch atomic.Uint64
 }
@@ -72,6 +73,7 @@ func newTopology(o Options) *Topology {
 	t := &Topology{
 		options: o, closing: make(chan struct{}), storedQueueID: -1,
 		hosts: map[string]*host{}, users: map[string]*auth.User{}, globals: parameters{}, placements: map[string]Placement{},
+		notes: map[string]LinkNote{},
 	}
 	sampler := stats.NewSampler(cmp.Or(o.StatsInterval, stats.DefaultInterval), o.Queues.Clock.Now())
 	t.env = vhost.Env{Queues: o.Queues, Meters: vhost.NewMeters(sampler), Log: o.Log, Submit: t.submit, NextQueueID: t.nextQueueID}

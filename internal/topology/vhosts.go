@@ -160,7 +160,8 @@ func (c DeleteVHost) apply(t *Topology, out *outcome) error {
 	for user := range h.grants {
 		h.revoke(user, out)
 	}
-	for name := range h.parameters {
+	for name, p := range h.parameters {
+		t.retireNotes(p, out)
 		out.store(name.key(c.Name), nil)
 	}
 	delete(t.hosts, c.Name)

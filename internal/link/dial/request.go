@@ -1,49 +1,97 @@
 package dial
 
 import (
-	"errors"
+	"crypto/rand"
+	"fmt"
+	"time"
 
-	"github.com/rabbitmq/amqp091-go"
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/amqp/client"
 )
 
-// Request gives a request a channel of its own, as a refusal closes one.
-func (c *Conn) Request(request func(*amqp091.Channel) error) error {
-	ch, err := c.Channel()
+// Broker returns the name of the broker's cluster.
+func (c *Conn) Broker() string {
+	value, _ := c.Server.Get("cluster_name")
+	name, _ := value.(string)
+	return name
+}
+
+// IsLeveret reports whether the broker is one.
+func (c *Conn) IsLeveret() bool {
+	product, _ := c.Server.Get("product")
+	return product == "Leveret"
+}
+
+// Do makes a request whose answer says nothing.
+func (c *Conn) Do(request amqp.Method) error {
+	_, err := c.Request(request)
+	return err
+}
+
+// Declare declares a queue.
+func (c *Conn) Declare(request *amqp.QueueDeclare) (*amqp.QueueDeclareOk, error) {
+	answer, err := c.Request(request)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer func() { _ = ch.Close() }() // the request has had its answer
-	return request(ch)
+	return answer.(*amqp.QueueDeclareOk), nil
 }
 
 // Inspect returns the counts of a queue that exists.
-func (c *Conn) Inspect(queue string) (q amqp091.Queue, err error) {
-	err = c.Request(func(ch *amqp091.Channel) (err error) {
-		q, err = ch.QueueDeclarePassive(queue, false, false, false, false, nil)
-		return err
-	})
-	return q, err
+func (c *Conn) Inspect(queue string) (*amqp.QueueDeclareOk, error) {
+	return c.Declare(&amqp.QueueDeclare{Queue: queue, Passive: true})
 }
 
-// DeleteQueue deletes a queue, whatever it holds.
-func (c *Conn) DeleteQueue(queue string) error {
-	return c.Request(func(ch *amqp091.Channel) error {
-		_, err := ch.QueueDelete(queue, false, false, false)
-		return err
-	})
-}
+// IsMissing reports whether err says that a queue or an exchange does not exist.
+func IsMissing(err error) bool { return client.RefusedWith(err, amqp.NotFound) }
 
 // ConsumingChannel returns a channel that holds at most prefetch messages for each consumer.
-func (c *Conn) ConsumingChannel(prefetch int) (*amqp091.Channel, error) {
+func (c *Conn) ConsumingChannel(prefetch int) (*client.Channel, error) {
 	ch, err := c.Channel()
 	if err != nil {
 		return nil, err
 	}
-	return ch, ch.Qos(prefetch, 0, false)
+	_, err = ch.Call(&amqp.BasicQos{PrefetchCount: uint16(prefetch)})
+	return ch, err
 }
 
-// RefusedWith reports whether err is the broker's refusal, with a reply code.
-func RefusedWith(err error, code int) bool {
-	var refusal *amqp091.Error
-	return errors.As(err, &refusal) && refusal.Code == code
+// Consume starts a consumer on a channel of its own.
+func (c *Conn) Consume(request *amqp.BasicConsume, prefetch int) (*client.Channel, error) {
+	ch, err := c.ConsumingChannel(prefetch)
+	if err != nil {
+		return nil, err
+	}
+	_, err = ch.Call(request)
+	return ch, err
+}
+
+// A queue may take a moment to show on another node of a cluster.
+const markLooks, markPause = 3, 100 * time.Millisecond
+
+// IsSameVHost reports whether two connections lead to one vhost of one cluster.
+// Neither addresses nor names can tell, so it declares a queue through one and
+// looks for it through the other. That queue's name starts like the given one,
+// for the sake of the user's permissions. If either is refused, sure is false,
+// and the clusters' names decide.
+func (c *Conn) IsSameVHost(other *Conn, like string) (same, sure bool) {
+	if c.URI.VHost != other.URI.VHost {
+		return false, true
+	}
+	mark := fmt.Sprintf("%.50s %s", like, rand.Text())
+	sameName := c.Broker() == other.Broker()
+	if _, err := c.Declare(&amqp.QueueDeclare{Queue: mark, Exclusive: true}); err != nil {
+		return sameName, false
+	}
+	defer c.Do(&amqp.QueueDelete{Queue: mark}) //nolint:errcheck // at worst it goes with the connection
+	for range markLooks {
+		_, err := other.Inspect(mark)
+		if err == nil || client.RefusedWith(err, amqp.ResourceLocked) {
+			return true, true
+		}
+		if !IsMissing(err) {
+			return sameName, false
+		}
+		time.Sleep(markPause)
+	}
+	return false, true
 }

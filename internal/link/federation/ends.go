@@ -3,13 +3,11 @@ package federation
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"strings"
 	"sync"
 
-	"github.com/rabbitmq/amqp091-go"
-
+	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/link"
 	"github.com/leveret/leveret/internal/link/dial"
 	"github.com/leveret/leveret/internal/link/spec"
@@ -32,18 +30,11 @@ func (e ends) watch(ctx context.Context) error {
 	select {
 	case <-ctx.Done():
 		return nil
-	case reason := <-e.source.NotifyClose(make(chan *amqp091.Error, 1)):
-		return closed("the connection to the upstream", reason)
-	case reason := <-e.target.NotifyClose(make(chan *amqp091.Error, 1)):
-		return closed("the link's connection to this broker", reason)
+	case <-e.source.Done():
+		return fmt.Errorf("the connection to the upstream was closed: %w", e.source.Err())
+	case <-e.target.Done():
+		return fmt.Errorf("the link's connection to this broker was closed: %w", e.target.Err())
 	}
-}
-
-func closed(what string, reason *amqp091.Error) error {
-	if reason == nil {
-		return errors.New(what + " was closed")
-	}
-	return fmt.Errorf("%s was closed: %w", what, reason)
 }
 
 // together runs tasks until one returns, stops the others, and gives the first one's error.
@@ -66,38 +57,28 @@ func together(ctx context.Context, tasks ...func(context.Context) error) (first 
 // place is a vhost of a broker, as headers name it.
 type place struct{ cluster, vhost string }
 
-func placeOf(c *dial.Conn) place {
-	cluster, _ := c.Properties["cluster_name"].(string)
-	return place{cluster, c.URI.VHost}
-}
+func placeOf(c *dial.Conn) place { return place{c.Broker(), c.URI.VHost} }
 
-func exists(c *dial.Conn, check func(*amqp091.Channel) error) (bool, error) {
-	err := c.Request(check)
-	if dial.RefusedWith(err, amqp091.NotFound) {
+func exists(c *dial.Conn, check amqp.Method) (bool, error) {
+	err := c.Do(check)
+	if dial.IsMissing(err) {
 		return false, nil
 	}
 	return err == nil, err
 }
 
-func checkExchange(name string) func(*amqp091.Channel) error {
-	return func(ch *amqp091.Channel) error {
-		return ch.ExchangeDeclarePassive(name, amqp091.ExchangeDirect, false, false, false, false, nil)
-	}
+func checkExchange(name string) amqp.Method {
+	return &amqp.ExchangeDeclare{Exchange: name, Type: "direct", Passive: true}
 }
 
-func checkQueue(name string) func(*amqp091.Channel) error {
-	return func(ch *amqp091.Channel) error {
-		_, err := ch.QueueDeclarePassive(name, false, false, false, false, nil)
-		return err
-	}
-}
+func checkQueue(name string) amqp.Method { return &amqp.QueueDeclare{Queue: name, Passive: true} }
 
 // ensure declares only what is missing, so that what is there may differ.
-func ensure(c *dial.Conn, check, declare func(*amqp091.Channel) error) error {
+func ensure(c *dial.Conn, check, declare amqp.Method) error {
 	if found, err := exists(c, check); found || err != nil {
 		return err
 	}
-	return c.Request(declare)
+	return c.Do(declare)
 }
 
 // shorten keeps names apart by a hash, where it has to cut.

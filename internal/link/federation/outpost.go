@@ -2,13 +2,12 @@ package federation
 
 import (
 	"cmp"
-	"errors"
 	"strings"
 
-	"github.com/rabbitmq/amqp091-go"
-
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/amqp/client"
 	"github.com/leveret/leveret/exchange"
+	"github.com/leveret/leveret/internal/link"
 	"github.com/leveret/leveret/internal/link/dial"
 	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/vhost"
@@ -36,9 +35,10 @@ type outpost struct {
 
 const generationA, generationB, secondQueue = " A", " B", " 2"
 
-// newOutpost gives RabbitMQ's names, so that a link takes over from RabbitMQ's of the same cluster name.
-func newOutpost(conn *dial.Conn, c *crossing, plain *bool) *outpost {
-	name := "federation: " + c.Source + " -> " + c.here.cluster
+// newOutpost gives RabbitMQ's names, so that a link takes over from RabbitMQ's
+// of the same cluster name. identity is the name that the cluster had then.
+func newOutpost(conn *dial.Conn, c *crossing, identity string, plain *bool) *outpost {
+	name := "federation: " + c.Source + " -> " + identity
 	if c.here.vhost != c.there.vhost {
 		name += ":" + c.here.vhost + ":" + c.Target
 	} else if c.Target != c.Source {
@@ -47,19 +47,26 @@ func newOutpost(conn *dial.Conn, c *crossing, plain *bool) *outpost {
 	return &outpost{crossing: c, conn: conn, plain: plain, base: shorten(name, amqp.MaxShortString-len(generationA)), bindings: map[string]int{}}
 }
 
+func (p *outpost) buffer(identity string) link.Buffer {
+	return link.Buffer{
+		Definition: p.value, Broker: p.there.cluster, Identity: identity,
+		Queues: []string{p.base, p.base + secondQueue}, Exchanges: []string{p.base + generationA, p.base + generationB},
+	}
+}
+
 func (p *outpost) ensureSource(like vhost.DeclareExchange) error {
-	return ensure(p.conn, checkExchange(p.Source), func(ch *amqp091.Channel) error {
-		return ch.ExchangeDeclare(p.Source, like.Type, like.Durable, like.AutoDelete, false, false, dial.Table(like.Arguments))
-	})
+	declare := &amqp.ExchangeDeclare{Exchange: p.Source, Type: like.Type, Durable: like.Durable, AutoDelete: like.AutoDelete, Arguments: like.Arguments}
+	return ensure(p.conn, checkExchange(p.Source), declare)
 }
 
 // declareQueue chooses a queue that has the upstream's settings, and returns the other if there is one.
 func (p *outpost) declareQueue() (former string, err error) {
-	arguments := amqp091.Table{setting.PurposeArgument: "federation", "x-queue-type": p.QueueType}
-	for name, millis := range map[string]int64{"x-expires": p.Expires, "x-message-ttl": p.MessageTTL} {
-		if millis >= 0 {
-			arguments[name] = millis
-		}
+	arguments := amqp.Table{{Name: setting.PurposeArgument, Value: "federation"}, {Name: "x-queue-type", Value: p.QueueType}}
+	if p.Expires >= 0 {
+		arguments = arguments.With("x-expires", p.Expires)
+	}
+	if p.MessageTTL >= 0 {
+		arguments = arguments.With("x-message-ttl", p.MessageTTL)
 	}
 	first, second := p.base, p.base+secondQueue
 	hasFirst, err := exists(p.conn, checkQueue(first))
@@ -72,16 +79,13 @@ func (p *outpost) declareQueue() (former string, err error) {
 	}
 	declare := func(name string) error {
 		p.queue = name
-		return p.conn.Request(func(ch *amqp091.Channel) error {
-			_, err := ch.QueueDeclare(name, true, false, false, false, arguments)
-			return err
-		})
+		return p.conn.Do(&amqp.QueueDeclare{Queue: name, Durable: true, Arguments: arguments})
 	}
-	if err := declare(first); !hasFirst || !dial.RefusedWith(err, amqp091.PreconditionFailed) {
+	if err := declare(first); !hasFirst || !client.RefusedWith(err, amqp.PreconditionFailed) {
 		return when(hasSecond, second), err
 	}
 	// If the settings changed again before a queue was emptied, they have to wait for the next start.
-	if err := declare(second); !hasSecond || !dial.RefusedWith(err, amqp091.PreconditionFailed) {
+	if err := declare(second); !hasSecond || !client.RefusedWith(err, amqp.PreconditionFailed) {
 		return first, err
 	}
 	return first, nil
@@ -120,30 +124,32 @@ func (p *outpost) replaceBindings(bindings []vhost.Binding) error {
 
 func (p *outpost) switchTo(next, old string, bindings []vhost.Binding) error {
 	p.generation = next
-	return p.conn.Request(func(ch *amqp091.Channel) error {
-		if err := ch.QueueBind(p.queue, "", p.base+next, false, nil); err != nil {
-			return err
-		}
-		if err := p.send(ch, bindings, nil); err != nil {
-			return err
-		}
-		return ch.ExchangeDelete(p.base+old, false, false)
-	})
+	if err := p.conn.Do(&amqp.QueueBind{Queue: p.queue, Exchange: p.base + next}); err != nil {
+		return err
+	}
+	if err := p.send(bindings, nil); err != nil {
+		return err
+	}
+	return p.conn.Do(&amqp.ExchangeDelete{Exchange: p.base + old})
 }
 
 func (p *outpost) declareExchange(name string) error {
-	kind, arguments := amqp091.ExchangeFanout, amqp091.Table{setting.PurposeArgument: "federation"}
-	if !*p.plain {
-		kind, arguments[exchange.MaxHopsArgument] = exchange.FederationType, int64(p.MaxHops)
-		arguments[exchange.DownstreamNameArgument], arguments[exchange.DownstreamVHostArgument] = p.here.cluster, p.here.vhost
+	declare := &amqp.ExchangeDeclare{
+		Exchange: name, Type: "fanout", Durable: true, AutoDelete: true, Internal: true,
+		Arguments: amqp.Table{{Name: setting.PurposeArgument, Value: "federation"}},
 	}
-	err := p.conn.Request(func(ch *amqp091.Channel) error {
-		return ch.ExchangeDeclare(name, kind, true, true, true, false, arguments)
-	})
+	if !*p.plain {
+		declare.Type = exchange.FederationType
+		declare.Arguments = append(declare.Arguments,
+			amqp.Field{Name: exchange.MaxHopsArgument, Value: int64(p.MaxHops)},
+			amqp.Field{Name: exchange.DownstreamNameArgument, Value: p.here.cluster},
+			amqp.Field{Name: exchange.DownstreamVHostArgument, Value: p.here.vhost})
+	}
+	err := p.conn.Do(declare)
 	if *p.plain || err == nil || !strings.Contains(err.Error(), "exchange type") {
 		return err
 	}
-	if *p.plain = true; p.conn.IsClosed() { // as RabbitMQ 3 does; the next attempt knows better
+	if *p.plain = true; p.conn.Err() != nil { // as RabbitMQ 3 does; the next attempt knows better
 		return err
 	}
 	return p.declareExchange(name)
@@ -153,12 +159,10 @@ func (p *outpost) declareExchange(name string) error {
 func (p *outpost) changeBindings(added, removed []vhost.Binding) error {
 	added = p.count(added, +1)
 	removed = p.count(removed, -1)
-	return p.conn.Request(func(ch *amqp091.Channel) error {
-		if err := checkExchange(p.Source)(ch); err != nil {
-			return err
-		}
-		return p.send(ch, added, removed)
-	})
+	if err := p.conn.Do(checkExchange(p.Source)); err != nil {
+		return err
+	}
+	return p.send(added, removed)
 }
 
 // count returns the bindings that thereby get their first user, or lose their last.
@@ -168,7 +172,7 @@ func (p *outpost) count(bindings []vhost.Binding, change int) (turned []vhost.Bi
 		if !goes {
 			continue
 		}
-		id := string(amqp.Table{{Value: b.Key}, {Value: dial.Ordered(arguments)}}.Append(nil))
+		id := string(amqp.Table{{Value: b.Key}, {Value: arguments}}.Append(nil))
 		before := p.bindings[id]
 		if p.bindings[id] += change; p.bindings[id] == 0 {
 			delete(p.bindings, id)
@@ -181,36 +185,23 @@ func (p *outpost) count(bindings []vhost.Binding, change int) (turned []vhost.Bi
 }
 
 // send binds before it unbinds, and waits only once, for all.
-func (p *outpost) send(ch *amqp091.Channel, added, removed []vhost.Binding) error {
-	refused := ch.NotifyClose(make(chan *amqp091.Error, 1))
-	var err error
-	for i, b := range append(added, removed...) {
-		request := ch.ExchangeBind
-		if i >= len(added) {
-			request = ch.ExchangeUnbind
-		}
-		arguments, _ := p.bindingArguments(b.Arguments, p.generation)
-		if err = request(p.base+p.generation, b.Key, p.Source, true, dial.Table(arguments)); err != nil {
-			break
-		}
-	}
-	if err == nil {
-		err = checkExchange(p.base + p.generation)(ch)
-	}
-	if err != nil && ch.IsClosed() {
-		if reason := <-refused; reason != nil {
-			return reason
-		}
-	}
-	return err
-}
-
-func (p *outpost) remove() error {
-	err := p.conn.Request(func(ch *amqp091.Channel) error {
-		return errors.Join(ch.ExchangeDelete(p.base+generationA, false, false), ch.ExchangeDelete(p.base+generationB, false, false))
-	})
+func (p *outpost) send(added, removed []vhost.Binding) error {
+	ch, err := p.conn.Channel()
 	if err != nil {
 		return err
 	}
-	return errors.Join(p.conn.DeleteQueue(p.base), p.conn.DeleteQueue(p.base+secondQueue))
+	defer ch.Close() //nolint:errcheck // the check below has had its answer
+	own := p.base + p.generation
+	for i, b := range append(added, removed...) {
+		arguments, _ := p.bindingArguments(b.Arguments, p.generation)
+		var request amqp.Method = &amqp.ExchangeBind{Destination: own, Source: p.Source, RoutingKey: b.Key, NoWait: true, Arguments: arguments}
+		if i >= len(added) {
+			request = &amqp.ExchangeUnbind{Destination: own, Source: p.Source, RoutingKey: b.Key, NoWait: true, Arguments: arguments}
+		}
+		if err := ch.Send(request); err != nil {
+			return err
+		}
+	}
+	_, err = ch.Call(checkExchange(own))
+	return err
 }

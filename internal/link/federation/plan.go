@@ -35,7 +35,11 @@ func Kind(t *topology.Topology, clusterName func() string) link.Kind {
 			}
 			for _, f := range v.Federated() {
 				for _, d := range known.linksOf(f) {
-					all = append(all, home.specOf(d))
+					s := home.specOf(d)
+					if f.By == setting.ByUpstreamSet {
+						s.Set = f.Upstreams
+					}
+					all = append(all, s)
 				}
 			}
 		}
@@ -61,13 +65,9 @@ type upstream struct {
 	paused      bool
 }
 
-func (d definition) end() vhost.End {
-	return vhost.End{Name: d.Target, IsExchange: d.Kind == link.Exchange}
-}
-
 func (home *downstream) specOf(d definition) link.Spec {
 	s := link.Spec{
-		ID: d.ID, Settings: d.value, Paused: d.paused, ReconnectDelay: d.ReconnectDelay,
+		ID: d.ID, Settings: d.value, Paused: d.paused, ReconnectDelay: d.ReconnectDelay, HasBuffer: d.Kind == link.Exchange,
 		Details: map[string]string{DetailURI: d.URIs[0].String()},
 		New:     func() link.Task { return &exchangeLink{home: home, definition: d} },
 	}
@@ -80,19 +80,6 @@ func (home *downstream) specOf(d definition) link.Spec {
 
 func (u *upstream) consumerTag() string {
 	return cmp.Or(u.ConsumerTag, shorten("federation-link-"+u.name, amqp.MaxShortString))
-}
-
-// current returns a link as it is defined now, if it still is.
-func (home *downstream) current(was definition) (definition, bool) {
-	v, known := home.topology.VHost(was.VHost), home.catalogs()[was.VHost]
-	if v != nil && known != nil {
-		for _, d := range known.linksOf(v.Federation(was.end())) {
-			if d.ID == was.ID {
-				return d, true
-			}
-		}
-	}
-	return definition{}, false
 }
 
 // catalog is one vhost's upstreams and sets.

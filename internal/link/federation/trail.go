@@ -1,12 +1,10 @@
 package federation
 
 import (
-	"maps"
 	"slices"
 
-	"github.com/rabbitmq/amqp091-go"
-
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/amqp/client"
 	"github.com/leveret/leveret/exchange"
 	"github.com/leveret/leveret/internal/link/pump"
 )
@@ -23,53 +21,70 @@ type crossing struct {
 }
 
 // stamp puts a hop at the front of a message's trail.
-func (c *crossing) stamp(m *pump.Message, hop amqp091.Table, trail []any) {
-	headers := make(amqp091.Table, len(m.Headers)+1)
-	maps.Copy(headers, m.Headers)
-	headers[exchange.ReceivedFromHeader] = append([]any{hop}, trail...)
-	if m.Headers = headers; !c.TrustUserID {
-		m.UserId = ""
+func (c *crossing) stamp(p *amqp.Properties, hop amqp.Table, trail []any) {
+	pump.SetHeader(p, exchange.ReceivedFromHeader, append([]any{hop}, trail...))
+	if !c.TrustUserID {
+		p.Present &^= amqp.HasUserID
 	}
 }
 
+// isAt reports whether a table of a trail names the place.
+func (p place) isAt(hop any) bool {
+	t, _ := hop.(amqp.Table)
+	cluster, _ := t.Get("cluster-name")
+	vhost, _ := t.Get("vhost")
+	return cluster == p.cluster && vhost == p.vhost
+}
+
 // toExchange checks the trail too, as the upstream may have given the link a plain fanout.
-func (c *crossing) toExchange(d *amqp091.Delivery, m *pump.Message) (forward bool) {
-	trail, _ := d.Headers[exchange.ReceivedFromHeader].([]any)
-	if len(trail) >= c.MaxHops || slices.ContainsFunc(trail, func(hop any) bool {
-		t, _ := hop.(amqp091.Table)
-		return t["cluster-name"] == c.here.cluster && t["vhost"] == c.here.vhost
-	}) {
-		return false
-	}
+func (c *crossing) toExchange(d *client.Event, m *client.Message) (forward bool) {
 	m.Exchange = c.Target
-	c.stamp(m, amqp091.Table{
-		"uri": c.uri, "exchange": c.Source, "redelivered": d.Redelivered, "cluster-name": c.there.cluster, "vhost": c.there.vhost,
-	}, trail)
-	return true
+	forward = true
+	pump.Edit(m, func(p *amqp.Properties) {
+		trail, _ := pump.Header(p, exchange.ReceivedFromHeader).([]any)
+		forward = len(trail) < c.MaxHops && !slices.ContainsFunc(trail, c.here.isAt)
+		c.stamp(p, amqp.Table{
+			{Name: "uri", Value: c.uri},
+			{Name: "exchange", Value: c.Source},
+			{Name: "redelivered", Value: d.Redelivered},
+			{Name: "cluster-name", Value: c.there.cluster},
+			{Name: "vhost", Value: c.there.vhost},
+		}, trail)
+	})
+	return forward
 }
 
 // toQueue sets no limit, as a message goes only to where a consumer waits. Its
 // trail has one table for each queue, with a count of the visits.
-func (c *crossing) toQueue(d *amqp091.Delivery, m *pump.Message) (forward bool) {
-	trail, hasTravelled := d.Headers[exchange.ReceivedFromHeader].([]any)
-	var visits int64
-	trail = slices.DeleteFunc(slices.Clone(trail), func(hop any) bool {
-		t, _ := hop.(amqp091.Table)
-		same := t["uri"] == c.uri && t["queue"] == c.Source
-		if same {
-			visits, _ = amqp.Integer(t["visit-count"])
+func (c *crossing) toQueue(d *client.Event, m *client.Message) (forward bool) {
+	m.Exchange = ""
+	m.RoutingKey = c.Target
+	pump.Edit(m, func(p *amqp.Properties) {
+		trail, hasTravelled := pump.Header(p, exchange.ReceivedFromHeader).([]any)
+		var visits int64
+		trail = slices.DeleteFunc(trail, func(hop any) bool {
+			t, _ := hop.(amqp.Table)
+			same := pump.Field[string](t, "uri") == c.uri && pump.Field[string](t, "queue") == c.Source
+			if same {
+				visits, _ = amqp.Integer(pump.Field[any](t, "visit-count"))
+			}
+			return same
+		})
+		c.stamp(p, amqp.Table{
+			{Name: "uri", Value: c.uri},
+			{Name: "queue", Value: c.Source},
+			{Name: "redelivered", Value: d.Redelivered},
+			{Name: "visit-count", Value: visits + 1},
+		}, trail)
+		if !hasTravelled {
+			pump.SetHeader(p, "x-original-exchange", d.Exchange)
+			pump.SetHeader(p, "x-original-routing-key", d.RoutingKey)
 		}
-		return same
+		if copies, has := p.Headers.Get("CC"); has { // it would reach other queues here
+			p.Headers = p.Headers.AppendWithout(nil, "CC")
+			pump.SetHeader(p, "x-original-cc", copies.Decode())
+		}
 	})
-	m.Exchange, m.Key = "", c.Target
-	c.stamp(m, amqp091.Table{"uri": c.uri, "queue": c.Source, "redelivered": d.Redelivered, "visit-count": visits + 1}, trail)
-	if !hasTravelled {
-		m.Headers["x-original-exchange"], m.Headers["x-original-routing-key"] = d.Exchange, d.RoutingKey
-	}
-	if copies, has := m.Headers["CC"]; has { // it would reach other queues here
-		delete(m.Headers, "CC")
-		m.Headers["x-original-cc"] = copies
-	}
 	return true
 }
 
@@ -82,11 +97,10 @@ func (c *crossing) bindingArguments(arguments amqp.Table, generation string) (_ 
 	hops := int64(c.MaxHops)
 	for i, hop := range trail {
 		t, _ := hop.(amqp.Table)
-		field := func(name string) any { value, _ := t.Get(name); return value }
-		if left, given := amqp.Integer(field("hops")); given && i == 0 {
+		if left, given := amqp.Integer(pump.Field[any](t, "hops")); given && i == 0 {
 			hops = min(hops, max(left, 1)-1)
 		}
-		if field("cluster-name") == c.there.cluster && field("vhost") == c.there.vhost {
+		if c.there.isAt(hop) {
 			return nil, false
 		}
 	}
@@ -96,5 +110,29 @@ func (c *crossing) bindingArguments(arguments amqp.Table, generation string) (_ 
 		{Name: "hops", Value: int16(hops)},
 		{Name: "vhost", Value: c.here.vhost},
 	}
-	return arguments.With(boundFromArgument, append([]any{hop}, trail...)), hops > 0
+	return ordered(arguments.With(boundFromArgument, append([]any{hop}, trail...))), hops > 0
+}
+
+// ordered returns a copy of t in which every table is in order of name. Brokers
+// compare a nested table as it was sent, so an unbind could miss its binding.
+func ordered(t amqp.Table) amqp.Table {
+	t = t.Sorted()
+	for i := range t {
+		t[i].Value = orderedValue(t[i].Value)
+	}
+	return t
+}
+
+func orderedValue(value any) any {
+	switch v := value.(type) {
+	case amqp.Table:
+		return ordered(v)
+	case []any:
+		array := make([]any, len(v))
+		for i := range v {
+			array[i] = orderedValue(v[i])
+		}
+		return array
+	}
+	return value
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/leveret/leveret/amqp/client"
 	"github.com/leveret/leveret/broker"
 )
 
@@ -136,6 +137,17 @@ func (b *Broker) Channel() *amqp091.Channel {
 	ch, err := conn.Channel()
 	Must(b.t, err)
 	Must(b.t, ch.Confirm(false))
+	return ch
+}
+
+// RawChannel is one of the client that leaves properties as bytes.
+func (b *Broker) RawChannel() *client.Channel {
+	b.t.Helper()
+	conn, err := client.Dial(b.t.Context(), b.AMQP, nil, client.Config{VHost: b.VHost, User: "guest", Password: "guest"})
+	Must(b.t, err)
+	b.t.Cleanup(conn.Cut)
+	ch, err := conn.Channel()
+	Must(b.t, err)
 	return ch
 }
 

@@ -1,7 +1,6 @@
 // Package pump forwards deliveries to another broker, and acknowledges each
 // when its link's mode says so. With confirms, what the target does not take
-// stays unacknowledged here and is tried again: giving it back would spin, and
-// would count against the source's delivery limit.
+// stays unacknowledged here and is tried again, as giving it back would spin.
 package pump
 
 import (
@@ -12,8 +11,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rabbitmq/amqp091-go"
-
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/amqp/client"
 	"github.com/leveret/leveret/internal/link/dial"
 	"github.com/leveret/leveret/internal/link/spec"
 )
@@ -29,41 +28,37 @@ const (
 // ErrSourceEnded says that the consumer was cancelled, and all that it got is settled.
 var ErrSourceEnded = errors.New("the source cancelled the consumer: its queue may have been deleted")
 
-// Pump is one consumer's way to one target.
+// ErrAgain is no failure. It asks for the link to connect anew at once.
+var ErrAgain = errors.New("the link starts again")
+
+// Pump is the way from one broker to another.
 type Pump struct {
-	// Source has nothing unacknowledged but Deliveries, which need acknowledging in every mode.
-	Source     *amqp091.Channel
-	Deliveries <-chan amqp091.Delivery
-	// From, if set, is the connection of Source and of no other consumer. It is then not read far ahead.
-	From   *dial.Conn
-	Target *dial.Conn
-	Mode   spec.AckMode
+	Source, Target *dial.Conn
+	Mode           spec.AckMode
 	// Mandatory keeps, with confirms, a message that the target routes nowhere.
 	Mandatory bool
-	// Route, if set, may change a message, or have it acknowledged and dropped.
-	Route func(d *amqp091.Delivery, m *Message) (forward bool)
-	// Wants, if set, ends the run by returning false. It is asked before each delivery.
-	Wants func() bool
-	// Settled, if set, is told of each forwarded message that is acknowledged.
-	Settled func(m *Message)
-	Meter   *Meter
-}
+	// Route may change what is published for a delivery, or have that acknowledged and dropped.
+	Route func(d *client.Event, out *client.Message) (forward bool)
+	// Left, if set, says how many more deliveries may be settled. The run ends at 0.
+	Left func() int64
+	// Settled, if set, is told of each delivery that is forwarded and acknowledged.
+	Settled func(d *client.Event)
+	// Cancelled, if set, is told when a consumer that the link cancelled has ended, and the run goes on. It needs room for one.
+	Cancelled chan<- struct{}
+	// Shelf, if set, takes the deliveries that their source may not take back.
+	Shelf *Shelf
+	Meter *Meter
 
-// flight is a delivery that is not acknowledged yet.
-type flight struct {
-	Message
-	tag uint64
-	// The library's stream of confirms is not used, as it takes a nack that
-	// comes out of order for a part of the next multiple ack.
-	confirm  *amqp091.DeferredConfirmation
-	returned bool
+	fromShelf bool
 }
 
 type run struct {
 	Pump
-	out          *outlet
-	sourceClosed chan *amqp091.Error
-	taken        func(bodyBytes int)
+	in  *client.Channel
+	out *outlet
+	// ended says that the consumer has. Once stopping, no delivery is taken, and the run ends with result.
+	ended, stopping bool
+	result          error
 
 	flying []*flight // in the order of their tags
 	held   []*flight // refused, or behind one that was
@@ -74,122 +69,195 @@ type run struct {
 	retry        <-chan time.Time
 	retryWait    time.Duration
 	retryDue     bool
+
+	// putBack are deliveries to be taken before those in the inbox. With shelfDue, the first is worn.
+	putBack  []client.Event
+	shelfDue bool
 }
 
-// Run returns nil once ctx has ended or Wants has enough, and what is on its
-// way is settled. Closing Source gives back the rest.
-func (p Pump) Run(ctx context.Context) (err error) {
-	r := &run{Pump: p, stuck: map[route]bool{}, taken: func(int) {}, retryWait: firstRetry}
-	r.Meter, r.sourceClosed = cmp.Or(p.Meter, new(Meter)), p.Source.NotifyClose(make(chan *amqp091.Error, 1))
-	if r.out, err = openOutlet(p.Target, p.Mode == spec.OnConfirm); err != nil {
+// alwaysReady is a channel that never waits.
+var alwaysReady = func() <-chan struct{} {
+	c := make(chan struct{})
+	close(c)
+	return c
+}()
+
+// Run forwards the deliveries of a channel of Source. It returns nil once ctx
+// has ended or none is Left, and what is on its way is settled. Closing the
+// channel gives back the rest.
+func (p Pump) Run(ctx context.Context, in *client.Channel) error {
+	out, err := openOutlet(p.Target, p.Mode == spec.OnConfirm)
+	if err != nil {
 		return err
 	}
-	if p.From != nil {
-		var lift func()
-		r.taken, lift = p.From.BoundDeliveries()
-		defer lift()
+	r := &run{Pump: p, in: in, out: out, stuck: map[route]bool{}, retryWait: firstRetry}
+	err = r.loop(ctx)
+	if in.Err() != nil && ctx.Err() == nil {
+		r.saveWorn(ctx)
 	}
-	defer func() {
-		r.out.close()
-		r.Meter.pending.Store(0)
-		r.Meter.refusal.Store(nil)
-	}()
-	return r.loop(ctx)
+	r.out.Abandon()
+	r.Meter.pending.Store(0)
+	r.Meter.refusal.Store(nil)
+	return err
 }
 
 func (r *run) loop(ctx context.Context) (err error) {
-	for stop := ctx.Done(); err == nil; {
+	stop := ctx.Done()
+	for err == nil {
 		pending := len(r.flying) + len(r.held)
 		r.Meter.pending.Store(int64(pending))
-		wants := stop != nil && (r.Wants == nil || r.Wants())
-		var deliveries <-chan amqp091.Delivery
-		var confirmed, broken <-chan struct{}
+		wants := !r.stopping && r.room(pending) > 0
 		switch {
 		case len(r.flying) > 0:
-			confirmed = r.flying[0].confirm.Done()
-		case stop == nil || !wants && pending == 0:
-			return nil
-		case r.Deliveries == nil && pending == 0:
-			return r.sourceEnd()
+		case r.stopping || !wants && pending == 0:
+			return r.result
+		case r.shelfDue:
+			err = r.goByShelf(ctx)
+			continue
+		case r.ended && pending+len(r.putBack) == 0:
+			return ErrSourceEnded
 		case r.retryDue:
 			err = r.retryHeld(ctx)
 			continue
-		case !r.halted:
-			broken = r.out.ended
 		}
-		if wants && !r.halted && !r.retryDue && r.pendingBytes < maxPendingBytes && pending < maxPendingMessages {
-			deliveries = r.Deliveries
+		var deliveries, answers <-chan struct{}
+		if wants && !r.halted && !r.retryDue && !r.shelfDue && r.pendingBytes < maxPendingBytes && pending < maxPendingMessages {
+			deliveries = r.deliveries()
+		}
+		if !r.halted || len(r.flying) > 0 {
+			answers = r.out.Ready()
 		}
 		select {
-		case d, open := <-deliveries:
-			if !open {
-				r.Deliveries = nil
-			} else {
-				err = r.take(&d)
-			}
-		case <-confirmed:
+		case <-deliveries:
+			err = r.takeNext()
+		case <-answers:
 			err = r.settle()
 		case <-r.retry:
-			r.retry, r.retryDue = nil, true
-		case <-broken:
-			err = r.out.failure()
-		case reason := <-r.sourceClosed:
-			err = sourceFailure(reason)
+			r.retry = nil
+			r.retryDue = true
+		case <-r.in.Done():
+			err = sourceFailure(r.in.Err())
 		case <-stop:
 			stop = nil
+			r.stopping = true
 		}
 	}
 	return err
 }
 
-func sourceFailure(reason *amqp091.Error) error {
-	return fmt.Errorf("the source closed: %w", cmp.Or(reason, amqp091.ErrClosed))
+func sourceFailure(reason error) error { return fmt.Errorf("the source closed: %w", reason) }
+
+// room returns how many deliveries may be taken beside the pending ones.
+func (r *run) room(pending int) int64 {
+	if r.Left == nil {
+		return maxPendingMessages
+	}
+	return r.Left() - int64(pending)
 }
 
-func (r *run) sourceEnd() error {
-	if r.Source.IsClosed() {
-		return sourceFailure(<-r.sourceClosed)
+// deliveries is ready when next may have one.
+func (r *run) deliveries() <-chan struct{} {
+	if len(r.putBack) > 0 {
+		return alwaysReady
 	}
-	return ErrSourceEnded
+	return r.in.Ready()
 }
 
-func (r *run) take(d *amqp091.Delivery) error {
-	r.taken(len(d.Body))
-	f := &flight{Message: Unchanged(d), tag: d.DeliveryTag}
-	if r.Route != nil && !r.Route(d, &f.Message) {
-		return r.ack(f.tag, false)
+// next does not wait. It also notes the end of a consumer.
+func (r *run) next() (d client.Event, found bool) {
+	if len(r.putBack) > 0 {
+		d = r.putBack[0]
+		r.putBack[0] = client.Event{}
+		r.putBack = r.putBack[1:]
+		return d, true
 	}
-	r.pendingBytes += len(f.Body)
+	d, _, _ = r.in.Poll() // the loop watches for the channel's end
+	switch d.Method.(type) {
+	case *amqp.BasicCancel:
+		r.ended = true
+	case *amqp.BasicCancelOk:
+		if r.Cancelled == nil {
+			r.ended = true
+		} else {
+			r.Cancelled <- struct{}{}
+		}
+	}
+	return d, d.Tag != 0
+}
+
+func (r *run) takeNext() error {
+	d, found := r.next()
+	if !found {
+		return nil
+	}
+	if r.isWorn(&d) {
+		r.putBack = slices.Insert(r.putBack, 0, d)
+		r.shelfDue = true
+		return nil
+	}
+	if r.Shelf.widen() {
+		r.stopping = true
+		r.result = ErrAgain
+	}
+	if r.fromShelf {
+		unwrap(&d)
+	}
+	return r.forward(&flight{delivery: d, out: d.Message})
+}
+
+func (r *run) forward(f *flight) error {
+	if !r.Route(&f.delivery, &f.out) {
+		return r.ack(f.delivery.Tag, false)
+	}
+	r.pendingBytes += sizeOf(&f.delivery.Message)
 	switch {
 	case r.Mode == spec.NoAck:
-		return cmp.Or(r.finish(f), r.out.publish(f, false))
+		return cmp.Or(r.finish(f), r.sendUnconfirmed(f))
 	case r.Mode == spec.OnPublish:
-		if err := r.out.publish(f, false); err != nil {
+		if err := r.sendUnconfirmed(f); err != nil {
 			return err
 		}
 		return r.finish(f)
-	case len(r.stuck) > 0 && r.stuck[f.route()]:
+	case len(r.stuck) > 0 && r.stuck[routeOf(&f.out)]:
 		r.held = append(r.held, f)
-	case r.out.publish(f, r.Mandatory) == nil:
-		r.flying = append(r.flying, f)
-	default:
+		return nil
+	}
+	r.out.send(f, r.Mandatory)
+	if f.fate != unanswered {
 		return r.hold(f)
+	}
+	r.flying = append(r.flying, f)
+	return nil
+}
+
+// sendUnconfirmed loses what the target cannot take, as those modes do.
+func (r *run) sendUnconfirmed(f *flight) error {
+	_, err := r.out.Publish(&f.out, false)
+	if errors.Is(err, client.ErrPropertiesTooLarge) {
+		r.Meter.OnRefusal("a message is lost: " + err.Error())
+	} else if err != nil {
+		return r.out.failure()
 	}
 	return nil
 }
 
 // settle deals with the oldest messages whose fate is known.
 func (r *run) settle() error {
+	r.out.poll()
+	if len(r.flying) == 0 && r.out.Err() != nil {
+		return r.out.failure()
+	}
 	known := 0
-	for known < len(r.flying) && isDone(r.flying[known].confirm.Done()) {
+	allConfirmed := true
+	for known < len(r.flying) && r.flying[known].fate != unanswered {
+		allConfirmed = allConfirmed && r.flying[known].fate == confirmed
 		known++
 	}
-	r.out.markReturned(r.flying) // only now, as a return comes before its confirm
 	batch := r.flying[:known]
 	r.flying = r.flying[known:]
 	defer clear(batch)
-	if len(r.held) == 0 && !slices.ContainsFunc(batch, (*flight).refused) {
-		if err := r.ack(batch[known-1].tag, true); err != nil {
+	if known > 0 && allConfirmed && len(r.held) == 0 {
+		if err := r.ack(batch[known-1].delivery.Tag, true); err != nil {
 			return err
 		}
 		for _, f := range batch {
@@ -198,30 +266,22 @@ func (r *run) settle() error {
 		return nil
 	}
 	for _, f := range batch {
-		next := r.finish
-		if f.refused() {
-			next = r.hold
-		}
-		if err := next(f); err != nil {
+		if err := r.finishOrHold(f); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (f *flight) refused() bool { return f.confirm == nil || !f.confirm.Acked() || f.returned }
-
-func isDone(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
+func (r *run) finishOrHold(f *flight) error {
+	if f.fate == confirmed {
+		return r.finish(f)
 	}
+	return r.hold(f)
 }
 
 func (r *run) finish(f *flight) error {
-	err := r.ack(f.tag, false)
+	err := r.ack(f.delivery.Tag, false)
 	if err == nil {
 		r.count(f)
 	}
@@ -229,70 +289,84 @@ func (r *run) finish(f *flight) error {
 }
 
 func (r *run) ack(tag uint64, multiple bool) error {
-	if r.Source.Ack(tag, multiple) != nil {
-		return sourceFailure(<-r.sourceClosed) // the library closes a channel that it cannot write to
+	if err := r.in.Send(&amqp.BasicAck{DeliveryTag: tag, Multiple: multiple}); err != nil {
+		return sourceFailure(err)
 	}
 	return nil
 }
 
 func (r *run) count(f *flight) {
-	r.pendingBytes -= len(f.Body)
-	if r.Meter.forwarded.Add(1); r.Settled != nil {
-		r.Settled(&f.Message)
+	r.pendingBytes -= sizeOf(&f.delivery.Message)
+	r.Meter.forwarded.Add(1)
+	if r.Settled != nil {
+		r.Settled(&f.delivery)
 	}
 }
 
 // hold keeps a message that the target did not take, unless the target is gone.
 func (r *run) hold(f *flight) error {
-	var reason string
-	switch {
-	case f.confirm == nil || r.out.IsClosed():
-		err := r.out.failure()
-		if r.Target.IsClosed() {
-			return err
+	way := routeOf(&f.out)
+	switch f.fate {
+	case cutOff:
+		if r.Target.Err() != nil {
+			return r.out.failure()
 		}
-		reason, r.halted = err.Error(), true
-	case f.returned:
-		reason = fmt.Sprintf("the target has no route for %s", f.route())
+		r.halted = true
+		r.Meter.refuse(r.out.failure().Error())
+	case returned:
+		r.Meter.refuse(fmt.Sprintf("the target has no route for %s", way))
+	case unsendable:
+		r.Meter.refuse(fmt.Sprintf("a message for %s has %d bytes of properties, which is too many for the target's frame_max", way, len(f.out.Properties)))
 	default:
-		reason = fmt.Sprintf("the target rejected a message for %s: a queue may be full", f.route())
+		r.Meter.refuse(fmt.Sprintf("the target rejected a message for %s: a queue may be full", way))
 	}
-	r.Meter.refuse(reason)
-	r.held, r.stuck[f.route()] = append(r.held, f), true
+	r.held = append(r.held, f)
+	r.stuck[way] = true
 	if r.retry == nil && !r.retryDue {
 		r.retry = time.After(r.retryWait)
 	}
 	return nil
 }
 
-// retryHeld sends one message at a time, which keeps their order and shows which is at fault.
-func (r *run) retryHeld(ctx context.Context) error {
-	if r.out.IsClosed() {
-		out, err := openOutlet(r.Target, true)
+// release returns the held messages in their order, and leaves an open outlet. None may be flying.
+func (r *run) release() ([]*flight, error) {
+	if r.out.Err() != nil {
+		out, err := openOutlet(r.Target, r.Mode == spec.OnConfirm)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		r.out.close()
 		r.out = out
 	}
 	waiting := r.held
-	slices.SortFunc(waiting, func(a, b *flight) int { return cmp.Compare(a.tag, b.tag) })
-	r.held, r.halted, r.retryDue, r.retryWait = nil, false, false, min(2*r.retryWait, longestRetry)
+	slices.SortFunc(waiting, func(a, b *flight) int { return cmp.Compare(a.delivery.Tag, b.delivery.Tag) })
+	r.held = nil
+	r.halted = false
+	r.retry = nil
+	r.retryDue = false
 	clear(r.stuck)
-	for i, f := range waiting {
-		if r.halted || r.stuck[f.route()] || ctx.Err() != nil {
-			r.held, r.stuck[f.route()] = append(r.held, f), true
+	return waiting, nil
+}
+
+// retryHeld sends one message at a time, which keeps their order and shows which is at fault.
+func (r *run) retryHeld(ctx context.Context) error {
+	waiting, err := r.release()
+	if err != nil {
+		return err
+	}
+	r.retryWait = min(2*r.retryWait, longestRetry)
+	for _, f := range waiting {
+		way := routeOf(&f.out)
+		if r.halted || r.stuck[way] || ctx.Err() != nil {
+			r.held = append(r.held, f)
+			r.stuck[way] = true
 			continue
 		}
-		if r.out.publish(f, r.Mandatory) == nil {
-			<-f.confirm.Done()
-			r.out.markReturned(waiting[i : i+1])
+		r.out.send(f, r.Mandatory)
+		r.out.awaitAll()
+		if f.fate == confirmed {
+			r.retryWait = firstRetry
 		}
-		next := r.hold
-		if !f.refused() {
-			next, r.retryWait = r.finish, firstRetry
-		}
-		if err := next(f); err != nil {
+		if err := r.finishOrHold(f); err != nil {
 			return err
 		}
 	}

@@ -1,7 +1,9 @@
 package shovel_test
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -16,10 +18,17 @@ type network struct {
 	// slow can be locked to hold writes back.
 	slow        sync.RWMutex
 	dials, read atomic.Int64
+	// refused is an address that does not answer.
+	refused atomic.Value
+	// incognito keeps a Leveret from knowing the link for one, so it counts what comes back as RabbitMQ does.
+	incognito bool
 }
 
 func (n *network) use(c *broker.Config) {
 	c.DialLink = func(ctx context.Context, address string) (net.Conn, error) {
+		if n.refused.Load() == address {
+			return nil, errors.New("it does not answer")
+		}
 		sock, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 		if n.dials.Add(1); err != nil {
 			return nil, err
@@ -42,6 +51,9 @@ func (c *faultyConn) Write(p []byte) (int, error) {
 		return 0, c.broken()
 	}
 	c.out += int64(len(p))
+	if c.network.incognito {
+		p = bytes.Replace(p, []byte("\x06x-link"), []byte("\x06x-none"), 1)
+	}
 	return c.Conn.Write(p)
 }
 

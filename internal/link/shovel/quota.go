@@ -10,9 +10,11 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
-	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/amqp/client"
 	"github.com/leveret/leveret/internal/link"
+	"github.com/leveret/leveret/internal/link/dial"
 	"github.com/leveret/leveret/internal/link/pump"
 	"github.com/leveret/leveret/internal/link/spec"
 	"github.com/leveret/leveret/internal/topology"
@@ -37,7 +39,6 @@ type quota struct {
 	recent   []uint64
 	counted  int
 	doubtful map[uint64]int
-	digests  map[*pump.Message]uint64 // of what is in flight
 }
 
 func newQuota(t *topology.Topology, p topology.Parameter, deleteAfter int64) *quota {
@@ -58,30 +59,23 @@ func (q *quota) store(left int64) error {
 	return nil
 }
 
-func digest(d *amqp091.Delivery) uint64 {
-	return xxhash.Sum64(d.Body) ^ xxhash.Sum64String(d.MessageId+"\x00"+d.RoutingKey)
+func digest(d *client.Event) uint64 {
+	var p amqp.Properties
+	_ = p.Parse(d.Properties) // what is malformed has no id
+	return xxhash.Sum64(d.Body) ^ xxhash.Sum64String(string(p.MessageID)+"\x00"+d.RoutingKey)
 }
 
-// attach has a pump take no more than is left.
-func (q *quota) attach(p *pump.Pump) {
-	route := p.Route
-	q.recent, q.counted, q.digests = q.recent[:0], 0, map[*pump.Message]uint64{}
-	p.Wants = func() bool { return int64(len(q.digests)) < q.left.Load() }
-	p.Route = func(d *amqp091.Delivery, m *pump.Message) bool {
-		sum := digest(d)
-		if q.digests[m] = sum; d.Redelivered && q.doubtful[sum] > 0 {
-			q.doubtful[sum]--
-			q.left.Add(1)
-		}
-		return route(d, m)
+// settled counts a message that is moved.
+func (q *quota) settled(d *client.Event) {
+	sum := digest(d)
+	if len(q.recent) < maxRecent {
+		q.recent = append(q.recent, 0)
 	}
-	p.Settled = func(m *pump.Message) {
-		if len(q.recent) < maxRecent {
-			q.recent = append(q.recent, 0)
-		}
-		q.recent[q.counted%maxRecent] = q.digests[m]
-		delete(q.digests, m)
-		q.counted++
+	q.recent[q.counted%maxRecent] = sum
+	q.counted++
+	if d.Redelivered && q.doubtful[sum] > 0 {
+		q.doubtful[sum]--
+	} else if q.left.Load() > 0 {
 		q.left.Add(-1)
 	}
 }
@@ -95,27 +89,39 @@ func (q *quota) doubtRecent() {
 	}
 }
 
-func (t *task) runQuota(ctx context.Context, r *link.Run, p pump.Pump, queue amqp091.Queue) error {
+// runQuota has the pump take no more than is left.
+func (t *task) runQuota(ctx context.Context, r *link.Run, p pump.Pump, queue string) error {
 	q := t.quota
-	if q.left.CompareAndSwap(spec.QueueLength, int64(queue.Messages)) {
-		if err := q.store(q.left.Load()); err != nil || queue.Messages == 0 {
+	if q.left.Load() == spec.QueueLength {
+		state, err := p.Source.Inspect(queue)
+		if err != nil {
+			return fmt.Errorf("at the source: %w", err)
+		}
+		q.left.Store(int64(state.MessageCount))
+		if err := q.store(q.left.Load()); err != nil || state.MessageCount == 0 {
 			return err
 		}
 	}
-	if err := t.consume(&p, queue.Name, q.left.Load()); err != nil {
+	if q.left.Load() == 0 {
+		return q.store(0)
+	}
+	in, err := t.consume(p, queue, q.left.Load())
+	if err != nil {
 		return err
 	}
-	q.attach(&p)
+	p.Left = q.left.Load
 	r.Running()
 	var watching sync.WaitGroup
 	var emptied bool
 	watch, stopWatching := context.WithCancel(ctx)
-	watching.Go(func() { emptied = t.watchQuota(watch, r, p, queue.Name) })
-	err := p.Run(ctx)
+	watching.Go(func() { emptied = t.watchQuota(watch, r, p.Source, in, queue) })
+	err = p.Run(ctx, in)
 	stopWatching()
-	if p.From.Close() != nil {
+	if p.Source.Close() != nil {
 		q.doubtRecent()
 	}
+	q.recent = q.recent[:0]
+	q.counted = 0
 	if watching.Wait(); emptied && errors.Is(err, pump.ErrSourceEnded) {
 		q.left.Store(0)
 		err = nil
@@ -129,19 +135,19 @@ func (t *task) runQuota(ctx context.Context, r *link.Run, p pump.Pump, queue amq
 // watchQuota stores the count an interval late, by when the source has the
 // acknowledgements safe. It cancels the consumer of a queue-length shovel that
 // finds the queue empty, since what has expired or gone to others will never come.
-func (t *task) watchQuota(ctx context.Context, r *link.Run, p pump.Pump, queue string) (emptied bool) {
+func (t *task) watchQuota(ctx context.Context, r *link.Run, source *dial.Conn, in *client.Channel, queue string) (emptied bool) {
 	q := t.quota
-	ch, err := p.From.Channel()
+	ch, err := source.Channel()
 	for stored, earlier := q.left.Load(), q.left.Load(); err == nil; {
-		var state amqp091.Queue
-		if state, err = ch.QueueDeclarePassive(queue, false, false, false, false, nil); err != nil {
+		var state *amqp.QueueDeclareOk
+		if state, err = ch.DeclareQueue(&amqp.QueueDeclare{Queue: queue, Passive: true}); err != nil {
 			break
 		}
-		r.SetLag(int64(state.Messages))
+		r.SetLag(int64(state.MessageCount))
 		r.SetDetail("remaining", fmt.Sprint(q.left.Load()))
 		// Another consumer may be this link's last connection, whose messages will come back.
-		if t.DeleteAfter == spec.QueueLength && state.Messages == 0 && state.Consumers == 1 {
-			_ = p.Source.Cancel(t.consumerTag(), false) // if it fails, so does the pump
+		if t.DeleteAfter == spec.QueueLength && state.MessageCount == 0 && state.ConsumerCount == 1 {
+			_ = in.Send(&amqp.BasicCancel{ConsumerTag: t.consumerTag()}) // if it fails, so does the pump
 			return true
 		}
 		select {

@@ -1,11 +1,10 @@
 package shovel
 
 import (
-	"maps"
 	"time"
 
-	"github.com/rabbitmq/amqp091-go"
-
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/amqp/client"
 	"github.com/leveret/leveret/internal/link/pump"
 	"github.com/leveret/leveret/internal/link/spec"
 )
@@ -13,83 +12,96 @@ import (
 const forwardHeader, timestampHeader = "x-shovelled", "x-shovelled-timestamp"
 
 // router returns what the settings do to each message.
-func (t *task) router(source, target spec.URI) func(*amqp091.Delivery, *pump.Message) bool {
+func (t *task) router(source, target spec.URI) func(*client.Event, *client.Message) bool {
 	hop := t.hop(source, target)
-	return func(_ *amqp091.Delivery, m *pump.Message) bool {
+	edits := len(t.Properties) > 0 || t.AddForwardHeaders || t.AddTimestamp
+	edit := func(p *amqp.Properties) {
+		for name, value := range t.Properties {
+			setProperty(p, name, value)
+		}
+		if t.AddForwardHeaders {
+			earlier, _ := pump.Header(p, forwardHeader).([]any)
+			pump.SetHeader(p, forwardHeader, append([]any{hop}, earlier...))
+		}
+		if t.AddTimestamp {
+			pump.SetHeader(p, timestampHeader, time.Now().Unix())
+		}
+	}
+	return func(_ *client.Event, m *client.Message) bool {
 		if t.Target.HasExchange {
 			m.Exchange = t.Target.Exchange
 		}
 		if t.Target.Queue != "" {
-			m.Exchange, m.Key = "", t.Target.Queue
+			m.Exchange, m.RoutingKey = "", t.Target.Queue
 		} else if t.Target.HasKey {
-			m.Key = t.Target.Key
+			m.RoutingKey = t.Target.Key
 		}
-		for name, value := range t.Properties {
-			setProperty(&m.Publishing, name, value)
-		}
-		if t.AddForwardHeaders || t.AddTimestamp {
-			own := m.Headers
-			m.Headers = make(amqp091.Table, len(own)+2)
-			maps.Copy(m.Headers, own)
-		}
-		if t.AddForwardHeaders {
-			earlier, _ := m.Headers[forwardHeader].([]any)
-			m.Headers[forwardHeader] = append([]any{hop}, earlier...)
-		}
-		if t.AddTimestamp {
-			m.Headers[timestampHeader] = time.Now().Unix()
+		if edits {
+			pump.Edit(m, edit)
 		}
 		return true
 	}
 }
 
 // hop is this shovel's entry in forwardHeader.
-func (t *task) hop(source, target spec.URI) amqp091.Table {
-	hop := amqp091.Table{
-		"shovelled-by": t.clusterName(), "shovel-type": "dynamic", "shovel-name": t.parameter.Name, "shovel-vhost": t.parameter.VHost,
-		"src-uri": source.String(), "dest-uri": target.String(),
+func (t *task) hop(source, target spec.URI) amqp.Table {
+	hop := amqp.Table{
+		{Name: "shovelled-by", Value: t.clusterName()},
+		{Name: "shovel-type", Value: "dynamic"},
+		{Name: "shovel-name", Value: t.parameter.Name},
+		{Name: "shovel-vhost", Value: t.parameter.VHost},
+		{Name: "src-uri", Value: source.String()},
+		{Name: "dest-uri", Value: target.String()},
 	}
 	for side, e := range map[string]spec.End{"src": t.Source, "dest": t.Target} {
 		if e.Queue != "" {
-			hop[side+"-queue"] = e.Queue
+			hop = hop.With(side+"-queue", e.Queue)
 		}
 		if e.HasExchange {
-			hop[side+"-exchange"] = e.Exchange
+			hop = hop.With(side+"-exchange", e.Exchange)
 		}
 		if e.HasKey {
-			hop[side+"-exchange-key"] = e.Key
+			hop = hop.With(side+"-exchange-key", e.Key)
 		}
 	}
-	return hop
+	return hop.Sorted()
 }
 
-func setProperty(p *amqp091.Publishing, name string, value any) {
+// setProperty removes a property whose value is empty, or a delivery mode or priority of 0.
+func setProperty(p *amqp.Properties, name string, value any) {
 	text, _ := value.(string)
 	number, _ := value.(int64)
+	var flag amqp.PropertyFlags
 	switch name {
 	case "content_type":
-		p.ContentType = text
+		flag, p.ContentType = amqp.HasContentType, []byte(text)
 	case "content_encoding":
-		p.ContentEncoding = text
+		flag, p.ContentEncoding = amqp.HasContentEncoding, []byte(text)
 	case "correlation_id":
-		p.CorrelationId = text
+		flag, p.CorrelationID = amqp.HasCorrelationID, []byte(text)
 	case "reply_to":
-		p.ReplyTo = text
+		flag, p.ReplyTo = amqp.HasReplyTo, []byte(text)
 	case "expiration":
-		p.Expiration = text
+		flag, p.Expiration = amqp.HasExpiration, []byte(text)
 	case "message_id":
-		p.MessageId = text
+		flag, p.MessageID = amqp.HasMessageID, []byte(text)
 	case "type":
-		p.Type = text
+		flag, p.Type = amqp.HasType, []byte(text)
 	case "user_id":
-		p.UserId = text
+		flag, p.UserID = amqp.HasUserID, []byte(text)
 	case "app_id":
-		p.AppId = text
+		flag, p.AppID = amqp.HasAppID, []byte(text)
+	case "cluster_id":
+		flag, p.ClusterID = amqp.HasClusterID, []byte(text)
 	case "delivery_mode":
-		p.DeliveryMode = uint8(number)
+		flag, p.DeliveryMode = amqp.HasDeliveryMode, uint8(number)
 	case "priority":
-		p.Priority = uint8(number)
+		flag, p.Priority = amqp.HasPriority, uint8(number)
 	case "timestamp":
-		p.Timestamp = time.Unix(number, 0)
+		flag, p.Timestamp = amqp.HasTimestamp, uint64(number)
+	}
+	p.Present |= flag
+	if text == "" && number == 0 && flag != amqp.HasTimestamp {
+		p.Present &^= flag
 	}
 }

@@ -5,22 +5,18 @@ package shovel
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
+	"errors"
 	"fmt"
 	"math"
-	"time"
 
-	"github.com/rabbitmq/amqp091-go"
-
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/amqp/client"
 	"github.com/leveret/leveret/internal/link"
 	"github.com/leveret/leveret/internal/link/dial"
 	"github.com/leveret/leveret/internal/link/pump"
 	"github.com/leveret/leveret/internal/link/spec"
 	"github.com/leveret/leveret/internal/topology"
 )
-
-// bufferExpiry ends the queue of a shovel from an exchange that was removed while it could not delete that.
-const bufferExpiry = 24 * time.Hour
 
 // Kind returns a topology's shovels. The cluster's name goes into their forwarding headers.
 func Kind(t *topology.Topology, clusterName func() string) link.Kind {
@@ -38,7 +34,7 @@ func describe(t *topology.Topology, p topology.Parameter, clusterName func() str
 	settings, invalid := spec.ParseShovel(p.Value)
 	s := link.Spec{
 		ID: link.ID{Kind: link.Shovel, VHost: p.VHost, Name: p.Name}, Settings: fmt.Sprint(p.Revision), Paused: p.Paused,
-		ReconnectDelay: settings.ReconnectDelay, Details: map[string]string{"ack_mode": string(settings.AckMode)},
+		ReconnectDelay: settings.ReconnectDelay, HasBuffer: settings.Source.HasExchange, Details: map[string]string{"ack_mode": string(settings.AckMode)},
 	}
 	for side, e := range map[string]spec.End{"src": settings.Source, "dest": settings.Target} {
 		if s.Details[side+"_protocol"] = e.Protocol; len(e.URIs) > 0 {
@@ -67,8 +63,7 @@ type task struct {
 	parameter   topology.Parameter
 	clusterName func() string
 	quota       *quota // nil if the shovel goes on for ever
-	// buffer is the durable queue that the task has declared for its source exchange.
-	buffer string
+	stream      stream
 }
 
 // Run consumes last, so that a target which is down costs no message a delivery.
@@ -76,107 +71,96 @@ func (t *task) Run(ctx context.Context, r *link.Run) error {
 	if t.invalid != nil {
 		return t.invalid
 	}
-	if t.quota != nil && t.quota.left.Load() == 0 {
+	if t.quota != nil && t.quota.left.Load() == 0 && len(r.FormerBuffers()) == 0 {
 		return t.quota.store(0)
 	}
 	source, err := r.Dial(ctx, "src_uri", t.Source.URIs)
 	if err != nil {
 		return err
 	}
-	queue, err := t.sourceQueue(source)
+	queue, err := t.sourceQueue(r, source)
 	if err != nil {
 		return fmt.Errorf("at the source: %w", err)
 	}
-	r.SetLag(int64(queue.Messages))
+	r.SetLag(int64(queue.MessageCount))
+	if err := t.findPosition(r, source, queue); err != nil {
+		return fmt.Errorf("at the source: %w", err)
+	}
 	target, err := r.Dial(ctx, "dest_uri", t.Target.URIs)
 	if err != nil {
 		return err
 	}
-	if t.Target.Queue != "" {
-		if _, err := ensureQueue(target, t.Target); err != nil {
-			return fmt.Errorf("at the target: %w", err)
+	if err := t.prepareTarget(r, source, target); err != nil {
+		return err
+	}
+	from := func(source *dial.Conn) pump.Pump {
+		p := r.Pump(source, target, t.AckMode)
+		p.Mandatory = true
+		p.Route = t.router(source.URI, target.URI)
+		if t.quota != nil {
+			p.Settled = t.quota.settled
 		}
+		return p
 	}
-	p := pump.Pump{From: source, Target: target, Mode: t.AckMode, Mandatory: true, Route: t.router(source.URI, target.URI), Meter: r.Meter()}
+	ctx, err = r.CatchUp(ctx, source, t.prefetch(), from)
+	if err != nil {
+		return err
+	}
+	p := from(source)
+	if t.stream.position != nil {
+		defer t.stream.follow(r, &p)()
+	}
 	if t.quota != nil {
-		return t.runQuota(ctx, r, p, queue)
+		return t.runQuota(ctx, r, p, queue.Queue)
 	}
-	if err := t.consume(&p, queue.Name, math.MaxInt64); err != nil {
+	in, err := t.consume(p, queue.Queue, math.MaxInt64)
+	if err != nil {
 		return err
 	}
 	r.Running()
-	r.WatchLag(ctx, source, queue.Name)
-	return p.Run(ctx)
+	r.WatchLag(ctx, source, queue.Queue)
+	err = p.Run(ctx, in)
+	if errors.Is(err, pump.ErrSourceEnded) {
+		t.stream.isNone = false // it may be declared anew
+	}
+	return err
 }
 
-func (t *task) consumerTag() string { return cmp.Or(t.ConsumerName, "shovel") }
-
-// consume has a prefetch in every mode, as nothing else bounds what waits here.
-func (t *task) consume(p *pump.Pump, queue string, most int64) (err error) {
-	if p.Source, err = p.From.ConsumingChannel(int(min(int64(cmp.Or(t.Prefetch, math.MaxUint16)), most))); err == nil {
-		p.Deliveries, err = p.Source.Consume(queue, t.consumerTag(), false, false, false, false, dial.Table(t.ConsumerArguments))
+func (t *task) prepareTarget(r *link.Run, source, target *dial.Conn) error {
+	// Two addresses may lead to one broker, which could not be seen when the shovel was set.
+	if r.Stores() && t.NamesItsSource() && source.Broker() == target.Broker() {
+		if same, sure := source.IsSameVHost(target, t.Source.Queue); same && sure {
+			return spec.ErrFeedsItself
+		}
 	}
-	if err != nil {
-		return fmt.Errorf("cannot consume at the source: %w", err)
+	if t.Target.Queue == "" {
+		return nil
+	}
+	if _, err := ensureQueue(target, t.Target); err != nil {
+		return fmt.Errorf("at the target: %w", err)
 	}
 	return nil
 }
 
+func (t *task) consumerTag() string { return cmp.Or(t.ConsumerName, "shovel") }
+
+// prefetch is set in every mode, as all acknowledge.
+func (t *task) prefetch() int { return cmp.Or(t.Prefetch, math.MaxUint16) }
+
+func (t *task) consume(p pump.Pump, queue string, most int64) (*client.Channel, error) {
+	request := &amqp.BasicConsume{Queue: queue, ConsumerTag: t.consumerTag(), Arguments: t.stream.arguments(t.ConsumerArguments)}
+	in, err := p.Source.Consume(request, p.Shelf.Prefetch(int(min(int64(t.prefetch()), most))))
+	if err != nil {
+		return nil, fmt.Errorf("cannot consume at the source: %w", err)
+	}
+	return in, nil
+}
+
 // ensureQueue takes a queue that is there as it is.
-func ensureQueue(c *dial.Conn, e spec.End) (amqp091.Queue, error) {
+func ensureQueue(c *dial.Conn, e spec.End) (*amqp.QueueDeclareOk, error) {
 	q, err := c.Inspect(e.Queue)
-	if e.Predeclared || !dial.RefusedWith(err, amqp091.NotFound) {
+	if e.Predeclared || !dial.IsMissing(err) {
 		return q, err
 	}
-	err = c.Request(func(ch *amqp091.Channel) (err error) {
-		q, err = ch.QueueDeclare(e.Queue, true, false, false, false, dial.Table(e.QueueArguments))
-		return err
-	})
-	return q, err
-}
-
-// sourceQueue gives an exchange a durable queue, so that nothing is lost while
-// the link is down. A user who may not declare that gets RabbitMQ's exclusive one.
-func (t *task) sourceQueue(c *dial.Conn) (amqp091.Queue, error) {
-	e := t.Source
-	if !e.HasExchange {
-		return ensureQueue(c, e)
-	}
-	e.Queue, e.Predeclared = t.bufferName(e), false
-	if _, has := e.QueueArguments.Get("x-expires"); !has {
-		e.QueueArguments = e.QueueArguments.With("x-expires", bufferExpiry.Milliseconds())
-	}
-	q, err := ensureQueue(c, e)
-	if err == nil {
-		t.buffer = q.Name
-	} else if dial.RefusedWith(err, amqp091.AccessRefused) {
-		err = c.Request(func(ch *amqp091.Channel) (err error) {
-			q, err = ch.QueueDeclare("", false, false, true, false, nil)
-			return err
-		})
-	}
-	if err != nil {
-		return q, err
-	}
-	return q, c.Request(func(ch *amqp091.Channel) error { return ch.QueueBind(q.Name, e.Key, e.Exchange, false, nil) })
-}
-
-// bufferName differs for each cluster, shovel and binding.
-func (t *task) bufferName(e spec.End) string {
-	p := t.parameter
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q", []string{t.topology.GlobalText(topology.ClusterID), p.VHost, p.Name, e.Exchange, e.Key}))
-	return fmt.Sprintf("shovel: %.50s (%x)", p.Name, sum[:8])
-}
-
-// Cleanup deletes the buffer, unless the shovel's new settings go on with it.
-func (t *task) Cleanup(ctx context.Context, r *link.Run) error {
-	value, _ := t.topology.Parameter(t.parameter.VHost, spec.Shovel, t.parameter.Name)
-	if next, err := spec.ParseShovel(value); t.buffer == "" || err == nil && next.Source.HasExchange && t.bufferName(next.Source) == t.buffer {
-		return nil
-	}
-	source, err := r.Dial(ctx, "", t.Source.URIs)
-	if err != nil {
-		return err
-	}
-	return source.DeleteQueue(t.buffer)
+	return c.Declare(&amqp.QueueDeclare{Queue: e.Queue, Durable: true, Arguments: e.QueueArguments})
 }

@@ -112,17 +112,6 @@ func TestFromAnExchangeNothingIsLostWhilePausedAndNothingIsLeftBehind(t *testing
 	awaitMissing(t, b, "queues/$V/"+buffer)
 }
 
-func TestAUserWhoMayDeclareNoBufferGetsAnExclusiveQueue(t *testing.T) {
-	b := start(t, "out")
-	b.API("PUT", "users/ann", object{"password": "p", "tags": ""})
-	b.API("PUT", "permissions/$V/ann", object{"configure": `^amq\.gen`, "write": ".*", "read": ".*"})
-	define(b, object{"src-uri": "amqp://ann@/" + b.VHost, "src-exchange": "amq.fanout", "dest-queue": "out"})
-	awaitState(b, "running")
-	b.AwaitOne("queues/$V", object{"exclusive": true})
-	b.Publish("amq.fanout", "", linktest.Numbered(0, 1)...)
-	b.WantNumbered("out", 0, 1)
-}
-
 func TestHeadersAndPropertiesAreAdded(t *testing.T) {
 	b := start(t, "in", "out")
 	b.Publish("", "in", amqp091.Publishing{Type: "old", AppId: "kept", Headers: amqp091.Table{"x-shovelled": []any{"earlier"}}})

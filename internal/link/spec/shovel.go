@@ -75,6 +75,18 @@ func ParseShovel(value string) (ShovelSettings, error) {
 	return s, f.err
 }
 
+// ErrFeedsItself is the error for a shovel from a queue to that queue.
+var ErrFeedsItself = errors.New("the shovel's source and target are the same queue")
+
+// NamesItsSource reports whether the target is the source queue, should the two be in one vhost.
+func (s ShovelSettings) NamesItsSource() bool {
+	queue := s.Target.Queue
+	if s.Target.HasExchange && s.Target.Exchange == "" {
+		queue = s.Target.Key
+	}
+	return queue != "" && queue == s.Source.Queue
+}
+
 func (f *Fields) end(side string) (e End) {
 	e.Protocol, e.URIs = f.OneOf(side+"-protocol", "amqp091", "local"), f.URIs(side+"-uri")
 	for i, u := range e.URIs {
@@ -118,7 +130,7 @@ func (f *Fields) properties() map[string]any {
 		return nil
 	}
 	inner, all := Read(string(value)), map[string]any{}
-	for _, name := range []string{"content_type", "content_encoding", "correlation_id", "reply_to", "expiration", "message_id", "type", "user_id", "app_id"} {
+	for _, name := range []string{"content_type", "content_encoding", "correlation_id", "reply_to", "expiration", "message_id", "type", "user_id", "app_id", "cluster_id"} {
 		if text, given := inner.Text(name); given {
 			all[name] = text
 		}
@@ -136,7 +148,6 @@ func (f *Fields) properties() map[string]any {
 			inner.Fail("expiration", "must be a string of milliseconds")
 		}
 	}
-	inner.Text("cluster_id") // the client library cannot send it
 	if err := inner.Done(); err != nil {
 		f.Fail(key, "is not valid: %w", err)
 	}

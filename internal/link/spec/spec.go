@@ -40,6 +40,19 @@ func Check(component, value string) (err error) {
 	return err
 }
 
+// CheckNew returns what is wrong with a value that Check accepts, and that may no
+// longer be set. Check cannot say it: members of any release must agree on that.
+func CheckNew(component, value string) error {
+	if component != Shovel {
+		return nil
+	}
+	s, err := ParseShovel(value)
+	if err == nil && s.NamesItsSource() && ShareAddress(s.Source.URIs, s.Target.URIs) {
+		return ErrFeedsItself
+	}
+	return nil
+}
+
 // URIs returns all that the links of a parameter in a vhost would connect to.
 func URIs(vhost, component, value string) []URI {
 	switch component {

@@ -7,6 +7,7 @@ import (
 	"math"
 	"net"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -56,6 +57,13 @@ func Local(vhost string) URI {
 
 // InProcess reports whether the URI means this broker.
 func (u URI) InProcess() bool { return u.Host == "" }
+
+// ShareAddress reports whether two lists both name one vhost at one address.
+func ShareAddress(a, b []URI) bool {
+	return slices.ContainsFunc(a, func(u URI) bool {
+		return slices.ContainsFunc(b, func(v URI) bool { return u.Host == v.Host && u.VHost == v.VHost })
+	})
+}
 
 // String leaves out the credentials, and the query, which can hold a key's password.
 func (u URI) String() string { return u.shown }

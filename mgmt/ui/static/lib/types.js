@@ -142,8 +142,8 @@
 
 /**
  * @typedef {{
- *   vhost: string, name: string, node: string, state: 'starting' | 'running' | 'blocked' | 'terminated' | 'paused', error: string, error_at?: string,
- *   forwarded: number, lag: number, rate: number, details: Record<string, string>
+ *   vhost: string, name: string, node: string, state: 'starting' | 'running' | 'blocked' | 'terminated' | 'paused' | 'deleting',
+ *   error: string, error_at?: string, forwarded: number, lag: number, rate: number, details: Record<string, string>
  * }} LinkStatus
  */
 

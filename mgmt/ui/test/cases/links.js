@@ -75,6 +75,24 @@ scenario('a shovel is added, repaired, paused, restarted and deleted', async (to
   await api('DELETE', 'users/linker');
 });
 
+scenario('deleting a shovel with a backlog says how many messages go, and needs that confirmed', async ({ api, dialog, main, vhost, connect, open, press, finish }) => {
+  const [uri, parameter] = [path`amqp:///${vhost}`, path`parameters/shovel/${vhost}/tap`];
+  await api('PUT', parameter, { value: { 'src-uri': uri, 'src-exchange': 'amq.fanout', 'dest-uri': uri, 'dest-queue': 'outbox' } });
+  await open('shovels');
+  await shows(main, 'running');
+  await press('Pause');
+  await shows(main, 'paused');
+  const channel = await connect('setup');
+  for (const body of ['a', 'b', 'c']) channel.publish('amq.fanout', '', Buffer.from(body));
+  await eventually(async () => assert.equal((await api('GET', `${parameter}/backlog`)).messages, 3));
+  await press('Delete');
+  await shows(dialog, '3 messages will be deleted');
+  assert.ok(await dialog.getByRole('button', { name: 'Delete shovel' }).isDisabled());
+  await dialog.getByLabel('Delete these messages').check();
+  await finish('Delete shovel');
+  await shows(main, 'There is no shovel');
+});
+
 scenario('an exchange is federated from an upstream in a set', async (tools) => {
   const { api, broker, page, dialog, vhost, connect, open, press, fill, finish, card, row, queue } = tools;
   await api('PUT', 'vhosts/far');

@@ -32,7 +32,7 @@ export function shovelsPage() {
     actions: [searchBox('Filter by name', param('q'), (q) => setParams({ q })), definitions && addButton('New shovel', () => edit())],
   }, h('section.card', definitions
     ? loaded(definitions, (all) => list(all.map((definition) => ({ ...definition, definition, status: byKey.get(keyOf(definition)) }))))
-    : statuses && loaded(statuses, (all) => list(all.map((status) => ({ ...status, status }))))));
+    : statuses && loaded(statuses, (all) => list(all.filter((status) => status.state !== 'deleting').map((status) => ({ ...status, status }))))));
 }
 
 /** @param {Shovel[]} shovels */
@@ -50,7 +50,9 @@ function list(shovels) {
       cell: ({ definition }) => definition && h('div.button-grid',
         controls(definition, 'shovel'),
         button('Edit', () => edit(definition), { class: 'small' }),
-        deleteButton(definition, 'shovel', 'What it has not moved stays in its source queue.')),
+        deleteButton(definition, 'shovel', 'src-exchange' in definition.value
+          ? 'Its queue at the source is deleted, with what waits there.'
+          : 'What it has not moved stays in its source queue.')),
     },
   ], shovels.filter((shovel) => shovel.name.toLowerCase().includes(filter)), {
     key: keyOf,

@@ -2,11 +2,12 @@
 
 import { path, request } from '../../lib/api.js';
 import { h } from '../../lib/dom.js';
-import { count, rate } from '../../lib/format.js';
-import { refresh } from '../../lib/live.js';
+import { count, plural, rate } from '../../lib/format.js';
+import { refresh, watch } from '../../lib/live.js';
 import { may } from '../../lib/session.js';
-import { attempt, confirmDanger, tell } from '../../parts/dialog.js';
-import { badge, button, muted, name, none, when } from '../../parts/layout.js';
+import { attempt, openDialog, tell } from '../../parts/dialog.js';
+import { checkbox } from '../../parts/form.js';
+import { badge, button, loaded, muted, name, none, notice, when } from '../../parts/layout.js';
 import { nodeLink } from '../../parts/links.js';
 import { countCell } from '../../parts/table.js';
 
@@ -14,7 +15,7 @@ import { countCell } from '../../parts/table.js';
 /** @import { LinkStatus, Parameter } from '../../lib/types.js' */
 
 /** @type {Record<LinkStatus['state'], import('../../parts/layout.js').Tone | ''>} */
-const tones = { starting: 'info', running: 'ok', blocked: 'warning', terminated: 'critical', paused: '' };
+const tones = { starting: 'info', running: 'ok', blocked: 'warning', terminated: 'critical', paused: '', deleting: 'warning' };
 
 /** The last error stays after a link has recovered, and is then dimmed. @param {LinkStatus} link */
 const state = (link) => [
@@ -62,10 +63,44 @@ export function controls(p, noun) {
   ];
 }
 
+/** @typedef {{ messages: number, uncounted: string, kept_queues: string[] }} Backlog */
+
+/** @param {Backlog} backlog */
+const losesMessages = (backlog) => backlog.messages > 0 || backlog.uncounted !== '';
+
+/** Says what goes with a link, and asks for that. @param {Backlog} backlog @param {{ accepted: boolean }} form */
+const backlogView = (backlog, form) => [
+  backlog.messages > 0 && notice('warning', `${plural(backlog.messages, 'message')} will be deleted`,
+    h('p', 'They wait at the source to be moved. Any that arrive there before the deletion go too.')),
+  backlog.uncounted !== '' && notice('warning', 'Messages that could not be counted will be deleted', h('p', name(backlog.uncounted))),
+  backlog.kept_queues.map((queue) => h('p', 'What it has taken and not moved stays in the queue ', h('strong', name(queue)), '.')),
+  losesMessages(backlog) && checkbox(form, 'accepted', 'Delete these messages'),
+];
+
 /** @param {Parameter} p @param {string} noun @param {string} consequence */
-export const deleteButton = (p, noun, consequence) => button('Delete', () => confirmDanger(`Delete ${noun}`,
-  () => [h('p', 'This deletes ', h('strong', name(p.name)), ' from vhost ', name(p.vhost), '.'), h('p', consequence)],
-  () => request('DELETE', parameterURL(p)).then(() => `The ${noun} ${p.name} is deleted.`)), { class: 'small danger' });
+function confirmDeletion(p, noun, consequence) {
+  const form = { accepted: false };
+  /** @type {import('../../lib/live.js').Resource<Backlog> | undefined} */
+  let backlog;
+  openDialog({
+    title: `Delete ${noun}?`,
+    action: `Delete ${noun}`,
+    danger: true,
+    body() {
+      backlog = watch(`${parameterURL(p)}/backlog`);
+      return [
+        h('p', 'This deletes ', h('strong', name(p.name)), ' from vhost ', name(p.vhost), '.'),
+        h('p', consequence),
+        loaded(backlog, (counted) => backlogView(counted, form)),
+      ];
+    },
+    ready: () => backlog?.data !== undefined && (form.accepted || !losesMessages(backlog.data)),
+    submit: () => request('DELETE', parameterURL(p)).then(() => `The ${noun} ${p.name} is deleted.`),
+  });
+}
+
+/** @param {Parameter} p @param {string} noun @param {string} consequence */
+export const deleteButton = (p, noun, consequence) => button('Delete', () => confirmDeletion(p, noun, consequence), { class: 'small danger' });
 
 export function whatIsHidden() {
   if (!may('monitoring')) return 'Seeing the state of links needs the tag monitoring.';

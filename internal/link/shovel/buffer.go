@@ -1,0 +1,99 @@
+package shovel
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/amqp/client"
+	"github.com/leveret/leveret/internal/link"
+	"github.com/leveret/leveret/internal/link/dial"
+	"github.com/leveret/leveret/internal/setting"
+	"github.com/leveret/leveret/internal/topology"
+)
+
+// firstExpiry is the x-expires of a buffer of the first release. A cluster at
+// level 1 still sets it, as that cannot remember to delete one.
+const firstExpiry = 24 * time.Hour
+
+const serverNamedPrefix = "amq.gen"
+
+// sourceQueue gives an exchange a durable queue, so that nothing is lost while the link is down.
+func (t *task) sourceQueue(r *link.Run, c *dial.Conn) (*amqp.QueueDeclareOk, error) {
+	if !t.Source.HasExchange {
+		return ensureQueue(c, t.Source)
+	}
+	if setting.TypeOf(t.Source.QueueArguments) == setting.Stream {
+		return nil, errors.New("the queue of a shovel from an exchange cannot be a stream")
+	}
+	q, err := t.namedBuffer(r, c)
+	if client.RefusedWith(err, amqp.AccessRefused) {
+		q, err = t.serverNamedBuffer(r, c)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := r.Use(t.buffer(c, q.Queue)); err != nil {
+		return nil, err
+	}
+	return q, c.Do(&amqp.QueueBind{Queue: q.Queue, Exchange: t.Source.Exchange, RoutingKey: t.Source.Key})
+}
+
+func (t *task) buffer(c *dial.Conn, queue string) link.Buffer {
+	return link.Buffer{Definition: t.parameter.Value, Broker: c.Broker(), Queues: []string{queue}, Exchange: t.Source.Exchange, Key: t.Source.Key}
+}
+
+func (t *task) namedBuffer(r *link.Run, c *dial.Conn) (*amqp.QueueDeclareOk, error) {
+	e := t.Source
+	e.Queue = t.bufferName()
+	e.Predeclared = false
+	if _, expires := e.QueueArguments.Get("x-expires"); expires {
+		return ensureQueue(c, e)
+	}
+	if !r.Stores() {
+		e.QueueArguments = e.QueueArguments.With("x-expires", firstExpiry.Milliseconds())
+		return ensureQueue(c, e)
+	}
+	// A queue's arguments cannot change, so one of the first release becomes a former buffer.
+	lasting := t.bufferName("lasting")
+	if !slices.ContainsFunc(r.Buffers(), func(b link.Buffer) bool { return b.Queues[0] == lasting }) {
+		_, err := c.Inspect(e.Queue)
+		if err == nil {
+			err = r.Use(t.buffer(c, e.Queue))
+		}
+		if err != nil && !dial.IsMissing(err) {
+			return nil, err
+		}
+	}
+	e.Queue = lasting
+	return ensureQueue(c, e)
+}
+
+// bufferName differs for each cluster, shovel and binding.
+func (t *task) bufferName(more ...string) string {
+	p := t.parameter
+	parts := []string{t.topology.GlobalText(topology.ClusterID), p.VHost, p.Name, t.Source.Exchange, t.Source.Key}
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q", append(parts, more...)))
+	return fmt.Sprintf("shovel: %.50s (%x)", p.Name, sum[:8])
+}
+
+// serverNamedBuffer is for a user who has only the rights that RabbitMQ's shovel needs.
+func (t *task) serverNamedBuffer(r *link.Run, c *dial.Conn) (*amqp.QueueDeclareOk, error) {
+	if !r.Stores() {
+		return c.Declare(&amqp.QueueDeclare{Exclusive: true})
+	}
+	for _, b := range slices.Backward(r.Buffers()) {
+		if strings.HasPrefix(b.Queues[0], serverNamedPrefix) && b.Exchange == t.Source.Exchange && b.Key == t.Source.Key {
+			q, err := c.Inspect(b.Queues[0])
+			if !dial.IsMissing(err) && !client.RefusedWith(err, amqp.ResourceLocked) {
+				return q, err
+			}
+		}
+	}
+	arguments := t.Source.QueueArguments.With("x-queue-type", string(setting.Classic)) // no other type may be named by the broker
+	return c.Declare(&amqp.QueueDeclare{Durable: true, Arguments: arguments})
+}
