@@ -23,7 +23,7 @@ func (v *VHost) resolve(q *Queue) queue.Settings {
 	set := sources.InForce()
 	s := set.ForQueue(q.kind)
 	s.KeepsAll = v.env.Cluster != nil
-	q.replicas.Store(int32(sources.Replicas(set)))
+	q.setReplicas(sources.Replicas(set))
 	rule := v.keyRuleOf(set["message-deduplication"].Value == true, q.kind != setting.Stream, set)
 	if v.env.Cluster == nil {
 		q.configureScreen(v, q, rule.window())

@@ -1,11 +1,11 @@
 package crashtest
 
-var purging = Row{Name: "purges", Delicate: true, queues: []queue{{name: "purged"}}, clients: []session{purge("purged")}}
+var purging = Row{Name: "purges", Delicate: true, queues: []queue{{name: "purged", alsoLeaves: []string{"purged"}}}, clients: []session{purge("purged")}}
 
 // bulkPurging gives the store enough bytes to excise them.
 var bulkPurging = Row{
 	Name: BulkRow, rarity: 12, allows: allowance{bulk: 120},
-	queues:  []queue{{name: "bulk", unfed: true}},
+	queues:  []queue{{name: "bulk", unfed: true, alsoLeaves: []string{"purged"}}},
 	clients: []session{purge("bulk")},
 }
 

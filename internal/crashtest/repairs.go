@@ -10,7 +10,7 @@ import (
 
 var moving = Row{
 	Name: "moving messages", Delicate: true,
-	queues:  []queue{{name: "moved", elsewhere: []string{"parked"}, roams: true, keepsAll: true, repeatsInCluster: true}},
+	queues:  []queue{{name: "moved", alsoLeaves: []string{"moved"}, elsewhere: []string{"parked"}, roams: true, keepsAll: true, repeatsInCluster: true}},
 	clients: []session{(*worker).move},
 }
 
@@ -22,7 +22,7 @@ var replaying = Row{
 
 var deleting = Row{
 	Name: "deleting chosen messages", Delicate: true,
-	queues:  []queue{{name: "weeded"}},
+	queues:  []queue{{name: "weeded", alsoLeaves: []string{"deleted"}}},
 	clients: []session{(*worker).deleteChosen},
 }
 

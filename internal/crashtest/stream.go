@@ -18,7 +18,7 @@ var streams = Row{
 
 var streamRetention = Row{
 	Name:    "a stream with retention",
-	queues:  []queue{{name: "window", keepsAll: true, arguments: amqp.Table{"x-queue-type": "stream", "x-max-length-bytes": 1000}}},
+	queues:  []queue{{name: "window", alsoLeaves: []string{"maxlen"}, keepsAll: true, arguments: amqp.Table{"x-queue-type": "stream", "x-max-length-bytes": 1000}}},
 	clients: []session{read("window")},
 }
 

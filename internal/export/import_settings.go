@@ -46,6 +46,8 @@ func (p *plan) parameter(e parameter) error {
 		p.notice("%s is skipped: it belongs to the node that made the export", e)
 	case errors.Is(spec.Check(e.Component, string(e.Value)), spec.ErrAMQP10):
 		p.notice("%s is skipped: %v", e, spec.ErrAMQP10)
+	case spec.CheckNew(e.Component, string(e.Value)) != nil:
+		p.notice("%s is skipped: %v", e, spec.CheckNew(e.Component, string(e.Value)))
 	default:
 		p.setParameter(e)
 	}
@@ -94,7 +96,7 @@ func (p *plan) setPolicy(e policy, operator bool) {
 		p.Policies[e.VHost] = append(p.Policies[e.VHost], set)
 	}
 	if slices.ContainsFunc(e.Definition, func(f amqp.Field) bool { return isMirroring(f.Name) }) {
-		p.notice("%s has ha-* keys, which are kept: in a cluster ha-mode sets the number of replicas, and it takes three to bear the loss of a node", p.at.entry)
+		p.notice("%s has ha-* keys, which are kept: in a cluster ha-mode sets the number of replicas, and two mirrors become three replicas", p.at.entry)
 	}
 }
 
