@@ -31,6 +31,7 @@ type queueInfo struct {
 	Ready    int64 `json:"messages_ready"`
 	Unacked  int64 `json:"messages_unacknowledged"`
 	Dead     int64 `json:"messages_dlx"`
+	Parked   int64 `json:"messages_parked"`
 
 	// counted says that the counts are the queue's own, and lags that they may be a tick old.
 	counted, lags bool
@@ -53,7 +54,7 @@ func (s *settings) UnmarshalJSON(text []byte) error {
 
 func listQueues(n *remote.Node) (all []queueInfo, err error) {
 	const columns = "vhost,name,type,state,auto_delete,exclusive,arguments,effective_policy_definition,settings,consumers," +
-		"messages,messages_ready,messages_unacknowledged,message_bytes,messages_dlx"
+		"messages,messages_ready,messages_unacknowledged,message_bytes,messages_dlx,messages_parked"
 	err = n.Get(remote.API("queues").With("columns", columns), &all)
 	slices.SortFunc(all, func(a, b queueInfo) int { return cmp.Or(cmp.Compare(a.VHost, b.VHost), cmp.Compare(a.Name, b.Name)) })
 	return all, err
@@ -68,7 +69,7 @@ func (s *survey) listQueues(from *remote.Node) ([]queueInfo, error) {
 	if s.Product == leveret {
 		for i := range all {
 			q := &all[i]
-			q.Messages += q.Dead
+			q.Messages += q.Dead + q.Parked
 			q.counted = isUp(q.State)
 		}
 		return all, nil
