@@ -69,6 +69,10 @@ func TestCopiesOfOneUnitAreWrittenInStepsAndSurviveACrash(t *testing.T) {
 				if !n.sendHeavy(via, i) {
 					t.Fatalf("message %d is refused", i)
 				}
+				last := n.status(fmt.Sprint("q", owedQueues-1))
+				if via != "dead letter" && via != "delay" && last.Ready != int64(i+1) {
+					t.Fatalf("message %d is confirmed before its last queue has it", i)
+				}
 			}
 			n.clock.Advance(2 * time.Hour)
 			n.wantEachOnce(count)

@@ -206,11 +206,15 @@ func (ch *channel) commitAtOnce() error {
 			k.lasting = true
 		}
 		unknown = ch.syncStandIns() != nil
-		if k.lasting && !unknown {
+		if k.lasting && !unknown && owed == nil {
 			c.server.Store.Schedule(k)
 		}
 	})
-	owed.Deliver()
+	if owed != nil {
+		// The answer comes last, or what its client publishes elsewhere could overtake these copies.
+		owed.Deliver()
+		c.vhost.Atomically(func() { c.server.Store.Schedule(k) })
+	}
 	if unknown {
 		return errCommitUnknown
 	}
