@@ -71,7 +71,7 @@ func (a *app) openTopology(ctx context.Context, o topology.Options) (err error) 
 			"If the cluster runs, start on an empty folder; if it is lost, see leveret detach --help", c.DataDir)
 	}
 	if c.ClusterListen == "" {
-		if cluster.IsMember(a.store) {
+		if a.store.IsMember() {
 			return fmt.Errorf("data folder %s is that of a cluster's member: give --cluster-listen and --cluster-secret-file, or see leveret detach --help", c.DataDir)
 		}
 		o.Stored = a.store.Definitions

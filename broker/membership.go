@@ -34,7 +34,7 @@ func detach(storage persist.Options) error {
 	if err != nil {
 		return err
 	}
-	if !cluster.IsMember(store) {
+	if !store.IsMember() {
 		return errors.Join(fmt.Errorf("data folder %s is not that of a cluster's member", storage.Dir), store.Close())
 	}
 	return errors.Join(cluster.Detach(store), store.Close())

@@ -31,7 +31,7 @@ func (s *Store) readCopyMark() error {
 	mark := files.PathJoin(dir, copyMark)
 	if _, err := files.Stat(mark); errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if s.isCopy = s.Identity() != nil; s.isCopy || err != nil {
+	} else if s.isCopy = s.IsMember(); s.isCopy || err != nil {
 		return err
 	}
 	return errors.Join(files.Remove(mark), dbfiles.SyncDir(files, dir))

@@ -59,6 +59,11 @@ func (s *Store) CheckBody(blob record.Blob) (err error) {
 	return nil
 }
 
+// HasEveryPiece is IsWhole for a body that may have lost one to damage. It reads a body that is not known to be whole.
+func (s *Store) HasEveryPiece(blob record.Blob) bool {
+	return s.IsWhole(blob) && (s.Body(blob) == record.Whole || s.CheckBody(blob) == nil)
+}
+
 // readBody returns an error if a piece is missing. It changes the cursor's bounds.
 func (s *Store) readBody(it *cursor, blob record.Blob) error {
 	it.SetBounds(layout.PieceKey(blob.ID, 0), layout.OwnerPrefix(nil, blob.ID))

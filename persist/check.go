@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -43,6 +45,10 @@ func inspect(dir string, catalog Catalog, scratch string, keep func(key, value [
 		return Report{}, fmt.Errorf("data folder %s: %w", dir, err)
 	}
 	err = untilFatal(func(log pebble.Logger) error {
+		holes, err := readHoles(dir)
+		if err != nil {
+			return err
+		}
 		db, faults, err := dbfiles.Open(filepath.Join(dir, databaseDir), scratch, log)
 		var lost []pebble.KeyRange
 		for _, f := range faults {
@@ -52,12 +58,36 @@ func inspect(dir string, catalog Catalog, scratch string, keep func(key, value [
 		if db == nil {
 			return err
 		}
-		return errors.Join(audit.Run(db, catalog, lost, keep, &report), db.Close())
+		return errors.Join(audit.Run(db, catalog, lost, holes, keep, &report), db.Close())
 	})
 	if err := errors.Join(err, lock.Close()); err != nil {
 		return Report{}, fmt.Errorf("data folder %s: %w", dir, err)
 	}
 	return report, nil
+}
+
+// readHoles returns the losses that a node has read around, and has not made good. No checksum shows those.
+func readHoles(dir string) (holes []audit.Hole, _ error) {
+	data, err := os.ReadFile(filepath.Join(dir, suspectsFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	list := parseSuspects(data)
+	for _, l := range slices.Concat(list.Losses, list.Unclaimed) {
+		holes = append(holes, audit.Hole{Keys: pebble.KeyRange{Start: l.First, End: l.Last}, Problem: l.Problem})
+	}
+	for _, group := range slices.Sorted(maps.Keys(list.Groups)) {
+		prefix := dataPrefix(group)
+		hole := audit.Hole{Keys: pebble.KeyRange{Start: prefix, End: prefix}, Queue: group, Problem: list.Groups[group].Problem}
+		if group == TopologyGroup {
+			hole.Problem = "the topology may lack records: " + hole.Problem
+		}
+		holes = append(holes, hole)
+	}
+	return holes, nil
 }
 
 // checkStoppedFormat refuses another format, and reports a file that names none.

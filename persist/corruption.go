@@ -36,8 +36,6 @@ func calledByExcise() bool {
 
 // readAround blanks the bad blocks of the file at path, which has a table of these keys.
 func (s *Store) readAround(path string, keys pebble.KeyRange) {
-	s.blanking.Lock()
-	defer s.blanking.Unlock()
 	err := s.blankBadBlocks(path, keys)
 	if err != nil {
 		s.Fail(fmt.Errorf("%s is damaged, and cannot be read around (see leveret check --help): %w", path, err))
@@ -45,6 +43,8 @@ func (s *Store) readAround(path string, keys pebble.KeyRange) {
 }
 
 func (s *Store) blankBadBlocks(path string, keys pebble.KeyRange) error {
+	s.blanking.Lock()
+	defer s.blanking.Unlock()
 	files := s.space.files
 	bad, err := dbfiles.FindBadBlocks(files, path, s.extentOf(path, keys))
 	if err != nil || len(bad) == 0 { // another reader has met the same block
@@ -97,22 +97,37 @@ const unusedSeq = 1
 // of the way: see onCorruption. It reads each table by itself, as a cursor would
 // skip what a deleted range covers.
 func (s *Store) prepareExcise(keys pebble.KeyRange) {
+	s.eachTable(func(path string, table pebble.KeyRange) {
+		if !isCutAt(table, keys.Start) && !isCutAt(table, keys.End) {
+			return
+		}
+		err := dbfiles.ReadEdges(s.space.files, path, keys)
+		if pebble.IsCorruptionError(err) {
+			s.readAround(path, table)
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			s.must(err)
+		}
+	})
+}
+
+// CheckTables finds at once the bad blocks that reads and compactions would meet in time.
+func (s *Store) CheckTables() {
+	s.eachTable(func(path string, keys pebble.KeyRange) {
+		if err := s.blankBadBlocks(path, keys); !errors.Is(err, fs.ErrNotExist) {
+			s.must(err)
+		}
+	})
+}
+
+// eachTable calls use with each table's file, and the first and the last of its keys.
+func (s *Store) eachTable(use func(path string, keys pebble.KeyRange)) {
 	// The cursor keeps the files from being removed, but for those made after it.
 	s.scan(nil, nil, func(*cursor) {
 		levels, err := s.db.SSTables()
 		s.must(err)
 		for _, t := range slices.Concat(levels...) {
-			table := pebble.KeyRange{Start: t.Smallest.UserKey, End: t.Largest.UserKey}
-			if !isCutAt(table, keys.Start) && !isCutAt(table, keys.End) {
-				continue
-			}
 			path := s.space.files.PathJoin(s.space.dir, databaseDir, fileOf(t))
-			err := dbfiles.ReadEdges(s.space.files, path, keys)
-			if pebble.IsCorruptionError(err) {
-				s.readAround(path, table)
-			} else if !errors.Is(err, fs.ErrNotExist) {
-				s.must(err)
-			}
+			use(path, pebble.KeyRange{Start: t.Smallest.UserKey, End: t.Largest.UserKey})
 		}
 	})
 }

@@ -8,6 +8,8 @@ import (
 	"io"
 	"math"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -285,4 +287,68 @@ func TestLargeDamagedBlockIsCaughtBeforePebbleSearchesIt(t *testing.T) {
 			t.Errorf("the read returns %v", err)
 		}
 	}
+}
+
+func TestALossOfABodysOwnersMakesAllOfAMembersReplicasSuspect(t *testing.T) {
+	for name, tc := range map[string]struct {
+		first, last []byte
+		blamed      []uint64
+	}{
+		"pieces alone":       {layout.PieceKey(7, 1), layout.PieceKey(7, 2), nil},
+		"up to the next one": {layout.PieceKey(7, 2), layout.PieceKey(8, 0), []uint64{5}},
+		"owners alone":       {layout.OwnerPrefix(nil, 7), append(layout.OwnerPrefix(nil, 7), 0xFF), []uint64{5}},
+	} {
+		s := openStore(t, vfs.NewMem(), "data")
+		s.Write(func(w ReplicaWriter) { w.SetIdentity([]byte{1}) })
+		s.suspects.add([]loss{{First: tc.first, Last: tc.last}})
+		if blamed := s.ClaimGroups([]uint64{5}); !slices.Equal(blamed, tc.blamed) {
+			t.Errorf("%s: the groups %v are blamed, want %v", name, blamed, tc.blamed)
+		}
+	}
+}
+
+func TestCheckOfABackupTellsOfALossThatIsNotMadeGood(t *testing.T) {
+	marker := randomBody(1, 1)
+	for name, write := range map[string]func(ReplicaWriter){
+		"of a definition":  func(w ReplicaWriter) { w.Define("g", marker) },
+		"of the identity":  func(w ReplicaWriter) { w.SetIdentity(marker) },
+		"of a queue's log": func(w ReplicaWriter) { w.PutLog(1, 1, 0, marker, nil) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir, backup, queues := t.TempDir(), t.TempDir(), namedQueues{1: "q"}
+			s := openStore(t, vfs.Default, dir)
+			s.Write(func(w ReplicaWriter) {
+				w.SetIdentity([]byte{1})
+				w.SetLog(TopologyGroup, []byte{1})
+			})
+			ok(t, s.db.Flush())
+			s.Write(write)
+			ok(t, s.db.Flush())
+			tables, err := filepath.Glob(filepath.Join(dir, databaseDir, "*.sst"))
+			ok(t, err)
+			newest := tables[len(tables)-1]
+			data, err := os.ReadFile(newest)
+			ok(t, err)
+			data[bytes.Index(data, marker[100:140])] ^= 1
+			ok(t, os.WriteFile(newest, data, 0o600))
+			s.CheckTables()
+			ok(t, s.Backup(backup))
+
+			report, err := Check(backup, queues)
+			ok(t, err)
+			if len(report.Files) > 0 || len(report.Problems) == 0 {
+				t.Errorf("the report is %+v", report)
+			}
+			wantSalvage(t, backup, queues)
+		})
+	}
+}
+
+func TestWhatIsMendedStaysSoAfterAPowerCut(t *testing.T) {
+	files := vfs.NewCrashableMem()
+	s := openStore(t, files, "data")
+	s.Write(func(w ReplicaWriter) { w.Define("g", []byte{1}) })
+	s.suspects.add([]loss{{Last: []byte{0xFF}}})
+	s.Mended(TopologyGroup, s.Damaged(TopologyGroup))
+	ok(t, openStore(t, files.CrashClone(vfs.CrashCloneCfg{}), "data").Damaged(TopologyGroup))
 }

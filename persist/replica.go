@@ -49,6 +49,8 @@ func dataPrefix(group uint64) []byte {
 	return layout.QueuePrefix(nil, group, false)
 }
 
+func identityKey() []byte { return []byte{layout.ReplicaSpace} }
+
 func appliedKey(group uint64) []byte {
 	if group == TopologyGroup {
 		return layout.DefinitionKey(nil, ClusterKind)
@@ -118,7 +120,7 @@ func (w *writer) Wipe(group uint64) {
 }
 
 func (w *writer) SetIdentity(identity []byte) {
-	w.setOrRemove([]byte{layout.ReplicaSpace}, identity)
+	w.setOrRemove(identityKey(), identity)
 	w.Sync()
 }
 
@@ -149,7 +151,12 @@ func (s *Store) get(key []byte) (value []byte) {
 }
 
 // Identity returns what SetIdentity stored, or nil.
-func (s *Store) Identity() []byte { return s.get([]byte{layout.ReplicaSpace}) }
+func (s *Store) Identity() []byte { return s.get(identityKey()) }
+
+// IsMember reports whether the store is that of a node in a cluster, even if its identity is lost.
+func (s *Store) IsMember() bool {
+	return s.Identity() != nil || len(s.Logs()) > 0 || s.hasKeys(layout.DefinitionKey(nil, ClusterKind))
+}
 
 // Applied returns what SetApplied stored, or nil.
 func (s *Store) Applied(group uint64) []byte { return s.get(appliedKey(group)) }

@@ -24,7 +24,11 @@ func Salvage(dir, to string, catalog Catalog) (report Report, err error) {
 		})
 		return errors.Join(err, os.RemoveAll(scratch))
 	})
-	return report, err
+	if err != nil {
+		return report, err
+	}
+	// The copy's counts are made anew, which is all that its suspects were waiting for.
+	return report, os.RemoveAll(filepath.Join(to, suspectsFile))
 }
 
 // fillDatabase makes a database of the records that fill sets.

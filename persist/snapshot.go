@@ -97,8 +97,7 @@ func (t *Staged) noteBody(blob record.Blob) {
 	if !t.pin(blob.ID) {
 		return
 	}
-	isGood := s.IsWhole(blob) && (s.Body(blob) == record.Whole || s.CheckBody(blob) == nil)
-	if !isGood {
+	if !s.HasEveryPiece(blob) {
 		t.lacking = append(t.lacking, blob.ID)
 	}
 }

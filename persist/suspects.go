@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/leveret/leveret/persist/internal/dbfiles"
 	"github.com/leveret/leveret/persist/internal/layout"
 	"github.com/leveret/leveret/persist/record"
 )
@@ -24,6 +25,8 @@ const suspectsFile = "SUSPECT"
 type DamageError struct {
 	Group   uint64
 	Problem string
+	// OfIdentity says of the topology that the node's identity may be lost or out of date too.
+	OfIdentity bool `json:",omitempty"`
 }
 
 func (e *DamageError) Error() string { return e.Problem }
@@ -38,6 +41,39 @@ func (l loss) touches(prefix []byte) bool {
 	return bytes.Compare(l.First, layout.PrefixEnd(prefix)) < 0 && bytes.Compare(l.Last, prefix) >= 0
 }
 
+func (l loss) touchesIdentity() bool {
+	return bytes.Compare(l.First, identityKey()) <= 0 && bytes.Compare(l.Last, identityKey()) >= 0
+}
+
+// touchesOwners reports whether the keys that say who names a large body may be among those lost.
+func (l loss) touchesOwners() bool {
+	const sectionSize = 1 + 8 + 1
+	if !l.touches([]byte{layout.BlobSpace}) {
+		return false
+	}
+	if len(l.First) < sectionSize || l.First[sectionSize-1] != layout.PieceSection {
+		return true
+	}
+	return !bytes.HasPrefix(l.Last, l.First[:sectionSize])
+}
+
+// suspectList is what suspectsFile holds.
+type suspectList struct {
+	Losses []loss // not yet traced
+	// Unclaimed are traced, but may have taken all keys of a replica: see ClaimGroups.
+	Unclaimed []loss `json:",omitempty"`
+	Groups    map[uint64]*DamageError
+}
+
+// parseSuspects takes a list that it cannot read for a loss of anything.
+func parseSuspects(data []byte) suspectList {
+	list := suspectList{Groups: map[uint64]*DamageError{}}
+	if err := json.Unmarshal(data, &list); err != nil {
+		list.Losses = []loss{{Last: []byte{0xFF}, Problem: "the list of damage is damaged: " + err.Error()}}
+	}
+	return list
+}
+
 // suspects knows the groups that may have lost records. Their older values may
 // show again too, so nothing in such a group is sure until it is counted anew
 // or replaced. A group is a queue or the topology. To trace a loss is to find
@@ -46,12 +82,9 @@ type suspects struct {
 	store  *Store
 	hasAny atomic.Bool // lets Damaged answer without the lock
 
-	mu     sync.Mutex
-	traced sync.Cond // tells that losses have been traced to their groups
-	stored struct {
-		Losses []loss // not yet traced
-		Groups map[uint64]*DamageError
-	}
+	mu      sync.Mutex
+	traced  sync.Cond // tells that losses have been traced to their groups
+	stored  suspectList
 	running bool // from start to stop
 	tracing bool
 	tracers sync.WaitGroup
@@ -69,18 +102,17 @@ func (u *suspects) load(s *Store) error {
 	if err != nil {
 		return err
 	}
-	if err := json.Unmarshal(data, &u.stored); err != nil {
-		u.stored.Losses = []loss{{Last: []byte{0xFF}, Problem: "the list of damage is damaged: " + err.Error()}}
-	}
+	u.stored = parseSuspects(data)
 	u.hasAny.Store(true)
 	return nil
 }
 
 // save needs u.mu.
 func (u *suspects) save() {
-	u.hasAny.Store(len(u.stored.Losses)+len(u.stored.Groups) > 0)
+	u.hasAny.Store(len(u.stored.Losses)+len(u.stored.Unclaimed)+len(u.stored.Groups) > 0)
 	if !u.hasAny.Load() {
 		u.store.must(u.store.space.files.Remove(u.store.path(suspectsFile)))
+		u.store.must(dbfiles.SyncDir(u.store.space.files, u.store.space.dir)) // or a power cut would bring back the last suspect
 		return
 	}
 	data, err := json.Marshal(u.stored)
@@ -96,17 +128,49 @@ func (u *suspects) add(losses []loss) {
 	u.startTracing()
 }
 
-// start also lets go of the groups that have been deleted since their loss.
 func (u *suspects) start() {
-	for group, damage := range maps.Clone(u.stored.Groups) { // no tracer runs yet
-		if !u.store.hasKeys(dataPrefix(group)) && !u.store.hasKeys(layout.LogPrefix(nil, group)) {
-			u.store.Mended(group, damage)
-		}
+	if u.hasAny.Load() && !u.store.IsMember() {
+		u.forgetDeleted()
 	}
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.running = true
 	u.startTracing()
+}
+
+// forgetDeleted is for a single node, before any tracer runs. On a member, a
+// group with no keys may be a replica that is lost whole.
+func (u *suspects) forgetDeleted() {
+	for group, damage := range maps.Clone(u.stored.Groups) {
+		if !u.store.hasKeys(dataPrefix(group)) {
+			u.store.Mended(group, damage)
+		}
+	}
+	u.store.ClaimGroups(nil) // it may have been detached since the loss
+}
+
+// ClaimGroups is told the groups of which a member should have replicas. One that a
+// loss has taken whole leaves no key to trace, and would pass for new. ClaimGroups
+// makes those suspect, and returns them. It must follow each start and each loss.
+func (s *Store) ClaimGroups(held []uint64) (blamed []uint64) {
+	u := &s.suspects
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.awaitTracing()
+	if len(u.stored.Unclaimed) == 0 {
+		return nil
+	}
+	for _, l := range u.stored.Unclaimed {
+		for _, group := range held {
+			if u.stored.Groups[group] == nil && l.touches(layout.LogPrefix(nil, group)) {
+				u.stored.Groups[group] = &DamageError{Group: group, Problem: l.Problem}
+				blamed = append(blamed, group)
+			}
+		}
+	}
+	u.stored.Unclaimed = nil
+	u.save()
+	return blamed
 }
 
 func (u *suspects) stop() {
@@ -127,7 +191,11 @@ func (u *suspects) startTracing() {
 
 func (u *suspects) trace(losses []loss) {
 	groups := u.store.groupsTouched(losses)
+	isMember := u.store.IsMember()
 	u.mu.Lock()
+	if isMember || u.listen != nil { // a member that runs may have lost all that says it is one
+		u.blameMember(losses, groups)
+	}
 	maps.Copy(u.stored.Groups, groups)
 	u.stored.Losses = u.stored.Losses[len(losses):]
 	u.save()
@@ -136,8 +204,30 @@ func (u *suspects) trace(losses []loss) {
 	u.traced.Broadcast()
 	listen := u.listen
 	u.mu.Unlock()
-	if listen != nil && len(groups) > 0 {
+	if listen != nil {
 		listen(slices.Sorted(maps.Keys(groups)))
+	}
+}
+
+// blameMember adds what only a member can lose. It needs u.mu.
+func (u *suspects) blameMember(losses []loss, groups map[uint64]*DamageError) {
+	earlier := u.stored.Groups[TopologyGroup]
+	ofIdentity := earlier != nil && earlier.OfIdentity || slices.ContainsFunc(losses, loss.touchesIdentity)
+	for _, l := range losses {
+		if l.touchesIdentity() || l.touches(layout.LogPrefix(nil, TopologyGroup)) {
+			groups[TopologyGroup] = &DamageError{Problem: l.Problem}
+		}
+		if l.touchesOwners() {
+			// Nothing says any more whose body that was, and it will be swept.
+			l.First = identityKey()
+			l.Last = layout.PrefixEnd(identityKey())
+		}
+		if l.touches([]byte{layout.ReplicaSpace}) {
+			u.stored.Unclaimed = append(u.stored.Unclaimed, l)
+		}
+	}
+	if damage := groups[TopologyGroup]; damage != nil {
+		damage.OfIdentity = ofIdentity
 	}
 }
 
@@ -235,7 +325,16 @@ func (s *Store) Mended(group uint64, damage error) {
 	}
 }
 
-// OnDamage has listen told of the groups for which Damaged begins to return an
+// Suspects returns the groups for which Damaged returns an error.
+func (s *Store) Suspects() []uint64 {
+	u := &s.suspects
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.awaitTracing()
+	return slices.Sorted(maps.Keys(u.stored.Groups))
+}
+
+// OnDamage has listen told, after each loss, of the groups for which Damaged begins to return an
 // error, on a goroutine that Close waits for. It returns those for which it does already.
 func (s *Store) OnDamage(listen func(groups []uint64)) []uint64 {
 	u := &s.suspects

@@ -1,42 +1,61 @@
 package cluster
 
 import (
-	"errors"
 	"fmt"
+	"slices"
 	"time"
 
+	"github.com/leveret/leveret/internal/cluster/replica"
 	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/persist/record"
 )
 
-// A member whose stored topology is damaged goes on with what it has in memory.
-// But it can fill no other node, so it must not lead, and it must not start again.
+// A member whose stored topology is damaged goes on with what it has in memory,
+// until a renewal has taken that replica out of its group. It can fill no other
+// node meanwhile, so it must not lead.
 
 // yieldInterval keeps the lead from going round without a rest, if all copies are damaged.
 const yieldInterval = 5 * time.Second
 
-// checkStore refuses a member that has lost who it is, or part of the topology. It would differ from the others.
-func checkStore(store *persist.Store) error {
-	if len(store.Logs()) == 0 {
-		return nil
-	}
-	damage := store.Damaged(persist.TopologyGroup)
-	if store.Identity() == nil {
-		damage = errors.New("the record of which member this is, is lost")
-	}
-	if damage != nil {
-		return fmt.Errorf("the cluster's own records are damaged: %w. Start this node on an empty folder, and the others will fill it; "+
-			"if they are lost, see leveret check --help", damage)
-	}
-	return nil
-}
-
 func (n *Node) distrustTopology(damage error) {
-	n.options.Store.Report(record.Notice{Problem: fmt.Sprintf("this node's copy of the cluster's topology is damaged: %v. "+
-		"The node serves, but cannot start again on this folder: start it on an empty one, and the others will fill it", damage)})
+	n.reportTopology(damage)
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.topologyIsDamaged = true
+}
+
+func (n *Node) reportTopology(damage error) {
+	n.options.Store.Report(record.Notice{Problem: fmt.Sprintf("this node's copy of the cluster's topology is damaged: %v. "+
+		"The node asks the others for a new copy, and starts again on that", damage)})
+}
+
+// restartIfSuperseded takes the topology's replicas, as a leader has them. The
+// new one is added only once the damaged one is out, and its vote is needed no more.
+// It needs the lock.
+func (n *Node) restartIfSuperseded(group []replica.Member) {
+	isSuccessor := func(m replica.Member) bool {
+		return m.ID.Node() == n.Self && m.ID > replica.NewID(n.Self, n.Generation)
+	}
+	if n.topologyIsDamaged && slices.ContainsFunc(group, isSuccessor) {
+		n.startAgain("this node starts again, to replace its damaged copy of the topology")
+	}
+}
+
+// claimReplicas tells the store which replicas it should have, and returns those that this shows to be damaged.
+func (n *Node) claimReplicas() []uint64 {
+	n.mu.Lock()
+	hasTopology := n.lastNode >= n.Self
+	var held []uint64
+	for id, p := range n.placements {
+		if slices.Contains(p.nodes(), n.Self) {
+			held = append(held, id)
+		}
+	}
+	n.mu.Unlock()
+	if !hasTopology {
+		return nil
+	}
+	return n.options.Store.ClaimGroups(held)
 }
 
 // yieldTopology hands the lead of a damaged topology to any voter that is up. It needs the lock.

@@ -32,7 +32,10 @@ const (
 )
 
 // enquiry asks what a node is, or with Join to be let in.
-type enquiry struct{ Join *joining }
+type enquiry struct {
+	Join  *joining
+	Renew *renewalRequest `cbor:",omitempty"`
+}
 
 // joining may be applied long after its sender has given up, and has joined
 // through another member. So it replaces no member that came after LastNode.
@@ -50,6 +53,9 @@ type standing struct {
 	Refusal  string
 	Final    bool // asking again will not help
 	Joined   *identity
+	// These are for a renewal, from the second level on.
+	Members           []Member `cbor:",omitempty"`
+	Renewed, Outdated bool     `cbor:",omitempty"`
 
 	address string
 }
@@ -157,7 +163,7 @@ func (n *Node) ask(ctx context.Context, address string, e enquiry) (s standing, 
 // askToJoin gives up the users and policies that the node had by itself.
 func (n *Node) askToJoin(ctx context.Context, members []standing, self Member) (waitsFor, err error) {
 	for _, m := range members {
-		s, err := n.ask(ctx, m.address, enquiry{&joining{self.Name, self.Address, m.LastNode, n.options.knows}})
+		s, err := n.ask(ctx, m.address, enquiry{Join: &joining{self.Name, self.Address, m.LastNode, n.options.knows}})
 		switch {
 		case s.Final:
 			return nil, fmt.Errorf("%s refuses this node: %s", m.address, s.Refusal)
@@ -166,7 +172,9 @@ func (n *Node) askToJoin(ctx context.Context, members []standing, self Member) (
 			continue
 		}
 		n.identity = *s.Joined
+		damage := n.options.Store.Damaged(persist.TopologyGroup)
 		n.options.Store.Write(func(w persist.ReplicaWriter) { w.Wipe(persist.TopologyGroup) })
+		n.options.Store.Mended(persist.TopologyGroup, damage)
 		n.options.Log.Info().Str("through", m.address).Msg("joined the cluster")
 		return nil, nil
 	}
@@ -188,7 +196,7 @@ func (n *Node) found() error {
 	return err
 }
 
-// admit answers a node that is not a member.
+// admit answers a node that is not a member, or that asks for a renewal.
 func (n *Node) admit(raw net.Conn, _ mesh.NodeID) {
 	conn := mesh.Patient{Conn: raw, Limit: mesh.Silence}
 	var e enquiry
@@ -197,7 +205,15 @@ func (n *Node) admit(raw net.Conn, _ mesh.NodeID) {
 	}
 	n.mu.Lock()
 	s := standing{Cluster: n.Cluster, LastNode: n.lastNode}
+	if n.level >= mesh.SecondLevel {
+		for _, m := range n.members {
+			s.Members = append(s.Members, *m)
+		}
+	}
 	n.mu.Unlock()
+	if e.Renew != nil {
+		n.answerRenewal(*e.Renew, &s)
+	}
 	if e.Join != nil {
 		s.Refusal, s.Final = n.objection(*e.Join)
 	}

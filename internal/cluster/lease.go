@@ -199,6 +199,7 @@ func (n *Node) receiveProgress(from mesh.NodeID, kind mesh.Kind, payload []byte)
 		if n.noteSettled(p.Index); from == n.leader {
 			n.group = p.Group
 		}
+		n.restartIfSuperseded(p.Group)
 	case n.leader == n.Self:
 		n.follower(from).applied = p.Index
 		n.settle(false)

@@ -59,6 +59,7 @@ type proposal struct {
 	Moves        []move        `cbor:",omitempty"`
 	Sweep        *sweep        `cbor:",omitempty"`
 	Level        *levelRise    `cbor:",omitempty"`
+	Renewal      *renewal      `cbor:",omitempty"`
 
 	placed int // how many queues it has declared so far
 }
@@ -97,7 +98,7 @@ func (n *Node) restore(founder *Member) (err error) {
 		})
 	}
 	if n.topology, err = topology.Open(o); err != nil {
-		return err
+		return unreadableError{err}
 	}
 	if founder != nil {
 		n.applyLevelRise(levelRise{To: n.options.knows, LastNode: n.lastNode})
@@ -217,6 +218,8 @@ func (n *Node) apply(p *proposal) (out outcome) {
 		out.joined, out.err = n.join(*p.Join)
 	case p.Mark != nil:
 		out.err = n.mark(*p.Mark)
+	case p.Renewal != nil:
+		out.err = n.applyRenewal(*p.Renewal)
 	case p.Level != nil:
 		n.applyLevelRise(*p.Level)
 	}
@@ -249,12 +252,20 @@ func (m *machine) Stored() {
 
 func (m *machine) Replaced() {
 	m.mu.Lock()
-	m.replaced = true
-	serving := m.serving
-	m.mu.Unlock()
-	if m.leaseUntil.Store(0); serving {
-		m.options.Log.Warn().Msg("this node missed too much of the topology, and starts again on a copy of it")
-		m.options.Restart()
+	defer m.mu.Unlock()
+	(*Node)(m).startAgain("this node missed too much of the topology, and starts again on a copy of it")
+}
+
+// startAgain ends a boot whose topology will change no more. It needs the lock.
+func (n *Node) startAgain(why string) {
+	if n.replaced {
+		return
+	}
+	n.replaced = true
+	n.leaseUntil.Store(0)
+	if n.serving {
+		n.options.Log.Warn().Msg(why)
+		n.options.Restart()
 	}
 }
 

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
@@ -15,6 +16,8 @@ type Member struct {
 	ID            mesh.NodeID
 	Name, Address string
 	State         State
+	// Generation is that of its replica of the topology, and rises with each renewal.
+	Generation uint64 `cbor:",omitempty"`
 }
 
 // State says what a member is to do. The values are stored.
@@ -96,13 +99,14 @@ func (n *Node) followMembers() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	addresses, group := map[mesh.NodeID]string{}, replica.Placement{Founders: []replica.ID{replica.NewID(founderID, 0)}}
-	if n.lastNode < n.Self { // it has yet to learn of its own joining
+	group.Generation = math.MaxUint64 // a leader of the topology has applied every placement of it
+	if n.lastNode < n.Self {          // it has yet to learn of its own joining
 		maps.Copy(addresses, n.Contacts)
-		group.Replicas = append(group.Replicas, replica.NewID(n.Self, 0))
+		group.Replicas = append(group.Replicas, replica.NewID(n.Self, n.Generation))
 	}
 	for id, m := range n.members {
 		if addresses[id] = m.Address; m.State < Parting {
-			group.Replicas = append(group.Replicas, replica.NewID(id, 0))
+			group.Replicas = append(group.Replicas, replica.NewID(id, m.Generation))
 		}
 	}
 	n.mesh.SetPeers(addresses, n.lastNode)

@@ -20,7 +20,7 @@ func (w *world) single(h *host, use func(*boot)) {
 	w.t.Helper()
 	store, options := w.openStore(h, h.disk)
 	defer func() { w.must(store.Close()) }()
-	if IsMember(store) {
+	if store.IsMember() {
 		w.must(Detach(store))
 	}
 	t, err := topology.Open(options)

@@ -22,7 +22,6 @@ import (
 	"github.com/leveret/leveret/internal/cluster/relay"
 	"github.com/leveret/leveret/internal/cluster/replica"
 	"github.com/leveret/leveret/internal/topology"
-	"github.com/leveret/leveret/internal/wire"
 	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/vhost"
 )
@@ -71,6 +70,8 @@ type identity struct {
 	Contacts map[mesh.NodeID]string
 	// Counts are as they were at the start. countState has the present ones.
 	Counts *promiseCounts `cbor:",omitempty"`
+	// Generation is as in Member.
+	Generation uint64 `cbor:",omitempty"`
 }
 
 // claim refuses a name or a port by which the others do not know the node.
@@ -108,6 +109,7 @@ type Node struct {
 	news              chan struct{}
 	serving, replaced bool
 	topologyIsDamaged bool
+	isRenewing        bool
 	yieldedAt         time.Time
 	expelled          error // why the cluster has no place for it, or nil
 	downSince         map[mesh.NodeID]time.Time
@@ -120,25 +122,31 @@ type Node struct {
 	countState
 }
 
-// IsMember reports whether a store is that of a node in a cluster.
-func IsMember(store *persist.Store) bool { return store.Identity() != nil }
-
 // Start founds or joins a cluster, unless the node is in one. ctx ends the wait for its peers.
 func Start(ctx context.Context, o Options) (*Node, error) {
-	isNew := !IsMember(o.Store)
+	isNew := !o.Store.IsMember()
 	o.Store.ScatterBlobIDs()
 	o.knows = cmp.Or(o.knows, mesh.LatestLevel)
+	mayRenew := !isNew // a copy that is unreadable as it comes is no damage
+	var unreadable error
 	for {
 		n := &Node{options: o, started: time.Now(), news: make(chan struct{}), downSince: map[mesh.NodeID]time.Time{}}
 		n.ctx, n.cancel = context.WithCancel(context.Background())
-		err := n.open(ctx)
+		err := n.open(ctx, unreadable)
 		if err == nil {
 			err = n.awaitReady(ctx, isNew)
 		}
 		if err == nil {
 			return n, nil
 		}
-		if n.stop(); !errors.Is(err, errReplaced) {
+		n.stop()
+		switch {
+		case errors.Is(err, errReplaced):
+			unreadable = nil
+		case mayRenew && errors.As(err, new(unreadableError)):
+			unreadable = err
+			mayRenew = false
+		default:
 			return nil, err
 		}
 	}
@@ -146,17 +154,15 @@ func Start(ctx context.Context, o Options) (*Node, error) {
 
 var errReplaced = errors.New("the topology was replaced")
 
-func (n *Node) open(ctx context.Context) (err error) {
+// open is told why the last try could not restore the topology, if it could not.
+func (n *Node) open(ctx context.Context, unreadable error) (err error) {
 	o := n.options
 	if n.mesh, err = mesh.Listen(o.Network, o.knows, o.Log); err != nil {
 		return fmt.Errorf("cannot listen for the cluster: %w", err)
 	}
-	if err := checkStore(o.Store); err != nil {
-		return err
-	}
 	var founder *Member
-	if stored := o.Store.Identity(); stored != nil {
-		err = wire.Decode(stored, &n.identity)
+	if o.Store.IsMember() {
+		err = n.loadIdentity(ctx, unreadable)
 	} else {
 		founder, err = n.enter(ctx)
 	}
@@ -188,6 +194,7 @@ func (n *Node) open(ctx context.Context) (err error) {
 	n.mesh.Handle(mesh.ForJoining, n.admit)
 	n.mesh.Handle(mesh.ForHTTP, n.acceptHTTP)
 	(*machine)(n).Stored()
+	n.claimReplicas()
 	lastID := n.topology.LastQueueID()
 	n.replicas.Start(func(id uint64) bool { return id <= lastID && n.placements[id] == nil })
 	n.watchForDamage()
@@ -376,6 +383,7 @@ func (n *Node) tickLoop() {
 		n.resend(false)
 		n.tickSteward()
 		n.yieldTopology()
+		n.tickRenewal()
 		n.mu.Unlock()
 		n.tickHandOvers()
 		select {

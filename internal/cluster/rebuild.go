@@ -60,7 +60,7 @@ type rebuild struct {
 // watchForDamage is for a node whose replicas run.
 func (n *Node) watchForDamage() {
 	suspect := func(groups []uint64) {
-		for _, id := range groups {
+		for _, id := range slices.Concat(groups, n.claimReplicas()) {
 			switch damage := n.options.Store.Damaged(id); {
 			case damage == nil:
 			case id == persist.TopologyGroup:

@@ -252,7 +252,7 @@ func TestALeaderWithADamagedTopologyLetsAnotherFillANewDisk(t *testing.T) {
 		w.start(others[0])
 		w.awaitHealth()
 		notices := b.store.Trouble().Notices
-		if !slices.ContainsFunc(notices, func(n record.Notice) bool { return strings.Contains(n.Problem, "cannot start again") }) {
+		if !slices.ContainsFunc(notices, func(n record.Notice) bool { return strings.Contains(n.Problem, "topology is damaged") }) {
 			w.t.Errorf("the notices are %v", notices)
 		}
 	})

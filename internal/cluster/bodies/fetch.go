@@ -44,7 +44,7 @@ func (b *Bodies) Fetch(from mesh.NodeID, blobs []record.Blob) error {
 	own := &fetch{done: make(chan struct{})}
 	claimed, others := b.claim(blobs, own)
 	// This look follows the claim, after which no other fetch writes them.
-	missing := slices.DeleteFunc(slices.Clone(claimed), b.store.IsWhole)
+	missing := slices.DeleteFunc(slices.Clone(claimed), b.store.HasEveryPiece)
 	var err error
 	for some := range slices.Chunk(missing, blobsPerFetch) {
 		err = b.download(from, some)

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/leveret/leveret/persist"
@@ -13,11 +14,11 @@ import (
 // brokenLog is what a log panics with. Raft has no other way out of a read that fails.
 type brokenLog struct{ error }
 
-// must never returns an error to Raft. Without its topology a node can do nothing, so that stops it.
+// must never returns an error to Raft. Without its topology a node can do nothing, so that stops one that runs.
 func (l *log) must(err error) {
 	switch {
 	case err == nil:
-	case l.group == persist.TopologyGroup:
+	case l.group == persist.TopologyGroup && l.isLoaded:
 		l.store.Fail(fmt.Errorf("the log of the topology is damaged: %w. Start this node on an empty folder, and the others will fill it", err))
 	default:
 		panic(brokenLog{fmt.Errorf("its log is damaged: %w", err)})
@@ -65,6 +66,16 @@ func (g *group) breakDown(damage error) {
 	g.dropStaged(false)
 	g.touch()
 	g.Broken(g.id, damage)
+}
+
+// CheckTopology reads all that the topology's replica needs of its log to start.
+func CheckTopology(store *persist.Store) error {
+	stored := store.Logs()[persist.TopologyGroup]
+	if stored == nil && store.Applied(persist.TopologyGroup) != nil {
+		return errors.New("its votes are lost")
+	}
+	_, damage := openLog(store, persist.TopologyGroup, 0, nil, stored)
+	return damage
 }
 
 // checkTrust returns why a log may be older than what the

@@ -60,8 +60,13 @@ func (r *Replicas) open(id uint64, want Placement, stored []byte) *group {
 	g := &group{Replicas: r, id: id, log: l, want: want, unstored: stored == nil}
 	r.groups[id] = g
 	g.countLog()
+	if damage == nil && slices.ContainsFunc(want.Replicas, func(other ID) bool { return other.Node() != r.Self }) {
+		damage = r.Store.Damaged(id) // a loss can make it seem the only voter, as it once was
+	}
 	if damage != nil && id != persist.TopologyGroup {
 		g.breakDown(damage)
+	} else if l.isUnreadable {
+		l.must(damage)
 	}
 	g.guard(g.start)
 	return g

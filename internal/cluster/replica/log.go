@@ -50,6 +50,8 @@ type log struct {
 	tailSizes []int64
 	stale     bool // the store has entries of a log that was given up
 
+	isLoaded, isUnreadable bool
+
 	bytesRead int // from the store, in all
 }
 
@@ -61,8 +63,11 @@ func openLog(store *persist.Store, group uint64, self ID, founders []ID, stored 
 	if damage != nil {
 		l = &log{store: store, group: group, own: own{Self: self}}
 		l.restartAt(applied{})
+		l.isLoaded = true
+		l.isUnreadable = true
 		return l, damage
 	}
+	l.isLoaded = true
 	return l, l.checkTrust()
 }
 
@@ -81,6 +86,27 @@ func (l *log) load(founders []ID, stored []byte) {
 	}
 	if l.Commit = max(l.Commit, l.applied.Index); l.own.Term < l.applied.Term {
 		l.own.Term, l.Vote = l.applied.Term, 0
+	}
+	if l.group == persist.TopologyGroup {
+		l.loadUnapplied()
+	}
+}
+
+// loadUnapplied lets a replica go on from memory, whatever damage is found later.
+func (l *log) loadUnapplied() {
+	index := l.applied.Index
+	for _, data := range l.store.ReadLog(l.group, index+1, l.Last+1, math.MaxInt) {
+		e := decodeEntry(index+1, data)
+		if e == nil {
+			break
+		}
+		index++
+		term, _ := l.Term(index)
+		e.Term = &term
+		l.recent = append(l.recent, e)
+	}
+	if index < l.Last {
+		l.must(fmt.Errorf("it lacks entry %d", index+1))
 	}
 }
 
@@ -269,7 +295,7 @@ func Flatten(store *persist.Store) {
 func Applied(store *persist.Store, group uint64) uint64 {
 	var a applied
 	if data := store.Applied(group); data != nil {
-		(&log{store: store, group: group}).must(wire.Decode(data, &a))
+		(&log{store: store, group: group, isLoaded: true}).must(wire.Decode(data, &a))
 	}
 	return a.Index
 }

@@ -10,6 +10,7 @@ package replica
 
 import (
 	"encoding/binary"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -148,7 +149,7 @@ func New(o Options) *Replicas {
 
 // Start removes the stored groups that are obsolete, and runs those that have been placed.
 func (r *Replicas) Start(obsolete func(group uint64) bool) {
-	for id := range r.stored {
+	for _, id := range slices.Concat(slices.Collect(maps.Keys(r.stored)), r.Store.Suspects()) {
 		if id != persist.TopologyGroup && obsolete(id) {
 			r.Remove(id)
 		}
@@ -271,7 +272,7 @@ func (r *Replicas) Place(id uint64, p Placement) { r.post(func() { r.place(id, p
 
 func (r *Replicas) place(id uint64, p Placement) {
 	g, self := r.groups[id], r.own(p.Replicas)
-	if stored := r.stored[id]; g == nil && (self != 0 || stored != nil) {
+	if stored := r.stored[id]; g == nil && (self != 0 || r.hasRemains(id)) {
 		delete(r.stored, id)
 		g = r.open(id, p, stored)
 		for _, e := range r.early {
@@ -284,6 +285,11 @@ func (r *Replicas) place(id uint64, p Placement) {
 		g.want = p
 		g.rouse()
 	}
+}
+
+// hasRemains is about a group that is not open. One that is damaged may have data, and have lost its state.
+func (r *Replicas) hasRemains(id uint64) bool {
+	return r.stored[id] != nil || r.Store.Damaged(id) != nil
 }
 
 func (r *Replicas) own(ids []ID) ID {
@@ -300,9 +306,10 @@ func (r *Replicas) Remove(id uint64) {
 			g.want, g.excluded = Placement{}, true
 			g.depose()
 			g.touch()
-		} else if r.stored[id] != nil {
+		} else if r.hasRemains(id) {
 			delete(r.stored, id)
-			r.write(func(w persist.ReplicaWriter) { w.Wipe(id) }, func() {})
+			damage := r.Store.Damaged(id)
+			r.write(func(w persist.ReplicaWriter) { w.Wipe(id) }, func() { r.Store.Mended(id, damage) })
 		}
 	})
 }

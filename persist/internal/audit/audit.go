@@ -29,13 +29,22 @@ type audit struct {
 	err   error
 }
 
+// Hole is a loss in a table that a node has since made readable.
+type Hole struct {
+	Keys    pebble.KeyRange
+	Queue   uint64 // 0 unless it has been traced to one
+	Problem string
+}
+
 // Run adds what it finds to report. lost is what damaged files may have held.
 // keep, unless nil, is given the records of a store that agrees with itself.
-func Run(db *pebble.DB, catalog Catalog, lost []pebble.KeyRange, keep func(key, value []byte), report *Report) (err error) {
+func Run(db *pebble.DB, catalog Catalog, lost []pebble.KeyRange, holes []Hole, keep func(key, value []byte), report *Report) (err error) {
 	a := &audit{db: db, catalog: catalog, report: report, keep: keep, lost: lost, blobs: map[record.Blob]bool{}}
 	if a.names, err = a.catalog.Restore(a.definitions, func(p string) { a.report.problem("%s", p) }); err != nil {
 		return err
 	}
+	isMember := a.checkIdentity()
+	a.noteHoles(holes, isMember)
 	a.report.DefinitionsAtRisk = a.atRisk([]byte{layout.DefinitionSpace})
 	a.report.Queues = len(a.names)
 	a.checkOtherKeys()
@@ -61,6 +70,32 @@ func Run(db *pebble.DB, catalog Catalog, lost []pebble.KeyRange, keep func(key, 
 		a.keepDefinitions()
 	}
 	return a.err
+}
+
+// noteHoles tells of those that no other record gives away. A single node's queue
+// has its counts for that, but a replica may have lost its log, or all that it had.
+func (a *audit) noteHoles(holes []Hole, isMember bool) {
+	for _, h := range holes {
+		a.lost = append(a.lost, h.Keys)
+		name, exists := a.names[h.Queue]
+		if h.Queue == 0 {
+			a.report.problem("%s", h.Problem)
+		} else if exists && isMember {
+			a.report.problem("%s may lack records: %s", name, h.Problem)
+		}
+	}
+}
+
+// checkIdentity wants it of a store that has replicas. Its key comes before theirs.
+func (a *audit) checkIdentity() (isMember bool) {
+	identity := []byte{layout.ReplicaSpace}
+	a.scan(identity, func(it *cursor) {
+		isMember = it.First()
+		if isMember && !bytes.Equal(it.Key(), identity) {
+			a.report.problem("the record of which member of its cluster this is, is lost")
+		}
+	})
+	return isMember
 }
 
 // cursor gives each key once. Without a manifest, both a compaction's input and
