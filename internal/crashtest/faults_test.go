@@ -59,6 +59,8 @@ var faults = []fault{
 	{"move a leader", clustered, (*world).moveLeader},
 	{"resize a queue", clustered, (*world).resize},
 	{"wipe a disk", clustered, (*world).wipeDisk},
+	{"damage a block", clustered, (*world).damageBlock},
+	{"start on an old copy", clustered, (*world).startOnOldCopy},
 	{"add a node", clustered, (*world).addNode},
 	{"forget a node", clustered, (*world).forget},
 }

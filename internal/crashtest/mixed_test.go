@@ -12,8 +12,9 @@ import (
 )
 
 var (
-	firstSeed = flag.Uint64("seed", 1, "the first seed of TestMixedFaults")
-	seedCount = flag.Uint64("seeds", usualSeeds, "how many seeds it runs")
+	firstSeed  = flag.Uint64("seed", 1, "the first seed of TestMixedFaults")
+	seedCount  = flag.Uint64("seeds", usualSeeds, "how many seeds it runs")
+	firstFault = flag.String("fault", "", "the fault with which each seed begins; seeds that it does not suit are skipped")
 )
 
 // TestMixedFaults runs a random subset of what clients do through a random
@@ -23,11 +24,26 @@ func TestMixedFaults(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
-			if err := simulate(t, newPlan(seed), (*world).runMixed); err != nil {
-				t.Errorf("%v\nrepeat with: go test ./internal/crashtest -run MixedFaults -seed %d -seeds 1 -count 20", err, seed)
+			p := newPlan(seed)
+			if *firstFault != "" {
+				p.first = faultNamed(t, *firstFault, p)
+			}
+			if err := simulate(t, p, (*world).runMixed); err != nil {
+				t.Errorf("%v\nrepeat with: go test ./internal/crashtest -run MixedFaults -seed %d -seeds 1 -fault %q -count 20", err, seed, *firstFault)
 			}
 		})
 	}
+}
+
+func faultNamed(t *testing.T, name string, p plan) *fault {
+	i := slices.IndexFunc(faults, func(f fault) bool { return f.name == name })
+	if i < 0 {
+		t.Fatalf("the faults are %q", faults)
+	}
+	if !faults[i].suits(p) {
+		t.Skip("the fault does not suit this seed")
+	}
+	return &faults[i]
 }
 
 // plan is what a seed chooses.
@@ -36,6 +52,7 @@ type plan struct {
 	nodes  int
 	rows   []*crashtest.Row
 	faults []fault
+	first  *fault // nil leaves it to chance
 	// rounds is how many times one of the faults strikes.
 	rounds int
 
@@ -90,10 +107,13 @@ func (w *world) runMixed() {
 	if w.stepwise {
 		w.freezeAtEachStep()
 	}
-	for range w.rounds {
+	for round := range w.rounds {
 		// Some faults come while the last has hardly begun.
 		w.sleepUpTo(w.pace() / oneOf[time.Duration](w.random, 1, 2, 2, 100))
 		f := oneOf(w.random, w.faults...)
+		if round == 0 && w.first != nil {
+			f = *w.first
+		}
 		w.tell("%s", f.name)
 		f.do(w)
 		if w.nodes == 1 && w.hosts[0].process == nil {

@@ -91,6 +91,7 @@ func (p *process) begin() {
 			}
 		case errors.Is(err, context.Canceled), p.crashed.Load():
 		case errors.Is(err, mesh.ErrRemoved) && p.host.forgotten.Load():
+		case errors.Is(err, mesh.ErrOutdated) && p.host.outdated.Load():
 		default:
 			p.world.report(fmt.Errorf("%s does not start: %w", p.host.name, err))
 		}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"flag"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -56,12 +57,19 @@ func (l processLog) WriteLevel(level zerolog.Level, line []byte) (int, error) {
 		return len(line), nil
 	}
 	l.world.tell("    %s: %s", l.host.name, bytes.TrimSpace(line))
-	expected := level != zerolog.ErrorLevel
-	for _, text := range expectedErrors {
-		expected = expected || bytes.Contains(line, []byte(text))
-	}
-	if !expected {
+	if level == zerolog.ErrorLevel && !l.expects(string(line)) {
 		l.world.report(fmt.Errorf("%s logs an error: %s", l.host.name, line))
 	}
 	return len(line), nil
+}
+
+func (l processLog) expects(line string) bool {
+	has := func(text string) bool { return strings.Contains(line, text) }
+	switch {
+	case has("damaged data is set aside"), has("a damaged replica is being rebuilt"):
+		return l.host.damaged.Load()
+	case has("has started on an older copy"):
+		return l.world.hasHadOldCopy.Load()
+	}
+	return slices.ContainsFunc(expectedErrors, has)
 }

@@ -25,6 +25,8 @@ type world struct {
 	load     atomic.Pointer[crashtest.Load]
 	trap     atomic.Pointer[trap]
 	failures chan error
+	// hasHadOldCopy lets nodes log that they have turned one away.
+	hasHadOldCopy atomic.Bool
 	// overhear, unless it is nil, is shown all that nodes send each other.
 	overhear func([]byte)
 
@@ -45,6 +47,8 @@ type host struct {
 	skew      time.Duration
 	process   *process // nil while it is off
 	forgotten atomic.Bool
+	// damaged lets it log damage, and outdated be refused.
+	damaged, outdated atomic.Bool
 	// commitTime is about how long its disk takes.
 	commitTime atomic.Int64
 	// otherMemory is what the memory alarm counts besides the node's queues.
