@@ -60,7 +60,9 @@ func TestAlarmStopsOneReadBetweenItsSteps(t *testing.T) {
 				c.post(func() error {
 					return c.channels[3].fail(amqp.Errorf(amqp.PreconditionFailed, "as at a consumer timeout"), 0)
 				})
-				<-closed
+				if reason := <-closed; reason == nil || reason.Code != amqp091.PreconditionFailed {
+					t.Fatalf("the channel closed with %v", reason)
+				}
 				n.SetAlarm("")
 			}
 			if ends != "nothing" {
