@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"net/http"
+	"net/url"
 	"strconv"
 	"testing"
 	"time"
@@ -321,5 +322,50 @@ func TestRestartDelays(t *testing.T) {
 		c.bind(q, x, "")
 		c.outwaitDelays(x, 500)
 		c.wantBodies(q)
+	})
+}
+
+func TestWaitingMessagesAreAUseOfTheirExchange(t *testing.T) {
+	t.Parallel()
+	differs(t, "RabbitMQ needs a plugin for delays")
+	abandon := func(c *client) (x, q string) {
+		x, q = exchangeName(c.t), c.queue()
+		must(c.t, c.ExchangeDeclare(x, delaying, true, true, false, false, table{"x-delayed-type": "direct"}))
+		c.bind(q, x, "")
+		c.publish(x, "", delayed("waits", never))
+		must(c.t, c.QueueUnbind(q, "", x, nil))
+		return x, q
+	}
+	inUse := func(x string) closure {
+		return channelError(406, exchangeDelete, "exchange '"+x+"' in vhost '/' in use: messages wait in it")
+	}
+	purge := func(t *testing.T, b broker, x string) {
+		b.wantStatus(t, http.StatusNoContent, "DELETE", "/api/exchanges/"+url.PathEscape(b.uri.Vhost)+"/"+x+"/contents", nil)
+	}
+	run(t, "if-unused is refused until they have left", func(t *testing.T) {
+		c := connect(t)
+		x := c.delayingExchange("direct")
+		c.publish(x, "", delayed("waits", never))
+		c.refused(c.ExchangeDelete(x, true, false), inUse(x))
+		purge(t, shared, x)
+		must(t, c.channel().ExchangeDelete(x, true, false))
+		shared.awaitNoExchange(t, x)
+	})
+	run(t, "an exchange that is bound again stays", func(t *testing.T) {
+		c := connect(t)
+		x, q := abandon(c)
+		c.bind(q, x, "")
+		purge(t, shared, x)
+		c.publish(x, "", delayed("later", 50))
+		c.wantBodies(q, "later")
+		must(t, c.QueueUnbind(q, "", x, nil))
+		shared.awaitNoExchange(t, x)
+	})
+	acrossRestarts(t, "an auto-delete exchange goes with the last of them", func(t *testing.T, n *node, c *client) {
+		x, _ := abandon(c)
+		c = n.restart()
+		c.refused(c.ExchangeDelete(x, true, false), inUse(x))
+		purge(t, n.broker, x)
+		n.awaitNoExchange(t, x)
 	})
 }

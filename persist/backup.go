@@ -43,7 +43,7 @@ func (s *Store) Backup(to string) error {
 	return makeCopy(s.space.dir, to, func(database string) error {
 		s.exciseMu.Lock()
 		defer s.exciseMu.Unlock()
-		sealed, err := dbfiles.Seal(s.db)
+		sealed, err := s.sealLog()
 		if err != nil {
 			return err
 		}

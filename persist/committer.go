@@ -17,6 +17,9 @@ const (
 	// lazyDelay is how long changes that nobody waits for, such as
 	// acknowledgements, may wait for company.
 	lazyDelay = 5 * time.Millisecond
+	// sealDelay is the pause in commits after which the log is sealed. Until then, damage
+	// to the last ones would pass for the unfinished write of a crash.
+	sealDelay = 500 * time.Millisecond
 )
 
 // committer is the local journal: one goroutine that commits whatever was
@@ -90,8 +93,15 @@ func (c *committer) commitLoop() {
 	defer close(c.stopped)
 	patience := time.NewTimer(lazyDelay)
 	defer patience.Stop()
+	pause := time.NewTimer(sealDelay)
+	pause.Stop()
+	defer pause.Stop()
 	for {
 		select {
+		case <-pause.C:
+			_, err := c.writer.store.sealLog()
+			c.writer.store.must(err)
+			continue
 		case <-c.hurry:
 		case <-c.work:
 			patience.Reset(lazyDelay)
@@ -105,6 +115,10 @@ func (c *committer) commitLoop() {
 			return
 		}
 		c.commit()
+		if c.writer.synced {
+			c.writer.synced = false
+			pause.Reset(sealDelay)
+		}
 	}
 }
 

@@ -69,6 +69,7 @@ type Store struct {
 	// exciseMu keeps an excise, which bypasses the log, out of a checkpoint.
 	exciseMu     sync.Mutex
 	onFailure    func(error)
+	sealing      sync.Mutex
 	formatRaised sync.Once
 	openedFormat int
 	committing   func(bytes int) (committed func()) // nil outside tests
@@ -233,8 +234,15 @@ func (s *Store) Close() error {
 	for range concurrentReads {
 		s.readTurns <- struct{}{} // a queue that was just deleted may still be reading
 	}
-	_, err := dbfiles.Seal(s.db)
+	_, err := s.sealLog()
 	return errors.Join(err, s.closeFiles())
+}
+
+// sealLog is dbfiles.Seal, one call at a time.
+func (s *Store) sealLog() (seq uint64, err error) {
+	s.sealing.Lock()
+	defer s.sealing.Unlock()
+	return dbfiles.Seal(s.db)
 }
 
 func (s *Store) closeFiles() (err error) {

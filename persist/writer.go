@@ -14,6 +14,7 @@ import (
 // writer turns one commit's records into a Pebble batch. It implements
 // record.Writer.
 type writer struct {
+	synced     bool // since its committer last looked
 	store      *Store
 	batch      *pebble.Batch
 	lasting    bool // the batch holds something that must be synced
@@ -40,6 +41,7 @@ func (w *writer) commit() {
 	w.store.must(w.batch.Commit(&pebble.WriteOptions{Sync: w.lasting}))
 	if w.lasting {
 		w.store.syncs.note(time.Since(started))
+		w.synced = true
 	}
 	w.batch.Reset()
 	w.lasting = false

@@ -130,6 +130,9 @@ func (q *Queue) expiresAt() int64 {
 	if len(q.consumers) > 0 || q.settings.Quorum && q.held > 0 || q.owesLetters() || q.waiting.total().Dead > 0 {
 		return record.Never
 	}
+	if q.settings.ExpiresOnlyEmpty && q.queued()+q.dead > 0 {
+		return record.Never
+	}
 	return record.Deadline(q.unusedSince, q.settings.Expires)
 }
 

@@ -53,9 +53,6 @@ func (q *Queue) openKeys() *keyIndex {
 	return q.keys
 }
 
-// queued counts the messages whose keys are known.
-func (q *Queue) queued() int64 { return q.ready + q.held + q.waiting.total().Live }
-
 // noteKey says where a message is now, if it has a key.
 func (q *Queue) noteKey(m record.Message, at spot) {
 	if key := q.owner.KeyOf(m); key != nil {

@@ -22,22 +22,23 @@ const (
 // Settings are the rules in force for a queue. All can change while it runs,
 // and then hold for the messages that it already has. Times are milliseconds.
 type Settings struct {
-	MessageTTL    int64
-	Expires       int64
-	MaxLength     int64
-	MaxBytes      int64
-	DeliveryLimit int64
-	Retry         Retry
-	RetryAfter    Returns // which requeued messages wait before their next delivery
-	Overflow      Overflow
-	MaxPriority   uint8
-	DeadLetters   bool // without it, a message that dies is discarded
-	AtLeastOnce   bool // messages that wait to be dead-lettered count towards a refusal
-	Parks         bool // nobody set the DeliveryLimit, so it drops nothing
-	SingleActive  bool
-	KnowsKeys     bool // AppendUnique finds the messages that are added while it is on
-	Lazy          bool
-	KeepsAll      bool // every message in a durable queue is persistent
+	MessageTTL       int64
+	Expires          int64
+	MaxLength        int64
+	MaxBytes         int64
+	DeliveryLimit    int64
+	Retry            Retry
+	RetryAfter       Returns // which requeued messages wait before their next delivery
+	Overflow         Overflow
+	MaxPriority      uint8
+	DeadLetters      bool // without it, a message that dies is discarded
+	AtLeastOnce      bool // messages that wait to be dead-lettered count towards a refusal
+	Parks            bool // nobody set the DeliveryLimit, so it drops nothing
+	SingleActive     bool
+	KnowsKeys        bool // AppendUnique finds the messages that are added while it is on
+	ExpiresOnlyEmpty bool // any message holds off Expires
+	Lazy             bool
+	KeepsAll         bool // every message in a durable queue is persistent
 	// Quorum gives that queue type's habits: every message is persistent,
 	// deliveries show their count, a single active consumer gives way to one of
 	// higher priority, and without MaxPriority there are two weighted priorities.

@@ -66,6 +66,9 @@ func (q *Queue) status() Status {
 	}
 }
 
+// queued counts the messages that are ready, unacknowledged or delayed.
+func (q *Queue) queued() int64 { return q.ready + q.held + q.waiting.total().Live }
+
 // Placement says where a queue's messages are.
 type Placement struct {
 	Persistent record.Tally // written, and there after a restart

@@ -91,6 +91,7 @@ func (c Bind) apply(v *VHost, out *Result) error {
 	if v.stores(b.durable(), out) {
 		out.store(bindingKind+b.id, c.fields().Encode())
 	}
+	from.reclaim(out)
 	out.noteBinding(v, "binding.created", b)
 	return nil
 }
@@ -172,7 +173,7 @@ func (v *VHost) removeBinding(b *binding, out *Result) (abandoned bool) {
 	if v.stores(b.durable(), out) {
 		out.store(bindingKind+b.id, nil)
 	}
-	return b.from.declared.AutoDelete && len(b.from.outgoing) == 0
+	return b.from.declared.AutoDelete && len(b.from.outgoing) == 0 && v.abandon(b.from, out)
 }
 
 func (v *VHost) removeIncoming(d *destination, out *Result) (abandoned []*exchangeNode) {

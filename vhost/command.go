@@ -63,6 +63,9 @@ func (v *VHost) DoAs(who Actor, c Command) (Result, error) {
 	if d, deletes := c.(DeleteQueue); deletes && v.env.Cluster != nil {
 		return v.deleteNamedInCluster(d, by)
 	}
+	if d, deletes := c.(DeleteExchange); deletes && d.IfUnused && v.env.Cluster != nil {
+		return v.deleteUnusedInCluster(d, by)
+	}
 	return v.env.Submit(v, c, by)
 }
 
@@ -97,7 +100,7 @@ func cleanName(name string) string {
 // Commands returns a value of each type of command that nodes send each other.
 func Commands() []Command {
 	return []Command{
-		DeclareQueue{}, DeleteQueue{}, DropQueue{}, EditQueue{}, ReleaseOwner{}, DeclareExchange{}, DeleteExchange{},
+		DeclareQueue{}, DeleteQueue{}, DropQueue{}, EditQueue{}, ReleaseOwner{}, DeclareExchange{}, DeleteExchange{}, DropExchange{},
 		Bind{}, Unbind{}, SetPolicy{}, DeletePolicy{}, AddEventExchange{},
 	}
 }

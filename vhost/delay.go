@@ -26,20 +26,41 @@ type exchangeStorage struct {
 	exchange string
 	id       int64
 	delayed  *Queue
+	// abandoned says that the exchange is to go once nothing waits. The vhost's lock guards it.
+	abandoned bool
+	deleted   bool // by deleteIf
 }
 
 func (s *exchangeStorage) fields() definition.Fields {
-	return definition.Fields{"exchange": &s.exchange, "id": &s.id}
+	return definition.Fields{"exchange": &s.exchange, "id": &s.id, "abandoned": &s.abandoned}
+}
+
+// encode leaves out what the first release would refuse, unless it is needed.
+func (s *exchangeStorage) encode() []byte {
+	fields := s.fields()
+	if !s.abandoned {
+		delete(fields, "abandoned")
+	}
+	return fields.Encode()
+}
+
+func (s *exchangeStorage) settings() queue.Settings {
+	settings := queue.Defaults()
+	settings.KeepsAll = true // every message lasts, as the queues that it will reach are not known yet
+	settings.DeadLetters = true
+	if s.abandoned {
+		settings.Expires = 1
+		settings.ExpiresOnlyEmpty = true
+	}
+	return settings
 }
 
 func (v *VHost) addStorage(s *exchangeStorage, durable bool, lanes []record.LaneState) {
-	settings := queue.Defaults()
-	settings.KeepsAll, settings.DeadLetters = true, true // every message lasts, as the queues that it will reach are not known yet
 	s.vhost, s.delayed = v, &Queue{vhost: v, kind: setting.Quorum, storage: s, stored: storedQueue{id: s.id}}
 	q := s.delayed
 	q.destination = destination{queue: q, durable: durable}
 	q.replicas.Store(setting.DefaultReplicas)
-	q.setUp(settings, lanes)
+	q.setUp(s.settings(), lanes)
 	v.storages[s.exchange] = s
 }
 
@@ -47,7 +68,8 @@ func (v *VHost) removeStorage(x *exchangeNode, out *Result) {
 	x.configureScreen(v, nil, nil)
 	if s := v.storages[x.declared.Name]; s != nil {
 		delete(v.storages, s.exchange)
-		if _, err := s.delayed.messages.Delete(0); err == nil && s.delayed.durable {
+		_, err := s.delayed.messages.Delete(0)
+		if (err == nil || s.deleted) && s.delayed.durable {
 			out.store(storageKind+s.exchange, nil)
 		}
 	}

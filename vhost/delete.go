@@ -115,6 +115,9 @@ func (v *VHost) removeQueue(q *Queue, only queue.Condition, out *Result) (err er
 // Drop returns the command that deletes this very queue, whatever its state.
 // met is the condition that its leader has found it to meet, if any.
 func (q *Queue) Drop(met queue.Condition) Command {
+	if s := q.storage; s != nil {
+		return DropExchange{Name: s.exchange, ID: s.id}
+	}
 	return DropQueue{Name: q.stored.name, ID: q.stored.id, AsEmpty: met&queue.IfEmpty != 0}
 }
 
@@ -160,6 +163,8 @@ func (q *Queue) retire(only queue.Condition) (answered bool) {
 	var err error
 	if q.standIn != nil {
 		_, err = q.vhost.deleteInCluster(q, only, "")
+	} else if s := q.storage; s != nil {
+		_, err = q.vhost.Do(DropExchange{Name: s.exchange, ID: s.id, only: only})
 	} else {
 		_, err = q.vhost.Do(DropQueue{Name: q.stored.name, ID: q.stored.id, only: only})
 	}

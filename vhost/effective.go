@@ -95,7 +95,7 @@ func (v *VHost) configureExchange(x *exchangeNode, out *Result) {
 	if v.storages[d.Name] == nil && (delays || screens) && !out.restoring {
 		s := &exchangeStorage{exchange: d.Name, id: int64(v.env.NextQueueID())}
 		if v.addStorage(s, v.stores(x.durable, out), nil); s.delayed.durable {
-			out.store(storageKind+d.Name, s.fields().Encode())
+			out.store(storageKind+d.Name, s.encode())
 		}
 	}
 	if x.storage = v.storages[d.Name]; x.storage != nil {

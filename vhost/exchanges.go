@@ -10,6 +10,7 @@ import (
 	"github.com/leveret/leveret/exchange"
 	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/stats"
+	"github.com/leveret/leveret/queue"
 )
 
 // exchangeNode is an exchange in the graph of bindings.
@@ -164,8 +165,13 @@ func (d DeleteExchange) apply(v *VHost, out *Result) error {
 	case x == nil:
 		out.Lasting = true
 	case d.IfUnused && len(x.outgoing) > 0:
-		return amqp.Errorf(amqp.PreconditionFailed, "%s in use: it has bindings, and if-unused was set", v.describe("exchange", name))
+		return v.exchangeInUse(name)
 	default:
+		if d.IfUnused && x.storage != nil && v.env.Cluster == nil {
+			if err := x.storage.deleteIf(queue.IfEmpty); err != nil {
+				return err
+			}
+		}
 		out.Existed = true
 		v.removeExchanges([]*exchangeNode{x}, out)
 	}

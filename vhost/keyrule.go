@@ -45,7 +45,7 @@ func (v *VHost) keyRuleOf(on, isQueue bool, set setting.InForce) *keyRule {
 	if rule.size > 0 {
 		return rule
 	}
-	if v.env.KeepsFirstWindows() {
+	if v.env.AsFirstRelease() {
 		rule.size = firstWindow
 		return rule
 	}
@@ -100,7 +100,7 @@ func (l *Local) KeyOf(m record.Message) []byte {
 
 // StateFirstWindows writes the first release's window into all that deduplicates
 // and names no size, so that it keeps its meaning. It is applied while
-// Env.KeepsFirstWindows holds, and no client sends it.
+// Env.AsFirstRelease holds, and no client sends it.
 type StateFirstWindows struct{}
 
 func (StateFirstWindows) apply(v *VHost, out *Result) error {

@@ -126,6 +126,8 @@ func (q *Queue) explain(err error) error {
 		return amqp.Errorf(amqp.AccessRefused, "%s in exclusive use", q.String())
 	case errors.Is(err, queue.ErrInUse):
 		return amqp.Errorf(amqp.PreconditionFailed, "%s in use: it has consumers, and if-unused was set", q.String())
+	case errors.Is(err, queue.ErrNotEmpty) && q.storage != nil:
+		return amqp.Errorf(amqp.PreconditionFailed, "%s in use: messages wait in it, and if-unused was set", q.String())
 	case errors.Is(err, queue.ErrNotEmpty):
 		return amqp.Errorf(amqp.PreconditionFailed, "%s not empty: it has messages, and if-empty was set", q.String())
 	case errors.Is(err, stream.ErrTooManyNames):

@@ -27,8 +27,8 @@ type Env struct {
 	// by is the user who asked, or empty.
 	Submit func(v *VHost, c Command, by string) (Result, error)
 	// NextQueueID is called only during Apply.
-	// KeepsFirstWindows reports whether deduplication with no size still means what it did in the first release.
-	KeepsFirstWindows func() bool
+	// AsFirstRelease reports whether commands must do what they did in the first release. Only a command may call it.
+	AsFirstRelease func() bool
 	// RaiseFormat comes before a definition that the first release would take to mean something else.
 	RaiseFormat func()
 	NextQueueID func() uint64

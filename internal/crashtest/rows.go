@@ -33,7 +33,7 @@ var Rows = []*Row{
 	&churn, &bindingElsewhere, &linearizable, &conditionalDeletes,
 	&shovels, &federatedExchange, &federatedQueue, &moving, &replaying, &deleting,
 	&edits, &tenants, &definitions, &watching,
-	&books, &parking,
+	&books, &parking, &abandonedDelays,
 }
 
 // Choose returns a random subset of Rows, of about the given size.

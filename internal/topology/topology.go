@@ -83,7 +83,7 @@ func newTopology(o Options) *Topology {
 	sampler := stats.NewSampler(cmp.Or(o.StatsInterval, stats.DefaultInterval), o.Queues.Clock.Now())
 	t.env = vhost.Env{Queues: o.Queues, Meters: vhost.NewMeters(sampler), Log: o.Log, Submit: t.submit, NextQueueID: t.nextQueueID}
 	t.env.DefaultQueueType, t.env.Cluster, t.eventVHost = o.DefaultQueueType, o.Cluster, o.EventVHost
-	t.env.KeepsFirstWindows = t.keepsFirstWindows
+	t.env.AsFirstRelease = t.asFirstRelease
 	t.env.RaiseFormat = func() {
 		if o.RaiseFormat != nil {
 			o.RaiseFormat()

@@ -21,7 +21,7 @@ func (t *Topology) StateFirstWindows() *Applied {
 
 // upgradeSingleNode runs before any client is served. What it stores, the first release can read.
 func (t *Topology) upgradeSingleNode() error {
-	if !t.keepsFirstWindows() {
+	if !t.asFirstRelease() {
 		return nil
 	}
 	for _, command := range t.firstWindowCommands() {
@@ -33,7 +33,7 @@ func (t *Topology) upgradeSingleNode() error {
 	return nil
 }
 
-// keepsFirstWindows is vhost.Env.KeepsFirstWindows. It needs t.order, unless the topology is being opened.
-func (t *Topology) keepsFirstWindows() bool {
+// asFirstRelease is vhost.Env.AsFirstRelease. It needs t.order, unless the topology is being opened.
+func (t *Topology) asFirstRelease() bool {
 	return !t.upgraded && t.options.IsOfFirstRelease != nil && t.options.IsOfFirstRelease()
 }
