@@ -80,6 +80,9 @@ func startRepair(action repair.Action) sourceHandler {
 		if err := cmp.Or(err1, err2); err != nil {
 			return badRequest(err)
 		}
+		if order.Preview && r.api.Cluster != nil {
+			r.api.Cluster.Refresh() // a target's room goes by the counts that its leader reports
+		}
 		job, err := repair.New(action, s, order, r.api.Log)
 		if err != nil {
 			return failed(err)

@@ -27,8 +27,8 @@ type Transfer struct {
 	Way  Way
 	Name string  // of the queue or the exchange
 	Key  *string // replaces the routing keys on the way to an exchange
-	// Rehearsal finds the targets and changes nothing.
-	Rehearsal bool
+	// With a Rehearsal it finds the targets and what they would refuse, and changes nothing.
+	Rehearsal *TransferRehearsal
 }
 
 // Fate is what a Transfer did with a message. All but Transferred leave it alone.
@@ -50,6 +50,7 @@ type Outcome struct {
 	Targets []*Queue
 	Missing string // the queue where it died, if that is no more
 	message record.Message
+	ttl     int64 // the message's own
 }
 
 // Transfer takes messages that one Browse or BrowseDelayed returned, in their
@@ -64,8 +65,13 @@ func (q *Queue) Transfer(who Actor, t Transfer, chosen []queue.Sighting) (outcom
 	if l.stream != nil {
 		return nil, nil, amqp.Errorf(amqp.PreconditionFailed, "%s is a stream, out of which no message can be taken", q.String())
 	}
-	if outcomes, err = q.planTransfer(who, t, chosen); err != nil || t.Rehearsal {
-		return outcomes, nil, err
+	outcomes, err = q.planTransfer(who, t, chosen)
+	if err != nil {
+		return nil, nil, err
+	}
+	if t.Rehearsal != nil {
+		t.Rehearsal.refuse(q, chosen, outcomes)
+		return outcomes, nil, nil
 	}
 	var leaving []queue.Sighting
 	var planned []*Outcome
@@ -196,14 +202,16 @@ func (p *transferPlan) plan(s *queue.Sighting) (o Outcome, err error) {
 	}
 	if len(o.Targets) == 0 {
 		o.Fate = NoTarget
-	} else if !p.Rehearsal {
-		// Its source has confirmed it as lasting, and a retry has shortened its TTL.
-		c.Persistent = c.Persistent || p.from.keeps(false)
-		c.TTL, err = envelope.TTL(new(envelope.Properties(&c)))
-		err = cmp.Or(err, c.Check())
+		return o, err
+	}
+	// Its source has confirmed it as lasting, and a retry has shortened its TTL.
+	c.Persistent = c.Persistent || p.from.keeps(false)
+	c.TTL, err = envelope.TTL(new(envelope.Properties(&c)))
+	o.ttl = c.TTL
+	if p.Rehearsal == nil {
 		o.message = c.Append(make([]byte, 0, c.Size()))
 	}
-	return o, err
+	return o, cmp.Or(err, c.Check())
 }
 
 func (p *transferPlan) route(c *record.Content) ([]*Queue, error) {

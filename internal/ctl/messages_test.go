@@ -54,10 +54,12 @@ func TestBrowsingAndRepairing(t *testing.T) {
 		n.fails(exitUsage, "Error: give --to-queue…", "move_messages", "dead", "--all")
 		n.fails(exitData, "Error: no queue 'typo'…", "move_messages", "dead", "--all", "--to-queue", "typo")
 		n.fails(exitData, "Error: Virtual host 'none' does not exist\n", "replay_messages", "dead", "-p", "none")
-		n.prints("Would replay 3 of 3 chosen messages (19 bytes).\n  3 to 'orders'\n", "replay_messages", "dead", "--dry-run")
-		n.prints("id\taction\tpreview\t…\treplay\ttrue\tdead\tdone\t3\t3\t3\n…", "-q", "list_repairs")
+		n.want(outcome{0, "Would replay 1 of 3 chosen messages (11 bytes).\n  1 to 'orders'\nNot done: 2 that find their queue full…\n", "To act on just these, repeat the command with --preview-id …\n"},
+			"replay_messages", "dead", "--dry-run")
+		n.fails(exitData, "Error: …no finished preview \"unknown\"…", "-q", "replay_messages", "dead", "--preview-id", "unknown")
+		n.prints("id\taction\tpreview\t…\treplay\ttrue\tdead\tdone\t3\t3\t1\n…", "-q", "list_repairs")
 		n.fails(exitData, "Error: \"download\" is not the id of a message\n", "show_message", "dead", "download")
-		n.want(outcome{exitData, "Replayed 1 of 3 chosen messages (11 bytes).\n  1 to 'orders'\nNot done: 2 that were refused by a full queue.\n", "Error: some messages stay…"},
+		n.want(outcome{exitData, "Replayed 1 of 3 chosen messages (11 bytes).\n  1 to 'orders'\nNot done: 2 that find their queue full, or would expire there at once.\n", "Error: some messages stay…"},
 			"-q", "replay_messages", "dead")
 		n.prints("Deleted 1 of 2 chosen messages (1 bytes).\nNot done: 1 that had left already.\n", "-q", "delete_messages", "dead", ids[0], ids[2])
 		n.prints("{…\"done\":1,…}\n", "move_messages", "orders", "--search", "order", "--to-exchange", "amq.default", "--to-key", "dead", "--formatter", "json")

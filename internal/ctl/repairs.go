@@ -20,6 +20,7 @@ func repairVerbs() []verb {
 	choice := slices.Concat(conditions, []option{
 		{name: "all", about: "choose every message"}, {name: "dry-run", about: "say what would happen, and change nothing"},
 		{"limit", "", "N", "stop after so many"}, {"rate", "", "N", "at most so many a second"},
+		{"preview-id", "", "ID", "act only on what this dry run counted"},
 	})
 	detach := option{name: "detach", about: "return at once, and leave it running"}
 	with := func(more ...option) []option { return slices.Concat(choice, more) }
@@ -67,6 +68,9 @@ func (c *call) order(ids []string) (fields, error) {
 			order[name] = c.options[name]
 		}
 	}
+	if c.has("preview-id") {
+		order["preview_id"] = c.options["preview-id"]
+	}
 	if len(ids) > 0 {
 		order["ids"] = ids
 	}
@@ -110,6 +114,9 @@ func (c *call) repair(doing string, path remote.Path, ids []string) error {
 			c.write(c.Stderr, fmt.Sprintf("Looked at %v of %v, done %v. It goes on without this command, until cancel_repair %s.", report["scanned"], report["total"], report["done"], id))
 		}
 	}
+	if c.on("dry-run") && report.Text("state") == "done" && !isZero(report["done"]) && !c.quiet() {
+		defer c.write(c.Stderr, fmt.Sprintf("To act on just these, repeat the command with --preview-id %s in place of --dry-run.", id))
+	}
 	return cmp.Or(c.answer(report, describeRepair(report)...), verdict(report))
 }
 
@@ -145,7 +152,7 @@ func describeRepair(report remote.Object) []string {
 	}
 	for _, why := range [][2]string{
 		{"in_use", "are unacknowledged or on their way out"}, {"gone", "had left already"}, {"not_dead_letter", "are no dead letters"},
-		{"no_target", "have no queue to go to"}, {"refused", "were refused by a full queue"},
+		{"no_target", "have no queue to go to"}, {"refused", "find their queue full, or would expire there at once"},
 	} {
 		if count := report.Value("left." + why[0]); !isZero(count) {
 			lines = append(lines, fmt.Sprintf("Not done: %v that %s.", count, why[1]))

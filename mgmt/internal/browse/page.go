@@ -11,7 +11,6 @@ import (
 
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/object"
-	"github.com/leveret/leveret/persist/record"
 )
 
 const (
@@ -20,6 +19,9 @@ const (
 	maxPageBytes         = 8 << 20
 	maxWork              = 500 * time.Millisecond
 )
+
+// MaxStreamOffset is the highest that a request may name.
+const MaxStreamOffset = 1 << 62
 
 // Query is a request for a page.
 type Query struct {
@@ -47,7 +49,7 @@ func (r *Reader) QueryOf(values url.Values) (Query, error) {
 	look, err1 := LookOf(values)
 	count, err2 := form.Number(values, "count", usualCount, 1, maxCount)
 	offset, err3 := form.Number(values, "offset", 0, 0, math.MaxInt64)
-	streamOffset, err4 := form.Number(values, "stream_offset", -1, 0, 1<<62)
+	streamOffset, err4 := form.Number(values, "stream_offset", -1, 0, MaxStreamOffset)
 	q := Query{filter: FilterOf(values), look: look, count: int(count), reverse: values.Get("reverse") == "true", offset: offset, streamOffset: streamOffset}
 	err := cmp.Or(err1, err2, err3, err4, q.filter.Check())
 	if text := values.Get("cursor"); text != "" && err == nil {
@@ -97,19 +99,11 @@ func (p *pager) list() object.Object {
 
 // start places the walk, and returns how many messages it has yet to skip.
 func (p *pager) start() (skip int64) {
-	switch w := p.walk; {
-	case p.cursor != nil:
-		w.At, skip = p.cursor.Place, p.cursor.skip
-	case p.streamOffset >= 0 && p.reverse:
-		w.At.Run = record.Seq(p.streamOffset + 2)
-	case p.streamOffset >= 0:
-		w.At.Run = record.Seq(p.streamOffset + 1)
-	case p.reverse:
-		skip = w.seek(max(w.Count-p.offset, 0), p.mayGoOn)
-	case p.offset > 0:
-		skip = w.seek(p.offset, p.mayGoOn)
+	if p.cursor != nil {
+		p.walk.At = p.cursor.Place
+		return p.cursor.skip
 	}
-	return skip
+	return p.walk.approach(p.offset, p.streamOffset, p.reverse, p.mayGoOn)
 }
 
 // fill reports whether there may be more. A full page looks a step ahead, so

@@ -49,7 +49,7 @@ func (s *shelf) Browse(from, to record.Seq, budget int) ([]queue.Sighting, recor
 }
 
 func (s *shelf) BrowseDelayed(from record.Due, budget int) ([]queue.Sighting, record.Due) {
-	return s.some(from, farEnd, budget)
+	return s.some(from, FarEnd, budget)
 }
 
 func (s *shelf) add(due int64) {

@@ -1,6 +1,8 @@
 package browse
 
 import (
+	"context"
+
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 )
@@ -18,18 +20,43 @@ func past(s *queue.Sighting, backwards bool) Place {
 	return place
 }
 
+// Start takes a new walk to where a listing with these parameters begins,
+// unless ctx ends first. A streamOffset below 0 is none.
+func (w *Walk) Start(ctx context.Context, offset, streamOffset int64, reverse bool) {
+	mayGoOn := func() bool { return ctx.Err() == nil }
+	skip := w.approach(offset, streamOffset, reverse, mayGoOn)
+	for skip != 0 && mayGoOn() {
+		skip = w.skipSome(skip)
+	}
+}
+
+// approach is Start, but for the messages that it returns as yet to be skipped.
+func (w *Walk) approach(offset, streamOffset int64, reverse bool, mayGoOn func() bool) (skip int64) {
+	switch {
+	case streamOffset >= 0 && reverse:
+		w.At.Run = record.Seq(streamOffset + 2)
+	case streamOffset >= 0:
+		w.At.Run = record.Seq(streamOffset + 1)
+	case reverse:
+		skip = w.seek(max(w.Count-offset, 0), mayGoOn)
+	case offset > 0:
+		skip = w.seek(offset, mayGoOn)
+	}
+	return skip
+}
+
 // seek heads for the place that has so many messages before it. It returns how
 // many are still to be skipped, backwards if negative.
 func (w *Walk) seek(position int64, mayGoOn func() bool) (skip int64) {
 	switch {
 	case position >= w.Count:
-		w.At = farEnd
+		w.At = FarEnd
 		return 0
 	case position >= w.queued && position-w.queued <= w.Count-position:
 		w.At = delayedStart
 		return position - w.queued
 	case position >= w.queued:
-		w.At = farEnd
+		w.At = FarEnd
 		return position - w.Count
 	}
 	w.At, skip = Place{Run: w.first}, position

@@ -22,10 +22,10 @@ type Source interface {
 // place includes the message there, and one backwards does not.
 type Place = record.Due
 
-var (
-	delayedStart = Place{At: 1}
-	farEnd       = Place{At: record.Never}
-)
+var delayedStart = Place{At: 1}
+
+// FarEnd lies beyond every message.
+var FarEnd = Place{At: record.Never}
 
 func placeOf(s *queue.Sighting) Place { return Place{At: s.Due, Run: s.Seq} }
 

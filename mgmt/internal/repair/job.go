@@ -37,6 +37,8 @@ type Job struct {
 	work
 	cancel context.CancelCauseFunc
 	ended  chan struct{}
+	// counted is nil unless the job is a preview. Once that has ended, Jobs.mu guards it.
+	counted *counted
 
 	mu     sync.Mutex
 	report Report // its ID and StartedAt never change once it is listed
@@ -53,6 +55,9 @@ type work struct {
 	transfer  vhost.Transfer
 	remaining int64 // of the limit
 	nextTurn  time.Time
+	question  question
+	stretch   stretch
+	only      *counted // nil unless the job keeps to a preview
 }
 
 // New checks an order, the user's rights and the target. The job ends at the
@@ -60,7 +65,7 @@ type work struct {
 func New(action Action, source Source, order Order, log zerolog.Logger) (*Job, error) {
 	transfer, err1 := order.transfer(action)
 	who, _, err2 := source.Reopen()
-	if err := cmp.Or(order.check(action), err1, err2); err != nil {
+	if err := cmp.Or(order.check(action, source.Reader.Stream), err1, err2); err != nil {
 		return nil, err
 	}
 	j := &Job{ended: make(chan struct{}), work: work{source: source, order: order, log: log, transfer: transfer, remaining: record.Never}}
@@ -82,10 +87,18 @@ func New(action Action, source Source, order Order, log zerolog.Logger) (*Job, e
 		Action: action, VHost: source.Queue.VHost().Name(), SourceType: source.Type, Source: source.Name, User: who.Name(),
 		Preview: bool(order.Preview), Rate: int64(order.Rate), Until: j.walk.End, State: Running, Total: j.walk.Count,
 	}
+	j.report.Total = max(j.report.Total-int64(order.Offset), 0)
 	if order.IDs != nil {
 		slices.SortFunc(order.IDs, browse.ID.Compare)
 		j.order.IDs, j.walk.Budget = slices.Compact(order.IDs), 1
+		if order.Reverse {
+			j.order.IDs = j.order.IDs[max(int64(len(j.order.IDs))-j.remaining, 0):]
+		}
 		j.report.Total = int64(len(j.order.IDs))
+	}
+	j.question = questionOf(action, source, who.Name(), j.order)
+	if order.Preview {
+		j.counted = &counted{question: j.question, words: map[record.Seq]uint64{}}
 	}
 	return j, nil
 }
@@ -119,9 +132,14 @@ func (j *Job) Wait(ctx context.Context, longest time.Duration) Report {
 }
 
 func (j *Job) run(ctx context.Context) (err error) {
+	j.stretch, err = j.findStretch(ctx)
+	j.walk.At = j.stretch.from
+	if j.counted != nil {
+		j.counted.stretch = j.stretch
+	}
 	for byID := j.order.IDs != nil; err == nil && j.remaining > 0; {
 		switch {
-		case byID && len(j.order.IDs) == 0, !byID && j.walk.Finished(false):
+		case byID && len(j.order.IDs) == 0, !byID && (j.walk.Finished(false) || !j.walk.At.Before(j.stretch.to)):
 			_, err = j.reopen() // a source that was deleted only seems to be finished
 			return err
 		case ctx.Err() != nil:
@@ -129,13 +147,24 @@ func (j *Job) run(ctx context.Context) (err error) {
 		case byID:
 			err = j.handle(ctx, j.nextNamed())
 		default:
-			err = j.handle(ctx, slices.DeleteFunc(j.walk.Step(false), j.isNew))
+			err = j.handle(ctx, slices.DeleteFunc(j.walk.Step(false), j.isBeyond))
 		}
 	}
 	return err
 }
 
 func (j *Job) isNew(s queue.Sighting) bool { return s.Seq >= j.walk.End }
+
+func (j *Job) isBeyond(s queue.Sighting) bool {
+	return j.isNew(s) || !browse.IDOf(&s).Before(j.stretch.to)
+}
+
+func (j *Job) chooses(s *queue.Sighting) bool {
+	if j.only != nil && !j.only.has(s.Seq) {
+		return false
+	}
+	return j.order.Match == nil || j.source.Reader.Matches(j.order.Match, s)
+}
 
 // nextNamed goes to the next id, and returns the named messages in one step from there.
 func (j *Job) nextNamed() (found []queue.Sighting) {
@@ -170,7 +199,7 @@ func (j *Job) handle(ctx context.Context, seen []queue.Sighting) error {
 		}
 		batch, scanned := seen[:0], 0
 		for ; scanned < len(seen) && int64(len(batch)) < most && ctx.Err() == nil; scanned++ {
-			if j.order.Match == nil || j.source.Reader.Matches(j.order.Match, &seen[scanned]) {
+			if j.chooses(&seen[scanned]) {
 				batch = append(batch, seen[scanned])
 			}
 		}
@@ -219,6 +248,9 @@ func (j *Job) record(batch []queue.Sighting, outcomes []vhost.Outcome) {
 		before := r.Done
 		for i, o := range outcomes {
 			r.count(o, batch[i].Message.BodySize())
+			if j.counted != nil && o.Fate == vhost.Transferred {
+				j.counted.add(batch[i].Seq)
+			}
 		}
 		r.Scanned += int64(len(outcomes))
 		j.remaining -= r.Done - before

@@ -46,8 +46,14 @@ func (all *Jobs) admit(ctx context.Context, j *Job) (context.Context, error) {
 	} else if len(all.running) >= maxRunning {
 		return nil, amqp.Errorf(amqp.ConnectionForced, "%d repairs are running, which is the most: wait for one, or cancel it", maxRunning)
 	}
+	if err := all.keepToPreview(j); err != nil {
+		return nil, err
+	}
 	ctx, j.cancel = context.WithCancelCause(ctx)
 	j.report.ID, j.report.StartedAt = strings.ToLower(rand.Text()[:idLength]), time.Now().UnixMilli()
+	if j.report.Preview {
+		j.report.PreviewID = j.report.ID
+	}
 	all.running = append(all.running, j)
 	return ctx, nil
 }
@@ -73,6 +79,7 @@ func (all *Jobs) end(j *Job, err error) {
 	defer all.mu.Unlock()
 	all.running = slices.DeleteFunc(all.running, func(other *Job) bool { return other == j })
 	all.ended = append(slices.Delete(all.ended, 0, max(len(all.ended)+1-maxEnded, 0)), j)
+	all.forgetOldPreviews()
 	close(j.ended)
 }
 

@@ -42,6 +42,12 @@ type Order struct {
 	Until   *form.Int      `json:"until"`
 	Limit   *form.Int      `json:"limit"`
 	Rate    form.Int       `json:"rate"`
+
+	PreviewID *string `json:"preview_id"`
+	// These mean what they do in a listing.
+	Offset       form.Int  `json:"offset"`
+	StreamOffset *form.Int `json:"stream_offset"`
+	Reverse      form.Bool `json:"reverse"`
 }
 
 type destination struct {
@@ -52,7 +58,8 @@ type destination struct {
 
 // OrderOf takes an order from a request's parameters.
 func OrderOf(query url.Values) (o Order, err error) {
-	err = form.OnlyParameters(query, "search", "body", "routing_key", "header", "state", "ids", "limit", "rate", "until", "preview", "wait")
+	err = form.OnlyParameters(query, "search", "body", "routing_key", "header", "state", "ids", "limit", "rate", "until", "preview", "wait",
+		"preview_id", "offset", "stream_offset", "reverse")
 	number := func(name string) *form.Int {
 		n, wrong := form.Number(query, name, -1, 0, math.MaxInt64)
 		if err = cmp.Or(err, wrong); n < 0 {
@@ -60,7 +67,16 @@ func OrderOf(query url.Values) (o Order, err error) {
 		}
 		return new(form.Int(n))
 	}
-	o = Order{Until: number("until"), Limit: number("limit")}
+	o = Order{Until: number("until"), Limit: number("limit"), StreamOffset: number("stream_offset")}
+	if offset := number("offset"); offset != nil {
+		o.Offset = *offset
+	}
+	if query.Has("reverse") {
+		err = cmp.Or(err, o.Reverse.UnmarshalJSON([]byte(query.Get("reverse"))))
+	}
+	if query.Has("preview_id") {
+		o.PreviewID = new(query.Get("preview_id"))
+	}
 	if query.Has("preview") {
 		err = cmp.Or(err, o.Preview.UnmarshalJSON([]byte(query.Get("preview"))))
 	}
@@ -79,7 +95,7 @@ func OrderOf(query url.Values) (o Order, err error) {
 	return o, err
 }
 
-func (o *Order) check(action Action) error {
+func (o *Order) check(action Action, ofStream bool) error {
 	narrowed := o.IDs != nil || o.Match != nil
 	switch all := o.All != nil && bool(*o.All); {
 	case o.IDs != nil && (len(o.IDs) == 0 || len(o.IDs) > maxIDs):
@@ -92,6 +108,12 @@ func (o *Order) check(action Action) error {
 		return form.Missing(`ids, match or "all": true`)
 	case o.Rate < 0 || o.Until != nil && *o.Until < 0 || o.Limit != nil && *o.Limit < 1:
 		return errors.New("rate and until cannot be negative, and limit must be 1 or more")
+	case o.Offset < 0 || o.StreamOffset != nil && (*o.StreamOffset < 0 || *o.StreamOffset > browse.MaxStreamOffset):
+		return fmt.Errorf("an offset must be from 0 to %d", browse.MaxStreamOffset)
+	case o.StreamOffset != nil && (!ofStream || o.Offset > 0):
+		return errors.New("stream_offset is only for a stream, and takes the place of offset")
+	case o.IDs != nil && (o.Offset > 0 || o.StreamOffset != nil):
+		return errors.New("an offset cannot stand beside ids")
 	case o.To != nil && action != Move:
 		return fmt.Errorf("to is only for a move, not for a %s", action)
 	case o.Match != nil:
@@ -116,6 +138,8 @@ func (o *Order) transfer(action Action) (t vhost.Transfer, err error) {
 			t.Name = *to.Exchange
 		}
 	}
-	t.Rehearsal = bool(o.Preview)
+	if o.Preview {
+		t.Rehearsal = new(vhost.TransferRehearsal)
+	}
 	return t, err
 }

@@ -29,6 +29,8 @@ type Report struct {
 	Preview    bool       `json:"preview"`
 	Rate       int64      `json:"rate"`
 	Until      record.Seq `json:"until"`
+	// PreviewID is a preview's own id. A member of the first release gives none, and takes none.
+	PreviewID string `json:"preview_id,omitempty"`
 
 	State     string `json:"state"`
 	Reason    string `json:"reason"`

@@ -134,7 +134,7 @@
 /**
  * @typedef {{
  *   id: string, action: string, source_type: string, source: string, user: string, preview: boolean, until: number, state: string, reason: string,
- *   started_at: number, total: number, scanned: number, matched: number, done: number, bytes: number, left: Record<string, number>,
+ *   preview_id?: string, started_at: number, total: number, scanned: number, matched: number, done: number, bytes: number, left: Record<string, number>,
  *   targets: { queue: string, exists: boolean, durable: boolean, messages: number }[]
  * }} Repair
  */

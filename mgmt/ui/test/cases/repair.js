@@ -140,3 +140,43 @@ scenario('a search goes on over many answers, and can be stopped', async ({ page
   assert.deepEqual(await main.locator('.message code').allInnerTexts(), numbered('needle-', 4));
   await page.unrouteAll({ behavior: 'ignoreErrors' });
 });
+
+scenario('a deletion takes what its preview counted, though a consumer lets go of more', async ({ dialog, vhost, connect, open, press, card }) => {
+  const channel = await connect('setup');
+  await channel.assertQueue('jobs');
+  await send(channel, 'jobs', numbered('m', 15));
+  for (let held = 0; held < 10; held++) await channel.get('jobs');
+  await open(path`queues/${vhost}/jobs/messages`);
+  await press('Delete all');
+  await shows(card('Preview'), /5 messages .* will be deleted/);
+  channel.nackAll(true);
+  await eventually(async () => assert.equal((await channel.checkQueue('jobs')).messageCount, 15));
+  await press('Delete 5 messages', dialog);
+  await shows(card('Result'), /^5 messages .* were deleted/);
+  assert.deepEqual(bodiesOf(await drain(channel, 'jobs')), numbered('m', 10));
+});
+
+scenario('the bulk buttons keep to Skip, From offset and Newest first', async ({ dialog, vhost, connect, open, press, fill, finish, card, download }) => {
+  const channel = await connect('setup');
+  await channel.assertQueue('jobs');
+  await channel.assertQueue('small', { maxLength: 2 });
+  await channel.assertQueue('log', { arguments: { 'x-queue-type': 'stream' } });
+  await send(channel, 'jobs', numbered('m', 10));
+  await send(channel, 'log', numbered('m', 5));
+
+  await open(path`queues/${vhost}/jobs/messages?from=2&newest=true`);
+  await press('Move the rest');
+  await fill({ To: 'small', 'At most': '3' });
+  await press('Preview', dialog);
+  await shows(dialog, 'but the newest 2', '1 not moved: the target is full');
+  await press('Move 2 messages', dialog);
+  await shows(card('Result'), 'were moved');
+  await finish('Close');
+  assert.deepEqual(bodiesOf(await drain(channel, 'small')), ['m5', 'm6']);
+  assert.deepEqual(bodiesOf(await drain(channel, 'jobs')), ['m0', 'm1', 'm2', 'm3', 'm4', 'm7', 'm8', 'm9']);
+
+  await open(path`queues/${vhost}/log/messages?from=3`);
+  await press('Download the rest');
+  const file = await download(() => press('Download 2 messages', dialog));
+  assert.deepEqual(String(file).trim().split('\n').map((line) => JSON.parse(line).payload), ['m3', 'm4']);
+});

@@ -69,13 +69,15 @@ function filters(source) {
     h('button.button', { type: 'submit' }, 'Search'));
 }
 
-/** Its buttons act on the ticked messages, or else on all that match. @param {Source} source @param {Scan} page */
+/** Its buttons act on the ticked messages, or else on all that the listing has, on every page. @param {Source} source @param {Scan} page */
 function choiceBar(source, { items, chosen }) {
   if (items.length === 0) return null;
   const filtered = Object.keys(match()).length > 0;
   const all = filtered ? { match: match() } : { all: true };
-  const choice = chosen.size > 0 ? { ids: [...chosen] } : all;
-  const scope = chosen.size > 0 ? count(chosen.size) : filtered ? 'matching' : 'all';
+  const from = param('from');
+  const start = from === '' ? {} : { [source.isStream ? 'stream_offset' : 'offset']: from };
+  const choice = { ...chosen.size > 0 ? { ids: [...chosen] } : { ...all, ...start }, ...param('newest') !== '' && { reverse: true } };
+  const scope = chosen.size > 0 ? count(chosen.size) : filtered ? 'matching' : from === '' ? 'all' : 'the rest';
   const toggleAll = () => (chosen.size > 0 ? chosen.clear() : items.forEach((message) => chosen.add(message.id)));
   return h('div.toolbar',
     h('div.check', h('label', h('input', { type: 'checkbox', checked: chosen.size > 0, onchange: toggleAll }), muted(chosen.size > 0 ? `${count(chosen.size)} chosen` : 'Choose this page'))),

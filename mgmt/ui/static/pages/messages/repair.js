@@ -15,14 +15,14 @@ import { rescan } from './scan.js';
 /** @import { Repair } from '../../lib/types.js' */
 /** @import { Source } from './browse.js' */
 /** @typedef {'delete' | 'move' | 'replay' | 'download'} Action */
-/** @typedef {{ ids?: string[], match?: Record<string, string>, all?: boolean }} Choice */
+/** @typedef {{ ids?: string[], match?: Record<string, string>, all?: boolean, offset?: string, stream_offset?: string, reverse?: boolean }} Choice */
 
 /** @type {Record<string, string>} */
 const participles = { delete: 'deleted', move: 'moved', replay: 'replayed', download: 'downloaded' };
 
 const purposes = {
   delete: 'They are destroyed, not dead-lettered. It cannot be undone.',
-  move: 'Each leaves this place in the commit that adds it to the other.',
+  move: 'Messages are moved one by one. None is lost if the broker stops.',
   replay: 'Each dead letter goes back to the queue where it last died, and each parked message to its own.',
   download: 'The file has one message a line, as JSON. They stay where they are.',
 };
@@ -33,7 +33,7 @@ const reasonsLeft = {
   gone: 'no longer here',
   not_dead_letter: 'never dead-lettered',
   no_target: 'no queue to go to',
-  refused: 'refused by the target',
+  refused: 'the target is full, or they would expire there at once',
 };
 
 /** @param {Source} source @param {Repair} job */
@@ -85,14 +85,20 @@ export function repair(source, action, choice) {
 
   async function submit() {
     if (!isPreviewed()) return startPreview();
-    const bounds = { rate: number('rate'), until: state.preview?.until };
+    const bounds = { rate: number('rate'), until: state.preview?.until, preview_id: state.preview?.preview_id };
     if (action === 'download') {
       // A link lets the browser write the file as it comes, whatever its size.
-      const query = queryString({ ...choice.match, ids: choice.ids?.join(), limit: number('limit'), ...bounds });
+      const { match, ids, offset, stream_offset, reverse } = choice;
+      const query = queryString({ ...match, ids: ids?.join(), offset, stream_offset, reverse, limit: number('limit'), ...bounds });
       Object.assign(document.createElement('a'), { href: `api/${url}${query}`, download: '' }).click();
       return 'The download has begun.';
     }
-    state.job = await request('POST', `${url}?wait=1`, { body: { ...order(), ...bounds } });
+    try {
+      state.job = await request('POST', `${url}?wait=1`, { body: { ...order(), ...bounds } });
+    } catch (error) {
+      state.asked = undefined; // the node may no longer know the preview
+      throw error;
+    }
     return undefined;
   }
 
@@ -104,7 +110,7 @@ export function repair(source, action, choice) {
       action === 'move' && row(
         field('To', nameInput(form, 'target', source.vhost, form.kind)), field('Kind', select(form, 'kind', ['queue', 'exchange'])),
         form.kind === 'exchange' && field('New routing key', input(form, 'key', { placeholder: 'Each keeps its own' }))),
-      row(field('At most', input(form, 'limit', { inputmode: 'numeric', placeholder: 'All of them' })),
+      row(field('At most', input(form, 'limit', { inputmode: 'numeric', placeholder: 'All of them' }), choice.reverse && 'The newest ones'),
         field('Messages a second', input(form, 'rate', { inputmode: 'numeric', placeholder: 'As fast as it goes' }))),
       state.error !== undefined && failure(state.error),
       isPreviewed() && (state.preview ? report(source, state.preview) : loading),
@@ -133,9 +139,13 @@ export function repair(source, action, choice) {
 }
 
 /** @param {Choice} choice */
-function describe({ ids, match }) {
+function describe({ ids, match, offset, stream_offset, reverse }) {
   if (ids) return `The ${plural(ids.length, 'chosen message')}`;
-  return match ? ['Every message with ', pairs(match)] : 'Every message';
+  return [
+    match ? ['Every message with ', pairs(match)] : 'Every message',
+    offset && ` but the ${reverse ? 'newest' : 'oldest'} ${count(Number(offset))}`,
+    stream_offset && ` ${reverse ? 'up to' : 'from'} offset ${stream_offset}`,
+  ];
 }
 
 /** @param {Source} source @param {Repair} job */

@@ -1,0 +1,37 @@
+package queue
+
+// Room foresees what Offer would take, if no consumer made way meanwhile. It
+// needs only counts, so it also serves for a queue that another node leads.
+type Room struct {
+	count, bytes int64
+	ttl          int64
+}
+
+// RoomBeside returns the room that the settings leave beside what a queue holds.
+func (s Settings) RoomBeside(held Status) Room {
+	count, bytes := held.Ready+held.Delayed, held.ReadyBytes
+	if held.Delayed > 0 { // otherwise those bytes are of parked messages, which are in no offer's way
+		bytes += held.DelayedBytes
+	}
+	if s.AtLeastOnce {
+		count += held.Dead
+	}
+	return Room{count: s.MaxLength - count, bytes: s.MaxBytes - bytes, ttl: s.MessageTTL}
+}
+
+// Fits reports whether a message with this TTL and size of body would be taken.
+func (r *Room) Fits(ttl, size int64) bool {
+	return min(ttl, r.ttl) > 0 && r.count > 0 && size <= r.bytes
+}
+
+// Take uses up a message's room.
+func (r *Room) Take(size int64) {
+	r.count--
+	r.bytes -= size
+}
+
+// Free gives back the room of a message that the queue held.
+func (r *Room) Free(size int64) {
+	r.count++
+	r.bytes += size
+}
