@@ -137,6 +137,7 @@ var accessTable = [][2]string{
 		POST /api/exchanges/{vhost}/{name}/publish {"routing_key":"","properties":{},"payload":"","payload_encoding":"string"}
 		PUT /api/queues/{vhost}/{name} {"durable":true,"arguments":{"x-queue-type":"quorum"}}
 		PATCH /api/queues/{vhost}/{name} {"arguments":{"x-max-length":5}}
+		POST /api/queues/{vhost}/{name}/preview {"arguments":{"x-max-length":5}}
 		DELETE /api/queues/{vhost}/{name}
 		DELETE /api/queues/{vhost}/{name}/contents
 		POST /api/queues/{vhost}/{name}/get {"ackmode":"ack_requeue_true","count":1,"encoding":"auto"}
@@ -174,6 +175,7 @@ var accessTable = [][2]string{
 		GET /api/channels/{channel}`},
 	{ownerAndAdmins, `
 		POST /api/channels/{channel}/consumers/{tag}/take-back
+		POST /api/channels/{channel}/consumers/{tag}/take-back/preview
 		DELETE /api/connections/{connection}
 		DELETE /api/connections/username/{owner}`},
 	{monitors, `
@@ -416,6 +418,7 @@ func TestEachOperationNeedsItsRight(t *testing.T) {
 		{"configure", "PUT", "exchanges/home/new", "", 401},
 		{"configure", "DELETE", "exchanges/home/it", "", 401},
 		{"configure read", "PATCH", "queues/home/it", `{"arguments":{"x-max-length":1}}`, 401},
+		{"configure read", "POST", "queues/home/it/preview", `{"arguments":{"x-max-length":1}}`, 401},
 		{"configure read write", "PUT", "queues/home/new", `{"arguments":{"x-dead-letter-exchange":"it"}}`, 401},
 		{"read", "DELETE", "queues/home/it/contents", "", 401},
 		{"read", "POST", "queues/home/it/get", get, 401},

@@ -51,7 +51,7 @@ type handler func(*request) (status int, body any)
 
 func (a *api) routes() []route {
 	return slices.Concat(
-		a.loginRoutes(), a.diagnosisRoutes(), a.clusterRoutes(),
+		a.loginRoutes(), a.diagnosisRoutes(), a.clusterRoutes(), a.forecastRoutes(),
 		a.overviewRoutes(), a.nodeRoutes(), a.healthRoutes(), a.featureRoutes(), a.clientRoutes(),
 		a.exchangeRoutes(), a.queueRoutes(), a.bindingRoutes(), a.definitionRoutes(), a.metricsRoutes(),
 		a.vhostRoutes(), a.userRoutes(), a.permissionRoutes(), a.policyRoutes(), a.parameterRoutes(), a.linkRoutes(), federationRoutes(), a.repairRoutes(),

@@ -1,12 +1,17 @@
 package mgmt
 
 import (
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"mime"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -54,12 +59,22 @@ func (a *api) importDefinitions(r *request) (int, any) {
 	} else if err != nil {
 		return badRequest(err)
 	}
+	if query := r.URL.Query(); query.Has("expect") {
+		o.Approve = r.expect(query.Get("expect"))
+	}
 	report, err := export.Import(a.Topology, text, o)
+	if errors.Is(err, errOtherDifference) {
+		return http.StatusConflict, problem{"conflict", err.Error()}
+	}
 	if err != nil {
 		return badRequest(err)
 	}
 	if o.DryRun {
-		return a.withPolicyEffects(report)
+		d, err := r.difference(report)
+		if err != nil {
+			return failed(err)
+		}
+		return http.StatusOK, d
 	}
 	a.Log.Info().Str("user", o.By).Int("changes", len(report.Changes)).Int("notices", len(report.Notices)).Msg("imported definitions")
 	for _, notice := range report.Notices[:min(len(report.Notices), maxLoggedNotices)] {
@@ -73,22 +88,47 @@ func (a *api) importDefinitions(r *request) (int, any) {
 
 const maxLoggedNotices = 100
 
-// withPolicyEffects adds what a file's policies would do to the queues and exchanges that are there already.
-func (a *api) withPolicyEffects(report export.Report) (int, any) {
-	effects := []preview.Preview{}
-	for _, v := range a.Topology.VHosts() {
-		if set := report.Policies[v.Name()]; set != nil {
-			p, err := preview.Policies(v, set, nil)
-			if err != nil {
-				return failed(err)
-			}
-			effects = append(effects, p)
+// difference is the answer to an import's dry run.
+type difference struct {
+	export.Report
+	// Effects are those of the file's policies on the queues and exchanges that are there already.
+	Effects     []preview.Preview `json:"policy_effects"`
+	Fingerprint string            `json:"fingerprint"`
+}
+
+func (r *request) difference(report export.Report) (difference, error) {
+	d := difference{Report: report, Effects: []preview.Preview{}}
+	digested := slices.Clone(report.Digest)
+	for _, name := range slices.Sorted(maps.Keys(report.Policies)) {
+		v := r.api.Topology.VHost(name)
+		if v == nil {
+			continue
 		}
+		p, err := preview.Policies(v, report.Policies[name], nil, r.forecast)
+		if err != nil {
+			return d, err
+		}
+		d.Effects = append(d.Effects, p)
+		digested = binary.BigEndian.AppendUint64(digested, p.Digest)
 	}
-	return http.StatusOK, struct {
-		export.Report
-		Effects []preview.Preview `json:"policy_effects"`
-	}{report, effects}
+	sum := sha256.Sum256(digested)
+	d.Fingerprint = hex.EncodeToString(sum[:fingerprintBytes])
+	return d, nil
+}
+
+const fingerprintBytes = 12
+
+var errOtherDifference = errors.New("the broker or the file has changed since the difference was shown: look at the difference again")
+
+// expect approves an import that has the difference which a dry run showed.
+func (r *request) expect(fingerprint string) func(export.Report) error {
+	return func(report export.Report) error {
+		d, err := r.difference(report)
+		if err == nil && d.Fingerprint != fingerprint {
+			return errOtherDifference
+		}
+		return err
+	}
 }
 
 // readImportSwitches is strict, since a mistyped dry run would be a real import.
@@ -97,10 +137,11 @@ func readImportSwitches(r *request, switches map[string]*bool) error {
 	if err != nil {
 		return fmt.Errorf("cannot read the query: %w", err)
 	}
+	query.Del("expect") // which is no switch
 	for name, values := range query {
 		into := switches[name]
 		if into == nil {
-			return fmt.Errorf("an import takes dry_run, pause_links and report, not %.40q", name)
+			return fmt.Errorf("an import takes dry_run, expect, pause_links and report, not %.40q", name)
 		}
 		if *into, err = strconv.ParseBool(strings.Join(values, ",")); err != nil {
 			return fmt.Errorf("%s must be true or false, not %.40q", name, strings.Join(values, ","))

@@ -30,7 +30,8 @@ func (a *api) diagnosisRoutes() (all []route) {
 		"GET /api/unroutable/{vhost}":                inVHosts(withDoctor(listUnroutable)),
 		"GET /api/queues/{vhost}/{name}/diagnosis":   onQueue(withDoctor(diagnoseQueue)),
 		"GET" + consumer:                             onConsumer(withDoctor(diagnoseConsumer)),
-		"POST" + consumer + "/take-back":             onConsumer(a.takeBack),
+		"POST" + consumer + "/take-back":             onConsumer(onTakeBack(a.takeBack)),
+		"POST" + consumer + "/take-back/preview":     onConsumer(onTakeBack(previewTakeBack)),
 		"POST /api/exchanges/{vhost}/{name}/explain": inVHost(a.explainRoute),
 		"GET /api/queues/{vhost}/{name}/graph":       onQueue(graphOfQueue),
 		"GET /api/exchanges/{vhost}/{name}/graph":    inVHost(graphOfExchange),
@@ -107,24 +108,38 @@ func diagnoseConsumer(_ *request, d diagnose.Doctor, c view.Consumer) (int, any)
 
 const takeBackPatience = 5 * time.Second
 
-func (a *api) takeBack(r *request, c view.Consumer) (int, any) {
-	if c.Channel.Connection.User() != r.user.Name && !r.user.Is(auth.Administrator) {
-		return notYours()
+// onTakeBack checks the user and the body.
+func onTakeBack(handle func(*request, view.Consumer, server.Afterwards) (int, any)) func(*request, view.Consumer) (int, any) {
+	return func(r *request, c view.Consumer) (int, any) {
+		if c.Channel.Connection.User() != r.user.Name && !r.user.Is(auth.Administrator) {
+			return notYours()
+		}
+		body := struct{ Then server.Afterwards }{server.Pause}
+		if err := cmp.Or(form.OnlyParameters(r.URL.Query()), form.DecodeKnown(r.Body, &body)); err != nil {
+			return badRequest(err)
+		}
+		if body.Then != server.Pause && body.Then != server.Continue && body.Then != server.Cancel {
+			return badRequest(fmt.Errorf("then must be pause, continue or cancel, not %.40q", body.Then))
+		}
+		return handle(r, c, body.Then)
 	}
-	body := struct{ Then server.Afterwards }{server.Pause}
-	if err := cmp.Or(form.OnlyParameters(r.URL.Query()), form.DecodeKnown(r.Body, &body)); err != nil {
-		return badRequest(err)
+}
+
+func previewTakeBack(r *request, c view.Consumer, then server.Afterwards) (int, any) {
+	if err := c.CheckTakeBack(then); err != nil {
+		return failed(err)
 	}
-	if body.Then != server.Pause && body.Then != server.Continue && body.Then != server.Cancel {
-		return badRequest(fmt.Errorf("then must be pause, continue or cancel, not %.40q", body.Then))
-	}
+	return r.lossPreview(c.Queue, c.Queue.ProspectOfReturn(c.Held()))
+}
+
+func (a *api) takeBack(r *request, c view.Consumer, then server.Afterwards) (int, any) {
 	ctx, cancel := context.WithTimeout(r.Context(), takeBackPatience)
 	defer cancel()
-	taken, err := c.TakeBack(ctx, body.Then)
+	taken, err := c.TakeBack(ctx, then)
 	if err != nil {
 		return failed(err)
 	}
-	a.Log.Info().Str("user", r.user.Name).Str("channel", c.Channel.Name()).Str("consumer", c.Tag).Int("messages", taken).Str("then", string(body.Then)).
+	a.Log.Info().Str("user", r.user.Name).Str("channel", c.Channel.Name()).Str("consumer", c.Tag).Int("messages", taken).Str("then", string(then)).
 		Msg("took a consumer's messages back")
 	return http.StatusOK, object.Object{"messages", taken}
 }

@@ -107,13 +107,13 @@ func (p policies) preview(r *request, v *vhost.VHost) (int, any) {
 		if _, found := v.Policy(r.path("name"), p.operator); !found {
 			return notFound()
 		}
-		return previewed(preview.Policies(v, nil, []vhost.DeletePolicy{{Name: r.path("name"), Operator: p.operator}}))
+		return previewed(preview.Policies(v, nil, []vhost.DeletePolicy{{Name: r.path("name"), Operator: p.operator}}, r.forecast))
 	}
 	c, err := p.command(r.path("name"), body.policyBody)
 	if err != nil {
 		return badRequest(err)
 	}
-	return previewed(preview.Policies(v, []vhost.SetPolicy{c}, nil))
+	return previewed(preview.Policies(v, []vhost.SetPolicy{c}, nil, r.forecast))
 }
 
 func previewed(p preview.Preview, err error) (int, any) {

@@ -26,6 +26,7 @@ func (a *api) queueRoutes() []route {
 		{pattern: "GET" + one, role: auth.Management, handle: onQueue(getQueue), lists: allClients},
 		{pattern: "PUT" + one, role: auth.Management, handle: inVHost(putQueue)},
 		{pattern: "PATCH" + one, role: auth.Management, handle: onQueue(editQueue)},
+		{pattern: "POST" + one + "/preview", role: auth.Management, handle: onQueue(previewEdit), holds: streamMemory},
 		{pattern: "DELETE" + one, role: auth.Management, handle: onQueue(deleteQueue)},
 		{pattern: "DELETE" + one + "/contents", role: auth.Management, handle: onQueue(purgeQueue)},
 		{pattern: "POST" + one + "/get", role: auth.Management, handle: inVHost(getMessages), holds: streamMemory},
@@ -100,12 +101,32 @@ func putQueue(r *request, v *vhost.VHost) (int, any) {
 	return stored(result.Existed, err)
 }
 
-func editQueue(r *request, q *vhost.Queue) (int, any) {
+func (r *request) edit(q *vhost.Queue) (vhost.EditQueue, error) {
 	var body struct{ Arguments *tablejson.Table }
 	if err := r.decode(&body); err != nil || body.Arguments == nil {
-		return badRequest(cmp.Or(err, form.Missing("arguments")))
+		return vhost.EditQueue{}, cmp.Or(err, form.Missing("arguments"))
 	}
-	return changed(r.doIn(q.VHost(), vhost.EditQueue{Name: q.Name(), Arguments: amqp.Table(*body.Arguments), Owner: r.owner(q)}))
+	return vhost.EditQueue{Name: q.Name(), Arguments: amqp.Table(*body.Arguments), Owner: r.owner(q)}, nil
+}
+
+func editQueue(r *request, q *vhost.Queue) (int, any) {
+	edit, err := r.edit(q)
+	if err != nil {
+		return badRequest(err)
+	}
+	return changed(r.doIn(q.VHost(), edit))
+}
+
+func previewEdit(r *request, q *vhost.Queue) (int, any) {
+	edit, err := r.edit(q)
+	if err != nil {
+		return badRequest(err)
+	}
+	prospect, err := q.ProspectOfEdit(r.actor(q.VHost()), edit)
+	if err != nil {
+		return failed(err)
+	}
+	return r.lossPreview(q, prospect)
 }
 
 // owner lets the local operator, as rabbitmqctl does, reach even an exclusive queue.

@@ -21,6 +21,15 @@ type Effect struct {
 	Before, After Standing
 	// Offered are the new policies that match it, whether or not they would hold.
 	Offered []*Policy
+	queue   *Queue // nil for an exchange
+}
+
+// Prospect returns what the change would leave a queue with. It is not for an exchange.
+func (e Effect) Prospect() Prospect { return e.queue.prospect(e.Before.Settings, e.After.Settings) }
+
+// Fleeting reports whether it is on a queue that goes with its client.
+func (e Effect) Fleeting() bool {
+	return e.queue != nil && (e.queue.owner != 0 || e.queue.stored.autoDelete)
 }
 
 // PreviewPolicies yields each queue and exchange that a new policy matches or
@@ -65,6 +74,7 @@ func (v *VHost) PreviewPolicies(set []SetPolicy, deleted []DeletePolicy) (iter.S
 		}
 		for _, q := range queues {
 			if e, touched := effectOn(End{Name: q.Name()}, q.kind.ApplyTo()); touched {
+				e.queue = q
 				e.Before.Settings, e.After.Settings = q.under(e.Before), q.under(e.After)
 				if !yield(e) {
 					return

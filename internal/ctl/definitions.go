@@ -25,6 +25,7 @@ func definitionVerbs() []verb {
 			timeout: longTimeout, options: []option{
 				format, {name: "skip-if-unchanged"}, {name: "dry-run", about: "print what would change, and change nothing"},
 				{name: "pause-links", about: "pause the shovels and upstreams that it adds"},
+				{"expect", "", "FINGERPRINT", "import only if the difference is still the one that a dry run showed"},
 			}},
 	}
 }
@@ -115,12 +116,16 @@ func importDefinitions(c *call) error {
 	if c.on("pause-links") {
 		path = path.With("pause_links", "true")
 	}
+	if c.has("expect") {
+		path = path.With("expect", c.options["expect"])
+	}
 	var report struct {
+		Fingerprint      string
 		Changes, Notices []string
 		Effects          []json.RawMessage `json:"policy_effects"`
 	}
 	err = c.node.Do(http.MethodPost, path, text, &report)
-	if status := remote.Status(err); status == http.StatusBadRequest || status == http.StatusRequestEntityTooLarge {
+	if status := remote.Status(err); status == http.StatusBadRequest || status == http.StatusConflict || status == http.StatusRequestEntityTooLarge {
 		return failf(exitData, "%v", err).advise("Nothing was imported.")
 	} else if err != nil {
 		return err
@@ -129,6 +134,9 @@ func importDefinitions(c *call) error {
 		result := fields{"changes": append([]string{}, report.Changes...), "notices": append([]string{}, report.Notices...)}
 		if len(report.Effects) > 0 {
 			result["policy_effects"] = report.Effects
+		}
+		if report.Fingerprint != "" && len(report.Changes) > 0 {
+			result["fingerprint"] = report.Fingerprint
 		}
 		return c.result(result)
 	}
@@ -148,5 +156,8 @@ func importDefinitions(c *call) error {
 		c.write(c.Stdout, append([]string{fmt.Sprintf("Effect of the policies in vhost '%s':", p.VHost)}, p.lines()...)...)
 	}
 	c.banner("Dry run: nothing was imported. Changes: %d.", len(report.Changes))
+	if report.Fingerprint != "" && len(report.Changes) > 0 && !c.quiet() {
+		c.write(c.Stderr, "To import just this difference, repeat the command with --expect "+report.Fingerprint+" in place of --dry-run.")
+	}
 	return nil
 }

@@ -22,7 +22,7 @@ func diagnosisVerbs() []verb {
 		{name: "diagnose_queue", args: "QUEUE", about: "say why a queue grows, and who publishes to it", run: diagnoseQueue, options: stuckAfter, readOnly: true},
 		{name: "diagnose_consumer", args: "CHANNEL TAG", about: "say what a consumer holds, and since when", run: diagnoseConsumer, options: stuckAfter, readOnly: true},
 		{name: "take_back", args: "CHANNEL TAG", about: "requeue what a consumer holds", run: takeBack,
-			options: []option{{"then", "", "ACTION", "pause, continue or cancel the consumer (default: pause)"}}},
+			options: []option{{"then", "", "ACTION", "pause, continue or cancel the consumer (default: pause)"}, dryRunOfLoss}},
 		{name: "explain_route", args: "EXCHANGE KEY [HEADERS]", about: "say where a message would go, and why", run: explainRoute, readOnly: true},
 		{name: "show_routes", args: "KIND NAME", about: "show the ways into and out of a queue or an exchange", run: showRoutes, readOnly: true,
 			words: []string{"queue", "exchange"}, options: []option{{"depth", "", "N", "the steps to follow each way (default: 4)"}}},
@@ -140,8 +140,12 @@ func diagnoseConsumer(c *call) error {
 }
 
 func takeBack(c *call) error {
+	body := fields{"then": c.option("then", "pause")}
+	if c.on("dry-run") {
+		return orMissing(c.previewLoss(remote.API("channels", c.args[0], "consumers", c.args[1], "take-back", "preview"), body), c.noConsumer())
+	}
 	path := remote.API("channels", c.args[0], "consumers", c.args[1], "take-back")
-	return orMissing(tell(c, http.MethodPost, path, fields{"then": c.option("then", "pause")}, func(taken struct{ Messages int }) []string {
+	return orMissing(tell(c, http.MethodPost, path, body, func(taken struct{ Messages int }) []string {
 		return []string{fmt.Sprintf("Messages taken back: %d.", taken.Messages)}
 	}), c.noConsumer())
 }

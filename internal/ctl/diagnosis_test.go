@@ -28,6 +28,10 @@ func TestDiagnosisVerbs(t *testing.T) {
 		n.prints(`{…"oldest_message_age":…}`+"\n", "diagnose_queue", "captures", "--formatter", "json")
 		n.eventually("stuck. It holds 1 message…\nDelivery 1: since 20…\n", "diagnose_consumer", channel, "worker", "--stuck-after", "1")
 		n.prints("critical: queue 'captures' in vhost '/': Consumer \"worker\" holds…warning: exchange 'amq.direct' in vhost '/': 1 message…", "list_attention", "--stuck-after", "1")
+		n.prints("Dry run: nothing is changed.\nNo message or queue is removed.\n", "take_back", channel, "worker", "--dry-run")
+		const destroyed = "1 message will be destroyed at once. The dead-letter exchange \"dead\" does not exist.\n"
+		n.prints(destroyed, "-q", "edit_queue", "captures", `{"x-max-length":0}`, "--dry-run")
+		n.prints("…\nIn queue 'captures': "+destroyed, "set_policy", "none", "^captures", `{"max-length":0}`, "--dry-run")
 		n.prints("Messages taken back: 1.\n", "take_back", channel, "worker")
 		n.prints("paused. …", "diagnose_consumer", channel, "worker")
 		n.prints("20…Z\t/\tamq.direct\tCapture\t1\tguest\t127.0.0.1:…\n", "-s", "list_unroutable")

@@ -65,7 +65,7 @@ func queueVerbs() []verb {
 		{name: "delete_queue", args: "QUEUE", about: "delete a queue and its messages", run: deleteQueue, options: []option{
 			{"if-empty", "e", "", "only if it has no messages"}, {"if-unused", "u", "", "only if it has no consumers"}, {name: "force"},
 		}},
-		{name: "edit_queue", args: "QUEUE JSON", about: "change a queue's arguments in place; null removes one", run: editQueue},
+		{name: "edit_queue", args: "QUEUE JSON", about: "change a queue's arguments in place; null removes one", run: editQueue, options: []option{dryRunOfLoss}},
 	}
 }
 
@@ -119,7 +119,9 @@ func deleteQueue(c *call) error {
 }
 
 func editQueue(c *call) error {
-	c.banner("Editing queue '%s' in vhost '%s' ...", c.args[0], c.vhost())
+	if !c.on("dry-run") {
+		c.banner("Editing queue '%s' in vhost '%s' ...", c.args[0], c.vhost())
+	}
 	var arguments map[string]json.RawMessage
 	if err := json.Unmarshal([]byte(c.args[1]), &arguments); err != nil || arguments == nil {
 		return failf(exitData, `the arguments must be a JSON object, as in '{"x-message-ttl": 60000}'`)
@@ -127,6 +129,9 @@ func editQueue(c *call) error {
 	body := fields{"arguments": arguments}
 	if inner, isWholeBody := arguments["arguments"]; isWholeBody && len(arguments) == 1 {
 		body["arguments"] = inner
+	}
+	if c.on("dry-run") {
+		return orMissing(c.previewLoss(remote.API("queues", c.vhost(), c.args[0], "preview"), body), c.noQueue(exitData))
 	}
 	err := c.node.Do(http.MethodPatch, remote.API("queues", c.vhost(), c.args[0]), body, nil)
 	if remote.Status(err) == http.StatusBadRequest {

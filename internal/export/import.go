@@ -2,8 +2,10 @@ package export
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"hash"
 	"reflect"
 	"slices"
 	"strings"
@@ -23,6 +25,8 @@ type Options struct {
 	DryRun bool
 	// PauseLinks pauses the shovels and upstreams that the import adds.
 	PauseLinks bool
+	// Approve, unless it is nil, is shown the very changes that are about to be made, and may refuse them.
+	Approve func(Report) error
 	// By is the user whom events name.
 	By string
 	// PasswordAlgorithm hashes plain passwords, and is that of a hash which
@@ -37,6 +41,8 @@ type Report struct {
 	Notices []string `json:"notices"`
 	// Policies are those among the changes, by vhost.
 	Policies map[string][]vhost.SetPolicy `json:"-"`
+	// Digest stands for the file, the changes and all that they overwrite.
+	Digest []byte `json:"-"`
 }
 
 // Import applies a definitions file, in UTF-8 or UTF-16, in one commit. If it
@@ -47,12 +53,17 @@ func Import(t *topology.Topology, text []byte, o Options) (Report, error) {
 		return Report{}, fmt.Errorf("there is no vhost %q", o.VHost)
 	}
 	p := &plan{
-		Options: o, Report: Report{[]string{}, []string{}, map[string][]vhost.SetPolicy{}}, topology: t,
-		reader: reader{noticed: map[string]bool{}}, skipped: map[string]bool{},
+		Options: o, Report: Report{Changes: []string{}, Notices: []string{}, Policies: map[string][]vhost.SetPolicy{}}, topology: t,
+		reader: reader{noticed: map[string]bool{}}, skipped: map[string]bool{}, digest: sha256.New(),
 	}
+	p.digest.Write(text)
 	d, err := p.reader.document(text)
 	if err == nil {
 		err = p.build(d)
+	}
+	p.Digest = p.digest.Sum(nil)
+	if err == nil && o.Approve != nil {
+		err = o.Approve(p.Report)
 	}
 	if err == nil {
 		err = p.run()
@@ -69,6 +80,7 @@ type plan struct {
 	Report
 	topology *topology.Topology
 	reader   reader
+	digest   hash.Hash
 
 	at      place // the entry in hand
 	steps   []step
@@ -177,6 +189,7 @@ func (p *plan) notice(format string, args ...any) {
 
 func (p *plan) add(what string, commands ...topology.Command) {
 	p.Changes = append(p.Changes, what)
+	p.digest.Write([]byte(what + "\n"))
 	for _, c := range commands {
 		p.steps = append(p.steps, step{p.at, c})
 	}
@@ -189,6 +202,7 @@ func (p *plan) put(present, wanted any, commands ...topology.Command) {
 		p.add("add "+p.at.entry.String(), commands...)
 	} else if changed := differences(present, wanted); changed != "" {
 		p.add(fmt.Sprintf("change %s: %s", p.at.entry, changed), commands...)
+		p.digest.Write(encode(present)) // the line hides secrets
 	}
 }
 

@@ -28,14 +28,22 @@ const maxVoidTags = 1 << 20
 // delivery tags, so they stay valid, but settling one no longer reaches the
 // queue. If ctx ends first, nothing is changed.
 func (i ConsumerInfo) TakeBack(ctx context.Context, then Afterwards) (int, error) {
+	if err := i.CheckTakeBack(then); err != nil {
+		return 0, err
+	}
+	return i.consumer.askToTakeBack(ctx, then)
+}
+
+// CheckTakeBack returns why TakeBack cannot work for this consumer, or nil.
+func (i ConsumerInfo) CheckTakeBack(then Afterwards) error {
 	sub := i.consumer
 	switch c := sub.channel.conn; {
 	case sub.queue.Info().Type == setting.Stream:
-		return 0, amqp.Errorf(amqp.PreconditionFailed, "a stream's reader keeps no message from others, so there is nothing to take back")
+		return amqp.Errorf(amqp.PreconditionFailed, "a stream's reader keeps no message from others, so there is nothing to take back")
 	case then == Cancel && !c.wantsCancels:
-		return 0, amqp.Errorf(amqp.PreconditionFailed, "the client did not announce consumer_cancel_notify, so it would not learn of a cancel: close its connection instead")
+		return amqp.Errorf(amqp.PreconditionFailed, "the client did not announce consumer_cancel_notify, so it would not learn of a cancel: close its connection instead")
 	}
-	return sub.askToTakeBack(ctx, then)
+	return nil
 }
 
 func (sub *consumer) askToTakeBack(ctx context.Context, then Afterwards) (taken int, err error) {

@@ -3,6 +3,7 @@
 package peers
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -135,26 +136,44 @@ func (c Caller) AskAll(ctx context.Context, method, target string) []Answer {
 	return answers
 }
 
+// Post sends one member a question as JSON, and decodes its answer.
+func (c Caller) Post(ctx context.Context, to mesh.NodeID, target string, question, answer any) error {
+	text, err := json.Marshal(question)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, askPatience)
+	defer cancel()
+	return c.exchange(ctx, to, http.MethodPost, target, bytes.NewReader(text), answer)
+}
+
 func (c Caller) ask(ctx context.Context, to mesh.NodeID, method, target string) (body any, err error) {
+	if err := c.exchange(ctx, to, method, target, nil, &body); err != nil {
+		return nil, err
+	}
+	return object.Decoded(body), nil
+}
+
+func (c Caller) exchange(ctx context.Context, to mesh.NodeID, method, target string, body io.Reader, into any) error {
 	ctx, cancel := c.whileUp(ctx, to)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, method, origin+target, nil)
+	request, err := http.NewRequestWithContext(ctx, method, origin+target, body)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	request.Header = c.header()
 	answer, err := c.transport(to).RoundTrip(request)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer func() { _ = answer.Body.Close() }()
 	if answer.StatusCode >= http.StatusMultipleChoices {
-		return nil, fmt.Errorf("it answers %s", answer.Status)
+		return fmt.Errorf("it answers %s", answer.Status)
 	}
 	d := json.NewDecoder(io.LimitReader(answer.Body, maxAnswerBytes))
 	d.UseNumber()
-	if err := d.Decode(&body); err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
+	if err := d.Decode(into); err != nil && !errors.Is(err, io.EOF) {
+		return err
 	}
-	return object.Decoded(body), nil
+	return nil
 }

@@ -1,8 +1,11 @@
-// Package preview describes what a change of policies would do, and does none of it.
+// Package preview describes what a change would do to settings and messages, and does none of it.
 package preview
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"reflect"
@@ -25,6 +28,11 @@ type Preview struct {
 	Losing  int    `json:"losing"`
 	Total   int    `json:"total"`
 	Items   []Item `json:"items"`
+	Loss    Losses `json:"loss"`
+
+	// Digest stands for the settings that change and the queues that lose
+	// messages. It leaves out counts, and queues that come and go with clients.
+	Digest uint64 `json:"-"`
 }
 
 // Item is the effect on a queue or an exchange.
@@ -61,15 +69,24 @@ type Ignored struct {
 }
 
 // Policies previews setting some and deleting others.
-func Policies(v *vhost.VHost, set []vhost.SetPolicy, deleted []vhost.DeletePolicy) (Preview, error) {
+func Policies(v *vhost.VHost, set []vhost.SetPolicy, deleted []vhost.DeletePolicy, forecast Forecaster) (Preview, error) {
 	effects, err := v.PreviewPolicies(set, deleted)
 	if err != nil {
 		return Preview{}, err
 	}
 	p := Preview{VHost: v.Name(), Items: []Item{}}
 	changed := map[string]int{}
+	var prospects []vhost.Prospect
 	for e := range effects {
 		item := describe(e)
+		if len(item.Settings) > 0 && !e.Fleeting() {
+			p.digest(item.Kind, item.Name, item.Settings)
+		}
+		if len(item.Settings) > 0 && !e.IsExchange {
+			if prospect := e.Prospect(); matters(&prospect) {
+				prospects = append(prospects, prospect)
+			}
+		}
 		if p.Total++; len(item.Settings) > 0 {
 			changed[item.Kind]++
 		}
@@ -83,7 +100,21 @@ func Policies(v *vhost.VHost, set []vhost.SetPolicy, deleted []vhost.DeletePolic
 	p.trim()
 	p.Changed = changed["queue"] + changed["exchange"]
 	p.Summary = p.summary(changed["queue"], changed["exchange"])
+	p.Loss = foreseeAll(v, prospects, forecast)
+	for _, q := range p.Loss.Queues {
+		if q.Total() > 0 {
+			p.digest(q.Name, q.Destroyed > 0)
+		}
+	}
+	p.Loss.trim()
 	return p, nil
+}
+
+// digest adds, so that the order does not matter.
+func (p *Preview) digest(parts ...any) {
+	text, _ := json.Marshal(parts) // they are parts of the answer, which fails if they do
+	sum := sha256.Sum256(text)
+	p.Digest += binary.BigEndian.Uint64(sum[:])
 }
 
 func (p *Preview) trim() {

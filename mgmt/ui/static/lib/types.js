@@ -115,7 +115,9 @@
  * }} PolicyEffect
  */
 
-/** @typedef {{ vhost: string, summary: string, losing: number, total: number, items: PolicyEffect[] }} PolicyPreview */
+/** @typedef {{ summary: string, destroyed: number, expiring_queues: number, total: number, queues: { name: string, summary: string }[] }} Losses */
+
+/** @typedef {{ vhost: string, summary: string, losing: number, total: number, items: PolicyEffect[], loss: Losses }} PolicyPreview */
 
 /**
  * @typedef {{

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { path, scenario, shows } from '../harness.js';
+import { eventually, numbered, path, scenario, send, shows } from '../harness.js';
 
 scenario('a user, with permissions and a limit', async ({ api, dialog, vhost, connect, open, press, fill, finish, card, allowFailure }) => {
   await open('users');
@@ -104,6 +104,58 @@ scenario('a policy is previewed before it is saved or deleted', async ({ api, di
   await shows(row('orders', dialog), 'expiry → limits');
   await finish('Delete policy');
   assert.equal((await queue('orders')).policy, 'limits');
+});
+
+scenario('what a change would destroy is counted first', async ({ api, dialog, vhost, connect, open, press, fill, finish, row, queue }) => {
+  const channel = await connect('setup');
+  await channel.assertQueue('orders', { deadLetterExchange: 'absent' });
+  await send(channel, 'orders', numbered('m', 10));
+  await open('policies');
+  await press('New policy');
+  await fill({ Name: 'short', Vhost: vhost, Pattern: '^ord', 'Add a setting': 'max-length', 'Most messages': '8' });
+  await shows(dialog, '2 messages will be destroyed at once. The dead-letter exchange "absent" does not exist.');
+  await finish('Save policy');
+  assert.equal((await queue('orders')).messages, 8);
+
+  await api('PATCH', path`queues/${vhost}/orders`, { arguments: { 'x-max-length': 100 } });
+  await send(channel, 'orders', numbered('n', 5));
+  await open(path`queues/${vhost}/orders/settings`);
+  await shows(row('Most messages'), '100 edit');
+  await press('Remove Most messages');
+  await shows(dialog, '5 messages will be destroyed at once');
+  await finish('Remove setting');
+  assert.equal((await queue('orders')).messages, 8);
+});
+
+scenario('an import keeps to its difference, and its links arrive paused', async ({ api, main, dialog, vhost, connect, open, press, fill, finish, card, queue, allowFailure }) => {
+  const channel = await connect('setup');
+  for (const name of ['kept', 'from']) await channel.assertQueue(name);
+  await send(channel, 'from', ['waits']);
+  const uri = path`amqp:///${vhost}`;
+  const shovel = (name) => ({ component: 'shovel', name, value: { 'src-uri': uri, 'src-queue': 'from', 'dest-uri': uri, 'dest-queue': 'to' } });
+  const choose = (definitions) => main.getByLabel('Definitions file').setInputFiles({ name: 'd.json', mimeType: 'application/json', buffer: Buffer.from(JSON.stringify(definitions)) });
+  const queues = ['kept', 'to'].map((name) => ({ name, durable: true }));
+  await open('definitions');
+  await card('Import').getByLabel('Into').selectOption(vhost);
+  await choose({ queues, parameters: [shovel('first')] });
+  await press('Import 2 changes');
+  await channel.deleteQueue('kept');
+  allowFailure(/expect=\w+ 409$/);
+  await finish('Import');
+  await shows(main, 'Nothing was imported', 'add queue "kept"');
+  assert.equal(await queue('to'), null);
+
+  await press('Import 3 changes');
+  await finish('Import');
+  await shows(card('Notices'), 'is paused until it is resumed');
+  assert.equal((await api('GET', path`parameters/shovel/${vhost}/first`)).paused, true);
+  assert.equal((await queue('from')).messages, 1);
+
+  await choose({ parameters: [shovel('second')] });
+  await press('Import 1 change');
+  await fill({ 'Start new shovels': true });
+  await press('Import', dialog);
+  await eventually(async () => assert.equal((await queue('to')).messages, 1));
 });
 
 scenario('job: export, and see the difference before an import', async ({ main, vhost, connect, open, press, finish, card, queue, download, allowFailure }) => {

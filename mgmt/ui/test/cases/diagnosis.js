@@ -43,6 +43,19 @@ scenario('job: find the stuck consumer, and take back what it holds', async ({ m
   await eventually(async () => assert.doesNotMatch(await hung.innerText(), /paused/));
 });
 
+scenario('taking back says what has outlived its TTL', async ({ dialog, vhost, connect, open, press, finish, card, row, queue }) => {
+  const channel = await connect('hung-app');
+  await channel.assertQueue('jobs');
+  await channel.consume('jobs', () => {});
+  await send(channel, 'jobs', ['brief', 'brief'], { expiration: '1' });
+  await send(channel, 'jobs', ['lasting']);
+  await open(path`queues/${vhost}/jobs`);
+  await press('Take back', row('hung-app', card('Consumers')));
+  await shows(dialog, '2 messages will be destroyed at once');
+  await finish('Take back messages');
+  assert.equal((await queue('jobs')).messages_ready, 1);
+});
+
 scenario('job: why was it not routed?', async ({ page, main, connect, open, follow, press, card, row, queue }) => {
   const channel = await connect('till');
   await channel.assertExchange('payments', 'direct');

@@ -190,5 +190,5 @@ scenario('a stream is browsed, and a kept offset shows its lag and is reset', as
   await follow('Messages');
   await main.getByLabel('From offset').fill('8');
   await press('Search');
-  await shows(card('Messages'), /Choose this page Download all 8 · log entry-8/, '2 of 10 messages');
+  await shows(card('Messages'), /Choose this page Download the rest 8 · log entry-8/, '2 of 10 messages');
 });

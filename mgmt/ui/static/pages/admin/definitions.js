@@ -1,14 +1,14 @@
-import { path, reach, request, save, send } from '../../lib/api.js';
+import { ApiError, path, reach, request, save, send } from '../../lib/api.js';
 import { h, redraw } from '../../lib/dom.js';
 import { count, dateTime, plural, visible } from '../../lib/format.js';
 import { pageState, queryString } from '../../lib/location.js';
 import { vhostNames } from '../../lib/session.js';
-import { attempt, openDialog } from '../../parts/dialog.js';
+import { attempt, closeDialog, openDialog } from '../../parts/dialog.js';
 import { checkbox, chooser, field, select } from '../../parts/form.js';
 import { button, card, failure, loading, name, notice, padded, page, sideBySide } from '../../parts/layout.js';
 import { effects } from './policies.js';
 
-/** @typedef {{ changes: string[], notices: string[], policy_effects?: import('../../lib/types.js').PolicyPreview[] }} Report */
+/** @typedef {{ changes: string[], notices: string[], fingerprint?: string, policy_effects?: import('../../lib/types.js').PolicyPreview[] }} Report */
 
 /**
  * @typedef {object} Upload
@@ -17,6 +17,7 @@ import { effects } from './policies.js';
  * @property {Report} [report]
  * @property {unknown} [error]
  * @property {boolean} [imported]
+ * @property {boolean} [outdated] the import was refused, and this is the new difference
  */
 
 /** @typedef {{ vhost: string, upload?: Upload }} Import */
@@ -32,7 +33,7 @@ const scopes = (whole) => [['', whole], ...vhostNames() ?? []];
 export function definitionsPage() {
   const state = pageState('import', () => /** @type {Import} */ ({ vhost: '' }));
   return page({ title: 'Export and import', about: 'Users, vhosts, permissions, policies, queues, exchanges and bindings, in RabbitMQ’s format. No messages.' },
-    sideBySide(exportCard(), importCard(state)), state.upload && difference(state.upload));
+    sideBySide(exportCard(), importCard(state)), state.upload && difference(state, state.upload));
 }
 
 function exportCard() {
@@ -48,9 +49,9 @@ function exportCard() {
 }
 
 /** @param {Import} state @param {Blob} content */
-async function rehearse(state, content) {
+async function rehearse(state, content, outdated = false) {
   /** @type {Upload} */
-  const upload = (state.upload = { content, url: definitionsOf(state.vhost) });
+  const upload = (state.upload = { content, url: definitionsOf(state.vhost), outdated });
   redraw();
   try {
     upload.report = await request('POST', `${upload.url}?dry_run=true`, { body: content });
@@ -82,22 +83,15 @@ function importCard(state) {
 const lines = (all) => h('ul.lines', { tabindex: 0 },
   all.slice(0, linesShown).map((line) => h('li', h('bdi', visible(line)))), all.length > linesShown && h('li.muted', `and ${count(all.length - linesShown)} more`));
 
-/** @param {Upload} upload */
-function difference(upload) {
+/** @param {Import} state @param {Upload} upload */
+function difference(state, upload) {
   const { report, error, imported } = upload;
   if (error !== undefined) return failure(error);
   if (!report) return loading;
   const changes = plural(report.changes.length, 'change');
-  const confirm = () => openDialog({
-    title: 'Import definitions?',
-    action: 'Import',
-    body: () => h('p', `This makes the ${changes} shown. Users, permissions and policies that exist are overwritten.`),
-    async submit() {
-      Object.assign(upload, { report: await request('POST', `${upload.url}?report=true`, { body: upload.content }), imported: true });
-      return 'The definitions are imported.';
-    },
-  });
+  const confirm = () => confirmImport(state, upload, report);
   return [
+    upload.outdated && !imported && notice('warning', 'Nothing was imported, as the broker had changed since the difference was shown. This is the difference now.'),
     report.changes.length === 0
       ? notice('ok', 'The file changes nothing.')
       : card({ title: imported ? 'Imported' : 'What would change', note: changes, actions: !imported && button(`Import ${changes}`, confirm, { class: 'primary' }) },
@@ -105,4 +99,31 @@ function difference(upload) {
     report.notices.length > 0 && card('Notices', lines(report.notices)),
     !imported && report.policy_effects?.map((preview) => [h('h2', 'Policies in vhost ', name(preview.vhost)), effects(preview)]),
   ];
+}
+
+/** @param {Import} state @param {Upload} upload @param {Report} report */
+function confirmImport(state, upload, report) {
+  const form = { startLinks: false };
+  const losing = (report.policy_effects ?? []).filter((preview) => preview.loss.total > 0);
+  openDialog({
+    title: 'Import definitions?',
+    action: 'Import',
+    danger: losing.length > 0,
+    body: () => [
+      h('p', `This makes the ${plural(report.changes.length, 'change')} shown. Users, permissions and policies that exist are overwritten.`),
+      losing.map(({ vhost, loss }) => notice('warning', ['In vhost ', name(vhost), ': ', visible(loss.summary)])),
+      checkbox(form, 'startLinks', 'Start new shovels and upstreams at once', 'Otherwise they arrive paused. One that runs takes messages from its source.'),
+    ],
+    async submit() {
+      const query = queryString({ report: true, pause_links: !form.startLinks, expect: report.fingerprint });
+      try {
+        Object.assign(upload, { report: await request('POST', upload.url + query, { body: upload.content }), imported: true });
+        return 'The definitions are imported.';
+      } catch (error) {
+        if (!(error instanceof ApiError) || error.status !== 409) throw error;
+        closeDialog();
+        return rehearse(state, upload.content, true);
+      }
+    },
+  });
 }

@@ -10,6 +10,7 @@ import { entriesEditor, toEntries, toTable } from '../../parts/entries.js';
 import { field, input, row, select, vhostField, wholeNumber } from '../../parts/form.js';
 import { addButton, badge, button, card, code, empty, failure, inline, loaded, muted, name, notice, page, pairs } from '../../parts/layout.js';
 import { exchangeTitle } from '../../parts/links.js';
+import { isShown, losses, removesAny } from '../../parts/loss.js';
 import { searchBox, table, vhostColumn } from '../../parts/table.js';
 
 /** @import { Resource } from '../../lib/live.js' */
@@ -92,7 +93,8 @@ function editPolicy(kind, policy) {
     title: `${policy ? 'Edit' : 'New'} ${kind.noun}`,
     action: 'Save policy',
     wide: true,
-    ready: () => preview?.data !== undefined && !preview.stale,
+    ready: () => isShown(preview),
+    danger: () => removesAny(preview),
     body: () => [
       row(field('Name', input(form, 'name', { required: true, disabled: Boolean(policy) })), !policy && vhostField(form)),
       !policy && isTaken() && notice('warning', 'There is a policy of this name, and saving replaces it.'),
@@ -108,14 +110,17 @@ function editPolicy(kind, policy) {
 /** @param {Kind} kind @param {Policy} policy */
 function deletePolicy(kind, policy) {
   const url = path`${kind.url}/${policy.vhost}/${policy.name}`;
+  /** @returns {Resource<PolicyPreview>} */
+  const preview = () => watch(`${url}/preview`, { body: { delete: true }, every: Infinity });
   openDialog({
     title: `Delete ${kind.noun}?`,
     action: 'Delete policy',
     danger: true,
+    ready: () => isShown(preview()),
     wide: true,
     body: () => [
       h('p', 'This deletes ', h('strong', name(policy.name)), ' from vhost ', name(policy.vhost), '.'),
-      loaded(watch(`${url}/preview`, { body: { delete: true }, every: Infinity }), effects),
+      loaded(preview(), effects),
     ],
     submit: () => request('DELETE', url).then(() => `The policy ${policy.name} is deleted.`),
   });
@@ -132,7 +137,8 @@ const changes = ({ settings, ignored }) => [
 ];
 
 /** @param {PolicyPreview} preview */
-export const effects = ({ summary, losing, total, items }) => h('section.stack', { 'aria-label': 'Preview' },
+export const effects = ({ summary, losing, total, items, loss }) => h('section.stack', { 'aria-label': 'Preview' },
+  losses(loss),
   notice(losing > 0 ? 'warning' : 'info', visible(summary)),
   items.length > 0 && h('div.card', table([
     { title: 'Name', cell: (item) => inline(name(exchangeTitle(item.name)), item.kind === 'exchange' && badge('exchange')) },

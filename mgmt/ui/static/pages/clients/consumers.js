@@ -4,10 +4,11 @@ import { count, dateTime, duration, plural, visible } from '../../lib/format.js'
 import { refresh, watch } from '../../lib/live.js';
 import { go, here, href } from '../../lib/location.js';
 import { inChosenVHost, may, session, spansVHosts } from '../../lib/session.js';
-import { attempt, confirmDanger } from '../../parts/dialog.js';
+import { attempt, openDialog } from '../../parts/dialog.js';
 import { radios } from '../../parts/form.js';
 import { badge, button, card, empty, facts, figures, inline, loaded, muted, name, none, notice, page, pairs, sideBySide, when } from '../../parts/layout.js';
 import { channelLink, connectionLink, consumerLink, queueLink, userLink } from '../../parts/links.js';
+import { isShown, lossNotice } from '../../parts/loss.js';
 import { countCell, mainList, table } from '../../parts/table.js';
 import { whoseAreShown } from './connections.js';
 
@@ -104,17 +105,28 @@ const requestTakeBack = (c, then) => request('POST', path`channels/${c.channel}/
 /** @param {ConsumerDiagnosis} c */
 function takeBack(c) {
   const form = { then: 'pause' };
-  confirmDanger('Take back messages', () => [
-    h('p', 'What ', h('strong', name(c.consumer_tag)), ` holds (${plural(c.messages_unacknowledged, 'message')}) goes back to `, h('strong', name(c.queue)),
-      '. The client may still be working on it, so a message can be processed twice.'),
-    radios(form, 'then', [
-      ['pause', 'Pause the consumer', 'It gets nothing more until it shows that it is alive.'],
-      ['continue', 'Let it go on', 'It may get the same messages again.'],
-      ['cancel', 'Cancel it', 'Its client is told, and a standby can take over.'],
-    ]),
-  ], async () => {
-    const { messages } = await requestTakeBack(c, form.then);
-    if (form.then === 'cancel' && here().segments[0] === 'consumers') go(href(['queues', c.vhost, c.queue]));
-    return `${plural(messages, 'message')} went back to ${c.queue}.`;
+  /** @returns {import('../../parts/loss.js').LossPreview} */
+  const preview = () => watch(path`channels/${c.channel}/consumers/${c.consumer_tag}/take-back/preview`, { body: {} });
+  openDialog({
+    title: 'Take back messages?',
+    action: 'Take back messages',
+    danger: true,
+    // A member of the first release has no such preview, and its consumers must stay within reach.
+    ready: () => isShown(preview()) || preview().error?.status === 405,
+    body: () => [
+      h('p', 'What ', h('strong', name(c.consumer_tag)), ` holds (${plural(c.messages_unacknowledged, 'message')}) goes back to `, h('strong', name(c.queue)),
+        '. The client may still be working on it, so a message can be processed twice.'),
+      lossNotice(preview()),
+      radios(form, 'then', [
+        ['pause', 'Pause the consumer', 'It gets nothing more until it shows that it is alive.'],
+        ['continue', 'Let it go on', 'It may get the same messages again.'],
+        ['cancel', 'Cancel it', 'Its client is told, and a standby can take over.'],
+      ]),
+    ],
+    async submit() {
+      const { messages } = await requestTakeBack(c, form.then);
+      if (form.then === 'cancel' && here().segments[0] === 'consumers') go(href(['queues', c.vhost, c.queue]));
+      return `${plural(messages, 'message')} went back to ${c.queue}.`;
+    },
   });
 }

@@ -2,18 +2,19 @@
 
 import { request } from '../../lib/api.js';
 import { h } from '../../lib/dom.js';
-import { duration, plural } from '../../lib/format.js';
+import { watch } from '../../lib/live.js';
 import { offers, settingText } from '../../lib/settings.js';
-import { confirmDanger, openDialog } from '../../parts/dialog.js';
+import { openDialog } from '../../parts/dialog.js';
 import { newEntry, valueControl, valueHint, valueOf } from '../../parts/entries.js';
 import { field } from '../../parts/form.js';
-import { badge, button, card, facts, inline, muted, name, none, notice, pairs } from '../../parts/layout.js';
+import { badge, button, card, facts, failure, inline, muted, name, none, notice, pairs } from '../../parts/layout.js';
 import { policyLink } from '../../parts/links.js';
+import { isShown, lossNotice, removesAny } from '../../parts/loss.js';
 import { table } from '../../parts/table.js';
-import { latest } from './latest.js';
 
 /** @import { Offer } from '../../lib/settings.js' */
 /** @import { Queue, Setting } from '../../lib/types.js' */
+/** @import { LossPreview } from '../../parts/loss.js' */
 /** @typedef {{ key: string, offer?: Offer, setting?: Setting }} Row the key has no "x-" */
 
 /** @param {Queue} queue @param {string} url */
@@ -55,33 +56,36 @@ function actions(queue, url, { offer, setting }) {
   ];
 }
 
-/** Says what a new value does to the messages that are there, if it removes any. @param {Queue} queue @param {string} key @param {string} text */
-function loss(queue, key, text) {
-  const value = text.trim() === '' ? NaN : Number(text);
-  const fate = queue.settings['dead-letter-exchange'] ? 'dead-lettered' : 'destroyed';
-  const trims = (queue.settings.overflow?.value ?? 'drop-head') === 'drop-head';
-  const age = queue.oldest_message_age ?? -1;
-  if (key === 'x-message-ttl' && age > value) return `The oldest message is ${duration(age)} old. All that are past the new TTL are ${fate} at once.`;
-  if (key === 'x-max-length' && trims && queue.messages_ready > value) return `${plural(queue.messages_ready - value, 'message')} will be ${fate} at once.`;
-  if (key === 'x-max-length-bytes' && trims && queue.message_bytes > value) return `The oldest messages are ${fate} at once, until the rest fit.`;
-  if (key === 'x-max-age' && age >= 0) return `The oldest message is ${duration(age)} old. Any that are past the new age are destroyed.`;
-  if (key === 'x-expires' && queue.consumers === 0) return 'The queue has no consumer, so it will be deleted with its messages unless it is used in time.';
-  return '';
-}
+/** @param {string} url @param {Offer} offer @param {unknown} value @returns {LossPreview} */
+const previewEdit = (url, offer, value) => watch(`${url}/preview`, { body: { arguments: { [offer.key]: value } } });
 
 /** @param {Queue} queue @param {string} url @param {Offer} offer @param {Setting} [setting] */
 function edit(queue, url, offer, setting) {
   const entry = newEntry(offer, setting?.value);
-  const warning = () => loss(latest(queue, url), offer.key, entry.text);
+  /** @type {LossPreview | undefined} */
+  let preview;
+
+  function previewSection() {
+    preview = undefined;
+    if (entry.text === '' && entry.type !== 'text') return null;
+    try {
+      preview = previewEdit(url, offer, valueOf(entry));
+    } catch (error) {
+      return failure(error);
+    }
+    return lossNotice(preview);
+  }
+
   openDialog({
     title: 'Change a setting',
     action: 'Save',
-    danger: () => warning() !== '',
+    danger: () => removesAny(preview),
+    ready: () => isShown(preview),
     body: () => [
       field(offer.label, valueControl(entry), valueHint(entry)),
       h('p.muted', 'It holds at once, for the messages already in ', name(queue.name), ' too. Applications may go on declaring the old arguments.'),
       setting?.source === 'operator policy' && notice('info', 'An operator policy sets this, and an edit cannot loosen it.'),
-      warning() && notice('warning', warning()),
+      previewSection(),
     ],
     async submit() {
       await request('PATCH', url, { body: { arguments: { [offer.key]: valueOf(entry) } } });
@@ -91,6 +95,14 @@ function edit(queue, url, offer, setting) {
 }
 
 /** @param {Queue} queue @param {string} url @param {Offer} offer */
-const unset = (queue, url, offer) => confirmDanger('Remove setting',
-  () => h('p', h('strong', name(queue.name)), ` loses its own ${offer.key}. If a policy has a value, that holds instead.`),
-  () => request('PATCH', url, { body: { arguments: { [offer.key]: null } } }).then(() => `${offer.label} is removed.`));
+const unset = (queue, url, offer) => openDialog({
+  title: 'Remove setting?',
+  action: 'Remove setting',
+  danger: true,
+  ready: () => isShown(previewEdit(url, offer, null)),
+  body: () => [
+    h('p', h('strong', name(queue.name)), ` loses its own ${offer.key}. If a policy has a value, that holds instead.`),
+    lossNotice(previewEdit(url, offer, null)),
+  ],
+  submit: () => request('PATCH', url, { body: { arguments: { [offer.key]: null } } }).then(() => `${offer.label} is removed.`),
+});

@@ -1,0 +1,104 @@
+package mgmt
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/internal/cluster/mesh"
+	"github.com/leveret/leveret/mgmt/internal/peers"
+	"github.com/leveret/leveret/mgmt/internal/preview"
+	"github.com/leveret/leveret/vhost"
+)
+
+// forecastPatience bounds the reading of one vhost's messages on one node.
+const forecastPatience = 3 * time.Second
+
+func (a *api) forecastRoutes() []route {
+	if !a.forPeers {
+		return nil
+	}
+	return []route{{pattern: "POST /api/forecast/{vhost}", role: auth.Administrator, handle: inVHost(forecastForPeer), largeBody: true}}
+}
+
+func forecastForPeer(r *request, v *vhost.VHost) (int, any) {
+	var prospects []vhost.Prospect
+	if err := r.decode(&prospects); err != nil {
+		return badRequest(err)
+	}
+	return http.StatusOK, forecastHere(r.Context(), v, prospects)
+}
+
+func forecastHere(ctx context.Context, v *vhost.VHost, prospects []vhost.Prospect) []vhost.Loss {
+	ctx, cancel := context.WithTimeout(ctx, forecastPatience)
+	defer cancel()
+	losses := make([]vhost.Loss, len(prospects))
+	for i, p := range prospects {
+		if q := v.FindQueue(p.Queue); q != nil {
+			losses[i] = q.Forecast(ctx, p)
+		}
+	}
+	return losses
+}
+
+// forecast implements preview.Forecaster. It asks each queue's leader, and
+// where that gives no answer goes by the counts that it last reported.
+func (r *request) forecast(v *vhost.VHost, prospects []vhost.Prospect) []vhost.Loss {
+	cluster := r.api.Cluster
+	if cluster == nil || len(prospects) == 0 {
+		return forecastHere(r.Context(), v, prospects)
+	}
+	cluster.Refresh()
+	const here mesh.NodeID = 0
+	byLeader := map[mesh.NodeID][]int{}
+	for i := range prospects {
+		leader := here
+		q := v.FindQueue(prospects[i].Queue)
+		if q != nil && q.Local() == nil && prospects[i].Threatens() && cluster.Level() >= mesh.SecondLevel {
+			leader = cluster.Locate(q).Leader
+		}
+		byLeader[leader] = append(byLeader[leader], i)
+	}
+	losses := make([]vhost.Loss, len(prospects))
+	var asking sync.WaitGroup
+	for leader, indexes := range byLeader {
+		asking.Go(func() {
+			var asked []vhost.Prospect
+			for _, i := range indexes {
+				asked = append(asked, prospects[i])
+			}
+			var answers []vhost.Loss
+			if leader != here {
+				answers = r.forecastAt(leader, v, asked)
+			}
+			if len(answers) != len(asked) {
+				answers = forecastHere(r.Context(), v, asked)
+			}
+			for n, i := range indexes {
+				losses[i] = answers[n]
+			}
+		})
+	}
+	asking.Wait()
+	return losses
+}
+
+// forecastAt returns nil if the member does not answer.
+func (r *request) forecastAt(leader mesh.NodeID, v *vhost.VHost, prospects []vhost.Prospect) (losses []vhost.Loss) {
+	caller := peers.Caller{Cluster: r.api.Cluster, Operator: true}
+	if err := caller.Post(r.Context(), leader, "/api/forecast/"+url.PathEscape(v.Name()), prospects, &losses); err != nil {
+		r.api.Log.Debug().Err(err).Msg("another node gives no forecast")
+		return nil
+	}
+	return losses
+}
+
+// lossPreview answers the preview of an act on one queue.
+func (r *request) lossPreview(q *vhost.Queue, p vhost.Prospect) (int, any) {
+	return http.StatusOK, struct {
+		Loss preview.Losses `json:"loss"`
+	}{preview.Foresee(q.VHost(), []vhost.Prospect{p}, r.forecast)}
+}
