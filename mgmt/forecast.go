@@ -57,7 +57,7 @@ func (r *request) forecast(v *vhost.VHost, prospects []vhost.Prospect) []vhost.L
 	for i := range prospects {
 		leader := here
 		q := v.FindQueue(prospects[i].Queue)
-		if q != nil && q.Local() == nil && prospects[i].Threatens() && cluster.Level() >= mesh.SecondLevel {
+		if q != nil && cluster.Level() >= mesh.SecondLevel && needsLeader(q, &prospects[i]) {
 			leader = cluster.Locate(q).Leader
 		}
 		byLeader[leader] = append(byLeader[leader], i)
@@ -84,6 +84,11 @@ func (r *request) forecast(v *vhost.VHost, prospects []vhost.Prospect) []vhost.L
 	}
 	asking.Wait()
 	return losses
+}
+
+// needsLeader reports whether there are messages to read, which only another node has.
+func needsLeader(q *vhost.Queue, p *vhost.Prospect) bool {
+	return q.Local() == nil && p.Threatens() && (q.Status().Ready > 0 || len(p.Returning) > 0)
 }
 
 // forecastAt returns nil if the member does not answer.

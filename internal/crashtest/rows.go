@@ -31,7 +31,7 @@ var Rows = []*Row{
 	&fanout, &wideFanout, &keyExchanges, &choosingExchanges, &exchangeChains,
 	&subscribers, &autoDelete, &transientQueues, &expiringQueues,
 	&churn, &bindingElsewhere, &linearizable, &conditionalDeletes,
-	&shovels, &federatedExchange, &federatedQueue, &moving, &replaying, &deleting,
+	&shovels, &federatedExchange, &federatedQueue, &moving, &previewing, &replaying, &deleting,
 	&edits, &tenants, &definitions, &watching,
 	&books, &parking, &abandonedDelays,
 }

@@ -58,7 +58,8 @@ func (all *Jobs) keepToPreview(j *Job) error {
 	if id == nil && (until == nil || bool(j.order.Preview)) {
 		return nil
 	}
-	for _, preview := range slices.Backward(all.ended) {
+	// A job says that it is done a moment before it leaves those that run.
+	for _, preview := range slices.Backward(slices.Concat(all.ended, all.running)) {
 		report := preview.Report()
 		if preview.counted == nil || report.State != Done || preview.counted.question != j.question {
 			continue
