@@ -361,6 +361,26 @@ func TestWaitingMessagesAreAUseOfTheirExchange(t *testing.T) {
 		must(t, c.QueueUnbind(q, "", x, nil))
 		shared.awaitNoExchange(t, x)
 	})
+	run(t, "so does one that is declared again at once", func(t *testing.T) {
+		c := connect(t)
+		x, q := exchangeName(t), c.queue()
+		for range 20 {
+			must(t, c.ExchangeDeclare(x, delaying, true, true, false, false, table{"x-delayed-type": "direct"}))
+			c.bind(q, x, "")
+			must(t, c.QueueUnbind(q, "", x, nil))
+		}
+		shared.awaitNoExchange(t, x)
+	})
+	run(t, "a due message that its queue refuses is a use too", func(t *testing.T) {
+		c := connect(t)
+		full := c.queue(table{"x-max-length": 0, "x-overflow": "reject-publish"})
+		alternate := c.exchange("fanout")
+		c.bind(full, alternate, "")
+		x := c.delayingExchange("direct", table{"alternate-exchange": alternate})
+		c.publish(x, "", delayed("refused", 1))
+		c.outwait(50 * time.Millisecond)
+		c.refused(c.ExchangeDelete(x, true, false), inUse(x))
+	})
 	acrossRestarts(t, "an auto-delete exchange goes with the last of them", func(t *testing.T, n *node, c *client) {
 		x, _ := abandon(c)
 		c = n.restart()

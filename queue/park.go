@@ -26,7 +26,7 @@ func (q *Queue) parksAfter(death record.State) bool {
 }
 
 // mayPark is false while the cluster has members that would misread a parked message.
-func (q *Queue) mayPark() bool { return q.env.Outdated == nil || !q.env.Outdated() }
+func (q *Queue) mayPark() bool { return q.env.AtFirstLevel == nil || !q.env.AtFirstLevel() }
 
 // pastLimit deals with a message that has come back too often.
 func (q *Queue) pastLimit(r *run, i int) {

@@ -47,8 +47,8 @@ type Env struct {
 	// lock held, before it sets anything aside. It may take seconds. True means
 	// that a good replica takes the queue over, and this one is to change nothing.
 	Repair func() (replaced bool)
-	// Outdated is nil on a single node. It reports whether the cluster is at its first level, and takes no lock.
-	Outdated func() bool
+	// AtFirstLevel is nil on a single node. It reports whether the cluster is at its first level, and takes no lock.
+	AtFirstLevel func() bool
 }
 
 // Owner does for a queue what needs other queues. Stirred and Left are called

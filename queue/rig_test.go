@@ -78,7 +78,7 @@ func (r *rig) open(s Settings) {
 		r.t.Fatal(err)
 	}
 	r.store, r.spy = store, newSpy(r, store)
-	r.Queue = Open(&Env{Journal: r.spy, Store: r.spy, Clock: r.clock, Budget: r.budget, Outdated: func() bool { return r.outdated }}, r, queueID, r.durable, s, store.Lanes(queueID))
+	r.Queue = Open(&Env{Journal: r.spy, Store: r.spy, Clock: r.clock, Budget: r.budget, AtFirstLevel: func() bool { return r.outdated }}, r, queueID, r.durable, s, store.Lanes(queueID))
 	r.Start()
 }
 

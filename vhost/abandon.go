@@ -2,7 +2,6 @@ package vhost
 
 import (
 	"errors"
-	"strings"
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/queue"
@@ -27,7 +26,7 @@ func (v *VHost) abandon(x *exchangeNode, out *Result) (goes bool) {
 	return false
 }
 
-// reclaim is for an exchange that has got a binding.
+// reclaim is for an exchange that has been bound or declared again.
 func (x *exchangeNode) reclaim(out *Result) {
 	if x.storage != nil && x.storage.abandoned {
 		x.storage.setAbandoned(false, out)
@@ -54,7 +53,9 @@ func (s *exchangeStorage) deleteIf(only queue.Condition) error {
 type DropExchange struct {
 	Name string
 	ID   int64
-	only queue.Condition
+	// Asked says that a client wants it deleted if unused. Otherwise it was abandoned.
+	Asked bool
+	only  queue.Condition
 }
 
 func (d DropExchange) apply(v *VHost, out *Result) error {
@@ -66,36 +67,72 @@ func (d DropExchange) apply(v *VHost, out *Result) error {
 		return nil // it has been bound, or sent a message, since
 	}
 	x.storage.delayed.goesAsEmpty.Store(true)
-	if len(x.outgoing) == 0 {
+	if x.storage.abandoned || d.Asked && len(x.outgoing) == 0 {
 		out.Existed = true
 		v.removeExchanges([]*exchangeNode{x}, out)
 		return nil
 	}
-	// A binding has come since the verdict, which is final for the storage alone.
+	// It has been bound or declared since the verdict, which is final for the storage alone.
 	v.removeStorage(x, out)
 	v.configureExchange(x, out)
 	return nil
 }
 
+// errUnjudged is how all nodes refuse a deletion if unused, of an exchange in which messages may wait.
+var errUnjudged = errors.New("only its storage's leader can tell whether the exchange is in use")
+
 // deleteUnusedInCluster has the storage's leader judge whether messages wait.
 func (v *VHost) deleteUnusedInCluster(d DeleteExchange, by string) (Result, error) {
 	name := cleanName(d.Name)
+	if v.env.Cluster.AtFirstLevel() {
+		if err := v.judgeAtFirstLevel(name); err != nil {
+			return Result{}, err
+		}
+	}
+	out, err := v.env.Submit(v, d, by)
+	if !errors.Is(err, errUnjudged) {
+		return out, err
+	}
 	q := v.Delayed(name)
-	if q == nil || v.hasBindingsFrom(name) || strings.HasPrefix(name, reservedPrefix) {
-		return v.env.Submit(v, d, by)
+	if q == nil {
+		return Result{}, nil // another has deleted it since
 	}
 	if _, err := q.standIn.Deletable(queue.IfEmpty); err != nil && !errors.Is(err, queue.ErrDeleted) {
 		return Result{}, q.explain(err)
 	}
-	if v.env.Cluster.Outdated() {
-		return v.env.Submit(v, d, by)
-	}
-	out, err := v.env.Submit(v, q.Drop(queue.IfEmpty), by)
+	out, err = v.env.Submit(v, q.Drop(queue.IfEmpty), by)
 	if err == nil && v.hasBindingsFrom(name) {
 		return out, v.exchangeInUse(name)
 	}
 	out.Existed = true // the storage's leader may have been the quicker to delete it
 	return out, err
+}
+
+// judgeAtFirstLevel asks beforehand, as there the command deletes whatever waits.
+func (v *VHost) judgeAtFirstLevel(exchange string) error {
+	q := v.Delayed(exchange)
+	if q == nil {
+		return nil
+	}
+	if v.hasBindingsFrom(exchange) {
+		return v.exchangeInUse(exchange)
+	}
+	_, err := q.standIn.Deletable(queue.IfEmpty)
+	if errors.Is(err, queue.ErrDeleted) {
+		return nil
+	}
+	return q.explain(err)
+}
+
+// deleteIfEmpty is a deletion if unused, for the storage of an exchange with no binding.
+func (s *exchangeStorage) deleteIfEmpty() error {
+	switch env := s.vhost.env; {
+	case env.Cluster == nil:
+		return s.deleteIf(queue.IfEmpty)
+	case env.AsFirstRelease():
+		return nil
+	}
+	return errUnjudged
 }
 
 func (v *VHost) hasBindingsFrom(exchange string) bool {

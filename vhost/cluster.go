@@ -19,8 +19,8 @@ type Cluster interface {
 	Place(q *Queue) StandIn
 	// Leased reports whether this node's topology is surely current. It may wait a while for that.
 	Leased() bool
-	// Outdated reports whether the cluster is at its first level, as far as this node has heard.
-	Outdated() bool
+	// AtFirstLevel reports whether the cluster is at its first level, as far as this node has heard.
+	AtFirstLevel() bool
 	// ReplyPrefix starts the addresses of this node's direct replies.
 	ReplyPrefix() string
 	// Replier returns what reaches an address of another node, or nil.

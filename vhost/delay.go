@@ -48,6 +48,7 @@ func (s *exchangeStorage) settings() queue.Settings {
 	settings := queue.Defaults()
 	settings.KeepsAll = true // every message lasts, as the queues that it will reach are not known yet
 	settings.DeadLetters = true
+	settings.AtLeastOnce = true // a due message that its queues refuse still waits
 	if s.abandoned {
 		settings.Expires = 1
 		settings.ExpiresOnlyEmpty = true

@@ -116,7 +116,7 @@ func (v *VHost) removeQueue(q *Queue, only queue.Condition, out *Result) (err er
 // met is the condition that its leader has found it to meet, if any.
 func (q *Queue) Drop(met queue.Condition) Command {
 	if s := q.storage; s != nil {
-		return DropExchange{Name: s.exchange, ID: s.id}
+		return DropExchange{Name: s.exchange, ID: s.id, Asked: met&queue.IfEmpty != 0}
 	}
 	return DropQueue{Name: q.stored.name, ID: q.stored.id, AsEmpty: met&queue.IfEmpty != 0}
 }

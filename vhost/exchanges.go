@@ -10,7 +10,6 @@ import (
 	"github.com/leveret/leveret/exchange"
 	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/stats"
-	"github.com/leveret/leveret/queue"
 )
 
 // exchangeNode is an exchange in the graph of bindings.
@@ -79,7 +78,7 @@ func (d DeclareExchange) apply(v *VHost, out *Result) error {
 	if x := v.exchanges[d.Name]; x != nil {
 		was := x.declared
 		out.Existed = true
-		return cmp.Or(
+		err := cmp.Or(
 			setting.SameField(what, "type", d.Type, was.Type),
 			setting.SameField(what, "durable", d.Durable, was.Durable),
 			setting.SameField(what, "auto_delete", d.AutoDelete, was.AutoDelete),
@@ -89,6 +88,10 @@ func (d DeclareExchange) apply(v *VHost, out *Result) error {
 			setting.SameExchange(what, withFirstWindow(d.Arguments, was.Arguments), was.Arguments),
 			d.sameHops(what, was.Arguments),
 		)
+		if err == nil {
+			x.reclaim(out)
+		}
+		return err
 	}
 	if strings.HasPrefix(d.Name, reservedPrefix) {
 		return reservedName("exchange", d.Name)
@@ -167,8 +170,8 @@ func (d DeleteExchange) apply(v *VHost, out *Result) error {
 	case d.IfUnused && len(x.outgoing) > 0:
 		return v.exchangeInUse(name)
 	default:
-		if d.IfUnused && x.storage != nil && v.env.Cluster == nil {
-			if err := x.storage.deleteIf(queue.IfEmpty); err != nil {
+		if d.IfUnused && x.storage != nil {
+			if err := x.storage.deleteIfEmpty(); err != nil {
 				return err
 			}
 		}

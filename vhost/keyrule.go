@@ -105,8 +105,7 @@ type StateFirstWindows struct{}
 
 func (StateFirstWindows) apply(v *VHost, out *Result) error {
 	for name, p := range v.policies {
-		on, _ := p.Definition.Get("message-deduplication")
-		if _, hasSize := p.Definition.Get(sizeKey); on == true && !hasSize {
+		if lacksKeyCount(p.Definition) {
 			stated := p.Policy
 			stated.Definition = p.Definition.With(sizeKey, firstWindow)
 			v.policies[name] = &policy{stated, p.matches}
@@ -133,6 +132,13 @@ func (StateFirstWindows) apply(v *VHost, out *Result) error {
 		}
 	}
 	return nil
+}
+
+// lacksKeyCount reports whether a policy deduplicates and names no size.
+func lacksKeyCount(definition amqp.Table) bool {
+	on, _ := definition.Get("message-deduplication")
+	_, hasSize := definition.Get(sizeKey)
+	return on == true && !hasSize
 }
 
 // withFirstWindow lets an exchange be declared as it was before StateFirstWindows.

@@ -267,6 +267,9 @@ func (l *Local) Stirred() {
 func (l *Local) DeadLetter(letters []queue.Letter) []<-chan struct{} {
 	if l.led != nil {
 		if record.Sync(l.led.env.Journal); l.led.ended.Load() {
+			for i := range letters {
+				letters[i].Kept = true // for the next leader
+			}
 			return nil
 		}
 	}

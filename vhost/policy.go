@@ -57,6 +57,9 @@ func (c SetPolicy) apply(v *VHost, out *Result) error {
 	if err != nil {
 		return err
 	}
+	if lacksKeyCount(p.Definition) && !v.env.AsFirstRelease() {
+		v.env.RaiseFormat() // also if it matches nothing yet
+	}
 	out.Existed = old != nil
 	v.reconfigure(out, func(name string) bool { return p.matches(name) || old != nil && old.matches(name) })
 	out.store(policyName{p.Name, p.Operator}.key(), p.fields().Encode())

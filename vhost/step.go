@@ -29,7 +29,7 @@ func (v *VHost) shares(body []byte, targets int) bool {
 	return len(body) >= leastSharedBody && (targets-1)*len(body) >= leastSharingGain && v.blobsAreShared()
 }
 
-func (v *VHost) blobsAreShared() bool { return v.env.Cluster == nil || !v.env.Cluster.Outdated() }
+func (v *VHost) blobsAreShared() bool { return v.env.Cluster == nil || !v.env.Cluster.AtFirstLevel() }
 
 // share returns c with its body in a new blob, which is pinned for the caller.
 func (v *VHost) share(c record.Content) record.Content {

@@ -26,11 +26,11 @@ type Env struct {
 	// Submit journals a command, has it applied, and returns once it will last.
 	// by is the user who asked, or empty.
 	Submit func(v *VHost, c Command, by string) (Result, error)
-	// NextQueueID is called only during Apply.
 	// AsFirstRelease reports whether commands must do what they did in the first release. Only a command may call it.
 	AsFirstRelease func() bool
 	// RaiseFormat comes before a definition that the first release would take to mean something else.
 	RaiseFormat func()
+	// NextQueueID is called only during Apply.
 	NextQueueID func() uint64
 	// DefaultQueueType holds in a vhost that has none. It is read only during Apply.
 	DefaultQueueType setting.QueueType

@@ -19,7 +19,7 @@ type levelRise struct {
 // Level returns the cluster's level.
 func (n *Node) Level() mesh.Level { return n.mesh.Level() }
 
-func (p *placer) Outdated() bool { return p.mesh.Level() < mesh.SecondLevel }
+func (p *placer) AtFirstLevel() bool { return p.mesh.Level() < mesh.SecondLevel }
 
 // replicasOf goes by the level that the log has reached, as all nodes must place a queue alike. It needs the lock.
 func (n *Node) replicasOf(q *vhost.Queue) int {

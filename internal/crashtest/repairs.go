@@ -10,7 +10,7 @@ import (
 
 var moving = Row{
 	Name: "moving messages", Delicate: true,
-	queues:  []queue{{name: "moved", alsoLeaves: []string{"moved"}, elsewhere: []string{"parked"}, roams: true, keepsAll: true, repeatsInCluster: true}},
+	queues:  []queue{{name: "moved", alsoLeaves: []string{"moved"}, elsewhere: []string{"aside"}, roams: true, keepsAll: true, repeatsInCluster: true}},
 	clients: []session{(*worker).move},
 }
 
@@ -43,7 +43,7 @@ func (w *worker) repair(path string, order object) (int, error) {
 }
 
 func (w *worker) move() error {
-	from, to := "moved", "parked"
+	from, to := "moved", "aside"
 	if w.oneIn(2) {
 		from, to = to, from
 	}

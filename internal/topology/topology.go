@@ -98,13 +98,13 @@ func Open(o Options) (*Topology, error) {
 	if err := t.load(); err != nil {
 		return nil, err
 	}
-	for _, h := range t.hosts {
-		if err := h.Start(); err != nil {
+	if o.Cluster == nil {
+		if err := t.upgradeSingleNode(); err != nil {
 			return nil, err
 		}
 	}
-	if o.Cluster == nil {
-		if err := t.upgradeSingleNode(); err != nil {
+	for _, h := range t.hosts {
+		if err := h.Start(); err != nil {
 			return nil, err
 		}
 	}

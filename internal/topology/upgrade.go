@@ -19,7 +19,7 @@ func (t *Topology) StateFirstWindows() *Applied {
 	return t.applyReplicated(unchanged, t.firstWindowCommands())
 }
 
-// upgradeSingleNode runs before any client is served. What it stores, the first release can read.
+// upgradeSingleNode runs before any queue starts, and so before the format can rise. What it stores, the first release can read.
 func (t *Topology) upgradeSingleNode() error {
 	if !t.asFirstRelease() {
 		return nil

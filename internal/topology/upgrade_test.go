@@ -16,6 +16,14 @@ func (n *node) wantWindow(queue string, want any) {
 	}
 }
 
+func TestANewPolicyGetsNoWindowThoughItMatchesNothingYet(t *testing.T) {
+	n := startNode(t)
+	n.do(vhost.SetPolicy{Name: "p", Pattern: "jobs", ApplyTo: "queues", Definition: amqp.Table{{Name: "message-deduplication", Value: true}}})
+	n.restart()
+	n.do(vhost.DeclareQueue{Name: "jobs", Durable: true})
+	n.wantWindow("jobs", nil)
+}
+
 func TestWhatTheFirstReleaseStoredKeepsItsWindow(t *testing.T) {
 	n := startNode(t)
 	n.topology.upgraded = false

@@ -65,7 +65,7 @@ type Writer interface {
 // the node, so no read returns an error. For damaged data, see Damage and Quarantine.
 type Store interface {
 	Quarantine
-	// RaiseFormat comes before the first write that the first release would misread. No lock may be held.
+	// RaiseFormat comes before the first write that the first release would misread. It may write a file.
 	RaiseFormat()
 	// Lanes returns the state of each of a queue's persistent lanes.
 	Lanes(queue uint64) []LaneState

@@ -158,7 +158,7 @@ func (h *host) open(before *host) {
 		env.Repair = h.repair
 	}
 	env.Replicated = true
-	env.Outdated = func() bool { return h.relay.Mesh.Level() < mesh.SecondLevel }
+	env.AtFirstLevel = h.relay.atFirstLevel
 	local := h.queue.Lead(&env, lanes, func() { h.relay.stir(h, false) })
 	h.mu.Lock()
 	h.local, h.origins = local, origins
@@ -234,6 +234,10 @@ func (h *host) report() (_ report, ok bool) {
 		return news, false
 	}
 	news.Status, news.Activity = local.Peek()
+	if h.relay.atFirstLevel() {
+		news.Activity.Sent = 0
+		news.Activity.Books = nil
+	}
 	news.Placement, news.Keys = local.Placement(), local.Deduplication()
 	if t := h.tenure; t != nil {
 		news.Term = t.Term
@@ -241,6 +245,8 @@ func (h *host) report() (_ report, ok bool) {
 	}
 	return news, true
 }
+
+func (r *Relay) atFirstLevel() bool { return r.Mesh.Level() < mesh.SecondLevel }
 
 // unit puts all that change schedules into one commit.
 func (h *host) unit(change func()) {
