@@ -7,11 +7,9 @@ import (
 	"strings"
 )
 
-// A link's queue in the ledger is the one at its far end. Its bodies are small,
-// as amqp091-go holds a mutex while a write waits, which stops a simulated clock.
-
+// linked is a link's queue in the ledger, which is the one at its far end.
 func linked(name string, r route) queue {
-	return queue{name: name, route: fixed(r), roams: true, repeats: true, keepsAll: true, small: true}
+	return queue{name: name, route: fixed(r), roams: true, repeats: true, keepsAll: true}
 }
 
 const (

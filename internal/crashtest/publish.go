@@ -68,7 +68,7 @@ func (w *worker) compose(r route) *message {
 	case r.bulk && w.left.bulk > 0:
 		w.left.bulk--
 		m.size = 80<<10 + w.rand.IntN(40<<10)
-	case w.left.large > 0 && w.oneIn(25) && !reaches(func(q *queue) bool { return q.small }):
+	case w.left.large > 0 && w.oneIn(25):
 		w.left.large--
 		m.size = w.largeSize()
 	case w.oneIn(40):

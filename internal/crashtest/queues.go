@@ -15,7 +15,6 @@ type queue struct {
 	// route says how to reach it. Nil is the default exchange.
 	route func(w *worker, name string) route
 	unfed bool // only its own row sends to it
-	small bool // it gets no large bodies
 
 	// death is the reason for which its messages go to its dead-letter queue, if it has one.
 	death string

@@ -31,6 +31,7 @@ var Rows = []*Row{
 	&fanout, &wideFanout, &keyExchanges, &choosingExchanges, &exchangeChains,
 	&subscribers, &autoDelete, &transientQueues, &expiringQueues,
 	&churn, &bindingElsewhere, &linearizable, &conditionalDeletes,
+	&exchangeShovel, &shovelledStream, &wornMessages,
 	&shovels, &federatedExchange, &federatedQueue, &moving, &previewing, &replaying, &deleting,
 	&edits, &tenants, &definitions, &watching,
 	&books, &parking, &abandonedDelays,
