@@ -36,7 +36,7 @@ func awaitOwnQueues(t *testing.T, b *linktest.Broker, prefix string, count int) 
 			}
 		}
 		if len(own) != count {
-			return fmt.Errorf("%d queues are named %s…, want %d; links: %v", len(own), prefix, count, b.API("GET", "links", nil))
+			return fmt.Errorf("%d queues are named %s…, want %d", len(own), prefix, count)
 		}
 		return nil
 	})
