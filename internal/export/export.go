@@ -137,6 +137,8 @@ func (d *Document) addRoutes(v *vhost.VHost) {
 	for _, q := range sorted(v.Queues(), (*vhost.Queue).Name) {
 		switch e := exportQueue(q); {
 		case e.Exclusive:
+		case isShovels(e.Arguments):
+			d.leaveOut("%s, as its shovel makes its own", e)
 		case strings.HasPrefix(e.Name, reservedPrefix):
 			d.leaveOut("%s, as no import can give a name that the broker chose", e)
 		case !utf8.ValidString(e.Name):

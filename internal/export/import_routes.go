@@ -30,6 +30,12 @@ func isFederations(arguments tablejson.Table) bool {
 	return purpose == "federation"
 }
 
+// isShovels is true of a queue that would fill for ever at another broker, where no shovel has its name.
+func isShovels(arguments tablejson.Table) bool {
+	purpose, _ := amqp.Table(arguments).Get("x-internal-purpose")
+	return purpose == "shovel"
+}
+
 // skip leaves out a queue or an exchange, and with it its bindings.
 func (p *plan) skip(e entry, why string) error {
 	p.skipped[e.String()] = true
@@ -68,6 +74,8 @@ func (p *plan) queue(e queue) error {
 	switch {
 	case isFederations(e.Arguments):
 		return p.skip(e, "federation makes its own")
+	case isShovels(e.Arguments):
+		return p.skip(e, "its shovel makes its own")
 	case e.Exclusive:
 		return p.skip(e, "an exclusive queue belongs to its connection")
 	case strings.HasPrefix(e.Name, reservedPrefix):

@@ -91,6 +91,20 @@ func (r *Run) SetDetail(name, value string) {
 	}
 }
 
+// Every calls do at intervals, for as long as the attempt lasts.
+func (r *Run) Every(interval time.Duration, do func()) {
+	r.watchers.Go(func() {
+		for {
+			select {
+			case <-time.After(interval):
+				do()
+			case <-r.over.Done():
+				return
+			}
+		}
+	})
+}
+
 // WatchLag has the lag follow the length of a queue, for as long as the attempt lasts.
 func (r *Run) WatchLag(ctx context.Context, source *dial.Conn, queue string) {
 	r.watchers.Go(func() {

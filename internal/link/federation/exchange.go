@@ -14,7 +14,7 @@ import (
 )
 
 // checkInterval is how soon a link notices that an exchange of its was deleted upstream.
-const checkInterval = 30 * time.Second
+var checkInterval = 30 * time.Second
 
 // exchangeLink keeps a queue upstream, bound as the exchange here is, and publishes here what arrives there.
 type exchangeLink struct {
@@ -107,6 +107,9 @@ func follow(ctx context.Context, watch *vhost.BindingWatch, post *outpost) error
 		case <-ctx.Done():
 			return nil
 		case <-checks.C:
+			if err := post.rebind(); err != nil {
+				return fmt.Errorf("cannot bind upstream: %w", err)
+			}
 		case <-watch.Changed:
 		}
 		added, removed, err := watch.Take()

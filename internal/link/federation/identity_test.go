@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,6 +15,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/leveret/leveret/broker"
+	"github.com/leveret/leveret/internal/link/federation"
 	"github.com/leveret/leveret/internal/link/linktest"
 )
 
@@ -191,4 +193,18 @@ func TestATransientExchangeFindsItsBacklogAfterARestart(t *testing.T) {
 	declare()
 	down.resume()
 	down.WantNumbered("q", 0, 5)
+}
+
+func TestAnUpstreamExchangeThatIsDeclaredAgainGetsItsBindingsBack(t *testing.T) {
+	federation.RebindOften(t)
+	down, up := leveret(t, "down"), leveret(t, "up")
+	down.bind("q", "k")
+	down.federate("x", up, nil)
+	// To the link this is a deletion that it has missed: the exchange is there, and the binding is not.
+	binding := up.AwaitOne("bindings/$V", object{"routing_key": "k"})
+	up.API("DELETE", "bindings/$V/e/x/e/"+url.PathEscape(binding["destination"].(string))+"/"+url.PathEscape(binding["properties_key"].(string)), nil)
+	up.awaitLinkBindings("k")
+	up.Publish("x", "k", linktest.Numbered(0, 1)...)
+	down.WantNumbered("q", 0, 1)
+	down.awaitLink(object{"restarts": 0})
 }

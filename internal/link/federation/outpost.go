@@ -2,6 +2,8 @@ package federation
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/leveret/leveret/amqp"
@@ -29,9 +31,19 @@ type outpost struct {
 	base       string // what the names start with
 	queue      string
 	generation string // what the exchange's name ends with
-	// bindings counts, for each that is upstream, those here that it stands for.
-	bindings map[string]int
+	// bindings are those that are upstream. unchecked are the ids of those that rebind has yet to send in this round.
+	bindings  map[string]sharedBinding
+	unchecked []string
 }
+
+// sharedBinding counts the bindings here that one upstream stands for.
+type sharedBinding struct {
+	vhost.Binding
+	users int
+}
+
+// rebindBatch bounds what each check costs the upstream.
+const rebindBatch = 200
 
 const generationA, generationB, secondQueue = " A", " B", " 2"
 
@@ -44,7 +56,7 @@ func newOutpost(conn *dial.Conn, c *crossing, identity string, plain *bool) *out
 	} else if c.Target != c.Source {
 		name += ":" + c.Target
 	}
-	return &outpost{crossing: c, conn: conn, plain: plain, base: shorten(name, amqp.MaxShortString-len(generationA)), bindings: map[string]int{}}
+	return &outpost{crossing: c, conn: conn, plain: plain, base: shorten(name, amqp.MaxShortString-len(generationA)), bindings: map[string]sharedBinding{}}
 }
 
 func (p *outpost) buffer(identity string) link.Buffer {
@@ -165,6 +177,23 @@ func (p *outpost) changeBindings(added, removed []vhost.Binding) error {
 	return p.send(added, removed)
 }
 
+// rebind sends some of the bindings again, and in time all. An upstream exchange
+// that was deleted and declared again has lost them, and nothing tells of that.
+func (p *outpost) rebind() error {
+	if len(p.unchecked) == 0 {
+		p.unchecked = slices.Collect(maps.Keys(p.bindings))
+	}
+	count := min(len(p.unchecked), rebindBatch)
+	var batch []vhost.Binding
+	for _, id := range p.unchecked[:count] {
+		if b, stays := p.bindings[id]; stays {
+			batch = append(batch, b.Binding)
+		}
+	}
+	p.unchecked = p.unchecked[count:]
+	return p.send(batch, nil)
+}
+
 // count returns the bindings that thereby get their first user, or lose their last.
 func (p *outpost) count(bindings []vhost.Binding, change int) (turned []vhost.Binding) {
 	for _, b := range bindings {
@@ -173,8 +202,9 @@ func (p *outpost) count(bindings []vhost.Binding, change int) (turned []vhost.Bi
 			continue
 		}
 		id := string(amqp.Table{{Value: b.Key}, {Value: arguments}}.Append(nil))
-		before := p.bindings[id]
-		if p.bindings[id] += change; p.bindings[id] == 0 {
+		before := p.bindings[id].users
+		p.bindings[id] = sharedBinding{b, before + change}
+		if before+change == 0 {
 			delete(p.bindings, id)
 		}
 		if before == 0 || before+change == 0 {

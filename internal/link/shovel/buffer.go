@@ -20,6 +20,9 @@ import (
 // level 1 still sets it, as that cannot remember to delete one.
 const firstExpiry = 24 * time.Hour
 
+// rebindInterval is how soon a shovel is bound to an exchange that was deleted and declared again, of which it is not told.
+var rebindInterval = 30 * time.Second
+
 const serverNamedPrefix = "amq.gen"
 
 // sourceQueue gives an exchange a durable queue, so that nothing is lost while the link is down.
@@ -40,7 +43,16 @@ func (t *task) sourceQueue(r *link.Run, c *dial.Conn) (*amqp.QueueDeclareOk, err
 	if err := r.Use(t.buffer(c, q.Queue)); err != nil {
 		return nil, err
 	}
-	return q, c.Do(&amqp.QueueBind{Queue: q.Queue, Exchange: t.Source.Exchange, RoutingKey: t.Source.Key})
+	bind := &amqp.QueueBind{Queue: q.Queue, Exchange: t.Source.Exchange, RoutingKey: t.Source.Key}
+	if err := c.Do(bind); err != nil {
+		return nil, err
+	}
+	r.Every(rebindInterval, func() {
+		if err := c.Do(bind); err != nil && c.Err() == nil {
+			r.Log.Warn().Err(err).Msg("a shovel cannot bind its queue again")
+		}
+	})
+	return q, nil
 }
 
 func (t *task) buffer(c *dial.Conn, queue string) link.Buffer {
@@ -70,6 +82,7 @@ func (t *task) namedBuffer(r *link.Run, c *dial.Conn) (*amqp.QueueDeclareOk, err
 		}
 	}
 	e.Queue = lasting
+	e.QueueArguments = e.QueueArguments.With(setting.PurposeArgument, "shovel")
 	return ensureQueue(c, e)
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/leveret/leveret/internal/link/linktest"
+	"github.com/leveret/leveret/internal/link/shovel"
 )
 
 func pause(b *linktest.Broker) {
@@ -171,6 +172,32 @@ func TestAUserWhoMayNameNoQueueLosesNothingEither(t *testing.T) {
 	awaitOwnQueues(t, b, "amq.gen", 1)
 	b.API("DELETE", path, nil)
 	awaitOwnQueues(t, b, "amq.gen", 0)
+}
+
+func TestAnExchangeThatIsDeclaredAgainIsBoundAgain(t *testing.T) {
+	shovel.RebindOften(t)
+	b := linktest.Start(t)
+	b.API("PUT", "exchanges/$V/x", object{"type": "fanout"})
+	define(b, object{"src-exchange": "x", "dest-queue": "out"})
+	awaitState(b, "running")
+	b.API("DELETE", "exchanges/$V/x", nil)
+	b.API("PUT", "exchanges/$V/x", object{"type": "fanout"})
+	b.AwaitOne("bindings/$V", object{"source": "x"})
+	b.Publish("x", "", linktest.Numbered(0, 1)...)
+	b.WantNumbered("out", 0, 1)
+}
+
+// No shovel would empty it at another broker.
+func TestAShovelsQueueIsNeitherExportedNorImported(t *testing.T) {
+	b := start(t)
+	define(b, fromExchange(b, "k"))
+	awaitState(b, "running")
+	if exported := b.API("GET", "definitions", nil).(object); len(exported["queues"].([]any)) != 1 || len(exported["bindings"].([]any)) != 0 {
+		t.Errorf("the export has %v and %v, want only the target", exported["queues"], exported["bindings"])
+	}
+	other := object{"vhost": b.VHost, "name": "shovel: other", "arguments": awaitOwnQueues(t, b, "shovel: ", 1)[0]["arguments"]}
+	b.API("POST", "definitions", object{"queues": []object{other}})
+	awaitOwnQueues(t, b, "shovel: ", 1)
 }
 
 func TestAShovelFromAQueueToItselfIsRefused(t *testing.T) {

@@ -57,6 +57,9 @@ func TestShutdownFinishesWhatIsInFlight(t *testing.T) {
 	a, b := linktest.Start(t, faults.use), linktest.Start(t)
 	define(a, object{"src-queue": "in", "dest-queue": "out", "dest-uri": b.URI()})
 	awaitState(a, "running")
+	a.Publish("", "in", linktest.Numbered(0, 1)...) // so that its channel to the target is open
+	b.WantNumbered("out", 0, 1)
+	a.AwaitOne("links/$V", object{"forwarded": 1, "pending": 0})
 	faults.slow.Lock()
 	a.Publish("", "in", linktest.Numbered(0, 10)...)
 	a.AwaitOne("links/$V", object{"pending": 10})
