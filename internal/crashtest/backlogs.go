@@ -124,8 +124,13 @@ func (w *worker) wearMessages() error {
 	}
 	return w.whilePaused(wornShovel, func() error {
 		err := w.publishMany(1+w.rand.IntN(3), func() route { return route{key: "worn.source", queues: []string{"rescued"}} })
-		for range 2 {
-			err = errors.Join(err, w.Do(http.MethodPost, "queues/%2F/worn.source/get", object{"count": 3, "ackmode": "reject_requeue_true", "encoding": "base64", "truncate": 1}))
+		for returns := 0; returns < 2 && err == nil; returns++ {
+			var d amqp.Delivery
+			var found bool
+			d, found, err = w.ch.Get("worn.source", false)
+			if found {
+				err = d.Reject(true)
+			}
 		}
 		return err
 	})

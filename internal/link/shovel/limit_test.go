@@ -202,9 +202,13 @@ func TestAMessageTooLargeForTheShelfGoesStraightOn(t *testing.T) {
 	messages := linktest.Numbered(0, 1)
 	messages[0].Body = make([]byte, 2000)
 	far.Publish("", "in", messages...)
+	ch := far.Channel()
 	for range 2 {
-		far.API("POST", "queues/$V/in/get", object{"count": 1, "ackmode": "reject_requeue_true", "encoding": "auto"})
+		d, _, err := ch.Get("in", false)
+		linktest.Must(t, err)
+		linktest.Must(t, d.Reject(true))
 	}
+	linktest.Must(t, ch.Close())
 	define(b, object{"src-uri": far.URI(), "src-queue": "in", "dest-uri": far.URI(), "dest-queue": "out"})
 	if d := far.Take("out", 1)[0]; len(d.Body) != 2000 {
 		t.Errorf("got %d bytes", len(d.Body))
