@@ -14,12 +14,15 @@ import (
 // stay as they were, and the others leave for the given reason. Extract returns when that commit is safe.
 func (q *Queue) Extract(chosen []Sighting, reason Reason, move func(found []int) (gone []bool)) error {
 	x := extraction{q: q, chosen: chosen}
+	x.begin()
+	defer x.end()
 	if !x.borrowTurn() {
 		return ErrDeleted
 	}
-	defer x.returnTurn()
 	x.read()
 	q.update(x.hold)
+	// The move may wait for a target that waits for a read of this queue, such as the queue itself.
+	x.returnTurn()
 	if len(x.found) > 0 {
 		q.env.Journal.Atomically(func() {
 			gone := move(x.found)
@@ -30,8 +33,8 @@ func (q *Queue) Extract(chosen []Sighting, reason Reason, move func(found []int)
 	return nil
 }
 
-// extraction has the queue's turn to read, so no stored run leaves memory and
-// nothing is released meanwhile.
+// extraction has the queue's turn to read until it holds its messages, so no stored
+// run leaves memory. A delayed one cannot be held, so nothing is released until its end.
 type extraction struct {
 	q          *Queue
 	chosen     []Sighting
@@ -45,6 +48,26 @@ type extraction struct {
 	found  []int
 	places []slotRef // for each of found; a delayed message has no run
 	pinned []record.Blob
+}
+
+func (x *extraction) begin() {
+	q := x.q
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for q.extracting {
+		q.awaitProgress()
+	}
+	q.extracting = true
+}
+
+func (x *extraction) end() {
+	for _, blob := range x.pinned {
+		x.q.env.Store.Unpin(blob)
+	}
+	x.q.update(func() {
+		x.q.extracting = false
+		x.q.madeProgress()
+	})
 }
 
 func (x *extraction) borrowTurn() bool {
@@ -70,9 +93,6 @@ func (x *extraction) borrowTurn() bool {
 }
 
 func (x *extraction) returnTurn() {
-	for _, blob := range x.pinned {
-		x.q.env.Store.Unpin(blob)
-	}
 	x.q.update(func() {
 		x.q.borrowers--
 		x.q.endRead()

@@ -29,7 +29,8 @@ type loadState struct {
 	pace         uint8  // how many reads publishers wait for
 	dueFirst     bool   // the due index and the other reads take turns
 	releaseFirst bool   // as do the Waiting lane and all of those
-	borrowers    uint16 // Extract calls that want the turn to read, or have it: one for each running repair
+	extracting   bool   // an Extract is under way
+	borrowers    uint16 // those that want the turn to read, or have it: an Extract and a Claim
 	generation   uint64 // a purge makes a read in progress worthless
 	progress     *sync.Cond
 }

@@ -254,7 +254,7 @@ func (q *Queue) Close() {
 	q.Stop()
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for q.reading || q.deadLettering || q.keys.inUse() {
+	for q.reading || q.extracting || q.deadLettering || q.keys.inUse() {
 		q.awaitProgress()
 	}
 }

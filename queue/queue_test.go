@@ -415,3 +415,20 @@ func TestGrantedMessageIsTakenByAQueueThatHasFilled(t *testing.T) {
 		equal(t, "ready", r.Status().Ready, 3)
 	})
 }
+
+// In a cluster, a move waits for its target's leader, which may be waiting for such a read.
+func TestAQueueReadsWhileItsMessagesAreBeingMoved(t *testing.T) {
+	withRig(t, ample, func(r *rig) {
+		r.open(Defaults())
+		large := draft{ttl: Unlimited, persistent: true, size: maxRunSize}
+		r.publish(large, large)
+		r.shut()
+		r.open(Defaults())
+		r.extract(r.browse(1)[1:], func(int) bool {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			equal(t, "the turn to read is taken", r.readComing(), false)
+			return true
+		})
+	})
+}

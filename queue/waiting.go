@@ -224,7 +224,7 @@ func (w *waitingLane) horizon(now int64) int64 { return min(now, w.unwrittenDue-
 
 func (q *Queue) releaseIsDue(now int64) bool {
 	w := q.waiting
-	return w != nil && w.next.At <= w.horizon(now) && q.unwrittenBytes-w.unwrittenBytes < maxUnwrittenBytes/2 &&
+	return w != nil && !q.extracting && w.next.At <= w.horizon(now) && q.unwrittenBytes-w.unwrittenBytes < maxUnwrittenBytes/2 &&
 		len(w.changed) < maxDirtyRuns && !q.releasesBehind() && !q.releasesRefused()
 }
 

@@ -200,6 +200,8 @@ func (q *queueInfo) staysBecause() string {
 		return "Exclusive queues, which their clients declare again when they connect"
 	case strings.HasPrefix(q.Name, "amq."):
 		return "Queues that the source named, which their clients declare again"
+	case string(q.Arguments["x-internal-purpose"]) == `"shovel"`:
+		return "Shovels' own queues, whose messages are on their way to a target"
 	case string(q.Arguments["x-internal-purpose"]) == `"federation"`:
 		return "Federation's own queues, whose messages are on their way downstream"
 	}
