@@ -311,4 +311,10 @@ func (s *screening) finish(out *Delivered, receipt queue.Receipt) {
 			out.Congested = append(out.Congested, congested)
 		}
 	}
+	// A confirm says that the key is stored too.
+	for _, m := range s.messages {
+		if slices.ContainsFunc(m.probes, func(p probe) bool { return p.claimed && p.check.KeysLost() }) {
+			out.Failed = append(out.Failed, m.index)
+		}
+	}
 }

@@ -27,9 +27,10 @@ type Check struct {
 	repeats int64
 	unsafe  bool // a repeat's original is not committed
 
-	far     Far // or nil
-	tell    func(Outcome) error
-	outcome Outcome
+	far      Far // or nil
+	tell     func(Outcome) error
+	outcome  Outcome
+	keysLost bool
 }
 
 type claim struct {
@@ -149,7 +150,7 @@ func (c *Check) End(receipt queue.Receipt) (congested <-chan struct{}) {
 	f := c.filter
 	if c.far != nil {
 		c.outcome.Dropped = c.repeats
-		_ = c.tell(c.outcome) // the messages are safe, and without their keys a resend only repeats them
+		c.tellFar()
 		return nil
 	}
 	defer f.turn.Unlock()

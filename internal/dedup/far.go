@@ -39,6 +39,18 @@ func (c *Check) ask() error {
 	return err
 }
 
+// tellFar tries twice, as a node that has stood still finds the time for the first run out.
+func (c *Check) tellFar() {
+	if c.tell(c.outcome) == nil || len(c.outcome.Keys) == 0 {
+		return
+	}
+	c.outcome.Dropped = 0 // they may have been counted
+	c.keysLost = c.tell(c.outcome) != nil
+}
+
+// KeysLost reports, after End, that a far filter may lack the keys that were kept.
+func (c *Check) KeysLost() bool { return c.keysLost }
+
 // Stand answers Far.Ask.
 func (f *Filter) Stand(keys [][]byte) Standing {
 	c := &Check{filter: f, keys: keys}

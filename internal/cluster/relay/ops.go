@@ -251,7 +251,11 @@ func (h *host) giveTurn() {
 	if a.op.Keys != nil {
 		standing = h.local.Filter().Stand(a.op.Keys.Keys)
 	}
-	h.reply(a.origin, a.origin.session, result{Number: a.op.Number, Standing: &standing}, nil)
+	// A repeat is confirmed on this answer, so the key that it repeats must be committed first.
+	hasRepeats := slices.ContainsFunc(standing.Numbers, func(number uint64) bool { return number != 0 })
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.send(a.origin, event{Reply: &result{Number: a.op.Number, Standing: &standing}}, !hasRepeats)
 }
 
 // endTurns is for one ask of a node, or with 0 for all.
