@@ -11,8 +11,9 @@ import (
 
 // largeBlock is the size from which a block is checked before Pebble sees it.
 // At a bad checksum Pebble flips each bit in turn and sums the block again,
-// only to word its error. That takes seconds for a piece of a large body.
-const largeBlock = 8 << 10
+// only to word its error. That takes seconds for a piece of a large body. A run's
+// block is left to Pebble, as a second sum would slow every backlog's drain.
+const largeBlock = 100 << 10
 
 // checkedTable fails the read of a large block that is damaged. Pebble reads
 // one whole block at a time, but for the footer, which is small.
