@@ -140,7 +140,7 @@ func (q *Queue) dispatch(now int64) {
 func (q *Queue) hasTaker() bool { return q.getters != nil || q.whoseTurn() != nil }
 
 func (q *Queue) offer(c *consumer, r *run, i int) {
-	c.offered = q.delivery(c, r, i)
+	q.describe(&c.offered, c, r, i)
 	taken := c.receiver.Receive(&c.offered)
 	c.offered = Delivery{}
 	if !taken {
@@ -164,7 +164,8 @@ func (q *Queue) offer(c *consumer, r *run, i int) {
 func (q *Queue) serveGetter(r *run, i int) {
 	g := q.getters
 	q.getters = g.next
-	d := q.delivery(nil, r, i)
+	var d Delivery
+	q.describe(&d, nil, r, i)
 	if r.blob.ID != 0 {
 		q.env.Store.Pin(r.blob)
 	}
@@ -177,20 +178,20 @@ func (q *Queue) serveGetter(r *run, i int) {
 	g.answer <- gotten{delivery: d, left: q.ready}
 }
 
-func (q *Queue) delivery(c *consumer, r *run, i int) Delivery {
-	e, returns := &r.entries[i], r.slots[i].Returns
-	d := Delivery{
-		Handle:      Handle{run: r, Holder: c, Number: uint64(i)},
-		Message:     e.Message,
-		Redelivered: r.isRepeat(i),
-		At:          q.lastNow,
-		safe:        r.safe,
-		step:        e.Seq - r.first,
-	}
+// describe fills in a zero Delivery. It does so in place, as a copy for each message is dear.
+func (q *Queue) describe(d *Delivery, c *consumer, r *run, i int) {
+	e := &r.entries[i]
+	d.Handle.run = r
+	d.Handle.Holder = c
+	d.Handle.Number = uint64(i)
+	d.Message = e.Message
+	d.Redelivered = r.isRepeat(i)
+	d.At = q.lastNow
+	d.safe = r.safe
+	d.step = e.Seq - r.first
 	if q.settings.Quorum || q.settings.DeliveryLimit != Unlimited || q.settings.RetryAfter != 0 {
-		d.Count = returns
+		d.Count = r.slots[i].Returns
 	}
-	return d
 }
 
 func (q *Queue) delivered(r *run, i int, noAck bool) {

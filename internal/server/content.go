@@ -261,7 +261,8 @@ func (ch *channel) endPublish() error {
 		}
 	}
 	w.publisher = ch
-	w.publishes = append(w.publishes, vhost.Publish{Content: in.content})
+	w.publishes = append(w.publishes, vhost.Publish{})
+	w.publishes[len(w.publishes)-1].Content = in.content // in place, which saves a copy
 	if in.mandatory {
 		w.mandatory = append(w.mandatory, len(w.publishes)-1)
 	}
