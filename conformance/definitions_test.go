@@ -85,6 +85,7 @@ func TestDefinitionsOfAVHost(t *testing.T) {
 		equal(t, "changes", len(dry["changes"].([]any)), 3)
 		equal(t, "the effects of its policies", len(dry["policy_effects"].([]any)), 0)
 		delete(dry, "policy_effects") // only a dry run has them
+		delete(dry, "fingerprint")
 		equal(t, "the report", shared.wantStatus(t, http.StatusOK, "POST", path+"?report=true", someRoutes("q")), dry)
 		equal(t, "the next", shared.wantStatus(t, http.StatusOK, "POST", path+"?report=true", someRoutes("q")), object{"changes": []any{}, "notices": []any{}})
 	})

@@ -206,7 +206,7 @@ func TestCheckKnowsWaitingRunsAndTables(t *testing.T) {
 		{"counts are missing", stateKey, nil, 2, 4},
 		{"is not whole", layout.PieceKey(1, 0), nil, 1, 4},
 		{"no known kind", layout.RunKey(nil, waiting, 1, layout.EntriesPart), []byte{}, 2, 4},
-		{"no known kind", entry(record.ArrivingBlobs+1, ""), []byte{1}, 2, 4},
+		{"no known kind", entry(record.QueuedKeys+1, ""), []byte{1}, 2, 4},
 		{"unreadable", entry(record.KeyCounts, ""), []byte{1, 1}, 2, 1},
 		{"unreadable", entry(record.Keys, "Sa"), []byte{1, 0, 0x80}, 2, 3},
 		{"unreadable", entry(record.KeyOrder, page), []byte{0, 3, 'S', 'a'}, 2, 3},

@@ -157,7 +157,7 @@ func IsChunkKey(key []byte) bool { return len(key) == 1+8 && key[0] == ChunkSpac
 // IsLaneKey reports whether a key in a queue's space is well formed.
 func IsLaneKey(key []byte) bool {
 	if len(key) >= tablePrefixSize && key[sectionAt] == TableSection {
-		return record.TableName(key[sectionAt+1]) <= record.ArrivingBlobs
+		return record.TableName(key[sectionAt+1]) <= record.QueuedKeys
 	}
 	if len(key) == sectionAt+1 {
 		return key[sectionAt] == AppliedSection
