@@ -214,7 +214,7 @@ func (q *Queue) deletable(only Condition) (ready int64, err error) {
 	switch {
 	case only&IfEmpty != 0 && (q.ready+q.waiting.total().Count() > 0 || q.owesLetters()):
 		return 0, ErrNotEmpty
-	case only&IfUnused != 0 && len(q.consumers) > 0:
+	case only&IfUnused != 0 && (len(q.consumers) > 0 || q.settings.HeldIsUse && q.held > 0):
 		return 0, ErrInUse
 	case only&IfExpired != 0 && q.expiresAt() > now:
 		q.expiryReported = false

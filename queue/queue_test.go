@@ -432,3 +432,16 @@ func TestAQueueReadsWhileItsMessagesAreBeingMoved(t *testing.T) {
 		})
 	})
 }
+
+func TestAHeldMessageCanBeAUseOfItsQueue(t *testing.T) {
+	withRig(t, ample, func(r *rig) {
+		r.open(settings(func(s *Settings) { s.HeldIsUse = true }))
+		r.publish(draft{ttl: Unlimited})
+		_, d, _ := r.get(false)
+		_, err := r.Delete(IfEmpty | IfUnused)
+		equal(t, "while it is held", err, ErrInUse)
+		r.Settle([]Handle{d.Handle}, Ack)
+		_, err = r.Delete(IfEmpty | IfUnused)
+		equal(t, "afterwards", err, nil)
+	})
+}

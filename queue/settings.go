@@ -37,6 +37,7 @@ type Settings struct {
 	SingleActive     bool
 	KnowsKeys        bool // AppendUnique finds the messages that are added while it is on
 	ExpiresOnlyEmpty bool // any message holds off Expires
+	HeldIsUse        bool // an unacknowledged message holds off IfUnused
 	Lazy             bool
 	KeepsAll         bool // every message in a durable queue is persistent
 	// Quorum gives that queue type's habits: every message is persistent,

@@ -23,6 +23,8 @@ func (v *VHost) resolve(q *Queue) queue.Settings {
 	set := sources.InForce()
 	s := set.ForQueue(q.kind)
 	s.KeepsAll = v.env.Cluster != nil
+	// A link deletes its emptied queue, of which its last connection may still hold messages.
+	_, s.HeldIsUse = q.stored.arguments.Get(setting.PurposeArgument)
 	q.setReplicas(sources.Replicas(set))
 	rule := v.keyRuleOf(set["message-deduplication"].Value == true, q.kind != setting.Stream, set)
 	if v.env.Cluster == nil {

@@ -70,20 +70,38 @@ func (t *task) namedBuffer(r *link.Run, c *dial.Conn) (*amqp.QueueDeclareOk, err
 		e.QueueArguments = e.QueueArguments.With("x-expires", firstExpiry.Milliseconds())
 		return ensureQueue(c, e)
 	}
-	// A queue's arguments cannot change, so one of the first release becomes a former buffer.
-	lasting := t.bufferName("lasting")
-	if !slices.ContainsFunc(r.Buffers(), func(b link.Buffer) bool { return b.Queues[0] == lasting }) {
-		_, err := c.Inspect(e.Queue)
-		if err == nil {
-			err = r.Use(t.buffer(c, e.Queue))
-		}
-		if err != nil && !dial.IsMissing(err) {
-			return nil, err
-		}
+	name, err := t.lastingName(r, c)
+	if err != nil {
+		return nil, err
 	}
-	e.Queue = lasting
+	e.Queue = name
 	e.QueueArguments = e.QueueArguments.With(setting.PurposeArgument, "shovel")
 	return ensureQueue(c, e)
+}
+
+// lastingName never gives a former buffer's name again, even if its binding is
+// wanted again: a request to unbind or delete that one may still be on its way.
+func (t *task) lastingName(r *link.Run, c *dial.Conn) (string, error) {
+	ofFirstRelease := t.bufferName()
+	var last string
+	if all := r.Buffers(); len(all) > 0 {
+		present := all[len(all)-1]
+		last = present.Queues[0]
+		isLasting := last != ofFirstRelease && !strings.HasPrefix(last, serverNamedPrefix)
+		if isLasting && present.Exchange == t.Source.Exchange && present.Key == t.Source.Key {
+			return last, nil
+		}
+	}
+	// A queue's arguments cannot change, so one of the first release becomes a former buffer.
+	_, err := c.Inspect(ofFirstRelease)
+	if err == nil {
+		last = ofFirstRelease
+		err = r.Use(t.buffer(c, ofFirstRelease))
+	}
+	if err != nil && !dial.IsMissing(err) {
+		return "", err
+	}
+	return t.bufferName("lasting", last), nil
 }
 
 // bufferName differs for each cluster, shovel and binding.

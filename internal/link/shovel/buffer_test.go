@@ -86,6 +86,22 @@ func TestTheBacklogOfAFormerBindingMovesFirst(t *testing.T) {
 	backlogMovesFirst(t, start(t), linktest.Start(t))
 }
 
+// A request to unbind or delete the earlier one could still be on its way.
+func TestABindingThatIsWantedAgainGetsAnotherQueue(t *testing.T) {
+	b := start(t)
+	names := map[any]bool{}
+	for i, key := range []string{"a", "b", "a"} {
+		define(b, fromExchange(b, key))
+		b.AwaitOne("shovels/$V", object{"src_exchange_key": key, "state": "running"})
+		b.Publish("amq.direct", key, linktest.Numbered(i, 1)...)
+		b.WantNumbered("out", i, 1)
+		names[awaitOwnQueues(t, b, "shovel: ", 1)[0]["name"]] = true
+	}
+	if len(names) != 3 {
+		t.Errorf("three bindings have had the queues %v", names)
+	}
+}
+
 func TestInteropBacklogMovesFirst(t *testing.T) {
 	rabbit := linktest.Reference(t)
 	backlogMovesFirst(t, start(t), rabbit)
