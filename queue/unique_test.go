@@ -84,7 +84,7 @@ func playWithKeys(r *rig, d *rand.Rand) {
 
 // publishKeys gives a key the same delivery mode each time.
 func publishKeys(r *rig, d *rand.Rand, round int) {
-	if r.waiting.total().Live+r.Status().Dead > 0 {
+	if status := r.Status(); status.Delayed+status.Dead > 0 {
 		r.rest() // a browse can miss a message on its way between lanes
 	}
 	known := r.keysInUse()
