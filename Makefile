@@ -68,7 +68,7 @@ conformance: $(if $(AMQP_URL),,build) $(VENV)/clients-installed hop $(SPRING_BUI
 
 # Runs the tests of links and migration against a RabbitMQ on loopback, which takes five ports.
 INTEROP_PORT ?= 25670
-INTEROP_PACKAGES ?= ./internal/link/... ./internal/migrate ./cmd/leveret
+INTEROP_PACKAGES ?= ./link/... ./cmd/leveret/internal/migrate ./cmd/leveret
 interop:
 	trap 'bench/reference-rabbitmq stop $(INTEROP_PORT)' EXIT; \
 	bench/reference-rabbitmq start $(INTEROP_PORT) && bench/reference-rabbitmq ctl $(INTEROP_PORT) -q await_startup && \
@@ -77,7 +77,7 @@ interop:
 
 # Migrates from a cluster of three RabbitMQs, which the test starts and stops. They take 25 ports.
 interop-cluster:
-	LEVERET_REFERENCE_CLUSTER=$(INTEROP_PORT) go test -count=1 -v -run InteropCluster ./internal/migrate
+	LEVERET_REFERENCE_CLUSTER=$(INTEROP_PORT) go test -count=1 -v -run InteropCluster ./cmd/leveret/internal/migrate
 
 # Upgrades a cluster of the last release, which is built from this repository's history.
 RELEASED_COMMIT := dc8d11e

@@ -161,3 +161,40 @@ func appendArray(dst []byte, elements []any) []byte {
 	}
 	return endLong(dst, start)
 }
+
+// MaxMillis is ten years, the longest lifetime that RabbitMQ takes.
+const MaxMillis int64 = 10 * 365 * 24 * 60 * 60 * 1000
+
+// Number reads any numeric field type.
+func Number(value any) (float64, bool) {
+	switch v := value.(type) {
+	case float32:
+		return float64(v), true
+	case float64:
+		return v, true
+	case Decimal:
+		return float64(int32(v.Value)) / math.Pow10(int(v.Scale)), true // clients give it a sign
+	}
+	n, ok := Integer(value)
+	return float64(n), ok
+}
+
+// Show describes a value that a client sent.
+func Show(value any) string {
+	switch v := value.(type) {
+	case string:
+		return fmt.Sprintf("the string %.40q", v)
+	case nil:
+		return "void"
+	case Table:
+		return "a table"
+	case []any:
+		return "an array"
+	case []byte:
+		return "a byte array"
+	}
+	if n, ok := Integer(value); ok {
+		return fmt.Sprint(n)
+	}
+	return fmt.Sprintf("the %s %v", TypeName(value), value)
+}

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/internal/resource"
-	"github.com/leveret/leveret/internal/server"
+	"github.com/leveret/leveret/protocol/amqp091"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
 )
@@ -23,7 +23,7 @@ const (
 // alarmGate holds back publishers, and the work that the broker makes for
 // itself, while any node of the cluster is short of room.
 type alarmGate struct {
-	server *server.Server
+	server *amqp091.Server
 	budget *queue.Budget
 
 	mu              sync.Mutex

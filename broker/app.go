@@ -8,19 +8,19 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/leveret/leveret/internal/cluster"
-	"github.com/leveret/leveret/internal/link"
+	"github.com/leveret/leveret/broker/rig"
+	"github.com/leveret/leveret/cluster"
 	"github.com/leveret/leveret/internal/resource"
-	"github.com/leveret/leveret/internal/rig"
-	"github.com/leveret/leveret/internal/server"
-	"github.com/leveret/leveret/internal/setting"
-	"github.com/leveret/leveret/internal/topology"
-	"github.com/leveret/leveret/internal/transport"
 	"github.com/leveret/leveret/internal/version"
+	"github.com/leveret/leveret/link"
 	"github.com/leveret/leveret/mgmt"
 	"github.com/leveret/leveret/persist"
+	"github.com/leveret/leveret/protocol/amqp091"
+	"github.com/leveret/leveret/protocol/socket"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // app is all of a node that lasts from one start to the next stop.
@@ -37,9 +37,9 @@ type app struct {
 	founded   bool          // this start has founded the cluster
 	// The cluster asks for these.
 	restart, leave func()
-	amqp           *server.Server
+	amqp           *amqp091.Server
 	monitor        *resource.Monitor
-	http           []*transport.HTTPServer
+	http           []*socket.HTTPServer
 	trusted        http.Handler
 	cutPeers       func() // ends other members' HTTP requests; may be nil
 	links          *link.Supervisor
@@ -78,7 +78,7 @@ func (a *app) start(ctx context.Context, storage persist.Options) (err error) {
 	if a.cluster != nil {
 		ownersAfter = a.cluster.OwnersAfter()
 	}
-	a.amqp = server.New(server.Options{
+	a.amqp = amqp091.New(amqp091.Options{
 		Topology: a.topology, Store: a.store, Clock: a.rig.Clock, Log: *cmp.Or(c.ConnectionLog, &c.Log), NodeName: c.NodeName,
 		Limits: c.limits(a.sockets.Limit), Login: c.Login, OwnersAfter: ownersAfter,
 	})
@@ -114,11 +114,11 @@ func (a *app) serve() {
 	for i, e := range a.endpoints {
 		switch l := a.listeners[i]; e.protocol {
 		case amqpProtocol, amqpsProtocol:
-			a.amqp.Serve(l, transport.Prelude{Proxy: c.ProxyProtocol, TLS: e.certificates, Timeout: c.TLSHandshakeTimeout})
+			a.amqp.Serve(l, socket.Prelude{Proxy: c.ProxyProtocol, TLS: e.certificates, Timeout: c.TLSHandshakeTimeout})
 		case httpProtocol, httpsProtocol:
-			a.http = append(a.http, transport.ServeHTTP(l, e.certificates, api, c.httpLimits(), c.Log))
+			a.http = append(a.http, socket.ServeHTTP(l, e.certificates, api, c.httpLimits(), c.Log))
 		default:
-			a.http = append(a.http, transport.ServeHTTP(l, e.certificates, metrics, c.httpLimits(), c.Log))
+			a.http = append(a.http, socket.ServeHTTP(l, e.certificates, metrics, c.httpLimits(), c.Log))
 		}
 		e.announce(c.Log)
 	}

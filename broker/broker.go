@@ -10,10 +10,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/leveret/leveret/broker/rig"
 	"github.com/leveret/leveret/internal/resource"
-	"github.com/leveret/leveret/internal/rig"
-	"github.com/leveret/leveret/internal/transport"
 	"github.com/leveret/leveret/persist"
+	"github.com/leveret/leveret/protocol/socket"
 )
 
 const httpShutdownTimeout = 3 * time.Second
@@ -28,7 +28,7 @@ type Broker struct {
 	storage   persist.Options
 	endpoints []*endpoint
 	sockets   resource.Sockets
-	control   *transport.HTTPServer // or nil
+	control   *socket.HTTPServer // or nil
 	close     func() error
 	ctx       context.Context // ends when the node is to close
 	cancel    func()

@@ -15,11 +15,11 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/leveret/leveret/broker"
+	"github.com/leveret/leveret/broker/rig"
 	"github.com/leveret/leveret/internal/clock"
-	"github.com/leveret/leveret/internal/rig"
-	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/vhost"
 )
 

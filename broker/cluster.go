@@ -7,10 +7,10 @@ import (
 	"net"
 	"strings"
 
-	"github.com/leveret/leveret/internal/cluster"
-	"github.com/leveret/leveret/internal/cluster/mesh"
+	"github.com/leveret/leveret/cluster"
+	"github.com/leveret/leveret/cluster/mesh"
 	"github.com/leveret/leveret/internal/textfile"
-	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/topology"
 )
 
 const (

@@ -14,14 +14,14 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/internal/resource"
-	"github.com/leveret/leveret/internal/server"
-	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/stats"
-	"github.com/leveret/leveret/internal/transport"
 	"github.com/leveret/leveret/persist"
+	"github.com/leveret/leveret/protocol/amqp091"
+	"github.com/leveret/leveret/protocol/socket"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // Config describes a node. A zero field stands for its value in DefaultConfig.
@@ -122,11 +122,11 @@ type Seed struct {
 
 type (
 	// TLS is a listener's certificate, and what it asks of clients.
-	TLS = transport.TLS
+	TLS = socket.TLS
 	// Login is the mechanisms that AMQP clients are offered, of PLAIN, AMQPLAIN, EXTERNAL and ANONYMOUS.
-	Login = server.Login
+	Login = amqp091.Login
 	// Identity is the part of a client's certificate that names its user.
-	Identity = transport.Identity
+	Identity = socket.Identity
 )
 
 // None is the address of a listener that is off.
@@ -157,7 +157,7 @@ func DefaultConfigFor(available int64) Config {
 		DataDir: "./leveret-data", NodeName: "leveret@" + host, AMQPListen: "127.0.0.1:5672", HTTPListen: "127.0.0.1:15672",
 		MetricsListen: None, AMQPSListen: None, HTTPSListen: None, MetricsTLSListen: None,
 		Login: Login{
-			Mechanisms: []string{server.AMQPlain, server.Plain, server.Anonymous}, AnonymousUser: auth.Guest, AnonymousPassword: auth.Guest,
+			Mechanisms: []string{amqp091.AMQPlain, amqp091.Plain, amqp091.Anonymous}, AnonymousUser: auth.Guest, AnonymousPassword: auth.Guest,
 		},
 		LoopbackUsers: []string{auth.Guest}, PasswordAlgorithm: string(auth.SHA256),
 		Seed:         &Seed{VHost: "/", User: auth.Guest, Password: auth.Guest, Tags: []string{auth.Administrator}, Configure: ".*", Write: ".*", Read: ".*"},
@@ -209,8 +209,8 @@ func (c Config) complete() (Config, error) {
 	algorithm, err := auth.ParseAlgorithm(cmp.Or(c.PasswordAlgorithm, d.PasswordAlgorithm))
 	c.PasswordAlgorithm = string(algorithm)
 	for _, name := range c.Login.Mechanisms {
-		if !slices.Contains(server.Mechanisms(), name) {
-			err = fmt.Errorf("a login mechanism must be one of %v, not %q", server.Mechanisms(), name)
+		if !slices.Contains(amqp091.Mechanisms(), name) {
+			err = fmt.Errorf("a login mechanism must be one of %v, not %q", amqp091.Mechanisms(), name)
 		}
 	}
 	if kind := setting.QueueType(c.DefaultQueueType); kind != setting.Classic && kind != setting.Quorum {
@@ -235,8 +235,8 @@ func (c Config) complete() (Config, error) {
 	number("the memory budget", &c.MemoryBudget, d.MemoryBudget, leastMemoryBudget, math.MaxInt64)
 	number("the memory high watermark", &c.MemoryHighWatermark, d.MemoryHighWatermark, 1, math.MaxInt64)
 	number("the disk free limit", &c.DiskFreeLimit, d.DiskFreeLimit, 1, math.MaxInt64)
-	number("frame max", &c.FrameMax, d.FrameMax, amqp.FrameMinSize, server.MaxFrameMax)
-	number("the initial frame max", &c.InitialFrameMax, d.InitialFrameMax, amqp.FrameMinSize, server.MaxFrameMax)
+	number("frame max", &c.FrameMax, d.FrameMax, amqp.FrameMinSize, amqp091.MaxFrameMax)
+	number("the initial frame max", &c.InitialFrameMax, d.InitialFrameMax, amqp.FrameMinSize, amqp091.MaxFrameMax)
 	number("channel max", &c.ChannelMax, d.ChannelMax, 1, math.MaxUint16)
 	number("max connections", &c.MaxConnections, d.MaxConnections, 1, math.MaxInt32)
 	number("max consumers per channel", &c.MaxConsumersPerChannel, d.MaxConsumersPerChannel, 1, math.MaxInt32)
@@ -252,12 +252,12 @@ func (c *Config) spareMemory() int64 { return max(c.MemoryBudget-storeMemory, le
 
 // limits stops AMQP connections a little short of the sockets, so that the
 // first to be refused are told why, and health checks still get through.
-func (c *Config) limits(sockets int64) server.Limits {
+func (c *Config) limits(sockets int64) amqp091.Limits {
 	timeout := c.ConsumerTimeout.Milliseconds()
 	if c.ConsumerTimeout < 0 {
 		timeout = queue.Unlimited
 	}
-	return server.Limits{
+	return amqp091.Limits{
 		FrameMax: uint32(c.FrameMax), InitialFrameMax: int(c.InitialFrameMax), ChannelMax: uint16(c.ChannelMax), Nesting: amqp.Nesting(c.MaxTableDepth),
 		Connections: int(min(c.MaxConnections, sockets-min(sockets/4, 32))), ConsumersPerChannel: int(c.MaxConsumersPerChannel),
 		MessageSize: uint64(c.MaxMessageSize), TransactionBytes: int(c.MaxTransactionBytes),

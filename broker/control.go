@@ -9,9 +9,9 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/leveret/leveret/internal/control"
-	"github.com/leveret/leveret/internal/transport"
+	"github.com/leveret/leveret/broker/control"
 	"github.com/leveret/leveret/persist"
+	"github.com/leveret/leveret/protocol/socket"
 )
 
 // startControl only warns if there can be no socket, which is no reason not to serve.
@@ -41,7 +41,7 @@ func (b *Broker) startControl() {
 			notRunning(w)
 		}
 	}
-	b.control = transport.ServeHTTP(l, nil, http.HandlerFunc(route), c.httpLimits(), c.Log)
+	b.control = socket.ServeHTTP(l, nil, http.HandlerFunc(route), c.httpLimits(), c.Log)
 }
 
 func (b *Broker) serveCommand(name string, run func() error) http.HandlerFunc {

@@ -16,8 +16,8 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 	"github.com/rs/zerolog"
 
-	"github.com/leveret/leveret/internal/control"
-	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/broker/control"
+	"github.com/leveret/leveret/topology"
 )
 
 const anyPort = "127.0.0.1:0"

@@ -8,10 +8,10 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/leveret/leveret/internal/auth"
-	"github.com/leveret/leveret/internal/export"
+	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/internal/textfile"
-	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/mgmt/export"
+	"github.com/leveret/leveret/topology"
 )
 
 const (

@@ -16,7 +16,7 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/crashtest"
+	"github.com/leveret/leveret/crashtest"
 )
 
 var droppedConnections = flag.Int("dropped.connections", 0, "how many connections TestDroppedConnectionsLeaveNothing drops")

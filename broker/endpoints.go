@@ -11,9 +11,9 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/leveret/leveret/internal/server"
-	"github.com/leveret/leveret/internal/transport"
 	"github.com/leveret/leveret/mgmt"
+	"github.com/leveret/leveret/protocol/amqp091"
+	"github.com/leveret/leveret/protocol/socket"
 )
 
 // RabbitMQ's names for what a listener speaks.
@@ -30,18 +30,18 @@ const (
 type endpoint struct {
 	protocol, title  string
 	network, address string
-	certificates     *transport.Certificates // or nil
+	certificates     *socket.Certificates // or nil
 	// bound is set by the first start, and later ones take the same port.
 	bound *net.TCPAddr
 }
 
 func (c *Config) endpoints() (all []*endpoint, err error) {
-	if !slices.ContainsFunc(c.Login.Mechanisms, func(m string) bool { return m != server.External }) && !c.AMQPTLS.VerifyPeer {
+	if !slices.ContainsFunc(c.Login.Mechanisms, func(m string) bool { return m != amqp091.External }) && !c.AMQPTLS.VerifyPeer {
 		return nil, errors.New("no one could log in: EXTERNAL is the only mechanism, and it needs ssl_options.verify = verify_peer")
 	}
 	for _, kind := range []struct {
 		protocol, title, addresses string
-		tls                        *transport.TLS
+		tls                        *socket.TLS
 	}{
 		{amqpProtocol, "AMQP", c.AMQPListen, nil},
 		{amqpsProtocol, "AMQP over TLS", c.AMQPSListen, &c.AMQPTLS},
@@ -53,7 +53,7 @@ func (c *Config) endpoints() (all []*endpoint, err error) {
 		if cmp.Or(kind.addresses, None) == None {
 			continue
 		}
-		var certificates *transport.Certificates
+		var certificates *socket.Certificates
 		if kind.tls != nil {
 			if certificates, err = c.certificates(*kind.tls); err != nil {
 				return nil, fmt.Errorf("cannot serve %s: %w", kind.title, err)
@@ -69,12 +69,12 @@ func (c *Config) endpoints() (all []*endpoint, err error) {
 	return all, nil
 }
 
-func (c *Config) certificates(t transport.TLS) (*transport.Certificates, error) {
+func (c *Config) certificates(t socket.TLS) (*socket.Certificates, error) {
 	if t.CertFile == "" && t.KeyFile == "" {
 		t.CertFile, t.KeyFile, t.KeyPassword = c.AMQPTLS.CertFile, c.AMQPTLS.KeyFile, c.AMQPTLS.KeyPassword
 		t.CAFile = cmp.Or(t.CAFile, c.AMQPTLS.CAFile)
 	}
-	return transport.NewCertificates(t, c.Log)
+	return socket.NewCertificates(t, c.Log)
 }
 
 // network keeps 0.0.0.0 to IPv4, and [::] to IPv6 if both are listed. Go would

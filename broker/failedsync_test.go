@@ -11,7 +11,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
-	"github.com/leveret/leveret/internal/crashtest"
+	"github.com/leveret/leveret/crashtest"
 )
 
 // replyGrace is how long a wrong reply is given to show itself after the failure.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/crashtest"
+	"github.com/leveret/leveret/crashtest"
 )
 
 const burstMessages = 200

@@ -7,15 +7,15 @@ import (
 	"strings"
 	"time"
 
-	"github.com/leveret/leveret/internal/auth"
-	"github.com/leveret/leveret/internal/transport"
+	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/mgmt"
+	"github.com/leveret/leveret/protocol/socket"
 )
 
 const metricsPath = "/metrics"
 
-func (c *Config) httpLimits() transport.HTTPLimits {
-	return transport.HTTPLimits{Header: c.HandshakeTimeout, Stall: 30 * time.Second, Idle: time.Minute, Connections: 4096}
+func (c *Config) httpLimits() socket.HTTPLimits {
+	return socket.HTTPLimits{Header: c.HandshakeTimeout, Stall: 30 * time.Second, Idle: time.Minute, Connections: 4096}
 }
 
 // handlers also sets a.trusted.

@@ -9,7 +9,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
-	"github.com/leveret/leveret/internal/verbatim"
+	"github.com/leveret/leveret/message/verbatim"
 )
 
 // importOf returns a request with a transient message of each size, whose keys count them.

@@ -17,7 +17,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/leveret/leveret/internal/crashtest"
+	"github.com/leveret/leveret/crashtest"
 )
 
 var (
@@ -29,10 +29,7 @@ var (
 const killsPerStore = 5
 
 func TestKill(t *testing.T) {
-	k := killer{program: filepath.Join(t.TempDir(), "leveret.exe"), rand: rand.New(rand.NewPCG(*killSeed, 0))}
-	if out, err := exec.Command("go", "build", "-o", k.program, "../cmd/leveret").CombinedOutput(); err != nil {
-		t.Fatalf("building the program: %v\n%s", err, out)
-	}
+	k := killer{program: program(t), rand: rand.New(rand.NewPCG(*killSeed, 0))}
 	for left := effort(*killRounds, killsPerStore); left > 0 && !t.Failed(); left -= killsPerStore {
 		t.Run("store", func(t *testing.T) {
 			dir, ledger := t.TempDir(), crashtest.NewLedger(k.rand.Uint64(), crashtest.Choose(k.rand, len(crashtest.Rows), true), false)

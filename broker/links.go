@@ -1,10 +1,10 @@
 package broker
 
 import (
-	"github.com/leveret/leveret/internal/link"
-	"github.com/leveret/leveret/internal/link/dial"
-	"github.com/leveret/leveret/internal/link/federation"
-	"github.com/leveret/leveret/internal/link/shovel"
+	"github.com/leveret/leveret/link"
+	"github.com/leveret/leveret/link/dial"
+	"github.com/leveret/leveret/link/federation"
+	"github.com/leveret/leveret/link/shovel"
 )
 
 func (a *app) startLinks() {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/leveret/leveret/internal/cluster"
+	"github.com/leveret/leveret/cluster"
 	"github.com/leveret/leveret/persist"
 )
 

@@ -14,8 +14,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
-	"github.com/leveret/leveret/internal/crashtest"
-	"github.com/leveret/leveret/internal/rig"
+	"github.com/leveret/leveret/broker/rig"
+	"github.com/leveret/leveret/crashtest"
 )
 
 // memNode is a node on a file system in memory.

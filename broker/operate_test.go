@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -15,8 +16,6 @@ import (
 	"time"
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
-
-	"github.com/leveret/leveret/internal/ctl"
 )
 
 // memberConfigs are those of nodes n1@test and so on, which list no peers.
@@ -59,11 +58,12 @@ func startMembers(t *testing.T, count int) []*diskNode {
 }
 
 func (n *diskNode) ctl(args ...string) (status int, output string) {
-	var out strings.Builder
-	status = ctl.Ctl.Run(args, ctl.Environment{
-		Stdout: &out, Stderr: &out, Getenv: func(string) string { return "" }, DataDir: func() (string, error) { return n.config.DataDir, nil },
-	})
-	return status, out.String()
+	command := exec.Command(program(n.t), append([]string{"ctl", "--data-dir", n.config.DataDir}, args...)...)
+	out, err := command.CombinedOutput()
+	if command.ProcessState == nil {
+		n.t.Fatal(err)
+	}
+	return command.ProcessState.ExitCode(), string(out)
 }
 
 func (n *diskNode) wantCtl(succeeds bool, phrase string, args ...string) {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/leveret/leveret/internal/control"
+	"github.com/leveret/leveret/broker/control"
 	"github.com/leveret/leveret/persist"
 )
 

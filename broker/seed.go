@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/leveret/leveret/internal/auth"
-	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/auth"
+	"github.com/leveret/leveret/topology"
 )
 
 // seed stores what the configuration says that the node must have. On a new

@@ -11,8 +11,8 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/leveret/leveret/internal/auth"
-	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/auth"
+	"github.com/leveret/leveret/topology"
 )
 
 func (n *diskNode) wantUsers(want ...string) {

@@ -14,15 +14,15 @@ import (
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
-	"github.com/leveret/leveret/internal/auth"
-	"github.com/leveret/leveret/internal/server"
-	"github.com/leveret/leveret/internal/testcert"
-	"github.com/leveret/leveret/internal/transport"
+	"github.com/leveret/leveret/auth"
+	"github.com/leveret/leveret/conformance/testcert"
+	server "github.com/leveret/leveret/protocol/amqp091"
+	"github.com/leveret/leveret/protocol/socket"
 )
 
-func newTLS(t *testing.T) (transport.TLS, *testcert.Pair) {
+func newTLS(t *testing.T) (socket.TLS, *testcert.Pair) {
 	dir, ca := t.TempDir(), testcert.NewAuthority(t, "ca")
-	o := transport.TLS{CertFile: filepath.Join(dir, "cert.pem"), KeyFile: filepath.Join(dir, "key.pem"), CAFile: filepath.Join(dir, "ca.pem")}
+	o := socket.TLS{CertFile: filepath.Join(dir, "cert.pem"), KeyFile: filepath.Join(dir, "key.pem"), CAFile: filepath.Join(dir, "ca.pem")}
 	ca.Save(o.CAFile, "")
 	ca.Issue("node").Save(o.CertFile, o.KeyFile)
 	return o, ca
@@ -115,7 +115,7 @@ func TestLoginByCertificate(t *testing.T) {
 	app, external := ca.Issue("app"), &amqp091.ExternalAuth{}
 	forced := func() amqp091.Authentication { return &insisting{server.Plain, server.External, "app"} }
 	config := Config{AMQPSListen: anyPort, AMQPTLS: files, Seed: seedOf("app"), Login: server.Login{
-		Mechanisms: []string{server.Plain, server.External}, Identity: transport.Identity{From: transport.CommonName},
+		Mechanisms: []string{server.Plain, server.External}, Identity: socket.Identity{From: socket.CommonName},
 	}}
 	unverified := startDiskNode(t, config)
 	config.AMQPTLS.VerifyPeer, config.AMQPTLS.CertificateOptional = true, true
@@ -203,7 +203,7 @@ func TestProxyProtocol(t *testing.T) {
 func TestHTTPListeners(t *testing.T) {
 	files, ca := newTLS(t)
 	config := Config{
-		AMQPTLS: files, HTTPSListen: anyPort, HTTPTLS: transport.TLS{VerifyPeer: true}, HTTPHeaders: map[string]string{"X-Frame-Options": "DENY"},
+		AMQPTLS: files, HTTPSListen: anyPort, HTTPTLS: socket.TLS{VerifyPeer: true}, HTTPHeaders: map[string]string{"X-Frame-Options": "DENY"},
 		MetricsListen: anyPort + "," + anyPort, MetricsTLSListen: anyPort, MetricsPath: "/stats", PathPrefix: "/mq",
 	}
 	client := func(chain ...*testcert.Pair) *http.Client {

@@ -14,10 +14,10 @@ import (
 	"testing"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/auth"
-	"github.com/leveret/leveret/internal/setting"
-	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/auth"
+	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // A user is named after its tag. A stranger has permissions in another vhost only.

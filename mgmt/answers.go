@@ -5,9 +5,9 @@ import (
 	"net/http"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/mgmt/internal/listing"
 	"github.com/leveret/leveret/mgmt/internal/object"
+	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/vhost"
 )
 

@@ -6,11 +6,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/auth"
+	"github.com/leveret/leveret/mgmt/internal/logins"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/mgmt/internal/peers"
 	"github.com/leveret/leveret/mgmt/internal/router"
-	"github.com/leveret/leveret/mgmt/internal/session"
 	"github.com/leveret/leveret/mgmt/internal/view"
 	"github.com/leveret/leveret/mgmt/ui"
 )
@@ -25,7 +25,7 @@ type api struct {
 	Node
 	trusted  bool // there is no login, and every request is an administrator's
 	forPeers bool // requests come from other members, which have checked the login
-	sessions session.Store
+	sessions logins.Store
 }
 
 // route is one method and path, and who may use it.

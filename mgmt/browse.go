@@ -8,12 +8,12 @@ import (
 	"net/url"
 	"strconv"
 
-	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/mgmt/internal/browse"
 	"github.com/leveret/leveret/mgmt/internal/repair"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 type sourceHandler func(*request, repair.Source) (int, any)

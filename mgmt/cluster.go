@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/auth"
-	"github.com/leveret/leveret/internal/cluster"
+	"github.com/leveret/leveret/auth"
+	"github.com/leveret/leveret/cluster"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/vhost"

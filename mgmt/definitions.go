@@ -15,8 +15,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/leveret/leveret/internal/auth"
-	"github.com/leveret/leveret/internal/export"
+	"github.com/leveret/leveret/auth"
+	"github.com/leveret/leveret/mgmt/export"
 	"github.com/leveret/leveret/mgmt/internal/preview"
 )
 

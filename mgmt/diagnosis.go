@@ -8,14 +8,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/leveret/leveret/internal/auth"
-	"github.com/leveret/leveret/internal/server"
+	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/mgmt/internal/diagnose"
 	"github.com/leveret/leveret/mgmt/internal/explain"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/graph"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/mgmt/internal/view"
+	"github.com/leveret/leveret/protocol/amqp091"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -81,7 +81,7 @@ func listUnroutable(r *request, d diagnose.Doctor, hosts []*vhost.VHost) (int, a
 	all := d.Unroutable(hosts)
 	if query := r.URL.Query(); query.Has("exchange") {
 		wanted := cmp.Or(query.Get("exchange"), "amq.default")
-		all = slices.DeleteFunc(all, func(u server.Unroutable) bool { return cmp.Or(u.Exchange, "amq.default") != wanted })
+		all = slices.DeleteFunc(all, func(u amqp091.Unroutable) bool { return cmp.Or(u.Exchange, "amq.default") != wanted })
 	}
 	return listInOrder(r, all, d.DescribeUnroutable)
 }
@@ -92,7 +92,7 @@ func diagnoseQueue(r *request, d diagnose.Doctor, q *vhost.Queue) (int, any) {
 }
 
 func onConsumer(handle func(*request, view.Consumer) (int, any)) handler {
-	return onChannel(func(r *request, ch server.ChannelInfo) (int, any) {
+	return onChannel(func(r *request, ch amqp091.ChannelInfo) (int, any) {
 		for _, c := range ch.Consumers {
 			if c.Tag == r.path("tag") {
 				return handle(r, view.Consumer{ConsumerInfo: c, Channel: &ch})
@@ -109,30 +109,30 @@ func diagnoseConsumer(_ *request, d diagnose.Doctor, c view.Consumer) (int, any)
 const takeBackPatience = 5 * time.Second
 
 // onTakeBack checks the user and the body.
-func onTakeBack(handle func(*request, view.Consumer, server.Afterwards) (int, any)) func(*request, view.Consumer) (int, any) {
+func onTakeBack(handle func(*request, view.Consumer, amqp091.Afterwards) (int, any)) func(*request, view.Consumer) (int, any) {
 	return func(r *request, c view.Consumer) (int, any) {
 		if c.Channel.Connection.User() != r.user.Name && !r.user.Is(auth.Administrator) {
 			return notYours()
 		}
-		body := struct{ Then server.Afterwards }{server.Pause}
+		body := struct{ Then amqp091.Afterwards }{amqp091.Pause}
 		if err := cmp.Or(form.OnlyParameters(r.URL.Query()), form.DecodeKnown(r.Body, &body)); err != nil {
 			return badRequest(err)
 		}
-		if body.Then != server.Pause && body.Then != server.Continue && body.Then != server.Cancel {
+		if body.Then != amqp091.Pause && body.Then != amqp091.Continue && body.Then != amqp091.Cancel {
 			return badRequest(fmt.Errorf("then must be pause, continue or cancel, not %.40q", body.Then))
 		}
 		return handle(r, c, body.Then)
 	}
 }
 
-func previewTakeBack(r *request, c view.Consumer, then server.Afterwards) (int, any) {
+func previewTakeBack(r *request, c view.Consumer, then amqp091.Afterwards) (int, any) {
 	if err := c.CheckTakeBack(then); err != nil {
 		return failed(err)
 	}
 	return r.lossPreview(c.Queue, c.Queue.ProspectOfReturn(c.Held()))
 }
 
-func (a *api) takeBack(r *request, c view.Consumer, then server.Afterwards) (int, any) {
+func (a *api) takeBack(r *request, c view.Consumer, then amqp091.Afterwards) (int, any) {
 	ctx, cancel := context.WithTimeout(r.Context(), takeBackPatience)
 	defer cancel()
 	taken, err := c.TakeBack(ctx, then)

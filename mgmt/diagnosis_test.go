@@ -14,7 +14,7 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/mgmt/internal/diagnose"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/vhost"

@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/mgmt/internal/explain"
 	"github.com/leveret/leveret/mgmt/internal/graph"
 	"github.com/leveret/leveret/mgmt/internal/preview"
+	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/vhost"
 )
 

@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/internal/version"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/mgmt/internal/view"

@@ -3,8 +3,8 @@ package mgmt
 import (
 	"slices"
 
-	"github.com/leveret/leveret/internal/auth"
-	"github.com/leveret/leveret/internal/link"
+	"github.com/leveret/leveret/auth"
+	"github.com/leveret/leveret/link"
 	"github.com/leveret/leveret/mgmt/internal/listing"
 	"github.com/leveret/leveret/mgmt/internal/view"
 	"github.com/leveret/leveret/vhost"

@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/leveret/leveret/internal/auth"
-	"github.com/leveret/leveret/internal/cluster/mesh"
+	"github.com/leveret/leveret/auth"
+	"github.com/leveret/leveret/cluster/mesh"
 	"github.com/leveret/leveret/mgmt/internal/peers"
 	"github.com/leveret/leveret/mgmt/internal/preview"
 	"github.com/leveret/leveret/vhost"

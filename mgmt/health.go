@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/internal/pattern"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/mgmt/internal/view"

@@ -8,7 +8,7 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/verbatim"
+	"github.com/leveret/leveret/message/verbatim"
 )
 
 func TestReplayOfAHistoryWithALongKey(t *testing.T) {

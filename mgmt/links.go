@@ -9,13 +9,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/leveret/leveret/internal/auth"
-	"github.com/leveret/leveret/internal/link"
-	"github.com/leveret/leveret/internal/link/spec"
-	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/auth"
+	"github.com/leveret/leveret/link"
 	"github.com/leveret/leveret/mgmt/internal/listing"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/mgmt/internal/view"
+	"github.com/leveret/leveret/topology"
+	"github.com/leveret/leveret/topology/linkspec"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -96,7 +96,7 @@ func getBacklog(r *request, v *vhost.VHost) (int, any) {
 	ctx, cancel := context.WithTimeout(r.Context(), backlogPatience)
 	defer cancel()
 	backlogs := r.api.Links.Backlogs(ctx, func(s link.Spec) bool {
-		if component == spec.UpstreamSet {
+		if component == linkspec.UpstreamSet {
 			return s.VHost == v.Name() && s.Set == name
 		}
 		return s.VHost == v.Name() && s.Component() == component && s.Name == name
@@ -142,7 +142,7 @@ func getShovel(r *request, _ *vhost.VHost) (int, any) {
 }
 
 func deleteShovel(r *request, v *vhost.VHost) (int, any) {
-	return removed(r.do(topology.ClearParameter{VHost: v.Name(), Component: spec.Shovel, Name: r.path("name")}))
+	return removed(r.do(topology.ClearParameter{VHost: v.Name(), Component: linkspec.Shovel, Name: r.path("name")}))
 }
 
 func pauseLinks(r *request, v *vhost.VHost) (int, any) {
@@ -150,8 +150,8 @@ func pauseLinks(r *request, v *vhost.VHost) (int, any) {
 }
 
 func restartLinks(r *request, v *vhost.VHost) (int, any) {
-	component, name := cmp.Or(r.path("component"), spec.Shovel), r.path("name")
-	if _, exists := r.api.Topology.Parameter(v.Name(), component, name); !exists || !spec.Runs(component) {
+	component, name := cmp.Or(r.path("component"), linkspec.Shovel), r.path("name")
+	if _, exists := r.api.Topology.Parameter(v.Name(), component, name); !exists || !linkspec.Runs(component) {
 		return notFound()
 	}
 	r.api.Links.Restart(func(id link.ID) bool { return id.VHost == v.Name() && id.Component() == component && id.Name == name })
@@ -164,7 +164,7 @@ func (r *request) checkReach(v *vhost.VHost, component, value string) error {
 	if r.user.Is(auth.Administrator) {
 		return nil
 	}
-	for _, e := range spec.URIs(v.Name(), component, value) {
+	for _, e := range linkspec.URIs(v.Name(), component, value) {
 		switch {
 		case e.InProcess() && !r.mayEnter(e.VHost):
 			return fmt.Errorf("%s names vhost %q, to which user %q has no access", e.Key, e.VHost, r.user.Name)

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/leveret/leveret/internal/auth"
-	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/auth"
+	"github.com/leveret/leveret/topology"
 )
 
 func TestALinkReachesOnlyWhatItsAuthorMay(t *testing.T) {

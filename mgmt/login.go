@@ -6,10 +6,10 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/mgmt/internal/form"
+	"github.com/leveret/leveret/mgmt/internal/logins"
 	"github.com/leveret/leveret/mgmt/internal/peers"
-	"github.com/leveret/leveret/mgmt/internal/session"
 )
 
 func (a *api) loginRoutes() []route {
@@ -30,19 +30,19 @@ func (a *api) logIn(r *request) (int, any) {
 	case !r.user.Is(auth.Management):
 		return http.StatusUnauthorized, problem{"login_failed", "This user has no management tag"}
 	}
-	a.sessions.End(session.Token(r.Request))
-	a.setCookie(r, a.sessions.Start(session.Login{User: r.user.Name, Credential: r.user.Credential}, time.Now()))
+	a.sessions.End(logins.Token(r.Request))
+	a.setCookie(r, a.sessions.Start(logins.Login{User: r.user.Name, Credential: r.user.Credential}, time.Now()))
 	return whoAmI(r)
 }
 
 func (a *api) logOut(r *request) (int, any) {
-	a.sessions.End(session.Token(r.Request))
+	a.sessions.End(logins.Token(r.Request))
 	a.setCookie(r, "")
 	return noContent(r)
 }
 
 func (a *api) setCookie(r *request, token string) {
-	r.answer.Set("Set-Cookie", session.Cookie(r.Request, a.PathPrefix, token).String())
+	r.answer.Set("Set-Cookie", logins.Cookie(r.Request, a.PathPrefix, token).String())
 	r.answer.Set("Cache-Control", "no-store")
 }
 
@@ -61,7 +61,7 @@ func (a *api) identify(r *http.Request) *auth.User {
 	if name, password, given := r.BasicAuth(); given && !fromPage(r) {
 		return a.authenticate(r, name, password)
 	}
-	login, found := a.sessions.Use(session.Token(r), time.Now())
+	login, found := a.sessions.Use(logins.Token(r), time.Now())
 	if !found {
 		return nil
 	}
@@ -74,7 +74,7 @@ func (a *api) identify(r *http.Request) *auth.User {
 
 // askForLogin leaves out the challenge where it would make a browser show its own dialog.
 func askForLogin(r *request) (int, any) {
-	if fromPage(r.Request) || session.Token(r.Request) != "" {
+	if fromPage(r.Request) || logins.Token(r.Request) != "" {
 		return http.StatusUnauthorized, problem{"login_required", "There is no session, or it has ended"}
 	}
 	r.answer.Set("WWW-Authenticate", `Basic realm="Leveret"`)

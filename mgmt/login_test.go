@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/leveret/leveret/internal/auth"
-	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/auth"
+	"github.com/leveret/leveret/topology"
 )
 
 // fromBrowser sends a request as the web pages do, after any changes.

@@ -5,7 +5,7 @@ import (
 	"io"
 	"net/http"
 
-	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/messages"
 	"github.com/leveret/leveret/mgmt/internal/object"

@@ -14,7 +14,7 @@ import (
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
-	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/topology"
 )
 
 const publishPath, getPath = "/api/exchanges/home/amq.default/publish", "/api/queues/home/q/get"

@@ -3,7 +3,7 @@ package mgmt
 import (
 	"net/http"
 
-	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/mgmt/internal/metrics"
 )
 

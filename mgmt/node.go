@@ -8,19 +8,19 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/leveret/leveret/internal/auth"
-	"github.com/leveret/leveret/internal/cluster"
-	"github.com/leveret/leveret/internal/link"
+	"github.com/leveret/leveret/auth"
+	"github.com/leveret/leveret/cluster"
 	"github.com/leveret/leveret/internal/resource"
-	"github.com/leveret/leveret/internal/server"
-	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/link"
 	"github.com/leveret/leveret/persist"
+	"github.com/leveret/leveret/protocol/amqp091"
+	"github.com/leveret/leveret/topology"
 )
 
 // Node is the broker that the routes manage.
 type Node struct {
 	Topology *topology.Topology
-	Server   *server.Server
+	Server   *amqp091.Server
 	Store    *persist.Store
 	Monitor  *resource.Monitor
 	Sockets  *resource.Sockets

@@ -17,20 +17,20 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 	"github.com/rs/zerolog"
 
-	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/internal/clock"
-	"github.com/leveret/leveret/internal/link"
-	"github.com/leveret/leveret/internal/link/dial"
-	"github.com/leveret/leveret/internal/link/federation"
-	"github.com/leveret/leveret/internal/link/shovel"
 	"github.com/leveret/leveret/internal/resource"
-	"github.com/leveret/leveret/internal/server"
-	"github.com/leveret/leveret/internal/setting"
-	"github.com/leveret/leveret/internal/topology"
-	"github.com/leveret/leveret/internal/transport"
+	"github.com/leveret/leveret/link"
+	"github.com/leveret/leveret/link/dial"
+	"github.com/leveret/leveret/link/federation"
+	"github.com/leveret/leveret/link/shovel"
 	"github.com/leveret/leveret/persist"
+	server "github.com/leveret/leveret/protocol/amqp091"
+	"github.com/leveret/leveret/protocol/socket"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // testNode is a node on a disk in memory. Its vhost is "home".
@@ -95,7 +95,7 @@ func startNodeOn(t testing.TB, files vfs.FS) *testNode {
 	})
 	n.amqp, err = net.Listen("tcp", "127.0.0.1:0")
 	n.must(err)
-	n.Server.Serve(n.amqp, transport.Prelude{})
+	n.Server.Serve(n.amqp, socket.Prelude{})
 	n.Monitor = resource.StartMonitor(resource.Watched{
 		UsedMemory: func() int64 { return 1000 }, FreeDisk: func() (int64, bool) { return 1000, true },
 		Looked: func(alarms resource.Alarms) { n.Server.SetAlarm(alarms.Reason()) },

@@ -6,8 +6,8 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/leveret/leveret/internal/auth"
-	"github.com/leveret/leveret/internal/cluster"
+	"github.com/leveret/leveret/auth"
+	"github.com/leveret/leveret/cluster"
 	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/object"

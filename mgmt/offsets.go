@@ -4,12 +4,12 @@ import (
 	"cmp"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/stream"
-	"github.com/leveret/leveret/internal/tablejson"
+	"github.com/leveret/leveret/amqp/tablejson"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/listing"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/mgmt/internal/repair"
+	"github.com/leveret/leveret/queue/stream"
 )
 
 func listOffsets(r *request, s repair.Source) (int, any) {

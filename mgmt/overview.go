@@ -6,10 +6,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/leveret/leveret/internal/auth"
-	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/object"
+	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/vhost"
 )
 

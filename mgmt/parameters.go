@@ -10,13 +10,13 @@ import (
 	"slices"
 	"unicode/utf8"
 
-	"github.com/leveret/leveret/internal/auth"
-	"github.com/leveret/leveret/internal/link/spec"
-	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/listing"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/mgmt/internal/view"
+	"github.com/leveret/leveret/topology"
+	"github.com/leveret/leveret/topology/linkspec"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -121,7 +121,7 @@ func putParameter(r *request, v *vhost.VHost) (int, any) {
 		}
 		return stored(r.do(topology.SetVHostLimits{VHost: v.Name(), Limits: limits}))
 	}
-	if err := cmp.Or(r.checkReach(v, component, string(value)), spec.CheckNew(component, string(value))); err != nil {
+	if err := cmp.Or(r.checkReach(v, component, string(value)), linkspec.CheckNew(component, string(value))); err != nil {
 		return badRequest(err)
 	}
 	return stored(r.do(topology.SetParameter{VHost: v.Name(), Component: component, Name: r.path("name"), Value: string(value)}))

@@ -5,11 +5,11 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/leveret/leveret/internal/auth"
-	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/mgmt/internal/view"
+	"github.com/leveret/leveret/topology"
 )
 
 func (a *api) permissionRoutes() (all []route) {

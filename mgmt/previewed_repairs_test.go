@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/auth"
 )
 
 func (n *testNode) publishLetters(queue, letters string) {

@@ -7,13 +7,13 @@ import (
 	"strings"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/auth"
-	"github.com/leveret/leveret/internal/setting"
-	"github.com/leveret/leveret/internal/tablejson"
+	"github.com/leveret/leveret/amqp/tablejson"
+	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/listing"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 func (a *api) queueRoutes() []route {

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/repair"
 	"github.com/leveret/leveret/vhost"

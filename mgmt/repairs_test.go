@@ -15,9 +15,9 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
-	"github.com/leveret/leveret/internal/auth"
-	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/mgmt/internal/repair"
+	"github.com/leveret/leveret/topology"
 )
 
 // summary gives the state, the count done, the reasons for the rest, and the targets.

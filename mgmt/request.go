@@ -6,7 +6,7 @@ import (
 	"net/url"
 	"slices"
 
-	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/share"
 	"github.com/leveret/leveret/mgmt/internal/view"

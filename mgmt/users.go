@@ -8,13 +8,13 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/leveret/leveret/internal/auth"
-	"github.com/leveret/leveret/internal/tablejson"
-	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/amqp/tablejson"
+	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/listing"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/mgmt/internal/view"
+	"github.com/leveret/leveret/topology"
 )
 
 func (a *api) userRoutes() []route {

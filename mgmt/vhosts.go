@@ -6,15 +6,15 @@ import (
 	"net/http"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/auth"
-	"github.com/leveret/leveret/internal/setting"
-	"github.com/leveret/leveret/internal/tablejson"
-	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/amqp/tablejson"
+	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/listing"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/mgmt/internal/view"
+	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 func (a *api) vhostRoutes() []route {

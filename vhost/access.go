@@ -4,9 +4,9 @@ import (
 	"cmp"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/envelope"
-	"github.com/leveret/leveret/internal/setting"
+	"github.com/leveret/leveret/message"
 	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // Right is a kind of access to a queue or an exchange.
@@ -63,7 +63,7 @@ func (g *guard) needKey(right Right, x *exchangeNode, allowed func(string) bool,
 
 func (g *guard) needKeysOf(c *record.Content, x *exchangeNode, allowed func(string) bool) error {
 	var usual [1][]byte
-	for _, key := range envelope.AppendKeys(usual[:0], c) {
+	for _, key := range message.AppendKeys(usual[:0], c) {
 		g.needKey(Write, x, allowed, string(key))
 	}
 	return g.err

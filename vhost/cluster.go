@@ -6,10 +6,10 @@ import (
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/dedup"
-	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/queue/dedup"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // Cluster is what vhosts need of the cluster that their node is in. There, all

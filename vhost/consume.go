@@ -4,10 +4,10 @@ import (
 	"cmp"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/envelope"
-	"github.com/leveret/leveret/internal/setting"
+	"github.com/leveret/leveret/message"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // Consume is what a consumer asks for.
@@ -84,8 +84,8 @@ func (l *Local) Subscribe(r queue.Receiver, c Consume) error {
 	if l.stream != nil {
 		return l.read(r, c)
 	}
-	if _, given := c.Arguments.Get(envelope.StreamOffset); given {
-		return setting.OnlyForStreams(q.String(), envelope.StreamOffset)
+	if _, given := c.Arguments.Get(message.StreamOffset); given {
+		return setting.OnlyForStreams(q.String(), message.StreamOffset)
 	}
 	options := queue.ConsumerOptions{NoAck: c.NoAck, Exclusive: c.Exclusive, Prefetch: c.Prefetch, Relayed: l.led != nil}
 	options.Priority, _ = amqp.Integer(priority)

@@ -4,10 +4,10 @@ import (
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/envelope"
 	"github.com/leveret/leveret/internal/senders"
-	"github.com/leveret/leveret/internal/setting"
+	"github.com/leveret/leveret/message"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 func (q *Queue) deadLetter(letters []queue.Letter) []<-chan struct{} {
@@ -51,7 +51,7 @@ func (q *Queue) routeLetters(b *Batch, letters []queue.Letter) (targets []int, a
 		letter.Message.Open(&p.Content)
 		// A quorum queue has confirmed it as lasting, whatever its delivery mode.
 		p.Persistent = p.Persistent || atLeastOnce && q.durable && q.kind == setting.Quorum
-		history := envelope.RecordDeath(&p.Content, q.stored.name, letter.Reason, now)
+		history := message.RecordDeath(&p.Content, q.stored.name, letter.Reason, now)
 		if p.Exchange = target.exchange; target.replacesKey {
 			p.RoutingKey, p.ExtraKeys = target.key, nil
 		}

@@ -4,10 +4,10 @@ import (
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/dedup"
-	"github.com/leveret/leveret/internal/envelope"
+	"github.com/leveret/leveret/message"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/queue/dedup"
 )
 
 // probe has a nil check if the message has no key.
@@ -147,7 +147,7 @@ func (b *Batch) screen(v *VHost, c *record.Content, index int, passed *destinati
 }
 
 func (b *Batch) screenWay(v *VHost, c *record.Content, index int, way []edge, passed *destination) {
-	headers := envelope.Properties(c).Headers
+	headers := message.Properties(c).Headers
 	m := screened{index: index, persistent: c.Persistent}
 	for _, edge := range way {
 		at := edge.to

@@ -5,13 +5,13 @@ import (
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/definition"
-	"github.com/leveret/leveret/internal/envelope"
 	"github.com/leveret/leveret/internal/senders"
-	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/stats"
+	"github.com/leveret/leveret/message"
+	"github.com/leveret/leveret/persist/definition"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 const (
@@ -115,7 +115,7 @@ func (s *exchangeStorage) route(b *Batch, letters []queue.Letter) (targets []int
 	for i := range letters {
 		letter := &letters[i]
 		letter.Message.Open(&p.Content)
-		scratch = envelope.EndDelay(&p.Content, scratch)
+		scratch = message.EndDelay(&p.Content, scratch)
 		b.router.route(v, x, &p.Content)
 		if !b.takesLetter(v, letter, b.router.queues.members) {
 			letter.Later = true

@@ -1,8 +1,8 @@
 package vhost
 
 import (
-	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // deadLetterTarget is where a queue's dead messages go.

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/envelope"
+	"github.com/leveret/leveret/message"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 )
@@ -46,7 +46,7 @@ func (AddEventExchange) apply(v *VHost, out *Result) error {
 // Announce publishes an event on the vhost's EventExchange. No lock may be held.
 func (v *VHost) Announce(e Event, at time.Time) {
 	v.emit(record.Content{Exchange: []byte(EventExchange), RoutingKey: []byte(e.Key), Persistent: true}, amqp.Properties{
-		Present: amqp.HasHeaders | amqp.HasDeliveryMode | amqp.HasTimestamp, DeliveryMode: envelope.PersistentMode, Timestamp: uint64(at.Unix()),
+		Present: amqp.HasHeaders | amqp.HasDeliveryMode | amqp.HasTimestamp, DeliveryMode: message.PersistentMode, Timestamp: uint64(at.Unix()),
 		Headers: encodeOwnHeaders(e.Headers.With("timestamp_in_ms", at.UnixMilli())),
 	}, queue.DiskFull)
 }

@@ -8,8 +8,8 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/exchange"
-	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/stats"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // exchangeNode is an exchange in the graph of bindings.

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // Holder is a kind of place that messages leave.

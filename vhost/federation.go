@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/leveret/leveret/internal/setting"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 func (d *DeclareExchange) mayFederate() bool { return !d.Internal && d.Name != "" }

@@ -4,10 +4,10 @@ import (
 	"context"
 	"slices"
 
-	"github.com/leveret/leveret/internal/envelope"
-	"github.com/leveret/leveret/internal/setting"
+	"github.com/leveret/leveret/message"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // Prospect is what an act would leave a queue with. It can be sent to the node that leads the queue.
@@ -191,7 +191,7 @@ func (f *lossCounter) route(m *queue.Sighting, death record.State) (reached, onw
 	}
 	var c record.Content
 	m.Message.Open(&c)
-	history := envelope.RecordDeath(&c, p.Queue, death, 0)
+	history := message.RecordDeath(&c, p.Queue, death, 0)
 	c.Exchange = []byte(p.Exchange)
 	if p.Key != nil {
 		c.RoutingKey, c.ExtraKeys = []byte(*p.Key), nil

@@ -4,9 +4,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // Import appends messages to q alone, past any deduplication, up to the first

@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/dedup"
-	"github.com/leveret/leveret/internal/envelope"
-	"github.com/leveret/leveret/internal/setting"
+	"github.com/leveret/leveret/message"
 	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/queue/dedup"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 const (
@@ -76,7 +76,7 @@ func (r *keyRule) key(headers amqp.RawTable) (amqp.RawValue, bool) {
 
 // keyOf makes texts equal whatever their field type, and integers whatever their width.
 func keyOf(value amqp.RawValue) []byte {
-	if text, ok := envelope.Text(value); ok {
+	if text, ok := message.Text(value); ok {
 		return dedup.Key('S', text)
 	}
 	if n, ok := value.Integer(); ok {
@@ -91,7 +91,7 @@ func (l *Local) KeyOf(m record.Message) []byte {
 	if rule == nil {
 		return nil
 	}
-	value, has := rule.key(envelope.Headers(m))
+	value, has := rule.key(message.Headers(m))
 	if !has {
 		return nil
 	}

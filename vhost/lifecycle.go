@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/leveret/leveret/internal/setting"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // Settings is what an operator decides about a whole vhost.

@@ -6,12 +6,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/leveret/leveret/internal/dedup"
-	"github.com/leveret/leveret/internal/envelope"
-	"github.com/leveret/leveret/internal/setting"
-	"github.com/leveret/leveret/internal/stream"
+	"github.com/leveret/leveret/message"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/queue/dedup"
+	"github.com/leveret/leveret/queue/stream"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // messages is what a Local and a StandIn both do.
@@ -145,7 +145,7 @@ func (l *Local) IsStream() bool { return l.stream != nil }
 func (l *Local) take(messages []record.Message, as Admission, receipt queue.Receipt) (queue.Appended, error) {
 	switch {
 	case l.queue.storage != nil:
-		return l.fifo.Delay(messages, func(m record.Message) int64 { return envelope.Delay(envelope.Headers(m)) }, receipt)
+		return l.fifo.Delay(messages, func(m record.Message) int64 { return message.Delay(message.Headers(m)) }, receipt)
 	case as == moved && l.fifo != nil:
 		return l.fifo.Offer(messages)
 	case as == granted && l.fifo != nil:
@@ -174,7 +174,7 @@ func (l *Local) Admit(messages []record.Message, as Admission) (queue.Appended, 
 	}
 	check, probes := l.led.filter.NewCheck(), make([]probe, len(messages))
 	for i, m := range messages {
-		probes[i] = rule.probe(check, envelope.Headers(m))
+		probes[i] = rule.probe(check, message.Headers(m))
 	}
 	_ = check.Read() // only a far one fails
 	dedup.Begin([]*dedup.Check{check})

@@ -2,8 +2,8 @@ package vhost
 
 import (
 	"github.com/leveret/leveret/internal/senders"
-	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/stats"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // Meters are a node's totals.

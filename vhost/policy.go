@@ -6,7 +6,7 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/pattern"
-	"github.com/leveret/leveret/internal/setting"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // Policy gives settings to the queues or exchanges whose names match. Of the

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/leveret/leveret/internal/setting"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // Standing is what is in force on a queue or an exchange.

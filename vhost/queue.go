@@ -6,11 +6,11 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/senders"
-	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/stats"
-	"github.com/leveret/leveret/internal/stream"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/queue/stream"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // Queue is a named queue, and the only way to its messages.

@@ -3,7 +3,7 @@ package vhost
 import (
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/exchange"
-	"github.com/leveret/leveret/internal/envelope"
+	"github.com/leveret/leveret/message"
 	"github.com/leveret/leveret/persist/record"
 )
 
@@ -79,14 +79,14 @@ func (v *VHost) Rehearse(who Actor, c record.Content, scope Scope) (Rehearsal, e
 	if x == nil {
 		return Rehearsal{}, v.notFound("exchange", string(c.Exchange))
 	}
-	r := rehearsal{v: v, scope: scope, seen: map[stop]bool{}, now: envelope.Properties(&c)}
+	r := rehearsal{v: v, scope: scope, seen: map[stop]bool{}, now: message.Properties(&c)}
 	g := guard{v: v, who: who}
 	if _, r.Refusal = g.publishTo(c.Exchange); r.Refusal == nil {
 		r.Refusal = g.needKeysOf(&c, x, g.topicKeys(Write, x))
 	}
-	r.Keys = envelope.AppendKeys(nil, &c)
-	envelope.EndDelay(&c, nil)
-	r.later = envelope.Properties(&c)
+	r.Keys = message.AppendKeys(nil, &c)
+	message.EndDelay(&c, nil)
+	r.later = message.Properties(&c)
 
 	// What is certain goes first, so that chance does not claim an exchange which both reach.
 	r.certain = []hop{{to: &x.destination, via: ViaPublish}}
@@ -144,7 +144,7 @@ func (r *rehearsal) follow(h hop) {
 		visit.Properties = &r.later
 	}
 	var matches []*destination
-	if delay := envelope.Delay(visit.Properties.Headers); x.delays && delay > 0 {
+	if delay := message.Delay(visit.Properties.Headers); x.delays && delay > 0 {
 		visit.Holds, r.Delay = true, delay
 		r.add(hop{Leg{true, h.ByChance}, h.to, ViaDelay, visit.Exchange})
 	} else {

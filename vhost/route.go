@@ -5,7 +5,7 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/exchange"
-	"github.com/leveret/leveret/internal/envelope"
+	"github.com/leveret/leveret/message"
 	"github.com/leveret/leveret/persist/record"
 )
 
@@ -33,8 +33,8 @@ type router struct {
 func (r *router) route(v *VHost, x *exchangeNode, c *record.Content) {
 	r.reset()
 	r.reusable, r.parsed = true, false
-	r.keys = envelope.AppendKeys(r.keys, c)
-	message := exchange.Message{Keys: r.keys}
+	r.keys = message.AppendKeys(r.keys, c)
+	matched := exchange.Message{Keys: r.keys}
 	r.reach(v, nil, &x.destination)
 	for i := 0; i < len(r.exchanges.members); i++ {
 		x := r.exchanges.members[i]
@@ -43,13 +43,14 @@ func (r *router) route(v *VHost, x *exchangeNode, c *record.Content) {
 			continue
 		}
 		if x.delays || !x.table.KeysDecide() {
-			r.reusable, message.Properties = false, r.parse(c)
+			r.reusable = false
+			matched.Properties = r.parse(c)
 		}
-		if x.delays && envelope.Delay(r.properties.Headers) > 0 {
+		if x.delays && message.Delay(r.properties.Headers) > 0 {
 			r.reach(v, x, &x.storage.delayed.destination)
 			continue
 		}
-		r.matches = x.table.Match(&message, r.matches[:0])
+		r.matches = x.table.Match(&matched, r.matches[:0])
 		if len(r.matches) == 0 && x.alternate != "" && v.exchanges[x.alternate] != nil {
 			r.reach(v, x, &v.exchanges[x.alternate].destination)
 		}
@@ -61,7 +62,7 @@ func (r *router) route(v *VHost, x *exchangeNode, c *record.Content) {
 
 func (r *router) parse(c *record.Content) *amqp.Properties {
 	if !r.parsed {
-		r.properties, r.parsed = envelope.Properties(c), true
+		r.properties, r.parsed = message.Properties(c), true
 	}
 	return &r.properties
 }

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/definition"
+	"github.com/leveret/leveret/persist/definition"
 )
 
 // A stored key starts with its kind. In this order, each piece is restored

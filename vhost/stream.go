@@ -6,11 +6,11 @@ import (
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/envelope"
-	"github.com/leveret/leveret/internal/setting"
-	"github.com/leveret/leveret/internal/stream"
+	"github.com/leveret/leveret/message"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/queue/stream"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 const trackingArgument = "x-stream-automatic-offset-tracking"
@@ -84,7 +84,7 @@ func (l *Local) read(r queue.Receiver, c Consume) error {
 	case c.Prefetch == 0:
 		return amqp.Errorf(amqp.PreconditionFailed, "consumer prefetch count is not set for stream %s: send basic.qos first", q.String())
 	}
-	offset, err1 := isStart.Take(q.String(), c.Arguments, envelope.StreamOffset)
+	offset, err1 := isStart.Take(q.String(), c.Arguments, message.StreamOffset)
 	filter, err2 := isFilter.Take(q.String(), c.Arguments, "x-stream-filter")
 	unfiltered, err3 := setting.IsBool.Take(q.String(), c.Arguments, "x-stream-match-unfiltered")
 	tracking, err4 := isSwitch.Take(q.String(), c.Arguments, trackingArgument)
@@ -110,8 +110,8 @@ func tagFilter(tags []any, unfiltered bool) func(record.Message) bool {
 		wanted[tag.(string)] = true
 	}
 	return func(m record.Message) bool {
-		value, _ := envelope.Headers(m).Get("x-stream-filter-value")
-		if tag, tagged := envelope.Text(value); tagged {
+		value, _ := message.Headers(m).Get("x-stream-filter-value")
+		if tag, tagged := message.Text(value); tagged {
 			return wanted[string(tag)]
 		}
 		return unfiltered

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/envelope"
+	"github.com/leveret/leveret/message"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 )
@@ -52,9 +52,9 @@ func (v *VHost) trace(o Origin, c *record.Content, key string, detail amqp.Field
 	if string(c.Exchange) == TraceExchange {
 		return nil
 	}
-	p := envelope.Properties(c)
+	p := message.Properties(c)
 	headers := amqp.Table{
-		{Name: "exchange_name", Value: string(c.Exchange)}, {Name: "routing_keys", Value: envelope.ShownKeys(c)},
+		{Name: "exchange_name", Value: string(c.Exchange)}, {Name: "routing_keys", Value: message.ShownKeys(c)},
 		{Name: "properties", Value: p.Table()}, {Name: "node", Value: o.Node}, detail, {Name: "vhost", Value: v.name},
 		{Name: "connection", Value: o.Connection}, {Name: "channel", Value: int32(o.Channel)}, {Name: "user", Value: o.User},
 	}

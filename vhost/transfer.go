@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/envelope"
+	"github.com/leveret/leveret/message"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 )
@@ -179,7 +179,7 @@ func (q *Queue) planTransfer(who Actor, t Transfer, chosen []queue.Sighting) (_ 
 func (p *transferPlan) plan(s *queue.Sighting) (o Outcome, err error) {
 	var c record.Content
 	if s.Message.Open(&c); p.from.storage != nil {
-		envelope.EndDelay(&c, nil)
+		message.EndDelay(&c, nil)
 	}
 	switch p.Way {
 	case ToQueue:
@@ -191,14 +191,14 @@ func (p *transferPlan) plan(s *queue.Sighting) (o Outcome, err error) {
 			o.Targets = []*Queue{p.from}
 			break
 		}
-		name, dead := envelope.DiedIn(&c)
+		name, dead := message.DiedIn(&c)
 		if !dead {
 			return Outcome{Fate: NotDeadLetter}, nil
 		} else if p.v.queues[name] == nil {
 			return Outcome{Fate: NoTarget, Missing: name}, nil
 		}
 		o.Targets = []*Queue{p.v.queues[name]}
-		envelope.RestoreAddress(&c)
+		message.RestoreAddress(&c)
 	}
 	if len(o.Targets) == 0 {
 		o.Fate = NoTarget
@@ -206,7 +206,7 @@ func (p *transferPlan) plan(s *queue.Sighting) (o Outcome, err error) {
 	}
 	// Its source has confirmed it as lasting, and a retry has shortened its TTL.
 	c.Persistent = c.Persistent || p.from.keeps(false)
-	c.TTL, err = envelope.TTL(new(envelope.Properties(&c)))
+	c.TTL, err = message.TTL(new(message.Properties(&c)))
 	o.ttl = c.TTL
 	if p.Rehearsal == nil {
 		o.message = c.Append(make([]byte, 0, c.Size()))
@@ -222,7 +222,7 @@ func (p *transferPlan) route(c *record.Content) ([]*Queue, error) {
 		return nil, err
 	}
 	if p.router.route(p.v, p.exchange, c); slices.ContainsFunc(p.router.queues.members, func(q *Queue) bool { return q.storage != nil }) {
-		envelope.EndDelay(c, nil)
+		message.EndDelay(c, nil)
 		p.router.route(p.v, p.exchange, c)
 	}
 	return slices.Clone(p.router.queues.members), nil

@@ -3,8 +3,8 @@ package vhost
 import (
 	"slices"
 
-	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // TransferRehearsal keeps, from one Transfer to the next, the room that their targets

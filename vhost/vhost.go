@@ -14,8 +14,8 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // Env is what a node's vhosts share.

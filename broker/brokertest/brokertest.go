@@ -12,8 +12,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/leveret/leveret/broker"
+	"github.com/leveret/leveret/broker/rig"
 	"github.com/leveret/leveret/internal/clock"
-	"github.com/leveret/leveret/internal/rig"
 )
 
 // releasePatience is for a publisher that an alarm blocks: the node does not read its socket, so it sees no cut.

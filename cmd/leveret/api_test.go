@@ -39,15 +39,12 @@ func TestExportedNamesStay(t *testing.T) {
 }
 
 func exportedNames(t *testing.T) (lines []string) {
-	list := exec.Command("go", "list", "-export", "-f", `{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}} {{.Export}}{{end}}`, module+"broker/...")
+	list := exec.Command("go", "list", "-export", "-f", `{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}} {{.Export}}{{end}}`, module+"broker", module+"broker/brokertest")
 	list.Env, list.Stderr = append(os.Environ(), "CGO_ENABLED=0"), t.Output()
 	out, err := list.Output()
 	must(t, err)
 	for line := range strings.Lines(string(out)) {
 		path, file, _ := strings.Cut(strings.TrimSpace(line), " ")
-		if strings.Contains(path, "/internal/") {
-			continue
-		}
 		p, err := importer.ForCompiler(token.NewFileSet(), "gc", func(string) (io.ReadCloser, error) { return os.Open(file) }).Import(path)
 		must(t, err)
 		for _, name := range p.Scope().Names() {

@@ -9,8 +9,8 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/urfave/cli/v2"
 
-	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/persist"
+	"github.com/leveret/leveret/topology"
 )
 
 // The exit statuses of check. 1 is any other failure, and 2 is Go's for a panic.

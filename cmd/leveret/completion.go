@@ -9,7 +9,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/leveret/leveret/internal/ctl"
+	"github.com/leveret/leveret/cmd/leveret/internal/ctl"
 )
 
 // completeVerb is how the scripts ask what may come next, so they hold no

@@ -5,7 +5,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/leveret/leveret/internal/config"
+	"github.com/leveret/leveret/cmd/leveret/internal/config"
 )
 
 func configCommand() *cli.Command {

@@ -15,7 +15,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/leveret/leveret/internal/testcert"
+	"github.com/leveret/leveret/conformance/testcert"
 )
 
 func get(t *testing.T, address, phrase string) {

@@ -13,37 +13,31 @@ import (
 
 const module = "github.com/leveret/leveret/"
 
-// floors gives each package in the architecture's table its row.
-type floors map[string]int
-
-func readFloors(t *testing.T, root fs.FS) floors {
+// readFloors gives each top-level folder its row in the architecture's table.
+func readFloors(t *testing.T, root fs.FS) map[string]int {
 	text, err := fs.ReadFile(root, "docs/architecture.md")
 	must(t, err)
-	table, _, _ := strings.Cut(strings.SplitN(string(text), "## Packages", 2)[1], "\n## ")
-	all := floors{}
+	_, section, _ := strings.Cut(string(text), "## Floors")
+	table, _, _ := strings.Cut(section, "\n## ")
+	floors := map[string]int{}
 	for row, cell := range regexp.MustCompile("(?m)^\\| `[^|]+").FindAllString(table, -1) {
 		for _, name := range regexp.MustCompile("`([^`]+)`").FindAllStringSubmatch(cell, -1) {
 			_, err := fs.Stat(root, name[1])
 			must(t, err)
-			all[name[1]] = row
+			floors[name[1]] = row
 		}
 	}
-	return all
+	return floors
 }
 
-// listed returns the package, or the nearest around it, that the table has.
-func (f floors) listed(dir string) string {
-	for ; dir != "."; dir = path.Dir(dir) {
-		if _, found := f[dir]; found {
-			return dir
-		}
-	}
-	return ""
+func topFolder(name string) string {
+	folder, _, _ := strings.Cut(name, "/")
+	return folder
 }
 
-func TestImportsPointDownTheArchitecture(t *testing.T) {
+func TestImportsPointDownTheFloors(t *testing.T) {
 	root := os.DirFS("../..")
-	all := readFloors(t, root)
+	floors := readFloors(t, root)
 	must(t, fs.WalkDir(root, ".", func(name string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil:
@@ -57,20 +51,23 @@ func TestImportsPointDownTheArchitecture(t *testing.T) {
 		must(t, err)
 		file, err := parser.ParseFile(token.NewFileSet(), name, source, parser.ImportsOnly)
 		must(t, err)
-		from := all.listed(path.Dir(name))
-		if from == "" {
-			t.Errorf("%s is in no package of docs/architecture.md", name)
+		if path.Dir(name) == "link/linktest" { // only tests import it, and it starts brokers
+			return nil
+		}
+		from := topFolder(name)
+		if _, listed := floors[from]; !listed {
+			t.Errorf("%s is on no floor of docs/architecture.md", name)
 		}
 		for _, spec := range file.Imports {
 			imported := strings.Trim(spec.Path.Value, `"`)
 			own, ours := strings.CutPrefix(imported, module)
-			to := all.listed(own)
+			to := topFolder(own)
 			switch {
-			case ours && to != from && all[to] <= all[from]:
+			case ours && to != from && floors[to] <= floors[from]:
 				t.Errorf("%s imports %s, which is not below it", name, own)
-			case ours && from == "queue" && own != "persist/record", ours && from == "exchange" && own != "amqp":
+			case ours && from == "queue" && to != from && own != "persist/record", ours && from == "exchange" && own != "amqp":
 				t.Errorf("%s imports %s, of which it should not know", name, own)
-			case from == "amqp" && strings.Contains(imported, "."):
+			case from == "amqp" && !ours && strings.Contains(imported, "."):
 				t.Errorf("%s imports %s, which is not in the standard library", name, imported)
 			}
 		}

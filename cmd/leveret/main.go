@@ -10,8 +10,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/leveret/leveret/broker"
-	"github.com/leveret/leveret/internal/config"
-	"github.com/leveret/leveret/internal/ctl"
+	"github.com/leveret/leveret/cmd/leveret/internal/config"
+	"github.com/leveret/leveret/cmd/leveret/internal/ctl"
 	"github.com/leveret/leveret/internal/version"
 )
 

@@ -15,9 +15,9 @@ import (
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 
-	"github.com/leveret/leveret/internal/config"
-	"github.com/leveret/leveret/internal/ctl/remote"
-	"github.com/leveret/leveret/internal/migrate"
+	"github.com/leveret/leveret/cmd/leveret/internal/config"
+	"github.com/leveret/leveret/cmd/leveret/internal/ctl/remote"
+	"github.com/leveret/leveret/cmd/leveret/internal/migrate"
 	"github.com/leveret/leveret/internal/textfile"
 )
 

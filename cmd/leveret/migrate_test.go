@@ -17,7 +17,7 @@ import (
 
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
-	"github.com/leveret/leveret/internal/testcert"
+	"github.com/leveret/leveret/conformance/testcert"
 )
 
 func TestMigrateNamesEachMistake(t *testing.T) {

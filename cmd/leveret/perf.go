@@ -6,7 +6,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/leveret/leveret/internal/perf"
+	"github.com/leveret/leveret/cmd/leveret/internal/perf"
 )
 
 func perfCommand() *cli.Command {

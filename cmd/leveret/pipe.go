@@ -12,7 +12,7 @@ import (
 	"github.com/mattn/go-isatty"
 	"github.com/urfave/cli/v2"
 
-	"github.com/leveret/leveret/internal/pipe"
+	"github.com/leveret/leveret/cmd/leveret/internal/pipe"
 )
 
 func amqpURLFlag() cli.Flag {

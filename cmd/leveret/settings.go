@@ -6,7 +6,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/leveret/leveret/internal/config"
+	"github.com/leveret/leveret/cmd/leveret/internal/config"
 )
 
 var aliases = map[string][]string{"node-name": {"node"}}

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/tablejson"
+	"github.com/leveret/leveret/amqp/tablejson"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 )

@@ -6,8 +6,8 @@ import (
 	"io"
 	"unicode/utf8"
 
-	"github.com/leveret/leveret/internal/envelope"
-	"github.com/leveret/leveret/internal/tablejson"
+	"github.com/leveret/leveret/amqp/tablejson"
+	"github.com/leveret/leveret/message"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
@@ -54,7 +54,7 @@ func (r *Reader) envelope(s *queue.Sighting, c *record.Content) object.Object {
 	var origin any
 	if s.Parked() {
 		origin = r.Queue
-	} else if name, dead := envelope.DiedIn(c); dead {
+	} else if name, dead := message.DiedIn(c); dead {
 		origin = name
 	}
 	p := propertiesOf(c)

@@ -7,12 +7,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/leveret/leveret/internal/link"
 	"github.com/leveret/leveret/internal/resource"
-	"github.com/leveret/leveret/internal/server"
 	"github.com/leveret/leveret/internal/stats"
+	"github.com/leveret/leveret/link"
 	"github.com/leveret/leveret/mgmt/internal/words"
 	"github.com/leveret/leveret/persist"
+	"github.com/leveret/leveret/protocol/amqp091"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -145,7 +145,7 @@ func alternateItems(hosts []*vhost.VHost) (items []Item) {
 	return items
 }
 
-func (d Doctor) isRecent(i server.Incident) bool { return d.since(i.LastAt) < recent.Milliseconds() }
+func (d Doctor) isRecent(i amqp091.Incident) bool { return d.since(i.LastAt) < recent.Milliseconds() }
 
 // unroutableItems has one for each exchange, which tells of its latest key.
 func (d Doctor) unroutableItems(hosts []*vhost.VHost) (items []Item) {

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/leveret/leveret/internal/cluster"
+	"github.com/leveret/leveret/cluster"
 	"github.com/leveret/leveret/internal/senders"
-	"github.com/leveret/leveret/internal/server"
 	"github.com/leveret/leveret/mgmt/internal/object"
+	"github.com/leveret/leveret/protocol/amqp091"
 )
 
 // UsualStuckAfter is how long a consumer may hold a message and settle none.
@@ -18,7 +18,7 @@ const UsualStuckAfter = time.Minute
 
 // Doctor serves one request.
 type Doctor struct {
-	Server     *server.Server
+	Server     *amqp091.Server
 	Cluster    *cluster.Node // nil on a single node
 	Now        time.Time
 	StuckAfter time.Duration

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/leveret/leveret/internal/link"
+	"github.com/leveret/leveret/link"
 	"github.com/leveret/leveret/vhost"
 )
 

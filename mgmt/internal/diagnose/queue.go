@@ -5,12 +5,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/mgmt/internal/view"
 	"github.com/leveret/leveret/mgmt/internal/words"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 const maxConsumers = 100

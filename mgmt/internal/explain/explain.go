@@ -11,8 +11,8 @@ import (
 	"strings"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/envelope"
-	"github.com/leveret/leveret/internal/tablejson"
+	"github.com/leveret/leveret/amqp/tablejson"
+	"github.com/leveret/leveret/message"
 	"github.com/leveret/leveret/mgmt/internal/words"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/vhost"
@@ -98,7 +98,7 @@ func (q Question) message(exchange string, nesting amqp.Nesting) (c record.Conte
 	if keys > maxKeys || longest > amqp.MaxShortString {
 		return c, 0, fmt.Errorf("with CC and BCC, there may be %d routing keys of %d bytes each", maxKeys, amqp.MaxShortString)
 	}
-	err = envelope.Prepare(&c, &p)
+	err = message.Prepare(&c, &p)
 	return c, keys, err
 }
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/tablejson"
+	"github.com/leveret/leveret/amqp/tablejson"
 	"github.com/leveret/leveret/mgmt/internal/words"
 	"github.com/leveret/leveret/vhost"
 )

@@ -5,7 +5,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/leveret/leveret/internal/tablejson"
+	"github.com/leveret/leveret/amqp/tablejson"
 	"github.com/leveret/leveret/vhost"
 )
 

@@ -11,15 +11,15 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/envelope"
-	"github.com/leveret/leveret/internal/setting"
+	"github.com/leveret/leveret/amqp/tablejson"
 	"github.com/leveret/leveret/internal/stats"
-	"github.com/leveret/leveret/internal/tablejson"
+	"github.com/leveret/leveret/message"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // One request holds at most this many messages, for this long, and takes no
@@ -143,7 +143,7 @@ func (g *getting) write(out *bufio.Writer, d gotten) bool {
 		_ = out.WriteByte(',')
 	}
 	var c record.Content
-	if envelope.OpenDelivery(&d.Delivery, &c, nil); c.Blob.ID != 0 {
+	if message.OpenDelivery(&d.Delivery, &c, nil); c.Blob.ID != 0 {
 		defer g.Server.Store.Unpin(c.Blob)
 	}
 	g.bytes += c.BodySize() + uint64(len(c.Properties))

@@ -8,19 +8,19 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/envelope"
-	"github.com/leveret/leveret/internal/server"
-	"github.com/leveret/leveret/internal/setting"
-	"github.com/leveret/leveret/internal/verbatim"
+	"github.com/leveret/leveret/message"
+	"github.com/leveret/leveret/message/verbatim"
 	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/protocol/amqp091"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // importer holds about vhost.ForwardBytes of a request, however long that is.
 type importer struct {
 	verbatim.Receipt
-	server  *server.Server
+	server  *amqp091.Server
 	queue   *vhost.Queue
 	from    *bufio.Reader
 	pending []record.Message
@@ -32,7 +32,7 @@ type importer struct {
 
 // Import appends verbatim messages to a queue, in their order, up to the first
 // that it cannot take. An error is the queue's, and leaves unknown how many it has.
-func Import(s *server.Server, q *vhost.Queue, from io.Reader) (verbatim.Receipt, error) {
+func Import(s *amqp091.Server, q *vhost.Queue, from io.Reader) (verbatim.Receipt, error) {
 	im := importer{server: s, queue: q, from: bufio.NewReaderSize(from, 64<<10)}
 	im.queueTTL = q.Settings()["message-ttl"].Limit()
 	for ended := false; !ended && !im.Full; {
@@ -65,11 +65,11 @@ func (im *importer) read() error {
 	if err := parseProperties(limits, &p, c.Properties); err != nil {
 		return err
 	}
-	if err := envelope.PrepareImport(&c, &p); err != nil {
+	if err := message.PrepareImport(&c, &p); err != nil {
 		return err
 	}
 	c.TTL = im.ttlLeft(c.TTL, head.Arrived)
-	if head.BodySize > server.MaxInlineBody {
+	if head.BodySize > amqp091.MaxInlineBody {
 		c.Blob, err = im.readBlob(head.BodySize)
 	} else {
 		c.Body, err = im.readPiece(int(head.BodySize))

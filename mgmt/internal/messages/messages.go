@@ -3,14 +3,14 @@
 package messages
 
 import (
-	"github.com/leveret/leveret/internal/server"
 	"github.com/leveret/leveret/internal/stats"
+	"github.com/leveret/leveret/protocol/amqp091"
 	"github.com/leveret/leveret/vhost"
 )
 
 // Client is a user who may enter a vhost.
 type Client struct {
-	Server *server.Server
+	Server *amqp091.Server
 	VHost  *vhost.VHost
 	Actor  vhost.Actor
 	// Impersonates lets it publish under any user-id.

@@ -9,13 +9,13 @@ import (
 	"sync/atomic"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/envelope"
+	"github.com/leveret/leveret/amqp/tablejson"
 	"github.com/leveret/leveret/internal/senders"
-	"github.com/leveret/leveret/internal/server"
 	"github.com/leveret/leveret/internal/stats"
-	"github.com/leveret/leveret/internal/tablejson"
+	"github.com/leveret/leveret/message"
 	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/protocol/amqp091"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -58,7 +58,7 @@ func (c Client) Publish(exchange string, p Publication) (routed bool, err error)
 	if content.Body, err = p.body(c.Server.Limits.MessageSize); err != nil {
 		return false, err
 	}
-	if len(content.Body) > server.MaxInlineBody {
+	if len(content.Body) > amqp091.MaxInlineBody {
 		var blob *persist.BlobWriter
 		content.Blob, blob = c.Server.Store.NewBlob(uint64(len(content.Body)))
 		defer c.Server.Store.Unpin(content.Blob)
@@ -100,12 +100,12 @@ func (c Client) setProperties(content *record.Content, table amqp.Table) error {
 	if string(p.ReplyTo) == vhost.ReplyQueue {
 		return errors.New("fast reply consumer does not exist: a direct reply needs an AMQP channel")
 	}
-	return envelope.Prepare(content, &p)
+	return message.Prepare(content, &p)
 }
 
-func parseProperties(limits *server.Limits, p *amqp.Properties, raw []byte) error {
+func parseProperties(limits *amqp091.Limits, p *amqp.Properties, raw []byte) error {
 	// A consumer must be able to receive them, and they cannot span frames.
-	if len(raw)+envelope.HeaderFrameOverhead > int(limits.FrameMax) {
+	if len(raw)+message.HeaderFrameOverhead > int(limits.FrameMax) {
 		return fmt.Errorf("the properties take %d bytes, which a frame of %d cannot hold", len(raw), limits.FrameMax)
 	}
 	return limits.Nesting.ParseProperties(p, raw)

@@ -3,8 +3,8 @@ package metrics
 import (
 	"slices"
 
-	"github.com/leveret/leveret/internal/server"
 	"github.com/leveret/leveret/internal/stats"
+	"github.com/leveret/leveret/protocol/amqp091"
 )
 
 type connectionState struct {
@@ -35,7 +35,7 @@ const (
 	levels
 )
 
-func (c *channelState) add(ch *server.ChannelInfo) {
+func (c *channelState) add(ch *amqp091.ChannelInfo) {
 	for i, n := range [levels]int{len(ch.Consumers), ch.Unacked, ch.Unconfirmed, ch.UncommittedPublishes, ch.UncommittedAcks, ch.Prefetch, ch.SharedPrefetch} {
 		c.levels[i] += int64(n)
 	}

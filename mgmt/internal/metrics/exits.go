@@ -3,9 +3,9 @@ package metrics
 import (
 	"slices"
 
-	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 var holderNames = [vhost.Holders]string{

@@ -18,19 +18,19 @@ import (
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
 
-	"github.com/leveret/leveret/internal/cluster"
-	"github.com/leveret/leveret/internal/link"
+	"github.com/leveret/leveret/cluster"
 	"github.com/leveret/leveret/internal/resource"
-	"github.com/leveret/leveret/internal/server"
-	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/link"
 	"github.com/leveret/leveret/persist"
+	"github.com/leveret/leveret/protocol/amqp091"
+	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/vhost"
 )
 
 // Node is what is measured.
 type Node struct {
 	Topology *topology.Topology
-	Server   *server.Server
+	Server   *amqp091.Server
 	Store    *persist.Store
 	Monitor  *resource.Monitor
 	Sockets  *resource.Sockets

@@ -4,9 +4,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // Only the objects that delay, deduplicate or keep offsets have these series.

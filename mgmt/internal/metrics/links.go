@@ -3,7 +3,7 @@ package metrics
 import (
 	"slices"
 
-	"github.com/leveret/leveret/internal/link"
+	"github.com/leveret/leveret/link"
 	"github.com/leveret/leveret/vhost"
 )
 

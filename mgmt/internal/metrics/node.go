@@ -6,10 +6,10 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/internal/resource"
-	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/stats"
-	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/internal/version"
+	"github.com/leveret/leveret/topology"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 const protocol = "amqp091"

@@ -4,9 +4,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // sweepBudget bounds what one scrape spends on finding the oldest message.

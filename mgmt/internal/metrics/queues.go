@@ -4,10 +4,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/leveret/leveret/internal/setting"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 type queueState struct {

@@ -17,8 +17,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/leveret/leveret/internal/cluster"
-	"github.com/leveret/leveret/internal/cluster/mesh"
+	"github.com/leveret/leveret/cluster"
+	"github.com/leveret/leveret/cluster/mesh"
 	"github.com/leveret/leveret/mgmt/internal/object"
 )
 

@@ -12,10 +12,10 @@ import (
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/setting"
-	"github.com/leveret/leveret/internal/tablejson"
+	"github.com/leveret/leveret/amqp/tablejson"
 	"github.com/leveret/leveret/mgmt/internal/words"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 const maxItems = 500

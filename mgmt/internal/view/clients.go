@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/leveret/leveret/internal/server"
-	"github.com/leveret/leveret/internal/tablejson"
+	"github.com/leveret/leveret/amqp/tablejson"
+	"github.com/leveret/leveret/protocol/amqp091"
 	"github.com/leveret/leveret/queue"
 )
 
@@ -21,7 +21,7 @@ func hostAndPort(address net.Addr) (string, int) {
 }
 
 // Connection describes a connection.
-func (v *View) Connection(c server.Connection) Object {
+func (v *View) Connection(c amqp091.Connection) Object {
 	info := c.Info()
 	host, port := hostAndPort(info.Local)
 	o := append(connectionDetails(c),
@@ -61,13 +61,13 @@ func security(state *tls.ConnectionState) Object {
 	}
 }
 
-func connectionDetails(c server.Connection) Object {
+func connectionDetails(c amqp091.Connection) Object {
 	host, port := hostAndPort(c.Peer())
 	return Object{"id", int64(c.ID()), "name", c.Name(), "peer_host", host, "peer_port", port}
 }
 
 // Channels returns those of all the connections.
-func Channels(connections []server.Connection) (all []server.ChannelInfo) {
+func Channels(connections []amqp091.Connection) (all []amqp091.ChannelInfo) {
 	for _, c := range connections {
 		all = append(all, c.Channels()...)
 	}
@@ -75,7 +75,7 @@ func Channels(connections []server.Connection) (all []server.ChannelInfo) {
 }
 
 // Channel is a channel as a list shows it.
-func (v *View) Channel(ch server.ChannelInfo) Object {
+func (v *View) Channel(ch amqp091.ChannelInfo) Object {
 	c := ch.Connection
 	return Object{
 		"name", ch.Name(), "number", int(ch.Number), "vhost", c.VHost(), "user", c.User(), "user_who_performed_action", c.User(),
@@ -88,7 +88,7 @@ func (v *View) Channel(ch server.ChannelInfo) Object {
 }
 
 // ChannelDetail adds the consumers.
-func (v *View) ChannelDetail(ch server.ChannelInfo) Object {
+func (v *View) ChannelDetail(ch amqp091.ChannelInfo) Object {
 	var details []Object
 	for _, c := range ch.Consumers {
 		details = append(details, v.Consumer(Consumer{c, &ch}))
@@ -98,12 +98,12 @@ func (v *View) ChannelDetail(ch server.ChannelInfo) Object {
 
 // Consumer is a consumer and its channel.
 type Consumer struct {
-	server.ConsumerInfo
-	Channel *server.ChannelInfo
+	amqp091.ConsumerInfo
+	Channel *amqp091.ChannelInfo
 }
 
 // Consumers returns those of all the channels.
-func Consumers(channels []server.ChannelInfo) (all []Consumer) {
+func Consumers(channels []amqp091.ChannelInfo) (all []Consumer) {
 	for i := range channels {
 		for _, c := range channels[i].Consumers {
 			all = append(all, Consumer{c, &channels[i]})

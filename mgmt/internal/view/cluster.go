@@ -3,9 +3,9 @@ package view
 import (
 	"slices"
 
-	"github.com/leveret/leveret/internal/cluster"
-	"github.com/leveret/leveret/internal/setting"
+	"github.com/leveret/leveret/cluster"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // Cluster is what a view needs to cover the other nodes.

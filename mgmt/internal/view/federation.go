@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/leveret/leveret/internal/link"
+	"github.com/leveret/leveret/link"
 )
 
 // FederationID is the same on every node, and after a restart.

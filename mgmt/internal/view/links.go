@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/leveret/leveret/internal/link"
+	"github.com/leveret/leveret/link"
 )
 
 // Link is the status of a link of any kind. It reads back as a link.Status.

@@ -9,10 +9,10 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/leveret/leveret/internal/auth"
+	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/internal/resource"
-	"github.com/leveret/leveret/internal/server"
 	"github.com/leveret/leveret/internal/version"
+	"github.com/leveret/leveret/protocol/amqp091"
 )
 
 // Node is what a view of the node needs beyond its topology and its server.
@@ -59,7 +59,7 @@ func (v *View) Node(n Node) Object {
 }
 
 func (v *View) mechanisms() (all []Object) {
-	for _, name := range server.Mechanisms() {
+	for _, name := range amqp091.Mechanisms() {
 		all = append(all, Object{"name", name, "description", "SASL " + name, "enabled", slices.Contains(v.server.Login.Mechanisms, name)})
 	}
 	return all

@@ -5,9 +5,9 @@ import (
 	"strings"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/cluster"
-	"github.com/leveret/leveret/internal/server"
+	"github.com/leveret/leveret/cluster"
 	"github.com/leveret/leveret/mgmt/internal/object"
+	"github.com/leveret/leveret/protocol/amqp091"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
 )
@@ -117,9 +117,9 @@ func effectiveDefinition(info vhost.QueueInfo) (merged amqp.Table) {
 	return merged
 }
 
-func (v *View) owner(id vhost.Owner) (c server.Connection, open bool) {
+func (v *View) owner(id vhost.Owner) (c amqp091.Connection, open bool) {
 	if id != 0 && v.owners == nil {
-		v.owners = map[vhost.Owner]server.Connection{}
+		v.owners = map[vhost.Owner]amqp091.Connection{}
 		for _, c := range v.server.Connections() {
 			v.owners[c.ID()] = c
 		}

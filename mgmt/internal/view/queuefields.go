@@ -4,11 +4,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/leveret/leveret/internal/setting"
-	"github.com/leveret/leveret/internal/tablejson"
+	"github.com/leveret/leveret/amqp/tablejson"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 type queueField struct {

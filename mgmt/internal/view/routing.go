@@ -6,7 +6,7 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/leveret/leveret/internal/tablejson"
+	"github.com/leveret/leveret/amqp/tablejson"
 	"github.com/leveret/leveret/vhost"
 )
 

@@ -6,9 +6,9 @@ import (
 	"encoding/json"
 	"slices"
 
-	"github.com/leveret/leveret/internal/auth"
-	"github.com/leveret/leveret/internal/tablejson"
-	"github.com/leveret/leveret/internal/topology"
+	"github.com/leveret/leveret/amqp/tablejson"
+	"github.com/leveret/leveret/auth"
+	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/vhost"
 )
 

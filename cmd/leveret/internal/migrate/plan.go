@@ -1,0 +1,176 @@
+package migrate
+
+import (
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/leveret/leveret/auth"
+	"github.com/leveret/leveret/cmd/leveret/internal/ctl/remote"
+)
+
+// maxRefusals bounds the rehearsals, each of which finds one.
+const maxRefusals = 1000
+
+// plan is the definitions that a run is to import, which the target has rehearsed.
+type plan struct {
+	definitions
+	ledger ledger
+	// earlier counts the entries that another run has imported, and changed
+	// are those of them that differ at the source by now.
+	earlier int
+	changed []*entry
+	refused []string
+	// keptLogin is the target's login, if importing it would lock this run out.
+	keptLogin *entry
+	// login is the target's once the import is done.
+	login *url.Userinfo
+	// Changes and Notices are the target's.
+	Changes, Notices []string
+}
+
+// meetTarget also tries the source's password, which an earlier run may have given the same user.
+func (m *migration) meetTarget() (target overview, err error) {
+	err = m.To.Get(remote.API("overview"), &target)
+	if remote.Status(err) == http.StatusUnauthorized && m.To.Login().Username() == m.From.Login().Username() {
+		if other := m.To.As(m.From.Login()); other.Get(remote.API("overview"), &target) == nil {
+			m.To, err = other, nil
+		}
+	}
+	if err != nil {
+		return target, explainLogin(m.To, err)
+	} else if target.Product != leveret {
+		return target, fmt.Errorf("%s is not Leveret; docs/migrating.md has the way back to RabbitMQ", m.To.Where)
+	}
+	var id string
+	if err := globalParameter(m.To, clusterID, &id); err != nil {
+		return target, explainLogin(m.To, err)
+	} else if id == m.source.id {
+		return target, errors.New("it is the source itself, or a copy of its data folder")
+	}
+	return target, nil
+}
+
+func (m *migration) plan(all definitions, again bool) (*plan, error) {
+	var note ledgerNote
+	if err := globalParameter(m.To, m.noteName(), &note); err != nil {
+		return nil, fmt.Errorf("cannot read what an earlier run has imported: %w", err)
+	}
+	p := &plan{definitions: definitions{all.versions, map[string][]*entry{}}, ledger: note.ledger(), login: m.To.Login()}
+	for _, s := range sections {
+		for _, e := range all.sections[s.name] {
+			content, imported := p.ledger[e.id]
+			switch {
+			case imported && !again:
+				if p.earlier++; content != e.content {
+					p.changed = append(p.changed, e)
+				}
+			case s.name == "users" && p.login != nil && e.text("name") == p.login.Username() && !p.followLogin(e, m.From.Login()):
+				p.keptLogin = e
+			default:
+				p.sections[s.name] = append(p.sections[s.name], e)
+			}
+		}
+	}
+	return p, m.rehearse(p)
+}
+
+// followLogin reports whether the run knows a password for the user as the source has it.
+func (p *plan) followLogin(user *entry, sources *url.Userinfo) bool {
+	algorithm, _ := auth.ParseAlgorithm(user.text("hashing_algorithm"))
+	hash, _ := base64.StdEncoding.DecodeString(user.text("password_hash"))
+	tags := strings.FieldsFunc(canonical(user.fields["tags"]), func(r rune) bool { return strings.ContainsRune(`[]", `, r) })
+	for _, login := range []*url.Userinfo{p.login, sources} {
+		password, _ := login.Password()
+		if slices.Contains(tags, auth.Administrator) && (auth.Password{Algorithm: algorithm, Hash: string(hash)}).Matches(password) {
+			p.login = url.UserPassword(user.text("name"), password)
+			return true
+		}
+	}
+	return false
+}
+
+// faultyEntry is how an import's error starts.
+var faultyEntry = regexp.MustCompile(`(?s)^(\w+)\[(\d+)\], (.*)`)
+
+// rehearse takes out what the target refuses, as an import is all or nothing.
+func (m *migration) rehearse(p *plan) error {
+	for range maxRefusals {
+		p.leaveOut(m.refused)
+		err := m.post(p, "dry_run")
+		if err == nil {
+			return nil
+		}
+		fault := faultyEntry.FindStringSubmatch(err.Error())
+		if fault == nil || remote.Status(err) != http.StatusBadRequest {
+			return fmt.Errorf("the target cannot import the definitions: %w", explainLogin(m.To, err))
+		}
+		index, _ := strconv.Atoi(fault[2])
+		if index >= len(p.sections[fault[1]]) {
+			return fmt.Errorf("the target cannot note the migration: %w", err)
+		}
+		m.refused[p.sections[fault[1]][index].id] = fault[3]
+	}
+	return fmt.Errorf("the target refuses more than %d definitions, such as the %s", maxRefusals, p.refused[0])
+}
+
+// leaveOut relies on each section coming after those that it needs.
+func (p *plan) leaveOut(refused map[entryID]string) {
+	for _, s := range sections {
+		p.sections[s.name] = slices.DeleteFunc(p.sections[s.name], func(e *entry) bool {
+			if len(refused) > 0 && refused[e.id] == "" && slices.ContainsFunc(e.needs(), func(id entryID) bool { return refused[id] != "" }) {
+				refused[e.id] = e.String() + ": it needs something that is refused"
+			}
+			if refused[e.id] != "" {
+				p.refused = append(p.refused, refused[e.id])
+			}
+			return refused[e.id] != ""
+		})
+	}
+}
+
+func (p *plan) size() (entries int) {
+	for _, list := range p.sections {
+		entries += len(list)
+	}
+	return entries
+}
+
+func (m *migration) post(p *plan, mode string) error {
+	if p.size() == 0 {
+		return nil
+	}
+	file, imported, lists := maps.Clone(p.versions), maps.Clone(p.ledger), map[string][]any{}
+	for name, entries := range p.sections {
+		for _, e := range entries {
+			lists[name], imported[e.id] = append(lists[name], e.fields), e.content
+		}
+	}
+	lists["global_parameters"] = append(lists["global_parameters"], map[string]any{"name": m.noteName(), "value": imported.note(m.source.Cluster)})
+	for name, list := range lists {
+		file[name] = list
+	}
+	var answer struct{ Changes, Notices []string }
+	err := m.To.Do(http.MethodPost, remote.API("definitions").With(mode, "true").With("pause_links", "true"), file, &answer)
+	p.Changes = slices.DeleteFunc(answer.Changes, func(change string) bool { return strings.Contains(change, m.noteName()) })
+	p.Notices = answer.Notices
+	return err
+}
+
+func (m *migration) importDefinitions(p *plan) error {
+	if err := m.post(p, "report"); err != nil {
+		return fmt.Errorf("the import of the definitions failed, and no message has moved: %w", err)
+	}
+	if p.size() > 0 {
+		m.To = m.To.As(p.login)
+		m.out.line("Imported the definitions: %s.", count(len(p.Changes), "change"))
+	}
+	return nil
+}

@@ -1,0 +1,295 @@
+package migrate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/amqp/client"
+	"github.com/leveret/leveret/message/verbatim"
+)
+
+const (
+	// A round aims at roundBytes, and has at most maxWindow messages. A worker
+	// gathers no more than twice that and one message, whatever their sizes.
+	roundBytes, maxWindow = 4 << 20, 4000
+	// firstWait and usualWait are for messages that the source has said it has.
+	firstWait, usualWait = 5 * time.Second, 2 * time.Second
+
+	countHeader, offsetHeader = "x-delivery-count", "x-stream-offset"
+	// From 4.3 on RabbitMQ adds acquiredHeader, and counts only failures in countHeader.
+	acquiredHeader = "x-acquired-count"
+)
+
+// round takes some messages, has the target store them, and only then acknowledges them.
+type round struct {
+	*worker
+	job    *job
+	target verbatim.Receipt
+	// These are the queue's at the source, or none.
+	queueTTL, deliveryLimit int64
+	held                    []held // those in the worker's buffer
+
+	received, taken, rescued, bytes int64
+	takenTag                        uint64
+	rescuedTags                     []uint64
+	// fetches has the tags that each consumer of the round got.
+	fetches [][]uint64
+	// redelivered is said of the latest message.
+	redelivered bool
+	// lostSource says that the channel ended before the round was settled.
+	lostSource bool
+	// fault is why the target has not got one message, which no later one may pass.
+	fault error
+}
+
+type held struct {
+	tag      uint64
+	end      int // in the buffer
+	bodySize int64
+	// lastChance says that the source would drop the message if it were given back.
+	lastChance bool
+	// file is where such a one is saved, and unsaved why that has failed.
+	file    string
+	unsaved error
+	// restartsTTL says that it has one, and does not show how much of it is left.
+	restartsTTL bool
+	offset      int64
+}
+
+func (r *round) run(ctx context.Context, wanted request) error {
+	r.buffer = r.buffer[:0]
+	r.queueTTL = r.job.limit("message-ttl")
+	r.deliveryLimit = r.job.deliveryLimit()
+	err := r.fetch(ctx, wanted)
+	if err == nil && r.fault != nil && r.job.Type == "quorum" && r.source.Product != leveret {
+		err = r.fetchReturned(ctx, wanted)
+	}
+	if err == nil {
+		err = r.settle()
+	}
+	if r.adaptWindow(); cap(r.buffer) > 4*roundBytes {
+		r.buffer = nil
+	}
+	if err != nil {
+		r.lostSource = true
+		return cmp.Or(r.fault, fmt.Errorf("the source: %w", err))
+	}
+	return r.fault
+}
+
+func (r *round) fetch(ctx context.Context, wanted request) error {
+	var tags []uint64
+	err := r.conn.fetch(wanted, func(d *client.Event) {
+		tags = append(tags, d.Tag)
+		r.redelivered = d.Redelivered
+		r.hold(d)
+		if len(r.buffer) > 2*roundBytes {
+			r.flush(ctx)
+		}
+	})
+	r.fetches = append(r.fetches, tags)
+	// Also if the source is lost, as it may drop those that were on their last chance.
+	r.flush(ctx)
+	return err
+}
+
+// fetchReturned keeps the order in RabbitMQ's quorum queue, which puts a message
+// that comes back behind those that came back before: all of them go back together.
+func (r *round) fetchReturned(ctx context.Context, wanted request) error {
+	for first := r.received; r.redelivered && r.received-first < maxWindow; {
+		ready, _, err := r.conn.look(r.job.Name)
+		if err != nil || ready == 0 {
+			return err
+		}
+		wanted.count, r.redelivered = uint16(min(1+(r.received-first)/2, ready)), false
+		if err := r.fetch(ctx, wanted); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *round) hold(d *client.Event) {
+	h := held{tag: d.Tag, bodySize: int64(len(d.Body))}
+	if r.job.isStream() {
+		var found bool
+		if h.offset, found = cutHeader(&d.Message, offsetHeader); !found {
+			r.fault = cmp.Or(r.fault, errors.New("the source sent a message without its offset"))
+		}
+	} else {
+		returns := r.cutCounts(d)
+		h.lastChance = r.deliveryLimit != none && returns >= r.deliveryLimit
+	}
+	r.received++
+	r.bytes += h.bodySize + int64(len(d.Properties))
+	if r.fault != nil && !h.lastChance {
+		return
+	}
+	head := verbatim.Head{Exchange: []byte(d.Exchange), RoutingKey: []byte(d.RoutingKey), Properties: d.Properties, BodySize: uint64(h.bodySize)}
+	h.restartsTTL = r.dateMessage(&head)
+	start := len(r.buffer)
+	r.buffer = append(head.Append(r.buffer), d.Body...)
+	h.end = len(r.buffer)
+	if h.lastChance {
+		h.file, h.unsaved = r.save(r.job, r.received, r.buffer[start:])
+	}
+	r.held = append(r.held, h)
+}
+
+// cutCounts takes out what the source adds to a redelivery, and returns how many returns count against the limit.
+func (r *round) cutCounts(d *client.Event) (returns int64) {
+	isQuorum := r.job.Type == "quorum"
+	if !d.Redelivered || !isQuorum && r.deliveryLimit == none {
+		return 0
+	}
+	if isQuorum && r.source.isAtLeast(4, 3) {
+		cutHeader(&d.Message, acquiredHeader)
+	}
+	returns, _ = cutHeader(&d.Message, countHeader)
+	return returns
+}
+
+// dateMessage tells the target since when a TTL has run, and reports whether one has to begin again.
+func (r *round) dateMessage(h *verbatim.Head) (restarts bool) {
+	if r.RestartTTL || r.job.isStream() {
+		return false
+	}
+	var p amqp.Properties
+	_ = p.Parse(h.Properties) // the target names the fault of what is malformed
+	ttl := ttlOf(&p, r.queueTTL)
+	if ttl == none {
+		return false
+	}
+	if r.target.TakesArrival {
+		h.Arrived = r.job.arrivals.of(&p, ttl, time.Now())
+	}
+	return h.Arrived == 0
+}
+
+// cutHeader takes out a number that the source has added to a delivery.
+func cutHeader(m *client.Message, name string) (n int64, found bool) {
+	var p amqp.Properties
+	_ = p.Parse(m.Properties) // what is malformed has no headers, and the target names its fault
+	value, _ := p.Headers.Get(name)
+	if n, found = value.Integer(); found {
+		if p.Headers = p.Headers.AppendWithout(nil, name); len(p.Headers) == 0 {
+			p.Present &^= amqp.HasHeaders
+		}
+		m.Properties = p.Append(nil)
+	}
+	return n, found
+}
+
+func (r *round) flush(ctx context.Context) {
+	taken := 0
+	if r.fault == nil && len(r.held) > 0 {
+		taken, r.fault = r.send(ctx)
+	}
+	if taken > 0 {
+		r.taken, r.takenTag, r.job.needsBytes = r.taken+int64(taken), r.held[taken-1].tag, 0
+		r.job.moved.Add(int64(taken))
+		r.job.left.Store(max(r.job.left.Load()-int64(taken), 0))
+		if r.job.isStream() {
+			r.fault = cmp.Or(r.fault, r.noteOffset(r.job, r.held[taken-1].offset+1))
+		}
+	}
+	if taken < len(r.held) && errors.Is(r.fault, errFull) && r.job.needsBytes == 0 {
+		r.job.needsBytes = r.held[taken].bodySize
+	}
+	r.release(r.held[:taken])
+	r.rescue(r.held[taken:])
+	r.buffer, r.held = r.buffer[:0], r.held[:0]
+}
+
+// send keeps an oversize body from the target, which would hang up on it.
+func (r *round) send(ctx context.Context) (taken int, fault error) {
+	fitting, end := 0, 0
+	for ; fitting < len(r.held) && uint64(r.held[fitting].bodySize) <= r.target.MaxMessageSize; fitting++ {
+		end = r.held[fitting].end
+	}
+	receipt, err := r.offer(ctx, r.job, r.buffer[:end], fitting)
+	if err != nil {
+		return 0, err
+	}
+	switch r.target = receipt; {
+	case receipt.Full:
+		return receipt.Taken, errFull
+	case receipt.Taken < fitting:
+		r.job.givenUp = fmt.Errorf("the target refuses the next message: %s", receipt.Refusal)
+	case fitting < len(r.held):
+		r.job.givenUp = fmt.Errorf("the next message has %d bytes, and the target's max_message_size is %d", r.held[fitting].bodySize, receipt.MaxMessageSize)
+	}
+	return receipt.Taken, r.job.givenUp
+}
+
+// release is for messages that the target has.
+func (r *round) release(taken []held) {
+	for _, h := range taken {
+		if h.restartsTTL {
+			r.job.restarted++
+		}
+		if h.file != "" {
+			r.fault = cmp.Or(r.fault, r.job.discard(h.file))
+		}
+	}
+}
+
+// rescue is for messages that the target lacks. Those that cannot go back stay in their files.
+func (r *round) rescue(left []held) {
+	var lost int
+	var cause error
+	for _, h := range left {
+		if h.unsaved != nil {
+			lost++
+			cause = h.unsaved
+		} else if h.lastChance {
+			r.rescued++
+			r.rescuedTags = append(r.rescuedTags, h.tag)
+		}
+	}
+	if lost > 0 {
+		r.fault = fmt.Errorf("%w; %s at the delivery limit could not be saved, and the source will drop or dead-letter them: %w", r.fault, count(lost, "message"), cause)
+		r.out.line("Queue %s: %v.", r.job.place, r.fault)
+		r.abort(r.fault)
+	}
+}
+
+func (r *round) settle() (err error) {
+	if r.taken > 0 {
+		err = r.conn.ack(r.takenTag, true)
+	}
+	for _, tag := range r.rescuedTags {
+		err = cmp.Or(err, r.conn.ack(tag, false))
+	}
+	for _, tags := range r.fetches {
+		for _, tag := range slices.Backward(tags) {
+			if _, rescued := slices.BinarySearch(r.rescuedTags, tag); !rescued && tag > r.takenTag {
+				err = cmp.Or(err, r.conn.giveBack(tag))
+				break
+			}
+		}
+	}
+	return err
+}
+
+// adaptWindow starts at one, and stays there while any message may be on its last
+// delivery: such a one must not wait in the socket, where a kill would lose it.
+// Those that came back are delivered first, but not in the order of their counts.
+func (r *round) adaptWindow() {
+	j := r.job
+	mayBeLast := r.deliveryLimit == 0 || r.deliveryLimit != none && r.redelivered
+	if mayBeLast || r.fault != nil {
+		j.window = 1
+	} else if r.received > 0 {
+		room := int64(roundBytes)
+		if r.target.RoomBytes != none {
+			room = min(room, r.target.RoomBytes)
+		}
+		j.window = max(min(8*j.window, maxWindow, room*r.received/max(r.bytes, 1)), 1)
+	}
+}

@@ -1,0 +1,162 @@
+// Package federation links exchanges and queues to their namesakes on other
+// brokers, as policies ask. What it declares upstream, and the headers that it
+// writes, are RabbitMQ's, so either broker can stand at either end of a link.
+package federation
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/pattern"
+	"github.com/leveret/leveret/link"
+	"github.com/leveret/leveret/topology"
+	"github.com/leveret/leveret/topology/linkspec"
+	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/setting"
+)
+
+// The details of a link's status.
+const (
+	DetailURI         = "uri"
+	DetailConsumerTag = "consumer_tag"
+)
+
+// Kind returns the links of all federated exchanges and queues. clusterName is
+// what this broker's clients are told, and tells it from the others in a ring.
+func Kind(t *topology.Topology, clusterName func() string) link.Kind {
+	home := &downstream{t, clusterName}
+	return func() (all []link.Spec) {
+		for name, known := range home.catalogs() {
+			v := t.VHost(name)
+			if v == nil {
+				continue
+			}
+			for _, f := range v.Federated() {
+				for _, d := range known.linksOf(f) {
+					s := home.specOf(d)
+					if f.By == setting.ByUpstreamSet {
+						s.Set = f.Upstreams
+					}
+					all = append(all, s)
+				}
+			}
+		}
+		return all
+	}
+}
+
+// downstream is this broker.
+type downstream struct {
+	topology    *topology.Topology
+	clusterName func() string
+}
+
+// definition is one link. Its ID's Name is the upstream's, its Target is here and its Source there.
+type definition struct {
+	link.ID
+	*upstream
+}
+
+type upstream struct {
+	linkspec.Federation
+	name, value string // with a set's overrides
+	paused      bool
+}
+
+func (home *downstream) specOf(d definition) link.Spec {
+	s := link.Spec{
+		ID: d.ID, Settings: d.value, Paused: d.paused, ReconnectDelay: d.ReconnectDelay, HasBuffer: d.Kind == link.Exchange,
+		Details: map[string]string{DetailURI: d.URIs[0].String()},
+		New:     func() link.Task { return &exchangeLink{home: home, definition: d} },
+	}
+	if d.Kind == link.Queue {
+		s.Details[DetailConsumerTag] = d.consumerTag()
+		s.New = func() link.Task { return &queueLink{home: home, definition: d} }
+	}
+	return s
+}
+
+func (u *upstream) consumerTag() string {
+	return cmp.Or(u.ConsumerTag, shorten("federation-link-"+u.name, amqp.MaxShortString))
+}
+
+// catalog is one vhost's upstreams and sets.
+type catalog struct {
+	vhost     string
+	upstreams map[string]topology.Parameter
+	sets      map[string]string
+	chosen    map[choice][]*upstream
+}
+
+// choice is a policy's key and its value.
+type choice struct{ by, value string }
+
+// catalogs leaves out a vhost that has neither.
+func (home *downstream) catalogs() map[string]*catalog {
+	all := map[string]*catalog{}
+	for _, p := range home.topology.Parameters() {
+		if p.Component != linkspec.Upstream && p.Component != linkspec.UpstreamSet {
+			continue
+		}
+		if all[p.VHost] == nil {
+			all[p.VHost] = &catalog{p.VHost, map[string]topology.Parameter{}, map[string]string{}, map[choice][]*upstream{}}
+		}
+		if p.Component == linkspec.Upstream {
+			all[p.VHost].upstreams[p.Name] = p
+		} else {
+			all[p.VHost].sets[p.Name] = p.Value
+		}
+	}
+	return all
+}
+
+// linksOf gives one link where a set names the same source twice.
+func (c *catalog) linksOf(f vhost.Federated) (all []definition) {
+	for _, u := range c.choose(choice{f.By, f.Upstreams}) {
+		id := link.ID{Kind: link.Queue, VHost: c.vhost, Name: u.name, Target: f.Name, Source: cmp.Or(u.Queue, f.Name)}
+		if f.IsExchange {
+			id.Kind, id.Source = link.Exchange, cmp.Or(u.Exchange, f.Name)
+		}
+		if !slices.ContainsFunc(all, func(d definition) bool { return d.ID == id }) {
+			all = append(all, definition{id, u})
+		}
+	}
+	return all
+}
+
+// choose passes over an upstream that is not defined: it may be later.
+func (c *catalog) choose(by choice) []*upstream {
+	if _, done := c.chosen[by]; !done {
+		c.chosen[by] = nil
+		for _, m := range c.members(by) {
+			p := c.upstreams[m.Upstream]
+			value := m.Override(p.Value)
+			if parsed, err := linkspec.ParseUpstream(c.vhost, value); err == nil {
+				c.chosen[by] = append(c.chosen[by], &upstream{parsed, p.Name, value, p.Paused})
+			}
+		}
+	}
+	return c.chosen[by]
+}
+
+// members relies on sets and patterns having been checked when they were set.
+func (c *catalog) members(by choice) (members []linkspec.Member) {
+	matches := func(name string) bool { return by.by == setting.ByUpstream && name == by.value }
+	switch {
+	case by == choice{setting.ByUpstreamSet, linkspec.AllUpstreams}:
+		matches = func(string) bool { return true }
+	case by.by == setting.ByUpstreamSet:
+		members, _ = linkspec.ParseUpstreamSet(c.sets[by.value])
+		return members
+	case by.by == setting.ByUpstreamPattern:
+		matches, _ = pattern.Compile(by.value)
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.upstreams)) {
+		if matches(name) {
+			members = append(members, linkspec.Member{Upstream: name})
+		}
+	}
+	return members
+}

@@ -1,0 +1,146 @@
+package federation_test
+
+import (
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/rabbitmq/amqp091-go"
+
+	"github.com/leveret/leveret/link/linktest"
+)
+
+func TestQueue(t *testing.T)        { among(t, queuePullsOnDemand, "LL") }
+func TestInteropQueue(t *testing.T) { among(t, queuePullsOnDemand, "LR", "RL") }
+
+// worker consumes from q, and acknowledges only when told.
+type worker struct {
+	*site
+	ch         *amqp091.Channel
+	deliveries <-chan amqp091.Delivery
+}
+
+func (s *site) work(prefetch int) *worker {
+	s.t.Helper()
+	ch := s.Channel()
+	linktest.Must(s.t, ch.Qos(prefetch, 0, false))
+	deliveries, err := ch.Consume("q", "worker", false, false, false, false, nil)
+	linktest.Must(s.t, err)
+	return &worker{s, ch, deliveries}
+}
+
+func (w *worker) next() amqp091.Delivery {
+	w.t.Helper()
+	select {
+	case d := <-w.deliveries:
+		return d
+	case <-time.After(linktest.Patience):
+		w.t.Fatal("no message came")
+		return amqp091.Delivery{}
+	}
+}
+
+func (w *worker) finish(first, count int) {
+	w.t.Helper()
+	for i := range count {
+		d := w.next()
+		wantEqual(w.t, "the next body", string(d.Body), strconv.Itoa(first+i))
+		linktest.Must(w.t, d.Ack(false))
+	}
+}
+
+func (w *worker) leave() { linktest.Must(w.t, w.ch.Close()) }
+
+func (s *site) counts() amqp091.Queue {
+	s.t.Helper()
+	q, err := s.ch.QueueDeclarePassive("q", true, false, false, false, nil)
+	linktest.Must(s.t, err)
+	return q
+}
+
+func (s *site) awaitConsumers(count int) {
+	s.t.Helper()
+	linktest.Await(s.t, func() error { return differs("the consumers", s.counts().Consumers, count) })
+}
+
+func queuePullsOnDemand(t *testing.T, s []*site) {
+	down, up := s[0], s[1]
+	up.bind("q", "k")
+	down.Declare("other", nil)
+	up.Publish("x", "k", amqp091.Publishing{UserId: "guest", Headers: amqp091.Table{"CC": []any{"other"}}})
+	down.federate("q", up, object{"prefetch-count": 10})
+	wantEqual(t, "with no consumer", up.counts(), amqp091.Queue{Name: "q", Messages: 1})
+
+	w := down.work(5)
+	d := w.next()
+	wantEqual(t, "a message", []any{d.Exchange, d.RoutingKey, d.UserId, d.Headers}, []any{"", "q", "", amqp091.Table{
+		"x-original-exchange": "x", "x-original-routing-key": "k", "x-original-cc": []any{"other"},
+		"x-received-from": []any{amqp091.Table{"uri": "amqp://" + up.AMQP + "/" + up.VHost, "queue": "q", "redelivered": false, "visit-count": int64(1)}},
+	}})
+	linktest.Must(t, d.Ack(false))
+	up.AwaitOne("consumers/$V", object{"consumer_tag": "federation-link-" + down.upstream(), "prefetch_count": 10, "arguments": object{"x-priority": -1}})
+
+	// The worker takes five and stalls, which leaves the rest for the upstream's own consumers.
+	up.Publish("x", "k", linktest.Numbered(0, 500)...)
+	up.awaitConsumers(0)
+	if left := up.counts().Messages; left < 400 {
+		t.Errorf("only %d of 500 messages are left upstream", left)
+	}
+	w.finish(0, 500)
+
+	up.awaitConsumers(1)
+	w.leave()
+	up.awaitConsumers(0)
+	down.AwaitReady("other", 0)
+}
+
+func TestQueuesFederateFromEachOther(t *testing.T) { among(t, queuesShareWork, "LL") }
+func TestInteropQueuesFederateFromEachOther(t *testing.T) {
+	among(t, queuesShareWork, "LR")
+}
+
+func queuesShareWork(t *testing.T, s []*site) {
+	a, b := s[0], s[1]
+	a.federate("q", b, nil)
+	b.federate("q", a, nil)
+	// Each link's consumer would be demand for the other link, were it to count.
+	for round := range 4 {
+		busy, other := s[round%2], s[1-round%2]
+		w := busy.work(0)
+		other.awaitConsumers(1)
+		other.Publish("", "q", linktest.Numbered(0, 50)...)
+		w.finish(0, 50)
+		wantEqual(t, "consumers where the worker is", busy.counts().Consumers, 1)
+		w.leave()
+		other.awaitConsumers(0)
+	}
+
+	// A message that is given back follows the workers, and its trail does not grow.
+	a.Publish("", "q", amqp091.Publishing{})
+	var d amqp091.Delivery
+	for round := range 5 {
+		w := s[1-round%2].work(0)
+		d = w.next()
+		w.leave()
+		s[round%2].awaitConsumers(0)
+	}
+	trail := trailOf(d)
+	wantEqual(t, "the visits", []any{len(trail), trail[0]["visit-count"], trail[1]["visit-count"]}, []any{2, int64(3), int64(2)})
+}
+
+func TestQueueLinkSurvivesItsQueues(t *testing.T) {
+	t.Parallel()
+	down, up := leveret(t, "down"), leveret(t, "up")
+	down.federate("q", up, object{"queue": "far", "consumer-tag": "mine"})
+	w := down.work(0)
+	up.AwaitOne("consumers/$V", object{"consumer_tag": "mine"})
+	up.API("DELETE", "queues/$V/far", nil)
+	down.awaitLink(object{"status": "running", "restarts": 1, "upstream_queue": "far", "consumer_tag": "mine"})
+	up.Publish("", "far", linktest.Numbered(0, 1)...)
+	w.finish(0, 1)
+
+	down.API("DELETE", "queues/$V/q", nil)
+	up.Publish("", "far", linktest.Numbered(1, 1)...)
+	down.Declare("q", nil)
+	down.work(0).finish(1, 1)
+}

@@ -1,0 +1,88 @@
+package amqp091
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+
+	"github.com/rabbitmq/amqp091-go"
+)
+
+const poolLimit = 8 * modestHolds
+
+// hoard starts a consumer with no prefetch on a new queue of so many messages.
+func (n *node) hoard(name string, count int) (*amqp091.Channel, <-chan amqp091.Delivery) {
+	ch := n.channel()
+	n.declare(ch, name, nil)
+	n.publish(ch, name, count, 1)
+	deliveries, err := ch.Consume(name, "", false, false, false, false, nil)
+	n.must(err)
+	return ch, deliveries
+}
+
+func (n *node) awaitHeld(name string, want int) {
+	n.t.Helper()
+	q := n.Topology.VHost("/").FindQueue(name)
+	n.await(fmt.Sprintf("%d of %s are held", want, name), func() bool { return q.Status().Unacked == int64(want) })
+}
+
+func TestConsumersWithoutAPrefetchShareOneBound(t *testing.T) {
+	n := startNodeHolding(t, poolLimit)
+	first, _ := n.hoard("first", poolLimit+100)
+	n.awaitHeld("first", poolLimit)
+	channels := []*amqp091.Channel{first}
+
+	// Later ones have the reserve, and then only their own few.
+	for i, want := range []int{modestHolds, modestHolds, 4 * ownHolds, ownHolds} {
+		name := fmt.Sprint("later", i)
+		ch, _ := n.hoard(name, 2*modestHolds)
+		n.awaitHeld(name, want)
+		channels = append(channels, ch)
+	}
+	if lent := n.holds.lent.Load(); lent != poolLimit+poolLimit/reserveShare {
+		t.Fatalf("%d are lent, want the limit and its reserve", lent)
+	}
+
+	// One that acknowledges gets all its messages meanwhile.
+	_, deliveries := n.hoard("working", 10*ownHolds)
+	for range 10 * ownHolds {
+		n.must((<-deliveries).Ack(false))
+	}
+
+	// Those that wait go on when another lets go, with no act of their own.
+	n.must(first.Close())
+	for i := range 4 {
+		n.awaitHeld(fmt.Sprint("later", i), 2*modestHolds)
+	}
+	for _, ch := range channels[1:] {
+		n.must(ch.Close())
+	}
+	if lent := n.holds.lent.Load(); lent != 0 {
+		t.Errorf("%d are lent while nothing is held", lent)
+	}
+}
+
+func TestGetsOfAllChannelsShareTheBound(t *testing.T) {
+	const limit = 4 * holdsPerLoan
+	n := startNodeHolding(t, limit)
+	n.publish(n.channel(), "q", 4*limit, 1)
+	get := func(ch *amqp091.Channel, count int) {
+		t.Helper()
+		for range count {
+			if _, found, err := ch.Get("q", false); err != nil || !found {
+				t.Fatalf("found %t: %v", found, err)
+			}
+		}
+	}
+	first, second := n.channel(), n.channel()
+	get(first, limit)
+	get(second, ownHolds+2*holdsPerLoan) // the last loan, and the reserve
+	var refusal *amqp091.Error
+	if _, _, err := second.Get("q", false); !errors.As(err, &refusal) || refusal.Code != amqp091.PreconditionFailed {
+		t.Fatalf("a get beyond the node's bound gave %v", err)
+	}
+	n.must(first.Close())
+	if lent := n.holds.lent.Load(); lent != 0 {
+		t.Errorf("%d are lent while nothing is held", lent)
+	}
+}

@@ -1,0 +1,105 @@
+package topology
+
+import (
+	"maps"
+
+	"github.com/leveret/leveret/persist/definition"
+	"github.com/leveret/leveret/topology/linkspec"
+)
+
+// PauseParameter stops the links of a shovel or an upstream, or lets them run
+// again. It does nothing if the parameter is not there.
+type PauseParameter struct {
+	VHost, Component, Name string
+	Paused                 bool
+}
+
+func (c PauseParameter) apply(t *Topology, out *outcome) error {
+	all, err := t.parametersOf(Parameter{VHost: c.VHost, Component: c.Component})
+	p, exists := all[parameterName{c.Component, c.Name}]
+	if out.Existed = exists && linkspec.Runs(c.Component); out.Existed && p.Paused != c.Paused {
+		p.Paused = c.Paused
+		all.store(p, out)
+		out.note("parameter.set", "vhost", p.VHost, "component", p.Component, "name", p.Name, "paused", p.Paused)
+	}
+	return err
+}
+
+// CountDown sets a shovel's Left, and at 0 removes the shovel. It does nothing
+// unless the shovel still has this Value.
+type CountDown struct {
+	VHost, Name, Value string
+	Left               int64
+}
+
+func (c CountDown) apply(t *Topology, out *outcome) error {
+	all, err := t.parametersOf(Parameter{VHost: c.VHost, Component: linkspec.Shovel})
+	p, exists := all[parameterName{linkspec.Shovel, c.Name}]
+	if !exists || p.Value != c.Value {
+		return err
+	}
+	if p.Left = c.Left; p.Left == 0 {
+		return ClearParameter(p).apply(t, out)
+	}
+	all.store(p, out)
+	return nil
+}
+
+// Placement says which member of a cluster has a link. The zero value is none.
+type Placement struct {
+	Node string
+	// Leaving asks the node to stop the link, and then to let go of it.
+	Leaving bool
+}
+
+// Placements returns them by link.
+func (t *Topology) Placements() map[string]Placement {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return maps.Clone(t.placements)
+}
+
+// PlaceLinks makes those of its moves whose From is still true.
+type PlaceLinks struct{ Moves []Move }
+
+// Move changes one link's placement.
+type Move struct {
+	Link     string
+	From, To Placement
+}
+
+func (c PlaceLinks) apply(t *Topology, out *outcome) error {
+	for _, m := range c.Moves {
+		switch {
+		case t.placements[m.Link] != m.From:
+		case m.To == Placement{}:
+			delete(t.placements, m.Link)
+			out.store(placementKind+m.Link, nil)
+		default:
+			t.placements[m.Link] = m.To
+			out.store(placementKind+m.Link, placementFields(&m.To).Encode())
+		}
+	}
+	return nil
+}
+
+func placementFields(p *Placement) definition.Fields {
+	return definition.Fields{"node": &p.Node, "leaving": &p.Leaving}
+}
+
+// Changed returns a channel that is closed by the next command, of any kind.
+// What is read after the call holds until then.
+func (t *Topology) Changed() <-chan struct{} {
+	for {
+		if c := t.changed.Load(); c != nil {
+			return *c
+		}
+		t.changed.CompareAndSwap(nil, new(make(chan struct{})))
+	}
+}
+
+func (t *Topology) tellChanged() {
+	if c := t.changed.Swap(nil); c != nil {
+		close(*c)
+	}
+}

@@ -1,0 +1,158 @@
+package topology
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/topology/linkspec"
+)
+
+// Parameter is a piece of JSON that an operator has stored under a name. A
+// global one has no VHost and no Component.
+type Parameter struct {
+	VHost, Component, Name string
+	Value                  string
+	// Paused keeps the parameter's links from running.
+	Paused bool
+	// Left is what a shovel that deletes itself has yet to move, or 0 before it has begun.
+	Left int64
+	// Revision differs, while the node runs, after each change of Value, and from that of an earlier parameter of the name.
+	Revision uint64
+}
+
+// The global parameters that the node itself reads.
+const (
+	ClusterName = "cluster_name"
+	ClusterID   = "internal_cluster_id"
+)
+
+// components are those whose parameters are kept.
+var components = []string{linkspec.Shovel, linkspec.Upstream, linkspec.UpstreamSet}
+
+type parameterName struct{ component, name string }
+
+type parameters map[parameterName]Parameter
+
+func (all parameters) store(p Parameter, out *outcome) {
+	name := parameterName{p.Component, p.Name}
+	all[name] = p
+	out.store(name.key(p.VHost), parameterFields(&p).Encode())
+}
+
+// Parameters returns the global ones and each vhost's, in order.
+func (t *Topology) Parameters() (all []Parameter) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	all = slices.Collect(maps.Values(t.globals))
+	for _, h := range t.hosts {
+		all = slices.AppendSeq(all, maps.Values(h.parameters))
+	}
+	slices.SortFunc(all, func(a, b Parameter) int {
+		return cmp.Or(cmp.Compare(a.VHost, b.VHost), cmp.Compare(a.Component, b.Component), cmp.Compare(a.Name, b.Name))
+	})
+	return all
+}
+
+// Parameter returns one parameter's value.
+func (t *Topology) Parameter(vhost, component, name string) (value string, found bool) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	all, _ := t.parametersOf(Parameter{VHost: vhost, Component: component})
+	p, found := all[parameterName{component, name}]
+	return p.Value, found
+}
+
+// GlobalText returns a global parameter that is a JSON string, or else "".
+func (t *Topology) GlobalText(name string) (text string) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	_ = json.Unmarshal([]byte(t.globals[parameterName{name: name}].Value), &text)
+	return text
+}
+
+// GlobalTextParameter returns the command that sets what GlobalText returns.
+func GlobalTextParameter(name, text string) SetParameter {
+	value, _ := json.Marshal(text) // a string always encodes
+	return SetParameter{Name: name, Value: string(value)}
+}
+
+func (t *Topology) parametersOf(p Parameter) (parameters, error) {
+	if p.VHost == "" && p.Component == "" {
+		return t.globals, nil
+	}
+	h, err := t.host(p.VHost)
+	if err != nil {
+		return nil, err
+	}
+	return h.parameters, nil
+}
+
+// SetParameter adds or replaces a parameter. It can pause one, but leaves resuming to PauseParameter.
+type SetParameter Parameter
+
+func (c SetParameter) apply(t *Topology, out *outcome) error {
+	p := Parameter(c)
+	all, err := t.parametersOf(p)
+	switch {
+	case err != nil:
+		return err
+	case p.VHost != "" && !slices.Contains(components, p.Component):
+		return invalid("Validation failed: component %s not found; those of parameters are %s", p.Component, strings.Join(components, ", "))
+	case !json.Valid([]byte(p.Value)):
+		return invalid("the value of a parameter must be JSON")
+	case p.VHost == "" && p.Name == ClusterName && !isClusterName(p.Value):
+		return invalid("the cluster name must be a string of at most %d bytes", amqp.MaxShortString)
+	}
+	if err := checkName("parameter", p.Name); err != nil {
+		return err
+	}
+	if err := linkspec.Check(p.Component, p.Value); err != nil {
+		return invalid("Validation failed: %v", err)
+	}
+	old, existed := all[parameterName{p.Component, p.Name}]
+	if p.Left, p.Revision = 0, t.epoch.Load(); old.Value == p.Value {
+		p.Left, p.Revision = old.Left, old.Revision
+	}
+	p.Paused, out.Existed = old.Paused || p.Paused && linkspec.Runs(p.Component), existed
+	all.store(p, out)
+	out.note("parameter.set", "vhost", p.VHost, "component", p.Component, "name", p.Name) // the value may hold a password
+	return nil
+}
+
+// isClusterName bounds a name that every client is sent, in a frame that must fit in 4 KiB.
+func isClusterName(value string) bool {
+	var name *string
+	return json.Unmarshal([]byte(value), &name) == nil && name != nil && len(*name) <= amqp.MaxShortString
+}
+
+// restoreParameter checks nothing, so that no stricter release refuses to start.
+func (t *Topology) restoreParameter(vhost string, value []byte) error {
+	p := Parameter{VHost: vhost}
+	if err := parameterFields(&p).Decode(value); err != nil {
+		return err
+	}
+	all, err := t.parametersOf(p)
+	if err == nil {
+		all[parameterName{p.Component, p.Name}] = p
+	}
+	return err
+}
+
+// ClearParameter removes a parameter, if it is there. Its Value is ignored.
+type ClearParameter Parameter
+
+func (c ClearParameter) apply(t *Topology, out *outcome) error {
+	all, err := t.parametersOf(Parameter(c))
+	name := parameterName{c.Component, c.Name}
+	if _, out.Existed = all[name]; out.Existed {
+		t.retireNotes(all[name], out)
+		delete(all, name)
+		out.store(name.key(c.VHost), nil)
+		out.note("parameter.cleared", "vhost", c.VHost, "component", c.Component, "name", c.Name)
+	}
+	return err
+}

@@ -1,0 +1,175 @@
+// Package topology holds a node's vhosts, users, permissions and parameters,
+// and journals the commands that change them. Commands are applied one at a
+// time, and the changes that they make are stored in that order.
+package topology
+
+import (
+	"cmp"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/leveret/leveret/auth"
+	"github.com/leveret/leveret/internal/stats"
+	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/setting"
+)
+
+// Options is what a Topology is made from.
+type Options struct {
+	Queues *queue.Env
+	Log    zerolog.Logger
+	// DefaultQueueType holds in each vhost that names none of its own.
+	DefaultQueueType setting.QueueType
+	// EventVHost is the vhost that has the event exchange, whenever it exists.
+	EventVHost string
+	// LoopbackUsers may log in only from this machine.
+	LoopbackUsers []string
+	// StatsInterval is the time between samples; 0 is stats.DefaultInterval.
+	StatsInterval time.Duration
+	Cluster       Cluster // nil on a single node
+	// IsOfFirstRelease reports whether the definitions mean what they did in that release. It is
+	// nil, as is RaiseFormat, for a topology that is only looked at. Only commands and Open call them.
+	IsOfFirstRelease func() bool
+	RaiseFormat      func()
+	// Stored calls use with all that the journal was told to Define, in order of key.
+	Stored func(use func(key string, value []byte) error) error
+}
+
+// Topology is safe for concurrent use.
+type Topology struct {
+	// Those who take logins count them here.
+	AMQPLogins, HTTPLogins auth.Attempts
+
+	options  Options
+	env      vhost.Env
+	isNew    bool
+	throttle auth.Throttle
+	closing  chan struct{}
+	changed  atomic.Pointer[chan struct{}]
+	revoked  atomic.Pointer[func(Revocation)]
+
+	// order is held while a command is applied.
+	// Lock order: order, the journal's Atomically, mu, a vhost's lock.
+	order         sync.Mutex
+	lastQueueID   int64
+	storedQueueID int64
+	credentials   uint64 // the last that a user was given
+	lastWrite     *write
+	eventVHost    string // as the node that asked has it
+	stopSampling  func() bool
+	upgraded      bool // a single node has migrated what the first release stored
+
+	// To change these, hold both order and mu; to read them, either.
+	mu         sync.RWMutex
+	hosts      map[string]*host
+	users      map[string]*auth.User
+	globals    parameters
+	placements map[string]Placement
+	notes      map[string]LinkNote
+	// epoch moves whenever they change.
+	epoch atomic.Uint64
+}
+
+func newTopology(o Options) *Topology {
+	t := &Topology{
+		options: o, closing: make(chan struct{}), storedQueueID: -1,
+		hosts: map[string]*host{}, users: map[string]*auth.User{}, globals: parameters{}, placements: map[string]Placement{},
+		notes: map[string]LinkNote{},
+	}
+	sampler := stats.NewSampler(cmp.Or(o.StatsInterval, stats.DefaultInterval), o.Queues.Clock.Now())
+	t.env = vhost.Env{Queues: o.Queues, Meters: vhost.NewMeters(sampler), Log: o.Log, Submit: t.submit, NextQueueID: t.nextQueueID}
+	t.env.DefaultQueueType, t.env.Cluster, t.eventVHost = o.DefaultQueueType, o.Cluster, o.EventVHost
+	t.env.AsFirstRelease = t.asFirstRelease
+	t.env.RaiseFormat = func() {
+		if o.RaiseFormat != nil {
+			o.RaiseFormat()
+		}
+	}
+	return t
+}
+
+// Open restores the stored topology and starts its queues.
+func Open(o Options) (*Topology, error) {
+	t := newTopology(o)
+	if err := t.load(); err != nil {
+		return nil, err
+	}
+	if o.Cluster == nil {
+		if err := t.upgradeSingleNode(); err != nil {
+			return nil, err
+		}
+	}
+	for _, h := range t.hosts {
+		if err := h.Start(); err != nil {
+			return nil, err
+		}
+	}
+	if v := t.VHost(o.EventVHost); v != nil && o.Cluster == nil {
+		if _, err := v.Do(vhost.AddEventExchange{}); err != nil {
+			return nil, err
+		}
+	}
+	t.env.Meters.Sampler.Prime()
+	t.sampleLater()
+	return t, nil
+}
+
+// IsNew reports whether nothing was stored when the topology was opened.
+func (t *Topology) IsNew() bool { return t.isNew }
+
+// Meters returns the node's totals.
+func (t *Topology) Meters() *vhost.Meters { return t.env.Meters }
+
+func (t *Topology) sampleLater() {
+	t.order.Lock()
+	defer t.order.Unlock()
+	if clock, sampler := t.options.Queues.Clock, t.env.Meters.Sampler; !t.isClosed() {
+		t.stopSampling = clock.AfterFunc(clock.Now(), sampler.Interval(), func() {
+			t.sampleLater()
+			sampler.Tick(clock.Now())
+		})
+	}
+}
+
+func (t *Topology) isClosed() bool {
+	select {
+	case <-t.closing:
+		return true
+	default:
+		return false
+	}
+}
+
+// Close stops all queues. Their last writes are scheduled when it returns.
+func (t *Topology) Close() {
+	t.order.Lock()
+	close(t.closing)
+	t.stopSampling()
+	t.order.Unlock()
+	for _, v := range t.VHosts() {
+		v.Close()
+	}
+	t.env.AwaitOwed()
+}
+
+func (t *Topology) nextQueueID() uint64 {
+	t.lastQueueID++
+	return uint64(t.lastQueueID)
+}
+
+// EventsWanted reports whether Announce would reach anyone.
+func (t *Topology) EventsWanted() bool { return t.env.EventsWanted() }
+
+// Announce publishes an event, if events are wanted. No lock may be held.
+func (t *Topology) Announce(e vhost.Event) {
+	if !t.EventsWanted() {
+		return
+	}
+	if v := t.VHost(t.options.EventVHost); v != nil {
+		v.Announce(e, t.options.Queues.Clock.Now())
+	}
+}
