@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
 )
 
 // samples maps each series, written as in a scrape, to its value.
@@ -30,7 +31,8 @@ func (b broker) scrapeWith(t *testing.T, scraper *http.Client, path string) samp
 	must(t, err)
 	must(t, resp.Body.Close())
 	equal(t, "status", resp.StatusCode, http.StatusOK)
-	families, err := new(expfmt.TextParser).TextToMetricFamilies(strings.NewReader(string(body)))
+	parser := expfmt.NewTextParser(model.LegacyValidation)
+	families, err := parser.TextToMetricFamilies(strings.NewReader(string(body)))
 	must(t, err)
 	for name, family := range families {
 		if strings.HasSuffix(name, "_total") != (family.GetType().String() == "COUNTER") {

@@ -7,14 +7,15 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
 
 	"github.com/leveret/leveret/internal/clock"
-	"github.com/leveret/leveret/internal/setting"
-	"github.com/leveret/leveret/internal/topology"
 	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 func must(t *testing.T, err error) {
@@ -53,7 +54,8 @@ func TestNamesThatAreNotUTF8StayApart(t *testing.T) {
 	var text strings.Builder
 	s := scrape{Node: Node{Topology: top}, ctx: t.Context(), vhosts: top.VHosts(), encoder: expfmt.NewEncoder(&text, expfmt.FmtText)}
 	s.queues(new(ledCounts))
-	_, err := new(expfmt.TextParser).TextToMetricFamilies(strings.NewReader(text.String()))
+	parser := expfmt.NewTextParser(model.LegacyValidation)
+	_, err := parser.TextToMetricFamilies(strings.NewReader(text.String()))
 	must(t, err)
 	for _, label := range []string{"q\uFFFDFF", "q\uFFFDFE", "q\uFFFD"} {
 		if want := `rabbitmq_queue_messages{vhost="/",queue="` + label + `"} 1`; !strings.Contains(text.String(), want) {
