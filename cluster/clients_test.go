@@ -78,7 +78,7 @@ type delivery struct {
 // reader is a consumer whose client takes its deliveries from a channel.
 type reader struct {
 	queue.Subscription
-	t          *testing.T
+	t          testing.TB
 	boot       *boot
 	queue      *vhost.Queue
 	deliveries chan queue.Delivery
@@ -98,7 +98,7 @@ func (r *reader) Receive(d *queue.Delivery) bool {
 	return true
 }
 
-func (b *boot) consume(t *testing.T, name string, c vhost.Consume) (*reader, error) {
+func (b *boot) consume(t testing.TB, name string, c vhost.Consume) (*reader, error) {
 	r := &reader{t: t, boot: b, queue: b.vhost.FindQueue(name), deliveries: make(chan queue.Delivery, 2*c.Prefetch)}
 	if r.queue == nil {
 		return nil, fmt.Errorf("no queue %q", name)
@@ -107,7 +107,7 @@ func (b *boot) consume(t *testing.T, name string, c vhost.Consume) (*reader, err
 }
 
 // open checks that a body is whole, and releases its blob.
-func (b *boot) open(t *testing.T, d queue.Delivery) delivery {
+func (b *boot) open(t testing.TB, d queue.Delivery) delivery {
 	var c record.Content
 	if d.Message.Open(&c); c.Blob.ID != 0 {
 		for c.Body = nil; uint64(len(c.Body)) < c.Blob.Size; {

@@ -4,6 +4,7 @@ import (
 	"reflect"
 	"testing"
 
+	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/internal/wire/wiretest"
 )
 
@@ -11,5 +12,16 @@ func TestStoredShapesStay(t *testing.T) {
 	wiretest.WantShapes(t, map[string]reflect.Type{
 		"identity": reflect.TypeFor[identity](), "member": reflect.TypeFor[Member](), "origin": reflect.TypeFor[origin](),
 		"placement": reflect.TypeFor[placement](), "proposal": reflect.TypeFor[proposal](),
+	})
+}
+
+func TestSentShapesStay(t *testing.T) {
+	wiretest.WantFrames(t, map[string]reflect.Type{
+		"call":     reflect.TypeFor[call](),
+		"reply":    reflect.TypeFor[reply](),
+		"progress": reflect.TypeFor[progress](),
+		"enquiry":  reflect.TypeFor[enquiry](),
+		"standing": reflect.TypeFor[standing](),
+		"alarms":   reflect.TypeFor[resource.Alarms](),
 	})
 }

@@ -39,7 +39,7 @@ var (
 
 // world is a cluster on a simulated network, disks and clocks.
 type world struct {
-	t               *testing.T
+	t               testing.TB
 	random          *rand.Rand // the test's goroutine's own
 	network         *network
 	hosts           []*host

@@ -10,3 +10,12 @@ import (
 func TestStoredShapesStay(t *testing.T) {
 	wiretest.WantShapes(t, map[string]reflect.Type{"origin": reflect.TypeFor[storedOrigin]()})
 }
+
+func TestSentShapesStay(t *testing.T) {
+	wiretest.WantFrames(t, map[string]reflect.Type{
+		"requests": reflect.TypeFor[requests](),
+		"events":   reflect.TypeFor[events](),
+		"report":   reflect.TypeFor[report](),
+		"piece":    reflect.TypeFor[piece](),
+	})
+}
