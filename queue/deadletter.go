@@ -265,7 +265,7 @@ func (q *Queue) deadLetter(letters []Letter) {
 	var congested []<-chan struct{}
 	q.env.Journal.Atomically(func() {
 		congested = q.owner.DeadLetter(letters)
-		q.prepareParking(letters)
+		q.prepareParking(letters[:countOffered(letters)])
 		cost := 0
 		for i := range letters {
 			cost += letters[i].Cost
@@ -304,6 +304,14 @@ func awaitRelief(congested []<-chan struct{}) {
 	}
 }
 
+// countOffered returns how many of the letters, from the first, the Owner had room for.
+func countOffered(letters []Letter) int {
+	if i := slices.IndexFunc(letters, func(l Letter) bool { return l.Later }); i >= 0 {
+		return i
+	}
+	return len(letters)
+}
+
 func (q *Queue) settleLetters(letters []Letter, cost int) {
 	q.inFlight = 0
 	for _, letter := range letters {
@@ -314,15 +322,12 @@ func (q *Queue) settleLetters(letters []Letter, cost int) {
 	if q.deleted {
 		return
 	}
-	taken := slices.IndexFunc(letters, func(l Letter) bool { return l.Later })
-	if taken < 0 {
-		taken = len(letters)
-	}
+	taken := countOffered(letters)
 	clear(q.dying[:taken])
 	q.dying = q.dying[taken:]
 	q.offeredCount += uint64(taken)
 	for _, letter := range letters[:taken] {
-		if q.parksLetter(&letter) {
+		if letter.parks {
 			q.parkLetter(&letter)
 		} else if letter.Kept {
 			q.keepUntaken(letter.handle)

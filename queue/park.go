@@ -40,21 +40,25 @@ func (q *Queue) pastLimit(r *run, i int) {
 	}
 }
 
-// prepareParking needs no lock, as it may write a file.
-func (q *Queue) prepareParking(letters []Letter) {
-	for i := range letters {
-		if letters[i].parks && !letters[i].Taken && q.mayPark() {
-			q.env.Store.RaiseFormat()
-			letters[i].formatRaised = true
-		}
+// prepareParking decides which of the offered letters are parked, and raises the
+// store's format for them. It takes the lock, and lets go of it before it writes a file.
+func (q *Queue) prepareParking(offered []Letter) {
+	raises := false
+	q.mu.Lock()
+	for i := range offered {
+		l := &offered[i]
+		l.parks = l.parks && !q.deleted && !l.Taken && !q.waitsForTarget(l)
+		l.formatRaised = l.parks && q.mayPark()
+		raises = raises || l.formatRaised
+	}
+	q.mu.Unlock()
+	if raises {
+		q.env.Store.RaiseFormat()
 	}
 }
 
-// parksLetter is for a letter that has been offered. One that waits for a target is safe as it is.
-func (q *Queue) parksLetter(l *Letter) bool {
-	waits := l.Kept && q.settings.DeadLetters
-	return l.parks && !l.Taken && !waits
-}
+// waitsForTarget is true of a letter that is safe as it is, and will be offered again.
+func (q *Queue) waitsForTarget(l *Letter) bool { return l.Kept && q.settings.DeadLetters }
 
 func (q *Queue) parkLetter(l *Letter) {
 	r, i := l.handle.run, l.handle.index

@@ -102,6 +102,27 @@ func TestWhatBecomesOfAMessagePastItsDeliveryLimit(t *testing.T) {
 	}
 }
 
+func TestALetterThatOnlyWaitsLeavesTheFormatAlone(t *testing.T) {
+	for why, holdUp := range map[string]func(*rig){
+		"for a target": func(r *rig) { r.keep(true) },
+		"for the disk": func(r *rig) { r.setDisk(DiskFull) },
+	} {
+		t.Run(why, func(t *testing.T) {
+			withRig(t, ample, func(r *rig) {
+				s := parking(func(s *Settings) { s.DeadLetters, s.AtLeastOnce = true, true })
+				r.open(s)
+				r.publish(draft{ttl: Unlimited})
+				holdUp(r)
+				r.failPastLimit()
+				equal(t, "letters that wait", r.Status().Dead, 1)
+				r.shut()
+				r.open(s)
+				equal(t, "the format stays the first", r.store.OpenedInFirstFormat(), true)
+			})
+		})
+	}
+}
+
 func TestARestoredDeliveryCountsForNothing(t *testing.T) {
 	withRig(t, ample, func(r *rig) {
 		r.open(settings(func(s *Settings) { s.DeliveryLimit = 1 }))
