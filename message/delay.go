@@ -19,7 +19,7 @@ func Delay(headers amqp.RawTable) int64 {
 	var millis float64
 	if text, ok := Text(value); ok {
 		millis, _ = strconv.ParseFloat(string(text), 64)
-	} else if value.Tag == 'f' || value.Tag == 'd' || value.Tag == 'D' {
+	} else if value.Tag == 'f' || value.Tag == 'd' || value.Tag == 'D' { // a float, a double or a decimal
 		millis, _ = amqp.Number(value.Decode())
 	}
 	if millis > 0 {

@@ -4,8 +4,35 @@ import (
 	"encoding/binary"
 	"iter"
 
+	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/persist/record"
 )
+
+// takeExtraKeys gives c the routing keys of the CC and BCC headers, and takes BCC out of both c and p.
+func takeExtraKeys(c *record.Content, p *amqp.Properties) error {
+	hasBCC := false
+	for name, value := range p.Headers.All() {
+		hidden := string(name) == "BCC"
+		if !hidden && string(name) != "CC" {
+			continue
+		}
+		if value.Tag != 'A' {
+			return amqp.Errorf(amqp.PreconditionFailed,
+				"invalid message: the header %s must be an array of routing keys, not %s", name, amqp.Show(value.Decode()))
+		}
+		hasBCC = hasBCC || hidden
+		for element := range value.Elements() {
+			if key, ok := element.Text(); ok {
+				c.ExtraKeys = appendExtraKey(c.ExtraKeys, key, hidden)
+			}
+		}
+	}
+	if hasBCC {
+		p.Headers = p.Headers.AppendWithout(nil, "BCC")
+		c.Properties = p.Append(nil)
+	}
+	return nil
+}
 
 // ShownKeys returns c's routing key and those from CC.
 func ShownKeys(c *record.Content) []any {
@@ -33,10 +60,16 @@ func extraKeys(b []byte) iter.Seq2[[]byte, bool] {
 	return func(yield func([]byte, bool) bool) {
 		for {
 			head, n := binary.Uvarint(b)
-			if n <= 0 || head>>1 > uint64(len(b)-n) || !yield(b[n:][:head>>1], head&1 != 0) {
+			length := head >> 1
+			if n <= 0 || length > uint64(len(b)-n) {
 				return
 			}
-			b = b[n:][head>>1:]
+			b = b[n:]
+			hidden := head&1 != 0
+			if !yield(b[:length], hidden) {
+				return
+			}
+			b = b[length:]
 		}
 	}
 }

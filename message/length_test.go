@@ -13,7 +13,7 @@ import (
 func withHeaders(t *testing.T, headers amqp.Table) *record.Content {
 	p := amqp.Properties{Present: amqp.HasHeaders, Headers: headers.Append(nil)}
 	c := &record.Content{Exchange: []byte("dlx"), RoutingKey: []byte("dead"), Properties: p.Append(nil), Body: []byte("body")}
-	if err := PrepareImport(c, &p); err != nil {
+	if err := Make(c, Imported(&p, c.BodySize())); err != nil {
 		t.Fatal(err)
 	}
 	return c

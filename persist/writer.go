@@ -18,6 +18,7 @@ type writer struct {
 	store      *Store
 	batch      *pebble.Batch
 	lasting    bool // the batch holds something that must be synced
+	hasNative  bool // the batch holds a message that the first release cannot read
 	purged     []span
 	cleared    [][]byte // prefixes
 	reclaimed  []span
@@ -36,6 +37,10 @@ func (w *writer) commit() {
 	}
 	if w.store.committing != nil {
 		defer w.store.committing(w.batch.Len())()
+	}
+	if w.hasNative {
+		w.store.RaiseFormat()
+		w.hasNative = false
 	}
 	started := time.Now()
 	w.store.must(w.batch.Commit(&pebble.WriteOptions{Sync: w.lasting}))
@@ -79,8 +84,12 @@ func (w *writer) Append(lane record.Lane, r record.Run) {
 	w.store.must(op.Finish())
 
 	for _, e := range r.Entries {
-		if e.Message != nil && e.Message.Blob().ID != 0 {
-			w.set(layout.RunKey(layout.OwnerPrefix(w.key[:0], e.Message.Blob().ID), lane, r.Last(), layout.EntriesPart), nil)
+		if e.Message == nil {
+			continue
+		}
+		w.hasNative = w.hasNative || e.Message.HasNative()
+		if blob := e.Message.Blob(); blob.ID != 0 {
+			w.set(layout.RunKey(layout.OwnerPrefix(w.key[:0], blob.ID), lane, r.Last(), layout.EntriesPart), nil)
 		}
 	}
 	if slices.ContainsFunc(r.Slots, needsMark) {
@@ -161,8 +170,12 @@ func (w *writer) Postpone(lane record.Lane, r record.Run) {
 	w.store.boundaries.noteAppend(lane, len(w.value))
 	w.set(layout.DueKey(w.key[:0], lane, place), w.value)
 	for _, e := range r.Entries {
-		if e.Message != nil && e.Message.Blob().ID != 0 {
-			w.set(layout.DueKey(layout.OwnerPrefix(w.key[:0], e.Message.Blob().ID), lane, place), nil)
+		if e.Message == nil {
+			continue
+		}
+		w.hasNative = w.hasNative || e.Message.HasNative()
+		if blob := e.Message.Blob(); blob.ID != 0 {
+			w.set(layout.DueKey(layout.OwnerPrefix(w.key[:0], blob.ID), lane, place), nil)
 		}
 	}
 }

@@ -43,6 +43,14 @@ func reasonOf(death record.State) Reason {
 	return Rejected
 }
 
+// DeathName returns what x-death, the API and the metrics call a state, or "" if it is none of the four deaths.
+func DeathName(state record.State) string {
+	if state < record.Rejected || state > record.OverDelivered {
+		return ""
+	}
+	return reasonOf(state).String()
+}
+
 // exit is for a letter that is neither kept nor parked.
 func (l *Letter) exit(hasExchange bool) Exit {
 	switch {

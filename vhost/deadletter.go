@@ -19,7 +19,7 @@ func (q *Queue) deadLetter(letters []queue.Letter) []<-chan struct{} {
 	out.Owed.followLetters(letters)
 	for i := range letters {
 		letters[i].Taken = takers[i] > 0
-		letters[i].Kept = atLeastOnce && takers[i] == 0
+		letters[i].Kept = letters[i].Kept || atLeastOnce && takers[i] == 0
 	}
 	for _, i := range out.Failed {
 		letters[i].Kept = true
@@ -54,6 +54,12 @@ func (q *Queue) routeLetters(b *Batch, letters []queue.Letter) (targets []int, a
 		history := message.RecordDeath(&p.Content, q.stored.name, letter.Reason, now)
 		if p.Exchange = target.exchange; target.replacesKey {
 			p.RoutingKey, p.ExtraKeys = target.key, nil
+		}
+		if err := message.Make(&p.Content, message.Forwarded()); err != nil {
+			q.warnOnce(err.Error())
+			letter.Kept = true
+			b.count++ // the batch numbers its messages as the letters are numbered
+			continue
 		}
 		b.router.route(v, x, &p.Content)
 		reached := b.router.queues.members

@@ -45,7 +45,7 @@ func (AddEventExchange) apply(v *VHost, out *Result) error {
 
 // Announce publishes an event on the vhost's EventExchange. No lock may be held.
 func (v *VHost) Announce(e Event, at time.Time) {
-	v.emit(record.Content{Exchange: []byte(EventExchange), RoutingKey: []byte(e.Key), Persistent: true}, amqp.Properties{
+	v.emit(record.Content{Exchange: []byte(EventExchange), RoutingKey: []byte(e.Key)}, amqp.Properties{
 		Present: amqp.HasHeaders | amqp.HasDeliveryMode | amqp.HasTimestamp, DeliveryMode: message.PersistentMode, Timestamp: uint64(at.Unix()),
 		Headers: encodeOwnHeaders(e.Headers.With("timestamp_in_ms", at.UnixMilli())),
 	}, queue.DiskFull)
@@ -68,7 +68,11 @@ func encodeOwnHeaders(headers amqp.Table) (encoded []byte) {
 // for the disk, as what it tells of may be what frees that. So while the disk's
 // state is dropFrom or worse, it is dropped if a queue that it would reach has a backlog.
 func (v *VHost) emit(c record.Content, p amqp.Properties, dropFrom queue.Disk) (congested []<-chan struct{}) {
-	c.Properties, c.TTL = p.Append(nil), record.Never
+	c.Properties = p.Append(nil)
+	if err := message.Make(&c, message.Published(&p, c.BodySize())); err != nil {
+		v.env.Log.Warn().Err(err).Str("vhost", v.name).Bytes("exchange", c.Exchange).Msg("a trace or an event cannot be published")
+		return nil
+	}
 	var b Batch
 	if _, err := b.Add(v, nil, []Publish{{Content: c}}); err != nil {
 		return nil // the exchange has gone with its vhost

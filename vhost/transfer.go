@@ -208,10 +208,13 @@ func (p *transferPlan) plan(s *queue.Sighting) (o Outcome, err error) {
 	c.Persistent = c.Persistent || p.from.keeps(false)
 	c.TTL, err = message.TTL(new(message.Properties(&c)))
 	o.ttl = c.TTL
+	if err := cmp.Or(err, message.Make(&c, message.Forwarded())); err != nil {
+		return o, err
+	}
 	if p.Rehearsal == nil {
 		o.message = c.Append(make([]byte, 0, c.Size()))
 	}
-	return o, cmp.Or(err, c.Check())
+	return o, nil
 }
 
 func (p *transferPlan) route(c *record.Content) ([]*Queue, error) {

@@ -44,7 +44,9 @@ func (h *Head) Append(dst []byte) []byte {
 	if h.Arrived != 0 {
 		dst = binary.BigEndian.AppendUint64(dst, uint64(h.Arrived))
 	}
-	return append(append(append(dst, h.Exchange...), h.RoutingKey...), h.Properties...)
+	dst = append(dst, h.Exchange...)
+	dst = append(dst, h.RoutingKey...)
+	return append(dst, h.Properties...)
 }
 
 // ReadHead returns io.EOF only if r ends between messages.
@@ -53,7 +55,8 @@ func ReadHead(r io.Reader) (Head, error) {
 	if _, err := io.ReadFull(r, lengths[:]); err != nil {
 		return Head{}, err
 	}
-	key, properties := int(lengths[0]), int(lengths[0])+int(lengths[1])
+	keyAt := int(lengths[0])
+	propertiesAt := keyAt + int(lengths[1])
 	size := binary.BigEndian.Uint32(lengths[2:])
 	var arrival [8]byte
 	if size&hasArrival != 0 {
@@ -69,11 +72,17 @@ func ReadHead(r io.Reader) (Head, error) {
 	if size > MaxProperties {
 		return Head{}, fmt.Errorf("the properties claim %d bytes, and may have %d", size, MaxProperties)
 	}
-	all := make([]byte, properties+int(size))
+	all := make([]byte, propertiesAt+int(size))
 	if err := ReadFull(r, all); err != nil {
 		return Head{}, err
 	}
-	return Head{all[:key], all[key:properties], all[properties:], binary.BigEndian.Uint64(lengths[6:]), arrived}, nil
+	return Head{
+		Exchange:   all[:keyAt],
+		RoutingKey: all[keyAt:propertiesAt],
+		Properties: all[propertiesAt:],
+		BodySize:   binary.BigEndian.Uint64(lengths[6:]),
+		Arrived:    arrived,
+	}, nil
 }
 
 // ReadFull reads a part of a message, where the end of r is always unexpected.

@@ -12,6 +12,7 @@ import (
 func FuzzMessage(f *testing.F) {
 	f.Add(unhex(goldenPlain))
 	f.Add(unhex(goldenFull))
+	f.Add(unhex(goldenNative))
 	f.Add(unhex("08 00 00 00 00000000 ffffffff"))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		m := Message(b)

@@ -15,8 +15,8 @@ func TestNoNameMakesALengthWrap(t *testing.T) {
 		if len(m) != c.Size() || !bytes.Equal(got.RoutingKey, name[:255]) || !bytes.Equal(got.Properties, c.Properties) || string(got.Body) != "body" {
 			t.Errorf("with names of %d bytes, the message is %+v", length, got)
 		}
-		if err := c.Check(); (err == nil) != (length == 255) {
-			t.Errorf("with names of %d bytes, Check returns %v", length, err)
+		if err := c.CheckLengths(c.BodySize()); (err == nil) != (length == 255) {
+			t.Errorf("with names of %d bytes, CheckLengths returns %v", length, err)
 		}
 	}
 }

@@ -17,7 +17,8 @@ import (
 //	len(properties)                                    4 bytes
 //	TTL                                                8 bytes, if hasTTL
 //	blob id, blob size                                 8 bytes each, if hasBlob
-//	len(extra keys), extra keys                      4 bytes and more, if hasExtraKeys
+//	len(extra keys), extra keys                        4 bytes and more, if hasExtraKeys
+//	protocol, len(native form), native form            1 byte, 4 bytes and more, if hasNative
 //	exchange, routing key, properties, body
 type Message []byte
 
@@ -28,9 +29,14 @@ const (
 	hasExtraKeys
 	isDeadLetter
 	isRepeat
+	hasNative  // from format 2 on
 	knownFlags = 1<<iota - 1
 
 	messageHeaderSize = 8
+	ttlSize           = 8
+	blobNameSize      = 8 + 8
+	extraKeysHeadSize = 4
+	nativeHeadSize    = 1 + 4
 )
 
 // Never is the time, or the TTL, of what does not expire.
@@ -44,51 +50,65 @@ type Blob struct {
 	Size uint64
 }
 
-// Content is a Message taken apart. Its slices are views, not copies.
+// Protocol says what a message's native form is written in. The values are stored.
+type Protocol uint8
+
+// AMQP091 has no native form: every message is stored in its terms.
+const AMQP091 Protocol = 0
+
+// Content is a Message taken apart. Its slices are views, not copies. Outside
+// this package, message.Make is what makes one fit to be stored.
 type Content struct {
 	Exchange, RoutingKey []byte
 	Properties           []byte // as on the wire
 	Body                 []byte // empty if Blob is set
 	Blob                 Blob
-	ExtraKeys            []byte // further routing keys, in the form that package vhost gives them
-	TTL                  int64  // milliseconds, or Never
-	Priority             uint8
-	Persistent           bool
-	DeadLetter           bool // the x-death header is the broker's own, not a client's
-	Repeat               bool // see Message.Repeat
+	ExtraKeys            []byte // further routing keys, in the form that package message gives them
+	// Native is what a message of another Protocol came with, less its body. Only that protocol reads it.
+	Native     []byte
+	TTL        int64 // milliseconds, or Never
+	Protocol   Protocol
+	Priority   uint8
+	Persistent bool
+	DeadLetter bool // the x-death header is the broker's own, not a client's
+	Repeat     bool // see Message.Repeat
 }
 
 // maxName is the longest exchange or routing key, here as in a frame.
 const maxName = math.MaxUint8
 
-// Check returns an error if a Message cannot hold c. Content that did not come
-// in AMQP's frames, or whose address was read from a header, must pass it.
-func (c *Content) Check() error {
+// CheckLengths returns an error if a Message cannot hold c with a body of that size.
+func (c *Content) CheckLengths(bodySize uint64) error {
+	const maxSize = math.MaxUint32
+	rest := uint64(len(c.Properties) + len(c.ExtraKeys) + len(c.Native))
 	switch {
 	case len(c.Exchange) > maxName:
 		return fmt.Errorf("the exchange's name is longer than %d bytes", maxName)
 	case len(c.RoutingKey) > maxName:
 		return fmt.Errorf("the routing key is longer than %d bytes", maxName)
-	case uint64(len(c.Properties)+len(c.ExtraKeys))+c.BodySize() > math.MaxUint32:
+	case bodySize > maxSize || rest+bodySize > maxSize:
 		return errors.New("the message is larger than 4 GiB")
 	}
 	return nil
 }
 
-// cutName keeps a name that has escaped Check from making the rest of its message unreadable.
+// cutName keeps a name that has escaped CheckLengths from making the rest of its message unreadable.
 func cutName(name []byte) []byte { return name[:min(len(name), maxName)] }
 
 // Size returns the length of the Message that Append writes.
 func (c *Content) Size() int {
 	n := messageHeaderSize + len(cutName(c.Exchange)) + len(cutName(c.RoutingKey)) + len(c.Properties) + len(c.Body)
 	if c.TTL != Never {
-		n += 8
+		n += ttlSize
 	}
 	if c.Blob.ID != 0 {
-		n += 16
+		n += blobNameSize
 	}
 	if len(c.ExtraKeys) > 0 {
-		n += 4 + len(c.ExtraKeys)
+		n += extraKeysHeadSize + len(c.ExtraKeys)
+	}
+	if c.Protocol != AMQP091 {
+		n += nativeHeadSize + len(c.Native)
 	}
 	return n
 }
@@ -118,11 +138,19 @@ func (c *Content) Append(dst []byte) []byte {
 	}
 	if c.Blob.ID != 0 {
 		flags |= hasBlob
-		dst = le.AppendUint64(le.AppendUint64(dst, c.Blob.ID), c.Blob.Size)
+		dst = le.AppendUint64(dst, c.Blob.ID)
+		dst = le.AppendUint64(dst, c.Blob.Size)
 	}
 	if len(c.ExtraKeys) > 0 {
 		flags |= hasExtraKeys
-		dst = append(le.AppendUint32(dst, uint32(len(c.ExtraKeys))), c.ExtraKeys...)
+		dst = le.AppendUint32(dst, uint32(len(c.ExtraKeys)))
+		dst = append(dst, c.ExtraKeys...)
+	}
+	if c.Protocol != AMQP091 {
+		flags |= hasNative
+		dst = append(dst, byte(c.Protocol))
+		dst = le.AppendUint32(dst, uint32(len(c.Native)))
+		dst = append(dst, c.Native...)
 	}
 	dst[start] = flags
 	dst = append(dst, exchange...)
@@ -133,18 +161,34 @@ func (c *Content) Append(dst []byte) []byte {
 
 // Open fills c with views into m.
 func (m Message) Open(c *Content) {
-	c.Persistent, c.DeadLetter, c.Repeat = m.Persistent(), m[0]&isDeadLetter != 0, m.Repeat()
-	c.Priority, c.TTL, c.Blob, c.ExtraKeys = m.Priority(), m.TTL(), m.Blob(), nil
-	rest := m[m.fixedSize():]
+	c.Persistent = m.Persistent()
+	c.DeadLetter = m[0]&isDeadLetter != 0
+	c.Repeat = m.Repeat()
+	c.Priority = m.Priority()
+	c.TTL = m.TTL()
+	c.Blob = m.Blob()
+	c.ExtraKeys = nil
+	c.Protocol = AMQP091
+	c.Native = nil
+
+	rest := []byte(m[m.fixedSize():])
 	if m[0]&hasExtraKeys != 0 {
-		n := 4 + int(le.Uint32(rest))
-		c.ExtraKeys, rest = rest[4:n], rest[n:]
+		c.ExtraKeys, rest = cut(rest[extraKeysHeadSize:], int(le.Uint32(rest)))
 	}
-	c.Exchange, rest = rest[:m[2]], rest[m[2]:]
-	c.RoutingKey, rest = rest[:m[3]], rest[m[3]:]
-	n := le.Uint32(m[4:])
-	c.Properties, c.Body = rest[:n], rest[n:]
+	if m.HasNative() {
+		c.Protocol = Protocol(rest[0])
+		c.Native, rest = cut(rest[nativeHeadSize:], int(le.Uint32(rest[1:])))
+	}
+	c.Exchange, rest = cut(rest, m.exchangeSize())
+	c.RoutingKey, rest = cut(rest, m.routingKeySize())
+	c.Properties, c.Body = cut(rest, m.propertiesSize())
 }
+
+func cut(b []byte, size int) (part, rest []byte) { return b[:size], b[size:] }
+
+func (m Message) exchangeSize() int   { return int(m[2]) }
+func (m Message) routingKeySize() int { return int(m[3]) }
+func (m Message) propertiesSize() int { return int(le.Uint32(m[4:])) }
 
 // Persistent reports whether the publisher asked for m to survive a restart.
 func (m Message) Persistent() bool { return m[0]&isPersistent != 0 }
@@ -152,6 +196,9 @@ func (m Message) Persistent() bool { return m[0]&isPersistent != 0 }
 // Repeat reports whether m may have been passed on to a queue, and delivered
 // from there, by a move that a crash has undone.
 func (m Message) Repeat() bool { return m[0]&isRepeat != 0 }
+
+// HasNative reports whether m has a native form, which the first release would take for damage.
+func (m Message) HasNative() bool { return m[0]&hasNative != 0 }
 
 // AsRepeat returns a copy of m whose Repeat is true.
 func (m Message) AsRepeat() Message { return append(Message{m[0] | isRepeat}, m[1:]...) }
@@ -180,7 +227,7 @@ func (m Message) Blob() Blob {
 	if m[0]&hasBlob == 0 {
 		return Blob{}
 	}
-	at := m[m.fixedSize()-16:]
+	at := m[m.fixedSize()-blobNameSize:]
 	return Blob{ID: le.Uint64(at), Size: le.Uint64(at[8:])}
 }
 
@@ -192,13 +239,14 @@ func (m Message) BodySize() int {
 	return len(m) - m.bodyOffset()
 }
 
+// fixedSize is that of the parts before the extra keys.
 func (m Message) fixedSize() int {
 	n := messageHeaderSize
 	if m[0]&hasTTL != 0 {
-		n += 8
+		n += ttlSize
 	}
 	if m[0]&hasBlob != 0 {
-		n += 16
+		n += blobNameSize
 	}
 	return n
 }
@@ -206,9 +254,12 @@ func (m Message) fixedSize() int {
 func (m Message) bodyOffset() int {
 	n := m.fixedSize()
 	if m[0]&hasExtraKeys != 0 {
-		n += 4 + int(le.Uint32(m[n:]))
+		n += extraKeysHeadSize + int(le.Uint32(m[n:]))
 	}
-	return n + int(m[2]) + int(m[3]) + int(le.Uint32(m[4:]))
+	if m.HasNative() {
+		n += nativeHeadSize + int(le.Uint32(m[n+1:]))
+	}
+	return n + m.exchangeSize() + m.routingKeySize() + m.propertiesSize()
 }
 
 var errDamagedMessage = errors.New("a stored message does not match its lengths")
@@ -218,11 +269,18 @@ func (m Message) check() error {
 	if len(m) < messageHeaderSize || m[0]&^knownFlags != 0 {
 		return errDamagedMessage
 	}
-	lengths := m.fixedSize()
+	// bodyOffset reads the lengths of the extra keys and of the native form, so those must be there.
+	n := m.fixedSize()
 	if m[0]&hasExtraKeys != 0 {
-		lengths += 4
+		if len(m) < n+extraKeysHeadSize {
+			return errDamagedMessage
+		}
+		n += extraKeysHeadSize + int(le.Uint32(m[n:]))
 	}
-	if len(m) < lengths || len(m) < m.bodyOffset() || m.TTL() < 0 {
+	if m.HasNative() && (len(m) < n+nativeHeadSize || Protocol(m[n]) == AMQP091) {
+		return errDamagedMessage
+	}
+	if len(m) < m.bodyOffset() || m.TTL() < 0 {
 		return errDamagedMessage
 	}
 	return nil

@@ -189,7 +189,7 @@ func (ch *channel) contentHeader(payload []byte) error {
 	}
 	c.borrow(ch)
 	in.content.Properties = raw
-	if err := message.Prepare(&in.content, &p); err != nil {
+	if err := message.Make(&in.content, message.Published(&p, size)); err != nil {
 		return err
 	}
 	if c.ignoresCC && len(in.content.Exchange) == 0 {

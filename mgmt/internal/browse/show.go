@@ -31,10 +31,6 @@ func stateOf(s *queue.Sighting) string {
 	return "ready"
 }
 
-var deathReasons = map[record.State]string{
-	record.Rejected: "rejected", record.Expired: "expired", record.Overflowed: "maxlen", record.OverDelivered: "delivery_limit",
-}
-
 // Look says how a payload is shown.
 type Look struct {
 	truncate       int
@@ -46,7 +42,7 @@ func (r *Reader) envelope(s *queue.Sighting, c *record.Content) object.Object {
 	o := object.Object{"id", IDOf(s).String(), "state", stateOf(s), "arrived_at", s.Arrived}
 	if s.Due != 0 && !s.Parked() {
 		o = append(o, "due_at", s.Due)
-	} else if reason := deathReasons[s.State]; reason != "" {
+	} else if reason := queue.DeathName(s.State); reason != "" {
 		o = append(o, "reason", reason)
 	} else if r.Stream {
 		o = append(o, "stream_offset", int64(s.Seq-1))

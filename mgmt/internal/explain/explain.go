@@ -98,7 +98,7 @@ func (q Question) message(exchange string, nesting amqp.Nesting) (c record.Conte
 	if keys > maxKeys || longest > amqp.MaxShortString {
 		return c, 0, fmt.Errorf("with CC and BCC, there may be %d routing keys of %d bytes each", maxKeys, amqp.MaxShortString)
 	}
-	err = message.Prepare(&c, &p)
+	err = message.Make(&c, message.Published(&p, 0))
 	return c, keys, err
 }
 

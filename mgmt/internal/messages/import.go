@@ -65,7 +65,7 @@ func (im *importer) read() error {
 	if err := parseProperties(limits, &p, c.Properties); err != nil {
 		return err
 	}
-	if err := message.PrepareImport(&c, &p); err != nil {
+	if err := message.Make(&c, message.Imported(&p, head.BodySize)); err != nil {
 		return err
 	}
 	c.TTL = im.ttlLeft(c.TTL, head.Arrived)

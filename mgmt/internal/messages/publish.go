@@ -49,13 +49,10 @@ func (p Publication) IsComplete() bool {
 // Publish returns when a confirm would be sent: once the message is synced, if it is to last.
 func (c Client) Publish(exchange string, p Publication) (routed bool, err error) {
 	content := record.Content{Exchange: []byte(exchange), RoutingKey: []byte(*p.RoutingKey)}
-	if err := content.Check(); err != nil {
+	if content.Body, err = p.body(c.Server.Limits.MessageSize); err != nil {
 		return false, err
 	}
 	if err := c.setProperties(&content, amqp.Table(p.Properties)); err != nil {
-		return false, err
-	}
-	if content.Body, err = p.body(c.Server.Limits.MessageSize); err != nil {
 		return false, err
 	}
 	if len(content.Body) > amqp091.MaxInlineBody {
@@ -100,7 +97,7 @@ func (c Client) setProperties(content *record.Content, table amqp.Table) error {
 	if string(p.ReplyTo) == vhost.ReplyQueue {
 		return errors.New("fast reply consumer does not exist: a direct reply needs an AMQP channel")
 	}
-	return message.Prepare(content, &p)
+	return message.Make(content, message.Published(&p, content.BodySize()))
 }
 
 func parseProperties(limits *amqp091.Limits, p *amqp.Properties, raw []byte) error {
