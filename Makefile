@@ -25,7 +25,7 @@ java_command = '$(JAVA) $(JVM_FLAGS) -cp conformance/$(1)/classes:conformance/$(
 spring_commands = $(foreach app,boot cloud,$(call java_command,spring/target/$(1),$(app),$(app).Application))
 SPRING_BUILDS := $(addprefix spring-,$(SPRING_RELEASES))
 
-.PHONY: build dist test test-ui lint lint-go lint-python lint-ui conformance examples interop interop-cluster upgrade hop $(SPRING_BUILDS)
+.PHONY: build dist test test-ui lint lint-go lint-python lint-ui conformance examples tutorial interop interop-cluster upgrade hop $(SPRING_BUILDS)
 
 build:
 	CGO_ENABLED=0 go build -o leveret ./cmd/leveret
@@ -98,6 +98,10 @@ examples: $(if $(AMQP_URL),,build) $(VENV)/clients-installed
 		'$(check_example) example.spring.orders $(JAVA) $(JVM_FLAGS) -jar examples/spring/target/orders.jar' \
 		'$(check_example) example.go.orders go run ./examples/go' \
 		'$(check_example) example.python.orders $(VENV)/bin/python examples/python/orders.py'
+
+# Runs the commands of the tutorial, and checks what they print.
+tutorial: build
+	$(PYTHON) conformance/pika/check_tutorial.py ./leveret docs/tutorial.md
 
 $(SPRING_BUILDS): spring-%:
 	$(maven) --file conformance/spring/pom.xml --activate-profiles $* compile
