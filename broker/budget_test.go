@@ -159,9 +159,9 @@ func (n *tightNode) stage(via string, count, size int) {
 // moveToFanout has an operator move all that was staged, and returns how many were refused.
 func (n *tightNode) moveToFanout() (refused int) {
 	q := n.queue("dying")
-	var chosen []queue.Sighting
+	var chosen []queue.Browsed
 	for from, end, _ := q.Span(); from < end; {
-		var seen []queue.Sighting
+		var seen []queue.Browsed
 		seen, from = q.Browse(from, end, 1<<30)
 		chosen = append(chosen, seen...)
 	}

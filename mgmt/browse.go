@@ -59,7 +59,7 @@ func listMessages(r *request, s repair.Source) (int, any) {
 	return http.StatusOK, s.Reader.Page(r.Context(), s.Queue, query)
 }
 
-func onMessage(handle func(*request, *browse.Reader, *queue.Sighting) (int, any)) sourceHandler {
+func onMessage(handle func(*request, *browse.Reader, *queue.Browsed) (int, any)) sourceHandler {
 	return func(r *request, s repair.Source) (int, any) {
 		var id browse.ID
 		if err := id.UnmarshalText([]byte(r.path("id"))); err != nil {
@@ -72,7 +72,7 @@ func onMessage(handle func(*request, *browse.Reader, *queue.Sighting) (int, any)
 	}
 }
 
-func getMessage(r *request, reader *browse.Reader, m *queue.Sighting) (int, any) {
+func getMessage(r *request, reader *browse.Reader, m *queue.Browsed) (int, any) {
 	look, err := browse.LookOf(r.URL.Query())
 	if err != nil {
 		return badRequest(err)
@@ -85,7 +85,7 @@ func getMessage(r *request, reader *browse.Reader, m *queue.Sighting) (int, any)
 }
 
 // getBody never gives the message's own content type, which a browser might run.
-func getBody(r *request, reader *browse.Reader, m *queue.Sighting) (int, any) {
+func getBody(r *request, reader *browse.Reader, m *queue.Browsed) (int, any) {
 	var c record.Content
 	m.Message.Open(&c)
 	r.answer.Set("Content-Length", strconv.FormatUint(c.BodySize(), 10))

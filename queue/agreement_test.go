@@ -135,11 +135,11 @@ func (p *pair) delay() {
 
 func (p *pair) extract() {
 	step := pick(p.dice, 1, 3, 10)
-	p.extractWhere(func(Sighting) bool { return p.dice.oneIn(step) }, func(id int) bool { return id%4 != 0 })
+	p.extractWhere(func(Browsed) bool { return p.dice.oneIn(step) }, func(id int) bool { return id%4 != 0 })
 }
 
 // extractWhere also requires that browsing shows all that the model has, in order.
-func (p *pair) extractWhere(choose func(Sighting) bool, gone func(id int) bool) {
+func (p *pair) extractWhere(choose func(Browsed) bool, gone func(id int) bool) {
 	type sight struct {
 		id      int
 		state   record.State
@@ -147,7 +147,7 @@ func (p *pair) extractWhere(choose func(Sighting) bool, gone func(id int) bool) 
 		delayed bool
 	}
 	var got, want []sight
-	var chosen []Sighting
+	var chosen []Browsed
 	var offered, due []int
 	m := p.model
 	for _, msg := range slices.Concat(m.messages, m.waiting) {
@@ -293,7 +293,7 @@ func (p *pair) finish() {
 			p.toggleKeeping()
 			p.compare()
 		}
-		p.extractWhere(func(s Sighting) bool { return s.Due != 0 }, func(int) bool { return true })
+		p.extractWhere(func(s Browsed) bool { return s.Due != 0 }, func(int) bool { return true })
 		for len(p.model.messages) > 0 {
 			p.get()
 			p.compare()

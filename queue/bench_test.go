@@ -132,7 +132,7 @@ func TestHotPathAllocatesPerBatch(t *testing.T) {
 // unowned is the owner of a queue in which nothing dies.
 type unowned struct{ Owner }
 
-func (unowned) Stirred() {}
+func (unowned) Changed() {}
 
 func (unowned) KeyOf(record.Message) []byte { return nil }
 

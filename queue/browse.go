@@ -7,9 +7,9 @@ import (
 	"github.com/leveret/leveret/persist/record"
 )
 
-// Sighting is a message as it stood when it was looked at. Its blob is not
+// Browsed is a message as it stood when Browse looked at it. Its blob is not
 // pinned, and may be gone.
-type Sighting struct {
+type Browsed struct {
 	record.Entry
 	State   record.State
 	Returns uint32
@@ -35,7 +35,7 @@ func (q *Queue) Span() (first, end record.Seq, count int64) {
 // Browse changes nothing. It returns, in order, all the messages that are not
 // delayed and whose numbers lie in [from, next), where next is as close to the
 // number to as about budget bytes allow, and above from.
-func (q *Queue) Browse(from, to record.Seq, budget int) (seen []Sighting, next record.Seq) {
+func (q *Queue) Browse(from, to record.Seq, budget int) (seen []Browsed, next record.Seq) {
 	q.mu.Lock()
 	var views []laneView
 	for i := 0; i < len(q.lanes) && !q.closed; i++ {
@@ -51,12 +51,12 @@ func (q *Queue) Browse(from, to record.Seq, budget int) (seen []Sighting, next r
 		for _, r := range v.runs {
 			for i, e := range r.Entries {
 				if slot := r.Slots[i]; e.Seq >= from && e.Seq < next && slot.State != record.Settled && e.Message != nil {
-					seen = append(seen, Sighting{Entry: e, State: slot.State, Returns: slot.Returns, lane: v.id})
+					seen = append(seen, Browsed{Entry: e, State: slot.State, Returns: slot.Returns, lane: v.id})
 				}
 			}
 		}
 	}
-	slices.SortFunc(seen, func(a, b Sighting) int { return cmp.Compare(a.Seq, b.Seq) })
+	slices.SortFunc(seen, func(a, b Browsed) int { return cmp.Compare(a.Seq, b.Seq) })
 	return seen, next
 }
 
@@ -108,7 +108,7 @@ func (v *laneView) read(store record.Store, budget int) {
 
 // BrowseDelayed returns about budget bytes of the delayed messages, in order
 // of Due and number, from the given pair on. At the end, next.At is Unlimited.
-func (q *Queue) BrowseDelayed(from record.Due, budget int) (seen []Sighting, next record.Due) {
+func (q *Queue) BrowseDelayed(from record.Due, budget int) (seen []Browsed, next record.Due) {
 	q.mu.Lock()
 	if w := q.waiting; w != nil && w.horizon(record.Never) < record.Never-1 && !q.closed {
 		q.mu.Unlock()
@@ -128,7 +128,7 @@ func (q *Queue) BrowseDelayed(from record.Due, budget int) (seen []Sighting, nex
 	for _, r := range runs {
 		for i, e := range r.Entries {
 			if slot := r.Slots[i]; slot.State != record.Settled && !(record.Due{At: r.Due, Run: e.Seq}).Before(from) {
-				seen = append(seen, Sighting{Entry: e, State: slot.State, Returns: slot.Returns, Due: r.Due})
+				seen = append(seen, Browsed{Entry: e, State: slot.State, Returns: slot.Returns, Due: r.Due})
 			}
 		}
 	}

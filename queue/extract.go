@@ -12,7 +12,7 @@ import (
 // move, by their indexes and inside Journal.Atomically, so what it does with
 // them is in the commit that removes them. Those for which it returns false
 // stay as they were, and the others leave for the given reason. Extract returns when that commit is safe.
-func (q *Queue) Extract(chosen []Sighting, reason Reason, move func(found []int) (gone []bool)) error {
+func (q *Queue) Extract(chosen []Browsed, reason Reason, move func(found []int) (gone []bool)) error {
 	x := extraction{q: q, chosen: chosen}
 	x.begin()
 	defer x.end()
@@ -37,9 +37,9 @@ func (q *Queue) Extract(chosen []Sighting, reason Reason, move func(found []int)
 // run leaves memory. A delayed one cannot be held, so nothing is released until its end.
 type extraction struct {
 	q          *Queue
-	chosen     []Sighting
+	chosen     []Browsed
 	generation uint64
-	onDisk     []Sighting
+	onDisk     []Browsed
 
 	stored  map[record.Lane][]record.Run
 	waiting []record.WaitingRun
@@ -100,7 +100,7 @@ func (x *extraction) returnTurn() {
 }
 
 // locate returns a nil run unless the message's is in memory.
-func (q *Queue) locate(s Sighting) (*lane, *run) {
+func (q *Queue) locate(s Browsed) (*lane, *run) {
 	l := q.laneFor(s.lane.Priority, s.lane.Kind, s.lane.Transient)
 	if i, _ := l.runs.search(s.Seq); i < len(l.runs) && l.runs[i].first <= s.Seq {
 		return l, l.runs[i]
@@ -160,7 +160,7 @@ func (x *extraction) hold() {
 }
 
 // findWaiting returns an index below 0 if the message waits no longer.
-func (x *extraction) findWaiting(s Sighting) (run, index int) {
+func (x *extraction) findWaiting(s Browsed) (run, index int) {
 	run, _ = slices.BinarySearchFunc(x.waiting, record.Due{At: s.Due, Run: s.Seq}, func(r record.WaitingRun, place record.Due) int {
 		if r.Place().Before(place) {
 			return -1
@@ -219,7 +219,7 @@ func (q *Queue) Claim(places []Place) []Handle {
 		x := extraction{q: q}
 		for _, i := range batch {
 			p := places[i]
-			x.chosen = append(x.chosen, Sighting{
+			x.chosen = append(x.chosen, Browsed{
 				Entry: record.Entry{Seq: p.Seq}, lane: record.Lane{Queue: q.id, Priority: p.Priority, Kind: p.Kind, Transient: !q.durable},
 			})
 		}

@@ -14,15 +14,15 @@ const forecastBudget = 256 << 10
 // Browser is a queue or a stream.
 type Browser interface {
 	Span() (first, end record.Seq, count int64)
-	Browse(from, to record.Seq, budget int) ([]Sighting, record.Seq)
+	Browse(from, to record.Seq, budget int) ([]Browsed, record.Seq)
 }
 
 // Scan yields, from the head, the messages that are not delayed. It stops early if ctx ends.
-func Scan(ctx context.Context, b Browser) iter.Seq[*Sighting] {
-	return func(yield func(*Sighting) bool) {
+func Scan(ctx context.Context, b Browser) iter.Seq[*Browsed] {
+	return func(yield func(*Browsed) bool) {
 		from, end, _ := b.Span()
 		for from < end && ctx.Err() == nil {
-			var seen []Sighting
+			var seen []Browsed
 			seen, from = b.Browse(from, end, forecastBudget)
 			for i := range seen {
 				if !yield(&seen[i]) {
@@ -36,7 +36,7 @@ func Scan(ctx context.Context, b Browser) iter.Seq[*Sighting] {
 // Forecast changes nothing. It calls dies for each message that would die at
 // once under the settings s, if the held messages with the sorted numbers
 // returning came back. It reports whether it got to the end before ctx did.
-func (q *Queue) Forecast(ctx context.Context, s Settings, returning []record.Seq, dies func(*Sighting, record.State)) (whole bool) {
+func (q *Queue) Forecast(ctx context.Context, s Settings, returning []record.Seq, dies func(*Browsed, record.State)) (whole bool) {
 	q.mu.Lock()
 	f := forecast{q: q, settings: s, now: q.now(), returning: returning, dies: dies, count: q.ready, bytes: q.readyBytes}
 	// Only the settings and the streak decide a priority's level.
@@ -58,7 +58,7 @@ type forecast struct {
 	settings  Settings
 	now       int64
 	returning []record.Seq
-	dies      func(*Sighting, record.State)
+	dies      func(*Browsed, record.State)
 
 	levels       *Queue
 	ranks        []int
@@ -68,16 +68,16 @@ type forecast struct {
 // rank is highest for the lanes that Queue.next takes first.
 func (f *forecast) rank(l record.Lane) int { return int(f.levels.level(l.Priority))<<8 | int(l.Kind) }
 
-func (f *forecast) hasExpired(m *Sighting) bool {
+func (f *forecast) hasExpired(m *Browsed) bool {
 	return min(deadline(&m.Entry), record.Deadline(m.Arrived, f.settings.MessageTTL)) <= f.now
 }
 
-func (f *forecast) returns(m *Sighting) bool {
+func (f *forecast) returns(m *Browsed) bool {
 	_, found := slices.BinarySearch(f.returning, m.Seq)
 	return found && m.State == record.Held
 }
 
-func (f *forecast) tally(m *Sighting, sign int64) {
+func (f *forecast) tally(m *Browsed, sign int64) {
 	f.count += sign
 	f.bytes += sign * int64(m.Message.BodySize())
 }

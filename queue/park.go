@@ -8,7 +8,7 @@ import "github.com/leveret/leveret/persist/record"
 const parkedDue = record.Never - 1
 
 // Parked reports whether the message is.
-func (s *Sighting) Parked() bool { return s.Due != 0 && s.State == record.OverDelivered }
+func (s *Browsed) Parked() bool { return s.Due != 0 && s.State == record.OverDelivered }
 
 // parked also answers for the nil lane. Beside retries, their bytes cannot be told apart, and are given as 0.
 func (w *waitingLane) parked() (count, bytes int64) {

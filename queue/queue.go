@@ -51,11 +51,11 @@ type Env struct {
 	AtFirstLevel func() bool
 }
 
-// Owner does for a queue what needs other queues. Stirred and Left are called
+// Owner does for a queue what needs other queues. Changed and Left are called
 // under the queue's lock, and the others with no lock held.
 type Owner interface {
-	// Stirred says that the counts may have changed. It is called often.
-	Stirred()
+	// Changed says that the counts may have changed. It is called often.
+	Changed()
 	// Left says that messages have left, and not to a consumer.
 	Left(exit Exit, count int64)
 	// KeyOf returns a message's deduplication key, or nil. It takes no lock, and may be called under any.
@@ -168,7 +168,7 @@ func (q *Queue) advance() {
 	q.account()
 	q.relieve()
 	q.signalDemand()
-	q.owner.Stirred()
+	q.owner.Changed()
 }
 
 // now never goes back, so that arrival times ascend along a lane.

@@ -135,7 +135,7 @@ func (r *rig) DeadLetter(letters []Letter) []<-chan struct{} {
 
 func (r *rig) setDisk(state Disk) { r.budget.SetDisk(state, math.MaxInt64) }
 
-func (r *rig) Stirred() {}
+func (r *rig) Changed() {}
 
 // KeyOf gives ids that differ by a multiple of keyPeriod the same key.
 func (r *rig) KeyOf(m record.Message) []byte { return fmt.Append(nil, idOf(m)%keyPeriod) }
@@ -269,14 +269,14 @@ func (r *rig) drain() (ids []int) {
 }
 
 // browse pages through all messages, the delayed ones last.
-func (r *rig) browse(budget int) (all []Sighting) {
+func (r *rig) browse(budget int) (all []Browsed) {
 	for from, end, _ := r.Span(); from < end; {
-		var seen []Sighting
+		var seen []Browsed
 		seen, from = r.Browse(from, end, budget)
 		all = append(all, seen...)
 	}
 	for from := (record.Due{}); from.At != record.Never; {
-		var seen []Sighting
+		var seen []Browsed
 		seen, from = r.BrowseDelayed(from, budget)
 		all = append(all, seen...)
 	}
@@ -284,7 +284,7 @@ func (r *rig) browse(budget int) (all []Sighting) {
 }
 
 // extract takes out those of the chosen for which gone says so.
-func (r *rig) extract(chosen []Sighting, gone func(id int) bool) {
+func (r *rig) extract(chosen []Browsed, gone func(id int) bool) {
 	equal(r.t, "extract", r.Extract(chosen, Moved, func(found []int) (verdicts []bool) {
 		for _, i := range found {
 			verdicts = append(verdicts, gone(r.identify(chosen[i].Message)))

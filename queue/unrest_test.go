@@ -155,11 +155,11 @@ func (u *unrest) publish() { u.send(u.dice.drafts()) }
 func (u *unrest) delay()   { u.send(u.dice.delays(u.dice.drafts())) }
 
 func (u *unrest) extract() {
-	u.extractWhere(func(Sighting) bool { return u.dice.oneIn(4) }, func(id int) bool { return id%4 != 0 })
+	u.extractWhere(func(Browsed) bool { return u.dice.oneIn(4) }, func(id int) bool { return id%4 != 0 })
 }
 
-func (u *unrest) extractWhere(choose func(Sighting) bool, gone func(id int) bool) {
-	chosen := slices.DeleteFunc(u.rig.browse(200<<10), func(s Sighting) bool { return !choose(s) })
+func (u *unrest) extractWhere(choose func(Browsed) bool, gone func(id int) bool) {
+	chosen := slices.DeleteFunc(u.rig.browse(200<<10), func(s Browsed) bool { return !choose(s) })
 	u.mu.Lock()
 	for _, s := range chosen {
 		u.fates[idOf(s.Message)].retried = true // one that stays may be overtaken meanwhile
@@ -298,7 +298,7 @@ func (u *unrest) wait() {
 func (u *unrest) outwait() {
 	u.wait()
 	u.rig.clock.advance(400_000, u.wait)
-	u.extractWhere(func(s Sighting) bool { return s.Due != 0 }, func(int) bool { return true })
+	u.extractWhere(func(s Browsed) bool { return s.Due != 0 }, func(int) bool { return true })
 	u.wait()
 }
 

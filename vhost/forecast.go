@@ -140,7 +140,7 @@ func (p *Prospect) mostThatLeave(status queue.Status) (most int64, exact bool) {
 	return max(status.Ready-p.After.MaxLength, 0), true
 }
 
-func (l *Local) forecast(ctx context.Context, p Prospect, dies func(*queue.Sighting, record.State)) (whole bool) {
+func (l *Local) forecast(ctx context.Context, p Prospect, dies func(*queue.Browsed, record.State)) (whole bool) {
 	if l.fifo != nil {
 		return l.fifo.Forecast(ctx, p.After, p.Returning, dies)
 	}
@@ -167,7 +167,7 @@ type lossCounter struct {
 	overflowed bool
 }
 
-func (f *lossCounter) count(m *queue.Sighting, death record.State) {
+func (f *lossCounter) count(m *queue.Browsed, death record.State) {
 	f.overflowed = f.overflowed || death == record.Overflowed
 	reached, onward := f.route(m, death)
 	switch {
@@ -181,7 +181,7 @@ func (f *lossCounter) count(m *queue.Sighting, death record.State) {
 }
 
 // route reports whether the letter reaches a queue, and one to which it is no cycle.
-func (f *lossCounter) route(m *queue.Sighting, death record.State) (reached, onward bool) {
+func (f *lossCounter) route(m *queue.Browsed, death record.State) (reached, onward bool) {
 	v, p := f.q.vhost, &f.prospect
 	v.mu.RLock()
 	defer v.mu.RUnlock()

@@ -88,7 +88,7 @@ func (q *Queue) Span() (first, end record.Seq, count int64) {
 }
 
 // Browse is queue.Queue.Browse.
-func (q *Queue) Browse(from, to record.Seq, budget int) ([]queue.Sighting, record.Seq) {
+func (q *Queue) Browse(from, to record.Seq, budget int) ([]queue.Browsed, record.Seq) {
 	if l := q.local.Load(); l != nil {
 		return l.Browse(from, to, budget)
 	}
@@ -96,7 +96,7 @@ func (q *Queue) Browse(from, to record.Seq, budget int) ([]queue.Sighting, recor
 }
 
 // BrowseDelayed is queue.Queue.BrowseDelayed.
-func (q *Queue) BrowseDelayed(from record.Due, budget int) ([]queue.Sighting, record.Due) {
+func (q *Queue) BrowseDelayed(from record.Due, budget int) ([]queue.Browsed, record.Due) {
 	if l := q.local.Load(); l != nil && l.fifo != nil {
 		return l.fifo.BrowseDelayed(from, budget)
 	}

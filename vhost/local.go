@@ -45,7 +45,7 @@ type backlog interface {
 	Placement() queue.Placement
 	Oldest() int64
 	Span() (first, end record.Seq, count int64)
-	Browse(from, to record.Seq, budget int) ([]queue.Sighting, record.Seq)
+	Browse(from, to record.Seq, budget int) ([]queue.Browsed, record.Seq)
 	Deletable(queue.Condition) (int64, error)
 	Delete(queue.Condition) (int64, error)
 	Stop()
@@ -84,7 +84,7 @@ func (q *Queue) open(env *queue.Env, lanes []record.LaneState, settings queue.Se
 	return l
 }
 
-// Lead opens the queue on this node, with a journal of its own. stirred is queue.Owner.Stirred.
+// Lead opens the queue on this node, with a journal of its own. stirred is queue.Owner.Changed.
 func (q *Queue) Lead(env *queue.Env, lanes []record.LaneState, stirred func()) *Local {
 	q.vhost.mu.RLock()
 	defer q.vhost.mu.RUnlock()
@@ -253,8 +253,8 @@ func (l *Local) insist(ask func() (answered bool)) {
 // String implements queue.Owner.
 func (l *Local) String() string { return l.queue.String() }
 
-// Stirred implements queue.Owner.
-func (l *Local) Stirred() {
+// Changed implements queue.Owner.
+func (l *Local) Changed() {
 	if l.led != nil {
 		l.led.stirred()
 	} else if l.queue.meter != nil {

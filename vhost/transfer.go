@@ -57,7 +57,7 @@ type Outcome struct {
 // order. Each leaves in the commit that appends it to its targets, past any
 // deduplication or delay, and Transfer returns when that is safe. With no
 // messages it only checks t. The right to read q is the caller's to check.
-func (q *Queue) Transfer(who Actor, t Transfer, chosen []queue.Sighting) (outcomes []Outcome, congested []<-chan struct{}, err error) {
+func (q *Queue) Transfer(who Actor, t Transfer, chosen []queue.Browsed) (outcomes []Outcome, congested []<-chan struct{}, err error) {
 	l := q.local.Load()
 	if l == nil {
 		return nil, nil, q.ledElsewhere()
@@ -73,7 +73,7 @@ func (q *Queue) Transfer(who Actor, t Transfer, chosen []queue.Sighting) (outcom
 		t.Rehearsal.refuse(q, chosen, outcomes)
 		return outcomes, nil, nil
 	}
-	var leaving []queue.Sighting
+	var leaving []queue.Browsed
 	var planned []*Outcome
 	for i := range outcomes {
 		if o := &outcomes[i]; o.Fate == Transferred {
@@ -152,7 +152,7 @@ type transferPlan struct {
 	router   router
 }
 
-func (q *Queue) planTransfer(who Actor, t Transfer, chosen []queue.Sighting) (_ []Outcome, err error) {
+func (q *Queue) planTransfer(who Actor, t Transfer, chosen []queue.Browsed) (_ []Outcome, err error) {
 	v := q.vhost
 	v.mu.RLock()
 	defer v.mu.RUnlock()
@@ -176,7 +176,7 @@ func (q *Queue) planTransfer(who Actor, t Transfer, chosen []queue.Sighting) (_ 
 	return outcomes, err
 }
 
-func (p *transferPlan) plan(s *queue.Sighting) (o Outcome, err error) {
+func (p *transferPlan) plan(s *queue.Browsed) (o Outcome, err error) {
 	var c record.Content
 	if s.Message.Open(&c); p.from.storage != nil {
 		message.EndDelay(&c, nil)

@@ -12,7 +12,7 @@ import (
 type TransferRehearsal struct{ rooms map[*Queue]*queue.Room }
 
 // refuse marks the messages that a target would not take.
-func (r *TransferRehearsal) refuse(from *Queue, chosen []queue.Sighting, outcomes []Outcome) {
+func (r *TransferRehearsal) refuse(from *Queue, chosen []queue.Browsed, outcomes []Outcome) {
 	for i := range outcomes {
 		o := &outcomes[i]
 		if o.Fate != Transferred {

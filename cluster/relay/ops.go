@@ -87,7 +87,7 @@ func (h *host) lasting(o *origin, op *op) (congested <-chan struct{}) {
 		r.Value, _ = h.local.Purge()
 	case op.Kind == tellOp && op.Keys != nil:
 		h.local.Filter().Record(*op.Keys)
-		h.local.Stirred()
+		h.local.Changed()
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()

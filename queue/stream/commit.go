@@ -52,7 +52,7 @@ func (s *Stream) Append(messages []record.Message, receipt queue.Receipt) (resul
 	s.activity.Published += int64(len(messages))
 	s.schedule()
 	s.env.Journal.Hurry()
-	s.owner.Stirred()
+	s.owner.Changed()
 	if s.congested() {
 		if s.relief == nil {
 			s.relief = make(chan struct{})

@@ -137,7 +137,7 @@ func newPair(t *testing.T, seed uint64) *pair {
 	return p
 }
 
-func (*pair) Stirred() {}
+func (*pair) Changed() {}
 
 func (*pair) KeyOf(record.Message) []byte { return nil }
 
@@ -318,7 +318,7 @@ func (p *pair) configure() {
 func (p *pair) browse() {
 	var got, want []int
 	for from, end, _ := p.stream.Span(); from < end; {
-		var seen []queue.Sighting
+		var seen []queue.Browsed
 		seen, from = p.stream.Browse(from, end, pick(p, 1, 100<<10))
 		for _, s := range seen {
 			got = append(got, offsetOf(s.Message))

@@ -126,7 +126,7 @@ func (s *Stream) Settle(handles []queue.Handle, outcome queue.Outcome) {
 			s.keepUp(r)
 		}
 	}
-	s.owner.Stirred()
+	s.owner.Changed()
 }
 
 func (s *Stream) rewind(unseen []queue.Handle) {

@@ -255,7 +255,7 @@ func (s *Stream) serve(r *reader) {
 	s.checkBody(r)
 	r.inLine = false
 	s.offer(r)
-	s.owner.Stirred()
+	s.owner.Changed()
 }
 
 // loadRuns takes what was read when all below safe was committed.

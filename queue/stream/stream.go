@@ -89,7 +89,7 @@ func (s *Stream) advance() {
 		close(s.relief)
 		s.relief = nil
 	}
-	s.owner.Stirred()
+	s.owner.Changed()
 }
 
 func (s *Stream) running() bool { return !s.deleted && !s.closed }
@@ -238,7 +238,7 @@ func (s *Stream) Span() (first, end record.Seq, count int64) {
 }
 
 // Browse is queue.Queue.Browse.
-func (s *Stream) Browse(from, to record.Seq, budget int) (seen []queue.Sighting, next record.Seq) {
+func (s *Stream) Browse(from, to record.Seq, budget int) (seen []queue.Browsed, next record.Seq) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	next = to
@@ -246,7 +246,7 @@ func (s *Stream) Browse(from, to record.Seq, budget int) (seen []queue.Sighting,
 	for _, r := range runs {
 		for i, e := range r.Entries {
 			if e.Seq >= max(from, s.head) && e.Seq < min(to, s.safe) && r.Slots[i].State != record.Settled {
-				seen = append(seen, queue.Sighting{Entry: e})
+				seen = append(seen, queue.Browsed{Entry: e})
 			}
 		}
 		next = min(to, r.Last()+1)

@@ -62,7 +62,7 @@ func (f *Filter) Check() error {
 }
 
 // Matches reports whether f keeps a message.
-func (r *Reader) Matches(f *Filter, s *queue.Sighting) bool {
+func (r *Reader) Matches(f *Filter, s *queue.Browsed) bool {
 	if f.State != "" && f.State != stateOf(s) {
 		return false
 	}

@@ -18,7 +18,7 @@ type ID struct {
 }
 
 // IDOf returns a message's name.
-func IDOf(s *queue.Sighting) ID { return ID{placeOf(s), s.Arrived} }
+func IDOf(s *queue.Browsed) ID { return ID{placeOf(s), s.Arrived} }
 
 func (id ID) String() string {
 	if id.At == 0 {
@@ -55,11 +55,11 @@ func parseNumbers(text, separator string) (numbers [3]int64, count int) {
 }
 
 // Find returns a message that is still there.
-func Find(source Source, id ID) (queue.Sighting, bool) {
+func Find(source Source, id ID) (queue.Browsed, bool) {
 	w := Walk{source: source, Budget: 1}
 	seen, _ := w.read(id.Place, id.Run+1)
 	if len(seen) == 0 || IDOf(&seen[0]) != id {
-		return queue.Sighting{}, false
+		return queue.Browsed{}, false
 	}
 	return seen[0], true
 }

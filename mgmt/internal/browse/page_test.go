@@ -14,7 +14,7 @@ import (
 
 // shelf is a source whose reads end early or late, as runs make them.
 type shelf struct {
-	all        []queue.Sighting // in order of place
+	all        []queue.Browsed // in order of place
 	first, end record.Seq
 	random     *rand.Rand
 	reads      int
@@ -34,7 +34,7 @@ func (s *shelf) Span() (first, end record.Seq, count int64) {
 	return s.first, s.end, int64(s.index(delayedStart))
 }
 
-func (s *shelf) some(from, to Place, budget int) ([]queue.Sighting, Place) {
+func (s *shelf) some(from, to Place, budget int) ([]queue.Browsed, Place) {
 	s.reads++
 	start, end := s.index(from), s.index(to)
 	if most := start + 1 + s.random.IntN(budget/sightingSize+1); most < end {
@@ -43,17 +43,17 @@ func (s *shelf) some(from, to Place, budget int) ([]queue.Sighting, Place) {
 	return slices.Clone(s.all[start:end]), to
 }
 
-func (s *shelf) Browse(from, to record.Seq, budget int) ([]queue.Sighting, record.Seq) {
+func (s *shelf) Browse(from, to record.Seq, budget int) ([]queue.Browsed, record.Seq) {
 	seen, next := s.some(Place{Run: from}, Place{Run: to}, budget)
 	return seen, next.Run
 }
 
-func (s *shelf) BrowseDelayed(from record.Due, budget int) ([]queue.Sighting, record.Due) {
+func (s *shelf) BrowseDelayed(from record.Due, budget int) ([]queue.Browsed, record.Due) {
 	return s.some(from, FarEnd, budget)
 }
 
 func (s *shelf) add(due int64) {
-	s.all, s.end = append(s.all, queue.Sighting{Entry: record.Entry{Seq: s.end, Message: plainMessage}, Due: due}), s.end+1
+	s.all, s.end = append(s.all, queue.Browsed{Entry: record.Entry{Seq: s.end, Message: plainMessage}, Due: due}), s.end+1
 }
 
 func randomShelf(random *rand.Rand) *shelf {
@@ -65,7 +65,7 @@ func randomShelf(random *rand.Rand) *shelf {
 			s.add(due)
 		}
 	}
-	slices.SortFunc(s.all, func(a, b queue.Sighting) int { return IDOf(&a).Compare(IDOf(&b)) })
+	slices.SortFunc(s.all, func(a, b queue.Browsed) int { return IDOf(&a).Compare(IDOf(&b)) })
 	return s
 }
 

@@ -12,7 +12,7 @@ import (
 const headSteps = 16
 
 // past returns where a walk stands once it has passed s.
-func past(s *queue.Sighting, backwards bool) Place {
+func past(s *queue.Browsed, backwards bool) Place {
 	place := placeOf(s)
 	if !backwards {
 		place.Run++

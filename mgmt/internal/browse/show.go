@@ -15,7 +15,7 @@ import (
 
 var states = []string{"ready", "unacknowledged", "delayed", "dead", "due", "parked"}
 
-func stateOf(s *queue.Sighting) string {
+func stateOf(s *queue.Browsed) string {
 	switch {
 	case s.Parked():
 		return "parked"
@@ -38,7 +38,7 @@ type Look struct {
 }
 
 // envelope is all of a message but its payload.
-func (r *Reader) envelope(s *queue.Sighting, c *record.Content) object.Object {
+func (r *Reader) envelope(s *queue.Browsed, c *record.Content) object.Object {
 	o := object.Object{"id", IDOf(s).String(), "state", stateOf(s), "arrived_at", s.Arrived}
 	if s.Due != 0 && !s.Parked() {
 		o = append(o, "due_at", s.Due)
@@ -60,7 +60,7 @@ func (r *Reader) envelope(s *queue.Sighting, c *record.Content) object.Object {
 }
 
 // Show describes a message, and returns how many bytes that holds. It fails only with ErrGone.
-func (r *Reader) Show(s *queue.Sighting, look Look) (_ object.Object, size int, err error) {
+func (r *Reader) Show(s *queue.Browsed, look Look) (_ object.Object, size int, err error) {
 	var c record.Content
 	s.Message.Open(&c)
 	var payload []byte
@@ -95,7 +95,7 @@ func withoutCutCharacter(text []byte) []byte {
 
 // WriteLine writes a message with its whole body. It reports false, having
 // written nothing, if the body is gone. After an error the line is cut short.
-func (r *Reader) WriteLine(out *bufio.Writer, s *queue.Sighting) (written bool, err error) {
+func (r *Reader) WriteLine(out *bufio.Writer, s *queue.Browsed) (written bool, err error) {
 	var c record.Content
 	s.Message.Open(&c)
 	encoding := "string"

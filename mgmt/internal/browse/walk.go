@@ -13,8 +13,8 @@ import (
 type Source interface {
 	Status() queue.Status
 	Span() (first, end record.Seq, count int64)
-	Browse(from, to record.Seq, budget int) ([]queue.Sighting, record.Seq)
-	BrowseDelayed(from record.Due, budget int) ([]queue.Sighting, record.Due)
+	Browse(from, to record.Seq, budget int) ([]queue.Browsed, record.Seq)
+	BrowseDelayed(from record.Due, budget int) ([]queue.Browsed, record.Due)
 }
 
 // Place orders messages: first those that are not delayed, whose At is 0, by
@@ -27,7 +27,7 @@ var delayedStart = Place{At: 1}
 // FarEnd lies beyond every message.
 var FarEnd = Place{At: record.Never}
 
-func placeOf(s *queue.Sighting) Place { return Place{At: s.Due, Run: s.Seq} }
+func placeOf(s *queue.Browsed) Place { return Place{At: s.Due, Run: s.Seq} }
 
 const (
 	pageBudget = 128 << 10
@@ -69,7 +69,7 @@ func (w *Walk) Finished(backwards bool) bool {
 }
 
 // Step returns the next messages in the order of travel, which may be none, and moves past them.
-func (w *Walk) Step(backwards bool) (seen []queue.Sighting) {
+func (w *Walk) Step(backwards bool) (seen []queue.Browsed) {
 	if !backwards {
 		seen, w.At = w.read(w.At, w.End)
 		return seen
@@ -83,7 +83,7 @@ func (w *Walk) Step(backwards bool) (seen []queue.Sighting) {
 }
 
 // read gives the numbers below end, if they are not delayed.
-func (w *Walk) read(from Place, end record.Seq) ([]queue.Sighting, Place) {
+func (w *Walk) read(from Place, end record.Seq) ([]queue.Browsed, Place) {
 	if from.At != 0 {
 		return w.source.BrowseDelayed(from, w.Budget)
 	}
@@ -99,7 +99,7 @@ func (w *Walk) read(from Place, end record.Seq) ([]queue.Sighting, Place) {
 
 // stepBack has only reads that go forwards, so it tries windows that end where
 // the walk stands: of numbers within one time, and else of times.
-func (w *Walk) stepBack() []queue.Sighting {
+func (w *Walk) stepBack() []queue.Browsed {
 	for {
 		var from Place
 		var tried *window
@@ -128,12 +128,12 @@ func (w *Walk) stepBack() []queue.Sighting {
 }
 
 // readAll gives up on a window that holds over twice the budget.
-func (w *Walk) readAll(from, to Place) (all []queue.Sighting, size int, whole bool) {
+func (w *Walk) readAll(from, to Place) (all []queue.Browsed, size int, whole bool) {
 	for from.Before(to) && from.At != record.Never {
 		if size > 2*w.Budget && len(all) > 1 {
 			return nil, size, false
 		}
-		var seen []queue.Sighting
+		var seen []queue.Browsed
 		seen, from = w.read(from, to.Run)
 		for i := 0; i < len(seen) && placeOf(&seen[i]).Before(to); i++ {
 			all, size = append(all, seen[i]), size+len(seen[i].Message)+sightingSize

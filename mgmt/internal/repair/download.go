@@ -22,7 +22,7 @@ func (all *Jobs) Download(ctx context.Context, j *Job) (write func(to io.Writer)
 	}
 	return func(to io.Writer) error {
 		out := bufio.NewWriterSize(to, downloadBuffer)
-		j.act = func(ctx context.Context, _ vhost.Actor, batch []queue.Sighting) error {
+		j.act = func(ctx context.Context, _ vhost.Actor, batch []queue.Browsed) error {
 			return cmp.Or(j.writeLines(ctx, out, batch), out.Flush())
 		}
 		err := j.run(ctx)
@@ -31,7 +31,7 @@ func (all *Jobs) Download(ctx context.Context, j *Job) (write func(to io.Writer)
 	}, nil
 }
 
-func (j *Job) writeLines(ctx context.Context, out *bufio.Writer, batch []queue.Sighting) error {
+func (j *Job) writeLines(ctx context.Context, out *bufio.Writer, batch []queue.Browsed) error {
 	for i := range batch {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)

@@ -51,7 +51,7 @@ type work struct {
 	log    zerolog.Logger
 	walk   *browse.Walk
 	// act deals with one batch.
-	act       func(context.Context, vhost.Actor, []queue.Sighting) error
+	act       func(context.Context, vhost.Actor, []queue.Browsed) error
 	transfer  vhost.Transfer
 	remaining int64 // of the limit
 	nextTurn  time.Time
@@ -153,13 +153,13 @@ func (j *Job) run(ctx context.Context) (err error) {
 	return err
 }
 
-func (j *Job) isNew(s queue.Sighting) bool { return s.Seq >= j.walk.End }
+func (j *Job) isNew(s queue.Browsed) bool { return s.Seq >= j.walk.End }
 
-func (j *Job) isBeyond(s queue.Sighting) bool {
+func (j *Job) isBeyond(s queue.Browsed) bool {
 	return j.isNew(s) || !browse.IDOf(&s).Before(j.stretch.to)
 }
 
-func (j *Job) chooses(s *queue.Sighting) bool {
+func (j *Job) chooses(s *queue.Browsed) bool {
 	if j.only != nil && !j.only.has(s.Seq) {
 		return false
 	}
@@ -167,7 +167,7 @@ func (j *Job) chooses(s *queue.Sighting) bool {
 }
 
 // nextNamed goes to the next id, and returns the named messages in one step from there.
-func (j *Job) nextNamed() (found []queue.Sighting) {
+func (j *Job) nextNamed() (found []queue.Browsed) {
 	ids := j.order.IDs
 	j.walk.At = ids[0].Place
 	seen := j.walk.Step(false)
@@ -191,7 +191,7 @@ func (j *Job) nextNamed() (found []queue.Sighting) {
 }
 
 // handle deals with what one step has seen, in batches that keep to the rate and the limit.
-func (j *Job) handle(ctx context.Context, seen []queue.Sighting) error {
+func (j *Job) handle(ctx context.Context, seen []queue.Browsed) error {
 	for len(seen) > 0 && j.remaining > 0 {
 		most := j.remaining
 		if j.paced() {
@@ -214,7 +214,7 @@ func (j *Job) handle(ctx context.Context, seen []queue.Sighting) error {
 
 func (j *Job) paced() bool { return j.order.Rate > 0 && !bool(j.order.Preview) }
 
-func (j *Job) runBatch(ctx context.Context, batch []queue.Sighting) error {
+func (j *Job) runBatch(ctx context.Context, batch []queue.Browsed) error {
 	if len(batch) == 0 {
 		return nil
 	}
@@ -243,7 +243,7 @@ func (j *Job) reopen() (vhost.Actor, error) {
 	return who, err
 }
 
-func (j *Job) record(batch []queue.Sighting, outcomes []vhost.Outcome) {
+func (j *Job) record(batch []queue.Browsed, outcomes []vhost.Outcome) {
 	j.update(func(r *Report) {
 		before := r.Done
 		for i, o := range outcomes {
@@ -257,12 +257,12 @@ func (j *Job) record(batch []queue.Sighting, outcomes []vhost.Outcome) {
 	})
 }
 
-func (j *Job) countOnly(_ context.Context, _ vhost.Actor, batch []queue.Sighting) error {
+func (j *Job) countOnly(_ context.Context, _ vhost.Actor, batch []queue.Browsed) error {
 	j.record(batch, make([]vhost.Outcome, len(batch)))
 	return nil
 }
 
-func (j *Job) takeOut(ctx context.Context, who vhost.Actor, batch []queue.Sighting) error {
+func (j *Job) takeOut(ctx context.Context, who vhost.Actor, batch []queue.Browsed) error {
 	outcomes, congested, err := j.source.Queue.Transfer(who, j.transfer, batch)
 	if err != nil {
 		return err

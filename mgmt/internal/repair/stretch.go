@@ -39,7 +39,7 @@ func (j *Job) findStretch(ctx context.Context) (stretch, error) {
 // goBack returns the place from which so many messages can be acted on before w.
 func (j *Job) goBack(ctx context.Context, w *browse.Walk, count int64) (browse.Place, error) {
 	for !w.Finished(true) && ctx.Err() == nil {
-		chosen := slices.DeleteFunc(w.Step(true), func(s queue.Sighting) bool { return j.isNew(s) || !j.chooses(&s) })
+		chosen := slices.DeleteFunc(w.Step(true), func(s queue.Browsed) bool { return j.isNew(s) || !j.chooses(&s) })
 		outcomes, err := j.foresee(chosen)
 		if err != nil {
 			return browse.Place{}, err
@@ -57,7 +57,7 @@ func (j *Job) goBack(ctx context.Context, w *browse.Walk, count int64) (browse.P
 	return browse.Place{}, context.Cause(ctx)
 }
 
-func (j *Job) foresee(chosen []queue.Sighting) ([]vhost.Outcome, error) {
+func (j *Job) foresee(chosen []queue.Browsed) ([]vhost.Outcome, error) {
 	if j.question.action == Download {
 		return make([]vhost.Outcome, len(chosen)), nil
 	}
