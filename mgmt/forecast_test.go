@@ -188,3 +188,24 @@ func TestAnImportKeepsToItsDifference(t *testing.T) {
 		})
 	}
 }
+
+func TestAnImportShowsQueuesNoStateInBetween(t *testing.T) {
+	n := startNode(t)
+	n.declare("outranked", "")
+	n.declare("rerouted", "")
+	n.fill("outranked", 10, nil)
+	n.fill("rerouted", 10, nil)
+	const file = `{
+		"policies": [
+			{"name":"all","pattern":"^outranked$","definition":{"max-length":1}},
+			{"name":"roomy","pattern":"^outranked$","priority":1,"definition":{"max-length":100}},
+			{"name":"short","pattern":"^rerouted$","definition":{"max-length":1,"dead-letter-exchange":"graves"}}
+		],
+		"exchanges": [{"name":"graves","type":"fanout","durable":true}],
+		"queues": [{"name":"dead","durable":true}],
+		"bindings": [{"source":"graves","destination":"dead","destination_type":"queue"}]
+	}`
+	n.want(http.StatusNoContent, "POST", "/api/definitions/home", file)
+	n.wantBody("/api/queues/home/outranked?columns=messages,policy", `{"policy":"roomy","messages":10}`)
+	n.awaitCount("dead", "messages", 9)
+}

@@ -121,7 +121,7 @@ func (t *Topology) applyAll(out *outcome, commands ...Command) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.epoch.Add(1)
-	for i, c := range commands {
+	for i, c := range withPoliciesLast(commands) {
 		if err := c.apply(t, out); err != nil {
 			return &CommandError{i, err}
 		}

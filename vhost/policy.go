@@ -49,7 +49,9 @@ func (p *Policy) definition() amqp.Table {
 // SetPolicy adds or replaces a policy, with effect on what is already there.
 type SetPolicy Policy
 
-func (c SetPolicy) apply(v *VHost, out *Result) error {
+func (c SetPolicy) apply(v *VHost, out *Result) error { return c.applyWith(v, out, v.reconfigure) }
+
+func (c SetPolicy) applyWith(v *VHost, out *Result, reconfigure func(out *Result, affected func(name string) bool)) error {
 	if err := c.check(); err != nil {
 		return err
 	}
@@ -61,7 +63,7 @@ func (c SetPolicy) apply(v *VHost, out *Result) error {
 		v.env.RaiseFormat() // also if it matches nothing yet
 	}
 	out.Existed = old != nil
-	v.reconfigure(out, func(name string) bool { return p.matches(name) || old != nil && old.matches(name) })
+	reconfigure(out, func(name string) bool { return p.matches(name) || old != nil && old.matches(name) })
 	out.store(policyName{p.Name, p.Operator}.key(), p.fields().Encode())
 	out.note(v, "policy.set", "name", p.Name, "pattern", p.Pattern, "apply-to", p.ApplyTo, "priority", p.Priority, "definition", p.Definition)
 	return nil
@@ -130,11 +132,19 @@ func (v *VHost) policyFor(name, kind string, operator bool) *Policy {
 }
 
 func (v *VHost) reconfigure(out *Result, affected func(name string) bool) {
+	v.reconfigureExchanges(out, affected)
+	v.reconfigureQueues(out, affected)
+}
+
+func (v *VHost) reconfigureExchanges(out *Result, affected func(name string) bool) {
 	for _, name := range slices.Sorted(maps.Keys(v.exchanges)) { // in order, as they may draw ids
 		if affected(name) {
 			v.configureExchange(v.exchanges[name], out)
 		}
 	}
+}
+
+func (v *VHost) reconfigureQueues(out *Result, affected func(name string) bool) {
 	for name, q := range v.queues {
 		if !affected(name) {
 			continue
