@@ -101,7 +101,7 @@ func (q *Queue) divertsRefused() bool {
 func (q *Queue) Fill(messages []record.Message, receipt Receipt) (result Appended, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.deleted || q.closed {
+	if q.stopped() {
 		return result, ErrDeleted
 	}
 	now := q.now()
@@ -305,7 +305,7 @@ func (q *Queue) trimOverflow() {
 
 // congested reports whether publishers are outrunning the disk, expiry or the dead-lettering.
 func (q *Queue) congested() bool {
-	if q.deleted || q.closed {
+	if q.stopped() {
 		return false
 	}
 	if q.keys.congested() {

@@ -144,7 +144,7 @@ func (q *Queue) collectPurges(w record.Writer, l *lane) {
 		return
 	}
 	for _, p := range l.purges {
-		w.Purge(l.id, p[0], p[1])
+		w.Purge(l.id, p.from, p.to)
 	}
 	if l.timed {
 		w.ClearIndex(l.id)

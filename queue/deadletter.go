@@ -202,7 +202,7 @@ func (q *Queue) takeGateTurn() bool {
 
 func (q *Queue) receiveTurn() {
 	q.turn = hasTurn
-	if q.closed || q.deleted {
+	if q.stopped() {
 		q.returnTurn()
 	}
 	q.madeProgress()
@@ -377,7 +377,7 @@ func (q *Queue) FlushDeadLetters() {
 	q.flushLeft = flushAllowance
 	q.advance()
 	target := q.offeredCount + uint64(len(q.dying)) + uint64(q.coldDead())
-	for q.offeredCount < target && q.flushLeft > 0 && q.lettersMove() && !q.deleted && !q.closed {
+	for q.offeredCount < target && q.flushLeft > 0 && q.lettersMove() && !q.stopped() {
 		q.awaitProgress()
 	}
 }

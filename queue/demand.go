@@ -7,11 +7,13 @@ package queue
 func (q *Queue) Demand() (now bool, changed <-chan struct{}, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.deleted || q.closed {
+	if q.stopped() {
 		return false, nil, ErrDeleted
 	}
-	if q.signalDemand(); q.demandChanged == nil {
-		q.hadDemand, q.demandChanged = q.hasDemand(), make(chan struct{})
+	q.signalDemand()
+	if q.demandChanged == nil {
+		q.hadDemand = q.hasDemand()
+		q.demandChanged = make(chan struct{})
 	}
 	return q.hadDemand, q.demandChanged, nil
 }
@@ -38,7 +40,7 @@ func (q *Queue) hasDemand() bool {
 }
 
 func (q *Queue) signalDemand() {
-	if q.demandChanged != nil && (q.deleted || q.closed || q.hasDemand() != q.hadDemand) {
+	if q.demandChanged != nil && (q.stopped() || q.hasDemand() != q.hadDemand) {
 		close(q.demandChanged)
 		q.demandChanged = nil
 	}

@@ -2,8 +2,6 @@ package queue
 
 import "github.com/leveret/leveret/persist/record"
 
-// These need the queue's lock, unless they say otherwise.
-
 // leave is a message's way out. Only a move to the Waiting lane settles one otherwise.
 func (q *Queue) leave(r *run, i int, exit Exit) {
 	q.setState(r, i, record.Settled)

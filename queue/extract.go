@@ -77,7 +77,7 @@ func (x *extraction) borrowTurn() bool {
 	for q.borrowers++; q.reading || q.purging && !q.closed; {
 		q.awaitProgress()
 	}
-	if q.deleted || q.closed {
+	if q.stopped() {
 		q.borrowers--
 		return false
 	}
@@ -238,12 +238,3 @@ func (q *Queue) Claim(places []Place) []Handle {
 
 // claimsAtOnce bounds what is read before any of it may leave memory again.
 const claimsAtOnce = 256
-
-func (c *consumer) Assume(handles []Handle) {
-	c.queue.update(func() {
-		for i := range handles {
-			handles[i].Holder = c
-		}
-		c.held += len(handles)
-	})
-}

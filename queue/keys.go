@@ -239,7 +239,7 @@ func (q *Queue) sweepKeysFrom(from []byte) (next []byte, more bool) {
 	})
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.closed || q.deleted {
+	if q.stopped() {
 		return nil, false
 	}
 	for key, at := range page {

@@ -9,6 +9,9 @@ import (
 
 const endOfLane record.Seq = math.MaxUint64
 
+// seqRange is the numbers in [from, to).
+type seqRange struct{ from, to record.Seq }
+
 // lane is a FIFO of the messages that share a priority and a durability.
 // Lanes go by the messages' own priorities, not by the queue's levels, so a
 // change of levels moves nothing.
@@ -37,27 +40,11 @@ type lane struct {
 	end     record.Seq // above every number handed to the journal
 	timed   bool       // the due index may have entries
 	dirty   bool
-	purges  [][2]record.Seq // ranges that the next commit removes
-	vacated int             // bytes dropped since the store was last told
+	purges  []seqRange // ranges that the next commit removes
+	vacated int        // bytes dropped since the store was last told
 
 	marks deliveryMarks
 }
-
-// deliveryMarks makes sure that a message which reached a consumer before a
-// crash says so afterwards: a stored message is delivered only below a mark
-// that is safe on disk. The mark is written ahead of the deliveries: by what
-// the consumer will take at once, and further each time that one had to wait
-// for it. So a few messages that were never delivered may say so too.
-type deliveryMarks struct {
-	repeats   record.Seq // the messages below it say that they are
-	delivered record.Seq // above every delivery
-	wanted    record.Seq // above the delivery that waits
-	ahead     record.Seq
-	written   record.Seq
-	safe      record.Seq
-}
-
-const maxAppetite, maxMarkAhead = 1 << 10, 1 << 16
 
 func (q *Queue) laneFor(priority uint8, kind record.LaneKind, transient bool) *lane {
 	i := 0

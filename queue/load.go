@@ -48,7 +48,7 @@ func (q *Queue) readComing() bool { return q.reading || q.inLine || q.borrowers 
 func (q *Queue) needsRead(now int64) (due *lane, needed bool) {
 	// What a purge removed is in the store until its commit. While deaths are
 	// behind, a read would only find more to kill.
-	if q.closed || q.deleted || q.purging || q.deathsBehind() && q.deadLettering {
+	if q.stopped() || q.purging || q.deathsBehind() && q.deadLettering {
 		return nil, false
 	}
 	if due = q.dueLane(now); q.wanted == nil && due == nil {

@@ -19,8 +19,6 @@ func (w *waitingLane) parked() (count, bytes int64) {
 	return total.Dead, total.Bytes
 }
 
-// These need the queue's lock, unless they say otherwise.
-
 func (q *Queue) parksAfter(death record.State) bool {
 	return death == record.OverDelivered && q.settings.Parks
 }

@@ -9,6 +9,9 @@
 // lock: a read or a dead-lettering runs on another goroutine, and calls
 // advance when it ends. Messages that wait for a time are outside the lanes,
 // and only on disk.
+//
+// An exported method takes the queue's lock itself. Every other function that is
+// given a queue, a lane or a run needs that lock held, unless its comment says otherwise.
 package queue
 
 import (
@@ -150,7 +153,7 @@ func (q *Queue) update(change func()) {
 // read, a commit, a dead-lettering, a consumer or the timer, and each of those
 // calls it again.
 func (q *Queue) advance() {
-	if !q.closed && !q.deleted {
+	if !q.stopped() {
 		now := q.now()
 		q.wanted = nil
 		q.startDeadLettering()
@@ -170,6 +173,9 @@ func (q *Queue) advance() {
 	q.signalDemand()
 	q.owner.Changed()
 }
+
+// stopped reports whether the queue is deleted or closed.
+func (q *Queue) stopped() bool { return q.deleted || q.closed }
 
 // now never goes back, so that arrival times ascend along a lane.
 func (q *Queue) now() int64 {
@@ -207,7 +213,7 @@ func (q *Queue) Deletable(only Condition) (ready int64, err error) {
 }
 
 func (q *Queue) deletable(only Condition) (ready int64, err error) {
-	if q.deleted || q.closed {
+	if q.stopped() {
 		return 0, ErrDeleted
 	}
 	now := q.now()

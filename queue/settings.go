@@ -92,7 +92,7 @@ func (q *Queue) Configure(s Settings) {
 		}
 		q.settings = s
 		q.recheckLimits()
-		q.elect()
+		q.chooseActive()
 	})
 }
 

@@ -1,7 +1,7 @@
 package queue
 
 import (
-	"slices"
+	"math"
 
 	"github.com/leveret/leveret/persist/record"
 )
@@ -30,14 +30,15 @@ const (
 func (q *Queue) Settle(handles []Handle, outcome Outcome) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.deleted || q.closed {
+	if q.stopped() {
 		return
 	}
 	for _, h := range handles {
 		if c := h.Holder.(*consumer); c != nil {
 			c.held--
 		}
-		switch r, i := h.run, int(h.Number); outcome {
+		r, i := h.run, int(h.Number)
+		switch outcome {
 		case Ack:
 			q.leave(r, i, Exit{Reason: Acknowledged})
 		case Taken:
@@ -59,14 +60,17 @@ func (q *Queue) Settle(handles []Handle, outcome Outcome) {
 		q.unusedSince = q.now() // holding a message was a use
 	}
 	if q.yielding {
-		q.elect()
+		q.chooseActive()
 	}
 	q.advance()
 }
 
+// requeue counts a return, after which the message is past its limit, ready, or waits for a retry.
 func (q *Queue) requeue(r *run, i int, way Returns) {
 	slot := &r.slots[i]
-	slot.Returns = max(slot.Returns+1, slot.Returns)
+	if slot.Returns < math.MaxUint32 {
+		slot.Returns++
+	}
 	switch {
 	case int64(slot.Returns) > q.settings.DeliveryLimit:
 		q.pastLimit(r, i)
@@ -79,84 +83,10 @@ func (q *Queue) requeue(r *run, i int, way Returns) {
 	}
 }
 
+// makeReady gives a message its place back. Expiry and the length limits have passed it over meanwhile.
 func (q *Queue) makeReady(r *run, i int) {
 	q.setState(r, i, record.Ready)
 	q.setDue(r, min(r.due, r.earliest))
 	r.lane.oldest = min(r.lane.oldest, r.arrived)
 	q.recheckLimits()
-}
-
-// Purge discards the ready and the delayed messages, and counts those. The parked
-// ones go too, and those that wait for a dead-letter target or for the disk. None is read.
-func (q *Queue) Purge() (ready int64, err error) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.deleted || q.closed {
-		return 0, ErrDeleted
-	}
-	q.expire(q.now())
-	ready = q.ready + q.waiting.total().Live
-	if q.lettersWait() {
-		q.untaken = append(q.untaken, q.dying[q.inFlight:]...)
-		q.dying = slices.Clone(q.dying[:q.inFlight])
-	}
-	for _, h := range q.untaken {
-		q.leave(h.run, h.index, Exit{Reason: Purged})
-	}
-	q.untaken = nil
-	q.discard(Purged, func(s record.State) bool { return s == record.Ready || s == record.Retrying })
-	q.advance()
-	return ready, nil
-}
-
-// discard settles the messages in memory whose state is chosen, and all that
-// are only on disk.
-func (q *Queue) discard(reason Reason, chosen func(record.State) bool) {
-	exit := Exit{Reason: reason}
-	q.generation++
-	q.book(exit, q.waiting.total().Count())
-	q.discardWaiting()
-	for _, l := range q.lanes {
-		if !l.cold.Empty() {
-			q.book(exit, l.cold.Count())
-			q.discardCold(l)
-		}
-		// Settling a run's last message may remove it from the list.
-		for _, r := range append(runList(nil), l.runs...) {
-			for i := range r.slots {
-				if s := r.slots[i].State; s != record.Settled && chosen(s) {
-					q.leave(r, i, exit)
-				}
-			}
-		}
-	}
-}
-
-// discardCold has the stretches between the runs in memory removed, and the
-// due index rebuilt from the runs that stay. The store may wipe such a stretch
-// later, so it must not span even an unwritten run, which may yet be spilled.
-func (q *Queue) discardCold(l *lane) {
-	from := l.firstCold()
-	for _, r := range l.runs {
-		if r.last >= from && r.first < l.end {
-			if from < r.first {
-				l.purges = append(l.purges, [2]record.Seq{from, r.first})
-			}
-			from = r.last + 1
-		}
-		if r.indexed != record.Never {
-			r.indexed = record.Never
-			q.runChanged(r)
-		}
-	}
-	if from < l.end {
-		l.purges = append(l.purges, [2]record.Seq{from, l.end})
-	}
-	q.ready -= l.cold.Live
-	q.readyBytes -= l.cold.Bytes
-	l.ready -= l.cold.Live
-	l.stored = l.stored.Minus(l.cold)
-	l.setCold(record.Tally{})
-	q.purging = true
-	q.laneChanged(l)
 }

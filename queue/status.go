@@ -99,7 +99,7 @@ func (q *Queue) Oldest() int64 {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	oldest := Unlimited
-	for i := 0; i < len(q.lanes) && !q.closed && !q.deleted; i++ {
+	for i := 0; i < len(q.lanes) && !q.stopped(); i++ {
 		switch l := q.lanes[i]; {
 		case l.ready == 0:
 		case len(l.withReady) == 0 || l.withReady[0].first >= l.known:
@@ -129,13 +129,6 @@ func (q *Queue) coldHeadArrival(l *lane) int64 {
 		l.coldHead = head
 	}
 	return l.coldHead.arrived
-}
-
-func (c *consumer) Active() (active, single bool) {
-	q := c.queue
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return !q.single || q.active == c, q.single
 }
 
 // Plus returns a with b added, or with a sign of -1 taken away.

@@ -26,7 +26,7 @@ func (q *Queue) AppendUnique(messages []record.Message, receipt Receipt) (Append
 	defer q.takeKeyTurn()()
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if !q.closed && !q.deleted {
+	if !q.stopped() {
 		look.read()
 	}
 	return q.append(messages, receipt, admission{originals: &look})
