@@ -12,7 +12,7 @@ import (
 	"github.com/leveret/leveret/persist/record"
 )
 
-// Where a key's section is, and the sections, as docs/storage.md has them.
+// Where a key's section is, and the sections, as docs/format.md has them.
 const sectionAt, laneSection, runSection, dueSection = 9, 0, 1, 2
 
 func inSection(section byte) func([]byte) bool {

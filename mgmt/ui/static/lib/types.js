@@ -1,4 +1,4 @@
-// The parts of the HTTP API's answers that the UI reads. docs/http-api.md, docs/diagnosis.md and docs/repair.md define them.
+// The parts of the HTTP API's answers that the UI reads. docs/http-api.md, docs/api-diagnosis.md and docs/api-messages.md define them.
 
 /** @typedef {Record<string, unknown>} Table */
 /** @typedef {{ rate: number, samples?: { sample: number, timestamp: number }[] }} Details the newest sample is first */
