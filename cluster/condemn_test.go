@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
 )
@@ -141,4 +142,84 @@ func TestAnAutoDeleteQueueAndItsLastConsumer(t *testing.T) {
 			})
 		})
 	}
+}
+
+// keyed publishes a message with a deduplication key and a delay, and reports whether it is confirmed.
+func (b *boot) keyed(exchange, key string, delay time.Duration) (confirmed bool) {
+	headers := amqp.AppendField(nil, "x-deduplication-header", key)
+	headers = amqp.AppendField(headers, "x-delay", delay.Milliseconds())
+	properties := amqp.Properties{Present: amqp.HasHeaders, Headers: headers}
+	c := record.Content{Exchange: []byte(exchange), Properties: properties.Append(nil), Body: label{1, 0}.body(100), TTL: record.Never, Persistent: true}
+	var batch vhost.Batch
+	if _, err := batch.Add(b.vhost, nil, []vhost.Publish{{Content: c}}); err != nil {
+		return false
+	}
+	r := new(receipt)
+	batch.Deliver(r)
+	r.Wait()
+	return len(r.refused) == 0
+}
+
+func TestABindThatOverturnsAVerdictKeepsTheExchangesKeys(t *testing.T) {
+	withCluster(t, 3, func(w *world) {
+		b := w.any(w.random)
+		do := func(c vhost.Command) {
+			_, err := b.vhost.Do(c)
+			w.must(err)
+		}
+		w.declare(b, "q")
+		binding := vhost.Binding{Source: "x", Destination: "q"}
+		do(vhost.DeclareExchange{Name: "x", Type: "x-delayed-message", Durable: true, Arguments: amqp.Table{
+			{Name: "x-delayed-type", Value: "x-message-deduplication"}, {Name: "x-cache-size", Value: int64(10)},
+		}})
+		do(vhost.Bind{Binding: binding})
+		w.awaitHealth()
+		if !b.keyed("x", "first", 0) {
+			w.t.Fatal("the first message is refused")
+		}
+		do(vhost.Unbind{Binding: binding})
+
+		// The verdict of a node that is slow to delete.
+		storage := b.vhost.Delayed("x")
+		late := storage.Drop(queue.IfEmpty)
+		_, err := storage.Deletable(queue.IfEmpty)
+		w.must(err)
+		if b.keyed("x", "sealed", time.Hour) {
+			w.t.Error("a message is confirmed after the verdict that none waits")
+		}
+		do(vhost.Bind{Binding: binding})
+		time.Sleep(5 * time.Second) // the leader asks for the deletion itself
+
+		if !b.keyed("x", "first", 0) || !b.keyed("x", "waits", time.Hour) {
+			w.t.Fatal("the exchange that was bound again refuses messages")
+		}
+		w.wantContents(b, "q", labels(0, 1))
+		do(vhost.Unbind{Binding: binding})
+		do(late)
+		if b.vhost.Delayed("x") != storage {
+			w.t.Error("a verdict that was overturned has deleted the exchange")
+		}
+	})
+}
+
+func TestADelayedDeadLetterIsNoRepeat(t *testing.T) {
+	withCluster(t, 3, func(w *world) {
+		b := w.any(w.random)
+		w.declare(b, "q", amqp.Field{Name: "x-message-deduplication", Value: true}, amqp.Field{Name: "x-cache-size", Value: int64(10)},
+			amqp.Field{Name: "x-dead-letter-exchange", Value: "later"})
+		for _, c := range []vhost.Command{
+			vhost.DeclareExchange{Name: "later", Type: "x-delayed-message", Durable: true, Arguments: amqp.Table{{Name: "x-delayed-type", Value: "fanout"}}},
+			vhost.Bind{Binding: vhost.Binding{Source: "later", Destination: "q"}},
+			vhost.Bind{Binding: vhost.Binding{Source: "amq.fanout", Destination: "q"}},
+		} {
+			_, err := b.vhost.Do(c)
+			w.must(err)
+		}
+		w.awaitHealth()
+		r, err := b.consume(w.t, "q", vhost.Consume{Prefetch: 1})
+		w.must(err)
+		b.keyed("amq.fanout", "job", time.Second)
+		r.settle(w.next(r), queue.Discard)
+		r.settle(w.next(r), queue.Ack)
+	})
 }

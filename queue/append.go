@@ -30,22 +30,26 @@ func (q *Queue) Append(messages []record.Message, receipt Receipt) (Appended, er
 
 // Offer is Append for messages that stay elsewhere if they are refused. Whatever the
 // overflow, it refuses those that find no room, and those that would expire at once.
-func (q *Queue) Offer(messages []record.Message) (result Appended, err error) {
+// replays says that they are this queue's own parked ones.
+func (q *Queue) Offer(messages []record.Message, replays bool) (result Appended, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.deleted {
 		return result, ErrDeleted
 	}
 	now := q.now()
+	var spared, sparedBytes int64
+	if !q.settings.countsParked(replays) {
+		spared, sparedBytes = q.waiting.parked()
+	}
 	for i, m := range messages {
-		// A replay of parked messages must not find them in its own way.
-		parked, parkedBytes := q.waiting.parked()
 		expiresAtOnce := min(m.TTL(), q.settings.MessageTTL) == 0
-		if expiresAtOnce || q.lacksRoom(1-parked, int64(m.BodySize())-parkedBytes, now) {
+		if expiresAtOnce || q.lacksRoom(1-spared, int64(m.BodySize())-sparedBytes, now) {
 			result.Refused = append(result.Refused, i)
 			continue
 		}
-		q.admit(m, now, nil, len(messages)-i)
+		r := q.admit(m, now, nil, len(messages)-i)
+		q.noteLastKey(r, false)
 		q.activity.Published++
 	}
 	q.advance()
@@ -53,11 +57,16 @@ func (q *Queue) Offer(messages []record.Message) (result Appended, err error) {
 	return result, nil
 }
 
-// Grant returns what Append would, and adds nothing. AppendGranted must follow
+// Grant returns what AppendUnique would, and adds nothing. AppendGranted must follow
 // for the messages that are not refused.
-func (q *Queue) Grant(messages []record.Message) (result Appended, err error) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
+func (q *Queue) Grant(messages []record.Message) (Appended, error) {
+	return q.withOriginals(messages, func(originals *lookup) (Appended, error) {
+		return q.grant(messages, originals)
+	})
+}
+
+// grant needs the lock.
+func (q *Queue) grant(messages []record.Message, originals *lookup) (result Appended, err error) {
 	if q.deleted {
 		return result, ErrDeleted
 	}
@@ -66,7 +75,15 @@ func (q *Queue) Grant(messages []record.Message) (result Appended, err error) {
 	}
 	now := q.now()
 	var count, bytes int64
+	grantedKeys := map[string]bool{}
 	for i, m := range messages {
+		var key []byte
+		if originals != nil {
+			key = originals.keys[i]
+		}
+		if key != nil && (grantedKeys[string(key)] || originals.judge(i).isRepeat) {
+			continue // a repeat needs no room
+		}
 		if q.lacksRoom(count+1, bytes+int64(m.BodySize()), now) {
 			result.Refused = append(result.Refused, i)
 			result.Diverted = q.divertsRefused()
@@ -74,16 +91,17 @@ func (q *Queue) Grant(messages []record.Message) (result Appended, err error) {
 		}
 		count++
 		bytes += int64(m.BodySize())
+		grantedKeys[string(key)] = true
 	}
 	q.advance()
 	return result, nil
 }
 
-// AppendGranted refuses nothing, even if others have filled the queue since Grant.
+// AppendGranted is AppendUnique, but refuses nothing, even if others have filled the queue since Grant.
 func (q *Queue) AppendGranted(messages []record.Message, receipt Receipt) (Appended, error) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.append(messages, receipt, admission{granted: true})
+	return q.withOriginals(messages, func(originals *lookup) (Appended, error) {
+		return q.append(messages, receipt, admission{granted: true, originals: originals})
+	})
 }
 
 // admission says how append judges a batch.
@@ -109,7 +127,8 @@ func (q *Queue) Fill(messages []record.Message, receipt Receipt) (result Appende
 		if len(result.Refused) > 0 || q.refuses(m, now) {
 			result.Refused = append(result.Refused, i)
 		} else {
-			q.admit(m, now, receipt, len(messages)-i)
+			r := q.admit(m, now, receipt, len(messages)-i)
+			q.noteLastKey(r, false)
 			q.activity.Published++
 		}
 	}
@@ -129,8 +148,14 @@ func (q *Queue) append(messages []record.Message, receipt Receipt, as admission)
 		if i > 0 && m.Priority() != messages[i-1].Priority() {
 			q.catchUp(now)
 		}
-		if as.originals != nil && as.originals.dropsRepeat(i, m, receipt) {
-			continue
+		takesMainEntry := false
+		if as.originals != nil {
+			v := as.originals.judge(i)
+			if v.isRepeat {
+				q.dropRepeat(m, v, receipt)
+				continue
+			}
+			takesMainEntry = v.mainIsFree
 		}
 		if q.settings.Overflow != DropHead && !as.granted && q.refuses(m, now) {
 			result.Refused = append(result.Refused, i)
@@ -142,7 +167,10 @@ func (q *Queue) append(messages []record.Message, receipt Receipt, as admission)
 			}
 			continue
 		}
-		q.admit(m, now, receipt, len(messages)-i)
+		r := q.admit(m, now, receipt, len(messages)-i)
+		if q.settings.KnowsKeys { // spares other queues the call
+			q.noteLastKey(r, takesMainEntry)
+		}
 		q.activity.Published++
 	}
 	q.offerNew(now)
@@ -248,9 +276,6 @@ func (q *Queue) add(l *lane, m record.Message, now int64, coming int) *run {
 	q.resident += size
 	if r.unwritten {
 		q.unwrittenBytes += size
-	}
-	if q.settings.KnowsKeys {
-		q.noteKey(m, spot{lane: l.id, seq: e.Seq})
 	}
 	r.latest = max(r.latest, due)
 	r.earliest = min(r.earliest, due)

@@ -368,18 +368,26 @@ func (q *Queue) noteRoom(taken, cost int, urgent bool) {
 
 // FlushDeadLetters waits until the messages that have died so far have been
 // offered to their targets. While the disk is short it sends only some, and
-// the rest keep waiting. It must not be called inside Journal.Atomically.
-func (q *Queue) FlushDeadLetters() {
+// reports that the rest are held back. It must not be called inside Journal.Atomically.
+func (q *Queue) FlushDeadLetters() (heldBack bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.flushes++
 	defer func() { q.flushes-- }()
 	q.flushLeft = flushAllowance
 	q.advance()
-	target := q.offeredCount + uint64(len(q.dying)) + uint64(q.coldDead())
-	for q.offeredCount < target && q.flushLeft > 0 && q.lettersMove() && !q.stopped() {
+	goesOn := func() bool { return q.flushLeft > 0 && !q.stopped() }
+	// Behind letters that the disk holds back, messages on disk that have expired still count as ready.
+	began, wasHeldBack := q.now(), q.heldBack
+	hasExpired := func() bool { return wasHeldBack && q.mayHaveExpired(began) }
+	for hasExpired() && goesOn() && (q.lettersMove() || q.readComing() || q.deadLettering) {
 		q.awaitProgress()
 	}
+	target := q.offeredCount + uint64(len(q.dying)) + uint64(q.coldDead())
+	for q.offeredCount < target && goesOn() && q.lettersMove() {
+		q.awaitProgress()
+	}
+	return q.flushLeft == 0 && !q.deleted && (q.offeredCount < target || hasExpired())
 }
 
 // lettersMove reports whether something is under way that will take the letters further.

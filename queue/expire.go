@@ -58,10 +58,9 @@ func (q *Queue) expire(now int64) {
 
 // expiryPending reports whether a message that ran out by then may still count as ready.
 // While letters are held up, nothing may wait for that.
-func (q *Queue) expiryPending(then int64) bool {
-	if q.lettersWait() {
-		return false
-	}
+func (q *Queue) expiryPending(then int64) bool { return !q.lettersWait() && q.mayHaveExpired(then) }
+
+func (q *Queue) mayHaveExpired(then int64) bool {
 	for _, l := range q.lanes {
 		if min(q.headExpiresAt(l), l.nextDue.At) <= then {
 			return true

@@ -196,9 +196,6 @@ func (x *extraction) settle(gone []bool, exit Exit) {
 			run, _ := x.findWaiting(x.chosen[x.found[n]])
 			q.takeFromWaiting(x.waiting[run], place.index)
 			q.book(exit, 1)
-			if s := x.chosen[x.found[n]]; q.settings.KnowsKeys && !s.Parked() {
-				q.noteKey(s.Message, spot{})
-			}
 			if x.waiting[run].Entries[place.index].Message = nil; run != lastChanged {
 				q.waitingChanged(x.waiting[run])
 			}

@@ -2,16 +2,21 @@ package queue
 
 import (
 	"encoding/binary"
-	"maps"
+	"iter"
+	"slices"
 	"sync"
 
 	"github.com/leveret/leveret/persist/record"
 )
 
-// A queue with Settings.KnowsKeys has a table that says, for each key, where the
-// last message with it was put. An entry is only a hint, which AppendUnique checks
-// against the message. So nothing is written when a message leaves, and a
-// sweep removes the entries later.
+// A queue with Settings.KnowsKeys has a table that says where each message with a
+// key was put. An entry is only a hint, which AppendUnique checks against the
+// message. So nothing is written when a message leaves, and a sweep removes the
+// entries later.
+//
+// A publish takes its key's main entry, if the message that had it is gone. A dead
+// letter, a moved message and a retry come with no such look, and may find their
+// key in use. Each of them has a further entry of its own.
 //
 // The queue's lock guards this, and the functions here need it unless they say otherwise.
 type keyIndex struct {
@@ -19,12 +24,62 @@ type keyIndex struct {
 	turn    sync.Mutex
 	reading bool
 	// These overrule the table, the first one first. committed is kept only while someone reads.
-	unwritten, committing, committed map[string]spot
+	unwritten, committing, committed keyChanges
 	clearing                         bool
+	// mayHaveFurther is false if there is surely no further entry. Most queues have none, and need no scan for them.
+	mayHaveFurther bool
 
 	sweeping bool
 	// stored is about how many entries the table has.
 	stored int64
+}
+
+// hint is one entry of a key. With the zero spot it is a removal.
+type hint struct {
+	id record.Seq // mainEntry, or the number of a further entry's message
+	at spot
+}
+
+const (
+	mainEntry record.Seq = 0
+	// furtherMark starts the names of further entries, and no key.
+	furtherMark = 0xff
+)
+
+// keyChanges has the changes to each key's entries, in order.
+type keyChanges struct {
+	byKey      map[string][]hint
+	count      int
+	hasFurther bool
+}
+
+func (c *keyChanges) add(key string, h hint) {
+	if c.byKey == nil {
+		c.byKey = map[string][]hint{}
+	}
+	c.byKey[key] = append(c.byKey[key], h)
+	c.count++
+	c.hasFurther = c.hasFurther || h.id != mainEntry
+}
+
+// furtherPrefix starts the names of a key's further entries.
+func furtherPrefix(key []byte) []byte { return append([]byte{furtherMark, byte(len(key))}, key...) }
+
+// entryName sorts a key's further entries with the newest first, which is the likeliest to be queued.
+func entryName(key []byte, id record.Seq) []byte {
+	if id == mainEntry {
+		return key
+	}
+	return binary.BigEndian.AppendUint64(furtherPrefix(key), ^uint64(id))
+}
+
+func parseEntryName(name []byte) (key []byte, id record.Seq) {
+	const head, tail = 2, 8
+	if len(name) < head+tail || name[0] != furtherMark {
+		return name, mainEntry
+	}
+	end := len(name) - tail
+	return name[head:end], record.Seq(^binary.BigEndian.Uint64(name[end:]))
 }
 
 // spot is where a message is. The zero spot is nowhere.
@@ -48,36 +103,75 @@ func (q *Queue) keyTable() record.Table {
 
 func (q *Queue) openKeys() *keyIndex {
 	if q.keys == nil {
-		q.keys = &keyIndex{stored: q.queued()}
+		q.keys = &keyIndex{stored: q.queued(), mayHaveFurther: true}
 	}
 	return q.keys
 }
 
-// noteKey says where a message is now, if it has a key.
-func (q *Queue) noteKey(m record.Message, at spot) {
-	if key := q.owner.KeyOf(m); key != nil {
-		q.putKey(string(key), at)
-		q.keys.stored++
+// noteKey says where a message is now, if it has a key. isMain has it take the key's main entry.
+func (q *Queue) noteKey(m record.Message, at spot, isMain bool) {
+	key := q.owner.KeyOf(m)
+	if key == nil {
+		return
+	}
+	h := hint{id: at.seq, at: at}
+	if isMain {
+		h.id = mainEntry
+	}
+	q.putKey(key, h)
+	q.keys.stored++
+}
+
+// noteLastKey is noteKey for the message that has just been added to a run.
+func (q *Queue) noteLastKey(r *run, isMain bool) {
+	if q.settings.KnowsKeys {
+		q.noteKey(r.entries[len(r.entries)-1].Message, spot{lane: r.lane.id, seq: r.last}, isMain)
 	}
 }
 
-func (q *Queue) putKey(key string, at spot) {
-	keys := q.openKeys()
-	if keys.unwritten == nil {
-		keys.unwritten = map[string]spot{}
+// forgetRetryKey is for a retry that leaves the Waiting lane, where the store shows it until the next commit.
+func (q *Queue) forgetRetryKey(e record.Entry) {
+	if key := q.owner.KeyOf(e.Message); key != nil {
+		q.putKey(key, hint{id: e.Seq})
 	}
-	keys.unwritten[key] = at
+}
+
+func (q *Queue) putKey(key []byte, h hint) {
+	keys := q.openKeys()
+	keys.unwritten.add(string(key), h)
+	keys.mayHaveFurther = keys.mayHaveFurther || h.id != mainEntry
 	q.schedule()
 }
 
-// recent returns what overrules the table.
-func (k *keyIndex) recent(key []byte) (at spot, found bool) {
-	for _, entries := range [...]map[string]spot{k.unwritten, k.committing, k.committed} {
-		if at, found = entries[string(key)]; found {
-			return at, true
+// layers returns what overrules the table, the newest first.
+func (k *keyIndex) layers() [3]*keyChanges {
+	return [...]*keyChanges{&k.unwritten, &k.committing, &k.committed}
+}
+
+// recent yields the changes to a key's entries, the newest first.
+func (k *keyIndex) recent(key []byte) iter.Seq[hint] {
+	return func(yield func(hint) bool) {
+		for _, changes := range k.layers() {
+			for _, h := range slices.Backward(changes.byKey[string(key)]) {
+				if !yield(h) {
+					return
+				}
+			}
 		}
 	}
-	return spot{}, false
+}
+
+func (k *keyIndex) hasChanged(key []byte, id record.Seq) bool {
+	for h := range k.recent(key) {
+		if h.id == id {
+			return true
+		}
+	}
+	return false
+}
+
+func (k *keyIndex) hasRecentFurther() bool {
+	return k.unwritten.hasFurther || k.committing.hasFurther || k.committed.hasFurther
 }
 
 // forgetWaitingKeys is for a purge. Those in the table are checked against the store.
@@ -85,10 +179,12 @@ func (q *Queue) forgetWaitingKeys() {
 	if q.keys == nil {
 		return
 	}
-	for _, entries := range [...]map[string]spot{q.keys.unwritten, q.keys.committing, q.keys.committed} {
-		for key, at := range entries {
-			if at.due != 0 {
-				entries[key] = spot{}
+	for _, changes := range q.keys.layers() {
+		for _, hints := range changes.byKey {
+			for i := range hints {
+				if hints[i].at.due != 0 {
+					hints[i].at = spot{}
+				}
 			}
 		}
 	}
@@ -96,14 +192,14 @@ func (q *Queue) forgetWaitingKeys() {
 
 func (q *Queue) clearKeys() {
 	keys := q.openKeys()
-	keys.unwritten = nil
+	keys.unwritten = keyChanges{}
 	keys.clearing = true
 	keys.stored = 0
 	q.schedule()
 }
 
 // congested also answers for the nil index.
-func (k *keyIndex) congested() bool { return k != nil && len(k.unwritten) > maxUnwrittenKeys }
+func (k *keyIndex) congested() bool { return k != nil && k.unwritten.count > maxUnwrittenKeys }
 
 // collectKeys writes all entries, so none is committed later than its message.
 func (q *Queue) collectKeys(w record.Writer) {
@@ -112,18 +208,24 @@ func (q *Queue) collectKeys(w record.Writer) {
 		w.Clear(q.keyTable())
 		keys.clearing = false
 	}
-	for key, at := range keys.unwritten {
-		w.Put(q.keyTable(), []byte(key), at.encode())
+	for key, hints := range keys.unwritten.byKey {
+		for _, h := range hints {
+			w.Put(q.keyTable(), entryName([]byte(key), h.id), h.at.encode())
+		}
 	}
 	keys.committing = keys.unwritten
-	keys.unwritten = nil
+	keys.unwritten = keyChanges{}
 }
 
 func (k *keyIndex) noteCommitted() {
 	if k.reading {
-		maps.Copy(k.committed, k.committing)
+		for key, hints := range k.committing.byKey {
+			for _, h := range hints {
+				k.committed.add(key, h)
+			}
+		}
 	}
-	k.committing = nil
+	k.committing = keyChanges{}
 }
 
 // takeKeyTurn needs no lock. Until end, every change to the table is also in memory.
@@ -135,12 +237,11 @@ func (q *Queue) takeKeyTurn() (end func()) {
 	keys.turn.Lock()
 	q.mu.Lock()
 	keys.reading = true
-	keys.committed = map[string]spot{}
 	q.mu.Unlock()
 	return func() {
 		q.mu.Lock()
 		keys.reading = false
-		keys.committed = nil
+		keys.committed = keyChanges{}
 		q.madeProgress()
 		q.mu.Unlock()
 		keys.turn.Unlock()
@@ -242,9 +343,10 @@ func (q *Queue) sweepKeysFrom(from []byte) (next []byte, more bool) {
 	if q.stopped() {
 		return nil, false
 	}
-	for key, at := range page {
-		if _, changed := q.keys.recent([]byte(key)); !changed && q.isVacant(at) {
-			q.putKey(key, spot{})
+	for name, at := range page {
+		key, id := parseEntryName([]byte(name))
+		if q.isVacant(at) && !q.keys.hasChanged(key, id) {
+			q.putKey(key, hint{id: id})
 		}
 	}
 	return next, next != nil

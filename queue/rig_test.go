@@ -27,17 +27,18 @@ const (
 // manual, so the store's own timers can run out without a message ageing.
 type rig struct {
 	*Queue
-	t        *testing.T
-	fs       *vfs.MemFS
-	store    *persist.Store
-	spy      *spy
-	clock    *manualClock
-	budget   *Budget
-	durable  bool
-	lastID   int
-	tampered bool
-	outdated bool // as in a cluster at its first level
-	unique   bool // publishes go through AppendUnique
+	t         *testing.T
+	fs        *vfs.MemFS
+	store     *persist.Store
+	spy       *spy
+	clock     *manualClock
+	budget    *Budget
+	durable   bool
+	lastID    int
+	tampered  bool
+	outdated  bool // as in a cluster at its first level
+	unique    bool // publishes go through AppendUnique
+	unchecked bool // or they come as dead letters do, whatever their keys
 	// pause is called where a read, a commit or a dead-lettering can be slow.
 	pause func(stage)
 
@@ -138,7 +139,12 @@ func (r *rig) setDisk(state Disk) { r.budget.SetDisk(state, math.MaxInt64) }
 func (r *rig) Changed() {}
 
 // KeyOf gives ids that differ by a multiple of keyPeriod the same key.
-func (r *rig) KeyOf(m record.Message) []byte { return fmt.Append(nil, idOf(m)%keyPeriod) }
+func (r *rig) KeyOf(m record.Message) []byte {
+	if !r.unique {
+		return nil
+	}
+	return fmt.Append(nil, idOf(m)%keyPeriod)
+}
 
 const keyPeriod = 1 << 20
 
@@ -234,7 +240,7 @@ func (r *rig) publish(drafts ...draft) (refused []int, confirm *receipt) {
 	var err error
 	if len(drafts) > 0 && drafts[0].delay != 0 {
 		result, err = r.Delay(batch, func(m record.Message) int64 { return drafts[idOf(m)-drafts[0].id].delay }, confirm)
-	} else if r.unique {
+	} else if r.unique && !r.unchecked {
 		result, err = r.AppendUnique(batch, confirm)
 	} else {
 		result, err = r.Append(batch, confirm)

@@ -7,10 +7,13 @@ type Room struct {
 	ttl          int64
 }
 
-// RoomBeside returns the room that the settings leave beside what a queue holds.
-func (s Settings) RoomBeside(held Status) Room {
+// RoomBeside returns the room that the settings leave beside what a queue holds. replays is as for Offer.
+func (s Settings) RoomBeside(held Status, replays bool) Room {
 	count, bytes := held.Ready+held.Delayed, held.ReadyBytes
-	if held.Delayed > 0 { // otherwise those bytes are of parked messages, which are in no offer's way
+	if s.countsParked(replays) {
+		count += held.Parked
+	}
+	if s.countsParked(replays) || held.Delayed > 0 { // beside retries, the bytes of the parked cannot be told apart
 		bytes += held.DelayedBytes
 	}
 	if s.AtLeastOnce {
@@ -35,3 +38,7 @@ func (r *Room) Free(size int64) {
 	r.count++
 	r.bytes += size
 }
+
+// countsParked reports whether parked messages take up room that an offer needs. They count towards
+// a limit that rejects, but a replay of them must not find them in its own way.
+func (s Settings) countsParked(replays bool) bool { return s.Overflow != DropHead && !replays }

@@ -86,6 +86,7 @@ func (q *Queue) Configure(s Settings) {
 	q.update(func() {
 		if s.Expires != q.settings.Expires {
 			q.unusedSince = q.now()
+			q.expiryReported = false
 		}
 		if q.settings.KnowsKeys && !s.KnowsKeys {
 			q.clearKeys()

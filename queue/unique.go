@@ -2,6 +2,7 @@ package queue
 
 import (
 	"bytes"
+	"iter"
 
 	"github.com/leveret/leveret/persist/record"
 )
@@ -11,34 +12,46 @@ const maxLookupRounds = 8
 
 // AppendUnique is Append, but drops each message whose key belongs to one that is
 // ready, unacknowledged or waiting for a retry. A message that would last is not
-// dropped for one that would not. receipt also waits for the originals of the repeats.
+// dropped for one that would not, and a dead letter never is. receipt also waits
+// for the originals of the repeats.
 func (q *Queue) AppendUnique(messages []record.Message, receipt Receipt) (Appended, error) {
-	look := lookup{q: q, keys: make([][]byte, len(messages))}
-	hasKeys := false
-	for i, m := range messages {
-		look.keys[i] = q.owner.KeyOf(m)
-		hasKeys = hasKeys || look.keys[i] != nil
-	}
-	if !hasKeys {
-		return q.Append(messages, receipt)
-	}
+	return q.withOriginals(messages, func(originals *lookup) (Appended, error) {
+		return q.append(messages, receipt, admission{originals: originals})
+	})
+}
 
-	defer q.takeKeyTurn()()
+// withOriginals calls use under the queue's lock. It gives it nil if no message could be a repeat.
+func (q *Queue) withOriginals(messages []record.Message, use func(*lookup) (Appended, error)) (Appended, error) {
+	var look *lookup
+	for i, m := range messages {
+		key := q.owner.KeyOf(m)
+		if key == nil || m.DeadLetter() {
+			continue
+		}
+		if look == nil {
+			look = &lookup{q: q, messages: messages, keys: make([][]byte, len(messages))}
+		}
+		look.keys[i] = key
+	}
+	if look != nil {
+		defer q.takeKeyTurn()()
+	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if !q.stopped() {
+	if look != nil && !q.stopped() {
 		look.read()
 	}
-	return q.append(messages, receipt, admission{originals: &look})
+	return use(look)
 }
 
 // lookup finds the originals of one batch. It has the turn at the key table,
 // and its methods need the queue's lock.
 type lookup struct {
-	q      *Queue
-	keys   [][]byte // nil for a message that has none
-	stored []spot   // what the table says of each
-	found  map[spot]storedMessage
+	q        *Queue
+	messages []record.Message
+	keys     [][]byte          // nil for a message that cannot be a repeat
+	stored   map[string][]hint // what the table has for each key
+	found    map[spot]storedMessage
 }
 
 // storedMessage is what the store had at a spot. A message that was queued then
@@ -54,13 +67,23 @@ type storedMessage struct {
 // read releases the lock for as long as it needs the store.
 func (l *lookup) read() {
 	q := l.q
-	l.stored = make([]spot, len(l.keys))
+	l.stored = make(map[string][]hint, len(l.keys))
 	l.found = map[spot]storedMessage{}
+	mayHaveFurther := q.keys.mayHaveFurther
 	q.mu.Unlock()
-	q.env.Store.Find(q.keyTable(), l.keys, func(i int, value []byte) { l.stored[i] = q.parseSpot(value) })
+	q.env.Store.Find(q.keyTable(), l.keys, func(i int, value []byte) {
+		l.stored[string(l.keys[i])] = []hint{{id: mainEntry, at: q.parseSpot(value)}}
+	})
+	further := 0
+	hasFurther := mayHaveFurther && l.tableHasFurther()
+	if hasFurther {
+		further = l.readFurther()
+	}
 	q.mu.Lock()
+	q.keys.mayHaveFurther = hasFurther || q.keys.hasRecentFurther()
 
-	for range maxLookupRounds {
+	// A round rules out one entry of each key.
+	for range maxLookupRounds + further {
 		unread := l.unread()
 		if len(unread) == 0 {
 			return
@@ -74,39 +97,95 @@ func (l *lookup) read() {
 	}
 }
 
-// spotOf returns where the last message with a key was put. isRecent says that this is not from the table.
-func (l *lookup) spotOf(i int) (at spot, isRecent bool) {
-	if at, isRecent = l.q.keys.recent(l.keys[i]); isRecent || l.stored == nil {
-		return at, isRecent
-	}
-	return l.stored[i], false
+// tableHasFurther needs no lock.
+func (l *lookup) tableHasFurther() (has bool) {
+	l.q.env.Store.Scan(l.q.keyTable(), []byte{furtherMark}, func(_, _ []byte) bool {
+		has = true
+		return false
+	})
+	return has
 }
+
+// readFurther needs no lock. It returns how many entries it has added to stored.
+func (l *lookup) readFurther() (count int) {
+	done := map[string]bool{}
+	for _, key := range l.keys {
+		if key == nil || done[string(key)] {
+			continue
+		}
+		done[string(key)] = true
+		hints := l.stored[string(key)]
+		prefix := furtherPrefix(key)
+		l.q.env.Store.Scan(l.q.keyTable(), prefix, func(name, value []byte) bool {
+			if !bytes.HasPrefix(name, prefix) {
+				return false
+			}
+			_, id := parseEntryName(name)
+			hints = append(hints, hint{id: id, at: l.q.parseSpot(value)})
+			count++
+			return true
+		})
+		l.stored[string(key)] = hints
+	}
+	return count
+}
+
+// entries yields those of a message's key. isRecent says that one is not from the table.
+func (l *lookup) entries(i int) iter.Seq2[hint, bool] {
+	return func(yield func(h hint, isRecent bool) bool) {
+		overruled := map[record.Seq]bool{}
+		for h := range l.q.keys.recent(l.keys[i]) {
+			if !overruled[h.id] && !yield(h, true) {
+				return
+			}
+			overruled[h.id] = true
+		}
+		for _, h := range l.stored[string(l.keys[i])] {
+			if !overruled[h.id] && !yield(h, false) {
+				return
+			}
+		}
+	}
+}
+
+// outlasts reports whether a message would survive a restart, and one at that spot would not.
+func (l *lookup) outlasts(i int, at spot) bool { return at.lane.Transient && l.q.lasts(l.messages[i]) }
 
 type unreadSpot struct {
 	spot
 	cold bool
 }
 
+// unread returns, for each message with no known original, the next spot at which only the store can tell.
 func (l *lookup) unread() (all []unreadSpot) {
-	q := l.q
 	for i, key := range l.keys {
 		if key == nil {
 			continue
 		}
-		at, isRecent := l.spotOf(i)
-		found, wasRead := l.found[at]
-		r, cold := q.runAt(at)
-		if at.due != 0 {
-			cold = !isRecent && !q.isVacant(at)
-		}
-		// What a purge has removed is in the store until its commit.
-		needsState := cold && !found.wasCold && !q.purging
-		needsKey := r != nil && r.entries == nil && !r.tally.Empty() && !wasRead
-		if needsState || needsKey {
-			all = append(all, unreadSpot{at, cold})
+		for h, isRecent := range l.entries(i) {
+			if want, needed := l.needsRead(h.at, isRecent); needed {
+				all = append(all, want)
+				break
+			}
+			if _, queued := l.original(h.at, isRecent, key); queued && !l.outlasts(i, h.at) {
+				break
+			}
 		}
 	}
 	return all
+}
+
+func (l *lookup) needsRead(at spot, isRecent bool) (unreadSpot, bool) {
+	q := l.q
+	found, wasRead := l.found[at]
+	r, cold := q.runAt(at)
+	if at.due != 0 {
+		cold = !isRecent && !q.isVacant(at)
+	}
+	// What a purge has removed is in the store until its commit.
+	needsState := cold && !found.wasCold && !q.purging
+	needsKey := r != nil && r.entries == nil && !r.tally.Empty() && !wasRead
+	return unreadSpot{at, cold}, needsState || needsKey
 }
 
 // readSpot needs no lock. last is the run that was read before, and becomes this one.
@@ -138,17 +217,37 @@ func isQueued(state record.State) bool {
 	return state == record.Ready || state == record.Held || state == record.Retrying
 }
 
-// dropsRepeat reports whether the message of that index is a repeat, and if so books it.
-func (l *lookup) dropsRepeat(i int, m record.Message, receipt Receipt) bool {
-	q := l.q
+// verdict is what a lookup makes of a message.
+type verdict struct {
+	isRepeat bool
+	// Of a repeat's original: where it is, its run if that is in memory, and whether its entry is not from the table.
+	at       spot
+	run      *run
+	isRecent bool
+	// mainIsFree says of any other that no queued message has its key's main entry.
+	mainIsFree bool
+}
+
+func (l *lookup) judge(i int) verdict {
 	if l.keys[i] == nil {
-		return false
+		return verdict{}
 	}
-	at, isRecent := l.spotOf(i)
-	r, queued := l.original(at, isRecent, l.keys[i])
-	if !queued || q.lasts(m) && at.lane.Transient {
-		return false
+	mainIsFree := true
+	for h, isRecent := range l.entries(i) {
+		r, queued := l.original(h.at, isRecent, l.keys[i])
+		if queued && !l.outlasts(i, h.at) {
+			return verdict{isRepeat: true, at: h.at, run: r, isRecent: isRecent}
+		}
+		if queued && h.id == mainEntry {
+			mainIsFree = false
+		}
 	}
+	return verdict{mainIsFree: mainIsFree}
+}
+
+// dropRepeat books a repeat, and has its receipt wait for the original.
+func (q *Queue) dropRepeat(m record.Message, v verdict, receipt Receipt) {
+	r := v.run
 	q.bookPassing(Duplicate, 1)
 	switch {
 	case !q.lasts(m):
@@ -156,12 +255,11 @@ func (l *lookup) dropsRepeat(i int, m record.Message, receipt Receipt) bool {
 		r.receipts = hold(r.receipts, receipt)
 	case r != nil && !r.safe:
 		q.receipts = hold(q.receipts, receipt) // the commit in progress has it
-	case at.due != 0 && isRecent:
+	case v.at.due != 0 && v.isRecent:
 		q.waiting.receipts = hold(q.waiting.receipts, receipt)
 		q.schedule()
 		q.hurry()
 	}
-	return true
 }
 
 // original reports whether a spot has a queued message with the key, and gives its run if that is in memory.

@@ -45,7 +45,10 @@ func playWithKeys(r *rig, d *rand.Rand) {
 	var held []Handle
 	round := 0
 	for range 120 {
-		switch d.IntN(12) {
+		switch d.IntN(14) {
+		case 8, 9:
+			round++
+			bringKeys(r, d, round)
 		case 0:
 			r.shut()
 			r.open(s)
@@ -80,6 +83,16 @@ func playWithKeys(r *rig, d *rand.Rand) {
 	}
 	r.rest()
 	r.checkAtRest()
+}
+
+// bringKeys adds messages whose keys may be in use.
+func bringKeys(r *rig, d *rand.Rand, round int) {
+	r.unchecked = true
+	defer func() { r.unchecked = false }()
+	for i := range 1 + d.IntN(20) {
+		key := 1 + d.IntN(150)
+		r.publish(draft{ttl: Unlimited, id: key + keyPeriod*((round*61+i)%4000), size: 3000, persistent: key%4 > 0, priority: uint8(d.IntN(2))})
+	}
 }
 
 // publishKeys gives a key the same delivery mode each time.

@@ -127,7 +127,7 @@ func (q *Queue) postpone(x waiter) {
 	x.entry.Seq, x.due = q.nextSeq, min(x.due, record.Never-1)
 	q.nextSeq++
 	if q.settings.KnowsKeys && x.slot.State == record.Ready {
-		q.noteKey(x.entry.Message, spot{lane: q.waitingID(x.transient), seq: x.entry.Seq, due: x.due})
+		q.noteKey(x.entry.Message, spot{lane: q.waitingID(x.transient), seq: x.entry.Seq, due: x.due}, false)
 	}
 	if blob := x.entry.Message.Blob(); blob.ID != 0 {
 		q.env.Store.Pin(blob)
@@ -299,12 +299,16 @@ func (q *Queue) release(e record.Entry, slot record.Slot, transient bool, now in
 		e.Message = e.Message.WithTTL(max(ends-now-1, 1))
 	}
 	r := q.add(q.laneFor(e.Message.Priority(), record.Retried, transient), e.Message, now, coming)
+	q.noteLastKey(r, false)
 	if r.slots[len(r.slots)-1].Returns = slot.Returns; ends <= now {
 		q.kill(r, len(r.slots)-1, record.Expired)
 	}
 }
 
 func (q *Queue) takeFromWaiting(r record.WaitingRun, i int) {
+	if q.settings.KnowsKeys && r.Slots[i].State == record.Ready {
+		q.forgetRetryKey(r.Entries[i])
+	}
 	tally := q.waiting.stored(r.Transient)
 	*tally, r.Slots[i].State = tally.Minus(one(r.Slots[i])), record.Settled
 }

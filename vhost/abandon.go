@@ -11,6 +11,22 @@ import (
 // that loses its last binding is only abandoned, and goes when its storage is
 // empty, as a queue expires. In a cluster only that storage's leader can tell,
 // so there a deletion if unused is its verdict too.
+//
+// A bind or a declaration can come between that verdict and the deletion. The exchange
+// then stays, with its storage and so its deduplication keys. A verdict therefore
+// holds for one round: the storage takes no message while that lasts, and it ends
+// when the deletion finds the exchange in use.
+
+// Round returns how many verdicts on an exchange's storage have been overturned. It needs no lock.
+func (q *Queue) Round() int64 {
+	if q.storage == nil {
+		return 0
+	}
+	return q.storage.round.Load()
+}
+
+// IsStorage reports whether the queue is an exchange's own.
+func (q *Queue) IsStorage() bool { return q.storage != nil }
 
 // abandon is for an auto-delete exchange with no binding left. It reports whether that goes now.
 func (v *VHost) abandon(x *exchangeNode, out *Result) (goes bool) {
@@ -36,16 +52,13 @@ func (x *exchangeNode) reclaim(out *Result) {
 func (s *exchangeStorage) setAbandoned(abandoned bool, out *Result) {
 	s.abandoned = abandoned
 	s.delayed.configure(s.settings())
-	if s.delayed.durable {
-		out.store(storageKind+s.exchange, s.encode())
-	}
+	s.save(out)
 }
 
 // deleteIf is for a single node, where it judges and deletes in one step. The exchange must then go too.
 func (s *exchangeStorage) deleteIf(only queue.Condition) error {
 	s.delayed.goesAsEmpty.Store(true)
 	_, err := s.delayed.messages.Delete(only)
-	s.deleted = err == nil
 	return s.delayed.explain(err)
 }
 
@@ -55,26 +68,28 @@ type DropExchange struct {
 	ID   int64
 	// Asked says that a client wants it deleted if unused. Otherwise it was abandoned.
 	Asked bool
+	// Round is that of the verdict, or an earlier one.
+	Round int64 `cbor:",omitempty"`
 	only  queue.Condition
 }
 
 func (d DropExchange) apply(v *VHost, out *Result) error {
 	x := v.exchanges[d.Name]
-	if x == nil || x.storage == nil || x.storage.id != d.ID {
+	if x == nil || x.storage == nil || x.storage.id != d.ID || v.env.Cluster != nil && x.storage.round.Load() != d.Round {
 		return nil
 	}
 	if v.env.Cluster == nil && x.storage.deleteIf(d.only) != nil {
 		return nil // it has been bound, or sent a message, since
 	}
-	x.storage.delayed.goesAsEmpty.Store(true)
 	if x.storage.abandoned || d.Asked && len(x.outgoing) == 0 {
+		x.storage.delayed.goesAsEmpty.Store(true)
 		out.Existed = true
 		v.removeExchanges([]*exchangeNode{x}, out)
 		return nil
 	}
-	// It has been bound or declared since the verdict, which is final for the storage alone.
-	v.removeStorage(x, out)
-	v.configureExchange(x, out)
+	// It has been bound or declared since the verdict.
+	x.storage.round.Add(1)
+	x.storage.save(out)
 	return nil
 }
 
@@ -97,14 +112,10 @@ func (v *VHost) deleteUnusedInCluster(d DeleteExchange, by string) (Result, erro
 	if q == nil {
 		return Result{}, nil // another has deleted it since
 	}
-	if _, err := q.standIn.Deletable(queue.IfEmpty); err != nil && !errors.Is(err, queue.ErrDeleted) {
-		return Result{}, q.explain(err)
+	out, err = v.deleteInCluster(q, queue.IfEmpty, by)
+	if err == nil && v.Delayed(name) == q {
+		return Result{}, v.exchangeInUse(name)
 	}
-	out, err = v.env.Submit(v, q.Drop(queue.IfEmpty), by)
-	if err == nil && v.hasBindingsFrom(name) {
-		return out, v.exchangeInUse(name)
-	}
-	out.Existed = true // the storage's leader may have been the quicker to delete it
 	return out, err
 }
 
@@ -117,11 +128,8 @@ func (v *VHost) judgeAtFirstLevel(exchange string) error {
 	if v.hasBindingsFrom(exchange) {
 		return v.exchangeInUse(exchange)
 	}
-	_, err := q.standIn.Deletable(queue.IfEmpty)
-	if errors.Is(err, queue.ErrDeleted) {
-		return nil
-	}
-	return q.explain(err)
+	_, err := q.Deletable(queue.IfEmpty)
+	return err
 }
 
 // deleteIfEmpty is a deletion if unused, for the storage of an exchange with no binding.

@@ -62,7 +62,8 @@ const (
 	deadLettered
 	moved
 	imported
-	granted // only on a single node: see Owed
+	granted  // only on a single node: see Owed
+	replayed // a parked message that is moved to its own queue
 )
 
 // Placed returns all that a cluster places on nodes: the queues, and what exchanges store.

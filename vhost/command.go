@@ -1,6 +1,7 @@
 package vhost
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/leveret/leveret/amqp"
@@ -50,23 +51,33 @@ func (v *VHost) DoAs(who Actor, c Command) (Result, error) {
 	if g.err != nil {
 		return Result{}, g.err
 	}
+	d, isDeletion := c.(DeleteQueue)
+	if isDeletion && v.env.Cluster != nil {
+		return v.deleteNamedInCluster(d, actorName(who))
+	}
 	// What died before the queue did still reaches its target.
 	for _, q := range doomed {
-		if l := q.local.Load(); l != nil {
-			l.FlushDeadLetters()
+		l := q.local.Load()
+		if l == nil {
+			continue
+		}
+		heldBack, _ := l.FlushDeadLetters()
+		if heldBack && isDeletion && !d.IfEmpty {
+			return Result{}, cmp.Or(q.checkAccess(d.Owner), q.lettersHeldBack())
 		}
 	}
-	by := ""
-	if who != nil {
-		by = who.Name()
-	}
-	if d, deletes := c.(DeleteQueue); deletes && v.env.Cluster != nil {
-		return v.deleteNamedInCluster(d, by)
-	}
+	by := actorName(who)
 	if d, deletes := c.(DeleteExchange); deletes && d.IfUnused && v.env.Cluster != nil {
 		return v.deleteUnusedInCluster(d, by)
 	}
 	return v.env.Submit(v, c, by)
+}
+
+func actorName(who Actor) string {
+	if who == nil {
+		return ""
+	}
+	return who.Name()
 }
 
 // Apply is for the topology journal, which calls it inside Journal.Atomically

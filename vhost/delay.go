@@ -3,6 +3,7 @@ package vhost
 import (
 	"maps"
 	"slices"
+	"sync/atomic"
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/senders"
@@ -28,20 +29,30 @@ type exchangeStorage struct {
 	delayed  *Queue
 	// abandoned says that the exchange is to go once nothing waits. The vhost's lock guards it.
 	abandoned bool
-	deleted   bool // by deleteIf
+	round     atomic.Int64 // see Queue.Round
 }
 
-func (s *exchangeStorage) fields() definition.Fields {
-	return definition.Fields{"exchange": &s.exchange, "id": &s.id, "abandoned": &s.abandoned}
+func decodeStorage(value []byte) (*exchangeStorage, error) {
+	s := new(exchangeStorage)
+	var round int64
+	err := definition.Fields{"exchange": &s.exchange, "id": &s.id, "abandoned": &s.abandoned, "round": &round}.Decode(value)
+	s.round.Store(round)
+	return s, err
 }
 
-// encode leaves out what the first release would refuse, unless it is needed.
-func (s *exchangeStorage) encode() []byte {
-	fields := s.fields()
-	if !s.abandoned {
-		delete(fields, "abandoned")
+// save leaves out what the first release would refuse, unless it is needed.
+func (s *exchangeStorage) save(out *Result) {
+	if !s.delayed.durable {
+		return
 	}
-	return fields.Encode()
+	fields := definition.Fields{"exchange": &s.exchange, "id": &s.id}
+	if s.abandoned {
+		fields["abandoned"] = &s.abandoned
+	}
+	if round := s.round.Load(); round > 0 {
+		fields["round"] = &round
+	}
+	out.store(storageKind+s.exchange, fields.Encode())
 }
 
 func (s *exchangeStorage) settings() queue.Settings {
@@ -69,16 +80,17 @@ func (v *VHost) removeStorage(x *exchangeNode, out *Result) {
 	x.configureScreen(v, nil, nil)
 	if s := v.storages[x.declared.Name]; s != nil {
 		delete(v.storages, s.exchange)
-		_, err := s.delayed.messages.Delete(0)
-		if (err == nil || s.deleted) && s.delayed.durable {
+		// This fails only if deleteIf has come first, as a vhost that is closed gets no command.
+		_, _ = s.delayed.messages.Delete(0)
+		if s.delayed.durable {
 			out.store(storageKind+s.exchange, nil)
 		}
 	}
 }
 
 // release routes the messages whose delay has ended. Their publishers have long
-// been told that they are safe, so one that all its queues refuse is kept, and
-// offered again.
+// been told that they are safe, and can get no return. So one that all its queues
+// refuse is kept, and offered again. So is one that finds the exchange without any binding.
 func (s *exchangeStorage) release(letters []queue.Letter) []<-chan struct{} {
 	b := Batch{vhost: s.vhost, From: s.delayed.sender(senders.Delayed, s.exchange), letters: true}
 	b.checkLease(s.vhost)
@@ -125,7 +137,9 @@ func (s *exchangeStorage) route(b *Batch, letters []queue.Letter) (targets []int
 			b.screen(v, &p.Content, i, &x.destination)
 		}
 		b.addLetter(letter, &p, append(b.stretchTargets[:0], b.router.queues.members...))
-		if targets[i] = p.Targets; p.Targets == 0 {
+		targets[i] = p.Targets
+		letter.Kept = p.Targets == 0 && len(x.outgoing) == 0
+		if p.Targets == 0 && !letter.Kept {
 			x.tally.Add(stats.DropUnroutable, 1)
 		}
 	}

@@ -114,11 +114,19 @@ func (v *VHost) removeQueue(q *Queue, only queue.Condition, out *Result) (err er
 
 // Drop returns the command that deletes this very queue, whatever its state.
 // met is the condition that its leader has found it to meet, if any.
-func (q *Queue) Drop(met queue.Condition) Command {
+func (q *Queue) Drop(met queue.Condition) Command { return q.dropInRound(met, q.Round()) }
+
+func (q *Queue) dropInRound(met queue.Condition, round int64) Command {
 	if s := q.storage; s != nil {
-		return DropExchange{Name: s.exchange, ID: s.id, Asked: met&queue.IfEmpty != 0}
+		return DropExchange{Name: s.exchange, ID: s.id, Asked: met&queue.IfEmpty != 0, Round: round}
 	}
 	return DropQueue{Name: q.stored.name, ID: q.stored.id, AsEmpty: met&queue.IfEmpty != 0}
+}
+
+// lettersHeldBack refuses a deletion, as its user has not asked for the loss of what is on its way elsewhere.
+func (q *Queue) lettersHeldBack() error {
+	return amqp.Errorf(amqp.PreconditionFailed,
+		"%s has dead letters that a disk alarm holds back: free some disk space, or purge the queue to discard them", q.String())
 }
 
 // deleteNamedInCluster never sends a condition in a command, where no node could judge it.
@@ -142,17 +150,42 @@ func (v *VHost) deleteNamedInCluster(d DeleteQueue, by string) (Result, error) {
 	if err := q.checkAccess(d.Owner); err != nil {
 		return Result{}, err
 	}
+	heldBack, err := q.standIn.FlushDeadLetters()
+	if heldBack && !d.IfEmpty {
+		return Result{}, q.lettersHeldBack()
+	}
+	if errors.Is(err, ErrNoLeader) && d.only() == 0 {
+		return v.dropInCluster(q.Drop(0), 0, by) // a queue that has lost its majority can still be deleted
+	}
+	if errors.Is(err, ErrNoLeader) {
+		return Result{}, q.explain(err)
+	}
 	return v.deleteInCluster(q, d.only(), by)
 }
 
 // deleteInCluster asks the leader what only it knows, as a command's effect
 // must depend on nothing but the topology.
 func (v *VHost) deleteInCluster(q *Queue, only queue.Condition, by string) (Result, error) {
-	count, err := q.standIn.Deletable(only)
-	if err != nil && !errors.Is(err, queue.ErrDeleted) && (only != 0 || !errors.Is(err, ErrNoLeader)) {
-		return Result{}, q.explain(err)
+	drop := q.Drop(only) // first, so that its round is no later than the verdict's
+	count, err := q.Deletable(only)
+	if err != nil {
+		return Result{}, err
 	}
-	out, err := v.env.Submit(v, q.Drop(only), by)
+	return v.dropInCluster(drop, count, by)
+}
+
+// Deletable fails if the queue does not meet the condition. It returns how many messages would go.
+// In a cluster, a queue that meets a condition is then sure to be deleted.
+func (q *Queue) Deletable(only queue.Condition) (int64, error) {
+	count, err := q.messages.Deletable(only)
+	if errors.Is(err, queue.ErrDeleted) || only == 0 && errors.Is(err, ErrNoLeader) {
+		return 0, nil
+	}
+	return count, q.explain(err)
+}
+
+func (v *VHost) dropInCluster(drop Command, count int64, by string) (Result, error) {
+	out, err := v.env.Submit(v, drop, by)
 	out.Existed = true // its leader may have been the quicker to delete it
 	out.Messages = count
 	return out, err
@@ -162,7 +195,10 @@ func (v *VHost) deleteInCluster(q *Queue, only queue.Condition, by string) (Resu
 func (q *Queue) retire(only queue.Condition) (answered bool) {
 	var err error
 	if q.standIn != nil {
-		_, err = q.vhost.deleteInCluster(q, only, "")
+		_, err = q.standIn.FlushDeadLetters()
+		if err == nil {
+			_, err = q.vhost.deleteInCluster(q, only, "")
+		}
 	} else if s := q.storage; s != nil {
 		_, err = q.vhost.Do(DropExchange{Name: s.exchange, ID: s.id, only: only})
 	} else {

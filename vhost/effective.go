@@ -96,9 +96,8 @@ func (v *VHost) configureExchange(x *exchangeNode, out *Result) {
 	screens := d.deduplicates(set)
 	if v.storages[d.Name] == nil && (delays || screens) && !out.restoring {
 		s := &exchangeStorage{exchange: d.Name, id: int64(v.env.NextQueueID())}
-		if v.addStorage(s, v.stores(x.durable, out), nil); s.delayed.durable {
-			out.store(storageKind+d.Name, s.encode())
-		}
+		v.addStorage(s, v.stores(x.durable, out), nil)
+		s.save(out)
 	}
 	if x.storage = v.storages[d.Name]; x.storage != nil {
 		x.delays = delays

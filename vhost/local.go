@@ -28,6 +28,7 @@ type messages interface {
 	Placement() queue.Placement
 	Oldest() int64
 	AwaitDemand(ctx context.Context, was bool, patience time.Duration) (bool, error)
+	FlushDeadLetters() (heldBack bool, _ error)
 	Deletable(queue.Condition) (int64, error)
 	Delete(queue.Condition) (int64, error)
 	Close()
@@ -146,8 +147,10 @@ func (l *Local) take(messages []record.Message, as Admission, receipt queue.Rece
 	switch {
 	case l.queue.storage != nil:
 		return l.fifo.Delay(messages, func(m record.Message) int64 { return message.Delay(message.Headers(m)) }, receipt)
-	case as == moved && l.fifo != nil:
-		return l.fifo.Offer(messages)
+	case (as == moved || as == replayed) && l.fifo != nil:
+		return l.fifo.Offer(messages, as == replayed)
+	case as == moved:
+		return l.stream.Offer(messages)
 	case as == granted && l.fifo != nil:
 		return l.fifo.AppendGranted(messages, receipt)
 	case as == published && l.queue.queuedRule.Load() != nil:
@@ -174,7 +177,10 @@ func (l *Local) Admit(messages []record.Message, as Admission) (queue.Appended, 
 	}
 	check, probes := l.led.filter.NewCheck(), make([]probe, len(messages))
 	for i, m := range messages {
-		probes[i] = rule.probe(check, message.Headers(m))
+		probes[i] = probe{original: -1}
+		if !m.DeadLetter() { // which comes as a publish at the end of a delay
+			probes[i] = rule.probe(check, message.Headers(m))
+		}
 	}
 	_ = check.Read() // only a far one fails
 	dedup.Begin([]*dedup.Check{check})
@@ -217,10 +223,8 @@ func (l *Local) Declared() queue.Status {
 }
 
 // FlushDeadLetters is queue.Queue.FlushDeadLetters.
-func (l *Local) FlushDeadLetters() {
-	if l.fifo != nil {
-		l.fifo.FlushDeadLetters()
-	}
+func (l *Local) FlushDeadLetters() (heldBack bool, _ error) {
+	return l.fifo != nil && l.fifo.FlushDeadLetters(), nil
 }
 
 // Explain gives one of package queue's errors its reply code.
@@ -234,10 +238,10 @@ func (l *Local) Expired() {
 	l.insist(func() bool { return l.queue.retire(queue.IfExpired) })
 }
 
-// Drop deletes a queue that is condemned, as it has met a condition.
-func (l *Local) Drop(met queue.Condition) {
+// Drop deletes a queue that is condemned, as it has met a condition. See Queue.Round.
+func (l *Local) Drop(met queue.Condition, round int64) {
 	l.insist(func() bool {
-		_, err := l.queue.vhost.env.Submit(l.queue.vhost, l.queue.Drop(met), "")
+		_, err := l.queue.vhost.env.Submit(l.queue.vhost, l.queue.dropInRound(met, round), "")
 		return !isUndecided(err)
 	})
 }

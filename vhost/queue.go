@@ -82,6 +82,12 @@ func (q *Queue) Purge() (int64, error) {
 	if q.kind == setting.Stream {
 		return 0, q.notForStreams("queue.purge")
 	}
+	// What has died is on its way elsewhere. Under an alarm it goes with the rest, or the purge could not end the alarm.
+	if disk, _ := q.vhost.Budget().Disk(); disk == queue.DiskAmple {
+		if _, err := q.messages.FlushDeadLetters(); err != nil {
+			return 0, q.explain(err)
+		}
+	}
 	count, err := q.messages.Purge()
 	if err == nil && q.durable && q.standIn == nil {
 		record.Sync(q.vhost.env.Queues.Journal)

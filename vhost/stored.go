@@ -82,8 +82,8 @@ func (v *VHost) Restore(key string, value []byte) error {
 func (v *VHost) restore(key string, value []byte) error {
 	switch key[:min(len(key), 1)] {
 	case storageKind:
-		s := new(exchangeStorage)
-		if err := s.fields().Decode(value); err != nil {
+		s, err := decodeStorage(value)
+		if err != nil {
 			return err
 		}
 		v.addStorage(s, true, v.env.Queues.Store.Lanes(uint64(s.id)))

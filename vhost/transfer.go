@@ -46,11 +46,12 @@ const (
 
 // Outcome is one message's part in a Transfer.
 type Outcome struct {
-	Fate    Fate
-	Targets []*Queue
-	Missing string // the queue where it died, if that is no more
-	message record.Message
-	ttl     int64 // the message's own
+	Fate      Fate
+	Targets   []*Queue
+	Missing   string // the queue where it died, if that is no more
+	message   record.Message
+	ttl       int64  // the message's own
+	replaysIn *Queue // its source, if it is parked there
 }
 
 // Transfer takes messages that one Browse or BrowseDelayed returned, in their
@@ -72,6 +73,10 @@ func (q *Queue) Transfer(who Actor, t Transfer, chosen []queue.Browsed) (outcome
 	if t.Rehearsal != nil {
 		t.Rehearsal.refuse(q, chosen, outcomes)
 		return outcomes, nil, nil
+	}
+	// Where a message has several targets, the room in all must be known before the first gets it.
+	if slices.ContainsFunc(outcomes, func(o Outcome) bool { return len(o.Targets) > 1 }) {
+		(&TransferRehearsal{asksLeaders: true}).refuse(q, chosen, outcomes)
 	}
 	var leaving []queue.Browsed
 	var planned []*Outcome
@@ -106,41 +111,66 @@ func (q *Queue) Transfer(who Actor, t Transfer, chosen []queue.Browsed) (outcome
 	return outcomes, congested, q.explain(err)
 }
 
-// handOver runs inside the journal's unit.
+// handOver runs inside the journal's unit. A message that one target refuses stays, and so
+// must reach no other. The targets that may refuse are therefore asked first.
 func handOver(held []*Outcome) (congested []<-chan struct{}) {
-	var targets set[*Queue]
-	bound := map[*Queue][]*Outcome{}
+	type entrance struct {
+		queue *Queue
+		as    Admission
+	}
+	var entrances set[entrance]
+	bound := map[entrance][]*Outcome{}
 	for _, o := range held {
 		o.Fate = Transferred
 		for _, q := range o.Targets {
-			targets.add(q)
-			bound[q] = append(bound[q], o)
+			e := entrance{q, moved}
+			if o.replaysIn == q {
+				e.as = replayed
+			}
+			entrances.add(e)
+			bound[e] = append(bound[e], o)
 		}
 	}
-	for _, q := range targets.members {
-		messages := make([]record.Message, len(bound[q]))
-		for i, o := range bound[q] {
-			messages[i] = o.message
+	var limited, others []entrance
+	for _, e := range entrances.members {
+		if e.queue.isLimited() {
+			limited = append(limited, e)
+		} else {
+			others = append(others, e)
 		}
-		result, err := q.offer(messages)
-		for i := 0; err != nil && i < len(messages); i++ {
-			bound[q][i].Fate = NoTarget
-		}
-		for _, i := range result.Refused {
-			bound[q][i].Fate = Refused
-		}
-		if result.Congested != nil {
-			congested = append(congested, result.Congested)
+	}
+	for _, e := range append(limited, others...) {
+		going := slices.DeleteFunc(bound[e], func(o *Outcome) bool { return o.Fate != Transferred })
+		if relief := e.queue.offer(going, e.as); relief != nil {
+			congested = append(congested, relief)
 		}
 	}
 	return congested
 }
 
-func (q *Queue) offer(messages []record.Message) (result queue.Appended, err error) {
-	if q.standIn == nil {
-		return q.local.Load().take(messages, moved, nil)
+// offer sets the fate of each message that the queue does not take.
+func (q *Queue) offer(going []*Outcome, as Admission) (congested <-chan struct{}) {
+	if len(going) == 0 {
+		return nil
 	}
-	return q.forwardAndWait(messages, moved)
+	messages := make([]record.Message, len(going))
+	for i, o := range going {
+		messages[i] = o.message
+	}
+	var result queue.Appended
+	var err error
+	if q.standIn == nil {
+		result, err = q.local.Load().take(messages, as, nil)
+	} else {
+		result, err = q.forwardAndWait(messages, as)
+	}
+	for i := 0; err != nil && i < len(going); i++ {
+		going[i].Fate = NoTarget
+	}
+	for _, i := range result.Refused {
+		going[i].Fate = Refused
+	}
+	return result.Congested
 }
 
 // transferPlan is used while its vhost is locked.
@@ -171,6 +201,9 @@ func (q *Queue) planTransfer(who Actor, t Transfer, chosen []queue.Browsed) (_ [
 			outcomes[i].Fate = InUse
 		} else if t.Way != ToNowhere {
 			outcomes[i], err = p.plan(s)
+			if s.Parked() {
+				outcomes[i].replaysIn = q
+			}
 		}
 	}
 	return outcomes, err

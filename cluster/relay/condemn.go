@@ -3,6 +3,7 @@ package relay
 import (
 	"time"
 
+	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/cluster/mesh"
 	"github.com/leveret/leveret/internal/wire"
 	"github.com/leveret/leveret/persist/record"
@@ -13,28 +14,35 @@ import (
 // judge the condition, and carried out by the topology. In between the queue is
 // condemned: that is committed in its own log, and is final. It takes no more
 // requests, which wait until it is gone, and whoever leads it sees that it goes.
+//
+// An exchange's storage is only sealed, as the exchange may be bound again: it refuses
+// messages for the round of the verdict (see vhost.Queue.Round), and goes on with all else.
 
 const (
 	// dropDelay leaves the deletion to the node that asked, which knows the user.
 	dropDelay = time.Second
 	// condemnedNode is no node's id. An entry for it in a queue's table of origins says that the queue is condemned,
-	// and has the condition that it met as its Last.
+	// and has the condition that it met as its Last, and the round as its Boot.
 	condemnedNode mesh.NodeID = 0
 	// firstLevelPause is all that the first level has: the queue stands still
 	// for so long after the check, and the deletion is expected by then.
 	firstLevelPause = 3 * time.Second
 )
 
-// Deletable has the queue send its dead letters first. With a condition, a queue that meets it is condemned.
+var errSealed = &amqp.Error{Code: amqp.NotFound, Detail: "the exchange is being deleted"}
+
+func (s *standIn) FlushDeadLetters() (heldBack bool, _ error) {
+	r, err := s.call(&op{Kind: flushOp})
+	return r.Yes, err
+}
+
+// Deletable condemns a queue that meets the condition, if there is one.
 func (s *standIn) Deletable(only queue.Condition) (int64, error) {
-	if _, err := s.call(&op{Kind: flushOp}); err != nil {
-		return 0, err
-	}
 	kind := deletableOp
 	if only != 0 && s.relay.Mesh.Level() >= mesh.SecondLevel {
 		kind = condemnOp
 	}
-	r, err := s.call(&op{Kind: kind, Value: uint64(only)})
+	r, err := s.call(&op{Kind: kind, Value: uint64(only), Subject: uint64(s.queue.Round())})
 	return r.Value, err
 }
 
@@ -50,6 +58,7 @@ func (h *host) checkDeletable(o *origin, op *op) {
 		h.reply(o, o.session, r, nil)
 		h.wait(nil, firstLevelPause)
 	default:
+		h.condemnedRound = max(h.condemnedRound, int64(op.Subject))
 		h.condemn(o, r, only)
 	}
 }
@@ -57,9 +66,10 @@ func (h *host) checkDeletable(o *origin, op *op) {
 // condemn stores the verdict, and sends the answer once that is committed.
 func (h *host) condemn(o *origin, r result, met queue.Condition) {
 	h.condemnedFor = met
+	verdict := storedOrigin{Last: uint64(met), Boot: uint64(h.condemnedRound)}
 	if h.tenure != nil {
 		h.journal.Schedule(writeOnce(func(w record.Writer) {
-			w.Put(h.table(record.Origins), h.originKey(condemnedNode), wire.Encode(storedOrigin{Last: uint64(met)}))
+			w.Put(h.table(record.Origins), h.originKey(condemnedNode), wire.Encode(verdict))
 		}))
 	}
 	h.mu.Lock()
@@ -71,11 +81,16 @@ func (h *host) condemn(o *origin, r result, met queue.Condition) {
 
 func (h *host) dropLater() {
 	met := h.condemnedFor
-	drop := func() { h.local.Drop(met) }
+	round := h.condemnedRound
+	drop := func() { h.local.Drop(met, round) }
 	time.AfterFunc(dropDelay, func() { h.onceCondemned(drop) })
 }
 
-func (h *host) isCondemned() bool { return h.condemnedFor != 0 }
+func (h *host) isCondemned() bool { return h.condemnedFor != 0 && !h.queue.IsStorage() }
+
+func (h *host) isSealed() bool {
+	return h.condemnedFor != 0 && h.queue.IsStorage() && h.condemnedRound >= h.queue.Round()
+}
 
 // onceCondemned runs f aside, unless the tenure ends before the verdict is committed.
 func (h *host) onceCondemned(f func()) {

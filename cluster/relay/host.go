@@ -43,12 +43,13 @@ type host struct {
 	collected                []events // with the node in place of the queue
 
 	// The tasks' own.
-	recovering   bool
-	condemnedFor queue.Condition // what it was found to meet, or 0
-	desertion    *time.Timer     // nil unless an auto-delete queue has lost its last consumer
-	deferred     []deferredFrame
-	lastStamp    int64
-	asking       []asker // the first has the turn
+	recovering     bool
+	condemnedFor   queue.Condition // what it was found to meet, or 0
+	condemnedRound int64
+	desertion      *time.Timer // nil unless an auto-delete queue has lost its last consumer
+	deferred       []deferredFrame
+	lastStamp      int64
+	asking         []asker // the first has the turn
 }
 
 type deferredFrame struct {
@@ -151,6 +152,7 @@ func (h *host) open(before *host) {
 	}
 	if verdict := origins[condemnedNode]; verdict != nil {
 		h.condemnedFor = queue.Condition(verdict.Last)
+		h.condemnedRound = int64(verdict.Boot)
 	}
 	env := *h.relay.Queues
 	env.Journal, env.Store = h.journal, h.store
@@ -171,9 +173,10 @@ func (h *host) open(before *host) {
 	if h.isOver() {
 		return
 	}
-	if h.isCondemned() {
+	if h.isCondemned() || h.isSealed() {
 		h.dropLater()
-	} else {
+	}
+	if !h.isCondemned() {
 		h.startRecovery()
 	}
 	h.relay.stir(h, true)

@@ -75,6 +75,8 @@ func (h *host) lasting(o *origin, op *op) (congested <-chan struct{}) {
 	case !fresh:
 	case op.Kind == publishOp && !h.hasBody(o, op):
 		r.Refusal = errTorn
+	case op.Kind == publishOp && h.isSealed():
+		r.Refusal = errSealed
 	case op.Kind == publishOp:
 		appended, err := h.local.Admit(op.Messages, vhost.Admission(op.Value))
 		if err != nil && !h.isOver() { // otherwise nothing of this is committed or answered
@@ -140,7 +142,7 @@ func (h *host) call(o *origin, op *op) {
 		return
 	case flushOp:
 		h.relay.spawn(func() { // its dead letters may come back to this host
-			h.local.FlushDeadLetters()
+			r.Yes, _ = h.local.FlushDeadLetters()
 			h.reply(o, session, r, nil)
 		})
 		return

@@ -162,7 +162,7 @@ func (c *Content) Append(dst []byte) []byte {
 // Open fills c with views into m.
 func (m Message) Open(c *Content) {
 	c.Persistent = m.Persistent()
-	c.DeadLetter = m[0]&isDeadLetter != 0
+	c.DeadLetter = m.DeadLetter()
 	c.Repeat = m.Repeat()
 	c.Priority = m.Priority()
 	c.TTL = m.TTL()
@@ -297,3 +297,6 @@ func Deadline(since, ttl int64) int64 {
 	}
 	return since + ttl + 1
 }
+
+// DeadLetter is Content.DeadLetter.
+func (m Message) DeadLetter() bool { return m[0]&isDeadLetter != 0 }

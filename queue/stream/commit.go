@@ -28,9 +28,35 @@ type chunk struct {
 func (c *chunk) end() record.Seq { return c.entries[len(c.entries)-1].Seq + 1 }
 
 // Append is queue.Queue.Append. Every message lasts, and none is refused.
-func (s *Stream) Append(messages []record.Message, receipt queue.Receipt) (result queue.Appended, err error) {
+func (s *Stream) Append(messages []record.Message, receipt queue.Receipt) (queue.Appended, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	return s.append(messages, receipt)
+}
+
+// Offer is Append for messages that stay elsewhere if they are refused. It refuses
+// those that would take the stream over its size, and so push others out.
+func (s *Stream) Offer(messages []record.Message) (queue.Appended, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var fitting []record.Message
+	var refused []int
+	room := s.settings.MaxBytes - s.bytes
+	for i, m := range messages {
+		if size := int64(m.BodySize()); size <= room {
+			room -= size
+			fitting = append(fitting, m)
+		} else {
+			refused = append(refused, i)
+		}
+	}
+	result, err := s.append(fitting, nil)
+	result.Refused = refused
+	return result, err
+}
+
+// append needs the lock.
+func (s *Stream) append(messages []record.Message, receipt queue.Receipt) (result queue.Appended, err error) {
 	if s.deleted {
 		return result, queue.ErrDeleted
 	}
