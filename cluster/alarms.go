@@ -25,7 +25,7 @@ func (n *Node) SetAlarms(own resource.Alarms) {
 	defer n.mu.Unlock()
 	if own != n.ownAlarms {
 		n.ownAlarms = own
-		for _, id := range n.mesh.Linked() {
+		for _, id := range n.mesh.Connected() {
 			n.shareAlarms(id, true)
 		}
 		n.noteAlarms(n.Self, resource.Alarms{})

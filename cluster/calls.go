@@ -82,7 +82,7 @@ func (n *Node) receiveCall(from mesh.NodeID, kind mesh.Kind, payload []byte) err
 // Refresh returns when the counts of the queues that live nodes lead are current here.
 func (n *Node) Refresh() {
 	var calls sync.WaitGroup
-	for _, id := range n.mesh.Linked() {
+	for _, id := range n.mesh.Connected() {
 		calls.Go(func() { n.call(id, call{}) })
 	}
 	calls.Wait()

@@ -172,7 +172,7 @@ func (n *Node) settle(tellAnyway bool) {
 	if settled > n.settled || tellAnyway {
 		n.noteSettled(settled)
 		frame := wire.Encode(progress{n.settled, n.group})
-		for _, id := range n.mesh.Linked() {
+		for _, id := range n.mesh.Connected() {
 			if id != n.Self {
 				n.mesh.Send(id, mesh.SettledFrame, frame)
 			}

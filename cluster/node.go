@@ -181,14 +181,14 @@ func (n *Node) open(ctx context.Context, unreadable error) (err error) {
 	})
 	n.replicas = replica.New(replica.Options{
 		Store: o.Store, Mesh: n.mesh, Self: n.Self, Log: o.Log, Seed: rand.Uint64(), Machine: (*machine)(n),
-		Serve: n.relay.Serve, Changed: n.relay.Changed, LogForTheAbsent: cmp.Or(o.LogForTheAbsent, usualLogForTheAbsent),
+		Lead: n.relay.Lead, MembersChanged: n.relay.MembersChanged, LogForTheAbsent: cmp.Or(o.LogForTheAbsent, usualLogForTheAbsent),
 		Disk: n.diskRoom, Bodies: n.bodies, Broken: n.rebuildLater,
 	})
 	if err := n.restore(founder); err != nil {
 		return err
 	}
 	n.mesh.Start(mesh.Membership{
-		Cluster: n.Cluster, Self: n.Self, Receive: n.receive, Changed: n.linkChanged,
+		Cluster: n.Cluster, Self: n.Self, Receive: n.receive, Changed: n.peerChanged,
 		Expelled: n.expel, Start: n.loadCounts(), IsOutdated: n.isOutdated,
 	})
 	n.mesh.Handle(mesh.ForJoining, n.admit)
@@ -350,11 +350,11 @@ func (n *Node) receive(from mesh.NodeID, kind mesh.Kind, payload []byte) error {
 	return nil // it is of a later release
 }
 
-func (n *Node) linkChanged(node mesh.NodeID, up bool) {
-	n.replicas.LinkChanged(node, up)
-	n.relay.LinkChanged(node, up)
+func (n *Node) peerChanged(node mesh.NodeID, up bool) {
+	n.replicas.PeerChanged(node, up)
+	n.relay.PeerChanged(node, up)
 	if !up {
-		n.bodies.LinkDown(node)
+		n.bodies.PeerLost(node)
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()

@@ -120,7 +120,7 @@ func (n *Node) storeCounts(raise bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.counts.Own++
-	for _, id := range n.mesh.Linked() {
+	for _, id := range n.mesh.Connected() {
 		n.tellCount(id)
 	}
 }

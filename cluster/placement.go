@@ -47,7 +47,7 @@ func (p *placer) Submit(commands []byte) (*topology.Applied, error) {
 
 func (p *placer) Place(q *vhost.Queue) vhost.StandIn {
 	n, id := (*Node)(p), q.ID()
-	standIn := n.relay.StandIn(q)
+	standIn := n.relay.NewProxy(q)
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	place := n.placements[id]
@@ -61,7 +61,7 @@ func (p *placer) Place(q *vhost.Queue) vhost.StandIn {
 		n.placeLater(id, place)
 		return standIn
 	case place.Home == n.Self && place.Boot == n.Boot:
-		n.after = append(n.after, func() { n.relay.ServeAlone(id) })
+		n.after = append(n.after, func() { n.relay.LeadAlone(id) })
 	case place.Home == n.Self:
 		n.oldQueues++
 	}

@@ -78,7 +78,7 @@ func (n *Node) dueSweep() *sweep {
 // hasLeft reports whether a node that is stopping has nothing that it could hand over.
 func (n *Node) hasLeft() bool {
 	n.mu.Lock()
-	others, swept, leads := len(n.mesh.Linked()) > 1, len(n.homed[n.Self]) == 0, n.leader == n.Self
+	others, swept, leads := len(n.mesh.Connected()) > 1, len(n.homed[n.Self]) == 0, n.leader == n.Self
 	n.mu.Unlock()
 	for _, q := range n.survey() {
 		leads = leads || q.leader == n.Self && slices.ContainsFunc(q.members, func(m replica.Member) bool {

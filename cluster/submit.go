@@ -37,7 +37,7 @@ type submission struct {
 func (n *Node) submit(p proposal) outcome {
 	n.mu.Lock()
 	n.number++
-	p.Node, p.Boot, p.Number, p.Up = n.Self, n.Boot, n.number, n.mesh.Linked()
+	p.Node, p.Boot, p.Number, p.Up = n.Self, n.Boot, n.number, n.mesh.Connected()
 	s := &submission{proposal: p}
 	if n.pending = append(n.pending, s); len(n.pending) == 1 {
 		n.sentAt = time.Now()

@@ -89,8 +89,8 @@ func (b *Bodies) giveBack(to mesh.NodeID, number uint64) {
 	b.Unpin(blobs)
 }
 
-// LinkDown ends the loans to and from a node.
-func (b *Bodies) LinkDown(node mesh.NodeID) {
+// PeerLost ends the loans to and from a node.
+func (b *Bodies) PeerLost(node mesh.NodeID) {
 	b.mu.Lock()
 	for number, l := range b.lent {
 		if l.to == node {

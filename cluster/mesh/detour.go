@@ -30,7 +30,7 @@ func (l *link) canCarry() bool {
 
 // findDetour opens a link through any node that has a direct one with both ends.
 func (m *Mesh) findDetour(ctx context.Context, to NodeID) (*opened, error) {
-	for _, via := range m.Linked() {
+	for _, via := range m.Connected() {
 		if !m.link(via).canCarry() {
 			continue
 		}

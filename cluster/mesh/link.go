@@ -324,8 +324,8 @@ func (m *Mesh) link(to NodeID) *link {
 // Up reports whether there is a link to a node.
 func (m *Mesh) Up(id NodeID) bool { return m.link(id) != nil }
 
-// Linked returns the nodes that are up, this one among them, in no order.
-func (m *Mesh) Linked() (ids []NodeID) {
+// Connected returns the nodes that are up, this one among them, in no order.
+func (m *Mesh) Connected() (ids []NodeID) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	for id, p := range m.peers {

@@ -28,13 +28,13 @@ type allowance struct {
 	used  atomic.Int64
 	spent atomic.Bool
 
-	// mu comes after a host's lock. spent changes only under it.
+	// mu comes after a leader's lock. spent changes only under it.
 	mu      sync.Mutex
-	waiting []*proxy
+	waiting []*remoteConsumer
 }
 
 // add returns the consumers that are to try again.
-func (a *allowance) add(amount int) (woken []*proxy) {
+func (a *allowance) add(amount int) (woken []*remoteConsumer) {
 	a.used.Add(int64(amount))
 	if a.isSpent() == a.spent.Load() {
 		return nil
@@ -60,32 +60,35 @@ func (a *allowance) isSpent() bool {
 }
 
 // refuses reports whether the allowance is spent, and if so puts the consumer in
-// line to be woken. It needs the lock of that consumer's host.
-func (a *allowance) refuses(p *proxy) bool {
+// line to be woken. It needs the lock of that consumer's leader.
+func (a *allowance) refuses(c *remoteConsumer) bool {
 	if !a.spent.Load() {
 		return false
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.spent.Load() && p.awaits != a {
-		p.awaits = a
-		a.waiting = append(a.waiting, p)
+	if a.spent.Load() && c.waitsFor != a {
+		c.waitsFor = a
+		a.waiting = append(a.waiting, c)
 	}
 	return a.spent.Load()
 }
 
-// charge may be called under a host's lock. A negative amount repays.
+// charge may be called under a leader's lock. A negative amount repays.
 func (r *Relay) charge(a *allowance, amount int) {
 	woken := a.add(amount)
 	if len(woken) == 0 {
 		return
 	}
 	r.spawn(func() {
-		for _, p := range woken {
-			p.host.post(func() { p.update(func() { p.awaits = nil }) })
+		for _, c := range woken {
+			c.leader.tasks.post(c.tryAgain)
 		}
 	})
 }
+
+// tryAgain is for a task, once the allowance that refused the consumer has room.
+func (c *remoteConsumer) tryAgain() { c.update(func() { c.waitsFor = nil }) }
 
 func (r *Relay) inFlightTo(node mesh.NodeID) *allowance {
 	r.mu.Lock()
@@ -96,35 +99,35 @@ func (r *Relay) inFlightTo(node mesh.NodeID) *allowance {
 	return r.inFlight[node]
 }
 
-// mayTake reports whether the node can afford a delivery of the given size. It needs the host's lock.
-func (p *proxy) mayTake(size int) bool {
-	r := p.host.relay
-	if p.unlimited && p.held >= leastHolds && r.holds.refuses(p) {
+// isAffordable reports whether the node can afford a delivery of the given size. It needs the leader's lock.
+func (c *remoteConsumer) isAffordable(size int) bool {
+	r := c.leader.relay
+	if c.unlimited && c.held >= leastHolds && r.holds.refuses(c) {
 		return false
 	}
 	// At the first level a stream's reader that is stuck gives nothing back, so the allowance may stay spent.
-	if len(p.untaken) == 0 && (size <= smallDelivery || r.Mesh.Level() < mesh.SecondLevel) {
+	if len(c.untaken) == 0 && (size <= smallDelivery || r.atFirstLevel()) {
 		return true
 	}
-	return !p.inFlight.refuses(p)
+	return !c.inFlight.refuses(c)
 }
 
-// countHolds follows any change to an origin's holds, and charges the node's allowance with it. It needs the host's lock.
-func (h *host) countHolds(o *origin) {
-	h.relay.charge(&h.relay.holds, len(o.holds)-o.countedHolds)
-	o.countedHolds = len(o.holds)
+// chargeHolds follows any change to an origin's holds, and charges the node's allowance with it. It needs the leader's lock.
+func (l *leader) chargeHolds(o *origin) {
+	l.relay.charge(&l.relay.holds, len(o.holds)-o.chargedHolds)
+	o.chargedHolds = len(o.holds)
 	o.holds = shrunk(o.holds, &o.mostHolds)
 }
 
-// repayAll is for a host that has ended.
-func (h *host) repayAll() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for _, o := range h.origins {
+// repayAllowances is for a leader that has ended.
+func (l *leader) repayAllowances() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, o := range l.origins {
 		clear(o.holds)
-		h.countHolds(o)
-		for _, p := range o.proxies {
-			p.forgetUntaken(len(p.untaken))
+		l.chargeHolds(o)
+		for _, c := range o.consumers {
+			c.forgetUntaken(len(c.untaken))
 		}
 	}
 }

@@ -4,276 +4,254 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/leveret/leveret/cluster/mesh"
 	"github.com/leveret/leveret/queue"
 )
 
-const (
-	// recoveryLimit is how long a new leader waits for live nodes to say what their clients hold.
-	recoveryLimit = 3 * time.Second
-	// grace is how long a node whose link is down keeps its consumers and messages.
-	grace = time.Second
-)
+// An inventory is the truth about a node. What the leader has beyond it, it
+// takes back. What it lacks, it claims from the queue and subscribes again. All
+// of this file runs in tasks.
 
-// startRecovery holds all requests back until the awaited nodes have attached,
-// so that nothing is delivered twice and the same consumer is the active one.
-func (h *host) startRecovery() {
-	h.recovering = true
-	if !h.recoverIfComplete() {
-		time.AfterFunc(recoveryLimit, func() { h.post(h.recover) })
-	}
+// missing is what inventories have and the leader lacks.
+type missing struct {
+	consumers []*missingConsumer
+	holds     []missingHold
 }
 
-func (h *host) stopAwaiting(node mesh.NodeID) {
-	h.mu.Lock()
-	h.awaited = slices.DeleteFunc(h.awaited, func(other mesh.NodeID) bool { return other == node })
-	h.mu.Unlock()
-	h.recoverIfComplete()
-}
-
-func (h *host) recoverIfComplete() bool {
-	if len(h.awaited) == 0 {
-		h.recover()
-	}
-	return !h.recovering
-}
-
-func (h *host) recover() {
-	if !h.recovering {
-		return
-	}
-	deferred, latest := h.deferred, map[mesh.NodeID]*requests{}
-	h.recovering, h.deferred = false, nil
-	for _, f := range deferred {
-		if f.Attachment != nil {
-			latest[f.from] = f.requests
-		}
-	}
-	h.mu.Lock()
-	h.awaited = nil
-	everyone := slices.Collect(maps.Keys(h.origins))
-	h.mu.Unlock()
-	h.attach(latest, everyone)
-	h.local.Start()
-	for _, f := range deferred {
-		h.carryOut(f.from, f.requests)
-	}
-}
-
-func (h *host) receive(from mesh.NodeID, f *requests) {
-	if h.isCondemned() {
-		h.turnAway(from, f, f.Ops)
-		h.unpinBodies(f)
-		return
-	}
-	if h.recovering {
-		if h.deferred = append(h.deferred, deferredFrame{from, f}); f.Attachment != nil {
-			h.stopAwaiting(from)
-		}
-		return
-	}
-	if f.Attachment != nil {
-		h.attach(map[mesh.NodeID]*requests{from: f}, nil)
-	}
-	h.carryOut(from, f)
-}
-
-// lose takes its turn behind the frames that came before the link went down.
-func (h *host) lose(node mesh.NodeID) {
-	h.post(func() {
-		if h.recovering {
-			h.dropDeferred(node)
-			h.stopAwaiting(node)
-			return
-		}
-		h.mu.Lock()
-		o := h.origins[node]
-		if o == nil {
-			h.mu.Unlock()
-			return
-		}
-		o.session, o.lost = 0, o.lost+1
-		lost := o.lost
-		h.mu.Unlock()
-		h.endTurns(o, 0)
-		time.AfterFunc(grace, func() {
-			h.post(func() {
-				if o.session == 0 && o.lost == lost {
-					h.attach(nil, []mesh.NodeID{node})
-				}
-			})
-		})
-	})
-}
-
-// dropDeferred forgets the frames of a node that wait for the recovery to end.
-func (h *host) dropDeferred(node mesh.NodeID) {
-	h.deferred = slices.DeleteFunc(h.deferred, func(f deferredFrame) bool {
-		if f.from == node {
-			h.unpinBodies(f.requests)
-		}
-		return f.from == node
-	})
-}
-
-// newcomer is a consumer that a host learns of from an attachment.
-type newcomer struct {
-	subscription
+type missingConsumer struct {
+	consumerState
 	origin *origin
-	holds  []ref
+	holds  []deliveryID // those of the missing holds that are its own
 }
 
-// attach makes the host agree with what nodes say that they have. Those of
-// absent that say nothing have nothing.
-func (h *host) attach(frames map[mesh.NodeID]*requests, absent []mesh.NodeID) {
-	var origins []*origin
-	var newcomers []*newcomer
-	var claims []claim
-	var hadConsumers []*origin
-	for _, node := range slices.Compact(slices.Sorted(slices.Values(append(slices.Collect(maps.Keys(frames)), absent...)))) {
-		h.mu.Lock()
-		if h.origins[node] == nil {
-			h.origins[node] = newOrigin(node)
+type missingHold struct {
+	heldMessage
+	origin *origin
+}
+
+// surplus is what the leader had of a node, and its inventory has not confirmed.
+type surplus struct {
+	consumers map[uint64]*remoteConsumer
+	holds     map[deliveryID]hold
+}
+
+// attach makes the leader agree with the inventories in some nodes' frames. A
+// node among others that has no frame is given up: it has nothing.
+func (l *leader) attach(frames map[mesh.NodeID]*requests, others []mesh.NodeID) {
+	nodes := slices.AppendSeq(slices.Clone(others), maps.Keys(frames))
+	slices.Sort(nodes)
+
+	var lacks missing
+	var origins, hadConsumers []*origin
+	for _, node := range slices.Compact(nodes) {
+		o := l.originOf(node)
+		f := frames[node]
+		if f == nil {
+			f = &requests{attachment: notAttached, inventory: &inventory{Boot: o.Boot}}
 		}
-		o := h.origins[node]
-		h.mu.Unlock()
-		f := cmp.Or(frames[node], &requests{Attachment: &attachment{Boot: o.Boot}})
-		if f.Attachment.Boot < o.Boot {
-			continue
+		if f.inventory.Boot < o.Boot {
+			continue // it is from a process that has ended
 		}
 		origins = append(origins, o)
 		if o.Consuming {
 			hadConsumers = append(hadConsumers, o)
 		}
-		added, unheld := h.reconcile(o, f)
-		newcomers, claims = append(newcomers, added...), append(claims, unheld...)
+		l.reconcile(o, f.attachment, f.inventory, &lacks)
 	}
-	h.claim(claims)
-	slices.SortFunc(newcomers, func(a, b *newcomer) int {
-		return cmp.Or(min(len(b.holds), 1)-min(len(a.holds), 1), cmp.Compare(a.Stamp, b.Stamp))
-	})
-	for _, c := range newcomers {
-		h.resubscribe(c)
+
+	l.claim(lacks.holds)
+	slices.SortFunc(lacks.consumers, bySeniority)
+	for _, c := range lacks.consumers {
+		l.resubscribe(c)
 	}
-	h.noteDesertion(hadConsumers...)
+	l.checkAbandonment(hadConsumers...)
 	for _, o := range origins {
-		h.mu.Lock()
-		h.countHolds(o)
-		h.noteEngagement(o, false)
-		proxies := slices.Collect(maps.Values(o.proxies))
-		h.mu.Unlock()
-		for _, p := range proxies {
-			p.start()
-		}
+		l.startConsumers(o)
 	}
 }
 
-type claim struct {
-	origin *origin
-	holding
+func (l *leader) originOf(node mesh.NodeID) *origin {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.origins[node] == nil {
+		l.origins[node] = newOrigin(node)
+	}
+	return l.origins[node]
 }
 
-// reconcile takes back what the node no longer has, and returns what the host does not know of.
-func (h *host) reconcile(o *origin, f *requests) (newcomers []*newcomer, claims []claim) {
-	a, outcome := f.Attachment, queue.Unseen
-	h.endTurns(o, 0)
-	h.mu.Lock()
-	if a.Boot != o.Boot || f.Session == 0 {
+// bySeniority puts consumers that hold messages first, and then the older. So the single active one stays so.
+func bySeniority(a, b *missingConsumer) int {
+	switch {
+	case len(a.holds) > 0 && len(b.holds) == 0:
+		return -1
+	case len(a.holds) == 0 && len(b.holds) > 0:
+		return +1
+	}
+	return cmp.Compare(a.Stamp, b.Stamp)
+}
+
+// reconcile takes back what a node no longer has, and adds to lacks what the leader does not know of.
+func (l *leader) reconcile(o *origin, attachment uint64, inv *inventory, lacks *missing) {
+	l.endAllTurns(o)
+	// The clients of such a node may have seen what it does not list. Otherwise none has.
+	isRestartedOrGone := inv.Boot != o.Boot || attachment == notAttached
+	outcome := queue.Unseen
+	if isRestartedOrGone {
 		outcome = queue.Restore
-		h.dropArrival(o)
 	}
-	if a.Boot != o.Boot {
-		o.Boot, o.Last, o.Results = a.Boot, 0, nil
+	// A stream's reader is made anew, as it must go back to where its node stands.
+	mayKeep := !isRestartedOrGone && !l.local.IsStream()
+
+	l.mu.Lock()
+	if isRestartedOrGone {
+		l.dropArriving(o)
 	}
-	h.dropOutbox(o.outbox)
-	oldHolds, oldProxies := o.holds, o.proxies
-	o.session, o.outbox, o.holds, o.proxies = f.Session, nil, map[ref]hold{}, map[uint64]*proxy{}
-	byID := map[uint64]*newcomer{}
-	for _, p := range oldProxies {
-		p.started = false
-		p.forgetUntaken(len(p.untaken))
+	old := l.resetOrigin(o, attachment, inv.Boot)
+	var keepable surplus
+	if mayKeep {
+		keepable = old
 	}
-	for _, s := range a.Consumers {
-		// A stream's reader must go back to where its node stands.
-		if p := oldProxies[s.ID]; p != nil && !h.local.IsStream() && outcome == queue.Unseen {
-			delete(oldProxies, s.ID)
-			o.proxies[s.ID] = p
-			p.epoch, p.paused, p.held = s.Epoch, s.Paused, 0
-		} else {
-			byID[s.ID] = &newcomer{subscription: s, origin: o}
-		}
-	}
-	for _, held := range a.Holds {
-		r := ref{Consumer: held.Consumer, Seq: held.Place.Seq}
-		switch old, known := oldHolds[r]; {
-		case held.Until != 0 && held.Until <= o.Last:
-		case known && !h.local.IsStream() && outcome == queue.Unseen:
-			delete(oldHolds, r)
-			if o.holds[r] = old; old.proxy != nil {
-				old.proxy.held++
-			}
-		default:
-			if claims = append(claims, claim{o, held}); byID[r.Consumer] != nil {
-				byID[r.Consumer].holds = append(byID[r.Consumer].holds, r)
-			}
-		}
-	}
-	h.mu.Unlock()
+	o.restore(inv, keepable, lacks)
+	l.mu.Unlock()
+
 	var handles []queue.Handle
-	for _, old := range oldHolds {
-		handles = append(handles, old.handle)
+	for _, h := range old.holds {
+		handles = append(handles, h.handle)
 	}
 	if len(handles) > 0 {
-		h.local.Settle(handles, outcome)
+		l.local.Settle(handles, outcome)
 	}
-	for _, p := range oldProxies {
-		p.subscription.Cancel()
+	for _, c := range old.consumers {
+		c.subscription.Cancel()
 	}
-	return slices.Collect(maps.Values(byID)), claims
 }
 
-// claim passes over a message that has gone to another consumer since. Settling it will do nothing.
-func (h *host) claim(claims []claim) {
-	places := make([]queue.Place, len(claims))
-	for i, c := range claims {
-		places[i] = c.Place.plain()
+// resetOrigin begins an attachment with nothing, and returns what the last one had. It needs l.mu.
+func (l *leader) resetOrigin(o *origin, attachment, boot uint64) surplus {
+	if boot != o.Boot { // the numbers of its ops start again
+		o.Boot = boot
+		o.LastWrite = 0
+		o.Answers = nil
 	}
-	if len(places) == 0 {
-		return
+	o.attachment = attachment
+	l.unpinAll(blobsOf(o.outbox.events))
+	o.outbox.events = nil
+
+	old := surplus{consumers: o.consumers, holds: o.holds}
+	o.consumers = map[uint64]*remoteConsumer{}
+	o.holds = map[deliveryID]hold{}
+	for _, c := range old.consumers {
+		c.started = false
+		c.forgetUntaken(len(c.untaken))
 	}
-	handles := h.local.Claim(places)
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for i, handle := range handles {
-		if c := claims[i]; handle.Holder != nil {
-			c.origin.holds[ref{Consumer: c.Consumer, Seq: c.Place.Seq}] = hold{handle: handle}
+	return old
+}
+
+// restore moves what the inventory lists from old back to the origin, or else adds it to lacks. It needs the leader's lock.
+func (o *origin) restore(inv *inventory, old surplus, lacks *missing) {
+	missingByID := map[uint64]*missingConsumer{}
+	for _, state := range inv.Consumers {
+		c := old.consumers[state.ID]
+		if c == nil {
+			lacked := &missingConsumer{consumerState: state, origin: o}
+			missingByID[state.ID] = lacked
+			lacks.consumers = append(lacks.consumers, lacked)
+			continue
+		}
+		delete(old.consumers, state.ID)
+		o.consumers[state.ID] = c
+		c.epoch = state.Epoch
+		c.paused = state.Paused
+		c.held = 0
+	}
+
+	for _, held := range inv.Holds {
+		isSettled := held.SettledBy != 0 && held.SettledBy <= o.LastWrite
+		if isSettled {
+			continue
+		}
+		id := held.id()
+		h, isKnown := old.holds[id]
+		if !isKnown {
+			lacks.holds = append(lacks.holds, missingHold{heldMessage: held, origin: o})
+			if c := missingByID[id.Consumer]; c != nil {
+				c.holds = append(c.holds, id)
+			}
+			continue
+		}
+		delete(old.holds, id)
+		o.holds[id] = h
+		if h.consumer != nil {
+			h.consumer.held++
 		}
 	}
 }
 
-func (h *host) resubscribe(c *newcomer) {
-	o := c.origin
-	p, err := h.subscribe(o, c.subscription)
-	h.mu.Lock()
-	if h.lastStamp = max(h.lastStamp, c.Stamp); err != nil {
-		h.send(o, event{Consumer: c.ID}, true) // another has taken the queue for itself meanwhile
-		h.mu.Unlock()
+// claim takes held messages out of those that are ready. It passes over one that
+// has gone to another consumer since, so settling that will do nothing.
+func (l *leader) claim(holds []missingHold) {
+	if len(holds) == 0 {
 		return
 	}
-	slices.SortFunc(c.holds, func(a, b ref) int { return cmp.Compare(a.Seq, b.Seq) })
-	refs := slices.DeleteFunc(slices.Compact(c.holds), func(r ref) bool { return o.holds[r].handle.Holder == nil })
-	handles := make([]queue.Handle, len(refs))
-	for i, r := range refs {
-		handles[i] = o.holds[r].handle
+	places := make([]queue.Place, len(holds))
+	for i, h := range holds {
+		places[i] = h.Place.unpack()
 	}
-	h.mu.Unlock()
-	p.subscription.Assume(handles)
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for i, r := range refs {
-		o.holds[r] = hold{handles[i], p}
+	handles := l.local.Claim(places)
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for i, handle := range handles {
+		if isClaimed := handle.Holder != nil; isClaimed {
+			holds[i].origin.holds[holds[i].id()] = hold{handle: handle}
+		}
 	}
-	p.held = len(refs)
+}
+
+// resubscribe also makes the consumer the holder of what was claimed for it.
+func (l *leader) resubscribe(lacked *missingConsumer) {
+	o := lacked.origin
+	l.lastStamp = max(l.lastStamp, lacked.Stamp)
+	c, err := l.subscribe(o, lacked.consumerState)
+	if err != nil { // an exclusive consumer has taken the queue meanwhile
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.send(o, event{Consumer: lacked.ID}) // which cancels it
+		return
+	}
+
+	claimed, handles := l.claimedFor(lacked)
+	c.subscription.Assume(handles)
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for i, id := range claimed {
+		o.holds[id] = hold{handle: handles[i], consumer: c}
+	}
+	c.held = len(claimed)
+}
+
+// claimedFor returns those of a consumer's holds that the queue has granted, in the queue's order.
+func (l *leader) claimedFor(c *missingConsumer) (claimed []deliveryID, handles []queue.Handle) {
+	slices.SortFunc(c.holds, func(a, b deliveryID) int { return cmp.Compare(a.Seq, b.Seq) })
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, id := range slices.Compact(c.holds) {
+		if h := c.origin.holds[id]; h.handle.Holder != nil {
+			claimed = append(claimed, id)
+			handles = append(handles, h.handle)
+		}
+	}
+	return claimed, handles
+}
+
+func (l *leader) startConsumers(o *origin) {
+	l.mu.Lock()
+	l.chargeHolds(o)
+	l.updateEngaged(o)
+	l.mu.Unlock()
+	for _, c := range o.consumers {
+		c.start()
+	}
 }

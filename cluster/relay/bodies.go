@@ -6,71 +6,92 @@ import (
 	"github.com/leveret/leveret/persist/record"
 )
 
-// errTorn refuses a publish, which its publisher may send again.
-var errTorn = &amqp.Error{Code: amqp.InternalError, Detail: "a large body did not reach the queue's leader whole"}
+// A blob lasts on a node only while something there pins it, or a stored message
+// names it. So on its way, each holder pins it before the last lets go:
+//
+//	a publish:  the proxy until the answer, the loan, the leader until the queue has it
+//	a delivery: the outbox, the loan, the proxy until the client has it
+
+// errBodyIncomplete refuses a publish, which its publisher may send again.
+var errBodyIncomplete = &amqp.Error{Code: amqp.InternalError, Detail: "a large body did not reach the queue's leader whole"}
 
 // Lend gets pinned blobs to a node ahead of a frame that names them. Call end after that frame.
 func (r *Relay) Lend(to mesh.NodeID, blobs ...record.Blob) (end func()) {
 	switch {
 	case to == r.Self || len(blobs) == 0:
 		return func() {}
-	case r.Mesh.Level() < mesh.SecondLevel:
-		return r.lendPieces(to, blobs)
+	case r.atFirstLevel():
+		return r.lendInPieces(to, blobs)
 	}
 	return r.Bodies.Lend(to, blobs)
 }
 
-// sendBodyAhead pins a publish's body until it is answered, and chooses how it travels. It needs the lock.
-func (s *standIn) sendBodyAhead(publish *op) {
-	s.relay.Store.Pin(publish.blob)
-	publish.lends = s.relay.Mesh.Level() >= mesh.SecondLevel
-	if !publish.lends {
-		s.enqueuePieces(publish.blob)
+// sendBodyAhead pins a publish's body until it is answered, and chooses how it travels. It needs p.mu.
+func (p *proxy) sendBodyAhead(publish *publishOp) {
+	p.relay.Store.Pin(publish.blob)
+	if p.relay.atFirstLevel() {
+		p.enqueuePieces(publish.blob)
+	} else {
+		publish.lendsBlob = true
 	}
 }
 
-func blobsToLend(ops []*op) (blobs []record.Blob) {
+func blobsToLend(ops []op) (blobs []record.Blob) {
 	for _, o := range ops {
-		if o.lends {
-			blobs = append(blobs, o.blob)
+		if publish, ok := o.(*publishOp); ok && publish.lendsBlob {
+			blobs = append(blobs, publish.blob)
 		}
 	}
 	return blobs
 }
 
-// publishedBlob is for an op as its host gets it. A message with a blob has an op of its own.
-func (o *op) publishedBlob() (blob record.Blob, has bool) {
-	if len(o.Messages) == 1 {
-		blob = o.Messages[0].Blob()
-	}
-	return blob, blob.ID != 0
-}
-
-// pinBodies comes before the sender can end its loan, as the frame may wait for its turn.
-func (h *host) pinBodies(f *requests) {
-	for _, o := range f.Ops {
-		if blob, has := o.publishedBlob(); has {
-			h.store.Pin(blob)
+func (l *leader) pinBodies(ops []op) {
+	for _, o := range ops {
+		if publish, ok := o.(*publishOp); ok && publish.hasBlob() {
+			l.store.Pin(publish.blob)
 		}
 	}
 }
 
-func (h *host) unpinBodies(f *requests) {
-	for _, o := range f.Ops {
-		if blob, has := o.publishedBlob(); has {
-			h.store.Unpin(blob)
+func (l *leader) unpinBodies(ops []op) {
+	for _, o := range ops {
+		if publish, ok := o.(*publishOp); ok && publish.hasBlob() {
+			l.store.Unpin(publish.blob)
 		}
 	}
 }
 
-// hasBody reports whether every replica will have the whole body of a publish.
-func (h *host) hasBody(o *origin, publish *op) bool {
-	blob, has := publish.publishedBlob()
-	if !has {
+// hasBody reports whether every replica will have the whole of a body that a node publishes. It is for a task.
+func (l *leader) hasBody(o *origin, blob record.Blob) bool {
+	if cameInPieces := o.ArrivingBlob == blob.ID; cameInPieces {
 		return true
 	}
-	h.mu.Lock()
-	cameInPieces := o.Arriving == blob.ID
-	h.mu.Unlock()
-	return cameInPieces || h.relay.Mesh.Level() >= mesh.SecondLevel && h.relay.Store.IsWhole(blob)
+	return !l.relay.atFirstLevel() && l.relay.Store.IsWhole(blob)
+}
+
+func blobsOf(events []event) (blobs []record.Blob) {
+	for i := range events {
+		if blob := events[i].blob(); blob.ID != 0 {
+			blobs = append(blobs, blob)
+		}
+	}
+	return blobs
+}
+
+func (l *leader) unpinAll(blobs []record.Blob) {
+	for _, blob := range blobs {
+		l.store.Unpin(blob)
+	}
+}
+
+// pinBody reports false if the event has a large body that is not whole on this node.
+func (p *proxy) pinBody(e *event) bool {
+	blob := e.blob()
+	return blob.ID == 0 || p.relay.Store.TryPin(blob)
+}
+
+func (p *proxy) unpinBody(e *event) {
+	if blob := e.blob(); blob.ID != 0 {
+		p.relay.Store.Unpin(blob)
+	}
 }

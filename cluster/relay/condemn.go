@@ -10,108 +10,126 @@ import (
 	"github.com/leveret/leveret/queue"
 )
 
-// A deletion with a condition is decided by the queue, as only its leader can
-// judge the condition, and carried out by the topology. In between the queue is
-// condemned: that is committed in its own log, and is final. It takes no more
-// requests, which wait until it is gone, and whoever leads it sees that it goes.
+// A deletion with a condition, such as if-empty, is decided by the queue, as only its
+// leader can judge the condition, and carried out by the topology. In between the queue
+// is condemned: that verdict is committed in its own log, and is final. It takes no more
+// ops, which wait until it is gone, and whoever leads it sees that it goes.
 //
 // An exchange's storage is only sealed, as the exchange may be bound again: it refuses
 // messages for the round of the verdict (see vhost.Queue.Round), and goes on with all else.
 
-const (
-	// dropDelay leaves the deletion to the node that asked, which knows the user.
-	dropDelay = time.Second
-	// condemnedNode is no node's id. An entry for it in a queue's table of origins says that the queue is condemned,
-	// and has the condition that it met as its Last, and the round as its Boot.
-	condemnedNode mesh.NodeID = 0
-	// firstLevelPause is all that the first level has: the queue stands still
-	// for so long after the check, and the deletion is expected by then.
-	firstLevelPause = 3 * time.Second
-)
+// deletionDelay leaves the deletion to the node that asked, which knows the user.
+const deletionDelay = time.Second
 
 var errSealed = &amqp.Error{Code: amqp.NotFound, Detail: "the exchange is being deleted"}
 
-func (s *standIn) FlushDeadLetters() (heldBack bool, _ error) {
-	r, err := s.call(&op{Kind: flushOp})
-	return r.Yes, err
+type verdict struct {
+	met   queue.Condition // 0 while there is no verdict
+	round int64
+}
+
+func (p *proxy) FlushDeadLetters() (heldBack bool, _ error) {
+	a, err := p.submit(&flushOp{}).wait()
+	return a.isYes(), err
 }
 
 // Deletable condemns a queue that meets the condition, if there is one.
-func (s *standIn) Deletable(only queue.Condition) (int64, error) {
-	kind := deletableOp
-	if only != 0 && s.relay.Mesh.Level() >= mesh.SecondLevel {
-		kind = condemnOp
+func (p *proxy) Deletable(only queue.Condition) (int64, error) {
+	var check op = &condemnOp{condition: only, round: p.queue.Round()}
+	if only == 0 || p.relay.atFirstLevel() {
+		check = &deletableOp{condition: only}
 	}
-	r, err := s.call(&op{Kind: kind, Value: uint64(only), Subject: uint64(s.queue.Round())})
-	return r.Value, err
+	a, err := p.submit(check).wait()
+	return a.count(), err
 }
 
-// checkDeletable answers a deletableOp or a condemnOp.
-func (h *host) checkDeletable(o *origin, op *op) {
-	only := queue.Condition(op.Value)
-	count, err := h.local.Deletable(only)
-	r := result{Number: op.Number, Value: count}
-	switch {
-	case err != nil || only == 0:
-		h.reply(o, o.session, r, err)
-	case op.Kind == deletableOp:
-		h.reply(o, o.session, r, nil)
-		h.wait(nil, firstLevelPause)
-	default:
-		h.condemnedRound = max(h.condemnedRound, int64(op.Subject))
-		h.condemn(o, r, only)
+// checkDeletable reports whether the queue has met a condition, which only the first level asks this way.
+func (l *leader) checkDeletable(to caller, only queue.Condition) (hasMet bool) {
+	count, err := l.local.Deletable(only)
+	l.reply(to, countAnswer(count), err)
+	return err == nil && only != 0
+}
+
+// condemn answers that the queue meets the condition only once that verdict is committed.
+func (l *leader) condemn(to caller, o *condemnOp) {
+	count, err := l.local.Deletable(o.condition)
+	if err != nil || o.condition == 0 {
+		l.reply(to, countAnswer(count), err)
+		return
 	}
-}
-
-// condemn stores the verdict, and sends the answer once that is committed.
-func (h *host) condemn(o *origin, r result, met queue.Condition) {
-	h.condemnedFor = met
-	verdict := storedOrigin{Last: uint64(met), Boot: uint64(h.condemnedRound)}
-	if h.tenure != nil {
-		h.journal.Schedule(writeOnce(func(w record.Writer) {
-			w.Put(h.table(record.Origins), h.originKey(condemnedNode), wire.Encode(verdict))
-		}))
+	l.verdict = verdict{met: o.condition, round: max(l.verdict.round, o.round)}
+	if l.isReplicated() {
+		l.storeVerdict()
 	}
-	h.mu.Lock()
-	nothingToCommit := h.tenure == nil
-	h.send(o, event{Reply: &r}, nothingToCommit)
-	h.mu.Unlock()
-	h.dropLater()
+	reply := to.event(countAnswer(count))
+	l.mu.Lock()
+	if l.isReplicated() {
+		l.sendAfterCommit(to.origin, reply)
+	} else {
+		l.send(to.origin, reply)
+	}
+	l.mu.Unlock()
+	l.deleteLater()
 }
 
-func (h *host) dropLater() {
-	met := h.condemnedFor
-	round := h.condemnedRound
-	drop := func() { h.local.Drop(met, round) }
-	time.AfterFunc(dropDelay, func() { h.onceCondemned(drop) })
+// isCondemned is for a task.
+func (l *leader) isCondemned() bool { return l.verdict.met != 0 && !l.queue.IsStorage() }
+
+// isSealed is for a task.
+func (l *leader) isSealed() bool {
+	return l.verdict.met != 0 && l.queue.IsStorage() && l.verdict.round >= l.queue.Round()
 }
 
-func (h *host) isCondemned() bool { return h.condemnedFor != 0 && !h.queue.IsStorage() }
+// The verdict is stored in the table of origins, under an id that no node has,
+// with the condition in the place of the last write and the round in that of the boot.
+const verdictKey mesh.NodeID = 0
 
-func (h *host) isSealed() bool {
-	return h.condemnedFor != 0 && h.queue.IsStorage() && h.condemnedRound >= h.queue.Round()
+func (l *leader) storeVerdict() {
+	stored := wire.Encode(storedOrigin{LastWrite: uint64(l.verdict.met), Boot: uint64(l.verdict.round)})
+	l.journal.Schedule(writeOnce(func(w record.Writer) {
+		w.Put(l.table(record.Origins), l.originKey(verdictKey), stored)
+	}))
 }
 
-// onceCondemned runs f aside, unless the tenure ends before the verdict is committed.
-func (h *host) onceCondemned(f func()) {
-	h.relay.spawn(func() {
-		if !h.isOver() {
-			record.Sync(h.journal)
+// storedVerdict returns that of an earlier leader, if there is one.
+func storedVerdict(origins map[mesh.NodeID]*origin) verdict {
+	stored := origins[verdictKey]
+	if stored == nil {
+		return verdict{}
+	}
+	return verdict{met: queue.Condition(stored.LastWrite), round: int64(stored.Boot)}
+}
+
+// deleteLater is for a task.
+func (l *leader) deleteLater() {
+	v := l.verdict
+	drop := func() { l.local.Drop(v.met, v.round) }
+	time.AfterFunc(deletionDelay, func() { l.afterVerdict(drop) })
+}
+
+// afterVerdict runs f beside the tasks, unless the term ends before the verdict is committed.
+func (l *leader) afterVerdict(f func()) {
+	l.relay.spawn(func() {
+		if !l.hasEnded() {
+			record.Sync(l.journal)
 		}
-		if !h.isOver() {
+		if !l.hasEnded() {
 			f()
 		}
 	})
 }
 
-// turnAway leaves a condemned queue's requests unanswered, to end with its deletion.
-// A declaration gets Yes, for condemned, and the condition, as its client must not be told that the queue is there.
-func (h *host) turnAway(from mesh.NodeID, f *requests, ops []*op) {
+// turnAway leaves a condemned queue's ops unanswered, to end with its deletion.
+// Only a declaration is answered, as its client must not be told that the queue is there.
+func (l *leader) turnAway(from mesh.NodeID, f *requests, ops []op) {
 	for _, o := range ops {
-		if o.Kind == declareOp {
-			verdict := result{Number: o.Number, Yes: true, Value: int64(h.condemnedFor)}
-			answer := &events{Queue: f.Queue, Session: f.Session, Events: []event{{Reply: &verdict}}}
-			h.onceCondemned(func() { h.relay.sendEvents(from, answer) })
+		declare, ok := o.(*declareOp)
+		if !ok {
+			continue
 		}
+		reply := condemnedAnswer(l.verdict.met)
+		reply.Number = declare.number
+		frame := &events{Queue: f.queue, Attachment: f.attachment, Events: []event{{Reply: &reply}}}
+		l.afterVerdict(func() { l.relay.sendEvents(from, frame) })
 	}
 }

@@ -1,259 +1,229 @@
 package relay
 
 import (
-	"slices"
 	"time"
 
-	"github.com/leveret/leveret/cluster/mesh"
-	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
 )
 
-// hoardLimit is how long a consumer that takes no more keeps messages from the others.
-const hoardLimit = 100 * time.Millisecond
+// stallLimit is how long a consumer whose client takes no more keeps its buffer from the other consumers.
+const stallLimit = 100 * time.Millisecond
 
-// A settlement is cut into ops of so many deliveries, each of which takes about refSize bytes to remember.
-const refsPerOp, refSize = 4096, 32
-
-// consumer is a subscription on its own node. It implements queue.Subscription.
-// Its host sends ahead, within its prefetch and a window of bytes.
+// consumer is a subscription on its client's node, and the other half of a
+// remoteConsumer. It implements queue.Subscription. Its proxy's lock guards it.
 type consumer struct {
-	subscription
-	standIn  *standIn
+	consumerState
+	proxy    *proxy
 	receiver queue.Receiver
 	isStream bool
-	buffer   []*event // their blobs are pinned
-	stalled  bool
-	hoarding *time.Timer
+
+	// buffer has what the leader has sent ahead, and the client has not taken. The blobs are pinned.
+	buffer []*event
+	// stalled says that the receiver has refused a delivery, and is offered none until Resume.
+	stalled    bool
+	stallTimer *time.Timer // gives the buffer back
 }
 
-func (s *standIn) Subscribe(r queue.Receiver, asked vhost.Consume) error {
-	c := &consumer{standIn: s, receiver: r}
-	c.ID, c.Consume = s.relay.sessions.Add(1), asked
-	_, err := s.engage(&op{Kind: subscribeOp, Subject: c.ID, Consume: &asked, arrived: func(e *event) {
-		if s.consumers == nil {
-			s.consumers = map[uint64]*consumer{}
-		}
-		s.consumers[c.ID], c.Stamp, c.isStream, c.Consume.Resume = c, e.Reply.Value, e.Reply.Start != 0, e.Reply.Start
-		r.Subscribed(c)
-	}})
+func (p *proxy) Subscribe(receiver queue.Receiver, asked vhost.Consume) error {
+	c := &consumer{proxy: p, receiver: receiver}
+	c.ID = p.relay.lastNumber.Add(1)
+	c.Consume = asked
+	o := &subscribeOp{consumer: c.ID, consume: asked}
+	o.onReply = c.subscribed
+	_, err := p.submitEngaging(o).wait()
 	return err
 }
 
-// engage is call for what leaves something with the host.
-func (s *standIn) engage(o *op) (result, error) {
-	s.mu.Lock()
-	s.engaged = true
-	done := s.start(o)
-	s.unlock()
-	out := <-done
-	return out.result, out.err
+// submitEngaging is submit for an op that leaves something of this node with the leader.
+func (p *proxy) submitEngaging(o op) pending {
+	p.mu.Lock()
+	defer p.actAndUnlock()
+	p.engaged = true
+	return p.enqueueAwaited(o)
 }
 
-func (s *standIn) Get(noAck bool) (d queue.Delivery, left int64, err error) {
-	o := &op{Kind: getOp, arrived: func(e *event) {
-		if e.Message != nil {
-			d = s.delivery(e, s.relay.mayBeGivenUp())
-			s.hold(e)
-			if noAck {
-				s.settle([]queue.Handle{d.Handle}, queue.Taken)
-			}
+// subscribed takes the leader's reply, which comes ahead of the first delivery. It needs the proxy's lock.
+func (c *consumer) subscribed(e *event) {
+	stamp, start := e.Reply.subscribed()
+	c.Stamp = stamp
+	c.isStream = start != 0
+	c.Consume.Resume = start
+
+	p := c.proxy
+	if p.consumers == nil {
+		p.consumers = map[uint64]*consumer{}
+	}
+	p.consumers[c.ID] = c
+	c.receiver.Subscribed(c)
+}
+
+// feed takes an event that is no reply, and returns the consumer that has buffered it, or nil. It needs p.mu.
+func (p *proxy) feed(e *event) *consumer {
+	c := p.consumers[e.Consumer]
+	if e.Message == nil {
+		if c != nil {
+			c.remove()
+			c.receiver.Cancelled()
 		}
-	}}
-	if noAck {
-		o.Value = 1
+		return nil
 	}
-	r, err := s.engage(o)
-	return d, r.Value, err
+	if c == nil || e.Epoch != c.Epoch {
+		p.unpinBody(e) // it has crossed a cancel or a pause, at which the leader takes it back
+		return nil
+	}
+	c.buffer = append(c.buffer, e)
+	return c
 }
 
-// delivery is flagged if its host may have taken it back meanwhile, and given it to another.
-func (s *standIn) delivery(e *event, mayBeTakenBack bool) queue.Delivery {
-	return queue.Delivery{
-		Handle: queue.Handle{Holder: s.holder(e.Consumer), Number: uint64(e.Place.Seq)}, Message: e.Message,
-		Redelivered: e.Redelivered || mayBeTakenBack, Count: e.Count, At: s.relay.Queues.Clock.Now().UnixMilli(),
-	}
-}
-
-// holder returns nil for a get.
-func (s *standIn) holder(id uint64) *consumer { return s.consumers[id] }
-
-func (s *standIn) hold(e *event) {
-	if s.holds == nil {
-		s.holds = map[ref]queue.Place{}
-	}
-	s.holds[ref{Consumer: e.Consumer, Seq: e.Place.Seq}] = e.Place.plain()
-}
-
-func (s *standIn) Settle(handles []queue.Handle, outcome queue.Outcome) {
-	s.mu.Lock()
-	defer s.unlock()
-	s.settle(handles, outcome)
-}
-
-func (s *standIn) settle(handles []queue.Handle, outcome queue.Outcome) {
-	s.mostHolds = max(s.mostHolds, len(s.holds))
-	for some := range slices.Chunk(handles, refsPerOp) {
-		s.enqueueSettlement(some, outcome)
-	}
-	s.holds = shrunk(s.holds, &s.mostHolds)
-}
-
-// enqueueSettlement needs the lock.
-func (s *standIn) enqueueSettlement(handles []queue.Handle, outcome queue.Outcome) {
-	o := &op{Kind: settleOp, Value: uint64(outcome)}
-	for _, h := range handles {
-		r := ref{Seq: record.Seq(h.Number)}
-		if c := h.Holder.(*consumer); c != nil {
-			r.Consumer = c.ID
-		}
-		if p, held := s.holds[r]; held {
-			delete(s.holds, r)
-			o.Refs, o.places, o.size = append(o.Refs, r), append(o.places, p), o.size+refSize
-		}
-	}
-	if len(o.Refs) > 0 {
-		s.unsynced = true
-		s.enqueue(o)
-	}
-}
-
-// feed returns the consumer that has got a message.
-func (s *standIn) feed(e *event) *consumer {
-	switch c := s.consumers[e.Consumer]; {
-	case c != nil && e.Message == nil:
-		c.remove()
-		c.receiver.Cancelled()
-	case c != nil && e.Epoch == c.Epoch:
-		c.buffer = append(c.buffer, e)
-		return c
-	case e.Message != nil:
-		s.unpin(e.Message) // the host takes it back
-	}
-	return nil
-}
-
+// drain hands the client as much of the buffer as it takes, and tells the leader. It needs the proxy's lock.
 func (c *consumer) drain() {
-	s := c.standIn
-	var taken uint64
-	var settled []queue.Handle
+	p := c.proxy
+	taken, autoAcked := c.handOver()
+	if taken > 0 {
+		c.stopStallTimer()
+		p.enqueue(&takenOp{consumer: c.ID, count: taken})
+		p.settle(autoAcked, queue.Taken)
+	}
+	switch {
+	case len(c.buffer) == 0:
+		c.buffer = nil // an idle consumer keeps no memory
+	case c.Consume.SharedPrefetch > 0:
+		c.giveBack() // it was only an offer, and its channel has no room
+	case c.stallTimer == nil && c.canGiveBack():
+		c.stallTimer = time.AfterFunc(stallLimit, c.stalledTooLong)
+	}
+}
+
+// handOver returns how many deliveries the client took, and those that it will not acknowledge. It needs the proxy's lock.
+func (c *consumer) handOver() (taken int, autoAcked []queue.Handle) {
+	p := c.proxy
+	// A leader that has given this node up has requeued these, which a stream does not.
+	mayBeRequeued := !c.isStream && p.relay.mayBeGivenUp()
 	d := new(queue.Delivery)
-	mayBeTakenBack := !c.isStream && s.relay.mayBeGivenUp()
 	for len(c.buffer) > 0 && !c.stalled {
 		e := c.buffer[0]
-		if *d = s.delivery(e, mayBeTakenBack); c.isStream {
+		*d = p.delivery(e, mayBeRequeued)
+		if c.isStream {
 			d.Seq = e.Place.Seq
 		}
-		if c.stalled = !c.receiver.Receive(d); c.stalled {
+		if !c.receiver.Receive(d) {
+			c.stalled = true
 			break
 		}
-		s.unpin(e.Message)
-		if s.hold(e); c.isStream {
+		c.buffer[0] = nil
+		c.buffer = c.buffer[1:]
+		taken++
+
+		p.unpinBody(e)
+		p.hold(e)
+		if c.isStream {
 			c.Consume.Resume = e.Place.Seq + 1
 		} else if c.Consume.NoAck {
-			settled = append(settled, d.Handle)
+			autoAcked = append(autoAcked, d.Handle)
 		}
-		c.buffer[0], c.buffer, taken = nil, c.buffer[1:], taken+1
 	}
-	if len(c.buffer) == 0 {
-		c.buffer = nil
-	}
-	if taken > 0 {
-		c.stopHoarding()
-		s.enqueue(&op{Kind: takenOp, Subject: c.ID, Value: taken})
-		s.settle(settled, queue.Taken)
-	}
-	if c.Consume.SharedPrefetch > 0 {
-		c.giveBack()
-	} else if len(c.buffer) > 0 && c.hoarding == nil && c.canGiveBack() {
-		c.hoarding = time.AfterFunc(hoardLimit, func() {
-			s.mu.Lock()
-			defer s.unlock()
-			c.giveBack()
-		})
-	}
+	return taken, autoAcked
 }
 
-// canGiveBack is false where the host may not know how to take a stream's reader back.
-func (c *consumer) canGiveBack() bool {
-	return !c.isStream || c.standIn.relay.Mesh.Level() >= mesh.SecondLevel
+// canGiveBack is false where the leader may not know how to take a stream's reader back.
+func (c *consumer) canGiveBack() bool { return !c.isStream || !c.proxy.relay.atFirstLevel() }
+
+func (c *consumer) stalledTooLong() {
+	c.proxy.mu.Lock()
+	defer c.proxy.actAndUnlock()
+	c.giveBack()
 }
 
+// giveBack pauses the consumer, and has the leader requeue the buffer and all that is on its way. It needs the proxy's lock.
 func (c *consumer) giveBack() {
-	if c.stopHoarding(); len(c.buffer) > 0 {
-		c.dropBuffer()
-		c.Paused, c.Epoch = true, c.Epoch+1
-		c.standIn.enqueue(&op{Kind: pauseOp, Subject: c.ID})
+	c.stopStallTimer()
+	if len(c.buffer) == 0 {
+		return
+	}
+	c.dropBuffer()
+	c.Paused = true
+	c.Epoch++
+	c.proxy.enqueue(&pauseOp{consumer: c.ID})
+}
+
+// stopStallTimer needs the proxy's lock.
+func (c *consumer) stopStallTimer() {
+	if c.stallTimer != nil {
+		c.stallTimer.Stop()
+		c.stallTimer = nil
 	}
 }
 
-func (c *consumer) stopHoarding() {
-	if c.hoarding != nil {
-		c.hoarding.Stop()
-		c.hoarding = nil
-	}
-}
-
+// dropBuffer needs the proxy's lock.
 func (c *consumer) dropBuffer() {
-	c.stopHoarding()
+	c.stopStallTimer()
 	for _, e := range c.buffer {
-		c.standIn.unpin(e.Message)
+		c.proxy.unpinBody(e)
 	}
 	c.buffer = nil
 }
 
+// remove needs the proxy's lock.
 func (c *consumer) remove() {
 	c.dropBuffer()
-	delete(c.standIn.consumers, c.ID)
+	delete(c.proxy.consumers, c.ID)
 }
 
+// Resume says that the client has room again.
 func (c *consumer) Resume() {
-	s := c.standIn
-	s.mu.Lock()
-	defer s.unlock()
-	if c.stalled = false; c.Paused {
+	p := c.proxy
+	p.mu.Lock()
+	defer p.actAndUnlock()
+	c.stalled = false
+	if c.Paused {
 		c.Paused = false
-		s.enqueue(&op{Kind: resumeOp, Subject: c.ID, Value: c.Epoch})
+		p.enqueue(&resumeOp{consumer: c.ID, epoch: c.Epoch})
 	}
 	c.drain()
 }
 
 func (c *consumer) Cancel() (last bool) {
-	mayAutoDelete := c.standIn.relay.Mesh.Level() >= mesh.SecondLevel
+	mayAutoDelete := !c.proxy.relay.atFirstLevel()
 	return c.cancel(mayAutoDelete)
 }
 
 // Dismiss is an operator's cancel, which never deletes the queue.
-func (*standIn) Dismiss(subscription queue.Subscription) { subscription.(*consumer).cancel(false) }
+func (*proxy) Dismiss(subscription queue.Subscription) { subscription.(*consumer).cancel(false) }
 
-// cancel does not wait for a leader, whom the next attachment will tell. With
-// mayAutoDelete, the leader too sees to the deletion if this was the last consumer.
+// cancel does not wait for a leader to be found, as the next inventory will tell that one.
+// With mayAutoDelete, the leader too sees to the deletion if this was the last consumer.
 func (c *consumer) cancel(mayAutoDelete bool) (last bool) {
-	s := c.standIn
-	s.mu.Lock()
-	known := s.consumers[c.ID] != nil && s.session != 0
-	if c.remove(); !known {
-		s.unlock()
+	p := c.proxy
+	p.mu.Lock()
+	leaderHasIt := p.consumers[c.ID] != nil && p.attachment != notAttached
+	c.remove()
+	if !leaderHasIt {
+		p.actAndUnlock()
 		return false
 	}
-	done := s.start(&op{Kind: cancelOp, Subject: c.ID, Yes: mayAutoDelete})
-	s.unlock()
-	r, _ := briefly(done)
-	return r.Yes
+	done := p.enqueueAwaited(&cancelOp{consumer: c.ID, mayAutoDelete: mayAutoDelete})
+	p.actAndUnlock()
+
+	a, _ := done.waitBriefly()
+	return a.isYes()
 }
 
 func (c *consumer) Active() (active, single bool) {
-	s := c.standIn
-	s.mu.Lock()
-	single, attached := s.singleActive, s.session != 0
-	s.mu.Unlock()
-	if !single || !attached {
-		return !single, single
+	p := c.proxy
+	p.mu.Lock()
+	single = p.singleActive
+	isAttached := p.attachment != notAttached
+	p.mu.Unlock()
+	if !single {
+		return true, false
 	}
-	r, _ := s.callBriefly(&op{Kind: activeOp, Subject: c.ID})
-	return r.Yes, true
+	if !isAttached {
+		return false, true
+	}
+	a, _ := p.submit(&isActiveOp{consumer: c.ID}).waitBriefly()
+	return a.isYes(), true
 }
 
-// Assume is only for the queue itself.
+// Assume is only for a leader's own subscriptions.
 func (*consumer) Assume([]queue.Handle) {}

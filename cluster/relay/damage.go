@@ -4,49 +4,38 @@ import (
 	"errors"
 
 	"github.com/leveret/leveret/cluster/replica"
-	"github.com/leveret/leveret/persist/record"
 )
 
 var errUnreadable = errors.New("the queue has met a record that it cannot read")
 
-// repair is queue.Env.Repair.
-func (h *host) repair() (replaced bool) {
-	damage := h.relay.Store.Damaged(h.queue.ID())
+// repair is queue.Env.Repair. It reports whether a replica with a better copy has taken over.
+func (l *leader) repair() (replaced bool) {
+	damage := l.relay.Store.Damaged(l.queue.ID())
 	if damage == nil {
 		damage = errUnreadable
 	}
-	return h.relay.Repair(h.queue.ID(), damage, h.ended)
+	return l.relay.Repair(l.queue.ID(), damage, l.ended)
 }
 
 // repairBeforeOpening keeps a queue shut while its stored data is known to be damaged, and a better copy may be found.
-func (h *host) repairBeforeOpening() (replaced bool) {
-	if h.tenure == nil || h.relay.Store.Damaged(h.queue.ID()) == nil {
+func (l *leader) repairBeforeOpening() (replaced bool) {
+	if !l.isReplicated() || l.relay.Store.Damaged(l.queue.ID()) == nil {
 		return false
 	}
-	h.mu.Lock()
-	h.awaitsRepair = true
-	h.mu.Unlock()
-	replaced = h.repair()
-	h.mu.Lock()
-	h.awaitsRepair = false
-	h.mu.Unlock()
-	return replaced
+	l.setAwaitsRepair(true)
+	defer l.setAwaitsRepair(false)
+	return l.repair()
 }
 
-// leadsUnopened reports whether the host is in repairBeforeOpening, and gives the queue's replicas.
-func (h *host) leadsUnopened() (members []replica.Member, leads bool) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.members, h.awaitsRepair && !h.over
+func (l *leader) setAwaitsRepair(awaits bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.awaitsRepair = awaits
 }
 
-// Body calls a body whole while its pieces wait to be committed. Its delivery waits for that commit.
-func (s *tenureStore) Body(blob record.Blob) record.BodyState {
-	s.host.mu.Lock()
-	uncommitted := s.host.hasUncommittedPiece(blob.ID)
-	s.host.mu.Unlock()
-	if uncommitted {
-		return record.Whole
-	}
-	return s.Store.Body(blob)
+// waitsForRepair reports whether the leader is in repairBeforeOpening, and gives the queue's replicas.
+func (l *leader) waitsForRepair() (members []replica.Member, waits bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.members, l.awaitsRepair && !l.hasEnded()
 }

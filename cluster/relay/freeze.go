@@ -7,13 +7,13 @@ import (
 	"github.com/leveret/leveret/cluster/mesh"
 )
 
-// A process that was frozen, or whose machine slept, wakes to links that seem up
-// and have deliveries waiting. Their hosts may have given it up long ago.
+// A process that was frozen, or whose machine slept, wakes to peer connections that
+// seem up and have deliveries waiting. Their leaders may have given it up long ago.
 const (
 	freezeLookInterval = 100 * time.Millisecond
 	// longFreeze may have been taken for silence.
 	longFreeze = mesh.Silence - freezeLookInterval
-	// afterFreeze is how long it may take such a node to find that a link is down.
+	// afterFreeze is how long it may take such a node to find that a connection is down.
 	afterFreeze = 2 * mesh.Silence
 )
 
@@ -39,8 +39,8 @@ func (r *Relay) watchForFreezes() {
 	}
 }
 
-func (p *freezeWatch) hasJustWoken(now int64) bool {
-	last := p.lookedAt.Load()
+func (w *freezeWatch) hasJustWoken(now int64) bool {
+	last := w.lookedAt.Load()
 	return last != 0 && now-last > longFreeze.Milliseconds()
 }
 

@@ -1,273 +1,179 @@
 package relay
 
 import (
-	"context"
-	"slices"
 	"time"
 
-	"github.com/leveret/leveret/cluster/mesh"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/queue/dedup"
 	"github.com/leveret/leveret/vhost"
 )
 
+// op is one thing that a proxy asks of a leader. On the leader's own node the
+// two share it, so it does not change once it is enqueued.
+type op interface {
+	head() *opHead
+	class() opClass
+}
+
+// opHead is what every op has. Only the number is sent.
+type opHead struct {
+	number uint64 // rises with each op of one proxy
+	size   int    // the bytes that it counts for in the proxy's window
+	// onReply is called under the proxy's lock, in line with the deliveries, for
+	// a call that has succeeded. It may be nil.
+	onReply func(*event)
+	// onAnswer is called once, with no lock held, however the op ends. It may be nil.
+	onAnswer func(answer, error)
+}
+
+func (h *opHead) head() *opHead { return h }
+
+type opClass uint8
+
 const (
-	// congestionPatience is bounded, as a queue may be waiting for its own dead letters.
-	congestionPatience     = 100 * time.Millisecond
-	putOffTime, maxPutOffs = 2 * time.Millisecond, 50
+	writeClass opClass = iota
+	callClass
+	noticeClass
 )
 
-func (h *host) carryOut(from mesh.NodeID, f *requests) {
-	defer h.unpinBodies(f)
-	h.mu.Lock()
-	o := h.origins[from]
-	if o == nil || o.session != f.Session {
-		h.mu.Unlock()
-		return
-	}
-	o.Results = slices.DeleteFunc(o.Results, func(r result) bool { return r.Number < f.Floor })
-	h.mu.Unlock()
-	for i := 0; i < len(f.Ops) && !h.isOver(); {
-		if h.isCondemned() {
-			h.turnAway(from, f, f.Ops[i:])
-			return
-		}
-		if !f.Ops[i].Kind.lasting() {
-			h.callWhenSure(o, f.Ops[i], maxPutOffs)
-			i++
-			continue
-		}
-		var congested <-chan struct{}
-		hurries := false
-		h.unit(func() {
-			for ; i < len(f.Ops) && f.Ops[i].Kind.lasting() && congested == nil; i++ {
-				congested, hurries = h.lasting(o, f.Ops[i]), hurries || f.Ops[i].Kind != settleOp
-			}
-		})
-		if hurries {
-			h.journal.Hurry()
-		}
-		if congested != nil {
-			h.wait(congested, congestionPatience)
-		}
-	}
+// A write is carried out once, whoever leads, and answered when it is committed.
+// Besides those below, the first level has pieceOp.
+type write struct{ opHead }
+
+func (*write) class() opClass { return writeClass }
+
+// publishOp appends messages. Its answer is a publishAnswer.
+type publishOp struct {
+	write
+	messages  []record.Message
+	admission vhost.Admission
+	// blob is the large body of the only message, or has the id 0.
+	blob record.Blob
+	// lendsBlob says that the blob is lent to the leader, rather than sent ahead in pieces.
+	lendsBlob bool
 }
 
-func (h *host) wait(done <-chan struct{}, limit time.Duration) {
-	timer := time.NewTimer(limit)
-	defer timer.Stop()
-	select {
-	case <-done:
-	case <-timer.C:
-	case <-h.ended:
-	}
+// settleOp acknowledges, requeues or rejects deliveries.
+type settleOp struct {
+	write
+	deliveries []deliveryID
+	outcome    queue.Outcome
+	// places says where each of those is in the queue. Only an inventory tells a leader.
+	places []queue.Place
 }
 
-// lasting only answers an op that has been carried out before.
-func (h *host) lasting(o *origin, op *op) (congested <-chan struct{}) {
-	r := result{Number: op.Number}
-	fresh := op.Number > o.Last
-	if op.Kind == tellOp {
-		defer h.endTurns(o, op.Subject)
-	}
-	switch {
-	case !fresh:
-	case op.Kind == publishOp && !h.hasBody(o, op):
-		r.Refusal = errTorn
-	case op.Kind == publishOp && h.isSealed():
-		r.Refusal = errSealed
-	case op.Kind == publishOp:
-		appended, err := h.local.Admit(op.Messages, vhost.Admission(op.Value))
-		if err != nil && !h.isOver() { // otherwise nothing of this is committed or answered
-			r.Refusal = refusal(err)
-		}
-		r.Refused, r.Yes, congested = appended.Refused, appended.Diverted, appended.Congested
-	case op.Kind == settleOp:
-		h.settle(o, op.Refs, queue.Outcome(op.Value))
-	case op.Kind == purgeOp:
-		r.Value, _ = h.local.Purge()
-	case op.Kind == tellOp && op.Keys != nil:
-		h.local.Filter().Record(*op.Keys)
-		h.local.Changed()
-	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if fresh && op.Kind == pieceOp {
-		h.takePiece(o, op)
-	} else if fresh && op.Kind == publishOp {
-		o.expectBlob(0)
-	}
-	o.Last = max(o.Last, op.Number)
-	if r.Refused != nil || r.Value != 0 || r.Refusal != nil {
-		o.Results = append(o.Results, r)
-	}
-	h.changed(o)
-	return congested
+// purgeOp is queue.purge. Its answer counts the messages that went.
+type purgeOp struct{ write }
+
+// syncOp does nothing. Its answer shows that all earlier writes are committed.
+type syncOp struct{ write }
+
+// recordKeysOp stores an exchange's deduplication keys, and ends the turn that a lookUpKeysOp got.
+type recordKeysOp struct {
+	write
+	lookUp  uint64 // the number of that op
+	outcome dedup.Outcome
 }
 
-func (h *host) reply(o *origin, session uint64, r result, err error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if r.Refusal = refusal(h.local.Explain(err)); o.session == session {
-		h.send(o, event{Reply: &r}, true)
-	}
+// A call is answered in line with the deliveries. A new leader carries it out again.
+type call struct{ opHead }
+
+func (*call) class() opClass { return callClass }
+
+// subscribeOp is basic.consume. Its answer is a subscribeAnswer.
+type subscribeOp struct {
+	call
+	consumer uint64
+	consume  vhost.Consume
 }
 
-// callWhenSure puts off a look at the queue's head while an offer is open. Its caller waits, so no order is lost.
-func (h *host) callWhenSure(o *origin, op *op, putOffs int) {
-	if op.Kind != getOp && op.Kind != declareOp || putOffs == 0 || !h.hasOpenOffer() {
-		h.call(o, op)
-		return
-	}
-	session := o.session
-	time.AfterFunc(putOffTime, func() {
-		h.post(func() {
-			if o.session == session && !h.isCondemned() {
-				h.callWhenSure(o, op, putOffs-1)
-			}
-		})
-	})
+// cancelOp is basic.cancel. Its answer says whether that was the last consumer.
+type cancelOp struct {
+	call
+	consumer      uint64
+	mayAutoDelete bool
 }
 
-func (h *host) call(o *origin, op *op) {
-	r, session, p := result{Number: op.Number}, o.session, o.proxies[op.Subject]
-	var err error
-	switch op.Kind {
-	case subscribeOp:
-		h.subscribeAnew(o, op)
-		return
-	case getOp:
-		h.get(o, op)
-		return
-	case flushOp:
-		h.relay.spawn(func() { // its dead letters may come back to this host
-			r.Yes, _ = h.local.FlushDeadLetters()
-			h.reply(o, session, r, nil)
-		})
-		return
-	case demandOp:
-		h.relay.spawn(func() {
-			r.Yes, _ = h.local.AwaitDemand(context.Background(), op.Yes, time.Duration(op.Value)) // a queue that fails has a host that is over
-			h.reply(o, session, r, nil)
-		})
-		return
-	case askOp:
-		if h.asking = append(h.asking, asker{o, op}); len(h.asking) == 1 {
-			h.giveTurn()
-		}
-		return
-	case cancelOp:
-		r.Yes = h.cancel(o, p, op.Yes)
-	case declareOp:
-		r.Status = new(h.local.Declared())
-	case oldestOp:
-		r.Value = h.local.Oldest()
-	case activeOp:
-		if p != nil {
-			r.Yes, _ = p.subscription.Active()
-		}
-	case deletableOp, condemnOp:
-		h.checkDeletable(o, op)
-		return
-	default:
-		if p != nil {
-			p.notice(op)
-		}
-		return
-	}
-	h.reply(o, session, r, err)
+// isActiveOp asks whether a consumer is served, rather than standing by for a single active one.
+type isActiveOp struct {
+	call
+	consumer uint64
 }
 
-func (p *proxy) notice(op *op) {
-	switch op.Kind {
-	case takenOp:
-		p.taken(int(op.Value))
-	case pauseOp:
-		p.pause()
-	case resumeOp:
-		p.update(func() { p.paused, p.epoch = false, op.Value })
-	}
+// getOp is basic.get. Its answer comes with the delivery, and counts the messages that are left.
+type getOp struct {
+	call
+	noAck bool
 }
 
-func (h *host) subscribeAnew(o *origin, op *op) {
-	if op.Consume == nil {
-		return
-	}
-	p, err := h.subscribe(o, subscription{ID: op.Subject, Consume: *op.Consume})
-	h.lastStamp = max(h.lastStamp+1, time.Now().UnixMicro())
-	r := result{Number: op.Number, Value: h.lastStamp}
-	if err != nil {
-		h.reply(o, o.session, r, err)
-		return
-	}
-	if reader, ok := p.subscription.(interface{ Start() record.Seq }); ok {
-		r.Start = reader.Start()
-	}
-	h.mu.Lock()
-	h.noteEngagement(o, false)
-	h.send(o, event{Reply: &r}, r.Start == 0) // a stream's end may not be committed yet
-	h.mu.Unlock()
-	p.start()
+// declareOp is a queue.declare of a queue that exists. Its answer has the
+// queue's status, or is a condemnedAnswer.
+type declareOp struct{ call }
+
+// oldestOp asks when the oldest ready message arrived.
+type oldestOp struct{ call }
+
+// awaitDemandOp is answered, with whether consumers want messages, when that has changed or after patience.
+type awaitDemandOp struct {
+	call
+	hadDemand bool
+	patience  time.Duration
 }
 
-func (h *host) cancel(o *origin, p *proxy, mayAutoDelete bool) (last bool) {
-	if p == nil {
-		status, _ := h.local.Peek()
-		return status.Consumers == 0
-	}
-	p.pause()
-	last = p.subscription.Cancel()
-	if last && mayAutoDelete {
-		h.noteDesertion(o)
-	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	delete(o.proxies, p.id)
-	h.noteEngagement(o, false)
-	return last
+// lookUpKeysOp waits for the turn at an exchange's deduplication keys. Its answer has their standing.
+type lookUpKeysOp struct {
+	call
+	keys [][]byte
 }
 
-func (h *host) get(o *origin, op *op) {
-	d, left, err := h.local.Get(op.Value != 0)
-	r := result{Number: op.Number, Value: left}
-	if d.Message == nil {
-		h.reply(o, o.session, r, err)
-		return
-	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.noteEngagement(o, true)
-	h.deliver(o, nil, &d, event{Reply: &r})
+// flushOp has the queue send its dead letters. Its answer says whether any are held back.
+type flushOp struct{ call }
+
+// deletableOp is refused unless the queue meets the condition. Its answer counts the messages.
+type deletableOp struct {
+	call
+	condition queue.Condition
 }
 
-// asker is a publisher that wants the turn at an exchange's keys.
-type asker struct {
-	origin *origin
-	op     *op
+// condemnOp is a deletableOp that also commits the queue to its deletion. The first level lacks it.
+type condemnOp struct {
+	call
+	condition queue.Condition
+	round     int64 // of an exchange's storage: see vhost.Queue.Round
 }
 
-func (h *host) giveTurn() {
-	a := h.asking[0]
-	var standing dedup.Standing
-	if a.op.Keys != nil {
-		standing = h.local.Filter().Stand(a.op.Keys.Keys)
-	}
-	// A repeat is confirmed on this answer, so the key that it repeats must be committed first.
-	hasRepeats := slices.ContainsFunc(standing.Numbers, func(number uint64) bool { return number != 0 })
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.send(a.origin, event{Reply: &result{Number: a.op.Number, Standing: &standing}}, !hasRepeats)
+// A notice gets no answer, and is never sent again: the next inventory makes up for it.
+type notice struct{ opHead }
+
+func (*notice) class() opClass { return noticeClass }
+
+// takenOp says that a consumer's client has taken its next deliveries, which opens the window for more.
+type takenOp struct {
+	notice
+	consumer uint64
+	count    int
 }
 
-// endTurns is for one ask of a node, or with 0 for all.
-func (h *host) endTurns(o *origin, ask uint64) {
-	if len(h.asking) == 0 {
-		return
-	}
-	first := h.asking[0]
-	h.asking = slices.DeleteFunc(h.asking, func(a asker) bool { return a.origin == o && (ask == 0 || a.op.Number == ask) })
-	if len(h.asking) > 0 && h.asking[0] != first {
-		h.giveTurn()
-	}
+// pauseOp stops a consumer, and gives back all that it was sent and its client has not taken.
+type pauseOp struct {
+	notice
+	consumer uint64
+}
+
+// resumeOp ends a pause. From then on the consumer's deliveries carry the new epoch.
+type resumeOp struct {
+	notice
+	consumer uint64
+	epoch    uint64
+}
+
+// requests are the ops that a proxy sends together.
+type requests struct {
+	queue      uint64
+	attachment uint64
+	// firstUnanswered lets the leader forget its answers to all lower numbers.
+	firstUnanswered uint64
+	inventory       *inventory // nil except in an attachment's first frame
+	ops             []op
 }

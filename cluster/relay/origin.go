@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"slices"
@@ -11,63 +12,76 @@ import (
 	"github.com/leveret/leveret/queue"
 )
 
-// origin is a node as a host knows it. The host's lock guards it.
+// origin is a node's proxy as a leader knows it. The leader's lock guards it.
 type origin struct {
 	storedOrigin
-	node     mesh.NodeID
-	dirty    bool
-	deserted bool     // its consumer was the last of an auto-delete queue
-	arrived  []uint64 // blobs whose messages have come, or never will
+	node mesh.NodeID
+	// isUnstored has the next commit store it.
+	isUnstored bool
 
-	session                 uint64 // 0 while it is not attached
-	lost                    uint64 // counts the times that it was
-	proxies                 map[uint64]*proxy
-	holds                   map[ref]hold
-	countedHolds, mostHolds int // for countHolds
+	attachment uint64 // its number, or notAttached
+	losses     uint64 // how often its peer connection has gone down
+	consumers  map[uint64]*remoteConsumer
+	// hadLastConsumer says that an auto-delete queue's last consumer was here.
+	hadLastConsumer bool
 
-	outbox  []event
-	unsafe  bool // the outbox tells of what is not committed
-	pumping bool
+	// holds are its unsettled deliveries, including those on their way.
+	holds        map[deliveryID]hold
+	chargedHolds int // for chargeHolds
+	mostHolds    int // for shrunk
+
+	outbox outbox
+	// doneBlobs came in pieces, and their messages have come since, or never will.
+	doneBlobs []uint64
 }
 
-// storedOrigin is in the commit that holds the effect of its ops.
+// storedOrigin is what the next leader needs. It is in the same commit as the effect of the node's writes.
 type storedOrigin struct {
-	_          struct{} `cbor:",toarray"`
-	Boot, Last uint64
-	Results    []result // those that the node may not have got
+	_ struct{} `cbor:",toarray"`
+	// LastWrite is the number of the last write of that Boot which was carried out.
+	Boot      uint64 `cbor:"Boot"`
+	LastWrite uint64 `cbor:"Last"`
+	// Answers are those to writes that the node may not have got, less the empty ones.
+	Answers []answer `cbor:"Results"`
 	// Engaged has the next leader wait for the node, which has consumers or holds messages.
-	Engaged, Consuming bool
-	Arriving           uint64 // the blob whose pieces are coming
+	Engaged bool `cbor:"Engaged"`
+	// Consuming has the next leader delete an auto-delete queue, if no consumer turns up.
+	Consuming bool `cbor:"Consuming"`
+	// ArrivingBlob is the id of the one whose pieces are coming, or 0.
+	ArrivingBlob uint64 `cbor:"Arriving"`
 }
 
+// hold is an unsettled delivery at the leader.
 type hold struct {
-	handle queue.Handle
-	proxy  *proxy // nil after a get, or if its consumer had gone
+	handle   queue.Handle
+	consumer *remoteConsumer // nil after a get, or if an earlier leader lost it
 }
 
 func newOrigin(node mesh.NodeID) *origin {
-	return &origin{node: node, proxies: map[uint64]*proxy{}, holds: map[ref]hold{}}
+	return &origin{node: node, consumers: map[uint64]*remoteConsumer{}, holds: map[deliveryID]hold{}}
 }
 
-func (h *host) table(name record.TableName) record.Table {
-	return record.Table{Queue: h.queue.ID(), Name: name, Transient: h.tenure == nil}
+func (l *leader) table(name record.TableName) record.Table {
+	return record.Table{Queue: l.queue.ID(), Name: name, Transient: !l.isReplicated()}
 }
 
 // originKey names the cluster, as a queue can outlast one, and node ids then start again.
-func (h *host) originKey(node mesh.NodeID) []byte {
-	return binary.BigEndian.AppendUint16([]byte(h.relay.Cluster), uint16(node))
+func (l *leader) originKey(node mesh.NodeID) []byte {
+	return binary.BigEndian.AppendUint16([]byte(l.relay.Cluster), uint16(node))
 }
 
-func (h *host) loadOrigins() map[mesh.NodeID]*origin {
-	origins, prefix := map[mesh.NodeID]*origin{}, h.relay.Cluster
-	h.relay.Store.Scan(h.table(record.Origins), []byte(prefix), func(key, value []byte) bool {
-		if len(key) != len(prefix)+2 || string(key[:len(prefix)]) != prefix {
+func (l *leader) loadOrigins() map[mesh.NodeID]*origin {
+	origins := map[mesh.NodeID]*origin{}
+	cluster := []byte(l.relay.Cluster)
+	l.relay.Store.Scan(l.table(record.Origins), cluster, func(key, value []byte) (more bool) {
+		node, isOurs := bytes.CutPrefix(key, cluster)
+		if !isOurs || len(node) != 2 {
 			return false
 		}
-		o := newOrigin(mesh.NodeID(binary.BigEndian.Uint16(key[len(prefix):])))
+		o := newOrigin(mesh.NodeID(binary.BigEndian.Uint16(node)))
 		if err := wire.Decode(value, &o.storedOrigin); err != nil {
 			problem := fmt.Sprintf("what it knew of node %d is unreadable, so that node's last publishes may be repeated: %v", o.node, err)
-			h.relay.Store.Report(record.Notice{Queue: h.queue.ID(), Problem: problem})
+			l.relay.Store.Report(record.Notice{Queue: l.queue.ID(), Problem: problem})
 			return true
 		}
 		origins[o.node] = o
@@ -76,102 +90,70 @@ func (h *host) loadOrigins() map[mesh.NodeID]*origin {
 	return origins
 }
 
-// changed has an origin stored, and told how far that is. It needs the lock.
-func (h *host) changed(o *origin) {
-	if o.dirty = true; !h.scheduled {
-		h.scheduled = true
-		h.journal.Schedule((*source)(h))
+// updateEngaged follows a change to an origin's consumers or holds. It needs l.mu.
+func (l *leader) updateEngaged(o *origin) {
+	l.setEngaged(o, len(o.consumers) > 0 || len(o.holds) > 0)
+}
+
+// setEngaged also brings Consuming up to date. It needs l.mu.
+func (l *leader) setEngaged(o *origin, engaged bool) {
+	consuming := len(o.consumers) > 0 || o.hadLastConsumer
+	if engaged == o.Engaged && consuming == o.Consuming {
+		return
+	}
+	o.Engaged = engaged
+	o.Consuming = consuming
+	if engaged {
+		o.outbox.awaitsCommit = true // no delivery goes to a node before the next leader would wait for it
+	}
+	l.scheduleOrigin(o)
+}
+
+// scheduleOrigin has the next commit store an origin, and then tell its proxy how far that is. It needs l.mu.
+func (l *leader) scheduleOrigin(o *origin) {
+	o.isUnstored = true
+	if !l.isScheduled {
+		l.isScheduled = true
+		l.journal.Schedule(l)
 	}
 }
 
-// noteEngagement needs the lock. No delivery goes to a node before the next leader would wait for it.
-func (h *host) noteEngagement(o *origin, expectsHold bool) {
-	engaged := len(o.proxies) > 0 || len(o.holds) > 0 || expectsHold
-	consuming := len(o.proxies) > 0 || o.deserted
-	if engaged != o.Engaged || consuming != o.Consuming {
-		o.Engaged, o.Consuming, o.unsafe = engaged, consuming, o.unsafe || engaged
-		h.changed(o)
-	}
+// commitNotice answers a node's writes.
+type commitNotice struct {
+	to    mesh.NodeID
+	frame events
 }
 
-// source is a host as its journal sees it.
-type source host
-
-func (s *source) Collect(w record.Writer, _ int) {
-	h := (*host)(s)
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.collectPieces(w)
-	h.scheduled = false
-	for _, o := range h.origins {
-		if !o.dirty {
+// Collect implements record.Source. The journal calls it as a commit begins.
+func (l *leader) Collect(w record.Writer, _ int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.isScheduled = false
+	l.collectPieces(w)
+	for _, o := range l.origins {
+		if !o.isUnstored {
 			continue
 		}
-		o.dirty = false
-		if h.tenure != nil {
-			w.Put(h.table(record.Origins), h.originKey(o.node), wire.Encode(o.storedOrigin))
+		o.isUnstored = false
+		if l.isReplicated() {
+			w.Put(l.table(record.Origins), l.originKey(o.node), wire.Encode(o.storedOrigin))
 		}
-		if o.session != 0 && o.Last > 0 {
-			h.collected = append(h.collected, events{Queue: uint64(o.node), Session: o.session, Through: o.Last, Results: slices.Clone(o.Results)})
+		if o.attachment != notAttached && o.LastWrite > 0 {
+			frame := events{Queue: l.queue.ID(), Attachment: o.attachment, Committed: o.LastWrite, Answers: slices.Clone(o.Answers)}
+			l.notices = append(l.notices, commitNotice{to: o.node, frame: frame})
 		}
 	}
 }
 
-func (s *source) Committed() {
-	h := (*host)(s)
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for i := 0; i < len(h.collected) && !h.over; i++ {
-		f := &h.collected[i]
-		to := mesh.NodeID(f.Queue)
-		f.Queue = h.queue.ID()
-		h.relay.sendEvents(to, f)
-	}
-	h.collected, h.committingPieces = nil, nil
-}
-
-// send needs the lock. A message's blob must be pinned in the host's store, and is unpinned.
-func (h *host) send(o *origin, e event, safe bool) {
-	if o.outbox, o.unsafe = append(o.outbox, e), o.unsafe || !safe; !o.pumping {
-		o.pumping = true
-		h.relay.spawn(func() { h.pump(o) })
-	}
-}
-
-func (h *host) dropOutbox(outbox []event) {
-	for _, blob := range blobsOf(outbox) {
-		h.store.Unpin(blob)
-	}
-}
-
-func blobsOf(events []event) (blobs []record.Blob) {
-	for _, e := range events {
-		if e.Message != nil && e.Message.Blob().ID != 0 {
-			blobs = append(blobs, e.Message.Blob())
+// Committed implements record.Source. After the term's end the journal calls it too, though it has stored nothing.
+func (l *leader) Committed() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.hasEnded() {
+		for i := range l.notices {
+			l.relay.sendEvents(l.notices[i].to, &l.notices[i].frame)
 		}
 	}
-	return blobs
-}
-
-// pump lets nothing out that a change of leader could undo.
-func (h *host) pump(o *origin) {
-	for {
-		h.mu.Lock()
-		f, unsafe := events{Queue: h.queue.ID(), Session: o.session, Events: o.outbox}, o.unsafe
-		if o.pumping = len(o.outbox) > 0; !o.pumping {
-			h.mu.Unlock()
-			return
-		}
-		o.outbox, o.unsafe = nil, false
-		h.mu.Unlock()
-		if unsafe {
-			record.Sync(h.journal)
-		}
-		if !h.isOver() && f.Session != 0 {
-			endLoan := h.relay.Lend(o.node, blobsOf(f.Events)...)
-			h.relay.sendEvents(o.node, &f)
-			endLoan()
-		}
-		h.dropOutbox(f.Events)
-	}
+	l.notices = nil
+	l.pieces.committing = nil
 }

@@ -1,184 +1,266 @@
 package relay
 
 import (
-	"cmp"
-	"math"
+	"errors"
+	"slices"
+	"sync"
+	"time"
 
-	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/cluster/mesh"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/vhost"
 )
 
-// deliveryWindow is how many bytes may be on their way to one consumer.
-const deliveryWindow = 512 << 10
+// notAttached is in place of an attachment's number.
+const notAttached = 0
 
-// proxy is another node's consumer at the host, whose lock guards it. It implements queue.Receiver.
+// proxy is a queue as the clients of one node see it, wherever it is led. It
+// outlasts any number of leaders. While it is idle it has no goroutine.
 type proxy struct {
-	host         *host
-	origin       *origin
-	subscription queue.Subscription
-	id, epoch    uint64
-	prefetch     int
-	held         int
-	unlimited    bool       // it acknowledges, and has set no prefetch
-	inFlight     *allowance // that of its node
-	awaits       *allowance // the one that has it in line, or nil
-	// shares says that only its own node knows whether it has room, so it is offered one message at a time.
-	shares bool
+	relay *Relay
+	id    uint64
+	queue *vhost.Queue
 
-	// It takes nothing before it is started, while it is paused, or with no session.
-	started, paused, stalled bool
-	untaken                  []untaken // sent, and not yet handed to the client
-	untakenBytes             int
+	// mu guards the rest. Whoever changes anything unlocks with actAndUnlock.
+	mu           sync.Mutex
+	gone         error // why it takes no more ops, or nil
+	configured   bool
+	singleActive bool // the queue has a single active consumer
+
+	leaderNode mesh.NodeID    // 0 while none is known
+	report     report         // the latest of the highest term
+	activity   queue.Activity // the sum over all leaders
+
+	attachment    uint64 // its number, or notAttached
+	owesInventory bool   // the attachment's first frame is still to be sent
+	// engaged says that a leader may have something of this node, so it attaches even with no op to send.
+	engaged bool
+
+	// An op is in unsent, then in sent, and back in unsent if the attachment ends. Both are in order of number.
+	lastNumber uint64
+	unsent     []op
+	sent       []op
+	sending    bool // sendLoop runs
+	// unsynced says that a settlement may not be committed yet.
+	unsynced bool
+	// dueAnswers wait for the lock to be released.
+	dueAnswers []dueAnswer
+
+	unansweredBytes int // of unsent and sent
+	sentBytes       int
+	// lentBodies and lentBytes count the large bodies of unanswered publishes, which are on disk.
+	lentBodies int
+	lentBytes  int
+	// relief is what congested publishers wait on, or nil.
+	relief chan struct{}
+	// waitingSince is when it last lost or found a leader, was answered, or began to wait.
+	waitingSince time.Time
+	watchdog     *time.Timer // set while ops are unanswered
+
+	consumers map[uint64]*consumer
+	// holds are the deliveries that clients have been given, and have not settled.
+	holds     map[deliveryID]queue.Place
+	mostHolds int // for shrunk
 }
 
-type untaken struct {
-	seq    record.Seq
-	size   int // with a body that is on disk
-	memory int
+type dueAnswer struct {
+	to     func(answer, error)
+	answer answer
+	err    error
 }
 
-// subscribe returns a proxy that has yet to be started.
-func (h *host) subscribe(o *origin, s subscription) (*proxy, error) {
-	p := &proxy{host: h, origin: o, id: s.ID, epoch: s.Epoch, paused: s.Paused, prefetch: math.MaxInt}
-	p.shares = s.Consume.SharedPrefetch > 0
-	p.inFlight = h.relay.inFlightTo(o.node)
-	if !s.Consume.NoAck {
-		p.prefetch = cmp.Or(s.Consume.Prefetch, math.MaxInt)
-		p.unlimited = s.Consume.Prefetch == 0 && !p.shares
+// actAndUnlock starts whatever the changes under p.mu have made possible, unlocks
+// it, and then gives the answers that are due, whose takers may call the proxy.
+func (p *proxy) actAndUnlock() {
+	if p.shouldAttach() {
+		p.attachment = p.relay.lastNumber.Add(1)
+		p.owesInventory = true
 	}
-	if err := h.local.Subscribe(p, s.Consume); err != nil {
-		return nil, err
+	if !p.sending && p.hasFrame() {
+		p.sending = true
+		p.relay.spawn(p.sendLoop)
 	}
-	h.endDesertion()
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	o.proxies[s.ID] = p
-	return p, nil
-}
-
-func (p *proxy) Subscribed(s queue.Subscription) { p.subscription = s }
-
-// Cancelled does nothing, as each node learns of a deletion from the topology.
-func (*proxy) Cancelled() {}
-
-func (p *proxy) isOpen() bool {
-	return p.started && !p.paused && p.origin.session != 0 && p.held < p.prefetch && p.untakenBytes < deliveryWindow &&
-		(!p.shares || len(p.untaken) == 0)
-}
-
-func (p *proxy) Receive(d *queue.Delivery) bool {
-	h := p.host
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	memory := len(d.Message) + opOverhead
-	blob := d.Message.Blob()
-	p.stalled = !p.isOpen() || !p.mayTake(memory)
-	if p.stalled {
-		return false
+	if p.watchdog == nil && p.unansweredBytes > 0 && p.gone == nil {
+		p.watchdog = time.AfterFunc(watchdogInterval, p.giveUpIfOverdue)
 	}
-	if blob.ID != 0 {
-		h.store.Pin(blob)
+	if p.relief != nil && !p.isCongested() {
+		close(p.relief)
+		p.relief = nil
 	}
-	seq := h.deliver(p.origin, p, d, event{Consumer: p.id, Epoch: p.epoch})
-	sent := untaken{seq: seq, size: memory + int(blob.Size), memory: memory}
-	p.untaken = append(p.untaken, sent)
-	p.untakenBytes += sent.size
-	h.relay.charge(p.inFlight, memory)
-	return true
-}
+	due := p.dueAnswers
+	p.dueAnswers = nil
+	p.mu.Unlock()
 
-// deliver needs the lock, and the blob pinned.
-func (h *host) deliver(o *origin, p *proxy, d *queue.Delivery, e event) record.Seq {
-	at, safe := d.Place()
-	r := ref{Consumer: e.Consumer, Seq: at.Seq}
-	if _, again := o.holds[r]; p != nil && !again {
-		p.held++
-	}
-	o.holds[r] = hold{d.Handle, p}
-	h.countHolds(o)
-	e.Place, e.Message, e.Redelivered, e.Count = placeOf(at), d.Message, d.Redelivered, d.Count
-	bodyMayBeUnwritten := h.tookPieces && d.Message.Blob().ID != 0
-	h.send(o, e, (safe || h.tenure == nil) && !bodyMayBeUnwritten)
-	return at.Seq
-}
-
-// update lets the queue offer again, if the change has made room.
-func (p *proxy) update(change func()) {
-	p.host.mu.Lock()
-	change()
-	resumes := p.stalled && p.isOpen()
-	p.stalled = p.stalled && !resumes
-	p.host.mu.Unlock()
-	if resumes {
-		p.subscription.Resume()
+	for _, d := range due {
+		d.to(d.answer, d.err)
 	}
 }
 
-func (p *proxy) start() { p.update(func() { p.started = true }) }
-
-func (p *proxy) taken(count int) {
-	p.update(func() { p.forgetUntaken(min(count, len(p.untaken))) })
+// shouldAttach needs p.mu. A proxy that has nothing to do with its queue costs the leader nothing.
+func (p *proxy) shouldAttach() bool {
+	canAttach := p.attachment == notAttached && p.leaderNode != 0 && p.gone == nil
+	return canAttach && (p.engaged || len(p.unsent) > 0)
 }
 
-// forgetUntaken drops the oldest count of them, and repays their memory. It needs the lock.
-func (p *proxy) forgetUntaken(count int) {
-	memory := 0
-	for _, u := range p.untaken[:count] {
-		p.untakenBytes -= u.size
-		memory += u.memory
+// takeInventory is for an attachment's first frame, when all ops are unsent. It needs p.mu.
+func (p *proxy) takeInventory() *inventory {
+	inv := &inventory{Boot: p.relay.Boot}
+	for _, c := range p.consumers {
+		inv.Consumers = append(inv.Consumers, c.consumerState)
 	}
-	p.untaken = p.untaken[count:]
-	p.host.relay.charge(p.inFlight, -memory)
-}
-
-// pause takes back what the client never got.
-func (p *proxy) pause() {
-	var refs []ref
-	p.update(func() {
-		for _, u := range p.untaken {
-			refs = append(refs, ref{Consumer: p.id, Seq: u.seq})
+	for id, at := range p.holds {
+		inv.Holds = append(inv.Holds, heldMessage{Consumer: id.Consumer, Place: packPlace(at)})
+	}
+	// A message whose settlement is unanswered is held too, unless the leader finds that op committed.
+	for _, o := range p.unsent {
+		settle, ok := o.(*settleOp)
+		if !ok {
+			continue
 		}
-		p.paused = true
-		p.forgetUntaken(len(p.untaken))
-	})
-	p.host.settle(p.origin, refs, queue.Unseen)
-}
-
-// hasOpenOffer reports whether a message may be about to come back from a consumer that shares a prefetch.
-func (h *host) hasOpenOffer() bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for _, o := range h.origins {
-		for _, p := range o.proxies {
-			if p.shares && len(p.untaken) > 0 && o.session != 0 {
-				return true
-			}
+		for i, id := range settle.deliveries {
+			inv.Holds = append(inv.Holds, heldMessage{Consumer: id.Consumer, Place: packPlace(settle.places[i]), SettledBy: settle.number})
 		}
 	}
-	return false
+	p.engaged = len(inv.Consumers) > 0 || len(inv.Holds) > 0 || len(p.unsent) > 0
+	return inv
 }
 
-// settle gives credit last, so that a requeued message is in its place before the next is chosen.
-func (h *host) settle(o *origin, refs []ref, outcome queue.Outcome) {
-	var handles []queue.Handle
-	credits := map[*proxy]int{}
-	h.mu.Lock()
-	for _, r := range refs {
-		if held, known := o.holds[r]; known {
-			delete(o.holds, r)
-			handles = append(handles, held.handle)
-			credits[held.proxy]++
+// detach ends the attachment, so that the next one sends all unanswered ops
+// again. The leader will take back what no client has got. It needs p.mu.
+func (p *proxy) detach() {
+	if p.leaderNode != 0 {
+		p.waitingSince = time.Now()
+	}
+	p.attachment = notAttached
+	p.owesInventory = false
+	p.unsent = append(p.sent, p.unsent...)
+	p.sent = nil
+	p.sentBytes = 0
+	p.finishUnsent(nil, isNotice)
+	for _, c := range p.consumers {
+		c.dropBuffer()
+	}
+}
+
+func isNotice(o op) bool { return o.class() == noticeClass }
+
+// forgetLeader needs p.mu.
+func (p *proxy) forgetLeader() {
+	p.detach()
+	p.leaderNode = 0
+}
+
+func (p *proxy) peerLost(node mesh.NodeID) {
+	p.mu.Lock()
+	defer p.actAndUnlock()
+	if p.leaderNode == node {
+		p.forgetLeader()
+	}
+}
+
+// receive takes a leader's answers and deliveries.
+func (p *proxy) receive(from mesh.NodeID, f *events) {
+	p.mu.Lock()
+	defer p.actAndUnlock()
+	if f.Attachment != p.attachment || from != p.leaderNode {
+		return
+	}
+	if f.Committed > 0 {
+		p.takeCommit(f.Committed, f.Answers)
+	}
+	var fed []*consumer
+	for i := range f.Events {
+		e := &f.Events[i]
+		if !p.pinBody(e) {
+			p.detach() // the body did not arrive, so the leader must take the message back
+			break
+		}
+		if e.Reply != nil {
+			p.takeReply(e)
+			continue
+		}
+		c := p.feed(e)
+		if c != nil && len(c.buffer) == 1 {
+			fed = append(fed, c)
 		}
 	}
-	h.countHolds(o)
-	h.noteEngagement(o, false)
-	h.mu.Unlock()
-	if len(handles) > 0 {
-		h.local.Settle(handles, outcome)
+	for _, c := range fed {
+		c.drain()
 	}
-	for p, credit := range credits {
-		if p != nil {
-			p.update(func() { p.held -= credit })
+}
+
+// takeCommit finishes the writes through a number. It needs p.mu.
+func (p *proxy) takeCommit(through uint64, answers []answer) {
+	isCommitted := func(o op) bool { return o.class() == writeClass && o.head().number <= through }
+	for _, o := range p.sent {
+		if isCommitted(o) {
+			p.finishSent(o, answerTo(o, answers))
 		}
 	}
+	p.sent = slices.DeleteFunc(p.sent, isCommitted)
+}
+
+// answerTo returns an empty answer if the list has none to the op.
+func answerTo(o op, answers []answer) answer {
+	for _, a := range answers {
+		if a.Number == o.head().number {
+			return a
+		}
+	}
+	return answer{}
+}
+
+// takeReply finishes a call. One that was given up on gets no reply, as its attachment has ended. It needs p.mu.
+func (p *proxy) takeReply(e *event) {
+	i := slices.IndexFunc(p.sent, func(o op) bool { return o.head().number == e.Reply.Number })
+	if i < 0 {
+		return
+	}
+	o := p.sent[i]
+	p.sent = slices.Delete(p.sent, i, i+1)
+	if onReply := o.head().onReply; onReply != nil && e.Reply.Error == nil {
+		onReply(e)
+	}
+	p.finishSent(o, *e.Reply)
+}
+
+// Close is for a node that stops.
+func (p *proxy) Close() { p.end(vhost.ErrNoLeader) }
+
+// Delete is called on every node, once the topology has deleted the queue.
+func (p *proxy) Delete(queue.Condition) (int64, error) {
+	r := p.relay
+	r.mu.Lock()
+	l := r.leaders[p.id]
+	delete(r.proxies, p.id)
+	r.mu.Unlock()
+
+	p.end(queue.ErrDeleted)
+	if l != nil {
+		l.endDeleted()
+	}
+	r.Deleted(p.id)
+	return 0, nil
+}
+
+// end fails every op, now and from now on.
+func (p *proxy) end(why error) {
+	p.mu.Lock()
+	defer p.actAndUnlock()
+	if p.gone != nil {
+		return
+	}
+	p.gone = why
+	p.forgetLeader()
+	p.finishUnsent(why, func(op) bool { return true })
+	if p.watchdog != nil {
+		p.watchdog.Stop()
+	}
+	if errors.Is(why, queue.ErrDeleted) {
+		for _, c := range p.consumers {
+			c.receiver.Cancelled()
+		}
+	}
+	p.consumers = nil
+	p.holds = nil
 }

@@ -1,11 +1,3 @@
-// Package relay lets any node serve any queue. On each node a queue is a
-// stand-in, which forwards requests in order and passes deliveries on. On the
-// node that leads it there is also a host, which has the real queue. A node's
-// own clients take the same way, so a change of leader is the same for all.
-//
-// A stand-in keeps each request until it is answered, and sends it again to the
-// next host, with all that its clients hold. A host stores, with the queue, how
-// far it has carried out each node's requests, so nothing is repeated or reordered.
 package relay
 
 import (
@@ -27,105 +19,88 @@ import (
 	"github.com/leveret/leveret/vhost"
 )
 
-const reportInterval = 250 * time.Millisecond
-
-// Options is what a Relay works with. The functions must not block.
+// Options is what a Relay works with. The functions must not block, except for Repair.
 type Options struct {
 	Mesh    *mesh.Mesh
 	Bodies  *bodies.Bodies
 	Store   *persist.Store
 	Queues  *queue.Env
 	Log     zerolog.Logger
-	Cluster string
+	Cluster string // its id
 	Self    mesh.NodeID
 	Boot    uint64 // rises at each start of the node
-	// Observed tells of a queue's replicas, as its leader has them.
+	// Observed tells of a queue's replicas, as its leader has reported them.
 	Observed func(id uint64, members []replica.Member)
 	// Configured and Deleted tell of what the topology does to a queue.
 	Configured func()
 	Deleted    func(id uint64)
-	// Repair is queue.Env.Repair for a replicated queue. It alone may block, until the tenure has ended.
-	Repair func(id uint64, damage error, tenureEnded <-chan struct{}) (replaced bool)
+	// Repair is queue.Env.Repair for a replicated queue. It may block until the term has ended.
+	Repair func(id uint64, damage error, termEnded <-chan struct{}) (replaced bool)
 }
 
-// Relay is safe for concurrent use.
+// Relay has a node's proxies and leaders, and takes frames to them. It is safe for concurrent use.
 type Relay struct {
 	Options
-	sessions atomic.Uint64
-	// unanswered is the bytes of all stand-ins' requests.
-	unanswered atomic.Int64
-	nodeWindow int64
-	holds      allowance
-	freezes    freezeWatch
-	urgent     chan struct{}
-	closing    chan struct{}
-	working    sync.WaitGroup
-	// reporting keeps reports in order.
+	// lastNumber gives out the numbers of attachments and the ids of consumers.
+	lastNumber atomic.Uint64
+	// unansweredBytes is the sum of all proxies'. Past nodeWindow, publishers wait.
+	unansweredBytes atomic.Int64
+	nodeWindow      int64
+	// holds counts the unsettled deliveries of all leaders.
+	holds   allowance
+	freezes freezeWatch
+
+	reportNow chan struct{}
+	// reporting is held from the making of a report to its sending, which keeps reports in order.
 	reporting sync.Mutex
 
-	// mu is taken last of all locks.
-	mu       sync.Mutex
-	closed   bool
-	standIns map[uint64]*standIn
-	hosts    map[uint64]*host
-	stirred  []*host
-	lastID   uint64
-	inFlight map[mesh.NodeID]*allowance
-	early    map[uint64]earlyReport
-	borrowed map[mesh.NodeID]map[record.Blob]int
-}
+	closing chan struct{}
+	working sync.WaitGroup
 
-// earlyReport is of a queue whose declaration has yet to be applied here.
-type earlyReport struct {
-	report
-	from mesh.NodeID
+	// mu guards the rest, and is taken last of all locks.
+	mu      sync.Mutex
+	closed  bool
+	proxies map[uint64]*proxy  // by the queue's id
+	leaders map[uint64]*leader // likewise
+	// unreported has the leaders that have changed since their last report.
+	unreported []*leader
+	// earlyReports are of queues beyond lastQueueID, whose declarations have yet to be applied here.
+	earlyReports map[uint64]earlyReport
+	lastQueueID  uint64
+	// inFlight counts the bytes of the deliveries on their way to each node.
+	inFlight map[mesh.NodeID]*allowance
+	// borrowed counts the pins of the bodies that each node has lent in pieces.
+	borrowed map[mesh.NodeID]map[record.Blob]int
 }
 
 // New returns a relay that knows no queues.
 func New(o Options) *Relay {
+	memory := o.Queues.Budget.Limit()
 	r := &Relay{
-		Options: o, urgent: make(chan struct{}, 1), closing: make(chan struct{}), standIns: map[uint64]*standIn{}, hosts: map[uint64]*host{},
-		early: map[uint64]earlyReport{}, borrowed: map[mesh.NodeID]map[record.Blob]int{},
-		nodeWindow: max(o.Queues.Budget.Limit()/nodeWindowShare, window), inFlight: map[mesh.NodeID]*allowance{},
+		Options:      o,
+		nodeWindow:   max(memory/nodeWindowShare, window),
+		holds:        allowance{limit: max(memory/bytesPerHold, 1)},
+		reportNow:    make(chan struct{}, 1),
+		closing:      make(chan struct{}),
+		proxies:      map[uint64]*proxy{},
+		leaders:      map[uint64]*leader{},
+		earlyReports: map[uint64]earlyReport{},
+		inFlight:     map[mesh.NodeID]*allowance{},
+		borrowed:     map[mesh.NodeID]map[record.Blob]int{},
 	}
-	r.holds.limit = max(o.Queues.Budget.Limit()/bytesPerHold, 1)
 	r.working.Go(r.reportLoop)
 	r.working.Go(r.watchForFreezes)
 	return r
 }
 
-// spawn runs f unless the relay is closed. Close waits for it.
-func (r *Relay) spawn(f func()) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if !r.closed {
-		r.working.Go(f)
-	}
-}
-
-func (r *Relay) all() ([]*standIn, []*host) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.Collect(maps.Values(r.standIns)), slices.Collect(maps.Values(r.hosts))
-}
-
-func (r *Relay) find(id uint64) (*standIn, *host) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.standIns[id], r.hosts[id]
-}
-
-// Idle reports whether every request of this node has its answer.
-func (r *Relay) Idle() bool { return r.unanswered.Load() == 0 }
-
 // Close fails what is unanswered, and returns when no queue reads any more.
 func (r *Relay) Close() {
-	standIns, hosts := r.all()
-	for _, s := range standIns {
-		s.Close()
+	proxies, leaders := r.all()
+	for _, p := range proxies {
+		p.Close()
 	}
-	for _, h := range hosts {
-		h.end(false)
+	for _, l := range leaders {
+		l.resign()
 	}
 	r.mu.Lock()
 	r.closed = true
@@ -134,59 +109,126 @@ func (r *Relay) Close() {
 	r.working.Wait()
 }
 
-// StandIn returns the way to a queue that the topology has just got.
-func (r *Relay) StandIn(q *vhost.Queue) vhost.StandIn {
-	s := &standIn{relay: r, id: q.ID(), queue: q, since: time.Now()}
-	s.mu.Lock() // so that no later report gets there first
-	defer s.unlock()
+// spawn runs f on a goroutine that Close waits for, unless the relay is closed.
+func (r *Relay) spawn(f func()) {
 	r.mu.Lock()
-	early, reported := r.early[s.id]
-	delete(r.early, s.id)
-	r.standIns[s.id], r.lastID = s, max(r.lastID, s.id)
-	r.mu.Unlock()
-	if reported && r.Mesh.Up(early.from) {
-		s.hear(early.from, early.report)
+	defer r.mu.Unlock()
+	if !r.closed {
+		r.working.Go(f)
 	}
-	return s
 }
 
-// Receive takes the frames between stand-ins and hosts.
-func (r *Relay) Receive(from mesh.NodeID, kind mesh.Kind, payload []byte) (err error) {
+func (r *Relay) all() ([]*proxy, []*leader) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Collect(maps.Values(r.proxies)), slices.Collect(maps.Values(r.leaders))
+}
+
+// find returns nil for whichever of the two this node lacks.
+func (r *Relay) find(id uint64) (*proxy, *leader) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.proxies[id], r.leaders[id]
+}
+
+// Idle reports whether every op of this node has its answer.
+func (r *Relay) Idle() bool { return r.unansweredBytes.Load() == 0 }
+
+// NewProxy returns the way to a queue that the topology has just got.
+func (r *Relay) NewProxy(q *vhost.Queue) vhost.StandIn {
+	p := &proxy{relay: r, id: q.ID(), queue: q, waitingSince: time.Now()}
+	p.mu.Lock() // so that no later report gets ahead of an early one
+	defer p.actAndUnlock()
+
+	r.mu.Lock()
+	r.proxies[p.id] = p
+	r.lastQueueID = max(r.lastQueueID, p.id)
+	early, isReported := r.earlyReports[p.id]
+	delete(r.earlyReports, p.id)
+	r.mu.Unlock()
+
+	if isReported && r.Mesh.Up(early.from) {
+		p.takeReport(early.from, early.report)
+	}
+	return p
+}
+
+// Leader returns who leads a queue, or 0, and its replicas as last reported.
+func (r *Relay) Leader(id uint64) (mesh.NodeID, []replica.Member) {
+	p, l := r.find(id)
+	if p == nil {
+		return 0, nil
+	}
+	if l != nil {
+		// It has reported nothing, and the repair that it waits for goes by this answer.
+		if members, waits := l.waitsForRepair(); waits {
+			return r.Self, members
+		}
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.leaderNode, p.report.Members
+}
+
+// PeerChanged tells of a peer connection that came up or went down.
+func (r *Relay) PeerChanged(node mesh.NodeID, up bool) {
+	proxies, leaders := r.all()
+	if up {
+		r.spawn(func() { r.reportAllTo(node, leaders) })
+		return
+	}
+	for _, p := range proxies {
+		p.peerLost(node)
+	}
+	for _, l := range leaders {
+		l.tasks.post(func() { l.peerLost(node) }) // behind the frames that the connection has brought
+	}
+	r.dropBorrowed(node)
+}
+
+// Receive takes the frames between proxies and leaders.
+func (r *Relay) Receive(from mesh.NodeID, kind mesh.Kind, payload []byte) error {
 	switch kind {
 	case mesh.RequestsFrame:
-		var f requests
-		if err = wire.Decode(payload, &f); err == nil {
-			r.receiveRequests(from, &f)
+		f, err := decodeRequests(payload)
+		if err != nil {
+			return err
 		}
+		r.receiveRequests(from, f)
 	case mesh.EventsFrame:
 		var f events
-		if err = wire.Decode(payload, &f); err == nil {
-			r.receiveEvents(from, &f)
+		if err := wire.Decode(payload, &f); err != nil {
+			return err
 		}
+		r.receiveEvents(from, &f)
 	case mesh.ReportsFrame:
 		var reports []report
-		err = wire.Decode(payload, &reports)
+		if err := wire.Decode(payload, &reports); err != nil {
+			return err
+		}
 		for _, news := range reports {
-			r.hear(from, news)
+			r.receiveReport(from, news)
 		}
-	default:
-		var p piece
-		if err = wire.Decode(payload, &p); err == nil {
-			r.borrow(from, p)
+	case mesh.PieceFrame:
+		var f pieceFrame
+		if err := wire.Decode(payload, &f); err != nil {
+			return err
 		}
+		r.receivePiece(from, f)
 	}
-	return err
+	return nil
 }
 
-// sendRequests and sendEvents share the frame with its receiver on this node, so neither may change it.
+// sendRequests shares f with a receiver on this node, so neither may change it.
 func (r *Relay) sendRequests(to mesh.NodeID, f *requests) {
 	if to == r.Self {
 		r.Mesh.Post(func() { r.receiveRequests(to, f) })
 	} else {
-		r.Mesh.Send(to, mesh.RequestsFrame, wire.Encode(f))
+		r.Mesh.Send(to, mesh.RequestsFrame, f.encode())
 	}
 }
 
+// sendEvents shares f likewise.
 func (r *Relay) sendEvents(to mesh.NodeID, f *events) {
 	if to == r.Self {
 		r.Mesh.Post(func() { r.receiveEvents(to, f) })
@@ -195,123 +237,18 @@ func (r *Relay) sendEvents(to mesh.NodeID, f *events) {
 	}
 }
 
+// receiveRequests drops those for a queue that is not led here. Their proxy sends them again to the next leader.
 func (r *Relay) receiveRequests(from mesh.NodeID, f *requests) {
-	if _, h := r.find(f.Queue); h != nil {
-		h.pinBodies(f)
-		h.post(func() { h.receive(from, f) })
+	_, l := r.find(f.queue)
+	if l == nil {
+		return
 	}
+	l.pinBodies(f.ops) // now, as the sender's loan may end while the frame waits for its turn
+	l.tasks.post(func() { l.receive(from, f) })
 }
 
 func (r *Relay) receiveEvents(from mesh.NodeID, f *events) {
-	if s, _ := r.find(f.Queue); s != nil {
-		s.receive(from, f)
+	if p, _ := r.find(f.Queue); p != nil {
+		p.receive(from, f)
 	}
-}
-
-func (r *Relay) hear(from mesh.NodeID, news report) {
-	r.mu.Lock()
-	s := r.standIns[news.Queue]
-	if s == nil && news.Queue > r.lastID && news.Term >= r.early[news.Queue].Term {
-		r.early[news.Queue] = earlyReport{news, from}
-	}
-	r.mu.Unlock()
-	if s != nil {
-		s.mu.Lock()
-		defer s.unlock()
-		s.hear(from, news)
-	}
-}
-
-// LinkChanged tells of a link that came up or went down.
-func (r *Relay) LinkChanged(node mesh.NodeID, up bool) {
-	standIns, hosts := r.all()
-	if up {
-		r.spawn(func() { r.send([]mesh.NodeID{node}, hosts) })
-		return
-	}
-	for _, s := range standIns {
-		s.lose(node)
-	}
-	for _, h := range hosts {
-		h.lose(node)
-	}
-	r.dropBorrowed(node)
-}
-
-func (r *Relay) stir(h *host, urgent bool) {
-	if !h.isStirred.Swap(true) {
-		r.mu.Lock()
-		r.stirred = append(r.stirred, h)
-		r.mu.Unlock()
-	}
-	if urgent {
-		select {
-		case r.urgent <- struct{}{}:
-		default:
-		}
-	}
-}
-
-func (r *Relay) reportLoop() {
-	ticker := time.NewTicker(reportInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-r.urgent:
-		case <-ticker.C:
-		case <-r.closing:
-			return
-		}
-		r.Report()
-	}
-}
-
-// Report tells every node, at once, what has changed in the queues that are led here.
-func (r *Relay) Report() {
-	r.reporting.Lock()
-	r.mu.Lock()
-	stirred := r.stirred
-	r.stirred = nil
-	r.mu.Unlock()
-	for _, h := range stirred {
-		h.isStirred.Store(false)
-	}
-	r.sendLocked(r.Mesh.Linked(), stirred)
-}
-
-func (r *Relay) send(to []mesh.NodeID, hosts []*host) {
-	r.reporting.Lock()
-	r.sendLocked(to, hosts)
-}
-
-func (r *Relay) sendLocked(to []mesh.NodeID, hosts []*host) {
-	defer r.reporting.Unlock()
-	for some := range slices.Chunk(hosts, 1024) {
-		var reports []report
-		for _, h := range some {
-			if news, ok := h.report(); ok {
-				reports = append(reports, news)
-			}
-		}
-		for frame, i := wire.Encode(reports), 0; i < len(to) && reports != nil; i++ {
-			r.Mesh.Send(to[i], mesh.ReportsFrame, frame)
-		}
-	}
-}
-
-// Leader returns who leads a queue, or 0, and its replicas as last reported.
-func (r *Relay) Leader(id uint64) (mesh.NodeID, []replica.Member) {
-	s, h := r.find(id)
-	if s == nil {
-		return 0, nil
-	}
-	if h != nil {
-		// The repair that it waits for goes by this answer.
-		if members, leads := h.leadsUnopened(); leads {
-			return r.Self, members
-		}
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.leader, s.news.Members
 }

@@ -13,9 +13,9 @@ func TestStoredShapesStay(t *testing.T) {
 
 func TestSentShapesStay(t *testing.T) {
 	wiretest.WantFrames(t, map[string]reflect.Type{
-		"requests": reflect.TypeFor[requests](),
+		"requests": reflect.TypeFor[requestsFrame](),
 		"events":   reflect.TypeFor[events](),
 		"report":   reflect.TypeFor[report](),
-		"piece":    reflect.TypeFor[piece](),
+		"piece":    reflect.TypeFor[pieceFrame](),
 	})
 }

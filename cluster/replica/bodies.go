@@ -112,7 +112,7 @@ func (g *group) keepUntilWritten(pinned []record.Blob) {
 
 // nameBodies returns an entry that names the bodies of its records, and those, pinned.
 // One that is not whole here either comes in pieces in this entry, or is damaged.
-func (t *Tenure) nameBodies(batch *record.Batch) (entry []byte, pinned []record.Blob) {
+func (t *Term) nameBodies(batch *record.Batch) (entry []byte, pinned []record.Blob) {
 	if t.replicas.Mesh.Level() < mesh.SecondLevel {
 		return batch.Data, nil
 	}

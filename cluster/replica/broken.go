@@ -108,10 +108,10 @@ func (r *Replicas) Own(group uint64) (id ID, broken bool) {
 	}
 }
 
-// Reopen ends the tenure of a group that is led here, and starts another.
+// Reopen ends the term of a group that is led here, and starts another.
 func (r *Replicas) Reopen(id uint64) {
 	r.in(id, func(g *group) {
-		if g.tenure != nil {
+		if g.term != nil {
 			g.depose()
 			g.handing = true // to no one, so the next tick takes it back
 			g.rouse()

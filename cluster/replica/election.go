@@ -63,7 +63,7 @@ func (g *group) forgetLeader(node mesh.NodeID) {
 	}
 }
 
-func (g *group) linkChanged(node mesh.NodeID, up bool) {
+func (g *group) peerChanged(node mesh.NodeID, up bool) {
 	switch {
 	case g.leads():
 		for _, id := range slices.Concat(g.log.applied.Voters, g.log.applied.Learners) {
@@ -84,7 +84,7 @@ func (g *group) linkChanged(node mesh.NodeID, up bool) {
 
 // noteRole comes before anything of a Ready is applied.
 func (g *group) noteRole(rd raft.Ready) {
-	if g.leads() && !raft.IsEmptyHardState(rd.HardState) && rd.GetTerm() != g.term || g.leads() && rd.SoftState != nil {
+	if g.leads() && !raft.IsEmptyHardState(rd.HardState) && rd.GetTerm() != g.ledTerm || g.leads() && rd.SoftState != nil {
 		g.resign()
 	}
 	if rd.SoftState == nil {
@@ -96,7 +96,7 @@ func (g *group) noteRole(rd raft.Ready) {
 	}
 	switch {
 	case g.leads():
-		g.leaderState = leaderState{term: g.node.BasicStatus().GetTerm(), servesAt: g.log.Last + 1, informed: map[ID]uint64{}, headway: map[ID]*headway{}}
+		g.leaderState = leaderState{ledTerm: g.node.BasicStatus().GetTerm(), servesAt: g.log.Last + 1, informed: map[ID]uint64{}, headway: map[ID]*headway{}}
 		if n := len(rd.Entries); n > 0 {
 			g.servesAt = rd.Entries[n-1].GetIndex()
 		}

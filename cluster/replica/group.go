@@ -233,7 +233,7 @@ func (g *group) handle(rd raft.Ready) {
 		g.Machine.Confirmed(read.RequestCtx, read.Index)
 	}
 	// A leader's term is on disk since its campaign, and it counts itself only after its write.
-	if g.leads() && g.term == g.log.own.Term {
+	if g.leads() && g.ledTerm == g.log.own.Term {
 		g.send(rd.Messages)
 		rd.Messages = nil
 	}
@@ -365,7 +365,7 @@ func (g *group) written(rd raft.Ready, replaced bool) {
 	}
 	switch {
 	case g.id != persist.TopologyGroup:
-		g.confirmTenure(rd.CommittedEntries)
+		g.confirmTerm(rd.CommittedEntries)
 	case replaced:
 		g.gone = true
 		g.Machine.Replaced()

@@ -15,10 +15,10 @@ import (
 const syncedLag = 8
 
 type leaderState struct {
-	term uint64
-	// servesAt is the last entry that may come from before this tenure.
+	ledTerm uint64
+	// servesAt is the last entry that may come from before this term.
 	servesAt uint64
-	tenure   *Tenure
+	term     *Term
 	// informed has how far each follower has said that it knows the log to be committed, since its link came up.
 	informed map[ID]uint64
 	headway  map[ID]*headway
@@ -51,28 +51,28 @@ func (g *group) followers() (all []follower) {
 	return all
 }
 
-// steer starts a tenure once all that went before it is applied.
+// steer starts a term once all that went before it is applied.
 func (g *group) steer() {
-	if g.tenure == nil && !g.handing && g.log.applied.Index >= g.servesAt && g.id != persist.TopologyGroup && !g.node.HasReady() {
-		g.tenure = newTenure(g)
-		g.tenure.stop = g.Serve(g.tenure)
+	if g.term == nil && !g.handing && g.log.applied.Index >= g.servesAt && g.id != persist.TopologyGroup && !g.node.HasReady() {
+		g.term = newTerm(g)
+		g.term.stop = g.Lead(g.term)
 		g.reported = nil
 		g.report(g.followers())
 	}
 }
 
 func (g *group) depose() {
-	if t := g.tenure; t != nil {
-		g.tenure = nil
+	if t := g.term; t != nil {
+		g.term = nil
 		t.end()
 	}
 }
 
-// confirmTenure relies on a tenure having one entry with records under way, and no one else any.
-func (g *group) confirmTenure(committed []*pb.Entry) {
+// confirmTerm relies on a term having one entry with records under way, and no one else any.
+func (g *group) confirmTerm(committed []*pb.Entry) {
 	for _, e := range committed {
-		if _, records := splitEntry(e); g.tenure != nil && len(records) > 0 {
-			g.tenure.applied <- struct{}{}
+		if _, records := splitEntry(e); g.term != nil && len(records) > 0 {
+			g.term.applied <- struct{}{}
 		}
 	}
 }
@@ -122,13 +122,13 @@ func (g *group) report(all []follower) {
 	if g.reported = members; g.id == persist.TopologyGroup {
 		g.Machine.Led(g.Self, members)
 	} else {
-		g.Changed(g.id, members)
+		g.MembersChanged(g.id, members)
 	}
 }
 
 func (g *group) wants(id ID) bool { return slices.Contains(g.want.Replicas, id) }
 
-// handOver ends the tenure first: what it has not committed is sent again to the next leader.
+// handOver ends the term first: what it has not committed is sent again to the next leader.
 func (g *group) handOver(all []follower) bool {
 	heir, shunned := g.heir, g.shuns(g.Self)
 	if g.heir = 0; heir == 0 && !shunned && (g.wants(g.log.Self) || !g.isComplete(all) && g.own(g.want.Replicas) == 0) {

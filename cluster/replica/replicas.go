@@ -90,11 +90,11 @@ type Options struct {
 	// are down. A log that is smaller than its queue is kept beyond that.
 	LogForTheAbsent int64
 	Disk            func() DiskRoom
-	// Serve is called when this node can lead a queue, and the function that it
+	// Lead is called when this node can lead a queue, and the function that it
 	// returns when that ends, before the store changes under the queue.
-	Serve func(*Tenure) (stop func())
-	// Changed tells a leader of a queue's replicas.
-	Changed func(group uint64, members []Member)
+	Lead func(*Term) (stop func())
+	// MembersChanged tells a leader of a queue's replicas.
+	MembersChanged func(group uint64, members []Member)
 	// Broken tells of a replica that takes no more part, until its placement replaces it.
 	Broken func(group uint64, damage error)
 }
@@ -158,7 +158,7 @@ func (r *Replicas) Start(obsolete func(group uint64) bool) {
 	r.working.Go(r.loop)
 }
 
-// Close ends every tenure, and returns when nothing more is written. Close the mesh first.
+// Close ends every term, and returns when nothing more is written. Close the mesh first.
 func (r *Replicas) Close() {
 	close(r.stopping)
 	r.working.Wait()
@@ -358,11 +358,11 @@ func (r *Replicas) ReadIndex(token []byte) {
 // Promises counts the writes with votes or entries.
 func (r *Replicas) Promises() uint64 { return r.promises.Load() }
 
-// LinkChanged tells of a link that came up or went down.
-func (r *Replicas) LinkChanged(node mesh.NodeID, up bool) {
+// PeerChanged tells of a link that came up or went down.
+func (r *Replicas) PeerChanged(node mesh.NodeID, up bool) {
 	r.post(func() {
 		for _, g := range r.groups {
-			g.guard(func() { g.linkChanged(node, up) })
+			g.guard(func() { g.peerChanged(node, up) })
 		}
 	})
 }

@@ -102,10 +102,10 @@ func (g *group) keepsLogFor(f follower) bool {
 
 // dataSize returns about how many bytes a snapshot would have, or 0 if that is unknown.
 func (g *group) dataSize() int64 {
-	if g.tenure == nil {
+	if g.term == nil {
 		return 0
 	}
-	return g.tenure.size.Load()
+	return g.term.size.Load()
 }
 
 // logIsAffordable lets each group have an equal share, and more while the node's logs are within their limit.

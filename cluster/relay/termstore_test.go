@@ -24,11 +24,11 @@ func (s *pinWatcher) Unpin(record.Blob) {
 	s.lowest = min(s.lowest, s.pins)
 }
 
-// A link pins the bodies of a frame while their host may be ending. To repay
+// A peer connection pins the bodies of a frame while their leader may be ending. To repay
 // that pin before it is taken would take away another owner's.
-func TestAHostThatEndsRepaysNoPinThatIsNotTakenYet(t *testing.T) {
+func TestALeaderThatEndsRepaysNoPinThatIsNotTakenYet(t *testing.T) {
 	below := new(pinWatcher)
-	store := &tenureStore{Store: below}
+	store := &termStore{Store: below}
 	below.beforePin = func() {
 		if canEndNow := store.mu.TryLock(); canEndNow {
 			store.mu.Unlock()

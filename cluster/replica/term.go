@@ -11,12 +11,12 @@ import (
 // lazyDelay is how long changes that nobody waits for may wait for company.
 const lazyDelay = 5 * time.Millisecond
 
-// Tenure is a queue's journal while this node leads it. Each commit is one
+// Term is a queue's journal while this node leads it. Each commit is one
 // entry, holds all that is scheduled, and ends when that entry is applied here.
-// After the tenure has ended, commits end at once and store nothing: whoever
-// acts on one must have heard of the end by the function that Serve returned.
-type Tenure struct {
-	Group, Term uint64
+// After the term has ended, commits end at once and store nothing: whoever
+// acts on one must have heard of the end by the function that Lead returned.
+type Term struct {
+	Group, Number uint64
 
 	replicas *Replicas
 	stop     func()
@@ -24,7 +24,7 @@ type Tenure struct {
 	applied  chan struct{}
 	ended    chan struct{}
 
-	// gate is held during a Unit and while sources are collected.
+	// gate is held during a InOneEntry and while sources are collected.
 	gate sync.Mutex
 
 	mu               sync.Mutex
@@ -34,20 +34,20 @@ type Tenure struct {
 	lastSize         int
 }
 
-func newTenure(g *group) *Tenure {
-	return &Tenure{Group: g.id, Term: g.term, replicas: g.Replicas, applied: make(chan struct{}, 1), ended: make(chan struct{})}
+func newTerm(g *group) *Term {
+	return &Term{Group: g.id, Number: g.ledTerm, replicas: g.Replicas, applied: make(chan struct{}, 1), ended: make(chan struct{})}
 }
 
-func (t *Tenure) end() {
+func (t *Term) end() {
 	t.stop()
 	close(t.ended)
 }
 
 // SetSize says about how many bytes a snapshot would have.
-func (t *Tenure) SetSize(bytes int64) { t.size.Store(bytes) }
+func (t *Term) SetSize(bytes int64) { t.size.Store(bytes) }
 
-// Unit puts all that change schedules into one commit. change must not wait for one.
-func (t *Tenure) Unit(change func()) {
+// InOneEntry puts all that change schedules into one commit. change must not wait for one.
+func (t *Term) InOneEntry(change func()) {
 	t.gate.Lock()
 	defer t.gate.Unlock()
 	change()
@@ -55,10 +55,10 @@ func (t *Tenure) Unit(change func()) {
 
 // Atomically holds no commit back, as in a cluster its callers wait for other
 // queues. What one source has scheduled is never split.
-func (t *Tenure) Atomically(change func()) { change() }
+func (t *Term) Atomically(change func()) { change() }
 
 // Schedule implements record.Journal.
-func (t *Tenure) Schedule(s record.Source) {
+func (t *Term) Schedule(s record.Source) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.scheduled = append(t.scheduled, s)
@@ -66,14 +66,14 @@ func (t *Tenure) Schedule(s record.Source) {
 }
 
 // Hurry implements record.Journal.
-func (t *Tenure) Hurry() {
+func (t *Term) Hurry() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.hurried = len(t.scheduled) > 0
 	t.start()
 }
 
-func (t *Tenure) start() {
+func (t *Term) start() {
 	switch {
 	case t.running || len(t.scheduled) == 0:
 	case t.hurried:
@@ -84,7 +84,7 @@ func (t *Tenure) start() {
 	}
 }
 
-func (t *Tenure) commit() {
+func (t *Term) commit() {
 	t.gate.Lock()
 	t.mu.Lock()
 	if t.timer != nil {
@@ -112,11 +112,11 @@ func (t *Tenure) commit() {
 }
 
 // propose takes over the pins of the entry's bodies.
-func (t *Tenure) propose(entry []byte, pinned []record.Blob) {
+func (t *Term) propose(entry []byte, pinned []record.Blob) {
 	r := t.replicas
 	r.post(func() {
 		g := r.groups[t.Group]
-		if g == nil || g.tenure != t {
+		if g == nil || g.term != t {
 			r.Bodies.Unpin(pinned)
 			return
 		}

@@ -1,0 +1,81 @@
+package relay
+
+import (
+	"sync"
+
+	"github.com/leveret/leveret/persist/record"
+)
+
+// termStore is the store as a leader's queue sees it. When a term ends, the queue
+// believes in commits that never were, and would keep its pins for ever. So
+// they are counted here, and all given back.
+type termStore struct {
+	record.Store
+	leader *leader
+
+	// mu is held until the store below agrees with pins.
+	mu    sync.Mutex
+	pins  map[record.Blob]int
+	ended bool
+}
+
+func (s *termStore) Pin(blob record.Blob) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.ended {
+		s.count(blob, +1)
+		s.Store.Pin(blob)
+	}
+}
+
+func (s *termStore) Unpin(blob record.Blob) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.ended {
+		s.count(blob, -1)
+		s.Store.Unpin(blob)
+	}
+}
+
+// count needs s.mu.
+func (s *termStore) count(blob record.Blob, n int) {
+	if s.pins == nil {
+		s.pins = map[record.Blob]int{}
+	}
+	s.pins[blob] += n
+	if s.pins[blob] == 0 {
+		delete(s.pins, blob)
+	}
+}
+
+func (s *termStore) unpinAll() {
+	s.mu.Lock()
+	pins := s.pins
+	s.pins = nil
+	s.ended = true
+	s.mu.Unlock()
+	for blob, count := range pins {
+		for range count {
+			s.Store.Unpin(blob)
+		}
+	}
+}
+
+// Body calls a body whole while its pieces wait to be committed. Its delivery waits for that commit.
+func (s *termStore) Body(blob record.Blob) record.BodyState {
+	if s.leader.hasUncommittedPiece(blob) {
+		return record.Whole
+	}
+	return s.Store.Body(blob)
+}
+
+// Reclaim goes through the journal, to every replica or to none.
+func (s *termStore) Reclaim(lane record.Lane, from, to record.Seq) {
+	s.leader.journal.Schedule(writeOnce(func(w record.Writer) { w.Reclaim(lane, from, to) }))
+}
+
+// writeOnce is a record.Source with one thing to write.
+type writeOnce func(record.Writer)
+
+func (f writeOnce) Collect(w record.Writer, _ int) { f(w) }
+func (writeOnce) Committed()                       {}
