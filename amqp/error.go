@@ -1,6 +1,7 @@
 package amqp
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 )
@@ -94,4 +95,12 @@ func (e *Error) ReplyText() string {
 		return text
 	}
 	return truncate(text, MaxShortString-len(ellipsis)) + ellipsis
+}
+
+// Reason returns an error's text, without the name of its reply code if it has one.
+func Reason(err error) string {
+	if coded, ok := errors.AsType[*Error](err); ok {
+		return coded.Detail
+	}
+	return err.Error()
 }

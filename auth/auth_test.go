@@ -70,7 +70,7 @@ func TestGrant(t *testing.T) {
 }
 
 func TestThrottle(t *testing.T) {
-	var throttle Throttle
+	var throttle throttle
 	now, from := time.Unix(1e9, 0), netip.MustParseAddr("192.0.2.1")
 	for i, step := range []struct {
 		user   string
@@ -80,12 +80,12 @@ func TestThrottle(t *testing.T) {
 		{"u", false, 0}, {"u", true, 100}, {"u", true, 100}, {"u", true, 200}, {"u", true, 400}, {"other", false, 0},
 		{"u", true, 800}, {"u", true, 1600}, {"u", true, 2000}, {"u", false, 2000}, {"u", false, 0},
 	} {
-		if got := throttle.Delay(step.user, from, step.failed, now); got != step.millis*time.Millisecond {
+		if got := throttle.delay(step.user, from, step.failed, now); got != step.millis*time.Millisecond {
 			t.Errorf("step %d waits %v, want %d ms", i, got, step.millis)
 		}
 	}
 	for i := range 2 * maxStreaks {
-		throttle.Delay(fmt.Sprint(i), from, true, now)
+		throttle.delay(fmt.Sprint(i), from, true, now)
 	}
 	if len(throttle.streaks) > maxStreaks {
 		t.Errorf("%d streaks are kept", len(throttle.streaks))

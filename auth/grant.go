@@ -45,8 +45,7 @@ type topicGrant struct {
 // NoGrant permits nothing.
 func NoGrant(user string) *Grant { return &Grant{user: user} }
 
-// FullGrant permits everything.
-func FullGrant(user string) *Grant {
+func fullGrant(user string) *Grant {
 	all := func(string) bool { return true }
 	return &Grant{user: user, permission: &Permission{User: user, Configure: ".*", Write: ".*", Read: ".*"}, rights: rights{all, all, all}}
 }
@@ -82,7 +81,8 @@ func (g *Grant) TopicPermissions() (all []TopicPermission) {
 
 // With returns a copy of g that has p, or with nil no permission.
 func (g Grant) With(p *Permission) (_ *Grant, err error) {
-	if g.permission = p; p != nil {
+	g.permission = p
+	if p != nil {
 		g.rights, err = compileRights(p.Configure, p.Write, p.Read)
 	}
 	return &g, err

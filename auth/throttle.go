@@ -15,9 +15,9 @@ const (
 	maxNameBytes = 255
 )
 
-// Throttle slows the guessing of passwords. It locks no one out, since an
+// throttle slows the guessing of passwords. It locks no one out, since an
 // application that retries with an old password would lock out its neighbours.
-type Throttle struct {
+type throttle struct {
 	mu      sync.Mutex
 	streaks map[attempt]streak
 }
@@ -32,9 +32,9 @@ type streak struct {
 	last  time.Time
 }
 
-// Delay notes a login, and returns how long its answer must wait. After a
+// delay notes a login, and returns how long its answer must wait. After a
 // failure the right password waits too, so that hanging up early tells nothing.
-func (t *Throttle) Delay(user string, from netip.Addr, failed bool, now time.Time) time.Duration {
+func (t *throttle) delay(user string, from netip.Addr, failed bool, now time.Time) time.Duration {
 	key := attempt{string([]byte(user[:min(len(user), maxNameBytes)])), from}
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -1,8 +1,6 @@
-// Package auth knows what a user is, how one proves it and what one may do.
 package auth
 
 import (
-	"errors"
 	"slices"
 )
 
@@ -19,12 +17,6 @@ const (
 	Impersonator = "impersonator"
 )
 
-// The reasons for which a login fails. Only the log tells them apart.
-var (
-	ErrBadCredentials = errors.New("wrong user name or password")
-	ErrNotLoopback    = errors.New("this user may connect from loopback only")
-)
-
 // User is someone who may log in. It is replaced, never changed.
 type User struct {
 	Name     string
@@ -32,7 +24,7 @@ type User struct {
 	Tags     []string
 	Limits   Limits
 	// Credential differs, while the node runs, after each change of password and
-	// from that of any earlier user of the name. A session lasts only as long as it does.
+	// from that of any earlier user of the name. See Rights.IsWithdrawn.
 	Credential uint64
 }
 

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/internal/resource"
-	"github.com/leveret/leveret/protocol/amqp091"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/session"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -23,7 +23,7 @@ const (
 // alarmGate holds back publishers, and the work that the broker makes for
 // itself, while any node of the cluster is short of room.
 type alarmGate struct {
-	server *amqp091.Server
+	hub    *session.Hub
 	budget *queue.Budget
 
 	mu              sync.Mutex
@@ -52,7 +52,7 @@ func (g *alarmGate) setHere(alarms resource.Alarms) {
 	defer g.mu.Unlock()
 	g.here = alarms
 	g.looked = true
-	g.server.Relieve(alarms.Memory, g.limit-g.free)
+	g.hub.Relieve(alarms.Memory, g.limit-g.free)
 	g.apply()
 }
 
@@ -76,7 +76,7 @@ func (g *alarmGate) endFinishing() {
 // that leave free memory, and their steps are bounded.
 func (g *alarmGate) apply() {
 	alarms := g.here.Or(g.elsewhere)
-	g.server.SetAlarm(alarms.Reason())
+	g.hub.SetAlarm(alarms.Reason())
 	switch {
 	case !g.looked:
 	case g.free < min(g.limit/2, diskFloor):
@@ -97,7 +97,7 @@ func (a *app) startMonitor() (finished func()) {
 	var last resource.Alarms
 	chunks, _ := a.store.Chunks()
 	a.store.UnpinChunks(chunks)
-	gate := &alarmGate{server: a.amqp, budget: a.budget, finishing: len(chunks) > 0}
+	gate := &alarmGate{hub: a.hub, budget: a.budget, finishing: len(chunks) > 0}
 	if a.cluster != nil {
 		a.cluster.WatchAlarms(gate.setElsewhere)
 	}

@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/leveret/leveret/auth"
+	"github.com/leveret/leveret/auth/internaldb"
 	"github.com/leveret/leveret/broker/rig"
 	"github.com/leveret/leveret/cluster"
 	"github.com/leveret/leveret/internal/resource"
@@ -18,6 +20,7 @@ import (
 	"github.com/leveret/leveret/protocol/amqp091"
 	"github.com/leveret/leveret/protocol/socket"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/session"
 	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/vhost"
 	"github.com/leveret/leveret/vhost/setting"
@@ -37,6 +40,8 @@ type app struct {
 	founded   bool          // this start has founded the cluster
 	// The cluster asks for these.
 	restart, leave func()
+	hub            *session.Hub
+	clients        *socket.Server // of all protocols but HTTP
 	amqp           *amqp091.Server
 	monitor        *resource.Monitor
 	http           []*socket.HTTPServer
@@ -57,7 +62,7 @@ func (a *app) start(ctx context.Context, storage persist.Options) (err error) {
 	err = a.openTopology(ctx, topology.Options{
 		Queues: &queue.Env{Journal: a.store, Store: a.store, Clock: a.rig.Clock, Budget: a.budget},
 		Log:    c.Log, DefaultQueueType: setting.QueueType(c.DefaultQueueType),
-		EventVHost: c.EventVHost, LoopbackUsers: c.LoopbackUsers, StatsInterval: c.StatsInterval,
+		EventVHost: c.EventVHost, StatsInterval: c.StatsInterval,
 		IsOfFirstRelease: a.store.OpenedInFirstFormat, RaiseFormat: a.store.RaiseFormat,
 	})
 	if err != nil {
@@ -74,25 +79,34 @@ func (a *app) start(ctx context.Context, storage persist.Options) (err error) {
 		return err
 	}
 	c.Log.Info().Str("version", version.Leveret()).Str("data_dir", c.DataDir).Msg("starting Leveret")
-	var ownersAfter vhost.Owner
-	if a.cluster != nil {
-		ownersAfter = a.cluster.OwnersAfter()
-	}
-	a.amqp = amqp091.New(amqp091.Options{
-		Topology: a.topology, Store: a.store, Clock: a.rig.Clock, Log: *cmp.Or(c.ConnectionLog, &c.Log), NodeName: c.NodeName,
-		Limits: c.limits(a.sockets.Limit), Login: c.Login, OwnersAfter: ownersAfter,
-	})
+	a.startSessions()
 	finished := a.startMonitor()
 	if a.cluster != nil {
 		a.cluster.Follow(a.monitor)
 	}
-	a.amqp.FinishCommits()
+	a.hub.FinishCommits()
 	finished()
 	a.startLinks()
 	a.serve()
 	a.warnOfGuest()
 	a.rig.Running(&rig.Insides{Store: a.store, Budget: a.budget, Topology: a.topology, Cluster: a.cluster})
 	return nil
+}
+
+// startSessions makes the hub, with the login backends, and the protocols on it.
+func (a *app) startSessions() {
+	c := a.config
+	var ownersAfter vhost.Owner
+	if a.cluster != nil {
+		ownersAfter = a.cluster.OwnersAfter()
+	}
+	logins := &auth.Chain{Backends: []auth.Backend{internaldb.Backend{Directory: a.topology}}, LoopbackUsers: c.LoopbackUsers}
+	a.hub = session.NewHub(session.Options{
+		Topology: a.topology, Store: a.store, Clock: a.rig.Clock, Log: *cmp.Or(c.ConnectionLog, &c.Log), NodeName: c.NodeName,
+		Limits: c.limits(a.sockets.Limit), Logins: logins, SASL: c.Login, OwnersAfter: ownersAfter,
+	})
+	a.clients = socket.NewServer(a.hub)
+	a.amqp = amqp091.New(a.clients, c.amqpOptions())
 }
 
 func (a *app) listen(e *endpoint) (net.Listener, error) {
@@ -114,7 +128,7 @@ func (a *app) serve() {
 	for i, e := range a.endpoints {
 		switch l := a.listeners[i]; e.protocol {
 		case amqpProtocol, amqpsProtocol:
-			a.amqp.Serve(l, socket.Prelude{Proxy: c.ProxyProtocol, TLS: e.certificates, Timeout: c.TLSHandshakeTimeout})
+			a.clients.Serve(l, socket.Prelude{Proxy: c.ProxyProtocol, TLS: e.certificates, Timeout: c.TLSHandshakeTimeout}, a.amqp.Serve)
 		case httpProtocol, httpsProtocol:
 			a.http = append(a.http, socket.ServeHTTP(l, e.certificates, api, c.httpLimits(), c.Log))
 		default:
@@ -128,12 +142,12 @@ func (a *app) serve() {
 func (a *app) stop() (err error) {
 	a.rig.Running(nil)
 	a.repairs.Close()
-	if a.amqp != nil {
+	if a.hub != nil {
 		a.links.Close() // while the server can still confirm what they have in flight
 		ctx, cancel := context.WithTimeout(context.Background(), httpShutdownTimeout)
 		defer cancel()
 		a.monitor.Stop()
-		err = a.amqp.Shutdown()
+		err = a.clients.Shutdown()
 		for _, s := range a.http {
 			err = errors.Join(err, s.Shutdown(ctx))
 		}

@@ -21,6 +21,7 @@ import (
 	"github.com/leveret/leveret/protocol/amqp091"
 	"github.com/leveret/leveret/protocol/socket"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/session"
 	"github.com/leveret/leveret/vhost/setting"
 )
 
@@ -124,9 +125,9 @@ type (
 	// TLS is a listener's certificate, and what it asks of clients.
 	TLS = socket.TLS
 	// Login is the mechanisms that AMQP clients are offered, of PLAIN, AMQPLAIN, EXTERNAL and ANONYMOUS.
-	Login = amqp091.Login
+	Login = auth.SASL
 	// Identity is the part of a client's certificate that names its user.
-	Identity = socket.Identity
+	Identity = auth.Identity
 )
 
 // None is the address of a listener that is off.
@@ -157,7 +158,7 @@ func DefaultConfigFor(available int64) Config {
 		DataDir: "./leveret-data", NodeName: "leveret@" + host, AMQPListen: "127.0.0.1:5672", HTTPListen: "127.0.0.1:15672",
 		MetricsListen: None, AMQPSListen: None, HTTPSListen: None, MetricsTLSListen: None,
 		Login: Login{
-			Mechanisms: []string{amqp091.AMQPlain, amqp091.Plain, amqp091.Anonymous}, AnonymousUser: auth.Guest, AnonymousPassword: auth.Guest,
+			Mechanisms: []string{auth.AMQPlain, auth.Plain, auth.Anonymous}, AnonymousUser: auth.Guest, AnonymousPassword: auth.Guest,
 		},
 		LoopbackUsers: []string{auth.Guest}, PasswordAlgorithm: string(auth.SHA256),
 		Seed:         &Seed{VHost: "/", User: auth.Guest, Password: auth.Guest, Tags: []string{auth.Administrator}, Configure: ".*", Write: ".*", Read: ".*"},
@@ -209,8 +210,8 @@ func (c Config) complete() (Config, error) {
 	algorithm, err := auth.ParseAlgorithm(cmp.Or(c.PasswordAlgorithm, d.PasswordAlgorithm))
 	c.PasswordAlgorithm = string(algorithm)
 	for _, name := range c.Login.Mechanisms {
-		if !slices.Contains(amqp091.Mechanisms(), name) {
-			err = fmt.Errorf("a login mechanism must be one of %v, not %q", amqp091.Mechanisms(), name)
+		if !slices.Contains(auth.Mechanisms(), name) {
+			err = fmt.Errorf("a login mechanism must be one of %v, not %q", auth.Mechanisms(), name)
 		}
 	}
 	if kind := setting.QueueType(c.DefaultQueueType); kind != setting.Classic && kind != setting.Quorum {
@@ -252,16 +253,22 @@ func (c *Config) spareMemory() int64 { return max(c.MemoryBudget-storeMemory, le
 
 // limits stops AMQP connections a little short of the sockets, so that the
 // first to be refused are told why, and health checks still get through.
-func (c *Config) limits(sockets int64) amqp091.Limits {
+func (c *Config) limits(sockets int64) session.Limits {
 	timeout := c.ConsumerTimeout.Milliseconds()
 	if c.ConsumerTimeout < 0 {
 		timeout = queue.Unlimited
 	}
-	return amqp091.Limits{
-		FrameMax: uint32(c.FrameMax), InitialFrameMax: int(c.InitialFrameMax), ChannelMax: uint16(c.ChannelMax), Nesting: amqp.Nesting(c.MaxTableDepth),
+	return session.Limits{
+		FrameMax: uint32(c.FrameMax), Nesting: amqp.Nesting(c.MaxTableDepth), ConsumerTimeout: timeout,
 		Connections: int(min(c.MaxConnections, sockets-min(sockets/4, 32))), ConsumersPerChannel: int(c.MaxConsumersPerChannel),
 		MessageSize: uint64(c.MaxMessageSize), TransactionBytes: int(c.MaxTransactionBytes),
-		HandshakeTimeout: c.HandshakeTimeout, ConsumerTimeout: timeout, Heartbeat: uint16(max(c.Heartbeat, 0) / time.Second),
 		Unacked: int(min(c.MemoryBudget/unackedShare, math.MaxInt32)), BufferMemory: c.spareMemory() / 10,
+	}
+}
+
+func (c *Config) amqpOptions() amqp091.Options {
+	return amqp091.Options{
+		InitialFrameMax: int(c.InitialFrameMax), ChannelMax: uint16(c.ChannelMax),
+		HandshakeTimeout: c.HandshakeTimeout, Heartbeat: uint16(max(c.Heartbeat, 0) / time.Second),
 	}
 }

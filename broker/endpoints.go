@@ -11,8 +11,8 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/mgmt"
-	"github.com/leveret/leveret/protocol/amqp091"
 	"github.com/leveret/leveret/protocol/socket"
 )
 
@@ -36,7 +36,7 @@ type endpoint struct {
 }
 
 func (c *Config) endpoints() (all []*endpoint, err error) {
-	if !slices.ContainsFunc(c.Login.Mechanisms, func(m string) bool { return m != amqp091.External }) && !c.AMQPTLS.VerifyPeer {
+	if !slices.ContainsFunc(c.Login.Mechanisms, func(m string) bool { return m != auth.External }) && !c.AMQPTLS.VerifyPeer {
 		return nil, errors.New("no one could log in: EXTERNAL is the only mechanism, and it needs ssl_options.verify = verify_peer")
 	}
 	for _, kind := range []struct {

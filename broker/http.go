@@ -22,7 +22,7 @@ func (c *Config) httpLimits() socket.HTTPLimits {
 func (a *app) handlers(started time.Time) (api, metrics http.Handler) {
 	c := a.config
 	node := mgmt.Node{
-		Topology: a.topology, Server: a.amqp, Store: a.store, Monitor: a.monitor, Sockets: a.sockets, Repairs: &a.repairs, Cluster: a.cluster, Links: a.links, Log: c.Log,
+		Topology: a.topology, Hub: a.hub, Store: a.store, Monitor: a.monitor, Sockets: a.sockets, Repairs: &a.repairs, Cluster: a.cluster, Links: a.links, Log: c.Log,
 		Started: started, DataDir: c.DataDir, Listeners: a.describeListeners, AvailableMemory: c.AvailableMemory,
 		PathPrefix: c.PathPrefix, MaxBodyBytes: c.MaxBodyBytes, PasswordAlgorithm: auth.Algorithm(c.PasswordAlgorithm), PerObjectMetrics: c.PerObjectMetrics,
 		RequestMemory: mgmt.NewRequestMemory(c.spareMemory() / 5),

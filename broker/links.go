@@ -13,8 +13,8 @@ func (a *app) startLinks() {
 		Topology: a.topology, Cluster: a.cluster, NodeName: c.NodeName, Log: c.Log, RaiseFormat: a.store.RaiseFormat,
 		Dialer: dial.Dialer{Network: c.DialLink, InProcess: a.amqp.ConnectInProcess},
 		Kinds: []link.Kind{
-			shovel.Kind(a.topology, a.amqp.ClusterName),
-			federation.Kind(a.topology, a.amqp.ClusterName),
+			shovel.Kind(a.topology, a.hub.ClusterName),
+			federation.Kind(a.topology, a.hub.ClusterName),
 		},
 	})
 }

@@ -37,7 +37,7 @@ func TestOnlyANewNodeIsSeeded(t *testing.T) {
 	noError(t, n.Close())
 	config.Seed, config.ClusterName = nil, "second"
 	n = startDiskNode(t, config)
-	if n.wantUsers("app"); n.app.Load().amqp.ClusterName() != "second" {
+	if n.wantUsers("app"); n.app.Load().hub.ClusterName() != "second" {
 		t.Error("the cluster's name does not follow the configuration")
 	}
 }

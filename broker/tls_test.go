@@ -16,7 +16,6 @@ import (
 
 	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/conformance/testcert"
-	server "github.com/leveret/leveret/protocol/amqp091"
 	"github.com/leveret/leveret/protocol/socket"
 )
 
@@ -92,7 +91,7 @@ func TestMessagesOverTLS(t *testing.T) {
 			t.Fatalf("%d bytes did not go round", size)
 		}
 	}
-	if info := n.app.Load().amqp.Connections()[0].Info(); info.TLS == nil {
+	if info := n.app.Load().hub.Connections()[0].Info(); info.TLS == nil {
 		t.Error("the connection is not reported as TLS")
 	}
 	// This interrupts the connection's read with a deadline, which TLS must survive.
@@ -113,14 +112,14 @@ func TestMessagesOverTLS(t *testing.T) {
 func TestLoginByCertificate(t *testing.T) {
 	files, ca := newTLS(t)
 	app, external := ca.Issue("app"), &amqp091.ExternalAuth{}
-	forced := func() amqp091.Authentication { return &insisting{server.Plain, server.External, "app"} }
-	config := Config{AMQPSListen: anyPort, AMQPTLS: files, Seed: seedOf("app"), Login: server.Login{
-		Mechanisms: []string{server.Plain, server.External}, Identity: socket.Identity{From: socket.CommonName},
+	forced := func() amqp091.Authentication { return &insisting{auth.Plain, auth.External, "app"} }
+	config := Config{AMQPSListen: anyPort, AMQPTLS: files, Seed: seedOf("app"), Login: Login{
+		Mechanisms: []string{auth.Plain, auth.External}, Identity: auth.Identity{From: auth.CommonName},
 	}}
 	unverified := startDiskNode(t, config)
 	config.AMQPTLS.VerifyPeer, config.AMQPTLS.CertificateOptional = true, true
 	n := startDiskNode(t, config)
-	config.Login, config.Seed = server.Login{Mechanisms: []string{server.External}}, seedOf("CN=app")
+	config.Login, config.Seed = Login{Mechanisms: []string{auth.External}}, seedOf("CN=app")
 	strict := startDiskNode(t, config)
 
 	for _, tc := range []struct {
@@ -146,7 +145,7 @@ func TestLoginByCertificate(t *testing.T) {
 	if n.logged("EXTERNAL needs a verified client certificate") != 2 || unverified.logged("EXTERNAL needs") != 1 {
 		t.Error("the log does not say why EXTERNAL was refused")
 	}
-	_, err := strict.open("", ca.Client(app), &insisting{server.External, server.Plain, "\x00CN=app\x00secret"})
+	_, err := strict.open("", ca.Client(app), &insisting{auth.External, auth.Plain, "\x00CN=app\x00secret"})
 	wantError(t, err, "unknown authentication mechanism 'PLAIN'")
 	config.AMQPTLS.VerifyPeer = false
 	_, err = tryDiskNode(t, config)
@@ -160,7 +159,7 @@ func TestAnonymousIsNoMoreThanTheLoginItStandsFor(t *testing.T) {
 	}{
 		"the defaults":               {func(*Config) {}, true},
 		"an empty configuration":     {func(c *Config) { *c = Config{} }, true},
-		"not listed":                 {func(c *Config) { c.Login.Mechanisms = []string{server.Plain} }, false},
+		"not listed":                 {func(c *Config) { c.Login.Mechanisms = []string{auth.Plain} }, false},
 		"it stands for no one":       {func(c *Config) { c.Login.AnonymousUser = "" }, false},
 		"guest has another password": {func(c *Config) { c.Seed.Password = "secret" }, false},
 		"there is no guest":          {func(c *Config) { c.Seed.User = "ann" }, false},
@@ -168,7 +167,7 @@ func TestAnonymousIsNoMoreThanTheLoginItStandsFor(t *testing.T) {
 		config := DefaultConfig()
 		tc.change(&config)
 		node := startDiskNode(t, Config{Login: config.Login, Seed: config.Seed})
-		if _, err := node.open("", nil, &insisting{server.Plain, server.Anonymous, ""}); (err == nil) != tc.admitted {
+		if _, err := node.open("", nil, &insisting{auth.Plain, auth.Anonymous, ""}); (err == nil) != tc.admitted {
 			t.Errorf("%s: the login gave %v", name, err)
 		}
 	}
@@ -185,10 +184,10 @@ func TestProxyProtocol(t *testing.T) {
 				t.Errorf("guest after %q got %v", header, err)
 			}
 		}
-		if _, err := n.open(remote, secure, &insisting{server.Plain, server.Anonymous, ""}); err == nil {
+		if _, err := n.open(remote, secure, &insisting{auth.Plain, auth.Anonymous, ""}); err == nil {
 			t.Error("guest gets in from afar by ANONYMOUS")
 		}
-		if all := n.app.Load().amqp.Connections(); len(all) != 1 || all[0].Name() != "127.0.0.1:12345 -> 192.0.2.1:5672" {
+		if all := n.app.Load().hub.Connections(); len(all) != 1 || all[0].Name() != "127.0.0.1:12345 -> 192.0.2.1:5672" {
 			t.Errorf("the connections are %v", all)
 		}
 	}

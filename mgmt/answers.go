@@ -31,22 +31,15 @@ func noEntry() (int, any) { return notAuthorized("Access refused.") }
 // badRequest is for an error that the request is to blame for, unless the cluster is.
 func badRequest(err error) (int, any) {
 	if isOutOfReach(err) {
-		return unavailable(reasonOf(err))
+		return unavailable(amqp.Reason(err))
 	}
-	return http.StatusBadRequest, problem{"bad_request", reasonOf(err)}
+	return http.StatusBadRequest, problem{"bad_request", amqp.Reason(err)}
 }
 
 // isOutOfReach reports whether a queue had no leader, or a change no majority.
 func isOutOfReach(err error) bool {
 	coded, ok := errors.AsType[*amqp.Error](err)
 	return errors.Is(err, vhost.ErrNoLeader) || ok && coded.Code == amqp.InternalError
-}
-
-func reasonOf(err error) string {
-	if coded := (*amqp.Error)(nil); errors.As(err, &coded) {
-		return coded.Detail
-	}
-	return err.Error()
 }
 
 // failed gives an error the status that matches its reply code.

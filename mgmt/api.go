@@ -71,6 +71,7 @@ func NewTrustedHandler(node Node) http.Handler {
 }
 
 func (a *api) handler() http.Handler {
+	a.Hub.Attempts.Expect(httpLogins)
 	var routes router.Router[route]
 	for _, r := range a.routes() {
 		routes.Add(r.pattern, r)
@@ -150,7 +151,7 @@ func (a *api) answer(route route, r *request) (int, any) {
 	if route.role == anyone {
 		return a.handleWithin(route, r)
 	}
-	if r.user = a.identify(r.Request); r.user == nil {
+	if !r.actAs(a.identify(r.Request)) {
 		return askForLogin(r)
 	}
 	for _, role := range []string{auth.Management, route.role} {
@@ -159,7 +160,7 @@ func (a *api) answer(route route, r *request) (int, any) {
 		}
 	}
 	var err error
-	if r.view, err = view.New(a.Topology, a.Server, r.URL.Query()); err != nil {
+	if r.view, err = view.New(a.Topology, a.Hub, r.URL.Query()); err != nil {
 		return badRequest(err)
 	}
 	if a.Cluster != nil {

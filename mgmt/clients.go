@@ -11,7 +11,7 @@ import (
 	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/mgmt/internal/listing"
 	"github.com/leveret/leveret/mgmt/internal/view"
-	"github.com/leveret/leveret/protocol/amqp091"
+	"github.com/leveret/leveret/session"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -46,18 +46,18 @@ func (r *request) mayReach(user string) bool {
 func notYours() (int, any) { return notAuthorized("User not authorised to access object") }
 
 // connections returns those that the user may see, in one vhost or with "" in all.
-func (r *request) connections(vhost string) []amqp091.Connection {
-	return slices.DeleteFunc(r.api.Server.Connections(), func(c amqp091.Connection) bool {
+func (r *request) connections(vhost string) []session.Connection {
+	return slices.DeleteFunc(r.api.Hub.Connections(), func(c session.Connection) bool {
 		return vhost != "" && c.VHost() != vhost || !r.mayReach(c.User())
 	})
 }
 
-func onConnection(handle func(*request, amqp091.Connection) (int, any)) handler {
+func onConnection(handle func(*request, session.Connection) (int, any)) handler {
 	return func(r *request) (int, any) { return r.withConnection(r.path("name"), handle) }
 }
 
 // withConnection does not tell those who may reach only their own whether another's exists.
-func (r *request) withConnection(name string, handle func(*request, amqp091.Connection) (int, any)) (int, any) {
+func (r *request) withConnection(name string, handle func(*request, session.Connection) (int, any)) (int, any) {
 	for _, c := range r.connections("") {
 		if c.Name() == name {
 			return handle(r, c)
@@ -72,42 +72,42 @@ func (r *request) withConnection(name string, handle func(*request, amqp091.Conn
 	return notFound()
 }
 
-func onUsersConnections(handle func(*request, []amqp091.Connection) (int, any)) handler {
+func onUsersConnections(handle func(*request, []session.Connection) (int, any)) handler {
 	return func(r *request) (int, any) {
 		user := r.path("user")
 		if !r.mayReach(user) {
 			return notYours()
 		}
-		return handle(r, slices.DeleteFunc(r.connections(r.vhostName()), func(c amqp091.Connection) bool { return c.User() != user }))
+		return handle(r, slices.DeleteFunc(r.connections(r.vhostName()), func(c session.Connection) bool { return c.User() != user }))
 	}
 }
 
 func listConnections(r *request) (int, any) { return listSome(r, r.connections(r.vhostName())) }
 
-func listSome(r *request, connections []amqp091.Connection) (int, any) {
-	return listOfAllNodes(r, listing.List[amqp091.Connection]{
-		Items: connections, Render: r.view.Connection, Place: func(c amqp091.Connection) (string, string) { return c.VHost(), c.Name() },
-		Alias: func(c amqp091.Connection) string { return cmp.Or(clientName(c), c.Name()) },
+func listSome(r *request, connections []session.Connection) (int, any) {
+	return listOfAllNodes(r, listing.List[session.Connection]{
+		Items: connections, Render: r.view.Connection, Place: func(c session.Connection) (string, string) { return c.VHost(), c.Name() },
+		Alias: func(c session.Connection) string { return cmp.Or(clientName(c), c.Name()) },
 	}, "vhost", "name")
 }
 
-func clientName(c amqp091.Connection) string {
+func clientName(c session.Connection) string {
 	name, _ := c.Info().ClientProperties.Get("connection_name")
 	text, _ := name.(string)
 	return text
 }
 
-func getConnection(r *request, c amqp091.Connection) (int, any) {
+func getConnection(r *request, c session.Connection) (int, any) {
 	return http.StatusOK, r.view.Connection(c)
 }
 
-func closeConnection(r *request, c amqp091.Connection) (int, any) {
-	return closeSome(r, []amqp091.Connection{c})
+func closeConnection(r *request, c session.Connection) (int, any) {
+	return closeSome(r, []session.Connection{c})
 }
 
 func closeConnections(r *request) (int, any) { return closeSome(r, r.connections(r.vhostName())) }
 
-func closeSome(r *request, connections []amqp091.Connection) (int, any) {
+func closeSome(r *request, connections []session.Connection) (int, any) {
 	for _, c := range connections {
 		r.api.Log.Info().Str("user", r.user.Name).Str("connection", c.Name()).Msg("closing a connection on request")
 		c.Close(cmp.Or(r.Header.Get("X-Reason"), "Closed via management plugin"))
@@ -115,26 +115,26 @@ func closeSome(r *request, connections []amqp091.Connection) (int, any) {
 	return noContent(r)
 }
 
-func listSessions(*request, amqp091.Connection) (int, any) {
+func listSessions(*request, session.Connection) (int, any) {
 	return badRequest(errors.New("connection does not use AMQP 1.0"))
 }
 
 func listChannels(r *request) (int, any) {
-	return listOfAllNodes(r, listing.List[amqp091.ChannelInfo]{
+	return listOfAllNodes(r, listing.List[session.ChannelInfo]{
 		Items: view.Channels(r.connections(r.vhostName())), Render: r.view.Channel,
-		Place: func(ch amqp091.ChannelInfo) (string, string) { return ch.Connection.VHost(), ch.Name() },
+		Place: func(ch session.ChannelInfo) (string, string) { return ch.Connection.VHost(), ch.Name() },
 	}, "vhost", "name")
 }
 
-func listChannelsOf(r *request, c amqp091.Connection) (int, any) {
+func listChannelsOf(r *request, c session.Connection) (int, any) {
 	return listInOrder(r, c.Channels(), r.view.Channel)
 }
 
-func onChannel(handle func(*request, amqp091.ChannelInfo) (int, any)) handler {
+func onChannel(handle func(*request, session.ChannelInfo) (int, any)) handler {
 	return func(r *request) (int, any) {
 		name := r.path("name")
 		connection, _, _ := strings.Cut(name, " (")
-		return r.withConnection(connection, func(r *request, c amqp091.Connection) (int, any) {
+		return r.withConnection(connection, func(r *request, c session.Connection) (int, any) {
 			for _, ch := range c.Channels() {
 				if ch.Name() == name {
 					return handle(r, ch)
@@ -145,7 +145,7 @@ func onChannel(handle func(*request, amqp091.ChannelInfo) (int, any)) handler {
 	}
 }
 
-func getChannel(r *request, ch amqp091.ChannelInfo) (int, any) {
+func getChannel(r *request, ch session.ChannelInfo) (int, any) {
 	return http.StatusOK, r.view.ChannelDetail(ch)
 }
 

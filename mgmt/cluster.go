@@ -39,7 +39,7 @@ func (a *api) clusterRoutes() (all []route) {
 // members are this node alone if there is no cluster.
 func (a *api) members() []cluster.MemberStatus {
 	if a.Cluster == nil {
-		return []cluster.MemberStatus{{Member: cluster.Member{Name: a.Server.NodeName}, Self: true, Up: true}}
+		return []cluster.MemberStatus{{Member: cluster.Member{Name: a.Hub.NodeName}, Self: true, Up: true}}
 	}
 	return a.Cluster.Members()
 }

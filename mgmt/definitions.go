@@ -34,7 +34,7 @@ func (a *api) exportDefinitions(r *request) (int, any) {
 	if target := query.Get("for"); target != "" && target != "rabbitmq" {
 		return badRequest(fmt.Errorf(`"for" must be rabbitmq, not %.40q`, target))
 	}
-	document, err := export.Export(a.Topology, export.Scope{VHost: r.path("vhost"), ForRabbitMQ: query.Get("for") != "", Cluster: a.Server.ClusterName()})
+	document, err := export.Export(a.Topology, export.Scope{VHost: r.path("vhost"), ForRabbitMQ: query.Get("for") != "", Cluster: a.Hub.ClusterName()})
 	if err != nil {
 		return badRequest(errors.New("vhost_not_found"))
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/leveret/leveret/mgmt/internal/graph"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/mgmt/internal/view"
-	"github.com/leveret/leveret/protocol/amqp091"
+	"github.com/leveret/leveret/session"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -48,9 +48,9 @@ func withDoctor[T any](handle func(*request, diagnose.Doctor, T) (int, any)) fun
 		if err != nil {
 			return badRequest(err)
 		}
-		s := r.api.Server
+		s := r.api.Hub
 		return handle(r, diagnose.Doctor{
-			Server: s, Cluster: r.api.Cluster, Now: s.Clock.Now(), StuckAfter: time.Duration(millis) * time.Millisecond, Sees: r.mayReach,
+			Hub: s, Cluster: r.api.Cluster, Now: s.Clock.Now(), StuckAfter: time.Duration(millis) * time.Millisecond, Sees: r.mayReach,
 		}, subject)
 	}
 }
@@ -81,7 +81,7 @@ func listUnroutable(r *request, d diagnose.Doctor, hosts []*vhost.VHost) (int, a
 	all := d.Unroutable(hosts)
 	if query := r.URL.Query(); query.Has("exchange") {
 		wanted := cmp.Or(query.Get("exchange"), "amq.default")
-		all = slices.DeleteFunc(all, func(u amqp091.Unroutable) bool { return cmp.Or(u.Exchange, "amq.default") != wanted })
+		all = slices.DeleteFunc(all, func(u session.Unroutable) bool { return cmp.Or(u.Exchange, "amq.default") != wanted })
 	}
 	return listInOrder(r, all, d.DescribeUnroutable)
 }
@@ -92,7 +92,7 @@ func diagnoseQueue(r *request, d diagnose.Doctor, q *vhost.Queue) (int, any) {
 }
 
 func onConsumer(handle func(*request, view.Consumer) (int, any)) handler {
-	return onChannel(func(r *request, ch amqp091.ChannelInfo) (int, any) {
+	return onChannel(func(r *request, ch session.ChannelInfo) (int, any) {
 		for _, c := range ch.Consumers {
 			if c.Tag == r.path("tag") {
 				return handle(r, view.Consumer{ConsumerInfo: c, Channel: &ch})
@@ -109,30 +109,30 @@ func diagnoseConsumer(_ *request, d diagnose.Doctor, c view.Consumer) (int, any)
 const takeBackPatience = 5 * time.Second
 
 // onTakeBack checks the user and the body.
-func onTakeBack(handle func(*request, view.Consumer, amqp091.Afterwards) (int, any)) func(*request, view.Consumer) (int, any) {
+func onTakeBack(handle func(*request, view.Consumer, session.Afterwards) (int, any)) func(*request, view.Consumer) (int, any) {
 	return func(r *request, c view.Consumer) (int, any) {
 		if c.Channel.Connection.User() != r.user.Name && !r.user.Is(auth.Administrator) {
 			return notYours()
 		}
-		body := struct{ Then amqp091.Afterwards }{amqp091.Pause}
+		body := struct{ Then session.Afterwards }{session.Pause}
 		if err := cmp.Or(form.OnlyParameters(r.URL.Query()), form.DecodeKnown(r.Body, &body)); err != nil {
 			return badRequest(err)
 		}
-		if body.Then != amqp091.Pause && body.Then != amqp091.Continue && body.Then != amqp091.Cancel {
+		if body.Then != session.Pause && body.Then != session.Continue && body.Then != session.Cancel {
 			return badRequest(fmt.Errorf("then must be pause, continue or cancel, not %.40q", body.Then))
 		}
 		return handle(r, c, body.Then)
 	}
 }
 
-func previewTakeBack(r *request, c view.Consumer, then amqp091.Afterwards) (int, any) {
+func previewTakeBack(r *request, c view.Consumer, then session.Afterwards) (int, any) {
 	if err := c.CheckTakeBack(then); err != nil {
 		return failed(err)
 	}
 	return r.lossPreview(c.Queue, c.Queue.ProspectOfReturn(c.Held()))
 }
 
-func (a *api) takeBack(r *request, c view.Consumer, then amqp091.Afterwards) (int, any) {
+func (a *api) takeBack(r *request, c view.Consumer, then session.Afterwards) (int, any) {
 	ctx, cancel := context.WithTimeout(r.Context(), takeBackPatience)
 	defer cancel()
 	taken, err := c.TakeBack(ctx, then)
@@ -149,7 +149,7 @@ func (a *api) explainRoute(r *request, v *vhost.VHost) (int, any) {
 	if err := r.decode(&question); err != nil {
 		return badRequest(err)
 	}
-	answer, err := explain.Route(v, r.actor(v), r.exchangeName("name"), question, a.Server.Limits.Nesting)
+	answer, err := explain.Route(v, r.actor(v), r.exchangeName("name"), question, a.Hub.Limits.Nesting)
 	if err != nil {
 		return failed(err)
 	}

@@ -25,8 +25,8 @@ func (n *testNode) wantLoss(path, body, want string) preview.Losses {
 
 // awaitAge waits until the clock has passed the last arrival by some milliseconds.
 func (n *testNode) awaitAge(millis int64) {
-	then := n.Server.Clock.Now().UnixMilli()
-	n.await("time has passed", func() bool { return n.Server.Clock.Now().UnixMilli() > then+millis })
+	then := n.Hub.Clock.Now().UnixMilli()
+	n.await("time has passed", func() bool { return n.Hub.Clock.Now().UnixMilli() > then+millis })
 }
 
 func TestAnActRemovesWhatItsPreviewSaid(t *testing.T) {
@@ -135,7 +135,7 @@ func TestAForecastThatRunsOutOfTimeGivesABound(t *testing.T) {
 	n.declare("q", `"x-dead-letter-exchange":"absent"`)
 	n.fill("q", 10, nil)
 	q := n.Topology.VHost("home").FindQueue("q")
-	prospect, err := q.ProspectOfEdit(operator{}, vhost.EditQueue{Name: "q", Arguments: amqp.Table{{Name: "x-message-ttl", Value: int64(3600000)}}})
+	prospect, err := q.ProspectOfEdit(localOperator.Grant("home"), vhost.EditQueue{Name: "q", Arguments: amqp.Table{{Name: "x-message-ttl", Value: int64(3600000)}}})
 	n.must(err)
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()

@@ -74,10 +74,10 @@ func (a *api) checkAlarms(r *request) (int, any) {
 	alarms := a.Monitor.Alarms()
 	var standing []object.Object
 	if alarms.Disk {
-		standing = append(standing, object.Object{"node", a.Server.NodeName, "resource", "disk"})
+		standing = append(standing, object.Object{"node", a.Hub.NodeName, "resource", "disk"})
 	}
 	if alarms.Memory {
-		standing = append(standing, object.Object{"node", a.Server.NodeName, "resource", "memory"})
+		standing = append(standing, object.Object{"node", a.Hub.NodeName, "resource", "memory"})
 	}
 	if standing != nil {
 		return unhealthy(alarms.Reason(), "alarms", standing)
@@ -104,7 +104,7 @@ func (a *api) checkAllAlarms(r *request) (int, any) {
 }
 
 func (a *api) checkConnectionLimit(r *request) (int, any) {
-	if a.Server.ConnectionCount() >= a.Server.Limits.Connections {
+	if a.Hub.ConnectionCount() >= a.Hub.Limits.Connections {
 		return unhealthy("node connection limit is reached")
 	}
 	return healthy(r)
@@ -127,7 +127,7 @@ func (a *api) checkCertificates(r *request) (int, any) {
 	for _, l := range a.Listeners() {
 		if ends := l.CertificateExpires; !ends.IsZero() && ends.Before(time.Now().AddDate(0, 0, int(within)*days)) {
 			expiring = append(expiring, object.Object{
-				"node", a.Server.NodeName, "protocol", l.Protocol, "interface", l.host(), "port", l.Address.Port,
+				"node", a.Hub.NodeName, "protocol", l.Protocol, "interface", l.host(), "port", l.Address.Port,
 				"certfile_expires_on", []string{ends.UTC().Format(time.DateTime)},
 			})
 		}

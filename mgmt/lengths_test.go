@@ -35,7 +35,7 @@ func TestDeadLetterThatOutgrowsAFrameIsDelivered(t *testing.T) {
 	n.declare("dead", "")
 	n.declare("orders", toDead)
 	ch := n.channel()
-	filler := strings.Repeat("x", int(n.Server.Limits.FrameMax)-100)
+	filler := strings.Repeat("x", int(n.Hub.Limits.FrameMax)-100)
 	n.must(ch.Publish("", "orders", false, false, amqp091.Publishing{Headers: amqp091.Table{"own": filler}}))
 	n.awaitCount("orders", "messages", 1)
 	n.must(n.take(ch, "orders").Reject(false))

@@ -66,7 +66,7 @@ func allBindings(a *api) int64 {
 }
 
 func allClients(a *api) int64 {
-	clients := int64(a.Server.ClientCount())
+	clients := int64(a.Hub.ClientCount())
 	if a.Cluster != nil {
 		return leastGatherMemory + clients*int64(len(a.Cluster.Members()))*gatheredRow
 	}
@@ -75,7 +75,7 @@ func allClients(a *api) int64 {
 
 func allSeries(a *api) int64 {
 	queues, exchanges, _ := a.topologySize()
-	return scrapeMemory + (queues+exchanges+int64(a.Server.ClientCount()))*seriesRow
+	return scrapeMemory + (queues+exchanges+int64(a.Hub.ClientCount()))*seriesRow
 }
 
 // totals is for an answer that only sums. It counts as small, so that monitoring never waits behind long lists.

@@ -12,6 +12,9 @@ import (
 	"github.com/leveret/leveret/mgmt/internal/peers"
 )
 
+// httpLogins is the protocol under which the API's logins are counted.
+const httpLogins = "http"
+
 func (a *api) loginRoutes() []route {
 	return []route{
 		{pattern: "POST /api/login", role: anyone, handle: a.logIn},
@@ -24,14 +27,14 @@ func (a *api) logIn(r *request) (int, any) {
 	if err := r.decode(&body); err != nil || body.Username == nil || body.Password == nil {
 		return badRequest(cmp.Or(err, form.Missing("username and password")))
 	}
-	switch r.user = a.authenticate(r.Request, *body.Username, *body.Password); {
-	case r.user == nil:
+	if !r.actAs(a.authenticate(r.Request, *body.Username, *body.Password)) {
 		return http.StatusUnauthorized, problem{"login_failed", "Wrong user name or password, or this user may log in only from the node's own host"}
-	case !r.user.Is(auth.Management):
+	}
+	if !r.user.Is(auth.Management) {
 		return http.StatusUnauthorized, problem{"login_failed", "This user has no management tag"}
 	}
 	a.sessions.End(logins.Token(r.Request))
-	a.setCookie(r, a.sessions.Start(logins.Login{User: r.user.Name, Credential: r.user.Credential}, time.Now()))
+	a.setCookie(r, a.sessions.Start(r.principal, time.Now()))
 	return whoAmI(r)
 }
 
@@ -48,28 +51,39 @@ func (a *api) setCookie(r *request, token string) {
 
 func fromPage(r *http.Request) bool { return r.Header.Get("X-Leveret-UI") != "" }
 
+// localOperator is whoever can reach the trusted handler. The name is RabbitMQ's, in events, for its command line.
+var localOperator = auth.Unrestricted("rmq-cli", auth.Administrator, auth.Impersonator)
+
+// actAs reports false if there is no principal.
+func (r *request) actAs(p *auth.Principal) bool {
+	if p == nil {
+		return false
+	}
+	r.principal = p
+	r.user = p.Account()
+	return true
+}
+
 // identify returns nil if the request has no valid login.
-func (a *api) identify(r *http.Request) *auth.User {
+func (a *api) identify(r *http.Request) *auth.Principal {
 	if a.trusted {
-		return &auth.User{Name: localOperator, Tags: []string{auth.Administrator}}
+		return localOperator
 	}
 	if a.forPeers {
-		name, _ := peers.Sender(r)
-		return a.Topology.User(name)
+		ticket, _ := peers.Sender(r)
+		principal, _ := a.Hub.Logins.Redeem(ticket)
+		return principal
 	}
 	// A password that a browser remembers would outlast a logout.
 	if name, password, given := r.BasicAuth(); given && !fromPage(r) {
 		return a.authenticate(r, name, password)
 	}
-	login, found := a.sessions.Use(logins.Token(r), time.Now())
-	if !found {
+	now := time.Now()
+	principal := a.sessions.Use(logins.Token(r), now)
+	if principal == nil || principal.IsWithdrawn() || principal.HasExpired(now) || !a.Hub.Logins.AllowsFrom(principal, peer(r)) {
 		return nil
 	}
-	user, err := a.Topology.Admit(login.User, peer(r))
-	if err != nil || user.Credential != login.Credential {
-		return nil
-	}
-	return user
+	return principal
 }
 
 // askForLogin leaves out the challenge where it would make a browser show its own dialog.
@@ -91,10 +105,11 @@ func peer(r *http.Request) netip.Addr {
 const maxLoggedName = 255
 
 // authenticate returns nil if it fails.
-func (a *api) authenticate(r *http.Request, name, password string) *auth.User {
-	user, err := a.Topology.Authenticate(name, password, peer(r))
-	if a.Topology.HTTPLogins.Note(err); err != nil {
+func (a *api) authenticate(r *http.Request, name, password string) *auth.Principal {
+	principal, err := a.Hub.Logins.LogIn(a.Hub.Stopping(), auth.Credentials{User: name, Password: password, From: peer(r)})
+	a.Hub.Attempts.Note(httpLogins, err)
+	if err != nil {
 		a.Log.Warn().Str("peer", r.RemoteAddr).Str("user", name[:min(len(name), maxLoggedName)]).Err(err).Msg("HTTP login refused")
 	}
-	return user
+	return principal
 }

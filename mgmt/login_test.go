@@ -112,8 +112,8 @@ func TestRefusedLoginsShowNoDialog(t *testing.T) {
 
 	start := time.Now()
 	wantNoDialog(t, "a wrong password", n.fromBrowser(nil, "POST", "/api/login", loginBody(admin, "guess")), "login_failed")
-	if took := time.Since(start); took < 100*time.Millisecond || n.Topology.HTTPLogins.Failed.Load() != 1 {
-		t.Errorf("a wrong password took %v, and %d failures were counted", took, n.Topology.HTTPLogins.Failed.Load())
+	if took := time.Since(start); took < 100*time.Millisecond || n.Hub.Attempts.Counts()[1].Failed != 1 {
+		t.Errorf("a wrong password took %v, and %d failures were counted", took, n.Hub.Attempts.Counts()[1].Failed)
 	}
 	n.want(400, "POST", "/api/login", `{"username":"app"}`)
 	if w := n.send("", "GET", "/api/whoami", ""); w.Code != 401 || w.Header().Get("WWW-Authenticate") == "" {

@@ -32,7 +32,7 @@ func (a *api) bodyLimit(route route) int64 {
 	case route.largeBody:
 		return a.MaxBodyBytes
 	case route.streamed:
-		return int64(a.Server.Limits.MessageSize) + streamedBodyBytes
+		return int64(a.Hub.Limits.MessageSize) + streamedBodyBytes
 	}
 	return usualBodyBytes
 }

@@ -5,10 +5,12 @@ import (
 	"io"
 	"net/http"
 
-	"github.com/leveret/leveret/auth"
+	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/messages"
 	"github.com/leveret/leveret/mgmt/internal/object"
+	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/session"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -17,7 +19,7 @@ func (a *api) publish(r *request, v *vhost.VHost) (int, any) {
 	if _, found := v.Exchange(name); !found {
 		return missing("exchange_not_found")
 	}
-	if reason := a.Server.Alarm(); reason != "" {
+	if reason := a.Hub.Alarm(); reason != "" {
 		return unavailable("publishers are blocked, as a node is " + reason)
 	}
 	var p messages.Publication
@@ -27,7 +29,9 @@ func (a *api) publish(r *request, v *vhost.VHost) (int, any) {
 	if !r.mayEnter(v.Name()) {
 		return noEntry()
 	}
-	routed, err := r.client(v).Publish(name, p)
+	visit := r.visit(v)
+	defer visit.End(queue.Restore)
+	routed, err := p.Publish(visit, name)
 	if err != nil {
 		return badRequest(err) // even for want of a permission, as in RabbitMQ
 	}
@@ -45,8 +49,10 @@ func getMessages(r *request, v *vhost.VHost) (int, any) {
 	if !r.mayEnter(v.Name()) {
 		return noEntry()
 	}
-	answer, err := r.client(v).Get(r.path("name"), order)
+	visit := r.visit(v)
+	answer, err := order.Get(visit, r.api.Store, r.path("name"))
 	if err != nil {
+		visit.End(queue.Restore)
 		return failed(err)
 	}
 	return http.StatusOK, answer
@@ -60,18 +66,16 @@ func importMessages(r *request, q *vhost.Queue) (int, any) {
 	if _, err := q.VHost().Queue(q.Name(), 0); err != nil {
 		return failed(err)
 	}
-	if reason := r.api.Server.Alarm(); reason != "" {
+	if reason := r.api.Hub.Alarm(); reason != "" {
 		return unavailable("no messages are taken while a node is " + reason)
 	}
-	receipt, err := messages.Import(r.api.Server, q, r.Body)
+	receipt, err := r.api.Hub.Import(q, r.Body)
 	if err != nil {
-		return unavailable(reasonOf(err))
+		return unavailable(amqp.Reason(err))
 	}
 	return http.StatusOK, receipt
 }
 
-func (r *request) client(v *vhost.VHost) messages.Client {
-	return messages.Client{
-		Server: r.api.Server, VHost: v, Actor: r.actor(v), Impersonates: r.api.trusted || r.user.Is(auth.Impersonator), Address: r.RemoteAddr,
-	}
+func (r *request) visit(v *vhost.VHost) *session.Visit {
+	return r.api.Hub.Visit(r.Context(), r.principal, v, r.RemoteAddr)
 }

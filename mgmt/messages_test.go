@@ -80,7 +80,7 @@ func TestPublishAnswersAfterTheSync(t *testing.T) {
 
 func TestPublishRefusals(t *testing.T) {
 	n := startWithQueue(t, "{}")
-	n.Server.Limits.MessageSize = 10
+	n.Hub.Limits.MessageSize = 10
 	n.do(topology.SetTopicPermission{User: admin, VHost: "home", Exchange: "amq.topic", Write: "^mine"})
 	for _, tc := range [][3]string{
 		{publishPath, publication("q", "{}", "eleven bytes"), "max size 10"},

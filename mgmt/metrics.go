@@ -9,7 +9,7 @@ import (
 
 func (a *api) metricsRoutes() []route {
 	n := a.Node
-	e := metrics.New(metrics.Node{Topology: n.Topology, Server: n.Server, Store: n.Store, Monitor: n.Monitor, Sockets: n.Sockets, Started: n.Started, Cluster: n.Cluster, Links: n.Links})
+	e := metrics.New(metrics.Node{Topology: n.Topology, Hub: n.Hub, Store: n.Store, Monitor: n.Monitor, Sockets: n.Sockets, Started: n.Started, Cluster: n.Cluster, Links: n.Links})
 	scrape := func(pattern string, h http.HandlerFunc, lists func(*api) int64) route {
 		return route{pattern: pattern, role: auth.Monitoring, handle: func(*request) (int, any) { return http.StatusOK, h }, lists: lists}
 	}

@@ -13,14 +13,14 @@ import (
 	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/link"
 	"github.com/leveret/leveret/persist"
-	"github.com/leveret/leveret/protocol/amqp091"
+	"github.com/leveret/leveret/session"
 	"github.com/leveret/leveret/topology"
 )
 
 // Node is the broker that the routes manage.
 type Node struct {
 	Topology *topology.Topology
-	Server   *amqp091.Server
+	Hub      *session.Hub
 	Store    *persist.Store
 	Monitor  *resource.Monitor
 	Sockets  *resource.Sockets

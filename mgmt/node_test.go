@@ -18,6 +18,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/leveret/leveret/auth"
+	"github.com/leveret/leveret/auth/internaldb"
 	"github.com/leveret/leveret/internal/clock"
 	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/link"
@@ -28,6 +29,7 @@ import (
 	server "github.com/leveret/leveret/protocol/amqp091"
 	"github.com/leveret/leveret/protocol/socket"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/session"
 	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/vhost"
 	"github.com/leveret/leveret/vhost/setting"
@@ -86,27 +88,30 @@ func startNodeOn(t testing.TB, files vfs.FS) *testNode {
 		Stored: n.Store.Definitions, DefaultQueueType: setting.Classic,
 	})
 	n.must(err)
-	n.Server = server.New(server.Options{
-		Topology: n.Topology, Store: n.Store, Clock: clock.System{}, NodeName: nodeName, Login: server.Login{Mechanisms: []string{server.Plain}},
-		Limits: server.Limits{
-			FrameMax: 128 << 10, InitialFrameMax: 8 << 10, ChannelMax: 16, Connections: 100, ConsumersPerChannel: 16, MessageSize: 40 << 20, Nesting: 64,
-			HandshakeTimeout: time.Minute, ConsumerTimeout: queue.Unlimited, Unacked: 100, BufferMemory: 1 << 20,
+	n.Hub = session.NewHub(session.Options{
+		Topology: n.Topology, Store: n.Store, Clock: clock.System{}, NodeName: nodeName, SASL: auth.SASL{Mechanisms: []string{auth.Plain}},
+		Logins: &auth.Chain{Backends: []auth.Backend{internaldb.Backend{Directory: n.Topology}}},
+		Limits: session.Limits{
+			FrameMax: 128 << 10, Connections: 100, ConsumersPerChannel: 16, MessageSize: 40 << 20, Nesting: 64,
+			ConsumerTimeout: queue.Unlimited, Unacked: 100, BufferMemory: 1 << 20,
 		},
 	})
+	sockets := socket.NewServer(n.Hub)
+	frames := server.New(sockets, server.Options{InitialFrameMax: 8 << 10, ChannelMax: 16, HandshakeTimeout: time.Minute})
 	n.amqp, err = net.Listen("tcp", "127.0.0.1:0")
 	n.must(err)
-	n.Server.Serve(n.amqp, socket.Prelude{})
+	sockets.Serve(n.amqp, socket.Prelude{}, frames.Serve)
 	n.Monitor = resource.StartMonitor(resource.Watched{
 		UsedMemory: func() int64 { return 1000 }, FreeDisk: func() (int64, bool) { return 1000, true },
-		Looked: func(alarms resource.Alarms) { n.Server.SetAlarm(alarms.Reason()) },
+		Looked: func(alarms resource.Alarms) { n.Hub.SetAlarm(alarms.Reason()) },
 	}, 2000, 0)
 	n.Repairs = new(Repairs)
 	n.RequestMemory = NewRequestMemory(8 << 20)
 	n.Links = link.Start(link.Options{
 		Topology: n.Topology, NodeName: nodeName, Log: zerolog.New(&n.log), RaiseFormat: func() {},
-		Kinds: []link.Kind{shovel.Kind(n.Topology, n.Server.ClusterName), federation.Kind(n.Topology, n.Server.ClusterName)},
+		Kinds: []link.Kind{shovel.Kind(n.Topology, n.Hub.ClusterName), federation.Kind(n.Topology, n.Hub.ClusterName)},
 		Dialer: dial.Dialer{
-			InProcess: n.Server.ConnectInProcess,
+			InProcess: frames.ConnectInProcess,
 			Network:   func(context.Context, string) (net.Conn, error) { return nil, errors.New("there is no network") },
 		},
 	})
@@ -114,7 +119,7 @@ func startNodeOn(t testing.TB, files vfs.FS) *testNode {
 		n.Repairs.Close()
 		n.Links.Close()
 		n.Monitor.Stop()
-		n.must(n.Server.Shutdown())
+		n.must(sockets.Shutdown())
 		n.Topology.Close()
 		n.must(n.Store.Close())
 	})

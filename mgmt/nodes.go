@@ -115,12 +115,15 @@ func memory(relative bool) handler {
 }
 
 func (a *api) listLogins(r *request) (int, any) {
-	return listObjects(r, []object.Object{view.Logins("amqp091", &a.Topology.AMQPLogins), view.Logins("http", &a.Topology.HTTPLogins)})
+	var all []object.Object
+	for _, count := range a.Hub.Attempts.Counts() {
+		all = append(all, view.Logins(count))
+	}
+	return listObjects(r, all)
 }
 
 func (a *api) resetLogins(r *request) (int, any) {
-	a.Topology.AMQPLogins.Reset()
-	a.Topology.HTTPLogins.Reset()
+	a.Hub.Attempts.Reset()
 	return noContent(r)
 }
 

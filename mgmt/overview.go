@@ -44,7 +44,7 @@ func (a *api) ownOverview(r *request) object.Object {
 	hosts := r.vhosts(r.maySee)
 	if r.user.Is(auth.Monitoring) {
 		o := r.view.Overview(hosts, r.connections(""), []vhost.Totals{a.Topology.Meters().Totals})
-		return append(o, "node", a.Server.NodeName, "listeners", a.listeners(), "contexts", a.contexts())
+		return append(o, "node", a.Hub.NodeName, "listeners", a.listeners(), "contexts", a.contexts())
 	}
 	var totals []vhost.Totals
 	for _, v := range hosts {
@@ -56,7 +56,7 @@ func (a *api) ownOverview(r *request) object.Object {
 func (a *api) listeners() (all []object.Object) {
 	for _, l := range a.Listeners() {
 		all = append(all, object.Object{
-			"node", a.Server.NodeName, "protocol", l.Protocol, "ip_address", l.host(), "port", l.Address.Port,
+			"node", a.Hub.NodeName, "protocol", l.Protocol, "ip_address", l.host(), "port", l.Address.Port,
 			"tls", !l.CertificateExpires.IsZero(), "socket_opts", object.Object{},
 		})
 	}
@@ -72,7 +72,7 @@ func (a *api) contexts() (all []object.Object) {
 		}
 		if strings.HasPrefix(l.Protocol, "http") {
 			all = append(all, object.Object{
-				"node", a.Server.NodeName, "description", description, "path", path, "ip", l.host(), "port", strconv.Itoa(l.Address.Port),
+				"node", a.Hub.NodeName, "description", description, "path", path, "ip", l.host(), "port", strconv.Itoa(l.Address.Port),
 			})
 		}
 	}

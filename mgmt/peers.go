@@ -38,7 +38,7 @@ func (r *request) refresh() {
 }
 
 func (r *request) caller() peers.Caller {
-	return peers.Caller{Cluster: r.api.Cluster, User: r.user.Name, Operator: r.api.trusted, Header: r.Header}
+	return peers.Caller{Cluster: r.api.Cluster, Ticket: r.principal.Ticket, Operator: r.api.trusted, Header: r.Header}
 }
 
 func (r *request) passOn(to mesh.NodeID) (int, any) {
@@ -51,7 +51,7 @@ func (r *request) passOn(to mesh.NodeID) (int, any) {
 
 // atLeader is for a request that needs the messages of a queue which is not led here.
 func (r *request) atLeader(q *vhost.Queue) (int, any) {
-	if w := r.api.Cluster.Locate(q); r.asksPeers() && w.Leader != 0 && w.LeaderName != r.api.Server.NodeName {
+	if w := r.api.Cluster.Locate(q); r.asksPeers() && w.Leader != 0 && w.LeaderName != r.api.Hub.NodeName {
 		return r.passOn(w.Leader)
 	}
 	return unavailable("the queue has no leader just now")

@@ -170,5 +170,5 @@ func (a *api) listReplicas(r *request, q *vhost.Queue) (int, any) {
 	if q.Info().Type != setting.Quorum {
 		return badRequest(errors.New("the queue is not a quorum queue"))
 	}
-	return listObjects(r, []object.Object{{"Node Name", a.Server.NodeName, "Raft State", "leader", "Membership", "voter"}})
+	return listObjects(r, []object.Object{{"Node Name", a.Hub.NodeName, "Raft State", "leader", "Membership", "voter"}})
 }

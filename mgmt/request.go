@@ -16,12 +16,13 @@ import (
 // request is a request whose user has the role that its route needs.
 type request struct {
 	*http.Request
-	api    *api
-	user   *auth.User
-	view   *view.View
-	answer http.Header
-	writer http.ResponseWriter // for serve; handleWithin replaces it with a timed one
-	memory *share.Part         // nil if it holds none
+	api       *api
+	principal *auth.Principal
+	user      *auth.User // the principal's account, as the request found it
+	view      *view.View
+	answer    http.Header
+	writer    http.ResponseWriter // for serve; handleWithin replaces it with a timed one
+	memory    *share.Part         // nil if it holds none
 }
 
 func (r *request) path(name string) string {
@@ -90,24 +91,9 @@ func (r *request) maySee(vhost string) bool { return r.user.Is(auth.Monitoring) 
 
 // mayEnter reports whether the user has any permission in a vhost.
 func (r *request) mayEnter(vhost string) bool {
-	_, has := r.api.Topology.Grant(r.user.Name, vhost).Permission()
-	return has || r.api.trusted
+	_, has := r.principal.Grant(vhost).Permission()
+	return has
 }
 
 // actor is the user, for a vhost's own checks.
-func (r *request) actor(v *vhost.VHost) vhost.Actor {
-	if r.api.trusted {
-		return operator{}
-	}
-	return r.api.Topology.Grant(r.user.Name, v.Name())
-}
-
-// localOperator is RabbitMQ's name, in events, for whoever uses its command line.
-const localOperator = "rmq-cli"
-
-// operator is whoever can reach the trusted handler.
-type operator struct{}
-
-func (operator) Name() string                                    { return localOperator }
-func (operator) May(vhost.Right, string) bool                    { return true }
-func (operator) TopicKeys(vhost.Right, string) func(string) bool { return nil }
+func (r *request) actor(v *vhost.VHost) vhost.Actor { return r.principal.Grant(v.Name()) }

@@ -26,8 +26,6 @@ type Options struct {
 	DefaultQueueType setting.QueueType
 	// EventVHost is the vhost that has the event exchange, whenever it exists.
 	EventVHost string
-	// LoopbackUsers may log in only from this machine.
-	LoopbackUsers []string
 	// StatsInterval is the time between samples; 0 is stats.DefaultInterval.
 	StatsInterval time.Duration
 	Cluster       Cluster // nil on a single node
@@ -41,16 +39,12 @@ type Options struct {
 
 // Topology is safe for concurrent use.
 type Topology struct {
-	// Those who take logins count them here.
-	AMQPLogins, HTTPLogins auth.Attempts
-
-	options  Options
-	env      vhost.Env
-	isNew    bool
-	throttle auth.Throttle
-	closing  chan struct{}
-	changed  atomic.Pointer[chan struct{}]
-	revoked  atomic.Pointer[func(Revocation)]
+	options Options
+	env     vhost.Env
+	isNew   bool
+	closing chan struct{}
+	changed atomic.Pointer[chan struct{}]
+	revoked atomic.Pointer[func(Revocation)]
 
 	// order is held while a command is applied.
 	// Lock order: order, the journal's Atomically, mu, a vhost's lock.

@@ -2,10 +2,8 @@ package topology
 
 import (
 	"maps"
-	"net/netip"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/auth"
@@ -23,42 +21,6 @@ func (t *Topology) Users() []*auth.User {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	return slices.SortedFunc(maps.Values(t.users), func(a, b *auth.User) int { return strings.Compare(a.Name, b.Name) })
-}
-
-// Authenticate checks a login, and is slow to answer after a wrong password.
-// Its errors are package auth's.
-func (t *Topology) Authenticate(name, password string, from netip.Addr) (*auth.User, error) {
-	var stored auth.Password
-	u := t.User(name)
-	if u != nil {
-		stored = u.Password
-	}
-	matches := stored.Matches(password)
-	if delay := t.throttle.Delay(name, from, !matches, time.Now()); delay > 0 {
-		select {
-		case <-time.After(delay):
-		case <-t.closing:
-		}
-	}
-	if !matches {
-		return nil, auth.ErrBadCredentials
-	}
-	return t.admit(u, from)
-}
-
-// Admit is Authenticate for a user whom a certificate has proved.
-func (t *Topology) Admit(name string, from netip.Addr) (*auth.User, error) {
-	return t.admit(t.User(name), from)
-}
-
-func (t *Topology) admit(u *auth.User, from netip.Addr) (*auth.User, error) {
-	switch {
-	case u == nil:
-		return nil, auth.ErrBadCredentials
-	case slices.Contains(t.options.LoopbackUsers, u.Name) && !from.Unmap().IsLoopback():
-		return nil, auth.ErrNotLoopback
-	}
-	return u, nil
 }
 
 func (t *Topology) user(name string) (*auth.User, error) {

@@ -1,10 +1,10 @@
 package export
 
 import (
+	"context"
 	"encoding/base64"
 	"encoding/binary"
 	"fmt"
-	"net/netip"
 	"reflect"
 	"strings"
 	"testing"
@@ -13,13 +13,14 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/leveret/leveret/auth"
+	"github.com/leveret/leveret/auth/internaldb"
 	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/vhost/setting"
 )
 
 func (n *node) wantLogin(name, password string) {
 	n.t.Helper()
-	if _, err := n.Authenticate(name, password, netip.IPv6Loopback()); err != nil {
+	if _, err := (internaldb.Backend{Directory: n.Topology}).LogIn(context.Background(), auth.Credentials{User: name, Password: password}); err != nil {
 		n.t.Errorf("%s: %v", name, err)
 	}
 }

@@ -2,77 +2,81 @@ package amqp091
 
 import (
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/stats"
-	"github.com/leveret/leveret/persist/record"
-	"github.com/leveret/leveret/queue"
-	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/session"
 )
 
+// channel implements session.ChannelWire.
 type channel struct {
-	unsynced map[*vhost.Queue]struct{} // the reading goroutine's own
-	conn     *conn
-	id       uint16
-	meter    *stats.Meter
-
-	// The reading goroutine's own.
-	closing        bool // the broker has sent channel.close
-	incoming       incoming
-	onDisk         int64     // its part of conn.unfinishedOnDisk
-	getter         *consumer // of the last basic.get
-	getLoan        holdLoan
-	lastQueue      string
-	replyConsumer  *consumer
-	committing     *commit
-	settledDurable bool
-
-	// Only the reading goroutine changes these, under conn.mu, so it reads them unlocked.
-	consumers  map[string]*consumer
-	prefetch   int // for each consumer started from now on
-	confirming bool
-	published  uint64 // the last confirm tag given out
-	tx         *transaction
-
-	// conn.mu guards the rest.
-	muted          bool // nothing may follow but the close handshake
-	lastTag        uint64
-	unacked        unackedList
-	sharedPrefetch int
-	held           int // by all consumers
-	heldFromGet    int
-	waiting        []*consumer // for the shared prefetch
-	confirms       confirmQueue
-	watch          timeoutWatch
-	counts         stats.Counts
-
-	uncommittedPublishes, uncommittedAcks int
+	session.Channel
+	conn      *conn
+	lastQueue string        // the last that it declared; the reader's own
+	ack       amqp.BasicAck // reused under the session's lock, so that a confirm allocates nothing
 }
 
-func (c *conn) addChannel(id uint16) error {
-	if err := c.server.admitChannel(c.rights().account); err != nil {
+// handleFrame returns, with an error, the method that is to blame.
+func (ch *channel) handleFrame(f amqp.Frame) (amqp.MethodID, error) {
+	ch.AwaitCommit()
+	awaited, missing := ch.Awaits()
+	switch {
+	case f.Type == amqp.FrameHeartbeat:
+		return 0, amqp.Errorf(amqp.UnexpectedFrame, "heartbeat on channel %d", ch.ID())
+	case ch.IsClosing():
+		ch.handleWhileClosing(f)
+		return 0, nil
+	case f.Type != frameFor[awaited]:
+		return unexpectedFrame(awaited, missing)
+	case f.Type == amqp.FrameHeader:
+		return amqp.BasicPublishID, ch.contentHeader(f.Payload)
+	case f.Type == amqp.FrameBody:
+		return amqp.BasicPublishID, ch.AddBody(f.Payload)
+	}
+	// The two methods that come with every message are parsed without allocating.
+	switch id := amqp.PeekMethodID(f.Payload); id {
+	case amqp.BasicPublishID:
+		return id, ch.publish(f.Payload)
+	case amqp.BasicAckID:
+		return id, ch.acknowledge(f.Payload)
+	default:
+		return id, ch.handleMethodFrame(f)
+	}
+}
+
+func (ch *channel) handleMethodFrame(f amqp.Frame) error {
+	m, err := ch.conn.decodeChannelMethod(f.Payload)
+	if err != nil {
 		return err
 	}
-	ch := &channel{conn: c, id: id}
-	ch.meter = c.vhost.ChannelMeter(ch)
-	c.locked(func() { c.channels[id] = ch })
-	ch.announce("channel.created")
-	c.reply(id, &amqp.ChannelOpenOk{})
-	return nil
-}
-
-func (c *conn) locked(change func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	change()
-}
-
-func (ch *channel) send(m amqp.Method) { ch.conn.send(ch.id, m) }
-
-// answer sends m unless err is set or the client wants no answer.
-func (ch *channel) answer(err error, noWait bool, m amqp.Method) error {
-	if err == nil && !noWait {
-		ch.conn.reply(ch.id, m)
+	// These join the batch, as acknowledgements do.
+	switch m := m.(type) {
+	case *amqp.BasicNack:
+		return ch.nack(m)
+	case *amqp.BasicReject:
+		return ch.reject(m)
 	}
+	if err := ch.conn.Session.CatchUp(); err != nil {
+		return err
+	}
+	if ch.IsClosing() {
+		ch.handleWhileClosing(f)
+		return nil
+	}
+	err = ch.handleMethod(m)
+	ch.conn.AwaitOutput()
 	return err
+}
+
+// handleWhileClosing drops all but the close handshake.
+func (ch *channel) handleWhileClosing(f amqp.Frame) {
+	if f.Type != amqp.FrameMethod {
+		return
+	}
+	switch amqp.PeekMethodID(f.Payload) {
+	case amqp.ChannelCloseID: // the two closes have crossed
+		ch.conn.send(ch.ID(), &amqp.ChannelCloseOk{})
+	case amqp.ChannelCloseOkID:
+		ch.Forget()
+		ch.conn.lastChannel = nil
+	}
 }
 
 func (ch *channel) handleMethod(m amqp.Method) error {
@@ -80,12 +84,8 @@ func (ch *channel) handleMethod(m amqp.Method) error {
 	case *amqp.ChannelOpen:
 		return amqp.Errorf(amqp.ChannelError, "second 'channel.open' seen")
 	case *amqp.ChannelClose:
-		ch.release(queue.Requeue)
-		_ = ch.syncStandIns() // what is not settled in time is delivered again
-		if ch.settledDurable {
-			record.Sync(ch.conn.server.Store)
-		}
-		ch.forget()
+		ch.Close()
+		ch.conn.lastChannel = nil
 		return ch.answer(nil, false, &amqp.ChannelCloseOk{})
 	case *amqp.ChannelFlow:
 		if !m.Active {
@@ -100,9 +100,7 @@ func (ch *channel) handleMethod(m amqp.Method) error {
 	case *amqp.BasicConsume:
 		return ch.consume(m)
 	case *amqp.BasicCancel:
-		if sub := ch.consumers[m.ConsumerTag]; sub != nil {
-			sub.cancel()
-		}
+		ch.Cancel(m.ConsumerTag)
 		return ch.answer(nil, m.NoWait, &amqp.BasicCancelOk{ConsumerTag: m.ConsumerTag})
 	case *amqp.BasicGet:
 		return ch.get(m)
@@ -112,63 +110,28 @@ func (ch *channel) handleMethod(m amqp.Method) error {
 		return ch.recover(m.Requeue, true)
 
 	case *amqp.ConfirmSelect:
-		return ch.answer(ch.selectConfirms(), m.NoWait, &amqp.ConfirmSelectOk{})
+		return ch.answer(ch.SelectConfirms(), m.NoWait, &amqp.ConfirmSelectOk{})
 	case *amqp.TxSelect:
-		return ch.answer(ch.selectTransactions(), false, &amqp.TxSelectOk{})
+		return ch.answer(ch.SelectTransactions(), false, &amqp.TxSelectOk{})
 	case *amqp.TxCommit:
-		return ch.commit()
+		return ch.Commit()
 	case *amqp.TxRollback:
-		return ch.answer(ch.rollback(), false, &amqp.TxRollbackOk{})
+		return ch.answer(ch.Rollback(), false, &amqp.TxRollbackOk{})
 	}
 	return ch.handleTopology(m)
 }
 
-// closeWith closes the channel from the broker's side.
-func (ch *channel) closeWith(reason *amqp.Error, cause amqp.MethodID) {
-	if ch.closing {
-		return
+// answer sends m unless err is set or the client wants no answer. It returns err.
+func (ch *channel) answer(err error, noWait bool, m amqp.Method) error {
+	if err == nil && !noWait {
+		ch.conn.reply(ch.ID(), m)
 	}
-	ch.closing = true
-	c := ch.conn
-	c.log(c.server.Log.Warn()).Uint16("channel", ch.id).Stringer("method", cause).Str("reason", reason.Error()).Msg("channel closed")
-	c.noteError(ch.id, reason, cause)
-	ch.release(queue.Fail)
-	ch.send(&amqp.ChannelClose{Code: reason.Code, Text: reason.ReplyText(), Cause: cause})
+	return err
 }
 
-// release ends the channel's consumers and gives back all that it holds.
-func (ch *channel) release(outcome queue.Outcome) {
-	c := ch.conn
-	ch.awaitCommit()
-	ch.incoming.abandon(c.server)
-	ch.countDisk()
-	if ch.tx != nil {
-		ch.abandonTransaction()
-	}
-	c.mu.Lock()
-	ch.muted = true
-	held := ch.unacked.takeAll(nil)
-	ch.watch.stop()
-	c.mu.Unlock()
-	if c.isLink {
-		outcome = queue.Restore
-	}
-	// A shutdown is not the messages' fault, and must not count against their delivery limit.
-	if !c.server.isStopping() {
-		var s settler
-		s.settle(held, outcome)
-	}
-	// Only now, or the next single active consumer would get later messages first.
-	for _, sub := range ch.consumers {
-		sub.cancel()
-	}
-}
+// appendMethod needs the session's lock held.
+func (ch *channel) appendMethod(m amqp.Method) { ch.conn.appendMethod(ch.ID(), m) }
 
-func (ch *channel) forget() {
-	c := ch.conn
-	c.locked(func() { delete(c.channels, ch.id) })
-	c.lastChannel = nil
-	c.server.dismissChannel(c.user)
-	ch.meter.Retire()
-	ch.announce("channel.closed")
+func (ch *channel) SendClose(reason *amqp.Error, cause amqp.MethodID) {
+	ch.appendMethod(&amqp.ChannelClose{Code: reason.Code, Text: reason.ReplyText(), Cause: cause})
 }

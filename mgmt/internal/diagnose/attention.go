@@ -12,7 +12,7 @@ import (
 	"github.com/leveret/leveret/link"
 	"github.com/leveret/leveret/mgmt/internal/words"
 	"github.com/leveret/leveret/persist"
-	"github.com/leveret/leveret/protocol/amqp091"
+	"github.com/leveret/leveret/session"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -61,7 +61,7 @@ func (d Doctor) Attention(node Node, hosts []*vhost.VHost) Attention {
 }
 
 func (d Doctor) nodeItems(node Node) (items []Item) {
-	add := func(f Finding) { items = append(items, Item{f, "node", "", d.Server.NodeName}) }
+	add := func(f Finding) { items = append(items, Item{f, "node", "", d.Hub.NodeName}) }
 	if reason := node.Alarms.Reason(); reason != "" {
 		add(Finding{"alarm", Critical, "Publishers are blocked, as the node is " + reason + ".", "Consume or purge the longest queues, or give the node more room."})
 	}
@@ -145,7 +145,7 @@ func alternateItems(hosts []*vhost.VHost) (items []Item) {
 	return items
 }
 
-func (d Doctor) isRecent(i amqp091.Incident) bool { return d.since(i.LastAt) < recent.Milliseconds() }
+func (d Doctor) isRecent(i session.Incident) bool { return d.since(i.LastAt) < recent.Milliseconds() }
 
 // unroutableItems has one for each exchange, which tells of its latest key.
 func (d Doctor) unroutableItems(hosts []*vhost.VHost) (items []Item) {

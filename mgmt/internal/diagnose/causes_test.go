@@ -7,8 +7,8 @@ import (
 	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/mgmt/internal/view"
-	"github.com/leveret/leveret/protocol/amqp091"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/session"
 )
 
 func TestCauses(t *testing.T) {
@@ -65,7 +65,7 @@ func TestTheWindowIsAsShortAsTheTrafficAllows(t *testing.T) {
 }
 
 func TestCertificatesNeedAttentionInTime(t *testing.T) {
-	d := Doctor{Server: &amqp091.Server{}, Now: time.Unix(1e9, 0)}
+	d := Doctor{Hub: &session.Hub{}, Now: time.Unix(1e9, 0)}
 	items := d.nodeItems(Node{Alarms: resource.Alarms{}, CertificatesExpire: map[string]time.Time{
 		"amqp/ssl": d.Now.Add(-time.Hour), "https": d.Now.Add(72 * time.Hour), "https/prometheus": d.Now.Add(certificateNotice + time.Hour),
 	}})

@@ -29,7 +29,7 @@ func (d Doctor) damageItems(node Node, hosts []*vhost.VHost) (items []Item) {
 			kind, name := q.Subject()
 			items = append(items, Item{f, kind, q.VHost().Name(), name})
 		} else if node.ShowsOwnDamage {
-			items = append(items, Item{f, "node", "", d.Server.NodeName})
+			items = append(items, Item{f, "node", "", d.Hub.NodeName})
 		}
 	}
 	for _, n := range slices.Backward(trouble.Notices) {
@@ -42,7 +42,7 @@ func (d Doctor) damageItems(node Node, hosts []*vhost.VHost) (items []Item) {
 }
 
 func (d Doctor) setAside(n record.Notice) Finding {
-	summary := fmt.Sprintf("Node %s found damaged data: %s.", d.Server.NodeName, n.Problem)
+	summary := fmt.Sprintf("Node %s found damaged data: %s.", d.Hub.NodeName, n.Problem)
 	if n.Lost > 0 {
 		summary += fmt.Sprintf(" It cost %s %s or more.", n.Subject, words.Count(n.Lost, "message"))
 	} else if n.Subject != "" {
@@ -60,7 +60,7 @@ func (d Doctor) rebuilding(group uint64, why string) Finding {
 		what = "its copy of the definitions"
 	}
 	return Finding{
-		"replica_rebuilding", Warning, fmt.Sprintf("Node %s is rebuilding %s from a good one: %s.", d.Server.NodeName, what, why),
+		"replica_rebuilding", Warning, fmt.Sprintf("Node %s is rebuilding %s from a good one: %s.", d.Hub.NodeName, what, why),
 		"Check the node's disk, and keep the other nodes up until this has gone.",
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/leveret/leveret/cluster"
 	"github.com/leveret/leveret/internal/senders"
 	"github.com/leveret/leveret/mgmt/internal/object"
-	"github.com/leveret/leveret/protocol/amqp091"
+	"github.com/leveret/leveret/session"
 )
 
 // UsualStuckAfter is how long a consumer may hold a message and settle none.
@@ -18,7 +18,7 @@ const UsualStuckAfter = time.Minute
 
 // Doctor serves one request.
 type Doctor struct {
-	Server     *amqp091.Server
+	Hub        *session.Hub
 	Cluster    *cluster.Node // nil on a single node
 	Now        time.Time
 	StuckAfter time.Duration

@@ -4,14 +4,14 @@ import (
 	"slices"
 
 	"github.com/leveret/leveret/mgmt/internal/object"
-	"github.com/leveret/leveret/protocol/amqp091"
+	"github.com/leveret/leveret/session"
 	"github.com/leveret/leveret/vhost"
 )
 
 // hider returns what tells whether an incident is not for the asker to see.
-func (d Doctor) hider(hosts []*vhost.VHost) func(amqp091.Incident) bool {
+func (d Doctor) hider(hosts []*vhost.VHost) func(session.Incident) bool {
 	shown := namesOf(hosts)
-	return func(i amqp091.Incident) bool { return !shown[i.VHost] || !d.Sees(i.Sender.User) }
+	return func(i session.Incident) bool { return !shown[i.VHost] || !d.Sees(i.Sender.User) }
 }
 
 func namesOf(hosts []*vhost.VHost) map[string]bool {
@@ -23,23 +23,23 @@ func namesOf(hosts []*vhost.VHost) map[string]bool {
 }
 
 // ChannelErrors returns those in some vhosts that the asker may see, the latest first.
-func (d Doctor) ChannelErrors(hosts []*vhost.VHost) []amqp091.ChannelError {
+func (d Doctor) ChannelErrors(hosts []*vhost.VHost) []session.ChannelError {
 	hidden := d.hider(hosts)
-	return slices.DeleteFunc(d.Server.ChannelErrors(), func(e amqp091.ChannelError) bool { return hidden(e.Incident) })
+	return slices.DeleteFunc(d.Hub.ChannelErrors(), func(e session.ChannelError) bool { return hidden(e.Incident) })
 }
 
 // Unroutable is like ChannelErrors.
-func (d Doctor) Unroutable(hosts []*vhost.VHost) []amqp091.Unroutable {
+func (d Doctor) Unroutable(hosts []*vhost.VHost) []session.Unroutable {
 	hidden := d.hider(hosts)
-	return slices.DeleteFunc(d.Server.Unroutable(), func(u amqp091.Unroutable) bool { return hidden(u.Incident) })
+	return slices.DeleteFunc(d.Hub.Unroutable(), func(u session.Unroutable) bool { return hidden(u.Incident) })
 }
 
-func (d Doctor) incident(i amqp091.Incident) object.Object {
+func (d Doctor) incident(i session.Incident) object.Object {
 	return object.Object{"vhost", i.VHost, "sender", d.sender(*i.Sender), "count", i.Count, "last_at", i.LastAt}
 }
 
 // DescribeError renders one of ChannelErrors.
-func (d Doctor) DescribeError(e amqp091.ChannelError) object.Object {
+func (d Doctor) DescribeError(e session.ChannelError) object.Object {
 	var method any
 	if e.Cause != 0 {
 		method = e.Cause.String()
@@ -48,6 +48,6 @@ func (d Doctor) DescribeError(e amqp091.ChannelError) object.Object {
 }
 
 // DescribeUnroutable renders one of Unroutable.
-func (d Doctor) DescribeUnroutable(u amqp091.Unroutable) object.Object {
+func (d Doctor) DescribeUnroutable(u session.Unroutable) object.Object {
 	return append(d.incident(u.Incident), "exchange", u.Exchange, "routing_key", u.Key, "returned", u.Returned)
 }

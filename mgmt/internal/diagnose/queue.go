@@ -95,7 +95,7 @@ func (d Doctor) examine(q *vhost.Queue, consumers []view.Consumer) *symptoms {
 
 func (d Doctor) consumersByQueue(wanted func(vhost string) bool) map[*vhost.Queue][]view.Consumer {
 	byQueue := map[*vhost.Queue][]view.Consumer{}
-	for _, connection := range d.Server.Connections() {
+	for _, connection := range d.Hub.Connections() {
 		if wanted(connection.VHost()) {
 			for _, c := range view.Consumers(connection.Channels()) {
 				byQueue[c.Queue] = append(byQueue[c.Queue], c)

@@ -7,6 +7,8 @@ import (
 	"crypto/sha256"
 	"sync"
 	"time"
+
+	"github.com/leveret/leveret/auth"
 )
 
 const (
@@ -17,15 +19,8 @@ const (
 	maxPerUser, maxSessions = 32, 4096
 )
 
-// Login is who a session belongs to.
-type Login struct {
-	User string
-	// Credential is the user's at the time. See auth.User.
-	Credential uint64
-}
-
 type session struct {
-	Login
+	principal     *auth.Principal
 	started, used time.Time
 }
 
@@ -45,16 +40,16 @@ type Store struct {
 }
 
 // Start returns the token of a new session.
-func (s *Store) Start(login Login, now time.Time) (token string) {
+func (s *Store) Start(principal *auth.Principal, now time.Time) (token string) {
 	token = rand.Text()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.sessions == nil {
 		s.sessions = map[digest]*session{}
 	}
-	s.trim(maxPerUser-1, func(other *session) bool { return other.User == login.User })
+	s.trim(maxPerUser-1, func(other *session) bool { return other.principal.Name == principal.Name })
 	s.trim(maxSessions-1, func(*session) bool { return true })
-	s.sessions[digestOf(token)] = &session{login, now, now}
+	s.sessions[digestOf(token)] = &session{principal, now, now}
 	return token
 }
 
@@ -76,16 +71,16 @@ func (s *Store) trim(limit int, chosen func(*session) bool) {
 	}
 }
 
-// Use returns the login of a session that has not ended.
-func (s *Store) Use(token string, now time.Time) (Login, bool) {
+// Use returns the principal of a session that has not ended, or nil.
+func (s *Store) Use(token string, now time.Time) *auth.Principal {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	found := s.sessions[digestOf(token)]
 	if found == nil || found.expired(now) {
-		return Login{}, false
+		return nil
 	}
 	found.used = now
-	return found.Login, true
+	return found.principal
 }
 
 // End does nothing if there is no such session.

@@ -12,12 +12,11 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/amqp/tablejson"
-	"github.com/leveret/leveret/internal/stats"
-	"github.com/leveret/leveret/message"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/object"
-	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/session"
 	"github.com/leveret/leveret/vhost"
 	"github.com/leveret/leveret/vhost/setting"
 )
@@ -58,59 +57,51 @@ func (o Order) check() error {
 	return nil
 }
 
-// getting is one request's messages, which it holds until all are sent.
+// getting is one request's messages, which its visit holds until all are sent.
 type getting struct {
-	Client
 	Order
-	queue  *vhost.Queue
-	first  *gotten // nil if none is wanted
-	held   []queue.Handle
-	bytes  uint64
-	counts stats.Counts
+	visit *session.Visit
+	store *persist.Store
+	queue *vhost.Queue
+	first *session.Got // nil if there is none, or none is wanted
+	count int
+	bytes uint64
 }
 
-type gotten struct {
-	queue.Delivery
-	left int64
-}
-
-// Get returns what writes the messages and settles them. It holds the first already, so it must be served.
-func (c Client) Get(name string, o Order) (http.Handler, error) {
+// Get returns what writes the messages, settles them and ends the visit. It holds
+// the first already, so it must be served. After an error, the caller ends the visit.
+func (o Order) Get(visit *session.Visit, store *persist.Store, name string) (http.Handler, error) {
 	if err := o.check(); err != nil {
 		return nil, err
 	}
-	q, err := c.VHost.ReadableQueue(c.Actor, name, 0)
+	q, err := visit.ReadableQueue(name)
 	if err != nil {
 		return nil, err
 	}
 	if q.Info().Type == setting.Stream {
 		return nil, fmt.Errorf("queue '%s' is a stream, which has no get", name)
 	}
-	g := &getting{Client: c, Order: o, queue: q}
+	g := &getting{Order: o, visit: visit, store: store, queue: q}
 	if *o.Count > 0 { // while a failure can still have its status
-		first, left, err := q.Get(false)
-		if err != nil {
-			return nil, err
-		}
-		g.first = &gotten{first, left}
+		g.first, err = visit.Get(q)
 	}
-	return g, nil
+	return g, err
 }
 
 // ServeHTTP settles only after the socket has taken the whole array, and before
 // the response ends, so a client that reads to the end sees the effect.
 func (g *getting) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	outcome := queue.Restore
-	defer func() { g.settle(outcome) }()
+	defer func() { g.visit.End(outcome) }()
 	control := http.NewResponseController(w)
 	w.Header().Set("Content-Type", "application/json")
 
 	out := bufio.NewWriter(timedWriter{w, time.Now().Add(getTimeout)}) // it keeps its first error for Flush
 	_ = out.WriteByte('[')
-	more := g.first != nil && g.write(out, *g.first)
-	for more && len(g.held) < int(min(*g.Count, maxCount)) && g.bytes < maxBytes && r.Context().Err() == nil {
-		d, left, _ := g.queue.Get(false) // a queue that has gone or lost its leader gives no more
-		more = g.write(out, gotten{d, left})
+	for got := g.first; got != nil; got = g.next() {
+		if g.write(out, got) != nil || r.Context().Err() != nil {
+			break
+		}
 	}
 	if out.Flush() != nil || control.Flush() != nil || r.Context().Err() != nil {
 		panic(http.ErrAbortHandler)
@@ -118,6 +109,16 @@ func (g *getting) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if _, err := w.Write([]byte{']'}); err == nil && control.Flush() == nil {
 		outcome = ackModes[g.AckMode]
 	}
+}
+
+// next returns nil once the answer is complete.
+func (g *getting) next() *session.Got {
+	if g.count >= int(min(*g.Count, maxCount)) || g.bytes >= maxBytes {
+		return nil
+	}
+	// A queue that has gone or lost its leader gives no more, and neither does a node that can hold no more.
+	got, _ := g.visit.Get(g.queue)
+	return got
 }
 
 // timedWriter bounds a whole response. The listener bounds only each stall.
@@ -133,27 +134,14 @@ func (w timedWriter) Write(p []byte) (int, error) {
 	return w.Writer.Write(p)
 }
 
-// write reports whether there was a message, and the client took it.
-func (g *getting) write(out *bufio.Writer, d gotten) bool {
-	if d.Message == nil {
-		g.counts[stats.GetEmpty]++
-		return false
-	}
-	if g.held = append(g.held, d.Handle); len(g.held) > 1 {
+func (g *getting) write(out *bufio.Writer, got *session.Got) error {
+	if g.count > 0 {
 		_ = out.WriteByte(',')
 	}
-	var c record.Content
-	if message.OpenDelivery(&d.Delivery, &c, nil); c.Blob.ID != 0 {
-		defer g.Server.Store.Unpin(c.Blob)
-	}
+	c := &got.Content
+	g.count++
 	g.bytes += c.BodySize() + uint64(len(c.Properties))
-	if g.counts[stats.Get]++; d.Redelivered {
-		g.counts[stats.Redeliver]++
-	}
-	if g.VHost.Tracing() {
-		g.VHost.TraceDelivery(g.origin(), g.queue.Name(), d.Message, d.Redelivered)
-	}
-	body := payload{store: g.Server.Store, content: &c, limit: math.MaxInt64}
+	body := payload{store: g.store, content: c, limit: math.MaxInt64}
 	if g.Truncate != nil {
 		body.limit = uint64(*g.Truncate)
 	}
@@ -162,13 +150,13 @@ func (g *getting) write(out *bufio.Writer, d gotten) bool {
 		encoding, write = "string", body.writeText
 	}
 	head := object.Append(nil, object.Object{
-		"payload_bytes", int64(c.BodySize()), "redelivered", d.Redelivered, "exchange", string(c.Exchange), "routing_key", string(c.RoutingKey),
-		"message_count", d.left, "properties", properties(c.Properties), "payload_encoding", encoding,
+		"payload_bytes", int64(c.BodySize()), "redelivered", got.Redelivered, "exchange", string(c.Exchange), "routing_key", string(c.RoutingKey),
+		"message_count", got.Left, "properties", properties(c.Properties), "payload_encoding", encoding,
 	}, nil)
 	_, _ = out.Write(append(head[:len(head)-1], `,"payload":"`...))
 	write(out)
 	_, err := out.WriteString(`"}`)
-	return err == nil
+	return err
 }
 
 func properties(raw []byte) any {
@@ -177,16 +165,4 @@ func properties(raw []byte) any {
 		return []any{} // RabbitMQ's way to say none
 	}
 	return tablejson.Plain(p.Table())
-}
-
-func (g *getting) settle(outcome queue.Outcome) {
-	g.queue.Settle(g.held, outcome)
-	if outcome == queue.Ack {
-		g.counts[stats.Ack] = int64(len(g.held))
-	}
-	if g.count(g.counts); g.queue.Clustered() {
-		_ = g.queue.Sync() // what is not settled in time is delivered again
-	} else if len(g.held) > 0 && g.queue.Durable() {
-		record.Sync(g.Server.Store)
-	}
 }

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/leveret/leveret/internal/stats"
-	"github.com/leveret/leveret/protocol/amqp091"
+	"github.com/leveret/leveret/session"
 )
 
 type connectionState struct {
@@ -35,7 +35,7 @@ const (
 	levels
 )
 
-func (c *channelState) add(ch *amqp091.ChannelInfo) {
+func (c *channelState) add(ch *session.ChannelInfo) {
 	for i, n := range [levels]int{len(ch.Consumers), ch.Unacked, ch.Unconfirmed, ch.UncommittedPublishes, ch.UncommittedAcks, ch.Prefetch, ch.SharedPrefetch} {
 		c.levels[i] += int64(n)
 	}
@@ -78,7 +78,7 @@ func (s *scrape) connections() {
 	var channels []row[channelState]
 	var open, publishers int64
 	var total channelState
-	all := s.Server.Connections()
+	all := s.Hub.Connections()
 	for _, c := range all {
 		if len(s.vhostNames) > 0 && !slices.Contains(s.vhostNames, c.VHost()) {
 			continue

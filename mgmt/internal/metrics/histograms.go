@@ -8,7 +8,7 @@ type histograms Node
 func (h histograms) Describe(to chan<- *prometheus.Desc) {} // unchecked: the node may not be running yet
 
 func (h histograms) Collect(to chan<- prometheus.Metric) {
-	sizes := h.Server.Sizes()
+	sizes := h.Hub.Sizes()
 	to <- histogram(prometheus.NewDesc("rabbitmq_message_size_bytes", "The bodies that clients published.", nil, prometheus.Labels{"protocol": protocol}),
 		sizes.Counts[:], float64(sizes.Bytes), func(i int) float64 { return float64(sizes.Bounds()[i]) })
 	syncs := h.Store.SyncTimes()

@@ -25,7 +25,7 @@ func (s *scrape) links() {
 	var rows []row[link.Status]
 	states := s.newMetric(ownPrefix+"link_state", "1 for the state that a shovel or federation link is in.")
 	for _, l := range slices.Concat(s.Links.Statuses()) {
-		if l.Node != "" && l.Node != s.Server.NodeName || !slices.ContainsFunc(s.vhosts, func(v *vhost.VHost) bool { return v.Name() == l.VHost }) {
+		if l.Node != "" && l.Node != s.Hub.NodeName || !slices.ContainsFunc(s.vhosts, func(v *vhost.VHost) bool { return v.Name() == l.VHost }) {
 			continue
 		}
 		named := newLabels("kind", l.Kind, "vhost", l.VHost, "link", l.Name, "target", l.Target)

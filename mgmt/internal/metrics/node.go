@@ -15,7 +15,7 @@ import (
 const protocol = "amqp091"
 
 func (s *scrape) identity() {
-	node := s.Server.NodeName
+	node := s.Hub.NodeName
 	s.one("build_info", "The RabbitMQ release that the node follows, and its own.", 1,
 		"rabbitmq_version", version.RabbitMQ, "leveret_version", version.Leveret(), "go_version", runtime.Version())
 	s.one("identity_info", "The names by which dashboards find the node.", 1,
@@ -81,11 +81,11 @@ var loginColumns = []column[logins]{
 }
 
 func (s *scrape) logins() {
-	amqp, http := &s.Topology.AMQPLogins, &s.Topology.HTTPLogins
-	writeTable(s, loginColumns, []row[logins]{
-		{newLabels("protocol", protocol), logins{amqp.Succeeded.Load(), amqp.Failed.Load()}},
-		{newLabels("protocol", "http"), logins{http.Succeeded.Load(), http.Failed.Load()}},
-	})
+	var rows []row[logins]
+	for _, count := range s.Hub.Attempts.Counts() {
+		rows = append(rows, row[logins]{newLabels("protocol", count.Protocol), logins{count.Succeeded, count.Failed}})
+	}
+	writeTable(s, loginColumns, rows)
 }
 
 var publishColumns = []column[stats.Counts]{

@@ -4,6 +4,7 @@ package peers
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -17,13 +18,18 @@ import (
 	"sync"
 	"time"
 
+	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/cluster"
 	"github.com/leveret/leveret/cluster/mesh"
 	"github.com/leveret/leveret/mgmt/internal/object"
 )
 
 const (
-	userHeader, operatorHeader = "X-Leveret-User", "X-Leveret-Operator"
+	// A ticket's data, and its backend unless that is the internal one, which is all that the first release has.
+	userHeader    = "X-Leveret-User"
+	backendHeader = "X-Leveret-Backend"
+
+	operatorHeader = "X-Leveret-Operator"
 
 	askPatience = 5 * time.Second
 	// answerPatience is longer than a request may ask to wait for a repair.
@@ -35,20 +41,24 @@ const (
 // Caller makes requests for a user who has logged in here, or for the local operator.
 type Caller struct {
 	Cluster  *cluster.Node
-	User     string
+	Ticket   auth.Ticket
 	Operator bool
 	// Header is the client's. Little of it is sent on, and no login.
 	Header http.Header
 }
 
 // Sender says for whom a member made a request. It must be believed only on a connection from a member.
-func Sender(r *http.Request) (user string, operator bool) {
-	user, _ = url.QueryUnescape(r.Header.Get(userHeader))
-	return user, r.Header.Get(operatorHeader) != ""
+func Sender(r *http.Request) (ticket auth.Ticket, operator bool) {
+	ticket.Backend = cmp.Or(r.Header.Get(backendHeader), auth.InternalBackend)
+	ticket.Data, _ = url.QueryUnescape(r.Header.Get(userHeader))
+	return ticket, r.Header.Get(operatorHeader) != ""
 }
 
 func (c Caller) header() http.Header {
-	h := http.Header{userHeader: {url.QueryEscape(c.User)}}
+	h := http.Header{userHeader: {url.QueryEscape(c.Ticket.Data)}}
+	if backend := c.Ticket.Backend; backend != "" && backend != auth.InternalBackend {
+		h.Set(backendHeader, backend)
+	}
 	if c.Operator {
 		h.Set(operatorHeader, "true")
 	}

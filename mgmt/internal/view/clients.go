@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/amqp/tablejson"
-	"github.com/leveret/leveret/protocol/amqp091"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/session"
 )
 
 func hostAndPort(address net.Addr) (string, int) {
@@ -21,12 +21,12 @@ func hostAndPort(address net.Addr) (string, int) {
 }
 
 // Connection describes a connection.
-func (v *View) Connection(c amqp091.Connection) Object {
+func (v *View) Connection(c session.Connection) Object {
 	info := c.Info()
 	host, port := hostAndPort(info.Local)
 	o := append(connectionDetails(c),
 		"vhost", c.VHost(), "user", c.User(), "user_who_performed_action", c.User(), "node", v.node, "host", host, "port", port,
-		"type", "network", "protocol", "AMQP 0-9-1", "state", info.State, "auth_mechanism", info.Mechanism,
+		"type", "network", "protocol", info.Protocol, "state", info.State, "auth_mechanism", info.Mechanism,
 		"connected_at", info.OpenedAt.UnixMilli(), "timeout", int64(info.Heartbeat/time.Second), "frame_max", info.FrameMax,
 		"channel_max", int(info.ChannelMax), "channels", info.Channels, "client_properties", tablejson.Plain(info.ClientProperties),
 		"send_pend", info.Unsent, "recv_cnt", 0, "send_cnt", 0,
@@ -61,13 +61,13 @@ func security(state *tls.ConnectionState) Object {
 	}
 }
 
-func connectionDetails(c amqp091.Connection) Object {
+func connectionDetails(c session.Connection) Object {
 	host, port := hostAndPort(c.Peer())
 	return Object{"id", int64(c.ID()), "name", c.Name(), "peer_host", host, "peer_port", port}
 }
 
 // Channels returns those of all the connections.
-func Channels(connections []amqp091.Connection) (all []amqp091.ChannelInfo) {
+func Channels(connections []session.Connection) (all []session.ChannelInfo) {
 	for _, c := range connections {
 		all = append(all, c.Channels()...)
 	}
@@ -75,7 +75,7 @@ func Channels(connections []amqp091.Connection) (all []amqp091.ChannelInfo) {
 }
 
 // Channel is a channel as a list shows it.
-func (v *View) Channel(ch amqp091.ChannelInfo) Object {
+func (v *View) Channel(ch session.ChannelInfo) Object {
 	c := ch.Connection
 	return Object{
 		"name", ch.Name(), "number", int(ch.Number), "vhost", c.VHost(), "user", c.User(), "user_who_performed_action", c.User(),
@@ -88,7 +88,7 @@ func (v *View) Channel(ch amqp091.ChannelInfo) Object {
 }
 
 // ChannelDetail adds the consumers.
-func (v *View) ChannelDetail(ch amqp091.ChannelInfo) Object {
+func (v *View) ChannelDetail(ch session.ChannelInfo) Object {
 	var details []Object
 	for _, c := range ch.Consumers {
 		details = append(details, v.Consumer(Consumer{c, &ch}))
@@ -98,12 +98,12 @@ func (v *View) ChannelDetail(ch amqp091.ChannelInfo) Object {
 
 // Consumer is a consumer and its channel.
 type Consumer struct {
-	amqp091.ConsumerInfo
-	Channel *amqp091.ChannelInfo
+	session.ConsumerInfo
+	Channel *session.ChannelInfo
 }
 
 // Consumers returns those of all the channels.
-func Consumers(channels []amqp091.ChannelInfo) (all []Consumer) {
+func Consumers(channels []session.ChannelInfo) (all []Consumer) {
 	for i := range channels {
 		for _, c := range channels[i].Consumers {
 			all = append(all, Consumer{c, &channels[i]})

@@ -12,7 +12,6 @@ import (
 	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/internal/version"
-	"github.com/leveret/leveret/protocol/amqp091"
 )
 
 // Node is what a view of the node needs beyond its topology and its server.
@@ -39,7 +38,7 @@ func (v *View) Node(n Node) Object {
 		"processors", runtime.GOMAXPROCS(0), "run_queue", runtimeNumber("/sched/goroutines/runnable:goroutines"),
 		"mem_limit", watermark, "mem_alarm", alarms.Memory, "mem_calculation_strategy", "rss",
 		"disk_free_limit", diskLimit, "disk_free_alarm", alarms.Disk,
-		"fd_total", resource.FileLimit(), "sockets_total", v.server.Limits.Connections, "proc_total", math.MaxInt32,
+		"fd_total", resource.FileLimit(), "sockets_total", v.hub.Limits.Connections, "proc_total", math.MaxInt32,
 		"db_dir", n.DataDir, "log_files", []string{}, "config_files", []string{}, "contexts", n.Contexts, "enabled_plugins", version.Plugins(),
 		"applications", []Object{{"name", "leveret", "description", "Leveret", "version", version.Leveret()}},
 		"auth_mechanisms", v.mechanisms(),
@@ -49,7 +48,7 @@ func (v *View) Node(n Node) Object {
 	)
 	o = slices.Concat(o,
 		unsampled("mem_used", resource.UsedMemory()), unsampled("disk_free", n.FreeDisk), unsampled("fd_used", openFiles()),
-		unsampled("sockets_used", v.server.ConnectionCount()), unsampled("proc_used", runtime.NumGoroutine()),
+		unsampled("sockets_used", v.hub.ConnectionCount()), unsampled("proc_used", runtime.NumGoroutine()),
 		unsampled("gc_num", runtimeNumber("/gc/cycles/total:gc-cycles")), unsampled("gc_bytes_reclaimed", runtimeNumber("/gc/heap/frees:bytes")),
 	)
 	for _, name := range erlangCounters {
@@ -59,16 +58,15 @@ func (v *View) Node(n Node) Object {
 }
 
 func (v *View) mechanisms() (all []Object) {
-	for _, name := range amqp091.Mechanisms() {
-		all = append(all, Object{"name", name, "description", "SASL " + name, "enabled", slices.Contains(v.server.Login.Mechanisms, name)})
+	for _, name := range auth.Mechanisms() {
+		all = append(all, Object{"name", name, "description", "SASL " + name, "enabled", slices.Contains(v.hub.SASL.Mechanisms, name)})
 	}
 	return all
 }
 
 // Logins describes the attempts by one protocol.
-func Logins(protocol string, attempts *auth.Attempts) Object {
-	succeeded, failed := attempts.Succeeded.Load(), attempts.Failed.Load()
-	return Object{"protocol", protocol, "auth_attempts", succeeded + failed, "auth_attempts_succeeded", succeeded, "auth_attempts_failed", failed}
+func Logins(c auth.AttemptCount) Object {
+	return Object{"protocol", c.Protocol, "auth_attempts", c.Succeeded + c.Failed, "auth_attempts_succeeded", c.Succeeded, "auth_attempts_failed", c.Failed}
 }
 
 // Memory divides the process's memory under RabbitMQ's headings, in bytes or in per cent.

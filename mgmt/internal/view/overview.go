@@ -7,7 +7,7 @@ import (
 
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/internal/version"
-	"github.com/leveret/leveret/protocol/amqp091"
+	"github.com/leveret/leveret/session"
 	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/vhost"
 )
@@ -19,7 +19,7 @@ func (v *View) ClusterName() string {
 
 // Overview counts what is in the given vhosts and connections. Its traffic is
 // the sum of totals.
-func (v *View) Overview(hosts []*vhost.VHost, connections []amqp091.Connection, totals []vhost.Totals) Object {
+func (v *View) Overview(hosts []*vhost.VHost, connections []session.Connection, totals []vhost.Totals) Object {
 	var queues, exchanges, channels, consumers int
 	for _, host := range hosts {
 		q, x := host.Size()

@@ -7,8 +7,8 @@ import (
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/cluster"
 	"github.com/leveret/leveret/mgmt/internal/object"
-	"github.com/leveret/leveret/protocol/amqp091"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/session"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -117,10 +117,10 @@ func effectiveDefinition(info vhost.QueueInfo) (merged amqp.Table) {
 	return merged
 }
 
-func (v *View) owner(id vhost.Owner) (c amqp091.Connection, open bool) {
+func (v *View) owner(id vhost.Owner) (c session.Connection, open bool) {
 	if id != 0 && v.owners == nil {
-		v.owners = map[vhost.Owner]amqp091.Connection{}
-		for _, c := range v.server.Connections() {
+		v.owners = map[vhost.Owner]session.Connection{}
+		for _, c := range v.hub.Connections() {
 			v.owners[c.ID()] = c
 		}
 	}
@@ -131,7 +131,7 @@ func (v *View) owner(id vhost.Owner) (c amqp091.Connection, open bool) {
 func (v *View) consumersOf(q *vhost.Queue) []Consumer {
 	if v.consumers == nil && q.Status().Consumers > 0 {
 		v.consumers = map[*vhost.Queue][]Consumer{}
-		for _, c := range Consumers(Channels(v.server.Connections())) {
+		for _, c := range Consumers(Channels(v.hub.Connections())) {
 			v.consumers[c.Queue] = append(v.consumers[c.Queue], c)
 		}
 	}

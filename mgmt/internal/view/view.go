@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/mgmt/internal/object"
-	"github.com/leveret/leveret/protocol/amqp091"
+	"github.com/leveret/leveret/session"
 	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/vhost"
 )
@@ -23,14 +23,14 @@ type View struct {
 	Cluster *Cluster
 
 	topology *topology.Topology
-	server   *amqp091.Server
+	hub      *session.Hub
 	node     string
 	columns  object.Columns
 	// The histories that the request asks for.
 	lengths, messageRates, dataRates, nodeStats span
 
 	// These are gathered when first needed.
-	owners    map[vhost.Owner]amqp091.Connection
+	owners    map[vhost.Owner]session.Connection
 	consumers map[*vhost.Queue][]Consumer
 }
 
@@ -40,8 +40,8 @@ type span struct{ age, step time.Duration }
 const maxSamples = 500
 
 // New reads columns, and the parameters that end in _age and _incr.
-func New(t *topology.Topology, s *amqp091.Server, query url.Values) (*View, error) {
-	v := &View{topology: t, server: s, node: s.NodeName, columns: object.ParseColumns(query.Get("columns"))}
+func New(t *topology.Topology, s *session.Hub, query url.Values) (*View, error) {
+	v := &View{topology: t, hub: s, node: s.NodeName, columns: object.ParseColumns(query.Get("columns"))}
 	for name, into := range map[string]*span{"lengths": &v.lengths, "msg_rates": &v.messageRates, "data_rates": &v.dataRates, "node_stats": &v.nodeStats} {
 		age, noAge := strconv.ParseInt(query.Get(name+"_age"), 10, 32)
 		step, noStep := strconv.ParseInt(query.Get(name+"_incr"), 10, 32)

@@ -18,7 +18,6 @@ import (
 
 	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/broker"
-	"github.com/leveret/leveret/protocol/amqp091"
 )
 
 // Inputs is what settings come from.
@@ -158,8 +157,8 @@ func (s *Settings) reconcile() {
 	if given := s.find("tls-cert").source; given != "" && s.AMQPSListen == broker.None && s.HTTPSListen == broker.None && s.MetricsTLSListen == broker.None {
 		s.warn(entry{place: given, written: "the certificate"}, "is not used, as no listener has TLS: add listeners.ssl.default or --amqps-listen")
 	}
-	if slices.Contains(s.Login.Mechanisms, amqp091.External) && !s.AMQPTLS.VerifyPeer {
-		s.warn(entry{place: s.find("auth-mechanisms").source, written: amqp091.External}, "lets no one in without ssl_options.verify = verify_peer")
+	if slices.Contains(s.Login.Mechanisms, auth.External) && !s.AMQPTLS.VerifyPeer {
+		s.warn(entry{place: s.find("auth-mechanisms").source, written: auth.External}, "lets no one in without ssl_options.verify = verify_peer")
 	}
 	if given := s.find("default-user").source; given != "" && s.Definitions != "" {
 		s.warn(entry{place: given, written: "the default user"}, "is not made, because definitions are imported at the start")

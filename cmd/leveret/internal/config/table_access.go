@@ -8,12 +8,10 @@ import (
 	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/broker"
 	"github.com/leveret/leveret/internal/pattern"
-	"github.com/leveret/leveret/protocol/amqp091"
-	"github.com/leveret/leveret/protocol/socket"
 )
 
 func (s *Settings) accessSettings() []*setting {
-	known := amqp091.Mechanisms()
+	known := auth.Mechanisms()
 	mechanisms := list[string]{&s.Login.Mechanisms, alternatives(known), func(name string) (string, bool) {
 		return strings.ToUpper(name), slices.Contains(known, strings.ToUpper(name))
 	}, itself}
@@ -22,8 +20,8 @@ func (s *Settings) accessSettings() []*setting {
 		return string(a), err == nil
 	})
 	identity := &s.Login.Identity
-	identity.From, identity.SANType = socket.DistinguishedName, "dns"
-	from := oneOf(&identity.From, socket.DistinguishedName, socket.CommonName, socket.SubjectAlternativeName)
+	identity.From, identity.SANType = auth.DistinguishedName, "dns"
+	from := oneOf(&identity.From, auth.DistinguishedName, auth.CommonName, auth.SubjectAlternativeName)
 	seed, loopback := s.Seed, names(&s.LoopbackUsers)
 	return []*setting{
 		{name: "default-user", usage: "give a new node the user `NAME`", value: text(&seed.User), keys: keys("default_user"), rabbitMQ: "RABBITMQ_DEFAULT_USER"},
@@ -45,7 +43,7 @@ func (s *Settings) accessSettings() []*setting {
 		},
 		{value: anonymousUser(&s.Login.AnonymousUser), keys: keys("anonymous_login_user")},
 		{secret: true, value: text(&s.Login.AnonymousPassword), keys: keys("anonymous_login_pass")},
-		{value: from.or("subject_alt_name", socket.SubjectAlternativeName), keys: keys("ssl_cert_login_from")},
+		{value: from.or("subject_alt_name", auth.SubjectAlternativeName), keys: keys("ssl_cert_login_from")},
 		{value: oneOf(&identity.SANType, "dns", "ip", "email", "uri"), keys: keys("ssl_cert_login_san_type")},
 		{value: parsed(&identity.SANIndex, "a whole number from 0", parseIndex), keys: keys("ssl_cert_login_san_index")},
 	}

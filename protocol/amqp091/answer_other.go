@@ -1,8 +1,0 @@
-//go:build !unix
-
-package amqp091
-
-import "syscall"
-
-// tryWrite leaves everything to the writer: here a socket cannot be written without waiting.
-func tryWrite(syscall.RawConn, []byte) int { return 0 }

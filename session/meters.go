@@ -1,0 +1,134 @@
+package session
+
+import (
+	"sync/atomic"
+
+	"github.com/leveret/leveret/internal/stats"
+	"github.com/leveret/leveret/vhost"
+)
+
+// octets counts a connection's bytes. It implements stats.Source.
+type octets struct {
+	counts [stats.BytesOut + 1]atomic.Int64
+	meter  atomic.Pointer[stats.Meter] // nil during the handshake
+}
+
+// CountBytes counts what the socket has carried, as stats.BytesIn or stats.BytesOut. Any goroutine may call it.
+func (s *Session) CountBytes(kind stats.Kind, n int) {
+	o := &s.octets
+	o.counts[kind].Add(int64(n))
+	if m := o.meter.Load(); m != nil {
+		m.Stir()
+	}
+}
+
+func (o *octets) Counts() stats.Counts {
+	return stats.Counts{stats.BytesIn: o.counts[stats.BytesIn].Load(), stats.BytesOut: o.counts[stats.BytesOut].Load()}
+}
+
+// channelCounts is a channel as a stats.Source.
+type channelCounts Channel
+
+func (ch *channelCounts) Counts() stats.Counts {
+	ch.session.mu.Lock()
+	defer ch.session.mu.Unlock()
+	return ch.counts
+}
+
+// count needs Session.mu held.
+func (ch *Channel) count(kind stats.Kind, n int) {
+	ch.counts[kind] += int64(n)
+	ch.meter.Stir()
+}
+
+// countDelivery needs Session.mu held.
+func (c *Consumer) countDelivery(redelivered bool) {
+	kind := stats.Deliver
+	switch {
+	case c.fromGet && c.noAck:
+		kind = stats.GetNoAck
+	case c.fromGet:
+		kind = stats.Get
+	case c.noAck:
+		kind = stats.DeliverNoAck
+	}
+	if redelivered {
+		c.channel.counts[stats.Redeliver]++
+	}
+	c.channel.count(kind, 1)
+}
+
+// countPublishes takes those that have been routed, of which returned go back.
+func (ch *Channel) countPublishes(publishes []vhost.Publish, mandatory []int, returned int) {
+	var sizes Sizes
+	routed, unroutable := 0, 0
+	for i := range publishes {
+		p := &publishes[i]
+		routed += p.Targets
+		if p.Targets == 0 {
+			unroutable++
+		}
+		sizes.add(p.BodySize())
+	}
+	ch.session.hub.sizes.add(&sizes)
+
+	ch.session.mu.Lock()
+	defer ch.session.mu.Unlock()
+	if unroutable > 0 {
+		ch.session.noteUnroutable(publishes, mandatory)
+	}
+	ch.counts[stats.Routed] += int64(routed)
+	ch.counts[stats.ReturnUnroutable] += int64(returned)
+	ch.counts[stats.DropUnroutable] += int64(unroutable - returned)
+	if ch.confirming {
+		ch.counts[stats.PublishConfirming] += int64(len(publishes))
+	} else if ch.tx != nil {
+		ch.uncommittedPublishes += len(publishes)
+	}
+	ch.count(stats.Publish, len(publishes))
+}
+
+// sizeBounds are those of RabbitMQ's histogram.
+var sizeBounds = [...]uint64{100, 1e3, 1e4, 1e5, 1e6, 1e7, 5e7, 1e8}
+
+// Sizes is a histogram of the bodies that were published.
+type Sizes struct {
+	// Counts[i] is the number above Bounds[i-1] and up to Bounds[i]. The last has no upper bound.
+	Counts [len(sizeBounds) + 1]uint64
+	Bytes  uint64
+}
+
+func (s *Sizes) add(size uint64) {
+	bucket := 0
+	for bucket < len(sizeBounds) && size > sizeBounds[bucket] {
+		bucket++
+	}
+	s.Counts[bucket]++
+	s.Bytes += size
+}
+
+// Bounds returns the upper bounds of the buckets, in bytes.
+func (Sizes) Bounds() []uint64 { return sizeBounds[:] }
+
+type sharedSizes struct {
+	counts [len(sizeBounds) + 1]atomic.Uint64
+	bytes  atomic.Uint64
+}
+
+func (s *sharedSizes) add(more *Sizes) {
+	for i, n := range more.Counts {
+		if n > 0 {
+			s.counts[i].Add(n)
+		}
+	}
+	s.bytes.Add(more.Bytes)
+}
+
+// Sizes returns the histogram since the node started.
+func (h *Hub) Sizes() (sizes Sizes) {
+	for i := range sizes.Counts {
+		sizes.Counts[i] = h.sizes.counts[i].Load()
+	}
+	sizes.Bytes = h.sizes.bytes.Load()
+	return sizes
+}
