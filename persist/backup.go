@@ -1,6 +1,7 @@
 package persist
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -27,14 +28,19 @@ func (s *Store) IsCopy() bool { return s.isCopy }
 
 // readCopyMark removes the mark of a single node's copy, which may become a member later.
 func (s *Store) readCopyMark() error {
-	files, dir := s.space.files, s.space.dir
-	mark := files.PathJoin(dir, copyMark)
-	if _, err := files.Stat(mark); errors.Is(err, fs.ErrNotExist) {
+	files := s.space.files
+	_, err := files.Stat(s.path(copyMark))
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	} else if s.isCopy = s.IsMember(); s.isCopy || err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	return errors.Join(files.Remove(mark), dbfiles.SyncDir(files, dir))
+	s.isCopy = s.IsMember()
+	if s.isCopy {
+		return nil
+	}
+	return errors.Join(files.Remove(s.path(copyMark)), dbfiles.SyncDir(files, s.space.dir))
 }
 
 // Backup copies all that has been committed into the new folder to. Within one
@@ -43,25 +49,39 @@ func (s *Store) Backup(to string) error {
 	return makeCopy(s.space.dir, to, func(database string) error {
 		s.exciseMu.Lock()
 		defer s.exciseMu.Unlock()
-		sealed, err := s.sealLog()
+		list, err := s.suspects.during(func() error { return s.checkpoint(database) })
+		if err != nil || list.isEmpty() {
+			return err
+		}
+		data, err := json.Marshal(list)
 		if err != nil {
 			return err
 		}
-		if err := s.db.Checkpoint(database, pebble.WithFlushedWAL()); err != nil {
-			return err
-		}
-		if err := dbfiles.TrimCheckpoint(database, sealed); err != nil {
-			return err
-		}
-		return dbfiles.Verify(vfs.Default, database)
+		return writeNew(filepath.Join(to, suspectsFile), string(data))
 	})
+}
+
+// checkpoint needs s.exciseMu.
+func (s *Store) checkpoint(database string) error {
+	sealed, err := s.sealLog()
+	if err != nil {
+		return err
+	}
+	if err := s.db.Checkpoint(database, pebble.WithFlushedWAL()); err != nil {
+		return err
+	}
+	if err := dbfiles.TrimCheckpoint(database, sealed); err != nil {
+		return err
+	}
+	return dbfiles.Verify(vfs.Default, database)
 }
 
 // BackupStopped is Store.Backup for a store that is not open, and changes
 // nothing in it. If it is open, the error is ErrRunning.
 func BackupStopped(dir, to string) (err error) {
 	var report Report
-	if err = checkStoppedFormat(dir, &report); err == nil && len(report.Files) > 0 {
+	err = checkStoppedFormat(dir, &report)
+	if err == nil && len(report.Files) > 0 {
 		err = errors.New(report.Files[0])
 	}
 	if err != nil {
@@ -75,12 +95,19 @@ func BackupStopped(dir, to string) (err error) {
 	return backupLocked(dir, to)
 }
 
+// backupLocked is for the holder of the folder's lock.
 func backupLocked(dir, to string) error {
 	from := filepath.Join(dir, databaseDir)
 	if err := dbfiles.Verify(vfs.Default, from); err != nil {
 		return err
 	}
-	return makeCopy(dir, to, func(database string) error { return copyDatabase(from, database) })
+	return makeCopy(dir, to, func(database string) error {
+		err := vfs.Copy(vfs.Default, filepath.Join(dir, suspectsFile), filepath.Join(to, suspectsFile))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		return copyDatabase(from, database)
+	})
 }
 
 func copyDatabase(from, to string) error {
@@ -112,14 +139,26 @@ func makeCopy(from, to string, fill func(database string) error) error {
 	if err != nil {
 		return fmt.Errorf("cannot copy to %s: %w", to, err)
 	}
-	database, format := filepath.Join(to, databaseDir), filepath.Join(to, formatFile)
-	if err = fill(database); err == nil {
+	err = fill(filepath.Join(to, databaseDir))
+	if err == nil {
 		err = finishCopy(from, to)
 	}
-	if err != nil && errors.Join(os.RemoveAll(database), os.RemoveAll(filepath.Join(to, copyMark))) == nil && os.Remove(format) == nil && !existed {
-		_ = os.Remove(to) // err says more
+	if err != nil {
+		abandonCopy(to, existed)
 	}
 	return err
+}
+
+// abandonCopy removes what it can. The format file goes last, so whatever stays is marked as unfinished.
+func abandonCopy(to string, existed bool) {
+	for _, name := range []string{databaseDir, suspectsFile, copyMark, formatFile} {
+		if os.RemoveAll(filepath.Join(to, name)) != nil {
+			return
+		}
+	}
+	if !existed {
+		_ = os.Remove(to) // the error of the copy says more
+	}
 }
 
 func startCopy(to string) (existed bool, err error) {
@@ -127,7 +166,8 @@ func startCopy(to string) (existed bool, err error) {
 		return false, fmt.Errorf("it lies inside the data folder %s", outer)
 	}
 	files, err := os.ReadDir(to)
-	if existed = err == nil; !existed && !errors.Is(err, fs.ErrNotExist) {
+	existed = err == nil
+	if !existed && !errors.Is(err, fs.ErrNotExist) {
 		return false, err
 	}
 	if slices.ContainsFunc(files, func(f fs.DirEntry) bool { return f.Name() != "lost+found" }) {
@@ -151,9 +191,6 @@ func finishCopy(from, to string) error {
 	if err != nil || version == 0 {
 		version = latestFormat // a salvage may have lost the file
 	}
-	if err := vfs.Copy(vfs.Default, filepath.Join(from, suspectsFile), filepath.Join(to, suspectsFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
 	if err := errors.Join(writeNew(filepath.Join(to, copyMark), ""), dbfiles.SyncDir(vfs.Default, to)); err != nil {
 		return err
 	}
@@ -173,12 +210,17 @@ func writeNew(path, text string) error {
 	return errors.Join(err, f.Sync(), f.Close())
 }
 
+// enclosingDataFolder returns "" if path lies in none.
 func enclosingDataFolder(path string) string {
 	path, err := filepath.Abs(path)
-	for err == nil && filepath.Dir(path) != path {
+	if err != nil {
+		return ""
+	}
+	for filepath.Dir(path) != path {
 		path = filepath.Dir(path)
-		_, noFormat := os.Stat(filepath.Join(path, formatFile))
-		if _, noDatabase := os.Stat(filepath.Join(path, databaseDir)); noFormat == nil && noDatabase == nil {
+		_, formatErr := os.Stat(filepath.Join(path, formatFile))
+		_, databaseErr := os.Stat(filepath.Join(path, databaseDir))
+		if formatErr == nil && databaseErr == nil {
 			return path
 		}
 	}

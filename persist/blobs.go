@@ -28,8 +28,8 @@ type blobs struct {
 	mu     sync.Mutex
 	lastID uint64
 	pins   map[uint64]pin
-	// suspect is the blob that the janitor is looking into. A pin clears it.
-	suspect uint64
+	// lookedAt is the blob whose owners the janitor is looking for. A pin clears it.
+	lookedAt uint64
 }
 
 type pin struct {
@@ -41,7 +41,7 @@ func newBlobs(s *Store) *blobs {
 	b := &blobs{store: s, pins: map[uint64]pin{}}
 	s.scan([]byte{layout.BlobSpace}, []byte{layout.BlobSpace + 1}, func(it *cursor) {
 		if it.Last() {
-			b.lastID = layout.Owner(it.Key())
+			b.lastID = layout.ID(it.Key())
 			b.exist.Store(true)
 		}
 	})
@@ -65,8 +65,8 @@ func (b *blobs) Pin(blob record.Blob) {
 	p.count++
 	b.pins[blob.ID] = p
 	b.exist.Store(true)
-	if b.suspect == blob.ID {
-		b.suspect = 0
+	if b.lookedAt == blob.ID {
+		b.lookedAt = 0
 	}
 }
 
@@ -200,53 +200,21 @@ func (b *blobs) sweepBlobsSoon() {
 	}
 }
 
-// removeIfOrphaned deletes a blob that nothing pins or names. Only the janitor
-// calls it. A blob gains an owner only while pinned, so one that had no pin
-// throughout the look and no owner in one consistent view can never gain either.
-func (b *blobs) removeIfOrphaned(id uint64) {
-	b.mu.Lock()
-	pinned := b.pins[id].count > 0
-	b.suspect = id
-	b.mu.Unlock()
-	if pinned || b.hasOwner(id) {
-		return
-	}
-	keys := pebble.KeyRange{Start: layout.BlobPrefix(nil, id), End: layout.BlobPrefix(nil, id+1)}
-	b.mu.Lock()
-	orphaned := b.suspect == id
-	if orphaned { // under the lock, as another node may be about to send the same body again
-		b.store.must(b.store.db.DeleteRange(keys.Start, keys.End, pebble.NoSync))
-		b.store.bodies.remove(id)
-	}
-	b.mu.Unlock()
-	if orphaned {
-		b.store.janitor.noteDeletedRange([]byte{layout.BlobSpace}, keys)
-	}
+// PutBlob implements record.Store.
+func (s *Store) PutBlob(body []byte) record.Blob {
+	blob, w := s.NewBlob(uint64(len(body)))
+	w.Add(body)
+	return blob
 }
 
-func (b *blobs) hasOwner(id uint64) (found bool) {
-	s, prefix := b.store, layout.OwnerPrefix(nil, id)
-	s.scan(nil, nil, func(it *cursor) {
-		var owners [][]byte
-		it.SetBounds(prefix, layout.BlobPrefix(nil, id+1))
-		for ok := it.First(); ok; ok = it.Next() {
-			owners = append(owners, append([]byte(nil), it.Key()[len(prefix):]...))
+// WholeBlob returns all of a blob that is small enough for that, unless a piece is missing.
+func (s *Store) WholeBlob(blob record.Blob) (body []byte, found bool) {
+	body = make([]byte, 0, blob.Size)
+	for uint64(len(body)) < blob.Size {
+		body, found = s.PeekBlob(body, blob, uint64(len(body)))
+		if !found {
+			return nil, false
 		}
-		s.must(it.Error())
-		for i := 0; i < len(owners) && !found; i++ {
-			it.SetBounds(owners[i], append(owners[i][:len(owners[i]):len(owners[i])], 0))
-			found = s.seekExactly(it, owners[i])
-		}
-	})
-	return found
-}
-
-// blobFrom returns the first stored blob whose id is at least from.
-func (b *blobs) blobFrom(from uint64) (id uint64, ok bool) {
-	b.store.scan(layout.BlobPrefix(nil, from), []byte{layout.BlobSpace + 1}, func(it *cursor) {
-		if ok = it.First(); ok {
-			id = layout.Owner(it.Key())
-		}
-	})
-	return id, ok
+	}
+	return body, true
 }

@@ -79,6 +79,9 @@ func readHoles(dir string) (holes []audit.Hole, _ error) {
 	for _, l := range slices.Concat(list.Losses, list.Unclaimed) {
 		holes = append(holes, audit.Hole{Keys: pebble.KeyRange{Start: l.First, End: l.Last}, Problem: l.Problem})
 	}
+	for _, l := range list.OfOwners {
+		holes = append(holes, audit.Hole{Keys: pebble.KeyRange{Start: l.First, End: l.Last}, OfOwners: true})
+	}
 	for _, group := range slices.Sorted(maps.Keys(list.Groups)) {
 		prefix := dataPrefix(group)
 		hole := audit.Hole{Keys: pebble.KeyRange{Start: prefix, End: prefix}, Queue: group, Problem: list.Groups[group].Problem}

@@ -110,15 +110,6 @@ func (s *Store) prepareExcise(keys pebble.KeyRange) {
 	})
 }
 
-// CheckTables finds at once the bad blocks that reads and compactions would meet in time.
-func (s *Store) CheckTables() {
-	s.eachTable(func(path string, keys pebble.KeyRange) {
-		if err := s.blankBadBlocks(path, keys); !errors.Is(err, fs.ErrNotExist) {
-			s.must(err)
-		}
-	})
-}
-
 // eachTable calls use with each table's file, and the first and the last of its keys.
 func (s *Store) eachTable(use func(path string, keys pebble.KeyRange)) {
 	// The cursor keeps the files from being removed, but for those made after it.

@@ -53,10 +53,14 @@ func writeQueues(t *testing.T) vfs.FS {
 }
 
 func flipInTable(t *testing.T, files vfs.FS, text []byte) (name string) {
-	names, err := files.List("data/store")
+	return flipInFolder(t, files, "data", text)
+}
+
+func flipInFolder(t testing.TB, files vfs.FS, dir string, text []byte) (name string) {
+	names, err := files.List(dir + "/store")
 	ok(t, err)
 	for _, name := range names {
-		f, err := files.OpenReadWrite("data/store/"+name, vfs.WriteCategoryUnspecified)
+		f, err := files.OpenReadWrite(dir+"/store/"+name, vfs.WriteCategoryUnspecified)
 		ok(t, err)
 		data, _ := io.ReadAll(f)
 		at := bytes.Index(data, text[100:140])
@@ -351,4 +355,36 @@ func TestWhatIsMendedStaysSoAfterAPowerCut(t *testing.T) {
 	s.suspects.add([]loss{{Last: []byte{0xFF}}})
 	s.Mended(TopologyGroup, s.Damaged(TopologyGroup))
 	ok(t, openStore(t, files.CrashClone(vfs.CrashCloneCfg{}), "data").Damaged(TopologyGroup))
+}
+
+func TestABackupKnowsOfALossThatIsMadeGoodWhileItIsTaken(t *testing.T) {
+	for when, foundBefore := range map[string]bool{"found before": true, "found meanwhile": false} {
+		t.Run(when, func(t *testing.T) {
+			backup := filepath.Join(t.TempDir(), "backup")
+			var s *testStore
+			lose := func() { s.suspects.add([]loss{{First: dataPrefix(1), Last: dataPrefix(1)}}) }
+			var mended atomic.Bool
+			duringCheckpoint := errorfs.InjectorFunc(func(op errorfs.Op) error {
+				if strings.HasPrefix(op.Path, backup) && mended.CompareAndSwap(false, true) {
+					if !foundBefore {
+						lose()
+					}
+					s.Mended(1, s.Damaged(1))
+				}
+				return nil
+			})
+			s = openStore(t, errorfs.Wrap(vfs.Default, duringCheckpoint), t.TempDir())
+			s.write(func(w record.Writer) { w.Append(firstLane, runOf(1, bodyOf(10))) })
+			if foundBefore {
+				lose()
+			}
+			ok(t, s.Backup(backup))
+			if !mended.Load() || s.Damaged(1) != nil {
+				t.Fatal("the original is not mended")
+			}
+			if openStore(t, vfs.Default, backup).Damaged(1) == nil {
+				t.Error("the backup takes the queue for whole")
+			}
+		})
+	}
 }

@@ -3,8 +3,11 @@ package persist
 import (
 	"bytes"
 	"errors"
+	"math"
 
 	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/leveret/leveret/persist/internal/layout"
 )
 
 // maxRereads bounds the damaged tables that one step of a read may meet.
@@ -66,6 +69,28 @@ func (s *Store) scan(from, to []byte, use func(*cursor)) {
 	s.must(errors.Join(it.Error(), it.Close()))
 }
 
+// scanPrefix is scan for the keys that start with prefix.
+func (s *Store) scanPrefix(prefix []byte, use func(*cursor)) {
+	s.scan(prefix, layout.PrefixEnd(prefix), use)
+}
+
+func (s *Store) hasKeys(prefix []byte) (found bool) {
+	s.scanPrefix(prefix, func(it *cursor) { found = it.First() })
+	return found
+}
+
+// eachID calls use with each queue, blob or group that has a key in a space.
+func (s *Store) eachID(space byte, use func(id uint64)) {
+	s.scan(layout.IDPrefix(nil, space, 0), []byte{space + 1}, func(it *cursor) {
+		for ok := it.First(); ok; {
+			id := layout.ID(it.Key())
+			use(id)
+			ok = id < math.MaxUint64 && it.SeekGE(layout.IDPrefix(nil, space, id+1))
+		}
+	})
+}
+
+// value is valid until the cursor moves.
 func (s *Store) value(it *cursor) []byte {
 	value, err := it.ValueAndErr()
 	s.must(err)

@@ -129,27 +129,3 @@ func (x *exporter) pair(key, value []byte) {
 		_, x.err = x.out.Write(b)
 	}
 }
-
-// blobNamed relies on a run with a large body having no other message. A body that is still arriving has no size.
-func blobNamed(key, value []byte) (blob record.Blob) {
-	if key[0] != layout.PersistentSpace || !layout.IsLaneKey(key) {
-		return blob
-	}
-	parse := record.ParseRun
-	switch section := layout.Section(key); {
-	case section == layout.TableSection:
-		if name, entry := layout.TableOf(key); name == record.ArrivingBlobs {
-			blob.ID = binary.BigEndian.Uint64(entry)
-		}
-		return blob
-	case section == layout.DueSection && layout.LaneOf(key).Kind == record.Waiting:
-		parse = record.ParseWholeRun
-	case section != layout.RunSection || key[len(key)-1] != layout.EntriesPart:
-		return blob
-	}
-	// A run that is unreadable is copied as it is, for its queue to set aside.
-	if run, err := parse(value); err == nil && run.Entries[0].Message != nil {
-		blob = run.Entries[0].Message.Blob()
-	}
-	return blob
-}

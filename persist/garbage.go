@@ -48,7 +48,7 @@ func (j *janitor) noteGarbage(group, first, last []byte, size int64) {
 	defer j.mu.Unlock()
 	j.garbage.add(group, first, last, size)
 	if j.garbageSize += size; j.garbageSize >= worthAFlush || len(j.garbage) > maxHeaps {
-		signal(j.work)
+		j.wake()
 	}
 }
 
@@ -62,7 +62,7 @@ func (j *janitor) compactGarbage(ctx context.Context) {
 	if j.garbageSeen = size; due {
 		j.garbage, j.garbageSize, j.garbageSeen = garbage{}, 0, 0
 	} else if size >= worthAFlush {
-		signal(j.work)
+		j.wake()
 	}
 	j.mu.Unlock()
 	if !due || !j.flush(ctx) {

@@ -97,8 +97,10 @@ func (j *janitor) add(note func()) {
 	j.mu.Lock()
 	note()
 	j.mu.Unlock()
-	signal(j.work)
+	j.wake()
 }
+
+func (j *janitor) wake() { signal(j.work) }
 
 func (j *janitor) stop() {
 	j.cancel()
@@ -121,6 +123,7 @@ func (j *janitor) cleanLoop() {
 			return
 		}
 		j.cleanSpans()
+		j.restoreOwners()
 		j.cleanBlobs()
 		j.compactGarbage(j.ctx)
 	}
@@ -129,7 +132,7 @@ func (j *janitor) cleanLoop() {
 func (j *janitor) cleanSpans() {
 	for excised := 0; j.running(); {
 		if excised == excisesAtATime {
-			signal(j.work)
+			j.wake()
 			return
 		}
 		s, ok := j.nextSpan()
@@ -168,24 +171,32 @@ func (j *janitor) exciseIfLarge(keys pebble.KeyRange) bool {
 
 func (j *janitor) cleanBlobs() {
 	j.mu.Lock()
-	ids, all := j.blobs, j.allBlobs
-	j.blobs, j.allBlobs = map[uint64]struct{}{}, false
+	ids := j.blobs
+	all := j.allBlobs
+	j.blobs = map[uint64]struct{}{}
+	j.allBlobs = false
 	j.mu.Unlock()
 
-	blobs := j.store.blobs
 	if all {
-		started := time.Now()
-		for id, ok := blobs.blobFrom(0); ok && j.running(); id, ok = blobs.blobFrom(id + 1) {
-			blobs.removeIfOrphaned(id)
-		}
-		j.mu.Lock()
-		j.sweepTook = time.Since(started)
-		j.mu.Unlock()
+		j.sweep()
 	}
 	for id := range ids {
 		if !j.running() {
 			return
 		}
-		blobs.removeIfOrphaned(id)
+		j.store.removeIfOrphaned(id)
 	}
+}
+
+// sweep looks at every blob, in order of id.
+func (j *janitor) sweep() {
+	started := time.Now()
+	id, found := j.store.blobFrom(0)
+	for found && j.running() {
+		j.store.removeIfOrphaned(id)
+		id, found = j.store.blobFrom(id + 1)
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.sweepTook = time.Since(started)
 }

@@ -49,7 +49,7 @@ func (s *Store) readLanes(from, to uint64) map[uint64][]record.LaneState {
 		for ok := it.First(); ok; {
 			key := it.Key()
 			if layout.Section(key) != layout.LaneSection {
-				ok = it.SeekGE(start(layout.Owner(key) + 1))
+				ok = it.SeekGE(start(layout.ID(key) + 1))
 				continue
 			}
 			lane := layout.LaneOf(key)
@@ -65,7 +65,7 @@ func (s *Store) readLanes(from, to uint64) map[uint64][]record.LaneState {
 func (s *Store) LastQueue() (id uint64) {
 	s.scan(layout.QueuePrefix(nil, 0, false), []byte{layout.PersistentSpace + 1}, func(it *cursor) {
 		if it.Last() {
-			id = layout.Owner(it.Key())
+			id = layout.ID(it.Key())
 		}
 	})
 	return id

@@ -176,7 +176,7 @@ func (s *Store) Logs() map[uint64][]byte {
 	states := map[uint64][]byte{}
 	s.scan(layout.LogPrefix(nil, 0), []byte{layout.ReplicaSpace + 1}, func(it *cursor) {
 		for ok := it.First(); ok; {
-			group := layout.Owner(it.Key())
+			group := layout.ID(it.Key())
 			if len(it.Key()) == 1+8 {
 				states[group] = bytes.Clone(s.value(it))
 			}

@@ -2,6 +2,7 @@ package persist
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -106,4 +107,30 @@ func settleUnreadable(run record.Run) (first error) {
 		}
 	}
 	return first
+}
+
+// blobNamed returns the large body that a queue's record names, or the zero Blob. It relies
+// on a run with a large body having no other message. A body that is still arriving has no size.
+func blobNamed(key, value []byte) record.Blob {
+	isOfQueue := key[0] == layout.PersistentSpace || key[0] == layout.TransientSpace
+	if !isOfQueue || !layout.IsLaneKey(key) {
+		return record.Blob{}
+	}
+	// A run that is unreadable names none. It is for its queue to set aside.
+	var run record.Run
+	var err error
+	switch section := layout.Section(key); {
+	case section == layout.TableSection:
+		if name, entry := layout.TableOf(key); name == record.ArrivingBlobs {
+			return record.Blob{ID: binary.BigEndian.Uint64(entry)}
+		}
+	case section == layout.DueSection && layout.LaneOf(key).Kind == record.Waiting:
+		run, err = record.ParseWholeRun(value)
+	case section == layout.RunSection && !layout.IsMarksKey(key):
+		run, err = record.ParseRun(value)
+	}
+	if err != nil || len(run.Entries) == 0 || run.Entries[0].Message == nil {
+		return record.Blob{}
+	}
+	return run.Entries[0].Message.Blob()
 }

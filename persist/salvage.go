@@ -12,6 +12,7 @@ import (
 
 // Salvage checks the store in dir as Check does, and copies all that is
 // readable into the new folder to, with its counts and due index made anew.
+// That is all that any suspects were waiting for, so the copy has none.
 func Salvage(dir, to string, catalog Catalog) (report Report, err error) {
 	err = makeCopy(dir, to, func(database string) error {
 		scratch := filepath.Join(to, "scratch")
@@ -24,11 +25,7 @@ func Salvage(dir, to string, catalog Catalog) (report Report, err error) {
 		})
 		return errors.Join(err, os.RemoveAll(scratch))
 	})
-	if err != nil {
-		return report, err
-	}
-	// The copy's counts are made anew, which is all that its suspects were waiting for.
-	return report, os.RemoveAll(filepath.Join(to, suspectsFile))
+	return report, err
 }
 
 // fillDatabase makes a database of the records that fill sets.

@@ -67,9 +67,9 @@ func (t *Staged) readPart(in *bufio.Reader) (err error) {
 			return err
 		case layout.IsBlobPrefix(key):
 			size, _ := binary.Uvarint(value)
-			t.noteBody(record.Blob{ID: layout.Owner(key), Size: size})
+			t.noteBody(record.Blob{ID: layout.ID(key), Size: size})
 		case layout.IsBlobKey(key):
-			t.pin(layout.Owner(key))
+			t.pin(layout.ID(key))
 			s.flushes.Admit(len(value))
 			s.must(s.db.Set(key, value, pebble.NoSync))
 		case !bytes.HasPrefix(key, prefix):

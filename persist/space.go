@@ -40,7 +40,7 @@ func (s *Store) FreeDisk() (bytes int64, known bool) { return s.space.free() }
 // what it can without waiting for a quiet moment. Calls must not overlap.
 func (s *Store) SetDiskShort(short bool) {
 	if s.space.short.Store(short); short {
-		signal(s.janitor.work)
+		s.janitor.wake()
 	} else if !s.space.reserved {
 		s.space.keepReserve()
 	}

@@ -1,20 +1,16 @@
 package persist
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"maps"
-	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/leveret/leveret/persist/internal/dbfiles"
 	"github.com/leveret/leveret/persist/internal/layout"
-	"github.com/leveret/leveret/persist/record"
 )
 
 // suspectsFile exists while a loss has not been made good. It is no record of
@@ -31,45 +27,34 @@ type DamageError struct {
 
 func (e *DamageError) Error() string { return e.Problem }
 
-// loss is the keys of a blanked block, both ends included.
-type loss struct {
-	First, Last []byte
-	Problem     string
-}
-
-func (l loss) touches(prefix []byte) bool {
-	return bytes.Compare(l.First, layout.PrefixEnd(prefix)) < 0 && bytes.Compare(l.Last, prefix) >= 0
-}
-
-func (l loss) touchesIdentity() bool {
-	return bytes.Compare(l.First, identityKey()) <= 0 && bytes.Compare(l.Last, identityKey()) >= 0
-}
-
-// touchesOwners reports whether the keys that say who names a large body may be among those lost.
-func (l loss) touchesOwners() bool {
-	const sectionSize = 1 + 8 + 1
-	if !l.touches([]byte{layout.BlobSpace}) {
-		return false
-	}
-	if len(l.First) < sectionSize || l.First[sectionSize-1] != layout.PieceSection {
-		return true
-	}
-	return !bytes.HasPrefix(l.Last, l.First[:sectionSize])
-}
-
 // suspectList is what suspectsFile holds.
 type suspectList struct {
 	Losses []loss // not yet traced
 	// Unclaimed are traced, but may have taken all keys of a replica: see ClaimGroups.
 	Unclaimed []loss `json:",omitempty"`
-	Groups    map[uint64]*DamageError
+	// OfOwners may have taken the keys that say who names a large body: see restoreOwners.
+	OfOwners []loss `json:",omitempty"`
+	Groups   blame
+}
+
+func (list *suspectList) add(losses []loss) {
+	for _, l := range losses {
+		list.Losses = append(list.Losses, l)
+		if l.touchesOwners() {
+			list.OfOwners = append(list.OfOwners, l)
+		}
+	}
+}
+
+func (list *suspectList) isEmpty() bool {
+	return len(list.Losses)+len(list.Unclaimed)+len(list.OfOwners)+len(list.Groups) == 0
 }
 
 // parseSuspects takes a list that it cannot read for a loss of anything.
 func parseSuspects(data []byte) suspectList {
-	list := suspectList{Groups: map[uint64]*DamageError{}}
+	list := suspectList{Groups: blame{}}
 	if err := json.Unmarshal(data, &list); err != nil {
-		list.Losses = []loss{{Last: []byte{0xFF}, Problem: "the list of damage is damaged: " + err.Error()}}
+		list.add([]loss{{Last: []byte{0xFF}, Problem: "the list of damage is damaged: " + err.Error()}})
 	}
 	return list
 }
@@ -89,12 +74,14 @@ type suspects struct {
 	tracing bool
 	tracers sync.WaitGroup
 	listen  func(groups []uint64)
+	// forBackup is nil unless a backup is being taken.
+	forBackup *suspectList
 }
 
 func (u *suspects) load(s *Store) error {
 	u.store = s
 	u.traced.L = &u.mu
-	u.stored.Groups = map[uint64]*DamageError{}
+	u.stored.Groups = blame{}
 	data, err := s.readFile(suspectsFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -109,7 +96,7 @@ func (u *suspects) load(s *Store) error {
 
 // save needs u.mu.
 func (u *suspects) save() {
-	u.hasAny.Store(len(u.stored.Losses)+len(u.stored.Unclaimed)+len(u.stored.Groups) > 0)
+	u.hasAny.Store(!u.stored.isEmpty())
 	if !u.hasAny.Load() {
 		u.store.must(u.store.space.files.Remove(u.store.path(suspectsFile)))
 		u.store.must(dbfiles.SyncDir(u.store.space.files, u.store.space.dir)) // or a power cut would bring back the last suspect
@@ -123,9 +110,52 @@ func (u *suspects) save() {
 func (u *suspects) add(losses []loss) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.stored.Losses = append(u.stored.Losses, losses...)
+	u.stored.add(losses)
+	if u.forBackup != nil {
+		u.forBackup.add(losses)
+	}
 	u.save()
 	u.startTracing()
+}
+
+// during runs a backup's checkpoint, and returns the list that belongs with it:
+// all that was suspect before, and all that is lost meanwhile. What is mended
+// meanwhile stays in it, as the checkpoint may be older than the mend. Calls must not overlap.
+func (u *suspects) during(checkpoint func() error) (suspectList, error) {
+	u.mu.Lock()
+	u.forBackup = &suspectList{
+		Losses:    slices.Clone(u.stored.Losses),
+		Unclaimed: slices.Clone(u.stored.Unclaimed),
+		OfOwners:  slices.Clone(u.stored.OfOwners),
+		Groups:    maps.Clone(u.stored.Groups),
+	}
+	u.mu.Unlock()
+
+	err := checkpoint()
+
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	list := *u.forBackup
+	u.forBackup = nil
+	return list, err
+}
+
+// ofOwners returns the losses that restoreOwners has yet to make good.
+func (u *suspects) ofOwners() []loss {
+	if !u.hasAny.Load() {
+		return nil
+	}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return slices.Clone(u.stored.OfOwners)
+}
+
+// ownersRestored takes back the first count of those losses.
+func (u *suspects) ownersRestored(count int) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.stored.OfOwners = u.stored.OfOwners[count:]
+	u.save()
 }
 
 func (u *suspects) start() {
@@ -189,6 +219,7 @@ func (u *suspects) startTracing() {
 	}
 }
 
+// trace runs on a goroutine of its own, for the first of the stored losses.
 func (u *suspects) trace(losses []loss) {
 	groups := u.store.groupsTouched(losses)
 	isMember := u.store.IsMember()
@@ -204,13 +235,14 @@ func (u *suspects) trace(losses []loss) {
 	u.traced.Broadcast()
 	listen := u.listen
 	u.mu.Unlock()
+	u.store.janitor.wake() // it may have owners to restore
 	if listen != nil {
 		listen(slices.Sorted(maps.Keys(groups)))
 	}
 }
 
 // blameMember adds what only a member can lose. It needs u.mu.
-func (u *suspects) blameMember(losses []loss, groups map[uint64]*DamageError) {
+func (u *suspects) blameMember(losses []loss, groups blame) {
 	earlier := u.stored.Groups[TopologyGroup]
 	ofIdentity := earlier != nil && earlier.OfIdentity || slices.ContainsFunc(losses, loss.touchesIdentity)
 	for _, l := range losses {
@@ -218,7 +250,7 @@ func (u *suspects) blameMember(losses []loss, groups map[uint64]*DamageError) {
 			groups[TopologyGroup] = &DamageError{Problem: l.Problem}
 		}
 		if l.touchesOwners() {
-			// Nothing says any more whose body that was, and it will be swept.
+			// Nothing says any more whose body that was, and a log's entry may have named it.
 			l.First = identityKey()
 			l.Last = layout.PrefixEnd(identityKey())
 		}
@@ -236,66 +268,6 @@ func (u *suspects) awaitTracing() {
 	for u.tracing {
 		u.traced.Wait()
 	}
-}
-
-func (s *Store) groupsTouched(losses []loss) map[uint64]*DamageError {
-	groups := map[uint64]*DamageError{}
-	blame := func(group uint64, prefixes ...[]byte) {
-		for _, l := range losses {
-			if slices.ContainsFunc(prefixes, l.touches) {
-				groups[group] = &DamageError{Group: group, Problem: l.Problem}
-			}
-		}
-	}
-	// A group whose data is all lost still has its log, and the other way round.
-	for _, space := range []byte{layout.PersistentSpace, layout.TransientSpace, layout.ReplicaSpace} {
-		s.eachOwner(space, func(id uint64) {
-			blame(id, dataPrefix(id), layout.QueuePrefix(nil, id, true), layout.LogPrefix(nil, id))
-		})
-	}
-	s.eachOwner(layout.BlobSpace, func(id uint64) {
-		blob := layout.BlobPrefix(nil, id)
-		if !slices.ContainsFunc(losses, func(l loss) bool { return l.touches(blob) }) {
-			return
-		}
-		owners := layout.OwnerPrefix(nil, id)
-		s.scan(owners, layout.PrefixEnd(owners), func(it *cursor) {
-			for ok := it.First(); ok; ok = it.Next() {
-				owner := it.Key()[len(owners):]
-				// A chunk is of no group. Its loss is told when it is read.
-				if layout.IsBlobKey(it.Key()) && !layout.IsChunkKey(owner) {
-					blame(layout.Owner(owner), blob)
-				}
-			}
-		})
-	})
-	for _, l := range losses {
-		if l.touches(dataPrefix(TopologyGroup)) {
-			groups[TopologyGroup] = &DamageError{Problem: l.Problem}
-			s.Report(record.Notice{Problem: l.Problem + "; definitions may be among them, and be missing or out of date after a restart"})
-		}
-		if l.touches([]byte{layout.ChunkSpace}) {
-			s.Report(record.Notice{Problem: l.Problem + "; parts of committed transactions may be among them"})
-		}
-	}
-	return groups
-}
-
-func (s *Store) hasKeys(prefix []byte) (found bool) {
-	s.scan(prefix, layout.PrefixEnd(prefix), func(it *cursor) { found = it.First() })
-	return found
-}
-
-// eachOwner calls use with each queue, blob or group that has a key in a space.
-func (s *Store) eachOwner(space byte, use func(id uint64)) {
-	first := func(id uint64) []byte { return append([]byte{space}, layout.LogPrefix(nil, id)[1:]...) }
-	s.scan(first(0), []byte{space + 1}, func(it *cursor) {
-		for ok := it.First(); ok; {
-			id := layout.Owner(it.Key())
-			use(id)
-			ok = id < math.MaxUint64 && it.SeekGE(first(id+1))
-		}
-	})
 }
 
 // Damaged implements record.Store, and answers for any group. The error is a
@@ -343,8 +315,4 @@ func (s *Store) OnDamage(listen func(groups []uint64)) []uint64 {
 	u.awaitTracing()
 	u.listen = listen
 	return slices.Sorted(maps.Keys(u.stored.Groups))
-}
-
-func damagedAt(key []byte, err error) error {
-	return &DamageError{Group: layout.Owner(key), Problem: fmt.Sprintf("the record at key %x is damaged: %v", key, err)}
 }

@@ -34,6 +34,8 @@ type Hole struct {
 	Keys    pebble.KeyRange
 	Queue   uint64 // 0 unless it has been traced to one
 	Problem string
+	// OfOwners says that all that is left of it is owners' keys, which the node will restore.
+	OfOwners bool
 }
 
 // Run adds what it finds to report. lost is what damaged files may have held.
@@ -54,7 +56,7 @@ func Run(db *pebble.DB, catalog Catalog, lost []pebble.KeyRange, holes []Hole, k
 	defined := slices.Sorted(maps.Keys(a.names))
 	a.scan([]byte{layout.PersistentSpace}, func(it *cursor) {
 		for it.First(); a.seekLaneKey(it); {
-			id := layout.Owner(it.Key())
+			id := layout.ID(it.Key())
 			for ; len(defined) > 0 && defined[0] <= id; defined = defined[1:] {
 				if defined[0] < id {
 					a.noteLoss(defined[0], Loss{Queue: a.names[defined[0]]}, false)
@@ -77,6 +79,9 @@ func Run(db *pebble.DB, catalog Catalog, lost []pebble.KeyRange, holes []Hole, k
 func (a *audit) noteHoles(holes []Hole, isMember bool) {
 	for _, h := range holes {
 		a.lost = append(a.lost, h.Keys)
+		if h.OfOwners {
+			continue
+		}
 		name, exists := a.names[h.Queue]
 		if h.Queue == 0 {
 			a.report.problem("%s", h.Problem)
@@ -205,6 +210,10 @@ func (a *audit) seekLaneKey(it *cursor) bool {
 	}
 	return it.Valid() && a.err == nil
 }
+
+// isOwned reports whether a blob has the given key of an owner, or damage explains why not.
+// Without one the blob would be swept, or is another that has got the same id since.
+func (a *audit) isOwned(ownerKey []byte) bool { return a.has(ownerKey) || a.atRisk(ownerKey) }
 
 // blobIsWhole also keeps the blob, if it is.
 func (a *audit) blobIsWhole(blob record.Blob) bool {

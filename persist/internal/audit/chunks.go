@@ -27,7 +27,7 @@ func (a *audit) auditChunks() {
 
 func (a *audit) chunkIsWhole(c record.Chunk) bool {
 	for _, blob := range c.Blobs() {
-		if !a.has(chunkOwnerKey(c, blob)) || !a.blobIsWhole(blob) {
+		if !a.isOwned(chunkOwnerKey(c, blob)) || !a.blobIsWhole(blob) {
 			return false
 		}
 	}

@@ -42,7 +42,7 @@ func (a *audit) auditQueue(it *cursor, id uint64) {
 		a.report.problem("%s has stored data and no definition", name)
 	}
 	q := queueAudit{audit: a, id: id, name: name, defined: defined, lanes: map[record.Lane]*laneAudit{}}
-	for a.seekLaneKey(it) && layout.Owner(it.Key()) == id {
+	for a.seekLaneKey(it) && layout.ID(it.Key()) == id {
 		switch key := it.Key(); {
 		case layout.Section(key) == layout.RunSection:
 			q.readRun(q.lane(key), it)
@@ -291,15 +291,14 @@ func (q *queueAudit) addRun(l *laneAudit, run record.Run, entries []byte) {
 	}
 }
 
-// hasBody asks for the owner's key too: without it the blob would be swept, or
-// is another that has got the same id since.
+// hasBody is true of a message that has no large body. It keeps the one that it finds.
 func (q *queueAudit) hasBody(l *laneAudit, e record.Entry, run []byte) bool {
 	blob := e.Message.Blob()
 	if blob.ID == 0 {
 		return true
 	}
 	owner := append(layout.OwnerPrefix(nil, blob.ID), run...)
-	if !q.has(owner) || !q.blobIsWhole(blob) {
+	if !q.isOwned(owner) || !q.blobIsWhole(blob) {
 		q.problem(l, "the body of message %d, of %d bytes, is not whole", e.Seq, blob.Size)
 		return false
 	}

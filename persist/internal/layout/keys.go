@@ -59,7 +59,7 @@ func QueuePrefix(dst []byte, queue uint64, transient bool) []byte {
 	if transient {
 		space = TransientSpace
 	}
-	return be.AppendUint64(append(dst, space), queue)
+	return IDPrefix(dst, space, queue)
 }
 
 // LanePrefix starts a lane's keys in one section. In the LaneSection it is the whole key.
@@ -109,7 +109,7 @@ func ParseDueKey(key []byte) record.Due {
 }
 
 // BlobPrefix starts all of a blob's keys.
-func BlobPrefix(dst []byte, id uint64) []byte { return be.AppendUint64(append(dst, BlobSpace), id) }
+func BlobPrefix(dst []byte, id uint64) []byte { return IDPrefix(dst, BlobSpace, id) }
 
 // PieceKey is that of one piece of a blob.
 func PieceKey(id uint64, piece uint32) []byte {
@@ -149,7 +149,7 @@ func IsBlobKey(key []byte) bool {
 func isLogKey(key []byte) bool { return len(key) == 1+8+8 && key[0] == ReplicaSpace }
 
 // ChunkKey is that of the record of a transaction's chunk, whose messages are in the given blob.
-func ChunkKey(dst []byte, blob uint64) []byte { return be.AppendUint64(append(dst, ChunkSpace), blob) }
+func ChunkKey(dst []byte, blob uint64) []byte { return IDPrefix(dst, ChunkSpace, blob) }
 
 // IsChunkKey reports whether ChunkKey could have made key.
 func IsChunkKey(key []byte) bool { return len(key) == 1+8 && key[0] == ChunkSpace }
@@ -178,7 +178,7 @@ func IsLaneKey(key []byte) bool {
 
 // LogPrefix is the key of a replica's own state, and starts those of its log.
 func LogPrefix(dst []byte, group uint64) []byte {
-	return be.AppendUint64(append(dst, ReplicaSpace), group)
+	return IDPrefix(dst, ReplicaSpace, group)
 }
 
 // LogKey is that of an entry in a replica's log.
@@ -186,8 +186,13 @@ func LogKey(dst []byte, group, index uint64) []byte {
 	return be.AppendUint64(LogPrefix(dst, group), index)
 }
 
-// Owner returns the queue, the blob or the group that a key belongs to.
-func Owner(key []byte) uint64 { return be.Uint64(key[1:]) }
+// ID returns the queue, the blob or the group that a key belongs to.
+func ID(key []byte) uint64 { return be.Uint64(key[1:]) }
+
+// IDPrefix starts the keys of one queue, blob or group in a space.
+func IDPrefix(dst []byte, space byte, id uint64) []byte {
+	return be.AppendUint64(append(dst, space), id)
+}
 
 // Section returns which part of its queue a key is in.
 func Section(key []byte) byte { return key[sectionAt] }
