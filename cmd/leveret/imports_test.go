@@ -67,6 +67,8 @@ func TestImportsPointDownTheFloors(t *testing.T) {
 				t.Errorf("%s imports %s, which is not below it", name, own)
 			case ours && from == "queue" && to != from && own != "persist/record", ours && from == "exchange" && own != "amqp":
 				t.Errorf("%s imports %s, of which it should not know", name, own)
+			case ours && from == "mgmt" && to == "protocol":
+				t.Errorf("%s imports %s, but should know clients only as sessions", name, own)
 			case from == "amqp" && !ours && strings.Contains(imported, "."):
 				t.Errorf("%s imports %s, which is not in the standard library", name, imported)
 			}
