@@ -51,8 +51,11 @@ func TestAParkedMessageStaysUntilItIsPurged(t *testing.T) {
 		refused, _ := r.publish(draft{})
 		same(t, "refused at the limit", refused, []int{0})
 
-		_, err = r.Purge()
+		count, _ := r.Deletable(0)
+		equal(t, "what a deletion would count", count, 1)
+		count, err = r.Purge()
 		equal(t, "purge", err, nil)
+		equal(t, "what the purge counts", count, 1)
 		r.rest()
 		equal(t, "purged", r.exits()[Exit{Reason: Purged}], 1)
 		r.checkNothingLeft()

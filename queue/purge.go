@@ -6,8 +6,8 @@ import (
 	"github.com/leveret/leveret/persist/record"
 )
 
-// Purge discards the ready and the delayed messages, and counts those. The parked
-// ones go too, and those that wait for a dead-letter target or for the disk. None is read.
+// Purge discards the ready, the delayed and the parked messages, and counts those.
+// Those that wait for a dead-letter target or for the disk go too. None is read.
 func (q *Queue) Purge() (ready int64, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -15,7 +15,7 @@ func (q *Queue) Purge() (ready int64, err error) {
 		return 0, ErrDeleted
 	}
 	q.expire(q.now())
-	ready = q.ready + q.waiting.total().Live
+	ready = q.ready + q.waiting.total().Count()
 	if q.lettersWait() { // otherwise the dying are about to be dead-lettered, and stay
 		q.untaken = append(q.untaken, q.dying[q.inFlight:]...)
 		q.dying = slices.Clone(q.dying[:q.inFlight])

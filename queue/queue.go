@@ -194,7 +194,7 @@ const (
 )
 
 // Delete discards the queue and all its messages, cancels its consumers, and
-// returns how many messages were ready or delayed. Call FlushDeadLetters first.
+// returns how many messages were ready, delayed or parked. Call FlushDeadLetters first.
 func (q *Queue) Delete(only Condition) (ready int64, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -227,7 +227,7 @@ func (q *Queue) deletable(only Condition) (ready int64, err error) {
 		q.advance()
 		return 0, ErrInUse
 	}
-	return q.ready + q.waiting.total().Live, nil
+	return q.ready + q.waiting.total().Count(), nil
 }
 
 func (q *Queue) delete() {

@@ -316,3 +316,18 @@ func TestLostOutputIsAFailure(t *testing.T) {
 		}
 	}
 }
+
+func TestADeletionCountsParkedMessages(t *testing.T) {
+	overBothTransports(t, func(t *testing.T, n node) {
+		c := n.dial("guest:guest", "/", "")
+		_, err := c.QueueDeclare("k", true, false, false, false, amqp.Table{"x-queue-type": "quorum"})
+		must(t, errors.Join(err, c.Qos(1, 0, false), c.Publish("", "k", false, false, amqp.Publishing{})))
+		deliveries, err := c.Consume("k", "tag", false, false, false, false, nil)
+		must(t, err)
+		for range 21 {
+			must(t, (<-deliveries).Reject(true))
+		}
+		n.eventually("1\n", "-s", "list_queues", "messages_parked")
+		n.prints("Queue was successfully deleted with 0 ready messages, 1 parked\n", "-q", "delete_queue", "k")
+	})
+}

@@ -25,7 +25,7 @@ var (
 		{"body", "", "TEXT", "only those with this text in the body"},
 		{"routing-key", "", "KEY", "only those with exactly this key"},
 		{"header", "", "NAME[=VALUE]", "only those with this header; it may repeat"},
-		{"state", "", "STATE", "only those that are ready, unacknowledged, delayed, dead or due"},
+		{"state", "", "STATE", "only those that are ready, unacknowledged, delayed, parked, dead or due"},
 	}
 	messageColumns = plain(`id state arrived_at due_at reason stream_offset delivery_count replay_to exchange routing_key
 		properties payload_bytes payload_truncated payload_unpacked payload_encoding payload`)

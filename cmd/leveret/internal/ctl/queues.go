@@ -2,6 +2,7 @@ package ctl
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -23,7 +24,7 @@ func nodesColumn(name string) column {
 func queueColumns(p *pids) []column {
 	none := func(any) any { return nil }
 	return append(plain(`name durable auto_delete policy operator_policy exclusive exclusive_consumer_tag
-		messages_ready messages_unacknowledged messages messages_delayed messages_ready_ram messages_unacknowledged_ram messages_ram
+		messages_ready messages_unacknowledged messages messages_delayed messages_parked messages_ready_ram messages_unacknowledged_ram messages_ram
 		messages_persistent message_bytes message_bytes_ready message_bytes_unacknowledged message_bytes_ram
 		message_bytes_persistent head_message_timestamp disk_reads=message_stats.disk_reads disk_writes=message_stats.disk_writes
 		consumers consumer_utilisation consumer_capacity memory state type`),
@@ -58,7 +59,7 @@ func queueVerbs() []verb {
 		listVerb("list_bindings", "list a vhost's bindings", bindingColumns, func(c *call) error {
 			return c.listInVHost(listing{path: remote.API("bindings", c.vhost()), columns: bindingColumns}, "Listing bindings for vhost %s...")
 		}),
-		{name: "purge_queue", args: "QUEUE", about: "drop a queue's ready messages", run: func(c *call) error {
+		{name: "purge_queue", args: "QUEUE", about: "drop a queue's ready, delayed and parked messages", run: func(c *call) error {
 			c.banner("Purging queue '%s' in vhost '%s' ...", c.args[0], c.vhost())
 			return orMissing(c.node.Delete(remote.API("queues", c.vhost(), c.args[0], "contents")), c.noQueue(exitData))
 		}},
@@ -103,10 +104,8 @@ func deleteQueue(c *call) error {
 		}
 	}
 	c.banner("Deleting queue '%s' on vhost '%s' %s...", c.args[0], c.vhost(), strings.Join(conditions, "and "))
-	var before struct {
-		Ready int64 `json:"messages_ready"`
-	}
-	err := c.node.Get(queue.With("columns", "messages_ready"), &before)
+	var before queueCounts
+	err := c.node.Get(queue.With("columns", "messages_ready,messages_unacknowledged,messages_delayed,messages_parked,messages_dlx"), &before)
 	if err == nil {
 		err = c.node.Delete(conditional)
 	}
@@ -115,7 +114,30 @@ func deleteQueue(c *call) error {
 	} else if err != nil {
 		return orMissing(err, c.noQueue(exitUsage))
 	}
-	return c.say("Queue was successfully deleted with %d ready messages", before.Ready)
+	return c.say("Queue was successfully deleted with %s", before)
+}
+
+type queueCounts struct {
+	Ready   int64 `json:"messages_ready"`
+	Unacked int64 `json:"messages_unacknowledged"`
+	Delayed int64 `json:"messages_delayed"`
+	Parked  int64 `json:"messages_parked"`
+	Dead    int64 `json:"messages_dlx"`
+}
+
+// String begins as rabbitmqctl does, and adds the other states that have messages.
+func (q queueCounts) String() string {
+	text := fmt.Sprintf("%d ready messages", q.Ready)
+	add := func(count int64, state string) {
+		if count > 0 {
+			text += fmt.Sprintf(", %d %s", count, state)
+		}
+	}
+	add(q.Unacked, "unacknowledged")
+	add(q.Delayed, "delayed")
+	add(q.Parked, "parked")
+	add(q.Dead, "waiting to be dead-lettered")
+	return text
 }
 
 func editQueue(c *call) error {
