@@ -35,6 +35,8 @@ type route struct {
 	role      string
 	handle    handler
 	largeBody bool
+	// hasDryRun says that the handler reads the parameter dry_run.
+	hasDryRun bool
 	// streamed is for a handler that never holds its body, which may be as large as any message.
 	streamed bool
 	// holds is the memory that its answer may take, if that is much.
@@ -158,6 +160,9 @@ func (a *api) answer(route route, r *request) (int, any) {
 		if !r.user.Is(role) {
 			return notAuthorized("Not " + role + " user")
 		}
+	}
+	if err := refuseDryRun(route, r.Request); err != nil {
+		return badRequest(err)
 	}
 	var err error
 	if r.view, err = view.New(a.Topology, a.Hub, r.URL.Query()); err != nil {

@@ -1,30 +1,24 @@
 package mgmt
 
 import (
-	"crypto/sha256"
-	"encoding/binary"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"mime"
 	"net/http"
 	"net/url"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/mgmt/export"
-	"github.com/leveret/leveret/mgmt/internal/preview"
 )
 
 func (a *api) definitionRoutes() (all []route) {
 	for _, path := range []string{"/api/definitions", "/api/definitions/{vhost}", "/api/all-configuration"} {
 		all = append(all,
 			route{pattern: "GET " + path, role: auth.Administrator, handle: a.exportDefinitions, holds: allMemory},
-			route{pattern: "POST " + path, role: auth.Administrator, handle: a.importDefinitions, largeBody: true})
+			route{pattern: "POST " + path, role: auth.Administrator, handle: a.importDefinitions, largeBody: true, hasDryRun: true})
 	}
 	return all
 }
@@ -63,14 +57,14 @@ func (a *api) importDefinitions(r *request) (int, any) {
 		o.Approve = r.expect(query.Get("expect"))
 	}
 	report, err := export.Import(a.Topology, text, o)
-	if errors.Is(err, errOtherDifference) {
+	if errors.Is(err, export.ErrOtherDifference) {
 		return http.StatusConflict, problem{"conflict", err.Error()}
 	}
 	if err != nil {
 		return badRequest(err)
 	}
 	if o.DryRun {
-		d, err := r.difference(report)
+		d, _, err := r.difference(report)
 		if err != nil {
 			return failed(err)
 		}
@@ -87,49 +81,6 @@ func (a *api) importDefinitions(r *request) (int, any) {
 }
 
 const maxLoggedNotices = 100
-
-// difference is the answer to an import's dry run.
-type difference struct {
-	export.Report
-	// Effects are those of the file's policies on the queues and exchanges that are there already.
-	Effects     []preview.Preview `json:"policy_effects"`
-	Fingerprint string            `json:"fingerprint"`
-}
-
-func (r *request) difference(report export.Report) (difference, error) {
-	d := difference{Report: report, Effects: []preview.Preview{}}
-	digested := slices.Clone(report.Digest)
-	for _, name := range slices.Sorted(maps.Keys(report.Policies)) {
-		v := r.api.Topology.VHost(name)
-		if v == nil {
-			continue
-		}
-		p, err := preview.Policies(v, report.Policies[name], nil, r.forecast)
-		if err != nil {
-			return d, err
-		}
-		d.Effects = append(d.Effects, p)
-		digested = binary.BigEndian.AppendUint64(digested, p.Digest)
-	}
-	sum := sha256.Sum256(digested)
-	d.Fingerprint = hex.EncodeToString(sum[:fingerprintBytes])
-	return d, nil
-}
-
-const fingerprintBytes = 12
-
-var errOtherDifference = errors.New("the broker or the file has changed since the difference was shown: look at the difference again")
-
-// expect approves an import that has the difference which a dry run showed.
-func (r *request) expect(fingerprint string) func(export.Report) error {
-	return func(report export.Report) error {
-		d, err := r.difference(report)
-		if err == nil && d.Fingerprint != fingerprint {
-			return errOtherDifference
-		}
-		return err
-	}
-}
 
 // readImportSwitches is strict, since a mistyped dry run would be a real import.
 func readImportSwitches(r *request, switches map[string]*bool) error {

@@ -253,7 +253,7 @@ func TestPolicyPreview(t *testing.T) {
 		`{"kind":"queue","name":"orders","policy_before":"limits","policy_after":"ttl","operator_policy_before":null,"operator_policy_after":null,` +
 		`"settings":[{"key":"max-length","before":{"value":1000,"source":"policy"},"after":null}],` +
 		`"ignored":[{"key":"message-ttl","reason":"The argument's 30000 holds instead."}]}],` +
-		`"loss":{"summary":"No message or queue is removed.","destroyed":0,"dead_lettered":0,"stranded":0,"at_most":false,"expiring_queues":0,"total":0,"queues":[]}}`
+		`"loss":{"summary":"No message or queue is removed.","destroyed":0,"dead_lettered":0,"stranded":0,"expiring_later":0,"at_most":false,"expiring_queues":0,"total":0,"queues":[]}}`
 	wantText(t, n.want(200, "POST", "/api/policies/home/ttl/preview", "{"+ttl+"}"), displaced)
 	wantText(t, n.want(200, "POST", "/api/definitions/home?dry_run=true", `{"policies":[{"name":"ttl",`+ttl+`}]}`), `"changes":["add policy`, `"policy_effects":[`+displaced)
 	wantText(t, n.want(200, "POST", "/api/definitions?dry_run=true", n.want(200, "GET", "/api/definitions", "")), `"policy_effects":[]`)

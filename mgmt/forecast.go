@@ -14,7 +14,7 @@ import (
 	"github.com/leveret/leveret/vhost"
 )
 
-// forecastPatience bounds the reading of one vhost's messages on one node.
+// forecastPatience bounds the reading of one vhost's messages on one node, in each round of a preview.
 const forecastPatience = 3 * time.Second
 
 func (a *api) forecastRoutes() []route {
@@ -32,21 +32,21 @@ func forecastForPeer(r *request, v *vhost.VHost) (int, any) {
 	return http.StatusOK, forecastHere(r.Context(), v, prospects)
 }
 
-func forecastHere(ctx context.Context, v *vhost.VHost, prospects []vhost.Prospect) []vhost.Loss {
+func forecastHere(ctx context.Context, v *vhost.VHost, prospects []vhost.Prospect) []vhost.Forecast {
 	ctx, cancel := context.WithTimeout(ctx, forecastPatience)
 	defer cancel()
-	losses := make([]vhost.Loss, len(prospects))
+	forecasts := make([]vhost.Forecast, len(prospects))
 	for i, p := range prospects {
 		if q := v.FindQueue(p.Queue); q != nil {
-			losses[i] = q.Forecast(ctx, p)
+			forecasts[i] = q.Forecast(ctx, p)
 		}
 	}
-	return losses
+	return forecasts
 }
 
 // forecast implements preview.Forecaster. It asks each queue's leader, and
 // where that gives no answer goes by the counts that it last reported.
-func (r *request) forecast(v *vhost.VHost, prospects []vhost.Prospect) []vhost.Loss {
+func (r *request) forecast(v *vhost.VHost, prospects []vhost.Prospect) []vhost.Forecast {
 	cluster := r.api.Cluster
 	if cluster == nil || len(prospects) == 0 {
 		return forecastHere(r.Context(), v, prospects)
@@ -62,7 +62,7 @@ func (r *request) forecast(v *vhost.VHost, prospects []vhost.Prospect) []vhost.L
 		}
 		byLeader[leader] = append(byLeader[leader], i)
 	}
-	losses := make([]vhost.Loss, len(prospects))
+	forecasts := make([]vhost.Forecast, len(prospects))
 	var asking sync.WaitGroup
 	for leader, indexes := range byLeader {
 		asking.Go(func() {
@@ -70,7 +70,7 @@ func (r *request) forecast(v *vhost.VHost, prospects []vhost.Prospect) []vhost.L
 			for _, i := range indexes {
 				asked = append(asked, prospects[i])
 			}
-			var answers []vhost.Loss
+			var answers []vhost.Forecast
 			if leader != here {
 				answers = r.forecastAt(leader, v, asked)
 			}
@@ -78,32 +78,33 @@ func (r *request) forecast(v *vhost.VHost, prospects []vhost.Prospect) []vhost.L
 				answers = forecastHere(r.Context(), v, asked)
 			}
 			for n, i := range indexes {
-				losses[i] = answers[n]
+				forecasts[i] = answers[n]
 			}
 		})
 	}
 	asking.Wait()
-	return losses
+	return forecasts
 }
 
 // needsLeader reports whether there are messages to read, which only another node has.
 func needsLeader(q *vhost.Queue, p *vhost.Prospect) bool {
-	return q.Local() == nil && p.Threatens() && (q.Status().Ready > 0 || len(p.Returning) > 0)
+	status := q.Status()
+	return q.Local() == nil && (status.Ready+status.Dead > 0 || len(p.Returning) > 0)
 }
 
 // forecastAt returns nil if the member does not answer.
-func (r *request) forecastAt(leader mesh.NodeID, v *vhost.VHost, prospects []vhost.Prospect) (losses []vhost.Loss) {
+func (r *request) forecastAt(leader mesh.NodeID, v *vhost.VHost, prospects []vhost.Prospect) (forecasts []vhost.Forecast) {
 	caller := peers.Caller{Cluster: r.api.Cluster, Operator: true}
-	if err := caller.Post(r.Context(), leader, "/api/forecast/"+url.PathEscape(v.Name()), prospects, &losses); err != nil {
+	if err := caller.Post(r.Context(), leader, "/api/forecast/"+url.PathEscape(v.Name()), prospects, &forecasts); err != nil {
 		r.api.Log.Debug().Err(err).Msg("another node gives no forecast")
 		return nil
 	}
-	return losses
+	return forecasts
 }
 
 // lossPreview answers the preview of an act on one queue.
 func (r *request) lossPreview(q *vhost.Queue, p vhost.Prospect) (int, any) {
 	return http.StatusOK, struct {
 		Loss preview.Losses `json:"loss"`
-	}{preview.Foresee(q.VHost(), []vhost.Prospect{p}, r.forecast)}
+	}{preview.Foresee(q.VHost(), p, r.forecast)}
 }

@@ -52,7 +52,7 @@ func TestAnActRemovesWhatItsPreviewSaid(t *testing.T) {
 		{"bytes", "", "max-length-bytes", "60000", "150 messages will be destroyed at once.", 150, 0},
 		{"bytes by priority", `"x-max-priority":9`, "max-length-bytes", "60000", "60 messages will be destroyed at once.", 240, 0},
 		{"TTL", toDead, "message-ttl", "1", "300 messages will be dead-lettered at once.", 0, 300},
-		{"long TTL", toDead, "message-ttl", "3600000", "No message or queue is removed.", 300, 0},
+		{"long TTL", toDead, "message-ttl", "3600000", "300 messages will expire within 60 minutes, if still there.", 300, 0},
 		{"letters that wait", keeping, "message-ttl", "1",
 			`300 messages will be kept from consumers, waiting for a dead-letter target. The dead-letter exchange "absent" does not exist.`, 0, 0},
 		{"stream", `"x-queue-type":"stream"`, "max-length-bytes", "1200", "297 messages will be destroyed at once.", 3, 0},
@@ -139,7 +139,7 @@ func TestAForecastThatRunsOutOfTimeGivesABound(t *testing.T) {
 	n.must(err)
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
-	if got := q.Forecast(ended, prospect); got != (vhost.Loss{Destroyed: 10, AtMost: true}) {
+	if got := q.Forecast(ended, prospect).Loss; got != (vhost.Loss{Destroyed: 10, AtMost: true}) {
 		t.Errorf("the forecast is %+v", got)
 	}
 }
@@ -205,7 +205,54 @@ func TestAnImportShowsQueuesNoStateInBetween(t *testing.T) {
 		"queues": [{"name":"dead","durable":true}],
 		"bindings": [{"source":"graves","destination":"dead","destination_type":"queue"}]
 	}`
+	const want = "Up to 9 messages will be destroyed at once. It is not known whether a queue will take them as dead letters."
+	if got := answerOf[difference](n, "POST", "/api/definitions/home?dry_run=true", file).Effects[0].Loss.Summary; got != want {
+		t.Errorf("the dry run says %s", got)
+	}
 	n.want(http.StatusNoContent, "POST", "/api/definitions/home", file)
 	n.wantBody("/api/queues/home/outranked?columns=messages,policy", `{"policy":"roomy","messages":10}`)
 	n.awaitCount("dead", "messages", 9)
+}
+
+func TestAnImportRemovesNoMoreThanItsDifference(t *testing.T) {
+	const file = `{"policies": [{"name":"p","pattern":"^q","definition":{"max-length":1}}]}`
+	for _, arguments := range []string{"", toDead} {
+		n := startNode(t)
+		n.declare("dead", "")
+		n.declare("q", arguments)
+		n.publishLetters("q", "a b c d")
+		shown := answerOf[difference](n, "POST", "/api/definitions/home?dry_run=true", file)
+		path := "/api/definitions/home?expect=" + shown.Fingerprint
+		n.publishLetters("q", "e")
+		wantText(t, n.want(http.StatusConflict, "POST", path, file), "4 messages now, not 3")
+		n.wantHolds("q", "a b c d e")
+		ch := n.channel()
+		for range 2 {
+			n.must(n.take(ch, "q").Ack(false))
+		}
+		n.awaitCount("q", "messages", 3)
+		n.want(http.StatusNoContent, "POST", path, file)
+		n.awaitCount("q", "messages", 1)
+	}
+}
+
+func TestADryRunThatARouteDoesNotKnowNeverActs(t *testing.T) {
+	n := startNode(t)
+	n.declare("q", "")
+	n.publishLetters("q", "a b")
+	const policy, edit = `{"pattern":"","definition":{"max-length":0}`, `{"arguments":{"x-max-length":0}`
+	for _, query := range []string{"dry_run=true", "dry-run", "a=b;DryRun=1", "preview=true"} {
+		for _, act := range [][3]string{
+			{"PUT", "policies/home/p", policy + "}"}, {"PUT", "operator-policies/home/p", policy + "}"}, {"PATCH", "queues/home/q", edit + "}"},
+			{"DELETE", "queues/home/q/contents"}, {"DELETE", "queues/home/q"}, {"DELETE", "vhosts/home"},
+		} {
+			wantText(t, n.want(http.StatusBadRequest, act[0], "/api/"+act[1]+"?"+query, act[2]), "nothing was done", "/preview")
+		}
+	}
+	for _, field := range []string{`,"dry_run":true}`, `,"preview":"true"}`} {
+		n.want(http.StatusBadRequest, "PUT", "/api/policies/home/p", policy+field)
+		n.want(http.StatusBadRequest, "PATCH", "/api/queues/home/q", edit+field)
+		n.want(http.StatusOK, "POST", "/api/queues/home/q/preview?dry_run=true", edit+field)
+	}
+	n.wantHolds("q", "a b")
 }

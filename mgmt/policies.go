@@ -84,11 +84,17 @@ func (p policies) command(name string, body policyBody) (vhost.SetPolicy, error)
 }
 
 func (p policies) set(r *request, v *vhost.VHost, text io.Reader) (int, any) {
-	var body policyBody
+	var body struct {
+		policyBody
+		dryRunFields
+	}
 	if err := form.Decode(text, &body); err != nil {
 		return badRequest(err)
 	}
-	c, err := p.command(r.path("name"), body)
+	if err := body.refuse(); err != nil {
+		return badRequest(err)
+	}
+	c, err := p.command(r.path("name"), body.policyBody)
 	if err != nil {
 		return badRequest(err)
 	}
@@ -107,13 +113,13 @@ func (p policies) preview(r *request, v *vhost.VHost) (int, any) {
 		if _, found := v.Policy(r.path("name"), p.operator); !found {
 			return notFound()
 		}
-		return previewed(preview.Policies(v, nil, []vhost.DeletePolicy{{Name: r.path("name"), Operator: p.operator}}, r.forecast))
+		return previewed(preview.Policies(v, preview.Act{Deleted: []vhost.DeletePolicy{{Name: r.path("name"), Operator: p.operator}}}, r.forecast))
 	}
 	c, err := p.command(r.path("name"), body.policyBody)
 	if err != nil {
 		return badRequest(err)
 	}
-	return previewed(preview.Policies(v, []vhost.SetPolicy{c}, nil, r.forecast))
+	return previewed(preview.Policies(v, preview.Act{Set: []vhost.SetPolicy{c}}, r.forecast))
 }
 
 func previewed(p preview.Preview, err error) (int, any) {

@@ -101,24 +101,32 @@ func putQueue(r *request, v *vhost.VHost) (int, any) {
 	return stored(result.Existed, err)
 }
 
-func (r *request) edit(q *vhost.Queue) (vhost.EditQueue, error) {
-	var body struct{ Arguments *tablejson.Table }
-	if err := r.decode(&body); err != nil || body.Arguments == nil {
-		return vhost.EditQueue{}, cmp.Or(err, form.Missing("arguments"))
+type editBody struct {
+	Arguments *tablejson.Table
+	dryRunFields
+}
+
+func (r *request) readEdit(q *vhost.Queue) (vhost.EditQueue, editBody, error) {
+	var body editBody
+	if err := r.decode(&body); err != nil {
+		return vhost.EditQueue{}, body, err
 	}
-	return vhost.EditQueue{Name: q.Name(), Arguments: amqp.Table(*body.Arguments), Owner: r.owner(q)}, nil
+	if body.Arguments == nil {
+		return vhost.EditQueue{}, body, form.Missing("arguments")
+	}
+	return vhost.EditQueue{Name: q.Name(), Arguments: amqp.Table(*body.Arguments), Owner: r.owner(q)}, body, nil
 }
 
 func editQueue(r *request, q *vhost.Queue) (int, any) {
-	edit, err := r.edit(q)
-	if err != nil {
+	edit, body, err := r.readEdit(q)
+	if err := cmp.Or(err, body.refuse()); err != nil {
 		return badRequest(err)
 	}
 	return changed(r.doIn(q.VHost(), edit))
 }
 
 func previewEdit(r *request, q *vhost.Queue) (int, any) {
-	edit, err := r.edit(q)
+	edit, _, err := r.readEdit(q)
 	if err != nil {
 		return badRequest(err)
 	}

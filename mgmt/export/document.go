@@ -222,7 +222,9 @@ func (l *limits) UnmarshalJSON(text []byte) error {
 	for _, field := range table {
 		n, ok := field.Value.(int64)
 		if !ok {
-			return fmt.Errorf("the limit %q must be an integer", field.Name)
+			var written map[string]json.RawMessage
+			_ = json.Unmarshal(text, &written) // it has just been read as an object
+			return fmt.Errorf("the limit %q must be an integer, not %.40s", field.Name, written[field.Name])
 		}
 		(*l)[field.Name] = n
 	}

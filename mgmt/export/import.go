@@ -41,9 +41,14 @@ type Report struct {
 	Notices []string `json:"notices"`
 	// Policies are those among the changes, by vhost.
 	Policies map[string][]vhost.SetPolicy `json:"-"`
+	// Rewired are the exchanges that are added or get a binding, by vhost. A new queue is bound to the default exchange.
+	Rewired map[string][]string `json:"-"`
 	// Digest stands for the file, the changes and all that they overwrite.
 	Digest []byte `json:"-"`
 }
+
+// ErrOtherDifference refuses an import whose changes are not those that were approved.
+var ErrOtherDifference = errors.New("the broker or the file has changed since the difference was shown: look at the difference again")
 
 // Import applies a definitions file, in UTF-8 or UTF-16, in one commit. If it
 // fails it has changed nothing, and the error names the entry at fault.
@@ -52,26 +57,49 @@ func Import(t *topology.Topology, text []byte, o Options) (Report, error) {
 	if o.VHost != "" && t.VHost(o.VHost) == nil {
 		return Report{}, fmt.Errorf("there is no vhost %q", o.VHost)
 	}
-	p := &plan{
-		Options: o, Report: Report{Changes: []string{}, Notices: []string{}, Policies: map[string][]vhost.SetPolicy{}}, topology: t,
-		reader: reader{noticed: map[string]bool{}}, skipped: map[string]bool{}, digest: sha256.New(),
-	}
-	p.digest.Write(text)
-	d, err := p.reader.document(text)
-	if err == nil {
-		err = p.build(d)
-	}
-	p.Digest = p.digest.Sum(nil)
-	if err == nil && o.Approve != nil {
-		err = o.Approve(p.Report)
-	}
-	if err == nil {
-		err = p.run()
-	}
+	p, err := approvedPlan(t, text, o)
 	if err != nil {
 		return Report{}, err
 	}
+	if err := p.run(); err != nil {
+		return Report{}, err
+	}
 	return p.Report, nil
+}
+
+func approvedPlan(t *topology.Topology, text []byte, o Options) (*plan, error) {
+	p, err := newPlan(t, text, o)
+	if err != nil || o.Approve == nil {
+		return p, err
+	}
+	if err := o.Approve(p.Report); err != nil {
+		return nil, err
+	}
+	// An approval may read messages for seconds, in which the node can change.
+	approved := p.Digest
+	p, err = newPlan(t, text, o)
+	if err == nil && !slices.Equal(p.Digest, approved) {
+		return nil, ErrOtherDifference
+	}
+	return p, err
+}
+
+func newPlan(t *topology.Topology, text []byte, o Options) (*plan, error) {
+	p := &plan{
+		Options:  o,
+		Report:   Report{Changes: []string{}, Notices: []string{}, Policies: map[string][]vhost.SetPolicy{}, Rewired: map[string][]string{}},
+		topology: t, reader: reader{noticed: map[string]bool{}}, skipped: map[string]bool{}, digest: sha256.New(),
+	}
+	d, err := p.reader.document(text)
+	if err != nil {
+		return nil, err
+	}
+	p.digest.Write(text)
+	if err := p.build(d); err != nil {
+		return nil, err
+	}
+	p.Digest = p.digest.Sum(nil)
+	return p, nil
 }
 
 // plan gathers the commands that make up the difference between a file and the node.

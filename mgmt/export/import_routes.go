@@ -43,6 +43,8 @@ func (p *plan) skip(e entry, why string) error {
 	return nil
 }
 
+func (p *plan) rewire(vhost, exchange string) { p.Rewired[vhost] = append(p.Rewired[vhost], exchange) }
+
 // keep leaves a queue or an exchange as it is, as RabbitMQ does.
 func (p *plan) keep(present, wanted entry) error {
 	if changed := differences(present, wanted); changed != "" {
@@ -67,6 +69,7 @@ func (p *plan) exchange(e exchange) error {
 	p.put(nil, e, topology.InVHost{VHost: e.VHost, Command: vhost.DeclareExchange{
 		Name: e.Name, Type: e.Type, Durable: e.Durable, AutoDelete: e.AutoDelete, Internal: e.Internal, Arguments: amqp.Table(e.Arguments),
 	}})
+	p.rewire(e.VHost, e.Name)
 	return checkName(e.Name)
 }
 
@@ -122,6 +125,7 @@ func (p *plan) queue(e queue) error {
 		commands = append(commands, topology.InVHost{VHost: e.VHost, Command: vhost.EditQueue{Name: e.Name, Arguments: edits}})
 	}
 	p.put(nil, e, commands...)
+	p.rewire(e.VHost, "")
 	return checkName(e.Name)
 }
 
@@ -150,6 +154,7 @@ func (p *plan) binding(e binding) error {
 	default:
 		if v := p.topology.VHost(e.VHost); v == nil || !v.HasBinding(b) {
 			p.put(nil, e, topology.InVHost{VHost: e.VHost, Command: vhost.Bind{Binding: b}})
+			p.rewire(e.VHost, e.Source)
 			p.noticeLostVoids(e)
 		}
 	}

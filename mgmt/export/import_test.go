@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"reflect"
 	"strings"
@@ -162,6 +163,8 @@ func TestAFailedImportNamesItsEntryAndChangesNothing(t *testing.T) {
 		{"users", `{"name": "u", "password": "hunter2", "hashing_algorithm": "bcrypt"}`, "the hashing algorithm must be"},
 		{"users", `{"name": "u", "limits": {"max-queues": 1}}`, `no limit "max-queues"`},
 		{"users", `{"name": "admin", "password": "hunter22", "tags": []}`, `users[0] defines it otherwise: password`},
+		{"users", `{"name": "u", "limits": {"max-channels": 12.0}}`, `"max-channels" must be an integer, not 12.0`},
+		{"users", `{"name": "u", "limits": {"max-channels": "n/a"}}`, `must be an integer, not "n/a"`},
 		{"users", `"u"`, "an object is needed, not a string"},
 		{"vhosts", `{"name": "v", "metadata": {"default_queue_type": "fast"}}`, `vhost "v": the default queue type`},
 		{"permissions", `{"user": "nobody", "vhost": "shop", "configure": "", "write": "", "read": ""}`, "no user 'nobody'"},
@@ -233,6 +236,12 @@ func TestFaultsOfTheWholeFile(t *testing.T) {
 		"[]":                             "an object is needed, not a list",
 		"{\n \"ü\": [1,\n\t 2,]}":        "line 3, column 5: a comma may not come before ]",
 		"// mine\n{}":                    "line 1, column 1: JSON has no comments",
+		"```json\n{}\n```":               "column 1: ``` is a code fence",
+		`{"a": NaN}`:                     "column 7: JSON has no NaN",
+		`{"a": -Infinity}`:               "JSON has no Infinity",
+		`{“a”: 1}`:                       "the character '“' (U+201C) cannot stand here",
+		"{\u00a0}":                       "(U+00A0)",
+		`{"password": Zebra}`:            "column 14: invalid character looking for",
 		`{"users": [`:                    "unexpected end",
 		`{"password": "a\Z"}`:            "column 17: invalid character in string escape",
 		`{"queus": []}`:                  `did you mean "queues"?`,
@@ -298,5 +307,17 @@ func TestANewVHostsLimitsAreAdded(t *testing.T) {
 	got := startNode(t).load(`{"vhosts":[{"name":"new","limits":{"max-queues":7}}]}`).Changes
 	if want := []string{`add vhost "new"`, `add limits {"max-queues":7} to vhost "new"`}; !reflect.DeepEqual(got, want) {
 		t.Errorf("the changes are %q, want %q", got, want)
+	}
+}
+
+func TestAChangeDuringTheApprovalRefusesTheImport(t *testing.T) {
+	n := startNode(t)
+	const file = `{"policies": [{"vhost": "/", "name": "p", "pattern": "", "definition": {"max-length": 1}}]}`
+	_, err := Import(n.Topology, []byte(file), Options{Approve: func(Report) error {
+		n.load(strings.Replace(file, "1}", "500}", 1))
+		return nil
+	}})
+	if !errors.Is(err, ErrOtherDifference) || !strings.Contains(n.text(), `"max-length":500`) {
+		t.Errorf("got %v, and the node has %s", err, n.text())
 	}
 }

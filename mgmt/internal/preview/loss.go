@@ -11,15 +11,14 @@ import (
 	"github.com/leveret/leveret/vhost"
 )
 
-// Losses is the messages and queues of one vhost that an act would remove.
+// Losses is the messages and queues of one vhost that an act would remove. A
+// message that dies again in its dead-letter queue counts in both queues.
 type Losses struct {
 	Summary string `json:"summary"`
 	vhost.Loss
 	Expiring int         `json:"expiring_queues"`
 	Total    int         `json:"total"`
 	Queues   []QueueLoss `json:"queues"`
-
-	expiringMessages int64
 }
 
 // QueueLoss is one queue's part in Losses.
@@ -30,62 +29,80 @@ type QueueLoss struct {
 	// ExpiresIn is nil unless the queue would be deleted sooner than now, for want of use.
 	ExpiresIn *int64 `json:"expires_in"`
 	Messages  int64  `json:"messages"`
+
+	// overfilled names this queue, or one of its targets, if it cannot keep the dead letters that reach it.
+	overfilled string
 }
 
-// Forecaster returns a Loss for each of the prospects, in their order.
-type Forecaster func(*vhost.VHost, []vhost.Prospect) []vhost.Loss
-
-// matters reports whether a prospect could remove a message or its queue.
-func matters(p *vhost.Prospect) bool { return p.Threatens() || p.After.Expires < p.Before.Expires }
-
-// Foresee says what the prospects would remove.
-func Foresee(v *vhost.VHost, prospects []vhost.Prospect, forecast Forecaster) Losses {
-	l := foreseeAll(v, prospects, forecast)
+// Foresee says what an act on one queue would remove.
+func Foresee(v *vhost.VHost, p vhost.Prospect, forecast Forecaster) Losses {
+	l := lossesOf(v, follow(v, []vhost.Prospect{p}, nil, forecast))
 	l.trim()
 	return l
 }
 
-func foreseeAll(v *vhost.VHost, prospects []vhost.Prospect, forecast Forecaster) Losses {
+// lossesOf lists the queues that lose something, the worst first.
+func lossesOf(v *vhost.VHost, outlooks map[string]*outlook) Losses {
 	all := Losses{Queues: []QueueLoss{}}
-	for i, loss := range forecast(v, prospects) {
-		if q := v.FindQueue(prospects[i].Queue); q != nil {
-			all.add(v, &prospects[i], loss, q.Status())
+	for name, o := range outlooks {
+		q := v.FindQueue(name)
+		if q == nil {
+			continue
+		}
+		if item := o.loss(v, q.Status()); item.Summary != "" {
+			all.add(item)
 		}
 	}
+	slices.SortFunc(all.Queues, func(a, b QueueLoss) int {
+		return cmp.Or(cmp.Compare(b.Destroyed, a.Destroyed), cmp.Compare(b.AtOnce(), a.AtOnce()), cmp.Compare(b.Messages, a.Messages), cmp.Compare(a.Name, b.Name))
+	})
 	all.Summary = all.summary()
 	return all
 }
 
-func (l *Losses) add(v *vhost.VHost, p *vhost.Prospect, loss vhost.Loss, status queue.Status) {
-	item := QueueLoss{Name: p.Queue, Loss: loss, Messages: status.Ready + status.Unacked + status.Delayed}
-	sentences := describeLoss(loss)
-	if p.After.DeadLetters && loss.Destroyed+loss.Stranded > 0 {
-		sentences = append(sentences, whyNotDeadLettered(v, p.Exchange))
+// loss has no Summary if the queue loses nothing.
+func (o *outlook) loss(v *vhost.VHost, status queue.Status) QueueLoss {
+	p, f := &o.prospect, &o.forecast
+	item := QueueLoss{Name: p.Queue, Loss: f.Loss, Messages: status.Ready + status.Unacked + status.Delayed}
+	sentences := describeLoss(f.Loss)
+	if f.Destroyed+f.Stranded > 0 {
+		item.overfilled = o.refusedBy
+		if f.Unrouted {
+			sentences = append(sentences, whyUnrouted(v, p.Exchange))
+		}
+		if f.Unfollowed {
+			sentences = append(sentences, "It is not known whether a queue will take them as dead letters.")
+		}
+	}
+	if f.Overfilled && f.AtOnce() > 0 {
+		item.overfilled = p.Queue
+	}
+	if item.overfilled != "" {
+		sentences = append(sentences, describeOverfilled(item.overfilled))
+	}
+	if f.Later > 0 {
+		sentences = append(sentences, describeLater(f.Loss, "within "+words.Span(p.After.MessageTTL)))
 	}
 	if p.After.Expires < p.Before.Expires && status.Consumers == 0 && status.Parked == 0 {
 		item.ExpiresIn = new(p.After.Expires)
-		l.Expiring++
-		l.expiringMessages += item.Messages
 		sentences = append(sentences, fmt.Sprintf("The queue has no consumer, and will be deleted with its %s unless it is used within %s.",
 			words.Count(item.Messages, "message"), words.Span(p.After.Expires)))
 	}
-	if len(sentences) == 0 {
-		return
-	}
 	item.Summary = strings.Join(sentences, " ")
-	l.Destroyed += loss.Destroyed
-	l.DeadLettered += loss.DeadLettered
-	l.Stranded += loss.Stranded
-	l.AtMost = l.AtMost || loss.AtMost
-	l.Total++
-	l.Queues = append(l.Queues, item)
+	return item
 }
 
-func whyNotDeadLettered(v *vhost.VHost, exchange string) string {
-	if _, exists := v.Exchange(exchange); !exists {
-		return fmt.Sprintf("The dead-letter exchange %q does not exist.", exchange)
+func (l *Losses) add(item QueueLoss) {
+	l.Destroyed += item.Destroyed
+	l.DeadLettered += item.DeadLettered
+	l.Stranded += item.Stranded
+	l.Later += item.Later
+	l.AtMost = l.AtMost || item.AtMost
+	if item.ExpiresIn != nil {
+		l.Expiring++
 	}
-	return fmt.Sprintf("As dead letters they reach no other queue through %s.", words.Exchange(exchange))
+	l.Total++
+	l.Queues = append(l.Queues, item)
 }
 
 func describeLoss(loss vhost.Loss) (sentences []string) {
@@ -105,25 +122,54 @@ func describeLoss(loss vhost.Loss) (sentences []string) {
 	return sentences
 }
 
-func (l *Losses) summary() string {
-	if l.Total == 0 {
-		return "No message or queue is removed."
+func whyUnrouted(v *vhost.VHost, exchange string) string {
+	if _, exists := v.Exchange(exchange); !exists {
+		return fmt.Sprintf("The dead-letter exchange %q does not exist.", exchange)
 	}
-	if l.Total == 1 {
+	return fmt.Sprintf("As dead letters they reach no other queue through %s.", words.Exchange(exchange))
+}
+
+func describeOverfilled(queue string) string {
+	return fmt.Sprintf("Queue %q cannot keep all the dead letters that reach it.", queue)
+}
+
+func describeLater(loss vhost.Loss, when string) string {
+	noun := "message"
+	if loss.AtOnce() > 0 {
+		noun = "more message"
+	}
+	return fmt.Sprintf("%s will expire %s, if still there.", words.Count(loss.Later, noun), when)
+}
+
+// summary needs all the queues, in order.
+func (l *Losses) summary() string {
+	switch l.Total {
+	case 0:
+		return "No message or queue is removed."
+	case 1:
 		return l.Queues[0].Summary
 	}
+	var overfilled string
+	var expiringMessages int64
+	for _, q := range l.Queues {
+		overfilled = cmp.Or(overfilled, q.overfilled)
+		if q.ExpiresIn != nil {
+			expiringMessages += q.Messages
+		}
+	}
 	sentences := describeLoss(l.Loss)
+	if overfilled != "" {
+		sentences = append(sentences, describeOverfilled(overfilled))
+	}
+	if l.Later > 0 {
+		sentences = append(sentences, describeLater(l.Loss, "later"))
+	}
 	if l.Expiring > 0 {
 		sentences = append(sentences, fmt.Sprintf("%s with %s will be deleted unless used in time.",
-			words.Count(l.Expiring, "queue"), words.Count(l.expiringMessages, "message")))
+			words.Count(l.Expiring, "queue"), words.Count(expiringMessages, "message")))
 	}
 	return strings.Join(sentences, " ")
 }
 
 // trim keeps the queues that lose the most.
-func (l *Losses) trim() {
-	slices.SortFunc(l.Queues, func(a, b QueueLoss) int {
-		return cmp.Or(cmp.Compare(b.Destroyed, a.Destroyed), cmp.Compare(b.Total(), a.Total()), cmp.Compare(b.Messages, a.Messages), cmp.Compare(a.Name, b.Name))
-	})
-	l.Queues = l.Queues[:min(len(l.Queues), maxItems)]
-}
+func (l *Losses) trim() { l.Queues = l.Queues[:min(len(l.Queues), maxItems)] }

@@ -18,6 +18,7 @@ import (
 	"github.com/leveret/leveret/vhost/setting"
 )
 
+// maxItems bounds each list in an answer.
 const maxItems = 500
 
 // Preview is the effect on one vhost.
@@ -68,46 +69,67 @@ type Ignored struct {
 	Reason string `json:"reason"`
 }
 
-// Policies previews setting some and deleting others.
-func Policies(v *vhost.VHost, set []vhost.SetPolicy, deleted []vhost.DeletePolicy, forecast Forecaster) (Preview, error) {
-	effects, err := v.PreviewPolicies(set, deleted)
+// Act is a change to a vhost's policies.
+type Act struct {
+	Set     []vhost.SetPolicy
+	Deleted []vhost.DeletePolicy
+	// Rewired are the exchanges that an import declares or binds to beside it. Adding a queue binds to the default exchange.
+	Rewired []string
+}
+
+// Policies previews an act.
+func Policies(v *vhost.VHost, act Act, forecast Forecaster) (Preview, error) {
+	effects, err := v.PreviewPolicies(act.Set, act.Deleted)
 	if err != nil {
 		return Preview{}, err
 	}
 	p := Preview{VHost: v.Name(), Items: []Item{}}
-	changed := map[string]int{}
+	rewired := map[string]bool{}
+	for _, name := range act.Rewired {
+		rewired[name] = true
+	}
 	var prospects []vhost.Prospect
 	for e := range effects {
 		item := describe(e)
-		if len(item.Settings) > 0 && !e.Fleeting() {
+		p.add(item)
+		if len(item.Settings) == 0 {
+			continue
+		}
+		if !e.Fleeting() {
 			p.digest(item.Kind, item.Name, item.Settings)
 		}
-		if len(item.Settings) > 0 && !e.IsExchange {
-			if prospect := e.Prospect(); matters(&prospect) {
-				prospects = append(prospects, prospect)
-			}
-		}
-		if p.Total++; len(item.Settings) > 0 {
-			changed[item.Kind]++
-		}
-		if item.loses {
-			p.Losing++
-		}
-		if p.Items = append(p.Items, item); len(p.Items) == 4*maxItems {
-			p.trim()
+		if !e.IsExchange {
+			prospects = append(prospects, e.Prospect())
+		} else if slices.ContainsFunc(item.Settings, Change.reroutes) {
+			rewired[e.Name] = true
 		}
 	}
 	p.trim()
-	p.Changed = changed["queue"] + changed["exchange"]
-	p.Summary = p.summary(changed["queue"], changed["exchange"])
-	p.Loss = foreseeAll(v, prospects, forecast)
+	p.Summary = p.summary(len(prospects), p.Changed-len(prospects))
+	p.Loss = lossesOf(v, follow(v, prospects, rewired, forecast))
 	for _, q := range p.Loss.Queues {
-		if q.Total() > 0 {
+		if q.AtOnce() > 0 {
 			p.digest(q.Name, q.Destroyed > 0)
 		}
 	}
 	p.Loss.trim()
 	return p, nil
+}
+
+func (c Change) reroutes() bool { return c.Key == setting.AlternateExchange }
+
+func (p *Preview) add(item Item) {
+	p.Total++
+	if len(item.Settings) > 0 {
+		p.Changed++
+	}
+	if item.loses {
+		p.Losing++
+	}
+	p.Items = append(p.Items, item)
+	if len(p.Items) == 4*maxItems {
+		p.trim()
+	}
 }
 
 // digest adds, so that the order does not matter.
@@ -117,12 +139,22 @@ func (p *Preview) digest(parts ...any) {
 	p.Digest += binary.BigEndian.Uint64(sum[:])
 }
 
+// trim keeps the items that matter most.
 func (p *Preview) trim() {
-	rank := func(i *Item) int { return slices.Index([]bool{i.loses, len(i.Settings) > 0, true}, true) }
 	slices.SortFunc(p.Items, func(a, b Item) int {
-		return cmp.Or(cmp.Compare(rank(&a), rank(&b)), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Kind, b.Kind))
+		return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Kind, b.Kind))
 	})
 	p.Items = p.Items[:min(len(p.Items), maxItems)]
+}
+
+func (i *Item) rank() int {
+	switch {
+	case i.loses:
+		return 0
+	case len(i.Settings) > 0:
+		return 1
+	}
+	return 2
 }
 
 func (p *Preview) summary(queues, exchanges int) string {
@@ -161,7 +193,8 @@ func describe(e vhost.Effect) Item {
 	keys := slices.AppendSeq(slices.Collect(maps.Keys(e.Before.Settings)), maps.Keys(e.After.Settings))
 	slices.Sort(keys)
 	for _, key := range slices.Compact(keys) {
-		if before, after := e.Before.Settings[key], e.After.Settings[key]; before.Source != after.Source || !same(before.Value, after.Value) {
+		before, after := e.Before.Settings[key], e.After.Settings[key]
+		if before.Source != after.Source || !same(before.Value, after.Value) {
 			item.Settings = append(item.Settings, Change{key, plain(before), plain(after)})
 			item.loses = item.loses || after.Value == nil || after.Source == setting.FromDefault
 		}
@@ -185,7 +218,8 @@ func plain(s setting.Choice) *Setting {
 
 func same(a, b any) bool {
 	x, isInteger := amqp.Integer(a)
-	if y, alsoInteger := amqp.Integer(b); isInteger && alsoInteger {
+	y, alsoInteger := amqp.Integer(b)
+	if isInteger && alsoInteger {
 		return x == y
 	}
 	return reflect.DeepEqual(a, b)
@@ -196,7 +230,8 @@ func whyIgnored(p *vhost.Policy, field amqp.Field, after vhost.Standing, kind st
 	if p.Operator {
 		winner = after.OperatorPolicy
 	}
-	switch inForce := after.Settings[field.Name]; {
+	inForce := after.Settings[field.Name]
+	switch {
 	case winner != p:
 		return fmt.Sprintf("The policy %q, of priority %d, holds instead.", winner.Name, winner.Priority)
 	case inForce.Value == nil:

@@ -76,7 +76,7 @@ function editPolicy(kind, policy) {
     const unfinished = form.name === '' || entries.length === 0 || entries.some((entry) => entry.key === '' || (entry.text === '' && entry.type !== 'text'));
     if (unfinished) return notice('info', 'Give it a name and a setting, and you will see what it changes before you save it.');
     try {
-      preview = watch(`${url()}/preview`, { body: value(), slot: 'policy preview', every: Infinity });
+      preview = watch(`${url()}/preview`, { body: value(), slot: 'policy preview' });
     } catch (error) {
       return failure(error);
     }
@@ -111,7 +111,7 @@ function editPolicy(kind, policy) {
 function deletePolicy(kind, policy) {
   const url = path`${kind.url}/${policy.vhost}/${policy.name}`;
   /** @returns {Resource<PolicyPreview>} */
-  const preview = () => watch(`${url}/preview`, { body: { delete: true }, every: Infinity });
+  const preview = () => watch(`${url}/preview`, { body: { delete: true } });
   openDialog({
     title: `Delete ${kind.noun}?`,
     action: 'Delete policy',
