@@ -89,6 +89,8 @@ func TestStreamsAndExchangesCountWhatLeavesThem(t *testing.T) {
 	n.declareDelaying("later", "q")
 	n.publish("later", "", `{"headers":{"x-delay":1}}`, "routed")
 	n.awaitExits("exchanges/home/later", "routed/none 1")
+	// With no binding at all, a due message would wait for one.
+	n.want(http.StatusCreated, "POST", "/api/bindings/home/e/later/e/amq.direct", "")
 	n.want(http.StatusNoContent, "DELETE", "/api/queues/home/q", "")
 	n.publish("later", "", `{"headers":{"x-delay":1}}`, "lost")
 	n.awaitExits("exchanges/home/later", "routed/none 1, unroutable/none 1")

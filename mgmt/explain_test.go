@@ -117,13 +117,18 @@ func (d dice) buildTopology(n *testNode) {
 		n.inHome(vhost.DeclareQueue{Name: fmt.Sprint("q", i)})
 	}
 	kinds := make([]string, randomExchanges)
+	fewestBindings := make([]int, randomExchanges)
 	for i := range kinds {
 		kinds[i] = d.of("direct", "topic", "topic", "headers", "headers", "fanout", "x-consistent-hash", "x-modulus-hash", "x-random", "x-message-deduplication")
 		arguments := fmt.Sprintf(`"x-delayed-type":%q`, kinds[i]) + d.of("", `,"hash-header":"a"`) + d.of("", fmt.Sprintf(`,"alternate-exchange":"x%d"`, d.IntN(randomExchanges+1)))
-		n.putExchange(fmt.Sprint("x", i), d.of(kinds[i], kinds[i], "x-delayed-message"), arguments)
+		declared := d.of(kinds[i], kinds[i], "x-delayed-message")
+		if declared == "x-delayed-message" {
+			fewestBindings[i] = 1 // with none, a due message would wait for one
+		}
+		n.putExchange(fmt.Sprint("x", i), declared, arguments)
 	}
 	for i, kind := range kinds {
-		for range d.IntN(6) {
+		for range max(d.IntN(6), fewestBindings[i]) {
 			key, arguments := d.key("a", "b", "*", "#", ""), ""
 			switch kind {
 			case "direct":

@@ -129,7 +129,7 @@ func TestAPreviewCountsWhatTheTargetRefuses(t *testing.T) {
 		{"length that rejects", `"x-max-length":10,"x-overflow":"reject-publish"`, "done 5 refused 1995 to 5"},
 		{"bytes", `"x-max-length-bytes":4040`, "done 3 refused 1997 to 3"},
 		{"TTL of 0", `"x-message-ttl":0`, "done 0 refused 2000"},
-		{"stream", `"x-queue-type":"stream","x-max-length-bytes":4040`, "done 2000 to 2000"},
+		{"stream", `"x-queue-type":"stream","x-max-length-bytes":4040`, "done 3 refused 1997 to 3"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			n := startNode(t)
