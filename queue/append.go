@@ -65,7 +65,6 @@ func (q *Queue) Grant(messages []record.Message) (Appended, error) {
 	})
 }
 
-// grant needs the lock.
 func (q *Queue) grant(messages []record.Message, originals *lookup) (result Appended, err error) {
 	if q.deleted {
 		return result, ErrDeleted
@@ -110,10 +109,6 @@ type admission struct {
 	originals *lookup // nil unless repeats are dropped
 }
 
-func (q *Queue) divertsRefused() bool {
-	return q.settings.Overflow == RejectAndDeadLetter && q.settings.DeadLetters
-}
-
 // Fill is Append for a backlog that must keep its order and lose nothing.
 // Whatever the overflow, it refuses the first message that finds no room, and all after it.
 func (q *Queue) Fill(messages []record.Message, receipt Receipt) (result Appended, err error) {
@@ -126,18 +121,17 @@ func (q *Queue) Fill(messages []record.Message, receipt Receipt) (result Appende
 	for i, m := range messages {
 		if len(result.Refused) > 0 || q.refuses(m, now) {
 			result.Refused = append(result.Refused, i)
-		} else {
-			r := q.admit(m, now, receipt, len(messages)-i)
-			q.noteLastKey(r, false)
-			q.activity.Published++
+			continue
 		}
+		r := q.admit(m, now, receipt, len(messages)-i)
+		q.noteLastKey(r, false)
+		q.activity.Published++
 	}
 	q.offerNew(now)
 	q.advance()
 	return result, nil
 }
 
-// append needs the lock.
 func (q *Queue) append(messages []record.Message, receipt Receipt, as admission) (Appended, error) {
 	if q.deleted { // a closed queue still takes the last dead letters of the others
 		return Appended{}, ErrDeleted
@@ -175,21 +169,9 @@ func (q *Queue) append(messages []record.Message, receipt Receipt, as admission)
 	}
 	q.offerNew(now)
 	q.advance()
-	if l := q.dueLane(now - lateMillis); l != nil && q.pace == 0 && q.readComing() {
-		q.pace = uint8(min((now-l.nextDue.At)/lateMillis, maxPace))
-	}
+	q.paceForExpiry(now)
 	result.Congested = q.congestion()
 	return result, nil
-}
-
-func (q *Queue) congestion() <-chan struct{} {
-	if !q.congested() {
-		return nil
-	}
-	if q.relief == nil {
-		q.relief = make(chan struct{})
-	}
-	return q.relief
 }
 
 // catchUp comes between priorities, so that being in one batch lets no message overtake another.
@@ -207,33 +189,12 @@ func (q *Queue) offerNew(now int64) {
 	}
 }
 
-// refuses reports whether m finds no room, even after all that can leave has left.
-func (q *Queue) refuses(m record.Message, now int64) bool {
-	return q.lacksRoom(1, int64(m.BodySize()), now)
-}
-
-func (q *Queue) lacksRoom(more, moreBytes, now int64) bool {
-	full := func() bool {
-		waiting := q.waiting.total()
-		count, bytes := q.ready+waiting.Count()+more, q.readyBytes+waiting.Bytes+moreBytes
-		if q.settings.AtLeastOnce {
-			count += q.dead + q.coldDead()
-			bytes += q.deadBytes + q.shelvedBytes()
-		}
-		return count > q.settings.MaxLength || bytes > q.settings.MaxBytes
-	}
-	if !full() {
-		return false
-	}
-	q.offerNew(now)
-	q.expire(now)
-	return full()
-}
-
+// lasts reports whether m is to survive a restart in this queue.
 func (q *Queue) lasts(m record.Message) bool {
 	return q.durable && (m.Persistent() || q.settings.Quorum || q.settings.KeepsAll)
 }
 
+// admit adds a published message to its lane, and has receipt wait for it if it lasts. coming is as for add.
 func (q *Queue) admit(m record.Message, now int64, receipt Receipt, coming int) *run {
 	lasts := q.lasts(m)
 	r := q.add(q.laneFor(m.Priority(), record.Published, !lasts), m, now, coming)
@@ -256,7 +217,8 @@ func hold(receipts []Receipt, receipt Receipt) []Receipt {
 func (q *Queue) add(l *lane, m record.Message, now int64, coming int) *run {
 	e := record.Entry{Seq: q.nextSeq, Arrived: now, Message: m}
 	q.nextSeq++
-	due, size := deadline(&e), len(m)+entryOverhead
+	due := deadline(&e)
+	size := len(m) + entryOverhead
 
 	var r *run
 	if n := len(l.runs); n > 0 && l.runs[n-1].takes(m, due) {
@@ -285,14 +247,17 @@ func (q *Queue) add(l *lane, m record.Message, now int64, coming int) *run {
 	return r
 }
 
+// startRun closes the lane's last run, and begins an empty one that first is about to join.
 func (q *Queue) startRun(l *lane, first record.Entry, capacity int) *run {
 	if n := len(l.runs); n > 0 {
 		l.runs[n-1].open = false
 	}
 	r := newRun(l, first)
 	r.open = true
-	r.entries, r.slots = make([]record.Entry, 0, capacity), make([]record.Slot, 0, capacity)
-	if r.blob = first.Message.Blob(); r.blob.ID != 0 {
+	r.entries = make([]record.Entry, 0, capacity)
+	r.slots = make([]record.Slot, 0, capacity)
+	r.blob = first.Message.Blob()
+	if r.blob.ID != 0 {
 		q.env.Store.Pin(r.blob)
 	}
 	l.runs.add(r)
@@ -301,52 +266,4 @@ func (q *Queue) startRun(l *lane, first record.Entry, capacity int) *run {
 		q.write(r)
 	}
 	return r
-}
-
-// recheckLimits is for when something other than a publish may have overfilled the queue.
-func (q *Queue) recheckLimits() {
-	if q.overflowed = true; q.trimAfter == 0 {
-		q.trimAfter = q.now()
-	}
-}
-
-// trimOverflow drops from the head until the queue is within its limits.
-func (q *Queue) trimOverflow() {
-	q.overflowed = false
-	for q.settings.Overflow == DropHead && (q.ready > q.settings.MaxLength || q.readyBytes > q.settings.MaxBytes) {
-		if q.trimAfter != 0 && q.expiryPending(q.trimAfter) {
-			q.overflowed = true
-			return
-		}
-		r, i := q.next()
-		if r == nil {
-			q.overflowed = true
-			return
-		}
-		q.kill(r, i, record.Overflowed)
-	}
-	q.trimAfter = 0
-}
-
-// congested reports whether publishers are outrunning the disk, expiry or the dead-lettering.
-func (q *Queue) congested() bool {
-	if q.stopped() {
-		return false
-	}
-	if q.keys.congested() {
-		return true
-	}
-	if q.unwrittenBytes > maxUnwrittenBytes || q.unwrittenBytes > 0 && q.env.Budget.pressed.Load() {
-		return true
-	}
-	// For letters that the disk holds back, publishers wait at the alarm, which tells them why.
-	// Those behind the untaken are only a backlog on disk.
-	return q.pace > 0 || !q.lettersWait() && q.deathsBehind()
-}
-
-func (q *Queue) relieve() {
-	if q.relief != nil && !q.congested() {
-		close(q.relief)
-		q.relief = nil
-	}
 }

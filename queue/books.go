@@ -27,9 +27,20 @@ const (
 )
 
 var reasonNames = [Reasons]string{
-	Acknowledged: "acknowledged", SentWithoutAck: "sent_without_ack", Purged: "purged", DeletedWithQueue: "deleted_with_queue",
-	Moved: "moved", Deleted: "deleted", Duplicate: "duplicate", Routed: "routed", Unroutable: "unroutable", Damaged: "damaged",
-	Expired: "expired", OverLength: "maxlen", OverDeliveryLimit: "delivery_limit", Rejected: "rejected",
+	Acknowledged:      "acknowledged",
+	SentWithoutAck:    "sent_without_ack",
+	Purged:            "purged",
+	DeletedWithQueue:  "deleted_with_queue",
+	Moved:             "moved",
+	Deleted:           "deleted",
+	Duplicate:         "duplicate",
+	Routed:            "routed",
+	Unroutable:        "unroutable",
+	Damaged:           "damaged",
+	Expired:           "expired",
+	OverLength:        "maxlen",
+	OverDeliveryLimit: "delivery_limit",
+	Rejected:          "rejected",
 }
 
 // String returns the name that the API and the metrics use. A later release may know more.
@@ -88,6 +99,18 @@ type Books struct {
 	Exits   []ExitCount
 }
 
+// Activity counts what a queue has done since it was opened.
+type Activity struct {
+	Published                 int64
+	Written                   int64 // one that is settled before its commit is not
+	Delivered, DeliveredNoAck int64
+	Got, GotNoAck, GotEmpty   int64
+	Redelivered               int64
+	Acked                     int64
+	Sent                      int64  `cbor:",omitempty"` // gone to a consumer that does not acknowledge
+	Books                     *Books `cbor:",omitempty"` // nil while they are empty
+}
+
 // Book counts messages that leave. Every way out of every kind of queue ends
 // here, under that queue's lock. The owner is told of all but a consumer's.
 func (a *Activity) Book(owner Owner, exit Exit, count, now int64) {
@@ -118,7 +141,8 @@ func (a *Activity) openBooks() *Books {
 
 func (b *Books) add(more ExitCount) {
 	for i := range b.Exits {
-		if counted := &b.Exits[i]; counted.Exit == more.Exit {
+		counted := &b.Exits[i]
+		if counted.Exit == more.Exit {
 			counted.Count += more.Count
 			counted.LastAt = max(counted.LastAt, more.LastAt)
 			return
@@ -157,6 +181,30 @@ func (a *Activity) Balance() int64 {
 func (a Activity) Clone() Activity {
 	if a.Books != nil {
 		a.Books = &Books{Brought: a.Books.Brought, Exits: slices.Clone(a.Books.Exits)}
+	}
+	return a
+}
+
+// Plus returns a with b added, or with a sign of -1 taken away.
+func (a Activity) Plus(b Activity, sign int64) Activity {
+	a = a.Clone()
+	a.Published += sign * b.Published
+	a.Written += sign * b.Written
+	a.Delivered += sign * b.Delivered
+	a.DeliveredNoAck += sign * b.DeliveredNoAck
+	a.Got += sign * b.Got
+	a.GotNoAck += sign * b.GotNoAck
+	a.GotEmpty += sign * b.GotEmpty
+	a.Redelivered += sign * b.Redelivered
+	a.Acked += sign * b.Acked
+	a.Sent += sign * b.Sent
+	if b.Books == nil {
+		return a
+	}
+	a.Bring(sign * b.Books.Brought)
+	for _, exit := range b.Books.Exits {
+		exit.Count *= sign
+		a.openBooks().add(exit)
 	}
 	return a
 }

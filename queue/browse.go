@@ -17,11 +17,18 @@ type Browsed struct {
 	lane    record.Lane
 }
 
+// isDelayed reports whether the message is in the Waiting lane.
+func (m *Browsed) isDelayed() bool { return m.Due != 0 }
+
+// place is a delayed message's in the Waiting lane.
+func (m *Browsed) place() record.Due { return record.Due{At: m.Due, Run: m.Seq} }
+
 // Span returns bounds of the numbers of the messages that Browse shows, and how many those are.
 func (q *Queue) Span() (first, end record.Seq, count int64) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	first, count = q.nextSeq, q.ready+q.held+q.dead
+	first = q.nextSeq
+	count = q.ready + q.held + q.dead
 	for _, l := range q.lanes {
 		first = min(first, l.firstCold())
 		count += l.cold.Dead
@@ -36,36 +43,40 @@ func (q *Queue) Span() (first, end record.Seq, count int64) {
 // delayed and whose numbers lie in [from, next), where next is as close to the
 // number to as about budget bytes allow, and above from.
 func (q *Queue) Browse(from, to record.Seq, budget int) (seen []Browsed, next record.Seq) {
-	q.mu.Lock()
-	var views []laneView
-	for i := 0; i < len(q.lanes) && !q.closed; i++ {
-		views = append(views, q.lanes[i].view(from, to, budget/len(q.lanes)))
-	}
-	q.mu.Unlock()
+	views := q.viewLanes(from, to, budget)
 	next = to
 	for i := range views {
 		views[i].read(q.env.Store, budget/len(views))
 		next = min(next, views[i].to)
 	}
-	for _, v := range views {
-		for _, r := range v.runs {
-			for i, e := range r.Entries {
-				if slot := r.Slots[i]; e.Seq >= from && e.Seq < next && slot.State != record.Settled && e.Message != nil {
-					seen = append(seen, Browsed{Entry: e, State: slot.State, Returns: slot.Returns, lane: v.id})
-				}
-			}
-		}
+	for i := range views {
+		seen = views[i].appendMessages(seen, from, next)
 	}
 	slices.SortFunc(seen, func(a, b Browsed) int { return cmp.Compare(a.Seq, b.Seq) })
 	return seen, next
 }
 
+// viewLanes takes the lock.
+func (q *Queue) viewLanes(from, to record.Seq, budget int) (views []laneView) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.closed {
+		return nil
+	}
+	for _, l := range q.lanes {
+		views = append(views, l.view(from, to, budget/len(q.lanes)))
+	}
+	return views
+}
+
 // laneView is a copy of what a lane has in memory below the number to. It
 // overrules the store, which is read afterwards.
 type laneView struct {
-	id                  record.Lane
-	runs                map[record.Seq]record.Run // by their last numbers
-	known, diskFrom, to record.Seq
+	id       record.Lane
+	runs     map[record.Seq]record.Run // by their last numbers
+	known    record.Seq                // no cold run lies below it
+	diskFrom record.Seq                // where the store has something that memory lacks
+	to       record.Seq                // the view is complete below it
 }
 
 func (l *lane) view(from, to record.Seq, budget int) laneView {
@@ -77,26 +88,30 @@ func (l *lane) view(from, to record.Seq, budget int) laneView {
 			break
 		}
 		v.runs[r.last] = record.Run{Entries: slices.Clone(r.entries), Slots: slices.Clone(r.slots)}
-		if budget -= r.size; r.entries == nil && !r.tally.Empty() {
+		budget -= r.size
+		if r.lacksEntries() {
 			v.diskFrom = min(v.diskFrom, max(from, r.first))
 		}
 	}
 	return v
 }
 
+// read adds what the store has. It needs no lock.
 func (v *laneView) read(store record.Store, budget int) {
 	if v.diskFrom >= v.to {
 		return
 	}
 	stored := store.Runs(v.id, v.diskFrom, budget)
 	for _, r := range stored {
-		if inMemory, found := v.runs[r.Last()]; inMemory.Entries != nil {
+		inMemory, found := v.runs[r.Last()]
+		switch {
+		case inMemory.Entries != nil:
 			continue // the store may lack a message that was settled since
-		} else if found && len(r.Entries) != len(inMemory.Slots) {
+		case found && len(r.Entries) != len(inMemory.Slots):
 			continue // it is damaged
-		} else if found {
+		case found:
 			r.Slots = inMemory.Slots
-		} else if r.Entries[0].Seq < v.known {
+		case r.Entries[0].Seq < v.known:
 			continue // it is settled, and its removal is not committed
 		}
 		v.runs[r.Last()] = r
@@ -106,28 +121,38 @@ func (v *laneView) read(store record.Store, budget int) {
 	}
 }
 
+// appendMessages appends those in [from, to) that are not settled.
+func (v *laneView) appendMessages(seen []Browsed, from, to record.Seq) []Browsed {
+	for _, r := range v.runs {
+		for i, e := range r.Entries {
+			slot := r.Slots[i]
+			if e.Seq >= from && e.Seq < to && slot.State != record.Settled && e.Message != nil {
+				seen = append(seen, Browsed{Entry: e, State: slot.State, Returns: slot.Returns, lane: v.id})
+			}
+		}
+	}
+	return seen
+}
+
 // BrowseDelayed returns about budget bytes of the delayed messages, in order
 // of Due and number, from the given pair on. At the end, next.At is Unlimited.
 func (q *Queue) BrowseDelayed(from record.Due, budget int) (seen []Browsed, next record.Due) {
-	q.mu.Lock()
-	if w := q.waiting; w != nil && w.horizon(record.Never) < record.Never-1 && !q.closed {
-		q.mu.Unlock()
-		record.Sync(q.env.Journal)
-		q.mu.Lock()
+	if q.hasUncommittedWaiters() {
+		record.Sync(q.env.Journal) // they can only be read from the store
 	}
-	if q.waiting.total().Empty() || q.closed {
-		q.mu.Unlock()
+	start, anyWaits := q.firstWaiting()
+	if !anyWaits {
 		return nil, nothingWaits
 	}
-	start := from
-	if start.Before(q.waiting.next) {
-		start = q.waiting.next
+	if start.Before(from) {
+		start = from
 	}
-	q.mu.Unlock()
 	runs, next := q.env.Store.WaitingRuns(q.id, start, record.Never, budget)
 	for _, r := range runs {
 		for i, e := range r.Entries {
-			if slot := r.Slots[i]; slot.State != record.Settled && !(record.Due{At: r.Due, Run: e.Seq}).Before(from) {
+			slot := r.Slots[i]
+			place := record.Due{At: r.Due, Run: e.Seq}
+			if slot.State != record.Settled && !place.Before(from) {
 				seen = append(seen, Browsed{Entry: e, State: slot.State, Returns: slot.Returns, Due: r.Due})
 			}
 		}
@@ -137,4 +162,22 @@ func (q *Queue) BrowseDelayed(from record.Due, budget int) (seen []Browsed, next
 		next.Run++
 	}
 	return seen, next
+}
+
+// hasUncommittedWaiters takes the lock.
+func (q *Queue) hasUncommittedWaiters() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	w := q.waiting
+	return w != nil && !q.closed && min(w.unwrittenDue, w.committingDue) != record.Never
+}
+
+// firstWaiting takes the lock, and returns a lower bound of the Waiting lane's runs.
+func (q *Queue) firstWaiting() (_ record.Due, anyWaits bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.closed || q.waiting.total().Empty() {
+		return nothingWaits, false
+	}
+	return q.waiting.next, true
 }

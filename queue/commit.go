@@ -6,21 +6,20 @@ import (
 	"github.com/leveret/leveret/persist/record"
 )
 
-const (
-	maxUnwrittenBytes = 4 << 20
-	// reclaimStep is how much a lane drops before it tells the store where.
-	reclaimStep = 16 << 20
-)
+// reclaimStep is how much a lane drops before it tells the store where.
+const reclaimStep = 16 << 20
 
+// commitState is what a queue has for its journal. A change only schedules the
+// queue. The journal then calls Collect for the records, and Committed once they are safe.
 type commitState struct {
 	dirty           []*run // written runs that have changed since
 	unwrittenBytes  int
-	scheduled       bool
-	hurried         bool
-	purging         bool // a purge of cold runs is not yet committed
-	committingPurge bool // the commit in progress holds a purge
-	whole           bool // a message has changed lanes, so the next commit must take all
-	relief          chan struct{}
+	scheduled       bool          // the journal has been told, since the last Collect
+	hurried         bool          // likewise
+	purging         bool          // a purge of cold runs is not yet committed
+	committingPurge bool          // the commit in progress holds a purge
+	whole           bool          // a message has changed lanes, so the next commit must take all
+	relief          chan struct{} // see congestion
 
 	// What the commit in progress holds.
 	committing []*run
@@ -53,6 +52,7 @@ func (q *Queue) write(r *run) {
 	q.hurry()
 }
 
+// laneChanged has a lane's state stored, unless nothing of the lane ever was.
 func (q *Queue) laneChanged(l *lane) {
 	if l.end != 0 {
 		l.dirty = true
@@ -82,13 +82,16 @@ func (q *Queue) runChanged(r *run) {
 // source is a Queue as its journal sees it.
 type source Queue
 
+// Collect implements record.Source.
 func (s *source) Collect(w record.Writer, budget int) {
 	q := (*Queue)(s)
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.scheduled, q.hurried = false, false
+	q.scheduled = false
+	q.hurried = false
 	if q.whole {
-		q.whole, budget = false, math.MaxInt
+		q.whole = false
+		budget = math.MaxInt
 	}
 	q.collectMends(w)
 	if q.keys != nil {
@@ -100,6 +103,20 @@ func (s *source) Collect(w record.Writer, budget int) {
 	if q.waiting != nil {
 		q.collectWaiting(w)
 	}
+	q.collectChangedRuns(w)
+
+	oldEnds := make([]record.Seq, 0, 8) // on the stack, for all but a queue of many priorities
+	for _, l := range q.lanes {
+		oldEnds = append(oldEnds, l.end)
+	}
+	q.collectNewRuns(w, budget)
+	for i, l := range q.lanes {
+		q.collectLane(w, l, oldEnds[i])
+	}
+	q.relieve()
+}
+
+func (q *Queue) collectChangedRuns(w record.Writer) {
 	for _, r := range q.dirty {
 		r.dirty = false
 		if r.tally.Empty() {
@@ -110,23 +127,18 @@ func (s *source) Collect(w record.Writer, budget int) {
 		q.collected(w, r)
 	}
 	q.dirty = emptied(q.dirty)
+}
 
-	oldEnds := make([]record.Seq, 0, 8)
-	for _, l := range q.lanes {
-		oldEnds = append(oldEnds, l.end)
-	}
+// collectNewRuns leaves those beyond the budget to the next commit.
+func (q *Queue) collectNewRuns(w record.Writer, budget int) {
 	for l := q.oldestUnwritten(); l != nil; l = q.oldestUnwritten() {
 		if budget <= 0 {
 			q.schedule()
 			q.hurry()
-			break
+			return
 		}
 		budget -= q.collectRun(w, l.unwritten[0])
 	}
-	for i, l := range q.lanes {
-		q.collectLane(w, l, oldEnds[i])
-	}
-	q.relieve()
 }
 
 // oldestUnwritten keeps the writes of all lanes close to the order of arrival.
@@ -149,7 +161,9 @@ func (q *Queue) collectPurges(w record.Writer, l *lane) {
 	if l.timed {
 		w.ClearIndex(l.id)
 	}
-	l.purges, l.timed, q.committingPurge = nil, false, true
+	l.purges = nil
+	l.timed = false
+	q.committingPurge = true
 }
 
 // collectRun writes a new run, less what is settled by now, and returns its size.
@@ -158,13 +172,16 @@ func (q *Queue) collectRun(w record.Writer, r *run) int {
 	l.unwritten.remove(r)
 	q.unwrittenBytes -= r.size
 	q.receipts = append(q.receipts, r.receipts...)
-	r.open, r.unwritten, r.receipts = false, false, nil
+	r.receipts = nil
+	r.open = false
+	r.unwritten = false
 	if r.gone {
 		return 0
 	}
 	r.earliest = record.Never
 	for i := range r.entries {
-		switch e := &r.entries[i]; r.slots[i].State {
+		e := &r.entries[i]
+		switch r.slots[i].State {
 		case record.Settled:
 			e.Message = nil
 		case record.Ready, record.Held:
@@ -172,8 +189,9 @@ func (q *Queue) collectRun(w record.Writer, r *run) int {
 		}
 	}
 	w.Append(l.id, record.Run{Entries: r.entries, Slots: r.slots, Due: r.indexAt()})
-	q.activity.Written += r.tally.Live + r.tally.Dead
-	r.written, l.end = true, max(l.end, r.last+1)
+	q.activity.Written += r.tally.Count()
+	r.written = true
+	l.end = max(l.end, r.last+1)
 	q.collected(w, r)
 	return r.size
 }
@@ -186,12 +204,14 @@ func (q *Queue) collected(w record.Writer, r *run) {
 		r.indexed = at
 		l.timed = l.timed || at != record.Never
 	}
-	l.stored, r.stored = l.stored.Plus(r.tally).Minus(r.stored), r.tally
+	l.stored = l.stored.Plus(r.tally).Minus(r.stored)
+	r.stored = r.tally
 	l.dirty = true
-	r.unsettled++
+	r.openCommits++
 	q.committing = append(q.committing, r)
 }
 
+// collectLane writes a lane's state. oldEnd is its end before this commit's new runs.
 func (q *Queue) collectLane(w record.Writer, l *lane, oldEnd record.Seq) {
 	if !l.dirty {
 		return
@@ -219,24 +239,36 @@ func (q *Queue) collectLane(w record.Writer, l *lane, oldEnd record.Seq) {
 	w.SetLane(record.LaneState{Lane: l.id, Head: head, End: l.end, Delivered: m.written, Tally: l.stored, Timed: l.timed})
 }
 
+// Committed implements record.Source. It releases the receipts outside the lock.
 func (s *source) Committed() {
 	q := (*Queue)(s)
 	q.mu.Lock()
 	receipts := q.receipts
 	q.receipts = nil
+	q.noteCommitted()
+	q.advance()
+	q.mu.Unlock()
+	for _, r := range receipts {
+		r.Release()
+	}
+}
+
+func (q *Queue) noteCommitted() {
 	if q.keys != nil {
 		q.keys.noteCommitted()
 	}
-	purgesLeft := false
+	purgesLeft := false // those that came after Collect
 	if q.waiting != nil {
-		purgesLeft = q.waiting.committed(q.env.Store)
+		q.waiting.noteCommitted(q.env.Store)
+		purgesLeft = q.waiting.clearing
 	}
 	for _, l := range q.lanes {
 		l.marks.safe = l.marks.written
 		purgesLeft = purgesLeft || len(l.purges) > 0
 	}
 	if q.committingPurge {
-		q.committingPurge, q.purging = false, purgesLeft
+		q.committingPurge = false
+		q.purging = purgesLeft
 	}
 	q.madeProgress()
 	for _, r := range q.committing {
@@ -245,11 +277,6 @@ func (s *source) Committed() {
 	q.committed = append(q.committed, q.committing...)
 	q.committing = emptied(q.committing)
 	q.tidy()
-	q.advance()
-	q.mu.Unlock()
-	for _, r := range receipts {
-		r.Release()
-	}
 }
 
 // tidy removes the runs whose drop is committed, unless a read might bring them back.
@@ -258,7 +285,8 @@ func (q *Queue) tidy() {
 		return
 	}
 	for _, r := range q.committed {
-		if r.unsettled--; r.clean() && r.tally.Empty() {
+		r.openCommits--
+		if r.clean() && r.tally.Empty() {
 			q.remove(r)
 			q.reclaimAround(r)
 		}
@@ -272,11 +300,13 @@ func (q *Queue) reclaimAround(r *run) {
 	l := r.lane
 	l.vacated += r.size
 	drained := len(l.runs) == 0 && l.cold.Empty()
+	worthTelling := l.vacated >= reclaimStep || drained && l.vacated >= reclaimStep/4
 	// Until a purge is committed, the gap may hold runs that the stored counts include.
-	if q.purging || r.last >= l.firstCold() || l.vacated < reclaimStep && (!drained || l.vacated < reclaimStep/4) {
+	if !worthTelling || q.purging || r.last >= l.firstCold() {
 		return
 	}
-	from, to := record.Seq(0), min(l.firstCold(), l.end)
+	var from record.Seq
+	to := min(l.firstCold(), l.end)
 	i, _ := l.runs.search(r.last)
 	if i > 0 {
 		from = l.runs[i-1].last + 1

@@ -9,11 +9,7 @@ import (
 
 const (
 	letterBatchBytes = 1 << 20
-	maxDying         = 8192
-	maxDyingBytes    = 8 << 20
-	// Once so many dead letters are untaken, later ones wait behind them, and can be shelved.
-	maxUntakenLetters = 8192
-	// Those are offered again after a second, and later the more
+	// Untaken letters are offered again after a second, and later the more
 	// there are, so that offering them takes a small share of the time.
 	retryMillis           = 1000
 	untakenPerRetryMillis = 10
@@ -21,29 +17,7 @@ const (
 	congestionPatience = 100 * time.Millisecond
 	// A queue whose letters find no room sits out ever more of the monitor's looks.
 	maxRestLooks = 8
-	// flushAllowance is what a queue that is about to go may add to a disk that is short.
-	flushAllowance = 16 << 20
 )
-
-// A dead message stays stored, and undeliverable, until the commit that puts
-// it in its next queues.
-type deathState struct {
-	dying        []slotRef // in order of death; the first inFlight are with the Owner
-	untaken      []slotRef // kept, as no target would take them
-	retryAt      int64
-	offeredCount uint64 // how many have left dying for good or for untaken
-	flushLeft    int32  // of the flushAllowance
-	flushes      uint16 // FlushDeadLetters calls under way
-	inFlight     uint16
-
-	deadLettering bool
-	turn          turnState
-	heldBack      bool // the disk has had no room for the letters
-	resting       bool // until the monitor has looked again
-	restLooks     uint8
-	unsorted      bool // letters have been read back into dying
-	mayShelve     bool // something has changed since shelveLetters last looked
-}
 
 // turnState is where a queue stands at the node's gate.
 type turnState uint8
@@ -71,92 +45,29 @@ type Letter struct {
 
 	handle  slotRef
 	arrived int64
-	// parks says that it is parked if no target takes it, which needs the format raised.
+	// parks says at first that it is parked if no target takes it, and after prepareParking
+	// that it is to be. That needs the format raised.
 	parks, formatRaised bool
 }
 
-func (q *Queue) kill(r *run, i int, reason record.State) {
-	if !q.settings.DeadLetters {
-		q.leave(r, i, Exit{Reason: reasonOf(reason)})
-		return
-	}
-	q.sendOff(r, i, reason)
-}
-
-func (q *Queue) sendOff(r *run, i int, reason record.State) {
-	q.setState(r, i, reason)
-	q.noteDeath(slotRef{r, i})
-}
-
-func (q *Queue) noteDeath(h slotRef) {
-	if h.state() == record.Retrying {
-		w := q.openWaiting()
-		w.unread = append(w.unread, h)
-		return
-	}
-	q.dying = append(q.dying, h)
-	if len(q.dying)%q.env.Budget.keptLetters == 0 {
-		q.mayShelve = true // a transient run has no commit coming to say so
-	}
-}
-
-// owesLetters reports whether a dead message has yet to be offered, or must reach a target and has not.
-func (q *Queue) owesLetters() bool {
-	if len(q.dying) > 0 || q.hasColdDead() {
-		return true
-	}
-	return q.settings.AtLeastOnce && q.dead > 0
-}
-
-// tooManyUntaken is false of due messages, which releasesRefused bounds.
-func (q *Queue) tooManyUntaken() bool {
-	return len(q.untaken) >= q.env.Budget.untakenLetters && q.untaken[0].state() != record.Released
-}
-
-// lettersWait reports whether the dying are held up, by the disk or by those that are untaken.
-func (q *Queue) lettersWait() bool { return q.heldBack || q.tooManyUntaken() }
-
-// deathsBehind reports whether enough letters wait that no more should be looked for.
-func (q *Queue) deathsBehind() bool {
-	waiting := len(q.dying) - int(q.inFlight)
-	switch {
-	case q.waiting.unreadCount() > maxDying:
-		return true
-	case waiting == 0 || q.olderLettersOnDisk(q.dying[q.inFlight]):
-		return false
-	case q.lettersWait() || waiting > maxDying:
-		return true
-	case waiting >= q.env.Budget.keptLetters && q.hasColdDead():
-		return true
-	}
-	// deadBytes cannot tell the dying from the untaken, who hold no one up.
-	return len(q.untaken) == 0 && q.deadBytes > maxDyingBytes
-}
-
+// startDeadLettering hands the next letters to the Owner, unless something holds them up.
 func (q *Queue) startDeadLettering() {
 	q.postponeRetries()
 	if q.deadLettering {
 		return
 	}
-	if len(q.untaken) > 0 && (len(q.dying) == 0 || q.tooManyUntaken()) && q.retryAt <= q.lastNow {
-		q.retryAt = q.lastNow + retryMillis + int64(len(q.untaken)/untakenPerRetryMillis)
-		q.dying = append(q.untaken, q.dying...)
-		q.untaken = nil
-	}
+	q.retryUntaken()
 	if len(q.dying) == 0 {
 		if !q.hasColdDead() {
-			q.heldBack, q.resting = false, false
+			q.heldBack = false
+			q.resting = false
 		}
-		q.returnTurn()
+		q.returnGateTurn()
 		return
 	}
 	q.sortLetters()
-	if q.resting && !q.urgent() || q.tooManyUntaken() || q.olderLettersOnDisk(q.dying[0]) {
-		q.returnTurn()
-		return
-	}
-	if q.isDamaged() && q.dying[0].run.entries == nil {
-		q.returnTurn() // nothing is read until the queue is mended, which may take long
+	if q.firstLetterMustWait() {
+		q.returnGateTurn()
 		return
 	}
 	if !q.takeGateTurn() {
@@ -167,22 +78,29 @@ func (q *Queue) startDeadLettering() {
 	if len(letters) > 0 {
 		q.deadLettering = true
 		q.inFlight = uint16(len(letters))
-		q.turn = noTurn
+		q.gateTurn = noTurn // the goroutine has it now
 		go q.deadLetter(letters)
 	}
 }
 
-func (q *Queue) postponeRetries() {
-	for w := q.waiting; w.unreadCount() > 0; {
-		h := w.unread[0]
-		if h.run.entries == nil {
-			q.want(h.run.lane, h.run.first)
-			return
-		}
-		w.unread[0] = slotRef{}
-		w.unread = w.unread[1:]
-		q.retryLater(h.run, h.index)
+// retryUntaken puts the untaken back in front of the dying, if their time has come.
+func (q *Queue) retryUntaken() {
+	if len(q.untaken) == 0 || q.retryAt > q.lastNow {
+		return
 	}
+	if len(q.dying) > 0 && !q.tooManyUntaken() {
+		return // letters that have not been offered yet go first
+	}
+	q.retryAt = q.lastNow + retryMillis + int64(len(q.untaken)/untakenPerRetryMillis)
+	q.dying = append(q.untaken, q.dying...)
+	q.untaken = nil
+}
+
+func (q *Queue) firstLetterMustWait() bool {
+	first := q.dying[0]
+	// Nothing is read until the queue is mended, which may take long.
+	unreadable := q.isDamaged() && first.run.entries == nil
+	return q.resting && !q.urgent() || q.tooManyUntaken() || q.olderLettersOnDisk(first) || unreadable
 }
 
 // takeGateTurn asks for a full step, as the letters' cost is not known until
@@ -191,31 +109,31 @@ func (q *Queue) takeGateTurn() bool {
 	if q.env.Replicated {
 		return true
 	}
-	if g := &q.env.Budget.gate; q.turn == noTurn {
-		q.turn = awaitsTurn
-		if g.enter(applicant{g.step, func() { go q.update(q.receiveTurn) }}) {
-			q.turn = hasTurn
+	if q.gateTurn == noTurn {
+		g := &q.env.Budget.gate
+		q.gateTurn = awaitsTurn
+		admitted := g.enter(applicant{cost: g.step, admit: func() { go q.update(q.receiveGateTurn) }})
+		if admitted {
+			q.gateTurn = hasTurn
 		}
 	}
-	return q.turn == hasTurn
+	return q.gateTurn == hasTurn
 }
 
-func (q *Queue) receiveTurn() {
-	q.turn = hasTurn
+func (q *Queue) receiveGateTurn() {
+	q.gateTurn = hasTurn
 	if q.stopped() {
-		q.returnTurn()
+		q.returnGateTurn()
 	}
 	q.madeProgress()
 }
 
-func (q *Queue) returnTurn() {
-	if q.turn == hasTurn {
-		q.turn = noTurn
+func (q *Queue) returnGateTurn() {
+	if q.gateTurn == hasTurn {
+		q.gateTurn = noTurn
 		q.env.Budget.gate.leave(q.env.Budget.gate.step)
 	}
 }
-
-func (q *Queue) urgent() bool { return q.flushes > 0 && q.flushLeft > 0 }
 
 // nextLetters returns the first of the dying, as far as they are in memory.
 func (q *Queue) nextLetters() (letters []Letter) {
@@ -236,8 +154,12 @@ func (q *Queue) nextLetters() (letters []Letter) {
 			q.env.Store.Pin(h.run.blob) // the queue may be deleted meanwhile
 		}
 		letters = append(letters, Letter{
-			Message: m, Reason: h.state(), Urgent: q.urgent(),
-			handle: h, arrived: h.run.entries[h.index].Arrived, parks: q.parksAfter(h.state()),
+			Message: m,
+			Reason:  h.state(),
+			Urgent:  q.urgent(),
+			handle:  h,
+			arrived: h.run.entries[h.index].Arrived,
+			parks:   q.parksAfter(h.state()),
 		})
 		size += len(m) + entryOverhead
 	}
@@ -260,7 +182,7 @@ func (q *Queue) mayHaveLeft(h slotRef) bool {
 	return true
 }
 
-// deadLetter runs on a goroutine of its own, and has the queue's turn at the gate.
+// deadLetter runs on a goroutine of its own, with no lock held, and has the queue's turn at the gate.
 func (q *Queue) deadLetter(letters []Letter) {
 	var congested []<-chan struct{}
 	q.env.Journal.Atomically(func() {
@@ -272,9 +194,11 @@ func (q *Queue) deadLetter(letters []Letter) {
 		}
 		q.env.Budget.SpendDisk(cost)
 		q.update(func() { q.settleLetters(letters, cost) })
-		if g := &q.env.Budget.gate; !q.env.Replicated {
+		if !q.env.Replicated {
+			// The turn was for a full step, and only its real cost waits for the commit.
+			g := &q.env.Budget.gate
 			g.leave(g.step - cost)
-			Turn{g, cost}.EndInUnit(q.env.Journal)
+			Turn{gate: g, cost: cost}.EndInUnit(q.env.Journal)
 		}
 	})
 	for i := range letters {
@@ -289,6 +213,7 @@ func (q *Queue) deadLetter(letters []Letter) {
 	})
 }
 
+// awaitRelief gives the letters' targets a moment to catch up.
 func awaitRelief(congested []<-chan struct{}) {
 	if len(congested) == 0 {
 		return
@@ -312,6 +237,7 @@ func countOffered(letters []Letter) int {
 	return len(letters)
 }
 
+// settleLetters does what the Owner has said of each.
 func (q *Queue) settleLetters(letters []Letter, cost int) {
 	q.inFlight = 0
 	for _, letter := range letters {
@@ -322,20 +248,21 @@ func (q *Queue) settleLetters(letters []Letter, cost int) {
 	if q.deleted {
 		return
 	}
-	taken := countOffered(letters)
-	clear(q.dying[:taken])
-	q.dying = q.dying[taken:]
-	q.offeredCount += uint64(taken)
-	for _, letter := range letters[:taken] {
-		if letter.parks {
+	offered := countOffered(letters)
+	clear(q.dying[:offered])
+	q.dying = q.dying[offered:]
+	q.offeredCount += uint64(offered)
+	for _, letter := range letters[:offered] {
+		switch {
+		case letter.parks:
 			q.parkLetter(&letter)
-		} else if letter.Kept {
+		case letter.Kept:
 			q.keepUntaken(letter.handle)
-		} else {
+		default:
 			q.leave(letter.handle.run, letter.handle.index, letter.exit(q.settings.DeadLetters))
 		}
 	}
-	q.noteRoom(taken, cost, letters[0].Urgent)
+	q.noteRoom(offered, cost, letters[0].Urgent)
 }
 
 func (q *Queue) keepUntaken(h slotRef) {
@@ -347,8 +274,8 @@ func (q *Queue) keepUntaken(h slotRef) {
 }
 
 // noteRoom decides how to go on after a step. Only the disk keeps a step from taking a first letter.
-func (q *Queue) noteRoom(taken, cost int, urgent bool) {
-	if taken == 0 {
+func (q *Queue) noteRoom(offered, cost int, urgent bool) {
+	if offered == 0 {
 		q.restLooks = min(max(2*q.restLooks, 1), maxRestLooks)
 		q.resting = q.env.Budget.rest(q, int(q.restLooks))
 		q.heldBack = true
@@ -364,36 +291,4 @@ func (q *Queue) noteRoom(taken, cost int, urgent bool) {
 	} else if urgent {
 		q.flushLeft -= int32(min(cost, int(q.flushLeft)))
 	}
-}
-
-// FlushDeadLetters waits until the messages that have died so far have been
-// offered to their targets. While the disk is short it sends only some, and
-// reports that the rest are held back. It must not be called inside Journal.Atomically.
-func (q *Queue) FlushDeadLetters() (heldBack bool) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.flushes++
-	defer func() { q.flushes-- }()
-	q.flushLeft = flushAllowance
-	q.advance()
-	goesOn := func() bool { return q.flushLeft > 0 && !q.stopped() }
-	// Behind letters that the disk holds back, messages on disk that have expired still count as ready.
-	began, wasHeldBack := q.now(), q.heldBack
-	hasExpired := func() bool { return wasHeldBack && q.mayHaveExpired(began) }
-	for hasExpired() && goesOn() && (q.lettersMove() || q.readComing() || q.deadLettering) {
-		q.awaitProgress()
-	}
-	target := q.offeredCount + uint64(len(q.dying)) + uint64(q.coldDead())
-	for q.offeredCount < target && goesOn() && q.lettersMove() {
-		q.awaitProgress()
-	}
-	return q.flushLeft == 0 && !q.deleted && (q.offeredCount < target || hasExpired())
-}
-
-// lettersMove reports whether something is under way that will take the letters further.
-func (q *Queue) lettersMove() bool {
-	if len(q.dying) == 0 && !q.hasColdDead() || q.tooManyUntaken() {
-		return false
-	}
-	return q.readComing() || q.deadLettering || q.turn == awaitsTurn || q.purging || q.scheduled || len(q.committing) > 0
 }

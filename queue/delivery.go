@@ -57,3 +57,29 @@ func (q *Queue) describe(d *Delivery, c *consumer, r *run, i int) {
 		d.Count = r.slots[i].Returns
 	}
 }
+
+// Numbers returns the numbers of those of the deliveries that are still held.
+func (q *Queue) Numbers(handles []Handle) (numbers []record.Seq) {
+	onDisk := map[*run][]int{}
+	q.mu.Lock()
+	for _, h := range handles {
+		r, i := h.run, int(h.Number)
+		switch {
+		case i >= len(r.slots) || r.slots[i].State != record.Held:
+		case r.entries == nil:
+			onDisk[r] = append(onDisk[r], i)
+		default:
+			numbers = append(numbers, r.entries[i].Seq)
+		}
+	}
+	q.mu.Unlock()
+	for r, indexes := range onDisk {
+		stored := q.env.Store.Runs(r.lane.id, r.first, 1)
+		for _, i := range indexes {
+			if len(stored) > 0 && i < len(stored[0].Entries) {
+				numbers = append(numbers, stored[0].Entries[i].Seq)
+			}
+		}
+	}
+	return numbers
+}

@@ -2,17 +2,8 @@ package queue
 
 import (
 	"container/heap"
-	"time"
 
 	"github.com/leveret/leveret/persist/record"
-)
-
-const (
-	// minTimerMillis lets deadlines that lie close together share a wake-up.
-	minTimerMillis = 2
-	// maxTimerMillis keeps a far deadline within a time.Duration, and right
-	// when the wall clock is set.
-	maxTimerMillis = 60 * 60 * 1000
 )
 
 // A message expires in one of two ways. By the queue's TTL, which is the same
@@ -30,22 +21,14 @@ type expiryState struct {
 // Touch counts as a use of the queue, and so puts off Settings.Expires.
 func (q *Queue) Touch() { q.update(func() { q.unusedSince = q.now() }) }
 
+// expire kills the messages in memory whose time has come, and asks for a read of
+// those that are not. It also tells the Owner when the queue itself has expired.
 func (q *Queue) expire(now int64) {
 	wanted, wantedFrom := q.wanted, q.wantedFrom
 	if q.settings.MessageTTL != Unlimited {
 		q.expireHeads(now)
 	}
-	for len(q.timed) > 0 && q.timed[0].due <= now {
-		r := q.timed[0]
-		if r.ready == 0 {
-			q.setDue(r, record.Never)
-		} else if r.entries != nil {
-			q.expireWithin(r, now)
-		} else {
-			q.want(r.lane, r.first)
-			break
-		}
-	}
+	q.expireTimed(now)
 	// More letters can wait unread. A consumer that must get past them asks for the read itself.
 	if q.wanted != wanted && q.deathsBehind() {
 		q.wanted, q.wantedFrom = wanted, wantedFrom
@@ -53,6 +36,22 @@ func (q *Queue) expire(now int64) {
 	if q.expiresAt() <= now && !q.expiryReported && !q.closed {
 		q.expiryReported = true
 		go q.owner.Expired()
+	}
+}
+
+// expireTimed goes by the messages' own deadlines.
+func (q *Queue) expireTimed(now int64) {
+	for len(q.timed) > 0 && q.timed[0].due <= now {
+		r := q.timed[0]
+		switch {
+		case r.ready == 0:
+			q.setDue(r, record.Never)
+		case r.entries != nil:
+			q.expireWithin(r, now)
+		default:
+			q.want(r.lane, r.first)
+			return
+		}
 	}
 }
 
@@ -82,7 +81,7 @@ func (q *Queue) expireHeads(now int64) {
 			if r == nil {
 				return
 			}
-			l.oldest = r.entries[i].Arrived
+			l.oldest = r.entries[i].Arrived // it was only a bound
 			if q.headExpiresAt(l) <= now && (first == nil || r.entries[i].Seq < first.entries[at].Seq) {
 				first, at = r, i
 			}
@@ -94,6 +93,7 @@ func (q *Queue) expireHeads(now int64) {
 	}
 }
 
+// headExpiresAt returns a lower bound of when the queue's TTL takes a lane's first ready message.
 func (q *Queue) headExpiresAt(l *lane) int64 {
 	if l.ready == 0 {
 		return record.Never
@@ -114,7 +114,8 @@ func (q *Queue) expireWithin(r *run, now int64) {
 			q.kill(r, i, record.Expired)
 			continue
 		}
-		if earliest = min(earliest, at); state == record.Ready {
+		earliest = min(earliest, at)
+		if state == record.Ready {
 			due = min(due, at)
 		}
 	}
@@ -125,8 +126,12 @@ func (q *Queue) expireWithin(r *run, now int64) {
 	}
 }
 
+// expiresAt returns when the queue itself expires, or Never while it is in use.
 func (q *Queue) expiresAt() int64 {
-	if len(q.consumers) > 0 || q.settings.Quorum && q.held > 0 || q.owesLetters() || q.waiting.total().Dead > 0 {
+	if len(q.consumers) > 0 || q.settings.Quorum && q.held > 0 {
+		return record.Never
+	}
+	if q.owesLetters() || q.waiting.total().Dead > 0 { // the latter are parked
 		return record.Never
 	}
 	if q.settings.ExpiresOnlyEmpty && q.queued()+q.dead > 0 {
@@ -135,53 +140,7 @@ func (q *Queue) expiresAt() int64 {
 	return record.Deadline(q.unusedSince, q.settings.Expires)
 }
 
-// setTimer arranges a wake-up for the next deadline. One that has passed and
-// still stands is waiting for something else that will call advance.
-func (q *Queue) setTimer(now int64) {
-	next := record.Never
-	consider := func(at int64) {
-		if at > now {
-			next = min(next, at)
-		}
-	}
-	consider(q.expiresAt())
-	if len(q.timed) > 0 {
-		consider(q.timed[0].due)
-	}
-	if len(q.untaken) > 0 {
-		consider(q.retryAt)
-	}
-	if q.waiting != nil {
-		consider(q.waiting.next.At)
-	}
-	for _, l := range q.lanes {
-		consider(q.headExpiresAt(l))
-		consider(l.nextDue.At)
-	}
-	if next == record.Never {
-		return
-	}
-	wait := min(max(next-now, minTimerMillis), maxTimerMillis)
-	if at := now + wait; q.cancelTimer == nil || at < q.timerAt {
-		q.stopTimer()
-		q.timerAt = at
-		q.cancelTimer = q.env.Clock.AfterFunc(time.UnixMilli(now), time.Duration(wait)*time.Millisecond, func() {
-			q.update(func() {
-				if q.timerAt == at {
-					q.stopTimer()
-				}
-			})
-		})
-	}
-}
-
-func (q *Queue) stopTimer() {
-	if q.cancelTimer != nil {
-		q.cancelTimer()
-		q.cancelTimer = nil
-	}
-}
-
+// setDue keeps a run's place in q.timed.
 func (q *Queue) setDue(r *run, due int64) {
 	r.due = due
 	switch {
@@ -205,7 +164,8 @@ func (h timedRuns) Less(i, j int) bool {
 
 func (h timedRuns) Swap(i, j int) {
 	h[i], h[j] = h[j], h[i]
-	h[i].timedIndex, h[j].timedIndex = i+1, j+1
+	h[i].timedIndex = i + 1
+	h[j].timedIndex = j + 1
 }
 
 func (h *timedRuns) Push(x any) {
@@ -217,6 +177,8 @@ func (h *timedRuns) Push(x any) {
 func (h *timedRuns) Pop() any {
 	last := len(*h) - 1
 	r := (*h)[last]
-	(*h)[last], *h, r.timedIndex = nil, (*h)[:last], 0
+	(*h)[last] = nil
+	*h = (*h)[:last]
+	r.timedIndex = 0
 	return r
 }

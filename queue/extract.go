@@ -1,8 +1,7 @@
 package queue
 
 import (
-	"cmp"
-	"slices"
+	"sort"
 
 	"github.com/leveret/leveret/persist/record"
 )
@@ -11,7 +10,8 @@ import (
 // order given there. Those that are still ready or delayed are offered to
 // move, by their indexes and inside Journal.Atomically, so what it does with
 // them is in the commit that removes them. Those for which it returns false
-// stay as they were, and the others leave for the given reason. Extract returns when that commit is safe.
+// stay as they were, and the others leave for the given reason.
+// Extract returns when that commit is safe.
 func (q *Queue) Extract(chosen []Browsed, reason Reason, move func(found []int) (gone []bool)) error {
 	x := extraction{q: q, chosen: chosen}
 	x.begin()
@@ -39,17 +39,18 @@ type extraction struct {
 	q          *Queue
 	chosen     []Browsed
 	generation uint64
-	onDisk     []Browsed
+	onDisk     []Browsed // those of chosen that must be read
 
 	stored  map[record.Lane][]record.Run
 	waiting []record.WaitingRun
 	damage  error
 
-	found  []int
+	found  []int     // indexes in chosen
 	places []slotRef // for each of found; a delayed message has no run
 	pinned []record.Blob
 }
 
+// begin takes the lock, and waits for any other Extract to end.
 func (x *extraction) begin() {
 	q := x.q
 	q.mu.Lock()
@@ -60,6 +61,7 @@ func (x *extraction) begin() {
 	q.extracting = true
 }
 
+// end takes the lock.
 func (x *extraction) end() {
 	for _, blob := range x.pinned {
 		x.q.env.Store.Unpin(blob)
@@ -70,28 +72,40 @@ func (x *extraction) end() {
 	})
 }
 
+// borrowTurn takes the lock, and waits for the turn to read. It returns false if the queue has stopped.
 func (x *extraction) borrowTurn() bool {
 	q := x.q
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for q.borrowers++; q.reading || q.purging && !q.closed; {
+	q.borrowers++
+	for q.reading || q.purging && !q.closed {
 		q.awaitProgress()
 	}
 	if q.stopped() {
 		q.borrowers--
 		return false
 	}
-	q.reading, x.generation = true, q.generation
-	for _, s := range x.chosen {
-		if s.Due != 0 {
-			x.onDisk = append(x.onDisk, s)
-		} else if l, r := q.locate(s); r == nil && s.Seq >= l.known || r != nil && r.entries == nil {
-			x.onDisk = append(x.onDisk, s)
+	q.reading = true
+	x.generation = q.generation
+	for _, m := range x.chosen {
+		if m.isDelayed() || q.laneOf(m.lane).mustRead(m.Seq) {
+			x.onDisk = append(x.onDisk, m)
 		}
 	}
 	return true
 }
 
+func (q *Queue) laneOf(id record.Lane) *lane { return q.laneFor(id.Priority, id.Kind, id.Transient) }
+
+// mustRead reports whether a message, if it is still ready, is only on disk.
+func (l *lane) mustRead(seq record.Seq) bool {
+	if r := l.runWith(seq); r != nil {
+		return r.entries == nil
+	}
+	return seq >= l.known
+}
+
+// returnTurn takes the lock.
 func (x *extraction) returnTurn() {
 	x.q.update(func() {
 		x.q.borrowers--
@@ -99,29 +113,27 @@ func (x *extraction) returnTurn() {
 	})
 }
 
-// locate returns a nil run unless the message's is in memory.
-func (q *Queue) locate(s Browsed) (*lane, *run) {
-	l := q.laneFor(s.lane.Priority, s.lane.Kind, s.lane.Transient)
-	if i, _ := l.runs.search(s.Seq); i < len(l.runs) && l.runs[i].first <= s.Seq {
-		return l, l.runs[i]
-	}
-	return l, nil
-}
-
+// read needs no lock. The messages come in order, so one is in the run that was read last, or a later one.
 func (x *extraction) read() {
+	store := x.q.env.Store
 	x.stored = map[record.Lane][]record.Run{}
-	defer func() { x.damage = x.q.env.Store.Damaged(x.q.id) }()
-	for _, s := range x.onDisk {
-		place, runs := record.Due{At: s.Due, Run: s.Seq}, x.stored[s.lane]
-		if s.Due == 0 && (len(runs) == 0 || runs[len(runs)-1].Last() < s.Seq) {
-			x.stored[s.lane] = append(runs, x.q.env.Store.Runs(s.lane, s.Seq, 1)...)
-		} else if n := len(x.waiting); s.Due != 0 && (n == 0 || x.waiting[n-1].Place().Before(place)) {
-			found, _ := x.q.env.Store.WaitingRuns(x.q.id, place, s.Due, 1)
-			x.waiting = append(x.waiting, found...)
+	for _, m := range x.onDisk {
+		if m.isDelayed() {
+			if n := len(x.waiting); n == 0 || x.waiting[n-1].Place().Before(m.place()) {
+				runs, _ := store.WaitingRuns(x.q.id, m.place(), m.Due, 1)
+				x.waiting = append(x.waiting, runs...)
+			}
+			continue
+		}
+		runs := x.stored[m.lane]
+		if n := len(runs); n == 0 || runs[n-1].Last() < m.Seq {
+			x.stored[m.lane] = append(runs, store.Runs(m.lane, m.Seq, 1)...)
 		}
 	}
+	x.damage = store.Damaged(x.q.id)
 }
 
+// hold finds those of the chosen that are still there, and keeps them from consumers.
 func (x *extraction) hold() {
 	q := x.q
 	q.foundDamage(x.damage)
@@ -135,103 +147,85 @@ func (x *extraction) hold() {
 	}
 	for id, runs := range x.stored {
 		for _, r := range runs {
-			q.adopt(q.laneFor(id.Priority, id.Kind, id.Transient), r)
+			q.adopt(q.laneOf(id), r)
 		}
 	}
-	for n, s := range x.chosen {
-		var place slotRef
-		if s.Due != 0 {
-			if _, place.index = x.findWaiting(s); place.index < 0 {
-				continue
-			}
-		} else if _, place.run = q.locate(s); place.run == nil {
+	for n, m := range x.chosen {
+		place, found := x.find(m)
+		if !found {
 			continue
-		} else if place.index = indexOf(place.run.entries, s.Seq); place.index < 0 || place.state() != record.Ready {
-			continue
-		} else {
+		}
+		if place.run != nil {
 			q.setState(place.run, place.index, record.Held)
 		}
-		x.found, x.places = append(x.found, n), append(x.places, place)
-		if s.Message != nil && s.Message.Blob().ID != 0 {
-			q.env.Store.Pin(s.Message.Blob())
-			x.pinned = append(x.pinned, s.Message.Blob())
+		x.found = append(x.found, n)
+		x.places = append(x.places, place)
+		if m.Message != nil && m.Message.Blob().ID != 0 {
+			q.env.Store.Pin(m.Message.Blob())
+			x.pinned = append(x.pinned, m.Message.Blob())
 		}
 	}
 }
 
-// findWaiting returns an index below 0 if the message waits no longer.
-func (x *extraction) findWaiting(s Browsed) (run, index int) {
-	run, _ = slices.BinarySearchFunc(x.waiting, record.Due{At: s.Due, Run: s.Seq}, func(r record.WaitingRun, place record.Due) int {
-		if r.Place().Before(place) {
-			return -1
-		}
-		return 1
-	})
-	if run == len(x.waiting) || x.waiting[run].Place().Before(x.q.waiting.next) {
+// find reports whether a message is still ready or delayed.
+func (x *extraction) find(m Browsed) (place slotRef, found bool) {
+	if m.isDelayed() {
+		_, index := x.findWaiting(m)
+		return slotRef{index: index}, index >= 0
+	}
+	r := x.q.laneOf(m.lane).runWith(m.Seq)
+	if r == nil {
+		return slotRef{}, false
+	}
+	place = slotRef{r, indexOf(r.entries, m.Seq)}
+	return place, place.index >= 0 && place.state() == record.Ready
+}
+
+// findWaiting returns a position in x.waiting and an index in that run. The index is -1 if the message waits no longer.
+func (x *extraction) findWaiting(m Browsed) (run, index int) {
+	run = sort.Search(len(x.waiting), func(i int) bool { return !x.waiting[i].Place().Before(m.place()) })
+	if run == len(x.waiting) {
 		return run, -1
 	}
-	if index = indexOf(x.waiting[run].Entries, s.Seq); index >= 0 && x.waiting[run].Slots[index].State == record.Settled {
+	r := x.waiting[run]
+	isReleased := r.Place().Before(x.q.waiting.next)
+	index = indexOf(r.Entries, m.Seq)
+	if isReleased || index < 0 || r.Slots[index].State == record.Settled {
 		return run, -1
 	}
 	return run, index
 }
 
-func indexOf(entries []record.Entry, seq record.Seq) int {
-	if i, found := slices.BinarySearchFunc(entries, seq, func(e record.Entry, seq record.Seq) int { return int(e.Seq - seq) }); found {
-		return i
-	}
-	return -1
-}
-
+// settle books the messages that are gone, and gives the others back.
 func (x *extraction) settle(gone []bool, exit Exit) {
-	q, lastChanged := x.q, -1
+	q := x.q
+	if q.deleted {
+		return
+	}
+	purged := x.generation != q.generation // which has taken the delayed ones
+	lastChanged := -1
 	for n, place := range x.places {
 		switch {
-		case q.deleted:
 		case place.run != nil && gone[n]:
 			q.leave(place.run, place.index, exit)
 		case place.run != nil:
 			q.makeReady(place.run, place.index)
-		case gone[n] && x.generation == q.generation:
-			run, _ := x.findWaiting(x.chosen[x.found[n]])
-			q.takeFromWaiting(x.waiting[run], place.index)
-			q.book(exit, 1)
-			if x.waiting[run].Entries[place.index].Message = nil; run != lastChanged {
+		case gone[n] && !purged:
+			run := x.takeDelayed(x.chosen[x.found[n]], place.index, exit)
+			if run != lastChanged {
 				q.waitingChanged(x.waiting[run])
+				lastChanged = run
 			}
-			lastChanged = run
 		}
 	}
 }
 
-// Claim holds messages that the queue's last leader had delivered, if they are
-// ready. The Handle of one that is not has no Holder.
-func (q *Queue) Claim(places []Place) []Handle {
-	handles, order := make([]Handle, len(places)), make([]int, len(places))
-	for i := range order {
-		order[i] = i
-	}
-	slices.SortFunc(order, func(a, b int) int { return cmp.Compare(places[a].Seq, places[b].Seq) })
-	for batch := range slices.Chunk(order, claimsAtOnce) {
-		x := extraction{q: q}
-		for _, i := range batch {
-			p := places[i]
-			x.chosen = append(x.chosen, Browsed{
-				Entry: record.Entry{Seq: p.Seq}, lane: record.Lane{Queue: q.id, Priority: p.Priority, Kind: p.Kind, Transient: !q.durable},
-			})
-		}
-		if !x.borrowTurn() {
-			break
-		}
-		x.read()
-		q.update(x.hold)
-		for n, place := range x.places {
-			handles[batch[x.found[n]]] = Handle{run: place.run, Holder: (*consumer)(nil), Number: uint64(place.index)}
-		}
-		x.returnTurn()
-	}
-	return handles
+// takeDelayed returns the position of the message's run in x.waiting.
+func (x *extraction) takeDelayed(m Browsed, index int, exit Exit) (run int) {
+	q := x.q
+	run, _ = x.findWaiting(m)
+	q.takeFromWaiting(x.waiting[run], index)
+	x.waiting[run].Entries[index].Message = nil
+	q.book(exit, 1)
+	return run
 }
-
-// claimsAtOnce bounds what is read before any of it may leave memory again.
-const claimsAtOnce = 256

@@ -38,10 +38,10 @@ func Scan(ctx context.Context, b Browser) iter.Seq[*Browsed] {
 // returning came back. It reports whether it got to the end before ctx did.
 func (q *Queue) Forecast(ctx context.Context, s Settings, returning []record.Seq, dies func(*Browsed, record.State)) (whole bool) {
 	q.mu.Lock()
-	f := forecast{q: q, settings: s, now: q.now(), returning: returning, dies: dies, count: q.ready, bytes: q.readyBytes}
-	// Only the settings and the streak decide a priority's level.
-	f.levels = &Queue{settings: s}
-	f.levels.urgentStreak = q.urgentStreak
+	f := forecast{
+		q: q, settings: s, now: q.now(), returning: returning, dies: dies,
+		urgentStreak: q.urgentStreak, count: q.ready, bytes: q.readyBytes,
+	}
 	for _, l := range q.lanes {
 		f.ranks = append(f.ranks, f.rank(l.id))
 	}
@@ -52,7 +52,7 @@ func (q *Queue) Forecast(ctx context.Context, s Settings, returning []record.Seq
 	return ctx.Err() == nil
 }
 
-// forecast takes the steps that advance would, on counts alone.
+// forecast takes the steps that advance would, on counts alone. It browses, and so holds no lock.
 type forecast struct {
 	q         *Queue
 	settings  Settings
@@ -60,13 +60,15 @@ type forecast struct {
 	returning []record.Seq
 	dies      func(*Browsed, record.State)
 
-	levels       *Queue
-	ranks        []int
+	urgentStreak uint8
+	ranks        []int // of the queue's lanes
 	count, bytes int64 // of those that would be ready
 }
 
 // rank is highest for the lanes that Queue.next takes first.
-func (f *forecast) rank(l record.Lane) int { return int(f.levels.level(l.Priority))<<8 | int(l.Kind) }
+func (f *forecast) rank(l record.Lane) int {
+	return int(f.settings.level(l.Priority, f.urgentStreak))<<8 | int(l.Kind)
+}
 
 func (f *forecast) hasExpired(m *Browsed) bool {
 	return min(deadline(&m.Entry), record.Deadline(m.Arrived, f.settings.MessageTTL)) <= f.now
@@ -82,11 +84,13 @@ func (f *forecast) tally(m *Browsed, sign int64) {
 	f.bytes += sign * int64(m.Message.BodySize())
 }
 
+// giveBack counts the returning messages as ready, unless they have expired.
 func (f *forecast) giveBack(ctx context.Context) {
 	for left := f.returning; len(left) > 0 && ctx.Err() == nil; {
 		seen, next := f.q.Browse(left[0], left[len(left)-1]+1, forecastBudget)
 		for i := range seen {
-			switch m := &seen[i]; {
+			m := &seen[i]
+			switch {
 			case !f.returns(m):
 			case f.hasExpired(m):
 				f.dies(m, record.Expired)
@@ -119,6 +123,7 @@ func (f *forecast) overflows() bool {
 	return f.settings.Overflow == DropHead && (f.count > f.settings.MaxLength || f.bytes > f.settings.MaxBytes)
 }
 
+// trim drops from the head, which is in the lanes of the highest rank.
 func (f *forecast) trim(ctx context.Context) {
 	slices.Sort(f.ranks)
 	for _, rank := range slices.Backward(slices.Compact(f.ranks)) {
@@ -137,29 +142,4 @@ func (f *forecast) trim(ctx context.Context) {
 			}
 		}
 	}
-}
-
-// Numbers returns the numbers of those of the deliveries that are still held.
-func (q *Queue) Numbers(handles []Handle) (numbers []record.Seq) {
-	onDisk := map[*run][]int{}
-	q.mu.Lock()
-	for _, h := range handles {
-		switch r, i := h.run, int(h.Number); {
-		case i >= len(r.slots) || r.slots[i].State != record.Held:
-		case r.entries == nil:
-			onDisk[r] = append(onDisk[r], i)
-		default:
-			numbers = append(numbers, r.entries[i].Seq)
-		}
-	}
-	q.mu.Unlock()
-	for r, indexes := range onDisk {
-		stored := q.env.Store.Runs(r.lane.id, r.first, 1)
-		for _, i := range indexes {
-			if len(stored) > 0 && i < len(stored[0].Entries) {
-				numbers = append(numbers, stored[0].Entries[i].Seq)
-			}
-		}
-	}
-	return numbers
 }

@@ -85,12 +85,12 @@ type Turn struct {
 func (b *Budget) TakeTurn(cost int) Turn {
 	g := &b.gate
 	admitted := make(chan struct{})
-	if !g.enter(applicant{cost, func() { close(admitted) }}) {
+	if !g.enter(applicant{cost: cost, admit: func() { close(admitted) }}) {
 		g.publishers.Add(1)
 		<-admitted
 		g.publishers.Add(-1)
 	}
-	return Turn{g, cost}
+	return Turn{gate: g, cost: cost}
 }
 
 // EndInUnit ends the turn once all that is scheduled has been committed. It

@@ -17,8 +17,6 @@ import (
 // A publish takes its key's main entry, if the message that had it is gone. A dead
 // letter, a moved message and a retry come with no such look, and may find their
 // key in use. Each of them has a further entry of its own.
-//
-// The queue's lock guards this, and the functions here need it unless they say otherwise.
 type keyIndex struct {
 	// turn is held by whoever reads the table. Lock order: the journal's Atomically, turn, the queue's lock.
 	turn    sync.Mutex
@@ -89,13 +87,8 @@ type spot struct {
 	due  int64 // in the Waiting lane
 }
 
-const (
-	// maxUnwrittenKeys holds publishers back, as transient messages wait for no commit.
-	maxUnwrittenKeys = 1 << 14
-	// staleKeys is the least that is worth a sweep.
-	staleKeys = 4096
-	sweepPage = 1024
-)
+// maxUnwrittenKeys holds publishers back, as transient messages wait for no commit.
+const maxUnwrittenKeys = 1 << 14
 
 func (q *Queue) keyTable() record.Table {
 	return record.Table{Queue: q.id, Name: record.QueuedKeys, Transient: !q.durable}
@@ -228,7 +221,7 @@ func (k *keyIndex) noteCommitted() {
 	k.committing = keyChanges{}
 }
 
-// takeKeyTurn needs no lock. Until end, every change to the table is also in memory.
+// takeKeyTurn waits for the turn to read the table, and needs no lock. Until end, every change to the table is also in memory.
 func (q *Queue) takeKeyTurn() (end func()) {
 	q.mu.Lock()
 	keys := q.openKeys()
@@ -284,9 +277,8 @@ func (q *Queue) runAt(at spot) (r *run, cold bool) {
 		if l.id != at.lane {
 			continue
 		}
-		i, _ := l.runs.search(at.seq)
-		if i < len(l.runs) && l.runs[i].first <= at.seq {
-			return l.runs[i], false
+		if r := l.runWith(at.seq); r != nil {
+			return r, false
 		}
 		return nil, at.seq >= l.firstCold() && at.seq < l.end
 	}
@@ -300,56 +292,6 @@ func (q *Queue) isVacant(at spot) bool {
 	}
 	r, cold := q.runAt(at)
 	return r == nil && !cold
-}
-
-// startKeySweep does so once more than half of the entries may be stale.
-func (q *Queue) startKeySweep() {
-	keys := q.keys
-	if keys.sweeping || keys.stored < 2*q.queued()+staleKeys {
-		return
-	}
-	keys.sweeping = true
-	keys.stored = q.queued()
-	go q.sweepKeys()
-}
-
-// sweepKeys needs no lock.
-func (q *Queue) sweepKeys() {
-	from, more := q.sweepKeysFrom(nil)
-	for more {
-		record.Sync(q.env.Journal) // so that removals do not pile up
-		from, more = q.sweepKeysFrom(from)
-	}
-	q.update(func() {
-		q.keys.sweeping = false
-		q.madeProgress()
-	})
-}
-
-// sweepKeysFrom does one page, and needs no lock.
-func (q *Queue) sweepKeysFrom(from []byte) (next []byte, more bool) {
-	defer q.takeKeyTurn()()
-	page := map[string]spot{}
-	q.env.Store.Scan(q.keyTable(), from, func(key, value []byte) bool {
-		if len(page) == sweepPage {
-			next = append(next, key...)
-			return false
-		}
-		page[string(key)] = q.parseSpot(value)
-		return true
-	})
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.stopped() {
-		return nil, false
-	}
-	for name, at := range page {
-		key, id := parseEntryName([]byte(name))
-		if q.isVacant(at) && !q.keys.hasChanged(key, id) {
-			q.putKey(key, hint{id: id})
-		}
-	}
-	return next, next != nil
 }
 
 // inUse also answers for the nil index.

@@ -36,16 +36,17 @@ type lane struct {
 	ready  int64
 	oldest int64 // a lower bound of the ready messages' arrival
 
-	stored  record.Tally
-	end     record.Seq // above every number handed to the journal
-	timed   bool       // the due index may have entries
-	dirty   bool
-	purges  []seqRange // ranges that the next commit removes
-	vacated int        // bytes dropped since the store was last told
+	stored  record.Tally // as handed to the journal
+	end     record.Seq   // above every number handed to the journal
+	timed   bool         // the due index may have entries
+	dirty   bool         // its state is to be written
+	purges  []seqRange   // ranges that the next commit removes
+	vacated int          // bytes dropped since the store was last told
 
 	marks deliveryMarks
 }
 
+// laneFor makes the lane if there is none.
 func (q *Queue) laneFor(priority uint8, kind record.LaneKind, transient bool) *lane {
 	i := 0
 	for ; i < len(q.lanes) && q.lanes[i].id.Priority >= priority; i++ {
@@ -62,18 +63,24 @@ func (q *Queue) laneFor(priority uint8, kind record.LaneKind, transient bool) *l
 }
 
 func (l *lane) restore(s record.LaneState) {
-	l.stored, l.end, l.timed, l.ready = s.Tally, s.End, s.Timed, s.Tally.Live
+	l.stored = s.Tally
+	l.ready = s.Tally.Live
+	l.end = s.End
+	l.timed = s.Timed
 	l.marks = deliveryMarks{repeats: s.Delivered, delivered: s.Delivered, written: s.Delivered, safe: s.Delivered}
-	if !s.Tally.Empty() {
-		l.cold, l.known = s.Tally, s.Head
-		if s.Timed {
-			l.nextDue.At = 0
-		}
+	if s.Tally.Empty() {
+		return
+	}
+	l.cold = s.Tally
+	l.known = s.Head
+	if s.Timed {
+		l.nextDue.At = 0 // only a read of the index can tell
 	}
 }
 
 func (l *lane) hasCold() bool { return !l.cold.Empty() }
 
+// setCold also lifts the bounds that no cold run needs any more.
 func (l *lane) setCold(cold record.Tally) {
 	l.cold = cold
 	if cold.Live == 0 {
@@ -89,10 +96,25 @@ func (l *lane) setCold(cold record.Tally) {
 	}
 }
 
+// firstCold is a lower bound of all of a lane's cold runs, the shelved ones too.
+func (l *lane) firstCold() record.Seq { return min(l.known, l.shelvedFrom) }
+
+// headIsCold is for a lane with ready messages. It reports whether the first may be in a cold run.
+func (l *lane) headIsCold() bool { return len(l.withReady) == 0 || l.withReady[0].first >= l.known }
+
+// runWith returns the run in memory that spans seq, or nil.
+func (l *lane) runWith(seq record.Seq) *run {
+	i, _ := l.runs.search(seq)
+	if i < len(l.runs) && l.runs[i].first <= seq {
+		return l.runs[i]
+	}
+	return nil
+}
+
 // head returns the lane's first ready message, which it must have. If that is
 // not in memory, head asks for it and returns a nil run.
 func (q *Queue) head(l *lane) (*run, int) {
-	if len(l.withReady) == 0 || l.withReady[0].first >= l.known {
+	if l.headIsCold() {
 		q.want(l, l.known)
 		return nil, 0
 	}
@@ -152,7 +174,8 @@ func (q *Queue) count(r *run, slot *record.Slot, sign int64) {
 		q.ready += sign
 		q.readyBytes += bytes
 		r.lane.ready += sign
-		if r.ready += int(sign); r.ready == 0 {
+		r.ready += int(sign)
+		if r.ready == 0 {
 			r.lane.withReady.remove(r)
 			q.window -= r.size
 		} else if r.ready == 1 && sign > 0 {
@@ -162,7 +185,7 @@ func (q *Queue) count(r *run, slot *record.Slot, sign int64) {
 	case record.Held:
 		q.held += sign
 		q.heldBytes += bytes
-	default:
+	default: // it is dead
 		q.dead += sign
 		q.deadBytes += bytes
 		r.tally.Dead += sign

@@ -12,32 +12,72 @@ import (
 // the runs leave memory again.
 const maxDirtyRuns = 1024
 
-// Publishers yield to expiry: they wait for one read for each lateMillis that
-// it is behind. The most is a bound, as after a long stop it is minutes behind.
-const (
-	lateMillis = 100
-	maxPace    = 16
-)
-
-// A queue has one read at a time. While it lasts no stored run leaves memory,
-// so whatever the read finds out of date is overruled by a run still there.
+// A queue has one read at a time: its turn to read. While that lasts no stored run
+// leaves memory, so whatever the read finds out of date is overruled by a run still there.
 type loadState struct {
-	wanted       *lane // the first thing that this round of advance lacked
-	wantedFrom   record.Seq
-	inLine       bool // for one of the node's readers
-	reading      bool
-	pace         uint8  // how many reads publishers wait for
-	dueFirst     bool   // the due index and the other reads take turns
-	releaseFirst bool   // as do the Waiting lane and all of those
-	extracting   bool   // an Extract is under way
-	borrowers    uint16 // those that want the turn to read, or have it: an Extract and a Claim
-	generation   uint64 // a purge makes a read in progress worthless
-	progress     *sync.Cond
+	wanted     *lane // the first thing that this round of advance lacked
+	wantedFrom record.Seq
+	inLine     bool // for one of the node's readers
+	reading    bool
+	pace       uint8 // how many reads publishers wait for
+	rota       readRota
+	extracting bool       // an Extract is under way
+	borrowers  uint16     // those that want the turn to read, or have it: an Extract and a Claim
+	generation uint64     // rises with each purge, which makes a read in progress worthless
+	progress   *sync.Cond // see awaitProgress
 }
 
+// readKind is what a turn to read is used for.
+type readKind uint8
+
+const (
+	noRead      readKind = iota
+	mendRead             // all that the queue has stored, after damage
+	bodyRead             // a large body that must be checked before its delivery
+	releaseRead          // what is due in the Waiting lane
+	dueRead              // the runs that a lane's due index lists, for expiry and dead letters
+	laneRead             // a lane's next runs, mostly for consumers
+)
+
+// readRota keeps one kind of read from starving the others. Releases get every
+// second turn, and the due index and the lanes share the rest.
+type readRota struct {
+	releaseFirst, dueFirst bool
+}
+
+// next chooses among the kinds that are needed. At least one must be.
+func (r *readRota) next(release, due, lane bool) readKind {
+	if release && (r.releaseFirst || !due && !lane) {
+		r.releaseFirst = false
+		return releaseRead
+	}
+	r.releaseFirst = true
+	r.dueFirst = !r.dueFirst
+	if due && (r.dueFirst || !lane) {
+		return dueRead
+	}
+	return laneRead
+}
+
+// plannedRead has all that a read needs of the queue, as it runs without the lock.
+type plannedRead struct {
+	kind       readKind
+	generation uint64
+	lane       *lane
+
+	// For a laneRead.
+	from   record.Seq
+	budget int
+	// For a dueRead or a releaseRead.
+	fromDue record.Due
+	until   int64
+}
+
+// want asks for a read of a lane, unless this round of advance has asked for one already.
 func (q *Queue) want(l *lane, from record.Seq) {
 	if q.wanted == nil {
-		q.wanted, q.wantedFrom = l, from
+		q.wanted = l
+		q.wantedFrom = from
 	}
 }
 
@@ -51,7 +91,8 @@ func (q *Queue) needsRead(now int64) (due *lane, needed bool) {
 	if q.stopped() || q.purging || q.deathsBehind() && q.deadLettering {
 		return nil, false
 	}
-	if due = q.dueLane(now); q.wanted == nil && due == nil {
+	due = q.dueLane(now)
+	if q.wanted == nil && due == nil {
 		q.readAhead(q.readSize())
 	}
 	return due, due != nil || q.wanted != nil || q.releaseIsDue(now) || q.isDamaged() || q.doubtsBody()
@@ -61,53 +102,74 @@ func (q *Queue) askForRead(now int64) {
 	if q.readComing() {
 		return
 	}
-	if _, q.inLine = q.needsRead(now); q.inLine {
+	_, q.inLine = q.needsRead(now)
+	if q.inLine {
 		q.env.Budget.readers.add(q)
 	} else {
 		q.pace = 0
 	}
 }
 
-// takeTurn chooses what to read only now, as the wait may have been long, and
-// the queue has gone on evicting meanwhile.
-func (q *Queue) takeTurn() {
+// takeReadTurn is called by one of the node's readers, with no lock held.
+func (q *Queue) takeReadTurn() {
 	q.mu.Lock()
+	read := q.planRead()
+	q.mu.Unlock()
+	switch read.kind {
+	case mendRead:
+		go q.mend(read.generation) // it may take long, and the node has few readers
+	case bodyRead:
+		q.checkBody()
+	case releaseRead:
+		q.readWaiting(read)
+	case dueRead:
+		q.readDue(read)
+	case laneRead:
+		q.readLane(read)
+	}
+}
+
+// planRead chooses what to read only now, as the wait may have been long, and the queue
+// has gone on evicting meanwhile. Unless it returns noRead, endRead must follow.
+func (q *Queue) planRead() plannedRead {
 	if q.borrowers > 0 {
-		q.inLine = false
-		q.mu.Unlock()
-		return
+		q.inLine = false // they call advance when they are done
+		return plannedRead{}
 	}
 	q.advance()
+	q.inLine = false
 	now := q.now()
 	due, needed := q.needsRead(now)
-	releases := q.releaseIsDue(now) && (q.releaseFirst || due == nil && q.wanted == nil)
-	q.inLine, q.reading, q.releaseFirst = false, needed, !releases
-	q.dueFirst = q.dueFirst == releases
-	switch generation := q.generation; {
-	case !needed:
+	if !needed {
 		q.pace = 0
 		q.relieve()
 		q.madeProgress()
-		q.mu.Unlock()
-	case q.isDamaged():
-		q.mu.Unlock()
-		go q.mend(generation) // it may take long, and the node has few readers
-	case q.doubtsBody():
-		q.mu.Unlock()
-		q.checkBody()
-	case releases:
-		from, until := q.waiting.startRead(now)
-		q.mu.Unlock()
-		q.readWaiting(from, until, generation)
-	case due != nil && (q.dueFirst || q.wanted == nil):
-		from := due.nextDue
-		q.mu.Unlock()
-		q.readDue(due, from, now, generation)
-	default:
-		l, from, budget := q.wanted, q.wantedFrom, q.readSize()
-		q.mu.Unlock()
-		q.read(l, from, budget, generation)
+		return plannedRead{}
 	}
+	q.reading = true
+
+	read := plannedRead{generation: q.generation}
+	switch {
+	case q.isDamaged():
+		read.kind = mendRead
+	case q.doubtsBody():
+		read.kind = bodyRead
+	default:
+		read.kind = q.rota.next(q.releaseIsDue(now), due != nil, q.wanted != nil)
+	}
+	switch read.kind {
+	case releaseRead:
+		read.fromDue, read.until = q.waiting.startRead(now)
+	case dueRead:
+		read.lane = due
+		read.fromDue = due.nextDue
+		read.until = now
+	case laneRead:
+		read.lane = q.wanted
+		read.from = q.wantedFrom
+		read.budget = q.readSize()
+	}
+	return read
 }
 
 // dueLane returns the lane whose runs on disk are most overdue, if any are.
@@ -132,6 +194,7 @@ func (q *Queue) readAhead(budget int) {
 		if l.ready == 0 {
 			continue
 		}
+		// Only the first lane with ready messages is about to be needed.
 		loaded := 0
 		for _, r := range l.withReady {
 			if r.first >= l.known || loaded >= budget {
@@ -146,10 +209,12 @@ func (q *Queue) readAhead(budget int) {
 	}
 }
 
-func (q *Queue) read(l *lane, from record.Seq, budget int, generation uint64) {
-	runs := q.env.Store.Runs(l.id, from, budget)
-	q.finishRead(generation, func() {
-		contiguous := from <= l.known
+// readLane needs the turn to read, which it ends, and no lock.
+func (q *Queue) readLane(read plannedRead) {
+	l, from := read.lane, read.from
+	runs := q.env.Store.Runs(l.id, from, read.budget)
+	q.finishRead(read.generation, func() {
+		contiguous := from <= l.known // no cold run lies before those that were read
 		for _, r := range runs {
 			q.adopt(l, r)
 		}
@@ -162,9 +227,11 @@ func (q *Queue) read(l *lane, from record.Seq, budget int, generation uint64) {
 	})
 }
 
-func (q *Queue) readDue(l *lane, from record.Due, now int64, generation uint64) {
-	runs, next := q.env.Store.DueRuns(l.id, from, now, int(min(dueReadSize, q.env.Budget.headroom()/4)))
-	q.finishRead(generation, func() {
+// readDue needs the turn to read, which it ends, and no lock.
+func (q *Queue) readDue(read plannedRead) {
+	l := read.lane
+	runs, next := q.env.Store.DueRuns(l.id, read.fromDue, read.until, q.env.Budget.readable(dueReadSize))
+	q.finishRead(read.generation, func() {
 		l.nextDue = next
 		for _, r := range runs {
 			q.adopt(l, r)
@@ -175,6 +242,8 @@ func (q *Queue) readDue(l *lane, from record.Due, now int64, generation uint64) 
 	})
 }
 
+// finishRead takes the lock and ends the turn to read. First it calls use, unless
+// the result is worthless: the queue was purged or closed, or is damaged.
 func (q *Queue) finishRead(generation uint64, use func()) {
 	damage := q.env.Store.Damaged(q.id)
 	q.update(func() {
@@ -187,7 +256,10 @@ func (q *Queue) finishRead(generation uint64, use func()) {
 }
 
 func (q *Queue) endRead() {
-	q.reading, q.pace = false, max(q.pace, 1)-1
+	q.reading = false
+	if q.pace > 0 {
+		q.pace--
+	}
 	q.tidy()
 	q.madeProgress()
 }
@@ -195,7 +267,9 @@ func (q *Queue) endRead() {
 // adopt brings a run that was read into memory, unless it shows damage.
 func (q *Queue) adopt(l *lane, stored record.Run) {
 	if i, found := l.runs.search(stored.Last()); found {
-		if r := l.runs[i]; r.entries == nil && !r.tally.Empty() && r.isHeldBy(stored) {
+		// The run in memory is newer, and can lack only its messages.
+		r := l.runs[i]
+		if r.lacksEntries() && r.isHeldBy(stored) {
 			q.setEntries(r, stored.Entries)
 		}
 		return
@@ -204,8 +278,16 @@ func (q *Queue) adopt(l *lane, stored record.Run) {
 		q.foundDamage(err)
 		return
 	}
+	q.adoptCold(l, stored)
+}
+
+// adoptCold makes a run in memory of one that was only on disk.
+func (q *Queue) adoptCold(l *lane, stored record.Run) {
 	r := newRun(l, stored.Entries[0])
-	r.last, r.slots, r.written, r.safe = stored.Last(), stored.Slots, true, true
+	r.last = stored.Last()
+	r.slots = stored.Slots
+	r.written = true
+	r.safe = true
 	for i := range stored.Entries {
 		e := &stored.Entries[i]
 		r.size += len(e.Message) + entryOverhead
@@ -231,7 +313,8 @@ func (q *Queue) adopt(l *lane, stored record.Run) {
 	q.readyBytes -= r.tally.Bytes
 	l.ready -= r.tally.Live
 	l.setCold(l.cold.Minus(r.tally))
-	r.stored, r.indexed = r.tally, stored.Due
+	r.stored = r.tally
+	r.indexed = stored.Due
 	q.setDue(r, r.earliest)
 	if r.indexed != r.indexAt() {
 		q.runChanged(r) // it was indexed for a message that has gone since

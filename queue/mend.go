@@ -62,7 +62,7 @@ func (q *Queue) mend(generation uint64) {
 	}
 }
 
-// locked runs change under the queue's lock, unless the pass has become worthless.
+// locked takes the queue's lock and runs change, unless the pass has become worthless.
 func (m *mending) locked(change func()) (ran bool) {
 	q := m.q
 	q.mu.Lock()
@@ -77,12 +77,13 @@ func (m *mending) locked(change func()) (ran bool) {
 // stillValid takes the queue's lock.
 func (m *mending) stillValid() bool { return m.locked(func() {}) }
 
-// write has the next commit store the records. It needs the queue's lock.
+// write has the next commit store the records.
 func (m *mending) write(records ...func(record.Writer)) {
 	m.q.damage.mends = append(m.q.damage.mends, records...)
 	m.q.schedule()
 }
 
+// setAside needs no lock.
 func (m *mending) setAside(lane record.Lane, r record.Run) {
 	file := m.q.env.Store.SetAside(lane, r, record.Blob{})
 	m.notice.File = cmp.Or(m.notice.File, file)
@@ -97,6 +98,7 @@ type laneCount struct {
 	indexed int                   // places put back in the due index since the last sync
 }
 
+// mendLane needs no lock.
 func (m *mending) mendLane(l *lane) {
 	m.locked(func() { m.clearIndex(l) })
 	count := laneCount{known: endOfLane, backed: map[*run]bool{}}
@@ -120,7 +122,7 @@ func (m *mending) mendLane(l *lane) {
 	m.locked(func() { m.adoptCount(l, &count) })
 }
 
-// clearIndex needs the queue's lock. The index may list runs that are lost, and lack others.
+// clearIndex comes first, as the index may list runs that are lost, and lack others.
 func (m *mending) clearIndex(l *lane) {
 	m.write(func(w record.Writer) { w.ClearIndex(l.id) })
 	for _, r := range l.runs {
@@ -131,7 +133,7 @@ func (m *mending) clearIndex(l *lane) {
 	}
 }
 
-// countRun needs the queue's lock.
+// countRun takes in one stored run.
 func (m *mending) countRun(l *lane, stored record.Run, count *laneCount) {
 	last := stored.Last()
 	if i, found := l.runs.search(last); found {
@@ -162,7 +164,7 @@ func (m *mending) countRun(l *lane, stored record.Run, count *laneCount) {
 	}
 }
 
-// adoptCount needs the queue's lock. The changes and the counts share a commit.
+// adoptCount puts what was found in place of the lane's counts. The changes and the counts share a commit.
 func (m *mending) adoptCount(l *lane, count *laneCount) {
 	q := m.q
 	gone := l.cold.Minus(count.cold)
@@ -184,54 +186,105 @@ func (m *mending) adoptCount(l *lane, count *laneCount) {
 	q.laneChanged(l)
 }
 
-// mendWaiting counts the messages that were there when it began. Later ones are counted as they come.
+// waitingCount is what a pass has found in the Waiting lane. It counts the
+// messages that were there when it began. Later ones are counted as they come.
+type waitingCount struct {
+	end     record.Seq   // above those messages
+	gone    waitingTally // what was counted, less what is found
+	damaged []record.WaitingRun
+}
+
+// mendWaiting needs no lock.
 func (m *mending) mendWaiting() {
 	q := m.q
-	var end record.Seq
-	// What was counted, less what is found, by whether it is transient.
-	gone := map[bool]record.Tally{}
-	m.locked(func() {
-		if q.waiting == nil {
-			return
-		}
-		end = q.nextSeq
-		gone[false] = q.waiting.persistent
-		gone[true] = q.waiting.transient
-		for _, x := range q.waiting.unwritten {
-			gone[x.transient] = gone[x.transient].Plus(one(x.slot))
-		}
-	})
-	if end == 0 {
+	var count *waitingCount
+	m.locked(func() { count = q.startWaitingCount() })
+	if count == nil {
 		return
 	}
 	record.Sync(q.env.Journal)
-	var damaged []record.WaitingRun
 	for from := (record.Due{}); from.At != record.Never && m.stillValid(); {
 		var runs []record.WaitingRun
 		runs, from = q.env.Store.WaitingRuns(q.id, from, record.Never, mendReadSize)
 		for _, r := range runs {
-			for i, e := range r.Entries {
-				if e.Seq < end && r.Slots[i].State != record.Settled {
-					gone[r.Transient] = gone[r.Transient].Minus(one(r.Slots[i]))
-				}
-			}
+			count.find(r)
 			if r.Damage != nil {
 				m.setAside(q.waitingID(r.Transient), r.Run)
-				damaged = append(damaged, r)
+				count.damaged = append(count.damaged, r)
 			}
 		}
 	}
-	m.locked(func() {
-		w := q.waiting
-		for _, tally := range gone {
-			m.notice.Lost += max(tally.Count(), 0)
-			q.bookRecount(tally.Count())
+	m.locked(func() { m.adoptWaitingCount(count) })
+}
+
+// startWaitingCount returns nil if no message has ever waited.
+func (q *Queue) startWaitingCount() *waitingCount {
+	if q.waiting == nil {
+		return nil
+	}
+	count := &waitingCount{end: q.nextSeq, gone: q.waiting.stored}
+	for _, x := range q.waiting.unwritten {
+		count.gone.add(x.slot, x.transient)
+	}
+	return count
+}
+
+func (c *waitingCount) find(r record.WaitingRun) {
+	for i, e := range r.Entries {
+		if e.Seq < c.end {
+			c.gone.remove(r.Slots[i], r.Transient)
 		}
-		w.persistent = w.persistent.Minus(gone[false])
-		w.transient = w.transient.Minus(gone[true])
-		w.changed = append(w.changed, damaged...)
-		w.next = record.Due{}
-		w.dirty = true
-		q.schedule()
-	})
+	}
+}
+
+func (m *mending) adoptWaitingCount(count *waitingCount) {
+	q, w := m.q, m.q.waiting
+	for _, gone := range []record.Tally{count.gone.persistent, count.gone.transient} {
+		m.notice.Lost += max(gone.Count(), 0)
+		q.bookRecount(gone.Count())
+	}
+	w.stored.persistent = w.stored.persistent.Minus(count.gone.persistent)
+	w.stored.transient = w.stored.transient.Minus(count.gone.transient)
+	w.changed = append(w.changed, count.damaged...)
+	w.next = record.Due{}
+	w.dirty = true
+	q.schedule()
+}
+
+// settleLost gives up the messages of a run that are neither in memory nor in
+// the store. What consumers hold stays theirs, until it comes back.
+func (q *Queue) settleLost(r *run) (lost int64) {
+	for i := range r.slots {
+		if r.slots[i].State == record.Ready {
+			q.leave(r, i, Exit{Reason: Damaged})
+			lost++
+		}
+	}
+	settleIfOfRun := func(h slotRef) bool {
+		if h.run != r {
+			return false
+		}
+		q.leave(r, h.index, Exit{Reason: Damaged})
+		lost++
+		return true
+	}
+	dying := len(q.dying)
+	waiting := slices.DeleteFunc(q.dying[q.inFlight:], settleIfOfRun)
+	q.dying = q.dying[:int(q.inFlight)+len(waiting)]
+	q.offeredCount += uint64(dying - len(q.dying))
+	q.untaken = slices.DeleteFunc(q.untaken, settleIfOfRun)
+	if q.waiting != nil {
+		q.waiting.unread = slices.DeleteFunc(q.waiting.unread, settleIfOfRun)
+	}
+	return lost
+}
+
+func (q *Queue) collectMends(w record.Writer) {
+	if q.damage == nil {
+		return
+	}
+	for _, write := range q.damage.mends {
+		write(w)
+	}
+	q.damage.mends = nil
 }

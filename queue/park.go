@@ -10,7 +10,7 @@ const parkedDue = record.Never - 1
 // Parked reports whether the message is.
 func (s *Browsed) Parked() bool { return s.Due != 0 && s.State == record.OverDelivered }
 
-// parked also answers for the nil lane. Beside retries, their bytes cannot be told apart, and are given as 0.
+// parked counts those messages, also for the nil lane. Beside retries, their bytes cannot be told apart, and are given as 0.
 func (w *waitingLane) parked() (count, bytes int64) {
 	total := w.total()
 	if total.Live > 0 {
@@ -58,6 +58,7 @@ func (q *Queue) prepareParking(offered []Letter) {
 // waitsForTarget is true of a letter that is safe as it is, and will be offered again.
 func (q *Queue) waitsForTarget(l *Letter) bool { return l.Kept && q.settings.DeadLetters }
 
+// parkLetter makes the message ready again if it may not be parked: see mayPark.
 func (q *Queue) parkLetter(l *Letter) {
 	r, i := l.handle.run, l.handle.index
 	if !l.formatRaised {

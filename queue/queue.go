@@ -17,7 +17,6 @@ package queue
 import (
 	"errors"
 	"sync"
-	"time"
 
 	"github.com/leveret/leveret/persist/record"
 )
@@ -29,49 +28,6 @@ var (
 	ErrInUse     = errors.New("the queue is in use")
 	ErrNotEmpty  = errors.New("the queue is not empty")
 )
-
-// Clock is the time as a queue sees it.
-type Clock interface {
-	Now() time.Time
-	// AfterFunc calls f, not under any lock, once d has passed. A clock that
-	// can be moved counts d from the reading of Now that it was reckoned by.
-	AfterFunc(from time.Time, d time.Duration, f func()) (stop func() bool)
-}
-
-// Env is what a node's queues share.
-type Env struct {
-	Journal record.Journal
-	Store   record.Store
-	Clock   Clock
-	Budget  *Budget
-	// Replicated says that dead letters are paced by the cluster, and take no Turn.
-	Replicated bool
-	// Repair is nil on a single node. A queue that finds damage calls it, with no
-	// lock held, before it sets anything aside. It may take seconds. True means
-	// that a good replica takes the queue over, and this one is to change nothing.
-	Repair func() (replaced bool)
-	// AtFirstLevel is nil on a single node. It reports whether the cluster is at its first level, and takes no lock.
-	AtFirstLevel func() bool
-}
-
-// Owner does for a queue what needs other queues. Changed and Left are called
-// under the queue's lock, and the others with no lock held.
-type Owner interface {
-	// Changed says that the counts may have changed. It is called often.
-	Changed()
-	// Left says that messages have left, and not to a consumer.
-	Left(exit Exit, count int64)
-	// KeyOf returns a message's deduplication key, or nil. It takes no lock, and may be called under any.
-	KeyOf(m record.Message) []byte
-	// DeadLetter forwards the letters and says in each what became of it. It
-	// runs inside Journal.Atomically, so the move is one commit. The queue
-	// gives the signals it returns a moment to close before it sends more.
-	DeadLetter(letters []Letter) (congested []<-chan struct{})
-	// Expired says that the queue has gone unused for Settings.Expires.
-	Expired()
-	// String names the queue in the log.
-	String() string
-}
 
 // Queue is one queue. It is safe for concurrent use.
 type Queue struct {
@@ -89,12 +45,12 @@ type Queue struct {
 	settings   Settings
 	lanes      []*lane // by falling priority
 	nextSeq    record.Seq
-	lastNow    int64
+	lastNow    int64 // see now
 	// The messages below firstNew were stored before openedAt.
 	firstNew record.Seq
 	openedAt int64
 
-	ready, readyBytes int64
+	ready, readyBytes int64 // with those that are only on disk
 	held, heldBytes   int64
 	dead, deadBytes   int64 // those in memory
 	// trimAfter, if not 0, has the trim wait for what had expired by then, so
@@ -132,7 +88,8 @@ func Open(env *Env, owner Owner, id uint64, durable bool, settings Settings, sto
 		q.ready += state.Tally.Live
 		q.readyBytes += state.Tally.Bytes
 	}
-	q.firstNew, q.openedAt = q.nextSeq, q.lastNow
+	q.firstNew = q.nextSeq
+	q.openedAt = q.lastNow
 	env.Budget.add(q)
 	return q
 }
@@ -141,7 +98,7 @@ func Open(env *Env, owner Owner, id uint64, durable bool, settings Settings, sto
 // once the queue's dead letters have somewhere to go.
 func (q *Queue) Start() { q.update(func() {}) }
 
-// update runs change under the lock, and then whatever it made possible.
+// update takes the lock, runs change, and then does whatever that made possible.
 func (q *Queue) update(change func()) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -156,7 +113,7 @@ func (q *Queue) advance() {
 	if !q.stopped() {
 		now := q.now()
 		q.wanted = nil
-		q.startDeadLettering()
+		q.startDeadLettering() // first, so that older letters get the read before a consumer does
 		q.expire(now)
 		q.dispatch(now)
 		q.trimOverflow()
@@ -183,69 +140,6 @@ func (q *Queue) now() int64 {
 	return q.lastNow
 }
 
-// Condition restricts Delete.
-type Condition uint8
-
-// Conditions can be combined.
-const (
-	IfUnused Condition = 1 << iota
-	IfEmpty
-	IfExpired
-)
-
-// Delete discards the queue and all its messages, cancels its consumers, and
-// returns how many messages were ready, delayed or parked. Call FlushDeadLetters first.
-func (q *Queue) Delete(only Condition) (ready int64, err error) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if ready, err = q.deletable(only); err != nil {
-		return 0, err
-	}
-	q.delete()
-	return ready, nil
-}
-
-// Deletable returns what Delete would.
-func (q *Queue) Deletable(only Condition) (ready int64, err error) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.deletable(only)
-}
-
-func (q *Queue) deletable(only Condition) (ready int64, err error) {
-	if q.stopped() {
-		return 0, ErrDeleted
-	}
-	now := q.now()
-	switch {
-	case only&IfEmpty != 0 && (q.ready+q.waiting.total().Count() > 0 || q.owesLetters()):
-		return 0, ErrNotEmpty
-	case only&IfUnused != 0 && (len(q.consumers) > 0 || q.settings.HeldIsUse && q.held > 0):
-		return 0, ErrInUse
-	case only&IfExpired != 0 && q.expiresAt() > now:
-		q.expiryReported = false
-		q.advance()
-		return 0, ErrInUse
-	}
-	return q.ready + q.waiting.total().Count(), nil
-}
-
-func (q *Queue) delete() {
-	q.discard(DeletedWithQueue, func(record.State) bool { return true })
-	if q.settings.KnowsKeys {
-		q.clearKeys()
-	}
-	q.deleted = true
-	q.dying, q.untaken, q.inFlight = nil, nil, 0
-	for _, l := range q.lanes {
-		q.laneChanged(l)
-	}
-	for _, c := range q.consumers {
-		c.receiver.Cancelled()
-	}
-	q.stop()
-}
-
 // Stop is Close without the wait. From then on the queue makes no use of what it reads.
 func (q *Queue) Stop() {
 	q.mu.Lock()
@@ -265,13 +159,21 @@ func (q *Queue) Close() {
 	}
 }
 
+// stop lets go of all that a queue shares with others, once it is deleted or closed.
 func (q *Queue) stop() {
 	q.env.Budget.remove(q)
-	q.returnTurn()
+	q.returnGateTurn()
 	q.madeProgress()
 	q.stopTimer()
 	q.dropConsumers()
 	q.advance()
+}
+
+// whileUnlocked lets go of the lock for a read of the store. Anything may have changed when it returns.
+func (q *Queue) whileUnlocked(read func()) {
+	q.mu.Unlock()
+	defer q.mu.Lock()
+	read()
 }
 
 // awaitProgress releases the lock until a read or a dead-lettering has ended.

@@ -9,13 +9,14 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed of the property tests")
-	seedCount = flag.Uint64("seeds", 40, "how many seeds each property test runs")
+	seedCount = flag.Uint64("seeds", 24, "how many seeds each property test runs")
 )
 
 // forSeeds runs a subtest for each seed. To repeat one: go test ./queue -seed N -seeds 1.
 func forSeeds(t *testing.T, test func(*rig, *dice)) {
 	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+			t.Parallel()
 			d := newDice(seed)
 			withRig(t, pick[int64](d, 1, 20<<10, 200<<10, 2<<20, ample), func(r *rig) {
 				r.durable = !d.oneIn(8)

@@ -16,21 +16,29 @@ type readers struct {
 func (r *readers) add(q *Queue) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.waiting = append(r.waiting, q); r.running < maxReaders {
+	r.waiting = append(r.waiting, q)
+	if r.running < maxReaders {
 		r.running++
 		go r.readLoop()
 	}
 }
 
 func (r *readers) readLoop() {
+	for q := r.next(); q != nil; q = r.next() {
+		q.takeReadTurn()
+	}
+}
+
+// next returns nil if no queue waits, and the caller then counts as ended.
+func (r *readers) next() *Queue {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for len(r.waiting) > 0 {
-		q := r.waiting[0]
-		r.waiting[0], r.waiting = nil, r.waiting[1:]
-		r.mu.Unlock()
-		q.takeTurn()
-		r.mu.Lock()
+	if len(r.waiting) == 0 {
+		r.running--
+		return nil
 	}
-	r.running--
+	q := r.waiting[0]
+	r.waiting[0] = nil
+	r.waiting = r.waiting[1:]
+	return q
 }

@@ -350,7 +350,7 @@ func (r *rig) checkAtRest() {
 	for _, run := range runs {
 		for _, s := range run.Slots {
 			if s.State != record.Settled {
-				waiting = waiting.Plus(one(s))
+				waiting = waiting.Plus(s.Tally(record.Waiting))
 			}
 		}
 	}

@@ -9,7 +9,8 @@ type Room struct {
 
 // RoomBeside returns the room that the settings leave beside what a queue holds. replays is as for Offer.
 func (s Settings) RoomBeside(held Status, replays bool) Room {
-	count, bytes := held.Ready+held.Delayed, held.ReadyBytes
+	count := held.Ready + held.Delayed
+	bytes := held.ReadyBytes
 	if s.countsParked(replays) {
 		count += held.Parked
 	}

@@ -29,8 +29,8 @@ type run struct {
 
 	tally  record.Tally
 	stored record.Tally // as last written
-	ready  int
-	scan   int // no slot below it is ready
+	ready  int          // how many of its slots are
+	scan   int          // no slot below it is ready
 
 	// Lower bounds of the messages' own deadlines, or Never.
 	earliest   int64 // over those ready or held
@@ -39,15 +39,15 @@ type run struct {
 	indexed    int64 // where the run stands in the due index
 	timedIndex int   // position in Queue.timed, from 1
 
-	open      bool // still takes entries
-	unwritten bool // waits in lane.unwritten
-	written   bool
-	safe      bool // its first commit has ended
-	dirty     bool // waits in Queue.dirty
-	unsettled int  // commits that hold it and have not been tidied up after
-	body      bodyHistory
-	gone      bool // no longer in its lane
-	receipts  []Receipt
+	open        bool // still takes entries
+	unwritten   bool // waits in lane.unwritten
+	written     bool // has been handed to the journal
+	safe        bool // its first commit has ended
+	dirty       bool // waits in Queue.dirty
+	openCommits int  // commits that hold it and have not been tidied up after
+	body        bodyHistory
+	gone        bool      // no longer in its lane
+	receipts    []Receipt // wait for its first commit
 }
 
 // slotRef names one message of a run.
@@ -99,8 +99,11 @@ func (r *run) indexAt() int64 {
 	return record.Never
 }
 
+// lacksEntries reports whether the run has left to the store messages that it still needs.
+func (r *run) lacksEntries() bool { return r.entries == nil && !r.tally.Empty() }
+
 // clean reports whether the store holds all that is known of the run.
-func (r *run) clean() bool { return r.written && !r.dirty && r.unsettled == 0 }
+func (r *run) clean() bool { return r.written && !r.dirty && r.openCommits == 0 }
 
 // deadline returns when an entry expires by its own TTL.
 func deadline(e *record.Entry) int64 { return record.Deadline(e.Arrived, e.Message.TTL()) }
@@ -133,17 +136,28 @@ func (list *runList) add(r *run) {
 }
 
 func (list *runList) remove(r *run) {
-	s, i := *list, 0
+	s := *list
+	i := 0
 	if s[0] != r {
 		i, _ = s.search(r.last)
 	}
-	if len(s) == 1 && cap(s) > maxKeptRuns {
+	switch {
+	case len(s) == 1 && cap(s) > maxKeptRuns:
 		*list = nil
-	} else if i < len(s)/2 {
+	case i < len(s)/2: // those before it are fewer to move
 		copy(s[1:], s[:i])
 		s[0] = nil
 		*list = s[1:]
-	} else {
+	default:
 		*list = slices.Delete(s, i, i+1)
 	}
+}
+
+// indexOf returns -1 if no entry has that number.
+func indexOf(entries []record.Entry, seq record.Seq) int {
+	i, found := slices.BinarySearchFunc(entries, seq, func(e record.Entry, seq record.Seq) int { return cmp.Compare(e.Seq, seq) })
+	if !found {
+		return -1
+	}
+	return i
 }

@@ -104,12 +104,14 @@ const (
 )
 
 // level ranks a priority. Lanes of one level are served as one FIFO.
-func (q *Queue) level(priority uint8) uint8 {
-	if q.settings.Quorum && q.settings.MaxPriority == 0 {
-		if priority >= quorumHighPriority && q.urgentStreak < quorumUrgentStreak {
+func (q *Queue) level(priority uint8) uint8 { return q.settings.level(priority, q.urgentStreak) }
+
+func (s *Settings) level(priority, urgentStreak uint8) uint8 {
+	if s.Quorum && s.MaxPriority == 0 {
+		if priority >= quorumHighPriority && urgentStreak < quorumUrgentStreak {
 			return 1
 		}
 		return 0
 	}
-	return min(priority, q.settings.MaxPriority)
+	return min(priority, s.MaxPriority)
 }

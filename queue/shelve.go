@@ -32,9 +32,6 @@ func (q *Queue) shelvedBytes() (bytes int64) {
 	return bytes
 }
 
-// firstCold is a lower bound of all of a lane's cold runs, the shelved ones too.
-func (l *lane) firstCold() record.Seq { return min(l.known, l.shelvedFrom) }
-
 // olderLettersOnDisk reports whether a shelved run may have to go before h.
 func (q *Queue) olderLettersOnDisk(h slotRef) bool {
 	for _, l := range q.lanes {
@@ -61,7 +58,7 @@ func (q *Queue) sortLetters() {
 	}
 }
 
-// shelveLetters needs the queue's lock, and must not run during a read.
+// shelveLetters must not run during a read.
 func (q *Queue) shelveLetters() {
 	kept := int(q.inFlight) + mostKeptLetters
 	if q.lettersWait() || q.env.Budget.Pressed() {
@@ -83,8 +80,8 @@ func (q *Queue) shelveLetters() {
 		if r.gone || r.tally != (record.Tally{Dead: letters[r]}) {
 			continue // it is shelved already, or has messages that must stay
 		}
-		mustBeWritten := q.spill(r)
-		if !mustBeWritten && r.clean() {
+		q.spill(r)
+		if r.clean() {
 			q.shelve(r)
 		}
 	}

@@ -18,18 +18,6 @@ type Status struct {
 	Unexplained int64 `cbor:",omitempty"`
 }
 
-// Activity counts what a queue has done since it was opened.
-type Activity struct {
-	Published                 int64
-	Written                   int64 // one that is settled before its commit is not
-	Delivered, DeliveredNoAck int64
-	Got, GotNoAck, GotEmpty   int64
-	Redelivered               int64
-	Acked                     int64
-	Sent                      int64  `cbor:",omitempty"` // gone to a consumer that does not acknowledge
-	Books                     *Books `cbor:",omitempty"` // nil while they are empty
-}
-
 const maxStatusWaits = 16
 
 // Status returns the counts once all that is due has been done.
@@ -57,12 +45,21 @@ func (q *Queue) Peek() (Status, Activity) {
 func (q *Queue) status() Status {
 	ready := q.ready
 	if q.settings.Overflow == DropHead {
-		ready = min(ready, q.settings.MaxLength)
+		ready = min(ready, q.settings.MaxLength) // a trim may be waiting for a read
 	}
+	waiting := q.waiting.total()
 	return Status{
-		Ready: ready, ReadyBytes: q.readyBytes, Unacked: q.held, UnackedBytes: q.heldBytes, Dead: q.dead + q.coldDead(),
-		Delayed: q.waiting.total().Live, DelayedBytes: q.waiting.total().Bytes, Consumers: len(q.consumers), Memory: int64(q.resident),
-		Parked: q.waiting.total().Dead, Unexplained: q.unexplained(),
+		Ready:        ready,
+		ReadyBytes:   q.readyBytes,
+		Unacked:      q.held,
+		UnackedBytes: q.heldBytes,
+		Dead:         q.dead + q.coldDead(),
+		Delayed:      waiting.Live,
+		DelayedBytes: waiting.Bytes,
+		Parked:       waiting.Dead,
+		Consumers:    len(q.consumers),
+		Memory:       int64(q.resident),
+		Unexplained:  q.unexplained(),
 	}
 }
 
@@ -80,7 +77,8 @@ func (q *Queue) Placement() (p Placement) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, l := range q.lanes {
-		if p.OnlyOnDisk = p.OnlyOnDisk.Plus(l.cold); !l.id.Transient {
+		p.OnlyOnDisk = p.OnlyOnDisk.Plus(l.cold)
+		if !l.id.Transient {
 			p.Persistent = p.Persistent.Plus(l.stored)
 		}
 	}
@@ -100,9 +98,10 @@ func (q *Queue) Oldest() int64 {
 	defer q.mu.Unlock()
 	oldest := Unlimited
 	for i := 0; i < len(q.lanes) && !q.stopped(); i++ {
-		switch l := q.lanes[i]; {
+		l := q.lanes[i]
+		switch {
 		case l.ready == 0:
-		case len(l.withReady) == 0 || l.withReady[0].first >= l.known:
+		case l.headIsCold():
 			oldest = min(oldest, q.coldHeadArrival(l))
 		case l.withReady[0].entries == nil:
 			oldest = min(oldest, l.withReady[0].arrived)
@@ -114,43 +113,21 @@ func (q *Queue) Oldest() int64 {
 	return oldest
 }
 
-// coldHeadArrival releases the lock while it reads.
+// coldHeadArrival lets go of the lock while it reads.
 func (q *Queue) coldHeadArrival(l *lane) int64 {
-	if head := (coldHead{seq: l.known, arrived: Unlimited}); l.coldHead.seq != head.seq || l.coldHead.arrived == 0 {
-		q.mu.Unlock()
-		for _, r := range q.env.Store.Runs(l.id, head.seq, 1) {
-			for i, slot := range r.Slots {
-				if slot.State == record.Ready {
-					head.arrived = min(head.arrived, r.Entries[i].Arrived)
-				}
+	if l.coldHead.seq == l.known && l.coldHead.arrived != 0 {
+		return l.coldHead.arrived
+	}
+	head := coldHead{seq: l.known, arrived: Unlimited}
+	var runs []record.Run
+	q.whileUnlocked(func() { runs = q.env.Store.Runs(l.id, head.seq, 1) })
+	for _, r := range runs {
+		for i, slot := range r.Slots {
+			if slot.State == record.Ready {
+				head.arrived = min(head.arrived, r.Entries[i].Arrived)
 			}
 		}
-		q.mu.Lock()
-		l.coldHead = head
 	}
-	return l.coldHead.arrived
-}
-
-// Plus returns a with b added, or with a sign of -1 taken away.
-func (a Activity) Plus(b Activity, sign int64) Activity {
-	a = a.Clone()
-	a.Published += sign * b.Published
-	a.Written += sign * b.Written
-	a.Delivered += sign * b.Delivered
-	a.DeliveredNoAck += sign * b.DeliveredNoAck
-	a.Got += sign * b.Got
-	a.GotNoAck += sign * b.GotNoAck
-	a.GotEmpty += sign * b.GotEmpty
-	a.Redelivered += sign * b.Redelivered
-	a.Acked += sign * b.Acked
-	a.Sent += sign * b.Sent
-	if b.Books == nil {
-		return a
-	}
-	a.Bring(sign * b.Books.Brought)
-	for _, exit := range b.Books.Exits {
-		exit.Count *= sign
-		a.openBooks().add(exit)
-	}
-	return a
+	l.coldHead = head
+	return head.arrived
 }

@@ -20,7 +20,7 @@ func (q *Queue) AppendUnique(messages []record.Message, receipt Receipt) (Append
 	})
 }
 
-// withOriginals calls use under the queue's lock. It gives it nil if no message could be a repeat.
+// withOriginals takes the queue's lock and calls use. It gives it nil if no message could be a repeat.
 func (q *Queue) withOriginals(messages []record.Message, use func(*lookup) (Appended, error)) (Appended, error) {
 	var look *lookup
 	for i, m := range messages {
@@ -34,12 +34,14 @@ func (q *Queue) withOriginals(messages []record.Message, use func(*lookup) (Appe
 		look.keys[i] = key
 	}
 	if look != nil {
-		defer q.takeKeyTurn()()
+		endTurn := q.takeKeyTurn()
+		defer endTurn()
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if look != nil && !q.stopped() {
-		look.read()
+		look.readTable()
+		look.readMessages()
 	}
 	return use(look)
 }
@@ -51,6 +53,7 @@ type lookup struct {
 	messages []record.Message
 	keys     [][]byte          // nil for a message that cannot be a repeat
 	stored   map[string][]hint // what the table has for each key
+	further  int               // how many of those are further entries
 	found    map[spot]storedMessage
 }
 
@@ -64,36 +67,43 @@ type storedMessage struct {
 	wasCold bool
 }
 
-// read releases the lock for as long as it needs the store.
-func (l *lookup) read() {
+// readTable lets go of the lock while it reads.
+func (l *lookup) readTable() {
 	q := l.q
 	l.stored = make(map[string][]hint, len(l.keys))
 	l.found = map[spot]storedMessage{}
-	mayHaveFurther := q.keys.mayHaveFurther
-	q.mu.Unlock()
-	q.env.Store.Find(q.keyTable(), l.keys, func(i int, value []byte) {
-		l.stored[string(l.keys[i])] = []hint{{id: mainEntry, at: q.parseSpot(value)}}
+	hasFurther := q.keys.mayHaveFurther
+	q.whileUnlocked(func() {
+		l.readMain()
+		hasFurther = hasFurther && l.tableHasFurther()
+		if hasFurther {
+			l.further = l.readFurther()
+		}
 	})
-	further := 0
-	hasFurther := mayHaveFurther && l.tableHasFurther()
-	if hasFurther {
-		further = l.readFurther()
-	}
-	q.mu.Lock()
 	q.keys.mayHaveFurther = hasFurther || q.keys.hasRecentFurther()
+}
 
+// readMain needs no lock.
+func (l *lookup) readMain() {
+	l.q.env.Store.Find(l.q.keyTable(), l.keys, func(i int, value []byte) {
+		l.stored[string(l.keys[i])] = []hint{{id: mainEntry, at: l.q.parseSpot(value)}}
+	})
+}
+
+// readMessages lets go of the lock while it reads. Messages can move meanwhile, so it then looks again.
+func (l *lookup) readMessages() {
 	// A round rules out one entry of each key.
-	for range maxLookupRounds + further {
+	for range maxLookupRounds + l.further {
 		unread := l.unread()
 		if len(unread) == 0 {
 			return
 		}
-		q.mu.Unlock()
-		var last record.Run // neighbours often share it
-		for _, want := range unread {
-			l.found[want.spot] = l.readSpot(want, &last)
-		}
-		q.mu.Lock()
+		l.q.whileUnlocked(func() {
+			var last record.Run // neighbours often share it
+			for _, want := range unread {
+				l.found[want.spot] = l.readSpot(want, &last)
+			}
+		})
 	}
 }
 
@@ -167,7 +177,8 @@ func (l *lookup) unread() (all []unreadSpot) {
 				all = append(all, want)
 				break
 			}
-			if _, queued := l.original(h.at, isRecent, key); queued && !l.outlasts(i, h.at) {
+			_, queued := l.original(h.at, isRecent, key)
+			if queued && !l.outlasts(i, h.at) {
 				break
 			}
 		}
@@ -184,24 +195,15 @@ func (l *lookup) needsRead(at spot, isRecent bool) (unreadSpot, bool) {
 	}
 	// What a purge has removed is in the store until its commit.
 	needsState := cold && !found.wasCold && !q.purging
-	needsKey := r != nil && r.entries == nil && !r.tally.Empty() && !wasRead
+	needsKey := r != nil && r.lacksEntries() && !wasRead
 	return unreadSpot{at, cold}, needsState || needsKey
 }
 
 // readSpot needs no lock. last is the run that was read before, and becomes this one.
 func (l *lookup) readSpot(want unreadSpot, last *record.Run) storedMessage {
-	store := l.q.env.Store
 	index := indexOf(last.Entries, want.seq)
 	if index < 0 || want.due != 0 {
-		*last = record.Run{}
-		if want.due != 0 {
-			runs, _ := store.WaitingRuns(l.q.id, record.Due{At: want.due, Run: want.seq}, want.due, 1)
-			if len(runs) > 0 {
-				*last = runs[0].Run
-			}
-		} else if runs := store.Runs(want.lane, want.seq, 1); len(runs) > 0 {
-			*last = runs[0]
-		}
+		*last = l.readRun(want.spot)
 		index = indexOf(last.Entries, want.seq)
 	}
 	found := storedMessage{index: index, wasCold: want.cold}
@@ -210,6 +212,22 @@ func (l *lookup) readSpot(want unreadSpot, last *record.Run) storedMessage {
 		found.queued = last.Slots[index].State == record.Ready
 	}
 	return found
+}
+
+// readRun needs no lock. It returns the first run that can have a spot, or the zero Run.
+func (l *lookup) readRun(at spot) record.Run {
+	store := l.q.env.Store
+	if at.due != 0 {
+		runs, _ := store.WaitingRuns(l.q.id, record.Due{At: at.due, Run: at.seq}, at.due, 1)
+		if len(runs) > 0 {
+			return runs[0].Run
+		}
+		return record.Run{}
+	}
+	if runs := store.Runs(at.lane, at.seq, 1); len(runs) > 0 {
+		return runs[0]
+	}
+	return record.Run{}
 }
 
 // isQueued reports whether a message in this state keeps its key known.
@@ -249,6 +267,7 @@ func (l *lookup) judge(i int) verdict {
 func (q *Queue) dropRepeat(m record.Message, v verdict, receipt Receipt) {
 	r := v.run
 	q.bookPassing(Duplicate, 1)
+	// The repeat is confirmed only when its original is safe.
 	switch {
 	case !q.lasts(m):
 	case r != nil && r.unwritten:

@@ -139,3 +139,11 @@ type Due struct {
 
 // Before reports whether d comes before e.
 func (d Due) Before(e Due) bool { return d.At < e.At || d.At == e.At && d.Run < e.Run }
+
+// Min returns whichever of d and e comes first.
+func (d Due) Min(e Due) Due {
+	if e.Before(d) {
+		return e
+	}
+	return d
+}

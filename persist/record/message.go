@@ -197,6 +197,9 @@ func (m Message) Persistent() bool { return m[0]&isPersistent != 0 }
 // from there, by a move that a crash has undone.
 func (m Message) Repeat() bool { return m[0]&isRepeat != 0 }
 
+// DeadLetter reports whether m's x-death header is the broker's own.
+func (m Message) DeadLetter() bool { return m[0]&isDeadLetter != 0 }
+
 // HasNative reports whether m has a native form, which the first release would take for damage.
 func (m Message) HasNative() bool { return m[0]&hasNative != 0 }
 
@@ -297,6 +300,3 @@ func Deadline(since, ttl int64) int64 {
 	}
 	return since + ttl + 1
 }
-
-// DeadLetter is Content.DeadLetter.
-func (m Message) DeadLetter() bool { return m[0]&isDeadLetter != 0 }
