@@ -54,9 +54,12 @@ func migrateCommand() *cli.Command {
 			&cli.BoolFlag{Name: "skip-unsupported", Usage: "go on without the definitions that the target refuses"},
 			&cli.BoolFlag{Name: "reimport", Usage: "import again what an earlier run has, undoing changes at the target"},
 			&cli.BoolFlag{Name: "even-with-consumers", Usage: "also take from queues that have consumers at the source"},
+			&cli.BoolFlag{Name: "even-with-delivery-limit", Usage: "also take from queues whose delivery limit cannot be lifted, where a kill can lose a message"},
+			&cli.BoolFlag{Name: "even-with-loss", Usage: "import policies although they remove messages or queues that the target has"},
 			&cli.BoolFlag{Name: "allow-shorter-ttl", Usage: "also move messages that would expire sooner at the target"},
 			&cli.BoolFlag{Name: "allow-rehash", Usage: "also move the queues behind a hash exchange, which breaks the order of its keys"},
-			&cli.BoolFlag{Name: "restart-ttl", Usage: "count each TTL from the move, and not from the message's timestamp"},
+			&cli.BoolFlag{Name: "restart-ttl", Usage: "count each TTL from the move, whatever the source shows of a message's age"},
+			&cli.BoolFlag{Name: "trust-timestamps", Usage: "count a TTL from the message's timestamp, which must be the time of its publishing"},
 			&cli.IntFlag{Name: "parallel", Value: 8, Usage: "move `N` queues at once, each on a connection"},
 			&cli.DurationFlag{Name: "patience", Value: time.Minute, Usage: "wait this `DURATION` for a target that is away, and for consumers that have left the source"},
 			&cli.StringFlag{Name: "rescue-dir", Value: ".", Usage: "keep in `DIR` each message that is on its last delivery, until the target has it"},
@@ -72,7 +75,8 @@ func runMigrate(c *cli.Context) (err error) {
 		FromAMQP: c.String("from-amqp"), Apply: c.Bool("apply"), Follow: c.Bool("follow"), VHost: c.String("vhost"),
 		SkipUnsupported: c.Bool("skip-unsupported"), Reimport: c.Bool("reimport"), EvenWithConsumers: c.Bool("even-with-consumers"),
 		AllowShorterTTL: c.Bool("allow-shorter-ttl"), Parallel: c.Int("parallel"), Patience: c.Duration("patience"), RescueDir: c.String("rescue-dir"),
-		AllowRehash: c.Bool("allow-rehash"), RestartTTL: c.Bool("restart-ttl"),
+		AllowRehash: c.Bool("allow-rehash"), RestartTTL: c.Bool("restart-ttl"), EvenWithDeliveryLimit: c.Bool("even-with-delivery-limit"),
+		EvenWithLoss: c.Bool("even-with-loss"), TrustTimestamps: c.Bool("trust-timestamps"),
 		Out: c.App.Writer, Width: terminalWidth(c.App.Writer), Verbose: c.Bool("verbose"),
 	}
 	switch {
@@ -80,6 +84,8 @@ func runMigrate(c *cli.Context) (err error) {
 		return errors.New("migrate takes only flags; give the source as --from URL (see leveret migrate --help)")
 	case o.Follow && !o.Apply:
 		return errors.New("--follow needs --apply")
+	case o.RestartTTL && o.TrustTimestamps:
+		return errors.New("give --restart-ttl or --trust-timestamps, not both")
 	case o.Parallel < 1 || o.Parallel > maxParallel:
 		return fmt.Errorf("--parallel must be from 1 to %d", maxParallel)
 	case o.Patience <= 0:

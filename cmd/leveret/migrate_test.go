@@ -139,7 +139,7 @@ func TestMigrateKilledOnALastDeliveryLosesNothing(t *testing.T) {
 		<-r.Context().Done()
 	}))
 	t.Cleanup(slow.Close)
-	args := []string{"migrate", "--apply", "--from", "http://guest:guest@" + from.addresses["http"]}
+	args := []string{"migrate", "--apply", "--even-with-delivery-limit", "--from", "http://guest:guest@" + from.addresses["http"]}
 	victim := exec.Command(os.Args[0], append(args, "--rescue-dir", rescueDir, "--url", "http://guest:guest@"+slow.Listener.Addr().String())...)
 	victim.Env = append(os.Environ(), asProgram+"=1")
 	must(t, victim.Start())

@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"encoding/json"
 	"math"
 	"net/http"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/broker"
 	"github.com/leveret/leveret/cmd/leveret/internal/ctl/remote"
 	"github.com/leveret/leveret/message/verbatim"
 )
@@ -36,18 +38,120 @@ func keepsDeadline(t *testing.T, p *pair) {
 	p.from.declare("by-queue", amqp091.Table{"x-message-ttl": 2 * hour, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"})
 	p.from.declare("by-message", amqp091.Table{"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"})
 	p.shortenAtTarget("by-queue", "by-message")
+	p.TrustTimestamps = true
 	old := aged("")
 	fresh := amqp091.Publishing{Body: []byte("00001"), Timestamp: time.Now()}
 	undated := amqp091.Publishing{Body: []byte("00002")}
 	p.from.publish("", "by-queue", old, fresh, undated)
 	p.from.publish("", "by-message", aged("7200000"))
 
-	p.run(nil, "Moved 4 messages", "1 with no time of arrival began their TTL again")
+	p.run(nil, "Moved 4 messages", "1 with no time of arrival began their TTL again", "TTLs: 3 messages kept the deadline.")
 	p.to.awaitReady("dead", 2)
 	if age := time.Since(old.Timestamp); age < time.Hour {
 		t.Errorf("a message expired at the age of %v", age)
 	}
 	p.to.wantNumbers("by-queue", 1, 3)
+}
+
+func distrustsPublishers(t *testing.T, p *pair) {
+	p.from.declare("first", amqp091.Table{"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "elsewhere"})
+	p.from.declare("events", amqp091.Table{"x-message-ttl": 2 * hour})
+	p.shortenAtTarget("events")
+	then := time.Now().Add(-hour * 3 / 2 * time.Millisecond)
+	messages := numbered(0, 3)
+	messages[0].Timestamp = then
+	messages[1].Headers = amqp091.Table{"timestamp_in_ms": then.UnixMilli()}
+	messages[2].Headers = amqp091.Table{"x-death": []any{amqp091.Table{"queue": "first", "reason": "rejected", "count": int64(1), "time": then}}}
+	p.from.publish("", "events", messages...)
+	p.run(nil, "Add --trust-timestamps", "events 3 0 3 3 with no time of arrival began their TTL again", "TTLs: 3 messages had no time")
+	p.to.wantNumbers("events", 0, 3)
+}
+
+func datesDeadLetters(t *testing.T, p *pair) {
+	p.from.declare("retry", amqp091.Table{"x-message-ttl": hour})
+	p.from.fill("first", amqp091.Table{"x-message-ttl": 0, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "retry"}, 2)
+	p.from.awaitReady("retry", 2)
+	p.run(nil, "TTLs: 2 messages kept the deadline.")
+}
+
+// samplesOf takes values oldest first, one for each step.
+func samplesOf(step int64, values ...int64) object {
+	var samples []object
+	for i, value := range slices.Backward(values) {
+		samples = append(samples, object{"sample": value, "timestamp": int64(i) * step})
+	}
+	return object{"samples": samples}
+}
+
+func statisticsOf(step int64, lengths, publishes []int64) object {
+	return object{"messages_details": samplesOf(step, lengths...), "message_stats": object{"publish_details": samplesOf(step, publishes...)}}
+}
+
+func TestStatisticsProveAnAge(t *testing.T) {
+	// The last length is the present one, for which RabbitMQ has no count of publishes yet.
+	for _, tc := range []struct {
+		rule               string
+		lengths, publishes []int64
+		now                int64
+		want               []time.Duration // seconds, by position
+	}{
+		{"each is as old as the first sample that has it", []int64{0, 0, 1, 1, 2, 3, 3}, []int64{0, 0, 1, 1, 2, 3}, 3, []time.Duration{3, 1, 0}},
+		{"what left before does not matter", []int64{0, 0, 2, 2, 2, 2}, []int64{9, 9, 11, 11, 11}, 2, []time.Duration{2, 2}},
+		{"of two series that are out of step the later counts", []int64{0, 0, 0, 2, 2, 2, 2}, []int64{0, 0, 2, 2, 2, 2}, 2, []time.Duration{2, 2}},
+		{"nothing counts from before a message left", []int64{3, 3, 3, 2, 2, 2, 2}, []int64{3, 3, 3, 3, 3, 3}, 2, []time.Duration{2, 2}},
+		{"a steady length hides no turnover", []int64{2, 2, 2, 2, 2, 2, 2}, []int64{2, 4, 6, 8, 10, 12}, 2, []time.Duration{0, 0}},
+		{"what came by another way has no history", []int64{2, 2, 2, 2, 2}, []int64{0, 0, 0, 0}, 2, []time.Duration{0, 0}},
+		{"statistics that lag prove nothing", []int64{3, 3, 3, 3, 3}, []int64{3, 3, 3, 3}, 2, []time.Duration{0, 0}},
+		{"nor do none", nil, nil, 1, []time.Duration{0}},
+	} {
+		var samples queueSamples
+		must(t, json.Unmarshal([]byte(canonical(statisticsOf(1000, tc.lengths, tc.publishes))), &samples))
+		h := history{marks: samples.marks(tc.now)}
+		var got []time.Duration
+		for position := range tc.now {
+			got = append(got, h.ageAt(position)/time.Second)
+		}
+		if !slices.Equal(got, tc.want) {
+			t.Errorf("%s: the ages are %d, want %d", tc.rule, got, tc.want)
+		}
+	}
+}
+
+func TestUndatedMessagesKeepTheAgeThatStatisticsProve(t *testing.T) {
+	p := twoLeverets(t)
+	p.from.declare("dead", nil)
+	p.from.declare("waiting", amqp091.Table{"x-message-ttl": 2 * hour, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"})
+	p.shortenAtTarget("waiting")
+	p.from.publish("", "waiting", numbered(0, 20)...)
+	// Five are an hour old, ten half of that, and five new.
+	p.fromRabbit(&rabbit{version: "4.2.5", samples: statisticsOf(hour/2, []int64{0, 5, 15, 20, 20}, []int64{0, 5, 15, 20})})
+	p.run(nil, "15 have the age that the source's statistics prove; 5 with no time of arrival")
+	p.to.awaitReady("dead", 5)
+	p.to.wantNumbers("dead", 0, 5)
+	p.to.wantNumbers("waiting", 5, 20)
+}
+
+func TestInteropStatisticsProveAnAge(t *testing.T) {
+	p := newPair(t, reference(t), broker.Config{})
+	if strings.Contains(p.from.text("overview"), `"disable_stats":true`) {
+		t.Skip("the reference keeps no statistics")
+	}
+	published := time.Now()
+	queues := map[string]amqp091.Table{"classic": {"x-message-ttl": hour}, "quorum": {"x-message-ttl": hour, "x-queue-type": "quorum"}}
+	for queue, arguments := range queues {
+		p.from.fill(queue, arguments, 10)
+	}
+	for queue := range queues {
+		await(t, "the statistics show an age", func() bool {
+			h := history{length: 10}
+			h.ask(p.From, place{p.VHost, queue})
+			if h.ageAt(0) > time.Since(published) {
+				t.Fatalf("they claim %v after %v", h.ageAt(0), time.Since(published))
+			}
+			return h.ageAt(9) > 0
+		})
+	}
+	p.run(nil, "TTLs: 20 messages kept as much age")
 }
 
 func TestImportCountsTTLFromTheArrivalThatItIsGiven(t *testing.T) {
@@ -124,6 +228,7 @@ func TestTTLRestartsIfThatIsAsked(t *testing.T) {
 		p.shortenAtTarget(queue)
 		p.from.publish("", queue, aged(""))
 		p.RestartTTL = queue == "restarted"
+		p.TrustTimestamps = true
 		p.run(nil, "Moved 1 message.")
 	}
 	p.to.awaitReady("kept", 0)

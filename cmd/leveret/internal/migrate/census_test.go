@@ -150,6 +150,7 @@ var maxSize = regexp.MustCompile(`"max_message_size":\d+`)
 func rescuedPair(t *testing.T) *pair {
 	p := twoLeverets(t)
 	p.from.fill("payments", amqp091.Table{"x-queue-type": "quorum", "x-delivery-limit": 0}, 1)
+	p.EvenWithDeliveryLimit = true
 	p.prepareTarget()
 	p.to.edit("payments", object{"x-max-length-bytes": 1})
 	p.run(ErrIncomplete, "1 at the delivery limit are only in")
@@ -183,7 +184,8 @@ func TestRescuedMessageOutlastsItsQueueAtTheSource(t *testing.T) {
 
 func TestMessagesThatCameBackAreTakenOneAtATime(t *testing.T) {
 	p := twoLeverets(t)
-	p.from.fill("orders", quorum, 40)
+	p.from.fill("orders", amqp091.Table{"x-queue-type": "quorum", "x-delivery-limit": 5}, 40)
+	p.EvenWithDeliveryLimit = true
 	must(t, p.from.hold("orders", 20).Close())
 	p.from.awaitReady("orders", 40)
 	var batches []string

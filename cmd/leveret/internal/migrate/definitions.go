@@ -134,7 +134,23 @@ func (s section) newEntry(fields map[string]any) *entry {
 }
 
 func (e *entry) isSourcesOwn() bool {
-	return e.section == "global_parameters" && (e.text("name") == clusterID || strings.HasPrefix(e.text("name"), notePrefix))
+	byMigration := strings.HasPrefix(e.text("name"), notePrefix)
+	switch e.section {
+	case "global_parameters":
+		return byMigration || e.text("name") == clusterID
+	case "policies":
+		return byMigration
+	}
+	return false
+}
+
+func (d definitions) bindingsByExchange() map[place][]*entry {
+	bindings := map[place][]*entry{}
+	for _, b := range d.sections["bindings"] {
+		from := place{b.text("vhost"), b.text("source")}
+		bindings[from] = append(bindings[from], b)
+	}
+	return bindings
 }
 
 // addQueueTypes is for the exports of RabbitMQ 3, which have no type that a default gave.

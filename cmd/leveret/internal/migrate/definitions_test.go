@@ -171,6 +171,21 @@ func TestImportDoesNotLockTheRunOut(t *testing.T) {
 	}
 }
 
+func TestPolicyThatWouldRemoveTheTargetsMessagesIsNotImported(t *testing.T) {
+	p := twoLeverets(t)
+	p.prepareTarget()
+	p.to.fill("polly", nil, 100)
+	p.from.put(object{"pattern": "^pol", "definition": object{"max-length": 25}}, "policies", p.VHost, "short")
+	p.Apply = false
+	p.run(nil, "which needs --even-with-loss", `"polly" in vhost`, "75 messages")
+	p.Apply = true
+	p.run(errAny, "nothing was imported", "add --even-with-loss")
+	p.to.awaitReady("polly", 100)
+	p.EvenWithLoss = true
+	p.run(nil)
+	p.to.awaitReady("polly", 25)
+}
+
 func TestMistakesChangeNothing(t *testing.T) {
 	p := twoLeverets(t)
 	p.from.fill("orders", quorum, 3)
@@ -216,6 +231,9 @@ func sampleFor(n *node) map[string]any {
 
 func TestInteropSampleShop(t *testing.T) {
 	p := newPair(t, reference(t), broker.Config{})
+	if strings.Contains(p.from.text("overview"), `"rabbitmq_version":"3.`) {
+		t.Skip("the sample has an exchange type of RabbitMQ 4")
+	}
 	t.Cleanup(func() {
 		for _, path := range [][]string{{"vhosts", "analytics"}, {"vhosts", "shop"}, {"users", "admin"}, {"users", "monitor"}, {"users", "shop-app"}} {
 			must(t, p.from.api.Delete(remote.API(path...)))

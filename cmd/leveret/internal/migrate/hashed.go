@@ -19,11 +19,7 @@ func errHashed(exchange string) error {
 // hashedQueues returns the queues that a hash exchange chooses among, directly
 // or through other exchanges, each with that exchange's name.
 func (d definitions) hashedQueues() map[place]string {
-	bindings := map[place][]*entry{}
-	for _, b := range d.sections["bindings"] {
-		from := place{b.text("vhost"), b.text("source")}
-		bindings[from] = append(bindings[from], b)
-	}
+	bindings := d.bindingsByExchange()
 	hashed := map[place]string{}
 	for _, x := range d.sections["exchanges"] {
 		if !hashes(x) || !haveSeveralDestinations(bindings[x.place()]) {

@@ -46,6 +46,12 @@ var scenarios = []struct {
 	{"a stream is copied from where the last run stopped", copiesStream},
 	{"a target that has no room loses nothing", waitsForRoom},
 	{"refusals do not use up a delivery limit", outlastsDeliveryLimit},
+	{"a cut on a last delivery loses nothing", survivesCutOnLastDelivery},
+	{"a lifted limit lets refused messages stay in order", keepsRefusedAtSource},
+	{"a limit that cannot be lifted holds its queue back", holdsBackFixedLimits},
+	{"a stream that was declared anew is not called copied", noticesNewStream},
+	{"a time that the publisher set shortens no TTL", distrustsPublishers},
+	{"a dead letter keeps its deadline", datesDeadLetters},
 	{"runs that are cut lose nothing", survivesCuts},
 	{"Ctrl-C repeats nothing", stopsCleanly},
 	{"following waits for consumers to switch", follows},
@@ -162,6 +168,19 @@ func copiesStream(t *testing.T, p *pair) {
 	p.to.wantNumbers("events", 0, 5003)
 }
 
+func noticesNewStream(t *testing.T, p *pair) {
+	p.from.fill("events", stream, 10)
+	p.run(nil, "events 10 0 10 copied")
+	must(t, p.from.api.Delete(remote.API("queues", p.VHost, "events")))
+	p.from.declare("events", stream)
+	p.from.publish("", "events", numbered(10, 40)...)
+	text := p.run(ErrIncomplete, "events 0 30 10 it was declared anew since it was copied up to offset 10")
+	note := regexp.MustCompile(notePrefix + `\w+`).FindString(text[strings.Index(text, "declared anew"):])
+	must(t, p.to.api.Delete(remote.API("global-parameters", note)))
+	p.run(nil, "events 30 0 40 copied")
+	p.to.wantNumbers("events", 0, 40)
+}
+
 func waitsForRoom(t *testing.T, p *pair) {
 	changes := map[string]object{
 		"drops-head": {"x-max-length": 30}, "bytes": {"x-max-length-bytes": 5*30 + 4},
@@ -207,6 +226,7 @@ func outlastsDeliveryLimit(t *testing.T, p *pair) {
 	messages := numbered(0, 40)
 	messages[10].Body = append(messages[10].Body, make([]byte, 1000)...)
 	p.from.declare("payments", amqp091.Table{"x-queue-type": "quorum", "x-delivery-limit": 3})
+	p.EvenWithDeliveryLimit = true
 	p.from.publish("", "payments", messages...)
 	p.prepareTarget()
 	p.to.edit("payments", object{"x-max-length-bytes": 150})
@@ -282,6 +302,7 @@ func stopsCleanly(t *testing.T, p *pair) {
 	const n = 10000
 	// With a limit of 1, a message that was given back twice would be gone.
 	p.from.fill("orders", amqp091.Table{"x-queue-type": "quorum", "x-delivery-limit": 1}, n)
+	p.EvenWithDeliveryLimit = true
 	p.prepareTarget()
 	for _, enough := range []int{1, 20, 200, 2000} {
 		_, stop := p.start()

@@ -31,9 +31,11 @@ type Options struct {
 	Queues *regexp.Regexp
 
 	// Each of these waives a check that would hold something back.
-	SkipUnsupported, Reimport, EvenWithConsumers, AllowShorterTTL, AllowRehash bool
-	// RestartTTL is for messages whose timestamps are older than their arrival.
-	RestartTTL bool
+	SkipUnsupported, Reimport, EvenWithConsumers, EvenWithDeliveryLimit, AllowShorterTTL, AllowRehash bool
+	// EvenWithLoss imports policies although they remove what the target has.
+	EvenWithLoss bool
+	// RestartTTL counts each TTL from the move, and TrustTimestamps from the time that the publisher gave.
+	RestartTTL, TrustTimestamps bool
 
 	// Parallel is how many queues move at once, each on a connection.
 	Parallel int
@@ -110,7 +112,7 @@ func Run(ctx context.Context, o Options) (err error) {
 // digest names something in few and safe characters.
 func digest(parts ...string) [sha256.Size]byte { return sha256.Sum256(fmt.Appendf(nil, "%q", parts)) }
 
-// notePrefix starts the name of each global parameter that a migration keeps at its target.
+// notePrefix starts the name of all that a migration leaves: global parameters at the target, policies at the source, and folders.
 const notePrefix = "leveret-migration-"
 
 // noteName is that of the source as a whole, or of one of its queues.

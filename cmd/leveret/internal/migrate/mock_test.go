@@ -15,12 +15,14 @@ import (
 	"github.com/leveret/leveret/cmd/leveret/internal/ctl/remote"
 )
 
-// rabbit has a Leveret's API answer as RabbitMQ's does. Its statistics, if it keeps any, say 0 for good.
+// rabbit has a Leveret's API answer as RabbitMQ's does. Its statistics, if it keeps any, say 0 and no policy for good.
 type rabbit struct {
 	version      string
 	noStatistics bool
 	// editCount may change a queue's own answer, or return false to leave it out.
 	editCount func(row object) bool
+	// samples are the history of any queue.
+	samples object
 
 	t       *testing.T
 	behind  *node
@@ -74,6 +76,9 @@ func (r *rabbit) get(path string, into any) {
 
 // answer returns 0 for what it leaves to the Leveret.
 func (r *rabbit) answer(u *url.URL) (status int, body any) {
+	if u.Query().Has("lengths_age") {
+		return http.StatusOK, r.samples
+	}
 	switch strings.TrimPrefix(u.Path, "/api/") {
 	case "overview":
 		return http.StatusOK, r.overview()
@@ -139,6 +144,8 @@ func (r *rabbit) queues(query url.Values) (rows []object) {
 		}
 		if asked {
 			row["policy"] = q["policy"]
+		} else if !r.noStatistics {
+			row["effective_policy_definition"] = object{}
 		}
 		if !asked || r.editCount == nil || r.editCount(row) {
 			rows = append(rows, row)

@@ -38,9 +38,11 @@ type job struct {
 	// hasFolder says that its rescue folder exists, and folderNoted that the target knows.
 	hasFolder, folderNoted bool
 	arrivals               arrivals
-	// restarted counts the moved messages that have a TTL, and showed no time of arrival.
-	restarted int64
-	stream    *streamNote
+	// dated counts the moved messages by what their TTL counts from.
+	dated   [datings]int64
+	history history
+	lift    lift
+	stream  *streamNote
 }
 
 // mover takes turns through the queues, with a few workers.
@@ -56,6 +58,8 @@ type mover struct {
 	unsettled bool
 	// abort ends the run, as an interruption does.
 	abort context.CancelCauseFunc
+	// policyMu lets one worker at a time change a policy at the source, where two changes could undo each other.
+	policyMu sync.Mutex
 }
 
 // worker has at most one connection to the source.
@@ -97,6 +101,7 @@ func (m *migration) moveMessages(ctx context.Context) error {
 	close(stop)
 	showing.Wait()
 	c := v.takeCensus(ctx, workers)
+	v.restoreLimits(ctx, workers)
 	for _, w := range workers {
 		w.hangUp()
 	}
@@ -122,11 +127,14 @@ func (v *mover) update(queues []queueInfo) {
 		if j == nil {
 			j = v.addJob(q.place)
 			j.left.Store(q.Ready)
+			if q.PolicyName == v.liftPolicyName(q.place) { // an earlier run was cut short
+				j.lift = lift{exists: true, strays: true}
+			}
 		}
 		j.queueInfo = q
 	}
 	jobs := slices.DeleteFunc(slices.Clone(v.jobs), func(j *job) bool {
-		gone := !listed[j.place] && j.moved.Load() == 0 && !j.hasFolder
+		gone := !listed[j.place] && j.moved.Load() == 0 && !j.hasFolder && !j.lift.exists
 		if gone {
 			delete(v.byPlace, j.place)
 		}
@@ -221,6 +229,10 @@ func (w *worker) attend(ctx context.Context, j *job) (again bool) {
 	if err == nil {
 		err = w.visit(ctx, j)
 		w.tidyFolder(j)
+	}
+	// A change of policy is costly at the source, so a queue that is being followed keeps its own for a while.
+	if !w.Follow || errors.Is(err, errConsumed) || time.Since(j.lift.neededAt) > listInterval {
+		w.restoreLimit(ctx, j)
 	}
 	if w.conn != nil && w.conn.broken() {
 		w.hangUp()

@@ -34,6 +34,32 @@ type plan struct {
 	login *url.Userinfo
 	// Changes and Notices are the target's.
 	Changes, Notices []string
+	// losses has a sentence for each of the target's queues that would lose messages, or expire.
+	losses []string
+}
+
+// importAnswer is what the target says of an import, or of its rehearsal.
+type importAnswer struct {
+	Changes, Notices []string
+	Effects          []struct {
+		VHost string
+		Loss  struct {
+			Total  int
+			Queues []struct{ Name, Summary string }
+		}
+	} `json:"policy_effects"`
+}
+
+func (a *importAnswer) losses() (sentences []string) {
+	for _, e := range a.Effects {
+		for _, q := range e.Loss.Queues {
+			sentences = append(sentences, fmt.Sprintf("%s: %s", place{e.VHost, q.Name}, q.Summary))
+		}
+		if unlisted := e.Loss.Total - len(e.Loss.Queues); unlisted > 0 {
+			sentences = append(sentences, fmt.Sprintf("%s in vhost %q", count(unlisted, "more queue"), e.VHost))
+		}
+	}
+	return sentences
 }
 
 // meetTarget also tries the source's password, which an earlier run may have given the same user.
@@ -157,14 +183,19 @@ func (m *migration) post(p *plan, mode string) error {
 	for name, list := range lists {
 		file[name] = list
 	}
-	var answer struct{ Changes, Notices []string }
+	var answer importAnswer
 	err := m.To.Do(http.MethodPost, remote.API("definitions").With(mode, "true").With("pause_links", "true"), file, &answer)
 	p.Changes = slices.DeleteFunc(answer.Changes, func(change string) bool { return strings.Contains(change, m.noteName()) })
 	p.Notices = answer.Notices
+	p.losses = answer.losses()
 	return err
 }
 
 func (m *migration) importDefinitions(p *plan) error {
+	if len(p.losses) > 0 && !m.EvenWithLoss {
+		return fmt.Errorf("nothing was imported, as the source's policies would remove what the target has, such as in queue %s "+
+			"Narrow those policies, or add --even-with-loss", p.losses[0])
+	}
 	if err := m.post(p, "report"); err != nil {
 		return fmt.Errorf("the import of the definitions failed, and no message has moved: %w", err)
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 // policies are RabbitMQ's. Only its statistics say what they put in force on a
-// queue, and not on a new one. Without them it still names the queue's policy.
+// queue, and those lag or are off. But the queue itself names its policy.
 type policies struct {
 	definitions map[policyName]settings
 	// sets hold all policies, and the operator policies that RabbitMQ applies to that type.
@@ -77,7 +77,7 @@ func (p *policies) set(name string, kind setting.QueueType) *vhost.PolicySet {
 	return p.sets[scope]
 }
 
-// complete works out what the source has left unsaid of a queue that has answered.
+// complete works out the policies of a queue that has answered.
 func (p *policies) complete(q *queueInfo) {
 	if !q.counted {
 		return
@@ -87,19 +87,24 @@ func (p *policies) complete(q *queueInfo) {
 	if ours := set.For(q.Name, kind, false); ours != nil && ours.Name != q.PolicyName {
 		q.policyAtTarget = ours.Name
 	}
-	if q.Policy != nil {
-		return
-	}
+	operator := p.operatorDefinition(q)
+	q.operatorLimits = lowest(operator["delivery-limit"]) != none
 	q.Policy = settings{}
 	maps.Copy(q.Policy, p.definitions[policyName{place{q.VHost, q.PolicyName}, false}])
-	operator := set.For(q.Name, kind, true)
-	if operator == nil {
-		return
-	}
-	for key, value := range p.definitions[policyName{place{q.VHost, operator.Name}, true}] {
+	for key, value := range operator {
 		if least := lowest(value, q.Policy[key]); least != none {
 			value = strconv.AppendInt(nil, least, 10)
 		}
 		q.Policy[key] = value
 	}
+}
+
+// operatorDefinition returns nil if no operator policy applies to the queue.
+func (p *policies) operatorDefinition(q *queueInfo) settings {
+	kind := setting.QueueType(q.Type)
+	operator := p.set(q.VHost, kind).For(q.Name, kind, true)
+	if operator == nil {
+		return nil
+	}
+	return p.definitions[policyName{place{q.VHost, operator.Name}, true}]
 }

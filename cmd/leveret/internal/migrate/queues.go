@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -9,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/leveret/leveret/cmd/leveret/internal/ctl/remote"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // queueInfo is what a broker says of a queue.
@@ -22,7 +24,10 @@ type queueInfo struct {
 	Policy     settings `json:"effective_policy_definition"`
 	PolicyName string   `json:"policy"`
 	// InForce is Leveret's own verdict, which knows of edits.
-	InForce map[string]struct{ Value json.RawMessage } `json:"settings"`
+	InForce map[string]struct {
+		Value  json.RawMessage
+		Source setting.Source
+	} `json:"settings"`
 	// RabbitMQ has these two only in its statistics.
 	Consumers int
 	Bytes     int64 `json:"message_bytes"`
@@ -35,8 +40,9 @@ type queueInfo struct {
 
 	// counted says that the counts are the queue's own, and lags that they may be a tick old.
 	counted, lags bool
-	// noDefaultLimit is for RabbitMQ 3, whose quorum queues have no delivery limit unless they are given one.
-	noDefaultLimit bool
+	onRabbitMQ3   bool
+	// operatorLimits says that an operator policy gives it a delivery limit.
+	operatorLimits bool
 	// policyAtTarget is set if Leveret will choose another policy than the source does.
 	policyAtTarget string
 }
@@ -53,7 +59,7 @@ func (s *settings) UnmarshalJSON(text []byte) error {
 }
 
 func listQueues(n *remote.Node) (all []queueInfo, err error) {
-	const columns = "vhost,name,type,state,auto_delete,exclusive,arguments,effective_policy_definition,settings,consumers," +
+	const columns = "vhost,name,type,state,auto_delete,exclusive,arguments,policy,effective_policy_definition,settings,consumers," +
 		"messages,messages_ready,messages_unacknowledged,message_bytes,messages_dlx,messages_parked"
 	err = n.Get(remote.API("queues").With("columns", columns), &all)
 	slices.SortFunc(all, func(a, b queueInfo) int { return cmp.Or(cmp.Compare(a.VHost, b.VHost), cmp.Compare(a.Name, b.Name)) })
@@ -66,17 +72,18 @@ func (s *survey) listQueues(from *remote.Node) ([]queueInfo, error) {
 	if err != nil {
 		return nil, err
 	}
+	policies, err := readPolicies(from)
+	if err != nil {
+		return nil, err
+	}
 	if s.Product == leveret {
 		for i := range all {
 			q := &all[i]
 			q.Messages += q.Dead + q.Parked
 			q.counted = isUp(q.State)
+			q.operatorLimits = lowest(policies.operatorDefinition(q)["delivery-limit"]) != none
 		}
 		return all, nil
-	}
-	policies, err := readPolicies(from)
-	if err != nil {
-		return nil, err
 	}
 	// RabbitMQ leaves out the queues that take over a second to answer.
 	const tries = 3
@@ -91,13 +98,18 @@ func (s *survey) listQueues(from *remote.Node) ([]queueInfo, error) {
 	for i := range all {
 		q := &all[i]
 		q.lags = q.Type == "quorum" || q.isStream()
-		q.noDefaultLimit = !s.isAtLeast(4, 0)
+		q.onRabbitMQ3 = !s.isAtLeast(4, 0)
 		policies.complete(q)
 	}
 	return all, nil
 }
 
-// askQueues has RabbitMQ ask each queue, which it does only for a request that turns the statistics off.
+// withoutStatistics has RabbitMQ ask the queues themselves.
+func withoutStatistics(queues remote.Path) remote.Path {
+	return queues.With("disable_stats", "true").With("enable_queue_totals", "true")
+}
+
+// askQueues fills in what each of RabbitMQ's queues says of itself.
 func askQueues(from *remote.Node, all []queueInfo) error {
 	type answer struct {
 		place
@@ -107,7 +119,7 @@ func askQueues(from *remote.Node, all []queueInfo) error {
 		Unacked       int64 `json:"messages_unacknowledged"`
 	}
 	var answers []answer
-	path := remote.API("queues").With("disable_stats", "true").With("enable_queue_totals", "true")
+	path := withoutStatistics(remote.API("queues"))
 	if err := from.Get(path.With("columns", "vhost,name,state,policy,messages,messages_ready,messages_unacknowledged"), &answers); err != nil {
 		return err
 	}
@@ -185,12 +197,56 @@ func (q *queueInfo) isStream() bool { return q.Type == "stream" }
 // waiting counts the messages that wait to be dead-lettered or retried.
 func (q *queueInfo) waiting() int64 { return max(q.Messages-q.Ready-q.Unacked, 0) }
 
+// text returns a setting that is a string, for which an argument beats a policy.
+func (q *queueInfo) text(key string) (value string, isSet bool) {
+	candidates := []json.RawMessage{q.Arguments["x-"+key], q.Policy[key]}
+	if q.InForce != nil {
+		candidates = []json.RawMessage{q.InForce[key].Value}
+	}
+	for _, candidate := range candidates {
+		if json.Unmarshal(candidate, &value) == nil {
+			return value, true
+		}
+	}
+	return "", false
+}
+
+// deliveryLimit returns how often a message may come back, or none.
 func (q *queueInfo) deliveryLimit() int64 {
-	const usual = 20
-	if q.Type == "quorum" && !q.has("delivery-limit") && !q.noDefaultLimit {
-		return usual
+	const defaultOfRabbitMQ4 = 20
+	switch {
+	case q.InForce != nil:
+		return q.limit("delivery-limit")
+	case q.Type != "quorum":
+		return none
+	case q.onRabbitMQ3 && bytes.HasPrefix(q.Arguments["x-delivery-limit"], []byte("-")):
+		return 0 // there a negative limit is not none, but passed by any count
+	case !q.onRabbitMQ3 && !q.has("delivery-limit"):
+		return defaultOfRabbitMQ4
 	}
 	return q.limit("delivery-limit")
+}
+
+// limitFixedBy returns what sets the queue's delivery limit, if that is beyond a policy's reach.
+func (q *queueInfo) limitFixedBy() setting.Source {
+	if q.deliveryLimit() == none {
+		return ""
+	}
+	switch {
+	case q.InForce["delivery-limit"].Source == setting.FromEdit:
+		return setting.FromEdit
+	case lowest(q.Arguments["x-delivery-limit"]) != none, q.onRabbitMQ3 && q.Arguments["x-delivery-limit"] != nil:
+		return setting.FromArgument
+	case q.operatorLimits:
+		return setting.FromOperatorPolicy
+	}
+	return ""
+}
+
+// needsLift is also true of a quorum queue of RabbitMQ 3 that has no limit, as
+// only under a limit does a message that is given back there keep its place.
+func (q *queueInfo) needsLift() bool {
+	return q.deliveryLimit() != none || q.onRabbitMQ3 && q.Type == "quorum"
 }
 
 // staysBecause is empty unless the queue is one that no import makes.

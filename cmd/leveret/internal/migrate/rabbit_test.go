@@ -49,10 +49,12 @@ func TestSourceWithoutStatistics(t *testing.T) {
 	p.run(nil, "events 7 0 7 copied", "Moved 10 messages. Still at the source: 0.")
 }
 
-func TestPoliciesAreKnownWithoutStatistics(t *testing.T) {
-	p := twoLeverets(t)
-	p.fromRabbit(&rabbit{version: "4.2.5", noStatistics: true})
-	knowsPolicies(t, p)
+func TestPoliciesAreKnownWhateverTheStatisticsSay(t *testing.T) {
+	for _, noStatistics := range []bool{false, true} {
+		p := twoLeverets(t)
+		p.fromRabbit(&rabbit{version: "4.2.5", noStatistics: noStatistics})
+		knowsPolicies(t, p)
+	}
 }
 
 func TestPolicyThatTheSourceDoesNotApplyIsNamed(t *testing.T) {

@@ -135,6 +135,9 @@ func (r *report) addDefinitions(p *plan, again bool) {
 			r.add(attention, "The import changes what the target has", what)
 		}
 	}
+	for _, loss := range p.losses {
+		r.add(attention, "The import's policies remove messages or queues that the target has, which needs --even-with-loss", loss)
+	}
 	if p.keptLogin != nil {
 		r.add(stays, fmt.Sprintf("The password and tags of %s, as this run logs in to the target with that name and would be locked out. "+
 			"A run with --data-dir, or as another administrator, imports them", p.keptLogin))
@@ -169,6 +172,8 @@ func (m *migration) addQueues(r *report) {
 			r.add(stays, "The messages of queues and streams that the target refuses", holding)
 		case m.rehashedBy(q.place) != "":
 			r.add(stays, "The messages behind a hash exchange, which will send their keys to other queues at the target. For each queue, "+rehashAdvice, holding)
+		case m.limitHoldsBack(q):
+			r.add(stays, "The messages of queues whose delivery limit no policy can lift, so that a kill could lose one. For each queue, "+limitAdvice, holding)
 		default:
 			if messages, bytes = messages+q.Messages, bytes+q.Bytes; q.Messages > 0 {
 				backlogs = append(backlogs, holding)
@@ -205,17 +210,26 @@ func (r *report) addQueue(q *queueInfo, o *Options) {
 	note(q.Consumers > 0 && o.EvenWithConsumers, "Queues with consumers at the source share their messages with them, so order is not kept", consumers)
 	note(q.Unacked > 0, "Unacknowledged messages move only if their client gives them back", ", with "+count(q.Unacked, "message"))
 	note(q.waiting() > 0, "Messages that wait to be dead-lettered or retried move only after that", ", with "+count(q.waiting(), "message"))
-	if q.Messages > 0 {
-		since := "from their timestamp if they have one. Use --restart-ttl if publishers set earlier times than that of publishing"
-		if o.RestartTTL {
-			since = "from the move"
-		}
-		note(q.has("message-ttl"), "Messages expire at the target whether or not consumers have come. Their TTL counts "+since,
+	mayHaveMessages := q.Messages > 0 || q.lags
+	note(mayHaveMessages && q.needsLift() && q.limitFixedBy() == "",
+		"While it is read, each of these queues has a policy of its own at the source, which lifts its delivery limit and keeps its other settings", "")
+	if mayHaveMessages {
+		note(q.has("message-ttl"), "Messages expire at the target whether or not consumers have come. Their TTL counts "+o.ttlRule(),
 			fmt.Sprintf(", after %d ms", q.limit("message-ttl")))
 		note(q.has("expires"), "Queues that expire, with their messages, unless the target sees them used", fmt.Sprintf(", within %d ms", q.limit("expires")))
-		note(q.has("delivery-limit") && q.deliveryLimit() != none,
+		note(q.limitFixedBy() != "",
 			"Each kill of a run counts towards the delivery limit of the messages in flight. Ctrl-C does not", fmt.Sprintf(", with a limit of %d", q.deliveryLimit()))
 	}
+}
+
+func (o *Options) ttlRule() string {
+	switch {
+	case o.RestartTTL:
+		return "from the move"
+	case o.TrustTimestamps:
+		return "from their timestamp, so they expire early if that is older than their publishing"
+	}
+	return "from their arrival as far as the source shows it, and else from the move. Add --trust-timestamps if publishers stamp messages as they publish"
 }
 
 func (r *report) addNodes(s *survey, target overview) {

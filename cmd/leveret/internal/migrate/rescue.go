@@ -16,10 +16,10 @@ import (
 	"github.com/leveret/leveret/cmd/leveret/internal/ctl/remote"
 )
 
-// The source drops a message that comes back from its last delivery, as it does
-// when a run is killed. So such a one is saved in a file the moment it is here,
-// and the file goes once the target has the message. Files that are left go to
-// the target before anything else of their queue. Each is whole or absent.
+// Where a delivery limit cannot be lifted (see limit.go), a message on its last
+// delivery cannot go back. So it is saved in a file the moment it is here, and
+// the file goes once the target has the message. Files that are left go to the
+// target before anything else of their queue. Each is whole or absent.
 //
 // A note at the target names each folder that is in use, so that a run which
 // looks elsewhere does not take the queue for moved. The folder outlasts its note.

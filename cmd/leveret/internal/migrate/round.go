@@ -47,24 +47,31 @@ type round struct {
 	fault error
 }
 
+// held is a message that has come from the source, and is not settled there.
 type held struct {
-	tag      uint64
-	end      int // in the buffer
-	bodySize int64
+	tag         uint64
+	redelivered bool
+	// The buffer has the head and then the body, from start to end.
+	head       verbatim.Head
+	start, end int
+	dating     dating
 	// lastChance says that the source would drop the message if it were given back.
 	lastChance bool
 	// file is where such a one is saved, and unsaved why that has failed.
 	file    string
 	unsaved error
-	// restartsTTL says that it has one, and does not show how much of it is left.
-	restartsTTL bool
-	offset      int64
+	// offset and sum, for a stream, are its place and a digest of it.
+	offset int64
+	sum    uint64
 }
 
 func (r *round) run(ctx context.Context, wanted request) error {
 	r.buffer = r.buffer[:0]
 	r.queueTTL = r.job.limit("message-ttl")
 	r.deliveryLimit = r.job.deliveryLimit()
+	if r.job.lift.inForce {
+		r.deliveryLimit = none
+	}
 	err := r.fetch(ctx, wanted)
 	if err == nil && r.fault != nil && r.job.Type == "quorum" && r.source.Product != leveret {
 		err = r.fetchReturned(ctx, wanted)
@@ -115,10 +122,12 @@ func (r *round) fetchReturned(ctx context.Context, wanted request) error {
 }
 
 func (r *round) hold(d *client.Event) {
-	h := held{tag: d.Tag, bodySize: int64(len(d.Body))}
+	h := held{tag: d.Tag, redelivered: d.Redelivered}
 	if r.job.isStream() {
 		var found bool
-		if h.offset, found = cutHeader(&d.Message, offsetHeader); !found {
+		h.offset, found = cutHeader(&d.Message, offsetHeader)
+		h.sum = sumOf(&d.Message)
+		if !found {
 			r.fault = cmp.Or(r.fault, errors.New("the source sent a message without its offset"))
 		}
 	} else {
@@ -126,17 +135,19 @@ func (r *round) hold(d *client.Event) {
 		h.lastChance = r.deliveryLimit != none && returns >= r.deliveryLimit
 	}
 	r.received++
-	r.bytes += h.bodySize + int64(len(d.Properties))
+	r.job.history.received++
+	r.bytes += int64(len(d.Body) + len(d.Properties))
 	if r.fault != nil && !h.lastChance {
 		return
 	}
-	head := verbatim.Head{Exchange: []byte(d.Exchange), RoutingKey: []byte(d.RoutingKey), Properties: d.Properties, BodySize: uint64(h.bodySize)}
-	h.restartsTTL = r.dateMessage(&head)
-	start := len(r.buffer)
-	r.buffer = append(head.Append(r.buffer), d.Body...)
+	h.head = verbatim.Head{Exchange: []byte(d.Exchange), RoutingKey: []byte(d.RoutingKey), Properties: d.Properties, BodySize: uint64(len(d.Body))}
+	r.date(&h, d)
+	h.start = len(r.buffer)
+	r.buffer = h.head.Append(r.buffer)
+	r.buffer = append(r.buffer, d.Body...)
 	h.end = len(r.buffer)
 	if h.lastChance {
-		h.file, h.unsaved = r.save(r.job, r.received, r.buffer[start:])
+		h.file, h.unsaved = r.save(r.job, r.received, r.buffer[h.start:])
 	}
 	r.held = append(r.held, h)
 }
@@ -144,7 +155,7 @@ func (r *round) hold(d *client.Event) {
 // cutCounts takes out what the source adds to a redelivery, and returns how many returns count against the limit.
 func (r *round) cutCounts(d *client.Event) (returns int64) {
 	isQuorum := r.job.Type == "quorum"
-	if !d.Redelivered || !isQuorum && r.deliveryLimit == none {
+	if !d.Redelivered || !isQuorum && r.job.deliveryLimit() == none {
 		return 0
 	}
 	if isQuorum && r.source.isAtLeast(4, 3) {
@@ -152,23 +163,6 @@ func (r *round) cutCounts(d *client.Event) (returns int64) {
 	}
 	returns, _ = cutHeader(&d.Message, countHeader)
 	return returns
-}
-
-// dateMessage tells the target since when a TTL has run, and reports whether one has to begin again.
-func (r *round) dateMessage(h *verbatim.Head) (restarts bool) {
-	if r.RestartTTL || r.job.isStream() {
-		return false
-	}
-	var p amqp.Properties
-	_ = p.Parse(h.Properties) // the target names the fault of what is malformed
-	ttl := ttlOf(&p, r.queueTTL)
-	if ttl == none {
-		return false
-	}
-	if r.target.TakesArrival {
-		h.Arrived = r.job.arrivals.of(&p, ttl, time.Now())
-	}
-	return h.Arrived == 0
 }
 
 // cutHeader takes out a number that the source has added to a delivery.
@@ -188,6 +182,7 @@ func cutHeader(m *client.Message, name string) (n int64, found bool) {
 func (r *round) flush(ctx context.Context) {
 	taken := 0
 	if r.fault == nil && len(r.held) > 0 {
+		r.dateByStatistics()
 		taken, r.fault = r.send(ctx)
 	}
 	if taken > 0 {
@@ -195,11 +190,11 @@ func (r *round) flush(ctx context.Context) {
 		r.job.moved.Add(int64(taken))
 		r.job.left.Store(max(r.job.left.Load()-int64(taken), 0))
 		if r.job.isStream() {
-			r.fault = cmp.Or(r.fault, r.noteOffset(r.job, r.held[taken-1].offset+1))
+			r.fault = cmp.Or(r.fault, r.noteCopied(r.job, r.held[taken-1]))
 		}
 	}
 	if taken < len(r.held) && errors.Is(r.fault, errFull) && r.job.needsBytes == 0 {
-		r.job.needsBytes = r.held[taken].bodySize
+		r.job.needsBytes = int64(r.held[taken].head.BodySize)
 	}
 	r.release(r.held[:taken])
 	r.rescue(r.held[taken:])
@@ -209,7 +204,7 @@ func (r *round) flush(ctx context.Context) {
 // send keeps an oversize body from the target, which would hang up on it.
 func (r *round) send(ctx context.Context) (taken int, fault error) {
 	fitting, end := 0, 0
-	for ; fitting < len(r.held) && uint64(r.held[fitting].bodySize) <= r.target.MaxMessageSize; fitting++ {
+	for ; fitting < len(r.held) && r.held[fitting].head.BodySize <= r.target.MaxMessageSize; fitting++ {
 		end = r.held[fitting].end
 	}
 	receipt, err := r.offer(ctx, r.job, r.buffer[:end], fitting)
@@ -222,7 +217,7 @@ func (r *round) send(ctx context.Context) (taken int, fault error) {
 	case receipt.Taken < fitting:
 		r.job.givenUp = fmt.Errorf("the target refuses the next message: %s", receipt.Refusal)
 	case fitting < len(r.held):
-		r.job.givenUp = fmt.Errorf("the next message has %d bytes, and the target's max_message_size is %d", r.held[fitting].bodySize, receipt.MaxMessageSize)
+		r.job.givenUp = fmt.Errorf("the next message has %d bytes, and the target's max_message_size is %d", r.held[fitting].head.BodySize, receipt.MaxMessageSize)
 	}
 	return receipt.Taken, r.job.givenUp
 }
@@ -230,9 +225,7 @@ func (r *round) send(ctx context.Context) (taken int, fault error) {
 // release is for messages that the target has.
 func (r *round) release(taken []held) {
 	for _, h := range taken {
-		if h.restartsTTL {
-			r.job.restarted++
-		}
+		r.job.dated[h.dating]++
 		if h.file != "" {
 			r.fault = cmp.Or(r.fault, r.job.discard(h.file))
 		}
@@ -275,6 +268,12 @@ func (r *round) settle() (err error) {
 		}
 	}
 	return err
+}
+
+// doubtSettlement is for a round whose acknowledgements and returns may not have reached the source.
+func (r *round) doubtSettlement() {
+	r.repeated.Add(r.taken)
+	r.job.lift.strays = true
 }
 
 // adaptWindow starts at one, and stays there while any message may be on its last

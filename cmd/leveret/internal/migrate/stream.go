@@ -7,6 +7,8 @@ import (
 	"math"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
+
 	"github.com/leveret/leveret/amqp/client"
 )
 
@@ -22,6 +24,8 @@ type streamNote struct {
 	// QueueID tells a copy from one that was deleted and declared again.
 	QueueID uint64 `json:"queue_id"`
 	Next    int64  `json:"next_offset"`
+	// LastSum is a digest of the message before Next. It tells the source's stream from one that was declared anew.
+	LastSum uint64 `json:"last_message,string,omitempty"`
 }
 
 // copyStream copies up to where the stream ends now.
@@ -37,34 +41,82 @@ func (w *worker) copyStream(ctx context.Context, j *job, claimed int64) error {
 	if err != nil {
 		return err
 	}
-	if j.stream == nil {
-		note := streamNote{VHost: j.VHost, Stream: j.Name}
-		if err := globalParameter(w.To, w.noteName(j.VHost, j.Name), &note); err != nil {
-			return fmt.Errorf("the target: %w", err)
-		}
-		j.stream = &note
+	if err := w.loadStreamNote(j, target.QueueID); err != nil {
+		return err
 	}
 	note := j.stream
-	if note.QueueID != target.QueueID {
-		note.QueueID, note.Next = target.QueueID, 0
+	same, err := w.isSameStream(j, end)
+	if err != nil {
+		return fmt.Errorf("the source: %w", err)
 	}
-	if end < note.Next {
-		j.left.Store(max(claimed, 1))
-		return fmt.Errorf("it ends at offset %d, but was copied up to %d; if it was declared anew, clear the target's global parameter %s",
-			end, note.Next, w.noteName(j.VHost, j.Name))
+	if !same {
+		j.stream = nil // the next visit sees whether the note was cleared
+		j.left.Store(cmp.Or(claimed, end))
+		return fmt.Errorf("it was declared anew since it was copied up to offset %d; to copy it from its start, clear the target's global parameter %s",
+			note.Next, w.noteName(j.VHost, j.Name))
 	}
-	for began := time.Now(); ; {
-		if j.left.Store(max(end-note.Next, 0)); note.Next >= end || ctx.Err() != nil || w.Follow && time.Since(began) > followTurn {
-			return nil
-		}
+	began := time.Now()
+	j.left.Store(max(end-note.Next, 0))
+	for note.Next < end && !w.turnIsOver(ctx, began) {
 		r := &round{worker: w, job: j, target: target}
 		next := request{queue: j.Name, count: uint16(min(j.window, end-note.Next)), offset: note.Next, first: firstWait, between: chunkWait}
 		if err := r.run(ctx, next); err != nil {
 			return err
-		} else if r.received == 0 {
+		}
+		if r.received == 0 {
 			return errSilent
 		}
+		j.left.Store(max(end-note.Next, 0))
 	}
+	return nil
+}
+
+// loadStreamNote starts from nothing if the target's stream is not the one that was copied to.
+func (w *worker) loadStreamNote(j *job, queueID uint64) error {
+	if j.stream == nil {
+		note := &streamNote{VHost: j.VHost, Stream: j.Name}
+		if err := globalParameter(w.To, w.noteName(j.VHost, j.Name), note); err != nil {
+			return fmt.Errorf("the target: %w", err)
+		}
+		j.stream = note
+	}
+	if j.stream.QueueID != queueID {
+		j.stream = &streamNote{VHost: j.VHost, Stream: j.Name, QueueID: queueID}
+	}
+	return nil
+}
+
+// isSameStream reads the last copied message again. If the source no longer
+// has that offset, all that it has is still to be copied, whichever stream it is.
+func (w *worker) isSameStream(j *job, end int64) (same bool, err error) {
+	note := j.stream
+	if end < note.Next {
+		return false, nil
+	}
+	if note.LastSum == 0 { // nothing is copied yet, or the first release has written the note
+		return true, nil
+	}
+	var tag uint64
+	last := request{queue: j.Name, count: 1, offset: note.Next - 1, first: firstWait, between: chunkWait}
+	err = w.conn.fetch(last, func(d *client.Event) {
+		if tag == 0 { // RabbitMQ 3 sends a whole chunk, whatever the count
+			offset, _ := cutHeader(&d.Message, offsetHeader)
+			same = offset >= note.Next || sumOf(&d.Message) == note.LastSum
+		}
+		tag = d.Tag
+	})
+	if err != nil {
+		return false, err
+	}
+	if tag == 0 {
+		return false, errSilent
+	}
+	return same, w.conn.ack(tag, true)
+}
+
+// sumOf leaves out the properties, which another version of the source may encode differently.
+func sumOf(m *client.Message) uint64 {
+	return xxhash.Sum64(m.Body)
 }
 
 // measureStream returns where the stream ends, and sets how much of it is not known to be copied.
@@ -100,8 +152,9 @@ func (w *worker) endOfStream(j *job, claimed int64) (end int64, err error) {
 	return end, err
 }
 
-func (w *worker) noteOffset(j *job, next int64) error {
-	j.stream.Next = next
+func (w *worker) noteCopied(j *job, last held) error {
+	j.stream.Next = last.offset + 1
+	j.stream.LastSum = last.sum
 	if err := putGlobalParameter(w.To, w.noteName(j.VHost, j.Name), j.stream); err != nil {
 		return fmt.Errorf("cannot note the offset at the target, so another run may repeat messages: %w", err)
 	}

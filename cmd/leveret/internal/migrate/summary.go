@@ -52,7 +52,9 @@ func (v *mover) summarize(ctx context.Context, c census) error {
 	if c.fault != nil {
 		v.out.line("Cannot count what is at the source: %v.", c.fault)
 	}
+	v.printTTLs()
 	v.printLeftOut(c)
+	v.printLiftedLimits()
 	stranded := v.printStrayRescues()
 	if n := v.repeated.Load(); n > 0 {
 		v.out.line("A connection failed, so up to %s may arrive twice.", count(n, "message"))
@@ -99,8 +101,11 @@ func (v *mover) outcomes(c census, interrupted bool) (all []outcome) {
 		if c.fault == nil {
 			v.addCounts(&o, j, listed[j.place], interrupted)
 		}
-		if j.restarted > 0 {
-			o.note("%s with no time of arrival began their TTL again", humanize.Comma(j.restarted))
+		if n := j.dated[byStatistics]; n > 0 {
+			o.note("%s have the age that the source's statistics prove", humanize.Comma(n))
+		}
+		if n := j.dated[byTheMove]; n > 0 {
+			o.note("%s with no time of arrival began their TTL again", humanize.Comma(n))
 		}
 		if files, _ := v.rescuedFiles(j.place); len(files) > 0 {
 			o.left += int64(len(files))
@@ -171,6 +176,24 @@ func (v *mover) printTable(outcomes []outcome) {
 	_ = table.Flush() // into memory
 	for line := range strings.Lines(text.String()) {
 		v.out.line("%s", strings.TrimRight(line, " \n"))
+	}
+}
+
+func (v *mover) printTTLs() {
+	var kept, aged, late int64
+	for _, j := range v.jobs {
+		kept += j.dated[byOwnTime]
+		aged += j.dated[byStatistics]
+		late += j.dated[byTheMove]
+	}
+	if kept > 0 {
+		v.out.line("TTLs: %s kept the deadline.", count(kept, "message"))
+	}
+	if aged > 0 {
+		v.out.line("TTLs: %s kept as much age as the source's statistics prove, and will expire no sooner than there.", count(aged, "message"))
+	}
+	if late > 0 {
+		v.out.line("TTLs: %s had no time of arrival that could be trusted, and will expire later than at the source, by the time spent there.", count(late, "message"))
 	}
 }
 

@@ -20,7 +20,10 @@ type survey struct {
 	queues      []queueInfo
 	// hashed has the queues behind a hash exchange, with its name.
 	hashed map[place]string
-	nodes  []struct {
+	// caught has the queues whose delivery limit cannot be lifted, but only dead-letters.
+	caught           map[place]bool
+	deadLetterRoutes map[place]deadLetterRoute
+	nodes            []struct {
 		Name    string
 		Running bool
 		Plugins []string `json:"enabled_plugins"`
@@ -126,6 +129,8 @@ func (s *survey) readTopology(from *remote.Node) error {
 	s.definitions = all
 	s.queues = queues
 	s.hashed = all.hashedQueues()
+	s.deadLetterRoutes = deadLetterRoutes(queues)
+	s.caught = all.caughtQueues(queues, s.deadLetterRoutes)
 	return nil
 }
 

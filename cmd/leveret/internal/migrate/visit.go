@@ -85,6 +85,9 @@ func (w *worker) yieldTo(j *job, consumers int) error {
 		return nil
 	}
 	j.consumedAt = time.Now()
+	if j.history.received > 0 {
+		j.history.giveUp()
+	}
 	return errConsumed
 }
 
@@ -103,12 +106,22 @@ func (w *worker) checkTarget(j *job, target verbatim.Receipt) error {
 // drain asks the source for no more than the target has room for, as each
 // message that is given back comes closer to its delivery limit.
 func (w *worker) drain(ctx context.Context, j *job, ready int64, target verbatim.Receipt) error {
-	goal, began := j.moved.Load()+ready, time.Now()
+	if !j.hasRoomAt(target) {
+		return errFull
+	}
+	if err := w.guardAgainstLimit(j); err != nil {
+		return err
+	}
 	if j.deliveryLimit() != none {
 		j.window = 1 // a client may have given messages back since the last visit
 	}
-	for ready > 0 && j.moved.Load() < goal && ctx.Err() == nil && (!w.Follow || time.Since(began) < followTurn) {
-		if target.RoomMessages == 0 || target.RoomBytes != none && target.RoomBytes < j.needsBytes {
+	if j.history.received == 0 {
+		j.history.length = ready
+	}
+	goal := j.moved.Load() + ready
+	began := time.Now()
+	for ready > 0 && j.moved.Load() < goal && !w.turnIsOver(ctx, began) {
+		if !j.hasRoomAt(target) {
 			return errFull
 		}
 		n := min(j.window, ready)
@@ -119,14 +132,15 @@ func (w *worker) drain(ctx context.Context, j *job, ready int64, target verbatim
 		fault := r.run(ctx, request{queue: j.Name, count: uint16(n), byGet: j.AutoDelete, first: firstWait, between: usualWait})
 		target = r.target
 		if r.lostSource {
-			w.repeated.Add(r.taken)
+			r.doubtSettlement()
 			return fault
 		}
 		remaining := ready - r.taken - r.rescued
 		var consumers int
 		var err error
-		if ready, consumers, err = w.lookAfterRound(j); err != nil {
-			w.repeated.Add(r.taken) // only this answer shows that the acknowledgements have arrived
+		ready, consumers, err = w.lookAfterRound(j)
+		if err != nil {
+			r.doubtSettlement() // only this answer shows that the settlements have arrived
 			return cmp.Or(fault, fmt.Errorf("the source: %w", err))
 		}
 		if fault != nil {
@@ -136,11 +150,21 @@ func (w *worker) drain(ctx context.Context, j *job, ready int64, target verbatim
 		j.left.Store(ready)
 		if err := w.yieldTo(j, consumers); err != nil {
 			return err
-		} else if r.received == 0 && ready > 0 {
+		}
+		if r.received == 0 && ready > 0 {
 			return errSilent
 		}
 	}
 	return nil
+}
+
+func (j *job) hasRoomAt(target verbatim.Receipt) bool {
+	return target.RoomMessages != 0 && (target.RoomBytes == none || target.RoomBytes >= j.needsBytes)
+}
+
+// turnIsOver lets the other queues have theirs in a run that follows.
+func (w *worker) turnIsOver(ctx context.Context, began time.Time) bool {
+	return ctx.Err() != nil || w.Follow && time.Since(began) > followTurn
 }
 
 // lookAfterRound waits out its own consumer, which a quorum queue counts until it has applied the acknowledgements.
