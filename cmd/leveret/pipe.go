@@ -3,14 +3,15 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"os"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/mattn/go-isatty"
 	"github.com/urfave/cli/v2"
+	"golang.org/x/term"
 
 	"github.com/leveret/leveret/cmd/leveret/internal/pipe"
 )
@@ -42,9 +43,10 @@ func publishCommand() *cli.Command {
 
 func consumeCommand() *cli.Command {
 	return &cli.Command{
-		Name:        "consume",
-		Usage:       "write each message as a line on standard output",
-		Description: "A message is acknowledged, and so leaves its queue, once it is written; into a pipe on Linux, once it is read. With no limit, it runs until Ctrl-C.",
+		Name:  "consume",
+		Usage: "write each message as a line on standard output",
+		Description: "A message is acknowledged, and so leaves its queue, once a file has it on disk or a pipe's reader has read it.\n" +
+			"Only Linux tells that of a pipe, so elsewhere one needs --ack-on-write. With no limit, it runs until Ctrl-C.",
 		Flags: []cli.Flag{
 			amqpURLFlag(),
 			&cli.StringFlag{Name: "queue", Aliases: []string{"q"}, Usage: "take from the queue `NAME`, which is declared if it is missing"},
@@ -54,6 +56,7 @@ func consumeCommand() *cli.Command {
 			&cli.UintFlag{Name: "count", Aliases: []string{"n"}, Usage: "end after `N` messages", DefaultText: "no limit"},
 			&cli.DurationFlag{Name: "idle", Usage: "end when no message has come for this `DURATION`", DefaultText: "no limit"},
 			&cli.StringFlag{Name: "offset", Usage: "start a stream at `OFFSET`: first, last, next, a number or an age"},
+			&cli.BoolFlag{Name: "ack-on-write", Usage: "acknowledge a message once it is written, which loses it if the reader ends early"},
 		},
 		Action:       runConsume,
 		OnUsageError: usageError,
@@ -73,44 +76,66 @@ func placeOf(c *cli.Context) (pipe.Place, error) {
 	return pipe.Place{URL: c.String("url"), Queue: c.String("queue"), Exchange: given("exchange"), RoutingKey: given("routing-key"), JSON: c.Bool("json")}, nil
 }
 
-func runPublish(c *cli.Context) (err error) {
-	p := pipe.Publisher{ContentType: c.String("content-type"), Transient: c.Bool("transient"), Patience: c.Duration("timeout")}
-	if p.Place, err = placeOf(c); err != nil {
+func runPublish(c *cli.Context) error {
+	place, err := placeOf(c)
+	if err != nil {
 		return err
-	} else if p.Patience <= 0 {
+	}
+	publisher := pipe.Publisher{Place: place, ContentType: c.String("content-type"), Transient: c.Bool("transient"), Patience: c.Duration("timeout")}
+	if publisher.Patience <= 0 {
 		return errors.New("--timeout must be positive")
 	}
 	for _, header := range c.StringSlice("header") {
-		name, text, found := strings.Cut(header, "=")
-		name, isInteger := strings.CutSuffix(name, ":")
-		number, err := strconv.ParseInt(text, 10, 64)
-		if !found || name == "" || len(name) > math.MaxUint8 || isInteger && err != nil {
+		name, value, ok := parseHeader(header)
+		if !ok {
 			return fmt.Errorf("--header must be NAME=TEXT or NAME:=INTEGER, not %.40q", header)
 		}
-		var value any = text
-		if isInteger {
-			value = number
-		}
-		p.Headers = p.Headers.With(name, value)
+		publisher.Headers = publisher.Headers.With(name, value)
 	}
 	ctx, stop := untilInterrupted(c)
 	defer stop()
-	published, err := p.Run(ctx, c.App.Reader)
+	published, err := publisher.Run(ctx, c.App.Reader)
 	if err != nil && published > 0 {
 		return fmt.Errorf("%w; messages published: %d", err, published)
 	}
 	return err
 }
 
-func runConsume(c *cli.Context) (err error) {
-	out, isFile := c.App.Writer.(*os.File)
-	r := pipe.Consumer{Count: int(min(c.Uint("count"), math.MaxInt32)), Idle: c.Duration("idle"), Offset: c.String("offset"), Escape: isFile && isatty.IsTerminal(out.Fd())}
-	if r.Place, err = placeOf(c); err != nil {
+func parseHeader(header string) (name string, value any, ok bool) {
+	name, text, found := strings.Cut(header, "=")
+	name, isInteger := strings.CutSuffix(name, ":")
+	if !found || name == "" || len(name) > math.MaxUint8 {
+		return "", nil, false
+	}
+	if !isInteger {
+		return name, text, true
+	}
+	number, err := strconv.ParseInt(text, 10, 64)
+	return name, number, err == nil
+}
+
+func runConsume(c *cli.Context) error {
+	place, err := placeOf(c)
+	if err != nil {
 		return err
-	} else if r.Idle < 0 || c.IsSet("count") && r.Count == 0 {
+	}
+	consumer := pipe.Consumer{
+		Place:      place,
+		Count:      int(min(c.Uint("count"), math.MaxInt32)),
+		Idle:       c.Duration("idle"),
+		Offset:     c.String("offset"),
+		Escape:     isTerminal(c.App.Writer),
+		AckOnWrite: c.Bool("ack-on-write"),
+	}
+	if consumer.Idle < 0 || c.IsSet("count") && consumer.Count == 0 {
 		return errors.New("--count and --idle must be positive")
 	}
 	ctx, stop := untilInterrupted(c)
 	defer stop()
-	return r.Run(ctx, c.App.Writer)
+	return consumer.Run(ctx, c.App.Writer)
+}
+
+func isTerminal(out io.Writer) bool {
+	file, isFile := out.(*os.File)
+	return isFile && term.IsTerminal(int(file.Fd()))
 }

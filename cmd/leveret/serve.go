@@ -10,7 +10,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/mattn/go-isatty"
 	"github.com/rs/zerolog"
 	"github.com/urfave/cli/v2"
 
@@ -58,7 +57,8 @@ func serve(c *cli.Context) error {
 func newLog(format string) zerolog.Logger {
 	zerolog.TimeFieldFormat = "2006-01-02T15:04:05.000Z07:00"
 	var out io.Writer = os.Stdout
-	if terminal := isatty.IsTerminal(os.Stdout.Fd()); format == "text" || format == "auto" && terminal {
+	terminal := isTerminal(os.Stdout)
+	if format == "text" || format == "auto" && terminal {
 		out = zerolog.NewConsoleWriter(func(w *zerolog.ConsoleWriter) {
 			if w.TimeFormat = time.TimeOnly; !terminal {
 				w.TimeFormat, w.NoColor = zerolog.TimeFieldFormat, true

@@ -7,12 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"os"
 	"strconv"
 	"time"
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/amqp/client"
-
 	"github.com/leveret/leveret/cmd/leveret/internal/ctl/render"
 )
 
@@ -21,10 +22,15 @@ const (
 	// What a pipe's reader leaves counts as returned. With fewer than a quorum
 	// queue's limit of 20, a message gets to the front before it is dropped.
 	pipePrefetch = 16
+
+	consumerTag = "leveret consume"
 )
 
-// Consumer writes each message as a line, and then acknowledges it.
-// Into a pipe on Linux, it first waits until the line is read.
+var errUnwatched = errors.New("nothing was taken, as here consume cannot see what the reader of its output has read, and one that ends early would lose messages; " +
+	"write to a file, or add --ack-on-write if the reader reads to the end")
+
+// Consumer writes each message as a line. It acknowledges the message once a
+// file has the line on disk, or the reader of a pipe has read it.
 type Consumer struct {
 	Place
 	// It ends after Count messages, or when none has come for Idle. 0 is no limit.
@@ -34,8 +40,11 @@ type Consumer struct {
 	Offset string
 	// Escape spells out what a terminal would act on.
 	Escape bool
+	// AckOnWrite waits for neither the disk nor a reader.
+	AckOnWrite bool
 }
 
+// consumption is one run of a Consumer.
 type consumption struct {
 	Consumer
 	*session
@@ -43,8 +52,10 @@ type consumption struct {
 	prefetch int
 	// drained, if out is a pipe, waits until its reader has read all.
 	drained func(context.Context) error
+	// file is set if out is one that must be synced.
+	file *os.File
 	// A channel's delivery tags count from 1, so these are tags too.
-	written, flushed, acked int
+	written, safe, acked int
 }
 
 // Run also ends, with no error, when ctx does.
@@ -52,28 +63,54 @@ func (c Consumer) Run(ctx context.Context, out io.Writer) error {
 	if c.Queue == "" && c.Exchange == nil {
 		return errors.New("give --queue or --exchange")
 	}
-	c.mustExist = c.Offset != "" // a classic queue would take the stream's name
-	s, err := c.open(ctx, "leveret consume")
+	r := consumption{Consumer: c, out: bufio.NewWriter(out), prefetch: prefetch}
+	restore, err := r.watch(out)
 	if err != nil {
 		return err
 	}
-	r := consumption{Consumer: c, session: s, out: bufio.NewWriter(out), prefetch: min(prefetch, cmp.Or(c.Count, prefetch))}
-	var restore func()
-	if r.drained, restore = watchPipe(out); r.drained != nil {
-		defer restore()
-		r.prefetch = min(r.prefetch, pipePrefetch)
+	defer restore()
+	if c.Count > 0 {
+		r.prefetch = min(r.prefetch, c.Count)
+	}
+	c.mustExist = c.Offset != "" // a classic queue would take the stream's name
+	r.session, err = c.open(ctx, "leveret consume")
+	if err != nil {
+		return err
 	}
 	err = r.subscribe()
 	if err == nil {
 		err = r.follow(ctx)
-		if last := cmp.Or(r.Send(&amqp.BasicCancel{ConsumerTag: consumerTag}), r.flush(), r.acknowledge(r.flushed)); err == nil {
-			err = last
-		}
+		err = cmp.Or(err, r.finish())
 	}
-	return cmp.Or(s.Err(), err, s.conn.Close())
+	return cmp.Or(r.Err(), err, r.conn.Close())
 }
 
-const consumerTag = "leveret consume"
+// watch chooses how to learn that a line is safe, and refuses an output that cannot tell.
+func (r *consumption) watch(out io.Writer) (restore func(), err error) {
+	nothing := func() {}
+	file, isFile := out.(*os.File)
+	if !isFile || r.AckOnWrite {
+		return nothing, nil
+	}
+	r.drained, restore = watchReader(file)
+	if r.drained != nil {
+		r.prefetch = pipePrefetch
+		return restore, nil
+	}
+	info, err := file.Stat()
+	if err != nil {
+		return nil, unwritten(err)
+	}
+	// A stream keeps its messages, and listening to an exchange takes only copies.
+	removes := r.Queue != "" && r.Offset == ""
+	if removes && info.Mode()&(fs.ModeNamedPipe|fs.ModeSocket) != 0 {
+		return nil, errUnwatched
+	}
+	if removes && info.Mode().IsRegular() {
+		r.file = file
+	}
+	return nothing, nil
+}
 
 func (r *consumption) subscribe() error {
 	if r.Queue == "" {
@@ -82,7 +119,11 @@ func (r *consumption) subscribe() error {
 			return err
 		}
 		r.Queue = q.Queue
-		if _, err := r.Call(&amqp.QueueBind{Queue: q.Queue, Exchange: *r.Exchange, RoutingKey: *cmp.Or(r.RoutingKey, new("#"))}); err != nil {
+		key := "#"
+		if r.RoutingKey != nil {
+			key = *r.RoutingKey
+		}
+		if _, err := r.Call(&amqp.QueueBind{Queue: q.Queue, Exchange: *r.Exchange, RoutingKey: key}); err != nil {
 			return err
 		}
 	}
@@ -97,6 +138,35 @@ func (r *consumption) subscribe() error {
 	}
 	_, err := r.Call(consume)
 	return err
+}
+
+func (r *consumption) follow(ctx context.Context) error {
+	for r.Count == 0 || r.written < r.Count {
+		d, found, err := r.next(ctx)
+		if !found {
+			return err
+		}
+		if d.Tag == 0 {
+			return errors.New("the broker has cancelled the consumer, as its queue is gone")
+		}
+		r.write(&d)
+		err = r.handOver(ctx)
+		if ctx.Err() != nil {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// finish cancels first, or the last acknowledgements would make room for more messages.
+func (r *consumption) finish() error {
+	cancelErr := r.Send(&amqp.BasicCancel{ConsumerTag: consumerTag})
+	flushErr := r.flush()
+	ackErr := r.acknowledge(r.safe)
+	return cmp.Or(cancelErr, flushErr, ackErr)
 }
 
 // next finds nothing if the queue stays idle, or ctx ends.
@@ -125,53 +195,15 @@ func (r *consumption) next(ctx context.Context) (d client.Event, found bool, err
 	return d, found, err
 }
 
-func (r *consumption) follow(ctx context.Context) error {
-	for r.Count == 0 || r.written < r.Count {
-		d, found, err := r.next(ctx)
-		if !found {
-			return err
-		}
-		if d.Tag == 0 {
-			return errors.New("the broker has cancelled the consumer, as its queue is gone")
-		}
-		r.write(&d)
-		if err := r.handOver(ctx); ctx.Err() != nil {
-			break
-		} else if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// handOver gives a pipe one message at a time, as a reader such as head takes
-// all that is there, and drops what it does not need.
-func (r *consumption) handOver(ctx context.Context) error {
-	if r.drained == nil {
-		return nil
-	}
-	err := r.out.Flush()
-	if err == nil {
-		err = r.drained(ctx)
-	}
-	if err != nil {
-		r.written--
-		return unwritten(err)
-	}
-	r.flushed = r.written
-	return nil
-}
-
-func unwritten(cause error) error {
-	return fmt.Errorf("cannot write a message, which stays in its queue: %w", cause)
-}
-
 // pause keeps back the acknowledgements that would make room for messages beyond Count.
 func (r *consumption) pause() error {
-	if err := r.flush(); err != nil || r.Count == 0 {
-		return cmp.Or(err, r.acknowledge(r.flushed))
+	if err := r.flush(); err != nil {
+		return err
 	}
-	return r.acknowledge(min(r.flushed, r.Count-r.prefetch))
+	if r.Count == 0 {
+		return r.acknowledge(r.safe)
+	}
+	return r.acknowledge(min(r.safe, r.Count-r.prefetch))
 }
 
 // write leaves its error for flush.
@@ -188,12 +220,39 @@ func (r *consumption) write(d *client.Event) {
 	r.written++
 }
 
-func (r *consumption) flush() error {
-	if err := r.out.Flush(); err != nil {
+// handOver gives a pipe one message at a time, as a reader such as head takes
+// all that is there, and drops what it does not need.
+func (r *consumption) handOver(ctx context.Context) error {
+	if r.drained == nil {
+		return nil
+	}
+	err := r.out.Flush()
+	if err == nil {
+		err = r.drained(ctx)
+	}
+	if err != nil {
+		r.written = r.safe
 		return unwritten(err)
 	}
-	r.flushed = r.written
+	r.safe = r.written
 	return nil
+}
+
+func (r *consumption) flush() error {
+	err := r.out.Flush()
+	if err == nil && r.file != nil && r.safe < r.written {
+		err = r.file.Sync()
+	}
+	if err != nil {
+		r.written = r.safe // a second sync may succeed although the lines are lost
+		return unwritten(err)
+	}
+	r.safe = r.written
+	return nil
+}
+
+func unwritten(cause error) error {
+	return fmt.Errorf("cannot write a message, which stays in its queue: %w", cause)
 }
 
 func (r *consumption) acknowledge(through int) error {

@@ -7,9 +7,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/leveret/leveret/amqp/client"
-
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/amqp/client"
 	"github.com/leveret/leveret/link/dial"
 	"github.com/leveret/leveret/topology/linkspec"
 )
@@ -43,7 +42,8 @@ func (p Place) open(ctx context.Context, name string) (*session, error) {
 		return nil, fmt.Errorf("--url %w", err)
 	}
 	s := new(session)
-	if s.conn, err = (dial.Dialer{}).Dial(ctx, name, []linkspec.URI{uri}); err != nil {
+	s.conn, err = dial.Dialer{}.Dial(ctx, name, []linkspec.URI{uri})
+	if err != nil {
 		return nil, err
 	}
 	if p.Queue != "" && !p.mustExist {

@@ -8,8 +8,11 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	"github.com/leveret/leveret/amqp"
@@ -158,6 +161,29 @@ func TestAMessageThatCannotBeWrittenStays(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	equal(t, take(t, Consumer{Place: q, Count: 1}), "kept\n")
+}
+
+func TestHalfALineIsNotPublished(t *testing.T) {
+	q := Place{URL: brokertest.Start(t).URL(), Queue: "q"}
+	broken := errors.New("broken input")
+	in := io.MultiReader(strings.NewReader("whole\nha"), iotest.ErrReader(broken))
+	published, err := Publisher{Place: q, Patience: time.Minute}.Run(t.Context(), in)
+	if published != 1 || !errors.Is(err, broken) {
+		t.Errorf("%d published, %v; want 1 and the input's error", published, err)
+	}
+}
+
+func TestAFileGetsItsLines(t *testing.T) {
+	q := Place{URL: brokertest.Start(t).URL(), Queue: "q"}
+	fill(t, q, "one\ntwo\nthree\n")
+	file, err := os.Create(filepath.Join(t.TempDir(), "lines"))
+	must(t, err)
+	must(t, Consumer{Place: q, Count: 2}.Run(t.Context(), file))
+	must(t, file.Close())
+	lines, err := os.ReadFile(file.Name())
+	must(t, err)
+	equal(t, string(lines), "one\ntwo\n")
+	equal(t, take(t, Consumer{Place: q, Count: 1}), "three\n")
 }
 
 func TestAStreamIsReadFromAnOffset(t *testing.T) {

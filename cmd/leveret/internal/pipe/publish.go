@@ -7,20 +7,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 	"time"
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/amqp/client"
-
 	"github.com/leveret/leveret/amqp/tablejson"
 )
 
 const (
+	// window bounds the lines that wait for their confirms.
 	window = 1000
 	// maxLineBytes holds the largest usual body in base64.
 	maxLineBytes = 256 << 20
+	// readBytes is what a pipe usually holds.
+	readBytes = 64 << 10
 
 	transient, persistent = 1, 2
 )
@@ -42,57 +43,17 @@ type message struct {
 	body          []byte
 }
 
-type numbered struct {
+// input is a line's message, or why there is none.
+type input struct {
 	line int
 	message
 	err error
-}
-
-type unconfirmed struct {
-	line int
-	tag  uint64
-	// sum tells whose a return is, as that has no tag.
-	sum uint32
-}
-
-func sumOf(m *client.Message) (sum uint32) {
-	for _, part := range [][]byte{[]byte(m.Exchange), []byte(m.RoutingKey), m.Properties, m.Body} {
-		sum = crc32.Update(sum+1, crc32.IEEETable, part)
-	}
-	return sum
-}
-
-// answers are what the broker has said of the messages that are not counted yet.
-type answers struct {
-	taken   map[uint64]bool // by tag
-	returns []client.Message
-}
-
-// note leaves alone the tags below oldest, which are counted.
-func (a *answers) note(e client.Event, oldest uint64) {
-	var last uint64
-	var multiple, taken bool
-	switch m := e.Method.(type) {
-	case *amqp.BasicAck:
-		last, multiple, taken = m.DeliveryTag, m.Multiple, true
-	case *amqp.BasicNack:
-		last, multiple = m.DeliveryTag, m.Multiple
-	default:
-		a.returns = append(a.returns, e.Message)
-		return
-	}
-	first := last
-	if multiple {
-		first = oldest
-	}
-	for tag := first; tag <= min(last, oldest+2*window); tag++ {
-		if _, known := a.taken[tag]; !known {
-			a.taken[tag] = taken
-		}
-	}
+	// reached, if set, makes this a barrier, as in unconfirmed.
+	reached chan struct{}
 }
 
 // Run stops at the first line that fails, or when ctx ends, and returns how many messages a queue has taken.
+// One goroutine reads, one sends, and this one counts the confirms.
 func (p Publisher) Run(ctx context.Context, in io.Reader) (published int, err error) {
 	if p.Queue == "" && p.Exchange == nil && !p.JSON {
 		return 0, errors.New("give --queue or --exchange")
@@ -107,119 +68,135 @@ func (p Publisher) Run(ctx context.Context, in io.Reader) (published int, err er
 	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	messages, sent, failed := make(chan numbered), make(chan unconfirmed, window), make(chan error, 1)
-	go p.read(ctx, in, messages) // a read cannot be interrupted, so nothing waits for this
-	said := answers{taken: map[uint64]bool{}}
+	inputs := make(chan input)
+	sent := make(chan unconfirmed, window)
+	sendErr := make(chan error, 1)
+	go p.read(ctx, in, inputs) // a read cannot be interrupted, so nothing waits for this
 	go func() {
 		defer close(sent)
-		failed <- s.send(ctx, messages, sent)
+		sendErr <- s.send(ctx, inputs, sent)
 	}()
-	var unplaced *client.Message // the cause of err, until its line is known
+	t := tally{session: s, patience: p.Patience, acked: map[uint64]bool{}}
 	for u := range sent {
-		if refusal := s.await(u, &said, p.Patience); refusal == nil {
-			published++
-		} else {
-			err = cmp.Or(err, refusal)
+		if u.reached == nil {
+			t.count(u)
+		} else if t.err == nil {
+			close(u.reached)
 		}
-		for _, r := range said.returns { // each comes before its confirm
-			published--
-			if err == nil {
-				unplaced = &r
-				err = fmt.Errorf("no queue takes a message to exchange %q with key %q", r.Exchange, r.RoutingKey)
-			}
-		}
-		said.returns = nil
-		if unplaced != nil && u.sum == sumOf(unplaced) {
-			unplaced, err = nil, fmt.Errorf("line %d: %w", u.line, err)
-		}
-		if err != nil {
+		if t.err != nil {
 			stop()
 		}
 	}
-	return max(published, 0), cmp.Or(err, <-failed)
+	return max(t.published, 0), cmp.Or(t.err, <-sendErr)
 }
 
-func (s *session) send(ctx context.Context, messages <-chan numbered, sent chan<- unconfirmed) error {
+func (s *session) send(ctx context.Context, inputs <-chan input, sent chan<- unconfirmed) error {
 	for {
+		var in input
+		var more bool
 		select {
-		case m, more := <-messages:
-			if !more {
-				return nil
-			}
-			var tag uint64
-			out := client.Message{Exchange: m.exchange, RoutingKey: m.key, Properties: m.properties.encode(), Body: m.body}
-			if m.err == nil {
-				tag, m.err = s.Publish(&out, true)
-			}
-			if m.err != nil {
-				return fmt.Errorf("line %d: %w", m.line, m.err)
-			}
-			sent <- unconfirmed{m.line, tag, sumOf(&out)}
+		case in, more = <-inputs:
 		case <-ctx.Done():
+		}
+		switch {
+		case ctx.Err() != nil:
 			return errors.New("interrupted")
-		}
-	}
-}
-
-func (s *session) await(u unconfirmed, said *answers, patience time.Duration) error {
-	for {
-		taken, known := said.taken[u.tag]
-		delete(said.taken, u.tag)
-		if taken {
+		case !more:
 			return nil
-		} else if known {
-			return fmt.Errorf("line %d is not confirmed: the broker refused it", u.line)
+		case in.err != nil:
+			return fmt.Errorf("line %d: %w", in.line, in.err)
+		case in.reached != nil:
+			sent <- unconfirmed{reached: in.reached}
+			continue
 		}
-		e, err := s.Receive(patience)
-		if errors.Is(err, client.ErrTimeout) {
-			s.conn.Cut()
-			return fmt.Errorf("line %d: no confirm came in %v: %s", u.line, patience, cmp.Or(s.conn.Blocked(), "the broker does not answer"))
-		} else if err != nil { // perhaps for a later line's fault
-			return fmt.Errorf("line %d and later ones are not confirmed, though some may have arrived: %w", u.line, err)
+		out := client.Message{Exchange: in.exchange, RoutingKey: in.key, Properties: in.properties.encode(), Body: in.body}
+		tag, err := s.Publish(&out, true)
+		if err != nil {
+			return fmt.Errorf("line %d: %w", in.line, err)
 		}
-		said.note(e, u.tag)
+		sent <- unconfirmed{line: in.line, tag: tag, sum: sumOf(&out)}
 	}
 }
 
-func (p Publisher) read(ctx context.Context, in io.Reader, messages chan<- numbered) {
-	defer close(messages)
-	lines := bufio.NewScanner(in)
-	lines.Buffer(nil, maxLineBytes)
-	for m := (numbered{line: 1}); m.err == nil; m.line++ {
-		if !lines.Scan() {
-			if m.err = lines.Err(); m.err == nil {
-				return
-			}
-		} else if text := lines.Bytes(); m.line == 1 && (bytes.HasPrefix(text, []byte{0xFF, 0xFE}) || bytes.HasPrefix(text, []byte{0xFE, 0xFF})) {
-			m.err = errors.New("the input is UTF-16: save it as UTF-8")
-		} else {
-			if m.line == 1 {
-				text = bytes.TrimPrefix(text, []byte("\uFEFF"))
-			}
-			if p.JSON && len(bytes.TrimSpace(text)) == 0 {
-				continue
-			}
-			m.message, m.err = p.message(text)
+// read ends after the first line that has an error.
+func (p Publisher) read(ctx context.Context, source io.Reader, inputs chan<- input) {
+	defer close(inputs)
+	// A scanner reads on only once it has given out each whole line that it has.
+	source = readWithoutTaking(ctx, source, func() error { return awaitConfirms(ctx, inputs) })
+	lines := bufio.NewScanner(source)
+	lines.Buffer(make([]byte, readBytes), maxLineBytes)
+	for number := 1; ; number++ {
+		found := lines.Scan()
+		// At an error the scanner still gives out the part of a line that came before it.
+		in := input{line: number, err: lines.Err()}
+		if !found && in.err == nil {
+			return
 		}
-		select {
-		case messages <- m:
-		case <-ctx.Done():
+		text := lines.Bytes()
+		if number == 1 && in.err == nil {
+			text, in.err = cutByteOrderMark(text)
+		}
+		if in.err == nil && p.JSON && len(bytes.TrimSpace(text)) == 0 {
+			continue
+		}
+		if in.err == nil {
+			in.message, in.err = p.message(text)
+		}
+		if !pass(ctx, inputs, in) || in.err != nil {
 			return
 		}
 	}
 }
 
+// cutByteOrderMark decodes nothing, as a body need not be text.
+func cutByteOrderMark(line []byte) ([]byte, error) {
+	if bytes.HasPrefix(line, []byte{0xFF, 0xFE}) || bytes.HasPrefix(line, []byte{0xFE, 0xFF}) {
+		return nil, errors.New("the input is UTF-16: save it as UTF-8")
+	}
+	return bytes.TrimPrefix(line, []byte("\uFEFF")), nil
+}
+
+// pass reports whether the sender has taken in.
+func pass(ctx context.Context, inputs chan<- input, in input) bool {
+	select {
+	case inputs <- in:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// awaitConfirms returns nil once each line so far is published.
+func awaitConfirms(ctx context.Context, inputs chan<- input) error {
+	reached := make(chan struct{})
+	pass(ctx, inputs, input{reached: reached})
+	select {
+	case <-reached:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
 func (p Publisher) message(text []byte) (m message, err error) {
-	if !p.JSON {
+	if p.JSON {
+		m, err = parseLine(text)
+		if err != nil {
+			return m, err
+		}
+	} else {
 		m.body = bytes.Clone(text)
-	} else if m, err = parseLine(text); err != nil {
-		return m, err
 	}
 	if p.Queue != "" {
-		m.exchange, m.key = "", p.Queue
+		m.exchange = ""
+		m.key = p.Queue
 	}
-	m.exchange = *cmp.Or(p.Exchange, &m.exchange)
-	m.key = *cmp.Or(p.RoutingKey, &m.key)
+	if p.Exchange != nil {
+		m.exchange = *p.Exchange
+	}
+	if p.RoutingKey != nil {
+		m.key = *p.RoutingKey
+	}
 	given := &m.properties
 	given.ContentType = cmp.Or(p.ContentType, given.ContentType)
 	given.DeliveryMode = cmp.Or(given.DeliveryMode, persistent)
