@@ -76,3 +76,27 @@ func TestAStuckReaderOfAStreamHoldsNothingAndMissesNothing(t *testing.T) {
 		}
 	})
 }
+
+func TestALeaderSendsOnlyWhatIsGrantedAlsoAfterAFailover(t *testing.T) {
+	withCluster(t, 3, func(w *world) {
+		w.declare(w.any(w.random), "q")
+		leader, others := w.around("q")
+		b := others[0].current.Load()
+		r := w.subscribeWithRoom(b, "q", vhost.Consume{ByGrants: true}, 100)
+		want := func(when string, deliveries int) {
+			time.Sleep(time.Minute)
+			if got := len(r.deliveries); got != deliveries {
+				w.t.Fatalf("%s, %d deliveries have come, want %d", when, got, deliveries)
+			}
+		}
+		w.send(b, "q", labels(0, 3)...)
+		want("with no grant", 0)
+		r.Grant(5)
+		want("with 5 granted and 3 queued", 3)
+		w.kill(leader)
+		w.send(b, "q", labels(3, 7)...)
+		want("under the next leader", 5)
+		r.Grant(1)
+		want("with one more granted", 6)
+	})
+}

@@ -19,6 +19,8 @@ type Receiver interface {
 type Subscription interface {
 	// Resume offers the consumer deliveries again after it refused one.
 	Resume()
+	// Grant is Resume for a consumer whose Credit is ByGrants, and says how many it takes from now on.
+	Grant(count int)
 	// Cancel ends the subscription, and reports whether it was the queue's
 	// last. What the consumer holds stays held.
 	Cancel() (last bool)
@@ -45,8 +47,8 @@ type consumer struct {
 	queue    *Queue
 	receiver Receiver
 	options  ConsumerOptions
-	held     int  // its deliveries that are not settled
-	stalled  bool // it has refused a delivery, and has not resumed
+	credit   Credit // it knows of no grants, which only its Receiver counts
+	stalled  bool   // it has refused a delivery, and has not resumed
 	gone     bool
 	offered  Delivery // scratch, so that an offer allocates nothing
 
@@ -66,6 +68,7 @@ func (q *Queue) Subscribe(r Receiver, options ConsumerOptions) error {
 		return ErrExclusive
 	}
 	c := &consumer{queue: q, receiver: r, options: options, tier: q.tierFor(options.Priority)}
+	c.credit.Prefetch = PrefetchOf(options.Prefetch, options.NoAck)
 	c.tier.members++
 	q.consumers = append(q.consumers, c)
 	r.Subscribed(c)
@@ -89,6 +92,8 @@ func (c *consumer) Resume() {
 		c.queue.updateRotation(c)
 	})
 }
+
+func (c *consumer) Grant(int) { c.Resume() }
 
 func (c *consumer) Cancel() (last bool) {
 	q := c.queue
@@ -114,7 +119,7 @@ func (c *consumer) Assume(handles []Handle) {
 		for i := range handles {
 			handles[i].Holder = c
 		}
-		c.held += len(handles)
+		c.credit.Held += len(handles)
 	})
 }
 

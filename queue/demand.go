@@ -28,7 +28,7 @@ func (q *Queue) hasDemand() bool {
 		}
 		// One at its prefetch leaves the rotation only when it refuses an offer.
 		for c := t.turn; c != nil; c = c.next {
-			if c.options.NoAck || c.options.Prefetch == 0 || c.held < c.options.Prefetch {
+			if c.credit.Covers(0) {
 				return true
 			}
 			if c.next == t.turn {

@@ -78,7 +78,7 @@ func (q *Queue) offer(c *consumer, r *run, i int) {
 	}
 	settled := c.options.NoAck && !c.options.Relayed
 	if !settled {
-		c.held++
+		c.credit.Held++
 	}
 	q.delivered(r, i, settled)
 }

@@ -45,13 +45,10 @@ func (q *Queue) markCovers(l *lane, seq record.Seq, c *consumer) bool {
 
 // appetite is how many messages c is likely to take at once. The nil consumer is a get.
 func (c *consumer) appetite() record.Seq {
-	switch {
-	case c == nil:
+	if c == nil {
 		return 1
-	case c.options.NoAck || c.options.Prefetch == 0:
-		return maxAppetite
 	}
-	return record.Seq(min(c.options.Prefetch, maxAppetite))
+	return record.Seq(min(c.credit.Prefetch, maxAppetite))
 }
 
 // pullMarksBack makes the marks exact, for when no delivery is expected.

@@ -92,7 +92,7 @@ func (q *Queue) chooseActive() {
 		best = q.consumers[i]
 	}
 	was := q.active
-	q.yielding = was != nil && !was.gone && was != best && was.held > 0
+	q.yielding = was != nil && !was.gone && was != best && was.credit.Held > 0
 	if !q.yielding {
 		q.active = best
 	}

@@ -35,7 +35,7 @@ func (q *Queue) Settle(handles []Handle, outcome Outcome) {
 	}
 	for _, h := range handles {
 		if c := h.Holder.(*consumer); c != nil {
-			c.held--
+			c.credit.Held--
 		}
 		r, i := h.run, int(h.Number)
 		switch outcome {

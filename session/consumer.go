@@ -32,10 +32,9 @@ type Consumer struct {
 
 	// Session.mu guards these. Only the reader sets subscription.
 	subscription queue.Subscription
-	prefetch     int // 0 while it is paused
-	held         int
+	credit       queue.Credit // its Prefetch is 0 while it is paused
 	loan         holdLoan
-	atPrefetch   bool // it refused a delivery because of its own prefetch, or its loan
+	lacksCredit  bool // it refused a delivery for want of its own credit, or of a loan
 	cancelled    bool
 
 	lastAckAt, lastSettledAt int64 // Unix milliseconds
@@ -51,6 +50,8 @@ type Consume struct {
 	Tag              string
 	NoAck, Exclusive bool
 	Arguments        amqp.Table
+	// ByGrants has it take only what Grant allows, and at first nothing. The channel's prefetch holds too.
+	ByGrants bool
 }
 
 // Consume starts the zero Consumer in wire. Deliveries may come before it returns.
@@ -66,7 +67,7 @@ func (ch *Channel) Consume(asked Consume, wire ConsumerWire) error {
 		channel: ch, wire: wire, tag: asked.Tag, noAck: asked.NoAck, exclusive: asked.Exclusive, arguments: asked.Arguments,
 		askedPrefetch: ch.prefetch,
 	}
-	c.prefetch = c.fullPrefetch()
+	c.credit = queue.Credit{Prefetch: c.fullPrefetch(), ByGrants: asked.ByGrants}
 	if c.tag == "" {
 		c.tag = randomName("amq.ctag-")
 	}
@@ -89,7 +90,7 @@ func (c *Consumer) consumeQueue(asked Consume) (err error) {
 	}
 	terms := vhost.Consume{
 		Tag: asked.Tag, NoAck: asked.NoAck, Exclusive: asked.Exclusive, Arguments: asked.Arguments,
-		Prefetch: c.askedPrefetch, SharedPrefetch: c.channel.sharedPrefetch,
+		Prefetch: c.askedPrefetch, SharedPrefetch: c.channel.sharedPrefetch, ByGrants: asked.ByGrants,
 	}
 	c.ownTimeout = terms.Timeout()
 	// In a cluster, the queue's leader keeps this count.
@@ -214,6 +215,7 @@ func (c *Consumer) Accept(d *queue.Delivery, m *record.Content, scratch *[]byte)
 	if ch.session.vhost.Tracing() {
 		c.traceLater(d)
 	}
+	c.credit.Use(1)
 	ch.lastTag++
 	if !c.noAck {
 		ch.unacked.add(unacked{tag: ch.lastTag, handle: d.Handle, consumer: c, since: d.At})

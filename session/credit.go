@@ -23,6 +23,17 @@ func (ch *Channel) SetSharedPrefetch(count int) {
 	ch.resumeShared()
 }
 
+// Grant lets a consumer that asked for ByGrants take so many deliveries from now on, whatever it had left.
+func (c *Consumer) Grant(count int) {
+	s := c.channel.session
+	s.mu.Lock()
+	c.credit.Granted = count
+	s.mu.Unlock()
+	if c.queue != nil && c.isCurrent() {
+		c.subscription.Grant(count)
+	}
+}
+
 // hasSharedCredit needs Session.mu held.
 func (ch *Channel) hasSharedCredit() bool {
 	return ch.sharedPrefetch == 0 || ch.held < ch.sharedPrefetch
@@ -41,9 +52,9 @@ func (c *Consumer) MayTake(outputHasRoom bool) bool {
 	switch {
 	case ch.muted:
 	case c.queue == nil: // a direct reply cannot wait
-		return !c.cancelled && !s.wire.IsBackedUp()
-	case !c.noAck && c.held >= c.prefetch, !c.mayHoldMore():
-		c.atPrefetch = true
+		return !c.cancelled && c.credit.Covers(0) && !s.wire.IsBackedUp()
+	case !c.credit.Covers(0), !c.mayHoldMore():
+		c.lacksCredit = true
 	case !ch.hasSharedCredit(): // as in RabbitMQ, no-ack takes none of the shared prefetch but waits while it is full
 		ch.awaitShared = append(ch.awaitShared, c)
 	case !outputHasRoom:
@@ -56,7 +67,7 @@ func (c *Consumer) MayTake(outputHasRoom bool) bool {
 
 // addHeld needs Session.mu held.
 func (c *Consumer) addHeld(n int) {
-	c.held += n
+	c.credit.Held += n
 	if c.fromGet {
 		c.channel.heldFromGet += n
 	} else {
@@ -69,7 +80,7 @@ func (c *Consumer) letGo() {
 	c.addHeld(-1)
 	ch := c.channel
 	if c.loan.borrowed > 0 {
-		c.loan.shrink(&ch.session.hub.holds, c.held)
+		c.loan.shrink(&ch.session.hub.holds, c.credit.Held)
 	} else if c.fromGet {
 		ch.getLoan.shrink(&ch.session.hub.holds, ch.heldFromGet)
 	}

@@ -29,8 +29,8 @@ func (c *Consumer) noteSettled(outcome queue.Outcome, now int64) {
 // holding needs Session.mu held.
 func (c *Consumer) holding(oldestAt int64) Holding {
 	ch := c.channel
-	atOwnLimit := !c.noAck && c.held >= c.prefetch
-	atNodesLimit := c.pooled && c.atPrefetch && !c.loan.covers(c.held)
+	atOwnLimit := !c.credit.Covers(0)
+	atNodesLimit := c.pooled && c.lacksCredit && !c.loan.covers(c.credit.Held)
 	return Holding{
 		OldestAt: oldestAt, LastAckAt: c.lastAckAt, LastSettledAt: c.lastSettledAt, Paused: c.paused(),
 		AtPrefetch: atOwnLimit || atNodesLimit || !ch.hasSharedCredit(), NotReading: !ch.session.wire.HasRoom(),
@@ -41,7 +41,7 @@ func (c *Consumer) holding(oldestAt int64) Holding {
 func (ch *Channel) oldestDeliveries() (oldest map[*Consumer]int64) {
 	holders := 0
 	for _, c := range ch.consumers {
-		holders += min(c.held, 1)
+		holders += min(c.credit.Held, 1)
 	}
 	if holders == 0 {
 		return nil

@@ -102,7 +102,7 @@ func (p *holdPool) wake() {
 
 // mayHoldMore needs Session.mu held.
 func (c *Consumer) mayHoldMore() bool {
-	return !c.pooled || c.loan.covers(c.held) || c.channel.session.hub.holds.borrow(c)
+	return !c.pooled || c.loan.covers(c.credit.Held) || c.channel.session.hub.holds.borrow(c)
 }
 
 // mayGetMore reports whether the channel may hold another message from basic.get.

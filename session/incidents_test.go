@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/leveret/leveret/internal/clock"
+	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -35,7 +36,7 @@ func TestOnlyTheLatestIncidentsAreKept(t *testing.T) {
 
 func TestATakeBackThatWasGivenUpNeverHappens(t *testing.T) {
 	s := &Session{hub: &Hub{}, wire: visitWire{}}
-	c := &Consumer{channel: &Channel{session: s}, prefetch: 1}
+	c := &Consumer{channel: &Channel{session: s}, credit: queue.Credit{Prefetch: 1}}
 	c.channel.consumers = map[string]*Consumer{"": c}
 	c.channel.unacked.add(unacked{tag: 1, consumer: c})
 	ctx, cancel := context.WithCancel(t.Context())

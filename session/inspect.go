@@ -185,7 +185,7 @@ func (ch *Channel) info() ChannelInfo {
 		}
 		info.Consumers = append(info.Consumers, ConsumerInfo{
 			Tag: c.tag, Queue: c.queue, NoAck: c.noAck, Exclusive: c.exclusive, Arguments: c.arguments,
-			Prefetch: c.askedPrefetch, Timeout: c.timeout(), Unacked: c.held, Holding: c.holding(oldest[c]),
+			Prefetch: c.askedPrefetch, Timeout: c.timeout(), Unacked: c.credit.Held, Holding: c.holding(oldest[c]),
 			consumer: c, subscription: c.subscription,
 		})
 	}

@@ -122,8 +122,8 @@ func (t *settler) giveCredit(s *Session, deliveries []unacked, outcome queue.Out
 		if outcome == queue.Ack {
 			ch.count(stats.Ack, 1)
 		}
-		if c.atPrefetch {
-			c.atPrefetch = false
+		if c.lacksCredit {
+			c.lacksCredit = false
 			t.resumed = append(t.resumed, c.subscription)
 		}
 		if len(ch.awaitShared) > 0 && !slices.Contains(t.channels, ch) {

@@ -116,19 +116,19 @@ func (c *Consumer) voidDeliveries() (taken []unacked) {
 		}
 	}
 	if len(taken) > 0 {
-		c.prefetch = 0
+		c.credit.Prefetch = 0
 	}
 	return taken
 }
 
 // paused needs Session.mu held.
-func (c *Consumer) paused() bool { return c.prefetch == 0 }
+func (c *Consumer) paused() bool { return c.credit.Prefetch == 0 }
 
 func (c *Consumer) unpause() {
 	s := c.channel.session
 	s.mu.Lock()
 	resumes := c.paused() && !c.cancelled
-	c.prefetch = c.fullPrefetch()
+	c.credit.Prefetch = c.fullPrefetch()
 	s.mu.Unlock()
 	if resumes {
 		c.subscription.Resume()

@@ -16,7 +16,9 @@ type Consume struct {
 	NoAck, Exclusive bool
 	// Its own prefetch count and its channel's shared one, or 0.
 	Prefetch, SharedPrefetch int
-	Arguments                amqp.Table
+	// ByGrants is queue.Credit.ByGrants. It starts with nothing granted.
+	ByGrants  bool `cbor:",omitempty"`
+	Arguments amqp.Table
 	// Resume is stream.Options.Resume.
 	Resume record.Seq
 }

@@ -81,7 +81,7 @@ func (l *Local) read(r queue.Receiver, c Consume) error {
 		return amqp.Errorf(amqp.NotImplemented, "automatic acknowledgement not supported by stream %s", q.String())
 	case c.SharedPrefetch > 0:
 		return amqp.Errorf(amqp.NotImplemented, "%s does not support global qos", q.String())
-	case c.Prefetch == 0:
+	case c.Prefetch == 0 && !c.ByGrants:
 		return amqp.Errorf(amqp.PreconditionFailed, "consumer prefetch count is not set for stream %s: send basic.qos first", q.String())
 	}
 	offset, err1 := isStart.Take(q.String(), c.Arguments, message.StreamOffset)

@@ -102,7 +102,7 @@ func (r *Relay) inFlightTo(node mesh.NodeID) *allowance {
 // isAffordable reports whether the node can afford a delivery of the given size. It needs the leader's lock.
 func (c *remoteConsumer) isAffordable(size int) bool {
 	r := c.leader.relay
-	if c.unlimited && c.held >= leastHolds && r.holds.refuses(c) {
+	if c.unlimited && c.credit.Held >= leastHolds && r.holds.refuses(c) {
 		return false
 	}
 	// At the first level a stream's reader that is stuck gives nothing back, so the allowance may stay spent.

@@ -163,7 +163,8 @@ func (o *origin) restore(inv *inventory, old surplus, lacks *missing) {
 		o.consumers[state.ID] = c
 		c.epoch = state.Epoch
 		c.paused = state.Paused
-		c.held = 0
+		c.credit.Granted = state.Granted
+		c.credit.Held = 0
 	}
 
 	for _, held := range inv.Holds {
@@ -183,7 +184,7 @@ func (o *origin) restore(inv *inventory, old surplus, lacks *missing) {
 		delete(old.holds, id)
 		o.holds[id] = h
 		if h.consumer != nil {
-			h.consumer.held++
+			h.consumer.credit.Held++
 		}
 	}
 }
@@ -229,7 +230,7 @@ func (l *leader) resubscribe(lacked *missingConsumer) {
 	for i, id := range claimed {
 		o.holds[id] = hold{handle: handles[i], consumer: c}
 	}
-	c.held = len(claimed)
+	c.credit.Held = len(claimed)
 }
 
 // claimedFor returns those of a consumer's holds that the queue has granted, in the queue's order.

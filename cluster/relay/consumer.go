@@ -26,6 +26,8 @@ type consumer struct {
 }
 
 func (p *proxy) Subscribe(receiver queue.Receiver, asked vhost.Consume) error {
+	// A leader at the first level knows no grants. It sends ahead, and the consumer gives back what its client refuses.
+	asked.ByGrants = asked.ByGrants && !p.relay.atFirstLevel()
 	c := &consumer{proxy: p, receiver: receiver}
 	c.ID = p.relay.lastNumber.Add(1)
 	c.Consume = asked
@@ -82,6 +84,7 @@ func (c *consumer) drain() {
 	taken, autoAcked := c.handOver()
 	if taken > 0 {
 		c.stopStallTimer()
+		c.Granted = max(c.Granted-taken, 0)
 		p.enqueue(&takenOp{consumer: c.ID, count: taken})
 		p.settle(autoAcked, queue.Taken)
 	}
@@ -175,10 +178,27 @@ func (c *consumer) Resume() {
 	p := c.proxy
 	p.mu.Lock()
 	defer p.actAndUnlock()
+	c.resume()
+}
+
+// Grant tells the leader, so that it sends no more than the client takes.
+func (c *consumer) Grant(count int) {
+	p := c.proxy
+	p.mu.Lock()
+	defer p.actAndUnlock()
+	if c.Consume.ByGrants {
+		c.Granted = count
+		p.enqueue(&grantOp{consumer: c.ID, count: count})
+	}
+	c.resume()
+}
+
+// resume needs the proxy's lock.
+func (c *consumer) resume() {
 	c.stalled = false
 	if c.Paused {
 		c.Paused = false
-		p.enqueue(&resumeOp{consumer: c.ID, epoch: c.Epoch})
+		c.proxy.enqueue(&resumeOp{consumer: c.ID, epoch: c.Epoch})
 	}
 	c.drain()
 }

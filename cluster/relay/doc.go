@@ -54,7 +54,7 @@
 // # Consumers
 //
 // A consumer has two halves. The queue delivers to a [remoteConsumer] at the
-// leader, which sends ahead as far as the prefetch and a window of bytes allow.
+// leader, which sends ahead as far as its credit and a window of bytes allow.
 // The [consumer] at the proxy buffers that, hands it to the client, and says how
 // much the client has taken. If the client takes no more, the consumer pauses and
 // gives its buffer back, so that other consumers get those messages. What all

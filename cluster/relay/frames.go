@@ -65,6 +65,7 @@ const (
 	pauseKind       opKind = 17
 	resumeKind      opKind = 18
 	condemnKind     opKind = 19 // from the second level on
+	grantKind       opKind = 20 // likewise
 )
 
 func (f *requests) encode() []byte {
@@ -135,6 +136,8 @@ func pack(o op) packedOp {
 		return packedOp{Kind: awaitDemandKind, Integer: uint64(o.patience), Flag: o.hadDemand}
 	case *takenOp:
 		return packedOp{Kind: takenKind, ID: o.consumer, Integer: uint64(o.count)}
+	case *grantOp:
+		return packedOp{Kind: grantKind, ID: o.consumer, Integer: uint64(o.count)}
 	case *pauseOp:
 		return packedOp{Kind: pauseKind, ID: o.consumer}
 	case *resumeOp:
@@ -182,6 +185,8 @@ func (p packedOp) unpack() op {
 		return &awaitDemandOp{patience: time.Duration(p.Integer), hadDemand: p.Flag}
 	case takenKind:
 		return &takenOp{consumer: p.ID, count: int(p.Integer)}
+	case grantKind:
+		return &grantOp{consumer: p.ID, count: int(p.Integer)}
 	case pauseKind:
 		return &pauseOp{consumer: p.ID}
 	case resumeKind:
@@ -223,6 +228,8 @@ type consumerState struct {
 	Stamp   int64         `cbor:"Stamp"`
 	Paused  bool          `cbor:"Paused"`
 	Consume vhost.Consume `cbor:"Consume"`
+	// Granted is what is left of its last grant, from the second level on.
+	Granted int `cbor:"Granted,omitempty"`
 }
 
 // heldMessage is a delivery that is not known to be settled.

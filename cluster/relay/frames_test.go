@@ -66,6 +66,7 @@ func TestEachOpKeepsItsBytes(t *testing.T) {
 		// These are of the second level.
 		{&cancelOp{consumer: 5, mayAutoDelete: true}, "a40107020703050af5"},
 		{&condemnOp{condition: 2}, "a3011302070402"},
+		{&grantOp{consumer: 5, count: 3}, "a40114020703050403"},
 	} {
 		tc.op.head().number = 7
 		wantRequests(t, &requests{queue: 1, attachment: 2, firstUnanswered: 3, ops: []op{tc.op}}, "85010203f681"+tc.want)

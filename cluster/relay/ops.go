@@ -155,6 +155,13 @@ type takenOp struct {
 	count    int
 }
 
+// grantOp says how many deliveries a consumer's client takes after those of the last takenOp. The first level lacks it.
+type grantOp struct {
+	notice
+	consumer uint64
+	count    int
+}
+
 // pauseOp stops a consumer, and gives back all that it was sent and its client has not taken.
 type pauseOp struct {
 	notice

@@ -50,7 +50,7 @@ func (l *leader) deliver(o *origin, c *remoteConsumer, d *queue.Delivery, e even
 
 	id := e.deliveryID()
 	if _, isHeld := o.holds[id]; c != nil && !isHeld {
-		c.held++
+		c.credit.Held++
 	}
 	o.holds[id] = hold{handle: d.Handle, consumer: c}
 	l.chargeHolds(o)

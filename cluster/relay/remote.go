@@ -1,8 +1,6 @@
 package relay
 
 import (
-	"cmp"
-	"math"
 	"time"
 
 	"github.com/leveret/leveret/persist/record"
@@ -21,8 +19,8 @@ type remoteConsumer struct {
 	id           uint64
 	epoch        uint64 // see consumerState.Epoch
 
-	prefetch int // math.MaxInt for none
-	held     int
+	// credit follows that of the session. Its Held includes what is untaken.
+	credit queue.Credit
 	// unlimited says that it acknowledges, and has set no prefetch of any kind.
 	unlimited bool
 	// sharesPrefetch says that only its own node knows whether it has room. So it
@@ -56,13 +54,10 @@ func (l *leader) subscribe(o *origin, state consumerState) (*remoteConsumer, err
 		id:             state.ID,
 		epoch:          state.Epoch,
 		paused:         state.Paused,
-		prefetch:       math.MaxInt,
+		credit:         queue.Credit{Prefetch: queue.PrefetchOf(asked.Prefetch, asked.NoAck), ByGrants: asked.ByGrants, Granted: state.Granted},
+		unlimited:      !asked.NoAck && asked.Prefetch == 0 && asked.SharedPrefetch == 0,
 		sharesPrefetch: asked.SharedPrefetch > 0,
 		inFlight:       l.relay.inFlightTo(o.node),
-	}
-	if !asked.NoAck {
-		c.prefetch = cmp.Or(asked.Prefetch, math.MaxInt)
-		c.unlimited = asked.Prefetch == 0 && !c.sharesPrefetch
 	}
 	if err := l.local.Subscribe(c, asked); err != nil {
 		return nil, err
@@ -133,6 +128,10 @@ func (o *origin) takeNotice(n op) {
 		if c := o.consumers[n.consumer]; c != nil {
 			c.taken(n.count)
 		}
+	case *grantOp:
+		if c := o.consumers[n.consumer]; c != nil {
+			c.grant(n.count)
+		}
 	case *pauseOp:
 		if c := o.consumers[n.consumer]; c != nil {
 			c.pause()
@@ -176,7 +175,7 @@ func (c *remoteConsumer) hasRoom() bool {
 	if !c.started || c.paused || c.origin.attachment == notAttached || c.hasOpenOffer() {
 		return false
 	}
-	return c.held < c.prefetch && c.untakenBytes < deliveryWindow
+	return c.credit.Covers(len(c.untaken)) && c.untakenBytes < deliveryWindow
 }
 
 // hasOpenOffer needs the leader's lock.
@@ -213,8 +212,13 @@ func (c *remoteConsumer) update(change func()) {
 func (c *remoteConsumer) start() { c.update(func() { c.started = true }) }
 
 func (c *remoteConsumer) taken(count int) {
-	c.update(func() { c.forgetUntaken(min(count, len(c.untaken))) })
+	c.update(func() {
+		c.credit.Use(count)
+		c.forgetUntaken(min(count, len(c.untaken)))
+	})
 }
+
+func (c *remoteConsumer) grant(count int) { c.update(func() { c.credit.Granted = count }) }
 
 func (c *remoteConsumer) resume(epoch uint64) {
 	c.update(func() {
@@ -273,6 +277,6 @@ func (l *leader) settle(o *origin, deliveries []deliveryID, outcome queue.Outcom
 		l.local.Settle(handles, outcome)
 	}
 	for c, count := range freed {
-		c.update(func() { c.held -= count })
+		c.update(func() { c.credit.Held -= count })
 	}
 }

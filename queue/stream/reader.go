@@ -156,6 +156,8 @@ func (s *Stream) remove(r *reader) {
 	delete(s.readers, r)
 }
 
+func (r *reader) Grant(int) { r.Resume() }
+
 func (r *reader) Resume() {
 	r.stream.update(func() {
 		r.stalled = false
