@@ -88,6 +88,7 @@ type Ledger struct {
 	promises  int
 	published int64
 	inDoubt   map[*transaction]struct{}
+	trials    map[*trial]bool
 	faults    []error
 	churnState
 	keyState
@@ -100,7 +101,7 @@ type Ledger struct {
 func NewLedger(seed uint64, rows []*Row, clustered bool) *Ledger {
 	l := &Ledger{
 		rows: rows, clustered: clustered, random: rand.New(rand.NewPCG(seed, 2)),
-		queues: map[string]*queue{}, inDoubt: map[*transaction]struct{}{},
+		queues: map[string]*queue{}, inDoubt: map[*transaction]struct{}{}, trials: map[*trial]bool{},
 		churnState:    churnState{topology: map[part]presence{}, churnedLedgers: map[string]*queue{}},
 		deletionState: deletionState{spared: map[string]bool{}},
 	}

@@ -32,7 +32,7 @@ var Rows = []*Row{
 	&subscribers, &autoDelete, &transientQueues, &expiringQueues,
 	&churn, &bindingElsewhere, &linearizable, &conditionalDeletes,
 	&exchangeShovel, &shovelledStream, &wornMessages,
-	&shovels, &federatedExchange, &federatedQueue, &moving, &previewing, &replaying, &deleting,
+	&shovels, &federatedExchange, &federatedQueue, &moving, &previewing, &forecasting, &forgetting, &replaying, &deleting,
 	&edits, &tenants, &definitions, &watching,
 	&books, &parking, &abandonedDelays,
 }
