@@ -334,6 +334,7 @@ func (n *testNode) state() string {
 }
 
 func TestAccessToEveryRoute(t *testing.T) {
+	t.Parallel()
 	untried := map[string]bool{}
 	for _, r := range (&api{Node: startNode(t).Node}).routes() {
 		untried[wildcard.ReplaceAllString(r.pattern, "*")] = true
@@ -376,6 +377,7 @@ func (n *testNode) tryEveryone(allowed []string, method, pattern, body string) {
 }
 
 func TestListsShowOnlyWhatTheUserMaySee(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.furnish()
 	ch, err := n.dial(auth.Management, "home").Channel()
@@ -408,6 +410,7 @@ func TestListsShowOnlyWhatTheUserMaySee(t *testing.T) {
 }
 
 func TestEachOperationNeedsItsRight(t *testing.T) {
+	t.Parallel()
 	const get = `{"ackmode":"ack_requeue_true","count":1,"encoding":"auto"}`
 	for _, tc := range []struct {
 		rights, method, path, body string
@@ -453,6 +456,7 @@ func TestEachOperationNeedsItsRight(t *testing.T) {
 }
 
 func TestPolicymakerCannotLiftAnOperatorsLimits(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.furnish()
 	for _, path := range []string{"/api/parameters/operator_policy/home/it", "/api/parameters/vhost-limits/home/limits"} {
@@ -465,6 +469,7 @@ func TestPolicymakerCannotLiftAnOperatorsLimits(t *testing.T) {
 }
 
 func TestAnotherSitesFormIsRefused(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	w, r := httptest.NewRecorder(), newRequest(admin, "POST", "/api/users/bulk-delete", `{"users":["administrator"]}`)
 	r.Header.Set("Sec-Fetch-Site", "cross-site")
@@ -474,6 +479,7 @@ func TestAnotherSitesFormIsRefused(t *testing.T) {
 }
 
 func TestPolicymakerCannotOverfillTheGreeting(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.addUser("maker", "home", auth.Policymaker)
 	for length, want := range map[int]int{255: 201, 256: 400, 200_000: 400} {
@@ -486,6 +492,7 @@ func TestPolicymakerCannotOverfillTheGreeting(t *testing.T) {
 }
 
 func TestRefusedLoginLogsLittle(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.send(strings.Repeat("x", 40_000), "GET", "/api/whoami", "")
 	if log := n.log.String(); !strings.Contains(log, "login refused") || len(log) > 1000 {

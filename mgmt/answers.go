@@ -1,16 +1,17 @@
 package mgmt
 
 import (
+	"cmp"
 	"errors"
+	"io"
+	"mime"
 	"net/http"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/mgmt/internal/listing"
-	"github.com/leveret/leveret/mgmt/internal/object"
-	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/vhost"
 )
 
+// problem is the body of an error, as RabbitMQ has it.
 type problem struct {
 	Error  string `json:"error"`
 	Reason string `json:"reason"`
@@ -44,7 +45,7 @@ func isOutOfReach(err error) bool {
 
 // failed gives an error the status that matches its reply code.
 func failed(err error) (int, any) {
-	if coded := (*amqp.Error)(nil); errors.As(err, &coded) && !isOutOfReach(err) {
+	if coded, ok := errors.AsType[*amqp.Error](err); ok && !isOutOfReach(err) {
 		switch coded.Code {
 		case amqp.NotFound:
 			return missing(coded.Detail)
@@ -79,7 +80,7 @@ func removed(existed bool, err error) (int, any) {
 	return changed(existed, err)
 }
 
-// changed answers a request to which it is all one what was there before.
+// changed answers a request for which it does not matter what was there before.
 func changed(_ bool, err error) (int, any) {
 	if err != nil {
 		return failed(err)
@@ -87,33 +88,25 @@ func changed(_ bool, err error) (int, any) {
 	return http.StatusNoContent, nil
 }
 
-// do is for a command that the route's role permits.
-func (r *request) do(c topology.Command) (existed bool, err error) {
-	return r.api.Topology.Do(r.user.Name, c)
-}
+func noAccessToVHost() (int, any) { return notAuthorized("User not authorised to access virtual host") }
 
-// doIn is for one that permissions cover.
-func (r *request) doIn(v *vhost.VHost, c vhost.Command) (existed bool, err error) {
-	result, err := v.DoAs(r.actor(v), c)
-	return result.Existed, err
-}
-
-func list[T any](r *request, l listing.List[T]) (int, any) {
-	answer, err := l.Answer(r.URL.Query())
-	if wrong := (*listing.Error)(nil); errors.As(err, &wrong) {
-		return http.StatusBadRequest, problem{wrong.Kind, wrong.Reason}
+// attach answers with a file. It cuts the connection if write fails, so that a part does not pass for the whole.
+func (r *request) attach(name, contentType string, write func(io.Writer) error) (int, any) {
+	r.answer.Set("Content-Type", contentType)
+	r.answer.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": name}))
+	if r.Method == http.MethodHead {
+		return http.StatusOK, nil
 	}
-	return http.StatusOK, answer
+	return http.StatusOK, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if write(flushingWriter{w}) != nil {
+			panic(http.ErrAbortHandler)
+		}
+	})
 }
 
-// listInOrder is for items that have their usual order already.
-func listInOrder[T any](r *request, items []T, render func(T) object.Object) (int, any) {
-	return list(r, listing.List[T]{Items: items, Render: render})
-}
+type flushingWriter struct{ http.ResponseWriter }
 
-// listObjects is for a short list, in its usual order.
-func listObjects(r *request, objects []object.Object) (int, any) {
-	return listInOrder(r, objects, func(o object.Object) object.Object { return o })
+func (w flushingWriter) Write(p []byte) (int, error) {
+	n, err := w.ResponseWriter.Write(p)
+	return n, cmp.Or(err, http.NewResponseController(w.ResponseWriter).Flush())
 }
-
-func emptyList(r *request) (int, any) { return listObjects(r, nil) }

@@ -34,10 +34,15 @@ func (a *api) bindingRoutes() []route {
 	return all
 }
 
-type destinationKind bool
+// destinationKind has the handlers of the routes that exist once for queues and once for exchanges.
+type destinationKind uint8
 
-const toQueue, toExchange destinationKind = false, true
+const (
+	toQueue destinationKind = iota
+	toExchange
+)
 
+// name returns the destination that the path names.
 func (to destinationKind) name(r *request) string {
 	if to == toExchange {
 		return r.exchangeName("destination")

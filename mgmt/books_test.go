@@ -48,6 +48,7 @@ func (n *testNode) wantAttention(code, name string) {
 }
 
 func TestEachWayOutIsCounted(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("dead", "")
 	n.declare("elsewhere", "")
@@ -80,6 +81,7 @@ func TestEachWayOutIsCounted(t *testing.T) {
 }
 
 func TestStreamsAndExchangesCountWhatLeavesThem(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("log", `"x-queue-type":"stream","x-max-length-bytes":2`)
 	n.publish("amq.default", "log", "{}", "a", "b", "c")
@@ -98,6 +100,7 @@ func TestStreamsAndExchangesCountWhatLeavesThem(t *testing.T) {
 }
 
 func TestAConsumerThatKeepsCrashingParksItsMessages(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("q", `"x-queue-type":"quorum","x-max-length":10,"x-overflow":"reject-publish"`)
 	numbers := strings.Fields("0 1 2 3 4 5 6 7 8 9")
@@ -129,6 +132,7 @@ func TestAConsumerThatKeepsCrashingParksItsMessages(t *testing.T) {
 }
 
 func TestLookingNeverCounts(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("q", `"x-queue-type":"quorum","x-delivery-limit":1,"x-delayed-retry-type":"all","x-delayed-retry-min":3600000`)
 	n.publish("amq.default", "q", "{}", "m")
@@ -138,6 +142,7 @@ func TestLookingNeverCounts(t *testing.T) {
 }
 
 func TestAMovePushesNothingOut(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("q", "")
 	n.declare("short", `"x-max-length":10`)

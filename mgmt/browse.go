@@ -1,13 +1,12 @@
 package mgmt
 
 import (
-	"cmp"
 	"io"
-	"mime"
 	"net/http"
 	"net/url"
 	"strconv"
 
+	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/mgmt/internal/browse"
 	"github.com/leveret/leveret/mgmt/internal/repair"
 	"github.com/leveret/leveret/persist/record"
@@ -19,36 +18,67 @@ import (
 type sourceHandler func(*request, repair.Source) (int, any)
 
 // onSource admits those who may read the path's queue or exchange.
+func browseRoutes() (all []route) {
+	for _, kind := range sourceKinds {
+		messages := "GET /api/" + kind + "s/{vhost}/{name}/messages"
+		all = append(all,
+			route{pattern: messages, role: auth.Management, handle: onSource(kind, listMessages), holds: pageMemory},
+			route{pattern: messages + "/{id}", role: auth.Management, handle: onSource(kind, onMessage(getMessage)), holds: pageMemory},
+			route{pattern: messages + "/{id}/body", role: auth.Management, handle: onSource(kind, onMessage(getBody)), holds: streamMemory})
+	}
+	return all
+}
+
+// sourceKinds are what can hold messages.
+var sourceKinds = []string{"queue", "exchange"}
+
+// onSource admits those who may read the path's queue or exchange, and has its leader answer.
 func onSource(kind string, handle sourceHandler) handler {
 	return inVHost(func(r *request, v *vhost.VHost) (int, any) {
-		s := repair.Source{Type: kind, Name: r.path("name"), Reader: &browse.Reader{Blobs: r.api.Store}}
-		var owner vhost.Owner
-		if kind == "exchange" {
-			s.Name = r.exchangeName("name")
-		} else if q := v.FindQueue(s.Name); q != nil {
-			owner, s.Reader.Stream = r.owner(q), q.Info().Type == setting.Stream
-			s.Reader.Queue = s.Name
-		}
-		s.Reopen = func() (who vhost.Actor, q *vhost.Queue, err error) {
-			if who = r.actor(v); kind == "exchange" {
-				q, err = v.ReadableDelayed(who, s.Name)
-			} else {
-				q, err = v.ReadableQueue(who, s.Name, owner)
-			}
-			return who, q, err
-		}
 		// URL.Query would drop a condition that it cannot parse, and so choose too much.
-		_, err := url.ParseQuery(r.URL.RawQuery)
-		if err == nil {
-			_, s.Queue, err = s.Reopen()
+		if _, err := url.ParseQuery(r.URL.RawQuery); err != nil {
+			return badRequest(err)
 		}
+		s := r.queueSource(v)
+		if kind == "exchange" {
+			s = r.exchangeSource(v)
+		}
+		_, q, err := s.Reopen()
 		if err != nil {
 			return failed(err)
-		} else if r.api.Cluster != nil && s.Queue.Local() == nil {
-			return r.atLeader(s.Queue)
 		}
+		if r.api.Cluster != nil && q.Local() == nil {
+			return r.atLeader(q)
+		}
+		s.Queue = q
 		return handle(r, s)
 	})
+}
+
+func (r *request) queueSource(v *vhost.VHost) repair.Source {
+	name := r.path("name")
+	reader := &browse.Reader{Blobs: r.api.Store, Queue: name}
+	var owner vhost.Owner
+	if q := v.FindQueue(name); q != nil {
+		owner = r.owner(q)
+		reader.Stream = q.Info().Type == setting.Stream
+	}
+	reopen := func() (vhost.Actor, *vhost.Queue, error) {
+		who := r.actor(v)
+		q, err := v.ReadableQueue(who, name, owner)
+		return who, q, err
+	}
+	return repair.Source{Type: "queue", Name: name, Reader: reader, Reopen: reopen}
+}
+
+func (r *request) exchangeSource(v *vhost.VHost) repair.Source {
+	name := r.exchangeName("name")
+	reopen := func() (vhost.Actor, *vhost.Queue, error) {
+		who := r.actor(v)
+		q, err := v.ReadableDelayed(who, name)
+		return who, q, err
+	}
+	return repair.Source{Type: "exchange", Name: name, Reader: &browse.Reader{Blobs: r.api.Store}, Reopen: reopen}
 }
 
 func listMessages(r *request, s repair.Source) (int, any) {
@@ -93,25 +123,4 @@ func getBody(r *request, reader *browse.Reader, m *queue.Browsed) (int, any) {
 		_, err := io.Copy(w, reader.Body(&c))
 		return err
 	})
-}
-
-// attach cuts the connection if write fails, so that a part does not pass for the whole.
-func (r *request) attach(name, contentType string, write func(io.Writer) error) (int, any) {
-	r.answer.Set("Content-Type", contentType)
-	r.answer.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": name}))
-	if r.Method == http.MethodHead {
-		return http.StatusOK, nil
-	}
-	return http.StatusOK, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		if write(flushingWriter{w}) != nil {
-			panic(http.ErrAbortHandler)
-		}
-	})
-}
-
-type flushingWriter struct{ http.ResponseWriter }
-
-func (w flushingWriter) Write(p []byte) (int, error) {
-	n, err := w.ResponseWriter.Write(p)
-	return n, cmp.Or(err, http.NewResponseController(w.ResponseWriter).Flush())
 }

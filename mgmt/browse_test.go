@@ -136,6 +136,7 @@ func (n *testNode) take(ch *amqp091.Channel, queue string) amqp091.Delivery {
 }
 
 func TestBrowsingReachesAnyDepthAndChangesNothing(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	for name, arguments := range map[string]string{"lanes": `"x-max-priority":3`, "quorum": `"x-queue-type":"quorum","x-delivery-limit":1`, "log": `"x-queue-type":"stream"`} {
 		n.declare(name, arguments)
@@ -165,6 +166,7 @@ func TestBrowsingReachesAnyDepthAndChangesNothing(t *testing.T) {
 }
 
 func TestBrowsingShowsEachState(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("q", `"x-queue-type":"quorum","x-delayed-retry-type":"returned","x-delayed-retry-min":3600000,"x-overflow":"reject-publish",
 		"x-dead-letter-strategy":"at-least-once","x-dead-letter-exchange":"amq.fanout"`)
@@ -200,6 +202,7 @@ func zipped(text string) string {
 }
 
 func TestSearch(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("q", "")
 	n.want(http.StatusCreated, "POST", "/api/bindings/home/e/amq.fanout/q/q", "")
@@ -218,6 +221,7 @@ func TestSearch(t *testing.T) {
 }
 
 func TestPayloadsAsShown(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("q", "")
 	encoded := func(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
@@ -247,6 +251,7 @@ func TestPayloadsAsShown(t *testing.T) {
 }
 
 func TestBadListingsAreRefused(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("q", "")
 	for query, reason := range map[string]string{
@@ -277,6 +282,7 @@ func (n *testNode) wantSeries(path string, series ...string) {
 }
 
 func TestAnExchangesWaitingMessages(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("q", "")
 	n.declareDelaying("later", "q")
@@ -305,6 +311,7 @@ func TestAnExchangesWaitingMessages(t *testing.T) {
 }
 
 func TestADelayedMessageGoesOutOnce(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("q", "")
 	n.declareDelaying("later", "q")
@@ -315,6 +322,7 @@ func TestADelayedMessageGoesOutOnce(t *testing.T) {
 }
 
 func TestDuplicatesAreCounted(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("q", `"x-message-deduplication":true`)
 	n.want(http.StatusCreated, "PUT", "/api/exchanges/home/once", `{"type":"x-message-deduplication"}`)
@@ -330,6 +338,7 @@ func TestDuplicatesAreCounted(t *testing.T) {
 }
 
 func TestKeptOffsets(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("log", `"x-queue-type":"stream"`)
 	n.declare("q", "")

@@ -1,7 +1,6 @@
 package mgmt
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -13,6 +12,7 @@ import (
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 func (a *api) clusterRoutes() (all []route) {
@@ -26,14 +26,18 @@ func (a *api) clusterRoutes() (all []route) {
 		"POST /api/queues/{vhost}/{name}/force":    onQueue(a.forceQueue),
 		"POST /api/exchanges/{vhost}/{name}/force": inVHost(a.forceExchange),
 	} {
-		all = append(all, route{pattern: pattern, role: auth.Administrator, handle: func(r *request) (int, any) {
-			if a.Cluster == nil {
-				return badRequest(errors.New("this node is not in a cluster"))
-			}
-			return handle(r)
-		}})
+		all = append(all, route{pattern: pattern, role: auth.Administrator, handle: inCluster(handle)})
 	}
 	return all
+}
+
+func inCluster(handle handler) handler {
+	return func(r *request) (int, any) {
+		if r.api.Cluster == nil {
+			return badRequest(errors.New("this node is not in a cluster"))
+		}
+		return handle(r)
+	}
 }
 
 // members are this node alone if there is no cluster.
@@ -50,7 +54,8 @@ func (a *api) member(name string) (cluster.MemberStatus, error) {
 	for _, m := range a.members() {
 		if m.Name == name {
 			return m, nil
-		} else if short, _, _ := strings.Cut(m.Name, "@"); short == name {
+		}
+		if short, _, _ := strings.Cut(m.Name, "@"); short == name {
 			like = append(like, m)
 		}
 	}
@@ -66,11 +71,11 @@ func (a *api) member(name string) (cluster.MemberStatus, error) {
 func onMember(doing string, change func(name string) error) handler {
 	return func(r *request) (int, any) {
 		m, err := r.api.member(r.path("node"))
-		if err == nil {
-			r.api.Log.Info().Str("user", r.user.Name).Str("member", m.Name).Msg(doing)
-			err = change(m.Name)
+		if err != nil {
+			return failed(err)
 		}
-		return changed(true, err)
+		r.api.Log.Info().Str("user", r.user.Name).Str("member", m.Name).Msg(doing)
+		return changed(true, change(m.Name))
 	}
 }
 
@@ -102,8 +107,11 @@ func (a *api) rebalanceReplicas(*request) (int, any) {
 
 func (a *api) moveLeader(r *request, q *vhost.Queue) (int, any) {
 	var body struct{ Node string }
-	if err := r.decode(&body); err != nil || body.Node == "" {
-		return badRequest(cmp.Or(err, form.Missing("node")))
+	if err := r.decode(&body); err != nil {
+		return badRequest(err)
+	}
+	if body.Node == "" {
+		return badRequest(form.Missing("node"))
 	}
 	m, err := a.member(body.Node)
 	if err != nil {
@@ -125,17 +133,51 @@ func (a *api) forceQueue(r *request, q *vhost.Queue) (int, any) {
 		Node     string
 		Accepted bool `json:"accept_data_loss"`
 	}
-	if err := r.decode(&body); err != nil || body.Node == "" {
-		return badRequest(cmp.Or(err, form.Missing("node")))
-	} else if !body.Accepted {
+	if err := r.decode(&body); err != nil {
+		return badRequest(err)
+	}
+	if body.Node == "" {
+		return badRequest(form.Missing("node"))
+	}
+	if !body.Accepted {
 		return badRequest(errors.New("confirmed messages that the node lacks would be lost: accept_data_loss must be true"))
 	}
 	m, err := a.member(body.Node)
-	if err == nil {
-		err = a.Cluster.Force(q, m.Name)
+	if err != nil {
+		return failed(err)
 	}
-	if err == nil {
-		a.Log.Warn().Str("user", r.user.Name).Str("vhost", q.VHost().Name()).Str(q.Subject()).Str("member", m.Name).Msg("forced onto one node's copy")
+	if err := a.Cluster.Force(q, m.Name); err != nil {
+		return failed(err)
 	}
-	return changed(true, err)
+	a.Log.Warn().Str("user", r.user.Name).Str("vhost", q.VHost().Name()).Str(q.Subject()).Str("member", m.Name).Msg("forced onto one node's copy")
+	return noContent(r)
+}
+
+func (a *api) listReplicas(r *request, q *vhost.Queue) (int, any) {
+	describe := func(node, state, membership string) object.Object {
+		return object.Object{"Node Name", node, "Raft State", state, "Membership", membership}
+	}
+	if a.Cluster == nil {
+		if q.Info().Type != setting.Quorum {
+			return badRequest(errors.New("the queue is not a quorum queue"))
+		}
+		return listObjects(r, []object.Object{describe(a.Hub.NodeName, "leader", "voter")})
+	}
+	r.refresh()
+	where := a.Cluster.Locate(q)
+	var all []object.Object
+	for _, replica := range where.Replicas {
+		state := "follower"
+		if !replica.Online {
+			state = "noproc"
+		} else if replica.Node == where.Leader {
+			state = "leader"
+		}
+		membership := "voter"
+		if !replica.Voter {
+			membership = "promotable"
+		}
+		all = append(all, describe(replica.Name, state, membership))
+	}
+	return listObjects(r, all)
 }

@@ -48,9 +48,10 @@ func (a *api) importDefinitions(r *request) (int, any) {
 		return badRequest(err)
 	}
 	text, err := uploadedDefinitions(r.Request)
-	if tooLarge := (*http.MaxBytesError)(nil); errors.As(err, &tooLarge) {
+	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return badRequest(fmt.Errorf("the definitions exceed management.http.max_body_size, %d bytes", tooLarge.Limit))
-	} else if err != nil {
+	}
+	if err != nil {
 		return badRequest(err)
 	}
 	if query := r.URL.Query(); query.Has("expect") {
@@ -70,17 +71,20 @@ func (a *api) importDefinitions(r *request) (int, any) {
 		}
 		return http.StatusOK, d
 	}
-	a.Log.Info().Str("user", o.By).Int("changes", len(report.Changes)).Int("notices", len(report.Notices)).Msg("imported definitions")
-	for _, notice := range report.Notices[:min(len(report.Notices), maxLoggedNotices)] {
-		a.Log.Warn().Str("notice", notice).Msg("imported definitions")
-	}
+	a.logImport(o.By, report)
 	if wantsReport {
 		return http.StatusOK, report
 	}
 	return http.StatusNoContent, nil
 }
 
-const maxLoggedNotices = 100
+func (a *api) logImport(user string, report export.Report) {
+	const maxNotices = 100
+	a.Log.Info().Str("user", user).Int("changes", len(report.Changes)).Int("notices", len(report.Notices)).Msg("imported definitions")
+	for _, notice := range report.Notices[:min(len(report.Notices), maxNotices)] {
+		a.Log.Warn().Str("notice", notice).Msg("imported definitions")
+	}
+}
 
 // readImportSwitches is strict, since a mistyped dry run would be a real import.
 func readImportSwitches(r *request, switches map[string]*bool) error {
@@ -94,7 +98,8 @@ func readImportSwitches(r *request, switches map[string]*bool) error {
 		if into == nil {
 			return fmt.Errorf("an import takes dry_run, expect, pause_links and report, not %.40q", name)
 		}
-		if *into, err = strconv.ParseBool(strings.Join(values, ",")); err != nil {
+		*into, err = strconv.ParseBool(strings.Join(values, ","))
+		if err != nil {
 			return fmt.Errorf("%s must be true or false, not %.40q", name, strings.Join(values, ","))
 		}
 	}
@@ -107,14 +112,18 @@ func uploadedDefinitions(r *http.Request) ([]byte, error) {
 	if errors.Is(err, http.ErrNotMultipart) {
 		return io.ReadAll(r.Body)
 	}
-	for err == nil {
-		part, next := form.NextPart()
-		if err = next; err == nil && part.FormName() == "file" {
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the form: %w", err)
+	}
+	for {
+		part, err := form.NextPart()
+		switch {
+		case errors.Is(err, io.EOF):
+			return nil, errors.New(`the form has no part named "file"`)
+		case err != nil:
+			return nil, fmt.Errorf("cannot read the form: %w", err)
+		case part.FormName() == "file":
 			return io.ReadAll(part)
 		}
 	}
-	if errors.Is(err, io.EOF) {
-		return nil, errors.New(`the form has no part named "file"`)
-	}
-	return nil, fmt.Errorf("cannot read the form: %w", err)
 }

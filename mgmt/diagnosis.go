@@ -2,8 +2,6 @@ package mgmt
 
 import (
 	"cmp"
-	"context"
-	"fmt"
 	"net/http"
 	"slices"
 	"time"
@@ -13,14 +11,12 @@ import (
 	"github.com/leveret/leveret/mgmt/internal/explain"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/graph"
-	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/mgmt/internal/view"
 	"github.com/leveret/leveret/session"
 	"github.com/leveret/leveret/vhost"
 )
 
 func (a *api) diagnosisRoutes() (all []route) {
-	const consumer = " /api/channels/{name}/consumers/{tag}"
 	for pattern, handle := range map[string]handler{
 		"GET /api/attention":                         inVHosts(withDoctor(a.listAttention)),
 		"GET /api/attention/{vhost}":                 inVHosts(withDoctor(a.listAttention)),
@@ -29,9 +25,7 @@ func (a *api) diagnosisRoutes() (all []route) {
 		"GET /api/unroutable":                        inVHosts(withDoctor(listUnroutable)),
 		"GET /api/unroutable/{vhost}":                inVHosts(withDoctor(listUnroutable)),
 		"GET /api/queues/{vhost}/{name}/diagnosis":   onQueue(withDoctor(diagnoseQueue)),
-		"GET" + consumer:                             onConsumer(withDoctor(diagnoseConsumer)),
-		"POST" + consumer + "/take-back":             onConsumer(onTakeBack(a.takeBack)),
-		"POST" + consumer + "/take-back/preview":     onConsumer(onTakeBack(previewTakeBack)),
+		"GET " + consumerPath:                        onConsumer(withDoctor(diagnoseConsumer)),
 		"POST /api/exchanges/{vhost}/{name}/explain": inVHost(a.explainRoute),
 		"GET /api/queues/{vhost}/{name}/graph":       onQueue(graphOfQueue),
 		"GET /api/exchanges/{vhost}/{name}/graph":    inVHost(graphOfExchange),
@@ -48,10 +42,10 @@ func withDoctor[T any](handle func(*request, diagnose.Doctor, T) (int, any)) fun
 		if err != nil {
 			return badRequest(err)
 		}
-		s := r.api.Hub
-		return handle(r, diagnose.Doctor{
-			Hub: s, Cluster: r.api.Cluster, Now: s.Clock.Now(), StuckAfter: time.Duration(millis) * time.Millisecond, Sees: r.mayReach,
-		}, subject)
+		doctor := diagnose.Doctor{
+			Hub: r.api.Hub, Cluster: r.api.Cluster, Now: r.api.Hub.Clock.Now(), StuckAfter: time.Duration(millis) * time.Millisecond, Sees: r.mayReach,
+		}
+		return handle(r, doctor, subject)
 	}
 }
 
@@ -91,57 +85,8 @@ func diagnoseQueue(r *request, d diagnose.Doctor, q *vhost.Queue) (int, any) {
 	return http.StatusOK, d.Queue(q).With(answersElsewhere[diagnose.Queue](r))
 }
 
-func onConsumer(handle func(*request, view.Consumer) (int, any)) handler {
-	return onChannel(func(r *request, ch session.ChannelInfo) (int, any) {
-		for _, c := range ch.Consumers {
-			if c.Tag == r.path("tag") {
-				return handle(r, view.Consumer{ConsumerInfo: c, Channel: &ch})
-			}
-		}
-		return notFound()
-	})
-}
-
 func diagnoseConsumer(_ *request, d diagnose.Doctor, c view.Consumer) (int, any) {
 	return http.StatusOK, d.Consumer(c)
-}
-
-const takeBackPatience = 5 * time.Second
-
-// onTakeBack checks the user and the body.
-func onTakeBack(handle func(*request, view.Consumer, session.Afterwards) (int, any)) func(*request, view.Consumer) (int, any) {
-	return func(r *request, c view.Consumer) (int, any) {
-		if c.Channel.Connection.User() != r.user.Name && !r.user.Is(auth.Administrator) {
-			return notYours()
-		}
-		body := struct{ Then session.Afterwards }{session.Pause}
-		if err := cmp.Or(form.OnlyParameters(r.URL.Query()), form.DecodeKnown(r.Body, &body)); err != nil {
-			return badRequest(err)
-		}
-		if body.Then != session.Pause && body.Then != session.Continue && body.Then != session.Cancel {
-			return badRequest(fmt.Errorf("then must be pause, continue or cancel, not %.40q", body.Then))
-		}
-		return handle(r, c, body.Then)
-	}
-}
-
-func previewTakeBack(r *request, c view.Consumer, then session.Afterwards) (int, any) {
-	if err := c.CheckTakeBack(then); err != nil {
-		return failed(err)
-	}
-	return r.lossPreview(c.Queue, c.Queue.ProspectOfReturn(c.Held()))
-}
-
-func (a *api) takeBack(r *request, c view.Consumer, then session.Afterwards) (int, any) {
-	ctx, cancel := context.WithTimeout(r.Context(), takeBackPatience)
-	defer cancel()
-	taken, err := c.TakeBack(ctx, then)
-	if err != nil {
-		return failed(err)
-	}
-	a.Log.Info().Str("user", r.user.Name).Str("channel", c.Channel.Name()).Str("consumer", c.Tag).Int("messages", taken).Str("then", string(then)).
-		Msg("took a consumer's messages back")
-	return http.StatusOK, object.Object{"messages", taken}
 }
 
 func (a *api) explainRoute(r *request, v *vhost.VHost) (int, any) {

@@ -149,6 +149,7 @@ func (n *testNode) wantCounts(queue string, ready, unacked int) {
 }
 
 func TestDiagnosisFollowsAQueue(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.putQueue("orders", "")
 	if d := n.awaitCauses("orders", ""); d.Summary != "It is empty." || d.Severity != "ok" || d.OldestAge != nil || *d.TimeToDrain != 0 {
@@ -189,6 +190,7 @@ func TestDiagnosisFollowsAQueue(t *testing.T) {
 }
 
 func TestDiagnosisFindsALoopAndBadSettings(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.putQueue("poisoned", "")
 	n.putQueue("full", `"x-max-length":2,"x-dead-letter-exchange":"","x-dead-letter-routing-key":"waiting"`)
@@ -216,6 +218,7 @@ func TestDiagnosisFindsALoopAndBadSettings(t *testing.T) {
 }
 
 func TestLateSettlementOfWhatWasTakenBackDoesNothing(t *testing.T) {
+	t.Parallel()
 	for name, settle := range map[string]func(worker) error{
 		"ack":             func(w worker) error { return w.Ack(1, false) },
 		"ack of many":     func(w worker) error { return w.Ack(2, true) },
@@ -255,6 +258,7 @@ func TestLateSettlementOfWhatWasTakenBackDoesNothing(t *testing.T) {
 }
 
 func TestTakingBackInATransaction(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.putQueue("q", "")
 	n.app(admin, "").send("", "q", 2)
@@ -274,6 +278,7 @@ func TestTakingBackInATransaction(t *testing.T) {
 }
 
 func TestTakingBackThenContinuingOrCancelling(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.want(201, "PUT", "/api/queues/home/q", `{"auto_delete":true,"arguments":{"x-single-active-consumer":true}}`)
 	n.app(admin, "").send("", "q", 1)
@@ -304,6 +309,7 @@ func TestTakingBackThenContinuingOrCancelling(t *testing.T) {
 
 // Workers acknowledge while their messages are taken back again and again.
 func TestTakingBackUnderLoadLosesNothing(t *testing.T) {
+	t.Parallel()
 	const total = 3000
 	n := startNode(t)
 	n.putQueue("q", "")
@@ -360,6 +366,7 @@ func BenchmarkDiagnosisOf100000Queues(b *testing.B) {
 }
 
 func TestAttentionSaysWhatAMonitorCannotSee(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.addUser("watcher", "home", auth.Monitoring)
 	n.addUser("ann", "home", auth.Management)
@@ -376,6 +383,7 @@ func TestAttentionSaysWhatAMonitorCannotSee(t *testing.T) {
 }
 
 func TestIncidentsAndWhoSeesThem(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.addUser("ann", "home", auth.Management)
 	n.addUser("bob", "home", auth.Management)
@@ -441,6 +449,7 @@ func TestIncidentsAndWhoSeesThem(t *testing.T) {
 }
 
 func TestLookingBeforeDeclaringIsNoError(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	conn := n.app(admin, "").conn
 	channel := func() *amqp091.Channel {

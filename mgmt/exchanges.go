@@ -2,9 +2,7 @@ package mgmt
 
 import (
 	"cmp"
-	"fmt"
 	"net/http"
-	"unicode/utf8"
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/amqp/tablejson"
@@ -59,16 +57,9 @@ type declaration struct {
 	Arguments  tablejson.Table
 }
 
-// checkText refuses a name or a key that AMQP could not carry.
-func checkText(what, text string) error {
-	if len(text) > amqp.MaxShortString || !utf8.ValidString(text) {
-		return fmt.Errorf("the %s must be at most %d bytes of UTF-8", what, amqp.MaxShortString)
-	}
-	return nil
-}
-
 func putExchange(r *request, v *vhost.VHost) (int, any) {
-	name, d := r.exchangeName("name"), declaration{Type: "direct"}
+	name := r.exchangeName("name")
+	d := declaration{Type: "direct"}
 	if err := cmp.Or(r.decode(&d), checkText("name", name)); err != nil {
 		return badRequest(err)
 	}

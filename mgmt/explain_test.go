@@ -34,6 +34,7 @@ func (n *testNode) bindTo(source, destination, key, arguments string) {
 }
 
 func TestExplainTellsEachStep(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.putQueue("captures", "")
 	n.putQueue("rest", "")
@@ -72,6 +73,7 @@ func TestExplainTellsEachStep(t *testing.T) {
 }
 
 func TestAHugeTableIsExplainedAndDrawnInPart(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	const size = 30_000
 	n.inHome(vhost.DeclareExchange{Name: "x", Type: "direct"}, vhost.DeclareQueue{Name: "many"}, vhost.DeclareQueue{Name: "one"})
@@ -179,6 +181,7 @@ func byVerdicts(a explain.Answer) (names []string) {
 }
 
 func TestExplainAgreesWithRouting(t *testing.T) {
+	t.Parallel()
 	seen := map[string]int{}
 	for seed := range uint64(25) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
@@ -230,6 +233,7 @@ func (n *testNode) wantGraph(path, want string) {
 }
 
 func TestGraph(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.putExchange("in", "topic", `"alternate-exchange":"typo"`)
 	n.putExchange("dead", "fanout", "")
@@ -247,6 +251,7 @@ func TestGraph(t *testing.T) {
 }
 
 func TestPolicyPreview(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.putQueue("orders", `"x-message-ttl":30000`)
 	n.putQueue("other", "")
@@ -283,6 +288,7 @@ func TestPolicyPreview(t *testing.T) {
 }
 
 func TestPolicyPreviewComesTrue(t *testing.T) {
+	t.Parallel()
 	const seed = 7
 	n, d := startNode(t), dice{rand.New(rand.NewPCG(seed, 0))}
 	n.putQueue("a", `"x-max-length":5`)

@@ -11,7 +11,8 @@ import (
 )
 
 func federationRoutes() []route {
-	all, down := listFederation(), listFederation(link.Starting, link.Running)
+	all := listFederation()
+	down := listFederation(link.Starting, link.Running)
 	return []route{
 		{pattern: "GET /api/federation-links", role: auth.Monitoring, handle: all, lists: shortList},
 		{pattern: "GET /api/federation-links/{vhost}", role: auth.Monitoring, handle: all, lists: shortList},

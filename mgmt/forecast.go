@@ -17,6 +17,8 @@ import (
 // forecastPatience bounds the reading of one vhost's messages on one node, in each round of a preview.
 const forecastPatience = 3 * time.Second
 
+const thisNode mesh.NodeID = 0
+
 func (a *api) forecastRoutes() []route {
 	if !a.forPeers {
 		return nil
@@ -52,10 +54,9 @@ func (r *request) forecast(v *vhost.VHost, prospects []vhost.Prospect) []vhost.F
 		return forecastHere(r.Context(), v, prospects)
 	}
 	cluster.Refresh()
-	const here mesh.NodeID = 0
 	byLeader := map[mesh.NodeID][]int{}
 	for i := range prospects {
-		leader := here
+		leader := thisNode
 		q := v.FindQueue(prospects[i].Queue)
 		if q != nil && cluster.Level() >= mesh.SecondLevel && needsLeader(q, &prospects[i]) {
 			leader = cluster.Locate(q).Leader
@@ -65,20 +66,13 @@ func (r *request) forecast(v *vhost.VHost, prospects []vhost.Prospect) []vhost.F
 	forecasts := make([]vhost.Forecast, len(prospects))
 	var asking sync.WaitGroup
 	for leader, indexes := range byLeader {
+		asked := make([]vhost.Prospect, len(indexes))
+		for n, i := range indexes {
+			asked[n] = prospects[i]
+		}
 		asking.Go(func() {
-			var asked []vhost.Prospect
-			for _, i := range indexes {
-				asked = append(asked, prospects[i])
-			}
-			var answers []vhost.Forecast
-			if leader != here {
-				answers = r.forecastAt(leader, v, asked)
-			}
-			if len(answers) != len(asked) {
-				answers = forecastHere(r.Context(), v, asked)
-			}
-			for n, i := range indexes {
-				forecasts[i] = answers[n]
+			for n, answer := range r.forecastAt(leader, v, asked) {
+				forecasts[indexes[n]] = answer
 			}
 		})
 	}
@@ -92,14 +86,18 @@ func needsLeader(q *vhost.Queue, p *vhost.Prospect) bool {
 	return q.Local() == nil && (status.Ready+status.Dead > 0 || len(p.Returning) > 0)
 }
 
-// forecastAt returns nil if the member does not answer.
-func (r *request) forecastAt(leader mesh.NodeID, v *vhost.VHost, prospects []vhost.Prospect) (forecasts []vhost.Forecast) {
-	caller := peers.Caller{Cluster: r.api.Cluster, Operator: true}
-	if err := caller.Post(r.Context(), leader, "/api/forecast/"+url.PathEscape(v.Name()), prospects, &forecasts); err != nil {
+// forecastAt goes by the counts that are known here if the leader does not answer.
+func (r *request) forecastAt(leader mesh.NodeID, v *vhost.VHost, prospects []vhost.Prospect) []vhost.Forecast {
+	if leader != thisNode {
+		var forecasts []vhost.Forecast
+		caller := peers.Caller{Cluster: r.api.Cluster, Operator: true}
+		err := caller.Post(r.Context(), leader, "/api/forecast/"+url.PathEscape(v.Name()), prospects, &forecasts)
+		if err == nil && len(forecasts) == len(prospects) {
+			return forecasts
+		}
 		r.api.Log.Debug().Err(err).Msg("another node gives no forecast")
-		return nil
 	}
-	return forecasts
+	return forecastHere(r.Context(), v, prospects)
 }
 
 // lossPreview answers the preview of an act on one queue.

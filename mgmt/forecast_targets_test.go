@@ -29,6 +29,7 @@ func (n *testNode) wantLeft(destroyed, deadLettered int64) {
 }
 
 func TestAPreviewFollowsDeadLettersIntoTheirTargets(t *testing.T) {
+	t.Parallel()
 	const (
 		full      = ` Queue "dead" cannot keep all the dead letters that reach it.`
 		rejecting = `,"x-overflow":"reject-publish"`
@@ -73,6 +74,7 @@ func TestAPreviewFollowsDeadLettersIntoTheirTargets(t *testing.T) {
 }
 
 func TestAPreviewGivesATargetItsNewSettings(t *testing.T) {
+	t.Parallel()
 	const full = ` Queue "dead" cannot keep all the dead letters that reach it.`
 	for _, tc := range []struct{ definition, want string }{
 		{`"max-length":10`, "80 messages will be destroyed at once. 90 messages will be dead-lettered at once." + full},
@@ -91,6 +93,7 @@ func TestAPreviewGivesATargetItsNewSettings(t *testing.T) {
 }
 
 func TestALetterIsSafeIfOneTargetTakesIt(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("q", `"x-dead-letter-exchange":"amq.fanout"`)
 	for name, most := range map[string]int{"small": 2, "large": 6} {
@@ -110,6 +113,7 @@ func TestALetterIsSafeIfOneTargetTakesIt(t *testing.T) {
 }
 
 func TestLettersThatAFullTargetRefusesMayWait(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("dead", `"x-max-length":3,"x-overflow":"reject-publish"`)
 	n.declare("q", toDead+`,"x-queue-type":"quorum","x-dead-letter-strategy":"at-least-once","x-overflow":"reject-publish"`)
@@ -122,6 +126,7 @@ func TestLettersThatAFullTargetRefusesMayWait(t *testing.T) {
 }
 
 func TestAPreviewGivesABoundWhereItCannotKnow(t *testing.T) {
+	t.Parallel()
 	const policy = `{"pattern":"^q","apply-to":"queues","definition":{"max-length":0}}`
 	const full = ` Queue "dead" cannot keep all the dead letters that reach it.`
 	t.Run("letters of unlike sizes", func(t *testing.T) {
@@ -165,6 +170,7 @@ func TestAPreviewGivesABoundWhereItCannotKnow(t *testing.T) {
 }
 
 func TestAPreviewRoutesTheLettersThatWait(t *testing.T) {
+	t.Parallel()
 	const keeping = `"x-queue-type":"quorum","x-dead-letter-strategy":"at-least-once","x-overflow":"reject-publish","x-message-ttl":0,`
 	const full = ` Queue "dead" cannot keep all the dead letters that reach it.`
 	// Six wait in q, as dead takes only two.

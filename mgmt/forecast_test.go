@@ -30,6 +30,7 @@ func (n *testNode) awaitAge(millis int64) {
 }
 
 func TestAnActRemovesWhatItsPreviewSaid(t *testing.T) {
+	t.Parallel()
 	const (
 		rejecting = `"x-overflow":"reject-publish",`
 		keeping   = `"x-queue-type":"quorum","x-dead-letter-strategy":"at-least-once","x-overflow":"reject-publish","x-dead-letter-exchange":"absent"`
@@ -88,6 +89,7 @@ func TestAnActRemovesWhatItsPreviewSaid(t *testing.T) {
 }
 
 func TestLossesThatNoNewNumberShows(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("q", "")
 	const edit = "/api/queues/home/q"
@@ -113,6 +115,7 @@ func TestLossesThatNoNewNumberShows(t *testing.T) {
 }
 
 func TestTheLossOfATakeBack(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("dead", "")
 	n.declare("q", toDead)
@@ -131,6 +134,7 @@ func TestTheLossOfATakeBack(t *testing.T) {
 }
 
 func TestAForecastThatRunsOutOfTimeGivesABound(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("q", `"x-dead-letter-exchange":"absent"`)
 	n.fill("q", 10, nil)
@@ -145,6 +149,7 @@ func TestAForecastThatRunsOutOfTimeGivesABound(t *testing.T) {
 }
 
 func TestAnImportKeepsToItsDifference(t *testing.T) {
+	t.Parallel()
 	const file = `{
 		"queues": [{"name":"q","durable":true}, {"name":"kept","durable":true}, {"name":"added","durable":true}],
 		"policies": [{"name":"p","pattern":"^q","definition":{"max-length":1}}],
@@ -190,6 +195,7 @@ func TestAnImportKeepsToItsDifference(t *testing.T) {
 }
 
 func TestAnImportShowsQueuesNoStateInBetween(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("outranked", "")
 	n.declare("rerouted", "")
@@ -215,6 +221,7 @@ func TestAnImportShowsQueuesNoStateInBetween(t *testing.T) {
 }
 
 func TestAnImportRemovesNoMoreThanItsDifference(t *testing.T) {
+	t.Parallel()
 	const file = `{"policies": [{"name":"p","pattern":"^q","definition":{"max-length":1}}]}`
 	for _, arguments := range []string{"", toDead} {
 		n := startNode(t)
@@ -237,6 +244,7 @@ func TestAnImportRemovesNoMoreThanItsDifference(t *testing.T) {
 }
 
 func TestADryRunThatARouteDoesNotKnowNeverActs(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("q", "")
 	n.publishLetters("q", "a b")

@@ -3,7 +3,6 @@ package mgmt
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"strconv"
@@ -11,9 +10,8 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/auth"
-	"github.com/leveret/leveret/internal/pattern"
+	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/mgmt/internal/object"
-	"github.com/leveret/leveret/mgmt/internal/view"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/vhost"
 )
@@ -70,32 +68,33 @@ func (a *api) checkHasVHosts(r *request) (int, any) {
 	return healthy(r)
 }
 
-func (a *api) checkAlarms(r *request) (int, any) {
-	alarms := a.Monitor.Alarms()
-	var standing []object.Object
+func describeAlarms(node string, alarms resource.Alarms) (standing []object.Object) {
 	if alarms.Disk {
-		standing = append(standing, object.Object{"node", a.Hub.NodeName, "resource", "disk"})
+		standing = append(standing, object.Object{"node", node, "resource", "disk"})
 	}
 	if alarms.Memory {
-		standing = append(standing, object.Object{"node", a.Hub.NodeName, "resource", "memory"})
+		standing = append(standing, object.Object{"node", node, "resource", "memory"})
 	}
-	if standing != nil {
+	return standing
+}
+
+func (a *api) checkAlarms(r *request) (int, any) {
+	alarms := a.Monitor.Alarms()
+	if standing := describeAlarms(a.Hub.NodeName, alarms); standing != nil {
 		return unhealthy(alarms.Reason(), "alarms", standing)
 	}
 	return healthy(r)
 }
 
 func (a *api) checkAllAlarms(r *request) (int, any) {
-	if status, body := a.checkAlarms(r); status != http.StatusOK || !r.asksPeers() {
+	status, body := a.checkAlarms(r)
+	if status != http.StatusOK || !r.asksPeers() {
 		return status, body
 	}
 	var standing []object.Object
 	for _, node := range r.view.Cluster.Gather("/api/nodes?columns=name,mem_alarm,disk_free_alarm") {
-		for _, alarm := range [][2]string{{"disk", "disk_free_alarm"}, {"memory", "mem_alarm"}} {
-			if object.Lookup(node, alarm[1:]) == true {
-				standing = append(standing, object.Object{"node", node.Text("name"), "resource", alarm[0]})
-			}
-		}
+		alarms := resource.Alarms{Disk: node.Get("disk_free_alarm") == true, Memory: node.Get("mem_alarm") == true}
+		standing = append(standing, describeAlarms(node.Text("name"), alarms)...)
 	}
 	if standing != nil {
 		return unhealthy("another node has an alarm", "alarms", standing)
@@ -167,7 +166,8 @@ func (a *api) checkProtocols(r *request) (int, any) {
 		}
 	}
 	for name := range strings.SplitSeq(strings.ToLower(r.path("protocols")), ",") {
-		if name = cmp.Or(protocolAliases[name], name); !slices.Contains(active, name) {
+		name = cmp.Or(protocolAliases[name], name)
+		if !slices.Contains(active, name) {
 			absent = append(absent, name)
 		}
 	}
@@ -175,77 +175,4 @@ func (a *api) checkProtocols(r *request) (int, any) {
 		return unhealthy("No active listener", "missing", absent, "protocols", active)
 	}
 	return http.StatusOK, object.Object{"status", "ok", "protocols", active}
-}
-
-// checkClusterSize counts members that are down too, as RabbitMQ does, so that
-// one that is away holds up no other's start.
-func (a *api) checkClusterSize(r *request) (int, any) {
-	if members := len(a.members()); a.Cluster != nil && members < a.Cluster.TargetSize() {
-		return unhealthy(fmt.Sprintf("the cluster has %d of %d members", members, a.Cluster.TargetSize()))
-	}
-	return healthy(r)
-}
-
-func (a *api) checkMajority(r *request) (int, any) {
-	if a.Cluster != nil && !a.Cluster.InMajority() {
-		return unhealthy("the node is not in touch with a majority of the cluster, so it confirms nothing")
-	}
-	return healthy(r)
-}
-
-// describeQueues names only those that the user may see.
-func (r *request) describeQueues(queues []*vhost.Queue) (all []object.Object) {
-	for _, q := range queues {
-		if host := q.VHost().Name(); r.mayManage(host) {
-			kind, name := q.Subject()
-			if kind == "queue" {
-				kind = string(q.Info().Type)
-			}
-			all = append(all, object.Object{"name", name, "virtual_host", host, "type", kind, "readable_name", q.String()})
-		}
-	}
-	return all
-}
-
-func (a *api) checkQuorumCritical(r *request) (int, any) {
-	if len(a.members()) == 1 {
-		return http.StatusOK, object.Object{"status", "ok", "reason", "single node cluster"}
-	}
-	r.refresh()
-	queues, topology := a.Cluster.Critical()
-	var needs []string
-	if topology || !a.Cluster.InMajority() {
-		needs = append(needs, "the topology")
-	}
-	if len(queues) > 0 {
-		needs = append(needs, fmt.Sprintf("%d of the queues", len(queues)))
-	}
-	if needs != nil {
-		return unhealthy("without this node, "+strings.Join(needs, " and ")+" would have no majority in sync", "queues", r.describeQueues(queues))
-	}
-	return healthy(r)
-}
-
-func (a *api) checkLeaders(r *request) (int, any) {
-	if a.Cluster == nil {
-		return healthy(r)
-	}
-	matches, err := pattern.Compile(r.path("pattern"))
-	if err != nil {
-		return badRequest(fmt.Errorf("the pattern %w", err))
-	}
-	hosts := r.vhosts(func(name string) bool { return r.mayManage(name) && name == cmp.Or(r.path("vhost"), name) })
-	var leaderless []*vhost.Queue
-	for _, v := range hosts {
-		for _, q := range v.Placed() {
-			_, name := q.Subject()
-			if view.Leaderless(a.Cluster.Locate(q)) && matches(name) {
-				leaderless = append(leaderless, q)
-			}
-		}
-	}
-	if len(leaderless) > 0 {
-		return unhealthy("some queues have no leader", "queues", r.describeQueues(leaderless))
-	}
-	return healthy(r)
 }

@@ -12,6 +12,7 @@ import (
 )
 
 func TestReplayOfAHistoryWithALongKey(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("dead", "")
 	n.declare("orders", "")
@@ -31,6 +32,7 @@ func TestReplayOfAHistoryWithALongKey(t *testing.T) {
 }
 
 func TestDeadLetterThatOutgrowsAFrameIsDelivered(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("dead", "")
 	n.declare("orders", toDead)

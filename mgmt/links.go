@@ -3,8 +3,6 @@ package mgmt
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"fmt"
 	"net/http"
 	"slices"
 	"time"
@@ -20,18 +18,18 @@ import (
 )
 
 func (a *api) linkRoutes() []route {
-	const parameter, oneShovel = " /api/parameters/{component}/{vhost}/{name}", " /api/shovels/vhost/{vhost}/{name}"
-	all, shovels := listLinksOfKinds, listShovels
+	const parameter = " /api/parameters/{component}/{vhost}/{name}"
+	const oneShovel = " /api/shovels/vhost/{vhost}/{name}"
 	return []route{
-		{pattern: "GET /api/links", role: auth.Monitoring, handle: all, lists: shortList},
-		{pattern: "GET /api/links/{vhost}", role: auth.Monitoring, handle: all, lists: shortList},
+		{pattern: "GET /api/links", role: auth.Monitoring, handle: listLinksOfKinds, lists: shortList},
+		{pattern: "GET /api/links/{vhost}", role: auth.Monitoring, handle: listLinksOfKinds, lists: shortList},
 		{pattern: "PUT" + parameter + "/paused", role: auth.Policymaker, handle: inVHost(pauseLinks)},
 		{pattern: "DELETE" + parameter + "/paused", role: auth.Policymaker, handle: inVHost(pauseLinks)},
 		{pattern: "POST" + parameter + "/restart", role: auth.Policymaker, handle: onAllNodes(inVHost(restartLinks))},
 		{pattern: "GET" + parameter + "/backlog", role: auth.Policymaker, handle: inVHost(getBacklog)},
 		{pattern: "DELETE" + parameter + "/leftovers", role: auth.Policymaker, handle: giveUpLeftovers},
-		{pattern: "GET /api/shovels", role: auth.Monitoring, handle: shovels, lists: shortList},
-		{pattern: "GET /api/shovels/{vhost}", role: auth.Monitoring, handle: shovels, lists: shortList},
+		{pattern: "GET /api/shovels", role: auth.Monitoring, handle: listShovels, lists: shortList},
+		{pattern: "GET /api/shovels/{vhost}", role: auth.Monitoring, handle: listShovels, lists: shortList},
 		{pattern: "GET" + oneShovel, role: auth.Monitoring, handle: inVHost(getShovel)},
 		{pattern: "DELETE" + oneShovel, role: auth.Policymaker, handle: inVHost(deleteShovel)},
 		{pattern: "DELETE" + oneShovel + "/restart", role: auth.Monitoring, handle: onAllNodes(inVHost(restartLinks))},
@@ -47,17 +45,7 @@ func (r *request) links(kinds ...string) []link.Status {
 func (r *request) linksAndCleanups(kinds ...string) []link.Status {
 	all, others := r.api.Links.Statuses()
 	if r.asksPeers() && len(others) > 0 {
-		running := map[link.ID]link.Status{}
-		for _, o := range r.gather(r.caller(), "/api/links") {
-			if s := (link.Status{}); json.Unmarshal(object.Append(nil, o, nil), &s) == nil {
-				running[s.ID] = s
-			}
-		}
-		for i, known := range others {
-			if s, runs := running[known.ID]; runs {
-				others[i] = s
-			}
-		}
+		r.updateFromPeers(others)
 	}
 	if !r.api.forPeers {
 		all = append(all, others...)
@@ -66,8 +54,26 @@ func (r *request) linksAndCleanups(kinds ...string) []link.Status {
 		if s.State == link.Deleting && s.Error == "" {
 			return true
 		}
-		return s.VHost != cmp.Or(r.vhostName(), s.VHost) || !r.mayManage(s.VHost) || len(kinds) > 0 && !slices.Contains(kinds, s.Kind)
+		inScope := r.vhostName() == "" || s.VHost == r.vhostName()
+		ofKind := len(kinds) == 0 || slices.Contains(kinds, s.Kind)
+		return !inScope || !ofKind || !r.mayManage(s.VHost)
 	})
+}
+
+// updateFromPeers replaces what is known here of other nodes' links by what those say.
+func (r *request) updateFromPeers(links []link.Status) {
+	running := map[link.ID]link.Status{}
+	for _, o := range r.gather(r.caller(), "/api/links") {
+		var s link.Status
+		if err := o.Decode(&s); err == nil {
+			running[s.ID] = s
+		}
+	}
+	for i, known := range links {
+		if s, runs := running[known.ID]; runs {
+			links[i] = s
+		}
+	}
 }
 
 func listLinksOfKinds(r *request) (int, any) {
@@ -125,7 +131,7 @@ func getBacklog(r *request, v *vhost.VHost) (int, any) {
 // giveUpLeftovers needs neither the parameter nor its vhost, as both may be deleted.
 func giveUpLeftovers(r *request) (int, any) {
 	if !r.mayManage(r.vhostName()) {
-		return notAuthorized("User not authorised to access virtual host")
+		return noAccessToVHost()
 	}
 	return removed(r.api.Links.GiveUp(func(id link.ID) bool {
 		return id.VHost == r.vhostName() && id.Component() == r.path("component") && id.Name == r.path("name")
@@ -156,21 +162,4 @@ func restartLinks(r *request, v *vhost.VHost) (int, any) {
 	}
 	r.api.Links.Restart(func(id link.ID) bool { return id.VHost == v.Name() && id.Component() == component && id.Name == name })
 	return noContent(r)
-}
-
-// checkReach keeps a link, which needs no password for this broker and can
-// read the node's files, from doing for a user what the user could not.
-func (r *request) checkReach(v *vhost.VHost, component, value string) error {
-	if r.user.Is(auth.Administrator) {
-		return nil
-	}
-	for _, e := range linkspec.URIs(v.Name(), component, value) {
-		switch {
-		case e.InProcess() && !r.mayEnter(e.VHost):
-			return fmt.Errorf("%s names vhost %q, to which user %q has no access", e.Key, e.VHost, r.user.Name)
-		case e.TLS != nil && e.TLS.KeyFile != "":
-			return fmt.Errorf("%s names a key on the node, which only an administrator may use", e.Key)
-		}
-	}
-	return nil
 }

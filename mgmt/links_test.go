@@ -10,6 +10,7 @@ import (
 )
 
 func TestALinkReachesOnlyWhatItsAuthorMay(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.do(topology.PutVHost{Name: "/"}, topology.PutVHost{Name: "other"})
 	n.addUser("ann", "home", auth.Policymaker)

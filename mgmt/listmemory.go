@@ -15,7 +15,8 @@ const (
 	clientRow       = 512 // a connection, a channel or a consumer
 	seriesRow       = 1 << 10
 	// Other members' clients arrive as decoded JSON, and their number is not known beforehand.
-	gatheredRow, leastGatherMemory = 4 << 10, 4 << 20
+	gatheredRow       = 4 << 10
+	leastGatherMemory = 4 << 20
 	// A scrape has a compressor.
 	scrapeMemory = 2 << 20
 )

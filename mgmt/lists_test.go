@@ -12,6 +12,7 @@ import (
 )
 
 func TestListQueries(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	for name, length := range map[string]int{"Audit": 2, "billing": 0, "mail": 3, "mail.dead": 1} {
 		n.inHome(vhost.DeclareQueue{Name: name, Durable: name == "billing"})
@@ -57,6 +58,7 @@ func TestListQueries(t *testing.T) {
 }
 
 func TestListFollowsDeletions(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.inHome(vhost.DeclareQueue{Name: "a"}, vhost.DeclareQueue{Name: "b"}, vhost.DeclareQueue{Name: "c"}, vhost.DeclareQueue{Name: "d"},
 		vhost.DeleteQueue{Name: "a"}, vhost.DeleteQueue{Name: "d"}, vhost.DeclareQueue{Name: "e"}, vhost.DeleteQueue{Name: "e"})
@@ -64,6 +66,7 @@ func TestListFollowsDeletions(t *testing.T) {
 }
 
 func TestHistoryShowsPastSamples(t *testing.T) {
+	t.Parallel()
 	n := startWithQueue(t, "{}")
 	sampler, now := n.Topology.Meters().Sampler, time.Now()
 	for _, count := range []int{5, 10} {
@@ -101,6 +104,7 @@ func (n *testNode) declareMany(count int) {
 }
 
 func TestLongListIsWrittenInPieces(t *testing.T) {
+	t.Parallel()
 	n, client := startNode(t), &drain{}
 	n.declareMany(1000)
 	if n.handler.ServeHTTP(client, newRequest(admin, "GET", "/api/queues", "")); client.total < 1<<20 || client.largest > 64<<10 {

@@ -1,7 +1,6 @@
 package mgmt
 
 import (
-	"cmp"
 	"net/http"
 	"net/netip"
 	"time"
@@ -24,12 +23,17 @@ func (a *api) loginRoutes() []route {
 
 func (a *api) logIn(r *request) (int, any) {
 	var body struct{ Username, Password *string }
-	if err := r.decode(&body); err != nil || body.Username == nil || body.Password == nil {
-		return badRequest(cmp.Or(err, form.Missing("username and password")))
+	if err := r.decode(&body); err != nil {
+		return badRequest(err)
 	}
-	if !r.actAs(a.authenticate(r.Request, *body.Username, *body.Password)) {
+	if body.Username == nil || body.Password == nil {
+		return badRequest(form.Missing("username and password"))
+	}
+	principal := a.authenticate(r.Request, *body.Username, *body.Password)
+	if principal == nil {
 		return http.StatusUnauthorized, problem{"login_failed", "Wrong user name or password, or this user may log in only from the node's own host"}
 	}
+	r.actAs(principal)
 	if !r.user.Is(auth.Management) {
 		return http.StatusUnauthorized, problem{"login_failed", "This user has no management tag"}
 	}
@@ -49,19 +53,15 @@ func (a *api) setCookie(r *request, token string) {
 	r.answer.Set("Cache-Control", "no-store")
 }
 
+// fromPage reports whether the UI has made the request.
 func fromPage(r *http.Request) bool { return r.Header.Get("X-Leveret-UI") != "" }
 
 // localOperator is whoever can reach the trusted handler. The name is RabbitMQ's, in events, for its command line.
 var localOperator = auth.Unrestricted("rmq-cli", auth.Administrator, auth.Impersonator)
 
-// actAs reports false if there is no principal.
-func (r *request) actAs(p *auth.Principal) bool {
-	if p == nil {
-		return false
-	}
+func (r *request) actAs(p *auth.Principal) {
 	r.principal = p
 	r.user = p.Account()
-	return true
 }
 
 // identify returns nil if the request has no valid login.

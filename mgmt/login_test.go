@@ -50,6 +50,7 @@ func wantNoDialog(t *testing.T, when string, w *httptest.ResponseRecorder, kind 
 }
 
 func TestSessionCookie(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	if c := n.logIn(admin); !c.HttpOnly || c.SameSite != http.SameSiteStrictMode || c.Secure || c.Path != "/" || c.MaxAge != 8*60*60 {
 		t.Errorf("the cookie is %v", c)
@@ -70,6 +71,7 @@ func TestSessionCookie(t *testing.T) {
 }
 
 func TestWhatEndsASession(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	same, other := auth.NewPassword(auth.SHA256, password), auth.NewPassword(auth.SHA256, "other")
 	ann := topology.PutUser{Name: "ann", Password: &same, Tags: &[]string{auth.Monitoring}}
@@ -101,6 +103,7 @@ func TestWhatEndsASession(t *testing.T) {
 }
 
 func TestRefusedLoginsShowNoDialog(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.addUser("app", "home")
 	wantNoDialog(t, "no session", n.fromBrowser(nil, "GET", "/api/whoami", ""), "login_required")
@@ -122,6 +125,7 @@ func TestRefusedLoginsShowNoDialog(t *testing.T) {
 }
 
 func TestSessionsRefuseOtherSites(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	cookie := n.logIn(admin)
 	for _, site := range [][2]string{{"Sec-Fetch-Site", "cross-site"}, {"Sec-Fetch-Site", "same-site"}, {"Origin", "http://example.com:81"}} {

@@ -27,6 +27,12 @@ type RequestMemory = share.Share
 // NewRequestMemory returns a RequestMemory of so many bytes.
 func NewRequestMemory(bytes int64) *RequestMemory { return share.New(bytes) }
 
+// usualBodyBytes bounds a request unless its route says otherwise.
+const usualBodyBytes = 1 << 20
+
+// streamedBodyBytes is what a streamed request may hold beside the largest message.
+const streamedBodyBytes = 64 << 20
+
 func (a *api) bodyLimit(route route) int64 {
 	switch {
 	case route.largeBody:
@@ -37,6 +43,7 @@ func (a *api) bodyLimit(route route) int64 {
 	return usualBodyBytes
 }
 
+// memoryFor estimates what a request will hold, before its body is read.
 func (a *api) memoryFor(route route, r *http.Request) int64 {
 	if route.streamed {
 		return streamMemory
@@ -67,14 +74,7 @@ func (a *api) handleWithin(route route, r *request) (int, any) {
 		return route.handle(r)
 	}
 	control := http.NewResponseController(r.writer)
-	part, err := a.RequestMemory.Take(r.Context(), cost, func(writing bool) {
-		// These fail only on a closed connection.
-		if writing {
-			_ = control.SetWriteDeadline(time.Now())
-		} else {
-			_ = control.SetReadDeadline(time.Now())
-		}
-	})
+	part, err := a.RequestMemory.Take(r.Context(), cost, func(writing bool) { interrupt(control, writing) })
 	if err != nil {
 		_, _ = io.Copy(io.Discard, r.Body) // a client that is still sending would see a reset instead of the answer
 		r.answer.Set("Retry-After", "1")
@@ -84,6 +84,15 @@ func (a *api) handleWithin(route route, r *request) (int, any) {
 	r.Body = part.Body(r.Body)
 	r.writer = part.Writer(r.writer)
 	return route.handle(r)
+}
+
+// interrupt breaks off a read or a write. That fails only on a closed connection.
+func interrupt(control *http.ResponseController, writing bool) {
+	if writing {
+		_ = control.SetWriteDeadline(time.Now())
+	} else {
+		_ = control.SetReadDeadline(time.Now())
+	}
 }
 
 // keepMemory gives back what the request holds beyond its encoded answer.

@@ -14,6 +14,7 @@ import (
 )
 
 func TestStalledUploadHoldsUpNobodyForLong(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("q", "")
 	web := httptest.NewServer(n.handler)
@@ -90,6 +91,7 @@ func (n *testNode) wantAtOnce(h http.Handler, status int, path string) {
 }
 
 func TestListsKeepToTheirShare(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("q", "")
 	n.RequestMemory = NewRequestMemory(2 * leastListMemory) // so any list is as large as a list can be
@@ -114,6 +116,7 @@ func TestListsKeepToTheirShare(t *testing.T) {
 }
 
 func TestListIsChargedForItsRows(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	a := &api{Node: n.Node}
 	queues, bindings, clients := allQueues(a), allBindings(a), allClients(a)

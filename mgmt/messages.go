@@ -1,7 +1,6 @@
 package mgmt
 
 import (
-	"cmp"
 	"io"
 	"net/http"
 
@@ -23,8 +22,11 @@ func (a *api) publish(r *request, v *vhost.VHost) (int, any) {
 		return unavailable("publishers are blocked, as a node is " + reason)
 	}
 	var p messages.Publication
-	if err := r.decode(&p); err != nil || !p.IsComplete() {
-		return badRequest(cmp.Or(err, form.Missing("routing_key, properties, payload and payload_encoding")))
+	if err := r.decode(&p); err != nil {
+		return badRequest(err)
+	}
+	if !p.IsComplete() {
+		return badRequest(form.Missing("routing_key, properties, payload and payload_encoding"))
 	}
 	if !r.mayEnter(v.Name()) {
 		return noEntry()
@@ -43,8 +45,11 @@ func getMessages(r *request, v *vhost.VHost) (int, any) {
 		return missing("queue_not_found")
 	}
 	var order messages.Order
-	if err := r.decode(&order); err != nil || !order.IsComplete() {
-		return badRequest(cmp.Or(err, form.Missing("ackmode, count and encoding")))
+	if err := r.decode(&order); err != nil {
+		return badRequest(err)
+	}
+	if !order.IsComplete() {
+		return badRequest(form.Missing("ackmode, count and encoding"))
 	}
 	if !r.mayEnter(v.Name()) {
 		return noEntry()

@@ -56,6 +56,7 @@ func (n *testNode) wantLength(queue string, ready int) {
 }
 
 func TestPublishAnswersAfterTheSync(t *testing.T) {
+	t.Parallel()
 	n := startWithQueue(t, "{}")
 	answered := make(chan int, 1)
 	n.syncs.Lock()
@@ -79,6 +80,7 @@ func TestPublishAnswersAfterTheSync(t *testing.T) {
 }
 
 func TestPublishRefusals(t *testing.T) {
+	t.Parallel()
 	n := startWithQueue(t, "{}")
 	n.Hub.Limits.MessageSize = 10
 	n.do(topology.SetTopicPermission{User: admin, VHost: "home", Exchange: "amq.topic", Write: "^mine"})
@@ -107,6 +109,7 @@ func TestPublishRefusals(t *testing.T) {
 }
 
 func TestPayloadsComeBackWhole(t *testing.T) {
+	t.Parallel()
 	long := strings.Repeat("€\"\n", 300_000) // a blob, whose pieces end within characters
 	for name, tc := range map[string]struct{ body, encoding string }{
 		"empty": {"", "string"}, "text": {"a\\b\x00é", "string"}, "bytes": {"\xff\x00", "base64"}, "half a character": {"a\xe2\x82", "base64"},
@@ -133,6 +136,7 @@ func TestPayloadsComeBackWhole(t *testing.T) {
 }
 
 func TestAckModes(t *testing.T) {
+	t.Parallel()
 	for mode, want := range map[string]struct{ left, dead int }{
 		"ack_requeue_true": {3, 0}, "reject_requeue_true": {3, 0}, "ack_requeue_false": {1, 0}, "reject_requeue_false": {1, 2},
 	} {
@@ -148,6 +152,7 @@ func TestAckModes(t *testing.T) {
 }
 
 func TestGetIsBounded(t *testing.T) {
+	t.Parallel()
 	n := startWithQueue(t, "{}")
 	ch, err := n.dial(admin, "home").Channel()
 	n.must(err)
@@ -166,6 +171,7 @@ func TestGetIsBounded(t *testing.T) {
 }
 
 func TestGetLosesNothingIfTheClientGoesAway(t *testing.T) {
+	t.Parallel()
 	// More than the sockets hold, on a queue that drops whatever comes back.
 	body := strings.Repeat("x", 8<<20)
 	n := startWithQueue(t, `{"x-queue-type":"quorum","x-delivery-limit":0}`, body, body, body, body)
@@ -185,6 +191,7 @@ func TestGetLosesNothingIfTheClientGoesAway(t *testing.T) {
 	}
 }
 
+// TestHugePropertiesAreNotDecoded runs alone, as it reads what the whole process allocates.
 func TestHugePropertiesAreNotDecoded(t *testing.T) {
 	n := startWithQueue(t, "{}")
 	body := publication("q", `{"headers":{"a":[`+strings.Repeat(`{"a":0},`, 200_000)+`0]}}`, "")

@@ -1,5 +1,10 @@
 // Package mgmt is the HTTP side of a node. Its routes under /api follow
 // RabbitMQ's management API, and call the same operations as AMQP does.
+//
+// api.go gathers the routes, and serve.go takes a request through its login
+// and its share of memory to its handler. Most other files have the routes and
+// the handlers of one subject. A handler checks rights and reads the request;
+// what it shows or works out is in the packages under internal.
 package mgmt
 
 import (

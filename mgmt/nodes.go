@@ -18,8 +18,8 @@ func (a *api) nodeRoutes() []route {
 	return []route{
 		{pattern: "GET /api/nodes", role: auth.Monitoring, handle: a.listNodes},
 		{pattern: "GET /api/nodes/{node}", role: auth.Monitoring, handle: a.getNode},
-		{pattern: "GET /api/nodes/{node}/memory", role: auth.Monitoring, handle: onNode(memory(false))},
-		{pattern: "GET /api/nodes/{node}/memory/relative", role: auth.Monitoring, handle: onNode(memory(true))},
+		{pattern: "GET /api/nodes/{node}/memory", role: auth.Monitoring, handle: onNode(getMemory(false))},
+		{pattern: "GET /api/nodes/{node}/memory/relative", role: auth.Monitoring, handle: onNode(getMemory(true))},
 		{pattern: "PUT /api/nodes/{node}/limits", role: auth.Administrator, handle: onNode(a.setNodeLimits)},
 		{pattern: "GET /api/auth/attempts/{node}", role: auth.Monitoring, handle: onNode(a.listLogins)},
 		{pattern: "DELETE /api/auth/attempts/{node}", role: auth.Monitoring, handle: onNode(a.resetLogins)},
@@ -35,7 +35,8 @@ func (a *api) nodeRoutes() []route {
 // onNode has the path's node answer.
 func onNode(handle handler) handler {
 	return func(r *request) (int, any) {
-		switch m, err := r.api.member(r.path("node")); {
+		m, err := r.api.member(r.path("node"))
+		switch {
 		case err != nil:
 			return noSuchNode(err)
 		case m.Self:
@@ -76,7 +77,7 @@ func (a *api) describeMember(m cluster.MemberStatus, said object.Object) object.
 	said.Update("being_drained", func(any) any { return m.State != cluster.Active })
 	if m.Self {
 		said = append(said, "in_majority", a.Cluster.InMajority())
-	} else if object.Lookup(said, []string{"membership"}) != nil {
+	} else if said.Get("membership") != nil {
 		return said
 	}
 	return append(said, view.Member(m, a.Cluster.Loads()[m.ID])...)
@@ -86,11 +87,13 @@ func (a *api) listNodes(r *request) (int, any) {
 	others := r.elsewhere()
 	var all []object.Object
 	for _, m := range a.members() {
-		if i := slices.IndexFunc(others, func(o object.Object) bool { return o.Text("name") == m.Name }); i >= 0 {
+		i := slices.IndexFunc(others, func(o object.Object) bool { return o.Text("name") == m.Name })
+		switch {
+		case i >= 0:
 			all = append(all, a.describeMember(m, others[i]))
-		} else if m.Self {
+		case m.Self:
 			all = append(all, a.describeMember(m, a.describeNode(r)))
-		} else if r.asksPeers() {
+		case r.asksPeers():
 			all = append(all, a.describeMember(m, nil))
 		}
 	}
@@ -98,7 +101,8 @@ func (a *api) listNodes(r *request) (int, any) {
 }
 
 func (a *api) getNode(r *request) (int, any) {
-	switch m, err := a.member(r.path("node")); {
+	m, err := a.member(r.path("node"))
+	switch {
 	case err != nil:
 		return noSuchNode(err)
 	case m.Self:
@@ -110,7 +114,7 @@ func (a *api) getNode(r *request) (int, any) {
 	}
 }
 
-func memory(relative bool) handler {
+func getMemory(relative bool) handler {
 	return func(r *request) (int, any) { return http.StatusOK, object.Object{"memory", r.view.Memory(relative)} }
 }
 
@@ -133,7 +137,8 @@ func (a *api) setNodeLimits(r *request) (int, any) {
 		Fraction *float64 `json:"mem_fraction"`
 		Disk     *int64   `json:"disk_free_limit"`
 	}
-	switch err := r.decode(&body); {
+	err := r.decode(&body)
+	switch {
 	case err != nil:
 		return badRequest(err)
 	case body.Memory == nil && body.Fraction == nil && body.Disk == nil:
@@ -144,8 +149,10 @@ func (a *api) setNodeLimits(r *request) (int, any) {
 		return badRequest(errors.New("a limit cannot be negative"))
 	case body.Fraction != nil && (*body.Fraction < 0 || *body.Fraction > 1):
 		return badRequest(errors.New("mem_fraction must be from 0 to 1"))
-	case body.Fraction != nil:
-		body.Memory = new(int64(*body.Fraction * float64(cmp.Or(a.AvailableMemory, resource.AvailableMemory()))))
+	}
+	if body.Fraction != nil {
+		available := cmp.Or(a.AvailableMemory, resource.AvailableMemory())
+		body.Memory = new(int64(*body.Fraction * float64(available)))
 	}
 	if body.Memory != nil {
 		a.Monitor.SetWatermark(*body.Memory)

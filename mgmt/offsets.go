@@ -1,16 +1,24 @@
 package mgmt
 
 import (
-	"cmp"
-
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/amqp/tablejson"
+	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/listing"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/mgmt/internal/repair"
 	"github.com/leveret/leveret/queue/stream"
 )
+
+func offsetRoutes() []route {
+	const offsets = " /api/queues/{vhost}/{name}/offsets"
+	return []route{
+		{pattern: "GET" + offsets, role: auth.Management, handle: onSource("queue", listOffsets)},
+		{pattern: "PUT" + offsets + "/{consumer}", role: auth.Management, handle: onSource("queue", putOffset)},
+		{pattern: "DELETE" + offsets + "/{consumer}", role: auth.Management, handle: onSource("queue", deleteOffset)},
+	}
+}
 
 func listOffsets(r *request, s repair.Source) (int, any) {
 	offsets, err := s.Queue.Offsets()
@@ -27,15 +35,17 @@ func listOffsets(r *request, s repair.Source) (int, any) {
 
 func putOffset(r *request, s repair.Source) (int, any) {
 	var body tablejson.Table
-	err := r.decode(&body)
+	if err := r.decode(&body); err != nil {
+		return badRequest(err)
+	}
 	to, _ := amqp.Table(body).Get("offset")
 	if timestamp, given := amqp.Table(body).Get("timestamp"); given {
 		if seconds, ok := amqp.Integer(timestamp); ok && seconds >= 0 {
 			to = amqp.Timestamp(seconds)
 		}
 	}
-	if err != nil || len(body) != 1 || to == nil {
-		return badRequest(cmp.Or(err, form.Missing("only an offset, or only a timestamp in seconds")))
+	if len(body) != 1 || to == nil {
+		return badRequest(form.Missing("only an offset, or only a timestamp in seconds"))
 	}
 	return stored(s.Queue.SetOffset(r.path("consumer"), to))
 }

@@ -24,20 +24,26 @@ func (a *api) overviewRoutes() []route {
 func (a *api) overview(r *request) (int, any) {
 	r.refresh()
 	o := a.ownOverview(r)
-	// Every node has the queues' figures, and only its own clients'.
-	ofQueues := func(name string) bool {
-		return name == "queues" || name == "exchanges" || strings.HasPrefix(name, "disk_") || strings.HasPrefix(name, "queue_")
-	}
 	for _, other := range r.elsewhere() {
-		for _, name := range []string{"object_totals", "message_stats", "churn_rates"} {
-			o.Update(name, func(own any) any { return object.Sum(own, object.Lookup(other, []string{name}), ofQueues) })
-		}
-		for _, name := range []string{"listeners", "contexts"} {
-			more, _ := object.Lookup(other, []string{name}).([]object.Object)
-			o.Update(name, func(own any) any { return append(own.([]object.Object), more...) })
-		}
+		addOverview(o, other)
 	}
 	return http.StatusOK, o
+}
+
+// addOverview adds another node's clients and listeners.
+func addOverview(o, other object.Object) {
+	for _, name := range []string{"object_totals", "message_stats", "churn_rates"} {
+		o.Update(name, func(own any) any { return object.Sum(own, other.Get(name), isSameOnEveryNode) })
+	}
+	for _, name := range []string{"listeners", "contexts"} {
+		more, _ := other.Get(name).([]object.Object)
+		o.Update(name, func(own any) any { return append(own.([]object.Object), more...) })
+	}
+}
+
+// isSameOnEveryNode is true of the figures of queues and exchanges.
+func isSameOnEveryNode(field string) bool {
+	return field == "queues" || field == "exchanges" || strings.HasPrefix(field, "disk_") || strings.HasPrefix(field, "queue_")
 }
 
 func (a *api) ownOverview(r *request) object.Object {
@@ -85,8 +91,11 @@ func clusterName(r *request) (int, any) {
 
 func setClusterName(r *request) (int, any) {
 	var body struct{ Name *string }
-	if err := r.decode(&body); err != nil || body.Name == nil {
-		return badRequest(cmp.Or(err, form.Missing("name")))
+	if err := r.decode(&body); err != nil {
+		return badRequest(err)
+	}
+	if body.Name == nil {
+		return badRequest(form.Missing("name"))
 	}
 	return changed(r.do(topology.GlobalTextParameter(topology.ClusterName, *body.Name)))
 }

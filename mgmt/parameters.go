@@ -22,7 +22,6 @@ import (
 
 func (a *api) parameterRoutes() []route {
 	const one = " /api/parameters/{component}/{vhost}/{name}"
-	const global = " /api/global-parameters/{name}"
 	return []route{
 		{pattern: "GET /api/parameters", role: auth.Policymaker, handle: inVHosts(listParameters), lists: shortList},
 		{pattern: "GET /api/parameters/{component}", role: auth.Policymaker, handle: inVHosts(listParameters), lists: shortList},
@@ -30,10 +29,6 @@ func (a *api) parameterRoutes() []route {
 		{pattern: "GET" + one, role: auth.Policymaker, handle: inVHost(getParameter)},
 		{pattern: "PUT" + one, role: auth.Policymaker, handle: inVHost(putParameter)},
 		{pattern: "DELETE" + one, role: auth.Policymaker, handle: inVHost(deleteParameter)},
-		{pattern: "GET /api/global-parameters", role: auth.Policymaker, handle: a.listGlobalParameters, lists: shortList},
-		{pattern: "GET" + global, role: auth.Policymaker, handle: a.getGlobalParameter},
-		{pattern: "PUT" + global, role: auth.Policymaker, handle: putGlobalParameter},
-		{pattern: "DELETE" + global, role: auth.Policymaker, handle: deleteGlobalParameter},
 	}
 }
 
@@ -64,31 +59,34 @@ func (a *api) parameters(hosts []*vhost.VHost, component string) (all []topology
 	})
 }
 
-func listOfParameters(r *request, all []topology.Parameter, render func(topology.Parameter) object.Object) (int, any) {
-	return list(r, listing.List[topology.Parameter]{Items: all, Render: render, Place: func(p topology.Parameter) (string, string) { return p.VHost, p.Name }})
+func listOfParameters(r *request, all []topology.Parameter) (int, any) {
+	return list(r, listing.List[topology.Parameter]{Items: all, Render: view.Parameter, Place: func(p topology.Parameter) (string, string) { return p.VHost, p.Name }})
 }
 
 func listParameters(r *request, hosts []*vhost.VHost) (int, any) {
-	return listOfParameters(r, r.api.parameters(hosts, r.path("component")), view.Parameter)
+	return listOfParameters(r, r.api.parameters(hosts, r.path("component")))
 }
 
-func namedParameter(r *request, among []topology.Parameter, render func(topology.Parameter) object.Object) (int, any) {
+func namedParameter(r *request, among []topology.Parameter) (int, any) {
 	for _, p := range among {
 		if p.Name == r.path("name") {
-			return http.StatusOK, render(p)
+			return http.StatusOK, view.Parameter(p)
 		}
 	}
 	return notFound()
 }
 
 func getParameter(r *request, v *vhost.VHost) (int, any) {
-	return namedParameter(r, r.api.parameters([]*vhost.VHost{v}, r.path("component")), view.Parameter)
+	return namedParameter(r, r.api.parameters([]*vhost.VHost{v}, r.path("component")))
 }
 
 func (r *request) parameterValue() (json.RawMessage, error) {
 	var body struct{ Value json.RawMessage }
-	if err := r.decode(&body); err != nil || body.Value == nil {
-		return nil, cmp.Or(err, form.Missing("value"))
+	if err := r.decode(&body); err != nil {
+		return nil, err
+	}
+	if body.Value == nil {
+		return nil, form.Missing("value")
 	}
 	if !utf8.Valid(body.Value) {
 		return nil, errors.New("the value is not UTF-8")
@@ -144,26 +142,19 @@ func deleteParameter(r *request, v *vhost.VHost) (int, any) {
 	}
 }
 
-func (a *api) globalParameters() []topology.Parameter {
-	return slices.DeleteFunc(a.Topology.Parameters(), func(p topology.Parameter) bool { return p.VHost != "" })
-}
-
-func (a *api) listGlobalParameters(r *request) (int, any) {
-	return listOfParameters(r, a.globalParameters(), view.Parameter)
-}
-
-func (a *api) getGlobalParameter(r *request) (int, any) {
-	return namedParameter(r, a.globalParameters(), view.Parameter)
-}
-
-func putGlobalParameter(r *request) (int, any) {
-	value, err := r.parameterValue()
-	if err != nil {
-		return badRequest(err)
+// checkReach keeps a link, which needs no password for this broker and can
+// read the node's files, from doing for a user what the user could not.
+func (r *request) checkReach(v *vhost.VHost, component, value string) error {
+	if r.user.Is(auth.Administrator) {
+		return nil
 	}
-	return stored(r.do(topology.SetParameter{Name: r.path("name"), Value: string(value)}))
-}
-
-func deleteGlobalParameter(r *request) (int, any) {
-	return removed(r.do(topology.ClearParameter{Name: r.path("name")}))
+	for _, e := range linkspec.URIs(v.Name(), component, value) {
+		switch {
+		case e.InProcess() && !r.mayEnter(e.VHost):
+			return fmt.Errorf("%s names vhost %q, to which user %q has no access", e.Key, e.VHost, r.user.Name)
+		case e.TLS != nil && e.TLS.KeyFile != "":
+			return fmt.Errorf("%s names a key on the node, which only an administrator may use", e.Key)
+		}
+	}
+	return nil
 }

@@ -1,14 +1,12 @@
 package mgmt
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/http"
 	"strings"
 
 	"github.com/leveret/leveret/cluster/mesh"
-	"github.com/leveret/leveret/mgmt/internal/listing"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/mgmt/internal/peers"
 	"github.com/leveret/leveret/vhost"
@@ -17,7 +15,8 @@ import (
 // NewPeerHandler returns the routes for the cluster's other members, which say
 // for whom they ask. It answers for this node alone, and passes nothing on.
 func NewPeerHandler(node Node) http.Handler {
-	forUser, forOperator := (&api{Node: node, forPeers: true}).handler(), (&api{Node: node, forPeers: true, trusted: true}).handler()
+	forUser := (&api{Node: node, forPeers: true}).handler()
+	forOperator := (&api{Node: node, forPeers: true, trusted: true}).handler()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, operator := peers.Sender(r); operator {
 			forOperator.ServeHTTP(w, r)
@@ -41,18 +40,22 @@ func (r *request) caller() peers.Caller {
 	return peers.Caller{Cluster: r.api.Cluster, Ticket: r.principal.Ticket, Operator: r.api.trusted, Header: r.Header}
 }
 
+// passOn has another member answer the request.
 func (r *request) passOn(to mesh.NodeID) (int, any) {
-	return http.StatusOK, r.caller().PassOn(to, r.api.routePath(r.Request)+"?"+r.URL.RawQuery, func(w http.ResponseWriter, err error) {
-		status, body := unavailable("the node that has this does not answer: " + err.Error())
-		startJSON(w, status)
-		_ = json.NewEncoder(w).Encode(body) // fails only if the client has gone
-	})
+	return http.StatusOK, r.caller().PassOn(to, r.api.routePath(r.Request)+"?"+r.URL.RawQuery, writeUnanswered)
+}
+
+func writeUnanswered(w http.ResponseWriter, err error) {
+	status, body := unavailable("the node that has this does not answer: " + err.Error())
+	startJSON(w, status)
+	_ = json.NewEncoder(w).Encode(body) // fails only if the client has gone
 }
 
 // atLeader is for a request that needs the messages of a queue which is not led here.
 func (r *request) atLeader(q *vhost.Queue) (int, any) {
-	if w := r.api.Cluster.Locate(q); r.asksPeers() && w.Leader != 0 && w.LeaderName != r.api.Hub.NodeName {
-		return r.passOn(w.Leader)
+	where := r.api.Cluster.Locate(q)
+	if r.asksPeers() && where.Leader != 0 && where.LeaderName != r.api.Hub.NodeName {
+		return r.passOn(where.Leader)
 	}
 	return unavailable("the queue has no leader just now")
 }
@@ -100,29 +103,13 @@ func (r *request) elsewhere() []object.Object {
 func answersElsewhere[T any](r *request) (all []T) {
 	for _, o := range r.elsewhere() {
 		var answer T
-		if err := json.Unmarshal(object.Append(nil, o, nil), &answer); err != nil {
+		if err := o.Decode(&answer); err != nil {
 			r.api.Log.Warn().Err(err).Msg("cannot read another node's answer")
 		} else {
 			all = append(all, answer)
 		}
 	}
 	return all
-}
-
-// listOfAllNodes adds the others' items to a list. The fields at group and name are what its Place gives.
-func listOfAllNodes[T any](r *request, l listing.List[T], group, name string) (int, any) {
-	all := r.elsewhere()
-	if len(all) == 0 {
-		return list(r, l)
-	}
-	for _, item := range l.Items {
-		all = append(all, l.Render(item))
-	}
-	return list(r, listing.List[object.Object]{
-		Items: all, Render: func(o object.Object) object.Object { return o },
-		Place: func(o object.Object) (string, string) { return o.Text(group), o.Text(name) },
-		Alias: func(o object.Object) string { return cmp.Or(o.Text("user_provided_name"), o.Text(name)) },
-	})
 }
 
 // onAllNodes repeats a change that has no body on the others, once it has succeeded here.

@@ -84,16 +84,22 @@ func (r *request) grant(c topology.Command) (int, any) {
 
 func putPermission(r *request) (int, any) {
 	var body struct{ Configure, Write, Read *string }
-	if err := r.decode(&body); err != nil || body.Configure == nil || body.Write == nil || body.Read == nil {
-		return badRequest(cmp.Or(err, form.Missing("configure, write and read")))
+	if err := r.decode(&body); err != nil {
+		return badRequest(err)
+	}
+	if body.Configure == nil || body.Write == nil || body.Read == nil {
+		return badRequest(form.Missing("configure, write and read"))
 	}
 	return r.grant(topology.SetPermission{User: r.path("user"), VHost: r.path("vhost"), Configure: *body.Configure, Write: *body.Write, Read: *body.Read})
 }
 
 func putTopicPermission(r *request) (int, any) {
 	var body struct{ Exchange, Write, Read *string }
-	if err := r.decode(&body); err != nil || body.Exchange == nil || body.Write == nil || body.Read == nil {
-		return badRequest(cmp.Or(err, form.Missing("exchange, write and read")))
+	if err := r.decode(&body); err != nil {
+		return badRequest(err)
+	}
+	if body.Exchange == nil || body.Write == nil || body.Read == nil {
+		return badRequest(form.Missing("exchange, write and read"))
 	}
 	if err := checkText("exchange's name", *body.Exchange); err != nil {
 		return badRequest(err)

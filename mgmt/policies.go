@@ -36,7 +36,10 @@ type policies struct {
 	role     string
 }
 
-var userPolicies, operatorPolicies = policies{false, auth.Policymaker}, policies{true, auth.Administrator}
+var (
+	userPolicies     = policies{role: auth.Policymaker}
+	operatorPolicies = policies{operator: true, role: auth.Administrator}
+)
 
 func (p policies) in(v *vhost.VHost) []vhost.Policy {
 	all := slices.DeleteFunc(v.Policies(), func(policy vhost.Policy) bool { return policy.Operator != p.operator })
@@ -74,8 +77,11 @@ type policyBody struct {
 }
 
 func (p policies) command(name string, body policyBody) (vhost.SetPolicy, error) {
-	if err := checkText("name", name); err != nil || body.Pattern == nil {
-		return vhost.SetPolicy{}, cmp.Or(err, form.Missing("pattern and definition"))
+	if err := checkText("name", name); err != nil {
+		return vhost.SetPolicy{}, err
+	}
+	if body.Pattern == nil {
+		return vhost.SetPolicy{}, form.Missing("pattern and definition")
 	}
 	return vhost.SetPolicy{
 		Name: name, Operator: p.operator, Pattern: *body.Pattern,

@@ -15,6 +15,7 @@ func (n *testNode) publishLetters(queue, letters string) {
 }
 
 func TestARepairKeepsToItsPreview(t *testing.T) {
+	t.Parallel()
 	for _, tc := range []struct{ name, action, choice, done, moved string }{
 		{"delete", "delete", `"all":true`, "done 2", ""},
 		{"by state", "delete", `"match":{"state":"ready"}`, "done 2", ""},
@@ -46,6 +47,7 @@ func TestARepairKeepsToItsPreview(t *testing.T) {
 }
 
 func TestAReplayKeepsToItsPreview(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("dead", "")
 	n.declare("q", toDead+`,"x-max-length":0`)
@@ -62,6 +64,7 @@ func TestAReplayKeepsToItsPreview(t *testing.T) {
 }
 
 func TestARepairIsRefusedWithoutItsOwnPreview(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("q", "")
 	n.addUser("bob", "home", auth.Management)
@@ -84,6 +87,7 @@ func TestARepairIsRefusedWithoutItsOwnPreview(t *testing.T) {
 }
 
 func TestARepairStartsWhereAListingDoes(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("q", "")
 	n.declare("to", "")
@@ -124,6 +128,7 @@ func TestARepairStartsWhereAListingDoes(t *testing.T) {
 }
 
 func TestAPreviewCountsWhatTheTargetRefuses(t *testing.T) {
+	t.Parallel()
 	for _, tc := range []struct{ name, arguments, want string }{
 		{"length", `"x-max-length":1505`, "done 1500 refused 500 to 1500"},
 		{"length that rejects", `"x-max-length":10,"x-overflow":"reject-publish"`, "done 5 refused 1995 to 5"},

@@ -13,7 +13,6 @@ import (
 	"github.com/leveret/leveret/mgmt/internal/listing"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/vhost"
-	"github.com/leveret/leveret/vhost/setting"
 )
 
 func (a *api) queueRoutes() []route {
@@ -84,9 +83,10 @@ func getQueue(r *request, q *vhost.Queue) (int, any) {
 func putQueue(r *request, v *vhost.VHost) (int, any) {
 	var d declaration
 	name := r.path("name")
-	switch err := cmp.Or(r.decode(&d), checkText("name", name)); {
-	case err != nil:
+	if err := cmp.Or(r.decode(&d), checkText("name", name)); err != nil {
 		return badRequest(err)
+	}
+	switch {
 	case strings.Trim(name, "\r\n") == "":
 		return badRequest(errors.New("a queue needs a name"))
 	case bool(d.Exclusive):
@@ -155,28 +155,4 @@ func purgeQueue(r *request, q *vhost.Queue) (int, any) {
 		_, err = q.Purge()
 	}
 	return changed(true, err)
-}
-
-func (a *api) listReplicas(r *request, q *vhost.Queue) (int, any) {
-	if r.refresh(); a.Cluster != nil {
-		w := a.Cluster.Locate(q)
-		var all []object.Object
-		for _, p := range w.Replicas {
-			state, membership := "follower", "voter"
-			if !p.Online {
-				state = "noproc"
-			} else if p.Node == w.Leader {
-				state = "leader"
-			}
-			if !p.Voter {
-				membership = "promotable"
-			}
-			all = append(all, object.Object{"Node Name", p.Name, "Raft State", state, "Membership", membership})
-		}
-		return listObjects(r, all)
-	}
-	if q.Info().Type != setting.Quorum {
-		return badRequest(errors.New("the queue is not a quorum queue"))
-	}
-	return listObjects(r, []object.Object{{"Node Name", a.Hub.NodeName, "Raft State", "leader", "Membership", "voter"}})
 }

@@ -23,18 +23,18 @@ type Repairs struct{ jobs repair.Jobs }
 // Close ends the jobs, and waits for them.
 func (r *Repairs) Close() { r.jobs.Close() }
 
-const usualWaitSeconds, maxWaitSeconds = 10, 60
+// How long a request waits for its job to end.
+const (
+	usualWaitSeconds = 10
+	maxWaitSeconds   = 60
+)
 
-func (a *api) repairRoutes() (routes []route) {
+func repairRoutes() (routes []route) {
 	add := func(pattern string, handle handler) {
 		routes = append(routes, route{pattern: pattern, role: auth.Management, handle: handle})
 	}
-	for _, kind := range []string{"queue", "exchange"} {
+	for _, kind := range sourceKinds {
 		messages := " /api/" + kind + "s/{vhost}/{name}/messages"
-		routes = append(routes,
-			route{pattern: "GET" + messages, role: auth.Management, handle: onSource(kind, listMessages), holds: pageMemory},
-			route{pattern: "GET" + messages + "/{id}", role: auth.Management, handle: onSource(kind, onMessage(getMessage)), holds: pageMemory},
-			route{pattern: "GET" + messages + "/{id}/body", role: auth.Management, handle: onSource(kind, onMessage(getBody)), holds: streamMemory})
 		add("POST"+messages+"/delete", onSource(kind, startRepair(repair.Delete)))
 		add("POST"+messages+"/move", onSource(kind, startRepair(repair.Move)))
 		add("GET"+messages+"/download", onSource(kind, startRepair(repair.Download)))
@@ -46,9 +46,6 @@ func (a *api) repairRoutes() (routes []route) {
 	add("GET /api/repairs/{vhost}", inVHosts(listRepairs))
 	add("GET /api/repairs/{vhost}/{id}", inVHost(followRepair))
 	add("DELETE /api/repairs/{vhost}/{id}", inVHost(followRepair))
-	add("GET /api/queues/{vhost}/{name}/offsets", onSource("queue", listOffsets))
-	add("PUT /api/queues/{vhost}/{name}/offsets/{consumer}", onSource("queue", putOffset))
-	add("DELETE /api/queues/{vhost}/{name}/offsets/{consumer}", onSource("queue", deleteOffset))
 	return routes
 }
 
@@ -75,9 +72,12 @@ func (r *request) order() (order repair.Order, err error) {
 
 func startRepair(action repair.Action) sourceHandler {
 	return func(r *request, s repair.Source) (int, any) {
-		order, err1 := r.order()
-		wait, err2 := r.wait(usualWaitSeconds)
-		if err := cmp.Or(err1, err2); err != nil {
+		order, err := r.order()
+		if err != nil {
+			return badRequest(err)
+		}
+		wait, err := r.wait(usualWaitSeconds)
+		if err != nil {
 			return badRequest(err)
 		}
 		if order.Preview && r.api.Cluster != nil {
@@ -93,22 +93,28 @@ func startRepair(action repair.Action) sourceHandler {
 		if err := r.api.Repairs.jobs.Start(job); err != nil {
 			return failed(err)
 		}
-		report := job.Wait(r.Context(), wait)
-		if report.State == repair.Running {
-			r.answer.Set("Location", r.api.PathPrefix+"/api/repairs/"+url.PathEscape(report.VHost)+"/"+report.ID)
-			return http.StatusAccepted, report
-		} else if gone := report.Missing(); len(gone) > 0 && report.Done == 0 && !report.Preview {
-			return missing(fmt.Sprintf("nothing was replayed: no queue '%s' in vhost '%s'", strings.Join(gone, "', '"), report.VHost))
-		}
-		return http.StatusOK, report
+		return r.answerRepair(job.Wait(r.Context(), wait))
 	}
+}
+
+func (r *request) answerRepair(report repair.Report) (int, any) {
+	if report.State == repair.Running {
+		r.answer.Set("Location", r.api.PathPrefix+"/api/repairs/"+url.PathEscape(report.VHost)+"/"+report.ID)
+		return http.StatusAccepted, report
+	}
+	gone := report.Missing()
+	if len(gone) > 0 && report.Done == 0 && !report.Preview {
+		return missing(fmt.Sprintf("nothing was replayed: no queue '%s' in vhost '%s'", strings.Join(gone, "', '"), report.VHost))
+	}
+	return http.StatusOK, report
 }
 
 func (r *request) download(job *repair.Job, name string) (int, any) {
 	var write func(io.Writer) error
 	if r.Method != http.MethodHead {
 		var err error
-		if write, err = r.api.Repairs.jobs.Download(r.Context(), job); err != nil {
+		write, err = r.api.Repairs.jobs.Download(r.Context(), job)
+		if err != nil {
 			return failed(err)
 		}
 		r.answer.Set("X-Repair-Id", job.Report().ID)

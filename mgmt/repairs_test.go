@@ -65,6 +65,7 @@ func (n *testNode) report(method, job string) repair.Report {
 const toDead = `"x-dead-letter-exchange":"","x-dead-letter-routing-key":"dead"`
 
 func TestDeletingChosenMessages(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("q", toDead)
 	n.declare("dead", "")
@@ -93,6 +94,7 @@ func TestDeletingChosenMessages(t *testing.T) {
 }
 
 func TestBadRepairsChangeNothing(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("q", "")
 	n.declare("log", `"x-queue-type":"stream"`)
@@ -139,6 +141,7 @@ func TestBadRepairsChangeNothing(t *testing.T) {
 }
 
 func TestMoving(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("q", "")
 	n.declare("dead", "")
@@ -176,6 +179,7 @@ func TestMoving(t *testing.T) {
 }
 
 func TestReplay(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("dead", "")
 	ch := n.channel()
@@ -217,6 +221,7 @@ func TestReplay(t *testing.T) {
 }
 
 func TestReplayEndsThoughItsMessagesDieAgain(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("dead", "")
 	n.declare("q", toDead+`,"x-message-ttl":1`)
@@ -227,6 +232,7 @@ func TestReplayEndsThoughItsMessagesDieAgain(t *testing.T) {
 }
 
 func TestEachMessageIsInOnePlaceAfterAPowerCut(t *testing.T) {
+	t.Parallel()
 	files := vfs.NewCrashableMem()
 	var cutting atomic.Bool
 	var mu sync.Mutex
@@ -266,6 +272,7 @@ func TestEachMessageIsInOnePlaceAfterAPowerCut(t *testing.T) {
 }
 
 func TestMovingBesideAConsumerRepeatsAndLosesNothing(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("from", "")
 	n.declare("to", "")
@@ -294,6 +301,7 @@ func TestMovingBesideAConsumerRepeatsAndLosesNothing(t *testing.T) {
 }
 
 func TestASlowRepairIsFollowedAndStopped(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("q", "")
 	n.fill("q", 2000, nil)
@@ -333,6 +341,7 @@ func TestASlowRepairIsFollowedAndStopped(t *testing.T) {
 }
 
 func TestRepairsAreBounded(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("q", "")
 	for range 105 {
@@ -349,6 +358,7 @@ func TestRepairsAreBounded(t *testing.T) {
 }
 
 func TestTopicPermissionsHoldForAMove(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("q", "")
 	n.declare("to", "")
@@ -360,6 +370,7 @@ func TestTopicPermissionsHoldForAMove(t *testing.T) {
 }
 
 func TestADownloadCanBePublishedAgain(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("q", "")
 	bodies := []string{"line\n\"one\"", "\xff\x00", zipped("packed"), strings.Repeat("large", 1<<19), ""}
@@ -389,6 +400,7 @@ func TestADownloadCanBePublishedAgain(t *testing.T) {
 }
 
 func TestACancelledDownloadIsCutOff(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.declare("q", "")
 	n.fill("q", 200, nil)

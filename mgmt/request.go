@@ -2,14 +2,18 @@ package mgmt
 
 import (
 	"cmp"
+	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
+	"unicode/utf8"
 
+	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/share"
 	"github.com/leveret/leveret/mgmt/internal/view"
+	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -60,7 +64,7 @@ func inVHost(handle func(*request, *vhost.VHost) (int, any)) handler {
 		case v == nil:
 			return missing("vhost_not_found")
 		case !r.mayManage(v.Name()):
-			return notAuthorized("User not authorised to access virtual host")
+			return noAccessToVHost()
 		}
 		return handle(r, v)
 	}
@@ -97,3 +101,27 @@ func (r *request) mayEnter(vhost string) bool {
 
 // actor is the user, for a vhost's own checks.
 func (r *request) actor(v *vhost.VHost) vhost.Actor { return r.principal.Grant(v.Name()) }
+
+// do is for a command that the route's role permits.
+func (r *request) do(c topology.Command) (existed bool, err error) {
+	return r.api.Topology.Do(r.user.Name, c)
+}
+
+// doIn is for one that permissions cover.
+func (r *request) doIn(v *vhost.VHost, c vhost.Command) (existed bool, err error) {
+	result, err := v.DoAs(r.actor(v), c)
+	return result.Existed, err
+}
+
+// checkText refuses a name or a key that AMQP could not carry.
+func checkText(what, text string) error {
+	if len(text) > amqp.MaxShortString || !utf8.ValidString(text) {
+		return fmt.Errorf("the %s must be at most %d bytes of UTF-8", what, amqp.MaxShortString)
+	}
+	return nil
+}
+
+// ofVHost is inVHost for a handler that does not need the vhost.
+func ofVHost(handle handler) handler {
+	return inVHost(func(r *request, _ *vhost.VHost) (int, any) { return handle(r) })
+}

@@ -16,6 +16,7 @@ import (
 )
 
 func TestPaths(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.want(201, "PUT", "/api/vhosts/%2F", "")
 	n.want(201, "PUT", "/api/queues/%2f/a%2Fb%20%25+..", "")
@@ -40,6 +41,7 @@ func TestPaths(t *testing.T) {
 }
 
 func TestBadBodiesNameTheirFault(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.furnish()
 	long := strings.Repeat("x", 256)
@@ -70,6 +72,7 @@ func TestBadBodiesNameTheirFault(t *testing.T) {
 
 // An edit can empty a queue, so it is refused where a purge is.
 func TestEditOfAnExclusiveQueue(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.inHome(vhost.DeclareQueue{Name: "own", Exclusive: true, Owner: 7})
 	n.want(400, "DELETE", "/api/queues/home/own/contents", "")
@@ -79,6 +82,7 @@ func TestEditOfAnExclusiveQueue(t *testing.T) {
 }
 
 func TestEditAndDetail(t *testing.T) {
+	t.Parallel()
 	before := time.Now()
 	n := startWithQueue(t, `{"x-max-length":5,"x-message-ttl":60000}`, "a", "b", "c")
 	n.want(201, "PUT", "/api/policies/home/p", `{"pattern":"q","definition":{"expires":90000,"max-length-bytes":50}}`)
@@ -103,6 +107,7 @@ func TestEditAndDetail(t *testing.T) {
 }
 
 func TestLocationNamesTheBinding(t *testing.T) {
+	t.Parallel()
 	n := startWithQueue(t, "{}")
 	const ends = "/api/bindings/home/e/amq.direct/q/"
 	for body, want := range map[string]string{
@@ -120,6 +125,7 @@ func TestLocationNamesTheBinding(t *testing.T) {
 }
 
 func TestPutKeepsWhatItDoesNotName(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	const user, check = "/api/users/u", "/api/users/u/authenticate"
 	n.want(201, "PUT", user, `{"password":"one","tags":["a"]}`)
@@ -140,6 +146,7 @@ func TestPutKeepsWhatItDoesNotName(t *testing.T) {
 }
 
 func TestLimitsAreParametersToo(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.want(204, "PUT", "/api/vhost-limits/home/max-connections", `{"value":1}`)
 	n.want(204, "PUT", "/api/parameters/vhost-limits/home/limits", `{"value":{"max-queues":0}}`)
@@ -150,12 +157,14 @@ func TestLimitsAreParametersToo(t *testing.T) {
 }
 
 func TestAStreamIsListedButGivesNoGet(t *testing.T) {
+	t.Parallel()
 	n := startWithQueue(t, `{"x-queue-type":"stream"}`)
 	n.wantBody("/api/queues?columns=type,state", `[{"type":"stream","state":"running"}]`)
 	n.want(400, "POST", getPath, order("ack_requeue_true", 1))
 }
 
 func TestClientsAreListedLiveAndClosed(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	conn := n.dial(admin, "home")
 	closed := conn.NotifyClose(make(chan *amqp091.Error, 1))
@@ -182,6 +191,7 @@ func TestClientsAreListedLiveAndClosed(t *testing.T) {
 }
 
 func TestCertificateCheck(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.Listeners = func() []Listener { return []Listener{{"https", &net.TCPAddr{Port: 1}, time.Now().AddDate(0, 0, 10)}} }
 	n.handler = NewHandler(n.Node)
@@ -191,6 +201,7 @@ func TestCertificateCheck(t *testing.T) {
 }
 
 func TestLoginsAreCounted(t *testing.T) {
+	t.Parallel()
 	n := startNode(t)
 	n.want(204, "DELETE", "/api/auth/attempts/"+nodeName, "")
 	n.dial(admin, "home")

@@ -19,7 +19,6 @@ import (
 
 func (a *api) userRoutes() []route {
 	const one = " /api/users/{user}"
-	const limit = " /api/user-limits/{user}/{name}"
 	return []route{
 		{pattern: "GET /api/whoami", role: auth.Management, handle: whoAmI},
 		{pattern: "GET /api/users", role: auth.Administrator, handle: a.listAllUsers, lists: shortList},
@@ -30,10 +29,6 @@ func (a *api) userRoutes() []route {
 		{pattern: "DELETE" + one, role: auth.Administrator, handle: a.deleteUser},
 		{pattern: "POST" + one + "/authenticate", role: auth.Administrator, handle: a.checkPassword},
 		{pattern: "GET /api/auth/hash_password/{password}", role: auth.Administrator, handle: a.hashPassword},
-		{pattern: "GET /api/user-limits", role: auth.Management, handle: a.listAllUserLimits, lists: shortList},
-		{pattern: "GET /api/user-limits/{user}", role: auth.Management, handle: onUser(listLimitsOfUser)},
-		{pattern: "PUT" + limit, role: auth.Administrator, handle: changeUserLimit},
-		{pattern: "DELETE" + limit, role: auth.Administrator, handle: changeUserLimit},
 	}
 }
 
@@ -77,18 +72,20 @@ type userBody struct {
 // password returns nil if the body has none. An empty one is a password that nothing matches.
 func (b userBody) password(algorithm auth.Algorithm) (_ *auth.Password, err error) {
 	if b.Algorithm != "" {
-		if algorithm, err = auth.ParseAlgorithm(b.Algorithm); err != nil {
+		algorithm, err = auth.ParseAlgorithm(b.Algorithm)
+		if err != nil {
 			return nil, err
 		}
 	}
-	clear, hash := *cmp.Or(b.Password, new("")), *cmp.Or(b.Hash, new(""))
+	plain := *cmp.Or(b.Password, new(""))
+	hash := *cmp.Or(b.Hash, new(""))
 	switch {
 	case b.Password == nil && b.Hash == nil:
 		return nil, nil
-	case clear != "" && hash != "":
+	case plain != "" && hash != "":
 		return nil, errors.New("give password or password_hash, not both")
-	case clear != "":
-		return new(auth.NewPassword(algorithm, clear)), nil
+	case plain != "":
+		return new(auth.NewPassword(algorithm, plain)), nil
 	}
 	decoded, err := base64.StdEncoding.DecodeString(hash)
 	if err != nil {
@@ -130,8 +127,11 @@ func (a *api) deleteUser(r *request) (int, any) {
 
 func (a *api) deleteUsers(r *request) (int, any) {
 	var body struct{ Users []string }
-	if err := r.decode(&body); err != nil || body.Users == nil {
-		return badRequest(cmp.Or(err, form.Missing("users")))
+	if err := r.decode(&body); err != nil {
+		return badRequest(err)
+	}
+	if body.Users == nil {
+		return badRequest(form.Missing("users"))
 	}
 	for _, name := range body.Users {
 		if err := a.checkUnprotected(name); err != nil {
@@ -149,8 +149,11 @@ func (a *api) deleteUsers(r *request) (int, any) {
 // checkPassword is not slowed, as an administrator can read the hash anyway.
 func (a *api) checkPassword(r *request) (int, any) {
 	var body struct{ Password *string }
-	if err := r.decode(&body); err != nil || body.Password == nil {
-		return badRequest(cmp.Or(err, form.Missing("password")))
+	if err := r.decode(&body); err != nil {
+		return badRequest(err)
+	}
+	if body.Password == nil {
+		return badRequest(form.Missing("password"))
 	}
 	if u := a.Topology.User(r.path("user")); u == nil || !u.Password.Matches(*body.Password) {
 		return http.StatusForbidden, problem{"forbidden", auth.ErrBadCredentials.Error()}
@@ -161,26 +164,4 @@ func (a *api) checkPassword(r *request) (int, any) {
 func (a *api) hashPassword(r *request) (int, any) {
 	hash := auth.NewPassword(a.PasswordAlgorithm, r.path("password")).Hash
 	return http.StatusOK, object.Object{"ok", base64.StdEncoding.EncodeToString([]byte(hash))}
-}
-
-func listUserLimits(r *request, users ...*auth.User) (int, any) {
-	limited := slices.DeleteFunc(users, func(u *auth.User) bool { return len(u.Limits) == 0 })
-	return listInOrder(r, limited, func(u *auth.User) object.Object { return object.Object{"user", u.Name, "value", view.Limits(u.Limits)} })
-}
-
-func (a *api) listAllUserLimits(r *request) (int, any) {
-	return listUserLimits(r, a.Topology.Users()...)
-}
-
-func listLimitsOfUser(r *request, u *auth.User) (int, any) { return listUserLimits(r, u) }
-
-func changeUserLimit(r *request) (int, any) {
-	limits, err := r.limitChange()
-	if err == nil {
-		_, err = r.do(topology.SetUserLimits{User: r.path("user"), Limits: limits})
-	}
-	if err != nil && r.Method == http.MethodPut {
-		return badRequest(err) // even for a user who is missing, as in RabbitMQ
-	}
-	return changed(true, err)
 }

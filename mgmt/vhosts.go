@@ -10,8 +10,6 @@ import (
 	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/listing"
-	"github.com/leveret/leveret/mgmt/internal/object"
-	"github.com/leveret/leveret/mgmt/internal/view"
 	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/vhost"
 	"github.com/leveret/leveret/vhost/setting"
@@ -19,7 +17,6 @@ import (
 
 func (a *api) vhostRoutes() []route {
 	const one = " /api/vhosts/{vhost}"
-	const limit = " /api/vhost-limits/{vhost}/{name}"
 	return []route{
 		{pattern: "GET /api/vhosts", role: auth.Management, handle: listVHosts, lists: shortList},
 		{pattern: "GET" + one, role: auth.Administrator, handle: inVHost(getVHost)},
@@ -29,10 +26,6 @@ func (a *api) vhostRoutes() []route {
 		{pattern: "DELETE" + one + "/deletion/protection", role: auth.Administrator, handle: inVHost(protectVHost)},
 		// A vhost runs for as long as its node does.
 		{pattern: "POST" + one + "/start/{node}", role: auth.Administrator, handle: ofVHost(onNode(noContent))},
-		{pattern: "GET /api/vhost-limits", role: auth.Management, handle: a.listVHostLimits, lists: shortList},
-		{pattern: "GET /api/vhost-limits/{vhost}", role: auth.Management, handle: a.listVHostLimits, lists: shortList},
-		{pattern: "PUT" + limit, role: auth.Administrator, handle: inVHost(changeVHostLimit)},
-		{pattern: "DELETE" + limit, role: auth.Administrator, handle: inVHost(changeVHostLimit)},
 	}
 }
 
@@ -72,7 +65,7 @@ func (a *api) putVHost(r *request) (int, any) {
 
 func (a *api) deleteVHost(r *request) (int, any) {
 	existed, err := r.do(topology.DeleteVHost{Name: r.path("vhost")})
-	if coded := (*amqp.Error)(nil); errors.As(err, &coded) && coded.Code == amqp.PreconditionFailed {
+	if coded, ok := errors.AsType[*amqp.Error](err); ok && coded.Code == amqp.PreconditionFailed {
 		return http.StatusPreconditionFailed, problem{"precondition_failed", coded.Detail}
 	}
 	return removed(existed, err)
@@ -80,39 +73,4 @@ func (a *api) deleteVHost(r *request) (int, any) {
 
 func protectVHost(r *request, v *vhost.VHost) (int, any) {
 	return changed(r.do(topology.PutVHost{Name: v.Name(), Protected: new(r.Method == http.MethodPost)}))
-}
-
-func (a *api) listVHostLimits(r *request) (int, any) {
-	name := r.vhostName()
-	if r.namesMissingVHost() {
-		return notFound()
-	} else if name != "" && !r.maySee(name) {
-		return notAuthorized("User not authorised to access virtual host")
-	}
-	var all []object.Object
-	for _, v := range r.vhosts(func(other string) bool { return other == name || name == "" && r.maySee(other) }) {
-		if s, _ := a.Topology.VHostSettings(v.Name()); len(s.Limits) > 0 {
-			all = append(all, object.Object{"vhost", s.Name, "value", view.Limits(s.Limits)})
-		}
-	}
-	return listObjects(r, all)
-}
-
-// limitChange reads a PUT or a DELETE of the limit that the path names.
-func (r *request) limitChange() (map[string]*int64, error) {
-	var body struct{ Value *form.Int }
-	if r.Method == http.MethodPut {
-		if err := r.decode(&body); err != nil || body.Value == nil {
-			return nil, cmp.Or(err, form.Missing("value"))
-		}
-	}
-	return map[string]*int64{r.path("name"): (*int64)(body.Value)}, nil
-}
-
-func changeVHostLimit(r *request, v *vhost.VHost) (int, any) {
-	limits, err := r.limitChange()
-	if err != nil {
-		return badRequest(err)
-	}
-	return changed(r.do(topology.SetVHostLimits{VHost: v.Name(), Limits: limits}))
 }

@@ -47,6 +47,12 @@ func (o *Object) UnmarshalJSON(text []byte) error {
 	return err
 }
 
+// Decode fills a struct, as encoding/json would.
+func (o Object) Decode(into any) error { return json.Unmarshal(Append(nil, o, nil), into) }
+
+// Get returns the value under a name, or nil.
+func (o Object) Get(name string) any { return Lookup(o, []string{name}) }
+
 // Text returns the string at a path such as "queue.name", or "".
 func (o Object) Text(path string) string {
 	text, _ := Lookup(o, strings.Split(path, ".")).(string)

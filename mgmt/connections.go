@@ -6,16 +6,13 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strings"
 
 	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/mgmt/internal/listing"
-	"github.com/leveret/leveret/mgmt/internal/view"
 	"github.com/leveret/leveret/session"
-	"github.com/leveret/leveret/vhost"
 )
 
-func (a *api) clientRoutes() []route {
+func connectionRoutes() []route {
 	return []route{
 		{pattern: "GET /api/connections", role: auth.Management, handle: listConnections, lists: allClients},
 		{pattern: "GET /api/vhosts/{vhost}/connections", role: auth.Management, handle: ofVHost(listConnections), lists: allClients},
@@ -24,18 +21,9 @@ func (a *api) clientRoutes() []route {
 		{pattern: "DELETE /api/connections/{name}", role: auth.Management, handle: onConnection(closeConnection)},
 		{pattern: "GET /api/connections/{name}/channels", role: auth.Management, handle: onConnection(listChannelsOf), lists: shortList},
 		{pattern: "GET /api/connections/{name}/sessions", role: auth.Management, handle: onConnection(listSessions)},
-		{pattern: "GET /api/connections/username/{user}", role: auth.Management, handle: onUsersConnections(listSome), lists: allClients},
-		{pattern: "DELETE /api/connections/username/{user}", role: auth.Management, handle: onAllNodes(onUsersConnections(closeSome))},
-		{pattern: "GET /api/channels", role: auth.Management, handle: listChannels, lists: allClients},
-		{pattern: "GET /api/vhosts/{vhost}/channels", role: auth.Management, handle: ofVHost(listChannels), lists: allClients},
-		{pattern: "GET /api/channels/{name}", role: auth.Management, handle: onChannel(getChannel), lists: shortList},
-		{pattern: "GET /api/consumers", role: auth.Management, handle: listConsumers, lists: allClients},
-		{pattern: "GET /api/consumers/{vhost}", role: auth.Management, handle: listConsumers, lists: allClients},
+		{pattern: "GET /api/connections/username/{user}", role: auth.Management, handle: onUsersConnections(listTheseConnections), lists: allClients},
+		{pattern: "DELETE /api/connections/username/{user}", role: auth.Management, handle: onAllNodes(onUsersConnections(closeTheseConnections))},
 	}
-}
-
-func ofVHost(handle handler) handler {
-	return inVHost(func(r *request, _ *vhost.VHost) (int, any) { return handle(r) })
 }
 
 // mayReach reports whether the request may see, or with DELETE close, a user's connections.
@@ -82,9 +70,11 @@ func onUsersConnections(handle func(*request, []session.Connection) (int, any)) 
 	}
 }
 
-func listConnections(r *request) (int, any) { return listSome(r, r.connections(r.vhostName())) }
+func listConnections(r *request) (int, any) {
+	return listTheseConnections(r, r.connections(r.vhostName()))
+}
 
-func listSome(r *request, connections []session.Connection) (int, any) {
+func listTheseConnections(r *request, connections []session.Connection) (int, any) {
 	return listOfAllNodes(r, listing.List[session.Connection]{
 		Items: connections, Render: r.view.Connection, Place: func(c session.Connection) (string, string) { return c.VHost(), c.Name() },
 		Alias: func(c session.Connection) string { return cmp.Or(clientName(c), c.Name()) },
@@ -102,12 +92,14 @@ func getConnection(r *request, c session.Connection) (int, any) {
 }
 
 func closeConnection(r *request, c session.Connection) (int, any) {
-	return closeSome(r, []session.Connection{c})
+	return closeTheseConnections(r, []session.Connection{c})
 }
 
-func closeConnections(r *request) (int, any) { return closeSome(r, r.connections(r.vhostName())) }
+func closeConnections(r *request) (int, any) {
+	return closeTheseConnections(r, r.connections(r.vhostName()))
+}
 
-func closeSome(r *request, connections []session.Connection) (int, any) {
+func closeTheseConnections(r *request, connections []session.Connection) (int, any) {
 	for _, c := range connections {
 		r.api.Log.Info().Str("user", r.user.Name).Str("connection", c.Name()).Msg("closing a connection on request")
 		c.Close(cmp.Or(r.Header.Get("X-Reason"), "Closed via management plugin"))
@@ -117,44 +109,4 @@ func closeSome(r *request, connections []session.Connection) (int, any) {
 
 func listSessions(*request, session.Connection) (int, any) {
 	return badRequest(errors.New("connection does not use AMQP 1.0"))
-}
-
-func listChannels(r *request) (int, any) {
-	return listOfAllNodes(r, listing.List[session.ChannelInfo]{
-		Items: view.Channels(r.connections(r.vhostName())), Render: r.view.Channel,
-		Place: func(ch session.ChannelInfo) (string, string) { return ch.Connection.VHost(), ch.Name() },
-	}, "vhost", "name")
-}
-
-func listChannelsOf(r *request, c session.Connection) (int, any) {
-	return listInOrder(r, c.Channels(), r.view.Channel)
-}
-
-func onChannel(handle func(*request, session.ChannelInfo) (int, any)) handler {
-	return func(r *request) (int, any) {
-		name := r.path("name")
-		connection, _, _ := strings.Cut(name, " (")
-		return r.withConnection(connection, func(r *request, c session.Connection) (int, any) {
-			for _, ch := range c.Channels() {
-				if ch.Name() == name {
-					return handle(r, ch)
-				}
-			}
-			return notFound()
-		})
-	}
-}
-
-func getChannel(r *request, ch session.ChannelInfo) (int, any) {
-	return http.StatusOK, r.view.ChannelDetail(ch)
-}
-
-func listConsumers(r *request) (int, any) {
-	if r.namesMissingVHost() {
-		return notFound()
-	}
-	return listOfAllNodes(r, listing.List[view.Consumer]{
-		Items: view.Consumers(view.Channels(r.connections(r.vhostName()))), Render: r.view.Consumer,
-		Place: func(c view.Consumer) (string, string) { return c.Queue.VHost().Name(), c.Queue.Name() },
-	}, "queue.vhost", "queue.name")
 }
