@@ -3,61 +3,31 @@ package textfile
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
-const byteOrderMark = "\uFEFF"
-
-// Decode returns UTF-8 with no byte-order mark, given UTF-8 or UTF-16 of either
-// order. UTF-16 needs no mark if it starts with ASCII. Line ends stay as they are.
-func Decode(raw []byte) (text []byte, err error) {
-	switch text = raw; {
-	case len(raw) < 2:
-	case raw[0] == 0xFF && raw[1] == 0xFE, raw[0] != 0 && raw[1] == 0:
-		text, err = fromUTF16(raw, binary.LittleEndian)
-	case raw[0] == 0xFE && raw[1] == 0xFF, raw[0] == 0 && raw[1] != 0:
-		text, err = fromUTF16(raw, binary.BigEndian)
-	}
+// Decode returns UTF-8 with no byte-order mark, given UTF-8, or UTF-16 that has
+// a mark. It refuses anything else. Line ends stay as they are.
+func Decode(raw []byte) ([]byte, error) {
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
 	if err != nil {
 		return nil, err
 	}
-	text = bytes.TrimLeft(text, byteOrderMark)
-	if utf8.Valid(text) && bytes.IndexByte(text, 0) < 0 {
-		return text, nil
-	}
-	line := 1
-	for l := range bytes.Lines(text) {
-		if !utf8.Valid(l) || bytes.IndexByte(l, 0) >= 0 {
-			break
+	// The library puts U+FFFD where UTF-16 is damaged, which would change a name or a password.
+	wasUTF8 := utf8.Valid(raw)
+	number := 0
+	for line := range bytes.Lines(text) {
+		number++
+		if bytes.IndexByte(line, 0) >= 0 || !wasUTF8 && bytes.ContainsRune(line, utf8.RuneError) {
+			return nil, fmt.Errorf("line %d is neither UTF-8 nor UTF-16 with a byte-order mark: save the file as UTF-8", number)
 		}
-		line++
-	}
-	return nil, fmt.Errorf("line %d is not UTF-8 or UTF-16 text: save the file as UTF-8", line)
-}
-
-func fromUTF16(raw []byte, order binary.ByteOrder) ([]byte, error) {
-	damaged := errors.New("the text starts as UTF-16, but is cut short or goes on in another encoding: save the file as UTF-8")
-	if len(raw)%2 != 0 {
-		return nil, damaged
-	}
-	text := make([]byte, 0, len(raw)/2)
-	for ; len(raw) > 0; raw = raw[2:] {
-		r := rune(order.Uint16(raw))
-		if utf16.IsSurrogate(r) {
-			if raw = raw[2:]; len(raw) == 0 {
-				return nil, damaged
-			}
-			if r = utf16.DecodeRune(r, rune(order.Uint16(raw))); r == utf8.RuneError {
-				return nil, damaged
-			}
-		}
-		text = utf8.AppendRune(text, r)
 	}
 	return text, nil
 }
