@@ -1,8 +1,11 @@
 package perf
 
 import (
+	"math"
 	"sync"
 	"time"
+
+	"github.com/HdrHistogram/hdrhistogram-go"
 )
 
 // A Flow is what was measured of one kind of event.
@@ -22,37 +25,40 @@ func (f Flow) Rate() float64 {
 	return float64(f.Count) / f.Elapsed.Seconds()
 }
 
-func flowOf(h *histogram, elapsed time.Duration) Flow {
-	return Flow{h.count, elapsed, h.percentile(50), h.percentile(95), h.percentile(99), h.percentile(99.9), h.largest}
-}
-
 // A meter counts one kind of event. Its times are since the start of the run.
 type meter struct {
 	mu               sync.Mutex
-	all, recent      histogram
+	all, recent      *hdrhistogram.Histogram
 	last, recentFrom time.Duration
+}
+
+func newMeter() *meter {
+	const digits = 2 // so a latency is overstated by less than 1%
+	return &meter{all: hdrhistogram.New(1, math.MaxInt64, digits), recent: hdrhistogram.New(1, math.MaxInt64, digits)}
 }
 
 func (m *meter) record(due, now time.Duration) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.all.add(now - due)
-	m.recent.add(now - due)
+	latency := int64(max(now-due, 0))
+	_ = m.all.RecordValue(latency) // no duration is out of range
+	_ = m.recent.RecordValue(latency)
 	m.last = max(m.last, now)
 }
 
 func (m *meter) count() int64 {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.all.count
+	return m.all.TotalCount()
 }
 
 // takeRecent returns what has happened since it was last called.
 func (m *meter) takeRecent(now time.Duration) Flow {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	f := flowOf(&m.recent, now-m.recentFrom)
-	m.recent, m.recentFrom = histogram{}, now
+	f := flowOf(m.recent, now-m.recentFrom)
+	m.recent.Reset()
+	m.recentFrom = now
 	return f
 }
 
@@ -60,5 +66,10 @@ func (m *meter) takeRecent(now time.Duration) Flow {
 func (m *meter) total(atLeast time.Duration) Flow {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return flowOf(&m.all, max(m.last, atLeast))
+	return flowOf(m.all, max(m.last, atLeast))
+}
+
+func flowOf(h *hdrhistogram.Histogram, elapsed time.Duration) Flow {
+	at := func(percent float64) time.Duration { return time.Duration(h.ValueAtPercentile(percent)) }
+	return Flow{Count: h.TotalCount(), Elapsed: elapsed, Median: at(50), P95: at(95), P99: at(99), P999: at(99.9), Max: time.Duration(h.Max())}
 }

@@ -37,7 +37,7 @@ type run struct {
 	fail    context.CancelCauseFunc
 	workers sync.WaitGroup
 
-	published, confirmed, received meter
+	published, confirmed, received *meter
 	refused                        atomic.Int64
 	blocking                       atomic.Pointer[amqp.Blocking]
 }
@@ -54,6 +54,9 @@ func Run(ctx context.Context, config Config, out io.Writer) (Summary, error) {
 		return Summary{}, err
 	}
 	r := &run{Config: config, target: target, out: out, prefix: newPrefix(), started: make(chan struct{})}
+	r.published = newMeter()
+	r.confirmed = newMeter()
+	r.received = newMeter()
 	r.ctx, r.fail = context.WithCancelCause(ctx)
 
 	var summary Summary
