@@ -123,16 +123,24 @@ func (m *migration) liftPolicy(q place, applied string) (map[string]any, error) 
 	}, nil
 }
 
-// queueNow is what a queue says of itself, where a job has only the last listing.
-type queueNow struct {
-	Policy  string
-	Unacked int64 `json:"messages_unacknowledged"`
-}
-
-func (m *migration) askAbout(q place) (now queueNow, err error) {
-	path := withoutStatistics(remote.API("queues", q.VHost, q.Name))
-	err = m.From.Get(path.With("columns", "name,policy,messages_unacknowledged"), &now)
-	return now, err
+// askAbout returns what a queue says now, where a job has only the last listing.
+func (m *migration) askAbout(q place) (queueAnswer, error) {
+	var answer queueAnswer
+	err := m.From.Get(askingQueues(remote.API("queues", q.VHost, q.Name)), &answer)
+	if err != nil || answer.Messages != nil {
+		return answer, err
+	}
+	// RabbitMQ 3.10 asks the queues only for a list.
+	var answers []queueAnswer
+	if err := m.From.Get(askingQueues(remote.API("queues", q.VHost)), &answers); err != nil {
+		return answer, err
+	}
+	for _, a := range answers {
+		if a.place == q && a.Messages != nil {
+			return a, nil
+		}
+	}
+	return answer, errors.New("the queue does not answer")
 }
 
 // restoreLimit removes the lifting policy if that is safe. The summary names one that stays.

@@ -165,11 +165,18 @@ func holdsBackFixedLimits(t *testing.T, p *pair) {
 func TestPolicyThatDoesNotApplyHoldsTheQueueBack(t *testing.T) {
 	p := twoLeverets(t)
 	p.from.fill("orders", quorum, 2)
-	p.pretend(map[string]func(string) string{"/api/queues/" + p.VHost + "/orders": func(string) string { return `{"policy":null}` }})
+	p.pretend(map[string]func(string) string{"/api/queues/" + p.VHost + "/orders": func(string) string { return `{"policy":null,"messages":2}` }})
 	p.run(ErrIncomplete, "orders 0 2 0 a kill could lose a message", "does not apply the policy")
 	if p.from.liftingPolicies() > 0 {
 		t.Errorf("the source has %s", p.from.text("policies", p.VHost))
 	}
+}
+
+func TestLimitIsLiftedWhereOnlyListsNamePolicies(t *testing.T) {
+	p := twoLeverets(t)
+	p.from.fill("orders", quorum, 2)
+	p.pretend(map[string]func(string) string{"/api/queues/" + p.VHost + "/orders": func(string) string { return `{"name":"orders"}` }})
+	p.run(nil, "Moved 2 messages")
 }
 
 func TestLimitStaysLiftedWhileALostConnectionHoldsMessages(t *testing.T) {

@@ -104,26 +104,29 @@ func (s *survey) listQueues(from *remote.Node) ([]queueInfo, error) {
 	return all, nil
 }
 
-// withoutStatistics has RabbitMQ ask the queues themselves.
-func withoutStatistics(queues remote.Path) remote.Path {
-	return queues.With("disable_stats", "true").With("enable_queue_totals", "true")
+// queueAnswer is what one of RabbitMQ's queues says of itself.
+type queueAnswer struct {
+	place
+	State, Policy string
+	// Messages is nil if the queue has given no counts.
+	Messages *int64
+	Ready    int64 `json:"messages_ready"`
+	Unacked  int64 `json:"messages_unacknowledged"`
 }
 
-// askQueues fills in what each of RabbitMQ's queues says of itself.
+// askingQueues has RabbitMQ ask the queues themselves, which it does only for a request that turns the statistics off.
+func askingQueues(path remote.Path) remote.Path {
+	return path.With("disable_stats", "true").With("enable_queue_totals", "true").
+		With("columns", "vhost,name,state,policy,messages,messages_ready,messages_unacknowledged")
+}
+
+// askQueues fills in what each queue says of itself.
 func askQueues(from *remote.Node, all []queueInfo) error {
-	type answer struct {
-		place
-		State, Policy string
-		Messages      *int64
-		Ready         int64 `json:"messages_ready"`
-		Unacked       int64 `json:"messages_unacknowledged"`
-	}
-	var answers []answer
-	path := withoutStatistics(remote.API("queues"))
-	if err := from.Get(path.With("columns", "vhost,name,state,policy,messages,messages_ready,messages_unacknowledged"), &answers); err != nil {
+	var answers []queueAnswer
+	if err := from.Get(askingQueues(remote.API("queues")), &answers); err != nil {
 		return err
 	}
-	byPlace := map[place]answer{}
+	byPlace := map[place]queueAnswer{}
 	for _, a := range answers {
 		byPlace[a.place] = a
 	}
