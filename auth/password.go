@@ -63,6 +63,7 @@ func (a Algorithm) hash(salt, password string) string {
 // Matches takes as long for the zero Password as for any other. As in
 // RabbitMQ, the empty password matches nothing.
 func (p Password) Matches(password string) bool {
-	salt := (p.Hash + "salt")[:saltSize]
-	return subtle.ConstantTimeCompare([]byte(p.Algorithm.hash(salt, password)), []byte(p.Hash)) == 1 && password != ""
+	salt := (p.Hash + "salt")[:saltSize] // any will do if there is no hash
+	hash := p.Algorithm.hash(salt, password)
+	return subtle.ConstantTimeCompare([]byte(hash), []byte(p.Hash)) == 1 && password != ""
 }

@@ -2,6 +2,7 @@ package auth
 
 import (
 	"net/netip"
+	"strings"
 	"sync"
 	"time"
 )
@@ -35,7 +36,7 @@ type streak struct {
 // delay notes a login, and returns how long its answer must wait. After a
 // failure the right password waits too, so that hanging up early tells nothing.
 func (t *throttle) delay(user string, from netip.Addr, failed bool, now time.Time) time.Duration {
-	key := attempt{string([]byte(user[:min(len(user), maxNameBytes)])), from}
+	key := attempt{strings.Clone(user[:min(len(user), maxNameBytes)]), from} // a copy, which keeps no long name in memory
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	s := t.streaks[key]
@@ -49,7 +50,7 @@ func (t *throttle) delay(user string, from netip.Addr, failed bool, now time.Tim
 	if t.streaks == nil {
 		t.streaks = map[attempt]streak{}
 	}
-	for victim := range t.streaks {
+	for victim := range t.streaks { // any will do
 		if len(t.streaks) < maxStreaks {
 			break
 		}

@@ -31,10 +31,19 @@ type User struct {
 // Is reports whether u has a role. An administrator has all of those of the
 // HTTP API, and each of them includes Management.
 func (u *User) Is(role string) bool {
-	return slices.ContainsFunc(u.Tags, func(tag string) bool {
-		return tag == role || tag == Administrator && role != Impersonator ||
-			role == Management && (tag == Policymaker || tag == Monitoring)
-	})
+	return slices.ContainsFunc(u.Tags, func(tag string) bool { return includes(tag, role) })
+}
+
+func includes(tag, role string) bool {
+	switch tag {
+	case role:
+		return true
+	case Administrator:
+		return role != Impersonator
+	case Policymaker, Monitoring:
+		return role == Management
+	}
+	return false
 }
 
 // Limits are a user's or a vhost's, by name. They are replaced, never changed.

@@ -44,7 +44,8 @@ func newBudget(limit int64) *queue.Budget {
 func (g *alarmGate) noteDisk(free, limit int64) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.free, g.limit = free, limit
+	g.free = free
+	g.limit = limit
 }
 
 func (g *alarmGate) setHere(alarms resource.Alarms) {
@@ -93,33 +94,42 @@ func (g *alarmGate) apply() {
 
 // startMonitor returns what to call after FinishCommits.
 func (a *app) startMonitor() (finished func()) {
-	var freed time.Time
-	var last resource.Alarms
-	chunks, _ := a.store.Chunks()
+	chunks, _ := a.store.Chunks() // FinishCommits reports any damage
 	a.store.UnpinChunks(chunks)
 	gate := &alarmGate{hub: a.hub, budget: a.budget, finishing: len(chunks) > 0}
 	if a.cluster != nil {
 		a.cluster.WatchAlarms(gate.setElsewhere)
 	}
+	watcher := &alarmWatcher{app: a, gate: gate}
 	a.monitor = resource.StartMonitor(resource.Watched{
-		UsedMemory: a.rig.UsedMemory, FreeDisk: a.store.FreeDisk, DiskSeen: gate.noteDisk, Log: a.config.Log,
-		Looked: func(alarms resource.Alarms) {
-			gate.setHere(alarms)
-			if a.cluster != nil {
-				a.cluster.SetAlarms(alarms)
-			}
-			a.store.SetDiskShort(alarms.Disk)
-			a.announceAlarm("memory", last.Memory, alarms.Memory)
-			a.announceAlarm("disk", last.Disk, alarms.Disk)
-			last = alarms
-			// With publishers blocked, nothing else would start a collection.
-			if alarms.Memory && time.Since(freed) >= freeMemoryInterval {
-				debug.FreeOSMemory()
-				freed = time.Now()
-			}
-		},
+		UsedMemory: a.rig.UsedMemory, FreeDisk: a.store.FreeDisk, DiskSeen: gate.noteDisk, Looked: watcher.looked, Log: a.config.Log,
 	}, a.config.MemoryHighWatermark, a.config.DiskFreeLimit)
 	return gate.endFinishing
+}
+
+// alarmWatcher tells the node's parts what the monitor sees. The monitor's calls do not overlap.
+type alarmWatcher struct {
+	app     *app
+	gate    *alarmGate
+	last    resource.Alarms
+	freedAt time.Time
+}
+
+func (w *alarmWatcher) looked(alarms resource.Alarms) {
+	a := w.app
+	w.gate.setHere(alarms)
+	if a.cluster != nil {
+		a.cluster.SetAlarms(alarms)
+	}
+	a.store.SetDiskShort(alarms.Disk)
+	a.announceAlarm("memory", w.last.Memory, alarms.Memory)
+	a.announceAlarm("disk", w.last.Disk, alarms.Disk)
+	w.last = alarms
+	// With publishers blocked, nothing else would start a collection.
+	if alarms.Memory && time.Since(w.freedAt) >= freeMemoryInterval {
+		debug.FreeOSMemory()
+		w.freedAt = time.Now()
+	}
 }
 
 func (a *app) announceAlarm(source string, was, is bool) {

@@ -55,7 +55,8 @@ type app struct {
 func (a *app) start(ctx context.Context, storage persist.Options) (err error) {
 	c := a.config
 	storage.Compression = c.Compression
-	if a.store, err = persist.Open(storage); err != nil {
+	a.store, err = persist.Open(storage)
+	if err != nil {
 		return err
 	}
 	a.budget = newBudget(cmp.Or(a.rig.QueueMemory, c.spareMemory()/3))

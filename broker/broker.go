@@ -47,19 +47,22 @@ func StartContext(ctx context.Context, config Config) (_ *Broker, err error) {
 	b := &Broker{rig: rig.From(ctx), lifecycle: newLongLock()}
 	b.ctx, b.cancel = context.WithCancel(context.Background())
 	defer context.AfterFunc(ctx, b.cancel)()
-	if b.config, err = config.complete(); err != nil {
+	b.config, err = config.complete()
+	if err != nil {
 		return nil, err
 	}
 	if err := b.config.checkCluster(); err != nil {
 		return nil, err
 	}
-	if b.endpoints, err = b.config.endpoints(); err != nil {
+	b.endpoints, err = b.config.endpoints()
+	if err != nil {
 		return nil, err
 	}
 	c := &b.config
 	b.storage = persist.Options{Dir: c.DataDir, FS: b.rig.Files, Log: c.Log, OnFailure: c.OnFailure, Committing: b.rig.Committing}
 	b.shareFiles()
-	if b.storage.Claim, err = persist.ClaimFolder(b.rig.Files, c.DataDir); err != nil {
+	b.storage.Claim, err = persist.ClaimFolder(b.rig.Files, c.DataDir)
+	if err != nil {
 		return nil, err
 	}
 	b.close = sync.OnceValue(b.release)
@@ -75,10 +78,16 @@ func StartContext(ctx context.Context, config Config) (_ *Broker, err error) {
 
 // shareFiles divides the process's descriptors between the store and the sockets.
 func (b *Broker) shareFiles() {
-	const leastTables, mostTables, otherFiles, leastSockets = 74, 512, 32, 4
+	const (
+		leastTables  = 74 // Pebble's own minimum
+		mostTables   = 512
+		otherFiles   = 32
+		leastSockets = 4
+	)
 	files := resource.FileLimit()
 	b.storage.MaxOpenFiles = min(max(files/8, leastTables), mostTables)
-	b.sockets.Limit, b.sockets.Log = int64(max(files-b.storage.MaxOpenFiles-otherFiles, leastSockets)), b.config.Log
+	b.sockets.Limit = int64(max(files-b.storage.MaxOpenFiles-otherFiles, leastSockets))
+	b.sockets.Log = b.config.Log
 }
 
 // StartApp undoes StopApp, on the same ports. It does nothing to an app that runs.
@@ -88,9 +97,10 @@ func (b *Broker) StartApp() error {
 	return b.startApp()
 }
 
+// startApp needs b.lifecycle held.
 func (b *Broker) startApp() error { return b.startAppUntil(b.ctx) }
 
-// startAppUntil stops waiting for a cluster's peers when ctx ends.
+// startAppUntil stops waiting for a cluster's peers when ctx ends. It needs b.lifecycle held.
 func (b *Broker) startAppUntil(ctx context.Context) error {
 	if b.closed {
 		return errClosed
@@ -99,7 +109,8 @@ func (b *Broker) startAppUntil(ctx context.Context) error {
 		return nil
 	}
 	a := &app{config: &b.config, rig: b.rig, endpoints: b.endpoints, sockets: &b.sockets}
-	a.restart, a.leave = func() { b.restartApp(a, true) }, func() { b.restartApp(a, false) }
+	a.restart = func() { b.restartApp(a, true) }
+	a.leave = func() { b.restartApp(a, false) }
 	if err := a.start(ctx, b.storage); err != nil {
 		return errors.Join(err, a.stop())
 	}

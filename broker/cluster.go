@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 
 	"github.com/leveret/leveret/cluster"
@@ -33,14 +34,22 @@ func (c *Config) checkCluster() error {
 	if c.ClusterSecretFile == "" {
 		return errors.New("a node in a cluster needs --cluster-secret-file")
 	}
-	seen := map[string]bool{}
-	for i, address := range append(c.peers(), c.ClusterListen) {
-		if _, port, err := net.SplitHostPort(address); err != nil || port == "" || port == "0" {
-			return fmt.Errorf("the cluster address %q is not HOST:PORT with a fixed port", address)
-		} else if seen[address] && i < len(c.peers()) {
+	peers := c.peers()
+	for i, address := range peers {
+		if err := checkClusterAddress(address); err != nil {
+			return err
+		}
+		if slices.Contains(peers[:i], address) {
 			return fmt.Errorf("the cluster peer %s is listed twice", address)
 		}
-		seen[address] = true
+	}
+	return checkClusterAddress(c.ClusterListen)
+}
+
+func checkClusterAddress(address string) error {
+	_, port, err := net.SplitHostPort(address)
+	if err != nil || port == "" || port == "0" {
+		return fmt.Errorf("the cluster address %q is not HOST:PORT with a fixed port", address)
 	}
 	return nil
 }
@@ -57,29 +66,41 @@ func (a *app) clusterNetwork() (mesh.Network, error) {
 	secret := strings.TrimSpace(string(text))
 	if secret == "" {
 		return nil, fmt.Errorf("the cluster secret in %s is empty", c.ClusterSecretFile)
-	} else if len(secret) < goodSecretBytes {
+	}
+	if len(secret) < goodSecretBytes {
 		c.Log.Warn().Msg("the cluster secret is short: whoever can reach the cluster port can try to guess it. Use 16 random characters or more")
 	}
 	return mesh.Secure(c.ClusterListen, secret)
 }
 
 // openTopology is that of a single node, or of a member.
-func (a *app) openTopology(ctx context.Context, o topology.Options) (err error) {
+func (a *app) openTopology(ctx context.Context, o topology.Options) error {
 	c := a.config
 	if a.store.IsCopy() {
 		return fmt.Errorf("data folder %s is a copy of a cluster's member, which would undo what that member has promised since. "+
 			"If the cluster runs, start on an empty folder; if it is lost, see leveret detach --help", c.DataDir)
 	}
 	if c.ClusterListen == "" {
-		if a.store.IsMember() {
-			return fmt.Errorf("data folder %s is that of a cluster's member: give --cluster-listen and --cluster-secret-file, or see leveret detach --help", c.DataDir)
-		}
-		o.Stored = a.store.Definitions
-		if a.topology, err = topology.Open(o); err != nil {
-			return fmt.Errorf("data folder %s: %w", c.DataDir, err)
-		}
-		return nil
+		return a.openSingle(o)
 	}
+	return a.startMember(ctx, o)
+}
+
+func (a *app) openSingle(o topology.Options) (err error) {
+	dir := a.config.DataDir
+	if a.store.IsMember() {
+		return fmt.Errorf("data folder %s is that of a cluster's member: give --cluster-listen and --cluster-secret-file, or see leveret detach --help", dir)
+	}
+	o.Stored = a.store.Definitions
+	a.topology, err = topology.Open(o)
+	if err != nil {
+		return fmt.Errorf("data folder %s: %w", dir, err)
+	}
+	return nil
+}
+
+func (a *app) startMember(ctx context.Context, o topology.Options) error {
+	c := a.config
 	network, err := a.clusterNetwork()
 	if err != nil {
 		return err
@@ -89,15 +110,18 @@ func (a *app) openTopology(ctx context.Context, o topology.Options) (err error) 
 		DiskFreeLimit: c.DiskFreeLimit, Seed: a.seedFounder, Restart: func() { go a.restart() }, Removed: func() { go a.leave() },
 		LogForTheAbsent: a.rig.LogForTheAbsent,
 	})
-	if a.topology = nil; err == nil {
-		a.topology = a.cluster.Topology()
+	if err != nil {
+		a.topology = nil // seedFounder may have set one, which the cluster has closed
+		return err
 	}
-	return err
+	a.topology = a.cluster.Topology()
+	return nil
 }
 
 // seedFounder names the cluster, as each node would otherwise give its own name.
 func (a *app) seedFounder(single *topology.Topology) error {
-	a.topology, a.founded = single, true
+	a.topology = single
+	a.founded = true
 	if err := a.seed(); err != nil || single.GlobalText(topology.ClusterName) != "" {
 		return err
 	}

@@ -26,9 +26,11 @@ func (a *app) importDefinitions() error {
 	if err != nil {
 		return err
 	}
-	texts, sum := make([][]byte, len(paths)), sha256.New()
+	texts := make([][]byte, len(paths))
+	sum := sha256.New()
 	for i, path := range paths {
-		if texts[i], err = textfile.Read(path, maxDefinitionsBytes); err != nil {
+		texts[i], err = textfile.Read(path, maxDefinitionsBytes)
+		if err != nil {
 			return err
 		}
 		sum.Write(texts[i])

@@ -36,7 +36,8 @@ type endpoint struct {
 }
 
 func (c *Config) endpoints() (all []*endpoint, err error) {
-	if !slices.ContainsFunc(c.Login.Mechanisms, func(m string) bool { return m != auth.External }) && !c.AMQPTLS.VerifyPeer {
+	needsCertificate := len(auth.Offered(c.Login, false)) == 0
+	if needsCertificate && !c.AMQPTLS.VerifyPeer {
 		return nil, errors.New("no one could log in: EXTERNAL is the only mechanism, and it needs ssl_options.verify = verify_peer")
 	}
 	for _, kind := range []struct {
@@ -55,7 +56,8 @@ func (c *Config) endpoints() (all []*endpoint, err error) {
 		}
 		var certificates *socket.Certificates
 		if kind.tls != nil {
-			if certificates, err = c.certificates(*kind.tls); err != nil {
+			certificates, err = c.certificates(*kind.tls)
+			if err != nil {
 				return nil, fmt.Errorf("cannot serve %s: %w", kind.title, err)
 			}
 		}
@@ -69,9 +71,12 @@ func (c *Config) endpoints() (all []*endpoint, err error) {
 	return all, nil
 }
 
+// certificates lends the AMQP listener's to one that has none of its own.
 func (c *Config) certificates(t socket.TLS) (*socket.Certificates, error) {
 	if t.CertFile == "" && t.KeyFile == "" {
-		t.CertFile, t.KeyFile, t.KeyPassword = c.AMQPTLS.CertFile, c.AMQPTLS.KeyFile, c.AMQPTLS.KeyPassword
+		t.CertFile = c.AMQPTLS.CertFile
+		t.KeyFile = c.AMQPTLS.KeyFile
+		t.KeyPassword = c.AMQPTLS.KeyPassword
 		t.CAFile = cmp.Or(t.CAFile, c.AMQPTLS.CAFile)
 	}
 	return socket.NewCertificates(t, c.Log)
@@ -96,8 +101,8 @@ func (e *endpoint) listen() (*net.TCPListener, error) {
 		address = e.bound.String()
 	}
 	l, err := net.Listen(e.network, address)
-	if failed := (*net.OpError)(nil); errors.As(err, &failed) {
-		err = failed.Err
+	if failed, ok := errors.AsType[*net.OpError](err); ok {
+		err = failed.Err // without the address, which the message below has
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot listen for %s on %s: %w", e.title, address, err)

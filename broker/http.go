@@ -27,13 +27,15 @@ func (a *app) handlers(started time.Time) (api, metrics http.Handler) {
 		PathPrefix: c.PathPrefix, MaxBodyBytes: c.MaxBodyBytes, PasswordAlgorithm: auth.Algorithm(c.PasswordAlgorithm), PerObjectMetrics: c.PerObjectMetrics,
 		RequestMemory: mgmt.NewRequestMemory(c.spareMemory() / 5),
 	}
-	api, a.trusted = mgmt.NewHandler(node), a.guard(mgmt.NewTrustedHandler(node))
+	api = mgmt.NewHandler(node)
+	a.trusted = a.guard(mgmt.NewTrustedHandler(node))
 	if a.cluster != nil {
 		var stopping context.Context
 		stopping, a.cutPeers = context.WithCancel(context.Background())
 		a.cluster.ServeHTTP(a.guard(until(stopping, mgmt.NewPeerHandler(node))))
 	}
-	if node.PathPrefix = ""; c.MetricsLogin {
+	node.PathPrefix = "" // the metrics listener has a path of its own
+	if c.MetricsLogin {
 		metrics = mgmt.NewHandler(node)
 	} else {
 		metrics = mgmt.NewMetricsHandler(node)
@@ -63,11 +65,12 @@ func until(stopping context.Context, next http.Handler) http.Handler {
 			defer close(cut)
 			cancel()
 			c := http.NewResponseController(w)
-			_, _ = c.SetReadDeadline(time.Now()), c.SetWriteDeadline(time.Now()) // they fail only on a closed connection
+			_ = c.SetReadDeadline(time.Now()) // these fail only on a closed connection
+			_ = c.SetWriteDeadline(time.Now())
 		})
 		defer func() {
 			if !spare() {
-				<-cut
+				<-cut // w must not be used once this handler has returned
 			}
 		}()
 		next.ServeHTTP(w, r.WithContext(ctx))
@@ -92,7 +95,8 @@ func metricsAt(path string, next http.Handler) http.Handler {
 			return
 		}
 		r = r.Clone(r.Context())
-		r.URL.Path, r.URL.RawPath = metricsPath+rest, ""
+		r.URL.Path = metricsPath + rest
+		r.URL.RawPath = ""
 		next.ServeHTTP(w, r)
 	})
 }

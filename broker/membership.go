@@ -21,9 +21,11 @@ const joinPatience = 20 * time.Second
 // Detach makes the stopped member in dataDir a single node, with what its own replicas hold.
 func Detach(dataDir string) error {
 	// Open would make a store where there is none.
-	if files, err := os.ReadDir(dataDir); err != nil {
+	files, err := os.ReadDir(dataDir)
+	if err != nil {
 		return err
-	} else if len(files) == 0 {
+	}
+	if len(files) == 0 {
 		return fmt.Errorf("data folder %s is empty", dataDir)
 	}
 	return detach(persist.Options{Dir: dataDir, Log: zerolog.Nop()})
@@ -56,7 +58,8 @@ func (b *Broker) join(address string) error {
 	defer b.lifecycle.Unlock()
 	if b.config.ClusterListen == "" {
 		return errors.New("to join a cluster, the node must run with --cluster-listen and --cluster-secret-file")
-	} else if _, port, err := net.SplitHostPort(address); err != nil || port == "" {
+	}
+	if _, port, err := net.SplitHostPort(address); err != nil || port == "" {
 		return fmt.Errorf("%q is not the HOST:PORT on which a member listens for its peers", address)
 	}
 	// RabbitMQ's scripts send stop_app first.
@@ -64,6 +67,27 @@ func (b *Broker) join(address string) error {
 		return err
 	}
 	a := b.app.Load()
+	if err := a.checkCanJoin(); err != nil {
+		return err
+	}
+	b.app.Store(nil)
+	if err := a.stop(); err != nil {
+		return err
+	}
+	if err := detach(b.storage); err != nil {
+		return err
+	}
+	if err := b.startWithPeer(address); err != nil {
+		return errors.Join(err, b.startApp())
+	}
+	if b.app.Load().founded {
+		return fmt.Errorf("%s is this node's own address", address)
+	}
+	return nil
+}
+
+// checkCanJoin refuses a node that has anything to lose.
+func (a *app) checkCanJoin() error {
 	if len(a.cluster.Members()) > 1 {
 		return errors.New("this node is in a cluster with others already")
 	}
@@ -72,23 +96,18 @@ func (b *Broker) join(address string) error {
 			return fmt.Errorf("this node has queues, or exchanges that store messages or keys, such as %s: only one with none can join a cluster", placed[0])
 		}
 	}
-	b.app.Store(nil)
-	if err := a.stop(); err != nil {
-		return err
-	} else if err := detach(b.storage); err != nil {
-		return err
-	}
+	return nil
+}
+
+// startWithPeer needs b.lifecycle held.
+func (b *Broker) startWithPeer(address string) error {
 	ctx, cancel := context.WithTimeout(b.ctx, joinPatience)
 	defer cancel()
 	b.config.ClusterPeers = address
 	err := b.startAppUntil(ctx)
-	if b.config.ClusterPeers = ""; errors.Is(err, context.DeadlineExceeded) {
-		err = fmt.Errorf("no member at %s took this node in within %v; the node's log says why", address, joinPatience)
+	b.config.ClusterPeers = ""
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("no member at %s took this node in within %v; the node's log says why", address, joinPatience)
 	}
-	if err != nil {
-		return errors.Join(err, b.startApp())
-	} else if b.app.Load().founded {
-		return fmt.Errorf("%s is this node's own address", address)
-	}
-	return nil
+	return err
 }

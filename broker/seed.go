@@ -13,7 +13,8 @@ import (
 // node the first commit is the one that brings its users, so that a start that
 // fails or is cut short leaves it new.
 func (a *app) seed() error {
-	c, t := a.config, a.topology
+	c := a.config
+	t := a.topology
 	var commands []topology.Command
 	if c.Definitions != "" {
 		if err := a.importDefinitions(); err != nil {

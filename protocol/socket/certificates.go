@@ -9,6 +9,8 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"hash"
+	"slices"
 	"sync"
 	"time"
 
@@ -66,40 +68,51 @@ func (c *Certificates) latest() *tls.Config {
 	return c.current
 }
 
-// refresh reports each state of the files only once.
+// refresh reports each state of the files only once. It needs c.mu held.
 func (c *Certificates) refresh() (changed bool, err error) {
-	sum := sha256.New()
-	read := func(path string) []byte {
-		text, failure := textfile.ReadRaw(path, maxPEMBytes)
-		_, _ = fmt.Fprintln(sum, len(text), failure) // a hash takes anything
-		sum.Write(text)
-		err = cmp.Or(err, failure)
-		if decoded, failure := textfile.Decode(text); failure == nil {
-			return decoded
-		}
-		return text
-	}
+	files := fileReader{sum: sha256.New()}
+	chain := files.read(c.options.CertFile)
+	key := files.read(c.options.KeyFile)
 	var authorities []byte
-	chain, key := read(c.options.CertFile), read(c.options.KeyFile)
 	if c.options.CAFile != "" {
-		authorities = read(c.options.CAFile)
+		authorities = files.read(c.options.CAFile)
 	}
-	seen := [sha256.Size]byte(sum.Sum(nil))
+	seen := [sha256.Size]byte(files.sum.Sum(nil))
 	if seen == c.seen {
 		return false, nil
 	}
-	if c.seen = seen; err != nil {
-		return false, err
+	c.seen = seen
+	if files.err != nil {
+		return false, files.err
 	}
 	config, err := c.parse(chain, key, authorities)
-	if err == nil {
-		c.current = config
+	if err != nil {
+		return false, err
 	}
-	return err == nil, err
+	c.current = config
+	return true, nil
+}
+
+// fileReader keeps its first error, and a hash of all that it has met, errors included.
+type fileReader struct {
+	sum hash.Hash
+	err error
+}
+
+func (r *fileReader) read(path string) []byte {
+	text, err := textfile.ReadRaw(path, maxPEMBytes)
+	_, _ = fmt.Fprintln(r.sum, len(text), err) // a hash takes anything
+	r.sum.Write(text)
+	r.err = cmp.Or(r.err, err)
+	if decoded, err := textfile.Decode(text); err == nil {
+		return decoded
+	}
+	return text // most likely DER, for which parse has the better message
 }
 
 func (c *Certificates) parse(chain, key, authorities []byte) (*tls.Config, error) {
-	o, config := &c.options, c.base.Clone()
+	o := &c.options
+	config := c.base.Clone()
 	key, err := decryptKey(key, o.KeyPassword)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", o.KeyFile, err)
@@ -147,14 +160,16 @@ func parseCertificates(path string, text []byte) (all []*x509.Certificate, err e
 
 // intermediates completes a chain from the CA file, where RabbitMQ's users keep it.
 func intermediates(leaf *x509.Certificate, issuers []*x509.Certificate) (chain [][]byte) {
-	for range issuers {
-		for _, issuer := range issuers {
-			if !bytes.Equal(issuer.RawSubject, issuer.RawIssuer) && bytes.Equal(leaf.RawIssuer, issuer.RawSubject) &&
-				leaf.CheckSignatureFrom(issuer) == nil {
-				leaf, chain = issuer, append(chain, issuer.Raw)
-				break
-			}
+	for range issuers { // no chain is longer, even if they sign each other in a circle
+		i := slices.IndexFunc(issuers, func(issuer *x509.Certificate) bool {
+			isRoot := bytes.Equal(issuer.RawSubject, issuer.RawIssuer)
+			return !isRoot && bytes.Equal(leaf.RawIssuer, issuer.RawSubject) && leaf.CheckSignatureFrom(issuer) == nil
+		})
+		if i < 0 {
+			break
 		}
+		leaf = issuers[i]
+		chain = append(chain, leaf.Raw)
 	}
 	return chain
 }
@@ -170,7 +185,8 @@ func decryptKey(text []byte, password string) ([]byte, error) {
 			return nil, errors.New("the key is encrypted, and no password is given")
 		case modern:
 			var key any
-			if key, err = pkcs8.ParsePKCS8PrivateKey(block.Bytes, []byte(password)); err == nil {
+			key, err = pkcs8.ParsePKCS8PrivateKey(block.Bytes, []byte(password))
+			if err == nil {
 				block.Bytes, err = x509.MarshalPKCS8PrivateKey(key)
 			}
 		default:

@@ -25,7 +25,8 @@ type ClientTLS struct {
 func (c ClientTLS) Config() (*tls.Config, error) {
 	config := &tls.Config{ServerName: c.ServerName, InsecureSkipVerify: c.Unverified || c.ServerName == ""}
 	if c.CAFile != "" {
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(readPlainFile(c.CAFile)) {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(readPlainFile(c.CAFile)) {
 			return nil, fmt.Errorf("%q is not a readable file of certificates in PEM form", c.CAFile)
 		}
 	}
@@ -38,6 +39,7 @@ func (c ClientTLS) Config() (*tls.Config, error) {
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil }
 	}
 	if !c.Unverified && c.ServerName == "" {
+		// Go checks the chain only together with a name, so here it is checked alone.
 		config.VerifyConnection = func(s tls.ConnectionState) error {
 			between := x509.NewCertPool()
 			for _, certificate := range s.PeerCertificates[1:] {

@@ -74,8 +74,9 @@ func ServeHTTP(l net.Listener, certificates *Certificates, handler http.Handler,
 
 // Shutdown closes the listener, and cuts off the requests that outlast ctx.
 // Their handlers may still be running when it returns.
-func (s *HTTPServer) Shutdown(ctx context.Context) (err error) {
-	if err = s.server.Shutdown(ctx); ctx.Err() != nil {
+func (s *HTTPServer) Shutdown(ctx context.Context) error {
+	err := s.server.Shutdown(ctx)
+	if ctx.Err() != nil {
 		err = s.server.Close()
 	}
 	s.served.Wait()
@@ -85,7 +86,8 @@ func (s *HTTPServer) Shutdown(ctx context.Context) (err error) {
 type serverLog struct{ zerolog.Logger }
 
 func (l serverLog) Write(line []byte) (int, error) {
-	text, level := strings.TrimSpace(string(line)), zerolog.WarnLevel
+	text := strings.TrimSpace(string(line))
+	level := zerolog.WarnLevel
 	if strings.HasSuffix(text, ": EOF") { // a TCP health check on a TLS port
 		level = zerolog.DebugLevel
 	}
@@ -93,6 +95,7 @@ func (l serverLog) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
+// pacedBody moves the read deadline on after each stride.
 type pacedBody struct {
 	io.ReadCloser
 	control *http.ResponseController
@@ -102,9 +105,11 @@ type pacedBody struct {
 
 func (b *pacedBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
+	b.owed -= n
 	// Not at the end, where a deadline would cancel a request that is only slow to answer.
-	if b.owed -= n; b.owed < 0 && err == nil {
-		b.owed, err = stride, b.control.SetReadDeadline(time.Now().Add(b.stall))
+	if b.owed < 0 && err == nil {
+		b.owed = stride
+		err = b.control.SetReadDeadline(time.Now().Add(b.stall))
 	}
 	return n, err
 }
@@ -122,6 +127,7 @@ func (l pacedListener) Accept() (net.Conn, error) {
 	return &pacedConn{Conn: c, stall: l.stall}, nil
 }
 
+// pacedConn gives each stride that it writes a deadline of its own.
 type pacedConn struct {
 	net.Conn
 	stall   time.Duration
@@ -134,7 +140,8 @@ func (c *pacedConn) Write(p []byte) (written int, err error) {
 			return written, io.ErrClosedPipe
 		}
 		n := 0
-		if err = c.SetWriteDeadline(time.Now().Add(c.stall)); err == nil {
+		err = c.SetWriteDeadline(time.Now().Add(c.stall))
+		if err == nil {
 			n, err = c.Conn.Write(p[written:min(written+stride, len(p))])
 		}
 		written += n

@@ -26,13 +26,15 @@ func readProxyHeader(sock net.Conn) (net.Conn, error) {
 	header, err := proxyproto.Read(r)
 	if errors.Is(err, proxyproto.ErrNoProxyProtocol) {
 		return nil, errors.New("the client sent none, and proxy_protocol requires one")
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	c := &proxied{Conn: sock, peer: sock.RemoteAddr(), local: sock.LocalAddr()}
 	// A header without addresses is the proxy's own connection, such as a health check.
 	if peer, local, ok := header.TCPAddrs(); ok && header.Command.IsProxy() {
-		c.peer, c.local = peer, local
+		c.peer = peer
+		c.local = local
 	}
 	c.early, err = r.Peek(r.Buffered())
 	return c, err
