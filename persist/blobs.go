@@ -6,17 +6,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cockroachdb/pebble/v2"
-
 	"github.com/leveret/leveret/persist/internal/layout"
 	"github.com/leveret/leveret/persist/record"
 )
-
-// piecesPerSync bounds what another client's sync may have to write first.
-const piecesPerSync = 16
-
-// PieceSize is the most memory that a BlobWriter holds.
-const PieceSize = layout.PieceSize
 
 // blobs stores large bodies once, in pieces, however many queues they reach.
 // A blob lasts while it is pinned in memory or a stored run names it, so there
@@ -39,7 +31,7 @@ type pin struct {
 
 func newBlobs(s *Store) *blobs {
 	b := &blobs{store: s, pins: map[uint64]pin{}}
-	s.scan([]byte{layout.BlobSpace}, []byte{layout.BlobSpace + 1}, func(it *cursor) {
+	s.scanPrefix([]byte{layout.BlobSpace}, func(it *cursor) {
 		if it.Last() {
 			b.lastID = layout.ID(it.Key())
 			b.exist.Store(true)
@@ -83,63 +75,6 @@ func (b *blobs) Unpin(blob record.Blob) {
 	}
 }
 
-// BlobWriter stores a body as it arrives, and holds one piece in memory.
-type BlobWriter struct {
-	store  *Store
-	blob   record.Blob
-	piece  []byte
-	next   uint32
-	parked bool
-}
-
-// NewBlob starts a body of the given size. The blob is pinned for the caller.
-func (b *blobs) NewBlob(size uint64) (record.Blob, *BlobWriter) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.lastID++
-	b.pins[b.lastID] = pin{count: 1}
-	b.exist.Store(true)
-	blob := record.Blob{ID: b.lastID, Size: size}
-	return blob, &BlobWriter{store: b.store, blob: blob}
-}
-
-// Add appends p to the body, which is stored once all its bytes have come. The
-// last pieces need no sync: that of the run which names them covers the log before it.
-func (w *BlobWriter) Add(p []byte) {
-	if w.parked {
-		piece, closer, err := w.store.db.Get(layout.PieceKey(w.blob.ID, w.next))
-		w.store.must(err)
-		w.piece, w.parked = append(w.piece, piece...), false
-		w.store.must(closer.Close())
-	}
-	for len(p) > 0 {
-		size := int(min(PieceSize, w.blob.Size-uint64(w.next)*PieceSize))
-		n := min(len(p), size-len(w.piece))
-		piece := p[:n]
-		if p = p[n:]; n < size {
-			w.piece = append(w.piece, piece...)
-			piece = w.piece
-		}
-		if len(piece) == size {
-			w.store.flushes.Admit(size)
-			w.store.must(w.store.db.Set(layout.PieceKey(w.blob.ID, w.next), piece, &pebble.WriteOptions{Sync: (w.next+1)%piecesPerSync == 0}))
-			w.piece, w.next = w.piece[:0], w.next+1
-			if uint64(w.next)*PieceSize >= w.blob.Size {
-				w.store.bodies.note(w.blob, record.Whole)
-			}
-		}
-	}
-}
-
-// Park moves an unfinished piece from memory to the store, until the next Add.
-func (w *BlobWriter) Park() {
-	if len(w.piece) > 0 {
-		w.store.must(w.store.db.Set(layout.PieceKey(w.blob.ID, w.next), w.piece, pebble.NoSync))
-		w.parked = true
-	}
-	w.piece = nil
-}
-
 // PeekBlob is ReadBlob for a blob that is not pinned, and so may be gone.
 func (b *blobs) PeekBlob(dst []byte, blob record.Blob, offset uint64) (_ []byte, found bool) {
 	b.store.lookUp(layout.PieceKey(blob.ID, uint32(offset/PieceSize)), func(piece []byte) {
@@ -149,15 +84,6 @@ func (b *blobs) PeekBlob(dst []byte, blob record.Blob, offset uint64) (_ []byte,
 		}
 	})
 	return dst, found
-}
-
-// PutPiece stores a piece of a pinned blob that comes from another node, after all before it.
-func (b *blobs) PutPiece(blob record.Blob, index uint32, piece []byte) {
-	b.store.flushes.Admit(len(piece))
-	b.store.must(b.store.db.Set(layout.PieceKey(blob.ID, index), piece, pebble.NoSync))
-	if uint64(index+1)*PieceSize >= blob.Size {
-		b.store.bodies.note(blob, record.Whole)
-	}
 }
 
 // TryPin pins a blob if it is whole.
@@ -198,13 +124,6 @@ func (b *blobs) sweepBlobsSoon() {
 	if b.exist.Load() {
 		b.store.janitor.sweepBlobsSoon()
 	}
-}
-
-// PutBlob implements record.Store.
-func (s *Store) PutBlob(body []byte) record.Blob {
-	blob, w := s.NewBlob(uint64(len(body)))
-	w.Add(body)
-	return blob
 }
 
 // WholeBlob returns all of a blob that is small enough for that, unless a piece is missing.

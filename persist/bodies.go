@@ -49,7 +49,8 @@ func (s *Store) Body(blob record.Blob) record.BodyState {
 
 // CheckBody implements record.Store.
 func (s *Store) CheckBody(blob record.Blob) (err error) {
-	defer s.takeReadTurn()()
+	s.takeReadTurn()
+	defer s.endReadTurn()
 	s.scan(nil, nil, func(it *cursor) { err = s.readBody(it, blob) })
 	if err != nil {
 		s.bodies.note(blob, record.Broken)

@@ -26,22 +26,32 @@ type boundaries struct {
 	keys atomic.Pointer[[][]byte] // ascending
 
 	// The committer's own.
-	busy     []record.Lane // the latest last
-	appended map[record.Lane]int
-	total    int
+	busy     []record.Lane       // the latest last
+	appended map[record.Lane]int // bytes, in the present memtable's worth
+	total    int                 // their sum
 }
 
 func (b *boundaries) noteAppend(lane record.Lane, size int) {
-	if b.total += size; b.appended == nil || b.total > tuning.MemTableSize {
-		b.appended, b.total = map[record.Lane]int{}, size
+	b.total += size
+	if b.appended == nil || b.total > tuning.MemTableSize {
+		b.appended = map[record.Lane]int{}
+		b.total = size
 	}
-	if b.appended[lane] += size; b.appended[lane] < busyLaneBytes || slices.Contains(b.busy, lane) {
-		return
+	b.appended[lane] += size
+	if b.appended[lane] >= busyLaneBytes && !slices.Contains(b.busy, lane) {
+		b.addBusy(lane)
 	}
-	b.busy = append(b.busy[max(len(b.busy)+1-maxBusyLanes, 0):], lane)
+}
+
+func (b *boundaries) addBusy(lane record.Lane) {
+	if len(b.busy) == maxBusyLanes {
+		b.busy = b.busy[1:]
+	}
+	b.busy = append(b.busy, lane)
 	var keys [][]byte
-	for _, lane := range b.busy {
-		keys = append(keys, layout.LanePrefix(nil, lane, layout.MessageSection(lane)), layout.SectionEnd(lane, layout.MessageSection(lane)))
+	for _, busy := range b.busy {
+		section := layout.MessageSection(busy)
+		keys = append(keys, layout.LanePrefix(nil, busy, section), layout.SectionEnd(busy, section))
 	}
 	slices.SortFunc(keys, bytes.Compare)
 	b.keys.Store(&keys)

@@ -36,34 +36,48 @@ func Check(dir string, catalog Catalog) (Report, error) { return inspect(dir, ca
 
 // inspect checks a store and, given a scratch folder, hands what is whole to keep.
 func inspect(dir string, catalog Catalog, scratch string, keep func(key, value []byte)) (Report, error) {
-	var report Report
-	if err := checkStoppedFormat(dir, &report); err != nil {
+	in := inspection{dir: dir, catalog: catalog, scratch: scratch, keep: keep}
+	if err := in.run(); err != nil {
 		return Report{}, fmt.Errorf("data folder %s: %w", dir, err)
 	}
-	lock, err := lockStopped(dir)
+	return in.report, nil
+}
+
+type inspection struct {
+	dir, scratch string
+	catalog      Catalog
+	keep         func(key, value []byte)
+	report       Report
+}
+
+func (in *inspection) run() error {
+	if err := checkStoppedFormat(in.dir, &in.report); err != nil {
+		return err
+	}
+	lock, err := lockStopped(in.dir)
 	if err != nil {
-		return Report{}, fmt.Errorf("data folder %s: %w", dir, err)
+		return err
 	}
-	err = untilFatal(func(log pebble.Logger) error {
-		holes, err := readHoles(dir)
-		if err != nil {
-			return err
-		}
-		db, faults, err := dbfiles.Open(filepath.Join(dir, databaseDir), scratch, log)
-		var lost []pebble.KeyRange
-		for _, f := range faults {
-			report.Files = append(report.Files, filepath.Join(databaseDir, f.File)+" "+f.Problem)
-			lost = append(lost, f.Lost...)
-		}
-		if db == nil {
-			return err
-		}
-		return errors.Join(audit.Run(db, catalog, lost, holes, keep, &report), db.Close())
-	})
-	if err := errors.Join(err, lock.Close()); err != nil {
-		return Report{}, fmt.Errorf("data folder %s: %w", dir, err)
+	err = untilFatal(in.readDatabase)
+	return errors.Join(err, lock.Close())
+}
+
+func (in *inspection) readDatabase(log pebble.Logger) error {
+	holes, err := readHoles(in.dir)
+	if err != nil {
+		return err
 	}
-	return report, nil
+	db, faults, err := dbfiles.Open(filepath.Join(in.dir, databaseDir), in.scratch, log)
+	var lost []pebble.KeyRange
+	for _, f := range faults {
+		in.report.Files = append(in.report.Files, filepath.Join(databaseDir, f.File)+" "+f.Problem)
+		lost = append(lost, f.Lost...)
+	}
+	if db == nil {
+		return err
+	}
+	err = audit.Run(db, in.catalog, lost, holes, in.keep, &in.report)
+	return errors.Join(err, db.Close())
 }
 
 // readHoles returns the losses that a node has read around, and has not made good. No checksum shows those.
@@ -105,7 +119,8 @@ func checkStoppedFormat(dir string, report *Report) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		report.Files = append(report.Files, formatFile+" is missing")
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	if string(line) == unfinishedLine {
@@ -126,12 +141,13 @@ func lockStopped(dir string) (io.Closer, error) {
 		return io.NopCloser(nil), nil
 	}
 	lock, err := pebble.LockDirectory(dir, vfs.Default)
-	switch pathErr := (*fs.PathError)(nil); {
+	_, isOfFile := errors.AsType[*fs.PathError](err)
+	switch {
 	case err == nil:
 		return lock, nil
 	case errors.Is(err, syscall.EROFS):
 		return io.NopCloser(nil), nil
-	case errors.As(err, &pathErr):
+	case isOfFile:
 		return nil, err
 	}
 	return nil, ErrRunning

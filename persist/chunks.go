@@ -15,7 +15,7 @@ func (s *Store) DropChunks(chunks []record.Chunk) { s.Schedule(&droppedChunks{s,
 // Chunks returns those that have a record, in order, and pins their blobs. It
 // passes over records that are damaged, and counts them.
 func (s *Store) Chunks() (chunks []record.Chunk, damaged int) {
-	s.scan([]byte{layout.ChunkSpace}, []byte{layout.ChunkSpace + 1}, func(it *cursor) {
+	s.scanPrefix([]byte{layout.ChunkSpace}, func(it *cursor) {
 		for ok := it.First(); ok; ok = it.Next() {
 			c, err := record.ParseChunk(s.value(it))
 			if err != nil {

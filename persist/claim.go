@@ -26,7 +26,7 @@ func ClaimFolder(files vfs.FS, dir string) (*Claim, error) {
 	if err != nil {
 		return nil, fmt.Errorf("data folder %s: %w", dir, err)
 	}
-	return &Claim{dir, lock}, nil
+	return &Claim{dir: dir, lock: lock}, nil
 }
 
 func lockFolder(files vfs.FS, dir string) (*pebble.Lock, error) {
@@ -38,9 +38,10 @@ func lockFolder(files vfs.FS, dir string) (*pebble.Lock, error) {
 		return nil, fmt.Errorf("not writable: %w", err)
 	}
 	lock, err := pebble.LockDirectory(dir, files)
-	if pathErr := (*fs.PathError)(nil); errors.As(err, &pathErr) {
+	if _, isOfFile := errors.AsType[*fs.PathError](err); isOfFile {
 		return nil, fmt.Errorf("not writable: %w", err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("in use by another node (%w)", err)
 	}
 	return lock, nil

@@ -35,8 +35,10 @@ type committer struct {
 	mu        sync.Mutex
 	scheduled []record.Source
 
-	taken    []record.Source
-	writer   writer
+	// The goroutine's own.
+	taken  []record.Source // the last commit's, whose array scheduled uses next
+	writer writer
+
 	work     chan struct{}
 	hurry    chan struct{}
 	stopping chan struct{}
@@ -77,6 +79,7 @@ func (c *committer) Atomically(change func()) {
 	change()
 }
 
+// signal never blocks. c has room for one.
 func signal(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:
@@ -110,7 +113,7 @@ func (c *committer) commitLoop() {
 			case <-patience.C:
 			}
 		case <-c.stopping:
-			for c.commit() {
+			for c.commit() { // a source may schedule itself again
 			}
 			return
 		}
@@ -140,12 +143,15 @@ func (c *committer) collect() []record.Source {
 	defer c.gate.Unlock()
 	c.mu.Lock()
 	sources := c.scheduled
-	c.scheduled, c.taken = c.taken[:0], sources
+	c.scheduled = c.taken[:0]
+	c.taken = sources
 	c.mu.Unlock()
 
-	budget, share := commitBudget, max(commitBudget/max(len(sources), 1), minimumShare)
+	budget := commitBudget
+	share := max(commitBudget/max(len(sources), 1), minimumShare)
 	if c.whole.Swap(false) {
-		budget, share = math.MaxInt, math.MaxInt
+		budget = math.MaxInt
+		share = math.MaxInt
 	}
 	for i, s := range sources {
 		if c.writer.batch.Len() >= budget {

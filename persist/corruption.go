@@ -43,8 +43,8 @@ func (s *Store) readAround(path string, keys pebble.KeyRange) {
 }
 
 func (s *Store) blankBadBlocks(path string, keys pebble.KeyRange) error {
-	s.blanking.Lock()
-	defer s.blanking.Unlock()
+	s.blankMu.Lock()
+	defer s.blankMu.Unlock()
 	files := s.space.files
 	bad, err := dbfiles.FindBadBlocks(files, path, s.extentOf(path, keys))
 	if err != nil || len(bad) == 0 { // another reader has met the same block

@@ -53,25 +53,42 @@ func (c *cursor) Next() bool {
 	if c.Iterator.Next() {
 		return true
 	}
-	return pebble.IsCorruptionError(c.Error()) && c.SeekGE(append(c.left, 0))
-}
-
-func (c *cursor) Clone(options pebble.CloneOptions) (*cursor, error) {
-	it, err := c.Iterator.Clone(options)
-	return &cursor{Iterator: it}, err
+	if !pebble.IsCorruptionError(c.Error()) {
+		return false
+	}
+	return c.SeekGE(append(c.left, 0)) // the first key above it
 }
 
 // scan lends use a consistent view of the keys in [from, to).
 func (s *Store) scan(from, to []byte, use func(*cursor)) {
+	it := s.openCursor(from, to)
+	use(it)
+	s.closeCursor(it)
+}
+
+func (s *Store) openCursor(from, to []byte) *cursor {
 	it, err := s.db.NewIter(&pebble.IterOptions{LowerBound: from, UpperBound: to})
 	s.must(err)
-	use(&cursor{Iterator: it})
-	s.must(errors.Join(it.Error(), it.Close()))
+	return &cursor{Iterator: it}
 }
+
+// cloneCursor returns a second cursor on the same view.
+func (s *Store) cloneCursor(c *cursor) *cursor {
+	it, err := c.Clone(pebble.CloneOptions{})
+	s.must(err)
+	return &cursor{Iterator: it}
+}
+
+// closeCursor stops the node if the cursor's last step has failed.
+func (s *Store) closeCursor(it *cursor) { s.must(errors.Join(it.Error(), it.Close())) }
 
 // scanPrefix is scan for the keys that start with prefix.
 func (s *Store) scanPrefix(prefix []byte, use func(*cursor)) {
 	s.scan(prefix, layout.PrefixEnd(prefix), use)
+}
+
+func prefixRange(prefix []byte) pebble.KeyRange {
+	return pebble.KeyRange{Start: prefix, End: layout.PrefixEnd(prefix)}
 }
 
 func (s *Store) hasKeys(prefix []byte) (found bool) {
@@ -117,4 +134,10 @@ func (s *Store) lookUp(key []byte, use func(value []byte)) {
 	s.must(err)
 	use(value)
 	s.must(closer.Close())
+}
+
+// get returns a copy of a key's value, or nil.
+func (s *Store) get(key []byte) (value []byte) {
+	s.lookUp(key, func(stored []byte) { value = bytes.Clone(stored) })
+	return value
 }

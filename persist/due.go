@@ -22,43 +22,62 @@ func (s *Store) DueRuns(lane record.Lane, from record.Due, now int64, budget int
 	if len(due) >= dueRunsPerReader {
 		s.cache.NoteScatteredReads()
 	}
-	runs := make([]record.Run, len(due))
-	var taken, total atomic.Int64
-	read := func() {
-		defer s.takeReadTurn()()
-		s.scan(nil, nil, func(it *cursor) {
-			var first, end []byte
-			for total.Load() < int64(max(budget, 1)) {
-				i := int(taken.Add(1)) - 1
-				if i >= len(due) {
-					return
-				}
-				// The bounds spare it the block of the next run. The index is
-				// older than this view, so the run may be gone.
-				first, end = layout.RunKey(first[:0], lane, due[i].Run, layout.EntriesPart), layout.RunKey(end[:0], lane, due[i].Run, layout.MarksPart+1)
-				if it.SetBounds(first, end); s.seekExactly(it, first) {
-					var size int
-					runs[i], size = s.readRun(it)
-					total.Add(int64(size))
-				}
-			}
-		})
-	}
+	r := &dueRead{store: s, lane: lane, due: due, runs: make([]record.Run, len(due)), budget: int64(max(budget, 1))}
+	readers := min(len(due)/dueRunsPerReader, concurrentReads-1)
 	var others sync.WaitGroup
-	for range min(len(due)/dueRunsPerReader, concurrentReads-1) - 1 {
-		others.Go(read)
+	for range readers - 1 {
+		others.Go(r.work)
 	}
-	read()
+	r.work()
 	others.Wait()
-	if i := int(taken.Load()); i < len(due) {
-		next = due[i]
+
+	if taken := int(r.taken.Load()); taken < len(due) {
+		next = due[taken]
 	}
-	return slices.DeleteFunc(runs, func(r record.Run) bool { return r.Entries == nil }), next
+	return slices.DeleteFunc(r.runs, func(run record.Run) bool { return run.Entries == nil }), next
+}
+
+// dueRead is one call of DueRuns. Its readers take the places in order, until the budget is spent.
+type dueRead struct {
+	store  *Store
+	lane   record.Lane
+	budget int64
+	due    []record.Due
+	runs   []record.Run // one for each place; the zero Run if it is gone, or was not reached
+
+	taken, bytes atomic.Int64
+}
+
+func (r *dueRead) work() {
+	r.store.takeReadTurn()
+	defer r.store.endReadTurn()
+	r.store.scan(nil, nil, r.readRuns)
+}
+
+func (r *dueRead) readRuns(it *cursor) {
+	var first, end []byte
+	for r.bytes.Load() < r.budget {
+		i := int(r.taken.Add(1)) - 1
+		if i >= len(r.due) {
+			return
+		}
+		// The bounds spare it the block of the next run.
+		first = layout.RunKey(first[:0], r.lane, r.due[i].Run, layout.EntriesPart)
+		end = layout.RunKey(end[:0], r.lane, r.due[i].Run, layout.MarksPart+1)
+		it.SetBounds(first, end)
+		// The index is older than this view, so the run may be gone.
+		if r.store.seekExactly(it, first) {
+			run, size := r.store.readRun(it)
+			r.runs[i] = run
+			r.bytes.Add(int64(size))
+		}
+	}
 }
 
 // dueList returns the first places in the due index up to now, and the next one.
 func (s *Store) dueList(lane record.Lane, from record.Due, now int64) (due []record.Due, next record.Due) {
-	defer s.takeReadTurn()()
+	s.takeReadTurn()
+	defer s.endReadTurn()
 	next.At = record.Never
 	s.scan(layout.DueKey(nil, lane, from), layout.SectionEnd(lane, layout.DueSection), func(index *cursor) {
 		for ok := index.First(); ok; ok = index.Next() {
@@ -73,40 +92,46 @@ func (s *Store) dueList(lane record.Lane, from record.Due, now int64) (due []rec
 	return due, next
 }
 
-// WaitingRuns implements record.Store.
+// WaitingRuns implements record.Store. It merges the persistent runs with the transient ones.
 func (s *Store) WaitingRuns(queue uint64, from record.Due, until int64, budget int) (runs []record.WaitingRun, next record.Due) {
-	defer s.takeReadTurn()()
-	open := func(transient bool, use func(*cursor)) {
-		lane := record.Lane{Queue: queue, Kind: record.Waiting, Transient: transient}
-		s.scan(layout.DueKey(nil, lane, from), layout.SectionEnd(lane, layout.DueSection), func(it *cursor) {
-			it.First()
-			use(it)
-		})
-	}
-	place := func(it *cursor) record.Due {
-		if s.must(it.Error()); it.Valid() {
-			return layout.ParseDueKey(it.Key())
+	s.takeReadTurn()
+	defer s.endReadTurn()
+	persistent := s.openWaiting(record.Lane{Queue: queue, Kind: record.Waiting}, from)
+	defer s.closeCursor(persistent)
+	transient := s.openWaiting(record.Lane{Queue: queue, Kind: record.Waiting, Transient: true}, from)
+	defer s.closeCursor(transient)
+
+	for {
+		it := persistent
+		if s.placeOf(transient).Before(s.placeOf(persistent)) {
+			it = transient
 		}
+		next = s.placeOf(it)
+		isEnough := budget <= 0 && runs != nil
+		if !it.Valid() || next.At > until || isEnough {
+			return runs, next
+		}
+		run, size := s.readWaitingRun(it)
+		runs = append(runs, record.WaitingRun{Run: run, Transient: it == transient})
+		budget -= size + waitingRunOverhead
+		it.Next()
+	}
+}
+
+// openWaiting returns a cursor that stands on the first run from the given place on.
+func (s *Store) openWaiting(lane record.Lane, from record.Due) *cursor {
+	it := s.openCursor(layout.DueKey(nil, lane, from), layout.SectionEnd(lane, layout.DueSection))
+	it.First()
+	return it
+}
+
+// placeOf returns Never for a cursor that is past its last run.
+func (s *Store) placeOf(it *cursor) record.Due {
+	s.must(it.Error())
+	if !it.Valid() {
 		return record.Due{At: record.Never}
 	}
-	open(false, func(persistent *cursor) {
-		open(true, func(transient *cursor) {
-			for {
-				it := persistent
-				if place(transient).Before(place(persistent)) {
-					it = transient
-				}
-				if next = place(it); !it.Valid() || next.At > until || budget <= 0 && runs != nil {
-					return
-				}
-				run, size := s.readWaitingRun(it)
-				runs = append(runs, record.WaitingRun{Run: run, Transient: it == transient})
-				budget -= size + waitingRunOverhead
-				it.Next()
-			}
-		})
-	})
-	return runs, next
+	return layout.ParseDueKey(it.Key())
 }
 
 // waitingRunOverhead is the memory of a parsed run of one message.

@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/cockroachdb/pebble/v2"
-
 	"github.com/leveret/leveret/persist/internal/layout"
 	"github.com/leveret/leveret/persist/record"
 )
@@ -42,27 +40,29 @@ type exporter struct {
 }
 
 // Export sends a group's data as of one moment.
-func (s *Store) Export(group uint64, how Exporting) (err error) {
+func (s *Store) Export(group uint64, how Exporting) error {
 	// An iterator keeps its view through an excise, which a Pebble snapshot does not.
-	s.scan(nil, nil, func(it *cursor) {
-		var applied []byte
-		if s.seekExactly(it, appliedKey(group)) {
-			applied = bytes.Clone(s.value(it))
+	it := s.openCursor(nil, nil)
+	defer s.closeCursor(it)
+	var applied []byte
+	if s.seekExactly(it, appliedKey(group)) {
+		applied = bytes.Clone(s.value(it))
+	}
+	if err := how.Begin(applied); err != nil {
+		return err
+	}
+
+	x := exporter{Exporting: how, store: s, group: group, blobs: s.cloneCursor(it), out: bufio.NewWriterSize(how.To, snapshotBufferSize)}
+	defer s.closeCursor(x.blobs)
+	if err := x.sendData(it); err != nil || !x.named {
+		return err
+	}
+	for {
+		asked, err := x.answerRequest()
+		if err != nil || !asked {
+			return err
 		}
-		err = how.Begin(applied)
-		if err != nil {
-			return
-		}
-		blobs, cloneErr := it.Clone(pebble.CloneOptions{})
-		s.must(cloneErr)
-		defer func() { s.must(blobs.Close()) }()
-		x := exporter{Exporting: how, store: s, group: group, blobs: blobs, out: bufio.NewWriterSize(how.To, 256<<10)}
-		err = x.sendData(it)
-		for asks := x.named; asks && err == nil; {
-			asks, err = x.answerRequest()
-		}
-	})
-	return err
+	}
 }
 
 func (x *exporter) sendData(it *cursor) error {
@@ -96,6 +96,7 @@ func (x *exporter) sendPieces(blob uint64) {
 	x.store.must(x.blobs.Error())
 }
 
+// answerRequest returns false when the receiver asks for no more.
 func (x *exporter) answerRequest() (asked bool, _ error) {
 	var count uint32
 	if err := binary.Read(x.To, binary.BigEndian, &count); err != nil || count == 0 {
@@ -123,6 +124,7 @@ func (x *exporter) endPart() error {
 	return x.out.Flush()
 }
 
+// pair sends a key and its value. A failure is kept in x.err.
 func (x *exporter) pair(key, value []byte) {
 	for _, b := range [][]byte{key, value} {
 		_, _ = x.out.Write(binary.AppendUvarint(x.out.AvailableBuffer(), uint64(len(b)))) // the next write has the error too

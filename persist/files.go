@@ -23,8 +23,7 @@ func (s *Store) readFile(name string) ([]byte, error) {
 }
 
 // replaceFile does so wholly or not at all.
-func (s *Store) replaceFile(name string, data []byte) error {
-	files, path := s.space.files, s.path(name)
+func replaceFile(files vfs.FS, path string, data []byte) error {
 	if err := writeSynced(files, path+".tmp", data); err != nil {
 		return err
 	}
@@ -41,4 +40,22 @@ func writeSynced(files vfs.FS, path string, data []byte) error {
 	}
 	_, err = f.Write(slices.Clone(data)) // a vfs.File may change what it is given
 	return errors.Join(err, f.Sync(), f.Close())
+}
+
+// makeDirs makes dir and its missing parents, private to their owner, so that
+// they survive a power cut.
+func makeDirs(files vfs.FS, dir string) error {
+	if info, err := files.Stat(dir); err == nil && info.IsDir() {
+		return nil
+	}
+	parent := files.PathDir(dir)
+	if parent != dir {
+		if err := makeDirs(files, parent); err != nil {
+			return err
+		}
+	}
+	if err := files.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	return dbfiles.SyncDir(files, parent)
 }

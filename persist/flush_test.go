@@ -29,6 +29,7 @@ func TestFailingSyncOfATableStopsTheNode(t *testing.T) {
 		}))
 		s, err := Open(Options{Dir: "data", FS: files, OnFailure: func(err error) { failed <- err }})
 		ok(t, err)
+		s.space.unflushedSince = time.Now().Add(-flushPatience) // spares the test the wait, which another one checks
 		s.Write(func(w ReplicaWriter) { w.Define("a", []byte{1}) })
 		_, err = s.db.AsyncFlush()
 		ok(t, err)

@@ -8,8 +8,6 @@ import (
 	"syscall"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
-
-	"github.com/leveret/leveret/persist/internal/dbfiles"
 )
 
 // The version has a file of its own because opening the database changes it,
@@ -17,7 +15,8 @@ import (
 const (
 	// A store stays in the first format, which the first release reads, until
 	// it is given something that only a later one understands.
-	firstFormat, latestFormat = 1, 2
+	firstFormat  = 1
+	latestFormat = 2
 
 	formatFile  = "FORMAT"
 	formatLine  = "leveret store %d\n"
@@ -29,14 +28,16 @@ func readFormat(files vfs.FS, dir string) (version int, _ error) {
 	f, err := files.Open(files.PathJoin(dir, formatFile))
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
 		return 0, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return 0, err
 	}
 	line, err := io.ReadAll(io.LimitReader(f, 256))
 	if err := errors.Join(err, f.Close()); err != nil {
 		return 0, err
 	}
-	if _, err := fmt.Sscanf(string(line), formatLine, &version); err != nil || version < firstFormat {
+	_, err = fmt.Sscanf(string(line), formatLine, &version)
+	if err != nil || version < firstFormat {
 		return 0, fmt.Errorf("its %s file is damaged or is not Leveret's: %q", formatFile, line)
 	}
 	return version, nil
@@ -76,35 +77,5 @@ func (s *Store) RaiseFormat() {
 
 // writeFormat replaces the format file, whole or not at all.
 func writeFormat(files vfs.FS, dir string, version int) error {
-	name := files.PathJoin(dir, formatFile)
-	f, err := files.Create(name+".tmp", vfs.WriteCategoryUnspecified)
-	if err != nil {
-		return err
-	}
-	_, err = f.Write(fmt.Appendf(nil, formatLine, version))
-	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	if err := files.Rename(name+".tmp", name); err != nil {
-		return err
-	}
-	return dbfiles.SyncDir(files, dir)
-}
-
-// makeDirs makes dir and its missing parents, private to their owner, so that
-// they survive a power cut.
-func makeDirs(files vfs.FS, dir string) error {
-	if info, err := files.Stat(dir); err == nil && info.IsDir() {
-		return nil
-	}
-	parent := files.PathDir(dir)
-	if parent != dir {
-		if err := makeDirs(files, parent); err != nil {
-			return err
-		}
-	}
-	if err := files.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	return dbfiles.SyncDir(files, parent)
+	return replaceFile(files, files.PathJoin(dir, formatFile), fmt.Appendf(nil, formatLine, version))
 }

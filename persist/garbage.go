@@ -2,7 +2,6 @@ package persist
 
 import (
 	"bytes"
-	"context"
 	"maps"
 	"slices"
 
@@ -12,12 +11,14 @@ import (
 const (
 	// Less garbage than this is left to lie, unless the disk is short.
 	worthAFlush = 16 << 20
-	// maxHeaps bounds the list of where garbage lies.
-	maxHeaps = 1 << 15
+	// A range that takes less than this is left to lie in any case.
+	worthCompacting = 32 << 10
+	// maxDeletedRanges bounds the list of where garbage lies.
+	maxDeletedRanges = 1 << 15
 )
 
-// heap is a range of keys in which about size bytes have been deleted.
-type heap struct {
+// deletedRange is a range of keys in which about size bytes have been deleted.
+type deletedRange struct {
 	first, last []byte
 	size        int64
 }
@@ -25,21 +26,21 @@ type heap struct {
 // garbage says where deleted data may still take space, by lane. Pebble
 // compacts only under the pressure of new writes, so what was drained last
 // would stay for good, and a disk alarm with it.
-type garbage map[string]*heap
+type garbage map[string]*deletedRange
 
 func (g garbage) add(group, first, last []byte, size int64) {
-	h := g[string(group)]
-	if h == nil {
-		h = &heap{first: bytes.Clone(first), last: bytes.Clone(last)}
-		g[string(group)] = h
+	r := g[string(group)]
+	if r == nil {
+		r = &deletedRange{first: bytes.Clone(first), last: bytes.Clone(last)}
+		g[string(group)] = r
 	}
-	if bytes.Compare(first, h.first) < 0 {
-		h.first = append(h.first[:0], first...)
+	if bytes.Compare(first, r.first) < 0 {
+		r.first = append(r.first[:0], first...)
 	}
-	if bytes.Compare(last, h.last) > 0 {
-		h.last = append(h.last[:0], last...)
+	if bytes.Compare(last, r.last) > 0 {
+		r.last = append(r.last[:0], last...)
 	}
-	h.size += size
+	r.size += size
 }
 
 // noteGarbage records a deletion of about size bytes, from first to last.
@@ -47,51 +48,64 @@ func (j *janitor) noteGarbage(group, first, last []byte, size int64) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.garbage.add(group, first, last, size)
-	if j.garbageSize += size; j.garbageSize >= worthAFlush || len(j.garbage) > maxHeaps {
+	j.garbageSize += size
+	if j.garbageSize >= worthAFlush || len(j.garbage) > maxDeletedRanges {
 		j.wake()
 	}
 }
 
-// compactGarbage waits for a pause in the deletions: while they go on, so do
-// Pebble's own compactions.
-func (j *janitor) compactGarbage(ctx context.Context) {
-	j.mu.Lock()
-	size, growth := j.garbageSize, j.garbageSize-j.garbageSeen
-	due := size >= worthAFlush && growth < worthAFlush/64 || size > 0 && j.store.space.short.Load() || len(j.garbage) > maxHeaps
-	heaps := j.garbage
-	if j.garbageSeen = size; due {
-		j.garbage, j.garbageSize, j.garbageSeen = garbage{}, 0, 0
-	} else if size >= worthAFlush {
-		j.wake()
-	}
-	j.mu.Unlock()
-	if !due || !j.flush(ctx) {
+// compactGarbage has Pebble rewrite the ranges that are mostly deleted.
+func (j *janitor) compactGarbage() {
+	deleted, due := j.takeGarbage()
+	if !due || !j.flush() {
 		return
 	}
-	for _, group := range slices.Sorted(maps.Keys(heaps)) {
-		h := heaps[group]
-		end := append(h.last, 0xFF)
-		used, err := j.store.db.EstimateDiskUsage(h.first, end)
+	for _, group := range slices.Sorted(maps.Keys(deleted)) {
+		r := deleted[group]
+		end := append(r.last, 0xFF)
+		used, err := j.store.db.EstimateDiskUsage(r.first, end)
 		j.store.must(err)
 		// Rewriting a range that is mostly alive would cost more than it frees.
-		if used < leastHeap || int64(used) > 3*h.size {
+		if used < worthCompacting || int64(used) > 3*r.size {
 			continue
 		}
-		if err := j.store.db.Compact(ctx, h.first, end, false); err != nil {
+		if err := j.store.db.Compact(j.ctx, r.first, end, false); err != nil {
 			return // Pebble has logged it, or the store is closing
 		}
 	}
 }
 
-const leastHeap = 32 << 10
+// takeGarbage empties the list if it is time to compact. That waits for a pause
+// in the deletions: while they go on, so do Pebble's own compactions.
+func (j *janitor) takeGarbage() (_ garbage, due bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	isMuch := j.garbageSize >= worthAFlush
+	hasPaused := j.garbageSize-j.garbageSeen < worthAFlush/64
+	isNeeded := j.garbageSize > 0 && j.store.space.short.Load()
+	j.garbageSeen = j.garbageSize
 
-func (j *janitor) flush(ctx context.Context) bool {
+	if isMuch && hasPaused || isNeeded || len(j.garbage) > maxDeletedRanges {
+		deleted := j.garbage
+		j.garbage = garbage{}
+		j.garbageSize = 0
+		j.garbageSeen = 0
+		return deleted, true
+	}
+	if isMuch {
+		j.wake() // to look again
+	}
+	return nil, false
+}
+
+// flush returns false if the store closes first.
+func (j *janitor) flush() bool {
 	flushed, err := j.store.db.AsyncFlush()
 	j.store.must(err)
 	select {
 	case <-flushed:
 		return true
-	case <-ctx.Done():
+	case <-j.ctx.Done():
 		return false
 	}
 }
@@ -100,5 +114,5 @@ func (j *janitor) flush(ctx context.Context) bool {
 func (j *janitor) noteDeletedRange(group []byte, keys pebble.KeyRange) {
 	size, err := j.store.db.EstimateDiskUsage(keys.Start, keys.End)
 	j.store.must(err)
-	j.noteGarbage(group, keys.Start, keys.End, int64(size)+leastHeap)
+	j.noteGarbage(group, keys.Start, keys.End, int64(size)+worthCompacting)
 }

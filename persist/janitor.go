@@ -30,7 +30,10 @@ type span struct {
 }
 
 func (s span) keys() pebble.KeyRange {
-	return pebble.KeyRange{Start: layout.RunKey(nil, s.lane, s.from, layout.EntriesPart), End: layout.RunKey(nil, s.lane, s.to, layout.EntriesPart)}
+	return pebble.KeyRange{
+		Start: layout.RunKey(nil, s.lane, s.from, layout.EntriesPart),
+		End:   layout.RunKey(nil, s.lane, s.to, layout.EntriesPart),
+	}
 }
 
 // janitor gives back the disk space of what is already deleted, outside the
@@ -38,11 +41,12 @@ func (s span) keys() pebble.KeyRange {
 type janitor struct {
 	store *Store
 
+	// mu guards the to-do list. It is taken last of all locks.
 	mu                       sync.Mutex
-	spans                    map[spanStart]record.Seq
-	blobs                    map[uint64]struct{}
-	allBlobs                 bool
-	sweepTimer               *time.Timer // nil unless sweepBlobsSoon waits
+	spans                    map[spanStart]record.Seq // to excise, each with its end
+	blobs                    map[uint64]struct{}      // those that may have lost their last owner
+	allBlobs                 bool                     // any may have
+	sweepTimer               *time.Timer              // nil unless sweepBlobsSoon waits
 	sweepTook                time.Duration
 	garbage                  garbage
 	garbageSize, garbageSeen int64 // now, and at the last look
@@ -89,10 +93,18 @@ func (j *janitor) sweepBlobsSoon() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.sweepTimer == nil {
-		j.sweepTimer = time.AfterFunc(max(leastSweepPause, sweepRest*j.sweepTook), func() { j.add(func() { j.allBlobs, j.sweepTimer = true, nil }) })
+		j.sweepTimer = time.AfterFunc(max(leastSweepPause, sweepRest*j.sweepTook), j.endSweepPause)
 	}
 }
 
+func (j *janitor) endSweepPause() {
+	j.add(func() {
+		j.sweepTimer = nil
+		j.allBlobs = true
+	})
+}
+
+// add takes the lock to change the to-do list, and wakes the janitor.
 func (j *janitor) add(note func()) {
 	j.mu.Lock()
 	note()
@@ -125,7 +137,7 @@ func (j *janitor) cleanLoop() {
 		j.cleanSpans()
 		j.restoreOwners()
 		j.cleanBlobs()
-		j.compactGarbage(j.ctx)
+		j.compactGarbage()
 	}
 }
 
@@ -139,7 +151,8 @@ func (j *janitor) cleanSpans() {
 		if !ok {
 			return
 		}
-		if keys := s.keys(); j.exciseIfLarge(keys) {
+		keys := s.keys()
+		if j.exciseIfLarge(keys) {
 			excised++
 		} else {
 			j.noteDeletedRange(keys.Start[:layout.LanePrefixSize], keys)

@@ -25,11 +25,11 @@ func (l loss) touchesIdentity() bool {
 
 // touchesOwners reports whether the keys that say who names a large body may be among those lost.
 func (l loss) touchesOwners() bool {
-	const sectionSize = 1 + 8 + 1 // the space, the blob and the section
+	const sectionSize = layout.IDPrefixSize + 1
 	if !l.touches([]byte{layout.BlobSpace}) {
 		return false
 	}
-	if len(l.First) < sectionSize || l.First[sectionSize-1] != layout.PieceSection {
+	if len(l.First) < sectionSize || layout.Section(l.First) != layout.PieceSection {
 		return true
 	}
 	// It starts among a body's pieces, and may end there too.

@@ -15,7 +15,7 @@ import (
 func (s *Store) Definitions(use func(key string, value []byte) error) (err error) {
 	s.allLanes.Store(new(s.readLanes(0, math.MaxUint64)))
 	defer s.allLanes.Store(nil)
-	s.scan([]byte{layout.DefinitionSpace}, []byte{layout.DefinitionSpace + 1}, func(it *cursor) {
+	s.scanPrefix([]byte{layout.DefinitionSpace}, func(it *cursor) {
 		for ok := it.First(); ok && err == nil; ok = it.Next() {
 			err = use(string(it.Key()[1:]), s.value(it))
 		}
@@ -25,7 +25,8 @@ func (s *Store) Definitions(use func(key string, value []byte) error) (err error
 
 // Lanes implements record.Store.
 func (s *Store) Lanes(queue uint64) []record.LaneState {
-	defer s.takeReadTurn()()
+	s.takeReadTurn()
+	defer s.endReadTurn()
 	all := s.allLanes.Load()
 	if all == nil {
 		all = new(s.readLanes(queue, queue+1))
@@ -73,11 +74,13 @@ func (s *Store) LastQueue() (id uint64) {
 
 // Runs implements record.Store.
 func (s *Store) Runs(lane record.Lane, from record.Seq, budget int) (runs []record.Run) {
-	defer s.takeReadTurn()()
+	s.takeReadTurn()
+	defer s.endReadTurn()
 	s.scan(layout.RunKey(nil, lane, from, layout.EntriesPart), layout.SectionEnd(lane, layout.RunSection), func(it *cursor) {
 		for it.First(); it.Valid() && (budget > 0 || runs == nil); {
 			run, size := s.readRun(it)
-			runs, budget = append(runs, run), budget-size
+			runs = append(runs, run)
+			budget -= size
 		}
 	})
 	return runs
@@ -93,13 +96,15 @@ func (s *Store) Find(t record.Table, keys [][]byte, use func(index int, value []
 		order[i] = i
 	}
 	slices.SortFunc(order, func(a, b int) int { return bytes.Compare(keys[a], keys[b]) })
-	defer s.takeReadTurn()()
+	s.takeReadTurn()
+	defer s.endReadTurn()
 	prefix := layout.TableKey(nil, t, nil)
-	s.scan(prefix, layout.PrefixEnd(prefix), func(it *cursor) {
+	s.scanPrefix(prefix, func(it *cursor) {
 		var key []byte
 		for _, i := range order {
+			key = layout.TableKey(key[:0], t, keys[i])
 			// This seek stays at one key, so it wades through no deleted ones.
-			if key = layout.TableKey(key[:0], t, keys[i]); it.SeekPrefixGE(key) {
+			if it.SeekPrefixGE(key) {
 				use(i, s.value(it))
 			}
 			s.must(it.Error())
@@ -109,10 +114,12 @@ func (s *Store) Find(t record.Table, keys [][]byte, use func(index int, value []
 
 // Scan implements record.Store. The bytes are valid only during the call.
 func (s *Store) Scan(t record.Table, from []byte, use func(key, value []byte) bool) {
-	defer s.takeReadTurn()()
+	s.takeReadTurn()
+	defer s.endReadTurn()
 	s.scan(layout.TableKey(nil, t, from), layout.PrefixEnd(layout.TableKey(nil, t, nil)), func(it *cursor) {
 		for ok := it.First(); ok; ok = it.Next() {
-			if _, key := layout.TableOf(it.Key()); !use(key, s.value(it)) {
+			_, key := layout.TableOf(it.Key())
+			if !use(key, s.value(it)) {
 				return
 			}
 		}
@@ -120,8 +127,7 @@ func (s *Store) Scan(t record.Table, from []byte, use func(key, value []byte) bo
 }
 
 // takeReadTurn bounds the threads and buffers that reads use, however many
-// queues want one.
-func (s *Store) takeReadTurn() (done func()) {
-	s.readTurns <- struct{}{}
-	return func() { <-s.readTurns }
-}
+// queues want one. endReadTurn must follow.
+func (s *Store) takeReadTurn() { s.readTurns <- struct{}{} }
+
+func (s *Store) endReadTurn() { <-s.readTurns }

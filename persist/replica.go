@@ -60,6 +60,7 @@ func appliedKey(group uint64) []byte {
 
 func (w *writer) Sync() { w.lasting = true }
 
+// unsynced keeps what write writes from asking for a sync.
 func (w *writer) unsynced(write func()) {
 	was := w.lasting
 	write()
@@ -71,14 +72,6 @@ func (w *writer) Replay(group uint64, data []byte) (err error) {
 	w.unsynced(func() { err = record.Replay(data, group, w) })
 	w.replaying = false
 	return err
-}
-
-func (w *writer) setOrRemove(key, value []byte) {
-	if value == nil {
-		w.remove(key)
-	} else {
-		w.set(key, value)
-	}
 }
 
 func (w *writer) SetApplied(group uint64, state []byte) {
@@ -103,14 +96,16 @@ func (w *writer) PutLog(group, index uint64, kind byte, data []byte, blobs []rec
 }
 
 func (w *writer) DropLog(group, from, to uint64, size int64) {
-	first, end := layout.LogKey(nil, group, from), layout.LogKey(nil, group, to)
+	first := layout.LogKey(nil, group, from)
+	end := layout.LogKey(nil, group, to)
 	if to-from > maxPointDeletes {
 		w.store.must(w.batch.DeleteRange(first, end, nil))
+	} else {
+		for index := from; index < to; index++ {
+			w.remove(layout.LogKey(w.key[:0], group, index))
+		}
 	}
-	for index := from; index < to && to-from <= maxPointDeletes; index++ {
-		w.remove(layout.LogKey(w.key[:0], group, index))
-	}
-	w.store.janitor.noteGarbage(first[:1+8], first, end, size)
+	w.store.janitor.noteGarbage(first[:layout.IDPrefixSize], first, end, size)
 	w.store.sweepBlobsSoon()
 }
 
@@ -133,7 +128,7 @@ func (s *Store) Write(write func(ReplicaWriter)) {
 
 // WriteLater calls write, and after the commit done, on the committer's goroutine.
 func (s *Store) WriteLater(write func(ReplicaWriter), done func()) {
-	s.Schedule(&replicaWrite{write, done})
+	s.Schedule(&replicaWrite{write: write, done: done})
 	s.Hurry()
 }
 
@@ -144,11 +139,6 @@ type replicaWrite struct {
 
 func (r *replicaWrite) Collect(w record.Writer, _ int) { r.write(w.(*writer)) }
 func (r *replicaWrite) Committed()                     { r.done() }
-
-func (s *Store) get(key []byte) (value []byte) {
-	s.lookUp(key, func(stored []byte) { value = bytes.Clone(stored) })
-	return value
-}
 
 // Identity returns what SetIdentity stored, or nil.
 func (s *Store) Identity() []byte { return s.get(identityKey()) }
@@ -177,7 +167,7 @@ func (s *Store) Logs() map[uint64][]byte {
 	s.scan(layout.LogPrefix(nil, 0), []byte{layout.ReplicaSpace + 1}, func(it *cursor) {
 		for ok := it.First(); ok; {
 			group := layout.ID(it.Key())
-			if len(it.Key()) == 1+8 {
+			if len(it.Key()) == layout.IDPrefixSize {
 				states[group] = bytes.Clone(s.value(it))
 			}
 			ok = group < math.MaxUint64 && it.SeekGE(layout.LogPrefix(nil, group+1))
@@ -190,11 +180,13 @@ func (s *Store) Logs() map[uint64][]byte {
 func (s *Store) ReadLog(group, from, to uint64, budget int) (entries [][]byte) {
 	s.scan(layout.LogKey(nil, group, from), layout.LogKey(nil, group, to), func(it *cursor) {
 		for ok := it.First(); ok && (budget > 0 || entries == nil); ok = it.Next() {
-			if index := from + uint64(len(entries)); !bytes.Equal(it.Key(), layout.LogKey(nil, group, index)) {
+			next := from + uint64(len(entries))
+			if !bytes.Equal(it.Key(), layout.LogKey(nil, group, next)) {
 				return
 			}
-			entries = append(entries, bytes.Clone(s.value(it)))
-			budget -= len(entries[len(entries)-1])
+			entry := bytes.Clone(s.value(it))
+			entries = append(entries, entry)
+			budget -= len(entry)
 		}
 	})
 	return entries

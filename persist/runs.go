@@ -61,7 +61,8 @@ func parseRun(last record.Seq, entries, marks []byte, marked bool) (record.Run, 
 
 // readWaitingRun reads the run that the cursor stands on, and does not move.
 func (s *Store) readWaitingRun(it *cursor) (run record.Run, size int) {
-	place, value := layout.ParseDueKey(it.Key()), bytes.Clone(s.value(it))
+	place := layout.ParseDueKey(it.Key())
+	value := bytes.Clone(s.value(it))
 	run, err := record.ParseWholeRun(value)
 	if err == nil && place != (record.Due{At: run.Due, Run: run.Last()}) {
 		err = errMisplacedRun

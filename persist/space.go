@@ -2,12 +2,10 @@ package persist
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"sync/atomic"
 	"time"
 
-	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/rs/zerolog"
 
@@ -27,7 +25,7 @@ type space struct {
 	files    vfs.FS
 	dir      string
 	log      zerolog.Logger
-	reserved bool
+	reserved bool // keepReserve has tried
 	short    atomic.Bool
 	// unflushedSince is when flushes began to fail. They come one at a time.
 	unflushedSince time.Time
@@ -39,31 +37,11 @@ func (s *Store) FreeDisk() (bytes int64, known bool) { return s.space.free() }
 // SetDiskShort says whether space is short, in which case the store gives back
 // what it can without waiting for a quiet moment. Calls must not overlap.
 func (s *Store) SetDiskShort(short bool) {
-	if s.space.short.Store(short); short {
+	s.space.short.Store(short)
+	if short {
 		s.janitor.wake()
 	} else if !s.space.reserved {
 		s.space.keepReserve()
-	}
-}
-
-// flushPatience lets a compaction give back the room that a flush lacks.
-const flushPatience = 3 * time.Second
-
-// emptyFlush is the error, not exported, of a flush that succeeds with no output.
-const emptyFlush = "pebble: empty table"
-
-// checkFlush stops a node that cannot flush. Pebble would try for ever, and
-// every commit would wait with no word to anyone.
-func (s *Store) checkFlush(err error) {
-	switch since := &s.space.unflushedSince; {
-	case err == nil || err.Error() == emptyFlush:
-		*since = time.Time{}
-	case errors.Is(err, pebble.ErrCancelledCompaction):
-		// An excise came between, and Pebble tries again. That says nothing of the disk.
-	case since.IsZero():
-		*since = time.Now()
-	case time.Since(*since) > flushPatience:
-		s.Fail(fmt.Errorf("cannot write a table: %w", err))
 	}
 }
 
@@ -76,14 +54,14 @@ type spaceGuard struct {
 }
 
 const (
-	compactionFloor = 4 * tuning.MemTableSize
+	leastFreeToCompact = 4 * tuning.MemTableSize
 	// compactionPause spaces the attempts, which Pebble does not.
 	compactionPause = 500 * time.Millisecond
 )
 
 func (g spaceGuard) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	if category == "pebble-compaction" {
-		if free, known := g.space.free(); known && free < compactionFloor {
+		if free, known := g.space.free(); known && free < leastFreeToCompact {
 			time.Sleep(compactionPause)
 			return nil, errors.New("too little disk is free for a compaction")
 		}

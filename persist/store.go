@@ -8,13 +8,11 @@
 package persist
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -52,34 +50,40 @@ type Options struct {
 type Store struct {
 	*committer
 	*blobs
-	db         *pebble.DB
-	options    *pebble.Options
-	incoming   atomic.Uint64 // numbers the tables of snapshots
-	lock       *pebble.Lock
-	keepsLock  bool // it is a Claim's
-	isCopy     bool
-	cache      *tuning.BlockCache
-	janitor    *janitor
-	space      space
-	boundaries boundaries
-	allLanes   atomic.Pointer[map[uint64][]record.LaneState] // during Definitions
-	readTurns  chan struct{}
-	syncs      syncTimes
-	flushes    tuning.FlushWatch
-	// exciseMu keeps an excise, which bypasses the log, out of a checkpoint.
-	exciseMu     sync.Mutex
-	onFailure    func(error)
-	sealing      sync.Mutex
-	formatRaised sync.Once
-	openedFormat int
-	committing   func(bytes int) (committed func()) // nil outside tests
+	janitor *janitor
 
-	opened   atomic.Bool // db is set
-	blanking sync.Mutex  // is held while a damaged table is dealt with
+	db        *pebble.DB
+	opened    atomic.Bool     // db is set
+	options   *pebble.Options // as in force, for the tables of snapshots
+	lock      *pebble.Lock
+	keepsLock bool // it is a Claim's
+	isCopy    bool
+
+	openedFormat int
+	formatRaised sync.Once
+
+	space      space
+	cache      *tuning.BlockCache
+	flushes    tuning.FlushWatch
+	boundaries boundaries
+	syncs      syncTimes
+	readTurns  chan struct{}                                 // see takeReadTurn
+	allLanes   atomic.Pointer[map[uint64][]record.LaneState] // during Definitions
+	incoming   atomic.Uint64                                 // numbers the tables of snapshots
+
+	// exciseMu keeps an excise, which bypasses the log, out of a checkpoint.
+	exciseMu sync.Mutex
+	sealMu   sync.Mutex // see sealLog
+	blankMu  sync.Mutex // is held while a damaged table is dealt with
+
+	// What is known of damage.
 	tables   *dbfiles.OpenTables
 	suspects suspects
 	troubles troubles
 	bodies   bodies
+
+	onFailure  func(error)
+	committing func(bytes int) (committed func()) // nil outside tests
 }
 
 // Open opens the store in o.Dir, making it if there is none, and drops the
@@ -92,7 +96,9 @@ func Open(o Options) (*Store, error) {
 		o.OnFailure = func(err error) { panic(err) }
 	}
 	s := &Store{readTurns: make(chan struct{}, concurrentReads), onFailure: o.OnFailure, committing: o.Committing}
-	s.space.files, s.space.dir, s.space.log = o.FS, o.Dir, o.Log
+	s.space.files = o.FS
+	s.space.dir = o.Dir
+	s.space.log = o.Log
 	if err := s.open(o); err != nil {
 		return nil, fmt.Errorf("data folder %s: %w", o.Dir, err)
 	}
@@ -104,18 +110,26 @@ func Open(o Options) (*Store, error) {
 	return s, nil
 }
 
+// open leaves nothing open if it fails.
 func (s *Store) open(o Options) (err error) {
 	if o.Claim != nil {
-		s.lock, s.keepsLock = o.Claim.lock, true
-	} else if s.lock, err = lockFolder(o.FS, o.Dir); err != nil {
-		return err
-	}
-	dir := o.FS.PathJoin(o.Dir, databaseDir)
-	defer func() {
+		s.lock = o.Claim.lock
+		s.keepsLock = true
+	} else {
+		s.lock, err = lockFolder(o.FS, o.Dir)
 		if err != nil {
-			err = errors.Join(err, s.closeFiles())
+			return err
 		}
-	}()
+	}
+	if err := s.openLocked(o); err != nil {
+		return errors.Join(err, s.closeFiles())
+	}
+	return nil
+}
+
+// openLocked needs the folder's lock.
+func (s *Store) openLocked(o Options) error {
+	dir := s.path(databaseDir)
 	if err := s.space.releaseReserveIfFull(); err != nil {
 		return err
 	}
@@ -126,32 +140,19 @@ func (s *Store) open(o Options) (err error) {
 	if err != nil {
 		return fmt.Errorf("not writable: %w", err)
 	}
-	if s.openedFormat, err = readFormat(o.FS, o.Dir); err != nil {
+	s.openedFormat, err = readFormat(o.FS, o.Dir)
+	if err != nil {
 		return err
 	}
+	// Opening the database may already meet damage, which adds to these two.
 	s.loadNotices()
 	if err := s.suspects.load(s); err != nil {
 		return err
 	}
-	s.tables = dbfiles.TrackTables(o.FS)
-	var arm func()
-	o.FS, arm = tuning.GuardLog(spaceGuard{tuning.BufferTables(s.tables), &s.space}, dir, s.Fail)
-	options := s.pebbleOptions(o)
-	if err := compress(options, o.Compression); err != nil {
+	if err := s.openDatabase(o, dir); err != nil {
 		return err
 	}
-	s.cache = tuning.NewBlockCache()
-	options.Cache = s.cache.Cache
-	release := tuning.HoldCompactions(options)
-	if s.db, err = pebble.Open(dir, options); err != nil {
-		return dbfiles.Explain(err, dir)
-	}
-	s.opened.Store(true)
-	release()
-	arm()
-	s.options = options.Clone()
-	s.options.EnsureDefaults()
-	if err := s.space.files.RemoveAll(o.FS.PathJoin(dir, incomingDir)); err != nil {
+	if err := o.FS.RemoveAll(o.FS.PathJoin(dir, incomingDir)); err != nil {
 		return err
 	}
 	if isNew {
@@ -166,60 +167,15 @@ func (s *Store) open(o Options) (err error) {
 	return s.dropTransient()
 }
 
-func (s *Store) pebbleOptions(o Options) *pebble.Options {
-	options := &pebble.Options{
-		FS:   o.FS,
-		Lock: s.lock,
-		// A flush that fails is retried without pause, and would flood the log.
-		Logger: pebbleLog{o.Log.Sample(zerolog.LevelSampler{ErrorSampler: &zerolog.BurstSampler{Burst: 2, Period: time.Second}}), s},
-		// The oldest format that tells a damaged log from a torn tail and can
-		// later keep values apart from keys.
-		FormatMajorVersion: pebble.FormatValueSeparation,
-		MemTableSize:       tuning.MemTableSize,
-		// A queue's keys ascend, so flushed tables seldom overlap. Waiting
-		// lets most of them be deleted before they would be rewritten.
-		L0CompactionThreshold: 8,
-		L0StopWritesThreshold: 64,
-		LBaseMaxBytes:         256 << 20,
-		MaxOpenFiles:          cmp.Or(o.MaxOpenFiles, 512),
-	}
-	// What is read is about to be deleted, so reads are no reason to compact it.
-	options.Experimental.ReadSamplingMultiplier = -1
-	options.Experimental.SpanPolicyFunc = s.boundaries.next
-	options.EventListener = &pebble.EventListener{
-		BackgroundError: func(err error) {
-			cancelled := errors.Is(err, pebble.ErrCancelledCompaction) // by an excise, which is routine
-			reported := pebble.ExtractDataCorruptionInfo(err) != nil   // by onCorruption
-			if !cancelled && !reported {
-				options.Logger.Errorf("background error: %s", err)
-			}
-		},
-		DataCorruption: s.onCorruption,
-		FlushBegin:     func(pebble.FlushInfo) { s.flushes.Begin() },
-		FlushEnd: func(i pebble.FlushInfo) {
-			s.flushes.End()
-			o.Log.Debug().Stringer("flush", i).Send()
-			s.checkFlush(i.Err)
-		},
-		CompactionEnd:   func(i pebble.CompactionInfo) { o.Log.Debug().Stringer("compaction", i).Send() },
-		WriteStallBegin: func(i pebble.WriteStallBeginInfo) { o.Log.Debug().Stringer("stall", i).Send() },
-	}
-	for level := range options.TargetFileSizes {
-		options.TargetFileSizes[level] = int64(min(level+1, 2)) * tuning.MemTableSize // spaceGuard counts on small tables
-	}
-	return options
-}
-
 func (s *Store) dropTransient() error {
-	all := pebble.KeyRange{Start: []byte{layout.TransientSpace}, End: []byte{layout.TransientSpace + 1}}
-	found := false
-	s.scan(all.Start, all.End, func(it *cursor) { found = it.First() })
-	if !found {
+	all := []byte{layout.TransientSpace}
+	if !s.hasKeys(all) {
 		return nil
 	}
-	return s.excise(all)
+	return s.excise(prefixRange(all))
 }
 
+// excise removes keys from the tables at once. On an open store it needs s.exciseMu.
 func (s *Store) excise(keys pebble.KeyRange) error {
 	s.prepareExcise(keys)
 	return s.db.Excise(context.Background(), keys)
@@ -240,8 +196,8 @@ func (s *Store) Close() error {
 
 // sealLog is dbfiles.Seal, one call at a time.
 func (s *Store) sealLog() (seq uint64, err error) {
-	s.sealing.Lock()
-	defer s.sealing.Unlock()
+	s.sealMu.Lock()
+	defer s.sealMu.Unlock()
 	return dbfiles.Seal(s.db)
 }
 
@@ -269,14 +225,3 @@ func (s *Store) must(err error) {
 		s.Fail(err)
 	}
 }
-
-type pebbleLog struct {
-	log   zerolog.Logger
-	store *Store
-}
-
-func (l pebbleLog) Infof(format string, args ...any)  { l.log.Debug().Msgf(format, args...) }
-func (l pebbleLog) Errorf(format string, args ...any) { l.log.Error().Msgf(format, args...) }
-
-// Fatalf must not return: Pebble would report the failed commit as a success.
-func (l pebbleLog) Fatalf(format string, args ...any) { l.store.Fail(fmt.Errorf(format, args...)) }

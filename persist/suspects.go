@@ -104,7 +104,7 @@ func (u *suspects) save() {
 	}
 	data, err := json.Marshal(u.stored)
 	u.store.must(err)
-	u.store.must(u.store.replaceFile(suspectsFile, data))
+	u.store.must(replaceFile(u.store.space.files, u.store.path(suspectsFile), data))
 }
 
 func (u *suspects) add(losses []loss) {

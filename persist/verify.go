@@ -7,8 +7,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/cockroachdb/pebble/v2"
-
 	"github.com/leveret/leveret/persist/internal/layout"
 	"github.com/leveret/leveret/persist/record"
 )
@@ -29,34 +27,35 @@ func (c *census) note(key []byte, err error) {
 // takeCensus holds one run at a time. If deep, it reads the large bodies and the tables too.
 func (s *Store) takeCensus(queue uint64, deep bool) *census {
 	c := &census{stored: map[record.Lane]record.LaneState{}, found: map[record.Lane]record.LaneState{}}
-	prefix := layout.QueuePrefix(nil, queue, false)
-	s.scan(prefix, layout.PrefixEnd(prefix), func(it *cursor) {
-		blobs, err := it.Clone(pebble.CloneOptions{})
-		s.must(err)
-		defer func() { s.must(blobs.Close()) }()
-		for it.First(); it.Valid(); {
-			key := bytes.Clone(it.Key())
-			run, isRun := s.readRecord(c, it, deep)
-			if !isRun {
-				continue
-			}
-			c.count(layout.LaneOf(key), run)
-			if run.Damage != nil {
-				c.note(key, run.Damage.Cause)
-			}
-			for i, e := range run.Entries {
-				if deep && run.Slots[i].State != record.Settled && e.Message.Blob().ID != 0 {
-					c.note(key, s.readBody(blobs, e.Message.Blob()))
-				}
+	keys := prefixRange(layout.QueuePrefix(nil, queue, false))
+	it := s.openCursor(keys.Start, keys.End)
+	defer s.closeCursor(it)
+	blobs := s.cloneCursor(it)
+	defer s.closeCursor(blobs)
+
+	for it.First(); it.Valid(); {
+		key := bytes.Clone(it.Key())
+		run, isRun := s.readRecord(c, it, deep)
+		if !isRun {
+			continue
+		}
+		c.count(layout.LaneOf(key), run)
+		if run.Damage != nil {
+			c.note(key, run.Damage.Cause)
+		}
+		for i, e := range run.Entries {
+			if deep && run.Slots[i].State != record.Settled && e.Message.Blob().ID != 0 {
+				c.note(key, s.readBody(blobs, e.Message.Blob()))
 			}
 		}
-	})
+	}
 	return c
 }
 
 // readRecord moves past the record that the cursor stands on.
 func (s *Store) readRecord(c *census, it *cursor, deep bool) (run record.Run, isRun bool) {
-	switch key := it.Key(); {
+	key := it.Key()
+	switch {
 	case !layout.IsLaneKey(key):
 		c.note(key, errors.New("it is of no known kind"))
 	case layout.Section(key) == layout.RunSection:
@@ -70,7 +69,8 @@ func (s *Store) readRecord(c *census, it *cursor, deep bool) (run record.Run, is
 		c.note(key, err)
 		c.stored[layout.LaneOf(key)] = state
 	case layout.Section(key) == layout.TableSection && deep:
-		if name, entry := layout.TableOf(key); name <= record.ConsumerOffsets && !name.Takes(entry, s.value(it)) {
+		name, entry := layout.TableOf(key)
+		if name <= record.ConsumerOffsets && !name.Takes(entry, s.value(it)) {
 			c.note(key, errors.New("it is no deduplication key or offset"))
 		}
 	}
@@ -121,7 +121,8 @@ func (s *Store) recountLanes(queue uint64) (states []record.LaneState) {
 func (s *Store) Verify(group uint64) error {
 	c := s.takeCensus(group, true)
 	for _, lane := range c.lanes() {
-		if stored, found := c.stored[lane].Tally, c.found[lane].Tally; stored != found {
+		stored, found := c.stored[lane].Tally, c.found[lane].Tally
+		if stored != found {
 			c.note(layout.LanePrefix(nil, lane, layout.LaneSection), fmt.Errorf("the lane counts %+v and holds %+v", stored, found))
 		}
 	}

@@ -14,16 +14,20 @@ import (
 // writer turns one commit's records into a Pebble batch. It implements
 // record.Writer.
 type writer struct {
-	synced     bool // since its committer last looked
-	store      *Store
-	batch      *pebble.Batch
-	lasting    bool // the batch holds something that must be synced
-	hasNative  bool // the batch holds a message that the first release cannot read
-	purged     []span
-	cleared    [][]byte // prefixes
-	reclaimed  []span
-	pinned     []record.Blob // their release has the janitor look at them
-	replaying  bool
+	store *Store
+	batch *pebble.Batch
+
+	// Of the batch.
+	lasting   bool // it holds something that must be synced
+	hasNative bool // it holds a message that the first release cannot read
+	// What the janitor is told of after its commit.
+	purged    []span
+	reclaimed []span
+	cleared   [][]byte      // prefixes
+	pinned    []record.Blob // by their release
+
+	replaying  bool   // during Replay
+	synced     bool   // since its committer last looked
 	key, value []byte // scratch
 }
 
@@ -36,7 +40,8 @@ func (w *writer) commit() {
 		return
 	}
 	if w.store.committing != nil {
-		defer w.store.committing(w.batch.Len())()
+		committed := w.store.committing(w.batch.Len())
+		defer committed()
 	}
 	if w.hasNative {
 		w.store.RaiseFormat()
@@ -50,6 +55,11 @@ func (w *writer) commit() {
 	}
 	w.batch.Reset()
 	w.lasting = false
+	w.tellJanitor()
+}
+
+// tellJanitor hands on what the commit has made garbage.
+func (w *writer) tellJanitor() {
 	for _, blob := range w.pinned {
 		w.store.Unpin(blob)
 	}
@@ -57,12 +67,15 @@ func (w *writer) commit() {
 		w.store.janitor.excise(s)
 	}
 	for _, prefix := range w.cleared {
-		w.store.janitor.noteDeletedRange(prefix, pebble.KeyRange{Start: prefix, End: layout.PrefixEnd(prefix)})
+		w.store.janitor.noteDeletedRange(prefix, prefixRange(prefix))
 	}
 	if len(w.purged)+len(w.cleared) > 0 {
 		w.store.janitor.sweepBlobs()
 	}
-	w.purged, w.cleared, w.reclaimed, w.pinned = nil, nil, nil, nil
+	w.pinned = nil
+	w.purged = nil
+	w.reclaimed = nil
+	w.cleared = nil
 }
 
 // use takes a key built in the scratch buffer, and notes if it must be synced.
@@ -75,9 +88,22 @@ func (w *writer) use(key []byte) []byte {
 func (w *writer) set(key, value []byte) { w.store.must(w.batch.Set(w.use(key), value, nil)) }
 func (w *writer) remove(key []byte)     { w.store.must(w.batch.Delete(w.use(key), nil)) }
 
+// removeSized tells Pebble how much a compaction would free.
+func (w *writer) removeSized(key []byte, size int) {
+	w.store.must(w.batch.DeleteSized(w.use(key), uint32(size), nil))
+}
+
+func (w *writer) setOrRemove(key, value []byte) {
+	if value == nil {
+		w.remove(key)
+	} else {
+		w.set(key, value)
+	}
+}
+
 func (w *writer) Append(lane record.Lane, r record.Run) {
 	key := w.use(layout.RunKey(w.key[:0], lane, r.Last(), layout.EntriesPart))
-	op := w.batch.SetDeferred(len(key), r.EntriesSize())
+	op := w.batch.SetDeferred(len(key), r.EntriesSize()) // so the run is encoded straight into the batch
 	w.store.boundaries.noteAppend(lane, len(op.Value))
 	copy(op.Key, key)
 	r.AppendEntries(op.Value[:0])
@@ -108,9 +134,11 @@ func (w *writer) Mark(lane record.Lane, run record.Seq, slots []record.Slot, due
 }
 
 func (w *writer) Drop(lane record.Lane, run record.Seq, size int) {
-	w.store.must(w.batch.DeleteSized(w.use(layout.RunKey(w.key[:0], lane, run, layout.EntriesPart)), uint32(size), nil))
-	w.remove(layout.RunKey(w.key[:0], lane, run, layout.MarksPart))
-	w.store.janitor.noteGarbage(w.key[:layout.LanePrefixSize], w.key[:len(w.key)-1], w.key, int64(size))
+	w.removeSized(layout.RunKey(w.key[:0], lane, run, layout.EntriesPart), size)
+	marksKey := layout.RunKey(w.key[:0], lane, run, layout.MarksPart)
+	w.remove(marksKey)
+	bothParts := marksKey[:len(marksKey)-1]
+	w.store.janitor.noteGarbage(marksKey[:layout.LanePrefixSize], bothParts, marksKey, int64(size))
 	w.mayOrphan()
 }
 
@@ -128,11 +156,13 @@ func (w *writer) Reclaim(lane record.Lane, from, to record.Seq) {
 func (w *writer) Piece(owner record.Table, blob uint64, index uint32, piece []byte) {
 	w.pin(blob)
 	w.set(layout.PieceKey(blob, index), piece)
+	// An entry of the table owns the body, as a run would.
 	anchor := layout.TableKey(nil, owner, binary.BigEndian.AppendUint64(nil, blob))
 	w.set(append(layout.OwnerPrefix(w.key[:0], blob), anchor...), nil)
 	w.set(anchor, nil)
 }
 
+// pin keeps a blob until the commit, after which the janitor looks at it.
 func (w *writer) pin(blob uint64) {
 	w.pinned = append(w.pinned, record.Blob{ID: blob})
 	w.store.Pin(record.Blob{ID: blob})
@@ -181,14 +211,16 @@ func (w *writer) Postpone(lane record.Lane, r record.Run) {
 }
 
 func (w *writer) Release(lane record.Lane, place record.Due, size int) {
-	w.store.must(w.batch.DeleteSized(w.use(layout.DueKey(w.key[:0], lane, place)), uint32(size), nil))
-	w.store.janitor.noteGarbage(w.key[:layout.LanePrefixSize], w.key, w.key, int64(size))
+	key := layout.DueKey(w.key[:0], lane, place)
+	w.removeSized(key, size)
+	w.store.janitor.noteGarbage(key[:layout.LanePrefixSize], key, key, int64(size))
 	w.mayOrphan()
 }
 
 func (w *writer) Put(t record.Table, key, value []byte) {
-	if w.setOrRemove(layout.TableKey(w.key[:0], t, key), value); t.Name == record.ArrivingBlobs && len(key) == 8 {
-		w.pin(binary.BigEndian.Uint64(key))
+	w.setOrRemove(layout.TableKey(w.key[:0], t, key), value)
+	if t.Name == record.ArrivingBlobs && len(key) == 8 {
+		w.pin(binary.BigEndian.Uint64(key)) // the body may have lost its last owner
 	}
 }
 

@@ -210,12 +210,12 @@ func TestLettersThatWaitKeepTheirQueueUntilAPurge(t *testing.T) {
 }
 
 func TestFlushUnderAnAlarmKeepsToItsAllowance(t *testing.T) {
-	for _, tc := range []struct{ cost, want int }{{1, 5000}, {flushAllowance / 256, 256}} {
+	for _, tc := range []struct{ cost, want int }{{1, 2000}, {flushAllowance / 256, 256}} {
 		withRig(t, ample, func(r *rig) {
 			r.stepLetters, r.letterCost = 1, tc.cost
 			r.setDisk(DiskShort)
 			r.open(settings(deadLettering))
-			r.publish(small.lasting(0).times(5000)...)
+			r.publish(small.lasting(0).times(2000)...)
 			r.pass(5)
 			r.FlushDeadLetters()
 			r.rest()

@@ -74,7 +74,8 @@ func (f Fields) Decode(b []byte) error {
 		case *amqp.Table:
 			var raw []byte
 			raw, ok = field.Value.([]byte)
-			if *p, err = amqp.ParseTable(raw); err != nil {
+			*p, err = amqp.ParseTable(raw)
+			if err != nil {
 				return err
 			}
 		case *[]string:
@@ -93,7 +94,10 @@ func texts(value any) (all []string, ok bool) {
 	array, ok := value.([]any)
 	for _, element := range array {
 		text, isText := element.(string)
-		all, ok = append(all, text), ok && isText
+		if !isText {
+			return nil, false
+		}
+		all = append(all, text)
 	}
 	return all, ok
 }
@@ -103,7 +107,10 @@ func numbers(value any) (map[string]int64, bool) {
 	all := map[string]int64{}
 	for _, field := range table {
 		n, isNumber := field.Value.(int64)
-		all[field.Name], ok = n, ok && isNumber
+		if !isNumber {
+			return nil, false
+		}
+		all[field.Name] = n
 	}
 	return all, ok
 }

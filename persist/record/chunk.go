@@ -33,7 +33,7 @@ func (c Chunk) Append(dst []byte) []byte {
 // ParseChunk reads what Append wrote.
 func ParseChunk(b []byte) (Chunk, error) {
 	in := reader{rest: b}
-	c := Chunk{VHost: string(in.bytes(in.uvarint()))}
+	c := Chunk{VHost: string(in.counted())}
 	c.Data = Blob{ID: in.uvarint(), Size: in.uvarint()}
 	for len(in.rest) > 0 {
 		c.Bodies = append(c.Bodies, Blob{ID: in.uvarint(), Size: in.uvarint()})

@@ -52,28 +52,3 @@ type Quarantine interface {
 	// Report logs a notice, and keeps it for the attention list.
 	Report(n Notice)
 }
-
-// Tally counts the run's messages, as a lane of the given kind does.
-func (r Run) Tally(kind LaneKind) (t Tally) {
-	for _, slot := range r.Slots {
-		t = t.Plus(slot.Tally(kind))
-	}
-	return t
-}
-
-// Tally counts one message. In the Waiting lane, Dead counts the parked ones, and Bytes includes them.
-func (s Slot) Tally(kind LaneKind) Tally {
-	bytes := int64(s.BodySize)
-	switch {
-	case s.State == Settled:
-		return Tally{}
-	case kind == Waiting && s.State == OverDelivered:
-		return Tally{Dead: 1, Bytes: bytes}
-	case kind != Waiting && s.State.Dead():
-		return Tally{Dead: 1}
-	}
-	return Tally{Live: 1, Bytes: bytes}
-}
-
-// Count returns how many messages are not settled.
-func (t Tally) Count() int64 { return t.Live + t.Dead }

@@ -25,63 +25,6 @@ const (
 	Waiting
 )
 
-// Table names a sorted map that is stored with a queue's messages, and under its id.
-type Table struct {
-	Queue     uint64
-	Name      TableName
-	Transient bool
-}
-
-// TableName says what a table holds. The values are stored.
-type TableName uint8
-
-// The first three are those of deduplication.
-const (
-	KeyCounts TableName = iota
-	Keys
-	KeyOrder
-	ConsumerOffsets
-	Origins // how far each node's requests are carried out
-	ArrivingBlobs
-	QueuedKeys // where the message with each deduplication key is
-)
-
-// Takes reports whether a record has the form of those in the table.
-func (t TableName) Takes(key, value []byte) bool {
-	in := reader{rest: value}
-	in.uvarint()
-	switch t {
-	case KeyCounts, Keys:
-		in.uvarint()
-		in.uvarint()
-	case KeyOrder:
-		for len(in.rest) > 0 {
-			in.bytes(in.uvarint())
-		}
-	}
-	return in.finished() && (t != KeyOrder || len(key) == 8)
-}
-
-// Tally counts messages that are not settled.
-type Tally struct {
-	Live  int64 // ready or held
-	Bytes int64 // the bodies of those
-	Dead  int64
-}
-
-// Plus returns the sum of two tallies.
-func (t Tally) Plus(u Tally) Tally {
-	return Tally{t.Live + u.Live, t.Bytes + u.Bytes, t.Dead + u.Dead}
-}
-
-// Minus returns t without u.
-func (t Tally) Minus(u Tally) Tally {
-	return Tally{t.Live - u.Live, t.Bytes - u.Bytes, t.Dead - u.Dead}
-}
-
-// Empty reports whether nothing is counted.
-func (t Tally) Empty() bool { return t.Live == 0 && t.Dead == 0 }
-
 // LaneState is all that opening a queue reads of a persistent lane. It is
 // written in the same commit as the runs that it describes.
 type LaneState struct {
@@ -120,9 +63,12 @@ func ParseLaneState(lane Lane, b []byte) (LaneState, error) {
 	in := reader{rest: b}
 	version := in.uvarint()
 	s := LaneState{
-		Lane: lane, Head: Seq(in.uvarint()), End: Seq(in.uvarint()), Delivered: Seq(in.uvarint()),
-		Tally: Tally{int64(in.uvarint()), int64(in.uvarint()), int64(in.uvarint())},
-		Timed: in.uvarint() != 0,
+		Lane:      lane,
+		Head:      in.seq(),
+		End:       in.seq(),
+		Delivered: in.seq(),
+		Tally:     Tally{Live: int64(in.uvarint()), Bytes: int64(in.uvarint()), Dead: int64(in.uvarint())},
+		Timed:     in.uvarint() != 0,
 	}
 	if version != laneVersion || !in.finished() {
 		return LaneState{}, errors.New("a lane's state is cut short or of an unknown version")

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"math"
-	"math/bits"
 )
 
 // Seq numbers a queue's messages in order of arrival, from 1.
@@ -79,13 +78,14 @@ func (r Run) EntriesSize() int {
 // AppendEntries appends a version, Due, a count and, for each entry, the steps
 // in its number and its time and the message after its length. All are varints.
 func (r Run) AppendEntries(dst []byte) []byte {
-	dst = binary.AppendUvarint(append(dst, runVersion), storedDue(r.Due))
+	dst = append(dst, runVersion)
+	dst = binary.AppendUvarint(dst, storedDue(r.Due))
 	dst = binary.AppendUvarint(dst, uint64(len(r.Entries)))
 	var prev Entry
 	for _, e := range r.Entries {
 		dst = binary.AppendUvarint(dst, uint64(e.Seq-prev.Seq))
 		dst = binary.AppendUvarint(dst, uint64(e.Arrived-prev.Arrived))
-		dst = append(binary.AppendUvarint(dst, uint64(len(e.Message))), e.Message...)
+		dst = appendCounted(dst, e.Message)
 		prev = e
 	}
 	return dst
@@ -94,8 +94,11 @@ func (r Run) AppendEntries(dst []byte) []byte {
 // ParseRun reads what AppendEntries wrote. The messages are views into b.
 func ParseRun(b []byte) (Run, error) {
 	in := reader{rest: b}
-	version, due, count := in.uvarint(), in.due(), in.uvarint()
-	if version != runVersion || count == 0 || count > uint64(len(b))/3 {
+	version := in.uvarint()
+	due := in.due()
+	count := in.uvarint()
+	const leastEntrySize = 3 // which keeps a damaged count from allocating much
+	if version != runVersion || count == 0 || count > uint64(len(b))/leastEntrySize {
 		return Run{}, errDamagedRun
 	}
 	r := Run{Entries: make([]Entry, count), Slots: make([]Slot, count), Due: due}
@@ -103,11 +106,14 @@ func ParseRun(b []byte) (Run, error) {
 	for i := range r.Entries {
 		e.Seq += Seq(in.uvarint())
 		e.Arrived += int64(in.uvarint())
-		if e.Message = in.bytes(in.uvarint()); len(e.Message) == 0 {
-			e.Message, r.Slots[i].State = nil, Settled
-		} else if err := e.Message.check(); err != nil {
-			return Run{}, err
+		e.Message = in.counted()
+		if len(e.Message) == 0 {
+			e.Message = nil
+			r.Slots[i].State = Settled
 		} else {
+			if err := e.Message.check(); err != nil {
+				return Run{}, err
+			}
 			r.Slots[i].BodySize = uint32(e.Message.BodySize())
 		}
 		r.Entries[i] = e
@@ -138,7 +144,9 @@ func AppendMarks(dst []byte, slots []Slot, due int64) []byte {
 }
 
 func appendMark(dst []byte, index int, state State, returns uint32) []byte {
-	return binary.AppendUvarint(append(binary.AppendUvarint(dst, uint64(index)), byte(state)), uint64(returns))
+	dst = binary.AppendUvarint(dst, uint64(index))
+	dst = append(dst, byte(state))
+	return binary.AppendUvarint(dst, uint64(returns))
 }
 
 // ApplyMarks brings freshly parsed slots up to date with what AppendMarks wrote.
@@ -155,47 +163,15 @@ func (r *Run) ApplyMarks(b []byte) error {
 		}
 	}
 	for !in.finished() {
-		index, state, returns := in.uvarint(), in.uvarint(), in.uvarint()
+		index := in.uvarint()
+		state := in.uvarint()
+		returns := in.uvarint()
 		known := state == uint64(Ready) || state >= uint64(Rejected) && state <= uint64(Retrying)
 		if in.failed || !known || returns > math.MaxUint32 || index >= uint64(len(r.Slots)) || r.Slots[index].State == Settled {
 			return errDamagedMarks
 		}
-		r.Slots[index].State, r.Slots[index].Returns = State(state), uint32(returns)
+		r.Slots[index].State = State(state)
+		r.Slots[index].Returns = uint32(returns)
 	}
 	return nil
 }
-
-// storedDue makes Never, the usual value, the shortest.
-func storedDue(due int64) uint64 { return uint64(due+1) & math.MaxInt64 }
-
-func (r *reader) due() int64 { return int64((r.uvarint() - 1) & math.MaxInt64) }
-
-func uvarintSize(v uint64) int { return (bits.Len64(v|1) + 6) / 7 }
-
-// reader yields zeros once it has failed, so a caller checks only at the end.
-type reader struct {
-	rest   []byte
-	failed bool
-}
-
-func (r *reader) uvarint() uint64 {
-	v, n := binary.Uvarint(r.rest)
-	if n <= 0 {
-		r.rest, r.failed = nil, true
-		return 0
-	}
-	r.rest = r.rest[n:]
-	return v
-}
-
-func (r *reader) bytes(n uint64) []byte {
-	if n > uint64(len(r.rest)) {
-		r.rest, r.failed = nil, true
-		return nil
-	}
-	b := r.rest[:n:n]
-	r.rest = r.rest[n:]
-	return b
-}
-
-func (r *reader) finished() bool { return !r.failed && len(r.rest) == 0 }

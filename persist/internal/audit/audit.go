@@ -21,12 +21,12 @@ type audit struct {
 	db      *pebble.DB
 	catalog Catalog
 	report  *Report
-	keep    func(key, value []byte)
+	keep    func(key, value []byte) // nil unless it is for a salvage
 	lost    []pebble.KeyRange
 
 	names map[uint64]string
 	blobs map[record.Blob]bool // whether each is whole
-	err   error
+	err   error                // the first read that failed
 }
 
 // Hole is a loss in a table that a node has since made readable.
@@ -42,7 +42,8 @@ type Hole struct {
 // keep, unless nil, is given the records of a store that agrees with itself.
 func Run(db *pebble.DB, catalog Catalog, lost []pebble.KeyRange, holes []Hole, keep func(key, value []byte), report *Report) (err error) {
 	a := &audit{db: db, catalog: catalog, report: report, keep: keep, lost: lost, blobs: map[record.Blob]bool{}}
-	if a.names, err = a.catalog.Restore(a.definitions, func(p string) { a.report.problem("%s", p) }); err != nil {
+	a.names, err = a.catalog.Restore(a.definitions, func(p string) { a.report.problem("%s", p) })
+	if err != nil {
 		return err
 	}
 	isMember := a.checkIdentity()
@@ -51,27 +52,33 @@ func Run(db *pebble.DB, catalog Catalog, lost []pebble.KeyRange, holes []Hole, k
 	a.report.Queues = len(a.names)
 	a.checkOtherKeys()
 	a.auditChunks()
-
-	// Queues with nothing stored are visited too, as all they had may be lost.
-	defined := slices.Sorted(maps.Keys(a.names))
-	a.scan([]byte{layout.PersistentSpace}, func(it *cursor) {
-		for it.First(); a.seekLaneKey(it); {
-			id := layout.ID(it.Key())
-			for ; len(defined) > 0 && defined[0] <= id; defined = defined[1:] {
-				if defined[0] < id {
-					a.noteLoss(defined[0], Loss{Queue: a.names[defined[0]]}, false)
-				}
-			}
-			a.auditQueue(it, id)
-		}
-	})
-	for _, id := range defined {
-		a.noteLoss(id, Loss{Queue: a.names[id]}, false)
-	}
+	a.scan([]byte{layout.PersistentSpace}, a.auditQueues)
 	if a.keep != nil {
 		a.keepDefinitions()
 	}
 	return a.err
+}
+
+// auditQueues goes in order of id. It also visits those with nothing stored, as all they had may be lost.
+func (a *audit) auditQueues(it *cursor) {
+	unvisited := slices.Sorted(maps.Keys(a.names))
+	for it.First(); a.seekLaneKey(it); {
+		id := layout.ID(it.Key())
+		before, isDefined := slices.BinarySearch(unvisited, id)
+		a.noteEmpty(unvisited[:before])
+		unvisited = unvisited[before:]
+		if isDefined {
+			unvisited = unvisited[1:]
+		}
+		a.auditQueue(it, id)
+	}
+	a.noteEmpty(unvisited)
+}
+
+func (a *audit) noteEmpty(queues []uint64) {
+	for _, id := range queues {
+		a.noteLoss(id, Loss{Queue: a.names[id]}, false)
+	}
 }
 
 // noteHoles tells of those that no other record gives away. A single node's queue
@@ -187,10 +194,11 @@ func (a *audit) keepDefinitions() {
 // checkOtherKeys looks for keys outside the layout, and passes over the spaces
 // that are read elsewhere or dropped at start.
 func (a *audit) checkOtherKeys() {
+	passedOver := []byte{layout.DefinitionSpace, layout.PersistentSpace, layout.ReplicaSpace, layout.TransientSpace}
 	a.scan(nil, func(it *cursor) {
 		for ok := it.First(); ok; {
 			key := it.Key()
-			if len(key) > 0 && (bytes.IndexByte([]byte{layout.DefinitionSpace, layout.PersistentSpace, layout.ReplicaSpace, layout.TransientSpace}, key[0]) >= 0) {
+			if len(key) > 0 && slices.Contains(passedOver, key[0]) {
 				ok = it.SeekGE([]byte{key[0] + 1})
 				continue
 			}
@@ -221,19 +229,14 @@ func (a *audit) blobIsWhole(blob record.Blob) bool {
 	if known {
 		return whole
 	}
-	a.scan(append(layout.BlobPrefix(nil, blob.ID), layout.PieceSection), func(it *cursor) {
-		left, piece := blob.Size, uint32(0)
-		for it.First(); it.Valid(); it.Next() {
-			size := uint64(len(a.value(it)))
-			if !bytes.Equal(it.Key(), layout.PieceKey(blob.ID, piece)) || size != min(left, layout.PieceSize) {
-				return
-			}
-			left, piece = left-size, piece+1
+	pieces := append(layout.BlobPrefix(nil, blob.ID), layout.PieceSection)
+	a.scan(pieces, func(it *cursor) {
+		whole = a.hasEveryPiece(it, blob)
+		if !whole || a.keep == nil {
+			return
 		}
-		if whole = left == 0; whole && a.keep != nil {
-			for it.First(); it.Valid(); it.Next() {
-				a.keep(it.Key(), a.value(it))
-			}
+		for it.First(); it.Valid(); it.Next() {
+			a.keep(it.Key(), a.value(it))
 		}
 	})
 	if len(a.blobs) == maxKnownBlobs {
@@ -241,4 +244,18 @@ func (a *audit) blobIsWhole(blob record.Blob) bool {
 	}
 	a.blobs[blob] = whole
 	return whole
+}
+
+func (a *audit) hasEveryPiece(it *cursor, blob record.Blob) bool {
+	left := blob.Size
+	var piece uint32
+	for it.First(); it.Valid(); it.Next() {
+		size := uint64(len(a.value(it)))
+		if !bytes.Equal(it.Key(), layout.PieceKey(blob.ID, piece)) || size != min(left, layout.PieceSize) {
+			return false
+		}
+		left -= size
+		piece++
+	}
+	return left == 0
 }

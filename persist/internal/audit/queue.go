@@ -43,11 +43,12 @@ func (a *audit) auditQueue(it *cursor, id uint64) {
 	}
 	q := queueAudit{audit: a, id: id, name: name, defined: defined, lanes: map[record.Lane]*laneAudit{}}
 	for a.seekLaneKey(it) && layout.ID(it.Key()) == id {
-		switch key := it.Key(); {
+		key := it.Key()
+		switch {
 		case layout.Section(key) == layout.RunSection:
 			q.readRun(q.lane(key), it)
 			continue
-		case layout.Section(key) == layout.AppliedSection:
+		case layout.Section(key) == layout.AppliedSection: // of use only in the cluster
 		case layout.Section(key) == layout.LaneSection:
 			q.readState(q.lane(key), a.value(it))
 		case layout.Section(key) == layout.TableSection:
@@ -59,26 +60,35 @@ func (a *audit) auditQueue(it *cursor, id uint64) {
 		}
 		it.Next()
 	}
+	q.conclude()
+}
 
-	loss, changed := Loss{Queue: name}, false
+// conclude compares what was found with what the lanes had counted.
+func (q *queueAudit) conclude() {
+	loss := Loss{Queue: q.name}
+	changed := false
 	for _, lane := range slices.SortedFunc(maps.Keys(q.lanes), compareLanes) {
 		l := q.lanes[lane]
-		kept := l.found.Tally.Live + l.found.Tally.Dead
+		kept := l.found.Tally.Count()
 		counted := kept + l.dropped
 		if l.stored != nil {
-			counted = l.stored.Tally.Live + l.stored.Tally.Dead
+			counted = l.stored.Tally.Count()
 		}
 		lost := max(counted-kept, l.dropped)
-		loss.Kept, loss.Lost, loss.Extra = loss.Kept+kept, loss.Lost+lost, loss.Extra+kept+lost-counted
-		changed = !q.finish(l) || changed
+		loss.Kept += kept
+		loss.Lost += lost
+		loss.Extra += kept + lost - counted
+		agreed := q.finish(l)
+		changed = changed || !agreed
 	}
-	a.report.Messages += loss.Kept
-	if !defined && loss.Kept > 0 && a.keep != nil {
-		loss.Queue, loss.Adopted = a.catalog.Adopt(id), true
-		a.report.Queues++
+	q.report.Messages += loss.Kept
+	if !q.defined && loss.Kept > 0 && q.keep != nil {
+		loss.Queue = q.catalog.Adopt(q.id)
+		loss.Adopted = true
+		q.report.Queues++
 	}
-	if defined || loss.Kept+loss.Lost > 0 {
-		a.noteLoss(id, loss, changed || loss.Adopted || loss.Lost > 0)
+	if q.defined || loss.Kept+loss.Lost > 0 {
+		q.noteLoss(q.id, loss, changed || loss.Adopted || loss.Lost > 0)
 	}
 }
 
@@ -119,12 +129,18 @@ func (q *queueAudit) keepEntry(key, value []byte) {
 		q.withoutKeys = q.withoutKeys || name == record.KeyCounts
 		return
 	}
-	isOffset, damaged := name == record.ConsumerOffsets, len(q.lost) > 0
-	if q.keep == nil || !q.defined || !isOffset && (damaged || q.withoutKeys) {
+	if q.keep == nil || !q.defined {
 		return
 	}
-	if next, _ := binary.Uvarint(value); isOffset && damaged {
-		value = binary.AppendUvarint(nil, min(next, uint64(max(q.lanes[record.Lane{Queue: q.id}].end(), 1))))
+	isOffset := name == record.ConsumerOffsets
+	damaged := len(q.lost) > 0
+	if !isOffset && (damaged || q.withoutKeys) {
+		return
+	}
+	if isOffset && damaged {
+		next, _ := binary.Uvarint(value)
+		end := max(q.lanes[record.Lane{Queue: q.id}].end(), 1)
+		value = binary.AppendUvarint(nil, min(next, uint64(end)))
 	}
 	q.keep(key, value)
 }
@@ -143,12 +159,16 @@ func (l *laneAudit) end() record.Seq {
 // revive makes ready what was on its way out of a queue or an exchange whose
 // definition is lost. The queue that adopts it would drop it for want of a target.
 func (q *queueAudit) revive(l *laneAudit, slots []record.Slot) {
-	for i := 0; i < len(slots) && !q.defined; i++ {
+	if q.defined {
+		return
+	}
+	for i := range slots {
 		isParked := l.lane.Kind == record.Waiting && slots[i].State == record.OverDelivered
 		if isParked || !slots[i].State.Dead() {
 			continue
 		}
-		if slots[i].State = record.Ready; l.stored != nil && l.lane.Kind != record.Waiting {
+		slots[i].State = record.Ready
+		if l.stored != nil && l.lane.Kind != record.Waiting {
 			l.stored.Tally = l.stored.Tally.Plus(record.Tally{Live: 1, Bytes: int64(slots[i].BodySize), Dead: -1})
 		}
 	}
@@ -170,7 +190,8 @@ func (q *queueAudit) readWaiting(l *laneAudit, key, value []byte) {
 	q.revive(l, run.Slots)
 	before := l.found.Tally
 	for i, e := range run.Entries {
-		switch slot := &run.Slots[i]; {
+		slot := &run.Slots[i]
+		switch {
 		case slot.State == record.Settled:
 		case !q.hasBody(l, e, key):
 			slot.State = record.Settled
@@ -179,7 +200,8 @@ func (q *queueAudit) readWaiting(l *laneAudit, key, value []byte) {
 			l.found.Tally = l.found.Tally.Plus(slot.Tally(record.Waiting))
 		}
 	}
-	if l.found.End = max(l.found.End, place.Run+1); q.keep != nil && l.found.Tally != before {
+	l.found.End = max(l.found.End, place.Run+1)
+	if q.keep != nil && l.found.Tally != before {
 		q.keep(key, run.AppendWhole(nil))
 	}
 }
@@ -196,16 +218,17 @@ func (q *queueAudit) problem(l *laneAudit, format string, args ...any) {
 }
 
 func (q *queueAudit) readState(l *laneAudit, value []byte) {
-	if state, err := record.ParseLaneState(l.lane, value); err != nil {
+	state, err := record.ParseLaneState(l.lane, value)
+	if err != nil {
 		q.problem(l, "%v", err)
-	} else {
-		l.stored = &state
+		return
 	}
+	l.stored = &state
 }
 
 // readRun reads the run that it stands on, with its marks, and moves past it.
 func (q *queueAudit) readRun(l *laneAudit, it *cursor) {
-	last := record.Seq(binary.BigEndian.Uint64(it.Key()[layout.LanePrefixSize:]))
+	last := layout.RunOf(it.Key())
 	marksKey := layout.RunKey(nil, l.lane, last, layout.MarksPart)
 	var entries, marks []byte
 	if !bytes.Equal(it.Key(), marksKey) {
@@ -246,11 +269,14 @@ func (q *queueAudit) readRun(l *laneAudit, it *cursor) {
 	q.addRun(l, run, entries)
 }
 
+// addRun counts a run that parses, checks its place in the due index, and keeps it.
 func (q *queueAudit) addRun(l *laneAudit, run record.Run, entries []byte) {
 	key := layout.RunKey(nil, l.lane, run.Last(), layout.EntriesPart)
-	tally, due := record.Tally{}, record.Never
+	var tally record.Tally
+	due := record.Never
 	for i, e := range run.Entries {
-		switch slot := &run.Slots[i]; {
+		slot := &run.Slots[i]
+		switch {
 		case slot.State == record.Settled:
 		case !q.hasBody(l, e, key):
 			slot.State = record.Settled
@@ -259,7 +285,8 @@ func (q *queueAudit) addRun(l *laneAudit, run record.Run, entries []byte) {
 			tally.Dead++
 			due = 1 // at once
 		default:
-			tally.Live, tally.Bytes = tally.Live+1, tally.Bytes+int64(slot.BodySize)
+			tally.Live++
+			tally.Bytes += int64(slot.BodySize)
 			due = min(due, record.Deadline(e.Arrived, e.Message.TTL()))
 		}
 	}
@@ -279,7 +306,8 @@ func (q *queueAudit) addRun(l *laneAudit, run record.Run, entries []byte) {
 	if l.found.Tally.Empty() {
 		l.found.Head = run.Entries[0].Seq
 	}
-	l.found.End, l.found.Tally = run.Last()+1, l.found.Tally.Plus(tally)
+	l.found.End = run.Last() + 1
+	l.found.Tally = l.found.Tally.Plus(tally)
 	l.found.Timed = l.found.Timed || due != record.Never
 	if q.keep == nil {
 		return

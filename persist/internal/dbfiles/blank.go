@@ -129,13 +129,6 @@ func asSnappyLiteral(data []byte) []byte {
 	return append(header, data...)
 }
 
-func trailerOf(data []byte, compression byte, checksum block.ChecksumType) []byte {
-	var sum block.Checksummer
-	sum.Init(checksum)
-	trailer := block.MakeTrailer(compression, sum.Checksum(data, compression))
-	return trailer[:]
-}
-
 // blankedCopy is a table on its way to replace a damaged one. If a crash leaves
 // it, the damage is found again.
 const blankedCopy = "blanked.tmp"

@@ -8,6 +8,7 @@ import (
 )
 
 func TestThereIsABlankOfEverySize(t *testing.T) {
+	t.Parallel()
 	for _, keySize := range []int{1, 12, 21, 28} {
 		deletion := pebble.MakeInternalKey(make([]byte, keySize), 1234, pebble.InternalKeyKindDelete)
 		for _, from := range []int{130, 300, 65_500} { // up to where lengths need two bytes, and four

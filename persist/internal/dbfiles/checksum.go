@@ -30,8 +30,14 @@ func (t checkedTable) ReadAt(p []byte, offset int64) (int, error) {
 // isWhole reports whether a block agrees with the trailer that it ends in.
 func isWhole(stored []byte, checksum block.ChecksumType) bool {
 	size := len(stored) - block.TrailerLen
+	data, trailer := stored[:size], stored[size:]
+	compression := trailer[0]
+	return bytes.Equal(trailer, trailerOf(data, compression, checksum))
+}
+
+func trailerOf(data []byte, compression byte, checksum block.ChecksumType) []byte {
 	var sum block.Checksummer
 	sum.Init(checksum)
-	trailer := block.MakeTrailer(stored[size], sum.Checksum(stored[:size], stored[size]))
-	return bytes.Equal(stored[size:], trailer[:])
+	trailer := block.MakeTrailer(compression, sum.Checksum(data, compression))
+	return trailer[:]
 }

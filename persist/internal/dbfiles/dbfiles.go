@@ -42,6 +42,7 @@ type Fault struct {
 	doubtful bool
 }
 
+// anyKey is the loss of a file that may have held anything.
 var anyKey = []pebble.KeyRange{{}}
 
 // survey is what a database's folder holds, short of the tables' contents.
@@ -111,7 +112,8 @@ func (s *survey) marker(kind string) (value string) {
 		name, found := strings.CutPrefix(name, kind)
 		count, rest, _ := strings.Cut(name, ".")
 		if n, err := strconv.ParseUint(count, 10, 64); found && err == nil && n >= newest {
-			newest, value = n, rest
+			newest = n
+			value = rest
 		}
 	}
 	return value
@@ -127,23 +129,29 @@ func last(numbers []uint64) uint64 {
 	return numbers[len(numbers)-1]
 }
 
+// readLogs checks those that are not flushed yet.
 func (s *survey) readLogs() {
 	all := s.numbers("", logSuffix)
 	first, _ := slices.BinarySearch(all, s.firstLiveLog)
 	s.logs = all[first:]
-	if options := last(s.numbers(optionsPrefix, "")); len(s.logs) == 0 && options > 0 {
+	options := last(s.numbers(optionsPrefix, ""))
+	if len(s.logs) == 0 && options > 0 {
 		// A start flushes, then makes a log, then writes its options.
-		s.fault(logName(max(s.firstLiveLog, options-1)), len(all) > 0 && options < s.firstLiveLog, "is missing")
+		startWasCutOff := len(all) > 0 && options < s.firstLiveLog
+		s.fault(logName(max(s.firstLiveLog, options-1)), startWasCutOff, "is missing")
 	}
 	nextSeq := max(s.lastSeq+1, firstSeq)
 	for i, n := range s.logs {
-		name, atStart := logName(n), s.manifest != "" && len(s.brokenLogs) == 0
+		name := logName(n)
+		// A log's first record must follow on from the last before it, if that is known.
+		atStart := s.manifest != "" && len(s.brokenLogs) == 0
 		scan, err := scanFile(s.fs, s.path(name), n, func(batch []byte, pastBreak bool) error {
 			seq, count := batchNumbers(batch)
 			if atStart && !pastBreak && seq > nextSeq+seqSlack {
 				s.fault(name, false, "does not follow on from %s: a log before it is missing, or the manifest is cut short", s.manifest)
 			}
-			atStart, nextSeq = false, max(nextSeq, seq+count)
+			atStart = false
+			nextSeq = max(nextSeq, seq+count)
 			return nil
 		})
 		// Only the newest log can have been cut off by a crash.
@@ -179,7 +187,8 @@ func (s *survey) readManifest() {
 	scan, err := scanFile(s.fs, s.path(name), 0, func(edit []byte, _ bool) error {
 		edits++
 		firstLiveLog, lastSeq := editNumbers(edit)
-		s.firstLiveLog, s.lastSeq = max(s.firstLiveLog, firstLiveLog), max(s.lastSeq, lastSeq)
+		s.firstLiveLog = max(s.firstLiveLog, firstLiveLog)
+		s.lastSeq = max(s.lastSeq, lastSeq)
 		return nil
 	})
 	switch {

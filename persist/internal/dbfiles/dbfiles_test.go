@@ -63,6 +63,7 @@ func pebbleOpens(fs vfs.FS) bool {
 
 // A false alarm would keep a healthy node from starting.
 func TestNoPowerCutLooksLikeDamage(t *testing.T) {
+	t.Parallel()
 	disk := &crashable{MemFS: vfs.NewCrashableMem()}
 	cuts := make(chan *vfs.MemFS)
 	cutter := errorfs.Wrap(disk, errorfs.InjectorFunc(func(op errorfs.Op) error {

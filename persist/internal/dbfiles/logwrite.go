@@ -44,14 +44,22 @@ const sealRecords = 2
 // cannot pass for a torn end. All of that has numbers below the one returned.
 // Calls must not overlap.
 func Seal(db *pebble.DB) (seq uint64, err error) {
-	for i := 0; i < sealRecords && err == nil; i++ {
-		b := db.NewBatch()
-		if err = errors.Join(b.LogData(nil, nil), b.Commit(pebble.Sync)); err == nil {
-			seq = uint64(b.SeqNum())
+	for range sealRecords {
+		seq, err = syncEmptyBatch(db)
+		if err != nil {
+			return 0, err
 		}
-		err = errors.Join(err, b.Close())
 	}
-	return seq, err
+	return seq, nil
+}
+
+func syncEmptyBatch(db *pebble.DB) (seq uint64, _ error) {
+	b := db.NewBatch()
+	err := errors.Join(b.LogData(nil, nil), b.Commit(pebble.Sync))
+	if err == nil {
+		seq = uint64(b.SeqNum())
+	}
+	return seq, errors.Join(err, b.Close())
 }
 
 // TrimCheckpoint cuts a checkpoint's newest log where it stops making sense.

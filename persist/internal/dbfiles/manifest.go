@@ -26,7 +26,9 @@ func editNumbers(edit []byte) (firstLiveLog, lastSeq uint64) {
 		return v
 	}
 	for {
-		switch tag, value := next(), next(); tag {
+		tag := next()
+		value := next()
+		switch tag {
 		case tagComparer:
 			edit = edit[min(value, uint64(len(edit))):]
 		case tagFirstLiveLog:
@@ -57,13 +59,15 @@ func writeManifest(path string, tables []tableSummary, firstLiveLog uint64) erro
 	}
 	put(tagComparer, uint64(len(pebble.DefaultComparer.Name)))
 	edit = append(edit, pebble.DefaultComparer.Name...)
-	nextFile, lastSeq := firstLiveLog+2, uint64(0)
+	nextFile := firstLiveLog + 2
+	var lastSeq uint64
 	for _, t := range tables {
 		put(tagNewTable, 0, t.number, t.size)
 		putKey(t.smallest)
 		putKey(t.largest)
 		put(t.firstSeq, t.lastSeq)
-		nextFile, lastSeq = max(nextFile, t.number+1), max(lastSeq, t.lastSeq)
+		nextFile = max(nextFile, t.number+1)
+		lastSeq = max(lastSeq, t.lastSeq)
 	}
 	put(tagFirstLiveLog, firstLiveLog, tagNextFile, nextFile, tagLastSeq, lastSeq)
 	return writeRecords(path, func(add func([]byte) error) error { return add(edit) })

@@ -19,7 +19,7 @@ import (
 // Open checks every file of the database in dir and opens it to be read,
 // changing nothing there. The caller keeps nodes out of it.
 //
-// If it finds faults, it writes stand-ins that hold what is readable into the
+// If it finds faults, it writes substitutes that hold what is readable into the
 // folder scratch. With no such folder it returns the faults and no database.
 func Open(dir, scratch string, log pebble.Logger) (*pebble.DB, []Fault, error) {
 	s, err := newSurvey(vfs.Default, dir)
@@ -68,8 +68,8 @@ func (o *opener) open(v view, wantSizes bool) (*pebble.DB, error) {
 	})
 }
 
-// standIn returns the path of a new file that the view shows under name.
-func (o *opener) standIn(name string) string {
+// substitute returns the path of a new file that the view shows under name.
+func (o *opener) substitute(name string) string {
 	o.view.paths[name] = filepath.Join(o.scratch, name)
 	return o.view.paths[name]
 }
@@ -139,11 +139,14 @@ func (o *opener) liveTables() map[uint64]liveTable {
 func (o *opener) listTables(tables map[uint64]liveTable) error {
 	db, err := o.open(o.view, true)
 	if err != nil {
+		// Pebble opens without its check of sizes, if at least each name is listed.
 		complete := o.view.clone()
 		for _, number := range inconsistentTables(err) {
-			tables[number], complete.paths[tableName(number)] = liveTable{wrongSize: true}, ""
+			tables[number] = liveTable{wrongSize: true}
+			complete.paths[tableName(number)] = ""
 		}
-		if db, err = o.open(complete, false); err != nil {
+		db, err = o.open(complete, false)
+		if err != nil {
 			return err
 		}
 	}
@@ -156,20 +159,15 @@ func (o *opener) listTables(tables map[uint64]liveTable) error {
 	return errors.Join(err, db.Close())
 }
 
+// checkTable notes a fault, and in a salvage substitutes what is readable.
 func (o *opener) checkTable(number uint64, t liveTable) error {
-	fault := Fault{File: tableName(number), Lost: t.keys}
-	path := o.path(fault.File)
-	if _, found := slices.BinarySearch(o.names, fault.File); !found {
-		fault.Problem = "is missing"
-	} else if t.wrongSize {
-		fault.Problem = "is damaged: it is not of the size that was written"
-	} else if err := checkTable(o.fs, path); err != nil {
-		fault.Problem = "is damaged: " + brief(err)
-	} else {
+	name := tableName(number)
+	fault := Fault{File: name, Problem: o.problemOf(name, t), Lost: t.keys}
+	if fault.Problem == "" {
 		return nil
 	}
 	if o.scratch != "" {
-		lost, err := mendTable(o.fs, path, o.standIn(fault.File))
+		lost, err := mendTable(o.fs, o.path(name), o.substitute(name))
 		if err != nil {
 			return err
 		}
@@ -179,13 +177,27 @@ func (o *opener) checkTable(number uint64, t liveTable) error {
 	return nil
 }
 
+// problemOf returns "" for a table that is whole.
+func (o *opener) problemOf(name string, t liveTable) string {
+	if _, found := slices.BinarySearch(o.names, name); !found {
+		return "is missing"
+	}
+	if t.wrongSize {
+		return "is damaged: it is not of the size that was written"
+	}
+	if err := checkTable(o.fs, o.path(name)); err != nil {
+		return "is damaged: " + brief(err)
+	}
+	return ""
+}
+
 func (o *opener) addLogs() error {
 	for _, number := range o.logs {
 		name := logName(number)
 		o.view.paths[name] = o.path(name)
 		// A salvage takes even what lies beyond a break that a crash could explain.
 		if o.scratch != "" {
-			if err := o.mendLog(number, o.standIn(name)); err != nil {
+			if err := o.mendLog(number, o.substitute(name)); err != nil {
 				return err
 			}
 		}
@@ -211,7 +223,7 @@ func (o *opener) replaceManifest() error {
 	maps.DeleteFunc(o.view.paths, func(name, _ string) bool { return strings.HasPrefix(name, manifestMarker) })
 	const name = manifestPrefix + "000001"
 	o.view.paths[manifestMarker+"000001."+name] = ""
-	return writeManifest(o.standIn(name), tables, o.firstLiveLog)
+	return writeManifest(o.substitute(name), tables, o.firstLiveLog)
 }
 
 func intersect(some, others []pebble.KeyRange) (both []pebble.KeyRange) {

@@ -71,7 +71,11 @@ func (v tableVisitor) visit(r *sstable.Reader) (lost []pebble.KeyRange) {
 		return anyKey
 	}
 	var lastRead pebble.InternalKey
-	for from := []byte(nil); v.visitPoints(r, from, &lastRead) != nil; ends = ends[1:] {
+	var from []byte
+	for {
+		if err := v.visitPoints(r, from, &lastRead); err == nil {
+			break
+		}
 		// The damaged block is the first that goes beyond the last key read, or
 		// the one after it, which the next round then finds.
 		for len(ends) > 0 && bytes.Compare(ends[0], lastRead.UserKey) < 0 {
@@ -82,8 +86,10 @@ func (v tableVisitor) visit(r *sstable.Reader) (lost []pebble.KeyRange) {
 			lost = append(lost, gap)
 			break
 		}
-		gap.End, from = ends[0], append(bytes.Clone(ends[0]), 0)
+		gap.End = ends[0]
 		lost = append(lost, gap)
+		from = append(bytes.Clone(gap.End), 0)
+		ends = ends[1:]
 	}
 	if v.visitDeletions(r) != nil {
 		return anyKey
@@ -140,7 +146,8 @@ func blockEnds(r *sstable.Reader) (ends [][]byte, err error) {
 		for ok := err == nil && it.First(); ok; ok = it.Next() {
 			ends = append(ends, bytes.Clone(it.Separator()))
 		}
-		if index.Release(); err != nil {
+		index.Release()
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -148,7 +155,7 @@ func blockEnds(r *sstable.Reader) (ends [][]byte, err error) {
 }
 
 // mendTable writes what is readable of a table, which may be nothing, to path.
-// The keys keep their numbers, so the copy can stand in for the table.
+// The keys keep their numbers, so the copy can replace the table.
 func mendTable(fs vfs.FS, damaged, path string) (lost []pebble.KeyRange, err error) {
 	f, err := vfs.Default.Create(path, vfs.WriteCategoryUnspecified)
 	if err != nil {
@@ -194,7 +201,16 @@ func (t *tableSummary) include(from, to pebble.InternalKey) {
 	if t.empty() || sortsBefore(t.largest, to) {
 		t.largest.CopyFrom(to)
 	}
-	t.firstSeq, t.lastSeq = min(t.firstSeq, uint64(from.SeqNum())), max(t.lastSeq, uint64(from.SeqNum()))
+	t.firstSeq = min(t.firstSeq, uint64(from.SeqNum()))
+	t.lastSeq = max(t.lastSeq, uint64(from.SeqNum()))
+}
+
+func (t *tableSummary) includePoint(key pebble.InternalKey, _ []byte) { t.include(key, key) }
+
+func (t *tableSummary) includeDeletions(span rangekey.Span) {
+	for _, k := range span.Keys {
+		t.include(pebble.InternalKey{UserKey: span.Start, Trailer: k.Trailer}, span.LargestKey())
+	}
 }
 
 func sortsBefore(a, b pebble.InternalKey) bool {
@@ -206,14 +222,7 @@ func summarize(fs vfs.FS, path string, number uint64) (tableSummary, error) {
 	t := tableSummary{number: number, firstSeq: math.MaxUint64}
 	err := withTable(fs, path, func(r *sstable.Reader, size int64) error {
 		t.size = uint64(size)
-		tableVisitor{
-			point: func(key pebble.InternalKey, _ []byte) { t.include(key, key) },
-			deletions: func(span rangekey.Span) {
-				for _, k := range span.Keys {
-					t.include(pebble.InternalKey{UserKey: span.Start, Trailer: k.Trailer}, span.LargestKey())
-				}
-			},
-		}.visit(r)
+		tableVisitor{point: t.includePoint, deletions: t.includeDeletions}.visit(r)
 		return nil
 	})
 	return t, err

@@ -8,7 +8,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// view shows Pebble a folder in which some files are left out or stood in for.
+// view shows Pebble a folder in which some files are left out or substituted.
 // It is for a database that is opened to be read.
 type view struct {
 	vfs.FS

@@ -40,15 +40,29 @@ const (
 	TransientSpace  = 't'
 	ChunkSpace      = 'x'
 
-	LaneSection, RunSection, DueSection, TableSection, AppliedSection = 0, 1, 2, 3, 4
+	// Of a queue.
+	LaneSection    = 0
+	RunSection     = 1
+	DueSection     = 2
+	TableSection   = 3
+	AppliedSection = 4
 
-	EntriesPart, MarksPart     = 0, 1
-	PieceSection, ownerSection = 0, 1
+	// Of a run.
+	EntriesPart = 0
+	MarksPart   = 1
 
-	sectionAt       = 1 + 8
-	LanePrefixSize  = sectionAt + 3
-	tablePrefixSize = sectionAt + 2
-	blobPrefixSize  = 1 + 8
+	// Of a blob.
+	PieceSection = 0
+	ownerSection = 1
+)
+
+// The lengths of prefixes, and where the section follows the first of them.
+const (
+	IDPrefixSize    = 1 + 8
+	LanePrefixSize  = IDPrefixSize + 3
+	tablePrefixSize = IDPrefixSize + 2
+
+	sectionAt = IDPrefixSize
 )
 
 var be = binary.BigEndian
@@ -70,7 +84,10 @@ func LanePrefix(dst []byte, lane record.Lane, section byte) []byte {
 // LaneOf undoes LanePrefix.
 func LaneOf(key []byte) record.Lane {
 	return record.Lane{
-		Queue: be.Uint64(key[1:]), Priority: key[sectionAt+1], Kind: record.LaneKind(key[sectionAt+2]), Transient: key[0] == TransientSpace,
+		Queue:     ID(key),
+		Priority:  key[sectionAt+1],
+		Kind:      record.LaneKind(key[sectionAt+2]),
+		Transient: key[0] == TransientSpace,
 	}
 }
 
@@ -135,24 +152,30 @@ func PrefixEnd(prefix []byte) []byte {
 }
 
 // IsBlobPrefix reports whether key is just what BlobPrefix returns.
-func IsBlobPrefix(key []byte) bool { return len(key) == blobPrefixSize && key[0] == BlobSpace }
+func IsBlobPrefix(key []byte) bool { return len(key) == IDPrefixSize && key[0] == BlobSpace }
 
 // IsBlobKey reports whether key is a well-formed piece's or owner's.
 func IsBlobKey(key []byte) bool {
-	if len(key) <= blobPrefixSize || key[0] != BlobSpace {
+	if len(key) <= IDPrefixSize || key[0] != BlobSpace {
 		return false
 	}
-	section, rest := key[blobPrefixSize], key[blobPrefixSize+1:]
-	return section == PieceSection && len(rest) == 4 || section == ownerSection && (IsLaneKey(rest) || isLogKey(rest) || IsChunkKey(rest))
+	rest := key[sectionAt+1:]
+	switch Section(key) {
+	case PieceSection:
+		return len(rest) == 4
+	case ownerSection:
+		return IsLaneKey(rest) || isLogKey(rest) || IsChunkKey(rest)
+	}
+	return false
 }
 
-func isLogKey(key []byte) bool { return len(key) == 1+8+8 && key[0] == ReplicaSpace }
+func isLogKey(key []byte) bool { return len(key) == IDPrefixSize+8 && key[0] == ReplicaSpace }
 
 // ChunkKey is that of the record of a transaction's chunk, whose messages are in the given blob.
 func ChunkKey(dst []byte, blob uint64) []byte { return IDPrefix(dst, ChunkSpace, blob) }
 
 // IsChunkKey reports whether ChunkKey could have made key.
-func IsChunkKey(key []byte) bool { return len(key) == 1+8 && key[0] == ChunkSpace }
+func IsChunkKey(key []byte) bool { return len(key) == IDPrefixSize && key[0] == ChunkSpace }
 
 // IsLaneKey reports whether a key in a queue's space is well formed.
 func IsLaneKey(key []byte) bool {
@@ -165,7 +188,8 @@ func IsLaneKey(key []byte) bool {
 	if len(key) < LanePrefixSize || LaneOf(key).Kind > record.Waiting {
 		return false
 	}
-	switch rest := key[LanePrefixSize:]; key[sectionAt] {
+	rest := key[LanePrefixSize:]
+	switch key[sectionAt] {
 	case LaneSection:
 		return len(rest) == 0
 	case RunSection:
@@ -194,7 +218,7 @@ func IDPrefix(dst []byte, space byte, id uint64) []byte {
 	return be.AppendUint64(append(dst, space), id)
 }
 
-// Section returns which part of its queue a key is in.
+// Section returns which part of its queue, or blob, a key is in.
 func Section(key []byte) byte { return key[sectionAt] }
 
 // TableOf is for a key in the TableSection.

@@ -22,7 +22,7 @@ type BlockCache struct {
 	*pebble.Cache
 
 	mu     sync.Mutex
-	widen  func() // nil while it is wide, and once it is closed
+	widen  func() // ends the reservation that keeps it narrow; nil while it is wide
 	narrow *time.Timer
 	closed bool
 }
@@ -46,19 +46,23 @@ func (c *BlockCache) NoteScatteredReads() {
 		c.narrow.Reset(scatteredLinger)
 		return
 	}
-	c.narrow = time.AfterFunc(scatteredLinger, func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		if c.widen == nil && !c.closed {
-			c.widen = c.Reserve(scatteredCacheSize)
-		}
-	})
+	c.narrow = time.AfterFunc(scatteredLinger, c.narrowAgain)
 }
 
+func (c *BlockCache) narrowAgain() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.widen == nil && !c.closed {
+		c.widen = c.Reserve(scatteredCacheSize)
+	}
+}
+
+// Close gives up the store's reference to the cache.
 func (c *BlockCache) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.closed = true; c.narrow != nil {
+	c.closed = true
+	if c.narrow != nil {
 		c.narrow.Stop()
 	}
 	c.Unref()

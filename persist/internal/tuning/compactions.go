@@ -35,10 +35,13 @@ func (c *compactions) grant() {
 			return
 		case <-c.wake:
 		}
-		if c.busy.CompareAndSwap(false, true) {
-			if waiting, _ := c.db.GetWaitingCompaction(); !waiting || !c.db.Schedule(c) {
-				c.busy.Store(false)
-			}
+		if !c.busy.CompareAndSwap(false, true) {
+			continue
+		}
+		waiting, _ := c.db.GetWaitingCompaction()
+		started := waiting && c.db.Schedule(c)
+		if !started {
+			c.busy.Store(false)
 		}
 	}
 }
@@ -49,6 +52,8 @@ func (c *compactions) rouse() {
 	default:
 	}
 }
+
+// The rest implements pebble.CompactionScheduler and pebble.CompactionGrantHandle.
 
 func (c *compactions) Register(_ int, db pebble.DBForCompaction) { c.db = db }
 

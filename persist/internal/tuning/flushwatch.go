@@ -7,17 +7,20 @@ import "sync"
 type FlushWatch struct {
 	mu       sync.Mutex
 	ended    chan struct{} // nil between flushes
-	admitted int
+	admitted int           // bytes, since the flush began
 }
 
+// Begin is told when a flush starts.
 func (f *FlushWatch) Begin() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.ended == nil {
-		f.ended, f.admitted = make(chan struct{}), 0
+		f.ended = make(chan struct{})
+		f.admitted = 0
 	}
 }
 
+// End is told when it has ended, well or not.
 func (f *FlushWatch) End() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -31,7 +34,8 @@ func (f *FlushWatch) End() {
 func (f *FlushWatch) Admit(size int) {
 	f.mu.Lock()
 	f.admitted += size
-	ended, full := f.ended, f.admitted > MemTableSize/2
+	ended := f.ended
+	full := f.admitted > MemTableSize/2
 	f.mu.Unlock()
 	if ended != nil && full {
 		<-ended

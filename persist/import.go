@@ -21,8 +21,9 @@ import (
 )
 
 const (
-	incomingDir      = "incoming"
-	maxSnapshotValue = 1 << 28
+	incomingDir        = "incoming"
+	maxSnapshotValue   = 1 << 28
+	snapshotBufferSize = 256 << 10
 )
 
 // Staged is a snapshot that has come, and is not in force yet.
@@ -31,7 +32,7 @@ type Staged struct {
 	group  uint64
 	paths  []string
 	table  *sstable.Writer // the one being written
-	size   int
+	size   int             // of that one
 	pinned map[uint64]bool
 	// named says that bodies were left for a request, and lacking has those that this node needs.
 	named   bool
@@ -41,7 +42,7 @@ type Staged struct {
 // Import reads what Export sends. Call Discard on the result, also after Install.
 func (s *Store) Import(group uint64, from io.ReadWriter) (*Staged, error) {
 	staged := &Staged{store: s, group: group, pinned: map[uint64]bool{}}
-	in := bufio.NewReaderSize(from, 256<<10)
+	in := bufio.NewReaderSize(from, snapshotBufferSize)
 	err := errors.Join(staged.readPart(in), staged.endTable())
 	if err == nil && staged.named {
 		err = staged.requestBodies(from, in)
@@ -55,30 +56,39 @@ func (s *Store) Import(group uint64, from io.ReadWriter) (*Staged, error) {
 
 // readPart reads up to the next empty key.
 func (t *Staged) readPart(in *bufio.Reader) (err error) {
-	s, prefix := t.store, dataPrefix(t.group)
+	prefix := dataPrefix(t.group)
 	var key, value []byte
-	for err == nil {
+	for {
 		key, err = readCounted(in, key)
-		if err == nil {
-			value, err = readCounted(in, value)
+		if err != nil {
+			return err
+		}
+		value, err = readCounted(in, value)
+		if err != nil || len(key) == 0 {
+			return err
 		}
 		switch {
-		case err != nil, len(key) == 0:
-			return err
 		case layout.IsBlobPrefix(key):
 			size, _ := binary.Uvarint(value)
 			t.noteBody(record.Blob{ID: layout.ID(key), Size: size})
 		case layout.IsBlobKey(key):
-			t.pin(layout.ID(key))
-			s.flushes.Admit(len(value))
-			s.must(s.db.Set(key, value, pebble.NoSync))
-		case !bytes.HasPrefix(key, prefix):
-			err = fmt.Errorf("the key %x is not of group %d", key, t.group)
+			t.storeBlobKey(key, value)
+		case bytes.HasPrefix(key, prefix):
+			if err := t.add(key, value); err != nil {
+				return err
+			}
 		default:
-			err = t.add(key, value)
+			return fmt.Errorf("the key %x is not of group %d", key, t.group)
 		}
 	}
-	return err
+}
+
+// storeBlobKey writes to the database at once. The blob is pinned until its runs are installed.
+func (t *Staged) storeBlobKey(key, value []byte) {
+	s := t.store
+	t.pin(layout.ID(key))
+	s.flushes.Admit(len(value))
+	s.must(s.db.Set(key, value, pebble.NoSync))
 }
 
 func (t *Staged) pin(blob uint64) (isNew bool) {
@@ -119,6 +129,7 @@ func (t *Staged) requestBodies(to io.Writer, in *bufio.Reader) error {
 	return binary.Write(to, binary.BigEndian, uint32(0))
 }
 
+// readCounted reads a length and that many bytes, into buffer if it is large enough.
 func readCounted(in *bufio.Reader, buffer []byte) ([]byte, error) {
 	size, err := binary.ReadUvarint(in)
 	if err == nil && size > maxSnapshotValue {
@@ -127,30 +138,44 @@ func readCounted(in *bufio.Reader, buffer []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	buffer = append(buffer[:0], make([]byte, size)...)
+	buffer = slices.Grow(buffer[:0], int(size))[:size]
 	_, err = io.ReadFull(in, buffer)
 	return buffer, err
 }
 
+// add puts one of the group's own records in a table for Install.
 func (t *Staged) add(key, value []byte) error {
-	if s, files := t.store, t.store.space.files; t.table == nil {
-		dir := files.PathJoin(s.space.dir, databaseDir, incomingDir)
-		if err := files.MkdirAll(dir, 0o700); err != nil {
+	if t.table == nil {
+		if err := t.startTable(); err != nil {
 			return err
 		}
-		path := files.PathJoin(dir, fmt.Sprint(s.incoming.Add(1), ".sst"))
-		f, err := files.Create(path, vfs.WriteCategoryUnspecified)
-		if err != nil {
-			return err
-		}
-		t.paths, t.size = append(t.paths, path), 0
-		t.table = sstable.NewWriter(objstorageprovider.NewFileWritable(f), s.options.MakeWriterOptions(0, s.db.TableFormat()))
 	}
-	err := t.table.Set(key, value)
-	if t.size += len(key) + len(value); t.size > 2*tuning.MemTableSize {
-		err = errors.Join(err, t.endTable())
+	if err := t.table.Set(key, value); err != nil {
+		return err
 	}
-	return err
+	t.size += len(key) + len(value)
+	if t.size > 2*tuning.MemTableSize {
+		return t.endTable()
+	}
+	return nil
+}
+
+func (t *Staged) startTable() error {
+	s := t.store
+	files := s.space.files
+	dir := files.PathJoin(s.space.dir, databaseDir, incomingDir)
+	if err := files.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	path := files.PathJoin(dir, fmt.Sprint(s.incoming.Add(1), ".sst"))
+	f, err := files.Create(path, vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return err
+	}
+	t.paths = append(t.paths, path)
+	t.size = 0
+	t.table = sstable.NewWriter(objstorageprovider.NewFileWritable(f), s.options.MakeWriterOptions(0, s.db.TableFormat()))
+	return nil
 }
 
 func (t *Staged) endTable() error {
@@ -164,11 +189,11 @@ func (t *Staged) endTable() error {
 
 // Install replaces the group's data, wholly or after a crash not at all.
 func (t *Staged) Install() {
-	s, prefix := t.store, dataPrefix(t.group)
+	s := t.store
 	s.must(s.db.LogData(nil, pebble.Sync)) // the large bodies first
 	s.exciseMu.Lock()
 	defer s.exciseMu.Unlock()
-	keys := pebble.KeyRange{Start: prefix, End: layout.PrefixEnd(prefix)}
+	keys := prefixRange(dataPrefix(t.group))
 	s.prepareExcise(keys)
 	_, err := s.db.IngestAndExcise(context.Background(), t.paths, nil, nil, keys)
 	s.must(err)
@@ -183,5 +208,6 @@ func (t *Staged) Discard() {
 	for id := range t.pinned {
 		t.store.Unpin(record.Blob{ID: id})
 	}
-	t.paths, t.pinned = nil, nil
+	t.paths = nil
+	t.pinned = nil
 }
