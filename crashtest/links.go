@@ -33,13 +33,39 @@ var federatedExchange = Row{
 	declare: func(d *declarer) error {
 		err := errors.Join(
 			d.exchange("upstream", "direct", nil), d.exchange("downstream", "direct", nil), d.bind("federated", "downstream", "news", nil),
-			d.federate("downstream", "exchanges", object{"exchange": "upstream"}))
+			d.federate("downstream", "exchanges", object{"exchange": "upstream"}),
+			d.Do(http.MethodPut, "parameters/federation-upstream/%2F/heir", object{"value": object{"uri": d.linkURI(), "exchange": "upstream"}}),
+			d.Do(http.MethodPut, "parameters/federation-upstream-set/%2F/wide", object{"value": []object{
+				{"upstream": "downstream"}, {"upstream": "downstream", "exchange": "amq.match"},
+			}}))
 		if err != nil {
 			return err
 		}
 		return d.awaitUpstreamBinding()
 	},
-	clients: []session{consume("federated")},
+	clients: []session{consume("federated"), (*worker).changeUpstream},
+	prepare: func(a *audit) error {
+		return a.putPolicy("downstream", "exchanges", object{"federation-upstream": "downstream"})
+	},
+	check: func(a *audit) error {
+		return await("a federation link has left a queue behind", func() (bool, error) {
+			var queues []struct{ Name string }
+			_, err := a.Ask(http.MethodGet, "queues/%2F", nil, &queues)
+			own := 0
+			for _, q := range queues {
+				if strings.HasPrefix(q.Name, "federation: ") {
+					own++
+				}
+			}
+			return own == 1, err
+		})
+	},
+}
+
+// changeUpstream has one link take the queue of another over, or a second link come and go.
+func (w *worker) changeUpstream() error {
+	policy := oneOf(w.rand, object{"federation-upstream": "downstream"}, object{"federation-upstream": "heir"}, object{"federation-upstream-set": "wide"})
+	return errors.Join(w.putPolicy("downstream", "exchanges", policy), w.pause())
 }
 
 var federatedQueue = Row{

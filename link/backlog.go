@@ -8,7 +8,7 @@ import (
 	"github.com/leveret/leveret/topology/linkspec"
 )
 
-// Backlog is what deleting a link would take with it.
+// Backlog is what deleting a link's parameter would take with it.
 type Backlog struct {
 	ID
 	// Ready counts the messages that wait in its buffers. Those that it has taken from there are in its status.
@@ -21,37 +21,39 @@ type Backlog struct {
 	Err error
 }
 
-// Backlogs asks the sources of the chosen links, also of paused ones.
+// Backlogs asks the sources of the chosen links, also of paused ones and of those that are gone.
 func (s *Supervisor) Backlogs(ctx context.Context, chosen func(Spec) bool) (all []Backlog) {
 	counter := counter{dialer: s.options.Dialer, conns: map[string]*dial.Conn{}, failures: map[string]error{}}
 	defer counter.close()
 	for _, link := range s.specs(chosen) {
-		backlog := Backlog{ID: link.ID}
-		buffers := s.notes.buffers(link.ID)
-		if hasShelf(s.options.Topology, link.ID) {
-			backlog.Shelf = link.shelfName()
-		}
-		if len(buffers) == 0 && link.HasBuffer && !s.notes.stores() {
-			backlog.Deletes = true
-			backlog.Err = errOnAnotherNode
-		}
-		for _, b := range buffers {
-			uris, keep := s.notes.access(link.ID, b)
-			if keep {
-				continue
-			}
-			backlog.Deletes = true
-			ready, err := counter.count(ctx, uris, b)
-			backlog.Ready += ready
-			if err != nil {
-				backlog.Err = err
-			}
-		}
-		if !link.cleansUp {
-			all = append(all, backlog)
-		}
+		all = append(all, s.backlogOf(ctx, link, &counter))
 	}
 	return all
+}
+
+func (s *Supervisor) backlogOf(ctx context.Context, link Spec, counter *counter) Backlog {
+	backlog := Backlog{ID: link.ID}
+	if s.hasShelf(link.ID) {
+		backlog.Shelf = link.shelfName()
+	}
+	buffers := s.notes.buffers(link.ID).Buffers
+	if len(buffers) == 0 && link.HasBuffer && !s.notes.stores() {
+		backlog.Deletes = true
+		backlog.Err = errOnAnotherNode
+	}
+	for _, b := range buffers {
+		uris, keep := s.notes.access(link.ID, b)
+		if keep {
+			continue
+		}
+		backlog.Deletes = true
+		ready, err := counter.count(ctx, uris, b)
+		backlog.Ready += ready
+		if err != nil {
+			backlog.Err = err
+		}
+	}
+	return backlog
 }
 
 var errOnAnotherNode = errors.New("until all nodes are upgraded, only the link's own node knows its queue")
@@ -64,7 +66,8 @@ type counter struct {
 }
 
 func (c *counter) count(ctx context.Context, uris []linkspec.URI, b Buffer) (ready int64, err error) {
-	at, err := c.conns[b.Definition], c.failures[b.Definition]
+	at := c.conns[b.Definition]
+	err = c.failures[b.Definition]
 	if at == nil && err == nil {
 		at, err = c.dialer.Dial(ctx, "Counting a link's backlog", uris)
 		c.conns[b.Definition] = at
@@ -72,12 +75,14 @@ func (c *counter) count(ctx context.Context, uris []linkspec.URI, b Buffer) (rea
 	}
 	if isVHostGone(err) {
 		return 0, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return 0, err
 	}
-	defer context.AfterFunc(ctx, at.Cut)()
-	ready, _, err = b.count(at)
-	return ready, err
+	stopCutting := context.AfterFunc(ctx, at.Cut)
+	defer stopCutting()
+	found, err := b.count(at)
+	return found.ready, err
 }
 
 func (c *counter) close() {

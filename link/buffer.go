@@ -6,23 +6,21 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
-	"time"
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/amqp/client"
 	"github.com/leveret/leveret/link/dial"
-	"github.com/leveret/leveret/link/pump"
 	"github.com/leveret/leveret/topology/linkspec"
 )
 
-// DetailStranded is the detail of a status that says why a former buffer cannot be emptied.
-const DetailStranded = "stranded"
-
 // Buffer is a queue that a link from an exchange has at its source, where
 // messages gather while the link is down. A link notes a buffer before it binds
-// it, so none is forgotten. Its last buffer is the present one. The others are
-// former ones, which it empties and deletes. When the link is gone, all are deleted.
+// it, so none is forgotten. It has at most one present buffer. The others are
+// former ones, which it empties and deletes.
+//
+// A request to unbind or delete a former buffer may arrive long after its
+// worker was stopped. So a former buffer's name is never used again. Where the
+// name is fixed and has to be, a lock shows that no such request is left.
 type Buffer struct {
 	// Definition is the parameter's value when it was last used, which says how to reach it.
 	Definition string `json:"definition"`
@@ -30,18 +28,35 @@ type Buffer struct {
 	Broker string `json:"broker"`
 	// Queues are the names that it may have. The first tells it from another buffer.
 	Queues []string `json:"queues"`
+	// FixedName says that RabbitMQ or the first release would look for it by that name.
+	FixedName bool `json:"fixed_name,omitempty"`
 	// A shovel's is bound to Exchange by Key. A federation link's is fed by Exchanges of its own.
 	Exchange  string   `json:"exchange,omitempty"`
 	Key       string   `json:"key,omitempty"`
 	Exchanges []string `json:"exchanges,omitempty"`
 	// Identity is the name that this cluster has in a federation link's names.
 	Identity string `json:"identity,omitempty"`
+	// AutoDelete says that the federated exchange is, so that its backlog goes with it.
+	AutoDelete bool `json:"auto_delete,omitempty"`
+	// Presumed says that it has not been seen. The first release would have made it, if the link ever ran.
+	Presumed bool `json:"presumed,omitempty"`
 }
 
-// bufferNote is the value of a link's note.
+// Name returns that of its first queue.
+func (b Buffer) Name() string { return b.Queues[0] }
+
+func (b Buffer) is(other Buffer) bool {
+	return b.Definition == other.Definition && b.Name() == other.Name()
+}
+
+// bufferNote is what a link remembers of its buffers.
 type bufferNote struct {
-	Link    ID       `json:"link"`
+	Link ID `json:"link"`
+	// Buffers are in the order of their use. The last is the present one, unless Retired.
 	Buffers []Buffer `json:"buffers"`
+	Retired bool     `json:"retired,omitempty"`
+	// Purged says that the link is gone, and that a user has chosen to have its backlog deleted.
+	Purged bool `json:"purged,omitempty"`
 }
 
 func decodeBuffers(value string) (n bufferNote) {
@@ -49,28 +64,39 @@ func decodeBuffers(value string) (n bufferNote) {
 	return n
 }
 
-func (b *notebook) buffers(id ID) []Buffer { return decodeBuffers(b.get(id.key()).Value).Buffers }
+func (n bufferNote) present() (b Buffer, found bool) {
+	if n.Retired || len(n.Buffers) == 0 {
+		return Buffer{}, false
+	}
+	return n.Buffers[len(n.Buffers)-1], true
+}
 
-func (b *notebook) changeBuffers(id ID, change func([]Buffer) []Buffer) error {
+func (n bufferNote) formers() []Buffer {
+	if _, found := n.present(); found {
+		return n.Buffers[:len(n.Buffers)-1]
+	}
+	return n.Buffers
+}
+
+func (b *notebook) buffers(id ID) bufferNote { return decodeBuffers(b.get(id.key()).Value) }
+
+// changeBuffers stores the change, unless the note has changed meanwhile. A note with no buffer is deleted.
+func (b *notebook) changeBuffers(id ID, change func(*bufferNote)) error {
 	old := b.get(id.key()).Value
+	buffers := decodeBuffers(old)
+	buffers.Link = id
+	change(&buffers)
+
 	n := id.note(id.key())
 	n.Lingers = true
-	if buffers := change(decodeBuffers(old).Buffers); len(buffers) > 0 {
-		value, _ := json.Marshal(bufferNote{id, buffers}) // it has only strings
+	if len(buffers.Buffers) > 0 {
+		value, _ := json.Marshal(buffers) // it has only strings and flags
 		n.Value = string(value)
 	}
 	if err := b.set(n, old); err != nil {
 		return fmt.Errorf("cannot store the names of the link's queues: %w", err)
 	}
 	return nil
-}
-
-func (b *notebook) forget(id ID, gone Buffer) error {
-	return b.changeBuffers(id, func(all []Buffer) []Buffer {
-		return slices.DeleteFunc(all, func(other Buffer) bool {
-			return other.Definition == gone.Definition && other.Queues[0] == gone.Queues[0]
-		})
-	})
 }
 
 // access says how to reach a buffer, and whether the link's settings say to
@@ -88,6 +114,7 @@ func (b *notebook) access(id ID, buffer Buffer) (uris []linkspec.URI, keep bool)
 	return uris, keep || latestKeep
 }
 
+// source reads a definition of the link: where it takes from, and whether it leaves its buffer there for good.
 func (id ID) source(definition string) (uris []linkspec.URI, keep bool) {
 	if id.Kind == Shovel {
 		s, _ := linkspec.ParseShovel(definition)
@@ -101,19 +128,97 @@ func (id ID) source(definition string) (uris []linkspec.URI, keep bool) {
 func (id ID) atOneAddress(a, b Buffer) bool {
 	aURIs, _ := id.source(a.Definition)
 	bURIs, _ := id.source(b.Definition)
-	return a.Queues[0] == b.Queues[0] && linkspec.ShareAddress(aURIs, bURIs)
+	return a.Name() == b.Name() && linkspec.ShareAddress(aURIs, bURIs)
 }
 
-// Buffers returns those that the link has noted, oldest first.
-func (r *Run) Buffers() []Buffer { return r.worker.notes.buffers(r.worker.ID) }
+// Buffers returns all that the link has noted, oldest first.
+func (r *Run) Buffers() []Buffer { return r.buffers().Buffers }
 
-// Use notes the present buffer. Any other becomes a former one.
-func (r *Run) Use(present Buffer) error {
+// PresentBuffer returns the one that the link has last used, unless that has become a former one.
+func (r *Run) PresentBuffer() (b Buffer, found bool) { return r.buffers().present() }
+
+func (r *Run) buffers() bufferNote { return r.worker.notes.buffers(r.worker.ID) }
+
+var errFormerName = errors.New("the link may not use the name of a former queue again")
+
+// Use notes the present buffer, so that any other becomes a former one, and
+// calls setUp to declare and bind it. No request about a former buffer can reach it then.
+func (r *Run) Use(ctx context.Context, at *dial.Conn, present Buffer, setUp func() error) error {
 	id := r.worker.ID
-	return r.worker.notes.changeBuffers(id, func(all []Buffer) []Buffer {
-		all = slices.DeleteFunc(all, func(b Buffer) bool { return id.atOneAddress(b, present) })
-		return append(all, present)
+	var refusal error
+	err := r.worker.notes.changeBuffers(id, func(n *bufferNote) {
+		last, hasPresent := n.present()
+		goesOn := hasPresent && last.Name() == present.Name()
+		isNoted := slices.ContainsFunc(n.Buffers, func(b Buffer) bool { return b.Name() == present.Name() })
+		if isNoted && !goesOn && !present.FixedName {
+			refusal = errFormerName
+			return
+		}
+		others := slices.DeleteFunc(n.Buffers, func(b Buffer) bool { return id.atOneAddress(b, present) })
+		*n = bufferNote{Link: id, Buffers: append(others, present)}
 	})
+	if err != nil || refusal != nil {
+		return errors.Join(err, refusal)
+	}
+	if !present.FixedName {
+		return setUp()
+	}
+	return r.Exclusively(ctx, at, present, setUp)
+}
+
+// AddFormer notes a buffer that the link has found at its source, and is to empty.
+func (r *Run) AddFormer(found Buffer) error {
+	id := r.worker.ID
+	return r.worker.notes.changeBuffers(id, func(n *bufferNote) {
+		if !slices.ContainsFunc(n.Buffers, func(b Buffer) bool { return id.atOneAddress(b, found) }) {
+			n.Retired = n.Retired || len(n.Buffers) == 0
+			n.Buffers = slices.Insert(n.Buffers, 0, found)
+		}
+	})
+}
+
+// Forget is for a buffer that does not exist, or that is no longer the link's concern.
+func (r *Run) Forget(gone Buffer) error {
+	return r.worker.notes.changeBuffers(r.worker.ID, func(n *bufferNote) {
+		if present, found := n.present(); found && present.is(gone) {
+			n.Retired = true // or the one before it would pass for the present one
+		}
+		n.Buffers = slices.DeleteFunc(n.Buffers, gone.is)
+	})
+}
+
+// retire makes the present buffer a former one. That comes before any request to unbind or delete it.
+func (r *Run) retire(ctx context.Context) error {
+	if _, found := r.PresentBuffer(); !found {
+		return nil
+	}
+	if err := retry(ctx, r.checkCharge); err != nil {
+		return err
+	}
+	return r.worker.notes.changeBuffers(r.worker.ID, func(n *bufferNote) { n.Retired = true })
+}
+
+// census is what a broker says of a buffer's queues.
+type census struct {
+	queues           int
+	ready, consumers int64
+}
+
+func (b Buffer) count(at *dial.Conn) (c census, err error) {
+	for _, name := range b.Queues {
+		q, err := at.Inspect(name)
+		// A user who may not look at the queue has not declared it either.
+		if dial.IsMissing(err) || b.Presumed && client.RefusedWith(err, amqp.AccessRefused) {
+			continue
+		}
+		if err != nil {
+			return census{}, err
+		}
+		c.queues++
+		c.ready += int64(q.MessageCount)
+		c.consumers += int64(q.ConsumerCount)
+	}
+	return c, nil
 }
 
 // unbind stops messages from coming to a buffer.
@@ -126,160 +231,9 @@ func (b Buffer) unbind(at *dial.Conn) error {
 	if b.Exchange == "" {
 		return nil
 	}
-	err := at.Do(&amqp.QueueUnbind{Queue: b.Queues[0], Exchange: b.Exchange, RoutingKey: b.Key})
+	err := at.Do(&amqp.QueueUnbind{Queue: b.Name(), Exchange: b.Exchange, RoutingKey: b.Key})
 	if dial.IsMissing(err) {
 		return nil
 	}
 	return err
-}
-
-// isVHostGone relies on the text, as a missing permission has the same code.
-func isVHostGone(err error) bool {
-	refusal, ok := errors.AsType[*client.Refusal](err)
-	return ok && refusal.Code == amqp.NotAllowed && strings.HasPrefix(refusal.Text, "NOT_ALLOWED - vhost ") && strings.HasSuffix(refusal.Text, " not found")
-}
-
-// CatchUp comes before a link consumes. It forwards what is on the shelf, and
-// then what is in the former buffers, with the pump that from makes for their
-// broker. A former buffer that is out of reach does not hold the link up:
-// the context that is returned ends, and the link starts again, once it is worth another try.
-func (r *Run) CatchUp(ctx context.Context, source *dial.Conn, prefetch int, from func(*dial.Conn) pump.Pump) (context.Context, error) {
-	w := r.worker
-	if w.shelf != nil && hasShelf(w.notes.options.Topology, w.ID) {
-		r.Running()
-		if err := from(source).EmptyShelf(ctx); err != nil {
-			return ctx, err
-		}
-	}
-	r.SetDetail(DetailStranded, "")
-	var stranded []Buffer
-	for _, b := range r.FormerBuffers() {
-		at, err := r.reachFormer(ctx, b, source)
-		if at != nil {
-			r.Running()
-			err = r.emptyFormer(ctx, b, from(at), prefetch)
-		}
-		if err == nil {
-			err = w.notes.forget(w.ID, b)
-		} else if ctx.Err() != nil || errors.Is(err, pump.ErrAgain) || source.Err() != nil {
-			return ctx, err
-		}
-		if at != nil && at != source {
-			_ = at.Close() // what it has not acknowledged comes again
-		}
-		if err != nil {
-			stranded = append(stranded, b)
-			r.SetDetail(DetailStranded, fmt.Sprintf("cannot empty its former queue %q: %v", b.Queues[0], err))
-		}
-	}
-	if stranded == nil {
-		return ctx, nil
-	}
-	ctx, again := context.WithCancel(ctx)
-	r.watchers.Go(func() {
-		defer again()
-		r.again.Store(r.awaitStranded(stranded))
-	})
-	return ctx, nil
-}
-
-// FormerBuffers returns those that are still to be emptied.
-func (r *Run) FormerBuffers() []Buffer {
-	all := r.Buffers()
-	if !r.worker.HasBuffer || len(all) == 0 {
-		return all
-	}
-	return all[:len(all)-1]
-}
-
-// reachFormer returns no connection and no error for a buffer that needs nothing done.
-func (r *Run) reachFormer(ctx context.Context, b Buffer, source *dial.Conn) (*dial.Conn, error) {
-	w := r.worker
-	uris, keep := w.notes.access(w.ID, b)
-	if keep || w.isInherited(w.ID, b) {
-		return nil, nil
-	}
-	if linkspec.ShareAddress(uris, []linkspec.URI{source.URI}) && !r.mayBePresent(b) {
-		return source, nil
-	}
-	// An address that was silent is left to awaitStranded, or each start would wait for it.
-	var at *dial.Conn
-	err := w.unreachable(b)
-	if err == nil {
-		at, err = r.Dial(ctx, "", uris)
-	}
-	switch {
-	case isVHostGone(err):
-		return nil, nil
-	case err != nil && r.mayBePresent(b) && b.Broker == source.Broker() && uris[0].VHost == source.URI.VHost:
-		return nil, nil // the broker has moved to the new address
-	case err != nil:
-		w.setUnreachable(b, err)
-		return nil, err
-	}
-	if r.mayBePresent(b) {
-		if same, _ := source.IsSameVHost(at, b.Queues[0]); same {
-			_ = at.Close() // it holds nothing
-			return nil, nil
-		}
-	}
-	return at, nil
-}
-
-// mayBePresent reports whether a former buffer has the present one's name, and so is that if the broker is the same.
-func (r *Run) mayBePresent(b Buffer) bool {
-	all := r.Buffers()
-	return r.worker.HasBuffer && len(all) > 0 && all[len(all)-1].Queues[0] == b.Queues[0]
-}
-
-func (r *Run) emptyFormer(ctx context.Context, b Buffer, p pump.Pump, prefetch int) error {
-	if err := b.unbind(p.Source); err != nil {
-		return err
-	}
-	for _, queue := range b.Queues {
-		if err := p.Drain(ctx, queue, prefetch); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// awaitStranded reports whether the link should start again, as a buffer
-// answers or is given up. It returns false once the attempt is over.
-func (r *Run) awaitStranded(stranded []Buffer) bool {
-	w := r.worker
-	for {
-		w.strandedWait = min(max(2*w.strandedWait, w.ReconnectDelay, shortestWait), longestWait)
-		select {
-		case <-time.After(w.strandedWait):
-		case <-r.over.Done():
-			return false
-		}
-		if len(r.FormerBuffers()) < len(stranded) {
-			return true
-		}
-		for _, b := range stranded {
-			uris, _ := w.notes.access(w.ID, b)
-			at, err := r.Dial(r.over, "", uris)
-			if err == nil {
-				_ = at.Close() // it holds nothing
-			}
-			if err == nil || isVHostGone(err) {
-				w.setUnreachable(b, nil)
-				return true
-			}
-		}
-	}
-}
-
-func (w *worker) unreachable(b Buffer) error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.silent[b.Definition]
-}
-
-func (w *worker) setUnreachable(b Buffer, err error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.silent[b.Definition] = err
 }

@@ -1,13 +1,17 @@
 // Package link supervises the tasks that move messages between brokers. A kind
 // of link says which should exist. The supervisor gives each to one node, starts
 // it there, reconnects it, and stops it when it is paused, changed or removed.
+// It also remembers the queues that links have at their sources, each a [Buffer],
+// and sees that none is left behind or deleted with messages unasked.
 package link
 
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/leveret/leveret/topology/linkspec"
@@ -45,9 +49,15 @@ func (id ID) Compare(other ID) int {
 		cmp.Compare(id.Target, other.Target), cmp.Compare(id.Source, other.Source))
 }
 
-// key is stored with the link's placement.
+// key names the link in its placement and its notes, which are stored.
 func (id ID) key() string {
 	return fmt.Sprintf("%s %q %q %q %q", id.Kind, id.VHost, id.Name, id.Target, id.Source)
+}
+
+// shelfName differs for each link of a vhost.
+func (id ID) shelfName() string {
+	sum := sha256.Sum256([]byte(id.key()))
+	return fmt.Sprintf("link backlog: %.50s (%x)", id.Name, sum[:8])
 }
 
 // Kind returns the links that should exist. It reads only the topology, so all nodes agree.
@@ -56,7 +66,7 @@ type Kind func() []Spec
 // Spec is a link that should exist.
 type Spec struct {
 	ID
-	// Settings restarts the link when it changes. It is never shown.
+	// Settings restarts the link when it changes. For a federation link it is the definition. It is never shown.
 	Settings string
 	Paused   bool
 	// ReconnectDelay is the first wait after a failure. With 0, a link that fails stays down.
@@ -67,11 +77,28 @@ type Spec struct {
 	New func() Task
 	// HasBuffer says that the link takes from an exchange, and so has a present [Buffer].
 	HasBuffer bool
+	// FirstBuffer returns the one that the first release has for such a link.
+	FirstBuffer func() Buffer
 	// Set is the upstream set that a federation link comes from, if any.
 	Set string
 
-	// cleansUp is for a link that is gone. With onlyHere, no other node knows of that, and it needs no placement.
-	cleansUp, onlyHere bool
+	// cleansUp is for a link that is gone.
+	cleansUp bool
+	// onlyHere says that no other node knows of the clean-up, so that it needs no placement.
+	onlyHere bool
+}
+
+// status is that of a link about which only its node is known.
+func (s Spec) status(node string) Status {
+	status := Status{ID: s.ID, Node: node, State: Starting, Details: map[string]string{}}
+	maps.Copy(status.Details, s.Details)
+	if s.Paused {
+		status.State = Paused
+	}
+	if s.cleansUp {
+		status.State = Deleting
+	}
+	return status
 }
 
 // Task is a link's work, and what it remembers from one connection to the next.
@@ -85,7 +112,7 @@ type Task interface {
 var (
 	ErrRemoved = errors.New("the link is removed")
 	ErrChanged = errors.New("the link's settings have changed")
-	ErrStopped = errors.New("the link is stopped")
+	errStopped = errors.New("the link is stopped")
 )
 
 // State is what a link is doing.
@@ -101,6 +128,16 @@ const (
 	Terminated State = "terminated"
 	Paused     State = "paused"
 	Deleting   State = "deleting"
+)
+
+// These details of a status need attention. Each goes on from "The link".
+const (
+	// DetailStranded says why a former buffer cannot be emptied.
+	DetailStranded = "stranded"
+	// DetailShared says that the present buffer has another consumer.
+	DetailShared = "shared"
+	// DetailSkipped says how many messages a stream has removed before they were moved.
+	DetailSkipped = "skipped"
 )
 
 // Status is a link's report. It holds no password. Its counts start when the link does on a node.
@@ -122,4 +159,9 @@ type Status struct {
 	// Rate is in messages a second.
 	Rate    float64           `json:"rate"`
 	Details map[string]string `json:"details"`
+}
+
+func (s *Status) enter(state State) {
+	s.State = state
+	s.Since = time.Now()
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/leveret/leveret/link/dial"
 	"github.com/leveret/leveret/link/pump"
 	"github.com/leveret/leveret/topology/linkspec"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 const lagInterval = time.Second
@@ -23,9 +24,10 @@ type Run struct {
 	Log zerolog.Logger
 
 	worker *worker
-	// over ends with the attempt. again says that the next is to follow at once.
-	over     context.Context
-	end      func()
+	// over ends, by end, with the attempt.
+	over context.Context
+	end  func()
+	// again says that the next attempt is to follow at once.
 	again    atomic.Bool
 	watchers sync.WaitGroup
 
@@ -44,8 +46,9 @@ func (r *Run) Dial(ctx context.Context, detail string, uris []linkspec.URI) (*di
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(w.overdue, cancel)()
-	c, err := w.dialer.Dial(ctx, name, uris)
+	stopCancelling := context.AfterFunc(w.overdue, cancel)
+	defer stopCancelling()
+	c, err := w.supervisor.options.Dialer.Dial(ctx, name, uris)
 	if err != nil {
 		return nil, err
 	}
@@ -54,11 +57,18 @@ func (r *Run) Dial(ctx context.Context, detail string, uris []linkspec.URI) (*di
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	r.conns = append(slices.DeleteFunc(r.conns, func(c *dial.Conn) bool { return c.Err() != nil }), c)
+	r.conns = slices.DeleteFunc(r.conns, func(c *dial.Conn) bool { return c.Err() != nil })
+	r.conns = append(r.conns, c)
 	if w.overdue.Err() != nil || r.over.Err() != nil {
 		c.Cut()
 	}
 	return c, nil
+}
+
+// KeepsTransient reports whether a type of queue is known to keep a transient
+// message across a restart. A link from one asks its target to do the same.
+func KeepsTransient(kind setting.QueueType) bool {
+	return kind == setting.Quorum || kind == setting.Stream
 }
 
 // Running says that the link is set up.
@@ -68,14 +78,15 @@ func (r *Run) Running() {
 	defer w.mu.Unlock()
 	if r.runningSince.IsZero() {
 		r.runningSince = time.Now()
-		w.status.State, w.status.Since, w.logged = Running, r.runningSince, ""
+		w.status.enter(Running)
+		w.logged = ""
 		r.Log.Info().Msg("link running")
 	}
 }
 
 // Pump returns one that has the link's meter and shelf.
-func (r *Run) Pump(source, target *dial.Conn, mode linkspec.AckMode) pump.Pump {
-	return pump.Pump{Source: source, Target: target, Mode: mode, Meter: &r.worker.meter, Shelf: r.worker.shelf}
+func (r *Run) Pump(source, target *dial.Conn, mode linkspec.AckMode, prefetch int) pump.Pump {
+	return pump.Pump{Source: source, Target: target, Mode: mode, Prefetch: prefetch, Meter: &r.worker.meter, Shelf: r.worker.shelf}
 }
 
 // SetLag says how many messages wait at the source.
@@ -94,32 +105,33 @@ func (r *Run) SetDetail(name, value string) {
 // Every calls do at intervals, for as long as the attempt lasts.
 func (r *Run) Every(interval time.Duration, do func()) {
 	r.watchers.Go(func() {
-		for {
-			select {
-			case <-time.After(interval):
-				do()
-			case <-r.over.Done():
-				return
-			}
+		for sleep(r.over, interval) {
+			do()
 		}
 	})
 }
 
 // WatchLag has the lag follow the length of a queue, for as long as the attempt lasts.
-func (r *Run) WatchLag(ctx context.Context, source *dial.Conn, queue string) {
+// It also notices a buffer that is shared, as that of two clusters of one name is.
+func (r *Run) WatchLag(source *dial.Conn, queue string) {
+	// It ends at an error, which the consumer meets too if it matters.
 	r.watchers.Go(func() {
 		ch, err := source.Channel()
-		for err == nil {
+		if err != nil {
+			return
+		}
+		for {
 			q, err := ch.DeclareQueue(&amqp.QueueDeclare{Queue: queue, Passive: true})
-			if err != nil { // the consumer meets it too, if it matters
+			if err != nil {
 				return
 			}
 			r.SetLag(int64(q.MessageCount))
-			select {
-			case <-time.After(lagInterval):
-			case <-ctx.Done():
-				return
-			case <-r.over.Done():
+			if r.worker.HasBuffer && q.ConsumerCount > 1 {
+				r.SetDetail(DetailShared, fmt.Sprintf("shares its queue %q with another consumer, which takes some of its messages", queue))
+			} else {
+				r.SetDetail(DetailShared, "")
+			}
+			if !sleep(r.over, lagInterval) {
 				return
 			}
 		}

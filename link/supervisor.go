@@ -11,6 +11,7 @@ import (
 
 	"github.com/leveret/leveret/cluster"
 	"github.com/leveret/leveret/link/dial"
+	"github.com/leveret/leveret/link/pump"
 	"github.com/leveret/leveret/topology"
 )
 
@@ -18,9 +19,9 @@ const (
 	// finishTime is what a link that is stopped has for the messages in flight.
 	finishTime = 5 * time.Second
 	tick       = 250 * time.Millisecond
-	// leastRest and restFactor keep a busy topology from costing much here.
-	leastRest  = 10 * time.Millisecond
+	// After each look at the topology the supervisor rests restFactor times as long, so that a busy one costs little here.
 	restFactor = 20
+	leastRest  = 10 * time.Millisecond
 )
 
 // Options is what a Supervisor works with.
@@ -29,10 +30,15 @@ type Options struct {
 	Cluster  *cluster.Node // nil on a single node
 	NodeName string
 	Kinds    []Kind
+	// LastPump returns the pump with which a federation link that is gone moves its backlog, as its definition said.
+	LastPump func(ctx context.Context, r *Run, id ID, definition string, source *dial.Conn) (pump.Pump, error)
 	Dialer   dial.Dialer
 	Log      zerolog.Logger
-	// RaiseFormat is the store's.
-	RaiseFormat func()
+	// Alarm returns why this broker takes no messages, or "".
+	Alarm func() string
+	// RaiseFormat is the store's. InFirstFormat says that the first release may have been the last to use that.
+	RaiseFormat   func()
+	InFirstFormat bool
 }
 
 // Supervisor runs a node's links. It is safe for concurrent use.
@@ -46,14 +52,16 @@ type Supervisor struct {
 	// wake has the loop look again.
 	wake chan struct{}
 
-	// Lock order: mu, then the topology's, the notebook's or a worker's.
-	mu         sync.Mutex
-	stale      <-chan struct{} // closed once wanted and placed are
-	wanted     map[string]Spec // by key
+	// mu guards the fields below. Lock order: mu, then the topology's, the notebook's or a worker's.
+	mu sync.Mutex
+	// stale is closed, or nil, once wanted and placed are out of date.
+	stale <-chan struct{}
+	// These three are by a link's key. workers includes those that are still finishing.
+	wanted     map[string]Spec
 	placed     map[string]topology.Placement
-	workers    map[string]*worker // with those that are still finishing
+	workers    map[string]*worker
 	lastLeased time.Time
-	// unseen are the links that have a note, and have not been wanted since the start.
+	// unseen are the links that have a note, and have lacked their exchange since the start. It is nil before the first look.
 	unseen map[string]bool
 }
 
@@ -63,6 +71,10 @@ func Start(o Options) *Supervisor {
 	s := &Supervisor{options: o, workers: map[string]*worker{}, wake: make(chan struct{}, 1), started: time.Now()}
 	s.notes = &notebook{options: &s.options, changed: s.noteChanged, unstored: map[string]topology.LinkNote{}}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
+	isOld := !s.notes.stores() || o.Cluster == nil && o.InFirstFormat
+	if isOld && !s.upgradeNotes() {
+		s.running.Go(s.finishUpgrade)
+	}
 	s.running.Go(s.loop)
 	if o.Cluster != nil {
 		s.running.Go(s.placeLoop)
@@ -75,7 +87,7 @@ func (s *Supervisor) Close() {
 	s.mu.Lock()
 	s.cancel()
 	for _, w := range s.workers {
-		w.stop(ErrStopped, finishTime)
+		w.stop(errStopped, finishTime)
 	}
 	s.mu.Unlock()
 	s.running.Wait()
@@ -84,29 +96,30 @@ func (s *Supervisor) Close() {
 func (s *Supervisor) loop() {
 	for s.ctx.Err() == nil {
 		began := time.Now()
-		s.mu.Lock()
-		s.reconcile()
+		stale, hasLinks := s.look(began)
+		rested := time.Now().Add(min(max(restFactor*time.Since(began), leastRest), tick))
 		var ticks <-chan time.Time
-		if len(s.wanted) > 0 {
+		if hasLinks {
 			ticks = time.After(tick)
 		}
-		for _, w := range s.workers {
-			w.sample(began)
-		}
-		stale := s.stale
-		s.mu.Unlock()
-		rested := time.After(min(max(restFactor*time.Since(began), leastRest), tick))
 		select {
 		case <-stale:
 		case <-s.wake:
 		case <-ticks:
 		case <-s.ctx.Done():
 		}
-		select {
-		case <-rested:
-		case <-s.ctx.Done():
-		}
+		sleep(s.ctx, time.Until(rested))
 	}
+}
+
+func (s *Supervisor) look(now time.Time) (stale <-chan struct{}, hasLinks bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.reconcile()
+	for _, w := range s.workers {
+		w.sample(now)
+	}
+	return s.stale, len(s.wanted) > 0
 }
 
 func isClosed(c <-chan struct{}) bool {
@@ -118,13 +131,14 @@ func isClosed(c <-chan struct{}) bool {
 	}
 }
 
-// refresh and reconcile need the lock.
+// refresh reads from the topology which links should exist, if that has changed. It needs s.mu.
 func (s *Supervisor) refresh() {
 	if s.stale != nil && !isClosed(s.stale) {
 		return
 	}
 	s.stale = s.options.Topology.Changed()
-	s.wanted, s.placed = map[string]Spec{}, s.options.Topology.Placements()
+	s.placed = s.options.Topology.Placements()
+	s.wanted = map[string]Spec{}
 	for _, kind := range s.options.Kinds {
 		for _, spec := range kind() {
 			s.wanted[spec.key()] = spec
@@ -133,26 +147,29 @@ func (s *Supervisor) refresh() {
 	s.addCleanups()
 }
 
+// isLeased reports whether the topology that is read next is current.
+func (s *Supervisor) isLeased() bool {
+	return s.options.Cluster == nil || s.options.Cluster.InMajority()
+}
+
+// reconcile stops and starts workers until they are what the topology says. It needs s.mu.
 func (s *Supervisor) reconcile() {
 	if s.ctx.Err() != nil {
 		return
 	}
 	// These come before the topology is read, so that it holds what a worker stored as it ended, and the lease vouches for it.
 	maps.DeleteFunc(s.workers, func(_ string, w *worker) bool { return isClosed(w.done) })
-	leased := s.options.Cluster == nil || s.options.Cluster.InMajority()
-	if s.refresh(); leased {
+	leased := s.isLeased()
+	s.refresh()
+	if leased {
 		s.lastLeased = time.Now()
 	}
-	for key, w := range s.workers {
-		switch spec, wanted := s.wanted[key]; {
-		case !leased && time.Since(s.lastLeased) > leaseTolerance:
-			w.stop(ErrStopped, 0)
-		case !wanted || spec.cleansUp && !w.cleansUp:
-			w.stop(ErrRemoved, finishTime)
-		case spec.Settings != w.Settings:
-			w.stop(ErrChanged, finishTime)
-		case spec.Paused || !s.isPlacedHere(key) || w.stores != s.notes.stores():
-			w.stop(ErrStopped, finishTime)
+
+	for _, w := range s.workers {
+		if time.Since(s.lastLeased) > leaseTolerance && !leased {
+			w.stop(errStopped, 0)
+		} else if cause := s.whyStop(w); cause != nil {
+			w.stop(cause, finishTime)
 		}
 	}
 	for key, spec := range s.wanted {
@@ -162,10 +179,36 @@ func (s *Supervisor) reconcile() {
 	}
 }
 
+// whyStop returns nil for a worker that should go on. It needs s.mu.
+func (s *Supervisor) whyStop(w *worker) error {
+	key := w.key()
+	spec, wanted := s.wanted[key]
+	switch {
+	case !wanted || spec.cleansUp && !w.cleansUp:
+		return ErrRemoved
+	case spec.Settings != w.Settings:
+		return ErrChanged
+	case spec.Paused || !s.isPlacedHere(key) || w.stores != s.notes.stores():
+		return errStopped
+	}
+	return nil
+}
+
+// isInCharge reports whether a worker should run, by a topology that is known to be current.
+func (s *Supervisor) isInCharge(w *worker) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	leased := s.isLeased()
+	s.refresh()
+	return leased && s.whyStop(w) == nil
+}
+
+// isPlacedHere needs s.mu.
 func (s *Supervisor) isPlacedHere(key string) bool {
 	return s.options.Cluster == nil || s.wanted[key].onlyHere || s.placed[key] == topology.Placement{Node: s.options.NodeName}
 }
 
+// start needs s.mu.
 func (s *Supervisor) start(key string, w *worker) {
 	s.workers[key] = w
 	s.running.Go(func() {
@@ -189,13 +232,31 @@ func (s *Supervisor) noteChanged() {
 	s.lookAgain()
 }
 
+// specs returns the chosen ones among the links that should exist, and the clean-ups.
+func (s *Supervisor) specs(chosen func(Spec) bool) (all []Spec) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.refresh()
+	for _, link := range s.wanted {
+		if chosen(link) {
+			all = append(all, link)
+		}
+	}
+	return all
+}
+
+func (s *Supervisor) hasShelf(id ID) bool {
+	v := s.options.Topology.VHost(id.VHost)
+	return v != nil && v.FindQueue(id.shelfName()) != nil
+}
+
 // Restart has the chosen links that run on this node finish, and start again at once.
 func (s *Supervisor) Restart(chosen func(ID) bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, w := range s.workers {
 		if chosen(w.ID) {
-			w.stop(ErrStopped, finishTime)
+			w.stop(errStopped, finishTime)
 		}
 	}
 }
@@ -207,22 +268,33 @@ func (s *Supervisor) Statuses() (here, others []Status) {
 	defer s.mu.Unlock()
 	s.reconcile()
 	for key, spec := range s.wanted {
-		switch w := s.workers[key]; {
-		case spec.cleansUp && s.isPlacedHere(key) && (w == nil || !w.cleansUp || w.report().Error == ""): // it is shown once it fails
-		case w != nil && (w.ctx.Err() == nil || spec.Paused): // it is not paused until it has finished
+		w := s.workers[key]
+		if spec.cleansUp && s.isPlacedHere(key) && !hasFailedToCleanUp(w) {
+			continue
+		}
+		// A link is not paused until it has finished.
+		if w != nil && (w.ctx.Err() == nil || spec.Paused) {
 			here = append(here, w.report())
-		case s.options.Cluster == nil:
-			others = append(others, spec.status(s.options.NodeName))
-		default:
-			status := spec.status(s.placed[key].Node)
-			if !spec.Paused && !s.options.Cluster.InMajority() {
-				status.Error = "this node is not in touch with a majority, so it runs no link"
-			}
-			others = append(others, status)
+		} else {
+			others = append(others, s.statusElsewhere(spec))
 		}
 	}
-	for _, all := range [][]Status{here, others} {
-		slices.SortFunc(all, func(a, b Status) int { return a.Compare(b.ID) })
-	}
+	byID := func(a, b Status) int { return a.Compare(b.ID) }
+	slices.SortFunc(here, byID)
+	slices.SortFunc(others, byID)
 	return here, others
+}
+
+func hasFailedToCleanUp(w *worker) bool { return w != nil && w.cleansUp && w.report().Error != "" }
+
+// statusElsewhere is that of a link which has no worker here. It needs s.mu.
+func (s *Supervisor) statusElsewhere(spec Spec) Status {
+	if s.options.Cluster == nil {
+		return spec.status(s.options.NodeName)
+	}
+	status := spec.status(s.placed[spec.key()].Node)
+	if !spec.Paused && !s.isLeased() {
+		status.Error = "this node is not in touch with a majority, so it runs no link"
+	}
+	return status
 }

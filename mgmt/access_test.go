@@ -220,6 +220,7 @@ var accessTable = [][2]string{
 		POST /api/parameters/{component}/{vhost}/{name}/restart
 		GET /api/parameters/{component}/{vhost}/{name}/backlog
 		DELETE /api/parameters/{component}/{vhost}/{name}/leftovers 404
+		DELETE /api/parameters/{component}/{vhost}/{name}/leftovers/contents 404
 		DELETE /api/shovels/vhost/{vhost}/{name}
 		DELETE /api/federation-links/vhost/{vhost}/{id}/{node}/restart 404
 		DELETE /api/parameters/{component}/{vhost}/{name}`},

@@ -28,6 +28,7 @@ func (a *api) linkRoutes() []route {
 		{pattern: "POST" + parameter + "/restart", role: auth.Policymaker, handle: onAllNodes(inVHost(restartLinks))},
 		{pattern: "GET" + parameter + "/backlog", role: auth.Policymaker, handle: inVHost(getBacklog)},
 		{pattern: "DELETE" + parameter + "/leftovers", role: auth.Policymaker, handle: giveUpLeftovers},
+		{pattern: "DELETE" + parameter + "/leftovers/contents", role: auth.Policymaker, handle: inVHost(purgeLeftovers)},
 		{pattern: "GET /api/shovels", role: auth.Monitoring, handle: listShovels, lists: shortList},
 		{pattern: "GET /api/shovels/{vhost}", role: auth.Monitoring, handle: listShovels, lists: shortList},
 		{pattern: "GET" + oneShovel, role: auth.Monitoring, handle: inVHost(getShovel)},
@@ -103,12 +104,13 @@ func getBacklog(r *request, v *vhost.VHost) (int, any) {
 	defer cancel()
 	backlogs := r.api.Links.Backlogs(ctx, func(s link.Spec) bool {
 		if component == linkspec.UpstreamSet {
-			return s.VHost == v.Name() && s.Set == name
+			// The link of an exchange moves its backlog first, as its upstream stays.
+			return s.VHost == v.Name() && s.Set == name && s.Kind == link.Queue
 		}
 		return s.VHost == v.Name() && s.Component() == component && s.Name == name
 	})
 	pending := map[link.ID]int64{}
-	for _, s := range r.links() {
+	for _, s := range r.linksAndCleanups() {
 		pending[s.ID] = s.Pending
 	}
 	var messages int64
@@ -133,9 +135,17 @@ func giveUpLeftovers(r *request) (int, any) {
 	if !r.mayManage(r.vhostName()) {
 		return noAccessToVHost()
 	}
-	return removed(r.api.Links.GiveUp(func(id link.ID) bool {
-		return id.VHost == r.vhostName() && id.Component() == r.path("component") && id.Name == r.path("name")
-	}))
+	return removed(r.api.Links.GiveUp(r.namesLink))
+}
+
+// purgeLeftovers deletes what waits upstream for an upstream's links that are gone.
+func purgeLeftovers(r *request, _ *vhost.VHost) (int, any) {
+	return removed(r.api.Links.Purge(r.namesLink))
+}
+
+// namesLink reports whether a link is one of the parameter in the request's path.
+func (r *request) namesLink(id link.ID) bool {
+	return id.VHost == r.vhostName() && id.Component() == r.path("component") && id.Name == r.path("name")
 }
 
 func getShovel(r *request, _ *vhost.VHost) (int, any) {

@@ -76,6 +76,9 @@ func (ch *Channel) AddProperties(raw []byte, bodySize uint64) error {
 	if s.client.IgnoresCC && len(in.content.Exchange) == 0 {
 		in.content.ExtraKeys = nil
 	}
+	if s.client.Lasting {
+		in.content.Persistent = true
+	}
 	in.awaits = Body
 	in.missing = bodySize
 	if bodySize == 0 {

@@ -80,6 +80,8 @@ type Client struct {
 	IsBlameless bool
 	// IgnoresCC says that its publishes to the default exchange are for one queue only.
 	IgnoresCC bool
+	// Lasting says that its publishes are kept as persistent ones are, whatever their delivery mode.
+	Lasting bool
 }
 
 // Lock takes the session's lock, which also guards the protocol's output. Any goroutine may.

@@ -25,6 +25,14 @@ func (c PauseParameter) apply(t *Topology, out *outcome) error {
 	return err
 }
 
+// IsPaused reports whether a parameter is there and paused.
+func (t *Topology) IsPaused(vhost, component, name string) bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	all, _ := t.parametersOf(Parameter{VHost: vhost, Component: component})
+	return all[parameterName{component, name}].Paused
+}
+
 // CountDown sets a shovel's Left, and at 0 removes the shovel. It does nothing
 // unless the shovel still has this Value.
 type CountDown struct {

@@ -87,7 +87,8 @@ func (l *Local) Subscribe(r queue.Receiver, c Consume) error {
 		return l.read(r, c)
 	}
 	if _, given := c.Arguments.Get(message.StreamOffset); given {
-		return setting.OnlyForStreams(q.String(), message.StreamOffset)
+		// A link learns the queue's type from these words, which are RabbitMQ's.
+		return setting.OnlyForStreams(q.String()+" of queue type rabbit_"+string(q.kind)+"_queue", message.StreamOffset)
 	}
 	options := queue.ConsumerOptions{NoAck: c.NoAck, Exclusive: c.Exclusive, Prefetch: c.Prefetch, Relayed: l.led != nil}
 	options.Priority, _ = amqp.Integer(priority)

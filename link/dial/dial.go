@@ -14,6 +14,7 @@ import (
 	"github.com/leveret/leveret/internal/version"
 	"github.com/leveret/leveret/protocol/socket"
 	"github.com/leveret/leveret/topology/linkspec"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // readAhead bounds the deliveries that wait for a link, however large its prefetch.
@@ -33,6 +34,9 @@ type Dialer struct {
 type Conn struct {
 	*client.Conn
 	URI linkspec.URI
+
+	// types has what TypeOf has learnt, by queue.
+	types map[string]setting.QueueType
 }
 
 // Dial tries each URI, from a random one on. The broker lists the connection under name.
@@ -45,7 +49,8 @@ func (d Dialer) Dial(ctx context.Context, name string, uris []linkspec.URI) (*Co
 		if err == nil {
 			return c, nil
 		}
-		if failure = fmt.Errorf("cannot connect to %s: %w", u, err); len(uris) > 1 {
+		failure = fmt.Errorf("cannot connect to %s: %w", u, err)
+		if len(uris) > 1 {
 			failure = fmt.Errorf("none of %d URIs answers; %w", len(uris), failure)
 		}
 	}
@@ -72,13 +77,14 @@ func (d Dialer) dial(ctx context.Context, name string, u linkspec.URI) (*Conn, e
 			{Name: "version", Value: version.Leveret()},
 			{Name: "connection_name", Value: name},
 			{Name: "x-ignore-cc", Value: u.IgnoreCC},
+			{Name: "x-lasting", Value: u.Lasting},
 			{Name: "x-link", Value: d.ForLinks},
 		},
 	})
 	if err != nil {
 		return nil, err
 	}
-	return &Conn{c, u}, nil
+	return &Conn{Conn: c, URI: u, types: map[string]setting.QueueType{}}, nil
 }
 
 func (d Dialer) connect(ctx context.Context, u linkspec.URI) (net.Conn, error) {

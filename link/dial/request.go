@@ -3,10 +3,13 @@ package dial
 import (
 	"crypto/rand"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/amqp/client"
+	"github.com/leveret/leveret/message"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // Broker returns the name of the broker's cluster.
@@ -45,6 +48,38 @@ func (c *Conn) Inspect(queue string) (*amqp.QueueDeclareOk, error) {
 // IsMissing reports whether err says that a queue or an exchange does not exist.
 func IsMissing(err error) bool { return client.RefusedWith(err, amqp.NotFound) }
 
+// DeleteIdle deletes a queue that was just seen with no message and no consumer.
+// A Leveret checks that again. RabbitMQ's quorum queues refuse the conditions.
+func (c *Conn) DeleteIdle(queue string) error {
+	conditional := c.IsLeveret()
+	return c.Do(&amqp.QueueDelete{Queue: queue, IfEmpty: conditional, IfUnused: conditional})
+}
+
+// TypeOf returns a queue's type, or "" for one that is no stream and of which no
+// more is known. AMQP does not tell, but a broker that refuses a stream's
+// argument says why. It logs that, so a connection asks only once for each queue.
+// It is for one goroutine at a time.
+func (c *Conn) TypeOf(queue string) (setting.QueueType, error) {
+	if known, asked := c.types[queue]; asked {
+		return known, nil
+	}
+	ch, err := c.Consume(&amqp.BasicConsume{Queue: queue, Arguments: amqp.Table{{Name: message.StreamOffset, Value: "next"}}}, 1)
+	switch {
+	case err == nil:
+		ch.Abandon()
+		c.types[queue] = setting.Stream
+	case !client.RefusedWith(err, amqp.PreconditionFailed):
+		return "", err
+	case strings.Contains(err.Error(), " of queue type rabbit_classic_queue"):
+		c.types[queue] = setting.Classic
+	case strings.Contains(err.Error(), " of queue type rabbit_quorum_queue"):
+		c.types[queue] = setting.Quorum
+	default:
+		c.types[queue] = ""
+	}
+	return c.types[queue], nil
+}
+
 // ConsumingChannel returns a channel that holds at most prefetch messages for each consumer.
 func (c *Conn) ConsumingChannel(prefetch int) (*client.Channel, error) {
 	ch, err := c.Channel()
@@ -66,7 +101,10 @@ func (c *Conn) Consume(request *amqp.BasicConsume, prefetch int) (*client.Channe
 }
 
 // A queue may take a moment to show on another node of a cluster.
-const markLooks, markPause = 3, 100 * time.Millisecond
+const (
+	markLooks = 3
+	markPause = 100 * time.Millisecond
+)
 
 // IsSameVHost reports whether two connections lead to one vhost of one cluster.
 // Neither addresses nor names can tell, so it declares a queue through one and

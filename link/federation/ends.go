@@ -18,11 +18,11 @@ type ends struct {
 	target, source *dial.Conn
 }
 
-func (d definition) connect(ctx context.Context, r *link.Run) (e ends, err error) {
-	if e.target, err = r.Dial(ctx, "", []linkspec.URI{linkspec.Local(d.VHost)}); err == nil {
-		e.source, err = r.Dial(ctx, DetailURI, d.URIs)
-	}
-	return e, err
+// connectHome connects to this broker. With lasting, that keeps transient messages too.
+func (d definition) connectHome(ctx context.Context, r *link.Run, lasting bool) (*dial.Conn, error) {
+	home := linkspec.Local(d.VHost)
+	home.Lasting = lasting
+	return r.Dial(ctx, "", []linkspec.URI{home})
 }
 
 // watch fails when a connection does, which a link with nothing to do would not notice.
@@ -57,8 +57,6 @@ func together(ctx context.Context, tasks ...func(context.Context) error) (first 
 // place is a vhost of a broker, as headers name it.
 type place struct{ cluster, vhost string }
 
-func placeOf(c *dial.Conn) place { return place{c.Broker(), c.URI.VHost} }
-
 func exists(c *dial.Conn, check amqp.Method) (bool, error) {
 	err := c.Do(check)
 	if dial.IsMissing(err) {
@@ -75,7 +73,8 @@ func checkQueue(name string) amqp.Method { return &amqp.QueueDeclare{Queue: name
 
 // ensure declares only what is missing, so that what is there may differ.
 func ensure(c *dial.Conn, check, declare amqp.Method) error {
-	if found, err := exists(c, check); found || err != nil {
+	found, err := exists(c, check)
+	if found || err != nil {
 		return err
 	}
 	return c.Do(declare)

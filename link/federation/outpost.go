@@ -1,7 +1,7 @@
 package federation
 
 import (
-	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -25,14 +25,18 @@ import (
 // use is asked of the upstream, so any node can take over at any point.
 type outpost struct {
 	*crossing
-	conn  *dial.Conn
+	conn   *dial.Conn
+	buffer link.Buffer
+	// plain says that the upstream lacks x-federation-upstream. It outlasts the connection.
 	plain *bool
 
-	base       string // what the names start with
-	queue      string
-	generation string // what the exchange's name ends with
-	// bindings are those that are upstream. unchecked are the ids of those that rebind has yet to send in this round.
-	bindings  map[string]sharedBinding
+	// queue is the one in use. formerQueue, if there is one, has other settings and is to be emptied.
+	queue, formerQueue string
+	// generation is what the name of the exchange in use ends with.
+	generation string
+	// bindings are those that are upstream, by id.
+	bindings map[string]sharedBinding
+	// unchecked are the ids of those that rebind has yet to send in this round.
 	unchecked []string
 }
 
@@ -45,34 +49,93 @@ type sharedBinding struct {
 // rebindBatch bounds what each check costs the upstream.
 const rebindBatch = 200
 
-const generationA, generationB, secondQueue = " A", " B", " 2"
+// What the names of the two exchanges, and of the second queue, end with.
+const (
+	generationA = " A"
+	generationB = " B"
+	secondQueue = " 2"
+)
 
-// newOutpost gives RabbitMQ's names, so that a link takes over from RabbitMQ's
-// of the same cluster name. identity is the name that the cluster had then.
-func newOutpost(conn *dial.Conn, c *crossing, identity string, plain *bool) *outpost {
-	name := "federation: " + c.Source + " -> " + identity
-	if c.here.vhost != c.there.vhost {
-		name += ":" + c.here.vhost + ":" + c.Target
-	} else if c.Target != c.Source {
-		name += ":" + c.Target
+// buffer has RabbitMQ's names, so that a link takes over from RabbitMQ's of the
+// same cluster name. identity is the name that the cluster has in them.
+func (d definition) buffer(there place, identity string) link.Buffer {
+	name := "federation: " + d.Source + " -> " + identity
+	if d.VHost != there.vhost {
+		name += ":" + d.VHost + ":" + d.Target
+	} else if d.Target != d.Source {
+		name += ":" + d.Target
 	}
-	return &outpost{crossing: c, conn: conn, plain: plain, base: shorten(name, amqp.MaxShortString-len(generationA)), bindings: map[string]sharedBinding{}}
-}
-
-func (p *outpost) buffer(identity string) link.Buffer {
+	name = shorten(name, amqp.MaxShortString-len(generationA))
 	return link.Buffer{
-		Definition: p.value, Broker: p.there.cluster, Identity: identity,
-		Queues: []string{p.base, p.base + secondQueue}, Exchanges: []string{p.base + generationA, p.base + generationB},
+		Definition: d.value,
+		Broker:     there.cluster,
+		Identity:   identity,
+		FixedName:  true,
+		Queues:     []string{name, name + secondQueue},
+		Exchanges:  []string{name + generationA, name + generationB},
 	}
 }
 
-func (p *outpost) ensureSource(like vhost.DeclareExchange) error {
-	declare := &amqp.ExchangeDeclare{Exchange: p.Source, Type: like.Type, Durable: like.Durable, AutoDelete: like.AutoDelete, Arguments: like.Arguments}
-	return ensure(p.conn, checkExchange(p.Source), declare)
+func newOutpost(conn *dial.Conn, c *crossing, identity string, plain *bool) *outpost {
+	return &outpost{crossing: c, conn: conn, buffer: c.buffer(c.there, identity), plain: plain, bindings: map[string]sharedBinding{}}
 }
 
-// declareQueue chooses a queue that has the upstream's settings, and returns the other if there is one.
-func (p *outpost) declareQueue() (former string, err error) {
+func (p *outpost) exchange(generation string) string { return p.buffer.Name() + generation }
+
+// setUp declares what is missing upstream, and binds it as the federated exchange is.
+func (p *outpost) setUp(like vhost.DeclareExchange, watch *vhost.BindingWatch) error {
+	source := &amqp.ExchangeDeclare{Exchange: p.Source, Type: like.Type, Durable: like.Durable, AutoDelete: like.AutoDelete, Arguments: like.Arguments}
+	if err := ensure(p.conn, checkExchange(p.Source), source); err != nil {
+		return fmt.Errorf("cannot declare the upstream's exchange: %w", err)
+	}
+	if err := p.chooseQueue(); err != nil {
+		return fmt.Errorf("cannot declare the link's queue upstream: %w", err)
+	}
+	bindings, _, err := watch.Take()
+	if err != nil {
+		return err
+	}
+	if err := p.replaceBindings(bindings); err != nil {
+		return fmt.Errorf("cannot bind upstream: %w", err)
+	}
+	return nil
+}
+
+// chooseQueue finds or declares one that has the upstream's settings.
+func (p *outpost) chooseQueue() error {
+	var existing, free []string
+	for _, name := range p.buffer.Queues {
+		found, err := exists(p.conn, checkQueue(name))
+		if err != nil {
+			return err
+		}
+		if found {
+			existing = append(existing, name)
+		} else {
+			free = append(free, name)
+		}
+	}
+	for _, name := range slices.Concat(existing, free) {
+		p.queue = name
+		err := p.conn.Do(&amqp.QueueDeclare{Queue: name, Durable: true, Arguments: p.queueArguments()})
+		if err == nil {
+			break
+		}
+		// If both have other settings, the second serves until the first is emptied and the link starts again.
+		hasOtherSettings := slices.Contains(existing, name) && client.RefusedWith(err, amqp.PreconditionFailed)
+		if !hasOtherSettings {
+			return err
+		}
+	}
+	for _, name := range existing {
+		if name != p.queue {
+			p.formerQueue = name
+		}
+	}
+	return nil
+}
+
+func (p *outpost) queueArguments() amqp.Table {
 	arguments := amqp.Table{{Name: setting.PurposeArgument, Value: "federation"}, {Name: "x-queue-type", Value: p.QueueType}}
 	if p.Expires >= 0 {
 		arguments = arguments.With("x-expires", p.Expires)
@@ -80,42 +143,18 @@ func (p *outpost) declareQueue() (former string, err error) {
 	if p.MessageTTL >= 0 {
 		arguments = arguments.With("x-message-ttl", p.MessageTTL)
 	}
-	first, second := p.base, p.base+secondQueue
-	hasFirst, err := exists(p.conn, checkQueue(first))
-	hasSecond, err2 := exists(p.conn, checkQueue(second))
-	if err = cmp.Or(err, err2); err != nil {
-		return "", err
-	}
-	if hasSecond && !hasFirst {
-		first, second, hasFirst, hasSecond = second, first, true, false
-	}
-	declare := func(name string) error {
-		p.queue = name
-		return p.conn.Do(&amqp.QueueDeclare{Queue: name, Durable: true, Arguments: arguments})
-	}
-	if err := declare(first); !hasFirst || !client.RefusedWith(err, amqp.PreconditionFailed) {
-		return when(hasSecond, second), err
-	}
-	// If the settings changed again before a queue was emptied, they have to wait for the next start.
-	if err := declare(second); !hasSecond || !client.RefusedWith(err, amqp.PreconditionFailed) {
-		return first, err
-	}
-	return first, nil
-}
-
-func when(condition bool, text string) string {
-	if condition {
-		return text
-	}
-	return ""
+	return arguments
 }
 
 // replaceBindings leaves upstream these bindings and no others.
 func (p *outpost) replaceBindings(bindings []vhost.Binding) error {
 	bindings = p.count(bindings, +1)
-	hasA, err := exists(p.conn, checkExchange(p.base+generationA))
-	hasB, err2 := exists(p.conn, checkExchange(p.base+generationB))
-	if err = cmp.Or(err, err2); err != nil {
+	hasA, err := exists(p.conn, checkExchange(p.exchange(generationA)))
+	if err != nil {
+		return err
+	}
+	hasB, err := exists(p.conn, checkExchange(p.exchange(generationB)))
+	if err != nil {
 		return err
 	}
 	if hasA && hasB { // a replacement was cut short, so either may lack some
@@ -128,43 +167,49 @@ func (p *outpost) replaceBindings(bindings []vhost.Binding) error {
 	if hasB {
 		next, old = old, next
 	}
-	if err := p.declareExchange(p.base + next); err != nil {
+	if err := p.declareExchange(p.exchange(next)); err != nil {
 		return err
 	}
 	return p.switchTo(next, old, bindings)
 }
 
+// switchTo gives one generation's exchange all the bindings, and then deletes the other's.
 func (p *outpost) switchTo(next, old string, bindings []vhost.Binding) error {
 	p.generation = next
-	if err := p.conn.Do(&amqp.QueueBind{Queue: p.queue, Exchange: p.base + next}); err != nil {
+	if err := p.conn.Do(&amqp.QueueBind{Queue: p.queue, Exchange: p.exchange(next)}); err != nil {
 		return err
 	}
 	if err := p.send(bindings, nil); err != nil {
 		return err
 	}
-	return p.conn.Do(&amqp.ExchangeDelete{Exchange: p.base + old})
+	return p.conn.Do(&amqp.ExchangeDelete{Exchange: p.exchange(old)})
 }
 
+// declareExchange makes do with a fanout where the upstream lacks federation's own type.
 func (p *outpost) declareExchange(name string) error {
-	declare := &amqp.ExchangeDeclare{
+	fanout := amqp.ExchangeDeclare{
 		Exchange: name, Type: "fanout", Durable: true, AutoDelete: true, Internal: true,
 		Arguments: amqp.Table{{Name: setting.PurposeArgument, Value: "federation"}},
 	}
-	if !*p.plain {
-		declare.Type = exchange.FederationType
-		declare.Arguments = append(declare.Arguments,
-			amqp.Field{Name: exchange.MaxHopsArgument, Value: int64(p.MaxHops)},
-			amqp.Field{Name: exchange.DownstreamNameArgument, Value: p.here.cluster},
-			amqp.Field{Name: exchange.DownstreamVHostArgument, Value: p.here.vhost})
+	if *p.plain {
+		return p.conn.Do(&fanout)
 	}
-	err := p.conn.Do(declare)
-	if *p.plain || err == nil || !strings.Contains(err.Error(), "exchange type") {
+	own := fanout
+	own.Type = exchange.FederationType
+	own.Arguments = slices.Concat(fanout.Arguments, amqp.Table{
+		{Name: exchange.MaxHopsArgument, Value: int64(p.MaxHops)},
+		{Name: exchange.DownstreamNameArgument, Value: p.here.cluster},
+		{Name: exchange.DownstreamVHostArgument, Value: p.here.vhost},
+	})
+	err := p.conn.Do(&own)
+	if err == nil || !strings.Contains(err.Error(), "exchange type") {
 		return err
 	}
-	if *p.plain = true; p.conn.Err() != nil { // as RabbitMQ 3 does; the next attempt knows better
+	*p.plain = true
+	if p.conn.Err() != nil { // RabbitMQ 3 closes the connection; the next attempt knows better
 		return err
 	}
-	return p.declareExchange(name)
+	return p.conn.Do(&fanout)
 }
 
 // changeBindings also checks that both exchanges are still there.
@@ -221,8 +266,8 @@ func (p *outpost) send(added, removed []vhost.Binding) error {
 		return err
 	}
 	defer ch.Close() //nolint:errcheck // the check below has had its answer
-	own := p.base + p.generation
-	for i, b := range append(added, removed...) {
+	own := p.exchange(p.generation)
+	for i, b := range slices.Concat(added, removed) {
 		arguments, _ := p.bindingArguments(b.Arguments, p.generation)
 		var request amqp.Method = &amqp.ExchangeBind{Destination: own, Source: p.Source, RoutingKey: b.Key, NoWait: true, Arguments: arguments}
 		if i >= len(added) {

@@ -67,14 +67,20 @@ type upstream struct {
 
 func (home *downstream) specOf(d definition) link.Spec {
 	s := link.Spec{
-		ID: d.ID, Settings: d.value, Paused: d.paused, ReconnectDelay: d.ReconnectDelay, HasBuffer: d.Kind == link.Exchange,
-		Details: map[string]string{DetailURI: d.URIs[0].String()},
-		New:     func() link.Task { return &exchangeLink{home: home, definition: d} },
+		ID:             d.ID,
+		Settings:       d.value,
+		Paused:         d.paused,
+		ReconnectDelay: d.ReconnectDelay,
+		Details:        map[string]string{DetailURI: d.URIs[0].String()},
 	}
 	if d.Kind == link.Queue {
 		s.Details[DetailConsumerTag] = d.consumerTag()
 		s.New = func() link.Task { return &queueLink{home: home, definition: d} }
+		return s
 	}
+	s.New = func() link.Task { return &exchangeLink{home: home, definition: d} }
+	s.HasBuffer = true
+	s.FirstBuffer = func() link.Buffer { return d.buffer(place{vhost: d.URIs[0].VHost}, home.clusterName()) }
 	return s
 }
 
@@ -87,11 +93,12 @@ type catalog struct {
 	vhost     string
 	upstreams map[string]topology.Parameter
 	sets      map[string]string
-	chosen    map[choice][]*upstream
+	// chosen saves parsing the upstreams again for each federated exchange or queue.
+	chosen map[choice][]*upstream
 }
 
 // choice is a policy's key and its value.
-type choice struct{ by, value string }
+type choice struct{ key, value string }
 
 // catalogs leaves out a vhost that has neither.
 func (home *downstream) catalogs() map[string]*catalog {
@@ -100,13 +107,15 @@ func (home *downstream) catalogs() map[string]*catalog {
 		if p.Component != linkspec.Upstream && p.Component != linkspec.UpstreamSet {
 			continue
 		}
-		if all[p.VHost] == nil {
-			all[p.VHost] = &catalog{p.VHost, map[string]topology.Parameter{}, map[string]string{}, map[choice][]*upstream{}}
+		c := all[p.VHost]
+		if c == nil {
+			c = &catalog{vhost: p.VHost, upstreams: map[string]topology.Parameter{}, sets: map[string]string{}, chosen: map[choice][]*upstream{}}
+			all[p.VHost] = c
 		}
 		if p.Component == linkspec.Upstream {
-			all[p.VHost].upstreams[p.Name] = p
+			c.upstreams[p.Name] = p
 		} else {
-			all[p.VHost].sets[p.Name] = p.Value
+			c.sets[p.Name] = p.Value
 		}
 	}
 	return all
@@ -117,7 +126,8 @@ func (c *catalog) linksOf(f vhost.Federated) (all []definition) {
 	for _, u := range c.choose(choice{f.By, f.Upstreams}) {
 		id := link.ID{Kind: link.Queue, VHost: c.vhost, Name: u.name, Target: f.Name, Source: cmp.Or(u.Queue, f.Name)}
 		if f.IsExchange {
-			id.Kind, id.Source = link.Exchange, cmp.Or(u.Exchange, f.Name)
+			id.Kind = link.Exchange
+			id.Source = cmp.Or(u.Exchange, f.Name)
 		}
 		if !slices.ContainsFunc(all, func(d definition) bool { return d.ID == id }) {
 			all = append(all, definition{id, u})
@@ -128,31 +138,37 @@ func (c *catalog) linksOf(f vhost.Federated) (all []definition) {
 
 // choose passes over an upstream that is not defined: it may be later.
 func (c *catalog) choose(by choice) []*upstream {
-	if _, done := c.chosen[by]; !done {
-		c.chosen[by] = nil
-		for _, m := range c.members(by) {
-			p := c.upstreams[m.Upstream]
-			value := m.Override(p.Value)
-			if parsed, err := linkspec.ParseUpstream(c.vhost, value); err == nil {
-				c.chosen[by] = append(c.chosen[by], &upstream{parsed, p.Name, value, p.Paused})
-			}
+	chosen, done := c.chosen[by]
+	if done {
+		return chosen
+	}
+	for _, m := range c.members(by) {
+		p := c.upstreams[m.Upstream]
+		value := m.Override(p.Value)
+		if settings, err := linkspec.ParseUpstream(c.vhost, value); err == nil {
+			chosen = append(chosen, &upstream{Federation: settings, name: p.Name, value: value, paused: p.Paused})
 		}
 	}
-	return c.chosen[by]
+	c.chosen[by] = chosen
+	return chosen
 }
 
 // members relies on sets and patterns having been checked when they were set.
-func (c *catalog) members(by choice) (members []linkspec.Member) {
-	matches := func(name string) bool { return by.by == setting.ByUpstream && name == by.value }
+func (c *catalog) members(by choice) []linkspec.Member {
 	switch {
-	case by == choice{setting.ByUpstreamSet, linkspec.AllUpstreams}:
-		matches = func(string) bool { return true }
-	case by.by == setting.ByUpstreamSet:
-		members, _ = linkspec.ParseUpstreamSet(c.sets[by.value])
-		return members
-	case by.by == setting.ByUpstreamPattern:
-		matches, _ = pattern.Compile(by.value)
+	case by.key == setting.ByUpstreamPattern:
+		matches, _ := pattern.Compile(by.value)
+		return c.matching(matches)
+	case by.key == setting.ByUpstream:
+		return []linkspec.Member{{Upstream: by.value}}
+	case by.value == linkspec.AllUpstreams:
+		return c.matching(func(string) bool { return true })
 	}
+	members, _ := linkspec.ParseUpstreamSet(c.sets[by.value])
+	return members
+}
+
+func (c *catalog) matching(matches func(name string) bool) (members []linkspec.Member) {
 	for _, name := range slices.Sorted(maps.Keys(c.upstreams)) {
 		if matches(name) {
 			members = append(members, linkspec.Member{Upstream: name})

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/amqp/client"
 	"github.com/leveret/leveret/link"
 	"github.com/leveret/leveret/link/dial"
 	"github.com/leveret/leveret/link/pump"
@@ -35,68 +34,61 @@ func (l *queueLink) Run(ctx context.Context, r *link.Run) error {
 	if q == nil {
 		return errors.New("the federated queue is deleted")
 	}
-	e, err := l.connect(ctx, r)
+	e, err := l.connect(ctx, r, q)
 	if err != nil {
 		return err
+	}
+	p := r.Pump(e.source, e.target, l.AckMode, l.Prefetch)
+	p.Mandatory = true
+	p.Route = (&crossing{definition: l.definition, uri: e.source.URI.String()}).toQueue
+	ctx, err = r.CatchUp(ctx, e.source, func(*dial.Conn) pump.Pump { return p })
+	if err != nil {
+		return err
+	}
+	// One transfer outlasts the link's consumers, so that a pause in demand waits for no confirm.
+	transfer, err := p.Open(ctx, amqp.BasicConsume{
+		Queue:       l.Source,
+		ConsumerTag: l.consumerTag(),
+		Arguments:   amqp.Table{{Name: "x-priority", Value: linkPriority}},
+	})
+	if err != nil {
+		return err
+	}
+	r.WatchLag(e.source, l.Source)
+	r.Running()
+	return together(ctx, e.watch, transfer.Run, func(ctx context.Context) error { return followDemand(ctx, q, transfer) })
+}
+
+// connect declares the upstream's queue like the one here, if it is missing.
+func (l *queueLink) connect(ctx context.Context, r *link.Run, q *vhost.Queue) (e ends, err error) {
+	e.source, err = r.Dial(ctx, DetailURI, l.URIs)
+	if err != nil {
+		return ends{}, err
 	}
 	info := q.Info()
 	like := &amqp.QueueDeclare{Queue: l.Source, Durable: info.Durable, AutoDelete: info.AutoDelete, Arguments: info.Arguments}
 	if err := ensure(e.source, checkQueue(l.Source), like); err != nil {
-		return fmt.Errorf("cannot declare the upstream's queue: %w", err)
+		return ends{}, fmt.Errorf("cannot declare the upstream's queue: %w", err)
 	}
-	// One pump outlasts the link's consumers, so that a pause in demand waits for no confirm.
-	forward := r.Pump(e.source, e.target, l.AckMode)
-	forward.Mandatory = true
-	forward.Route = (&crossing{definition: l.definition, uri: e.source.URI.String()}).toQueue
-	ctx, err = r.CatchUp(ctx, e.source, l.Prefetch, func(*dial.Conn) pump.Pump { return forward })
+	kind, err := e.source.TypeOf(l.Source)
 	if err != nil {
-		return err
+		return ends{}, fmt.Errorf("cannot consume from the upstream's queue: %w", err)
 	}
-	ch, err := e.source.ConsumingChannel(forward.Shelf.Prefetch(l.Prefetch))
-	if err != nil {
-		return err
-	}
-	r.WatchLag(ctx, e.source, l.Source)
-	r.Running()
-	cancelled := make(chan struct{}, 1)
-	forward.Cancelled = cancelled
-	return together(ctx, e.watch, func(ctx context.Context) error { return forward.Run(ctx, ch) }, func(ctx context.Context) error {
-		for ctx.Err() == nil {
-			if err := l.pull(ctx, q, ch, cancelled); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	e.target, err = l.connectHome(ctx, r, link.KeepsTransient(kind))
+	return e, err
 }
 
-// pull waits for demand, and consumes while it lasts. What comes before the cancel is forwarded too.
-func (l *queueLink) pull(ctx context.Context, q *vhost.Queue, ch *client.Channel, cancelled <-chan struct{}) error {
-	if err := awaitDemand(ctx, q, true); err != nil || ctx.Err() != nil {
-		return err
-	}
-	_, err := ch.Call(&amqp.BasicConsume{Queue: l.Source, ConsumerTag: l.consumerTag(), Arguments: amqp.Table{{Name: "x-priority", Value: linkPriority}}})
-	if err != nil {
-		return fmt.Errorf("cannot consume from the upstream's queue: %w", err)
-	}
-	if err := awaitDemand(ctx, q, false); err != nil || ctx.Err() != nil {
-		return err
-	}
-	if err := ch.Send(&amqp.BasicCancel{ConsumerTag: l.consumerTag()}); err != nil {
-		return err
-	}
-	select {
-	case <-cancelled:
-	case <-ctx.Done():
-	}
-	return nil
-}
-
-// awaitDemand returns when the demand is as wanted, or ctx has ended.
-func awaitDemand(ctx context.Context, q *vhost.Queue, wanted bool) error {
+// followDemand has the transfer consume while the queue has demand.
+func followDemand(ctx context.Context, q *vhost.Queue, transfer *pump.Transfer) error {
+	demand := false
 	for ctx.Err() == nil {
-		if now, err := q.AwaitDemand(ctx, !wanted, demandPatience); now == wanted || err != nil {
+		now, err := q.AwaitDemand(ctx, demand, demandPatience)
+		if err != nil {
 			return err
+		}
+		if now != demand {
+			demand = now
+			transfer.SetDemand(ctx, demand)
 		}
 	}
 	return nil

@@ -23,25 +23,25 @@ var ErrInUse = errors.New("it has another consumer")
 
 // Drain forwards all that is in a queue of Source which gets no more, and
 // deletes the queue. If ctx ends first, it returns the context's error.
-func (p Pump) Drain(ctx context.Context, queue string, prefetch int) error {
+func (p Pump) Drain(ctx context.Context, queue string) error {
 	p.Left = nil
-	p.Cancelled = nil
-	for looks := 0; ctx.Err() == nil; {
+	looks := 0
+	for ctx.Err() == nil {
 		q, err := p.Source.Inspect(queue)
 		if dial.IsMissing(err) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		if q.MessageCount > 0 {
-			if err := p.forwardReady(ctx, queue, prefetch); err != nil {
+			if err := p.forwardReady(ctx, queue); err != nil {
 				return err
 			}
 			continue
 		}
 		if q.ConsumerCount == 0 {
-			conditional := p.Source.IsLeveret() // RabbitMQ's quorum queues refuse the conditions
-			err := p.Source.Do(&amqp.QueueDelete{Queue: queue, IfEmpty: conditional, IfUnused: conditional})
+			err := p.Source.DeleteIdle(queue)
 			if !client.RefusedWith(err, amqp.PreconditionFailed) {
 				return err
 			}
@@ -56,30 +56,32 @@ func (p Pump) Drain(ctx context.Context, queue string, prefetch int) error {
 }
 
 // forwardReady consumes until the queue has no message ready.
-func (p Pump) forwardReady(ctx context.Context, queue string, prefetch int) error {
-	const tag = "link-backlog"
-	in, err := p.Source.Consume(&amqp.BasicConsume{Queue: queue, ConsumerTag: tag}, p.Shelf.Prefetch(prefetch))
+func (p Pump) forwardReady(ctx context.Context, queue string) error {
+	t, err := p.Consume(ctx, amqp.BasicConsume{Queue: queue, ConsumerTag: "link-backlog"})
 	if err != nil {
-		return fmt.Errorf("cannot consume from the queue %q: %w", queue, err)
-	}
-	go func() {
-		for {
-			q, err := in.DeclareQueue(&amqp.QueueDeclare{Queue: queue, Passive: true})
-			if err != nil { // the channel has ended, and so does the run
-				return
-			}
-			p.Meter.SetWaiting(int64(q.MessageCount))
-			if q.MessageCount == 0 {
-				_ = in.Send(&amqp.BasicCancel{ConsumerTag: tag}) // likewise
-				return
-			}
-			time.Sleep(drainInterval)
-		}
-	}()
-	err = p.Run(ctx, in)
-	if !errors.Is(err, ErrSourceEnded) {
-		in.Abandon()
 		return err
 	}
-	return in.Close()
+	go t.finishWhenEmpty(queue)
+	err = t.Run(ctx)
+	if !errors.Is(err, ErrSourceEnded) {
+		return err
+	}
+	// Its answer says that the source has had every acknowledgement.
+	return t.in.channel.Close()
+}
+
+// finishWhenEmpty asks on the consumer's channel, and so ends with the transfer.
+func (t *Transfer) finishWhenEmpty(queue string) {
+	for {
+		q, err := t.in.channel.DeclareQueue(&amqp.QueueDeclare{Queue: queue, Passive: true})
+		if err != nil {
+			return
+		}
+		t.pump.Meter.SetWaiting(int64(q.MessageCount))
+		if q.MessageCount == 0 {
+			t.Finish()
+			return
+		}
+		time.Sleep(drainInterval)
+	}
 }

@@ -1,6 +1,7 @@
 // Package pump forwards deliveries to another broker, and acknowledges each
 // when its link's mode says so. With confirms, what the target does not take
 // stays unacknowledged here and is tried again, as giving it back would spin.
+// What the source might drop if it were given back goes on the link's [Shelf].
 package pump
 
 import (
@@ -22,7 +23,8 @@ const (
 	maxPendingBytes    = 16 << 20
 	maxPendingMessages = 1 << 16
 
-	firstRetry, longestRetry = 50 * time.Millisecond, 5 * time.Second
+	firstRetry   = 50 * time.Millisecond
+	longestRetry = 5 * time.Second
 )
 
 // ErrSourceEnded says that the consumer was cancelled, and all that it got is settled.
@@ -35,343 +37,428 @@ var ErrAgain = errors.New("the link starts again")
 type Pump struct {
 	Source, Target *dial.Conn
 	Mode           linkspec.AckMode
+	// Prefetch is the most deliveries that the source may send ahead.
+	Prefetch int
 	// Mandatory keeps, with confirms, a message that the target routes nowhere.
 	Mandatory bool
 	// Route may change what is published for a delivery, or have that acknowledged and dropped.
 	Route func(d *client.Event, out *client.Message) (forward bool)
-	// Left, if set, says how many more deliveries may be settled. The run ends at 0.
+	// Left, if set, says how many more deliveries may be settled. The transfer ends at 0.
 	Left func() int64
 	// Settled, if set, is told of each delivery that is forwarded and acknowledged.
 	Settled func(d *client.Event)
-	// Cancelled, if set, is told when a consumer that the link cancelled has ended, and the run goes on. It needs room for one.
-	Cancelled chan<- struct{}
 	// Shelf, if set, takes the deliveries that their source may not take back.
 	Shelf *Shelf
 	Meter *Meter
 
+	// fromShelf says that the deliveries come from the shelf, and have to be unwrapped.
 	fromShelf bool
 }
 
-type run struct {
-	Pump
-	in  *client.Channel
-	out *outlet
-	// ended says that the consumer has. Once stopping, no delivery is taken, and the run ends with result.
-	ended, stopping bool
-	result          error
+// Transfer is a pump at work on one queue. Other goroutines than the one in
+// Run may call only SetDemand and Finish.
+type Transfer struct {
+	pump Pump
+	in   *consumer
+	out  *outlet
 
-	flying []*flight // in the order of their tags
+	demand chan bool
+	finish chan struct{}
+	// stopping says that the context has ended.
+	stopping bool
+	// shelfDue says that nothing more is forwarded, as the rest belongs on the shelf.
+	shelfDue bool
+
+	flying []*flight // published and not answered, in the order of their tags
 	held   []*flight // refused, or behind one that was
-	// stuck are the routes of held. With halted, the target has closed a channel, and all are.
+	// heldSince is when the target began to refuse, or zero once it has taken all.
+	heldSince time.Time
+	// stuck are the routes of held. With halted, the target has closed a channel, and all routes are.
 	stuck        map[route]bool
 	halted       bool
 	pendingBytes int
 	retry        <-chan time.Time
 	retryWait    time.Duration
 	retryDue     bool
-
-	// putBack are deliveries to be taken before those in the inbox. With shelfDue, the first is worn.
-	putBack  []client.Event
-	shelfDue bool
 }
 
-// alwaysReady is a channel that never waits.
-var alwaysReady = func() <-chan struct{} {
-	c := make(chan struct{})
-	close(c)
-	return c
-}()
-
-// Run forwards the deliveries of a channel of Source. It returns nil once ctx
-// has ended or none is Left, and what is on its way is settled. Closing the
-// channel gives back the rest.
-func (p Pump) Run(ctx context.Context, in *client.Channel) error {
+// Open prepares a transfer, which consumes nothing until there is demand.
+func (p Pump) Open(ctx context.Context, request amqp.BasicConsume) (*Transfer, error) {
+	counts, err := p.sourceCounts(ctx, request.Queue)
+	if err != nil {
+		return nil, err
+	}
 	out, err := openOutlet(p.Target, p.Mode == linkspec.OnConfirm)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	r := &run{Pump: p, in: in, out: out, stuck: map[route]bool{}, retryWait: firstRetry}
-	err = r.loop(ctx)
-	if in.Err() != nil && ctx.Err() == nil {
-		r.saveWorn(ctx)
+	p.Prefetch = p.Shelf.prefetch(p.Prefetch)
+	if p.Left != nil {
+		p.Prefetch = int(min(int64(p.Prefetch), p.Left()))
 	}
-	r.out.Abandon()
-	r.Meter.pending.Store(0)
-	r.Meter.refusal.Store(nil)
-	return err
+	channel, err := p.Source.ConsumingChannel(p.Prefetch)
+	if err != nil {
+		out.Abandon()
+		return nil, err
+	}
+	return &Transfer{
+		pump:      p,
+		in:        &consumer{channel: channel, request: request, counts: counts},
+		out:       out,
+		demand:    make(chan bool),
+		finish:    make(chan struct{}),
+		stuck:     map[route]bool{},
+		retryWait: firstRetry,
+	}, nil
 }
 
-func (r *run) loop(ctx context.Context) (err error) {
+// Consume opens a transfer that has demand from the start.
+func (p Pump) Consume(ctx context.Context, request amqp.BasicConsume) (*Transfer, error) {
+	t, err := p.Open(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	if err := t.in.start(); err != nil {
+		t.out.Abandon()
+		return nil, fmt.Errorf("cannot consume from the queue %q: %w", request.Queue, err)
+	}
+	return t, nil
+}
+
+// SetDemand has the transfer consume, or pause. What has been sent by then is still forwarded.
+func (t *Transfer) SetDemand(ctx context.Context, wanted bool) {
+	select {
+	case t.demand <- wanted:
+	case <-ctx.Done():
+	}
+}
+
+// Finish cancels the consumer, so that Run returns ErrSourceEnded. It may be called once.
+func (t *Transfer) Finish() { close(t.finish) }
+
+// Run forwards deliveries. It returns nil once ctx has ended or none is Left,
+// and what is on its way is settled. The rest goes on the shelf, or back to the source.
+func (t *Transfer) Run(ctx context.Context) error {
+	defer t.close()
+	stopWatching := t.watchTarget(ctx)
+	ending := t.loop(ctx)
+	stopWatching()
+	if t.pump.Shelf == nil {
+		return ending
+	}
+
+	shelving := t.shelveRest(ctx)
+	if shelving != nil {
+		t.pump.Meter.OnRefusal(shelving.Error())
+	}
+	if !errors.Is(ending, errShelfDue) {
+		return ending
+	}
+	if !errors.Is(shelving, errShelfRefuses) {
+		return cmp.Or(shelving, ErrAgain)
+	}
+	// The target may take what the shelf does not.
+	t.pump.Shelf = nil
+	t.shelfDue = false
+	if err := t.reopenOutlet(); err != nil {
+		return err
+	}
+	return t.loop(ctx)
+}
+
+func (t *Transfer) close() {
+	t.in.close()
+	t.out.Abandon()
+	t.pump.Meter.pending.Store(0)
+	t.pump.Meter.refusal.Store(nil)
+}
+
+func (t *Transfer) loop(ctx context.Context) (err error) {
 	stop := ctx.Done()
+	finish := t.finish
 	for err == nil {
-		pending := len(r.flying) + len(r.held)
-		r.Meter.pending.Store(int64(pending))
-		wants := !r.stopping && r.room(pending) > 0
-		switch {
-		case len(r.flying) > 0:
-		case r.stopping || !wants && pending == 0:
-			return r.result
-		case r.shelfDue:
-			err = r.goByShelf(ctx)
-			continue
-		case r.ended && pending+len(r.putBack) == 0:
-			return ErrSourceEnded
-		case r.retryDue:
-			err = r.retryHeld(ctx)
-			continue
+		t.pump.Meter.pending.Store(int64(t.pending()))
+		if len(t.flying) == 0 {
+			if over, result := t.isOver(); over {
+				return result
+			}
+			if t.retryDue {
+				err = t.retryHeld(ctx)
+				continue
+			}
 		}
 		var deliveries, answers <-chan struct{}
-		if wants && !r.halted && !r.retryDue && !r.shelfDue && r.pendingBytes < maxPendingBytes && pending < maxPendingMessages {
-			deliveries = r.deliveries()
+		if t.wantsDelivery() {
+			deliveries = t.in.ready()
 		}
-		if !r.halted || len(r.flying) > 0 {
-			answers = r.out.Ready()
+		// A channel that the target has closed is always ready, and has no more to say once nothing flies.
+		if !t.halted || len(t.flying) > 0 {
+			answers = t.out.Ready()
 		}
 		select {
 		case <-deliveries:
-			err = r.takeNext()
+			err = t.takeNext()
 		case <-answers:
-			err = r.settle()
-		case <-r.retry:
-			r.retry = nil
-			r.retryDue = true
-		case <-r.in.Done():
-			err = sourceFailure(r.in.Err())
+			err = t.settle()
+		case <-t.retry:
+			t.retry = nil
+			t.retryDue = true
+			t.shelfDue = t.shelfDue || t.hasHeldTooLong()
+		case wanted := <-t.demand:
+			t.in.setWanted(wanted)
+		case <-t.in.cancelDue:
+			t.in.cancel()
+		case <-t.in.channel.Done():
+			err = t.in.failure()
+		case <-finish:
+			finish = nil
+			t.in.finish(ErrSourceEnded)
 		case <-stop:
 			stop = nil
-			r.stopping = true
+			t.stopping = true
+			if t.in.counts {
+				t.in.finish(nil)
+			}
 		}
 	}
 	return err
 }
 
-func sourceFailure(reason error) error { return fmt.Errorf("the source closed: %w", reason) }
+func (t *Transfer) pending() int { return len(t.flying) + len(t.held) }
 
 // room returns how many deliveries may be taken beside the pending ones.
-func (r *run) room(pending int) int64 {
-	if r.Left == nil {
-		return maxPendingMessages
+func (t *Transfer) room() int64 {
+	most := int64(maxPendingMessages)
+	if t.pump.Left != nil {
+		most = t.pump.Left()
 	}
-	return r.Left() - int64(pending)
+	return most - int64(t.pending())
 }
 
-// deliveries is ready when next may have one.
-func (r *run) deliveries() <-chan struct{} {
-	if len(r.putBack) > 0 {
-		return alwaysReady
+// isOver says whether the loop ends, and with what. None may be flying.
+func (t *Transfer) isOver() (over bool, result error) {
+	switch {
+	case t.shelfDue:
+		return true, errShelfDue
+	case t.stopping && (!t.in.counts || len(t.held) > 0):
+		return true, nil
+	case len(t.held) > 0:
+		return false, nil
+	case t.room() <= 0:
+		return true, nil
 	}
-	return r.in.Ready()
+	return t.in.hasEnded(), t.in.result
 }
 
-// next does not wait. It also notes the end of a consumer.
-func (r *run) next() (d client.Event, found bool) {
-	if len(r.putBack) > 0 {
-		d = r.putBack[0]
-		r.putBack[0] = client.Event{}
-		r.putBack = r.putBack[1:]
-		return d, true
+func (t *Transfer) wantsDelivery() bool {
+	// A transfer that stops goes on with what a source that counts has sent, so as to give nothing back.
+	if t.stopping && !t.in.counts {
+		return false
 	}
-	d, _, _ = r.in.Poll() // the loop watches for the channel's end
-	switch d.Method.(type) {
-	case *amqp.BasicCancel:
-		r.ended = true
-	case *amqp.BasicCancelOk:
-		if r.Cancelled == nil {
-			r.ended = true
-		} else {
-			r.Cancelled <- struct{}{}
-		}
+	if t.halted || t.retryDue || t.shelfDue {
+		return false
 	}
-	return d, d.Tag != 0
+	return t.room() > 0 && t.pendingBytes < maxPendingBytes && t.pending() < maxPendingMessages
 }
 
-func (r *run) takeNext() error {
-	d, found := r.next()
+func (t *Transfer) takeNext() error {
+	d, found := t.in.next()
 	if !found {
 		return nil
 	}
-	if r.isWorn(&d) {
-		r.putBack = slices.Insert(r.putBack, 0, d)
-		r.shelfDue = true
+	if t.isWorn(&d) {
+		t.in.putBack(d)
+		t.shelfDue = true
 		return nil
 	}
-	if r.Shelf.widen() {
-		r.stopping = true
-		r.result = ErrAgain
+	if t.pump.Shelf.widen() {
+		t.in.finish(ErrAgain)
 	}
-	if r.fromShelf {
+	// Each acknowledgement brings another delivery, and those beyond what is left would have to go back.
+	if t.in.counts && t.pump.Left != nil && t.room() <= int64(t.pump.Prefetch) {
+		t.in.finish(ErrAgain)
+	}
+	if t.pump.fromShelf {
 		unwrap(&d)
 	}
-	return r.forward(&flight{delivery: d, out: d.Message})
+	return t.forward(&flight{delivery: d, out: d.Message})
 }
 
-func (r *run) forward(f *flight) error {
-	if !r.Route(&f.delivery, &f.out) {
-		return r.ack(f.delivery.Tag, false)
+func (t *Transfer) forward(f *flight) error {
+	if !t.pump.Route(&f.delivery, &f.out) {
+		return t.in.ack(f.delivery.Tag, false)
 	}
-	r.pendingBytes += sizeOf(&f.delivery.Message)
+	t.pendingBytes += sizeOf(&f.delivery.Message)
+	t.pump.Meter.pending.Add(1) // now, as publishing may wait for long
 	switch {
-	case r.Mode == linkspec.NoAck:
-		return cmp.Or(r.finish(f), r.sendUnconfirmed(f))
-	case r.Mode == linkspec.OnPublish:
-		if err := r.sendUnconfirmed(f); err != nil {
+	case t.pump.Mode == linkspec.NoAck:
+		return cmp.Or(t.acknowledge(f), t.sendUnconfirmed(f))
+	case t.pump.Mode == linkspec.OnPublish:
+		if err := t.sendUnconfirmed(f); err != nil {
+			t.held = append(t.held, f)
 			return err
 		}
-		return r.finish(f)
-	case len(r.stuck) > 0 && r.stuck[routeOf(&f.out)]:
-		r.held = append(r.held, f)
+		return t.acknowledge(f)
+	case len(t.stuck) > 0 && t.stuck[routeOf(&f.out)]:
+		t.held = append(t.held, f)
 		return nil
 	}
-	r.out.send(f, r.Mandatory)
+	t.out.send(f, t.pump.Mandatory)
 	if f.fate != unanswered {
-		return r.hold(f)
+		return t.hold(f)
 	}
-	r.flying = append(r.flying, f)
+	t.flying = append(t.flying, f)
 	return nil
 }
 
 // sendUnconfirmed loses what the target cannot take, as those modes do.
-func (r *run) sendUnconfirmed(f *flight) error {
-	_, err := r.out.Publish(&f.out, false)
+func (t *Transfer) sendUnconfirmed(f *flight) error {
+	_, err := t.out.Publish(&f.out, false)
 	if errors.Is(err, client.ErrPropertiesTooLarge) {
-		r.Meter.OnRefusal("a message is lost: " + err.Error())
-	} else if err != nil {
-		return r.out.failure()
+		t.pump.Meter.OnRefusal("a message is lost: " + err.Error())
+		return nil
+	}
+	if err != nil {
+		return t.out.failure()
 	}
 	return nil
 }
 
 // settle deals with the oldest messages whose fate is known.
-func (r *run) settle() error {
-	r.out.poll()
-	if len(r.flying) == 0 && r.out.Err() != nil {
-		return r.out.failure()
+func (t *Transfer) settle() error {
+	t.out.poll()
+	if len(t.flying) == 0 && t.out.Err() != nil {
+		return t.out.failure()
 	}
 	known := 0
 	allConfirmed := true
-	for known < len(r.flying) && r.flying[known].fate != unanswered {
-		allConfirmed = allConfirmed && r.flying[known].fate == confirmed
+	for known < len(t.flying) && t.flying[known].fate != unanswered {
+		allConfirmed = allConfirmed && t.flying[known].fate == confirmed
 		known++
 	}
-	batch := r.flying[:known]
-	r.flying = r.flying[known:]
+	batch := t.flying[:known]
+	t.flying = t.flying[known:]
 	defer clear(batch)
-	if known > 0 && allConfirmed && len(r.held) == 0 {
-		if err := r.ack(batch[known-1].delivery.Tag, true); err != nil {
+
+	if known > 0 && allConfirmed && len(t.held) == 0 {
+		if err := t.in.ack(batch[known-1].delivery.Tag, true); err != nil {
 			return err
 		}
 		for _, f := range batch {
-			r.count(f)
+			t.count(f)
 		}
 		return nil
 	}
+	// It goes on after a failure, so that the shelf finds all that is unsettled.
+	var failure error
 	for _, f := range batch {
-		if err := r.finishOrHold(f); err != nil {
-			return err
-		}
+		failure = cmp.Or(failure, t.acknowledgeOrHold(f))
 	}
-	return nil
+	return failure
 }
 
-func (r *run) finishOrHold(f *flight) error {
+func (t *Transfer) acknowledgeOrHold(f *flight) error {
 	if f.fate == confirmed {
-		return r.finish(f)
+		return t.acknowledge(f)
 	}
-	return r.hold(f)
+	return t.hold(f)
 }
 
-func (r *run) finish(f *flight) error {
-	err := r.ack(f.delivery.Tag, false)
-	if err == nil {
-		r.count(f)
+func (t *Transfer) acknowledge(f *flight) error {
+	if err := t.in.ack(f.delivery.Tag, false); err != nil {
+		return err
 	}
-	return err
-}
-
-func (r *run) ack(tag uint64, multiple bool) error {
-	if err := r.in.Send(&amqp.BasicAck{DeliveryTag: tag, Multiple: multiple}); err != nil {
-		return sourceFailure(err)
-	}
+	t.count(f)
 	return nil
 }
 
-func (r *run) count(f *flight) {
-	r.pendingBytes -= sizeOf(&f.delivery.Message)
-	r.Meter.forwarded.Add(1)
-	if r.Settled != nil {
-		r.Settled(&f.delivery)
+func (t *Transfer) count(f *flight) {
+	t.pendingBytes -= sizeOf(&f.delivery.Message)
+	t.pump.Meter.forwarded.Add(1)
+	if t.pump.Settled != nil {
+		t.pump.Settled(&f.delivery)
 	}
 }
 
-// hold keeps a message that the target did not take, unless the target is gone.
-func (r *run) hold(f *flight) error {
+// hold keeps a message that the target did not take. It fails if the target is gone.
+func (t *Transfer) hold(f *flight) error {
 	way := routeOf(&f.out)
+	t.held = append(t.held, f)
+	t.stuck[way] = true
+	meter := t.pump.Meter
 	switch f.fate {
 	case cutOff:
-		if r.Target.Err() != nil {
-			return r.out.failure()
+		if t.pump.Target.Err() != nil {
+			return t.out.failure()
 		}
-		r.halted = true
-		r.Meter.refuse(r.out.failure().Error())
+		t.halted = true
+		meter.refuse(t.out.failure().Error())
 	case returned:
-		r.Meter.refuse(fmt.Sprintf("the target has no route for %s", way))
+		meter.refuse(fmt.Sprintf("the target has no route for %s", way))
 	case unsendable:
-		r.Meter.refuse(fmt.Sprintf("a message for %s has %d bytes of properties, which is too many for the target's frame_max", way, len(f.out.Properties)))
+		meter.refuse(fmt.Sprintf("a message for %s has %d bytes of properties, which is too many for the target's frame_max", way, len(f.out.Properties)))
 	default:
-		r.Meter.refuse(fmt.Sprintf("the target rejected a message for %s: a queue may be full", way))
+		meter.refuse(fmt.Sprintf("the target rejected a message for %s: a queue may be full", way))
 	}
-	r.held = append(r.held, f)
-	r.stuck[way] = true
-	if r.retry == nil && !r.retryDue {
-		r.retry = time.After(r.retryWait)
+	if t.heldSince.IsZero() {
+		t.heldSince = time.Now()
+	}
+	if t.retry == nil && !t.retryDue {
+		t.retry = time.After(t.retryWait)
 	}
 	return nil
 }
 
-// release returns the held messages in their order, and leaves an open outlet. None may be flying.
-func (r *run) release() ([]*flight, error) {
-	if r.out.Err() != nil {
-		out, err := openOutlet(r.Target, r.Mode == linkspec.OnConfirm)
-		if err != nil {
-			return nil, err
-		}
-		r.out = out
+// reopenOutlet replaces a channel that the target has closed. None may be flying.
+func (t *Transfer) reopenOutlet() error {
+	if t.out.Err() == nil {
+		return nil
 	}
-	waiting := r.held
-	slices.SortFunc(waiting, func(a, b *flight) int { return cmp.Compare(a.delivery.Tag, b.delivery.Tag) })
-	r.held = nil
-	r.halted = false
-	r.retry = nil
-	r.retryDue = false
-	clear(r.stuck)
-	return waiting, nil
-}
-
-// retryHeld sends one message at a time, which keeps their order and shows which is at fault.
-func (r *run) retryHeld(ctx context.Context) error {
-	waiting, err := r.release()
+	out, err := openOutlet(t.pump.Target, t.pump.Mode == linkspec.OnConfirm)
 	if err != nil {
 		return err
 	}
-	r.retryWait = min(2*r.retryWait, longestRetry)
-	for _, f := range waiting {
+	t.out = out
+	return nil
+}
+
+// takePending returns the held and the flying messages in the order of their tags, and forgets them.
+func (t *Transfer) takePending() []*flight {
+	all := append(t.held, t.flying...)
+	slices.SortFunc(all, func(a, b *flight) int { return cmp.Compare(a.delivery.Tag, b.delivery.Tag) })
+	t.held = nil
+	t.flying = nil
+	t.halted = false
+	t.retry = nil
+	t.retryDue = false
+	clear(t.stuck)
+	return all
+}
+
+// retryHeld sends one message at a time, which keeps their order and shows which is at fault. None may be flying.
+func (t *Transfer) retryHeld(ctx context.Context) error {
+	if err := t.reopenOutlet(); err != nil {
+		return err
+	}
+	t.retryWait = min(2*t.retryWait, longestRetry)
+	var failure error
+	for _, f := range t.takePending() {
 		way := routeOf(&f.out)
-		if r.halted || r.stuck[way] || ctx.Err() != nil {
-			r.held = append(r.held, f)
-			r.stuck[way] = true
+		if t.halted || t.stuck[way] || failure != nil || ctx.Err() != nil {
+			t.held = append(t.held, f)
+			t.stuck[way] = true
 			continue
 		}
-		r.out.send(f, r.Mandatory)
-		r.out.awaitAll()
+		t.out.send(f, t.pump.Mandatory)
+		t.out.awaitAll()
 		if f.fate == confirmed {
-			r.retryWait = firstRetry
+			t.retryWait = firstRetry
 		}
-		if err := r.finishOrHold(f); err != nil {
-			return err
-		}
+		failure = t.acknowledgeOrHold(f)
 	}
-	if len(r.held) == 0 {
-		r.Meter.refusal.Store(nil)
+	if len(t.held) == 0 {
+		t.heldSince = time.Time{}
+		t.pump.Meter.refusal.Store(nil)
 	}
-	return nil
+	return failure
 }

@@ -1,10 +1,12 @@
 package shovel
 
 import (
+	"cmp"
+	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -13,6 +15,7 @@ import (
 	"github.com/leveret/leveret/link"
 	"github.com/leveret/leveret/link/dial"
 	"github.com/leveret/leveret/topology"
+	"github.com/leveret/leveret/topology/linkspec"
 	"github.com/leveret/leveret/vhost/setting"
 )
 
@@ -26,82 +29,127 @@ var rebindInterval = 30 * time.Second
 const serverNamedPrefix = "amq.gen"
 
 // sourceQueue gives an exchange a durable queue, so that nothing is lost while the link is down.
-func (t *task) sourceQueue(r *link.Run, c *dial.Conn) (*amqp.QueueDeclareOk, error) {
+func (t *task) sourceQueue(ctx context.Context, r *link.Run, c *dial.Conn) (*amqp.QueueDeclareOk, error) {
 	if !t.Source.HasExchange {
 		return ensureQueue(c, t.Source)
 	}
 	if setting.TypeOf(t.Source.QueueArguments) == setting.Stream {
 		return nil, errors.New("the queue of a shovel from an exchange cannot be a stream")
 	}
-	q, err := t.namedBuffer(r, c)
-	if client.RefusedWith(err, amqp.AccessRefused) {
-		q, err = t.serverNamedBuffer(r, c)
+	b, err := t.chooseBuffer(r, c)
+	if err != nil {
+		return nil, err
+	}
+	q, err := t.useBuffer(ctx, r, c, b)
+	if errors.Is(err, errMayNotName) {
+		q, err = t.useServerNamed(ctx, r, c)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if err := r.Use(t.buffer(c, q.Queue)); err != nil {
-		return nil, err
-	}
-	bind := &amqp.QueueBind{Queue: q.Queue, Exchange: t.Source.Exchange, RoutingKey: t.Source.Key}
-	if err := c.Do(bind); err != nil {
-		return nil, err
-	}
 	r.Every(rebindInterval, func() {
-		if err := c.Do(bind); err != nil && c.Err() == nil {
+		if err := t.bind(c, q.Queue); err != nil && c.Err() == nil {
 			r.Log.Warn().Err(err).Msg("a shovel cannot bind its queue again")
 		}
 	})
 	return q, nil
 }
 
-func (t *task) buffer(c *dial.Conn, queue string) link.Buffer {
-	return link.Buffer{Definition: t.parameter.Value, Broker: c.Broker(), Queues: []string{queue}, Exchange: t.Source.Exchange, Key: t.Source.Key}
+func (t *task) bind(c *dial.Conn, queue string) error {
+	return c.Do(&amqp.QueueBind{Queue: queue, Exchange: t.Source.Exchange, RoutingKey: t.Source.Key})
 }
 
-func (t *task) namedBuffer(r *link.Run, c *dial.Conn) (*amqp.QueueDeclareOk, error) {
-	e := t.Source
-	e.Queue = t.bufferName()
-	e.Predeclared = false
-	if _, expires := e.QueueArguments.Get("x-expires"); expires {
-		return ensureQueue(c, e)
-	}
+// chooseBuffer goes on with the present one if it can, and otherwise takes a name that no buffer has had.
+func (t *task) chooseBuffer(r *link.Run, c *dial.Conn) (link.Buffer, error) {
+	first := t.firstBuffer(c.Broker())
 	if !r.Stores() {
-		e.QueueArguments = e.QueueArguments.With("x-expires", firstExpiry.Milliseconds())
-		return ensureQueue(c, e)
+		return first, nil
 	}
-	name, err := t.lastingName(r, c)
+	if present, found := r.PresentBuffer(); found {
+		serves, err := t.stillServes(c, present)
+		if serves || err != nil {
+			return t.buffer(c.Broker(), present.Name()), err
+		}
+	}
+	// A queue's arguments cannot change, so one of the first release, which expires, becomes a former buffer.
+	_, err := c.Inspect(first.Name())
+	if err == nil {
+		err = r.AddFormer(first)
+	}
+	if err != nil && !dial.IsMissing(err) && !client.RefusedWith(err, amqp.AccessRefused) {
+		return link.Buffer{}, err
+	}
+	return t.buffer(c.Broker(), t.bufferName(rand.Text())), nil
+}
+
+func (t *task) stillServes(c *dial.Conn, present link.Buffer) (bool, error) {
+	if present.FixedName || present.Exchange != t.Source.Exchange || present.Key != t.Source.Key {
+		return false, nil
+	}
+	_, err := c.Inspect(present.Name())
+	if !dial.IsMissing(err) {
+		return err == nil, err
+	}
+	// It is declared again where it was. At another broker it would be another queue.
+	before, _ := linkspec.ParseShovel(present.Definition)
+	return linkspec.ShareAddress(before.Source.URIs, t.Source.URIs) && !strings.HasPrefix(present.Name(), serverNamedPrefix), nil
+}
+
+// errMayNotName is for a user who has only the rights that RabbitMQ's shovel needs.
+var errMayNotName = errors.New("the user may not declare the shovel's queue")
+
+// useBuffer notes, declares and binds a buffer.
+func (t *task) useBuffer(ctx context.Context, r *link.Run, c *dial.Conn, b link.Buffer) (q *amqp.QueueDeclareOk, err error) {
+	err = r.Use(ctx, c, b, func() error {
+		q, err = ensureQueue(c, linkspec.End{Queue: b.Name(), QueueArguments: t.bufferArguments(b)})
+		if err != nil {
+			return err
+		}
+		return t.bind(c, b.Name())
+	})
+	if q != nil || !client.RefusedWith(err, amqp.AccessRefused) {
+		return q, err
+	}
+	return nil, cmp.Or(r.Forget(b), errMayNotName)
+}
+
+func (t *task) bufferArguments(b link.Buffer) amqp.Table {
+	given := t.Source.QueueArguments
+	if !b.FixedName {
+		return given.With(setting.PurposeArgument, "shovel")
+	}
+	if _, expires := given.Get("x-expires"); expires {
+		return given
+	}
+	return given.With("x-expires", firstExpiry.Milliseconds())
+}
+
+// useServerNamed has the broker name the buffer. At level 1, where nothing would remember that name, it is exclusive.
+func (t *task) useServerNamed(ctx context.Context, r *link.Run, c *dial.Conn) (*amqp.QueueDeclareOk, error) {
+	if !r.Stores() {
+		q, err := c.Declare(&amqp.QueueDeclare{Exclusive: true})
+		if err != nil {
+			return nil, err
+		}
+		return q, t.bind(c, q.Queue)
+	}
+	arguments := t.Source.QueueArguments.With("x-queue-type", string(setting.Classic)) // no other type may be named by the broker
+	q, err := c.Declare(&amqp.QueueDeclare{Durable: true, Arguments: arguments})
 	if err != nil {
 		return nil, err
 	}
-	e.Queue = name
-	e.QueueArguments = e.QueueArguments.With(setting.PurposeArgument, "shovel")
-	return ensureQueue(c, e)
+	return t.useBuffer(ctx, r, c, t.buffer(c.Broker(), q.Queue))
 }
 
-// lastingName never gives a former buffer's name again, even if its binding is
-// wanted again: a request to unbind or delete that one may still be on its way.
-func (t *task) lastingName(r *link.Run, c *dial.Conn) (string, error) {
-	ofFirstRelease := t.bufferName()
-	var last string
-	if all := r.Buffers(); len(all) > 0 {
-		present := all[len(all)-1]
-		last = present.Queues[0]
-		isLasting := last != ofFirstRelease && !strings.HasPrefix(last, serverNamedPrefix)
-		if isLasting && present.Exchange == t.Source.Exchange && present.Key == t.Source.Key {
-			return last, nil
-		}
-	}
-	// A queue's arguments cannot change, so one of the first release becomes a former buffer.
-	_, err := c.Inspect(ofFirstRelease)
-	if err == nil {
-		last = ofFirstRelease
-		err = r.Use(t.buffer(c, ofFirstRelease))
-	}
-	if err != nil && !dial.IsMissing(err) {
-		return "", err
-	}
-	return t.bufferName("lasting", last), nil
+func (t *task) buffer(broker, queue string) link.Buffer {
+	return link.Buffer{Definition: t.parameter.Value, Broker: broker, Queues: []string{queue}, Exchange: t.Source.Exchange, Key: t.Source.Key}
+}
+
+// firstBuffer is the one that the first release has for this binding, and that a cluster at level 1 shares with it.
+func (t *task) firstBuffer(broker string) link.Buffer {
+	b := t.buffer(broker, t.bufferName())
+	b.FixedName = true
+	return b
 }
 
 // bufferName differs for each cluster, shovel and binding.
@@ -110,21 +158,4 @@ func (t *task) bufferName(more ...string) string {
 	parts := []string{t.topology.GlobalText(topology.ClusterID), p.VHost, p.Name, t.Source.Exchange, t.Source.Key}
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q", append(parts, more...)))
 	return fmt.Sprintf("shovel: %.50s (%x)", p.Name, sum[:8])
-}
-
-// serverNamedBuffer is for a user who has only the rights that RabbitMQ's shovel needs.
-func (t *task) serverNamedBuffer(r *link.Run, c *dial.Conn) (*amqp.QueueDeclareOk, error) {
-	if !r.Stores() {
-		return c.Declare(&amqp.QueueDeclare{Exclusive: true})
-	}
-	for _, b := range slices.Backward(r.Buffers()) {
-		if strings.HasPrefix(b.Queues[0], serverNamedPrefix) && b.Exchange == t.Source.Exchange && b.Key == t.Source.Key {
-			q, err := c.Inspect(b.Queues[0])
-			if !dial.IsMissing(err) && !client.RefusedWith(err, amqp.ResourceLocked) {
-				return q, err
-			}
-		}
-	}
-	arguments := t.Source.QueueArguments.With("x-queue-type", string(setting.Classic)) // no other type may be named by the broker
-	return c.Declare(&amqp.QueueDeclare{Durable: true, Arguments: arguments})
 }

@@ -3,12 +3,14 @@ package shovel_test
 import (
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"net/http"
 	"strings"
 	"testing"
 
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/link/linktest"
 	"github.com/leveret/leveret/link/shovel"
 )
@@ -88,17 +90,74 @@ func TestTheBacklogOfAFormerBindingMovesFirst(t *testing.T) {
 
 // A request to unbind or delete the earlier one could still be on its way.
 func TestABindingThatIsWantedAgainGetsAnotherQueue(t *testing.T) {
-	b := start(t)
-	names := map[any]bool{}
-	for i, key := range []string{"a", "b", "a"} {
-		define(b, fromExchange(b, key))
-		b.AwaitOne("shovels/$V", object{"src_exchange_key": key, "state": "running"})
-		b.Publish("amq.direct", key, linktest.Numbered(i, 1)...)
-		b.WantNumbered("out", i, 1)
-		names[awaitOwnQueues(t, b, "shovel: ", 1)[0]["name"]] = true
+	t.Parallel()
+	for name, tc := range map[string]struct {
+		prefix   string
+		settings func(*linktest.Broker) object
+	}{
+		"as a rule": {"shovel: ", func(*linktest.Broker) object { return nil }},
+		"with an expiry of its own": {"shovel: ", func(*linktest.Broker) object {
+			return object{"src-queue-args": object{"x-expires": 600_000}}
+		}},
+		"named by the broker": {"amq.gen", func(b *linktest.Broker) object { return object{"src-uri": namelessUser(b)} }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := start(t)
+			settings := tc.settings(b)
+			names := map[any]bool{}
+			run := func(key string) {
+				value := fromExchange(b, key)
+				maps.Copy(value, settings)
+				define(b, value)
+				b.AwaitOne("shovels/$V", object{"src_exchange_key": key, "state": "running"})
+				b.Publish("amq.direct", key, linktest.Numbered(len(names), 1)...)
+				b.WantNumbered("out", len(names), 1)
+				names[awaitOwnQueues(t, b, tc.prefix, 1)[0]["name"]] = true
+			}
+			run("a")
+			run("b")
+			run("a")
+			define(b, object{"src-queue": "in", "dest-queue": "out"})
+			awaitOwnQueues(t, b, tc.prefix, 0)
+			run("a")
+			b.API("DELETE", path, nil)
+			awaitOwnQueues(t, b, tc.prefix, 0)
+			run("a")
+			if len(names) != 5 {
+				t.Errorf("five bindings have had the queues %v", names)
+			}
+		})
 	}
-	if len(names) != 3 {
-		t.Errorf("three bindings have had the queues %v", names)
+}
+
+// namelessUser returns the URI of one who may declare only queues that the broker names.
+func namelessUser(b *linktest.Broker) string {
+	b.API("PUT", "users/ann", object{"password": "p", "tags": ""})
+	b.API("PUT", "permissions/$V/ann", object{"configure": `^amq\.gen`, "write": ".*", "read": ".*"})
+	return "amqp://ann:p@" + b.AMQP + "/" + b.VHost
+}
+
+func TestALateRequestOfADeletedShovelTakesNothingFromItsSuccessor(t *testing.T) {
+	t.Parallel()
+	for _, nameless := range []bool{false, true} {
+		var late linktest.LateRequest
+		b, source := linktest.Start(t, late.Use), linktest.Start(t)
+		value := fromExchange(source, "k")
+		if nameless {
+			value["src-uri"] = namelessUser(source)
+		}
+		define(b, value)
+		awaitState(b, "running")
+		late.Hold(&amqp.QueueDelete{})
+		b.API("DELETE", path, nil)
+		late.Await(t)
+		define(b, value)
+		awaitState(b, "running")
+		pause(b)
+		source.Publish("amq.direct", "k", linktest.Numbered(0, 5)...)
+		late.Deliver(t)
+		resume(b)
+		b.WantNumbered("out", 0, 5)
 	}
 }
 
@@ -157,15 +216,22 @@ func TestDeletingAPausedShovelCountsAndDeletesItsBacklog(t *testing.T) {
 	awaitOwnQueues(t, b, "shovel: ", 0)
 }
 
-func TestTheQueueOfTheFirstReleaseIsEmptiedAndReplaced(t *testing.T) {
-	b := start(t)
+// firstReleaseQueue makes what the first release has for the shovel with the key k, with five messages.
+func firstReleaseQueue(t *testing.T, b *linktest.Broker) (name string) {
 	id := b.API("GET", "global-parameters/internal_cluster_id", nil).(object)["value"].(string)
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q", []string{id, b.VHost, "s", "amq.direct", "k"}))
-	name, ch := fmt.Sprintf("shovel: s (%x)", sum[:8]), b.Channel()
+	name = fmt.Sprintf("shovel: s (%x)", sum[:8])
+	ch := b.Channel()
 	_, err := ch.QueueDeclare(name, true, false, false, false, amqp091.Table{"x-expires": int64(86_400_000)})
 	linktest.Must(t, err)
 	linktest.Must(t, ch.QueueBind(name, "k", "amq.direct", false, nil))
 	b.Publish("amq.direct", "k", linktest.Numbered(0, 5)...)
+	return name
+}
+
+func TestTheQueueOfTheFirstReleaseIsEmptiedAndReplaced(t *testing.T) {
+	b := start(t)
+	name := firstReleaseQueue(t, b)
 	define(b, fromExchange(b, "k"))
 	awaitState(b, "running")
 	b.WantNumbered("out", 0, 5)
@@ -174,11 +240,34 @@ func TestTheQueueOfTheFirstReleaseIsEmptiedAndReplaced(t *testing.T) {
 	}
 }
 
+func TestAShovelThatStayedPausedSinceTheFirstReleaseKnowsItsQueue(t *testing.T) {
+	t.Parallel()
+	for _, deleted := range []bool{false, true} {
+		b := linktest.Start(t)
+		b.Declare("out", nil)
+		firstReleaseQueue(t, b)
+		value := fromExchange(b, "k")
+		value["dest-uri"] = b.LocalURI()
+		b.API("POST", "definitions?pause_links=true", object{"parameters": []object{{"vhost": b.VHost, "component": "shovel", "name": "s", "value": value}}})
+		restartNode(t, b) // on a store of the first format, with no note
+		if backlog := b.API("GET", path+"/backlog", nil).(object); backlog["messages"] != 5.0 {
+			t.Errorf("the backlog is %v, want 5", backlog)
+		}
+		if deleted {
+			b.API("DELETE", path, nil)
+			awaitOwnQueues(t, b, "shovel: ", 0)
+			continue
+		}
+		define(b, fromExchange(b, "other"))
+		resume(b)
+		b.WantNumbered("out", 0, 5)
+		awaitOwnQueues(t, b, "shovel: ", 1)
+	}
+}
+
 func TestAUserWhoMayNameNoQueueLosesNothingEither(t *testing.T) {
 	b := start(t, "out")
-	b.API("PUT", "users/ann", object{"password": "p", "tags": ""})
-	b.API("PUT", "permissions/$V/ann", object{"configure": `^amq\.gen`, "write": ".*", "read": ".*"})
-	define(b, object{"src-uri": "amqp://ann@/" + b.VHost, "src-exchange": "amq.fanout", "dest-queue": "out"})
+	define(b, object{"src-uri": namelessUser(b), "src-exchange": "amq.fanout", "dest-queue": "out"})
 	awaitState(b, "running")
 	pause(b)
 	b.Publish("amq.fanout", "", linktest.Numbered(0, 3)...)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/leveret/leveret/amqp"
@@ -144,12 +145,12 @@ func blockedOutlastsTheLimit(t *testing.T, b, source *linktest.Broker, limit int
 func TestABlockedLinkOutlastsTheLimitOfASourceThatCounts(t *testing.T) {
 	t.Parallel()
 	faults := network{incognito: true}
-	blockedOutlastsTheLimit(t, linktest.Start(t, faults.use), linktest.Start(t), 2)
+	blockedOutlastsTheLimit(t, linktest.Start(t, faults.use), linktest.Start(t), 0)
 }
 
 func TestInteropDeliveryLimit(t *testing.T) {
 	rabbit := linktest.Reference(t)
-	blockedOutlastsTheLimit(t, start(t), rabbit, 1)
+	blockedOutlastsTheLimit(t, start(t), rabbit, 0)
 }
 
 func TestConsumerTimeoutsCostNoMessageAndChangeNone(t *testing.T) {
@@ -214,4 +215,141 @@ func TestAMessageTooLargeForTheShelfGoesStraightOn(t *testing.T) {
 		t.Errorf("got %d bytes", len(d.Body))
 	}
 	awaitTrouble(t, b, "running", "cannot be kept on this broker")
+}
+
+// amongCountingSources runs a test on a source whose queue "in" drops whatever is given back.
+func amongCountingSources(t *testing.T, rabbit bool, test func(t *testing.T, b, source *linktest.Broker, faults *network)) {
+	t.Parallel()
+	newSource := func(t testing.TB) *linktest.Broker { return linktest.Start(t) }
+	if rabbit {
+		newSource = linktest.Reference
+	}
+	source := newSource(t)
+	source.Declare("in", quorum(0))
+	faults := &network{incognito: true}
+	test(t, linktest.Start(t, faults.use), source, faults)
+}
+
+func TestALimitOfNone(t *testing.T)       { limitOfNone(t, false) }
+func TestInteropLimitOfNone(t *testing.T) { limitOfNone(t, true) }
+
+func limitOfNone(t *testing.T, rabbit bool) {
+	t.Parallel()
+	for name, test := range map[string]func(*testing.T, *linktest.Broker, *linktest.Broker, *network){
+		"a busy link is stopped":          busyLinkIsStopped,
+		"a blocked link loses its source": blockedLinkLosesItsSource,
+		"the target keeps breaking":       targetKeepsBreaking,
+		"the target is silent":            targetIsSilent,
+		"a fixed number is moved":         fixedNumberIsMoved,
+		"this broker has an alarm":        ownAlarmStands,
+	} {
+		t.Run(name, func(t *testing.T) { amongCountingSources(t, rabbit, test) })
+	}
+}
+
+// wantEach takes from a queue until each of the numbers has come. Some may come twice.
+func wantEach(b *linktest.Broker, queue string, count int) {
+	for seen := map[string]bool{}; len(seen) < count; {
+		for _, d := range b.Take(queue, count-len(seen)) {
+			seen[string(d.Body)] = true
+		}
+	}
+}
+
+func busyLinkIsStopped(t *testing.T, b, source *linktest.Broker, _ *network) {
+	const count = 3000
+	b.Declare("out", nil)
+	source.Publish("", "in", linktest.Numbered(0, count)...)
+	define(b, object{"src-uri": source.URI(), "src-queue": "in", "dest-queue": "out", "prefetch-count": 20})
+	for range 3 {
+		awaitState(b, "running")
+		pause(b)
+		resume(b)
+	}
+	b.WantNumbered("out", 0, count)
+	awaitOwnQueues(t, b, shelf, 0)
+}
+
+func blockedLinkLosesItsSource(t *testing.T, b, source *linktest.Broker, faults *network) {
+	b.Declare("out", nil)
+	source.Publish("", "in", linktest.Numbered(0, 30)...)
+	value := toFanout(source)
+	value["prefetch-count"] = 10
+	define(b, value)
+	awaitOwnQueues(t, b, shelf, 1)
+	b.AwaitOne("queues/$V", object{"consumers": 1, "messages": 10})
+	faults.readLimit.Store(1)
+	source.AwaitReady("in", 20)
+	faults.readLimit.Store(0)
+
+	// Deleting the link leaves its messages in sight, and for a link of that name.
+	b.API("DELETE", path, nil)
+	linktest.Await(t, func() error {
+		if attention := fmt.Sprint(b.API("GET", "attention", nil)); !strings.Contains(attention, shelf) {
+			return fmt.Errorf("the attention list does not tell: %s", attention)
+		}
+		return nil
+	})
+	bind(b, "amq.fanout", "", "out")
+	define(b, value)
+	b.WantNumbered("out", 0, 30)
+}
+
+func targetKeepsBreaking(t *testing.T, b, source *linktest.Broker, faults *network) {
+	b.Declare("out", nil)
+	messages := linktest.Numbered(0, 100)
+	for i := range messages {
+		messages[i].Type = string(make([]byte, 250))
+	}
+	source.Publish("", "in", messages...)
+	faults.writeLimit.Store(10_000) // which only the messages reach
+	define(b, object{"src-uri": source.URI(), "src-queue": "in", "dest-uri": b.URI(), "dest-queue": "out", "prefetch-count": 10})
+	wantEach(b, "out", len(messages))
+	if restarts := awaitState(b, "running")["restarts"].(float64); restarts < 2 {
+		t.Errorf("the target broke %v times", restarts)
+	}
+}
+
+func setDiskAlarm(b *linktest.Broker, stands bool) {
+	limit := 1
+	if stands {
+		limit = 1 << 60
+	}
+	b.API("PUT", "nodes/"+b.API("GET", "overview", nil).(object)["node"].(string)+"/limits", object{"disk_free_limit": limit})
+	b.AwaitOne("nodes", object{"disk_free_alarm": stands})
+}
+
+func targetIsSilent(t *testing.T, b, source *linktest.Broker, _ *network) {
+	target := linktest.Start(t)
+	target.Declare("out", nil)
+	setDiskAlarm(target, true)
+	source.Publish("", "in", linktest.Numbered(0, 30)...)
+	define(b, object{"src-uri": source.URI(), "src-queue": "in", "dest-uri": target.URI(), "dest-queue": "out"})
+	b.AwaitOne("links/$V", object{"state": "blocked", "pending": 30})
+	pause(b)
+	setDiskAlarm(target, false)
+	resume(b)
+	wantEach(target, "out", 30)
+}
+
+func fixedNumberIsMoved(t *testing.T, b, source *linktest.Broker, _ *network) {
+	b.Declare("out", nil)
+	source.Publish("", "in", linktest.Numbered(0, 100)...)
+	define(b, object{"src-uri": source.URI(), "src-queue": "in", "dest-queue": "out", "src-delete-after": 45, "prefetch-count": 20})
+	awaitMissing(t, b, path)
+	b.AwaitReady("out", 45)
+	b.WantNumbered("out", 0, 45)
+	source.WantNumbered("in", 45, 55)
+}
+
+func ownAlarmStands(t *testing.T, b, source *linktest.Broker, _ *network) {
+	b.Declare("out", nil)
+	source.Publish("", "in", linktest.Numbered(0, 10)...)
+	setDiskAlarm(b, true)
+	define(b, object{"src-uri": source.URI(), "src-queue": "in", "dest-queue": "out"})
+	awaitTrouble(t, b, "starting", "has an alarm")
+	pause(b)
+	setDiskAlarm(b, false)
+	resume(b)
+	b.WantNumbered("out", 0, 10)
 }

@@ -21,6 +21,7 @@ type network struct {
 	// refused is an address that does not answer.
 	refused atomic.Value
 	// incognito keeps a Leveret from knowing the link for one, so it counts what comes back as RabbitMQ does.
+	// Nor does the link know the broker for a Leveret.
 	incognito bool
 }
 
@@ -64,6 +65,9 @@ func (c *faultyConn) Read(p []byte) (int, error) {
 		}
 	}
 	n, err := c.Conn.Read(p)
+	if c.network.incognito && c.in == 0 {
+		copy(p, bytes.Replace(p[:n], []byte("\x07Leveret"), []byte("\x07Another"), 1))
+	}
 	c.in += int64(n)
 	c.network.read.Add(int64(n))
 	return n, err

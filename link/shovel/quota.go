@@ -31,7 +31,7 @@ const (
 type quota struct {
 	topology  *topology.Topology
 	parameter topology.Parameter
-	// left is spec.QueueLength until the queue has been measured.
+	// left is linkspec.QueueLength until the queue has been measured.
 	left atomic.Int64
 
 	// recent is a ring of the digests of what was counted on this connection. If that breaks, their
@@ -59,15 +59,16 @@ func (q *quota) store(left int64) error {
 	return nil
 }
 
-func digest(d *client.Event) uint64 {
+// digest tells a message from others by what no broker changes between two deliveries.
+func digest(m *client.Message) uint64 {
 	var p amqp.Properties
-	_ = p.Parse(d.Properties) // what is malformed has no id
-	return xxhash.Sum64(d.Body) ^ xxhash.Sum64String(string(p.MessageID)+"\x00"+d.RoutingKey)
+	_ = p.Parse(m.Properties) // what is malformed has no id
+	return xxhash.Sum64(m.Body) ^ xxhash.Sum64String(string(p.MessageID)+"\x00"+m.RoutingKey) ^ p.Timestamp
 }
 
 // settled counts a message that is moved.
 func (q *quota) settled(d *client.Event) {
-	sum := digest(d)
+	sum := digest(&d.Message)
 	if len(q.recent) < maxRecent {
 		q.recent = append(q.recent, 0)
 	}
@@ -80,13 +81,18 @@ func (q *quota) settled(d *client.Event) {
 	}
 }
 
-func (q *quota) doubtRecent() {
-	if len(q.doubtful) > 2*maxRecent {
-		clear(q.doubtful)
+// endConnection makes what was counted on it doubtful, unless the source is known to have had the acknowledgements.
+func (q *quota) endConnection(acknowledged bool) {
+	if !acknowledged {
+		if len(q.doubtful) > 2*maxRecent {
+			clear(q.doubtful)
+		}
+		for _, sum := range q.recent {
+			q.doubtful[sum]++
+		}
 	}
-	for _, sum := range q.recent {
-		q.doubtful[sum]++
-	}
+	q.recent = q.recent[:0]
+	q.counted = 0
 }
 
 // runQuota has the pump take no more than is left.
@@ -97,57 +103,68 @@ func (t *task) runQuota(ctx context.Context, r *link.Run, p pump.Pump, queue str
 		if err != nil {
 			return fmt.Errorf("at the source: %w", err)
 		}
-		q.left.Store(int64(state.MessageCount))
-		if err := q.store(q.left.Load()); err != nil || state.MessageCount == 0 {
+		length := int64(state.MessageCount)
+		q.left.Store(length)
+		if err := q.store(length); err != nil || length == 0 {
 			return err
 		}
 	}
 	if q.left.Load() == 0 {
 		return q.store(0)
 	}
-	in, err := t.consume(p, queue, q.left.Load())
+	p.Left = q.left.Load
+	transfer, err := t.consume(ctx, p, queue)
 	if err != nil {
 		return err
 	}
-	p.Left = q.left.Load
 	r.Running()
+
 	var watching sync.WaitGroup
 	var emptied bool
 	watch, stopWatching := context.WithCancel(ctx)
-	watching.Go(func() { emptied = t.watchQuota(watch, r, p.Source, in, queue) })
-	err = p.Run(ctx, in)
+	watching.Go(func() {
+		emptied = t.watchQuota(watch, r, p.Source, queue)
+		if emptied {
+			transfer.Finish()
+		}
+	})
+	err = transfer.Run(ctx)
 	stopWatching()
-	if p.Source.Close() != nil {
-		q.doubtRecent()
-	}
-	q.recent = q.recent[:0]
-	q.counted = 0
-	if watching.Wait(); emptied && errors.Is(err, pump.ErrSourceEnded) {
+	acknowledged := p.Source.Close() == nil
+	q.endConnection(acknowledged)
+	watching.Wait()
+
+	if emptied && errors.Is(err, pump.ErrSourceEnded) {
 		q.left.Store(0)
 		err = nil
 	}
-	if cause := context.Cause(ctx); errors.Is(cause, link.ErrRemoved) || errors.Is(cause, link.ErrChanged) {
+	cause := context.Cause(ctx)
+	if errors.Is(cause, link.ErrRemoved) || errors.Is(cause, link.ErrChanged) {
 		return err // a shovel of this name is another, even if it has the same value
 	}
 	return cmp.Or(err, q.store(q.left.Load()))
 }
 
 // watchQuota stores the count an interval late, by when the source has the
-// acknowledgements safe. It cancels the consumer of a queue-length shovel that
-// finds the queue empty, since what has expired or gone to others will never come.
-func (t *task) watchQuota(ctx context.Context, r *link.Run, source *dial.Conn, in *client.Channel, queue string) (emptied bool) {
+// acknowledgements safe. It returns true when a queue-length shovel finds the
+// queue empty, since what has expired or gone to others will never come.
+func (t *task) watchQuota(ctx context.Context, r *link.Run, source *dial.Conn, queue string) (emptied bool) {
 	q := t.quota
 	ch, err := source.Channel()
-	for stored, earlier := q.left.Load(), q.left.Load(); err == nil; {
-		var state *amqp.QueueDeclareOk
-		if state, err = ch.DeclareQueue(&amqp.QueueDeclare{Queue: queue, Passive: true}); err != nil {
-			break
+	if err != nil {
+		return false
+	}
+	stored := q.left.Load()
+	earlier := stored
+	for {
+		state, err := ch.DeclareQueue(&amqp.QueueDeclare{Queue: queue, Passive: true})
+		if err != nil {
+			return false
 		}
 		r.SetLag(int64(state.MessageCount))
 		r.SetDetail("remaining", fmt.Sprint(q.left.Load()))
 		// Another consumer may be this link's last connection, whose messages will come back.
 		if t.DeleteAfter == linkspec.QueueLength && state.MessageCount == 0 && state.ConsumerCount == 1 {
-			_ = in.Send(&amqp.BasicCancel{ConsumerTag: t.consumerTag()}) // if it fails, so does the pump
 			return true
 		}
 		select {
@@ -155,10 +172,11 @@ func (t *task) watchQuota(ctx context.Context, r *link.Run, source *dial.Conn, i
 		case <-ctx.Done():
 			return false
 		}
-		if earlier != stored && earlier > 0 && q.store(earlier) == nil {
-			stored = earlier
+		if earlier != stored && earlier > 0 {
+			if err := q.store(earlier); err == nil {
+				stored = earlier
+			}
 		}
 		earlier = q.left.Load()
 	}
-	return false
 }

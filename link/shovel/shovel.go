@@ -5,17 +5,17 @@ package shovel
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/amqp/client"
 	"github.com/leveret/leveret/link"
 	"github.com/leveret/leveret/link/dial"
 	"github.com/leveret/leveret/link/pump"
 	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/topology/linkspec"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // Kind returns a topology's shovels. The cluster's name goes into their forwarding headers.
@@ -32,28 +32,45 @@ func Kind(t *topology.Topology, clusterName func() string) link.Kind {
 
 func describe(t *topology.Topology, p topology.Parameter, clusterName func() string) link.Spec {
 	settings, invalid := linkspec.ParseShovel(p.Value)
+	newTask := func() *task {
+		return &task{
+			ShovelSettings: settings,
+			invalid:        invalid,
+			topology:       t,
+			parameter:      p,
+			clusterName:    clusterName,
+			quota:          newQuota(t, p, settings.DeleteAfter),
+		}
+	}
 	s := link.Spec{
-		ID: link.ID{Kind: link.Shovel, VHost: p.VHost, Name: p.Name}, Settings: fmt.Sprint(p.Revision), Paused: p.Paused,
-		ReconnectDelay: settings.ReconnectDelay, HasBuffer: settings.Source.HasExchange, Details: map[string]string{"ack_mode": string(settings.AckMode)},
+		ID:             link.ID{Kind: link.Shovel, VHost: p.VHost, Name: p.Name},
+		Settings:       fmt.Sprint(p.Revision),
+		Paused:         p.Paused,
+		ReconnectDelay: settings.ReconnectDelay,
+		Details:        map[string]string{"ack_mode": string(settings.AckMode)},
+		New:            func() link.Task { return newTask() },
+		HasBuffer:      settings.Source.HasExchange,
+		FirstBuffer:    func() link.Buffer { return newTask().firstBuffer("") },
 	}
-	for side, e := range map[string]linkspec.End{"src": settings.Source, "dest": settings.Target} {
-		if s.Details[side+"_protocol"] = e.Protocol; len(e.URIs) > 0 {
-			s.Details[side+"_uri"] = e.URIs[0].String()
-		}
-		if e.Queue != "" {
-			s.Details[side+"_queue"] = e.Queue
-		}
-		if e.HasExchange {
-			s.Details[side+"_exchange"] = e.Exchange
-		}
-		if e.HasKey {
-			s.Details[side+"_exchange_key"] = e.Key
-		}
-	}
-	s.New = func() link.Task {
-		return &task{ShovelSettings: settings, invalid: invalid, topology: t, parameter: p, clusterName: clusterName, quota: newQuota(t, p, settings.DeleteAfter)}
-	}
+	describeEnd(s.Details, "src", settings.Source)
+	describeEnd(s.Details, "dest", settings.Target)
 	return s
+}
+
+func describeEnd(details map[string]string, side string, e linkspec.End) {
+	details[side+"_protocol"] = e.Protocol
+	if len(e.URIs) > 0 {
+		details[side+"_uri"] = e.URIs[0].String()
+	}
+	if e.Queue != "" {
+		details[side+"_queue"] = e.Queue
+	}
+	if e.HasExchange {
+		details[side+"_exchange"] = e.Exchange
+	}
+	if e.HasKey {
+		details[side+"_exchange_key"] = e.Key
+	}
 }
 
 type task struct {
@@ -71,59 +88,88 @@ func (t *task) Run(ctx context.Context, r *link.Run) error {
 	if t.invalid != nil {
 		return t.invalid
 	}
-	if t.quota != nil && t.quota.left.Load() == 0 && len(r.FormerBuffers()) == 0 {
+	if t.quota != nil && t.quota.left.Load() == 0 && !r.IsBehind() {
 		return t.quota.store(0)
 	}
 	source, err := r.Dial(ctx, "src_uri", t.Source.URIs)
 	if err != nil {
 		return err
 	}
-	queue, err := t.sourceQueue(r, source)
+	queue, err := t.sourceQueue(ctx, r, source)
 	if err != nil {
 		return fmt.Errorf("at the source: %w", err)
 	}
 	r.SetLag(int64(queue.MessageCount))
-	if err := t.findPosition(r, source, queue); err != nil {
+	kind, err := t.sourceType(source)
+	if err != nil {
 		return fmt.Errorf("at the source: %w", err)
 	}
-	target, err := r.Dial(ctx, "dest_uri", t.Target.URIs)
+	if err := t.findPosition(r, source, queue, kind); err != nil {
+		return fmt.Errorf("at the source: %w", err)
+	}
+	target, err := r.Dial(ctx, "dest_uri", t.targetURIs(kind))
 	if err != nil {
 		return err
 	}
 	if err := t.prepareTarget(r, source, target); err != nil {
 		return err
 	}
-	from := func(source *dial.Conn) pump.Pump {
-		p := r.Pump(source, target, t.AckMode)
-		p.Mandatory = true
-		p.Route = t.router(source.URI, target.URI)
-		if t.quota != nil {
-			p.Settled = t.quota.settled
-		}
-		return p
-	}
-	ctx, err = r.CatchUp(ctx, source, t.prefetch(), from)
+	from := func(source *dial.Conn) pump.Pump { return t.pump(r, source, target) }
+	ctx, err = r.CatchUp(ctx, source, from)
 	if err != nil {
 		return err
 	}
+
 	p := from(source)
 	if t.stream.position != nil {
-		defer t.stream.follow(r, &p)()
+		stopFollowing := t.stream.follow(r, &p)
+		defer stopFollowing()
 	}
 	if t.quota != nil {
 		return t.runQuota(ctx, r, p, queue.Queue)
 	}
-	in, err := t.consume(p, queue.Queue, math.MaxInt64)
+	transfer, err := t.consume(ctx, p, queue.Queue)
 	if err != nil {
 		return err
 	}
 	r.Running()
-	r.WatchLag(ctx, source, queue.Queue)
-	err = p.Run(ctx, in)
-	if errors.Is(err, pump.ErrSourceEnded) {
-		t.stream.isNone = false // it may be declared anew
+	r.WatchLag(source, queue.Queue)
+	return transfer.Run(ctx)
+}
+
+// sourceType asks on each connection, as a queue may be declared anew with another type.
+func (t *task) sourceType(c *dial.Conn) (setting.QueueType, error) {
+	if t.Source.HasExchange {
+		return setting.TypeOf(t.Source.QueueArguments), nil
 	}
-	return err
+	// Asking this broker's own topology spares its log a refusal.
+	if v := t.topology.VHost(c.URI.VHost); v != nil && c.URI.InProcess() {
+		if q := v.FindQueue(t.Source.Queue); q != nil {
+			return q.Info().Type, nil
+		}
+	}
+	return c.TypeOf(t.Source.Queue)
+}
+
+// targetURIs have a message last at the target if it did at the source, unless the shovel gives it a delivery mode.
+func (t *task) targetURIs(source setting.QueueType) []linkspec.URI {
+	_, setsMode := t.Properties["delivery_mode"]
+	uris := slices.Clone(t.Target.URIs)
+	for i := range uris {
+		uris[i].Lasting = link.KeepsTransient(source) && !setsMode
+	}
+	return uris
+}
+
+// pump has a prefetch in every mode, as all acknowledge.
+func (t *task) pump(r *link.Run, source, target *dial.Conn) pump.Pump {
+	p := r.Pump(source, target, t.AckMode, cmp.Or(t.Prefetch, math.MaxUint16))
+	p.Mandatory = true
+	p.Route = t.router(source.URI, target.URI)
+	if t.quota != nil {
+		p.Settled = t.quota.settled
+	}
+	return p
 }
 
 func (t *task) prepareTarget(r *link.Run, source, target *dial.Conn) error {
@@ -142,18 +188,12 @@ func (t *task) prepareTarget(r *link.Run, source, target *dial.Conn) error {
 	return nil
 }
 
-func (t *task) consumerTag() string { return cmp.Or(t.ConsumerName, "shovel") }
-
-// prefetch is set in every mode, as all acknowledge.
-func (t *task) prefetch() int { return cmp.Or(t.Prefetch, math.MaxUint16) }
-
-func (t *task) consume(p pump.Pump, queue string, most int64) (*client.Channel, error) {
-	request := &amqp.BasicConsume{Queue: queue, ConsumerTag: t.consumerTag(), Arguments: t.stream.arguments(t.ConsumerArguments)}
-	in, err := p.Source.Consume(request, p.Shelf.Prefetch(int(min(int64(t.prefetch()), most))))
-	if err != nil {
-		return nil, fmt.Errorf("cannot consume at the source: %w", err)
-	}
-	return in, nil
+func (t *task) consume(ctx context.Context, p pump.Pump, queue string) (*pump.Transfer, error) {
+	return p.Consume(ctx, amqp.BasicConsume{
+		Queue:       queue,
+		ConsumerTag: cmp.Or(t.ConsumerName, "shovel"),
+		Arguments:   t.stream.arguments(t.ConsumerArguments),
+	})
 }
 
 // ensureQueue takes a queue that is there as it is.

@@ -2,6 +2,7 @@ package shovel_test
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
 	"reflect"
 	"strconv"
@@ -279,5 +280,44 @@ func TestDeleteAfterIsExactWhileAnEndKeepsBreaking(t *testing.T) {
 		if faults.dials.Load() < 5 || len(seen) != 600 {
 			t.Errorf("%s: %d were moved over %d connections", end, len(seen), faults.dials.Load())
 		}
+	}
+}
+
+func TestAMessageThatLastedAtTheSourceLastsAtTheTarget(t *testing.T) {
+	t.Parallel()
+	for name, tc := range map[string]struct {
+		source   object
+		overTCP  bool
+		settings object
+		lasts    int
+	}{
+		"from a quorum queue":           {source: quorum(20), lasts: 1},
+		"from another broker's":         {source: quorum(20), overTCP: true, lasts: 1},
+		"from a stream":                 {source: aStream, lasts: 1},
+		"from a classic queue":          {},
+		"from another broker's classic": {overTCP: true},
+		"made transient by the shovel":  {source: quorum(20), settings: object{"dest-publish-properties": object{"delivery_mode": 1}}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := start(t, "out")
+			b.Declare("in", tc.source)
+			value := object{"src-queue": "in", "dest-queue": "out"}
+			if tc.overTCP {
+				value["src-uri"] = b.URI()
+			}
+			maps.Copy(value, tc.settings)
+			define(b, value)
+			awaitState(b, "running")
+			b.Publish("", "in", amqp091.Publishing{DeliveryMode: amqp091.Transient})
+			b.AwaitOne("links/$V", object{"forwarded": 1})
+			pause(b)
+			restartNode(t, b)
+			b.AwaitReady("out", tc.lasts)
+			for _, d := range b.Take("out", tc.lasts) {
+				if d.DeliveryMode != amqp091.Transient {
+					t.Errorf("its delivery mode has become %d", d.DeliveryMode)
+				}
+			}
+		})
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -14,7 +13,6 @@ import (
 	"github.com/leveret/leveret/link/dial"
 	"github.com/leveret/leveret/link/pump"
 	"github.com/leveret/leveret/message"
-	"github.com/leveret/leveret/topology/linkspec"
 	"github.com/leveret/leveret/vhost/setting"
 )
 
@@ -22,18 +20,7 @@ import (
 // delivering a message. So a shovel looks where it starts before it runs, and
 // from then on stores the offset of the first message that it has not moved.
 
-const (
-	positionInterval = time.Second
-	// A stream that says it has messages has firstWait to send one. RabbitMQ's
-	// says for some seconds that it has none, so that one has emptyWait.
-	firstWait, emptyWait = 5 * time.Second, 500 * time.Millisecond
-	// chunkWait is for the rest of the last chunk, with which RabbitMQ starts.
-	chunkWait = 200 * time.Millisecond
-	// clockDoubt is how far the source's clock may be behind.
-	clockDoubt = 10 * time.Minute
-
-	lookPrefetch = 1 << 14
-)
+const positionInterval = time.Second
 
 // position is where a shovel goes on.
 type position struct {
@@ -44,76 +31,86 @@ type position struct {
 	Broker  string   `json:"broker"`
 	Address []string `json:"address"`
 
+	place
+}
+
+// place is a point in a stream.
+type place struct {
 	// Next is an offset. While none is known, Since is a time at which the stream had nothing to move.
 	Next  int64 `json:"next"`
 	Since int64 `json:"since,omitempty"`
+	// Mark tells the stream from one that is declared anew. It is nil until a message has been seen.
+	Mark *mark `json:"mark,omitempty"`
+
+	// removed counts the offsets before Next that the stream's retention took while the shovel was away.
+	removed int64
+}
+
+// mark is a message that was seen in a stream.
+type mark struct {
+	Offset int64  `json:"offset"`
+	Digest uint64 `json:"digest"`
+	// SeenAt is in seconds, by this node's clock.
+	SeenAt int64 `json:"seen_at"`
+}
+
+func newMark(offset int64, m *client.Message) *mark {
+	return &mark{Offset: offset, Digest: digest(m), SeenAt: time.Now().Unix()}
 }
 
 // stream is what a task knows of a source that may be one.
 type stream struct {
-	// isNone saves asking again.
-	isNone bool
+	// stored is the link's note, as last read or written.
+	stored string
+	// isGapless says that each offset is sent, unless retention has removed it. RabbitMQ uses some for itself.
+	isGapless bool
+	skipped   int64
 
+	// mu guards the fields below while a pump is followed.
 	mu sync.Mutex
-	// position is nil until one is needed. stored is the link's note, as last read or written.
+	// position is nil unless the source is a stream.
 	position *position
-	stored   string
-	// unsettled are the offsets on their way, and seen is the one after the highest.
+	// unsettled are the offsets on their way.
 	unsettled map[int64]struct{}
-	seen      int64
+	// seen is the offset after the highest that has come, or 0.
+	seen int64
+	// latest is the message before seen, until the position has its mark.
+	latest *client.Message
 }
 
-// findPosition leaves no position if the source is no stream, or the shovel's own start cannot skip anything.
-func (t *task) findPosition(r *link.Run, c *dial.Conn, q *amqp.QueueDeclareOk) error {
+// findPosition leaves no position if the source is no stream.
+func (t *task) findPosition(r *link.Run, c *dial.Conn, q *amqp.QueueDeclareOk, kind setting.QueueType) (err error) {
 	s := &t.stream
-	if t.Source.HasExchange || s.isNone || t.isOwnQueue(c.URI) {
+	if kind != setting.Stream {
 		s.position = nil
 		return nil
 	}
+
 	start, _ := t.ConsumerArguments.Get(message.StreamOffset)
-	about := position{Queue: q.Queue, VHost: c.URI.VHost, Start: fmt.Sprint(start), Broker: c.Broker()}
+	now := position{Queue: q.Queue, VHost: c.URI.VHost, Start: fmt.Sprint(start), Broker: c.Broker()}
 	for _, u := range t.Source.URIs {
-		about.Address = append(about.Address, u.Host)
+		now.Address = append(now.Address, u.Host)
 	}
-	if s.position == nil && r.Stores() {
+	before := s.position
+	if before == nil {
 		s.stored = r.Position()
-		var noted position
-		if json.Unmarshal([]byte(s.stored), &noted) == nil && noted.isAbout(about) {
-			s.position = &noted
-		}
+		_ = json.Unmarshal([]byte(s.stored), &before) // with no note it stays nil
 	}
-	look := looker{c, q}
-	var err error
-	if s.position == nil {
-		about.Next, about.Since, err = look.start(start)
-	} else {
-		about.Next, about.Since, err = look.resume(s.position)
-	}
+	now.place, err = looker{c, q}.find(before, now, start)
 	if errors.Is(err, errNoStream) {
-		s.isNone = true
 		s.position = nil
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	s.position = &about
-	return s.store(r)
-}
-
-// isOwnQueue reports whether the source is on this broker and no stream, which spares the log a refusal.
-func (t *task) isOwnQueue(u linkspec.URI) bool {
-	v := t.topology.VHost(u.VHost)
-	if !u.InProcess() || v == nil {
-		return false
+	s.position = &now
+	_, filters := t.ConsumerArguments.Get("x-stream-filter")
+	s.isGapless = c.IsLeveret() && !filters
+	if now.removed > 0 {
+		s.noteSkipped(r, now.removed)
 	}
-	q := v.FindQueue(t.Source.Queue)
-	return q != nil && q.Info().Type != setting.Stream
-}
-
-// isAbout lets a broker change its name or its address, but not both at once.
-func (p *position) isAbout(other position) bool {
-	sameAddress := slices.ContainsFunc(p.Address, func(host string) bool { return slices.Contains(other.Address, host) })
-	return p.Queue == other.Queue && p.VHost == other.VHost && p.Start == other.Start && (p.Broker == other.Broker || sameAddress)
+	return s.store(r)
 }
 
 // arguments returns the consumer's.
@@ -133,51 +130,71 @@ func (s *stream) arguments(given amqp.Table) amqp.Table {
 func (s *stream) follow(r *link.Run, p *pump.Pump) (stop func()) {
 	s.unsettled = map[int64]struct{}{}
 	s.seen = 0
-	route, settled := p.Route, p.Settled
+	route := p.Route
 	p.Route = func(d *client.Event, m *client.Message) bool {
-		s.note(d, true)
+		s.noteTaken(r, d)
 		return route(d, m)
 	}
+	settled := p.Settled
 	p.Settled = func(d *client.Event) {
-		s.note(d, false)
+		s.noteSettled(d)
 		if settled != nil {
 			settled(d)
 		}
 	}
 	stopping := make(chan struct{})
 	var storing sync.WaitGroup
-	storing.Go(func() {
-		for last := false; !last; {
-			select {
-			case <-time.After(positionInterval):
-			case <-stopping:
-				last = true
-			}
-			s.advance()
-			if err := s.store(r); err != nil { // an older one only repeats messages
-				r.Log.Debug().Err(err).Msg("a shovel's offset is not stored")
-			}
-		}
-	})
+	storing.Go(func() { s.keepStoring(r, stopping) })
 	return func() {
 		close(stopping)
 		storing.Wait()
 	}
 }
 
-func (s *stream) note(d *client.Event, unsettled bool) {
+// keepStoring stores the position at intervals, and a last time when it is stopped.
+func (s *stream) keepStoring(r *link.Run, stopping <-chan struct{}) {
+	for last := false; !last; {
+		select {
+		case <-time.After(positionInterval):
+		case <-stopping:
+			last = true
+		}
+		s.advance()
+		if err := s.store(r); err != nil { // an older one only repeats messages
+			r.Log.Debug().Err(err).Msg("a shovel's offset is not stored")
+		}
+	}
+}
+
+func (s *stream) noteTaken(r *link.Run, d *client.Event) {
 	offset, found := pump.IntegerHeader(&d.Message, message.StreamOffset)
 	if !found {
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if unsettled {
-		s.unsettled[offset] = struct{}{}
-		s.seen = offset + 1
-	} else {
-		delete(s.unsettled, offset)
+	if s.isGapless && s.seen > 0 && offset > s.seen {
+		s.noteSkipped(r, offset-s.seen)
 	}
+	s.unsettled[offset] = struct{}{}
+	s.seen = offset + 1
+	s.latest = &d.Message
+}
+
+func (s *stream) noteSkipped(r *link.Run, messages int64) {
+	s.skipped += messages
+	r.SetDetail(link.DetailSkipped, fmt.Sprintf("has missed messages (%d), which the stream's retention removed first", s.skipped))
+	r.Log.Warn().Int64("messages", messages).Msg("a stream has removed messages before its shovel moved them")
+}
+
+func (s *stream) noteSettled(d *client.Event) {
+	offset, found := pump.IntegerHeader(&d.Message, message.StreamOffset)
+	if !found {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.unsettled, offset)
 }
 
 // advance stops at a message that the target has refused, though later ones have passed it.
@@ -186,6 +203,10 @@ func (s *stream) advance() {
 	defer s.mu.Unlock()
 	if s.seen == 0 {
 		return
+	}
+	if s.latest != nil {
+		s.position.Mark = newMark(s.seen-1, s.latest)
+		s.latest = nil
 	}
 	s.position.Since = 0
 	s.position.Next = s.seen
@@ -198,9 +219,6 @@ func (s *stream) store(r *link.Run) error {
 	s.mu.Lock()
 	value, _ := json.Marshal(s.position) // it has only strings and numbers
 	s.mu.Unlock()
-	if !r.Stores() || string(value) == s.stored {
-		return nil
-	}
 	if err := r.KeepPosition(s.stored, string(value)); err != nil {
 		// A cluster may have stored it all the same. One that is gone went with the shovel, and must stay so.
 		if now := r.Position(); now != "" {
@@ -210,98 +228,4 @@ func (s *stream) store(r *link.Run) error {
 	}
 	s.stored = string(value)
 	return nil
-}
-
-var errNoStream = errors.New("the queue is no stream")
-
-// looker reads a stream to learn offsets, and acknowledges nothing.
-type looker struct {
-	conn  *dial.Conn
-	queue *amqp.QueueDeclareOk
-}
-
-// start turns a shovel's x-stream-offset into a position.
-func (l looker) start(given any) (next, since int64, err error) {
-	began := time.Now()
-	if offset, isNumber := amqp.Integer(given); isNumber && offset >= 0 {
-		return offset, 0, nil
-	}
-	if given == "first" {
-		return 0, 0, nil
-	}
-	if given != nil && given != "next" {
-		first, found, err := l.read(given, func(int64) time.Duration { return 0 })
-		if found || err != nil {
-			return first, 0, err
-		}
-	}
-	// The lull never comes while the stream is published to, and any message from now on will do.
-	last, found, err := l.read("last", func(int64) time.Duration {
-		if l.conn.IsLeveret() {
-			return 0
-		}
-		return min(chunkWait, firstWait-time.Since(began))
-	})
-	if found || err != nil {
-		return last + 1, 0, err
-	}
-	return 0, began.Add(-clockDoubt).Unix(), nil
-}
-
-// resume starts over if the stream ends before the position, as one that was declared anew does.
-func (l looker) resume(p *position) (next, since int64, err error) {
-	if p.Next == 0 || fmt.Sprint(p.Next) == p.Start { // nothing is moved yet
-		return p.Next, p.Since, nil
-	}
-	last, found, err := l.read("last", func(offset int64) time.Duration {
-		if offset+1 >= p.Next || l.conn.IsLeveret() {
-			return 0
-		}
-		return firstWait
-	})
-	switch {
-	case err != nil:
-		return 0, 0, err
-	case found && last+1 < p.Next:
-		return 0, 0, nil
-	case !found && l.queue.MessageCount == 0:
-		return 0, time.Now().Add(-clockDoubt).Unix(), nil
-	}
-	return p.Next, 0, nil
-}
-
-// read returns the last offset that it gets. After each, patience says how long to wait for another.
-func (l looker) read(from any, patience func(offset int64) time.Duration) (last int64, found bool, err error) {
-	prefetch := lookPrefetch
-	if l.conn.IsLeveret() {
-		prefetch = 1
-	}
-	in, err := l.conn.Consume(&amqp.BasicConsume{Queue: l.queue.Queue, Arguments: amqp.Table{{Name: message.StreamOffset, Value: from}}}, prefetch)
-	if client.RefusedWith(err, amqp.PreconditionFailed) {
-		return 0, false, errNoStream
-	} else if err != nil {
-		return 0, false, err
-	}
-	defer in.Close() //nolint:errcheck // the next request meets a broken connection too
-	wait := firstWait
-	if l.queue.MessageCount == 0 {
-		wait = emptyWait
-	}
-	for wait > 0 {
-		d, err := in.Receive(wait)
-		if errors.Is(err, client.ErrTimeout) {
-			break
-		} else if err != nil {
-			return 0, false, err
-		}
-		if d.Tag == 0 {
-			return 0, false, pump.ErrSourceEnded
-		}
-		last, found = pump.IntegerHeader(&d.Message, message.StreamOffset)
-		if !found { // a broker that knows no streams has ignored the argument
-			return 0, false, errNoStream
-		}
-		wait = patience(last)
-	}
-	return last, found, nil
 }

@@ -1,9 +1,13 @@
 package shovel_test
 
 import (
+	"fmt"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/leveret/leveret/link/linktest"
+	"github.com/leveret/leveret/link/shovel"
 )
 
 var aStream = object{"x-queue-type": "stream"}
@@ -95,4 +99,79 @@ func TestAnOffsetEndsWithItsShovelOrItsStream(t *testing.T) {
 	b.Publish("", "log", linktest.Numbered(100, 2)...)
 	resume(b)
 	b.WantNumbered("out", 100, 2)
+}
+
+func newStreamIsMovedWhole(t *testing.T, source *linktest.Broker) {
+	b := linktest.Start(t)
+	b.Declare("out", nil)
+	source.Declare("log", aStream)
+	source.Publish("", "log", linktest.Numbered(0, 3)...)
+	define(b, object{"src-uri": source.URI(), "src-queue": "log", "dest-queue": "out"})
+	awaitState(b, "running")
+	// The first time it has moved nothing yet. Then the new stream is longer, and then just as long.
+	for i, length := range []int{10, 30, 30} {
+		pause(b)
+		source.API("DELETE", "queues/$V/log", nil)
+		source.Declare("log", aStream)
+		source.Publish("", "log", linktest.Numbered(100*(i+1), length)...)
+		resume(b)
+		b.WantNumbered("out", 100*(i+1), length)
+	}
+}
+
+func TestAStreamThatIsDeclaredAnewIsMovedWhole(t *testing.T) { newStreamIsMovedWhole(t, start(t)) }
+
+func TestInteropNewStream(t *testing.T) {
+	t.Parallel()
+	newStreamIsMovedWhole(t, linktest.Reference(t))
+}
+
+func TestANewStreamOfTheSameMessagesIsKnownByItsAge(t *testing.T) {
+	shovel.TrustClocks(t)
+	b := linktest.Start(t)
+	b.Declare("out", nil)
+	b.Declare("log", aStream)
+	define(b, object{"src-queue": "log", "dest-queue": "out", "src-consumer-args": object{"x-stream-offset": "first"}})
+	b.Publish("", "log", linktest.Numbered(0, 5)...)
+	b.WantNumbered("out", 0, 5)
+	pause(b)
+	time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second))) // AMQP's times are whole seconds
+	b.API("DELETE", "queues/$V/log", nil)
+	b.Declare("log", aStream)
+	b.Publish("", "log", linktest.Numbered(0, 8)...)
+	resume(b)
+	b.WantNumbered("out", 0, 8)
+}
+
+func TestAStreamIsKnownAtAnotherAddressAndUnderAnotherName(t *testing.T) {
+	b := start(t, "out")
+	b.Declare("log", aStream)
+	define(b, object{"src-queue": "log", "dest-queue": "out"})
+	awaitState(b, "running")
+	b.Publish("", "log", linktest.Numbered(0, 5)...)
+	b.WantNumbered("out", 0, 5)
+	pause(b)
+	b.Publish("", "log", linktest.Numbered(5, 5)...)
+	b.API("PUT", "cluster-name", object{"name": "renamed"})
+	define(b, object{"src-uri": b.URI(), "src-queue": "log", "dest-queue": "out"})
+	resume(b)
+	b.WantNumbered("out", 5, 5)
+}
+
+func TestWhatAStreamsRetentionTookFirstIsCounted(t *testing.T) {
+	b := start(t, "out")
+	b.Declare("log", object{"x-queue-type": "stream", "x-max-length-bytes": 300})
+	define(b, object{"src-queue": "log", "dest-queue": "out", "src-consumer-args": object{"x-stream-offset": "first"}})
+	b.Publish("", "log", linktest.Numbered(0, 2)...)
+	b.WantNumbered("out", 0, 2)
+	pause(b)
+	const published, kept = 500, 100
+	b.Publish("", "log", linktest.Numbered(2, published-2)...)
+	b.AwaitReady("log", kept)
+	resume(b)
+	b.WantNumbered("out", published-kept, kept)
+	want := fmt.Sprintf("has missed messages (%d)", published-kept-2)
+	if attention := fmt.Sprint(b.API("GET", "attention", nil)); !strings.Contains(attention, want) {
+		t.Errorf("the attention list lacks %q: %s", want, attention)
+	}
 }

@@ -114,6 +114,7 @@ func (h *handshake) logIn(m *amqp.ConnectionStartOk) error {
 	h.hearsBlocked = isTrue(can, "connection.blocked")
 	h.client.HearsCancels = isTrue(can, "consumer_cancel_notify")
 	h.client.IgnoresCC = isTrue(m.ClientProperties, "x-ignore-cc")
+	h.client.Lasting = isTrue(m.ClientProperties, "x-lasting")
 	h.client.IsBlameless = isTrue(m.ClientProperties, "x-link")
 	h.client.Properties = slices.Clone(m.ClientProperties.Append(nil)) // without its spare capacity
 	return nil

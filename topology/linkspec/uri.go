@@ -33,6 +33,8 @@ type URI struct {
 	TLS                       *TLS // nil for amqp://
 	// IgnoreCC asks a Leveret to put what is published to a queue's name in that queue alone.
 	IgnoreCC bool
+	// Lasting asks a Leveret to keep what is published as it keeps a persistent message.
+	Lasting bool
 
 	shown string
 }

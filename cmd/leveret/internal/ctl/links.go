@@ -34,10 +34,11 @@ func linkVerbs() []verb {
 		{name: "pause_shovel", args: "NAME", about: "stop a shovel until it is resumed", run: shovels.change("Pausing", http.MethodPut, "paused")},
 		{name: "resume_shovel", args: "NAME", about: "let it run again", run: shovels.change("Resuming", http.MethodDelete, "paused")},
 		{name: "restart_shovel", args: "NAME", about: "have it connect anew", run: shovels.change("Restarting", http.MethodPost, "restart")},
-		{name: "delete_shovel", args: "NAME", about: "delete it, and say how many messages go with it", options: []option{{name: "force"}}, run: deleteShovel},
+		{name: "delete_shovel", args: "NAME", about: "delete it, and say how many messages go with it", options: []option{{name: "force"}, dryRunOfLoss}, run: deleteShovel},
 		{name: "pause_upstream", args: "NAME", about: "stop an upstream's federation links", run: upstreams.change("Pausing", http.MethodPut, "paused")},
 		{name: "resume_upstream", args: "NAME", about: "let them run again", run: upstreams.change("Resuming", http.MethodDelete, "paused")},
 		{name: "forget_leftovers", args: "COMPONENT NAME", about: "stop trying to empty or delete the queues that a link no longer uses", run: forgetLeftovers},
+		{name: "purge_leftovers", args: "UPSTREAM", about: "delete the messages that wait upstream for federation links that are gone", run: purgeLeftovers},
 	}
 }
 
@@ -45,28 +46,49 @@ func deleteShovel(c *call) error {
 	return c.withBacklog(linkspec.Shovel, c.args[0], linkKind{linkspec.Shovel, "shovel"}.change("Deleting", http.MethodDelete))
 }
 
-// withBacklog says how many messages the deletion of a parameter has taken with it.
+// backlog is what deleting a link's parameter takes with it.
+type backlog struct {
+	Messages  int64
+	Uncounted string
+	Kept      []string `json:"kept_queues"`
+}
+
+func (b backlog) lines() (lines []string) {
+	if b.Messages > 0 {
+		lines = append(lines, fmt.Sprintf("Messages that wait for it, and go with it: %d", b.Messages))
+	}
+	if b.Uncounted != "" {
+		lines = append(lines, "What waits at a source that could not be asked goes too: "+b.Uncounted)
+	}
+	for _, queue := range b.Kept {
+		lines = append(lines, fmt.Sprintf("What it has taken and not moved stays in the queue '%s'", queue))
+	}
+	return lines
+}
+
+func (b backlog) preview() []string {
+	if b.Messages == 0 && b.Uncounted == "" {
+		return append([]string{"No message is removed."}, b.lines()...)
+	}
+	return b.lines()
+}
+
+// withBacklog says how many messages the deletion of a parameter takes with it. A dry run does no more.
 func (c *call) withBacklog(component, name string, deletion func(*call) error) error {
-	var backlog struct {
-		Messages  int64
-		Uncounted string
-		Kept      []string `json:"kept_queues"`
+	path := remote.API("parameters", component, c.vhost(), name, "backlog")
+	if c.on("dry-run") {
+		c.banner("Dry run: nothing is changed.")
+		err := tell(c, http.MethodGet, path, nil, backlog.preview)
+		return orMissing(err, failf(exitUnavailable, "There is no %s '%s' in vhost '%s'", component, name, c.vhost()))
 	}
-	if linkspec.Runs(component) || component == linkspec.UpstreamSet {
-		// The deletion meets any error too, except that of an earlier release, which cannot count.
-		_ = c.node.Do(http.MethodGet, remote.API("parameters", component, c.vhost(), name, "backlog"), nil, &backlog)
-	}
+	var counted backlog
+	// The deletion meets any error too, except that of an earlier release, which cannot count.
+	_ = c.node.Do(http.MethodGet, path, nil, &counted)
 	if err := deletion(c); err != nil {
 		return err
 	}
-	if backlog.Messages > 0 {
-		c.banner("Messages that waited for it, and are deleted: %d", backlog.Messages)
-	}
-	if backlog.Uncounted != "" {
-		c.banner("What waits at a source that could not be asked is deleted too: %s", backlog.Uncounted)
-	}
-	for _, queue := range backlog.Kept {
-		c.banner("What it had taken and not moved stays in the queue '%s'", queue)
+	for _, line := range counted.lines() {
+		c.banner("%s", line)
 	}
 	return nil
 }
@@ -76,6 +98,13 @@ func forgetLeftovers(c *call) error {
 	c.banner("Forgetting the leftovers of %s %s in vhost %s ...", component, name, c.vhost())
 	err := c.node.Do(http.MethodDelete, remote.API("parameters", component, c.vhost(), name, "leftovers"), nil, nil)
 	return orMissing(err, failf(exitUnavailable, "There are no leftovers of %s '%s' in vhost '%s'", component, name, c.vhost()))
+}
+
+func purgeLeftovers(c *call) error {
+	name := c.args[0]
+	c.banner("Deleting the leftovers of upstream %s in vhost %s, with their messages ...", name, c.vhost())
+	err := c.node.Do(http.MethodDelete, remote.API("parameters", linkspec.Upstream, c.vhost(), name, "leftovers", "contents"), nil, nil)
+	return orMissing(err, failf(exitUnavailable, "There are no leftovers of upstream '%s' in vhost '%s'", name, c.vhost()))
 }
 
 // linkKind is a component of parameters, and what a banner calls one.

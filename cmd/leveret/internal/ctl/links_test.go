@@ -18,7 +18,7 @@ func TestDeletingAShovelSaysHowManyMessagesGo(t *testing.T) {
 			must(t, c.Publish("amq.fanout", "", false, false, amqp.Publishing{}))
 		}
 		n.eventually("blocked\t2\n", "-s", "list_links", "state", "pending")
-		n.prints("…\nMessages that waited for it, and are deleted: 2\n", deletion...)
+		n.prints("…\nMessages that wait for it, and go with it: 2\n", deletion...)
 		n.eventually("", "-s", "list_queues")
 	}
 }

@@ -93,7 +93,7 @@ function setsCard() {
     {
       title: 'Actions',
       class: 'buttons',
-      cell: (set) => [button('Edit', () => editSet(set), { class: 'small' }), deleteButton(set, 'set', `The links that come from it stop. ${queuesGo}`)],
+      cell: (set) => [button('Edit', () => editSet(set), { class: 'small' }), deleteButton(set, 'set', 'The links that come from it stop. Those of exchanges first move what waits for them upstream.')],
     },
   ], all, { key: keyOf, whenEmpty: empty('There is no other set') })));
 }
