@@ -147,7 +147,7 @@ func (n *Node) awaitRenewal(ctx context.Context, addresses []string, request ren
 		var reasons []string
 		for _, address := range addresses {
 			granted, err := n.askToRenew(ctx, address, request)
-			if err == nil || errors.Is(err, mesh.ErrRemoved) || errors.Is(err, mesh.ErrOutdated) {
+			if err == nil || mesh.IsExpulsion(err) {
 				return granted, err
 			}
 			reasons = append(reasons, err.Error())

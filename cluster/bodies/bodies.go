@@ -22,7 +22,7 @@ type Bodies struct {
 	turns   chan struct{} // a fetch takes one
 	working sync.WaitGroup
 
-	// mu is taken last of all locks.
+	// mu guards the rest, and is taken last of all locks.
 	mu       sync.Mutex
 	fetching map[uint64]*fetch // by the id of each body
 	lastLoan uint64
@@ -33,8 +33,12 @@ type Bodies struct {
 // New starts to answer the fetches of other nodes.
 func New(m *mesh.Mesh, store *persist.Store) *Bodies {
 	b := &Bodies{
-		mesh: m, store: store, turns: make(chan struct{}, maxFetches),
-		fetching: map[uint64]*fetch{}, lent: map[uint64]*loan{}, borrowed: map[mesh.NodeID]map[uint64][]record.Blob{},
+		mesh:     m,
+		store:    store,
+		turns:    make(chan struct{}, maxFetches),
+		fetching: map[uint64]*fetch{},
+		lent:     map[uint64]*loan{},
+		borrowed: map[mesh.NodeID]map[uint64][]record.Blob{},
 	}
 	m.Handle(mesh.ForBodies, b.serve)
 	return b

@@ -15,14 +15,15 @@ import (
 	"github.com/leveret/leveret/persist/record"
 )
 
-// A fetch has a connection of its own, so that it holds up no link. It sends a
+// A fetch has a connection of its own, so that it holds up no frame. It sends a
 // list of blobs. Each of their pieces comes back in order, after a byte that says
 // whether the sender has it.
 const (
 	maxFetches    = 8
 	blobsPerFetch = 4096
 
-	pieceMissing, pieceFollows = 0, 1
+	pieceMissing = 0
+	pieceFollows = 1
 
 	// The receiver gives up on a silent sender soon, as others may wait for the
 	// same body. The sender allows for a receiver whose disk is busy.
@@ -90,6 +91,7 @@ func (b *Bodies) release(claimed []record.Blob, own *fetch) {
 	close(own.done)
 }
 
+// download waits for one of the turns.
 func (b *Bodies) download(from mesh.NodeID, blobs []record.Blob) error {
 	b.turns <- struct{}{}
 	defer func() { <-b.turns }()
@@ -134,12 +136,12 @@ func (b *Bodies) receive(in *bufio.Reader, blob record.Blob) error {
 func (b *Bodies) serve(raw net.Conn, _ mesh.NodeID) {
 	conn := mesh.Patient{Conn: raw, Limit: writePatience}
 	var blobs []record.Blob
-	if mesh.Receive(conn, &blobs) != nil {
+	if err := mesh.Receive(conn, &blobs); err != nil {
 		return
 	}
 	out := bufio.NewWriterSize(conn, 16<<10)
 	defer func() { _ = out.Flush() }()
-	data := []byte{pieceFollows}
+	data := []byte{pieceFollows} // each piece is appended to this byte
 	for _, blob := range blobs {
 		for offset := uint64(0); offset < blob.Size; offset += persist.PieceSize {
 			var found bool

@@ -7,12 +7,12 @@ import (
 )
 
 // A loan has another node fetch bodies and keep them, ahead of a frame that
-// names them. It ends when the lender says so, or with their link.
+// names them. It ends when the lender says so, or with their peer connection.
 
 // loanFrame is any of the three frames about a loan. Only the first has Blobs.
 type loanFrame struct {
-	Number uint64
-	Blobs  []record.Blob `cbor:",omitempty"`
+	Number uint64        `cbor:"Number"`
+	Blobs  []record.Blob `cbor:"Blobs,omitempty"`
 }
 
 type loan struct {
@@ -22,7 +22,7 @@ type loan struct {
 
 // Lend returns when a node has the blobs, which the caller has pinned, or cannot
 // get them. Either way the caller sends its frame, whose receiver checks the
-// bodies, and then calls end. The wait is bounded by the fetch's, and by the link.
+// bodies, and then calls end. The wait is bounded by the fetch's, and by the peer connection.
 func (b *Bodies) Lend(to mesh.NodeID, blobs []record.Blob) (end func()) {
 	l := &loan{to: to, answered: make(chan struct{})}
 	b.mu.Lock()
@@ -31,13 +31,15 @@ func (b *Bodies) Lend(to mesh.NodeID, blobs []record.Blob) (end func()) {
 	b.lent[number] = l
 	b.mu.Unlock()
 
-	if !b.mesh.Send(to, mesh.LoanFrame, wire.Encode(loanFrame{number, blobs})) {
+	isUp := b.mesh.Send(to, mesh.LoanFrame, wire.Encode(loanFrame{Number: number, Blobs: blobs}))
+	if !isUp {
 		b.answered(number)
 	}
 	<-l.answered
 	return func() { b.mesh.Send(to, mesh.LoanEndFrame, wire.Encode(loanFrame{Number: number})) }
 }
 
+// answered ends the wait in Lend.
 func (b *Bodies) answered(number uint64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -64,6 +66,7 @@ func (b *Bodies) Receive(from mesh.NodeID, kind mesh.Kind, payload []byte) error
 	return nil
 }
 
+// borrow keeps the blobs pinned until giveBack, and answers when their fetch has ended.
 func (b *Bodies) borrow(from mesh.NodeID, f loanFrame) {
 	b.Pin(f.Blobs)
 	b.mu.Lock()

@@ -8,42 +8,43 @@ import (
 	"time"
 )
 
-// Two nodes that cannot reach each other keep their link through a third, which
-// passes on the bytes of each connection between them. To all above the mesh it is
-// a link like any other. It goes down once more when the direct way is back.
+// Two nodes that cannot reach each other connect through a third, which passes on
+// the bytes of each connection between them. To all above the mesh it is a peer
+// connection like any other. It goes down once more when the direct way is back.
 const (
-	// steadyAfter is the age of a link that a detour may use. Were it younger,
+	// steadyAfter is the age of a connection that a detour may use. Were it younger,
 	// the direct attempt that has just failed might only have come too early.
 	steadyAfter = greetingTimeout + Silence/2
 	// detourPause spaces the searches for a detour, which are in vain while a node is down.
 	detourPause = Silence
 	// The direct way is tried every probePause, and taken after so many successes in a row.
-	probePause, probesNeeded = 2 * Silence, 2
+	probePause   = 2 * Silence
+	probesNeeded = 2
 )
 
 var errNoDetour = errors.New("no third node reaches it either")
 
-// canCarry reports whether a detour may use a link, which may be nil.
-func (l *link) canCarry() bool {
-	return l != nil && l.conn != nil && l.via == 0 && time.Since(l.since) >= steadyAfter
+// canCarry reports whether a detour may use a peer connection, which may be nil.
+func (c *peerConn) canCarry() bool {
+	return c != nil && !c.isToSelf() && c.via == 0 && time.Since(c.since) >= steadyAfter
 }
 
-// findDetour opens a link through any node that has a direct one with both ends.
-func (m *Mesh) findDetour(ctx context.Context, to NodeID) (*opened, error) {
+// findDetour makes a peer connection through any node that has a direct one with both ends.
+func (m *Mesh) findDetour(ctx context.Context, to NodeID) (*dialed, error) {
 	for _, via := range m.Connected() {
-		if !m.link(via).canCarry() {
+		if !m.connTo(via).canCarry() {
 			continue
 		}
-		conn, err := m.openVia(ctx, via, to, forLink)
-		if err == nil || isExpulsion(err) {
+		conn, err := m.dialVia(ctx, via, to, forPeer)
+		if err == nil || IsExpulsion(err) {
 			return conn, err
 		}
 	}
 	return nil, errNoDetour
 }
 
-func (m *Mesh) openVia(ctx context.Context, via, to NodeID, purpose Purpose) (*opened, error) {
-	conn, err := m.openDirect(ctx, via, forDetour)
+func (m *Mesh) dialVia(ctx context.Context, via, to NodeID, purpose Purpose) (*dialed, error) {
+	conn, err := m.dialDirect(ctx, via, forDetour)
 	if err != nil {
 		return nil, err
 	}
@@ -59,11 +60,14 @@ func (m *Mesh) openVia(ctx context.Context, via, to NodeID, purpose Purpose) (*o
 // carry is the third node's part. It hangs up if it has no way on.
 func (m *Mesh) carry(near net.Conn, _ NodeID) {
 	var to NodeID
-	if Receive(Patient{near, greetingTimeout}, &to) != nil || !m.link(to).canCarry() {
+	if err := Receive(Patient{near, greetingTimeout}, &to); err != nil {
+		return
+	}
+	if !m.connTo(to).canCarry() {
 		return
 	}
 	// From here on the two ends set the limits.
-	if near.SetDeadline(time.Time{}) != nil {
+	if err := near.SetDeadline(time.Time{}); err != nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(m.ctx, greetingTimeout)
@@ -81,29 +85,27 @@ func (m *Mesh) carry(near net.Conn, _ NodeID) {
 	pass(far, near)
 }
 
-// awaitDirectWay ends a link that takes a detour, once it need not.
-func (m *Mesh) awaitDirectWay(l *link, to NodeID) {
-	defer l.cancel()
+// awaitDirectWay ends a peer connection that takes a detour, once it need not.
+func (m *Mesh) awaitDirectWay(c *peerConn, to NodeID) {
+	defer c.end()
 	for successes := 0; successes < probesNeeded; {
 		select {
 		case <-time.After(probePause):
-		case <-l.ctx.Done():
+		case <-c.ctx.Done():
 			return
 		}
-		conn, err := m.openDirect(l.ctx, to, ForHTTP) // any purpose but forLink, which would replace the link
-		if err != nil {
+		if err := m.probe(c.ctx, to); err != nil {
 			successes = 0
 			continue
 		}
-		_ = conn.Close()
 		successes++
 	}
 }
 
-// Via returns the node through which the link to another goes, or 0.
+// Via returns the node through which the peer connection to another goes, or 0.
 func (m *Mesh) Via(id NodeID) NodeID {
-	if l := m.link(id); l != nil {
-		return l.via
+	if c := m.connTo(id); c != nil {
+		return c.via
 	}
 	return 0
 }

@@ -9,7 +9,7 @@ const (
 	// FirstLevel is that of the first release, whose nodes name none.
 	FirstLevel Level = 1
 	// SecondLevel adds shared bodies, deletions that a queue commits itself,
-	// detours around a cut link, and promise counts that reveal an old copy of a member.
+	// detours around a cut between two nodes, and promise counts that reveal an old copy of a member.
 	SecondLevel Level = 2
 	// LatestLevel is the highest that this build knows.
 	LatestLevel = SecondLevel
@@ -18,7 +18,7 @@ const (
 // Level returns the cluster's, as far as this node has heard.
 func (m *Mesh) Level() Level { return Level(m.level.Load()) }
 
-// RaiseLevel ends the links to nodes that do not know the level. The others
+// RaiseLevel ends the connections to nodes that do not know the level. The others
 // hear of it ahead of any frame that is sent because of it.
 func (m *Mesh) RaiseLevel(to Level) {
 	m.mu.Lock()
@@ -28,27 +28,27 @@ func (m *Mesh) RaiseLevel(to Level) {
 	}
 	m.level.Store(uint32(to))
 	for id, p := range m.peers {
-		if p.link != nil && id != m.member.Self {
-			m.tellLevel(p.link)
+		if p.up != nil && id != m.member.Self {
+			m.tellLevel(p.up)
 		}
 	}
 }
 
-// tellLevel needs the lock, which keeps other frames from getting ahead.
-func (m *Mesh) tellLevel(l *link) {
+// tellLevel needs m.mu, which keeps other frames from getting ahead.
+func (m *Mesh) tellLevel(c *peerConn) {
 	switch level := m.Level(); {
-	case l.knows < level:
-		l.cancel()
+	case c.knows < level:
+		c.end()
 	case level > FirstLevel:
-		l.add(frame{kind: LevelFrame, parts: [][]byte{{byte(level)}}, size: 1})
+		c.add(frame{kind: LevelFrame, parts: [][]byte{{byte(level)}}, size: 1})
 	}
 }
 
 // Knows returns the highest level that a node has named in the greeting of its
-// present link, or 0 if it has no link.
+// present peer connection, or 0 while it is down.
 func (m *Mesh) Knows(id NodeID) Level {
-	if l := m.link(id); l != nil {
-		return l.knows
+	if c := m.connTo(id); c != nil {
+		return c.knows
 	}
 	return 0
 }

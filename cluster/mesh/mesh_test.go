@@ -24,12 +24,12 @@ func TestAPeerIsToldWhyItIsTurnedAway(t *testing.T) {
 	m.RaiseLevel(SecondLevel)
 	current := introduction{Knows: LatestLevel}
 	for want, g := range map[string]greeting{
-		"": {Protocol, forLink, "ours", 3, 1, 0, current},
-		fmt.Sprintf("protocol %d, and this node %d", Protocol, Protocol+1): {Protocol + 1, forLink, "ours", 3, 1, 0, current},
-		"upgrade that node": {Protocol, forLink, "ours", 3, 1, 0, introduction{}},
-		"another cluster":   {Protocol, forLink, "theirs", 3, 1, 0, current},
-		"removed this node": {Protocol, forLink, "ours", 2, 1, 0, current},
-		"taken its address": {Protocol, forLink, "ours", 3, 2, 0, current},
+		"": {protocol, forPeer, "ours", 3, 1, 0, current},
+		fmt.Sprintf("protocol %d, and this node %d", protocol, protocol+1): {protocol + 1, forPeer, "ours", 3, 1, 0, current},
+		"upgrade that node": {protocol, forPeer, "ours", 3, 1, 0, introduction{}},
+		"another cluster":   {protocol, forPeer, "theirs", 3, 1, 0, current},
+		"removed this node": {protocol, forPeer, "ours", 2, 1, 0, current},
+		"taken its address": {protocol, forPeer, "ours", 3, 2, 0, current},
 	} {
 		conn, err := network.Dial(t.Context(), m.listener.Addr().String())
 		if err != nil {

@@ -23,8 +23,8 @@ type Network interface {
 // keyRounds slows the guessing of a weak secret from the certificate, which anyone may ask for.
 const keyRounds = 100_000
 
-// ErrWrongSecret is why a peer is turned away in the handshake.
-var ErrWrongSecret = errors.New("the peer does not have the same cluster secret")
+// errWrongSecret is why a peer is turned away in the handshake.
+var errWrongSecret = errors.New("the peer does not have the same cluster secret")
 
 type secure struct {
 	address string
@@ -45,21 +45,26 @@ func Secure(listen, secret string) (Network, error) {
 	if err != nil {
 		return nil, err
 	}
-	return secure{listen, &tls.Config{
-		MinVersion: tls.VersionTLS13, Certificates: []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: key}},
-		ClientAuth: tls.RequireAnyClientCert, SessionTicketsDisabled: true, DynamicRecordSizingDisabled: true,
-		InsecureSkipVerify: true, //nolint:gosec // VerifyConnection pins the key instead
+	config := &tls.Config{
+		MinVersion:                  tls.VersionTLS13,
+		Certificates:                []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: key}},
+		ClientAuth:                  tls.RequireAnyClientCert,
+		SessionTicketsDisabled:      true,
+		DynamicRecordSizingDisabled: true,
+		InsecureSkipVerify:          true, //nolint:gosec // VerifyConnection pins the key instead
 		VerifyConnection: func(state tls.ConnectionState) error {
 			if len(state.PeerCertificates) == 0 || !public.Equal(state.PeerCertificates[0].PublicKey) {
-				return ErrWrongSecret
+				return errWrongSecret
 			}
 			return nil
 		},
-	}}, nil
+	}
+	return secure{address: listen, config: config}, nil
 }
 
 func (s secure) Listen() (net.Listener, error) { return tls.Listen("tcp", s.address, s.config) }
 
 func (s secure) Dial(ctx context.Context, address string) (net.Conn, error) {
-	return (&tls.Dialer{Config: s.config}).DialContext(ctx, "tcp", address)
+	dialer := tls.Dialer{Config: s.config}
+	return dialer.DialContext(ctx, "tcp", address)
 }
