@@ -122,7 +122,7 @@ func (n *Node) shun() {
 			nodes = append(nodes, id)
 		}
 	}
-	n.replicas.Shun(nodes)
+	n.replicas.Bar(nodes)
 }
 
 func (n *Node) memberNamed(name string) *Member {

@@ -15,7 +15,7 @@ import (
 // maxAwaiting bounds the messages of a group that wait for bodies. Raft sends again what is dropped.
 const maxAwaiting = 64
 
-// arrival is a message from a link.
+// arrival is a message from a peer.
 type arrival struct {
 	message  *pb.Message
 	admitted int // its bytes in the intake
@@ -37,8 +37,8 @@ func (g *group) blobsIn(m *pb.Message) (blobs []record.Blob) {
 	return blobs
 }
 
-// awaitsBodies keeps a message that must wait for its bodies, or for its turn behind one that does.
-func (g *group) awaitsBodies(a arrival) bool {
+// keepForBodies keeps a message that must wait for its bodies, or for its turn behind one that does.
+func (g *group) keepForBodies(a arrival) (kept bool) {
 	m := a.message
 	if m.GetType() != pb.MsgApp {
 		return false
@@ -47,7 +47,8 @@ func (g *group) awaitsBodies(a arrival) bool {
 	if n == 0 && len(g.blobsIn(m)) == 0 {
 		return false
 	}
-	if n == maxAwaiting || n > 0 && addsNothing(m, g.awaiting[n-1].message) {
+	isRepeat := n > 0 && addsNothing(m, g.awaiting[n-1].message)
+	if isRepeat || n == maxAwaiting {
 		g.intake.release(a.admitted)
 		return true
 	}
@@ -72,22 +73,25 @@ func (g *group) takeAwaiting() {
 			g.takeFirstAwaiting()
 			continue
 		}
-		var err error
 		g.Bodies.Pin(blobs)
-		fetch := func() { err = g.Bodies.Fetch(ID(m.GetFrom()).Node(), blobs) }
-		g.aside(fetch, func() {
-			g.keepUntilWritten(blobs)
-			if err != nil {
-				g.Log.Debug().Uint64("group", g.id).Err(err).Msg("the bodies of an entry did not come")
-				g.dropAwaiting()
-				return
-			}
-			g.takeFirstAwaiting()
-			g.takeAwaiting()
-		})
+		var err error
+		fetch := func() { err = g.Bodies.Fetch(senderOf(m), blobs) }
+		g.aside(fetch, func() { g.fetched(blobs, err) })
 		return
 	}
 	g.awaiting = nil
+}
+
+// fetched takes over the pins of the first message's bodies.
+func (g *group) fetched(blobs []record.Blob, err error) {
+	g.keepUntilWritten(blobs)
+	if err != nil {
+		g.Log.Debug().Uint64("group", g.id).Err(err).Msg("the bodies of an entry did not come")
+		g.dropAwaiting()
+		return
+	}
+	g.takeFirstAwaiting()
+	g.takeAwaiting()
 }
 
 func (g *group) takeFirstAwaiting() {
@@ -106,7 +110,7 @@ func (g *group) dropAwaiting() {
 
 // keepUntilWritten takes over pins, for the time until the log owns the bodies.
 func (g *group) keepUntilWritten(pinned []record.Blob) {
-	g.unwrittenBlobs = append(g.unwrittenBlobs, pinned...)
+	g.unwritten.blobs = append(g.unwritten.blobs, pinned...)
 	g.touch()
 }
 
@@ -117,13 +121,13 @@ func (t *Term) nameBodies(batch *record.Batch) (entry []byte, pinned []record.Bl
 		return batch.Data, nil
 	}
 	for _, blob := range batch.Blobs {
-		if t.replicas.Store.TryPin(blob) {
+		if isWhole := t.replicas.Store.TryPin(blob); isWhole {
 			pinned = append(pinned, blob)
 		}
 	}
 	if len(pinned) == 0 {
 		return batch.Data, nil
 	}
-	entry = record.AppendBlobNames(make([]byte, floorSize), pinned)
-	return append(entry, batch.Data[floorSize:]...), pinned
+	entry = record.AppendBlobNames(newEntry(0), pinned)
+	return append(entry, batch.Data[truncationIndexSize:]...), pinned
 }

@@ -40,7 +40,7 @@ func catchDamage(work func()) (damage error) {
 	return nil
 }
 
-// guard is around every use of a queue's g.node, which may read the log, and
+// guard is around every use of a queue's g.raft, which may read the log, and
 // which a broken replica may lack. It reports whether work ran to its end.
 func (g *group) guard(work func()) bool {
 	if g.broken {
@@ -61,7 +61,7 @@ func (g *group) breakDown(damage error) {
 		g.resign()
 	}
 	g.broken = true
-	g.lead = 0
+	g.leader = 0
 	g.electionState = electionState{}
 	g.dropStaged(false)
 	g.touch()
@@ -108,13 +108,13 @@ func (r *Replicas) Own(group uint64) (id ID, broken bool) {
 	}
 }
 
-// Reopen ends the term of a group that is led here, and starts another.
+// Reopen ends the Term of a group that is led here, and starts another.
 func (r *Replicas) Reopen(id uint64) {
-	r.in(id, func(g *group) {
+	r.postTo(id, func(g *group) {
 		if g.term != nil {
-			g.depose()
-			g.handing = true // to no one, so the next tick takes it back
-			g.rouse()
+			g.endTerm()
+			g.handingOver = true // to no one, so the next tick takes it back
+			g.wake()
 		}
 	})
 }

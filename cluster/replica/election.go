@@ -1,23 +1,24 @@
 package replica
 
 import (
-	"encoding/binary"
 	"slices"
 	"time"
 
 	"go.etcd.io/raft/v3"
 
 	"github.com/leveret/leveret/cluster/mesh"
-	"github.com/leveret/leveret/persist"
 )
 
-// How long a replica waits before it campaigns.
+// Followers do not tick, so Raft's own election timeout never runs out. A replica
+// that knows of no leader campaigns after one of these delays instead.
 const (
-	startDelay = 400 * time.Millisecond // for a leader that is there already to speak
-	voteDelay  = 400 * time.Millisecond // for the one that it voted for to win
-	rankDelay  = 120 * time.Millisecond // for each voter whose turn comes first
-	retryDelay = 250 * time.Millisecond // doubled at each try, three times
-	shunDelay  = time.Second
+	startDelay  = 400 * time.Millisecond // for a leader that is there already to speak
+	voteDelay   = 400 * time.Millisecond // for the one that it voted for to win
+	rankDelay   = 120 * time.Millisecond // for each voter whose turn comes first
+	barredDelay = time.Second            // for any node that should lead
+	// retryDelay doubles at each try, up to maxRetryDoublings times.
+	retryDelay        = 250 * time.Millisecond
+	maxRetryDoublings = 3
 )
 
 type electionState struct {
@@ -25,40 +26,53 @@ type electionState struct {
 	attempts   int
 }
 
-func (g *group) voters() (up []ID, quorum int) {
+func majorityOf(voters int) int { return voters/2 + 1 }
+
+func (g *group) quorum() int { return majorityOf(len(g.log.applied.Voters)) }
+
+func (g *group) votersUp() (up []ID) {
 	for _, id := range g.log.applied.Voters {
 		if g.Mesh.Up(ID(id).Node()) {
 			up = append(up, ID(id))
 		}
 	}
-	return up, len(g.log.applied.Voters)/2 + 1
+	return up
 }
 
-// awaitElection gives the voters turns, which differ between groups so that leaders spread.
+// awaitElection sets the time to campaign, if this replica is a voter that knows of no leader and could win.
 func (g *group) awaitElection(delay time.Duration) {
-	up, quorum := g.voters()
+	g.campaignAt = time.Time{}
+	up := g.votersUp()
 	place := slices.Index(up, g.log.Self)
-	if g.campaignAt = (time.Time{}); g.lead != 0 || place < 0 || len(up) < quorum {
+	if g.leader != 0 || place < 0 || len(up) < g.quorum() {
 		return
 	}
-	rank := (uint64(place) + g.id*0x9E3779B97F4A7C15>>40) % uint64(len(up))
-	if delay += time.Duration(rank) * rankDelay; g.shuns(g.Self) {
-		delay += shunDelay
+	// The voters take turns, which start elsewhere for each group so that leaders spread.
+	const fibonacciHash = 0x9E3779B97F4A7C15
+	shift := (g.id * fibonacciHash) >> 40
+	rank := (uint64(place) + shift) % uint64(len(up))
+	delay += time.Duration(rank) * rankDelay
+	if g.isBarred(g.Self) {
+		delay += barredDelay
 	}
-	g.campaignAt, g.awake[g] = time.Now().Add(delay), struct{}{}
+	g.campaignAt = time.Now().Add(delay)
+	g.awake[g] = struct{}{}
 }
 
 func (g *group) campaign() {
-	_ = g.node.Campaign() // it has no failure but those that the next try meets
-	delay := retryDelay << min(g.attempts, 3)
+	_ = g.raft.Campaign() // it has no failure but those that the next try meets
+	delay := retryDelay << min(g.attempts, maxRetryDoublings)
+	jitter := time.Duration(g.random.Int64N(int64(delay)))
 	g.attempts++
-	g.awaitElection(delay + time.Duration(g.random.Int64N(int64(delay))))
+	g.awaitElection(delay + jitter)
 	g.touch()
 }
 
+// forgetLeader lets this replica vote for another, if its leader is on the given node.
 func (g *group) forgetLeader(node mesh.NodeID) {
-	if lead := ID(g.node.BasicStatus().Lead); lead.Node() == node && lead != g.log.Self {
-		_ = g.node.ForgetLeader() // a follower cannot refuse it
+	leader := ID(g.raft.BasicStatus().Lead)
+	if leader.Node() == node && leader != g.log.Self {
+		_ = g.raft.ForgetLeader() // a follower cannot refuse it
 		g.touch()
 	}
 }
@@ -66,61 +80,79 @@ func (g *group) forgetLeader(node mesh.NodeID) {
 func (g *group) peerChanged(node mesh.NodeID, up bool) {
 	switch {
 	case g.leads():
-		for _, id := range slices.Concat(g.log.applied.Voters, g.log.applied.Learners) {
-			if ID(id).Node() == node {
-				delete(g.informed, ID(id))
-				g.headwayOf(ID(id)).at = time.Now()
-				g.node.ReportUnreachable(id)
-				g.rouse()
-			}
-		}
+		g.probeAnew(node)
 	case !up:
 		g.forgetLeader(node)
-	case g.lead == 0:
+	case g.leader == 0:
 		g.attempts = 0
 		g.awaitElection(startDelay)
 	}
 }
 
-// noteRole comes before anything of a Ready is applied.
-func (g *group) noteRole(rd raft.Ready) {
-	if g.leads() && !raft.IsEmptyHardState(rd.HardState) && rd.GetTerm() != g.ledTerm || g.leads() && rd.SoftState != nil {
-		g.resign()
-	}
-	if rd.SoftState == nil {
-		return
-	}
-	was := g.lead
-	if g.lead = ID(rd.Lead); g.lead != 0 && !g.Mesh.Up(g.lead.Node()) {
-		g.forgetLeader(g.lead.Node()) // its last words came after the news of its link
-	}
-	switch {
-	case g.leads():
-		g.leaderState = leaderState{ledTerm: g.node.BasicStatus().GetTerm(), servesAt: g.log.Last + 1, informed: map[ID]uint64{}, headway: map[ID]*headway{}}
-		if n := len(rd.Entries); n > 0 {
-			g.servesAt = rd.Entries[n-1].GetIndex()
+// probeAnew has a leader find out again what a node has, as messages may have been lost.
+func (g *group) probeAnew(node mesh.NodeID) {
+	for _, id := range g.log.applied.members() {
+		if id.Node() == node {
+			delete(g.knownCommit, id)
+			g.headwayOf(id).at = time.Now()
+			g.raft.ReportUnreachable(uint64(id))
+			g.wake()
 		}
-		g.rouse()
-		fallthrough
-	case g.lead != 0:
-		g.electionState = electionState{}
-	case was != 0 || g.campaignAt.IsZero():
-		g.awaitElection(0)
-	}
-	if g.id == persist.TopologyGroup && g.lead != was {
-		g.Machine.Led(g.lead.Node(), nil)
 	}
 }
 
+// noteRole follows a change of leader. It comes before anything of the Ready is applied.
+func (g *group) noteRole(rd raft.Ready) {
+	roleChanged := rd.SoftState != nil
+	termChanged := !raft.IsEmptyHardState(rd.HardState) && rd.GetTerm() != g.ledTerm
+	if g.leads() && (roleChanged || termChanged) {
+		g.resign()
+	}
+	if !roleChanged {
+		return
+	}
+
+	previous := g.leader
+	g.leader = ID(rd.Lead)
+	if g.leader != 0 && !g.Mesh.Up(g.leader.Node()) {
+		g.forgetLeader(g.leader.Node()) // its last words came after the news that it is down
+	}
+	if g.leads() {
+		g.becomeLeader(rd)
+	}
+	if g.leader != 0 {
+		g.electionState = electionState{}
+	} else if previous != 0 || g.campaignAt.IsZero() {
+		g.awaitElection(0)
+	}
+	if g.isTopology() && g.leader != previous {
+		g.Machine.Led(g.leader.Node(), nil)
+	}
+}
+
+func (g *group) becomeLeader(rd raft.Ready) {
+	g.leaderState = leaderState{
+		ledTerm:     g.raft.BasicStatus().GetTerm(),
+		beginsAfter: g.log.Last + 1, // the empty entry with which Raft begins a term
+		knownCommit: map[ID]uint64{},
+		headway:     map[ID]*headway{},
+	}
+	if n := len(rd.Entries); n > 0 {
+		g.beginsAfter = rd.Entries[n-1].GetIndex()
+	}
+	g.wake()
+}
+
+// resign tells the followers, which would not notice that their leader has gone quiet.
 func (g *group) resign() {
-	g.depose()
-	g.lead = 0
-	for _, id := range slices.Concat(g.log.applied.Voters, g.log.applied.Learners) {
-		if node := ID(id).Node(); node != g.Self {
-			g.Mesh.Send(node, mesh.ResignFrame, binary.BigEndian.AppendUint64(nil, g.id))
+	g.endTerm()
+	g.leader = 0
+	for _, id := range g.log.applied.members() {
+		if id.Node() != g.Self {
+			g.Mesh.Send(id.Node(), mesh.ResignFrame, encodeGroup(g.id))
 		}
 	}
-	if g.id == persist.TopologyGroup {
+	if g.isTopology() {
 		g.Machine.Led(0, nil)
 	}
 }

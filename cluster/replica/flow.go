@@ -10,132 +10,170 @@ import (
 	"go.etcd.io/raft/v3/tracker"
 
 	"github.com/leveret/leveret/cluster/mesh"
-	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/persist/record"
 )
 
 // Raft bounds the entries on their way for each group. This file bounds them
-// for a node, however many groups have a replica that is behind. The topology
-// is exempt, as leases depend on it.
+// for a node, however many groups have a replica that is behind. A follower's node
+// takes in only so much ahead of its disk. On a leader's node, the groups take turns
+// to read their logs. The topology is exempt, as leases depend on it.
 
 const (
 	// maxUnwritten is how many bytes of entries a node takes in ahead of its disk.
 	maxUnwritten = 8 << 20
-	// catchUpBytes is how much may wait for a link before more is read from the logs for it.
+	// catchUpBytes is how much may wait for a peer connection before more is read from the logs for it.
 	catchUpBytes = 2 << 20
-	// turnPatience is how long a link that other queues keep full can hold up all catching up.
+	// turnPatience is how long a connection that other queues keep full can hold up all catching up.
 	turnPatience = 500 * time.Millisecond
 )
 
-// intake counts the entries that have come and are not written.
+type flowState struct {
+	inWrite   intakeShare // what the write under way has
+	unwritten intakeShare // what has come since
+	// awaiting has the messages that wait for bodies, in order. The first is being fetched for.
+	awaiting []arrival
+
+	// loadedBytes have been read from the log for others, and are not sent yet.
+	loadedBytes int
+	// heldBack has the latest answers of the replicas that wait for their turn.
+	heldBack []*pb.Message
+}
+
+// intake counts the bytes of the entries that have come and are not written.
 type intake struct {
 	bytes atomic.Int64
 	room  chan struct{}
 }
 
-// admit holds up a link, which holds up its sender. What finds no room in time is lost, as Raft allows.
+// intakeShare is what some of a group's entries hold until they are written.
+type intakeShare struct {
+	bytes int
+	blobs []record.Blob // pinned
+}
+
+// admit holds up a peer connection, which holds up its sender. What finds no room in time is lost, as Raft allows.
 func (in *intake) admit(size int) bool {
-	if in.bytes.Load() >= maxUnwritten {
-		limit := time.NewTimer(mesh.Silence)
-		defer limit.Stop()
-		for in.bytes.Load() >= maxUnwritten {
-			select {
-			case <-in.room:
-			case <-limit.C:
-				return false
-			}
+	if !in.isFull() {
+		in.bytes.Add(int64(size))
+		return true
+	}
+	limit := time.After(mesh.Silence)
+	for in.isFull() {
+		select {
+		case <-in.room:
+		case <-limit:
+			return false
 		}
-		defer in.release(0) // another link may be waiting
 	}
 	in.bytes.Add(int64(size))
+	in.signalRoom() // another connection may be waiting
 	return true
 }
 
+func (in *intake) isFull() bool { return in.bytes.Load() >= maxUnwritten }
+
 func (in *intake) release(size int) {
-	if in.bytes.Add(int64(-size)) < maxUnwritten {
-		select {
-		case in.room <- struct{}{}:
-		default:
-		}
+	in.bytes.Add(int64(-size))
+	in.signalRoom()
+}
+
+func (in *intake) signalRoom() {
+	if in.isFull() {
+		return
+	}
+	select {
+	case in.room <- struct{}{}:
+	default:
 	}
 }
 
-type flowState struct {
-	// The admitted bytes that the write under way has, and those that have come since.
-	inWrite, unwritten int
-	// The pinned bodies of those two.
-	blobsInWrite, unwrittenBlobs []record.Blob
-	// awaiting has the messages that wait for bodies, in order. The first is being fetched for.
-	awaiting []arrival
-	// loaded is what has been read from the log for others, and is not on a link yet.
-	loaded int
-	// heldBack has the latest answers of the replicas that wait for their turn.
-	heldBack []*pb.Message
-}
-
-// passIntake is for when no write is under way.
-func (g *group) passIntake() {
-	if g.inWrite > 0 {
-		g.intake.release(g.inWrite)
+// advanceIntake releases what the last write had, and gives the next what has
+// come since. It is for when no write is under way.
+func (g *group) advanceIntake() {
+	if g.inWrite.bytes > 0 {
+		g.intake.release(g.inWrite.bytes)
 	}
-	g.inWrite, g.unwritten = g.unwritten, 0
-	g.Bodies.Unpin(g.blobsInWrite)
-	g.blobsInWrite, g.unwrittenBlobs = g.unwrittenBlobs, nil
+	g.Bodies.Unpin(g.inWrite.blobs)
+	g.inWrite = g.unwritten
+	g.unwritten = intakeShare{}
 }
 
-func (g *group) unload() { g.allLoaded, g.loaded = g.allLoaded-g.loaded, 0 }
+// countLoaded takes a negative number for bytes that have been sent.
+func (g *group) countLoaded(bytes int) {
+	g.loadedBytes += bytes
+	g.allLoadedBytes += bytes
+}
 
 func (r *Replicas) hasRoomFor(node mesh.NodeID) bool {
-	return r.allLoaded+r.Mesh.Waiting(node) < catchUpBytes
+	return r.allLoadedBytes+r.Mesh.Waiting(node) < catchUpBytes
 }
 
-// holdBack keeps an answer at which Raft may read the log, until those before it have had their turn.
-func (g *group) holdBack(m *pb.Message) bool {
-	kind, from := m.GetType(), m.GetFrom()
-	node := ID(from).Node()
-	if kind != pb.MsgAppResp && kind != pb.MsgHeartbeatResp || g.id == persist.TopologyGroup || !g.leads() ||
-		len(g.turns[node]) == 0 && g.hasRoomFor(node) {
+// mustWaitForTurn is true of a follower's answer at which Raft may read the log, while there is no room or others wait.
+func (g *group) mustWaitForTurn(m *pb.Message) bool {
+	isAnswer := m.GetType() == pb.MsgAppResp || m.GetType() == pb.MsgHeartbeatResp
+	if !isAnswer || g.isTopology() || !g.leads() {
 		return false
 	}
-	var match uint64
-	if !m.GetReject() {
-		match = m.GetIndex()
+	node := senderOf(m)
+	if len(g.turns[node]) == 0 && g.hasRoomFor(node) {
+		return false
 	}
-	g.node.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
-		if id == from {
+	return g.matchAfter(m) < g.log.applied.Index // later entries are in memory
+}
+
+// matchAfter returns the last entry that a follower is known to have, given its answer.
+func (g *group) matchAfter(answer *pb.Message) (match uint64) {
+	if !answer.GetReject() {
+		match = answer.GetIndex()
+	}
+	g.raft.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
+		if id == answer.GetFrom() {
 			match = max(match, p.Match)
 		}
 	})
-	if match >= g.log.applied.Index {
-		return false
-	}
-	if !slices.ContainsFunc(g.heldBack, isFrom(node)) {
+	return match
+}
+
+// holdBack keeps an answer in place of any older one of its kind, and puts the group in line.
+func (g *group) holdBack(m *pb.Message) {
+	node := senderOf(m)
+	if isInLine := slices.ContainsFunc(g.heldBack, isFrom(node)); !isInLine {
 		g.turns[node] = append(g.turns[node], g)
 	}
-	g.heldBack = append(slices.DeleteFunc(g.heldBack, func(old *pb.Message) bool { return old.GetFrom() == from && old.GetType() == kind }), m)
-	return true
+	isOlder := func(old *pb.Message) bool { return old.GetFrom() == m.GetFrom() && old.GetType() == m.GetType() }
+	g.heldBack = slices.DeleteFunc(g.heldBack, isOlder)
+	g.heldBack = append(g.heldBack, m)
 }
+
+func senderOf(m *pb.Message) mesh.NodeID { return ID(m.GetFrom()).Node() }
 
 func isFrom(node mesh.NodeID) func(*pb.Message) bool {
-	return func(m *pb.Message) bool { return ID(m.GetFrom()).Node() == node }
+	return func(m *pb.Message) bool { return senderOf(m) == node }
 }
 
-// giveTurns reports whether it gave any.
-func (r *Replicas) giveTurns() (gave bool) {
-	for node, waiting := range r.turns {
-		for ; len(waiting) > 0 && (r.hasRoomFor(node) || time.Since(r.lastTurn[node]) > turnPatience); waiting = waiting[1:] {
-			g := waiting[0]
+func (r *Replicas) giveTurns() (gaveAny bool) {
+	for node, line := range r.turns {
+		for len(line) > 0 && (r.hasRoomFor(node) || time.Since(r.lastTurn[node]) > turnPatience) {
 			r.lastTurn[node] = time.Now()
-			for _, m := range g.heldBack {
-				if isFrom(node)(m) && !g.gone && r.Mesh.Up(node) {
-					g.take(m)
-				}
-			}
-			g.heldBack, gave = slices.DeleteFunc(g.heldBack, isFrom(node)), true
+			line[0].takeTurn(node)
+			line = line[1:]
+			gaveAny = true
 		}
-		if r.turns[node] = waiting; len(waiting) == 0 {
+		if len(line) == 0 {
 			delete(r.turns, node)
+		} else {
+			r.turns[node] = line
 		}
 	}
-	return gave
+	return gaveAny
+}
+
+// takeTurn shows Raft the answers of a node that were held back.
+func (g *group) takeTurn(node mesh.NodeID) {
+	for _, m := range g.heldBack {
+		if senderOf(m) == node && !g.gone && g.Mesh.Up(node) {
+			g.stepRaft(m)
+		}
+	}
+	g.heldBack = slices.DeleteFunc(g.heldBack, isFrom(node))
 }

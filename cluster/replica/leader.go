@@ -8,110 +8,156 @@ import (
 	"go.etcd.io/raft/v3/tracker"
 
 	"github.com/leveret/leveret/cluster/mesh"
-	"github.com/leveret/leveret/persist"
 )
 
 // syncedLag is how many entries a replica may lack and still be in sync.
 const syncedLag = 8
 
+// leaderState is made anew at each election that this replica wins.
 type leaderState struct {
-	ledTerm uint64
-	// servesAt is the last entry that may come from before this term.
-	servesAt uint64
-	term     *Term
-	// informed has how far each follower has said that it knows the log to be committed, since its link came up.
-	informed map[ID]uint64
-	headway  map[ID]*headway
-	heir     mesh.NodeID
-	handing  bool
-	// changeAt is the index of the last change of membership, or empty entry, that was proposed.
-	changeAt uint64
-	reported []Member
+	ledTerm uint64 // Raft's number of it
+	// term is nil until the queue is open, and again once it is handed over.
+	term *Term
+	// beginsAfter must be applied before a Term begins, as the queue opens on all that went before.
+	beginsAfter uint64
+	// lastChange is the index of the last change of membership, or empty entry, that was proposed.
+	lastChange uint64
+
+	// knownCommit has how far each follower has said that it knows the log to be
+	// committed, since it connected. The leader must not sleep before that is all.
+	knownCommit map[ID]uint64
+	headway     map[ID]*headway
+	reported    []Member
+
+	askedSuccessor mesh.NodeID // by Transfer, or 0
+	handingOver    bool
 }
 
+// follower is any replica as the leader sees it, its own too.
 type follower struct {
 	Member
-	up, replicating bool
-	match           uint64
-	needs           uint64 // the log beyond this
+	up          bool
+	replicating bool   // Raft has found where their logs agree
+	match       uint64 // the last entry that it is known to have
+	needsAfter  uint64 // the same, or the last of the snapshot that it is being sent
 }
 
 func (g *group) followers() (all []follower) {
-	g.node.WithProgress(func(id uint64, kind raft.ProgressType, p tracker.Progress) {
+	g.raft.WithProgress(func(id uint64, kind raft.ProgressType, p tracker.Progress) {
 		f := follower{
-			Member: Member{ID: ID(id), Voter: kind == raft.ProgressTypePeer, Lag: g.log.Commit - min(p.Match, g.log.Commit)},
-			up:     g.Mesh.Up(ID(id).Node()), replicating: p.State == tracker.StateReplicate, match: p.Match, needs: max(p.Match, p.PendingSnapshot),
+			Member:      Member{ID: ID(id), Voter: kind == raft.ProgressTypePeer},
+			up:          g.Mesh.Up(ID(id).Node()),
+			replicating: p.State == tracker.StateReplicate,
+			match:       p.Match,
+			needsAfter:  max(p.Match, p.PendingSnapshot),
 		}
-		if f.Voter && p.Match == 0 { // it has not answered in this term, and was waited for through Base
-			f.Lag = g.log.Commit - min(g.log.Base, g.log.Commit)
+		has := p.Match
+		if f.Voter && has == 0 { // it has not answered in this term, and was waited for through the truncation index
+			has = g.log.Truncated
 		}
+		f.Lag = g.log.Commit - min(has, g.log.Commit)
 		f.InSync = f.up && f.replicating && f.Lag <= syncedLag
 		all = append(all, f)
 	})
 	return all
 }
 
-// steer starts a term once all that went before it is applied.
-func (g *group) steer() {
-	if g.term == nil && !g.handing && g.log.applied.Index >= g.servesAt && g.id != persist.TopologyGroup && !g.node.HasReady() {
-		g.term = newTerm(g)
-		g.term.stop = g.Lead(g.term)
-		g.reported = nil
-		g.report(g.followers())
+func (g *group) mayBeginTerm() bool {
+	if !g.leads() || g.isTopology() || g.term != nil || g.handingOver {
+		return false
 	}
+	return g.log.applied.Index >= g.beginsAfter && !g.raft.HasReady()
 }
 
-func (g *group) depose() {
-	if t := g.term; t != nil {
-		g.term = nil
-		t.end()
-	}
+func (g *group) beginTerm() {
+	g.term = newTerm(g)
+	g.term.resign = g.Lead(g.term)
+	g.reported = nil
+	g.reportMembers(g.followers())
 }
 
-// confirmTerm relies on a term having one entry with records under way, and no one else any.
-func (g *group) confirmTerm(committed []*pb.Entry) {
+// endTerm leaves what the queue has not committed to the proxies, which send it again to the next leader.
+func (g *group) endTerm() {
+	term := g.term
+	if term == nil {
+		return
+	}
+	g.term = nil
+	term.end()
+}
+
+// tellTerm relies on a Term having one entry with records under way, and no one else any.
+func (g *group) tellTerm(committed []*pb.Entry) {
+	if g.term == nil {
+		return
+	}
 	for _, e := range committed {
-		if _, records := splitEntry(e); g.term != nil && len(records) > 0 {
+		if _, records := splitEntry(e); len(records) > 0 {
 			g.term.applied <- struct{}{}
 		}
 	}
 }
 
+// tickLeader takes at most one step of a leader's duties, and with none left lets the group sleep.
 func (g *group) tickLeader() {
-	g.node.Tick()
+	g.raft.Tick()
 	g.touch()
-	status := g.node.BasicStatus()
+	status := g.raft.BasicStatus()
 	if status.RaftState != raft.StateLeader || g.stopped {
 		return
 	}
-	if g.handing && status.LeadTransferee == 0 {
-		g.handing, g.servesAt, g.changeAt = false, g.log.Last+1, g.log.Last+1
-		_ = g.propose(make([]byte, floorSize))
+	if g.handingOver && status.LeadTransferee == 0 {
+		g.takeBack()
 	}
 	all := g.followers()
-	g.report(all)
-	if g.handing || g.writing || g.log.applied.Index < max(g.servesAt, g.changeAt) || g.handOver(all) || g.reconcile(all) {
+	g.reportMembers(all)
+
+	isBusy := g.handingOver || g.writing || g.log.applied.Index < max(g.beginsAfter, g.lastChange)
+	if isBusy {
 		return
 	}
-	if up, quorum := g.voters(); len(up) < quorum || g.log.applied.Index < g.log.Last {
+	if successor := g.chooseSuccessor(all); successor != 0 {
+		g.handOver(successor)
 		return
 	}
-	awaited := func(f follower) bool { return g.isBehind(f) && g.isCatchingUp(f) }
-	switch {
-	case slices.ContainsFunc(all, awaited):
-	case g.isWorthTruncating():
-		g.changeAt = g.log.Last + 1
-		_ = g.propose(make([]byte, floorSize))
-	case g.id != persist.TopologyGroup && !slices.ContainsFunc(all, g.isBehind):
+	if proposed := g.proposeMembership(all); proposed {
+		return
+	}
+	g.restIfIdle(all)
+}
+
+// restIfIdle first gives up a log that is worth it. The topology never sleeps, as leases depend on it.
+func (g *group) restIfIdle(all []follower) {
+	if len(g.votersUp()) < g.quorum() || g.log.applied.Index < g.log.Last {
+		return
+	}
+	isAwaited := func(f follower) bool { return g.isBehind(f) && g.isCatchingUp(f) }
+	if slices.ContainsFunc(all, isAwaited) {
+		return
+	}
+	if g.isWorthTruncating() {
+		g.proposeEmpty()
+	} else if !g.isTopology() && !slices.ContainsFunc(all, g.isBehind) {
 		delete(g.awake, g)
 	}
 }
 
-func (g *group) isBehind(f follower) bool {
-	return f.up && (!f.replicating || f.match < g.log.Last || f.ID != g.log.Self && g.informed[f.ID] < g.log.Last)
+// proposeEmpty proposes an entry that has only a truncation index.
+func (g *group) proposeEmpty() {
+	g.lastChange = g.log.Last + 1
+	_ = g.propose(newEntry(0)) // it is dropped only if the lead is lost
 }
 
-func (g *group) report(all []follower) {
+// isBehind reports whether a follower that is up lacks entries, or the news that they are committed.
+func (g *group) isBehind(f follower) bool {
+	if !f.up {
+		return false
+	}
+	lacksCommit := f.ID != g.log.Self && g.knownCommit[f.ID] < g.log.Last
+	return !f.replicating || f.match < g.log.Last || lacksCommit
+}
+
+func (g *group) reportMembers(all []follower) {
 	members := make([]Member, len(all))
 	for i, f := range all {
 		members[i] = f.Member
@@ -119,72 +165,74 @@ func (g *group) report(all []follower) {
 	if slices.Equal(members, g.reported) {
 		return
 	}
-	if g.reported = members; g.id == persist.TopologyGroup {
+	g.reported = members
+	if g.isTopology() {
 		g.Machine.Led(g.Self, members)
 	} else {
 		g.MembersChanged(g.id, members)
 	}
 }
 
-func (g *group) wants(id ID) bool { return slices.Contains(g.want.Replicas, id) }
-
-// handOver ends the term first: what it has not committed is sent again to the next leader.
-func (g *group) handOver(all []follower) bool {
-	heir, shunned := g.heir, g.shuns(g.Self)
-	if g.heir = 0; heir == 0 && !shunned && (g.wants(g.log.Self) || !g.isComplete(all) && g.own(g.want.Replicas) == 0) {
-		return false
-	}
-	// A leader whose own replica is to go gives way even to a shunned node, if the placement has no other.
-	choosy := g.wants(g.log.Self) || slices.ContainsFunc(g.want.Replicas, func(id ID) bool { return !g.shuns(id.Node()) })
-	able := slices.DeleteFunc(slices.Clone(all), func(f follower) bool {
-		node := f.ID.Node()
-		return !f.Voter || !f.InSync || !g.wants(f.ID) || node == g.Self || heir != 0 && node != heir || choosy && g.shuns(node)
-	})
-	if len(able) == 0 {
-		return false
-	}
-	g.depose()
-	g.handing = true
-	g.node.TransferLeader(uint64(able[g.random.IntN(len(able))].ID))
-	return true
-}
-
-// isComplete reports whether every replica that is wanted votes.
-func (g *group) isComplete(all []follower) bool {
-	return !slices.ContainsFunc(g.want.Replicas, func(id ID) bool {
-		return !slices.ContainsFunc(all, func(f follower) bool { return f.ID == id && f.Voter })
+// Bar says which nodes should lead nothing.
+func (r *Replicas) Bar(nodes []mesh.NodeID) {
+	r.post(func() {
+		if slices.Equal(r.barred, nodes) {
+			return
+		}
+		r.barred = nodes
+		for _, g := range r.groups {
+			g.wake()
+		}
 	})
 }
 
-// reconcile takes one step towards the placement. A replica joins as a learner,
-// and a live one leaves only when all that are wanted vote.
-func (g *group) reconcile(all []follower) bool {
-	change := func(kind pb.ConfChangeType, id ID) bool {
-		g.changeAt = g.log.Last + 1
-		return g.node.ProposeConfChange(&pb.ConfChange{Type: kind.Enum(), NodeId: new(uint64(id))}) == nil
+func (r *Replicas) isBarred(node mesh.NodeID) bool { return slices.Contains(r.barred, node) }
+
+// chooseSuccessor returns 0 if the lead should stay, or no replica can take it. It uses up a request to transfer.
+func (g *group) chooseSuccessor(all []follower) ID {
+	asked := g.askedSuccessor
+	g.askedSuccessor = 0
+	if asked == 0 && !g.isBarred(g.Self) && !g.mustGiveWay(all) {
+		return 0
 	}
-	if len(g.want.Replicas) == 0 {
-		return false
-	}
-	up, _ := g.voters()
+	// A leader whose own replica is to go gives way even to a barred node, if the placement has no other.
+	isUnbarred := func(id ID) bool { return !g.isBarred(id.Node()) }
+	heedsBars := g.placement.has(g.log.Self) || slices.ContainsFunc(g.placement.Replicas, isUnbarred)
+
+	var able []ID
 	for _, f := range all {
-		if g.wants(f.ID) && !f.Voter && f.InSync {
-			return change(pb.ConfChangeAddNode, f.ID)
-		}
-		// One of a later generation is in a placement that has yet to be applied here.
-		if g.wants(f.ID) || f.ID == g.log.Self || f.ID.generation() > g.want.Generation {
-			continue
-		}
-		inTheWay := slices.ContainsFunc(g.want.Replicas, func(id ID) bool { return id.Node() == f.ID.Node() })
-		spared := !f.up || len(up)-1 >= (len(g.log.applied.Voters)-1)/2+1
-		if !f.Voter || spared && (!f.up || inTheWay || g.isComplete(all)) {
-			return change(pb.ConfChangeRemoveNode, f.ID)
+		node := f.ID.Node()
+		isFit := f.Voter && f.InSync && g.placement.has(f.ID) && node != g.Self
+		isWanted := asked == 0 || node == asked
+		if isFit && isWanted && (!heedsBars || isUnbarred(f.ID)) {
+			able = append(able, f.ID)
 		}
 	}
-	for _, id := range g.want.Replicas {
-		if !slices.ContainsFunc(all, func(f follower) bool { return f.ID.Node() == id.Node() }) {
-			return change(pb.ConfChangeAddLearnerNode, id)
-		}
+	if len(able) == 0 {
+		return 0
 	}
-	return false
+	return able[g.random.IntN(len(able))]
+}
+
+// mustGiveWay is true of a leader whose replica is to go: once all that are wanted
+// vote, or at once if its node is to have a new replica, for which it is in the way.
+func (g *group) mustGiveWay(all []follower) bool {
+	if g.placement.has(g.log.Self) {
+		return false
+	}
+	return g.allWantedVote(all) || g.placement.replicaOn(g.Self) != 0
+}
+
+func (g *group) handOver(to ID) {
+	g.endTerm()
+	g.handingOver = true
+	g.raft.TransferLeader(uint64(to))
+}
+
+// takeBack follows a hand-over that has not happened. The next Term begins
+// behind a new entry, and so on all that the last one has proposed.
+func (g *group) takeBack() {
+	g.handingOver = false
+	g.beginsAfter = g.log.Last + 1
+	g.proposeEmpty()
 }

@@ -13,58 +13,36 @@ import (
 	"github.com/leveret/leveret/persist"
 )
 
-// applied says what a group's data reflects. It is stored with that data, so a snapshot brings it.
-type applied struct {
-	Index, Term      uint64
-	Voters, Learners []uint64
-}
-
-func (a applied) conf() *pb.ConfState { return &pb.ConfState{Voters: a.Voters, Learners: a.Learners} }
-
-func (a applied) snapshot() *pb.Snapshot {
-	return &pb.Snapshot{Metadata: &pb.SnapshotMetadata{Index: &a.Index, Term: &a.Term, ConfState: a.conf()}}
-}
-
-// own is a replica's stored state. Its log has the entries in (Base, Last].
-type own struct {
-	_                  struct{} `cbor:",toarray"`
-	Self               ID
-	Term, Vote, Commit uint64
-	Base, Last         uint64
-	Terms              [][2]uint64 // the index at which each begins, from Base on
-	Bytes              int64
-}
-
 // maxTailSizes covers the log of a group whose replicas are all in sync.
 const maxTailSizes = 2 * syncedLag
 
-// log implements raft.Storage. It changes when a write is scheduled, and keeps
-// in memory the entries that are not applied.
+// log implements raft.Storage. It changes when a write is scheduled, which is
+// before the store does, so it keeps in memory the entries that are not applied.
 type log struct {
 	store *persist.Store
 	group uint64
-	own
-	applied applied
+	logState
+	applied appliedState
 	recent  []*pb.Entry // they end at Last
 	// tailSizes has the sizes of the last few entries, by which a short log knows its size exactly.
 	tailSizes []int64
-	stale     bool // the store has entries of a log that was given up
+	// hasStaleEntries says that the store has those of a log that was given up.
+	hasStaleEntries bool
 
-	isLoaded, isUnreadable bool
+	isLoaded     bool
+	isUnreadable bool
 
 	bytesRead int // from the store, in all
 }
 
-// openLog starts a founder at index 1, so that anyone else needs a snapshot. With
-// an error it returns an empty log, which is good only for being removed.
+// openLog takes the stored state, or nil for a new replica. With an error it may
+// return an empty log, which is good only for being removed.
 func openLog(store *persist.Store, group uint64, self ID, founders []ID, stored []byte) (*log, error) {
-	l := &log{store: store, group: group, own: own{Self: self}}
+	l := &log{store: store, group: group, logState: logState{Self: self}}
 	damage := catchDamage(func() { l.load(founders, stored) })
 	if damage != nil {
-		l = &log{store: store, group: group, own: own{Self: self}}
-		l.restartAt(applied{})
-		l.isLoaded = true
-		l.isUnreadable = true
+		l = &log{store: store, group: group, logState: logState{Self: self}, isLoaded: true, isUnreadable: true}
+		l.restartAt(appliedState{})
 		return l, damage
 	}
 	l.isLoaded = true
@@ -73,147 +51,171 @@ func openLog(store *persist.Store, group uint64, self ID, founders []ID, stored 
 
 func (l *log) load(founders []ID, stored []byte) {
 	if stored != nil {
-		l.must(wire.Decode(stored, &l.own))
-		if data := l.store.Applied(l.group); data != nil {
-			l.must(wire.Decode(data, &l.applied))
-		}
+		l.must(wire.Decode(stored, &l.logState))
+		l.loadApplied()
 	} else if slices.Contains(founders, l.Self) {
 		l.applied = foundation(founders)
 	}
 	if term, err := l.Term(l.applied.Index); err != nil || term != l.applied.Term {
 		l.restartAt(l.applied) // it is new, or a crash followed a snapshot
-		l.stale = stored != nil
+		l.hasStaleEntries = stored != nil
 	}
-	if l.Commit = max(l.Commit, l.applied.Index); l.own.Term < l.applied.Term {
-		l.own.Term, l.Vote = l.applied.Term, 0
+	l.Commit = max(l.Commit, l.applied.Index)
+	if l.CurrentTerm < l.applied.Term {
+		l.CurrentTerm = l.applied.Term
+		l.Vote = 0
 	}
 	if l.group == persist.TopologyGroup {
 		l.loadUnapplied()
 	}
 }
 
-// loadUnapplied lets a replica go on from memory, whatever damage is found later.
-func (l *log) loadUnapplied() {
-	index := l.applied.Index
-	for _, data := range l.store.ReadLog(l.group, index+1, l.Last+1, math.MaxInt) {
-		e := decodeEntry(index+1, data)
-		if e == nil {
-			break
-		}
-		index++
-		term, _ := l.Term(index)
-		e.Term = &term
-		l.recent = append(l.recent, e)
-	}
-	if index < l.Last {
-		l.must(fmt.Errorf("it lacks entry %d", index+1))
+func (l *log) loadApplied() {
+	if data := l.store.Applied(l.group); data != nil {
+		l.must(wire.Decode(data, &l.applied))
 	}
 }
 
-// foundation has a term above all that an earlier generation can have reached.
-func foundation(founders []ID) applied {
-	a := applied{Index: 1, Term: founders[0].generation()<<32 | 1}
+// loadUnapplied lets a replica go on from memory, whatever damage is found later.
+func (l *log) loadUnapplied() {
+	next := l.applied.Index + 1
+	for _, stored := range l.store.ReadLog(l.group, next, l.Last+1, math.MaxInt) {
+		if len(stored) == 0 {
+			break
+		}
+		l.recent = append(l.recent, l.decode(next, stored))
+		next++
+	}
+	if next <= l.Last {
+		l.must(fmt.Errorf("it lacks entry %d", next))
+	}
+}
+
+func (l *log) decode(index uint64, stored []byte) *pb.Entry {
+	term, _ := l.Term(index) // the index is within the log
+	return decodeEntry(index, term, stored)
+}
+
+// foundation starts the founders at index 1, so that anyone else needs a snapshot,
+// and in a term above all that an earlier generation can have reached.
+func foundation(founders []ID) appliedState {
+	a := appliedState{Index: 1, Term: founders[0].generation()<<32 | 1}
 	for _, id := range founders {
 		a.Voters = append(a.Voters, uint64(id))
 	}
 	return a
 }
 
-func (l *log) restartAt(a applied) {
-	l.applied, l.Base, l.Last, l.Terms, l.Bytes, l.recent, l.stale = a, a.Index, a.Index, [][2]uint64{{a.Index, a.Term}}, 0, nil, true
+// restartAt gives up all entries, for an empty log that follows the given data.
+func (l *log) restartAt(a appliedState) {
+	l.applied = a
+	l.Truncated = a.Index
+	l.Last = a.Index
+	l.TermStarts = []termStart{{a.Index, a.Term}}
+	l.Bytes = 0
+	l.recent = nil
 	l.tailSizes = nil
+	l.hasStaleEntries = true
 }
 
 func (l *log) InitialState() (*pb.HardState, *pb.ConfState, error) {
-	return &pb.HardState{Term: new(l.own.Term), Vote: new(l.Vote), Commit: new(l.Commit)}, l.applied.conf(), nil
+	return &pb.HardState{Term: new(l.CurrentTerm), Vote: new(l.Vote), Commit: new(l.Commit)}, l.applied.conf(), nil
 }
 
-func (l *log) FirstIndex() (uint64, error)     { return l.Base + 1, nil }
+func (l *log) FirstIndex() (uint64, error)     { return l.Truncated + 1, nil }
 func (l *log) LastIndex() (uint64, error)      { return l.Last, nil }
 func (l *log) Snapshot() (*pb.Snapshot, error) { return l.applied.snapshot(), nil }
 
 func (l *log) Term(index uint64) (uint64, error) {
-	if index < l.Base {
+	if index < l.Truncated {
 		return 0, raft.ErrCompacted
 	}
-	for _, t := range slices.Backward(l.Terms) {
-		if t[0] <= index && index <= l.Last {
-			return t[1], nil
+	for _, start := range slices.Backward(l.TermStarts) {
+		if start.index() <= index && index <= l.Last {
+			return start.term(), nil
 		}
 	}
 	return 0, raft.ErrUnavailable
 }
 
-func (l *log) Entries(from, to, maxSize uint64) (entries []*pb.Entry, _ error) {
-	if from <= l.Base {
-		return nil, raft.ErrCompacted
-	}
-	firstRecent, size := l.Last+1-uint64(len(l.recent)), uint64(0)
-	add := func(e *pb.Entry) bool {
-		if size += uint64(proto.Size(e)); size > maxSize && len(entries) > 0 {
-			return false
-		}
-		entries = append(entries, e)
-		return true
-	}
-	for from < min(to, firstRecent) {
-		stored := l.store.ReadLog(l.group, from, min(to, firstRecent), int(min(maxSize, maxMessageSize)))
-		damage := l.checkTrust()
-		if len(stored) == 0 {
-			damage = fmt.Errorf("it lacks entry %d", from)
-		}
-		if damage != nil && from <= l.applied.Index {
-			return nil, raft.ErrCompacted // whoever needs it gets a snapshot
-		}
-		l.must(damage)
-		for _, data := range stored {
-			e := decodeEntry(from, data)
-			l.bytesRead += len(data)
-			if term, _ := l.Term(from); e == nil {
-				l.must(fmt.Errorf("entry %d is empty", from))
-			} else if e.Term, from = &term, from+1; !add(e) {
-				return entries, nil
-			}
-		}
-	}
-	for ; from < to && add(l.recent[from-firstRecent]); from++ {
-	}
-	return entries, nil
+// entryBatch gathers entries up to a size, but always takes one.
+type entryBatch struct {
+	entries []*pb.Entry
+	size    uint64
+	maxSize uint64
 }
 
-// A stored entry is its type and its data.
-func decodeEntry(index uint64, data []byte) *pb.Entry {
-	if len(data) == 0 {
-		return nil
+func (b *entryBatch) add(e *pb.Entry) (fits bool) {
+	b.size += uint64(proto.Size(e))
+	if b.size > b.maxSize && len(b.entries) > 0 {
+		return false
 	}
-	return &pb.Entry{Index: &index, Type: pb.EntryType(data[0]).Enum(), Data: data[1:]}
+	b.entries = append(b.entries, e)
+	return true
+}
+
+func (l *log) Entries(from, to, maxSize uint64) ([]*pb.Entry, error) {
+	if from <= l.Truncated {
+		return nil, raft.ErrCompacted
+	}
+	batch := entryBatch{maxSize: maxSize}
+	firstRecent := l.Last + 1 - uint64(len(l.recent))
+	storedEnd := min(to, firstRecent)
+	next := from
+	for next < storedEnd {
+		some, err := l.readStored(next, storedEnd, maxSize)
+		if err != nil {
+			return nil, err
+		}
+		for _, stored := range some {
+			if len(stored) == 0 {
+				l.must(fmt.Errorf("entry %d is empty", next))
+			}
+			l.bytesRead += len(stored)
+			if fits := batch.add(l.decode(next, stored)); !fits {
+				return batch.entries, nil
+			}
+			next++
+		}
+	}
+	for ; next < to; next++ {
+		if fits := batch.add(l.recent[next-firstRecent]); !fits {
+			break
+		}
+	}
+	return batch.entries, nil
+}
+
+// readStored returns at least one entry. It calls damaged ones compacted if they
+// are applied here, so that whoever needs them gets a snapshot.
+func (l *log) readStored(from, to, maxSize uint64) ([][]byte, error) {
+	stored := l.store.ReadLog(l.group, from, to, int(min(maxSize, maxMessageSize)))
+	damage := l.checkTrust()
+	if len(stored) == 0 {
+		damage = fmt.Errorf("it lacks entry %d", from)
+	}
+	if damage != nil && from <= l.applied.Index {
+		return nil, raft.ErrCompacted
+	}
+	l.must(damage)
+	return stored, nil
 }
 
 // extend takes entries, which may replace some, and returns what writes them.
 func (l *log) extend(entries []*pb.Entry) func(persist.ReplicaWriter) {
-	stale, oldLast, last := l.stale, l.Last, l.Last
-	if l.stale = false; len(entries) > 0 {
-		first := entries[0].GetIndex()
-		l.recent = append(slices.Clip(l.recent[:len(l.recent)-min(len(l.recent), int(l.Last+1-first))]), entries...)
-		l.Terms = slices.DeleteFunc(l.Terms, func(t [2]uint64) bool { return t[0] >= first })
-		l.tailSizes = l.tailSizes[:max(len(l.tailSizes)-int(l.Last+1-first), 0)]
-		for _, e := range entries {
-			size := l.sizeOf(e)
-			l.Last = e.GetIndex()
-			l.Bytes += size
-			l.tailSizes = append(l.tailSizes, size)
-			if l.Terms[len(l.Terms)-1][1] != e.GetTerm() {
-				l.Terms = append(l.Terms, [2]uint64{l.Last, e.GetTerm()})
-			}
-		}
-		l.tailSizes = slices.Delete(l.tailSizes, 0, max(len(l.tailSizes)-maxTailSizes, 0))
-		last = l.Last
+	dropsAll := l.hasStaleEntries
+	l.hasStaleEntries = false
+	oldLast := l.Last
+	if len(entries) > 0 {
+		l.forgetFrom(entries[0].GetIndex())
+		l.remember(entries)
 	}
+	newLast := l.Last
 	return func(w persist.ReplicaWriter) {
-		if stale {
+		if dropsAll {
 			w.DropLog(l.group, 0, math.MaxUint64, 0)
-		} else if last < oldLast {
-			w.DropLog(l.group, last+1, oldLast+1, 0)
+		} else if newLast < oldLast {
+			w.DropLog(l.group, newLast+1, oldLast+1, 0)
 		}
 		for _, e := range entries {
 			w.PutLog(l.group, e.GetIndex(), byte(e.GetType()), e.Data, l.blobsOf(e))
@@ -221,17 +223,45 @@ func (l *log) extend(entries []*pb.Entry) func(persist.ReplicaWriter) {
 	}
 }
 
-// truncate gives up the entries through floor, and returns what removes them.
-func (l *log) truncate(floor uint64) func(persist.ReplicaWriter) {
-	from := l.Base + 1
-	if floor = min(floor, l.applied.Index); floor < from {
+// forgetFrom drops from memory the entries that a new leader replaces, if any.
+func (l *log) forgetFrom(index uint64) {
+	count := int(l.Last + 1 - index)
+	l.recent = slices.Clip(withoutLast(l.recent, count)) // Raft may still have the old array
+	l.tailSizes = withoutLast(l.tailSizes, count)
+	l.TermStarts = slices.DeleteFunc(l.TermStarts, func(s termStart) bool { return s.index() >= index })
+}
+
+func withoutLast[T any](list []T, count int) []T { return list[:max(len(list)-count, 0)] }
+
+func (l *log) remember(entries []*pb.Entry) {
+	l.recent = append(l.recent, entries...)
+	for _, e := range entries {
+		size := l.sizeOf(e)
+		l.Last = e.GetIndex()
+		l.Bytes += size
+		l.tailSizes = append(l.tailSizes, size)
+		if latest := l.TermStarts[len(l.TermStarts)-1]; latest.term() != e.GetTerm() {
+			l.TermStarts = append(l.TermStarts, termStart{e.GetIndex(), e.GetTerm()})
+		}
+	}
+	excess := max(len(l.tailSizes)-maxTailSizes, 0)
+	l.tailSizes = slices.Delete(l.tailSizes, 0, excess)
+}
+
+// truncate gives up the applied entries through an index, and returns what removes them.
+func (l *log) truncate(index uint64) func(persist.ReplicaWriter) {
+	from := l.Truncated + 1
+	through := min(index, l.applied.Index)
+	if through < from {
 		return func(persist.ReplicaWriter) {}
 	}
-	size := max(l.Bytes-l.bytesAfter(floor), 0)
-	for l.Base, l.Bytes = floor, l.Bytes-size; len(l.Terms) > 1 && l.Terms[1][0] <= floor; {
-		l.Terms = l.Terms[1:]
+	freed := max(l.Bytes-l.bytesAfter(through), 0)
+	l.Truncated = through
+	l.Bytes -= freed
+	for len(l.TermStarts) > 1 && l.TermStarts[1].index() <= through {
+		l.TermStarts = l.TermStarts[1:]
 	}
-	return func(w persist.ReplicaWriter) { w.DropLog(l.group, from, floor+1, size) }
+	return func(w persist.ReplicaWriter) { w.DropLog(l.group, from, through+1, freed) }
 }
 
 // sizeOf returns the disk space that an entry holds, even if others share its bodies.
@@ -247,7 +277,7 @@ func (l *log) sizeOf(e *pb.Entry) int64 {
 func (l *log) bytesAfter(index uint64) (bytes int64) {
 	count := l.Last - index
 	if count > uint64(len(l.tailSizes)) {
-		return int64(float64(l.Bytes) * float64(count) / float64(l.Last-l.Base))
+		return int64(float64(l.Bytes) * float64(count) / float64(l.Last-l.Truncated))
 	}
 	for _, size := range l.tailSizes[len(l.tailSizes)-int(count):] {
 		bytes += size
@@ -272,7 +302,7 @@ func (l *log) flatten() func(persist.ReplicaWriter) {
 	return func(w persist.ReplicaWriter) {
 		for _, e := range tail {
 			_, records := splitEntry(e)
-			if w.Replay(l.group, records) != nil {
+			if damage := w.Replay(l.group, records); damage != nil {
 				break
 			}
 		}
@@ -293,9 +323,7 @@ func Flatten(store *persist.Store) {
 
 // Applied returns the index of the last entry that a group's stored data reflects.
 func Applied(store *persist.Store, group uint64) uint64 {
-	var a applied
-	if data := store.Applied(group); data != nil {
-		(&log{store: store, group: group, isLoaded: true}).must(wire.Decode(data, &a))
-	}
-	return a.Index
+	l := &log{store: store, group: group, isLoaded: true}
+	l.loadApplied()
+	return l.applied.Index
 }

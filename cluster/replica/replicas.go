@@ -1,15 +1,25 @@
 // Package replica runs a node's Raft groups: one for the topology, and one for
-// each replicated queue. One goroutine owns them all and never waits for a
-// write. A group has at most one write under way, which holds both its new
-// entries and the effect of its committed ones.
+// each replicated queue. It promises that an entry is applied only once a majority
+// has stored it. What the entries mean is left to others: the topology's go to a
+// [Machine], and a queue's are records for the store, which its leader writes
+// through a [Term]. A follower runs no queue logic.
 //
-// Idle groups cost nothing. Only a leader with work to do ticks. A follower
-// forgets its leader when their link goes down or the leader resigns, and then
-// campaigns on a timer of ours.
+// One goroutine, the loop (loop.go), owns all groups, so they have no locks.
+// The exported methods post tasks to it, and it never waits for a write. A group
+// has at most one write under way, which holds both its new entries and the effect
+// of its committed ones (ready.go).
+//
+// Idle groups cost nothing. Only a leader with work to do ticks (leader.go). A
+// follower forgets its leader when their peer connection goes down or the leader
+// resigns, and then campaigns on a timer of ours (election.go).
+//
+// A [Placement] says which nodes should have a group, and its leader brings that
+// about (placement.go). A new replica is filled by a snapshot (snapshot.go).
+// Raft bounds its costs only for one group, so flow.go, retention.go and room.go
+// bound them for the node. broken.go keeps one group's damage from the others.
 package replica
 
 import (
-	"encoding/binary"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -25,44 +35,6 @@ import (
 	"github.com/leveret/leveret/persist"
 )
 
-const (
-	tickInterval = 50 * time.Millisecond
-	// stallLimit is how long a write may take before the node gives way to others.
-	stallLimit = 5 * time.Second
-	// campaignsPerTick keeps thousands of elections from timing each other out.
-	campaignsPerTick = 200
-	// maxEarly bounds the messages for groups whose declaration has yet to be applied here.
-	maxEarly = 4096
-)
-
-// ID names a replica: its node, and the generation of the placement that put it
-// there. A node that is given a group again gets a new ID, so it never votes as one that it has forgotten.
-type ID uint64
-
-// NewID returns a replica's name.
-func NewID(node mesh.NodeID, generation uint64) ID { return ID(generation<<16 | uint64(node)) }
-
-// Node returns where the replica is.
-func (id ID) Node() mesh.NodeID { return mesh.NodeID(id) }
-
-func (id ID) generation() uint64 { return uint64(id >> 16) }
-
-// Placement says where a group should be. Its leader brings that about.
-type Placement struct {
-	Replicas []ID
-	// Founders are the group's first voters, which start from the data that they have.
-	Founders   []ID
-	Generation uint64
-}
-
-// Member is a replica as its leader sees it.
-type Member struct {
-	_             struct{} `cbor:",toarray"`
-	ID            ID
-	Voter, InSync bool
-	Lag           uint64 // committed entries that it lacks
-}
-
 // Machine is the topology. Apply has a goroutine to itself; the rest must not block.
 type Machine interface {
 	// Apply carries out committed proposals, and returns what stores their effect.
@@ -71,6 +43,7 @@ type Machine interface {
 	Stored()
 	// Replaced says that a snapshot has replaced the stored topology. Nothing more is applied.
 	Replaced()
+	// Led tells who leads, or 0. Only the leader is given the members.
 	Led(by mesh.NodeID, members []Member)
 	// Asked tells a leader of a node's ReadIndex, and Confirmed gives that node the answer.
 	Asked(by mesh.NodeID)
@@ -92,7 +65,7 @@ type Options struct {
 	Disk            func() DiskRoom
 	// Lead is called when this node can lead a queue, and the function that it
 	// returns when that ends, before the store changes under the queue.
-	Lead func(*Term) (stop func())
+	Lead func(*Term) (resign func())
 	// MembersChanged tells a leader of a queue's replicas.
 	MembersChanged func(group uint64, members []Member)
 	// Broken tells of a replica that takes no more part, until its placement replaces it.
@@ -102,55 +75,66 @@ type Options struct {
 // Replicas is safe for concurrent use.
 type Replicas struct {
 	Options
-	wake         chan struct{}
-	stopping     chan struct{}
-	working      sync.WaitGroup // the loop, writes and snapshots
-	sendings     chan struct{}
-	intake       intake
-	promises     atomic.Uint64
-	roomWarnings zerolog.Logger
+	stopping      chan struct{}
+	working       sync.WaitGroup // the loop, and what it runs aside
+	snapshotTurns chan struct{}  // sending one takes one
+	intake        intake
+	promises      atomic.Uint64
+	roomWarnings  zerolog.Logger
 
-	mu    sync.Mutex
-	tasks []func()
+	// mu guards tasks, and is taken last of all locks.
+	mu     sync.Mutex
+	tasks  []func()
+	posted chan struct{}
 
-	// The loop's own.
-	random               *rand.Rand
-	groups               map[uint64]*group
-	stored               map[uint64][]byte // the states of groups that are not open
-	awake                map[*group]struct{}
-	touched              []*group
-	early                []earlyMessage
-	shunned              []mesh.NodeID
-	turns                map[mesh.NodeID][]*group // those that have held back its answers
-	lastTurn             map[mesh.NodeID]time.Time
-	allLoaded            int
-	allLogBytes          int64
-	diskAlarm, diskShort bool
-	writes, asides       int
-	progress             time.Time // when a write last ended, or the first began
-	stalled, stopped     bool
-}
+	// The rest are the loop's own.
+	random   *rand.Rand
+	groups   map[uint64]*group
+	unopened map[uint64][]byte // the stored states of the other groups
+	awake    map[*group]struct{}
+	touched  []*group
+	early    []earlyMessage
+	// barred are the nodes that should lead nothing.
+	barred []mesh.NodeID
 
-type earlyMessage struct {
-	group   uint64
-	message *pb.Message
-	came    time.Time
+	// turns has, for each node, the groups that have held back its answers.
+	turns          map[mesh.NodeID][]*group
+	lastTurn       map[mesh.NodeID]time.Time
+	allLoadedBytes int
+	allLogBytes    int64
+	diskAlarm      bool // on any node
+	diskShort      bool // so logs give way
+
+	writesUnderWay int
+	asidesUnderWay int
+	diskAnsweredAt time.Time // when a write last ended, or the first began
+	stalled        bool
+	stopped        bool
 }
 
 // New returns replicas that take tasks, and carry them out after Start.
 func New(o Options) *Replicas {
 	return &Replicas{
-		Options: o, wake: make(chan struct{}, 1), stopping: make(chan struct{}), sendings: make(chan struct{}, maxSendings),
-		random: rand.New(rand.NewPCG(o.Seed, uint64(o.Self))), groups: map[uint64]*group{}, stored: o.Store.Logs(), awake: map[*group]struct{}{},
-		intake: intake{room: make(chan struct{}, 1)}, turns: map[mesh.NodeID][]*group{}, lastTurn: map[mesh.NodeID]time.Time{},
-		roomWarnings: o.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute}),
+		Options:       o,
+		stopping:      make(chan struct{}),
+		snapshotTurns: make(chan struct{}, maxSnapshotsSent),
+		intake:        intake{room: make(chan struct{}, 1)},
+		roomWarnings:  o.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute}),
+		posted:        make(chan struct{}, 1),
+		random:        rand.New(rand.NewPCG(o.Seed, uint64(o.Self))),
+		groups:        map[uint64]*group{},
+		unopened:      o.Store.Logs(),
+		awake:         map[*group]struct{}{},
+		turns:         map[mesh.NodeID][]*group{},
+		lastTurn:      map[mesh.NodeID]time.Time{},
 	}
 }
 
 // Start removes the stored groups that are obsolete, and runs those that have been placed.
-func (r *Replicas) Start(obsolete func(group uint64) bool) {
-	for _, id := range slices.Concat(slices.Collect(maps.Keys(r.stored)), r.Store.Suspects()) {
-		if id != persist.TopologyGroup && obsolete(id) {
+func (r *Replicas) Start(isObsolete func(group uint64) bool) {
+	stored := slices.Collect(maps.Keys(r.unopened))
+	for _, id := range append(stored, r.Store.Suspects()...) {
+		if id != persist.TopologyGroup && isObsolete(id) {
 			r.Remove(id)
 		}
 	}
@@ -164,193 +148,16 @@ func (r *Replicas) Close() {
 	r.working.Wait()
 }
 
-func (r *Replicas) post(task func()) {
-	r.mu.Lock()
-	r.tasks = append(r.tasks, task)
-	r.mu.Unlock()
-	select {
-	case r.wake <- struct{}{}:
-	default:
-	}
-}
-
-// in runs a task on a group, if this node has it.
-func (r *Replicas) in(id uint64, task func(*group)) {
-	r.post(func() {
-		if g := r.groups[id]; g != nil {
-			task(g)
-			g.touch()
-		}
-	})
-}
-
-func (r *Replicas) loop() {
-	ticker := time.NewTicker(tickInterval)
-	defer ticker.Stop()
-	for stopping := r.stopping; !r.stopped || r.writes+r.asides > 0; {
-		select {
-		case <-r.wake:
-		case <-ticker.C:
-			r.tick(time.Now())
-		case <-stopping:
-			r.stopped, stopping = true, nil
-			for _, g := range r.groups {
-				g.depose()
-			}
-		}
-		r.mu.Lock()
-		tasks := r.tasks
-		r.tasks = nil
-		r.mu.Unlock()
-		for _, task := range tasks {
-			task()
-		}
-		if r.processTouched(); r.giveTurns() {
-			r.processTouched()
-			r.post(func() {}) // there may be room for more by then
-		}
-	}
-}
-
-func (r *Replicas) processTouched() {
-	for i := 0; i < len(r.touched); i++ {
-		r.touched[i].process()
-	}
-	clear(r.touched)
-	r.touched = r.touched[:0]
-}
-
-func (r *Replicas) tick(now time.Time) {
-	if stalled := r.writes > 0 && now.Sub(r.progress) > stallLimit; stalled != r.stalled {
-		r.Log.Warn().Bool("stalled", stalled).Msg("while its disk does not answer, the node keeps away from the cluster")
-		r.stalled = stalled
-		r.Mesh.Mute(stalled)
-	}
-	r.early = slices.DeleteFunc(r.early, func(e earlyMessage) bool { return now.Sub(e.came) > time.Second })
-	r.lookAtDisk()
-	campaigns := 0
-	for g := range r.awake {
-		if g.leads() {
-			g.guard(g.tickLeader)
-		} else if g.campaignAt.IsZero() {
-			delete(r.awake, g)
-		} else if !now.Before(g.campaignAt) && (campaigns < campaignsPerTick || g.id == persist.TopologyGroup) {
-			campaigns++
-			g.guard(g.campaign)
-		}
-	}
-}
-
-// write runs done on the loop once the write is committed.
-func (r *Replicas) write(write func(persist.ReplicaWriter), done func()) {
-	if r.writes++; r.writes == 1 {
-		r.progress = time.Now()
-	}
-	r.Store.WriteLater(write, func() {
-		r.post(func() {
-			r.writes, r.progress = r.writes-1, time.Now()
-			done()
-		})
-	})
-}
-
-// aside is write for slow work that is not the committer's.
-func (r *Replicas) aside(work, done func()) {
-	r.asides++
-	r.working.Go(func() {
-		work()
-		r.post(func() {
-			r.asides--
-			done()
-		})
-	})
-}
-
-// Place says where a group should be, which may or may not be here. The
-// placement must be stored already: a replica that it removes must not come back.
-func (r *Replicas) Place(id uint64, p Placement) { r.post(func() { r.place(id, p) }) }
-
-func (r *Replicas) place(id uint64, p Placement) {
-	g, self := r.groups[id], r.own(p.Replicas)
-	if stored := r.stored[id]; g == nil && (self != 0 || r.hasRemains(id)) {
-		delete(r.stored, id)
-		g = r.open(id, p, stored)
-		for _, e := range r.early {
-			if e.group == id {
-				g.step(e.message)
-			}
-		}
-	}
-	if g != nil {
-		g.want = p
-		g.rouse()
-	}
-}
-
-// hasRemains is about a group that is not open. One that is damaged may have data, and have lost its state.
-func (r *Replicas) hasRemains(id uint64) bool {
-	return r.stored[id] != nil || r.Store.Damaged(id) != nil
-}
-
-func (r *Replicas) own(ids []ID) ID {
-	if i := slices.IndexFunc(ids, func(id ID) bool { return id.Node() == r.Self }); i >= 0 {
-		return ids[i]
-	}
-	return 0
-}
-
-// Remove discards a group that has been deleted.
-func (r *Replicas) Remove(id uint64) {
-	r.post(func() {
-		if g := r.groups[id]; g != nil {
-			g.want, g.excluded = Placement{}, true
-			g.depose()
-			g.touch()
-		} else if r.hasRemains(id) {
-			delete(r.stored, id)
-			damage := r.Store.Damaged(id)
-			r.write(func(w persist.ReplicaWriter) { w.Wipe(id) }, func() { r.Store.Mended(id, damage) })
-		}
-	})
-}
-
-// Observe tells of a group's members as its leader has them. A replica that is
-// no longer wanted stays until it is not among them.
-func (r *Replicas) Observe(id uint64, members []Member) {
-	r.in(id, func(g *group) {
-		g.excluded = len(g.want.Replicas) == 0 || !slices.ContainsFunc(members, func(m Member) bool { return m.ID == g.log.Self })
-	})
-}
-
-// Shun says which nodes should lead nothing.
-func (r *Replicas) Shun(nodes []mesh.NodeID) {
-	r.post(func() {
-		if !slices.Equal(r.shunned, nodes) {
-			r.shunned = nodes
-			for _, g := range r.groups {
-				g.rouse()
-			}
-		}
-	})
-}
-
-func (r *Replicas) shuns(node mesh.NodeID) bool { return slices.Contains(r.shunned, node) }
-
-// Transfer asks the node that leads a group to hand it to another.
-func (r *Replicas) Transfer(id uint64, from, to mesh.NodeID) {
-	r.Mesh.Send(from, mesh.TransferFrame, binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint64(nil, id), uint16(to)))
-}
-
 // Propose offers a proposal to the topology's leader. It may be lost.
 func (r *Replicas) Propose(proposal []byte) {
-	r.in(persist.TopologyGroup, func(g *group) { _ = g.propose(append(make([]byte, floorSize), proposal...)) })
+	r.postTo(persist.TopologyGroup, func(g *group) { _ = g.propose(append(newEntry(0), proposal...)) })
 }
 
 // ReadIndex asks the topology's leader how far it has committed. The request may be lost.
 func (r *Replicas) ReadIndex(token []byte) {
-	r.in(persist.TopologyGroup, func(g *group) {
-		if g.lead != 0 {
-			g.node.ReadIndex(token)
+	r.postTo(persist.TopologyGroup, func(g *group) {
+		if g.leader != 0 {
+			g.raft.ReadIndex(token)
 		}
 	})
 }
@@ -358,7 +165,12 @@ func (r *Replicas) ReadIndex(token []byte) {
 // Promises counts the writes with votes or entries.
 func (r *Replicas) Promises() uint64 { return r.promises.Load() }
 
-// PeerChanged tells of a link that came up or went down.
+// Transfer asks the node that leads a group to hand it to another. The request may be lost.
+func (r *Replicas) Transfer(id uint64, from, to mesh.NodeID) {
+	r.Mesh.Send(from, mesh.TransferFrame, encodeTransfer(id, to))
+}
+
+// PeerChanged tells of a peer connection that came up or went down.
 func (r *Replicas) PeerChanged(node mesh.NodeID, up bool) {
 	r.post(func() {
 		for _, g := range r.groups {
@@ -367,41 +179,67 @@ func (r *Replicas) PeerChanged(node mesh.NodeID, up bool) {
 	})
 }
 
-// Receive takes the frames that start with a group's id.
+// Receive takes the frames about groups.
 func (r *Replicas) Receive(from mesh.NodeID, kind mesh.Kind, payload []byte) error {
-	if len(payload) < 8 || kind == mesh.TransferFrame && len(payload) != 8+2 {
-		return errBadFrame
+	id, rest, err := cutGroup(payload)
+	if err != nil {
+		return err
 	}
-	id, rest := binary.BigEndian.Uint64(payload), payload[8:]
 	switch kind {
-	case mesh.ResignFrame:
-		r.in(id, func(g *group) { g.guard(func() { g.forgetLeader(from) }) })
-	case mesh.TransferFrame:
-		r.in(id, func(g *group) {
-			g.heir = mesh.NodeID(binary.BigEndian.Uint16(rest))
-			g.rouse()
-		})
-	default:
+	case mesh.RaftFrame:
 		m, err := decodeMessage(rest)
 		if err != nil {
 			return err
 		}
 		r.receiveMessage(id, m, len(rest))
+	case mesh.ResignFrame:
+		r.postTo(id, func(g *group) {
+			g.guard(func() { g.forgetLeader(from) })
+		})
+	case mesh.TransferFrame:
+		to, err := decodeTransfer(rest)
+		if err != nil {
+			return err
+		}
+		r.postTo(id, func(g *group) {
+			g.askedSuccessor = to
+			g.wake()
+		})
 	}
 	return nil
 }
 
+// earlyMessage is for a group whose declaration has yet to be applied here. It is
+// kept for a moment, which spares a new queue a second election.
+type earlyMessage struct {
+	group   uint64
+	message *pb.Message
+	cameAt  time.Time
+}
+
+const (
+	maxEarly      = 4096
+	earlyPatience = time.Second
+)
+
+// receiveMessage may hold up its peer connection, until the disk has room for a queue's entries.
 func (r *Replicas) receiveMessage(id uint64, m *pb.Message, size int) {
-	if len(m.Entries) == 0 || id == persist.TopologyGroup {
-		size = 0
-	} else if !r.intake.admit(size) {
-		return
+	admitted := 0
+	if len(m.Entries) > 0 && id != persist.TopologyGroup {
+		if ok := r.intake.admit(size); !ok {
+			return
+		}
+		admitted = size
 	}
+	a := arrival{message: m, admitted: admitted}
 	r.post(func() {
 		if g := r.groups[id]; g != nil {
-			g.receive(arrival{m, size})
-		} else if r.intake.release(size); len(r.early) < maxEarly && len(m.Entries) == 0 {
-			r.early = append(r.early, earlyMessage{id, m, time.Now()})
+			g.receive(a)
+			return
+		}
+		r.intake.release(a.admitted)
+		if len(r.early) < maxEarly && len(m.Entries) == 0 {
+			r.early = append(r.early, earlyMessage{group: id, message: m, cameAt: time.Now()})
 		}
 	})
 }

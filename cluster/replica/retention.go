@@ -2,8 +2,6 @@ package replica
 
 import (
 	"time"
-
-	"github.com/leveret/leveret/persist"
 )
 
 // A leader keeps its log for the replicas that lack it, as long as that is
@@ -31,6 +29,16 @@ type headway struct {
 	failures   int       // snapshots in a row that it has not taken
 }
 
+func (h *headway) noteSnapshot(taken bool) {
+	h.inSnapshot = false
+	if taken {
+		h.at = time.Now()
+		h.failures = 0
+	} else {
+		h.failures++
+	}
+}
+
 // SetDiskAlarm says whether any node has one.
 func (r *Replicas) SetDiskAlarm(stands bool) { r.post(func() { r.diskAlarm = stands }) }
 
@@ -44,7 +52,7 @@ func (r *Replicas) lookAtDisk() {
 	}
 	for _, g := range r.groups {
 		if g.leads() && g.log.Bytes > leastTruncated {
-			g.rouse()
+			g.wake()
 		}
 	}
 }
@@ -78,15 +86,15 @@ func (g *group) isCatchingUp(f follower) bool {
 	return f.up && now.Sub(h.at) < stuckAfter
 }
 
-// floor returns the index through which no replica that is worth waiting for needs the log.
-func (g *group) floor() uint64 {
-	floor := g.log.applied.Index
+// truncationIndex returns the index through which no replica that is worth waiting for needs the log.
+func (g *group) truncationIndex() uint64 {
+	index := g.log.applied.Index
 	for _, f := range g.followers() {
 		if g.keepsLogFor(f) {
-			floor = min(floor, f.needs)
+			index = min(index, f.needsAfter)
 		}
 	}
-	return floor
+	return index
 }
 
 func (g *group) keepsLogFor(f follower) bool {
@@ -94,7 +102,7 @@ func (g *group) keepsLogFor(f follower) bool {
 	switch {
 	case g.isCatchingUp(f):
 		return f.InSync || cheaperThanSnapshot || g.allLogBytes < logForTheSlow
-	case f.needs > 0 && f.needs < g.log.Base:
+	case f.needsAfter > 0 && f.needsAfter < g.log.Truncated:
 		return false // it needs a snapshot anyway
 	}
 	return cheaperThanSnapshot && !g.diskShort || g.logIsAffordable()
@@ -114,7 +122,7 @@ func (g *group) logIsAffordable() bool {
 	if g.diskShort {
 		limit /= shortDiskDivisor
 	}
-	if g.id == persist.TopologyGroup {
+	if g.isTopology() {
 		return g.log.Bytes < limit // its snapshot costs a restart, so queues must not crowd it out
 	}
 	return g.allLogBytes < limit || g.log.Bytes < limit/int64(len(g.groups))
@@ -122,6 +130,7 @@ func (g *group) logIsAffordable() bool {
 
 // isWorthTruncating is for an idle group, whose next entry may be long in coming.
 func (g *group) isWorthTruncating() bool {
-	large := g.log.Bytes > worthTruncating || g.log.Bytes > leastTruncated && !g.logIsAffordable()
-	return large && g.floor() > g.log.Base
+	isLarge := g.log.Bytes > worthTruncating
+	isOverItsShare := g.log.Bytes > leastTruncated && !g.logIsAffordable()
+	return (isLarge || isOverItsShare) && g.truncationIndex() > g.log.Truncated
 }

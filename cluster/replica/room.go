@@ -6,8 +6,6 @@ import (
 	"time"
 
 	pb "go.etcd.io/raft/v3/raftpb"
-
-	"github.com/leveret/leveret/persist"
 )
 
 // A replica that is behind catches up only as far as its disk has room. If it
@@ -35,11 +33,12 @@ type roomState struct {
 	noEntriesUntil, noSnapshotUntil time.Time
 }
 
-// turnsAway reports whether a message is dropped for lack of room, as Raft
+// dropIfNoRoom reports whether a message is dropped for lack of room, as Raft
 // allows. Heartbeats go too for a while, as each answer would bring the entries again.
-func (g *group) turnsAway(m *pb.Message) bool {
+func (g *group) dropIfNoRoom(m *pb.Message) bool {
 	kind := m.GetType()
-	if g.id == persist.TopologyGroup || kind != pb.MsgApp && kind != pb.MsgHeartbeat {
+	isFromLeader := kind == pb.MsgApp || kind == pb.MsgHeartbeat
+	if g.isTopology() || !isFromLeader {
 		return false
 	}
 	if !g.noEntriesUntil.IsZero() && time.Now().Before(g.noEntriesUntil) {

@@ -16,24 +16,17 @@ import (
 	"github.com/leveret/leveret/persist"
 )
 
+// A snapshot has a connection of its own. The sender makes an offer, and the
+// receiver says yes or no. Then the group's data follows, straight from the store.
+// The receiver stages it, shows it to Raft, and says whether it was installed.
 const (
-	maxSendings = 2
+	maxSnapshotsSent = 2 // at a time
 	// snapshotPatience bounds each read and write, and so the wait for the installation.
 	snapshotPatience = 15 * time.Second
 	// snapshotPause follows a snapshot that was not taken. It doubles with each, up to maxPauseDoublings times.
 	snapshotPause     = 200 * time.Millisecond
 	maxPauseDoublings = 4
 )
-
-// offer comes before a snapshot, which is the group's data as the sender has it
-// by then. Raft takes one that is later than the one that it asked for.
-type offer struct {
-	Group, Term uint64
-	From, To    ID
-	Applied     applied
-	// Size is about how many bytes follow, or 0 if the sender does not say.
-	Size int64 `cbor:",omitempty"`
-}
 
 var errUnwanted = errors.New("the replica is not ready for it")
 
@@ -47,142 +40,167 @@ func (g *group) sendSnapshot(m *pb.Message) {
 		h = g.headwayOf(o.To)
 	}
 	pause := snapshotPause << min(h.failures, maxPauseDoublings)
-	g.working.Go(func() {
+	g.working.Go(func() { g.runSnapshot(o, h, pause) })
+}
+
+// runSnapshot runs beside the loop, and tells Raft the outcome: a failure only after the pause.
+func (r *Replicas) runSnapshot(o offer, h *headway, pause time.Duration) {
+	select {
+	case r.snapshotTurns <- struct{}{}:
+	case <-r.stopping:
+		return
+	}
+	err := r.streamSnapshot(o, h)
+	<-r.snapshotTurns
+	r.post(func() { h.noteSnapshot(err == nil) })
+
+	status := raft.SnapshotFinish
+	if err != nil {
+		r.Log.Debug().Uint64("group", o.Group).Err(err).Msg("a snapshot was not taken")
+		status = raft.SnapshotFailure
 		select {
-		case g.sendings <- struct{}{}:
-		case <-g.stopping:
-			return
+		case <-time.After(pause):
+		case <-r.stopping:
 		}
-		err := g.stream(o, func() { g.post(func() { h.inSnapshot = true }) })
-		<-g.sendings
-		g.post(func() { h.noteSnapshot(err == nil) })
-		status := raft.SnapshotFinish
-		if err != nil {
-			g.Log.Debug().Uint64("group", o.Group).Err(err).Msg("a snapshot was not taken")
-			status = raft.SnapshotFailure
-			select {
-			case <-time.After(pause):
-			case <-g.stopping:
-			}
-		}
-		g.in(o.Group, func(g *group) {
-			g.guard(func() { g.node.ReportSnapshot(uint64(o.To), status) })
-			g.rouse()
-		})
+	}
+	r.postTo(o.Group, func(g *group) {
+		g.guard(func() { g.raft.ReportSnapshot(uint64(o.To), status) })
+		g.wake()
 	})
 }
 
-func (h *headway) noteSnapshot(taken bool) {
-	h.inSnapshot = false
-	if taken {
-		h.at = time.Now()
-		h.failures = 0
-	} else {
-		h.failures++
-	}
-}
-
-// stream calls accepted once the receiver has agreed to take the snapshot.
-func (r *Replicas) stream(o offer, accepted func()) error {
+func (r *Replicas) streamSnapshot(o offer, h *headway) error {
 	raw, err := r.Mesh.Open(context.Background(), o.To.Node(), mesh.ForSnapshot)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = raw.Close() }()
 	conn := mesh.Patient{Conn: raw, Limit: snapshotPatience}
-	agreed := func() error {
-		var yes bool
-		if err := mesh.Receive(conn, &yes); err != nil || yes {
+	begin := func(applied []byte) error {
+		if err := makeOffer(conn, o, applied); err != nil {
 			return err
 		}
-		return errUnwanted
-	}
-	begin := func(stored []byte) error {
-		if err := wire.Decode(stored, &o.Applied); err != nil {
-			return err
-		}
-		if !slices.Contains(slices.Concat(o.Applied.Voters, o.Applied.Learners), uint64(o.To)) {
-			return errUnwanted
-		}
-		if err := mesh.Send(conn, o); err != nil {
-			return err
-		}
-		if err := agreed(); err != nil {
-			return err
-		}
-		accepted()
+		r.post(func() { h.inSnapshot = true })
 		return nil
 	}
 	err = r.Store.Export(o.Group, persist.Exporting{Begin: begin, To: conn, BodiesOnRequest: r.Mesh.Level() >= mesh.SecondLevel})
 	if err != nil {
 		return err
 	}
-	return agreed()
+	return awaitYes(conn)
 }
 
+// makeOffer takes the stored appliedState of the data that will follow.
+func makeOffer(conn net.Conn, o offer, applied []byte) error {
+	if err := wire.Decode(applied, &o.Applied); err != nil {
+		return err
+	}
+	if !slices.Contains(o.Applied.members(), o.To) {
+		return errUnwanted
+	}
+	if err := mesh.Send(conn, o); err != nil {
+		return err
+	}
+	return awaitYes(conn)
+}
+
+func awaitYes(conn net.Conn) error {
+	var yes bool
+	if err := mesh.Receive(conn, &yes); err != nil {
+		return err
+	}
+	if !yes {
+		return errUnwanted
+	}
+	return nil
+}
+
+// receiveSnapshot runs beside the loop. A failure is the sender's to try again.
 func (r *Replicas) receiveSnapshot(raw net.Conn, _ mesh.NodeID) {
 	conn := mesh.Patient{Conn: raw, Limit: snapshotPatience}
 	var o offer
-	if mesh.Receive(conn, &o) != nil {
+	if err := mesh.Receive(conn, &o); err != nil {
 		return
 	}
-	// ask runs a task that answers on the group, if that can take the snapshot.
-	ask := func(task func(*group, chan<- bool)) (yes bool) {
-		answer := make(chan bool, 1)
-		r.post(func() {
-			if g := r.groups[o.Group]; g == nil || g.gone || g.broken || g.log.Self != o.To || g.installed != nil {
-				answer <- false
-			} else {
-				task(g, answer)
-			}
-		})
-		return <-answer
+	from, fits := r.meterSnapshot(conn, o)
+	accepts := fits && r.acceptsOffer(o)
+	if err := mesh.Send(conn, accepts); err != nil || !accepts {
+		return
 	}
-	var from io.ReadWriter = conn
-	fits := true
-	if o.Group != persist.TopologyGroup {
-		meter := &snapshotMeter{ReadWriter: conn, disk: r.Disk, replaces: r.Store.GroupSize(o.Group)}
-		from = meter
-		fits = meter.fits(o.Size, o.Size)
+
+	staged, err := r.Store.Import(o.Group, from)
+	switch {
+	case errors.Is(err, errNoRoom):
+		r.warnOfRoom(o.Group)
+		r.postTo(o.Group, func(g *group) { g.noSnapshotUntil = time.Now().Add(noRoomSnapshotPause) })
+	case err != nil:
+		r.Log.Warn().Uint64("group", o.Group).Err(err).Msg("a replica could not be copied to this node, and will be tried again")
+	default:
+		installed := r.showToRaft(o, staged)
+		_ = mesh.Send(conn, installed)
 	}
+}
+
+// meterSnapshot returns a connection that fails once the disk has no room, and whether it has that now.
+func (r *Replicas) meterSnapshot(conn net.Conn, o offer) (metered io.ReadWriter, fits bool) {
+	if o.Group == persist.TopologyGroup {
+		return conn, true
+	}
+	meter := &snapshotMeter{ReadWriter: conn, disk: r.Disk, replaces: r.Store.GroupSize(o.Group)}
+	fits = meter.fits(o.Size, o.Size)
 	if !fits {
 		r.warnOfRoom(o.Group)
 	}
-	ready := fits && ask(func(g *group, answer chan<- bool) {
-		knownToBeSmall := r.Mesh.Level() >= mesh.SecondLevel && o.Size <= smallSnapshot
-		answer <- knownToBeSmall || time.Now().After(g.noSnapshotUntil)
+	return meter, fits
+}
+
+// takerOf returns the group that an offer is for, or nil if that cannot take it now. It is for the loop.
+func (r *Replicas) takerOf(o offer) *group {
+	g := r.groups[o.Group]
+	if g == nil || g.gone || g.broken || g.log.Self != o.To || g.installed != nil {
+		return nil
+	}
+	return g
+}
+
+func (r *Replicas) acceptsOffer(o offer) bool {
+	answer := make(chan bool, 1)
+	r.post(func() {
+		g := r.takerOf(o)
+		isKnownToBeSmall := r.Mesh.Level() >= mesh.SecondLevel && o.Size <= smallSnapshot
+		answer <- g != nil && (isKnownToBeSmall || time.Now().After(g.noSnapshotUntil))
 	})
-	if mesh.Send(conn, ready) != nil || !ready {
-		return
-	}
-	staged, err := r.Store.Import(o.Group, from)
-	if errors.Is(err, errNoRoom) {
-		r.warnOfRoom(o.Group)
-		r.in(o.Group, func(g *group) { g.noSnapshotUntil = time.Now().Add(noRoomSnapshotPause) })
-		return
-	}
-	if err != nil {
-		r.Log.Warn().Uint64("group", o.Group).Err(err).Msg("a replica could not be copied to this node, and will be tried again")
-		return
-	}
-	taken := false
-	installed := ask(func(g *group, answer chan<- bool) {
-		taken, g.staged, g.installed = true, staged, answer
+	return <-answer
+}
+
+// showToRaft returns when the snapshot is installed, or discarded.
+func (r *Replicas) showToRaft(o offer, staged *persist.Staged) (installed bool) {
+	outcome := make(chan bool, 1)
+	r.post(func() {
+		g := r.takerOf(o)
+		if g == nil {
+			close(outcome)
+			return
+		}
+		g.staged = staged
+		g.installed = outcome
 		g.step(&pb.Message{Type: pb.MsgSnap.Enum(), From: new(uint64(o.From)), To: new(uint64(o.To)), Term: &o.Term, Snapshot: o.Applied.snapshot()})
 	})
-	if !taken {
+	installed, wasTaken := <-outcome
+	if !wasTaken {
 		staged.Discard()
 	}
-	_ = mesh.Send(conn, installed)
+	return installed
 }
 
 // dropStaged answers the sender of a snapshot that is installed, or that Raft had no use for.
 func (g *group) dropStaged(installed bool) {
 	if g.staged != nil {
 		g.staged.Discard()
+		g.staged = nil
 	}
 	if g.installed != nil {
 		g.installed <- installed
+		g.installed = nil
 	}
-	g.staged, g.installed = nil, nil
 }

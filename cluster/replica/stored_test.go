@@ -8,7 +8,7 @@ import (
 )
 
 func TestStoredShapesStay(t *testing.T) {
-	wiretest.WantShapes(t, map[string]reflect.Type{"applied": reflect.TypeFor[applied](), "own": reflect.TypeFor[own]()})
+	wiretest.WantShapes(t, map[string]reflect.Type{"applied": reflect.TypeFor[appliedState](), "own": reflect.TypeFor[logState]()})
 }
 
 func TestSentShapesStay(t *testing.T) {

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,27 +12,33 @@ import (
 // lazyDelay is how long changes that nobody waits for may wait for company.
 const lazyDelay = 5 * time.Millisecond
 
-// Term is a queue's journal while this node leads it. Each commit is one
-// entry, holds all that is scheduled, and ends when that entry is applied here.
-// After the term has ended, commits end at once and store nothing: whoever
-// acts on one must have heard of the end by the function that Lead returned.
+// Term is a queue's journal while this node leads it. That is for one Raft term,
+// or a part of one: after a hand-over that fails, the next Term has the same Number.
+//
+// Each commit is one entry, holds all that is scheduled, and ends when that entry
+// is applied here. After the term has ended, commits end at once and store nothing:
+// whoever acts on one must have heard of the end by the function that Lead returned.
 type Term struct {
-	Group, Number uint64
+	Group  uint64
+	Number uint64
 
 	replicas *Replicas
-	stop     func()
+	resign   func()
 	size     atomic.Int64
-	applied  chan struct{}
+	applied  chan struct{} // tells the commit under way of its end
 	ended    chan struct{}
 
-	// gate is held during a InOneEntry and while sources are collected.
+	// gate is held during InOneEntry and while sources are collected. It comes before mu.
 	gate sync.Mutex
+	// lastSize is that of the last entry, and a guess at the next. Only the commit under way uses it.
+	lastSize int
 
-	mu               sync.Mutex
-	scheduled        []record.Source
-	running, hurried bool
-	timer            *time.Timer
-	lastSize         int
+	// mu guards the rest.
+	mu         sync.Mutex
+	scheduled  []record.Source
+	committing bool
+	hurried    bool
+	lazyTimer  *time.Timer
 }
 
 func newTerm(g *group) *Term {
@@ -39,7 +46,7 @@ func newTerm(g *group) *Term {
 }
 
 func (t *Term) end() {
-	t.stop()
+	t.resign()
 	close(t.ended)
 }
 
@@ -62,7 +69,7 @@ func (t *Term) Schedule(s record.Source) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.scheduled = append(t.scheduled, s)
-	t.start()
+	t.startCommit()
 }
 
 // Hurry implements record.Journal.
@@ -70,49 +77,61 @@ func (t *Term) Hurry() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.hurried = len(t.scheduled) > 0
-	t.start()
+	t.startCommit()
 }
 
-func (t *Term) start() {
-	switch {
-	case t.running || len(t.scheduled) == 0:
-	case t.hurried:
-		t.running = true
+// startCommit does so at once if someone waits, and otherwise after lazyDelay. It needs t.mu.
+func (t *Term) startCommit() {
+	if t.committing || len(t.scheduled) == 0 {
+		return
+	}
+	if t.hurried {
+		t.committing = true
 		go t.commit()
-	case t.timer == nil:
-		t.timer = time.AfterFunc(lazyDelay, t.Hurry)
+	} else if t.lazyTimer == nil {
+		t.lazyTimer = time.AfterFunc(lazyDelay, t.Hurry)
 	}
 }
 
 func (t *Term) commit() {
+	batch := record.Batch{Data: newEntry(t.lastSize)}
 	t.gate.Lock()
-	t.mu.Lock()
-	if t.timer != nil {
-		t.timer.Stop()
-	}
-	sources := t.scheduled
-	t.scheduled, t.hurried, t.timer = nil, false, nil
-	t.mu.Unlock()
-	batch := record.Batch{Data: make([]byte, floorSize, floorSize+t.lastSize)}
+	sources := t.takeScheduled()
 	for _, s := range sources {
-		s.Collect(&batch, int(^uint(0)>>1))
+		s.Collect(&batch, math.MaxInt)
 	}
 	t.gate.Unlock()
 
-	if t.lastSize = len(batch.Data); len(batch.Data) > floorSize {
-		t.propose(t.nameBodies(&batch))
+	t.lastSize = len(batch.Data)
+	if hasRecords := len(batch.Data) > truncationIndexSize; hasRecords {
+		entry, pinned := t.nameBodies(&batch)
+		t.replicate(entry, pinned)
 	}
 	for _, s := range sources {
 		s.Committed()
 	}
+
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.running = false
-	t.start()
+	t.committing = false
+	t.startCommit()
 }
 
-// propose takes over the pins of the entry's bodies.
-func (t *Term) propose(entry []byte, pinned []record.Blob) {
+func (t *Term) takeScheduled() []record.Source {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.lazyTimer != nil {
+		t.lazyTimer.Stop()
+		t.lazyTimer = nil
+	}
+	t.hurried = false
+	sources := t.scheduled
+	t.scheduled = nil
+	return sources
+}
+
+// replicate returns when the entry is applied here, or the term has ended. It takes over the pins of the entry's bodies.
+func (t *Term) replicate(entry []byte, pinned []record.Blob) {
 	r := t.replicas
 	r.post(func() {
 		g := r.groups[t.Group]
@@ -121,8 +140,8 @@ func (t *Term) propose(entry []byte, pinned []record.Blob) {
 			return
 		}
 		g.keepUntilWritten(pinned)
-		if g.propose(entry) != nil {
-			g.depose()
+		if err := g.propose(entry); err != nil {
+			g.endTerm()
 		}
 	})
 	select {
