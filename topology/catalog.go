@@ -16,9 +16,6 @@ import (
 	"github.com/leveret/leveret/vhost/setting"
 )
 
-// These start the keys that package vhost gives to queues, and to what exchanges store.
-const queueKind, storageKind = "3", "0"
-
 // Catalog is a persist.Catalog that restores definitions with a node's own
 // code, so that it refuses exactly what a node would.
 type Catalog struct {
@@ -26,40 +23,46 @@ type Catalog struct {
 
 	restored  *Topology
 	problem   func(string)
-	restoring string // the key
-	queues    map[uint64]string
-	whole     map[string]bool // the keys of the counters, users, vhosts and queues
-	repairs   map[string][]byte
-	counter   int64
-	highestID int64
+	restoring string            // the key
+	queues    map[uint64]string // describes each by its id
+	whole     map[string]bool   // the keys of the counters, users, vhosts and queues
+	repairs   map[string][]byte // a nil value removes the key
+	counter   int64             // of queue ids, as stored
+	highestID int64             // that a queue has
 }
 
 // Restore implements persist.Catalog.
 func (c *Catalog) Restore(stored func(func(string, []byte) error) error, problem func(string)) (map[uint64]string, error) {
-	c.problem, c.queues, c.whole, c.repairs = problem, map[uint64]string{}, map[string]bool{}, map[string][]byte{}
-	t := newTopology(Options{
-		Queues: &queue.Env{Store: c, Clock: clock.System{}, Budget: queue.NewBudget(1)}, Log: zerolog.Nop(), DefaultQueueType: setting.Classic,
+	c.problem = problem
+	c.queues = map[uint64]string{}
+	c.whole = map[string]bool{}
+	c.repairs = map[string][]byte{}
+	c.restored = newTopology(Options{
+		Queues:           &queue.Env{Store: c, Clock: clock.System{}, Budget: queue.NewBudget(1)},
+		Log:              zerolog.Nop(),
+		DefaultQueueType: setting.Classic,
 	})
-	if err := stored(func(key string, value []byte) error { return c.restore(t.restore, key, value) }); err != nil {
+	if err := stored(c.restore); err != nil {
 		return nil, err
 	}
-	c.restored, c.counter = t, t.lastQueueID
+	c.counter = c.restored.lastQueueID
 	if len(c.whole) > 0 && (!c.whole[countersKind] || c.counter < c.highestID) {
 		problem("the counter of queue ids is missing or behind")
 	}
 	return c.queues, nil
 }
 
-func (c *Catalog) restore(restore func(string, []byte) error, key string, value []byte) error {
+func (c *Catalog) restore(key string, value []byte) error {
 	host, inner, isContent := splitContentKey(key)
 	if isContent && !c.whole[vhostKind+host] {
 		c.problem(fmt.Sprintf("the definition of vhost %q is missing", host))
-		if err := restore(vhostKind+host, c.defineVHost(host)); err != nil {
+		replacement := c.defineVHost(host)
+		if err := c.restored.restore(vhostKind+host, replacement); err != nil {
 			return err
 		}
 	}
 	c.restoring = key
-	if err := restore(key, value); err != nil {
+	if err := c.restored.restore(key, value); err != nil {
 		c.problem(err.Error())
 		c.repairs[key] = nil
 		return nil
@@ -73,8 +76,11 @@ func (c *Catalog) restore(restore func(string, []byte) error, key string, value 
 // Lanes learns the id of the queue that is being restored.
 func (c *Catalog) Lanes(id uint64) []record.LaneState {
 	host, inner, _ := splitContentKey(c.restoring)
-	if c.queues[id] = describeQueue(host, inner[1:]); inner[:1] == storageKind {
-		c.queues[id] = fmt.Sprintf("exchange %q in vhost %q", inner[1:], host)
+	kind, name := cutKind(inner)
+	if kind == storageKind {
+		c.queues[id] = fmt.Sprintf("exchange %q in vhost %q", name, host)
+	} else {
+		c.queues[id] = describeQueue(host, name)
 	}
 	c.highestID = max(c.highestID, int64(id))
 	return nil
@@ -87,7 +93,8 @@ func (c *Catalog) Adopt(id uint64) string {
 	for c.whole[prefix+name] {
 		name += "+"
 	}
-	storedID, arguments := int64(id), amqp.Table{{Name: "x-queue-type", Value: string(setting.Classic)}}
+	storedID := int64(id)
+	arguments := amqp.Table{{Name: "x-queue-type", Value: string(setting.Classic)}}
 	c.repair(prefix+name, definition.Fields{"name": &name, "id": &storedID, "arguments": &arguments})
 	c.highestID = max(c.highestID, storedID)
 	if !c.whole[vhostKind+"/"] {
@@ -109,7 +116,7 @@ func (c *Catalog) Repairs() map[string][]byte {
 	var out outcome
 	c.restored.lastQueueID = max(c.counter, c.highestID)
 	if err := c.restored.applyAll(&out, commands...); err != nil {
-		panic(err)
+		panic(err) // none of these commands can fail
 	}
 	for _, change := range out.Changes {
 		c.repairs[change.Key] = change.Value
@@ -124,7 +131,8 @@ func (c *Catalog) defineVHost(name string) []byte {
 }
 
 func (c *Catalog) repair(key string, fields definition.Fields) []byte {
-	c.whole[key], c.repairs[key] = true, fields.Encode()
+	c.whole[key] = true
+	c.repairs[key] = fields.Encode()
 	return c.repairs[key]
 }
 

@@ -10,19 +10,25 @@ import (
 // PauseParameter stops the links of a shovel or an upstream, or lets them run
 // again. It does nothing if the parameter is not there.
 type PauseParameter struct {
-	VHost, Component, Name string
-	Paused                 bool
+	VHost     string `cbor:"VHost"`
+	Component string `cbor:"Component"`
+	Name      string `cbor:"Name"`
+	Paused    bool   `cbor:"Paused"`
 }
 
 func (c PauseParameter) apply(t *Topology, out *outcome) error {
 	all, err := t.parametersOf(Parameter{VHost: c.VHost, Component: c.Component})
+	if err != nil {
+		return err
+	}
 	p, exists := all[parameterName{c.Component, c.Name}]
-	if out.Existed = exists && linkspec.Runs(c.Component); out.Existed && p.Paused != c.Paused {
+	out.Existed = exists && linkspec.Runs(c.Component)
+	if out.Existed && p.Paused != c.Paused {
 		p.Paused = c.Paused
 		all.store(p, out)
 		out.note("parameter.set", "vhost", p.VHost, "component", p.Component, "name", p.Name, "paused", p.Paused)
 	}
-	return err
+	return nil
 }
 
 // IsPaused reports whether a parameter is there and paused.
@@ -36,17 +42,23 @@ func (t *Topology) IsPaused(vhost, component, name string) bool {
 // CountDown sets a shovel's Left, and at 0 removes the shovel. It does nothing
 // unless the shovel still has this Value.
 type CountDown struct {
-	VHost, Name, Value string
-	Left               int64
+	VHost string `cbor:"VHost"`
+	Name  string `cbor:"Name"`
+	Value string `cbor:"Value"`
+	Left  int64  `cbor:"Left"`
 }
 
 func (c CountDown) apply(t *Topology, out *outcome) error {
 	all, err := t.parametersOf(Parameter{VHost: c.VHost, Component: linkspec.Shovel})
-	p, exists := all[parameterName{linkspec.Shovel, c.Name}]
-	if !exists || p.Value != c.Value {
+	if err != nil {
 		return err
 	}
-	if p.Left = c.Left; p.Left == 0 {
+	p, exists := all[parameterName{linkspec.Shovel, c.Name}]
+	if !exists || p.Value != c.Value {
+		return nil
+	}
+	p.Left = c.Left
+	if p.Left == 0 {
 		return ClearParameter(p).apply(t, out)
 	}
 	all.store(p, out)
@@ -55,9 +67,9 @@ func (c CountDown) apply(t *Topology, out *outcome) error {
 
 // Placement says which member of a cluster has a link. The zero value is none.
 type Placement struct {
-	Node string
+	Node string `cbor:"Node"`
 	// Leaving asks the node to stop the link, and then to let go of it.
-	Leaving bool
+	Leaving bool `cbor:"Leaving"`
 }
 
 // Placements returns them by link.
@@ -68,18 +80,21 @@ func (t *Topology) Placements() map[string]Placement {
 }
 
 // PlaceLinks makes those of its moves whose From is still true.
-type PlaceLinks struct{ Moves []Move }
+type PlaceLinks struct {
+	Moves []Move `cbor:"Moves"`
+}
 
 // Move changes one link's placement.
 type Move struct {
-	Link     string
-	From, To Placement
+	Link string    `cbor:"Link"`
+	From Placement `cbor:"From"`
+	To   Placement `cbor:"To"`
 }
 
 func (c PlaceLinks) apply(t *Topology, out *outcome) error {
 	for _, m := range c.Moves {
 		switch {
-		case t.placements[m.Link] != m.From:
+		case t.placements[m.Link] != m.From: // another move has come first
 		case m.To == Placement{}:
 			delete(t.placements, m.Link)
 			out.store(placementKind+m.Link, nil)
@@ -93,21 +108,4 @@ func (c PlaceLinks) apply(t *Topology, out *outcome) error {
 
 func placementFields(p *Placement) definition.Fields {
 	return definition.Fields{"node": &p.Node, "leaving": &p.Leaving}
-}
-
-// Changed returns a channel that is closed by the next command, of any kind.
-// What is read after the call holds until then.
-func (t *Topology) Changed() <-chan struct{} {
-	for {
-		if c := t.changed.Load(); c != nil {
-			return *c
-		}
-		t.changed.CompareAndSwap(nil, new(make(chan struct{})))
-	}
-}
-
-func (t *Topology) tellChanged() {
-	if c := t.changed.Swap(nil); c != nil {
-		close(*c)
-	}
 }

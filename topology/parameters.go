@@ -14,14 +14,16 @@ import (
 // Parameter is a piece of JSON that an operator has stored under a name. A
 // global one has no VHost and no Component.
 type Parameter struct {
-	VHost, Component, Name string
-	Value                  string
+	VHost     string `cbor:"VHost"`
+	Component string `cbor:"Component"`
+	Name      string `cbor:"Name"`
+	Value     string `cbor:"Value"`
 	// Paused keeps the parameter's links from running.
-	Paused bool
+	Paused bool `cbor:"Paused"`
 	// Left is what a shovel that deletes itself has yet to move, or 0 before it has begun.
-	Left int64
+	Left int64 `cbor:"Left"`
 	// Revision differs, while the node runs, after each change of Value, and from that of an earlier parameter of the name.
-	Revision uint64
+	Revision uint64 `cbor:"Revision"`
 }
 
 // The global parameters that the node itself reads.
@@ -80,6 +82,7 @@ func GlobalTextParameter(name, text string) SetParameter {
 	return SetParameter{Name: name, Value: string(value)}
 }
 
+// parametersOf returns those among which p belongs. It needs t.order or t.mu.
 func (t *Topology) parametersOf(p Parameter) (parameters, error) {
 	if p.VHost == "" && p.Component == "" {
 		return t.globals, nil
@@ -97,9 +100,30 @@ type SetParameter Parameter
 func (c SetParameter) apply(t *Topology, out *outcome) error {
 	p := Parameter(c)
 	all, err := t.parametersOf(p)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
+	}
+	if err := p.check(); err != nil {
+		return err
+	}
+	old, existed := all[parameterName{p.Component, p.Name}]
+	if p.Value == old.Value {
+		p.Left = old.Left
+		p.Revision = old.Revision
+	} else {
+		p.Left = 0
+		p.Revision = t.epoch.Load()
+	}
+	pauses := p.Paused && linkspec.Runs(p.Component)
+	p.Paused = old.Paused || pauses
+	out.Existed = existed
+	all.store(p, out)
+	out.note("parameter.set", "vhost", p.VHost, "component", p.Component, "name", p.Name) // the value may hold a password
+	return nil
+}
+
+func (p Parameter) check() error {
+	switch {
 	case p.VHost != "" && !slices.Contains(components, p.Component):
 		return invalid("Validation failed: component %s not found; those of parameters are %s", p.Component, strings.Join(components, ", "))
 	case !json.Valid([]byte(p.Value)):
@@ -113,20 +137,14 @@ func (c SetParameter) apply(t *Topology, out *outcome) error {
 	if err := linkspec.Check(p.Component, p.Value); err != nil {
 		return invalid("Validation failed: %v", err)
 	}
-	old, existed := all[parameterName{p.Component, p.Name}]
-	if p.Left, p.Revision = 0, t.epoch.Load(); old.Value == p.Value {
-		p.Left, p.Revision = old.Left, old.Revision
-	}
-	p.Paused, out.Existed = old.Paused || p.Paused && linkspec.Runs(p.Component), existed
-	all.store(p, out)
-	out.note("parameter.set", "vhost", p.VHost, "component", p.Component, "name", p.Name) // the value may hold a password
 	return nil
 }
 
 // isClusterName bounds a name that every client is sent, in a frame that must fit in 4 KiB.
 func isClusterName(value string) bool {
 	var name *string
-	return json.Unmarshal([]byte(value), &name) == nil && name != nil && len(*name) <= amqp.MaxShortString
+	err := json.Unmarshal([]byte(value), &name)
+	return err == nil && name != nil && len(*name) <= amqp.MaxShortString
 }
 
 // restoreParameter checks nothing, so that no stricter release refuses to start.
@@ -136,10 +154,11 @@ func (t *Topology) restoreParameter(vhost string, value []byte) error {
 		return err
 	}
 	all, err := t.parametersOf(p)
-	if err == nil {
-		all[parameterName{p.Component, p.Name}] = p
+	if err != nil {
+		return err
 	}
-	return err
+	all[parameterName{p.Component, p.Name}] = p
+	return nil
 }
 
 // ClearParameter removes a parameter, if it is there. Its Value is ignored.
@@ -147,12 +166,18 @@ type ClearParameter Parameter
 
 func (c ClearParameter) apply(t *Topology, out *outcome) error {
 	all, err := t.parametersOf(Parameter(c))
-	name := parameterName{c.Component, c.Name}
-	if _, out.Existed = all[name]; out.Existed {
-		t.retireNotes(all[name], out)
-		delete(all, name)
-		out.store(name.key(c.VHost), nil)
-		out.note("parameter.cleared", "vhost", c.VHost, "component", c.Component, "name", c.Name)
+	if err != nil {
+		return err
 	}
-	return err
+	name := parameterName{c.Component, c.Name}
+	old, existed := all[name]
+	out.Existed = existed
+	if !existed {
+		return nil
+	}
+	t.retireNotes(old, out)
+	delete(all, name)
+	out.store(name.key(c.VHost), nil)
+	out.note("parameter.cleared", "vhost", c.VHost, "component", c.Component, "name", c.Name)
+	return nil
 }

@@ -60,7 +60,8 @@ func (c SetPermission) apply(t *Topology, out *outcome) error {
 	if err != nil {
 		return err
 	}
-	p, old := auth.Permission(c), h.grant(c.User)
+	p := auth.Permission(c)
+	old := h.grant(c.User)
 	g, err := old.With(&p)
 	if err != nil {
 		return invalid("%v", err)
@@ -73,14 +74,18 @@ func (c SetPermission) apply(t *Topology, out *outcome) error {
 }
 
 // ClearPermission removes a permission, if it is there.
-type ClearPermission struct{ User, VHost string }
+type ClearPermission struct {
+	User  string `cbor:"User"`
+	VHost string `cbor:"VHost"`
+}
 
 func (c ClearPermission) apply(t *Topology, out *outcome) error {
 	h, err := t.hostFor(c.User, c.VHost)
-	if err == nil {
-		out.Existed = h.clearPermission(c.User, out)
+	if err != nil {
+		return err
 	}
-	return err
+	out.Existed = h.clearPermission(c.User, out)
+	return nil
 }
 
 func (h *host) clearPermission(user string, out *outcome) bool {
@@ -101,7 +106,8 @@ func (c SetTopicPermission) apply(t *Topology, out *outcome) error {
 	if err != nil {
 		return err
 	}
-	p, old := auth.TopicPermission(c), h.grant(c.User)
+	p := auth.TopicPermission(c)
+	old := h.grant(c.User)
 	g, err := old.WithTopic(p)
 	if err != nil {
 		return invalid("%v", err)
@@ -116,22 +122,25 @@ func (c SetTopicPermission) apply(t *Topology, out *outcome) error {
 // ClearTopicPermissions removes a user's topic permission for an exchange, or
 // with a nil Exchange all of them.
 type ClearTopicPermissions struct {
-	User, VHost string
-	Exchange    *string
+	User     string  `cbor:"User"`
+	VHost    string  `cbor:"VHost"`
+	Exchange *string `cbor:"Exchange"`
 }
 
 func (c ClearTopicPermissions) apply(t *Topology, out *outcome) error {
 	h, err := t.hostFor(c.User, c.VHost)
-	if err == nil {
-		out.Existed = h.clearTopics(c.User, c.Exchange, out)
+	if err != nil {
+		return err
 	}
-	return err
+	out.Existed = h.clearTopics(c.User, c.Exchange, out)
+	return nil
 }
 
 func (h *host) clearTopics(user string, exchange *string, out *outcome) (found bool) {
 	for _, p := range h.grant(user).TopicPermissions() {
 		if exchange == nil || *exchange == p.Exchange {
-			h.grants[user], found = h.grants[user].WithoutTopic(p.Exchange), true
+			found = true
+			h.grants[user] = h.grants[user].WithoutTopic(p.Exchange)
 			out.store(topicPermissionKey(p), nil)
 			out.note("topic.permission.deleted", "user", user, "vhost", p.VHost, "exchange", p.Exchange)
 		}
@@ -139,6 +148,7 @@ func (h *host) clearTopics(user string, exchange *string, out *outcome) (found b
 	return found
 }
 
+// revoke removes all of a user's permissions.
 func (h *host) revoke(user string, out *outcome) {
 	h.clearPermission(user, out)
 	h.clearTopics(user, nil, out)

@@ -11,34 +11,50 @@ import (
 	"github.com/leveret/leveret/vhost"
 )
 
+// Rehearse returns what DoAll would, and changes nothing.
+func (t *Topology) Rehearse(commands ...Command) error {
+	t.order.Lock()
+	defer t.order.Unlock()
+	return t.rehearse(commands)
+}
+
 // rehearse applies commands to a double of the topology, whose queues are
-// empty and so need no store. t.order must be held.
-func (t *Topology) rehearse(commands []Command) (err error) {
+// empty and so need no store. It needs t.order.
+func (t *Topology) rehearse(commands []Command) error {
 	if len(commands) == 0 {
 		return nil
 	}
-	o := t.options
-	o.Log, o.Queues = zerolog.Nop(), &queue.Env{Journal: noJournal{}, Clock: o.Queues.Clock, Budget: queue.NewBudget(1)}
-	o.Cluster, o.DefaultQueueType, o.EventVHost = nil, cmp.Or(t.env.DefaultQueueType, o.DefaultQueueType), t.eventVHost
-	o.IsOfFirstRelease, o.RaiseFormat = nil, nil
-	double := newTopology(o)
-	double.env.Submit = func(*vhost.VHost, vhost.Command, string) (vhost.Result, error) {
-		return vhost.Result{}, nil // a queue that expires meanwhile stays
-	}
-	double.users, double.globals = maps.Clone(t.users), maps.Clone(t.globals)
+	double := t.doubleWithoutVHosts()
 	defer func() {
 		for _, h := range double.hosts {
 			h.Close()
 		}
 	}()
 	for name, h := range t.hosts {
-		copied := &host{settings: h.settings, grants: maps.Clone(h.grants), parameters: maps.Clone(h.parameters)}
-		if copied.VHost, err = h.Double(&double.env); err != nil {
+		v, err := h.Double(&double.env)
+		if err != nil {
 			return err
 		}
-		double.hosts[name] = copied
+		double.hosts[name] = &host{VHost: v, settings: h.settings, grants: maps.Clone(h.grants), parameters: maps.Clone(h.parameters)}
 	}
 	return double.applyAll(&outcome{}, commands...)
+}
+
+// doubleWithoutVHosts returns a single node's topology that stores and logs nothing. It needs t.order.
+func (t *Topology) doubleWithoutVHosts() *Topology {
+	double := newTopology(Options{
+		Queues:           &queue.Env{Journal: noJournal{}, Clock: t.options.Queues.Clock, Budget: queue.NewBudget(1)},
+		Log:              zerolog.Nop(),
+		DefaultQueueType: cmp.Or(t.env.DefaultQueueType, t.options.DefaultQueueType),
+		EventVHost:       t.eventVHost,
+		StatsInterval:    t.options.StatsInterval,
+	})
+	double.env.Submit = func(*vhost.VHost, vhost.Command, string) (vhost.Result, error) {
+		return vhost.Result{}, nil // a queue that expires meanwhile stays
+	}
+	double.users = maps.Clone(t.users)
+	double.globals = maps.Clone(t.globals)
+	return double
 }
 
 // noJournal stores nothing.

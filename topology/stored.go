@@ -1,9 +1,6 @@
 package topology
 
 import (
-	"errors"
-	"fmt"
-
 	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/persist/definition"
 )
@@ -18,21 +15,51 @@ const (
 	vhostKind     = "v" // then the name
 	contentKind   = "w" // then the vhost's name after its length, then one of these or of the vhost's own kinds
 
+	// Package vhost has the kinds below "5". These two are of queues, and of what exchanges store.
+	queueKind   = "3"
+	storageKind = "0"
+
 	permissionKind      = "5" // then the user
 	topicPermissionKind = "6" // then the user after its length, then the exchange
 	parameterKind       = "7" // then the component after its length, then the name
 )
 
+// counted puts a name after its length.
 func counted(name string) string { return string([]byte{byte(len(name))}) + name }
+
+// cutCounted undoes counted.
+func cutCounted(s string) (name, rest string, ok bool) {
+	if s == "" || len(s) <= int(s[0]) {
+		return "", "", false
+	}
+	end := 1 + int(s[0])
+	return s[1:end], s[end:], true
+}
+
+func cutKind(key string) (kind, rest string) {
+	if key == "" {
+		return "", ""
+	}
+	return key[:1], key[1:]
+}
 
 func contentKey(vhost, key string) string { return contentKind + counted(vhost) + key }
 
 // splitContentKey undoes contentKey.
 func splitContentKey(key string) (vhost, inner string, ok bool) {
-	if len(key) < 2 || key[:1] != contentKind || len(key) <= 2+int(key[1]) {
+	kind, rest := cutKind(key)
+	vhost, inner, ok = cutCounted(rest)
+	if kind != contentKind || !ok || inner == "" {
 		return "", "", false
 	}
-	return key[2 : 2+int(key[1])], key[2+int(key[1]):], true
+	return vhost, inner, true
+}
+
+// NamesQueue reports whether a stored key is that of a queue.
+func NamesQueue(key string) bool {
+	_, inner, _ := splitContentKey(key)
+	kind, _ := cutKind(inner)
+	return kind == queueKind || kind == storageKind
 }
 
 func permissionKey(vhost, user string) string { return contentKey(vhost, permissionKind+user) }
@@ -76,74 +103,4 @@ func topicPermissionFields(p *auth.TopicPermission) definition.Fields {
 
 func parameterFields(p *Parameter) definition.Fields {
 	return definition.Fields{"component": &p.Component, "name": &p.Name, "value": &p.Value, "paused": &p.Paused, "left": &p.Left}
-}
-
-func (t *Topology) restore(key string, value []byte) (err error) {
-	decoded := func(fields definition.Fields) bool {
-		err = fields.Decode(value)
-		return err == nil
-	}
-	switch key[:min(len(key), 1)] {
-	case countersKind:
-		if decoded(t.counters()) {
-			t.storedQueueID = t.lastQueueID
-		}
-	case globalKind:
-		err = t.restoreParameter("", value)
-	case placementKind:
-		if p := (Placement{}); decoded(placementFields(&p)) {
-			t.placements[key[1:]] = p
-		}
-	case noteKind:
-		if n := (LinkNote{Key: key[1:]}); decoded(noteFields(&n)) {
-			t.notes[n.Key] = n
-		}
-	case userKind:
-		if u := (auth.User{Password: auth.Password{Algorithm: auth.SHA256}}); decoded(userFields(&u)) {
-			t.users[u.Name] = &u
-		}
-	case vhostKind:
-		if s := (VHostSettings{}); decoded(vhostFields(&s)) {
-			t.setVHost(s, &outcome{})
-		}
-	case contentKind:
-		name, inner, ok := splitContentKey(key)
-		switch h := t.hosts[name]; {
-		case !ok || h == nil:
-			err = errors.New("its vhost is missing")
-		case inner[:1] < permissionKind:
-			return h.Restore(inner, value)
-		default:
-			err = t.restoreContent(name, inner[:1], value)
-		}
-	default:
-		err = errUnknownKind
-	}
-	if err != nil {
-		return fmt.Errorf("cannot restore the definition %q: %w", key, err)
-	}
-	return nil
-}
-
-var errUnknownKind = errors.New("its kind is unknown")
-
-func (t *Topology) restoreContent(vhost, kind string, value []byte) error {
-	var c Command
-	var fields definition.Fields
-	switch kind {
-	case permissionKind:
-		p := &auth.Permission{VHost: vhost}
-		c, fields = (*SetPermission)(p), permissionFields(p)
-	case topicPermissionKind:
-		p := &auth.TopicPermission{VHost: vhost}
-		c, fields = (*SetTopicPermission)(p), topicPermissionFields(p)
-	case parameterKind:
-		return t.restoreParameter(vhost, value)
-	default:
-		return errUnknownKind
-	}
-	if err := fields.Decode(value); err != nil {
-		return err
-	}
-	return c.apply(t, &outcome{})
 }

@@ -1,6 +1,14 @@
-// Package topology holds a node's vhosts, users, permissions and parameters,
-// and journals the commands that change them. Commands are applied one at a
-// time, and the changes that they make are stored in that order.
+// Package topology holds a node's vhosts, users, permissions and parameters.
+// What is inside a vhost is left to package vhost.
+//
+// They change only by a [Command]. Commands are applied one at a time, and their
+// changes are stored in that order. A single node applies one at once and journals
+// its effect (journal.go). In a cluster it goes through the Raft log, and every
+// node applies it (replicated.go), so its effect may depend on nothing that differs
+// between nodes. Several commands that must all succeed, as those of an import,
+// are first tried on a copy (rehearse.go).
+//
+// Loading judges nothing again: what was accepted once is restored as it is (load.go).
 package topology
 
 import (
@@ -39,18 +47,18 @@ type Options struct {
 
 // Topology is safe for concurrent use.
 type Topology struct {
-	options Options
-	env     vhost.Env
-	isNew   bool
-	closing chan struct{}
-	changed atomic.Pointer[chan struct{}]
-	revoked atomic.Pointer[func(Revocation)]
+	options      Options
+	env          vhost.Env
+	isNew        bool
+	closing      chan struct{}
+	changed      atomic.Pointer[chan struct{}] // nil until someone asks
+	onRevocation atomic.Pointer[func(Revocation)]
 
-	// order is held while a command is applied.
+	// order is held while a command is applied, and guards this block.
 	// Lock order: order, the journal's Atomically, mu, a vhost's lock.
 	order         sync.Mutex
 	lastQueueID   int64
-	storedQueueID int64
+	storedQueueID int64  // lastQueueID as the store has it, or -1
 	credentials   uint64 // the last that a user was given
 	lastWrite     *write
 	eventVHost    string // as the node that asked has it
@@ -70,20 +78,35 @@ type Topology struct {
 
 func newTopology(o Options) *Topology {
 	t := &Topology{
-		options: o, closing: make(chan struct{}), storedQueueID: -1,
-		hosts: map[string]*host{}, users: map[string]*auth.User{}, globals: parameters{}, placements: map[string]Placement{},
-		notes: map[string]LinkNote{},
+		options:       o,
+		closing:       make(chan struct{}),
+		storedQueueID: -1,
+		eventVHost:    o.EventVHost,
+		hosts:         map[string]*host{},
+		users:         map[string]*auth.User{},
+		globals:       parameters{},
+		placements:    map[string]Placement{},
+		notes:         map[string]LinkNote{},
 	}
 	sampler := stats.NewSampler(cmp.Or(o.StatsInterval, stats.DefaultInterval), o.Queues.Clock.Now())
-	t.env = vhost.Env{Queues: o.Queues, Meters: vhost.NewMeters(sampler), Log: o.Log, Submit: t.submit, NextQueueID: t.nextQueueID}
-	t.env.DefaultQueueType, t.env.Cluster, t.eventVHost = o.DefaultQueueType, o.Cluster, o.EventVHost
-	t.env.AsFirstRelease = t.asFirstRelease
-	t.env.RaiseFormat = func() {
-		if o.RaiseFormat != nil {
-			o.RaiseFormat()
-		}
+	t.env = vhost.Env{
+		Queues:           o.Queues,
+		Meters:           vhost.NewMeters(sampler),
+		Log:              o.Log,
+		Cluster:          o.Cluster,
+		DefaultQueueType: o.DefaultQueueType,
+		Submit:           t.submit,
+		NextQueueID:      t.nextQueueID,
+		AsFirstRelease:   t.asFirstRelease,
+		RaiseFormat:      t.raiseFormat,
 	}
 	return t
+}
+
+func (t *Topology) raiseFormat() {
+	if t.options.RaiseFormat != nil {
+		t.options.RaiseFormat()
+	}
 }
 
 // Open restores the stored topology and starts its queues.
@@ -121,12 +144,16 @@ func (t *Topology) Meters() *vhost.Meters { return t.env.Meters }
 func (t *Topology) sampleLater() {
 	t.order.Lock()
 	defer t.order.Unlock()
-	if clock, sampler := t.options.Queues.Clock, t.env.Meters.Sampler; !t.isClosed() {
-		t.stopSampling = clock.AfterFunc(clock.Now(), sampler.Interval(), func() {
-			t.sampleLater()
-			sampler.Tick(clock.Now())
-		})
+	if t.isClosed() {
+		return
 	}
+	clock := t.options.Queues.Clock
+	t.stopSampling = clock.AfterFunc(clock.Now(), t.env.Meters.Sampler.Interval(), t.sample)
+}
+
+func (t *Topology) sample() {
+	t.sampleLater() // first, so that the interval does not grow by the time that a sample takes
+	t.env.Meters.Sampler.Tick(t.options.Queues.Clock.Now())
 }
 
 func (t *Topology) isClosed() bool {
@@ -150,6 +177,7 @@ func (t *Topology) Close() {
 	t.env.AwaitOwed()
 }
 
+// nextQueueID needs t.order.
 func (t *Topology) nextQueueID() uint64 {
 	t.lastQueueID++
 	return uint64(t.lastQueueID)

@@ -15,8 +15,8 @@ func (t *Topology) firstWindowCommands() (commands []Command) {
 
 // StateFirstWindows is for a cluster, just before its level rises.
 func (t *Topology) StateFirstWindows() *Applied {
-	unchanged := proposal{DefaultQueueType: t.env.DefaultQueueType, EventVHost: t.eventVHost}
-	return t.applyReplicated(unchanged, t.firstWindowCommands())
+	commands := t.firstWindowCommands()
+	return t.applyReplicated(func(out *outcome) error { return t.applyEach(out, commands) })
 }
 
 // upgradeSingleNode runs before any queue starts, and so before the format can rise. What it stores, the first release can read.

@@ -23,6 +23,7 @@ func (t *Topology) Users() []*auth.User {
 	return slices.SortedFunc(maps.Values(t.users), func(a, b *auth.User) int { return strings.Compare(a.Name, b.Name) })
 }
 
+// user needs t.order or t.mu.
 func (t *Topology) user(name string) (*auth.User, error) {
 	if u := t.users[name]; u != nil {
 		return u, nil
@@ -32,9 +33,9 @@ func (t *Topology) user(name string) (*auth.User, error) {
 
 // PutUser adds a user or changes one. A nil field stays as it is.
 type PutUser struct {
-	Name     string
-	Password *auth.Password
-	Tags     *[]string
+	Name     string         `cbor:"Name"`
+	Password *auth.Password `cbor:"Password"`
+	Tags     *[]string      `cbor:"Tags"`
 }
 
 func (c PutUser) apply(t *Topology, out *outcome) error {
@@ -46,10 +47,11 @@ func (c PutUser) apply(t *Topology, out *outcome) error {
 	assign(&u, old)
 	assign(&u.Password, c.Password)
 	assign(&u.Tags, c.Tags)
-	switch out.Existed = old != nil; {
+	out.Existed = old != nil
+	switch {
 	case old == nil:
 		out.note("user.created", "name", u.Name)
-	case u.Password == old.Password:
+	case u.Password == old.Password: // no event
 	case u.Password.Hash == "":
 		out.note("user.password.cleared", "name", u.Name)
 	default:
@@ -74,16 +76,20 @@ func textArray(texts []string) []any {
 	return array
 }
 
+// setUser takes a new value, as readers may have the old one. It needs t.order and t.mu.
 func (t *Topology) setUser(u *auth.User, out *outcome) {
 	t.users[u.Name] = u
 	out.store(userKind+u.Name, userFields(u).Encode())
 }
 
 // DeleteUser removes a user and its permissions, if it is there.
-type DeleteUser struct{ Name string }
+type DeleteUser struct {
+	Name string `cbor:"Name"`
+}
 
 func (c DeleteUser) apply(t *Topology, out *outcome) error {
-	if out.Existed = t.users[c.Name] != nil; !out.Existed {
+	out.Existed = t.users[c.Name] != nil
+	if !out.Existed {
 		return nil
 	}
 	for _, h := range t.hosts {
@@ -98,8 +104,8 @@ func (c DeleteUser) apply(t *Topology, out *outcome) error {
 
 // SetUserLimits changes some of a user's limits. A nil value removes one.
 type SetUserLimits struct {
-	User   string
-	Limits map[string]*int64
+	User   string            `cbor:"User"`
+	Limits map[string]*int64 `cbor:"Limits"`
 }
 
 func (c SetUserLimits) apply(t *Topology, out *outcome) error {
@@ -108,7 +114,8 @@ func (c SetUserLimits) apply(t *Topology, out *outcome) error {
 		return err
 	}
 	u := *old
-	if u.Limits, err = changeLimits(u.Limits, c.Limits, auth.MaxConnections, auth.MaxChannels); err != nil {
+	u.Limits, err = changeLimits(u.Limits, c.Limits, auth.MaxConnections, auth.MaxChannels)
+	if err != nil {
 		return err
 	}
 	out.Existed = len(old.Limits) > 0
@@ -120,5 +127,5 @@ func (c SetUserLimits) apply(t *Topology, out *outcome) error {
 // Seed returns the commands that give a new node a vhost and a user who may
 // enter it with p.
 func Seed(p auth.Permission, password auth.Password, tags []string) []Command {
-	return []Command{PutVHost{Name: p.VHost}, PutUser{p.User, &password, &tags}, SetPermission(p)}
+	return []Command{PutVHost{Name: p.VHost}, PutUser{Name: p.User, Password: &password, Tags: &tags}, SetPermission(p)}
 }

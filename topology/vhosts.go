@@ -65,6 +65,7 @@ func (t *Topology) VHostSettings(name string) (VHostSettings, bool) {
 // DefaultQueueType returns the node's.
 func (t *Topology) DefaultQueueType() setting.QueueType { return t.options.DefaultQueueType }
 
+// host needs t.order or t.mu.
 func (t *Topology) host(name string) (*host, error) {
 	if h := t.hosts[name]; h != nil {
 		return h, nil
@@ -85,13 +86,15 @@ func checkName(kind, name string) error {
 
 // PutVHost adds a vhost or changes it. A nil field stays as it is.
 type PutVHost struct {
-	Name               string
-	Description        *string
-	Tags               *[]string
-	DefaultQueueType   *setting.QueueType
-	Tracing, Protected *bool
+	Name             string             `cbor:"Name"`
+	Description      *string            `cbor:"Description"`
+	Tags             *[]string          `cbor:"Tags"`
+	DefaultQueueType *setting.QueueType `cbor:"DefaultQueueType"`
+	Tracing          *bool              `cbor:"Tracing"`
+	Protected        *bool              `cbor:"Protected"`
 }
 
+// assign does nothing if from is nil.
 func assign[T any](into, from *T) {
 	if from != nil {
 		*into = *from
@@ -116,17 +119,19 @@ func (c PutVHost) apply(t *Topology, out *outcome) error {
 		return invalid("the default queue type must be classic or quorum, not %q", kind)
 	}
 	h := t.setVHost(s, out)
-	if old == nil {
-		out.note("vhost.created", "name", s.Name, "description", s.Description, "tags", textArray(s.Tags), "tracing", s.Tracing,
-			"default_queue_type", string(cmp.Or(s.DefaultQueueType, t.options.DefaultQueueType)))
-		if s.Name == t.eventVHost {
-			return out.applyIn(h.VHost, vhost.AddEventExchange{})
-		}
-	}
 	out.Existed = old != nil
+	if out.Existed {
+		return nil
+	}
+	out.note("vhost.created", "name", s.Name, "description", s.Description, "tags", textArray(s.Tags), "tracing", s.Tracing,
+		"default_queue_type", string(cmp.Or(s.DefaultQueueType, t.options.DefaultQueueType)))
+	if s.Name == t.eventVHost {
+		return out.applyIn(h.VHost, vhost.AddEventExchange{})
+	}
 	return nil
 }
 
+// setVHost adds a vhost or configures it. It needs t.order and t.mu.
 func (t *Topology) setVHost(s VHostSettings, out *outcome) *host {
 	settings := vhost.Settings{DefaultQueueType: s.DefaultQueueType, MaxQueues: -1, Tracing: s.Tracing}
 	if limit, set := s.Limits[auth.MaxQueues]; set {
@@ -144,7 +149,9 @@ func (t *Topology) setVHost(s VHostSettings, out *outcome) *host {
 }
 
 // DeleteVHost removes a vhost and all that is in it, if it is there.
-type DeleteVHost struct{ Name string }
+type DeleteVHost struct {
+	Name string `cbor:"Name"`
+}
 
 func (c DeleteVHost) apply(t *Topology, out *outcome) error {
 	h := t.hosts[c.Name]
@@ -167,14 +174,15 @@ func (c DeleteVHost) apply(t *Topology, out *outcome) error {
 	delete(t.hosts, c.Name)
 	out.store(vhostKind+c.Name, nil)
 	out.note("vhost.deleted", "name", c.Name)
-	out.Existed, out.revoked = true, append(out.revoked, Revocation{VHost: c.Name})
+	out.Existed = true
+	out.revoked = append(out.revoked, Revocation{VHost: c.Name})
 	return nil
 }
 
 // SetVHostLimits changes some of a vhost's limits. A nil value removes one.
 type SetVHostLimits struct {
-	VHost  string
-	Limits map[string]*int64
+	VHost  string            `cbor:"VHost"`
+	Limits map[string]*int64 `cbor:"Limits"`
 }
 
 func (c SetVHostLimits) apply(t *Topology, out *outcome) error {
@@ -183,7 +191,8 @@ func (c SetVHostLimits) apply(t *Topology, out *outcome) error {
 		return err
 	}
 	s := h.settings
-	if s.Limits, err = changeLimits(s.Limits, c.Limits, auth.MaxConnections, auth.MaxQueues); err != nil {
+	s.Limits, err = changeLimits(s.Limits, c.Limits, auth.MaxConnections, auth.MaxQueues)
+	if err != nil {
 		return err
 	}
 	out.Existed = len(h.settings.Limits) > 0
@@ -192,11 +201,13 @@ func (c SetVHostLimits) apply(t *Topology, out *outcome) error {
 	return nil
 }
 
+// changeLimits returns a new map, as readers may have the old one.
 func changeLimits(old auth.Limits, changes map[string]*int64, known ...string) (auth.Limits, error) {
 	limits := auth.Limits{}
 	maps.Copy(limits, old)
 	for name, value := range changes {
-		if delete(limits, name); value == nil {
+		if value == nil {
+			delete(limits, name)
 			continue
 		}
 		if !slices.Contains(known, name) {
@@ -208,9 +219,12 @@ func changeLimits(old auth.Limits, changes map[string]*int64, known ...string) (
 }
 
 func (o *outcome) noteLimits(kind string, limits auth.Limits, headers ...any) {
-	key := kind + ".limits.cleared"
-	for _, limit := range slices.Sorted(maps.Keys(limits)) {
-		key, headers = kind+".limits.set", append(headers, limit, limits[limit])
+	if len(limits) == 0 {
+		o.note(kind+".limits.cleared", headers...)
+		return
 	}
-	o.note(key, headers...)
+	for _, limit := range slices.Sorted(maps.Keys(limits)) {
+		headers = append(headers, limit, limits[limit])
+	}
+	o.note(kind+".limits.set", headers...)
 }

@@ -107,11 +107,3 @@ func cleanName(name string) string {
 	}
 	return lineBreaks.Replace(name)
 }
-
-// Commands returns a value of each type of command that nodes send each other.
-func Commands() []Command {
-	return []Command{
-		DeclareQueue{}, DeleteQueue{}, DropQueue{}, EditQueue{}, ReleaseOwner{}, DeclareExchange{}, DeleteExchange{}, DropExchange{},
-		Bind{}, Unbind{}, SetPolicy{}, DeletePolicy{}, AddEventExchange{},
-	}
-}
