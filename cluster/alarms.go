@@ -11,7 +11,7 @@ import (
 )
 
 // A publish on any node may be stored on any other, so one node's alarm blocks
-// the publishers of all. It ends with that node's link.
+// the publishers of all. It ends with that node's peer connection.
 type alarmState struct {
 	ownAlarms  resource.Alarms
 	peerAlarms map[mesh.NodeID]resource.Alarms
@@ -23,13 +23,14 @@ type alarmState struct {
 func (n *Node) SetAlarms(own resource.Alarms) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if own != n.ownAlarms {
-		n.ownAlarms = own
-		for _, id := range n.mesh.Connected() {
-			n.shareAlarms(id, true)
-		}
-		n.noteAlarms(n.Self, resource.Alarms{})
+	if own == n.ownAlarms {
+		return
 	}
+	n.ownAlarms = own
+	for _, id := range n.mesh.Connected() {
+		n.tellAlarms(id)
+	}
+	n.followAlarms()
 }
 
 // WatchAlarms calls alarmed, now and at each change, with what any other member is short of. It must not block.
@@ -37,7 +38,7 @@ func (n *Node) WatchAlarms(alarmed func(resource.Alarms)) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.alarmed = alarmed
-	n.noteAlarms(n.Self, resource.Alarms{})
+	n.followAlarms()
 }
 
 // Follow has the node take the disk alarm's limit from a monitor, where an operator may change it.
@@ -55,37 +56,36 @@ func (n *Node) diskRoom() replica.DiskRoom {
 	return replica.DiskRoom{Free: free, BeforeAlarm: free - limit}
 }
 
-func (n *Node) receiveAlarms(from mesh.NodeID, payload []byte) error {
-	var alarms resource.Alarms
-	if err := wire.Decode(payload, &alarms); err != nil {
-		return err
+// tellAlarms needs n.mu.
+func (n *Node) tellAlarms(to mesh.NodeID) {
+	if to != n.Self {
+		n.mesh.Send(to, mesh.AlarmsFrame, wire.Encode(n.ownAlarms))
 	}
+}
+
+func (n *Node) receiveAlarms(from mesh.NodeID, alarms resource.Alarms) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.noteAlarms(from, alarms)
-	return nil
+	n.setPeerAlarms(from, alarms)
 }
 
-// The rest need the lock.
-
-func (n *Node) shareAlarms(with mesh.NodeID, up bool) {
-	if !up {
-		n.noteAlarms(with, resource.Alarms{})
-	} else if with != n.Self {
-		n.mesh.Send(with, mesh.AlarmsFrame, wire.Encode(n.ownAlarms))
-	}
-}
-
-func (n *Node) noteAlarms(of mesh.NodeID, alarms resource.Alarms) {
+// setPeerAlarms needs n.mu.
+func (n *Node) setPeerAlarms(of mesh.NodeID, alarms resource.Alarms) {
 	if n.peerAlarms == nil {
 		n.peerAlarms = map[mesh.NodeID]resource.Alarms{}
 	}
 	n.peerAlarms[of] = alarms
-	for _, other := range n.peerAlarms {
-		alarms = alarms.Or(other)
+	n.followAlarms()
+}
+
+// followAlarms tells the replicas and the watcher how they stand. It needs n.mu.
+func (n *Node) followAlarms() {
+	var ofPeers resource.Alarms
+	for _, alarms := range n.peerAlarms {
+		ofPeers = ofPeers.Or(alarms)
 	}
-	n.replicas.SetDiskAlarm(alarms.Disk || n.ownAlarms.Disk)
+	n.replicas.SetDiskAlarm(ofPeers.Disk || n.ownAlarms.Disk)
 	if n.alarmed != nil {
-		n.alarmed(alarms)
+		n.alarmed(ofPeers)
 	}
 }

@@ -1,8 +1,6 @@
 package cluster
 
 import (
-	"context"
-	"net"
 	"net/http"
 	"strconv"
 	"strings"
@@ -17,66 +15,59 @@ import (
 
 const (
 	callPatience = time.Second
-	// maxReplyBytes is how much may wait for a link before direct replies, which arrive at most once, are dropped.
+	// maxReplyBytes is how much may wait for a peer connection before direct replies, which arrive at most once, are dropped.
 	maxReplyBytes = 32 << 20
 )
 
 type callState struct {
 	lastCall uint64
-	answers  map[uint64]chan bool
+	calls    map[uint64]chan call // those that wait for an answer, by number
 	http     http.Handler
 }
 
-// call asks another node to send its reports, or with an Address whether a requester is there.
-type call struct {
-	Number         uint64
-	VHost, Address string
-	Yes            bool
-}
-
-func (n *Node) call(to mesh.NodeID, c call) (yes bool) {
-	answer := make(chan bool, 1)
+// call returns an empty answer if none comes in time.
+func (n *Node) call(to mesh.NodeID, c call) (answer call) {
+	answered := make(chan call, 1)
 	n.mu.Lock()
-	if n.lastCall++; n.answers == nil {
-		n.answers = map[uint64]chan bool{}
+	if n.calls == nil {
+		n.calls = map[uint64]chan call{}
 	}
-	c.Number, n.answers[n.lastCall] = n.lastCall, answer
+	n.lastCall++
+	c.Number = n.lastCall
+	n.calls[c.Number] = answered
 	n.mu.Unlock()
-	if n.mesh.Send(to, mesh.CallFrame, wire.Encode(c)) {
-		limit := time.NewTimer(callPatience)
-		defer limit.Stop()
+
+	isUp := n.mesh.Send(to, mesh.CallFrame, wire.Encode(c))
+	if isUp {
 		select {
-		case yes = <-answer:
-		case <-limit.C:
+		case answer = <-answered:
+		case <-time.After(callPatience):
 		}
 	}
+
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	delete(n.answers, c.Number)
-	return yes
+	delete(n.calls, c.Number)
+	return answer
 }
 
-func (n *Node) receiveCall(from mesh.NodeID, kind mesh.Kind, payload []byte) error {
-	var c call
-	if err := wire.Decode(payload, &c); err != nil {
-		return err
-	}
-	if kind == mesh.AnswerFrame {
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		if answer := n.answers[c.Number]; answer != nil {
-			delete(n.answers, c.Number)
-			answer <- c.Yes
-		}
-		return nil
-	}
+func (n *Node) receiveCall(from mesh.NodeID, c call) {
 	n.working.Go(func() {
 		if c.Address == "" {
 			n.relay.Report()
 		}
-		n.mesh.Send(from, mesh.AnswerFrame, wire.Encode(call{Number: c.Number, Yes: n.localReplier(c.VHost, c.Address) != nil}))
+		answer := call{Number: c.Number, HasReplier: n.localReplier(c.VHost, c.Address) != nil}
+		n.mesh.Send(from, mesh.AnswerFrame, wire.Encode(answer))
 	})
-	return nil
+}
+
+func (n *Node) receiveAnswer(_ mesh.NodeID, answer call) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if answered := n.calls[answer.Number]; answered != nil {
+		delete(n.calls, answer.Number)
+		answered <- answer
+	}
 }
 
 // Refresh returns when the counts of the queues that live nodes lead are current here.
@@ -88,121 +79,75 @@ func (n *Node) Refresh() {
 	calls.Wait()
 }
 
-func (n *Node) localReplier(name, address string) vhost.Replier {
-	if v := n.topology.VHost(name); v != nil {
-		return v.Replier(address)
-	}
-	return nil
-}
+// The address of a direct reply names the node of the client that waits for it, and the reply goes straight there.
 
-func (p *placer) ReplyPrefix() string {
-	return vhost.ReplyQueue + "." + strconv.Itoa(int(p.Self)) + "."
+func (n topologyCluster) ReplyPrefix() string {
+	return vhost.ReplyQueue + "." + strconv.Itoa(int(n.Self)) + "."
 }
 
 // replyNode returns 0 unless the address is of another node that is up.
 func (n *Node) replyNode(address string) mesh.NodeID {
 	number, _, _ := strings.Cut(strings.TrimPrefix(address, vhost.ReplyQueue+"."), ".")
-	if id, err := strconv.ParseUint(number, 10, 16); err == nil && mesh.NodeID(id) != n.Self && n.mesh.Up(mesh.NodeID(id)) {
-		return mesh.NodeID(id)
+	id, err := strconv.ParseUint(number, 10, 16)
+	node := mesh.NodeID(id)
+	if err != nil || node == n.Self || !n.mesh.Up(node) {
+		return 0
 	}
-	return 0
+	return node
 }
 
-func (p *placer) HasReplier(name, address string) bool {
-	to := (*Node)(p).replyNode(address)
-	return to != 0 && (*Node)(p).call(to, call{VHost: name, Address: address})
-}
-
-func (p *placer) Replier(name, address string) vhost.Replier {
-	if to := (*Node)(p).replyNode(address); to != 0 {
-		return farReplier{(*Node)(p), to, name, address}
+func (n *Node) localReplier(vhostName, address string) vhost.Replier {
+	if v := n.topology.VHost(vhostName); v != nil {
+		return v.Replier(address)
 	}
 	return nil
 }
 
-type farReplier struct {
-	node           *Node
-	to             mesh.NodeID
-	vhost, address string
+func (n topologyCluster) HasReplier(vhostName, address string) bool {
+	to := n.replyNode(address)
+	if to == 0 {
+		return false
+	}
+	return n.call(to, call{VHost: vhostName, Address: address}).HasReplier
 }
 
-type reply struct {
-	VHost, Address string
-	Message        record.Message
+func (n topologyCluster) Replier(vhostName, address string) vhost.Replier {
+	to := n.replyNode(address)
+	if to == 0 {
+		return nil
+	}
+	return remoteReplier{node: n.Node, to: to, vhost: vhostName, address: address}
+}
+
+type remoteReplier struct {
+	node    *Node
+	to      mesh.NodeID
+	vhost   string
+	address string
 }
 
 // Reply makes the publisher of a large body wait while that is sent.
-func (r farReplier) Reply(m record.Message) {
+func (r remoteReplier) Reply(m record.Message) {
 	n := r.node
 	if n.mesh.Waiting(r.to) > maxReplyBytes {
 		return
 	}
 	if blob := m.Blob(); blob.ID != 0 {
-		defer n.relay.Lend(r.to, blob)()
+		endLoan := n.relay.Lend(r.to, blob)
+		defer endLoan()
 	}
-	n.mesh.Send(r.to, mesh.ReplyFrame, wire.Encode(reply{r.vhost, r.address, m}))
+	n.mesh.Send(r.to, mesh.ReplyFrame, wire.Encode(directReply{VHost: r.vhost, Address: r.address, Message: m}))
 }
 
-func (n *Node) receiveReply(payload []byte) error {
-	var r reply
-	if err := wire.Decode(payload, &r); err != nil {
-		return err
-	}
+func (n *Node) receiveDirectReply(_ mesh.NodeID, r directReply) {
 	if blob := r.Message.Blob(); blob.ID != 0 {
-		if !n.options.Store.TryPin(blob) {
-			return nil
+		isWhole := n.options.Store.TryPin(blob)
+		if !isWhole {
+			return
 		}
 		defer n.options.Store.Unpin(blob)
 	}
 	if to := n.localReplier(r.VHost, r.Address); to != nil {
 		to.Reply(r.Message)
 	}
-	return nil
 }
-
-// ServeHTTP has a handler answer the other members, who have proved the cluster's secret.
-func (n *Node) ServeHTTP(handler http.Handler) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.http = handler
-}
-
-// DialHTTP connects to what a member gave to ServeHTTP.
-func (n *Node) DialHTTP(ctx context.Context, to mesh.NodeID) (net.Conn, error) {
-	return n.mesh.Open(ctx, to, mesh.ForHTTP)
-}
-
-func (n *Node) acceptHTTP(conn net.Conn, _ mesh.NodeID) {
-	n.mu.Lock()
-	handler := n.http
-	n.mu.Unlock()
-	if handler == nil {
-		return
-	}
-	l := &oneConn{conn: conn, address: conn.LocalAddr(), ended: make(chan struct{})}
-	server := http.Server{Handler: handler, ReadHeaderTimeout: time.Minute, IdleTimeout: time.Minute, ConnState: func(_ net.Conn, state http.ConnState) {
-		if state == http.StateClosed || state == http.StateHijacked {
-			close(l.ended)
-		}
-	}}
-	_ = server.Serve(l) // it returns when the connection has ended
-}
-
-// oneConn is a listener that has one connection.
-type oneConn struct {
-	conn    net.Conn
-	address net.Addr
-	ended   chan struct{}
-}
-
-func (l *oneConn) Accept() (net.Conn, error) {
-	if conn := l.conn; conn != nil {
-		l.conn = nil
-		return struct{ net.Conn }{conn}, nil
-	}
-	<-l.ended
-	return nil, net.ErrClosed
-}
-
-func (l *oneConn) Close() error   { return nil }
-func (l *oneConn) Addr() net.Addr { return l.address }

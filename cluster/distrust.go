@@ -17,6 +17,12 @@ import (
 // yieldInterval keeps the lead from going round without a rest, if all copies are damaged.
 const yieldInterval = 5 * time.Second
 
+type damageState struct {
+	topologyIsDamaged bool
+	isRenewing        bool
+	yieldedAt         time.Time
+}
+
 func (n *Node) distrustTopology(damage error) {
 	n.reportTopology(damage)
 	n.mu.Lock()
@@ -31,7 +37,7 @@ func (n *Node) reportTopology(damage error) {
 
 // restartIfSuperseded takes the topology's replicas, as a leader has them. The
 // new one is added only once the damaged one is out, and its vote is needed no more.
-// It needs the lock.
+// It needs n.mu.
 func (n *Node) restartIfSuperseded(group []replica.Member) {
 	isSuccessor := func(m replica.Member) bool {
 		return m.ID.Node() == n.Self && m.ID > replica.NewID(n.Self, n.Generation)
@@ -44,7 +50,7 @@ func (n *Node) restartIfSuperseded(group []replica.Member) {
 // claimReplicas tells the store which replicas it should have, and returns those that this shows to be damaged.
 func (n *Node) claimReplicas() []uint64 {
 	n.mu.Lock()
-	hasTopology := n.lastNode >= n.Self
+	hasTopology := n.knowsOwnJoining()
 	var held []uint64
 	for id, p := range n.placements {
 		if slices.Contains(p.nodes(), n.Self) {
@@ -58,15 +64,15 @@ func (n *Node) claimReplicas() []uint64 {
 	return n.options.Store.ClaimGroups(held)
 }
 
-// yieldTopology hands the lead of a damaged topology to any voter that is up. It needs the lock.
-func (n *Node) yieldTopology() {
-	if !n.topologyIsDamaged || n.leader != n.Self || time.Since(n.yieldedAt) < yieldInterval {
+// yieldIfDamaged hands the lead of a damaged topology to any voter that is up. It needs n.mu.
+func (n *Node) yieldIfDamaged() {
+	if !n.topologyIsDamaged || n.topologyLeader != n.Self || time.Since(n.yieldedAt) < yieldInterval {
 		return
 	}
 	n.yieldedAt = time.Now()
-	for heir := range n.voters() {
-		if heir != n.Self && n.mesh.Up(heir) {
-			n.replicas.Transfer(persist.TopologyGroup, n.Self, heir)
+	for successor := range n.voters() {
+		if successor != n.Self && n.mesh.Up(successor) {
+			n.replicas.Transfer(persist.TopologyGroup, n.Self, successor)
 			return
 		}
 	}

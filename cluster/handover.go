@@ -13,7 +13,7 @@ const (
 )
 
 // handOvers are those that this node was asked for and has not seen happen. One
-// request is not enough: it can be lost, find the heir behind for a moment, or
+// request is not enough: it can be lost, find the successor behind for a moment, or
 // start an election that another node wins.
 type handOvers struct {
 	// mu comes before the relay's locks.
@@ -22,18 +22,19 @@ type handOvers struct {
 }
 
 type handOver struct {
-	heir         mesh.NodeID
-	askAt, until time.Time
+	successor mesh.NodeID
+	askAt     time.Time
+	giveUpAt  time.Time
 }
 
 // startHandOver takes the place of an earlier one for the queue.
-func (n *Node) startHandOver(queue uint64, heir mesh.NodeID) {
+func (n *Node) startHandOver(queue uint64, successor mesh.NodeID) {
 	n.handOvers.mu.Lock()
 	defer n.handOvers.mu.Unlock()
 	if n.handOvers.byQueue == nil {
 		n.handOvers.byQueue = map[uint64]*handOver{}
 	}
-	h := &handOver{heir: heir, until: time.Now().Add(handOverPatience)}
+	h := &handOver{successor: successor, giveUpAt: time.Now().Add(handOverPatience)}
 	n.handOvers.byQueue[queue] = h
 	n.pursue(queue, h)
 }
@@ -46,12 +47,16 @@ func (n *Node) tickHandOvers() {
 	}
 }
 
+// pursue asks again, or forgets a hand-over that has happened or is hopeless. It needs n.handOvers.mu.
 func (n *Node) pursue(queue uint64, h *handOver) {
 	leader, _ := n.relay.Leader(queue)
-	if now := time.Now(); leader == h.heir || now.After(h.until) {
+	now := time.Now()
+	if leader == h.successor || now.After(h.giveUpAt) {
 		delete(n.handOvers.byQueue, queue)
-	} else if leader != 0 && !now.Before(h.askAt) {
+		return
+	}
+	if leader != 0 && !now.Before(h.askAt) {
 		h.askAt = now.Add(handOverInterval)
-		n.replicas.Transfer(queue, leader, h.heir)
+		n.replicas.Transfer(queue, leader, h.successor)
 	}
 }

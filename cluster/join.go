@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"os"
 	"slices"
@@ -21,92 +22,39 @@ import (
 
 const (
 	enquiryInterval = 200 * time.Millisecond
-	waitingLogged   = 5 * time.Second
+	// A node that waits for its peers says so after firstWaitingLog, and then at every waitingLogInterval.
+	firstWaitingLog    = time.Second
+	waitingLogInterval = 5 * time.Second
 )
 
-// What a node has, that is in no cluster. The one that has most founds it.
-const (
-	hasNothing = iota
-	hasDefinitions
-	hasQueues
-)
+// notYet is why a node must go on waiting to found or join a cluster.
+type notYet struct{ reason error }
 
-// enquiry asks what a node is, or with Join to be let in.
-type enquiry struct {
-	Join  *joining
-	Renew *renewalRequest `cbor:",omitempty"`
-}
+func (e notYet) Error() string { return strings.ReplaceAll(e.reason.Error(), "\n", "; ") }
 
-// joining may be applied long after its sender has given up, and has joined
-// through another member. So it replaces no member that came after LastNode.
-type joining struct {
-	Name, Address string
-	LastNode      mesh.NodeID
-	Knows         mesh.Level `cbor:",omitempty"`
-}
-
-type standing struct {
-	Instance string // tells a node which of the addresses is its own
-	Cluster  string
-	Has      int
-	LastNode mesh.NodeID
-	Refusal  string
-	Final    bool // asking again will not help
-	Joined   *identity
-	// These are for a renewal, from the second level on.
-	Members           []Member `cbor:",omitempty"`
-	Renewed, Outdated bool     `cbor:",omitempty"`
-
-	address string
-}
-
-// enter joins the cluster that any peer is in. If all peers answer, and none is
-// in one, one of them founds it: a majority would not do, as the absent one
-// may have the data. enter returns the member that this node is if it founds.
-func (n *Node) enter(ctx context.Context) (founder *Member, err error) {
-	o, own := n.options, standing{Instance: rand.Text()}
-	if err := o.Store.Definitions(func(key string, _ []byte) error {
-		if own.Has = max(own.Has, hasDefinitions); topology.NamesQueue(key) {
-			own.Has = hasQueues
-		}
-		return nil
-	}); err != nil {
+// foundOrJoin sets the node's identity. It returns the member that this node is if it founds the cluster.
+func (n *Node) foundOrJoin(ctx context.Context) (founder *Member, err error) {
+	own := enquiryAnswer{Instance: rand.Text()}
+	own.Has, err = ownedDataOf(n.options.Store)
+	if err != nil {
 		return nil, err
 	}
-	n.mesh.Handle(mesh.ForJoining, func(conn net.Conn, _ mesh.NodeID) {
-		if mesh.Receive(mesh.Patient{Conn: conn, Limit: mesh.Silence}, new(enquiry)) == nil {
-			_ = mesh.Send(mesh.Patient{Conn: conn, Limit: mesh.Silence}, own)
+	n.mesh.Handle(mesh.ForJoining, func(raw net.Conn, _ mesh.NodeID) {
+		conn := mesh.Patient{Conn: raw, Limit: mesh.Silence}
+		if err := mesh.Receive(conn, new(enquiry)); err == nil {
+			_ = mesh.Send(conn, own) // the asker tries again
 		}
 	})
-	for logged := time.Now().Add(time.Second - waitingLogged); ; {
-		peers, waitsFor := n.enquire(ctx)
-		self, listed := Member{Name: o.Name, Address: ownAddress(o.Listen)}, len(o.Peers) == 0
-		if i := slices.IndexFunc(peers, func(p standing) bool { return p.Instance == own.Instance }); i >= 0 {
-			self.Address, listed = peers[i].address, true
+
+	logAt := time.Now().Add(firstWaitingLog)
+	for {
+		founder, err := n.tryToFoundOrJoin(ctx, own)
+		if !errors.As(err, new(notYet)) {
+			return founder, err
 		}
-		founded := slices.DeleteFunc(slices.Clone(peers), func(p standing) bool { return p.Cluster == "" })
-		switch {
-		case len(founded) > 0 && own.Has == hasQueues:
-			return nil, errors.New("this node has queues of its own, so it cannot join a cluster: move their messages, and start it on an empty data folder")
-		case len(founded) > 0:
-			if waitsFor, err = n.askToJoin(ctx, founded, self); err != nil || waitsFor == nil {
-				return nil, err
-			}
-		case waitsFor != nil:
-		case !listed:
-			waitsFor = errors.New("the peers have no cluster yet, and this node is not among them")
-		default:
-			first, err := chooseFounder(peers)
-			if err != nil {
-				return nil, err
-			} else if first.Instance == own.Instance || len(peers) == 0 {
-				return &self, n.found()
-			}
-			waitsFor = fmt.Errorf("%s is to found it", first.address)
-		}
-		if time.Since(logged) >= waitingLogged {
-			logged = time.Now()
-			o.Log.Warn().Str("reason", strings.ReplaceAll(waitsFor.Error(), "\n", "; ")).Msg("waiting to form or join the cluster")
+		if !time.Now().Before(logAt) {
+			logAt = time.Now().Add(waitingLogInterval)
+			n.options.Log.Warn().Str("reason", err.Error()).Msg("waiting to form or join the cluster")
 		}
 		if err := sleep(ctx, enquiryInterval); err != nil {
 			return nil, err
@@ -114,73 +62,141 @@ func (n *Node) enter(ctx context.Context) (founder *Member, err error) {
 	}
 }
 
+func ownedDataOf(store *persist.Store) (ownedData, error) {
+	has := hasNothing
+	err := store.Definitions(func(key string, _ []byte) error {
+		has = max(has, hasDefinitions)
+		if topology.NamesQueue(key) {
+			has = hasQueues
+		}
+		return nil
+	})
+	return has, err
+}
+
+// tryToFoundOrJoin joins the cluster that any peer is in. If all peers answer, and none
+// is in one, one of them founds it: a majority would not do, as the absent one may have the data.
+func (n *Node) tryToFoundOrJoin(ctx context.Context, own enquiryAnswer) (founder *Member, _ error) {
+	o := n.options
+	peers, unanswered := n.enquireOfPeers(ctx)
+	self := Member{Name: o.Name, Address: ownAddress(o.Listen)}
+	ownIndex := slices.IndexFunc(peers, func(p enquiryAnswer) bool { return p.Instance == own.Instance })
+	if ownIndex >= 0 {
+		self.Address = peers[ownIndex].address
+	}
+
+	members := slices.DeleteFunc(slices.Clone(peers), func(p enquiryAnswer) bool { return p.Cluster == "" })
+	switch {
+	case len(members) > 0 && own.Has == hasQueues:
+		return nil, errors.New("this node has queues of its own, so it cannot join a cluster: move their messages, and start it on an empty data folder")
+	case len(members) > 0:
+		return nil, n.askToJoin(ctx, members, self)
+	case unanswered != nil:
+		return nil, notYet{unanswered}
+	case len(o.Peers) == 0:
+		return &self, n.found()
+	case ownIndex < 0:
+		return nil, notYet{errors.New("the peers have no cluster yet, and this node is not among them")}
+	}
+
+	chosen, err := chooseFounder(peers)
+	if err != nil {
+		return nil, err
+	}
+	if chosen.Instance != own.Instance {
+		return nil, notYet{fmt.Errorf("%s is to found it", chosen.address)}
+	}
+	return &self, n.found()
+}
+
 // ownAddress is for a node that its peers' list does not have.
 func ownAddress(listen string) string {
 	host, port, _ := net.SplitHostPort(listen)
-	if ip := net.ParseIP(host); host == "" || ip != nil && ip.IsUnspecified() {
+	if host == "" || net.ParseIP(host).IsUnspecified() {
 		host, _ = os.Hostname()
 	}
 	return net.JoinHostPort(host, port)
 }
 
-func chooseFounder(peers []standing) (first standing, err error) {
-	slices.SortFunc(peers, func(a, b standing) int { return cmp.Or(b.Has-a.Has, strings.Compare(a.address, b.address)) })
+// chooseFounder takes at least one peer. All of them choose the same.
+func chooseFounder(peers []enquiryAnswer) (enquiryAnswer, error) {
+	slices.SortFunc(peers, func(a, b enquiryAnswer) int {
+		return cmp.Or(cmp.Compare(b.Has, a.Has), strings.Compare(a.address, b.address))
+	})
 	if len(peers) > 1 && peers[1].Has == hasQueues {
-		return first, fmt.Errorf("both %s and %s have queues, and a cluster can grow from only one node", peers[0].address, peers[1].address)
-	} else if len(peers) > 0 {
-		first = peers[0]
+		return enquiryAnswer{}, fmt.Errorf("both %s and %s have queues, and a cluster can grow from only one node", peers[0].address, peers[1].address)
 	}
-	return first, nil
+	return peers[0], nil
 }
 
-func (n *Node) enquire(ctx context.Context) (answers []standing, _ error) {
-	answers, errs := make([]standing, len(n.options.Peers)), make([]error, len(n.options.Peers))
+// enquireOfPeers returns the answers that came, and why the others did not.
+func (n *Node) enquireOfPeers(ctx context.Context) ([]enquiryAnswer, error) {
+	addresses := n.options.Peers
+	answers := make([]enquiryAnswer, len(addresses))
+	errs := make([]error, len(addresses))
 	var asking sync.WaitGroup
-	for i, address := range n.options.Peers {
-		asking.Go(func() { answers[i], errs[i] = n.ask(ctx, address, enquiry{}) })
+	for i, address := range addresses {
+		asking.Go(func() { answers[i], errs[i] = n.enquire(ctx, address, enquiry{}) })
 	}
 	asking.Wait()
-	return slices.DeleteFunc(answers, func(s standing) bool { return s.address == "" }), errors.Join(errs...)
+	answers = slices.DeleteFunc(answers, func(a enquiryAnswer) bool { return a.address == "" })
+	return answers, errors.Join(errs...)
 }
 
-func (n *Node) ask(ctx context.Context, address string, e enquiry) (s standing, err error) {
-	conn, err := n.mesh.OpenToJoin(ctx, address)
+// enquire returns an empty answer with an error.
+func (n *Node) enquire(ctx context.Context, address string, e enquiry) (enquiryAnswer, error) {
+	raw, err := n.mesh.OpenToJoin(ctx, address)
+	if err != nil {
+		return enquiryAnswer{}, fmt.Errorf("%s: %w", address, err)
+	}
+	hangUp := func() { _ = raw.Close() }
+	defer hangUp()
+	stopFollowing := context.AfterFunc(ctx, hangUp)
+	defer stopFollowing()
+
+	conn := mesh.Patient{Conn: raw, Limit: submitPatience + mesh.Silence}
+	answer := enquiryAnswer{address: address}
+	err = mesh.Send(conn, e)
 	if err == nil {
-		defer func() { _ = conn.Close() }()
-		defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-		patient := mesh.Patient{Conn: conn, Limit: submitPatience + mesh.Silence}
-		if err = mesh.Send(patient, e); err == nil {
-			err = mesh.Receive(patient, &s)
-		}
+		err = mesh.Receive(conn, &answer)
 	}
 	if err != nil {
-		return standing{}, fmt.Errorf("%s: %w", address, err)
+		return enquiryAnswer{}, fmt.Errorf("%s: %w", address, err)
 	}
-	s.address = address
-	return s, nil
+	return answer, nil
 }
 
-// askToJoin gives up the users and policies that the node had by itself.
-func (n *Node) askToJoin(ctx context.Context, members []standing, self Member) (waitsFor, err error) {
+// askToJoin tries each member in turn. Joining gives up the users and policies that the node had by itself.
+func (n *Node) askToJoin(ctx context.Context, members []enquiryAnswer, self Member) error {
+	var lastFailure error
 	for _, m := range members {
-		s, err := n.ask(ctx, m.address, enquiry{Join: &joining{self.Name, self.Address, m.LastNode, n.options.knows}})
+		request := &joining{Name: self.Name, Address: self.Address, LastNode: m.LastNode, Knows: n.options.knows}
+		answer, err := n.enquire(ctx, m.address, enquiry{Join: request})
 		switch {
-		case s.Final:
-			return nil, fmt.Errorf("%s refuses this node: %s", m.address, s.Refusal)
-		case s.Joined == nil:
-			waitsFor = cmp.Or(err, fmt.Errorf("%s: %s", m.address, s.Refusal))
-			continue
+		case err != nil:
+			lastFailure = err
+		case answer.Final:
+			return fmt.Errorf("%s refuses this node: %s", m.address, answer.Refusal)
+		case answer.Joined == nil:
+			lastFailure = fmt.Errorf("%s: %s", m.address, answer.Refusal)
+		default:
+			n.identity = *answer.Joined
+			n.wipeOwnTopology()
+			n.options.Log.Info().Str("through", m.address).Msg("joined the cluster")
+			return nil
 		}
-		n.identity = *s.Joined
-		damage := n.options.Store.Damaged(persist.TopologyGroup)
-		n.options.Store.Write(func(w persist.ReplicaWriter) { w.Wipe(persist.TopologyGroup) })
-		n.options.Store.Mended(persist.TopologyGroup, damage)
-		n.options.Log.Info().Str("through", m.address).Msg("joined the cluster")
-		return nil, nil
 	}
-	return waitsFor, nil
+	return notYet{lastFailure}
 }
 
+func (n *Node) wipeOwnTopology() {
+	store := n.options.Store
+	damage := store.Damaged(persist.TopologyGroup)
+	store.Write(func(w persist.ReplicaWriter) { w.Wipe(persist.TopologyGroup) })
+	store.Mended(persist.TopologyGroup, damage)
+}
+
+// found seeds the node's own topology, which restore then makes the cluster's.
 func (n *Node) found() error {
 	o := n.options.Topology
 	o.Stored = n.options.Store.Definitions
@@ -196,55 +212,71 @@ func (n *Node) found() error {
 	return err
 }
 
-// admit answers a node that is not a member, or that asks for a renewal.
-func (n *Node) admit(raw net.Conn, _ mesh.NodeID) {
+// The member's side.
+
+// answerEnquiry is for a node that is not a member, or that asks for a renewal.
+func (n *Node) answerEnquiry(raw net.Conn, _ mesh.NodeID) {
 	conn := mesh.Patient{Conn: raw, Limit: mesh.Silence}
 	var e enquiry
-	if mesh.Receive(conn, &e) != nil {
+	if err := mesh.Receive(conn, &e); err != nil {
 		return
 	}
-	n.mu.Lock()
-	s := standing{Cluster: n.Cluster, LastNode: n.lastNode}
-	if n.level >= mesh.SecondLevel {
-		for _, m := range n.members {
-			s.Members = append(s.Members, *m)
-		}
-	}
-	n.mu.Unlock()
+	answer := n.describeCluster()
 	if e.Renew != nil {
-		n.answerRenewal(*e.Renew, &s)
+		n.answerRenewal(*e.Renew, &answer)
 	}
 	if e.Join != nil {
-		s.Refusal, s.Final = n.objection(*e.Join)
+		n.answerJoining(*e.Join, &answer)
 	}
-	if e.Join != nil && s.Refusal == "" {
-		if out := n.submit(proposal{Join: e.Join}); out.err != nil {
-			s.Refusal = out.err.Error()
-		} else {
-			s.Joined = &identity{Cluster: n.Cluster, Self: out.joined, Contacts: map[mesh.NodeID]string{}}
-			for _, m := range n.Members() {
-				s.Joined.Contacts[m.ID] = m.Address
-			}
-		}
-	}
-	_ = mesh.Send(conn, s)
+	_ = mesh.Send(conn, answer) // the asker tries again
 }
 
-const maxNodeID = 1<<16 - 1
+func (n *Node) describeCluster() enquiryAnswer {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	answer := enquiryAnswer{Cluster: n.Cluster, LastNode: n.lastNode}
+	if n.level >= mesh.SecondLevel {
+		for _, m := range n.members {
+			answer.Members = append(answer.Members, *m)
+		}
+	}
+	return answer
+}
 
+func (n *Node) answerJoining(j joining, answer *enquiryAnswer) {
+	answer.Refusal, answer.Final = n.objection(j)
+	if answer.Refusal != "" {
+		return
+	}
+	out := n.submit(proposal{Join: &j})
+	if out.err != nil {
+		answer.Refusal = out.err.Error()
+		return
+	}
+	answer.Joined = &identity{Cluster: n.Cluster, Self: out.joined, Contacts: map[mesh.NodeID]string{}}
+	for _, m := range n.Members() {
+		answer.Joined.Contacts[m.ID] = m.Address
+	}
+}
+
+// objection returns "" if there is none.
 func (n *Node) objection(joiner joining) (text string, final bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for id, m := range n.members {
+		if !n.mesh.Up(id) {
+			continue
+		}
 		// A member that has only just lost its disk seems up for a moment, at the same address.
-		if m.Name == joiner.Name && m.Address != joiner.Address && n.mesh.Up(id) {
-			return fmt.Sprintf("the member at %s is named %s too: give each node its own --node name", m.Address, m.Name), true
-		} else if m.Address == joiner.Address && n.mesh.Up(id) {
+		if m.Address == joiner.Address {
 			return fmt.Sprintf("the member %s has the address %s too", m.Name, m.Address), false
+		}
+		if m.Name == joiner.Name {
+			return fmt.Sprintf("the member at %s is named %s too: give each node its own --node name", m.Address, m.Name), true
 		}
 	}
 	switch {
-	case n.lastNode >= maxNodeID:
+	case n.lastNode == math.MaxUint16:
 		return "the cluster has used up its node ids", true
 	case !n.hasLease():
 		return "the member is not in touch with a majority", false
@@ -256,18 +288,19 @@ func (n *Node) objection(joiner joining) (text string, final bool) {
 // a new cluster. It keeps what its replicas have, which may be out of date;
 // queues of which it has none are left empty.
 func Detach(store *persist.Store) error {
-	var own []string
-	if err := store.Definitions(func(key string, _ []byte) error {
+	var clusterKeys []string
+	err := store.Definitions(func(key string, _ []byte) error {
 		if strings.HasPrefix(key, persist.ClusterKind) {
-			own = append(own, key)
+			clusterKeys = append(clusterKeys, key)
 		}
 		return nil
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	replica.Flatten(store)
 	store.Write(func(w persist.ReplicaWriter) {
-		for _, key := range own {
+		for _, key := range clusterKeys {
 			w.Define(key, nil)
 		}
 		w.SetIdentity(nil)

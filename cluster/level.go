@@ -10,18 +10,12 @@ import (
 // A cluster's level rises only while every member is connected and knows the
 // next. Until then nothing new is sent or stored, so an upgraded node can go back.
 
-// levelRise is void if a node has joined after LastNode, as no one has asked that one.
-type levelRise struct {
-	To       mesh.Level
-	LastNode mesh.NodeID
-}
-
 // Level returns the cluster's level.
 func (n *Node) Level() mesh.Level { return n.mesh.Level() }
 
-func (p *placer) AtFirstLevel() bool { return p.mesh.Level() < mesh.SecondLevel }
+func (n topologyCluster) AtFirstLevel() bool { return n.mesh.Level() < mesh.SecondLevel }
 
-// replicasOf goes by the level that the log has reached, as all nodes must place a queue alike. It needs the lock.
+// replicasOf goes by the level that the log has reached, as all nodes must place a queue alike. It needs n.mu.
 func (n *Node) replicasOf(q *vhost.Queue) int {
 	if n.level < mesh.SecondLevel {
 		return q.ReplicasAtFirstLevel()
@@ -29,7 +23,7 @@ func (n *Node) replicasOf(q *vhost.Queue) int {
 	return q.Replicas()
 }
 
-// dueLevelRise returns nil unless every member is connected and knows a higher level. It needs the lock.
+// dueLevelRise returns nil unless every member is connected and knows a higher level. It needs n.mu.
 func (n *Node) dueLevelRise() *levelRise {
 	lowest := mesh.LatestLevel
 	for id := range n.members {
@@ -41,12 +35,12 @@ func (n *Node) dueLevelRise() *levelRise {
 	return &levelRise{To: lowest, LastNode: n.lastNode}
 }
 
-// holds is for the goroutine that applies proposals.
-func (n *Node) holds(rise levelRise) bool { return rise.To > n.level && rise.LastNode == n.lastNode }
+// isValid is for the goroutine that applies proposals.
+func (n *Node) isValid(rise levelRise) bool { return rise.To > n.level && rise.LastNode == n.lastNode }
 
-// migrateFor comes before applyLevelRise, and takes the lock.
+// migrateFor rewrites what means something else at the new level. It comes before applyLevelRise, and must not have n.mu.
 func (n *Node) migrateFor(rise levelRise) {
-	if !n.holds(rise) || n.level != mesh.FirstLevel {
+	if !n.isValid(rise) || n.level != mesh.FirstLevel {
 		return
 	}
 	changes := n.topology.StateFirstWindows().Changes()
@@ -55,9 +49,9 @@ func (n *Node) migrateFor(rise levelRise) {
 	n.changes = append(n.changes, changes...)
 }
 
-// applyLevelRise needs the lock.
+// applyLevelRise needs n.mu.
 func (n *Node) applyLevelRise(rise levelRise) {
-	if !n.holds(rise) {
+	if !n.isValid(rise) {
 		return
 	}
 	n.level = rise.To

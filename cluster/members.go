@@ -11,125 +11,122 @@ import (
 	"github.com/leveret/leveret/persist"
 )
 
-// Member is a node of the cluster.
-type Member struct {
-	ID            mesh.NodeID
-	Name, Address string
-	State         State
-	// Generation is that of its replica of the topology, and rises with each renewal.
-	Generation uint64 `cbor:",omitempty"`
-}
-
-// State says what a member is to do. The values are stored.
-type State uint8
-
-// A Drained node leads nothing. A Leaving one also gives up its replicas, and a
-// Parting one then its vote on the topology.
-const (
-	Active State = iota
-	Drained
-	Leaving
-	Parting
-	removed
-)
-
-// mark changes a member's state.
-type mark struct {
-	Node  mesh.NodeID
-	State State
-}
-
 // founderID is the first member's, and so the first voter's of the topology.
 const founderID mesh.NodeID = 1
 
-// All here need the lock, but for followMembers.
+func (m *Member) isStaying() bool { return m.State < leaving }
 
+// memberIDs returns them in the order in which they joined. It needs n.mu.
+func (n *Node) memberIDs() []mesh.NodeID { return slices.Sorted(maps.Keys(n.members)) }
+
+// stayingMembers returns those that may have replicas, in order. It needs n.mu.
+func (n *Node) stayingMembers() []mesh.NodeID {
+	return slices.DeleteFunc(n.memberIDs(), func(id mesh.NodeID) bool { return !n.members[id].isStaying() })
+}
+
+// addMember gives it the next id. It needs n.mu.
 func (n *Node) addMember(m Member) mesh.NodeID {
 	n.lastNode++
+	n.store(lastNodeKey, n.lastNode)
 	m.ID = n.lastNode
 	n.members[m.ID] = &m
-	n.store(lastNodeKey, n.lastNode)
-	n.store(storedKey(memberKind, uint64(m.ID)), m)
-	n.after = append(n.after, n.followMembers)
+	n.storeMember(&m)
 	return m.ID
 }
 
-// join replaces a member of the same name or address, which has lost its disk.
-func (n *Node) join(j joining) (mesh.NodeID, error) {
+// storeMember needs n.mu.
+func (n *Node) storeMember(m *Member) {
+	n.store(storedKey(memberKind, uint64(m.ID)), m)
+	n.onceStored(n.followMembers)
+}
+
+// removeMember needs n.mu.
+func (n *Node) removeMember(id mesh.NodeID) {
+	delete(n.members, id)
+	delete(n.lastProposals, id)
+	n.store(storedKey(memberKind, uint64(id)), nil)
+	n.store(storedKey(lastProposalKind, uint64(id)), nil)
+	n.onceStored(n.followMembers)
+}
+
+// applyJoining replaces a member of the same name or address, which has lost its disk. It needs n.mu.
+func (n *Node) applyJoining(j joining) (mesh.NodeID, error) {
 	if max(j.Knows, mesh.FirstLevel) < n.level {
 		return 0, amqp.Errorf(amqp.PreconditionFailed, "the cluster's level has risen to %d since this node asked: upgrade it", n.level)
 	}
-	replaced := slices.DeleteFunc(slices.Sorted(maps.Keys(n.members)), func(id mesh.NodeID) bool {
-		return n.members[id].Name != j.Name && n.members[id].Address != j.Address || id == n.applying.Node
-	})
+	var replaced []mesh.NodeID
+	for _, id := range n.memberIDs() {
+		m := n.members[id]
+		isSame := m.Name == j.Name || m.Address == j.Address
+		if isSame && id != n.applying.Node {
+			replaced = append(replaced, id)
+		}
+	}
 	if len(replaced) > 0 && slices.Max(replaced) > j.LastNode {
 		return 0, amqp.Errorf(amqp.PreconditionFailed, "a node of that name or address has joined since this one asked")
 	}
 	for _, id := range replaced {
-		_ = n.mark(mark{id, removed}) // the proposer stays, so it is not the last
+		_ = n.applyStateChange(stateChange{Node: id, State: removed}) // the proposer stays, so it is not the last
 	}
 	return n.addMember(Member{Name: j.Name, Address: j.Address}), nil
 }
 
-func (n *Node) mark(c mark) error {
+// applyStateChange needs n.mu.
+func (n *Node) applyStateChange(c stateChange) error {
 	m := n.members[c.Node]
-	staying := slices.ContainsFunc(slices.Collect(maps.Values(n.members)), func(other *Member) bool { return other != m && other.State < Leaving })
+	anotherStays := slices.ContainsFunc(n.stayingMembers(), func(id mesh.NodeID) bool { return id != c.Node })
 	switch {
 	case m == nil:
 		return amqp.Errorf(amqp.NotFound, "the node is not a member")
-	case m.State >= Leaving && c.State < m.State:
+	case !m.isStaying() && c.State < m.State:
 		return amqp.Errorf(amqp.PreconditionFailed, "node '%s' is leaving the cluster", m.Name)
-	case c.State >= Leaving && !staying:
+	case c.State >= leaving && !anotherStays:
 		return amqp.Errorf(amqp.PreconditionFailed, "node '%s' is the cluster's last", m.Name)
 	case c.State == removed:
-		delete(n.members, c.Node)
-		delete(n.origins, c.Node)
-		n.store(storedKey(memberKind, uint64(c.Node)), nil)
-		n.store(storedKey(originKind, uint64(c.Node)), nil)
+		n.removeMember(m.ID)
 	default:
 		m.State = c.State
-		n.store(storedKey(memberKind, uint64(c.Node)), m)
+		n.storeMember(m)
 	}
-	n.after = append(n.after, n.followMembers)
 	return nil
 }
 
-// followMembers brings the links and the topology's group into line with the members.
+// followMembers brings the peer connections and the topology's group into line with the members.
 func (n *Node) followMembers() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	addresses, group := map[mesh.NodeID]string{}, replica.Placement{Founders: []replica.ID{replica.NewID(founderID, 0)}}
-	group.Generation = math.MaxUint64 // a leader of the topology has applied every placement of it
-	if n.lastNode < n.Self {          // it has yet to learn of its own joining
+	addresses := map[mesh.NodeID]string{}
+	group := replica.Placement{
+		Founders:   []replica.ID{replica.NewID(founderID, 0)},
+		Generation: math.MaxUint64, // a leader of the topology has applied every placement of it
+	}
+	if !n.knowsOwnJoining() {
 		maps.Copy(addresses, n.Contacts)
 		group.Replicas = append(group.Replicas, replica.NewID(n.Self, n.Generation))
 	}
 	for id, m := range n.members {
-		if addresses[id] = m.Address; m.State < Parting {
+		addresses[id] = m.Address
+		if m.State < parting {
 			group.Replicas = append(group.Replicas, replica.NewID(id, m.Generation))
 		}
 	}
 	n.mesh.SetPeers(addresses, n.lastNode)
 	n.replicas.Place(persist.TopologyGroup, group)
-	n.shun()
-	n.untidy.Store(true)
+	n.barLeaders()
+	n.mayHaveChores.Store(true)
 }
 
-func (n *Node) shun() {
-	var nodes []mesh.NodeID
-	for _, id := range slices.Sorted(maps.Keys(n.members)) {
-		if n.members[id].State != Active || id == n.Self && n.stopping {
-			nodes = append(nodes, id)
-		}
-	}
-	n.replicas.Bar(nodes)
-}
+// knowsOwnJoining is false until a new member has been sent the topology. It needs n.mu.
+func (n *Node) knowsOwnJoining() bool { return n.lastNode >= n.Self }
 
-func (n *Node) memberNamed(name string) *Member {
-	for _, m := range n.members {
-		if m.Name == name {
-			return m
+// barLeaders tells the replicas which nodes should lead nothing. It needs n.mu.
+func (n *Node) barLeaders() {
+	var barred []mesh.NodeID
+	for _, id := range n.memberIDs() {
+		isStopping := id == n.Self && n.stopping
+		if isStopping || n.members[id].State != Active {
+			barred = append(barred, id)
 		}
 	}
-	return nil
+	n.replicas.Bar(barred)
 }

@@ -116,7 +116,7 @@ func TestANewLeaderWaitsOutTheLeaseOfAForgottenNode(t *testing.T) {
 		leaderOf := func(b *boot) mesh.NodeID {
 			b.mu.Lock()
 			defer b.mu.Unlock()
-			return b.leader
+			return b.topologyLeader
 		}
 		hosts := slices.Clone(w.hosts)
 		i := slices.IndexFunc(hosts, func(h *host) bool { b := h.current.Load(); return leaderOf(b) == b.Self })
@@ -124,7 +124,7 @@ func TestANewLeaderWaitsOutTheLeaseOfAForgottenNode(t *testing.T) {
 		first, stale := leaderOf(b), gone.current.Load()
 		gone.forgotten.Store(true)
 		w.isolate(gone)
-		b.clients.Go(func() { _ = b.submit(proposal{Mark: &mark{stale.Self, removed}}) }) // these two return only when the lease is over
+		b.clients.Go(func() { _ = b.submit(proposal{StateChange: &stateChange{stale.Self, removed}}) }) // these two return only when the lease is over
 		b.clients.Go(func() { _ = b.Drain(leader.address, true) })
 		w.eventually("another node leads", time.Minute, func() error {
 			if now := leaderOf(b); now == 0 || now == first {

@@ -18,13 +18,6 @@ import (
 // countInterval is also the age up to which a copy passes for the original.
 const countInterval = 250 * time.Millisecond
 
-// promiseCounts are stored with the node's identity, from the second level on.
-type promiseCounts struct {
-	Own   uint64
-	Heard map[mesh.NodeID]mesh.PromiseCount
-}
-
-// countState is guarded by the node's lock.
 type countState struct {
 	counts          promiseCounts // Own rises only once it is stored
 	process         uint64        // random, and new at each start
@@ -32,8 +25,8 @@ type countState struct {
 	turnedAway      uint64 // the process that was last logged as outdated
 }
 
-// loadCounts returns what the node says of itself in each greeting, until it stops.
-func (n *Node) loadCounts() mesh.PromiseCount {
+// loadPromiseCounts returns what the node says of itself in each greeting, until it stops.
+func (n *Node) loadPromiseCounts() mesh.PromiseCount {
 	n.process = rand.Uint64()
 	n.counts.Heard = map[mesh.NodeID]mesh.PromiseCount{}
 	if stored := n.Counts; stored != nil {
@@ -61,31 +54,29 @@ func (n *Node) isOutdated(peer mesh.NodeID, start mesh.PromiseCount) bool {
 	return true
 }
 
-func (n *Node) receiveCount(from mesh.NodeID, payload []byte) error {
-	var heard mesh.PromiseCount
-	if err := wire.Decode(payload, &heard); err != nil {
-		return err
-	}
+func (n *Node) receivePromiseCount(from mesh.NodeID, heard mesh.PromiseCount) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if heard.Count > n.counts.Heard[from].Count {
 		n.counts.Heard[from] = heard
 		n.heardIsUnstored = true
 	}
-	return nil
 }
 
-// tellCount needs the lock.
-func (n *Node) tellCount(to mesh.NodeID) {
+// tellPromiseCount needs n.mu.
+func (n *Node) tellPromiseCount(to mesh.NodeID) {
 	if to != n.Self && n.counts.Own > 0 {
 		n.mesh.Send(to, mesh.PromiseCountFrame, wire.Encode(mesh.PromiseCount{Process: n.process, Count: n.counts.Own}))
 	}
 }
 
-// countLoop raises the count only if a promise has been made, so an idle node writes nothing.
-func (n *Node) countLoop() {
+// promiseCountLoop raises the count only if a promise has been made, so an idle node writes nothing.
+func (n *Node) promiseCountLoop() {
 	var counted uint64
-	for sleep(n.ctx, countInterval) == nil {
+	for {
+		if err := sleep(n.ctx, countInterval); err != nil {
+			return
+		}
 		if n.mesh.Level() < mesh.SecondLevel {
 			continue
 		}
@@ -97,10 +88,28 @@ func (n *Node) countLoop() {
 
 // storeCounts tells the peers of a raised count only after its write, or a power cut would leave the node outdated.
 func (n *Node) storeCounts(raise bool) {
-	n.mu.Lock()
-	if !raise && !n.heardIsUnstored {
-		n.mu.Unlock()
+	encoded := n.takeUnstoredCounts(raise)
+	if encoded == nil {
 		return
+	}
+	n.options.Store.Write(func(w persist.ReplicaWriter) { w.SetIdentity(encoded) })
+	if !raise {
+		return
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.counts.Own++
+	for _, id := range n.mesh.Connected() {
+		n.tellPromiseCount(id)
+	}
+}
+
+// takeUnstoredCounts returns the identity with the counts to store, or nil if the store has them.
+func (n *Node) takeUnstoredCounts(raise bool) []byte {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if !raise && !n.heardIsUnstored {
+		return nil
 	}
 	n.heardIsUnstored = false
 	isRemoved := func(id mesh.NodeID, _ mesh.PromiseCount) bool { return id <= n.lastNode && n.members[id] == nil }
@@ -110,17 +119,5 @@ func (n *Node) storeCounts(raise bool) {
 	if raise {
 		stored.Counts.Own++
 	}
-	encoded := wire.Encode(stored)
-	n.mu.Unlock()
-
-	n.options.Store.Write(func(w persist.ReplicaWriter) { w.SetIdentity(encoded) })
-	if !raise {
-		return
-	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.counts.Own++
-	for _, id := range n.mesh.Connected() {
-		n.tellCount(id)
-	}
+	return wire.Encode(stored)
 }

@@ -11,14 +11,10 @@ import (
 	"github.com/leveret/leveret/vhost"
 )
 
-// placement says where a queue is: on replicas, or only on its home, during one boot of that.
-type placement struct {
-	replica.Placement
-	Home mesh.NodeID `cbor:",omitempty"`
-	Boot uint64      `cbor:",omitempty"`
+// Placements change while proposals are applied, so all of this file may depend
+// only on what every node knows: never on who is up as this node sees it.
 
-	queue *vhost.Queue
-}
+func (p *placement) isReplicated() bool { return p.Home == 0 }
 
 func (p *placement) nodes() (nodes []mesh.NodeID) {
 	for _, id := range p.Replicas {
@@ -27,81 +23,82 @@ func (p *placement) nodes() (nodes []mesh.NodeID) {
 	return nodes
 }
 
-// move puts a queue on other nodes, unless it has moved since the given generation.
-type move struct {
-	Queue, Generation uint64
-	Nodes             []mesh.NodeID
-	// Forced makes the first of them the only voter, with whatever it has.
-	Forced bool `cbor:",omitempty"`
-}
-
-// placer is a Node as its topology sees it.
-type placer Node
-
-func (p *placer) Leased() bool { return (*Node)(p).Leased() }
-
-func (p *placer) Submit(commands []byte) (*topology.Applied, error) {
-	out := (*Node)(p).submit(proposal{Topology: commands})
-	return out.applied, out.err
-}
-
-func (p *placer) Place(q *vhost.Queue) vhost.StandIn {
-	n, id := (*Node)(p), q.ID()
-	standIn := n.relay.NewProxy(q)
+// Place is called for each queue that is declared or restored.
+func (n topologyCluster) Place(q *vhost.Queue) vhost.StandIn {
+	proxy := n.relay.NewProxy(q)
+	id := q.ID()
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	place := n.placements[id]
-	if place == nil {
-		place = n.firstPlacement(q)
-		n.placements[id] = place
-		n.store(storedKey(placementKind, id), place)
+	p := n.placements[id]
+	if p == nil {
+		p = n.firstPlacement(q)
+		n.placements[id] = p
+		n.store(storedKey(placementKind, id), p)
 	}
-	switch place.queue = q; {
-	case place.Home == 0:
-		n.placeLater(id, place)
-		return standIn
-	case place.Home == n.Self && place.Boot == n.Boot:
-		n.after = append(n.after, func() { n.relay.LeadAlone(id) })
-	case place.Home == n.Self:
-		n.oldQueues++
+	p.queue = q
+	if p.isReplicated() {
+		n.placeReplicas(id, p)
+	} else {
+		n.placeAtHome(id, p)
 	}
-	if n.homed[place.Home] == nil {
-		n.homed[place.Home] = map[uint64]*placement{}
-	}
-	n.homed[place.Home][id] = place
-	return standIn
+	return proxy
 }
 
-func (n *Node) placeLater(id uint64, p *placement) {
+// placeReplicas needs n.mu.
+func (n *Node) placeReplicas(id uint64, p *placement) {
 	group := p.Placement
-	n.after = append(n.after, func() { n.replicas.Place(id, group) })
+	n.onceStored(func() { n.replicas.Place(id, group) })
 }
 
-// firstPlacement depends only on what every node knows. The first node, which
-// will lead, is the client's; the queues of an import are spread.
+// placeAtHome needs n.mu.
+func (n *Node) placeAtHome(id uint64, p *placement) {
+	if n.byHome[p.Home] == nil {
+		n.byHome[p.Home] = map[uint64]*placement{}
+	}
+	n.byHome[p.Home][id] = p
+	if n.isOfEarlierBoot(p) {
+		n.queuesOfEarlierBoots++
+	} else if p.Home == n.Self {
+		n.onceStored(func() { n.relay.LeadAlone(id) })
+	}
+}
+
+// isOfEarlierBoot reports whether a queue lived here, and died with this node's last stop.
+func (n *Node) isOfEarlierBoot(p *placement) bool { return p.Home == n.Self && p.Boot != n.Boot }
+
+// firstPlacement needs n.mu.
 func (n *Node) firstPlacement(q *vhost.Queue) *placement {
-	by, nodes := n.applying, []mesh.NodeID{n.Self} // a founder's queues start where they are
-	if by != nil && q.Replicas() == 0 {
+	by := n.applying
+	if by == nil { // a founder's queues start where they are
+		return foundedOn([]mesh.NodeID{n.Self})
+	}
+	if q.Replicas() == 0 {
 		return &placement{Home: by.Node, Boot: by.Boot}
 	}
-	if by != nil {
-		nodes = n.eligible()
-		turn := int(q.ID() % uint64(len(nodes)))
-		nodes = slices.Concat(nodes[turn:], nodes[:turn])
-		rank := func(id mesh.NodeID) int {
-			switch {
-			case !slices.Contains(by.Up, id):
-				return 3
-			case n.members[id].State != Active:
-				return 2
-			case id != by.Node || by.placed > 0:
-				return 1
-			}
-			return 0
-		}
-		slices.SortStableFunc(nodes, func(a, b mesh.NodeID) int { return cmp.Compare(rank(a), rank(b)) })
-		nodes, by.placed = nodes[:min(len(nodes), n.replicasOf(q))], by.placed+1
+	// Among equals, each queue starts with another node.
+	nodes := n.stayingMembers()
+	turn := int(q.ID() % uint64(len(nodes)))
+	nodes = slices.Concat(nodes[turn:], nodes[:turn])
+	slices.SortStableFunc(nodes, func(a, b mesh.NodeID) int { return cmp.Compare(n.rank(a, by), n.rank(b, by)) })
+	by.placed++
+	return foundedOn(nodes[:min(len(nodes), n.replicasOf(q))])
+}
+
+// rank is lowest for the node that is best for a new queue, and will lead it. That
+// is the client's, but for one queue only, so that those of an import are spread. It needs n.mu.
+func (n *Node) rank(id mesh.NodeID, by *proposal) int {
+	switch {
+	case !slices.Contains(by.Up, id):
+		return 3
+	case n.members[id].State != Active:
+		return 2
+	case id != by.Node || by.placed > 0:
+		return 1
 	}
+	return 0
+}
+
+func foundedOn(nodes []mesh.NodeID) *placement {
 	p := &placement{Placement: replica.Placement{Generation: 1}}
 	for _, node := range nodes {
 		p.Replicas = append(p.Replicas, replica.NewID(node, p.Generation))
@@ -110,42 +107,57 @@ func (n *Node) firstPlacement(q *vhost.Queue) *placement {
 	return p
 }
 
-// eligible returns the members that may have replicas, in order.
-func (n *Node) eligible() []mesh.NodeID {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(n.members)), func(id mesh.NodeID) bool { return n.members[id].State >= Leaving })
-}
-
+// unplace is for a queue that is deleted.
 func (n *Node) unplace(id uint64) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	p := n.placements[id]
-	if delete(n.placements, id); p.Home == n.Self && p.Boot != n.Boot {
-		n.oldQueues--
+	delete(n.placements, id)
+	if n.isOfEarlierBoot(p) {
+		n.queuesOfEarlierBoots--
 	}
-	if delete(n.homed[p.Home], id); len(n.homed[p.Home]) == 0 {
-		delete(n.homed, p.Home)
+	delete(n.byHome[p.Home], id)
+	if len(n.byHome[p.Home]) == 0 {
+		delete(n.byHome, p.Home)
 	}
 	n.store(storedKey(placementKind, id), nil)
-	n.after = append(n.after, func() { n.replicas.Remove(id) })
+	n.onceStored(func() { n.replicas.Remove(id) })
 }
 
-func (n *Node) move(m move) {
+// applyMove needs n.mu. A node that keeps the queue keeps its replica, unless the move is forced.
+func (n *Node) applyMove(m move) {
+	n.mayHaveChores.Store(true)
 	p := n.placements[m.Queue]
-	if n.untidy.Store(true); p == nil || p.Home != 0 || p.Generation != m.Generation || len(m.Nodes) == 0 {
+	if p == nil || !p.isReplicated() || p.Generation != m.Generation || len(m.Nodes) == 0 {
 		return
 	}
-	old := p.Replicas
-	p.Generation, p.Replicas = p.Generation+1, nil
+	p.Generation++
+	var replicas []replica.ID // a new list, as others have the old one
 	for _, node := range m.Nodes {
-		id := replica.NewID(node, p.Generation)
-		if i := slices.IndexFunc(old, func(id replica.ID) bool { return id.Node() == node }); i >= 0 && !m.Forced {
-			id = old[i]
+		id := p.ReplicaOn(node)
+		if id == 0 || m.Forced {
+			id = replica.NewID(node, p.Generation)
 		}
-		p.Replicas = append(p.Replicas, id)
+		replicas = append(replicas, id)
 	}
+	p.Replicas = replicas
 	if m.Forced {
-		p.Founders = p.Replicas[:1]
+		p.Founders = replicas[:1]
 	}
 	n.store(storedKey(placementKind, m.Queue), p)
-	n.placeLater(m.Queue, p)
+	n.placeReplicas(m.Queue, p)
+}
+
+// applySweep is told which node has proposed it.
+func (n *Node) applySweep(s sweep, by mesh.NodeID) *topology.Applied {
+	var queues []*vhost.Queue
+	n.mu.Lock()
+	for _, id := range slices.Sorted(maps.Keys(n.byHome[s.Node])) {
+		if p := n.placements[id]; p.Boot <= s.Boot {
+			queues = append(queues, p.queue)
+		}
+	}
+	n.mu.Unlock()
+	wasGivenUp := s.Node == n.Self && s.Boot == n.Boot && by != n.Self
+	return n.topology.Sweep(queues, wasGivenUp)
 }

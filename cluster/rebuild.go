@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/cluster/mesh"
-	"github.com/leveret/leveret/cluster/replica"
 	"github.com/leveret/leveret/persist"
 )
 
@@ -59,39 +58,44 @@ type rebuild struct {
 
 // watchForDamage is for a node whose replicas run.
 func (n *Node) watchForDamage() {
-	suspect := func(groups []uint64) {
-		for _, id := range slices.Concat(groups, n.claimReplicas()) {
-			switch damage := n.options.Store.Damaged(id); {
-			case damage == nil:
-			case id == persist.TopologyGroup:
-				n.distrustTopology(damage)
-			default:
-				n.rebuildLater(id, damage)
-			}
+	n.mesh.Handle(mesh.ForVerifying, n.answerCondition)
+	known := n.options.Store.OnDamage(n.checkSuspects)
+	n.checkSuspects(known)
+}
+
+// checkSuspects takes the groups that damage in the store may have hit.
+func (n *Node) checkSuspects(groups []uint64) {
+	for _, id := range slices.Concat(groups, n.claimReplicas()) {
+		damage := n.options.Store.Damaged(id)
+		if damage == nil {
+			continue
+		}
+		if id == persist.TopologyGroup {
+			n.distrustTopology(damage)
+		} else {
+			n.rebuildLater(id, damage)
 		}
 	}
-	n.mesh.Handle(mesh.ForVerifying, n.answerCondition)
-	suspect(n.options.Store.OnDamage(suspect))
 }
 
 // rebuildLater is for damage that the queue has not met: in the store's files, or in its log.
 func (n *Node) rebuildLater(queue uint64, damage error) { n.startRebuild(queue, damage, false) }
 
 // repair is relay.Options.Repair. It returns false if this node has the best
-// copy that there is, and true only once the tenure has ended.
-func (n *Node) repair(queue uint64, damage error, tenureEnded <-chan struct{}) (replaced bool) {
+// copy that there is, and true only once the term has ended.
+func (n *Node) repair(queue uint64, damage error, termEnded <-chan struct{}) (replaced bool) {
 	for {
 		r := n.startRebuild(queue, damage, true)
 		select {
 		case <-r.ended:
-		case <-tenureEnded:
+		case <-termEnded:
 			return true
 		}
 		if r.noBetterCopy {
 			return false
 		}
-		if sleep(n.ctx, rebuildPause) != nil {
-			<-tenureEnded // the node is stopping, and until then the host takes requests
+		if err := sleep(n.ctx, rebuildPause); err != nil {
+			<-termEnded // the node is stopping, and until then the leader takes requests
 			return true
 		}
 	}
@@ -115,16 +119,19 @@ func (n *Node) startRebuild(queue uint64, damage error, queueWaits bool) *rebuil
 		all.byQueue = map[uint64]*rebuild{}
 	}
 	all.byQueue[queue] = r
-	n.working.Go(func() {
-		r.noBetterCopy = n.runRebuild(r, damage)
-		if r.noBetterCopy && !queueWaits {
-			n.replicas.Reopen(queue) // it mends itself as it opens
-		}
-		if n.endRebuild(r) {
-			n.rebuildLater(queue, damage)
-		}
-	})
+	n.working.Go(func() { n.runRebuild(r, damage) })
 	return r
+}
+
+func (n *Node) runRebuild(r *rebuild, damage error) {
+	r.noBetterCopy = n.replaceReplica(r, damage)
+	if r.noBetterCopy && !r.queueWaits {
+		n.replicas.Reopen(r.queue) // it mends itself as it opens
+	}
+	again := n.endRebuild(r)
+	if again {
+		n.rebuildLater(r.queue, damage)
+	}
 }
 
 // endRebuild reports whether damage that was found meanwhile calls for another.
@@ -144,14 +151,15 @@ func (n *Node) stopRebuilding() {
 	n.rebuilds.byQueue = nil
 }
 
-// runRebuild returns when the replica is replaced, or this node leads the queue with the best copy that there is.
-func (n *Node) runRebuild(r *rebuild, damage error) (noBetterCopy bool) {
+// replaceReplica returns when the replica is replaced, or this node leads the queue with the best copy that there is.
+func (n *Node) replaceReplica(r *rebuild, damage error) (noBetterCopy bool) {
 	original, _ := n.replicas.Own(r.queue)
 	isReported := false // to the operator, as a replica that is being rebuilt
-	endReport := func() {}
-	defer func() { endReport() }()
 	var pause time.Duration
-	for sleep(n.ctx, pause) == nil {
+	for {
+		if err := sleep(n.ctx, pause); err != nil {
+			return false
+		}
 		pause = rebuildPause
 		q, exists := n.surveyQueue(r.queue)
 		if !exists || !slices.Contains(q.nodes(), n.Self) {
@@ -185,7 +193,8 @@ func (n *Node) runRebuild(r *rebuild, damage error) (noBetterCopy bool) {
 			if source == 0 && !allAnswered {
 				damage = fmt.Errorf("%w; it waits for the replicas that are down or behind, as one may have a good copy", damage)
 			}
-			endReport = n.options.Store.Rebuilding(r.queue, damage)
+			endReport := n.options.Store.Rebuilding(r.queue, damage)
+			defer endReport()
 			isReported = true
 		}
 		if source == 0 && allAnswered {
@@ -194,7 +203,6 @@ func (n *Node) runRebuild(r *rebuild, damage error) (noBetterCopy bool) {
 			n.replaceFrom(source, q)
 		}
 	}
-	return false
 }
 
 func (n *Node) conditionOf(queue uint64, isFlawed bool) condition {
@@ -210,29 +218,27 @@ func (n *Node) conditionOf(queue uint64, isFlawed bool) condition {
 // replaceFrom makes the source the leader, and then has this node's replica made
 // anew. It gives up if the source does not come to lead, and its caller looks again.
 func (n *Node) replaceFrom(source mesh.NodeID, q surveyed) {
-	leads := func() bool {
-		leader, _ := n.relay.Leader(q.id)
-		return leader == source
-	}
 	n.startHandOver(q.id, source)
-	for limit := time.Now().Add(handOverPatience); !leads(); {
-		if sleep(n.ctx, rebuildPause) != nil || time.Now().After(limit) {
-			return
-		}
+	if leads := n.awaitLeader(q.id, source); !leads {
+		return
 	}
 	// A node that leaves a placement and comes back has a new replica.
-	others := slices.DeleteFunc(q.nodes(), func(id mesh.NodeID) bool { return id == n.Self })
-	n.submit(proposal{Moves: []move{
-		{Queue: q.id, Generation: q.Generation, Nodes: others},
-		{Queue: q.id, Generation: q.Generation + 1, Nodes: q.nodes()},
-	}})
+	away := q.moveTo(without(q.nodes(), n.Self))
+	back := move{Queue: q.id, Generation: q.Generation + 1, Nodes: q.nodes()}
+	n.submit(proposal{Moves: []move{away, back}})
 }
 
-// isInSync is about the replica that the placement wants on a node.
-func (q *surveyed) isInSync(node mesh.NodeID) bool {
-	return slices.ContainsFunc(q.members, func(m replica.Member) bool {
-		return m.ID.Node() == node && m.Voter && m.InSync && slices.Contains(q.Replicas, m.ID)
-	})
+// awaitLeader reports whether a node has come to lead a queue in time.
+func (n *Node) awaitLeader(queue uint64, node mesh.NodeID) bool {
+	limit := time.Now().Add(handOverPatience)
+	for {
+		if leader, _ := n.relay.Leader(queue); leader == node {
+			return true
+		}
+		if err := sleep(n.ctx, rebuildPause); err != nil || time.Now().After(limit) {
+			return false
+		}
+	}
 }
 
 // findBetterCopy asks the leader first, and the others by chance, as at the first level their answers are guesses.
@@ -260,12 +266,6 @@ func (n *Node) findBetterCopy(q surveyed, own condition) (source mesh.NodeID, al
 	return 0, allAnswered
 }
 
-// conditionRequest asks for the condition of a replica. Unless it is Thorough, nothing is read.
-type conditionRequest struct {
-	Queue    uint64
-	Thorough bool
-}
-
 func (n *Node) askCondition(node mesh.NodeID, request conditionRequest) (c condition, answered bool) {
 	if n.mesh.Level() < mesh.SecondLevel {
 		return flawed, true // no node can be asked, so its copy is taken to beat only a holed one
@@ -276,7 +276,7 @@ func (n *Node) askCondition(node mesh.NodeID, request conditionRequest) (c condi
 	}
 	defer func() { _ = raw.Close() }()
 	conn := mesh.Patient{Conn: raw, Limit: verifyPatience}
-	if mesh.Send(conn, request) != nil {
+	if err := mesh.Send(conn, request); err != nil {
 		return c, false
 	}
 	err = mesh.Receive(conn, &c)
@@ -286,7 +286,7 @@ func (n *Node) askCondition(node mesh.NodeID, request conditionRequest) (c condi
 func (n *Node) answerCondition(raw net.Conn, _ mesh.NodeID) {
 	conn := mesh.Patient{Conn: raw, Limit: mesh.Silence}
 	var request conditionRequest
-	if mesh.Receive(conn, &request) != nil {
+	if err := mesh.Receive(conn, &request); err != nil {
 		return
 	}
 	isFlawed := request.Thorough && n.options.Store.Verify(request.Queue) != nil

@@ -201,19 +201,19 @@ func TestTheOnlyReplicaSetsABadBlockAsideAndServes(t *testing.T) {
 }
 
 // A host that was told so early would go on taking requests, for a queue that is shut or was never opened.
-func TestAQueueIsNotToldThatItIsReplacedBeforeItsTenureHasEnded(t *testing.T) {
+func TestAQueueIsNotToldThatItIsReplacedBeforeItsTermHasEnded(t *testing.T) {
 	withWorld(t, *firstSeed, 1, func(w *world) {
 		w.startAll()
 		b := w.any(w.random)
 		q := w.declare(b, "q")
 		b.cancel() // the first step of a stop, and all of an expulsion
-		tenureEnded, replaced := make(chan struct{}), make(chan bool, 1)
-		go func() { replaced <- b.repair(q.ID(), errors.New("damage"), tenureEnded) }()
+		termEnded, replaced := make(chan struct{}), make(chan bool, 1)
+		go func() { replaced <- b.repair(q.ID(), errors.New("damage"), termEnded) }()
 		synctest.Wait()
 		if len(replaced) > 0 {
-			w.t.Error("it has its answer while the tenure lasts")
+			w.t.Error("it has its answer while the term lasts")
 		}
-		close(tenureEnded)
+		close(termEnded)
 		if !<-replaced {
 			w.t.Error("it is told to set the damage aside")
 		}
@@ -239,10 +239,10 @@ func TestALeaderWithADamagedTopologyLetsAnotherFillANewDisk(t *testing.T) {
 		w.eventually("it leads the topology", time.Minute, func() error {
 			b.mu.Lock()
 			defer b.mu.Unlock()
-			if b.leader == b.Self {
+			if b.topologyLeader == b.Self {
 				return nil
 			}
-			b.replicas.Transfer(persist.TopologyGroup, b.leader, b.Self)
+			b.replicas.Transfer(persist.TopologyGroup, b.topologyLeader, b.Self)
 			return errors.New("it follows")
 		})
 		w.flipInTables(damaged, marker)

@@ -31,20 +31,6 @@ const (
 	generationShift = 40
 )
 
-// renewal is void unless it is the member's next, as it may be applied long after its sender has given up.
-type renewal struct {
-	Node       mesh.NodeID
-	Generation uint64
-}
-
-type renewalRequest struct {
-	renewal
-	// Start is what a member that starts has stored, unless that is in doubt.
-	Start *mesh.PromiseCount `cbor:",omitempty"`
-	// ByName says that the asker has lost its identity, and knows no more than its name.
-	ByName bool `cbor:",omitempty"`
-}
-
 // unreadableError is why a stored topology cannot be restored.
 type unreadableError struct{ error }
 
@@ -54,7 +40,7 @@ func (e unreadableError) Unwrap() error { return e.error }
 func (n *Node) loadIdentity(ctx context.Context, unreadable error) error {
 	store := n.options.Store
 	var lost error
-	if wire.Decode(store.Identity(), &n.identity) != nil {
+	if err := wire.Decode(store.Identity(), &n.identity); err != nil {
 		n.identity = identity{}
 		lost = errors.New("the record of which member this is, is lost")
 	}
@@ -66,7 +52,7 @@ func (n *Node) loadIdentity(ctx context.Context, unreadable error) error {
 	if damage == nil {
 		return nil
 	}
-	if err := n.claim(n.options.Name, n.options.Listen); err != nil {
+	if err := n.keepNameAndPort(n.options.Name, n.options.Listen); err != nil {
 		return err
 	}
 	if len(addresses) == 0 {
@@ -75,11 +61,12 @@ func (n *Node) loadIdentity(ctx context.Context, unreadable error) error {
 	}
 	n.reportTopology(damage)
 
-	var block *persist.DamageError
-	countIsSure := lost == nil && (!errors.As(ofBlock, &block) || !block.OfIdentity)
+	block, isBlock := errors.AsType[*persist.DamageError](ofBlock)
+	mayBeOlder := isBlock && block.OfIdentity // an earlier record of the identity may show through
+	countIsSure := lost == nil && !mayBeOlder
 	request := renewalRequest{ByName: lost != nil}
 	if countIsSure {
-		request.Start = new(n.loadCounts())
+		request.Start = new(n.loadPromiseCounts())
 	}
 	granted, err := n.awaitRenewal(ctx, addresses, request)
 	if err != nil {
@@ -103,8 +90,11 @@ func (n *Node) storedAddresses() []string {
 		}
 	}
 	_ = n.options.Store.Definitions(func(key string, value []byte) error { // only this function could fail
+		if !strings.HasPrefix(key, memberKind) {
+			return nil
+		}
 		var m Member
-		if strings.HasPrefix(key, memberKind) && wire.Decode(value, &m) == nil && m.Name != n.options.Name {
+		if err := wire.Decode(value, &m); err == nil && m.Name != n.options.Name {
 			addresses = append(addresses, m.Address)
 		}
 		return nil
@@ -126,8 +116,8 @@ func (n *Node) adopt(granted identity, countIsSure bool) {
 	}
 }
 
-// tickRenewal asks for one, once, for a node that runs. It needs the lock.
-func (n *Node) tickRenewal() {
+// renewIfDamaged asks for a renewal, once, for a node that runs. It needs n.mu.
+func (n *Node) renewIfDamaged() {
 	if !n.topologyIsDamaged || n.isRenewing || n.mesh.Level() < mesh.SecondLevel {
 		return
 	}
@@ -143,7 +133,8 @@ func (n *Node) tickRenewal() {
 
 // awaitRenewal asks each address in turn, until one grants it or the cluster has no place for this node.
 func (n *Node) awaitRenewal(ctx context.Context, addresses []string, request renewalRequest) (identity, error) {
-	for logged := time.Now(); ; {
+	logged := time.Now()
+	for {
 		var reasons []string
 		for _, address := range addresses {
 			granted, err := n.askToRenew(ctx, address, request)
@@ -152,7 +143,7 @@ func (n *Node) awaitRenewal(ctx context.Context, addresses []string, request ren
 			}
 			reasons = append(reasons, err.Error())
 		}
-		if time.Since(logged) >= waitingLogged {
+		if time.Since(logged) >= waitingLogInterval {
 			logged = time.Now()
 			n.options.Log.Warn().Str("reason", strings.Join(reasons, "; ")).Msg("waiting for the other members to replace this node's damaged topology. " +
 				"If they can have no majority without it, see leveret detach --help")
@@ -164,40 +155,42 @@ func (n *Node) awaitRenewal(ctx context.Context, addresses []string, request ren
 }
 
 func (n *Node) askToRenew(ctx context.Context, address string, request renewalRequest) (identity, error) {
-	s, err := n.ask(ctx, address, enquiry{})
+	answer, err := n.enquire(ctx, address, enquiry{})
 	if err != nil {
 		return identity{}, err
 	}
-	own := slices.IndexFunc(s.Members, func(m Member) bool { return m.ID == n.Self || request.ByName && m.Name == n.options.Name })
+	own := slices.IndexFunc(answer.Members, func(m Member) bool {
+		return m.ID == n.Self || (request.ByName && m.Name == n.options.Name)
+	})
 	switch {
-	case s.Cluster == "" || s.Cluster != n.Cluster && !request.ByName:
+	case answer.Cluster == "", answer.Cluster != n.Cluster && !request.ByName:
 		return identity{}, fmt.Errorf("%s is not in this node's cluster", address)
-	case s.Members == nil:
+	case answer.Members == nil:
 		return identity{}, fmt.Errorf("%s is not at cluster level %d, below which this node can start only on an empty folder", address, mesh.SecondLevel)
-	case own < 0 && !request.ByName && n.Self <= s.LastNode:
+	case own < 0 && !request.ByName && n.Self <= answer.LastNode:
 		return identity{}, mesh.ErrRemoved
 	case own < 0:
 		return identity{}, fmt.Errorf("%s knows no member named %s", address, n.options.Name)
 	}
-	request.renewal = renewal{Node: s.Members[own].ID, Generation: s.Members[own].Generation + 1}
-	s, err = n.ask(ctx, address, enquiry{Renew: &request})
+	request.renewal = renewal{Node: answer.Members[own].ID, Generation: answer.Members[own].Generation + 1}
+	answer, err = n.enquire(ctx, address, enquiry{Renew: &request})
 	switch {
 	case err != nil:
 		return identity{}, err
-	case s.Outdated:
+	case answer.Outdated:
 		return identity{}, mesh.ErrOutdated
-	case !s.Renewed:
-		return identity{}, fmt.Errorf("%s: %s", address, s.Refusal)
+	case !answer.Renewed:
+		return identity{}, fmt.Errorf("%s: %s", address, answer.Refusal)
 	}
-	granted := identity{Cluster: s.Cluster, Self: request.Node, Generation: request.Generation, Contacts: map[mesh.NodeID]string{}}
-	for _, m := range s.Members {
+	granted := identity{Cluster: answer.Cluster, Self: request.Node, Generation: request.Generation, Contacts: map[mesh.NodeID]string{}}
+	for _, m := range answer.Members {
 		granted.Contacts[m.ID] = m.Address
 	}
 	return granted, nil
 }
 
 // answerRenewal grants one only on a sound copy, as the asker will give up its own.
-func (n *Node) answerRenewal(request renewalRequest, answer *standing) {
+func (n *Node) answerRenewal(request renewalRequest, answer *enquiryAnswer) {
 	switch {
 	case n.options.Store.Damaged(persist.TopologyGroup) != nil:
 		answer.Refusal = "its own topology is damaged"
@@ -216,14 +209,13 @@ func (n *Node) answerRenewal(request renewalRequest, answer *standing) {
 	}
 }
 
-// applyRenewal needs the lock.
+// applyRenewal needs n.mu.
 func (n *Node) applyRenewal(r renewal) error {
 	m := n.members[r.Node]
 	if m == nil || r.Generation != m.Generation+1 {
 		return amqp.Errorf(amqp.PreconditionFailed, "the member has changed since it asked")
 	}
 	m.Generation = r.Generation
-	n.store(storedKey(memberKind, uint64(m.ID)), m)
-	n.after = append(n.after, n.followMembers)
+	n.storeMember(m)
 	return nil
 }

@@ -43,7 +43,7 @@ func (w *world) awaitNewTopology(h *host, old replica.ID) {
 		id, _ := b.replicas.Own(persist.TopologyGroup)
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		if id <= old || id.Node() != old.Node() || !slices.ContainsFunc(b.group, func(m replica.Member) bool { return m.ID == id && m.Voter }) {
+		if id <= old || id.Node() != old.Node() || !slices.ContainsFunc(b.topologyReplicas, func(m replica.Member) bool { return m.ID == id && m.Voter }) {
 			return errors.New("no new replica votes")
 		}
 		return b.store.Damaged(persist.TopologyGroup)

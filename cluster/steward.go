@@ -2,207 +2,193 @@ package cluster
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/leveret/leveret/cluster/mesh"
-	"github.com/leveret/leveret/cluster/replica"
 )
 
+// The topology's leader is the steward. It proposes the chores that follow from
+// the members and the queues' settings, one at a time: to raise the level, to add
+// or move replicas, to see a leaving member out, and to sweep away the queues whose
+// home is gone. Each node also sweeps what its own past has left.
 const (
 	// deathLimit is how long a node may be down and keep the queues that live only on it.
-	deathLimit   = 4 * time.Second
-	tidyInterval = 250 * time.Millisecond
-	movesAtOnce  = 1000
+	deathLimit    = 4 * time.Second
+	choreInterval = 250 * time.Millisecond
+	movesAtOnce   = 1000
 )
 
-// The topology's leader is the steward: it proposes what the members and the
-// queues' settings ask for. Each node also sweeps what its own past has left.
 type stewardState struct {
-	untidy    atomic.Bool
-	tidying   bool
-	tidiedAt  time.Time
-	stopping  bool
-	oldQueues int // those that lived here in an earlier boot
+	// mayHaveChores is set at any change, and spares an idle steward the survey.
+	mayHaveChores atomic.Bool
+	isAtChore     bool
+	choreEndedAt  time.Time
+	// queuesOfEarlierBoots counts those that had their home here, and are not swept yet.
+	queuesOfEarlierBoots int
 }
 
-// tickSteward needs the lock.
+// tickSteward needs n.mu.
 func (n *Node) tickSteward() {
-	if n.tidying || !n.hasLease() {
+	if n.isAtChore || !n.hasLease() {
 		return
 	}
-	chore := n.nextChore
 	if s := n.dueSweep(); s != nil {
-		chore = func() (proposal, bool) { return proposal{Sweep: s}, true }
-	} else if n.leader != n.Self || time.Since(n.tidiedAt) < tidyInterval || !n.untidy.Swap(false) {
+		n.startChore(func() *proposal { return &proposal{Sweep: s} })
 		return
 	}
-	n.tidying = true
+	if n.topologyLeader != n.Self || time.Since(n.choreEndedAt) < choreInterval {
+		return
+	}
+	if mayHave := n.mayHaveChores.Swap(false); mayHave {
+		n.startChore(n.nextChore)
+	}
+}
+
+// startChore needs n.mu, and calls find without it. That returns nil if there is nothing to do.
+func (n *Node) startChore(find func() *proposal) {
+	n.isAtChore = true
 	n.working.Go(func() {
-		if p, due := chore(); due {
-			n.submit(p)
-			n.untidy.Store(true)
+		if p := find(); p != nil {
+			n.submit(*p) // one that fails is found again
+			n.mayHaveChores.Store(true)
 		}
 		n.mu.Lock()
 		defer n.mu.Unlock()
-		n.tidying, n.tidiedAt = false, time.Now()
+		n.isAtChore = false
+		n.choreEndedAt = time.Now()
 	})
 }
 
-// hasOldQueues needs the lock.
-func (n *Node) hasOldQueues() bool {
-	return n.oldQueues > 0 || n.stopping && len(n.homed[n.Self]) > 0
+// hasQueuesToSweep is about those whose home is this node. It needs n.mu.
+func (n *Node) hasQueuesToSweep() bool {
+	if n.stopping && len(n.byHome[n.Self]) > 0 {
+		return true
+	}
+	return n.queuesOfEarlierBoots > 0
 }
 
+// dueSweep returns nil if there is none. It needs n.mu.
 func (n *Node) dueSweep() *sweep {
-	if n.hasOldQueues() && n.stopping {
-		return &sweep{n.Self, n.Boot}
-	} else if n.hasOldQueues() {
-		return &sweep{n.Self, n.Boot - 1}
+	if n.hasQueuesToSweep() {
+		if n.stopping {
+			return &sweep{Node: n.Self, Boot: n.Boot}
+		}
+		return &sweep{Node: n.Self, Boot: n.Boot - 1}
 	}
-	for node := range n.homed {
-		gone := n.members[node] == nil || !n.mesh.Up(node) && time.Since(cmp.Or(n.downSince[node], n.started)) > deathLimit
-		if n.leader == n.Self && gone {
-			s := &sweep{Node: node}
-			for _, p := range n.homed[node] {
-				s.Boot = max(s.Boot, p.Boot)
-			}
-			return s
+	if n.topologyLeader != n.Self {
+		return nil
+	}
+	for node, queues := range n.byHome {
+		if !n.isGone(node) {
+			continue
+		}
+		s := &sweep{Node: node}
+		for _, p := range queues {
+			s.Boot = max(s.Boot, p.Boot)
+		}
+		return s
+	}
+	return nil
+}
+
+// isGone needs n.mu.
+func (n *Node) isGone(node mesh.NodeID) bool {
+	if n.members[node] == nil {
+		return true
+	}
+	downSince := cmp.Or(n.peerChangedAt[node], n.started)
+	return !n.mesh.Up(node) && time.Since(downSince) > deathLimit
+}
+
+func (n *Node) nextChore() *proposal {
+	queues := n.survey()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if rise := n.dueLevelRise(); rise != nil {
+		return &proposal{Level: rise}
+	}
+	if moves := n.dueMoves(queues); len(moves) > 0 {
+		return &proposal{Moves: moves}
+	}
+	for _, m := range n.members {
+		if m.isStaying() {
+			continue
+		}
+		n.mayHaveChores.Store(true) // nothing tells of the replicas that leave it, so look again
+		if change := n.dueStateChange(m, queues); change != nil {
+			return &proposal{StateChange: change}
 		}
 	}
 	return nil
 }
 
-// hasLeft reports whether a node that is stopping has nothing that it could hand over.
-func (n *Node) hasLeft() bool {
-	n.mu.Lock()
-	others, swept, leads := len(n.mesh.Connected()) > 1, len(n.homed[n.Self]) == 0, n.leader == n.Self
-	n.mu.Unlock()
-	for _, q := range n.survey() {
-		leads = leads || q.leader == n.Self && slices.ContainsFunc(q.members, func(m replica.Member) bool {
-			return m.Voter && m.InSync && m.ID.Node() != n.Self
-		})
+// dueStateChange takes a member that is not staying one step further, once it has no replica left. It needs n.mu.
+func (n *Node) dueStateChange(m *Member, queues []surveyed) *stateChange {
+	mayBeOnIt := func(q surveyed) bool { return q.members == nil || hasMemberOn(q.members, m.ID) }
+	switch {
+	case m.State == leaving && !slices.ContainsFunc(queues, mayBeOnIt):
+		return &stateChange{Node: m.ID, State: parting}
+	case m.State == parting && !hasMemberOn(n.topologyReplicas, m.ID):
+		return &stateChange{Node: m.ID, State: removed}
 	}
-	return swept && (!leads || !others)
+	return nil
 }
 
-// surveyed is a replicated queue's placement, and what its leader says.
-type surveyed struct {
-	placement
-	id      uint64
-	leader  mesh.NodeID
-	members []replica.Member
-}
-
-// voters are those that the queue should have, while no leader says which it has.
-func (q *surveyed) voters() (nodes []mesh.NodeID) {
-	if q.leader == 0 || q.members == nil {
-		return q.nodes()
-	}
-	for _, m := range q.members {
-		if m.Voter {
-			nodes = append(nodes, m.ID.Node())
-		}
-	}
-	return nodes
-}
-
-func (n *Node) survey() (queues []surveyed) {
-	n.mu.Lock()
-	for _, id := range slices.Sorted(maps.Keys(n.placements)) {
-		if p := n.placements[id]; p.Home == 0 {
-			queues = append(queues, surveyed{placement: *p, id: id})
-		}
-	}
-	n.mu.Unlock()
-	for i := range queues {
-		q := &queues[i]
-		q.leader, q.members = n.relay.Leader(q.id)
-	}
-	return queues
-}
-
-func (n *Node) surveyQueue(id uint64) (q surveyed, isReplicated bool) {
-	n.mu.Lock()
-	if p := n.placements[id]; p != nil && p.Home == 0 {
-		q, isReplicated = surveyed{placement: *p, id: id}, true
-	}
-	n.mu.Unlock()
-	q.leader, q.members = n.relay.Leader(id)
-	return q, isReplicated
-}
-
-func (n *Node) nextChore() (p proposal, due bool) {
-	queues := n.survey()
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if rise := n.dueLevelRise(); rise != nil {
-		return proposal{Level: rise}, true
-	}
-	eligible, load := n.eligible(), replicaCounts(queues)
-	for i := 0; i < len(queues) && len(p.Moves) < movesAtOnce; i++ {
-		if nodes := n.wantedNodes(&queues[i], eligible, load); !slices.Equal(nodes, queues[i].nodes()) && len(nodes) > 0 {
-			p.Moves = append(p.Moves, move{Queue: queues[i].id, Generation: queues[i].Generation, Nodes: nodes})
-		}
-	}
-	if len(p.Moves) > 0 {
-		return p, true
-	}
-	for id, m := range n.members {
-		if m.State < Leaving {
-			continue
-		}
-		n.untidy.Store(true)
-		onNode := func(m replica.Member) bool { return m.ID.Node() == id }
-		switch {
-		case m.State == Parting && !slices.ContainsFunc(n.group, onNode):
-			return proposal{Mark: &mark{id, removed}}, true
-		case m.State == Leaving && !slices.ContainsFunc(queues, func(q surveyed) bool { return q.members == nil || slices.ContainsFunc(q.members, onNode) }):
-			return proposal{Mark: &mark{id, Parting}}, true
-		}
-	}
-	return p, false
-}
-
-func replicaCounts(queues []surveyed) map[mesh.NodeID]int {
-	load := map[mesh.NodeID]int{}
+// dueMoves needs n.mu.
+func (n *Node) dueMoves(queues []surveyed) (moves []move) {
+	staying := n.stayingMembers()
+	counts := replicaCounts(queues)
 	for _, q := range queues {
-		for _, id := range q.Replicas {
-			load[id.Node()]++
+		nodes := n.wantedNodes(&q, staying, counts)
+		if len(nodes) > 0 && !slices.Equal(nodes, q.nodes()) {
+			moves = append(moves, q.moveTo(nodes))
+		}
+		if len(moves) == movesAtOnce {
+			break
 		}
 	}
-	return load
+	return moves
 }
 
-// wantedNodes keeps what it can. A node that is merely down keeps its replicas.
-func (n *Node) wantedNodes(q *surveyed, eligible []mesh.NodeID, load map[mesh.NodeID]int) []mesh.NodeID {
-	nodes, size := slices.DeleteFunc(q.nodes(), func(id mesh.NodeID) bool { return !slices.Contains(eligible, id) }), n.replicasOf(q.queue)
-	worth := func(id mesh.NodeID) (score int) {
-		if n.mesh.Up(id) {
-			score += 1 << 30
-		}
-		if n.members[id].State == Active {
-			score += 1 << 29
-		}
-		if id == q.leader {
-			score += 1 << 28
-		}
-		return score - load[id]
+// wantedNodes keeps what it can: a node that is merely down keeps its replicas.
+// It brings the nodes' counts of replicas up to date, and needs n.mu.
+func (n *Node) wantedNodes(q *surveyed, staying []mesh.NodeID, counts map[mesh.NodeID]int) []mesh.NodeID {
+	byFitness := func(a, b mesh.NodeID) int {
+		return cmp.Or(
+			compareBools(n.mesh.Up(a), n.mesh.Up(b)),
+			compareBools(n.members[a].State == Active, n.members[b].State == Active),
+			compareBools(a == q.leader, b == q.leader),
+			cmp.Compare(counts[b], counts[a]),
+		)
 	}
-	better := func(a, b mesh.NodeID) int { return cmp.Compare(worth(a), worth(b)) }
+	size := n.replicasOf(q.queue)
+	nodes := slices.DeleteFunc(q.nodes(), func(id mesh.NodeID) bool { return !slices.Contains(staying, id) })
 	for len(nodes) > size {
-		least := slices.MinFunc(nodes, better)
-		nodes, load[least] = slices.DeleteFunc(nodes, func(id mesh.NodeID) bool { return id == least }), load[least]-1
+		worst := slices.MinFunc(nodes, byFitness)
+		nodes = without(nodes, worst)
+		counts[worst]--
 	}
 	for len(nodes) < size {
-		free := slices.DeleteFunc(slices.Clone(eligible), func(id mesh.NodeID) bool { return slices.Contains(nodes, id) || !n.mesh.Up(id) })
+		free := n.upAmong(without(staying, nodes...))
 		if len(free) == 0 {
 			break
 		}
-		best := slices.MaxFunc(free, better)
-		nodes, load[best] = append(nodes, best), load[best]+1
+		best := slices.MaxFunc(free, byFitness)
+		nodes = append(nodes, best)
+		counts[best]++
 	}
 	return nodes
+}
+
+// compareBools has true above false.
+func compareBools(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return +1
+	}
+	return -1
 }

@@ -10,7 +10,7 @@ import (
 
 func TestStoredShapesStay(t *testing.T) {
 	wiretest.WantShapes(t, map[string]reflect.Type{
-		"identity": reflect.TypeFor[identity](), "member": reflect.TypeFor[Member](), "origin": reflect.TypeFor[origin](),
+		"identity": reflect.TypeFor[identity](), "member": reflect.TypeFor[Member](), "origin": reflect.TypeFor[lastProposal](),
 		"placement": reflect.TypeFor[placement](), "proposal": reflect.TypeFor[proposal](),
 	})
 }
@@ -18,10 +18,10 @@ func TestStoredShapesStay(t *testing.T) {
 func TestSentShapesStay(t *testing.T) {
 	wiretest.WantFrames(t, map[string]reflect.Type{
 		"call":     reflect.TypeFor[call](),
-		"reply":    reflect.TypeFor[reply](),
+		"reply":    reflect.TypeFor[directReply](),
 		"progress": reflect.TypeFor[progress](),
 		"enquiry":  reflect.TypeFor[enquiry](),
-		"standing": reflect.TypeFor[standing](),
+		"standing": reflect.TypeFor[enquiryAnswer](),
 		"alarms":   reflect.TypeFor[resource.Alarms](),
 	})
 }

@@ -55,7 +55,7 @@ type group struct {
 // open takes the replica's stored state, or nil for a new one.
 func (r *Replicas) open(id uint64, p Placement, stored []byte) *group {
 	// One that is not wanted here, and whose state is unreadable, gets an id that no placement has.
-	self := cmp.Or(p.replicaOn(r.Self), NewID(r.Self, 0))
+	self := cmp.Or(p.ReplicaOn(r.Self), NewID(r.Self, 0))
 	l, damage := openLog(r.Store, id, self, p.Founders, stored)
 	g := &group{Replicas: r, id: id, log: l, placement: p, isUnstored: stored == nil}
 	r.groups[id] = g

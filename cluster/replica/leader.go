@@ -220,7 +220,7 @@ func (g *group) mustGiveWay(all []follower) bool {
 	if g.placement.has(g.log.Self) {
 		return false
 	}
-	return g.allWantedVote(all) || g.placement.replicaOn(g.Self) != 0
+	return g.allWantedVote(all) || g.placement.ReplicaOn(g.Self) != 0
 }
 
 func (g *group) handOver(to ID) {

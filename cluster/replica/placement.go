@@ -34,8 +34,8 @@ type Placement struct {
 
 func (p Placement) has(id ID) bool { return slices.Contains(p.Replicas, id) }
 
-// replicaOn returns 0 if the node is to have none.
-func (p Placement) replicaOn(node mesh.NodeID) ID {
+// ReplicaOn returns 0 if the node is to have none.
+func (p Placement) ReplicaOn(node mesh.NodeID) ID {
 	for _, id := range p.Replicas {
 		if id.Node() == node {
 			return id
@@ -51,7 +51,7 @@ func (r *Replicas) Place(id uint64, p Placement) { r.post(func() { r.place(id, p
 func (r *Replicas) place(id uint64, p Placement) {
 	g := r.groups[id]
 	if g == nil {
-		if p.replicaOn(r.Self) == 0 && !r.hasRemains(id) {
+		if p.ReplicaOn(r.Self) == 0 && !r.hasRemains(id) {
 			return
 		}
 		stored := r.unopened[id]
@@ -103,13 +103,13 @@ func (r *Replicas) Observe(id uint64, members []Member) {
 
 // isForced reports whether the placement founds the group anew on this node, whatever its other replicas have.
 func (g *group) isForced() bool {
-	wanted := g.placement.replicaOn(g.Self)
+	wanted := g.placement.ReplicaOn(g.Self)
 	return wanted != 0 && wanted != g.log.Self && slices.Contains(g.placement.Founders, wanted)
 }
 
 // mustLeave reports whether the placement has no place for this replica, and the group needs it no more.
 func (g *group) mustLeave() bool {
-	if g.isTopology() || g.placement.replicaOn(g.Self) == g.log.Self {
+	if g.isTopology() || g.placement.ReplicaOn(g.Self) == g.log.Self {
 		return false
 	}
 	return g.isExcluded || g.isForced()
@@ -190,6 +190,6 @@ func (g *group) mayRemove(f follower, all []follower) bool {
 	}
 	// A live voter leaves only if a majority stays up, and if it is replaced or in the way of its successor.
 	leavesMajority := len(g.votersUp())-1 >= majorityOf(len(g.log.applied.Voters)-1)
-	isInTheWay := g.placement.replicaOn(f.ID.Node()) != 0
+	isInTheWay := g.placement.ReplicaOn(f.ID.Node()) != 0
 	return leavesMajority && (isInTheWay || g.allWantedVote(all))
 }
