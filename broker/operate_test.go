@@ -39,6 +39,7 @@ func startThreeMembers(t *testing.T) (n1, n2, n3 *diskNode) {
 }
 
 func startMembers(t *testing.T, count int) []*diskNode {
+	t.Parallel() // such a test mostly waits for the cluster's timers
 	configs, peers := memberConfigs(t, count), ""
 	for _, c := range configs {
 		peers += "," + c.ClusterListen
