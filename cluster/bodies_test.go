@@ -58,6 +58,7 @@ func atEachLevel(t *testing.T, test func(*world)) {
 
 // Its node is away for long enough to be given up, and then sends the rest.
 func TestALargeMessageIsRefusedOrWholeWhenItsNodePauses(t *testing.T) {
+	t.Parallel()
 	atEachLevel(t, func(w *world) {
 		w.declare(w.any(w.random), "q")
 		leader, others := w.around("q")
@@ -87,6 +88,7 @@ func TestALargeMessageIsRefusedOrWholeWhenItsNodePauses(t *testing.T) {
 }
 
 func TestABodyOutlivesItsSenderAndItsLeaderAndGoesWithItsMessage(t *testing.T) {
+	t.Parallel()
 	atEachLevel(t, func(w *world) {
 		w.declare(w.any(w.random), "q")
 		leader, others := w.around("q")
@@ -118,6 +120,7 @@ func TestABodyOutlivesItsSenderAndItsLeaderAndGoesWithItsMessage(t *testing.T) {
 
 // The queue has dropped the message by then, so only the leader's log keeps its body.
 func TestAReplicaCatchesUpPastABodyThatIsConsumed(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		w.declare(w.any(w.random), "q")
 		leader, others := w.around("q")
@@ -135,6 +138,7 @@ func TestAReplicaCatchesUpPastABodyThatIsConsumed(t *testing.T) {
 }
 
 func TestASharedBodyCrossesToEachNodeOnce(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		const queues, size = 30, 900_000
 		var readers []*reader

@@ -10,6 +10,7 @@ import (
 // The follower gets two entries, their commit and the news of its leader's end
 // at once, and its disk is still busy with them when its turn to campaign comes.
 func TestAFollowerCampaignsDuringAWrite(t *testing.T) {
+	t.Parallel()
 	for follower := range 2 {
 		withWorld(t, *firstSeed, 3, func(w *world) {
 			w.startAll()

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/cluster/mesh"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
@@ -47,6 +48,7 @@ func followerOf(hosts []*host) *host {
 
 // The node that asks is cut off between the check and the deletion, for longer than any pause.
 func TestADeletionIfEmptyTakesNoMessageThatTheQueueAcceptedLater(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		w.declare(w.any(w.random), "q")
 		leader, others := w.around("q")
@@ -72,6 +74,7 @@ func TestADeletionIfEmptyTakesNoMessageThatTheQueueAcceptedLater(t *testing.T) {
 }
 
 func TestACondemnedQueueTakesNothingUnderANewLeaderAndGoes(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 5, func(w *world) {
 		q := w.declare(w.any(w.random), "q", amqp.Field{Name: "x-quorum-initial-group-size", Value: int64(5)})
 		leader, others := w.around("q")
@@ -92,6 +95,7 @@ func TestACondemnedQueueTakesNothingUnderANewLeaderAndGoes(t *testing.T) {
 }
 
 func TestADeletionWhoseConditionFailsHoldsNothingUp(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		b := w.any(w.random)
 		w.declare(b, "q")
@@ -106,6 +110,7 @@ func TestADeletionWhoseConditionFailsHoldsNothingUp(t *testing.T) {
 }
 
 func TestAnAutoDeleteQueueAndItsLastConsumer(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		leave func(w *world, r *reader, leader *host)
 		stays bool
@@ -161,6 +166,7 @@ func (b *boot) keyed(exchange, key string, delay time.Duration) (confirmed bool)
 }
 
 func TestABindThatOverturnsAVerdictKeepsTheExchangesKeys(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		b := w.any(w.random)
 		do := func(c vhost.Command) {
@@ -203,6 +209,7 @@ func TestABindThatOverturnsAVerdictKeepsTheExchangesKeys(t *testing.T) {
 }
 
 func TestADelayedDeadLetterIsNoRepeat(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		b := w.any(w.random)
 		w.declare(b, "q", amqp.Field{Name: "x-message-deduplication", Value: true}, amqp.Field{Name: "x-cache-size", Value: int64(10)},
@@ -222,4 +229,43 @@ func TestADelayedDeadLetterIsNoRepeat(t *testing.T) {
 		r.settle(w.next(r), queue.Discard)
 		r.settle(w.next(r), queue.Ack)
 	})
+}
+
+// The first level cannot condemn a queue, which stands still instead.
+func TestAtTheFirstLevelAQueueWaitsForItsDeletion(t *testing.T) {
+	t.Parallel()
+	for name, deletionComes := range map[string]bool{"that comes": true, "that never comes": false} {
+		t.Run(name, func(t *testing.T) {
+			withWorld(t, *firstSeed, 3, func(w *world) {
+				for _, h := range w.hosts {
+					h.knows = mesh.FirstLevel
+				}
+				w.startAll()
+				w.declare(w.any(w.random), "q")
+				leader, others := w.around("q")
+				asker := followerOf(others)
+				go func() { _, _ = asker.current.Load().vhost.Do(vhost.DeleteQueue{Name: "q", IfEmpty: true}) }()
+				asker.current.Load().awaitProposal()
+				checkedAt := time.Now()
+				if !deletionComes {
+					w.isolate(asker)
+					w.cutPower(asker)
+				}
+
+				b := leader.current.Load()
+				confirmed := b.publish("", "q", 100, labels(0, 5)...)()
+				if deletionComes {
+					w.awaitDeletion("q")
+					if len(confirmed) > 0 {
+						w.t.Errorf("%d messages are confirmed by a queue that was deleted for being empty", len(confirmed))
+					}
+					return
+				}
+				if waited := time.Since(checkedAt); waited < 2*time.Second {
+					w.t.Errorf("the queue took messages again after %v", waited)
+				}
+				w.wantContents(b, "q", labels(0, 5))
+			})
+		})
+	}
 }

@@ -18,6 +18,7 @@ func (w *world) subscribeWithRoom(b *boot, name string, c vhost.Consume, room in
 }
 
 func TestConsumersWithoutAPrefetchShareTheLeadersBudget(t *testing.T) {
+	t.Parallel()
 	withWorld(t, *firstSeed, 3, func(w *world) {
 		// A world's queues have 1 MiB, which is for 8,192 deliveries. Each consumer may hold 1,000 anyway.
 		const queues, each, allowed = 3, 6000, 8192 + 2*1000
@@ -47,6 +48,7 @@ func TestConsumersWithoutAPrefetchShareTheLeadersBudget(t *testing.T) {
 }
 
 func TestAStuckReaderOfAStreamHoldsNothingAndMissesNothing(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		const count, size, stuck = 30, 50_000, 20
 		w.declare(w.any(w.random), "log", amqp.Field{Name: "x-queue-type", Value: "stream"})
@@ -78,6 +80,7 @@ func TestAStuckReaderOfAStreamHoldsNothingAndMissesNothing(t *testing.T) {
 }
 
 func TestALeaderSendsOnlyWhatIsGrantedAlsoAfterAFailover(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		w.declare(w.any(w.random), "q")
 		leader, others := w.around("q")

@@ -62,6 +62,7 @@ func (w *world) passThrough(b *boot, queues, rounds, size int) {
 }
 
 func TestTheLogsKeptForAnAbsentNodeAreBoundedTogether(t *testing.T) {
+	t.Parallel()
 	withWorld(t, *firstSeed, 3, func(w *world) {
 		const queues, limit = 10, 200_000
 		w.logForTheAbsent = limit
@@ -84,6 +85,7 @@ func TestTheLogsKeptForAnAbsentNodeAreBoundedTogether(t *testing.T) {
 }
 
 func TestTheLogsKeptForAnAbsentNodeGoUnderADiskAlarm(t *testing.T) {
+	t.Parallel()
 	withWorld(t, *firstSeed, 3, func(w *world) {
 		const queues, limit, sent = 4, 1_000_000, 4 * 10 * 10_000
 		w.logForTheAbsent = limit
@@ -107,6 +109,7 @@ func TestTheLogsKeptForAnAbsentNodeGoUnderADiskAlarm(t *testing.T) {
 }
 
 func TestAReplicaThatDoesNotFitStaysBehindUntilItDoes(t *testing.T) {
+	t.Parallel()
 	for name, logForTheAbsent := range map[string]int64{"by its log": 0, "by a snapshot": 1} {
 		t.Run(name, func(t *testing.T) {
 			withWorld(t, *firstSeed, 3, func(w *world) {

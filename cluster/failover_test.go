@@ -12,9 +12,9 @@ import (
 	"github.com/leveret/leveret/vhost"
 )
 
-// withCluster runs a test on a healthy cluster, once for each of a few seeds.
+// withCluster runs a test on a healthy cluster, once for each seed that the flags ask for.
 func withCluster(t *testing.T, size int, test func(*world)) {
-	for seed := *firstSeed; seed < *firstSeed+max(*seedCount/20, 1); seed++ {
+	for seed := *firstSeed; seed < *firstSeed+*seedCount; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
 			withWorld(t, seed, size, func(w *world) {
@@ -79,6 +79,7 @@ func (w *world) next(r *reader) delivery {
 
 // The clock is simulated, so these limits are about the protocol's timers alone.
 func TestConfirmsResume(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		fault func(*world, *host)
 		limit time.Duration
@@ -107,6 +108,7 @@ func TestConfirmsResume(t *testing.T) {
 }
 
 func TestConsumersKeepTheirMessagesAndTurnThroughAFailover(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		w.declare(w.any(w.random), "q", amqp.Field{Name: "x-single-active-consumer", Value: true})
 		leader, others := w.around("q")
@@ -141,6 +143,7 @@ func TestConsumersKeepTheirMessagesAndTurnThroughAFailover(t *testing.T) {
 }
 
 func TestADeadNodesDeliveriesReturn(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		w.declare(w.any(w.random), "q")
 		leader, others := w.around("q")
@@ -159,6 +162,7 @@ func TestADeadNodesDeliveriesReturn(t *testing.T) {
 }
 
 func TestAMinorityConfirmsNothingAndHeals(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		w.declare(w.any(w.random), "q")
 		leader, others := w.around("q")
@@ -181,6 +185,7 @@ func TestAMinorityConfirmsNothingAndHeals(t *testing.T) {
 
 // The node in the middle has only just come back, so its links and its log may be behind.
 func TestANodeThatReachesBothOthersGoesOnWhenTheyPart(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		w.declare(w.any(w.random), "q")
 		middle, others := w.around("q")
@@ -207,6 +212,7 @@ func TestANodeThatReachesBothOthersGoesOnWhenTheyPart(t *testing.T) {
 
 // A group may sleep only when its followers know what is committed, which a lost link can keep from them.
 func TestReplicasApplyTheLastEntryThoughTheirLinksBreak(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 5, func(w *world) {
 		w.declare(w.any(w.random), "q")
 		w.network.change(func() { w.network.maxDelay, w.network.loss = 100*time.Millisecond, 0.2 })
@@ -224,6 +230,7 @@ func TestReplicasApplyTheLastEntryThoughTheirLinksBreak(t *testing.T) {
 }
 
 func TestARollingRestartRefusesNothing(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		w.declare(w.any(w.random), "q")
 		sent := 0
@@ -254,6 +261,7 @@ func TestARollingRestartRefusesNothing(t *testing.T) {
 
 // They lack more than a link may carry at once, so they take turns.
 func TestManyReplicasCatchUpWhileTheirQueuesAreInUse(t *testing.T) {
+	t.Parallel()
 	withWorld(t, *firstSeed, 3, func(w *world) {
 		const queues, missed = 24, 8
 		w.startAll()
@@ -291,6 +299,7 @@ func (w Whereabouts) lagOf(h *host) uint64 {
 }
 
 func TestALostLeadersLagCountsFromItsLoss(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		w.declare(w.any(w.random), "q")
 		leader, others := w.around("q")

@@ -17,6 +17,7 @@ func (w *world) awaitLeader(b *boot, name string, want *host) {
 }
 
 func TestALeaderMovesThoughTheRequestIsLost(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		w.declare(w.any(w.random), "q")
 		leader, others := w.around("q")
@@ -28,6 +29,7 @@ func TestALeaderMovesThoughTheRequestIsLost(t *testing.T) {
 }
 
 func TestLeadersEvenOutThoughRequestsAreLost(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		first, b := w.hosts[0], w.hosts[1].current.Load()
 		for i := range 9 {
@@ -59,6 +61,7 @@ func TestLeadersEvenOutThoughRequestsAreLost(t *testing.T) {
 
 // A request that has been met must not undo what happens later.
 func TestALeaderIsMovedOnlyOnce(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		w.declare(w.any(w.random), "q")
 		leader, others := w.around("q")

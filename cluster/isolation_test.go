@@ -12,6 +12,7 @@ import (
 )
 
 func TestALeaseEndsWhileTheMachineSleeps(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		h := w.hosts[0]
 		b := h.current.Load()
@@ -27,6 +28,7 @@ func TestALeaseEndsWhileTheMachineSleeps(t *testing.T) {
 
 // What waited for it in a socket may have gone to another consumer meanwhile.
 func TestANodeThatWakesFlagsWhatItWasSent(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		w.declare(w.any(w.random), "q")
 		leader, others := w.around("q")
@@ -44,6 +46,7 @@ func TestANodeThatWakesFlagsWhatItWasSent(t *testing.T) {
 }
 
 func TestTwoNodesWhoseLinkIsCutServeEachOthersQueues(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		ends := w.random.Perm(3)[:2]
 		first, second := w.hosts[ends[0]], w.hosts[ends[1]]
@@ -90,6 +93,7 @@ func TestTwoNodesWhoseLinkIsCutServeEachOthersQueues(t *testing.T) {
 }
 
 func TestAMemberOnAnOlderCopyOfItsFolderIsTurnedAway(t *testing.T) {
+	t.Parallel()
 	for name, meanwhile := range map[string]func(w *world, others []*host){
 		"by members that have run on":    func(*world, []*host) {},
 		"by members that have restarted": func(w *world, others []*host) { w.cutPower(others...) },

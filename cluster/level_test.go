@@ -46,10 +46,12 @@ func (w *world) wantLevel(want mesh.Level, hosts ...*host) {
 }
 
 func TestANewClusterStartsAtTheLatestLevel(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) { w.wantLevel(mesh.LatestLevel, w.hosts...) })
 }
 
 func TestTheLevelRisesOnlyWhenAllMembersAreConnectedAndKnowIt(t *testing.T) {
+	t.Parallel()
 	withOldCluster(t, func(w *world) {
 		first, second, last := w.hosts[0], w.hosts[1], w.hosts[2]
 		for _, h := range []*host{first, second} {
@@ -81,6 +83,7 @@ func TestTheLevelRisesOnlyWhenAllMembersAreConnectedAndKnowIt(t *testing.T) {
 }
 
 func TestAnOlderNodeIsNotLetIn(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		b, old := w.hosts[0].current.Load(), w.addHost(4)
 		old.knows = mesh.FirstLevel
@@ -96,6 +99,7 @@ func TestAnOlderNodeIsNotLetIn(t *testing.T) {
 }
 
 func TestARiseIsVoidOnceAnotherNodeHasJoined(t *testing.T) {
+	t.Parallel()
 	withOldCluster(t, func(w *world) {
 		w.must(w.any(w.random).submit(proposal{Level: &levelRise{To: mesh.SecondLevel, LastNode: 2}}).err)
 		w.wantLevel(mesh.FirstLevel, w.hosts...)

@@ -31,25 +31,30 @@ func (w *world) single(h *host, use func(*boot)) {
 }
 
 func TestASingleNodeGrowsIntoACluster(t *testing.T) {
+	t.Parallel()
 	for founder := range 3 {
-		withWorld(t, uint64(founder), 3, func(w *world) {
-			h := w.hosts[founder]
-			w.single(h, func(b *boot) {
-				w.declare(b, "q")
-				w.send(b, "q", labels(0, 3000)...)
-				b.publish("", "q", largeBody, labels(3000, 1)...)()
+		t.Run(fmt.Sprint("founder=", founder), func(t *testing.T) {
+			t.Parallel()
+			withWorld(t, uint64(founder), 3, func(w *world) {
+				h := w.hosts[founder]
+				w.single(h, func(b *boot) {
+					w.declare(b, "q")
+					w.send(b, "q", labels(0, 3000)...)
+					b.publish("", "q", largeBody, labels(3000, 1)...)()
+				})
+				w.startAll()
+				w.wantEqualReplicas()
+				w.cutPower(h)
+				b := w.any(w.random)
+				w.send(b, "q", labels(3001, 1)...)
+				w.wantContents(b, "q", labels(0, 3002))
 			})
-			w.startAll()
-			w.wantEqualReplicas()
-			w.cutPower(h)
-			b := w.any(w.random)
-			w.send(b, "q", labels(3001, 1)...)
-			w.wantContents(b, "q", labels(0, 3002))
 		})
 	}
 }
 
 func TestAForgottenNodesReplicasMoveToANewOne(t *testing.T) {
+	t.Parallel()
 	for _, down := range []bool{false, true} {
 		t.Run(fmt.Sprint("down=", down), func(t *testing.T) {
 			withCluster(t, 3, func(w *world) {
@@ -82,6 +87,7 @@ func TestAForgottenNodesReplicasMoveToANewOne(t *testing.T) {
 }
 
 func TestALastReplicaMovesToADrainedNodeOnlyIfThereIsNoOther(t *testing.T) {
+	t.Parallel()
 	for _, drained := range [][]int{{0}, {1}, {0, 1}} {
 		t.Run(fmt.Sprint("drained=", drained), func(t *testing.T) {
 			withCluster(t, 3, func(w *world) {
@@ -111,6 +117,7 @@ func TestALastReplicaMovesToADrainedNodeOnlyIfThereIsNoOther(t *testing.T) {
 
 // With its lease, that node would confirm a message for a new binding as one that has no route.
 func TestANewLeaderWaitsOutTheLeaseOfAForgottenNode(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 5, func(w *world) {
 		w.awaitHealth()
 		leaderOf := func(b *boot) mesh.NodeID {
@@ -140,6 +147,7 @@ func TestANewLeaderWaitsOutTheLeaseOfAForgottenNode(t *testing.T) {
 }
 
 func TestALateRequestToJoinLeavesItsSenderIn(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		b, added := w.any(w.random), w.addHost(4)
 		w.start(added)
@@ -152,6 +160,7 @@ func TestALateRequestToJoinLeavesItsSenderIn(t *testing.T) {
 }
 
 func TestANodeIsCriticalWhileAnotherIsDown(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		w.declare(w.any(w.random), "q")
 		leader, others := w.around("q")
@@ -168,6 +177,7 @@ func TestANodeIsCriticalWhileAnotherIsDown(t *testing.T) {
 }
 
 func TestAQueueThatLostItsMajorityWaitsToBeForced(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		w.declare(w.any(w.random), "q", amqp.Field{Name: "x-quorum-initial-group-size", Value: int64(2)})
 		leader, others := w.around("q")
@@ -195,6 +205,7 @@ func TestAQueueThatLostItsMajorityWaitsToBeForced(t *testing.T) {
 }
 
 func TestTheLastNodeIsDetachedAndFoundsANewCluster(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		w.declare(w.any(w.random), "q")
 		_, others := w.around("q")

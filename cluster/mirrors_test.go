@@ -42,6 +42,7 @@ func (w *world) wantConfirmWithoutFirstNode(queue string) {
 }
 
 func TestTwoMirrorsBearTheLossOfANode(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		w.wantLevel(mesh.SecondLevel, w.hosts...)
 		w.declareWithTwoMirrors("orders")
@@ -52,6 +53,7 @@ func TestTwoMirrorsBearTheLossOfANode(t *testing.T) {
 }
 
 func TestTwoMirrorsGetAThirdReplicaOnlyAtTheSecondLevel(t *testing.T) {
+	t.Parallel()
 	withOldCluster(t, func(w *world) {
 		for _, h := range w.hosts[:2] {
 			w.restartKnowing(h, mesh.SecondLevel)

@@ -100,6 +100,7 @@ func (w *world) lostOnAllNodes() (lost int64) {
 }
 
 func TestAReplicaWithAnUnreadableMessageIsRebuiltFromOneThatHasIt(t *testing.T) {
+	t.Parallel()
 	withDamage(t, func(w *world, queue uint64, leader *host, others []*host) {
 		leader.spoilRun(queue)
 		others[0].spoilRun(queue)
@@ -113,6 +114,7 @@ func TestAReplicaWithAnUnreadableMessageIsRebuiltFromOneThatHasIt(t *testing.T) 
 }
 
 func TestDamageThatAllReplicasHaveIsSetAside(t *testing.T) {
+	t.Parallel()
 	withDamage(t, func(w *world, queue uint64, leader *host, _ []*host) {
 		for _, h := range w.hosts {
 			h.spoilRun(queue)
@@ -127,6 +129,7 @@ func TestDamageThatAllReplicasHaveIsSetAside(t *testing.T) {
 }
 
 func TestAReplicaWithABadBlockIsRebuilt(t *testing.T) {
+	t.Parallel()
 	withDamage(t, func(w *world, _ uint64, leader *host, _ []*host) {
 		w.leadAfresh(leader) // its start has turned the log into a table
 		w.stop(leader)
@@ -142,6 +145,7 @@ func TestAReplicaWithABadBlockIsRebuilt(t *testing.T) {
 }
 
 func TestAReplicaWhoseLogIsDamagedIsRebuilt(t *testing.T) {
+	t.Parallel()
 	for name, damage := range map[string]func(w persist.ReplicaWriter, queue uint64){
 		"its state is unreadable":    func(w persist.ReplicaWriter, queue uint64) { w.SetLog(queue, []byte("noise")) },
 		"its progress is unreadable": func(w persist.ReplicaWriter, queue uint64) { w.SetApplied(queue, []byte("noise")) },
@@ -166,6 +170,7 @@ func TestAReplicaWhoseLogIsDamagedIsRebuilt(t *testing.T) {
 
 // Its leader knows of the damage before it has opened the queue, and so before it has told anyone that it leads.
 func TestTheOnlyReplicaSetsABadBlockAsideAndServes(t *testing.T) {
+	t.Parallel()
 	withWorld(t, *firstSeed, 3, func(w *world) {
 		w.startAll()
 		w.declare(w.any(w.random), "q", amqp.Field{Name: "x-quorum-initial-group-size", Value: int64(1)})
@@ -202,6 +207,7 @@ func TestTheOnlyReplicaSetsABadBlockAsideAndServes(t *testing.T) {
 
 // A host that was told so early would go on taking requests, for a queue that is shut or was never opened.
 func TestAQueueIsNotToldThatItIsReplacedBeforeItsTermHasEnded(t *testing.T) {
+	t.Parallel()
 	withWorld(t, *firstSeed, 1, func(w *world) {
 		w.startAll()
 		b := w.any(w.random)
@@ -232,6 +238,7 @@ func (b *boot) fillMemTables() {
 }
 
 func TestALeaderWithADamagedTopologyLetsAnotherFillANewDisk(t *testing.T) {
+	t.Parallel()
 	withDamage(t, func(w *world, _ uint64, damaged *host, others []*host) {
 		b, marker := damaged.current.Load(), label{2, 1}
 		w.declare(b, "marked", amqp.Field{Name: "note", Value: marker.body(6000)})
@@ -259,6 +266,7 @@ func TestALeaderWithADamagedTopologyLetsAnotherFillANewDisk(t *testing.T) {
 }
 
 func TestAQueueKeepsDamageUntilAnAbsentReplicaIsBackOrForgotten(t *testing.T) {
+	t.Parallel()
 	for end, lost := range map[string]int64{"back": 0, "forgotten": 1} {
 		t.Run(end, func(t *testing.T) {
 			withDamage(t, func(w *world, id uint64, leader *host, others []*host) {

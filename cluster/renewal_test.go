@@ -64,6 +64,7 @@ func withOnlyCopy(t *testing.T, test func(w *world, h *host, others []*host)) {
 }
 
 func TestAMemberStartsOnDamagedRecordsOfItsOwn(t *testing.T) {
+	t.Parallel()
 	noise := []byte("noise")
 	for name, damage := range map[string]func(persist.ReplicaWriter){
 		"its identity is lost":       func(w persist.ReplicaWriter) { w.SetIdentity(nil) },
@@ -89,6 +90,7 @@ func TestAMemberStartsOnDamagedRecordsOfItsOwn(t *testing.T) {
 }
 
 func TestARenewedMemberThatIsReplacedLosesItsVote(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		h := w.hosts[0]
 		old, _ := h.current.Load().replicas.Own(persist.TopologyGroup)
@@ -105,6 +107,7 @@ func TestARenewedMemberThatIsReplacedLosesItsVote(t *testing.T) {
 }
 
 func TestAMemberStartsOnABadBlockOfItsTopology(t *testing.T) {
+	t.Parallel()
 	withOnlyCopy(t, func(w *world, h *host, _ []*host) {
 		b, marker := h.current.Load(), label{2, 1}
 		old, _ := b.replicas.Own(persist.TopologyGroup)
@@ -122,6 +125,7 @@ func TestAMemberStartsOnABadBlockOfItsTopology(t *testing.T) {
 }
 
 func TestMembersThatFindTheirTopologyDamagedRenewItAsTheyRun(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		b, marker := w.any(w.random), label{2, 1}
 		w.declare(b, "marked", amqp.Field{Name: "note", Value: marker.body(6000)})
@@ -144,6 +148,7 @@ func TestMembersThatFindTheirTopologyDamagedRenewItAsTheyRun(t *testing.T) {
 }
 
 func TestADamagedMemberDoesNotVoteOnWhatItHasForgotten(t *testing.T) {
+	t.Parallel()
 	withOnlyCopy(t, func(w *world, h *host, others []*host) {
 		old, _ := h.current.Load().replicas.Own(persist.TopologyGroup)
 		behind, witness := others[0], others[1]
@@ -166,6 +171,7 @@ func TestADamagedMemberDoesNotVoteOnWhatItHasForgotten(t *testing.T) {
 }
 
 func TestDamageLetsNoOlderCopyIn(t *testing.T) {
+	t.Parallel()
 	withOnlyCopy(t, func(w *world, h *host, _ []*host) {
 		older := &host{address: h.address, disk: h.disk.CrashClone(vfs.CrashCloneCfg{})}
 		w.declare(h.current.Load(), "later")
@@ -187,6 +193,7 @@ func TestDamageLetsNoOlderCopyIn(t *testing.T) {
 }
 
 func TestAReplicaThatIsLostWholeDoesNotVoteUnderItsOldID(t *testing.T) {
+	t.Parallel()
 	withDamage(t, func(w *world, queue uint64, h *host, others []*host) {
 		behind, witness := others[0], others[1]
 		old, _ := h.current.Load().replicas.Own(queue)

@@ -11,6 +11,7 @@ import (
 )
 
 func TestAMemberStartsWhileAnExclusiveQueueIsBound(t *testing.T) {
+	t.Parallel()
 	for name, restart := range map[string]func(w *world, other *host){
 		"after a stop": func(w *world, other *host) { w.stop(other) },
 		"on an empty disk": func(w *world, other *host) {
@@ -36,6 +37,7 @@ func TestAMemberStartsWhileAnExclusiveQueueIsBound(t *testing.T) {
 }
 
 func TestADetachedMemberStartsWithoutItsExclusiveQueues(t *testing.T) {
+	t.Parallel()
 	withWorld(t, 1, 3, func(w *world) {
 		w.startAll()
 		binding := w.subscribe(w.hosts[0].current.Load())
@@ -60,6 +62,7 @@ func (w *world) subscribe(b *boot) vhost.Binding {
 }
 
 func TestALateGreetingOfAnEndedProcessRaisesNoAlarm(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		b, peer := w.hosts[0].current.Load(), w.hosts[1].current.Load()
 		w.declare(b, "q")

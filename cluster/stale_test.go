@@ -7,6 +7,7 @@ import (
 )
 
 func TestAConditionHoldsForANodeThatHasNotHeardOfTheQueue(t *testing.T) {
+	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		asker, b := w.hosts[0], w.hosts[1].current.Load()
 		w.isolate(asker)

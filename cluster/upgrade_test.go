@@ -8,6 +8,7 @@ import (
 )
 
 func TestARiseOfLevelStatesTheWindowsOfTheFirst(t *testing.T) {
+	t.Parallel()
 	withOldCluster(t, func(w *world) {
 		deduplicating := amqp.Field{Name: "x-message-deduplication", Value: true}
 		w.declare(w.any(w.random), "old", deduplicating)

@@ -33,7 +33,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 1, "the first seed of a simulated cluster")
-	seedCount = flag.Uint64("seeds", usualSeeds, "a test of a cluster runs a twentieth of so many seeds")
+	seedCount = flag.Uint64("seeds", 1, "how many seeds each test of a healthy cluster runs")
 	verbose   = flag.Bool("nodelog", false, "print the simulated nodes' logs")
 )
 

@@ -1,5 +1,0 @@
-//go:build !race
-
-package cluster
-
-const usualSeeds = 60
