@@ -16,6 +16,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 
 	"github.com/leveret/leveret/persist/internal/dbfiles"
@@ -66,7 +67,7 @@ type Store struct {
 	cache      *tuning.BlockCache
 	flushes    tuning.FlushWatch
 	boundaries boundaries
-	syncs      syncTimes
+	syncs      prometheus.Histogram
 	readTurns  chan struct{}                                 // see takeReadTurn
 	allLanes   atomic.Pointer[map[uint64][]record.LaneState] // during Definitions
 	incoming   atomic.Uint64                                 // numbers the tables of snapshots
@@ -95,7 +96,7 @@ func Open(o Options) (*Store, error) {
 	if o.OnFailure == nil {
 		o.OnFailure = func(err error) { panic(err) }
 	}
-	s := &Store{readTurns: make(chan struct{}, concurrentReads), onFailure: o.OnFailure, committing: o.Committing}
+	s := &Store{syncs: newSyncTimes(), readTurns: make(chan struct{}, concurrentReads), onFailure: o.OnFailure, committing: o.Committing}
 	s.space.files = o.FS
 	s.space.dir = o.Dir
 	s.space.log = o.Log

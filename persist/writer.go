@@ -50,7 +50,7 @@ func (w *writer) commit() {
 	started := time.Now()
 	w.store.must(w.batch.Commit(&pebble.WriteOptions{Sync: w.lasting}))
 	if w.lasting {
-		w.store.syncs.note(time.Since(started))
+		w.store.syncs.Observe(time.Since(started).Seconds())
 		w.synced = true
 	}
 	w.batch.Reset()

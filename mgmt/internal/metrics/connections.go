@@ -1,8 +1,6 @@
 package metrics
 
 import (
-	"slices"
-
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/session"
 )
@@ -80,13 +78,14 @@ func (s *scrape) connections() {
 	var total channelState
 	all := s.Hub.Connections()
 	for _, c := range all {
-		if len(s.vhostNames) > 0 && !slices.Contains(s.vhostNames, c.VHost()) {
+		if !s.covers(c.VHost()) {
 			continue
 		}
 		own := c.Channels()
 		for i := range own {
 			ch := &own[i]
-			if total.add(ch); ch.HasPublished {
+			total.add(ch)
+			if ch.HasPublished {
 				publishers++
 			}
 			if !s.summed {
@@ -95,12 +94,14 @@ func (s *scrape) connections() {
 				channels = append(channels, row[channelState]{newLabels("channel", ch.Name(), "vhost", c.VHost()), state})
 			}
 		}
-		if open += int64(len(own)); !s.summed { // RabbitMQ calls this label channel too
+		open += int64(len(own))
+		if !s.summed { // RabbitMQ calls this label channel too
 			state := connectionState{int64(len(own)), c.Info().Meter.Read().Counts}
 			connections = append(connections, row[connectionState]{newLabels("channel", c.Name(), "vhost", c.VHost()), state})
 		}
 	}
-	if meters := s.Topology.Meters(); s.summed {
+	if s.summed {
+		meters := s.Topology.Meters()
 		total.counts = meters.Channels.Read().Counts
 		channels = []row[channelState]{{object: total}}
 		connections = []row[connectionState]{{object: connectionState{open, meters.Connections.Read().Counts}}}

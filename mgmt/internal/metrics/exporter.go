@@ -52,7 +52,9 @@ type Exporter struct {
 // New returns an exporter with a registry of its own.
 func New(n Node) *Exporter {
 	e := &Exporter{node: n, registry: prometheus.NewRegistry()}
-	e.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), histograms(n))
+	e.registry.MustRegister(
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+		messageSizes(n.Hub), n.Store.SyncTimes())
 	return e
 }
 
@@ -77,11 +79,14 @@ func (e *Exporter) Detailed(w http.ResponseWriter, r *http.Request) {
 // which with many queues is more memory than the node has.
 type scrape struct {
 	Node
-	ctx              context.Context
-	endpoint         string
-	summed, detailed bool
-	families         []string
-	vhostNames       []string
+	ctx      context.Context
+	endpoint string
+	// summed gives one series for all objects of a kind.
+	summed bool
+	// detailed gives only the families that are named, and if any are named only those vhosts.
+	detailed   bool
+	families   []string
+	vhostNames []string
 
 	vhosts  []*vhost.VHost
 	encoder expfmt.Encoder
@@ -92,7 +97,8 @@ func (e *Exporter) serve(w http.ResponseWriter, r *http.Request, s scrape) {
 	var gathered []*dto.MetricFamily
 	if !s.detailed {
 		var err error
-		if gathered, err = e.registry.Gather(); err != nil {
+		gathered, err = e.registry.Gather()
+		if err != nil {
 			http.Error(w, fmt.Sprint("cannot gather metrics: ", err), http.StatusInternalServerError)
 			return
 		}
@@ -105,10 +111,20 @@ func (e *Exporter) serve(w http.ResponseWriter, r *http.Request, s scrape) {
 		defer func() { _ = packed.Close() }()               // fails only if the client has gone
 		out = packed
 	}
-	s.Node, s.ctx, s.encoder = e.node, r.Context(), expfmt.NewEncoder(out, expfmt.FmtText)
+	s.Node = e.node
+	s.ctx = r.Context()
+	s.encoder = expfmt.NewEncoder(out, expfmt.FmtText)
 	s.vhosts = slices.DeleteFunc(s.Topology.VHosts(), func(v *vhost.VHost) bool {
-		return len(s.vhostNames) > 0 && !slices.Contains(s.vhostNames, v.Name())
+		return !s.covers(v.Name())
 	})
+	e.writeOwn(&s)
+	for _, family := range gathered {
+		s.encode(family)
+	}
+}
+
+// writeOwn writes the metrics that are not in the registry.
+func (e *Exporter) writeOwn(s *scrape) {
 	s.identity()
 	s.resources()
 	s.churn()
@@ -128,9 +144,10 @@ func (e *Exporter) serve(w http.ResponseWriter, r *http.Request, s scrape) {
 		s.exitTotals()
 		s.oldestOfAll(&e.oldest)
 	}
-	for _, family := range gathered {
-		s.encode(family)
-	}
+}
+
+func (s *scrape) covers(vhost string) bool {
+	return len(s.vhostNames) == 0 || slices.Contains(s.vhostNames, vhost)
 }
 
 // wants reports whether any of RabbitMQ's families is to be written.

@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"iter"
 	"slices"
 	"sync"
 
@@ -18,58 +19,74 @@ type runningTotal struct {
 	total int64
 }
 
-// drops is one scrape's look at the duplicates of queues, or of exchanges.
-type drops struct {
-	*scrape
-	each   metric
-	total  *runningTotal
-	latest map[*stats.Meter]int64
-}
-
-// newDrops must be followed by end.
-func (s *scrape) newDrops(kind string, total *runningTotal) drops {
-	if s.summed {
-		total.mu.Lock()
-	}
-	m := s.newMetric(ownPrefix+kind+"_duplicates_dropped_total", "Messages that the "+kind+" dropped as duplicates.")
-	return drops{s, m, total, map[*stats.Meter]int64{}}
-}
-
-func (d drops) add(object *stats.Meter, counts vhost.Deduplication, on bool, labelPairs ...string) {
-	if !d.summed {
-		if on {
-			d.each.add(newLabels(labelPairs...), float64(counts.Dropped))
+// advance goes through all objects under its lock, so that an older look never follows a newer one.
+func (t *runningTotal) advance(all iter.Seq[deduplicator]) int64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	latest := map[*stats.Meter]int64{}
+	for d := range all {
+		last := t.last[d.identity]
+		count := max(d.dropped, last)
+		t.total += count - last
+		if count > 0 {
+			latest[d.identity] = count
 		}
-	} else if last := d.total.last[object]; max(last, counts.Dropped) > 0 {
-		d.latest[object] = max(last, counts.Dropped)
-		d.total.total += d.latest[object] - last
+	}
+	t.last = latest
+	return t.total
+}
+
+// deduplicator is a queue or an exchange, which may have dropped duplicates even if it is not on now.
+type deduplicator struct {
+	identity    *stats.Meter
+	vhost, name string
+	on          bool
+	dropped     int64
+}
+
+func (s *scrape) duplicates(kind string, total *runningTotal, all iter.Seq[deduplicator]) {
+	m := s.newMetric(ownPrefix+kind+"_duplicates_dropped_total", "Messages that the "+kind+" dropped as duplicates.")
+	if s.summed {
+		m.add(nil, float64(total.advance(all)))
+	} else {
+		for d := range all {
+			if d.on {
+				m.add(newLabels("vhost", d.vhost, kind, d.name), float64(d.dropped))
+			}
+		}
+	}
+	s.encode(m.MetricFamily)
+}
+
+func (s *scrape) queueDeduplicators(yield func(deduplicator) bool) {
+	for q := range s.ledQueues {
+		counts, on := q.Deduplication()
+		if !yield(deduplicator{q.Meter(), q.VHost().Name(), q.Name(), on, counts.Dropped}) {
+			return
+		}
 	}
 }
 
-func (d drops) end() {
-	if d.summed {
-		d.total.last = d.latest
-		d.each.add(nil, float64(d.total.total))
-		d.total.mu.Unlock()
+func (s *scrape) exchangeDeduplicators(yield func(deduplicator) bool) {
+	for v, x := range s.ledExchanges {
+		counts, on := v.Deduplication(x.Name)
+		if !yield(deduplicator{x.Meter, v.Name(), x.Name, on, counts.Dropped}) {
+			return
+		}
 	}
-	d.encode(d.each.MetricFamily)
 }
 
 func (s *scrape) queueFeatures(total *runningTotal) {
 	if !s.wants("queue_metrics") {
 		return
 	}
+	s.duplicates("queue", total, s.queueDeduplicators)
 	var streams []*vhost.Queue
-	dropped := s.newDrops("queue", total)
-	for _, v := range s.vhosts {
-		for _, q := range s.ledIn(v) {
-			counts, on := q.Deduplication()
-			if dropped.add(q.Meter(), counts, on, "vhost", v.Name(), "queue", q.Name()); q.Info().Type == setting.Stream {
-				streams = append(streams, q)
-			}
+	for q := range s.ledQueues {
+		if q.Info().Type == setting.Stream {
+			streams = append(streams, q)
 		}
 	}
-	dropped.end()
 	s.streamLag(streams)
 }
 
@@ -80,12 +97,14 @@ func (s *scrape) streamLag(streams []*vhost.Queue) {
 		offsets, _ := streams[i].Offsets() // it fails only for what is no stream
 		named := newLabels("vhost", streams[i].VHost().Name(), "queue", streams[i].Name())
 		for _, o := range offsets {
-			if greatest = max(greatest, o.Lag); !s.summed {
+			greatest = max(greatest, o.Lag)
+			if !s.summed {
 				each.add(slices.Concat(named, newLabels("consumer", o.Name)), float64(o.Lag))
 			}
 		}
 	}
-	if s.encode(each.MetricFamily); !s.detailed {
+	s.encode(each.MetricFamily)
+	if !s.detailed {
 		s.one(ownPrefix+"stream_max_lag_messages", "The greatest lag of any kept offset.", float64(greatest))
 	}
 }
@@ -94,23 +113,17 @@ func (s *scrape) exchangeFeatures(total *runningTotal) {
 	if !s.wants("exchange_metrics") {
 		return
 	}
+	s.duplicates("exchange", total, s.exchangeDeduplicators)
 	var sum int64
 	delayed := s.newMetric(ownPrefix+"exchange_messages_delayed", "Messages that the exchange has yet to route.")
-	dropped := s.newDrops("exchange", total)
-	for _, v := range s.vhosts {
-		for _, x := range v.Exchanges() {
-			if q := v.Delayed(x.Name); q != nil && !s.leads(q) {
-				continue
-			}
-			counts, on := v.Deduplication(x.Name)
-			dropped.add(x.Meter, counts, on, "vhost", v.Name(), "exchange", x.Name)
-			count, delays := v.Waiting(x.Name)
-			if sum += count; delays && !s.summed {
-				delayed.add(newLabels("vhost", v.Name(), "exchange", x.Name), float64(count))
-			}
+	for v, x := range s.ledExchanges {
+		count, delays := v.Waiting(x.Name)
+		sum += count
+		if delays && !s.summed {
+			delayed.add(newLabels("vhost", v.Name(), "exchange", x.Name), float64(count))
 		}
 	}
-	if dropped.end(); s.summed {
+	if s.summed {
 		delayed.add(nil, float64(sum))
 	}
 	s.encode(delayed.MetricFamily)

@@ -25,7 +25,9 @@ func (s *scrape) links() {
 	var rows []row[link.Status]
 	states := s.newMetric(ownPrefix+"link_state", "1 for the state that a shovel or federation link is in.")
 	for _, l := range slices.Concat(s.Links.Statuses()) {
-		if l.Node != "" && l.Node != s.Hub.NodeName || !slices.ContainsFunc(s.vhosts, func(v *vhost.VHost) bool { return v.Name() == l.VHost }) {
+		runsElsewhere := l.Node != "" && l.Node != s.Hub.NodeName
+		inScrape := slices.ContainsFunc(s.vhosts, func(v *vhost.VHost) bool { return v.Name() == l.VHost })
+		if runsElsewhere || !inScrape {
 			continue
 		}
 		named := newLabels("kind", l.Kind, "vhost", l.VHost, "link", l.Name, "target", l.Target)

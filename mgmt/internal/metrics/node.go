@@ -5,6 +5,8 @@ import (
 	"runtime"
 	"time"
 
+	dto "github.com/prometheus/client_model/go"
+
 	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/internal/version"
@@ -41,17 +43,18 @@ func (s *scrape) resources() {
 		s.one("erlang_uptime_seconds", "Time since the node started.", time.Since(s.Started).Seconds())
 	}
 	if s.wants("node_persister_metrics") {
-		syncs := s.Store.SyncTimes()
-		s.one("io_sync_ops_total", "Commits that were synced.", float64(sum(syncs.Counts)))
-		s.one("io_sync_time_seconds_total", "Time spent writing and syncing them.", syncs.Total.Seconds())
+		var syncs dto.Metric
+		_ = s.Store.SyncTimes().Write(&syncs) // a histogram's never fails
+		s.one("io_sync_ops_total", "Commits that were synced.", float64(syncs.Histogram.GetSampleCount()))
+		s.one("io_sync_time_seconds_total", "Time spent writing and syncing them.", syncs.Histogram.GetSampleSum())
 	}
 }
 
 func (s *scrape) alarms() {
-	alarms, number := s.Monitor.Alarms(), map[bool]float64{true: 1}
-	s.one("alarms_memory_used_watermark", "1 while memory is short.", number[alarms.Memory])
-	s.one("alarms_free_disk_space_watermark", "1 while disk space is short.", number[alarms.Disk])
-	s.one("alarms_file_descriptor_limit", "1 while no file descriptor is left for a new connection.", number[s.Sockets.Exhausted()])
+	alarms := s.Monitor.Alarms()
+	s.one("alarms_memory_used_watermark", "1 while memory is short.", oneIf(alarms.Memory))
+	s.one("alarms_free_disk_space_watermark", "1 while disk space is short.", oneIf(alarms.Disk))
+	s.one("alarms_file_descriptor_limit", "1 while no file descriptor is left for a new connection.", oneIf(s.Sockets.Exhausted()))
 }
 
 func count(kind stats.Kind) func(*stats.Counts) int64 {
@@ -118,4 +121,12 @@ func (s *scrape) globalCounters() {
 		byType = append(byType, row[stats.Counts]{newLabels("protocol", protocol, "queue_type", kind.Module()), meters.ByType[kind].Read().Counts})
 	}
 	writeTable(s, deliveryColumns, byType)
+}
+
+func (s *scrape) damage() {
+	trouble := s.Store.Trouble()
+	s.one(ownPrefix+"damage_found_total", "Times that the node has found damaged data.", float64(trouble.Found))
+	s.one(ownPrefix+"damage_lost_messages_total", "Messages that it has given up as damaged.", float64(trouble.Lost))
+	s.one(ownPrefix+"damage_notices", "Notices of damage that the operator has not cleared.", float64(len(trouble.Notices)))
+	s.one(ownPrefix+"replicas_rebuilding", "Damaged replicas that are being rebuilt on the node.", float64(len(trouble.Rebuilding)))
 }

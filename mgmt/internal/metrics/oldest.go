@@ -15,10 +15,12 @@ const sweepBudget = 100 * time.Millisecond
 // oldestSweep finds the node's oldest message. A queue reads a head that is on
 // disk, so with many backlogs one sweep is spread over several scrapes.
 type oldestSweep struct {
-	mu       sync.Mutex
-	left     []*vhost.Queue
-	soFar    int64
-	finished bool // at least once
+	mu sync.Mutex
+	// These two are of the sweep under way.
+	left  []*vhost.Queue
+	soFar int64
+	// These two are of the last whole sweep.
+	finished bool
 	arrived  int64
 }
 
@@ -32,19 +34,23 @@ func (o *oldestSweep) advance(vhosts []*vhost.VHost, budget time.Duration) (arri
 			o.left = append(o.left, v.Queues()...)
 		}
 	}
-	for started := time.Now(); len(o.left) > 0; {
+	started := time.Now()
+	for len(o.left) > 0 {
 		q := o.left[0]
 		o.left = o.left[1:]
 		// A stream's messages do not wait for anyone.
 		if q.Local() == nil || q.Status().Ready == 0 || q.Info().Type == setting.Stream {
 			continue
 		}
-		if o.soFar = min(o.soFar, q.Oldest()); time.Since(started) >= budget {
+		o.soFar = min(o.soFar, q.Oldest())
+		if time.Since(started) >= budget {
 			break
 		}
 	}
 	if len(o.left) == 0 {
-		o.left, o.finished, o.arrived = nil, true, o.soFar
+		o.left = nil
+		o.finished = true
+		o.arrived = o.soFar
 	}
 	return o.arrived, o.finished
 }

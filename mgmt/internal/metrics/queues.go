@@ -102,7 +102,8 @@ func (s *scrape) sumOfQueues(all []*vhost.Queue, led *ledCounts) queueState {
 }
 
 func (s *scrape) queueTypes(rows []row[queueState]) {
-	m, more := s.newMetric("queue_info", "The type of each queue."), map[setting.QueueType]labels{}
+	m := s.newMetric("queue_info", "The type of each queue.")
+	more := map[setting.QueueType]labels{} // shared, as there may be many queues
 	for _, r := range rows {
 		kind := r.object.queue.Info().Type
 		if more[kind] == nil {

@@ -29,7 +29,8 @@ func validText(text string) string {
 	var valid strings.Builder
 	for len(text) > 0 {
 		r, size := utf8.DecodeRuneInString(text)
-		if valid.WriteRune(r); r == utf8.RuneError && size == 1 {
+		valid.WriteRune(r)
+		if r == utf8.RuneError && size == 1 {
 			fmt.Fprintf(&valid, "%02X", text[0])
 		}
 		text = text[size:]
@@ -52,7 +53,8 @@ func (s *scrape) newMetric(name, help string) metric {
 	}
 	prefix := "rabbitmq_"
 	if own, isOwn := strings.CutPrefix(name, ownPrefix); isOwn {
-		prefix, name = ownPrefix, own
+		prefix = ownPrefix
+		name = own
 	}
 	if s.detailed && kind != dto.MetricType_UNTYPED {
 		prefix += "detailed_"
@@ -114,4 +116,11 @@ func writeTable[T any](s *scrape, columns []column[T], rows []row[T]) {
 		s.encode(m.MetricFamily)
 		written[c.name] = true
 	}
+}
+
+func oneIf(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
 }
