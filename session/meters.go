@@ -18,7 +18,7 @@ func (s *Session) CountBytes(kind stats.Kind, n int) {
 	o := &s.octets
 	o.counts[kind].Add(int64(n))
 	if m := o.meter.Load(); m != nil {
-		m.Stir()
+		m.Changed()
 	}
 }
 
@@ -38,7 +38,7 @@ func (ch *channelCounts) Counts() stats.Counts {
 // count needs Session.mu held.
 func (ch *Channel) count(kind stats.Kind, n int) {
 	ch.counts[kind] += int64(n)
-	ch.meter.Stir()
+	ch.meter.Changed()
 }
 
 // countDelivery needs Session.mu held.

@@ -262,7 +262,7 @@ func (l *Local) Changed() {
 	if l.led != nil {
 		l.led.stirred()
 	} else if l.queue.meter != nil {
-		l.queue.meter.Stir()
+		l.queue.meter.Changed()
 	}
 }
 

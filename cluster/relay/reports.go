@@ -196,6 +196,6 @@ func (p *proxy) takeReport(from mesh.NodeID, news report) {
 func (p *proxy) flagMeter() {
 	meter := p.queue.Meter()
 	if meter != nil && p.gone == nil && p.configured {
-		meter.Stir()
+		meter.Changed()
 	}
 }

@@ -173,7 +173,8 @@ func (p *parser) text(at int) (characters sequence) {
 }
 
 func (p *parser) loop(at int) (_ part, end int) {
-	r, body := repetition{more: unbounded}, p.after(at)
+	r := repetition{more: unbounded}
+	body := p.after(at)
 	switch p.op(at) {
 	case syntax.Setmark:
 		r.least = 1

@@ -22,11 +22,12 @@ var lookArounds = strings.NewReplacer("(?=", "(?:", "(?!", "(?:", "(?<=", "(?:",
 // repeats returns how deeply they nest, and the most that one match passes.
 func repeats(re *syntax.Regexp) (depth, count int) {
 	for _, sub := range re.Sub {
-		d, c := repeats(sub)
-		if depth = max(depth, d); re.Op == syntax.OpAlternate {
-			count = max(count, c)
+		subDepth, subCount := repeats(sub)
+		depth = max(depth, subDepth)
+		if re.Op == syntax.OpAlternate {
+			count = max(count, subCount)
 		} else {
-			count += c
+			count += subCount
 		}
 	}
 	if re.Op == syntax.OpStar || re.Op == syntax.OpPlus || re.Op == syntax.OpRepeat && re.Min != re.Max {

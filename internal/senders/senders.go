@@ -47,14 +47,17 @@ type place struct {
 	since, last atomic.Int64 // Unix seconds
 }
 
+// weight is halved for each halfLife that has ended since the place was last used.
 func (p *place) weight(now int64) int64 {
-	return max(p.messages.Load()+p.offset.Load(), 0) >> max(now/halfLife-p.last.Load()/halfLife, 0)
+	halvings := max(now/halfLife-p.last.Load()/halfLife, 0)
+	return max(p.messages.Load()+p.offset.Load(), 0) >> halvings
 }
 
 // Note counts a batch, at a time in Unix seconds.
 func (t *Top) Note(from *Sender, messages int, now int64) {
-	link, places := &t.first, 0
-	for p := link.Load(); p != nil; p = link.Load() {
+	next := &t.first
+	places := 0
+	for p := next.Load(); p != nil; p = next.Load() {
 		if p.sender.Load() == from {
 			if p.last.Load() != now {
 				p.offset.Store(p.weight(now) - p.messages.Load())
@@ -63,14 +66,16 @@ func (t *Top) Note(from *Sender, messages int, now int64) {
 			p.messages.Add(int64(messages))
 			return
 		}
-		link, places = &p.next, places+1
+		next = &p.next
+		places++
 	}
 	if places == maxPlaces {
 		t.lightest(now).take(from, messages, now)
 		return
 	}
 	p := new(place)
-	if p.take(from, messages, now); !link.CompareAndSwap(nil, p) {
+	p.take(from, messages, now)
+	if !next.CompareAndSwap(nil, p) {
 		t.Note(from, messages, now) // the list has grown, which it does maxPlaces times
 	}
 }
@@ -80,7 +85,8 @@ func (t *Top) lightest(now int64) *place {
 	least := lightest.weight(now)
 	for p := lightest.next.Load(); p != nil; p = p.next.Load() {
 		if weight := p.weight(now); weight < least {
-			lightest, least = p, weight
+			lightest = p
+			least = weight
 		}
 	}
 	return lightest
@@ -101,14 +107,21 @@ type Share struct {
 	recent                int64
 }
 
+func (s *Share) add(more Share) {
+	s.Messages += more.Messages
+	s.Since = min(s.Since, more.Since)
+	s.Last = max(s.Last, more.Last)
+	s.recent += more.recent
+}
+
 // Shares returns the senders, the busiest of late first.
 func (t *Top) Shares(now int64) (all []Share) {
 	for p := t.first.Load(); p != nil; p = p.next.Load() {
 		s := Share{Sender: *p.sender.Load(), Messages: p.messages.Load(), Since: p.since.Load(), Last: p.last.Load()}
 		s.recent = min(p.weight(now), s.Messages)
+		// A sender can have several places, as Note tells them apart by address.
 		if i := slices.IndexFunc(all, func(other Share) bool { return other.Sender == s.Sender }); i >= 0 {
-			same := all[i]
-			all[i] = Share{s.Sender, s.Messages + same.Messages, min(s.Since, same.Since), max(s.Last, same.Last), s.recent + same.recent}
+			all[i].add(s)
 		} else {
 			all = append(all, s)
 		}

@@ -1,8 +1,8 @@
 // Package stats turns counters into totals, rates and a short history.
 //
 // What is counted keeps its own counters, under whatever lock it has, and only
-// stirs its Meter. A Sampler reads the meters that were stirred, so what is
-// idle costs nothing however much of it there is.
+// flags its Meter as changed. A Sampler reads the meters that are flagged, so what
+// is idle costs nothing however much of it there is.
 package stats
 
 import (
@@ -19,15 +19,15 @@ type Source interface{ Counts() Counts }
 type Meter struct {
 	sampler *Sampler
 	totals  []*Meter
-	stirred atomic.Bool
+	flagged atomic.Bool
 
 	// The sampler's lock guards the rest.
-	isTotal bool
-	changed bool // since the last tick
-	retired bool
-	source  Source
-	counts  Counts
-	history []sample // ascending; a tick that changed nothing has none
+	isTotal     bool
+	needsSample bool // its counts have moved since the last tick
+	retired     bool
+	source      Source
+	counts      Counts
+	history     []sample // ascending; a tick that changed nothing has none
 }
 
 type sample struct {
@@ -35,10 +35,10 @@ type sample struct {
 	counts Counts
 }
 
-// Stir says that the source's counts have changed. It may be called under any lock.
-func (m *Meter) Stir() {
-	if !m.stirred.Load() && m.stirred.CompareAndSwap(false, true) {
-		m.sampler.noteStirred(m)
+// Changed says that the source's counts have changed. It may be called under any lock.
+func (m *Meter) Changed() {
+	if !m.flagged.Load() && m.flagged.CompareAndSwap(false, true) {
+		m.sampler.noteFlagged(m)
 	}
 }
 
@@ -51,7 +51,8 @@ func (m *Meter) Retire() {
 	s.read(m)
 	s.samples -= len(m.history)
 	s.holdsRetired = s.holdsRetired || len(m.history) > 0
-	m.source, m.history = nil, nil
+	m.source = nil
+	m.history = nil
 }
 
 // Reading is a meter at one moment.
@@ -61,13 +62,13 @@ type Reading struct {
 	Rates [kinds]float64
 }
 
-// Read returns the live counts. For a total, that reads all stirred meters.
+// Read returns the live counts. For a total, that reads all flagged meters.
 func (m *Meter) Read() (r Reading) {
 	s := m.sampler
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if m.isTotal {
-		s.readStirred()
+		s.readFlagged()
 	} else {
 		s.read(m)
 	}
@@ -115,11 +116,13 @@ func (m *Meter) History(age, step time.Duration) []Point {
 	points := make([]Point, max(age, 0)/step+1)
 	for i := range points {
 		back := time.Duration(i) * step
-		points[i] = Point{s.tickTime.Add(-back), *m.at(s.tick - int64((back+s.interval-1)/s.interval))}
+		ticksBack := int64((back + s.interval - 1) / s.interval)
+		points[i] = Point{At: s.tickTime.Add(-back), Counts: *m.at(s.tick - ticksBack)}
 	}
 	return points
 }
 
+// at returns the counts as of a tick. It needs the sampler's lock.
 func (m *Meter) at(tick int64) *Counts {
 	if len(m.history) == 0 {
 		return &m.counts
@@ -137,7 +140,7 @@ type Tally struct {
 // Add counts n more of a kind.
 func (t *Tally) Add(kind Kind, n int64) {
 	t.counts[kind].Add(n)
-	t.Stir()
+	t.Changed()
 }
 
 // Counts implements Source.

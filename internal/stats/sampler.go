@@ -11,10 +11,12 @@ const (
 	DefaultInterval = 5 * time.Second
 
 	// How many ticks a meter remembers: ten minutes and an hour, by default.
-	sourceTicks, totalTicks = 120, 720
+	sourceTicks = 120
+	totalTicks  = 720
 	// Past maxSamples in all, meters keep only what a rate needs.
 	maxSamples = 16 << 10
 	rateTicks  = 1
+	// sweepTicks is how often the histories of idle meters are trimmed.
 	sweepTicks = 12
 )
 
@@ -22,19 +24,19 @@ const (
 type Sampler struct {
 	interval time.Duration
 
-	// Lock order: mu, then a source's own lock, then stirMu.
+	// Lock order: mu, then a source's own lock, then flagMu.
 	mu          sync.Mutex
 	tick        int64
 	tickTime    time.Time
-	changed     []*Meter
+	needSamples []*Meter
 	remembering []*Meter // those with a history
 	samples     int
 	priming     bool
 	// holdsRetired says that remembering has meters to drop, which samples no longer counts.
 	holdsRetired bool
 
-	stirMu  sync.Mutex
-	stirred []*Meter
+	flagMu  sync.Mutex
+	flagged []*Meter
 }
 
 // NewSampler returns a sampler whose Tick is to be called at each interval.
@@ -60,19 +62,20 @@ func (s *Sampler) Tally() *Tally {
 	return t
 }
 
-func (s *Sampler) noteStirred(m *Meter) {
-	s.stirMu.Lock()
-	defer s.stirMu.Unlock()
-	s.stirred = append(s.stirred, m)
+func (s *Sampler) noteFlagged(m *Meter) {
+	s.flagMu.Lock()
+	defer s.flagMu.Unlock()
+	s.flagged = append(s.flagged, m)
 }
 
-func (s *Sampler) readStirred() {
-	s.stirMu.Lock()
-	stirred := s.stirred
-	s.stirred = nil
-	s.stirMu.Unlock()
-	for _, m := range stirred {
-		m.stirred.Store(false) // first, so that a later change stirs it again
+// readFlagged needs s.mu, as do read, aboutToChange, addSample and forget.
+func (s *Sampler) readFlagged() {
+	s.flagMu.Lock()
+	flagged := s.flagged
+	s.flagged = nil
+	s.flagMu.Unlock()
+	for _, m := range flagged {
+		m.flagged.Store(false) // first, so that a later change flags it again
 		s.read(m)
 	}
 }
@@ -93,11 +96,13 @@ func (s *Sampler) read(m *Meter) {
 	m.counts = now
 }
 
+// aboutToChange starts a meter's history, if it has none, with the counts before the change.
 func (s *Sampler) aboutToChange(m *Meter) {
-	if m.changed || m.retired || s.priming {
+	if m.needsSample || m.retired || s.priming {
 		return
 	}
-	m.changed, s.changed = true, append(s.changed, m)
+	m.needsSample = true
+	s.needSamples = append(s.needSamples, m)
 	if len(m.history) == 0 {
 		m.history = []sample{{s.tick, m.counts}}
 		s.samples++
@@ -111,7 +116,7 @@ func (s *Sampler) Prime() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.priming = true
-	s.readStirred()
+	s.readFlagged()
 	s.priming = false
 }
 
@@ -119,21 +124,32 @@ func (s *Sampler) Prime() {
 func (s *Sampler) Tick(now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.readStirred()
-	s.tick, s.tickTime = s.tick+1, now
-	for _, m := range s.changed {
-		if m.changed = false; !m.retired {
+	s.readFlagged()
+	s.tick++
+	s.tickTime = now
+	for _, m := range s.needSamples {
+		m.needsSample = false
+		if !m.retired {
 			s.addSample(m)
 		}
 	}
-	s.changed = nil
+	s.needSamples = nil
 	if s.tick%sweepTicks == 0 || s.samples > maxSamples || s.holdsRetired {
-		s.holdsRetired = false
-		s.remembering = slices.Clone(slices.DeleteFunc(s.remembering, func(m *Meter) bool {
-			s.forget(m)
-			return len(m.history) == 0
-		}))
+		s.sweep()
 	}
+}
+
+// sweep trims every history. It needs s.mu.
+func (s *Sampler) sweep() {
+	var kept []*Meter
+	for _, m := range s.remembering {
+		s.forget(m)
+		if len(m.history) > 0 {
+			kept = append(kept, m)
+		}
+	}
+	s.remembering = kept
+	s.holdsRetired = false
 }
 
 func (s *Sampler) addSample(m *Meter) {
@@ -160,7 +176,8 @@ func (s *Sampler) forget(m *Meter) {
 		old++
 	}
 	s.samples -= old
-	switch m.history = slices.Delete(m.history, 0, old); {
+	m.history = slices.Delete(m.history, 0, old)
+	switch {
 	case len(m.history) == 1: // it says no more than the counts do
 		m.history = nil
 		s.samples--

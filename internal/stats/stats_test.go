@@ -13,7 +13,7 @@ type counter struct {
 
 func (c *counter) Counts() Counts { c.reads++; return c.counts }
 
-func (c *counter) add(n int64) { c.counts[Publish] += n; c.Stir() }
+func (c *counter) add(n int64) { c.counts[Publish] += n; c.Changed() }
 
 func newCounter(s *Sampler, totals ...*Meter) *counter {
 	c := &counter{}

@@ -1,7 +1,6 @@
 package export
 
 import (
-	"cmp"
 	"encoding/base64"
 	"fmt"
 	"maps"
@@ -35,10 +34,13 @@ func Export(t *topology.Topology, s Scope) (*Document, error) {
 	}
 	var hosts []topology.VHostSettings
 	for _, v := range t.VHosts() {
-		if settings, exists := t.VHostSettings(v.Name()); exists && cmp.Or(s.VHost, v.Name()) == v.Name() {
+		settings, exists := t.VHostSettings(v.Name())
+		if exists && (s.VHost == "" || s.VHost == v.Name()) {
 			hosts = append(hosts, settings)
 			d.addSettings(v, settings)
-			d.addRoutes(v)
+			queues := d.addQueues(v)
+			exchanges := d.addExchanges(v)
+			d.addBindings(v, queues, exchanges)
 		}
 	}
 	if s.VHost != "" && len(hosts) == 0 {
@@ -61,7 +63,8 @@ func Export(t *topology.Topology, s Scope) (*Document, error) {
 	if s.ForRabbitMQ {
 		d.suitRabbitMQ()
 	}
-	if slices.Sort(d.LeftOut); s.VHost != "" {
+	slices.Sort(d.LeftOut)
+	if s.VHost != "" {
 		d.narrowTo(hosts[0])
 	}
 	return d, nil
@@ -72,13 +75,19 @@ func (d *Document) leaveOut(format string, args ...any) {
 }
 
 func (d *Document) addNode(t *topology.Topology, cluster string, hosts []topology.VHostSettings, exported map[string]bool) {
-	d.Format, d.Cluster = "cluster", cluster
+	d.Format = "cluster"
+	d.Cluster = cluster
 	d.Explanation = fmt.Sprintf("Definitions of cluster '%s'", d.Cluster)
-	d.Users, d.VHosts, d.GlobalParameters = []user{}, []virtualHost{}, []globalParameter{}
-	d.Permissions, d.TopicPermissions = []permission{}, []topicPermission{}
+	// These sections are written even if they stay empty.
+	d.Users = []user{}
+	d.VHosts = []virtualHost{}
+	d.GlobalParameters = []globalParameter{}
+	d.Permissions = []permission{}
+	d.TopicPermissions = []topicPermission{}
 	users := map[string]bool{}
 	for _, u := range t.Users() {
-		d.Users, users[u.Name] = append(d.Users, exportUser(u)), true
+		d.Users = append(d.Users, exportUser(u))
+		users[u.Name] = true
 	}
 	for _, h := range hosts {
 		m := exportMetadata(h)
@@ -98,8 +107,13 @@ func (d *Document) addNode(t *topology.Topology, cluster string, hosts []topolog
 }
 
 func (d *Document) narrowTo(h topology.VHostSettings) {
-	d.Format, d.VHost, d.Explanation = "single_virtual_host", h.Name, fmt.Sprintf("Definitions of virtual host '%s'", h.Name)
-	if d.Metadata, d.Description, d.Limits = exportMetadata(h), h.Description, h.Limits; len(h.Limits) == 0 {
+	d.Format = "single_virtual_host"
+	d.VHost = h.Name
+	d.Explanation = fmt.Sprintf("Definitions of virtual host '%s'", h.Name)
+	d.Metadata = exportMetadata(h)
+	d.Description = h.Description
+	d.Limits = h.Limits
+	if len(h.Limits) == 0 {
 		d.Limits = []string{} // as RabbitMQ has it
 	}
 	forgetVHost(d.Parameters)
@@ -132,10 +146,12 @@ func (d *Document) addSettings(v *vhost.VHost, s topology.VHostSettings) {
 
 const notText = "%s, which JSON cannot hold as it is not UTF-8"
 
-func (d *Document) addRoutes(v *vhost.VHost) {
-	queues, exchanges := map[string]bool{}, map[string]bool{}
+// addQueues returns the names of those that an import will have.
+func (d *Document) addQueues(v *vhost.VHost) map[string]bool {
+	names := map[string]bool{}
 	for _, q := range sorted(v.Queues(), (*vhost.Queue).Name) {
-		switch e := exportQueue(q); {
+		e := exportQueue(q)
+		switch {
 		case e.Exclusive:
 		case isShovels(e.Arguments):
 			d.leaveOut("%s, as its shovel makes its own", e)
@@ -144,24 +160,39 @@ func (d *Document) addRoutes(v *vhost.VHost) {
 		case !utf8.ValidString(e.Name):
 			d.leaveOut(notText, e)
 		default:
-			d.Queues, queues[e.Name] = append(d.Queues, e), true
+			d.Queues = append(d.Queues, e)
+			names[e.Name] = true
 		}
 	}
+	return names
+}
+
+// addExchanges returns the names of those that an import will have, the broker's own among them.
+func (d *Document) addExchanges(v *vhost.VHost) map[string]bool {
+	names := map[string]bool{}
 	for _, x := range sorted(v.Exchanges(), func(x vhost.ExchangeInfo) string { return x.Name }) {
-		switch e := exportExchange(v.Name(), x); {
+		e := exportExchange(v.Name(), x)
+		switch {
 		case e.Name == "" || strings.HasPrefix(e.Name, reservedPrefix):
-			exchanges[e.Name] = true
+			names[e.Name] = true
 		case !utf8.ValidString(e.Name):
 			d.leaveOut(notText, e)
 		default:
-			d.Exchanges, exchanges[e.Name] = append(d.Exchanges, e), true
+			d.Exchanges = append(d.Exchanges, e)
+			names[e.Name] = true
 		}
 	}
+	return names
+}
+
+func (d *Document) addBindings(v *vhost.VHost, queues, exchanges map[string]bool) {
 	var bindings []binding
 	for _, b := range v.Bindings() {
-		e, destinations := binding{b.Source, v.Name(), b.Destination, "queue", b.Key, tablejson.Table(b.Arguments)}, queues
+		e := binding{Source: b.Source, VHost: v.Name(), Destination: b.Destination, DestinationType: "queue", Key: b.Key, Arguments: tablejson.Table(b.Arguments)}
+		destinations := queues
 		if b.ToExchange {
-			e.DestinationType, destinations = "exchange", exchanges
+			e.DestinationType = "exchange"
+			destinations = exchanges
 		}
 		switch {
 		case !exchanges[b.Source] || !destinations[b.Destination]:

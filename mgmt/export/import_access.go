@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"encoding/base64"
 	"errors"
-	"fmt"
 	"maps"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/leveret/leveret/amqp/tablejson"
@@ -19,10 +17,12 @@ import (
 // md5Versions named no algorithm, as they had only one.
 var md5Versions = regexp.MustCompile(`^3\.[0-5]\.`)
 
+// readVersion gives each hash that names no algorithm that of the release which wrote the file.
 func (p *plan) readVersion(d *Document) {
 	version := cmp.Or(d.RabbitMQVersion, d.RabbitVersion)
 	for i := range d.Users {
-		switch u := &d.Users[i]; {
+		u := &d.Users[i]
+		switch {
 		case u.Hash == nil || u.Algorithm != "":
 		case md5Versions.MatchString(version):
 			u.Algorithm = string(auth.MD5)
@@ -36,18 +36,22 @@ func (p *plan) user(e user) error {
 	wanted := auth.User{Name: e.Name, Limits: auth.Limits{}}
 	var present any
 	if old := p.topology.User(e.Name); old != nil {
-		present, wanted.Password, wanted.Tags = exportUser(old), old.Password, old.Tags
+		present = exportUser(old)
+		wanted.Password = old.Password
+		wanted.Tags = old.Tags
 		maps.Copy(wanted.Limits, old.Limits)
 	}
 	var err error
-	if wanted.Password, err = p.password(e, wanted.Password); err != nil {
+	wanted.Password, err = p.password(e, wanted.Password)
+	if err != nil {
 		return err
 	}
 	if e.Tags != nil {
 		wanted.Tags = e.Tags
 	}
 	commands := []topology.Command{topology.PutUser{Name: e.Name, Password: &wanted.Password, Tags: &wanted.Tags}}
-	if maps.Copy(wanted.Limits, e.Limits); len(e.Limits) > 0 {
+	maps.Copy(wanted.Limits, e.Limits)
+	if len(e.Limits) > 0 {
 		commands = append(commands, topology.SetUserLimits{User: e.Name, Limits: e.Limits.replacing(nil)})
 	}
 	p.put(present, exportUser(&wanted), commands...)
@@ -59,11 +63,13 @@ func (p *plan) user(e user) error {
 func (p *plan) password(e user, present auth.Password) (_ auth.Password, err error) {
 	algorithm := p.PasswordAlgorithm
 	if e.Algorithm != "" {
-		if algorithm, err = auth.ParseAlgorithm(e.Algorithm); err != nil {
+		algorithm, err = auth.ParseAlgorithm(e.Algorithm)
+		if err != nil {
 			return present, err
 		}
 	}
-	plain, encoded := valueOf(e.Password), strings.TrimSpace(valueOf(e.Hash))
+	plain := valueOf(e.Password)
+	encoded := strings.TrimSpace(valueOf(e.Hash))
 	switch {
 	case plain != "" && encoded != "":
 		return present, errors.New(`give "password" or "password_hash", not both`)
@@ -116,7 +122,8 @@ func (p *plan) virtualHost(e virtualHost) error {
 		present = s
 	}
 	s.Description = *cmp.Or(e.Description, e.Metadata.Description, &s.Description)
-	s.Tracing, s.Protected = *cmp.Or(e.Tracing, &s.Tracing), *cmp.Or(e.Metadata.Protected, &s.Protected)
+	s.Tracing = *cmp.Or(e.Tracing, &s.Tracing)
+	s.Protected = *cmp.Or(e.Metadata.Protected, &s.Protected)
 	if kind := cmp.Or(e.Metadata.DefaultQueueType, e.DefaultQueueType); kind != nil {
 		s.DefaultQueueType = queueType(*kind)
 	}
@@ -154,49 +161,4 @@ func (p *plan) topicPermission(e topicPermission) error {
 	}
 	p.put(present, e, topology.SetTopicPermission(e))
 	return nil
-}
-
-// limitsStep replaces a vhost's limits.
-type limitsStep struct {
-	from   place
-	vhost  string
-	limits limits
-}
-
-// setLimits comes last, and lifts an old limit on queues first: an export may
-// hold more queues than its limit, which could be lowered after they were made.
-func (p *plan) setLimits() {
-	var lifted []step
-	done := map[string]bool{}
-	for _, s := range slices.Backward(p.limits) { // a parameter beats the vhost's own entry
-		old, exists := p.topology.VHostSettings(s.vhost)
-		if done[s.vhost] {
-			continue
-		}
-		p.at, done[s.vhost] = s.from, true
-		if exists && maps.Equal(old.Limits, auth.Limits(s.limits)) {
-			continue
-		}
-		if _, set := old.Limits[auth.MaxQueues]; set {
-			lifted = append(lifted, step{s.from, topology.SetVHostLimits{VHost: s.vhost, Limits: map[string]*int64{auth.MaxQueues: nil}}})
-		}
-		what := fmt.Sprintf("add limits %s to vhost %q", encode(s.limits), s.vhost)
-		if exists {
-			what = fmt.Sprintf("change vhost %q: limits %s -> %s", s.vhost, encode(exportLimits(old.Limits)), encode(s.limits))
-		}
-		p.add(what, topology.SetVHostLimits{VHost: s.vhost, Limits: s.limits.replacing(old.Limits)})
-	}
-	p.steps = append(lifted, p.steps...)
-}
-
-// replacing returns the changes that turn old into l.
-func (l limits) replacing(old auth.Limits) map[string]*int64 {
-	changes := map[string]*int64{}
-	for name := range old {
-		changes[name] = nil
-	}
-	for name, value := range l {
-		changes[name] = &value
-	}
-	return changes
 }

@@ -84,23 +84,11 @@ func (p *plan) queue(e queue) error {
 	case strings.HasPrefix(e.Name, reservedPrefix):
 		return p.skip(e, "only the broker gives names that start with "+reservedPrefix)
 	}
-	arguments := amqp.Table(e.Arguments)
-	kind, given := arguments.Get(queueTypeArgument)
-	if name, isText := kind.(string); isText || !given {
-		kind = string(cmp.Or(queueType(name), queueType(e.Type)))
-		arguments = arguments.Without(queueTypeArgument)
-	}
 	var old *vhost.Queue
 	if v := p.topology.VHost(e.VHost); v != nil {
 		old = v.FindQueue(e.Name)
 	}
-	if kind == "" && old != nil {
-		kind = string(old.Info().Type)
-	}
-	if kind != "" {
-		arguments = arguments.With(queueTypeArgument, kind)
-	}
-	e.Type, e.Arguments = "", tablejson.Table(arguments)
+	typed := e.settleType(old)
 	declared, edits, err := e.splitArguments()
 	if err != nil {
 		return err
@@ -115,7 +103,7 @@ func (p *plan) queue(e queue) error {
 	if old != nil {
 		return p.keep(exportQueue(old), e)
 	}
-	if kind == "" && p.fromVersion3 {
+	if !typed && p.fromVersion3 {
 		p.untyped++
 	}
 	commands := []topology.Command{topology.InVHost{VHost: e.VHost, Command: vhost.DeclareQueue{
@@ -129,6 +117,29 @@ func (p *plan) queue(e queue) error {
 	return checkName(e.Name)
 }
 
+// settleType leaves the queue's type in its arguments alone, and reports whether it
+// has one. With none in the file, it is that of the queue which exists, if one does.
+func (q *queue) settleType(old *vhost.Queue) (typed bool) {
+	arguments := amqp.Table(q.Arguments)
+	field := q.Type
+	q.Type = ""
+	argument, given := arguments.Get(queueTypeArgument)
+	name, isText := argument.(string)
+	if given && !isText {
+		return true // the declaration refuses it
+	}
+	kind := cmp.Or(queueType(name), queueType(field))
+	if kind == "" && old != nil {
+		kind = old.Info().Type
+	}
+	arguments = arguments.Without(queueTypeArgument)
+	if kind != "" {
+		arguments = arguments.With(queueTypeArgument, string(kind))
+	}
+	q.Arguments = tablejson.Table(arguments)
+	return kind != ""
+}
+
 // ends returns the Strings of the source and the destination.
 func (b binding) ends() (from, to string) {
 	return named("exchange", b.Source, b.VHost), named(b.DestinationType, b.Destination, b.VHost)
@@ -139,7 +150,8 @@ func (p *plan) binding(e binding) error {
 		Source: e.Source, Destination: e.Destination, ToExchange: e.DestinationType == "exchange", Key: e.Key, Arguments: amqp.Table(e.Arguments),
 	}
 	_, boundByLink := b.Arguments.Get("x-bound-from")
-	switch from, to := e.ends(); {
+	from, to := e.ends()
+	switch {
 	case !b.ToExchange && e.DestinationType != "queue":
 		return errors.New(`"destination_type" must be "queue" or "exchange"`)
 	case len(e.Key) > amqp.MaxShortString:

@@ -61,7 +61,8 @@ func (p *plan) setParameter(e parameter) {
 	var present any
 	if value, has := p.topology.Parameter(e.VHost, e.Component, e.Name); has {
 		present = parameter{e.VHost, e.Component, e.Name, canonical([]byte(value)), e.Paused}
-	} else if set.Paused = (e.Paused || p.PauseLinks) && linkspec.Runs(e.Component); set.Paused {
+	} else if (e.Paused || p.PauseLinks) && linkspec.Runs(e.Component) {
+		set.Paused = true
 		p.notice("%s is paused until it is resumed", e)
 	}
 	p.put(present, e, set)
@@ -92,7 +93,8 @@ func (p *plan) setPolicy(e policy, operator bool) {
 	}
 	set := vhost.SetPolicy{Name: e.Name, Operator: operator, Pattern: e.Pattern, ApplyTo: e.ApplyTo, Priority: e.Priority, Definition: amqp.Table(e.Definition)}
 	planned := len(p.steps)
-	if p.put(present, e.policyRule, topology.InVHost{VHost: e.VHost, Command: set}); len(p.steps) > planned {
+	p.put(present, e.policyRule, topology.InVHost{VHost: e.VHost, Command: set})
+	if len(p.steps) > planned {
 		p.Policies[e.VHost] = append(p.Policies[e.VHost], set)
 	}
 	if slices.ContainsFunc(e.Definition, func(f amqp.Field) bool { return isMirroring(f.Name) }) {

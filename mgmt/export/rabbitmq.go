@@ -28,6 +28,7 @@ var ownPolicyKeys = strings.Fields(`delayed-message delayed-retry-type delayed-r
 
 const maxSegmentBytes = 3_000_000_000
 
+// suitRabbitMQ converts or leaves out what RabbitMQ would refuse, and says so in LeftOut.
 func (d *Document) suitRabbitMQ() {
 	d.LeftOut = append([]string{}, d.LeftOut...)
 	queues := map[string]int64{}
@@ -41,19 +42,24 @@ func (d *Document) suitRabbitMQ() {
 		x := &d.Exchanges[i]
 		d.nameIgnoredArguments(x)
 		d.suitExchangeType(x)
-		x.Arguments, byHeaders[x.String()] = d.withoutNulls(x, x.Arguments), x.Type == "headers"
+		x.Arguments = d.withoutNulls(x, x.Arguments)
+		byHeaders[x.String()] = x.Type == "headers"
 	}
-	d.Bindings = keepIf(d.Bindings, func(b *binding) bool {
-		from, _ := b.ends()
-		if (byHeaders[from] || b.Source == "amq.headers" || b.Source == "amq.match") && hasNull(amqp.Table(b.Arguments)) {
-			d.leaveOut("%s: RabbitMQ imports no null, and without it the binding would match otherwise", b)
-			return false
-		}
-		b.Arguments = d.withoutNulls(b, b.Arguments)
-		return true
-	})
+	d.Bindings = keepIf(d.Bindings, func(b *binding) bool { return d.suitBinding(b, byHeaders) })
 	d.Policies = keepIf(d.Policies, func(p *policy) bool { return d.suitPolicy(p, &p.policyRule) })
 	d.Parameters = keepIf(d.Parameters, func(p *parameter) bool { return d.suitParameter(p, queues[p.VHost]) })
+}
+
+// suitBinding reports whether the binding stays. byHeaders has the headers exchanges, by their String.
+func (d *Document) suitBinding(b *binding, byHeaders map[string]bool) bool {
+	from, _ := b.ends()
+	matchesHeaders := byHeaders[from] || b.Source == "amq.headers" || b.Source == "amq.match"
+	if matchesHeaders && hasNull(amqp.Table(b.Arguments)) {
+		d.leaveOut("%s: RabbitMQ imports no null, and without it the binding would match otherwise", b)
+		return false
+	}
+	b.Arguments = d.withoutNulls(b, b.Arguments)
+	return true
 }
 
 // keepIf lets keep change each element.
@@ -109,7 +115,8 @@ func (d *Document) suitQueue(q *queue) {
 	kind := setting.QueueType(name.(string))
 	if kind != setting.Classic && (!q.Durable || q.AutoDelete) {
 		d.leaveOut("the type %s of %s, which becomes classic: no other type can be transient or auto-delete", kind, q)
-		kind, arguments = setting.Classic, arguments.With(queueTypeArgument, string(setting.Classic))
+		kind = setting.Classic
+		arguments = arguments.With(queueTypeArgument, string(kind))
 	}
 	q.Arguments = tablejson.Table(keepIf(arguments, func(f *amqp.Field) bool {
 		switch {

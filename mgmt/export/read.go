@@ -7,12 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/xrash/smetrics"
 
@@ -26,6 +23,7 @@ type reader struct {
 	noticed map[string]bool
 }
 
+// key is a field of an entry, as its tags describe it.
 type key struct {
 	name           string
 	index          []int
@@ -64,44 +62,6 @@ func (r *reader) document(raw []byte) (*Document, error) {
 	return &d, r.object("the top level", bytes.TrimSpace(text), &d)
 }
 
-// quotedCharacter may be one of a password.
-var quotedCharacter = regexp.MustCompile(` '.+?'+`)
-
-func syntaxError(text []byte) error {
-	var syntax *json.SyntaxError
-	if err := json.Unmarshal(text, new(json.RawMessage)); !errors.As(err, &syntax) {
-		return err
-	}
-	before := text[:min(max(int(syntax.Offset)-1, 0), len(text)-1)]
-	line, column := 1+bytes.Count(before, []byte("\n")), 1+utf8.RuneCount(before[bytes.LastIndexByte(before, '\n')+1:])
-	cause := quotedCharacter.ReplaceAllString(syntax.Error(), "")
-	if !strings.Contains(cause, "in string") && !strings.Contains(cause, "unexpected end") {
-		cause = cmp.Or(explainStray(before, text[len(before):]), cause)
-	}
-	return fmt.Errorf("the definitions are not JSON: line %d, column %d: %s", line, column, cause)
-}
-
-// explainStray says what is wrong with the start of rest, which lies outside a string.
-// It names no letter or digit, as a password may have lost its quotes.
-func explainStray(before, rest []byte) string {
-	stray, _ := utf8.DecodeRune(rest)
-	switch {
-	case stray == '/' || stray == '#':
-		return "JSON has no comments"
-	case (stray == '}' || stray == ']') && bytes.HasSuffix(bytes.TrimSpace(before), []byte(",")):
-		return "a comma may not come before " + string(stray)
-	case bytes.HasPrefix(rest, []byte("```")):
-		return "``` is a code fence of Markdown: remove those lines"
-	case bytes.HasPrefix(rest, []byte("NaN")):
-		return "JSON has no NaN"
-	case bytes.HasPrefix(rest, []byte("Infinity")):
-		return "JSON has no Infinity"
-	case unicode.IsLetter(stray) || unicode.IsDigit(stray):
-		return ""
-	}
-	return fmt.Sprintf("the character %q (%U) cannot stand here", stray, stray)
-}
-
 // object reads valid JSON into a struct. It reads on after a fault, so that
 // the caller can name the entry. A null counts as not given.
 func (r *reader) object(where string, text []byte, into any) (err error) {
@@ -114,9 +74,13 @@ func (r *reader) object(where string, text []byte, into any) (err error) {
 	var absent []string
 	var missing error
 	for _, k := range keys {
-		if i := slices.IndexFunc(members, func(m member) bool { return m.name == k.name }); i >= 0 && string(members[i].value) != "null" {
+		i := slices.IndexFunc(members, func(m member) bool { return m.name == k.name })
+		if i >= 0 && string(members[i].value) != "null" {
 			err = cmp.Or(err, r.field(k.name, members[i].value, value.FieldByIndex(k.index)))
-		} else if absent = append(absent, k.name); k.needed {
+			continue
+		}
+		absent = append(absent, k.name)
+		if k.needed {
 			missing = cmp.Or(missing, fmt.Errorf("%q is missing", k.name))
 		}
 	}
@@ -136,6 +100,7 @@ type member struct {
 // maxMembers is far more keys than any entry has.
 const maxMembers = 200
 
+// membersOf keeps their order, and refuses a key that is given twice.
 func membersOf(text []byte) (all []member, err error) {
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	if start, _ := decoder.Token(); start != json.Delim('{') {
@@ -174,28 +139,32 @@ func (r *reader) unknownKey(where, name string, absent []string) error {
 			return fmt.Errorf("there is no key %q; did you mean %q?", name, known)
 		}
 	}
-	if notice := fmt.Sprintf("the key %.60q in %s means nothing here, and is ignored", name, where); !r.noticed[notice] {
-		r.noticed[notice], r.unknown = true, append(r.unknown, notice)
+	notice := fmt.Sprintf("the key %.60q in %s means nothing here, and is ignored", name, where)
+	if !r.noticed[notice] {
+		r.noticed[notice] = true
+		r.unknown = append(r.unknown, notice)
 	}
 	return nil
 }
 
 func (r *reader) field(name string, text []byte, into reflect.Value) (err error) {
-	switch kind := into.Type(); {
+	kind := into.Type()
+	switch {
 	case kind.Kind() == reflect.Slice && kind.Elem().Implements(reflect.TypeFor[entry]()):
 		return r.section(name, text, into)
 	case kind.Kind() != reflect.Struct:
 		err = json.Unmarshal(text, into.Addr().Interface())
-	case string(text) != "[]":
+	case string(text) != "[]": // which is how RabbitMQ writes an empty object
 		err = r.object(name, text, into.Addr().Interface())
 	}
-	if wrong := (*json.UnmarshalTypeError)(nil); errors.As(err, &wrong) {
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		wanted := map[reflect.Kind]string{reflect.Bool: "true or false", reflect.Int64: "an integer", reflect.Slice: "a list"}[wrong.Type.Kind()]
 		if wanted == "" {
 			wanted = "a string"
 		}
 		return fmt.Errorf("%q must be %s, not %s", name, wanted, kindOf(text))
-	} else if err != nil {
+	}
+	if err != nil {
 		return fmt.Errorf("%q: %w", name, err)
 	}
 	return nil

@@ -69,7 +69,8 @@ var files = sync.OnceValue(func() map[string]file {
 			return err
 		}
 		content, err := static.ReadFile(name)
-		sum, at := sha256.Sum256(content), filesPath+strings.TrimPrefix(name, "static/")
+		sum := sha256.Sum256(content)
+		at := filesPath + strings.TrimPrefix(name, "static/")
 		if name == "static/index.html" {
 			at = "/"
 		}

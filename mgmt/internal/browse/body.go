@@ -52,11 +52,13 @@ func (b *blobReader) Read(p []byte) (int, error) {
 		if b.offset == b.blob.Size {
 			return 0, io.EOF
 		}
-		var found bool
-		if b.piece, found = b.blobs.PeekBlob(b.piece[:0], b.blob, b.offset); !found {
+		piece, found := b.blobs.PeekBlob(b.piece[:0], b.blob, b.offset)
+		if !found {
 			return 0, ErrGone
 		}
-		b.unread, b.offset = b.piece, b.offset+uint64(len(b.piece))
+		b.piece = piece
+		b.unread = piece
+		b.offset += uint64(len(piece))
 	}
 	n := copy(p, b.unread)
 	b.unread = b.unread[n:]
@@ -74,8 +76,11 @@ var gzipMagic = []byte{0x1f, 0x8b}
 
 // unpack is start for a body in gzip. A damaged one counts as none.
 func (r *Reader) unpack(c *record.Content, limit int) (_ []byte, more, isGzip bool) {
+	if c.Blob.ID == 0 && !bytes.HasPrefix(c.Body, gzipMagic) {
+		return nil, false, false
+	}
 	// Empty blocks unpack to nothing, so the input needs a bound too.
-	if c.Blob.ID == 0 && !bytes.HasPrefix(c.Body, gzipMagic) || r.gzip.Reset(io.LimitReader(r.Body(c), 2*maxUnpacked)) != nil {
+	if err := r.gzip.Reset(io.LimitReader(r.Body(c), 2*maxUnpacked)); err != nil {
 		return nil, false, false
 	}
 	unpacked, more, err := r.start(&r.gzip, limit)
@@ -90,10 +95,13 @@ func (r *Reader) bodyContains(c *record.Content, text []byte) bool {
 		return bytes.Contains(c.Body, text)
 	}
 	body := r.Body(c)
-	for r.buffer.Reset(); ; r.buffer.Next(max(r.buffer.Len()-len(text), 0)) { // the text may span two reads
+	r.buffer.Reset()
+	for {
 		_, err := io.CopyN(&r.buffer, body, maxUnpacked)
-		if found := bytes.Contains(r.buffer.Bytes(), text); found || err != nil {
+		found := bytes.Contains(r.buffer.Bytes(), text)
+		if found || err != nil {
 			return found
 		}
+		r.buffer.Next(max(r.buffer.Len()-len(text), 0)) // the rest is kept, as the text may span two reads
 	}
 }

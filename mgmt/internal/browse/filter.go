@@ -10,6 +10,7 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/amqp/tablejson"
+	"github.com/leveret/leveret/message"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 )
@@ -68,20 +69,23 @@ func (r *Reader) Matches(f *Filter, s *queue.Browsed) bool {
 	}
 	var c record.Content
 	s.Message.Open(&c)
-	return (f.RoutingKey == nil || *f.RoutingKey == string(c.RoutingKey)) &&
-		!slices.ContainsFunc(f.Headers, func(condition string) bool { return !hasHeader(&c, condition) }) &&
-		(f.Body == "" || r.bodyContains(&c, []byte(f.Body))) &&
-		(f.Search == "" || envelopeContains(&c, f.Search) || r.bodyContains(&c, []byte(f.Search)))
-}
-
-func propertiesOf(c *record.Content) (p amqp.Properties) {
-	_ = p.Parse(c.Properties) // they were checked when they were published
-	return p
+	if f.RoutingKey != nil && *f.RoutingKey != string(c.RoutingKey) {
+		return false
+	}
+	for _, condition := range f.Headers {
+		if !hasHeader(&c, condition) {
+			return false
+		}
+	}
+	if f.Body != "" && !r.bodyContains(&c, []byte(f.Body)) {
+		return false
+	}
+	return f.Search == "" || envelopeContains(&c, f.Search) || r.bodyContains(&c, []byte(f.Search))
 }
 
 func hasHeader(c *record.Content, condition string) bool {
 	name, wanted, compares := strings.Cut(condition, "=")
-	value, found := propertiesOf(c).Headers.Get(name)
+	value, found := message.Properties(c).Headers.Get(name)
 	if !found || !compares {
 		return found
 	}
@@ -100,7 +104,7 @@ func envelopeContains(c *record.Content, text string) bool {
 	if !bytes.Contains(c.Properties, []byte(text)) {
 		return false
 	}
-	p := propertiesOf(c)
+	p := message.Properties(c)
 	return slices.ContainsFunc(p.Table(), func(property amqp.Field) bool { return valueContains(property.Value, text) })
 }
 

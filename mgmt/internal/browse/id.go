@@ -45,10 +45,11 @@ func (id *ID) UnmarshalText(text []byte) error {
 // parseNumbers returns a count of 0 for anything but up to three integers.
 func parseNumbers(text, separator string) (numbers [3]int64, count int) {
 	for _, part := range strings.SplitN(text, separator, len(numbers)) {
-		var err error
-		if numbers[count], err = strconv.ParseInt(part, 10, 64); err != nil {
+		n, err := strconv.ParseInt(part, 10, 64)
+		if err != nil {
 			return numbers, 0
 		}
+		numbers[count] = n
 		count++
 	}
 	return numbers, count

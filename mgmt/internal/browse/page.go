@@ -46,19 +46,23 @@ func LookOf(values url.Values) (Look, error) {
 
 // QueryOf takes a request's parameters.
 func (r *Reader) QueryOf(values url.Values) (Query, error) {
-	look, err1 := LookOf(values)
-	count, err2 := form.Number(values, "count", usualCount, 1, maxCount)
-	offset, err3 := form.Number(values, "offset", 0, 0, math.MaxInt64)
-	streamOffset, err4 := form.Number(values, "stream_offset", -1, 0, MaxStreamOffset)
+	look, badLook := LookOf(values)
+	count, badCount := form.Number(values, "count", usualCount, 1, maxCount)
+	offset, badOffset := form.Number(values, "offset", 0, 0, math.MaxInt64)
+	streamOffset, badStreamOffset := form.Number(values, "stream_offset", -1, 0, MaxStreamOffset)
 	q := Query{filter: FilterOf(values), look: look, count: int(count), reverse: values.Get("reverse") == "true", offset: offset, streamOffset: streamOffset}
-	err := cmp.Or(err1, err2, err3, err4, q.filter.Check())
-	if text := values.Get("cursor"); text != "" && err == nil {
-		q.cursor = new(cursor)
-		*q.cursor, err = parseCursor(text)
-	} else if streamOffset >= 0 && (!r.Stream || offset > 0) {
-		err = errors.New("stream_offset is only for a stream, and takes the place of offset")
+	if err := cmp.Or(badLook, badCount, badOffset, badStreamOffset, q.filter.Check()); err != nil {
+		return q, err
 	}
-	return q, err
+	if text := values.Get("cursor"); text != "" {
+		from, err := parseCursor(text)
+		q.cursor = &from
+		return q, err
+	}
+	if streamOffset >= 0 && (!r.Stream || offset > 0) {
+		return q, errors.New("stream_offset is only for a stream, and takes the place of offset")
+	}
+	return q, nil
 }
 
 // Page lists messages until it has enough, ctx ends or its time is up.
@@ -69,7 +73,7 @@ func (r *Reader) Page(ctx context.Context, source Source, q Query) object.Object
 	return p.list()
 }
 
-// pager gets further with each request, even if it may not go on.
+// pager makes one page. It always takes a first step, so that each request gets further, even with no time left.
 type pager struct {
 	*Reader
 	Query
@@ -116,15 +120,18 @@ func (p *pager) fill() (more bool) {
 		}
 		seen := w.Step(p.reverse)
 		for i := range seen {
-			if len(p.items) == p.count || p.bytes >= maxPageBytes || i > 0 && !p.mayGoOn() {
+			isFull := len(p.items) == p.count || p.bytes >= maxPageBytes
+			if isFull || i > 0 && !p.mayGoOn() {
 				w.At = past(&seen[i], !p.reverse)
 				return true
 			}
-			if p.scanned++; !p.Matches(&p.filter, &seen[i]) {
+			p.scanned++
+			if !p.Matches(&p.filter, &seen[i]) {
 				continue
 			}
 			if item, size, err := p.Show(&seen[i], p.look); err == nil {
-				p.items, p.bytes = append(p.items, item), p.bytes+size
+				p.items = append(p.items, item)
+				p.bytes += size
 			}
 		}
 	}

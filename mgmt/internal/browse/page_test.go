@@ -37,7 +37,7 @@ func (s *shelf) Span() (first, end record.Seq, count int64) {
 func (s *shelf) some(from, to Place, budget int) ([]queue.Browsed, Place) {
 	s.reads++
 	start, end := s.index(from), s.index(to)
-	if most := start + 1 + s.random.IntN(budget/sightingSize+1); most < end {
+	if most := start + 1 + s.random.IntN(budget/browsedSize+1); most < end {
 		return slices.Clone(s.all[start:most]), past(&s.all[most-1], false)
 	}
 	return slices.Clone(s.all[start:end]), to

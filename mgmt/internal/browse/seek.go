@@ -32,6 +32,7 @@ func (w *Walk) Start(ctx context.Context, offset, streamOffset int64, reverse bo
 
 // approach is Start, but for the messages that it returns as yet to be skipped.
 func (w *Walk) approach(offset, streamOffset int64, reverse bool, mayGoOn func() bool) (skip int64) {
+	// A message's number is its offset plus one, and a walk backwards starts just past its first message.
 	switch {
 	case streamOffset >= 0 && reverse:
 		w.At.Run = record.Seq(streamOffset + 2)
@@ -59,9 +60,11 @@ func (w *Walk) seek(position int64, mayGoOn func() bool) (skip int64) {
 		w.At = FarEnd
 		return position - w.Count
 	}
-	w.At, skip = Place{Run: w.first}, position
+	w.At = Place{Run: w.first}
+	skip = position
 	for steps := 0; skip > 0 && w.At.At == 0; steps++ {
-		switch remaining := w.queued - (position - skip); {
+		remaining := w.queued - (position - skip)
+		switch {
 		case remaining >= int64(w.End-w.At.Run): // every number from here on is a message
 			w.At.Run += record.Seq(skip)
 			return 0
@@ -78,12 +81,14 @@ func (w *Walk) seek(position int64, mayGoOn func() bool) (skip int64) {
 
 // skipSome takes one step, and returns what is left of skip.
 func (w *Walk) skipSome(skip int64) int64 {
-	backwards, wanted := skip < 0, max(skip, -skip)
+	backwards := skip < 0
+	wanted := max(skip, -skip)
 	if w.Finished(backwards) {
 		return 0
 	}
 	seen := w.Step(backwards)
-	switch passed := int64(len(seen)); {
+	passed := int64(len(seen))
+	switch {
 	case passed >= wanted:
 		w.At = past(&seen[wanted-1], backwards)
 		return 0

@@ -53,7 +53,7 @@ func (r *Reader) envelope(s *queue.Browsed, c *record.Content) object.Object {
 	} else if name, dead := message.DiedIn(c); dead {
 		origin = name
 	}
-	p := propertiesOf(c)
+	p := message.Properties(c)
 	return append(o, "redelivered", s.Returns > 0, "delivery_count", int64(s.Returns), "replay_to", origin,
 		"exchange", string(c.Exchange), "routing_key", string(c.RoutingKey), "properties", tablejson.Plain(p.Table()),
 		"payload_bytes", int64(c.BodySize()))
@@ -69,19 +69,22 @@ func (r *Reader) Show(s *queue.Browsed, look Look) (_ object.Object, size int, e
 		payload, more, unpacked = r.unpack(&c, look.truncate)
 	}
 	if !unpacked {
-		if payload, more, err = r.start(r.Body(&c), look.truncate); err != nil {
+		payload, more, err = r.start(r.Body(&c), look.truncate)
+		if err != nil {
 			return nil, 0, err
 		}
 	}
-	encoding, text := "string", payload
+	encoding := "string"
+	text := payload
 	if more {
 		text = withoutCutCharacter(text)
 	}
 	if look.base64 || !utf8.Valid(text) {
-		encoding, text = "base64", base64.StdEncoding.AppendEncode(nil, payload)
+		encoding = "base64"
+		text = base64.StdEncoding.AppendEncode(nil, payload)
 	}
-	return append(r.envelope(s, &c), "payload_truncated", more, "payload_unpacked", unpacked, "payload_encoding", encoding, "payload", string(text)),
-		len(text) + len(c.Properties), nil
+	shown := append(r.envelope(s, &c), "payload_truncated", more, "payload_unpacked", unpacked, "payload_encoding", encoding, "payload", string(text))
+	return shown, len(text) + len(c.Properties), nil
 }
 
 func withoutCutCharacter(text []byte) []byte {
@@ -108,6 +111,7 @@ func (r *Reader) WriteLine(out *bufio.Writer, s *queue.Browsed) (written bool, e
 		encoding = "base64"
 	}
 	head := object.Append(out.AvailableBuffer(), append(r.envelope(s, &c), "payload_encoding", encoding), nil)
+	// The payload takes the place of the closing brace.
 	_, _ = out.Write(append(head[:len(head)-1], `,"payload":"`...)) // out keeps its first error
 	if encoding == "string" {
 		_, _ = out.Write(object.AppendEscaped(out.AvailableBuffer(), c.Body))

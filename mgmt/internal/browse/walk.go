@@ -22,6 +22,7 @@ type Source interface {
 // place includes the message there, and one backwards does not.
 type Place = record.Due
 
+// delayedStart lies between the messages that are not delayed and those that are.
 var delayedStart = Place{At: 1}
 
 // FarEnd lies beyond every message.
@@ -31,8 +32,8 @@ func placeOf(s *queue.Browsed) Place { return Place{At: s.Due, Run: s.Seq} }
 
 const (
 	pageBudget = 128 << 10
-	// sightingSize is what a message costs a walk besides its bytes.
-	sightingSize = 80
+	// browsedSize is what a message costs a walk besides its bytes.
+	browsedSize = 80
 )
 
 // Walk goes through a source, about Budget bytes at a time. Messages that
@@ -44,9 +45,10 @@ type Walk struct {
 	End   record.Seq
 	Count int64
 
-	source  Source
-	first   record.Seq
-	queued  int64 // of Count, those that are not delayed
+	source Source
+	first  record.Seq
+	queued int64 // of Count, those that are not delayed
+	// A step backwards goes by one of these two.
 	numbers window
 	times   window
 }
@@ -101,20 +103,7 @@ func (w *Walk) read(from Place, end record.Seq) ([]queue.Browsed, Place) {
 // the walk stands: of numbers within one time, and else of times.
 func (w *Walk) stepBack() []queue.Browsed {
 	for {
-		var from Place
-		var tried *window
-		switch to := &w.At; {
-		case to.At == 0:
-			to.Run = max(min(to.Run, w.End), w.first)
-			from, tried = Place{Run: to.Run - record.Seq(min(w.numbers.width, uint64(to.Run-w.first)))}, &w.numbers
-		case to.Run > 0:
-			from, tried = Place{At: to.At, Run: to.Run - record.Seq(min(w.numbers.width, uint64(to.Run)))}, &w.numbers
-		case *to == delayedStart || w.Count == w.queued:
-			*to = Place{Run: w.End}
-			continue
-		default:
-			from, tried = Place{At: to.At - int64(min(w.times.width, uint64(to.At-1)))}, &w.times
-		}
+		from, tried := w.windowBehind()
 		if seen, size, whole := w.readAll(from, w.At); whole {
 			tried.fitted(size, w.Budget)
 			w.At = from
@@ -127,6 +116,27 @@ func (w *Walk) stepBack() []queue.Browsed {
 	}
 }
 
+// windowBehind returns where the next window starts, and which kind it is. It
+// first moves the walk over what it knows to be empty.
+func (w *Walk) windowBehind() (from Place, kind *window) {
+	to := &w.At
+	noDelayedBehind := *to == delayedStart || w.Count == w.queued
+	if to.At != 0 && to.Run == 0 && noDelayedBehind {
+		*to = Place{Run: w.End}
+	}
+	switch {
+	case to.At == 0:
+		to.Run = max(min(to.Run, w.End), w.first)
+		back := min(w.numbers.width, uint64(to.Run-w.first))
+		return Place{Run: to.Run - record.Seq(back)}, &w.numbers
+	case to.Run > 0:
+		back := min(w.numbers.width, uint64(to.Run))
+		return Place{At: to.At, Run: to.Run - record.Seq(back)}, &w.numbers
+	}
+	back := min(w.times.width, uint64(to.At-1))
+	return Place{At: to.At - int64(back)}, &w.times
+}
+
 // readAll gives up on a window that holds over twice the budget.
 func (w *Walk) readAll(from, to Place) (all []queue.Browsed, size int, whole bool) {
 	for from.Before(to) && from.At != record.Never {
@@ -136,7 +146,8 @@ func (w *Walk) readAll(from, to Place) (all []queue.Browsed, size int, whole boo
 		var seen []queue.Browsed
 		seen, from = w.read(from, to.Run)
 		for i := 0; i < len(seen) && placeOf(&seen[i]).Before(to); i++ {
-			all, size = append(all, seen[i]), size+len(seen[i].Message)+sightingSize
+			all = append(all, seen[i])
+			size += len(seen[i].Message) + browsedSize
 		}
 	}
 	return all, size, true
@@ -148,10 +159,14 @@ type window struct {
 	bisecting bool
 }
 
-func (w *window) overflowed() { w.width, w.bisecting = max(w.width/2, 1), true }
+func (w *window) overflowed() {
+	w.width = max(w.width/2, 1)
+	w.bisecting = true
+}
 
 func (w *window) fitted(size, budget int) {
-	if w.bisecting = w.bisecting && size == 0 && w.width > 1; w.bisecting {
+	w.bisecting = w.bisecting && size == 0 && w.width > 1
+	if w.bisecting {
 		w.width /= 2
 	} else if size < budget/2 {
 		w.width = min(w.width*2, 1<<62)

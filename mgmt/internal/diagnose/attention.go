@@ -12,7 +12,6 @@ import (
 	"github.com/leveret/leveret/link"
 	"github.com/leveret/leveret/mgmt/internal/words"
 	"github.com/leveret/leveret/persist"
-	"github.com/leveret/leveret/session"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -66,10 +65,12 @@ func (d Doctor) nodeItems(node Node) (items []Item) {
 		add(Finding{"alarm", Critical, "Publishers are blocked, as the node is " + reason + ".", "Consume or purge the longest queues, or give the node more room."})
 	}
 	for _, protocol := range slices.Sorted(maps.Keys(node.CertificatesExpire)) {
-		severity, when := Critical, "has expired"
-		if left := node.CertificatesExpire[protocol].Sub(d.Now); left > certificateNotice {
+		left := node.CertificatesExpire[protocol].Sub(d.Now)
+		if left > certificateNotice {
 			continue
-		} else if left > 0 {
+		}
+		severity, when := Critical, "has expired"
+		if left > 0 {
 			severity, when = Warning, "expires in "+words.Span(left.Milliseconds())
 		}
 		add(Finding{"certificate_expiring", severity, fmt.Sprintf("The certificate of the %s listener %s.", protocol, when), "Renew it."})
@@ -96,36 +97,56 @@ func (d Doctor) queueItems(hosts []*vhost.VHost) (items []Item) {
 	return items
 }
 
+// suspect is a queue that may need attention.
+type suspect struct {
+	*vhost.Queue
+	urgency urgency
+	length  int64
+}
+
+type urgency uint8
+
+const (
+	quiet urgency = iota
+	busy
+	hasMishap // it has dropped, parked or miscounted messages
+)
+
+// suspect reports false for a queue with which nothing can be wrong.
+func (d Doctor) suspect(q *vhost.Queue) (suspect, bool) {
+	status := q.Status()
+	s := suspect{Queue: q, length: status.Ready + status.Unacked}
+	dropped, _ := d.unexpectedDiscards(q)
+	switch {
+	case dropped > 0 || status.Parked > 0 || status.Unexplained != 0:
+		s.urgency = hasMishap
+	case s.length == 0:
+		_, missing := q.MissingDeadLetterExchange()
+		return s, missing
+	case status.Consumers > 0 || q.Meter().Rate(stats.Publish) > 0:
+		s.urgency = busy
+	}
+	return s, true
+}
+
+func mostSuspectFirst(a, b suspect) int {
+	if order := cmp.Or(cmp.Compare(b.urgency, a.urgency), cmp.Compare(b.length, a.length)); order != 0 {
+		return order
+	}
+	return cmp.Or(cmp.Compare(a.VHost().Name(), b.VHost().Name()), cmp.Compare(a.Name(), b.Name()))
+}
+
 // suspects returns the queues that are most worth examining, in that order.
 func (d Doctor) suspects(hosts []*vhost.VHost) (queues []*vhost.Queue) {
-	type suspect struct {
-		*vhost.Queue
-		busy, length int64
-	}
 	var all []suspect
 	for _, v := range hosts {
 		for _, q := range v.Queues() {
-			status := q.Status()
-			s := suspect{Queue: q, length: status.Ready + status.Unacked}
-			dropped, _ := d.unexpectedDiscards(q)
-			if dropped > 0 || status.Parked > 0 || status.Unexplained != 0 {
-				s.busy = 2 // ahead of all that only hold messages
-			} else if s.length == 0 {
-				if _, missing := q.MissingDeadLetterExchange(); !missing {
-					continue
-				}
-			} else if status.Consumers > 0 || q.Meter().Rate(stats.Publish) > 0 {
-				s.busy = 1
+			if s, is := d.suspect(q); is {
+				all = append(all, s)
 			}
-			all = append(all, s)
 		}
 	}
-	slices.SortFunc(all, func(a, b suspect) int {
-		if order := cmp.Or(cmp.Compare(b.busy, a.busy), cmp.Compare(b.length, a.length)); order != 0 {
-			return order
-		}
-		return cmp.Or(cmp.Compare(a.VHost().Name(), b.VHost().Name()), cmp.Compare(a.Name(), b.Name()))
-	})
+	slices.SortFunc(all, mostSuspectFirst)
 	for _, s := range all[:min(len(all), maxExaminedQueues)] {
 		queues = append(queues, s.Queue)
 	}
@@ -141,46 +162,6 @@ func alternateItems(hosts []*vhost.VHost) (items []Item) {
 				"Declare the exchange and bind a queue to it, or correct the name.",
 			}, "exchange", v.Name(), name})
 		}
-	}
-	return items
-}
-
-func (d Doctor) isRecent(i session.Incident) bool { return d.since(i.LastAt) < recent.Milliseconds() }
-
-// unroutableItems has one for each exchange, which tells of its latest key.
-func (d Doctor) unroutableItems(hosts []*vhost.VHost) (items []Item) {
-	told := map[[2]string]bool{}
-	for _, u := range d.Unroutable(hosts) {
-		if place := [2]string{u.VHost, u.Exchange}; d.isRecent(u.Incident) && !told[place] {
-			told[place] = true
-			severity, fate := Warning, "dropped"
-			if u.Returned {
-				severity, fate = Info, "returned"
-			}
-			items = append(items, Item{Finding{
-				"unroutable", severity, fmt.Sprintf("%s from user %q with the key %q reached no queue. The last was %s %s ago.",
-					words.Count(u.Count, "message"), u.Sender.User, u.Key, fate, words.Span(d.since(u.LastAt))),
-				"Have the route explained for that key.",
-			}, "exchange", u.VHost, u.Exchange})
-		}
-	}
-	return items
-}
-
-func (d Doctor) errorItems(hosts []*vhost.VHost) (items []Item) {
-	for _, e := range d.ChannelErrors(hosts) {
-		if !d.isRecent(e.Incident) {
-			break
-		}
-		what := "channel"
-		if e.Channel == 0 {
-			what = "connection"
-		}
-		items = append(items, Item{Finding{
-			"channel_error", Warning, fmt.Sprintf("The node closed %s of user %q, the last %s ago: %s",
-				words.Count(e.Count, what), e.Sender.User, words.Span(d.since(e.LastAt)), e.Reason),
-			"Correct the client, or what it asks for.",
-		}, "connection", e.VHost, e.Sender.Name})
 	}
 	return items
 }

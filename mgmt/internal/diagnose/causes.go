@@ -19,7 +19,8 @@ func (d Doctor) causes(s *symptoms) []Finding {
 	found := []*Finding{d.stuckConsumer(s)}
 	if !s.isStream {
 		loop := s.redeliveryLoop()
-		if found = append(found, loop); loop == nil {
+		found = append(found, loop)
+		if loop == nil {
 			found = append(found, s.backlog())
 		}
 		found = append(found, s.atLimit(), s.lostDeadLetters(), d.droppedLetters(s), s.parkedMessages(), s.unbalancedBooks())
@@ -86,21 +87,28 @@ func (s *symptoms) backlog() *Finding {
 	if trend == growing {
 		severity = Warning
 	}
-	switch full := s.states[atPrefetch] + s.states[notReading]; {
+	full := s.states[atPrefetch] + s.states[notReading]
+	underASecondsWork := s.Ready*int64(s.window.Seconds()+1) < s.done
+	switch {
 	case s.Ready == 0:
+		return nil
 	case s.Consumers == 0 && s.delivered == 0:
 		return s.unconsumed(severity)
-	case trend == draining, s.Consumers > 0 && s.served() == 0:
-	case trend == steady && s.Ready*int64(s.window.Seconds()+1) < s.done: // less than a second's work
+	case trend == draining, trend == steady && underASecondsWork, s.Consumers > 0 && s.served() == 0:
+		return nil
 	case s.states[notReading] > 0 && full == s.served():
 		return &Finding{
 			notReading, severity, fmt.Sprintf("The connection of %s does not take messages as fast as they are sent.", words.Count(s.states[notReading], "consumer")),
 			"The client is busy or the network is slow. A prefetch limit leaves the messages to other consumers.",
 		}
 	case full > 0 && full == s.served():
-		who := fmt.Sprintf("All %d %sconsumers are at their", full, words.Plural(len(s.consumers)-full+1, "", "working "))
+		which := ""
+		if full < len(s.consumers) {
+			which = "working "
+		}
+		who := fmt.Sprintf("All %d %sconsumers are at their", full, which)
 		if full == 1 {
-			who = fmt.Sprintf("Its one %sconsumer is at its", words.Plural(len(s.consumers), "", "working "))
+			who = fmt.Sprintf("Its one %sconsumer is at its", which)
 		}
 		return &Finding{
 			atPrefetch, severity, who + " prefetch limit. " + s.balance(),

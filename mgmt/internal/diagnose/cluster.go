@@ -31,7 +31,8 @@ func (d Doctor) clusterItems(hosts []*vhost.VHost) (items []Item) {
 	}
 	for _, v := range hosts {
 		for _, q := range v.Placed() {
-			if kind, name := q.Subject(); view.Leaderless(d.Cluster.Locate(q)) {
+			if view.Leaderless(d.Cluster.Locate(q)) {
+				kind, name := q.Subject()
 				items = append(items, Item{noLeader(kind), kind, v.Name(), name})
 			}
 		}
@@ -45,7 +46,8 @@ func (a Attention) With(others []Attention) Attention {
 		known := a.Items
 		for _, item := range other.Items {
 			if !slices.ContainsFunc(known, item.repeats) {
-				a.Items, a.Total = append(a.Items, item), a.Total+1
+				a.Items = append(a.Items, item)
+				a.Total++
 			}
 		}
 	}
@@ -55,10 +57,13 @@ func (a Attention) With(others []Attention) Attention {
 }
 
 func (i Item) repeats(other Item) bool {
-	if i.Code == "damage" || i.Code == "replica_rebuilding" {
+	switch i.Code {
+	case "damage", "replica_rebuilding":
 		return i == other // each is one node's own
+	case "vhosts_closed":
+		return i.Code == other.Code // every node says it, under its own name
 	}
-	return i.Code == other.Code && (i.Code == "vhosts_closed" || i.Kind == other.Kind && i.VHost == other.VHost && i.Name == other.Name)
+	return i.Code == other.Code && i.Kind == other.Kind && i.VHost == other.VHost && i.Name == other.Name
 }
 
 // With adds other nodes' clients, and the causes that only they have found.
@@ -67,7 +72,8 @@ func (q Queue) With(others []Queue) Queue {
 		return q
 	}
 	for _, other := range others {
-		q.Consumers, q.Publishers = append(q.Consumers, other.Consumers...), append(q.Publishers, other.Publishers...)
+		q.Consumers = append(q.Consumers, other.Consumers...)
+		q.Publishers = append(q.Publishers, other.Publishers...)
 		for _, cause := range other.Causes {
 			if !slices.ContainsFunc(q.Causes, func(f Finding) bool { return f.Code == cause.Code }) {
 				q.Causes = append(q.Causes, cause)

@@ -70,20 +70,24 @@ func (d Doctor) consumer(c view.Consumer) Consumer {
 		out.LastAckAt = &c.LastAckAt
 	}
 	if c.OldestAt != 0 {
-		if out.OldestAge = new(d.since(c.OldestAt)); c.Timeout != queue.Unlimited {
+		out.OldestAge = new(d.since(c.OldestAt))
+		if c.Timeout != queue.Unlimited {
 			out.TimesOutIn = new(max(c.Timeout-*out.OldestAge, 0))
 		}
 	}
-	out.Summary = "It " + d.conduct(c) + "." + map[string]string{
-		atPrefetch: " It is at its prefetch limit.",
-		notReading: " Its connection is slow to take what it is sent.",
-		standby:    " It stands by for the single active consumer.",
-	}[out.State]
+	out.Summary = "It " + d.conduct(c) + "." + stateRemarks[out.State]
 	return out
 }
 
+var stateRemarks = map[string]string{
+	atPrefetch: " It is at its prefetch limit.",
+	notReading: " Its connection is slow to take what it is sent.",
+	standby:    " It stands by for the single active consumer.",
+}
+
 func (d Doctor) stateOf(c view.Consumer) string {
-	switch active, _ := c.Active(); {
+	active, _ := c.Active()
+	switch {
 	case c.Paused:
 		return paused
 	case c.OldestAt != 0 && d.since(max(c.OldestAt, c.LastSettledAt)) >= d.StuckAfter.Milliseconds():
@@ -102,7 +106,8 @@ func (d Doctor) stateOf(c view.Consumer) string {
 
 // conduct is a sentence without its subject.
 func (d Doctor) conduct(c view.Consumer) string {
-	holds, acked := "holds nothing", "has never acknowledged a message"
+	holds := "holds nothing"
+	acked := "has never acknowledged a message"
 	switch {
 	case c.Paused:
 		return "had its messages taken back, and gets no more until it answers"

@@ -40,7 +40,8 @@ func (q *Queue) summarize() {
 	for _, cause := range q.Causes {
 		sentences = append(sentences, cause.Summary)
 	}
-	if q.Summary = strings.Join(sentences, " "); len(q.Causes) > 0 {
+	q.Summary = strings.Join(sentences, " ")
+	if len(q.Causes) > 0 {
 		q.Severity = q.Causes[0].Severity
 	}
 }
@@ -82,7 +83,8 @@ func (d Doctor) examine(q *vhost.Queue, consumers []view.Consumer) *symptoms {
 	var others []view.Consumer
 	for _, c := range consumers {
 		state := d.stateOf(c)
-		if s.states[state]++; state == stuck || state == paused {
+		s.states[state]++
+		if state == stuck || state == paused {
 			s.consumers = append(s.consumers, c)
 		} else {
 			others = append(others, c)
@@ -116,8 +118,10 @@ func (d Doctor) Queue(q *vhost.Queue) Queue {
 	if arrived := q.Oldest(); arrived != queue.Unlimited {
 		out.OldestAge = new(d.since(arrived))
 	}
-	if out.course = s.course(); d.Cluster != nil && view.Leaderless(d.Cluster.Locate(q)) {
-		out.course, out.Causes = "Its counts may be out of date.", []Finding{noLeader("queue")}
+	out.course = s.course()
+	if d.Cluster != nil && view.Leaderless(d.Cluster.Locate(q)) {
+		out.course = "Its counts may be out of date."
+		out.Causes = []Finding{noLeader("queue")}
 	}
 	out.summarize()
 	for _, share := range q.Publishers() {
@@ -129,9 +133,12 @@ func (d Doctor) Queue(q *vhost.Queue) Queue {
 	return out
 }
 
+// timeToDrain is in milliseconds, and nil for a queue that does not drain.
 func (s *symptoms) timeToDrain() *int64 {
-	switch trend := s.trend(); {
+	trend := s.trend()
+	switch {
 	case s.isStream:
+		return nil
 	case trend == empty:
 		return new(int64)
 	case trend == draining:
@@ -142,7 +149,8 @@ func (s *symptoms) timeToDrain() *int64 {
 
 // course is the sentence that says where the queue is heading.
 func (s *symptoms) course() string {
-	switch trend := s.trend(); {
+	trend := s.trend()
+	switch {
 	case s.isStream:
 		return "It is a stream of " + words.Count(s.Ready, "message") + "."
 	case trend == empty && s.Delayed > 0:

@@ -23,8 +23,10 @@ type Rates struct {
 
 // flow is what a queue has done lately.
 type flow struct {
-	window                                        time.Duration
-	published, delivered, redelivered, done, grew int64
+	window                            time.Duration
+	published, delivered, redelivered int64
+	done                              int64 // acknowledged, or sent to a consumer that does not acknowledge
+	grew                              int64 // negative if the queue has shrunk
 }
 
 // flowOf looks back only as far as it must to see enough, so that a busy

@@ -21,19 +21,19 @@ func Decode(body io.Reader, into any) error { return decode(body, into, json.Unm
 
 // DecodeKnown is Decode where a field that is ignored could do harm, and so is an error.
 // So is a null, which is what a script sends for a value that it failed to find.
-func DecodeKnown(body io.Reader, into any) error {
-	return decode(body, into, func(text []byte, into any) error {
-		var whole any
-		if err := json.Unmarshal(text, &whole); err != nil { // a Decoder stops after one value
-			return err
-		}
-		if err := refuseNull("it", whole); err != nil {
-			return err
-		}
-		strict := json.NewDecoder(bytes.NewReader(text))
-		strict.DisallowUnknownFields()
-		return strict.Decode(into)
-	})
+func DecodeKnown(body io.Reader, into any) error { return decode(body, into, unmarshalKnown) }
+
+func unmarshalKnown(text []byte, into any) error {
+	var whole any
+	if err := json.Unmarshal(text, &whole); err != nil { // a Decoder stops after one value
+		return err
+	}
+	if err := refuseNull("it", whole); err != nil {
+		return err
+	}
+	strict := json.NewDecoder(bytes.NewReader(text))
+	strict.DisallowUnknownFields()
+	return strict.Decode(into)
 }
 
 func refuseNull(name string, value any) error {
@@ -51,7 +51,7 @@ func refuseNull(name string, value any) error {
 
 func decode(body io.Reader, into any, unmarshal func([]byte, any) error) error {
 	text, err := io.ReadAll(body)
-	if tooLarge := (*http.MaxBytesError)(nil); errors.As(err, &tooLarge) {
+	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return fmt.Errorf("the body is over the limit of %d bytes", tooLarge.Limit)
 	}
 	if err != nil {
@@ -60,7 +60,7 @@ func decode(body io.Reader, into any, unmarshal func([]byte, any) error) error {
 	if len(bytes.TrimSpace(text)) > 0 {
 		err = unmarshal(text, into)
 	}
-	if wrong := (*json.UnmarshalTypeError)(nil); errors.As(err, &wrong) {
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		if wrong.Field == "" {
 			return errors.New("the body must be a JSON object")
 		}

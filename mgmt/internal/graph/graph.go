@@ -11,7 +11,8 @@ import (
 
 const (
 	// UsualDepth and MaxDepth are steps each way.
-	UsualDepth, MaxDepth = 4, 16
+	UsualDepth = 4
+	MaxDepth   = 16
 
 	maxNodes    = 200
 	maxEdges    = 50   // of one node, each way
@@ -49,26 +50,43 @@ type Edge struct {
 
 var defaultExchange = vhost.End{IsExchange: true}
 
+// side is the ways that lead from a node, or those that lead to it.
 type side struct {
 	end      vhost.End
 	outwards bool
+}
+
+func (s side) near(link vhost.Link) vhost.End {
+	if s.outwards {
+		return link.From
+	}
+	return link.To
+}
+
+func (s side) far(link vhost.Link) vhost.End {
+	if s.outwards {
+		return link.To
+	}
+	return link.From
 }
 
 type builder struct {
 	Graph
 	v          *vhost.VHost
 	nodes      map[vhost.End]*Node
-	diversions []vhost.Link
+	diversions []vhost.Link // the ways to alternate and dead-letter exchanges
 	expanded   map[side]bool
-	omitted    map[side]int
-	drawn      map[[5]string]bool
+	omitted    map[side]int // how many edges were left out
+	drawn      map[edgeIdentity]bool
 }
+
+type edgeIdentity struct{ from, to, kind, key, arguments string }
 
 // Around follows the links downstream and upstream. It leaves out what only shares a source or a target.
 func Around(v *vhost.VHost, centre vhost.End, depth int) Graph {
 	b := builder{
 		Graph: Graph{Edges: []Edge{}}, v: v,
-		nodes: map[vhost.End]*Node{}, diversions: diversionsOf(v), expanded: map[side]bool{}, omitted: map[side]int{}, drawn: map[[5]string]bool{},
+		nodes: map[vhost.End]*Node{}, diversions: diversionsOf(v), expanded: map[side]bool{}, omitted: map[side]int{}, drawn: map[edgeIdentity]bool{},
 	}
 	b.node(centre, 0)
 	frontier := []side{{centre, true}, {centre, false}}
@@ -90,7 +108,8 @@ func Around(v *vhost.VHost, centre vhost.End, depth int) Graph {
 
 // diversionsOf adds the default exchange's bindings that they use.
 func diversionsOf(v *vhost.VHost) []vhost.Link {
-	all, implied := v.Diversions(), map[string]bool{}
+	all := v.Diversions()
+	implied := map[string]bool{}
 	for _, link := range all {
 		if link.To == defaultExchange && link.Key != nil && !implied[*link.Key] {
 			implied[*link.Key] = true
@@ -104,26 +123,22 @@ func diversionsOf(v *vhost.VHost) []vhost.Link {
 func (b *builder) expand(s side, distance int, further bool) (next []side) {
 	links, total := b.v.BindingsAt(s.end, s.outwards, maxGathered)
 	diversions, diverted := b.diversionsAt(s)
-	far := func(link vhost.Link) vhost.End {
-		if s.outwards {
-			return link.To
-		}
-		return link.From
-	}
-	links, total = append(links, diversions...), total+diverted
+	links = append(links, diversions...)
+	total += diverted
 	slices.SortFunc(links, func(x, y vhost.Link) int { // an alternate before the bindings
-		return cmp.Or(cmp.Compare(x.Kind, y.Kind), cmp.Compare(far(x).Name, far(y).Name), cmp.Compare(keyOf(x), keyOf(y)))
+		return cmp.Or(cmp.Compare(x.Kind, y.Kind), cmp.Compare(s.far(x).Name, s.far(y).Name), cmp.Compare(keyOf(x), keyOf(y)))
 	})
 	if !s.outwards {
 		distance = -distance
 	}
 	for _, link := range links[:min(len(links), maxEdges)] {
-		if b.nodes[far(link)] == nil && (!further || len(b.Nodes) == maxNodes) {
+		if b.nodes[s.far(link)] == nil && (!further || len(b.Nodes) == maxNodes) {
 			continue
 		}
-		b.node(far(link), distance)
-		if b.draw(link); further {
-			next = append(next, side{far(link), s.outwards})
+		b.node(s.far(link), distance)
+		b.draw(link)
+		if further {
+			next = append(next, side{s.far(link), s.outwards})
 		}
 		total--
 	}
@@ -136,13 +151,14 @@ func (b *builder) expand(s side, distance int, further bool) (next []side) {
 // diversionsAt is like vhost.VHost.BindingsAt.
 func (b *builder) diversionsAt(s side) (some []vhost.Link, total int) {
 	keys := b.keysThrough(s)
-	for i := range b.diversions {
-		link := &b.diversions[i]
-		if s.outwards && link.From != s.end || !s.outwards && link.To != s.end || keys != nil && (link.Key == nil || !keys[*link.Key]) {
+	for _, link := range b.diversions {
+		keyFits := keys == nil || link.Key != nil && keys[*link.Key]
+		if s.near(link) != s.end || !keyFits {
 			continue
 		}
-		if total++; total <= maxGathered {
-			some = append(some, *link)
+		total++
+		if total <= maxGathered {
+			some = append(some, link)
 		}
 	}
 	return some, total
@@ -172,8 +188,10 @@ func keyOf(link vhost.Link) string {
 
 func (b *builder) draw(link vhost.Link) {
 	e := Edge{id(link.From), id(link.To), link.Kind, link.Key, tablejson.Table(link.Arguments)}
-	if identity := [5]string{e.From, e.To, e.Kind, keyOf(link), string(link.Arguments.Append(nil))}; !b.drawn[identity] {
-		b.drawn[identity], b.Edges = true, append(b.Edges, e)
+	identity := edgeIdentity{e.From, e.To, e.Kind, keyOf(link), string(link.Arguments.Append(nil))}
+	if !b.drawn[identity] {
+		b.drawn[identity] = true
+		b.Edges = append(b.Edges, e)
 	}
 }
 
@@ -193,10 +211,15 @@ func (b *builder) node(end vhost.End, column int) {
 	n := &Node{ID: id(end), Kind: kindOf(end), Name: end.Name, Column: column, Missing: true}
 	if end.IsExchange {
 		x, found := b.v.Exchange(end.Name)
-		n.Type, n.Missing = x.Type, !found
+		n.Type = x.Type
+		n.Missing = !found
 	} else if q := b.v.FindQueue(end.Name); q != nil {
 		status := q.Status()
-		n.Type, n.Missing, n.Messages, n.Consumers = string(q.Info().Type), false, new(status.Ready+status.Unacked), &status.Consumers
+		n.Type = string(q.Info().Type)
+		n.Missing = false
+		n.Messages = new(status.Ready + status.Unacked)
+		n.Consumers = &status.Consumers
 	}
-	b.nodes[end], b.Nodes = n, append(b.Nodes, n)
+	b.nodes[end] = n
+	b.Nodes = append(b.Nodes, n)
 }

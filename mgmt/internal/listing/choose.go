@@ -22,8 +22,8 @@ func choose(entries []entry, from, to int, reverse bool) []entry {
 func sortPart(entries []entry, from, to int) {
 	for len(entries) > 1 && from < len(entries) && to > 0 {
 		last := len(entries) - 1
-		at := rand.IntN(len(entries))
-		entries[at], entries[last] = entries[last], entries[at]
+		pivot := rand.IntN(len(entries))
+		entries[pivot], entries[last] = entries[last], entries[pivot]
 		less := 0
 		for i := range last {
 			if entries[i].compare(&entries[last]) < 0 {
@@ -33,6 +33,9 @@ func sortPart(entries []entry, from, to int) {
 		}
 		entries[less], entries[last] = entries[last], entries[less]
 		sortPart(entries[:less], from, to)
-		entries, from, to = entries[less+1:], from-less-1, to-less-1
+		passed := less + 1
+		entries = entries[passed:]
+		from -= passed
+		to -= passed
 	}
 }

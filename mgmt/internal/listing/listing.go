@@ -39,29 +39,31 @@ func (l List[T]) Answer(values url.Values) (http.Handler, error) {
 	if err != nil {
 		return nil, err
 	}
-	from, to, head, tail := 0, len(entries), []byte(nil), ""
-	if q.page > 0 {
-		if from = (q.page - 1) * q.pageSize; from > len(entries) {
-			return nil, &Error{"page_out_of_range",
-				fmt.Sprintf("Page out of range, page: %d page size: %d, len: %d", q.page, q.pageSize, len(entries))}
-		}
-		to, tail = min(from+q.pageSize, to), "}"
-		head = fmt.Appendf(nil, `{"total_count":%d,"filtered_count":%d,"item_count":%d,"page":%d,"page_size":%d,"page_count":%d,"items":`,
-			len(l.Items), len(entries), to-from, q.page, q.pageSize, (len(entries)+q.pageSize-1)/q.pageSize)
+	if q.page == 0 {
+		return l.writer("", choose(entries, 0, len(entries), q.reverse), "", q.columns), nil
 	}
-	chosen := choose(entries, from, to, q.reverse)
-	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { l.write(w, head, chosen, tail, q.columns) }), nil
+	from := (q.page - 1) * q.pageSize
+	if from > len(entries) {
+		return nil, &Error{"page_out_of_range", fmt.Sprintf("Page out of range, page: %d page size: %d, len: %d", q.page, q.pageSize, len(entries))}
+	}
+	to := min(from+q.pageSize, len(entries))
+	pages := (len(entries) + q.pageSize - 1) / q.pageSize
+	head := fmt.Sprintf(`{"total_count":%d,"filtered_count":%d,"item_count":%d,"page":%d,"page_size":%d,"page_count":%d,"items":`,
+		len(l.Items), len(entries), to-from, q.page, q.pageSize, pages)
+	return l.writer(head, choose(entries, from, to, q.reverse), "}", q.columns), nil
 }
 
-// filterLimit bounds a filter whose pattern backtracks on name after name.
+// filterLimit bounds a filter whose pattern is slow on name after name.
 const (
 	filterLimit      = 5 * time.Second
 	namesBetweenLook = 16
 )
 
+// entries returns those that pass the filter, in no order.
 func (l List[T]) entries(q query) ([]entry, error) {
 	entries := make([]entry, 0, len(l.Items))
-	setKey, start := l.sortKey(q.sort), time.Now()
+	setKey := l.sortKey(q.sort)
+	start := time.Now()
 	for i, item := range l.Items {
 		e := entry{index: i}
 		if l.Place != nil {
@@ -89,22 +91,24 @@ func (l List[T]) sortKey(field string) func(*entry, T) {
 	case l.Field != nil:
 		value = l.Field(field)
 	}
-	return func(e *entry, item T) {
-		switch v := value(item).(type) {
-		case nil:
-		case int:
-			e.number = float64(v)
-		case int64:
-			e.number = float64(v)
-		case float64:
-			e.number = v
-		case bool:
-			e.text = strconv.FormatBool(v)
-		case string:
-			e.text = v
-		default:
-			e.text = string(object.Append(nil, v, nil))
-		}
+	return func(e *entry, item T) { e.setKey(value(item)) }
+}
+
+func (e *entry) setKey(value any) {
+	switch v := value.(type) {
+	case nil:
+	case int:
+		e.number = float64(v)
+	case int64:
+		e.number = float64(v)
+	case float64:
+		e.number = v
+	case bool:
+		e.text = strconv.FormatBool(v)
+	case string:
+		e.text = v
+	default:
+		e.text = string(object.Append(nil, v, nil))
 	}
 }
 
@@ -129,19 +133,24 @@ func (a *entry) compare(b *entry) int {
 
 const chunkBytes = 32 << 10
 
-func (l List[T]) write(w http.ResponseWriter, head []byte, chosen []entry, tail string, columns object.Columns) {
-	w.Header().Set("Content-Type", "application/json")
-	out := append(head, '[')
-	for i, e := range chosen {
-		if i > 0 {
-			out = append(out, ',')
-		}
-		if out = object.Append(out, l.Render(l.Items[e.index]), columns); len(out) >= chunkBytes {
+// writer sends the chosen items as an array between head and tail, a chunk at a time.
+func (l List[T]) writer(head string, chosen []entry, tail string, columns object.Columns) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		out := []byte(head + "[")
+		for i, e := range chosen {
+			if i > 0 {
+				out = append(out, ',')
+			}
+			out = object.Append(out, l.Render(l.Items[e.index]), columns)
+			if len(out) < chunkBytes {
+				continue
+			}
 			if _, err := w.Write(out); err != nil {
 				return
 			}
 			out = out[:0]
 		}
+		_, _ = w.Write(append(out, "]"+tail...)) // there is no one to tell
 	}
-	_, _ = w.Write(append(append(out, ']'), tail...)) // there is no one to tell
 }

@@ -47,7 +47,8 @@ func parseQuery(values url.Values) (q query, err error) {
 	switch name := values.Get("name"); {
 	case name == "":
 	case values.Get("use_regex") == "true":
-		if q.matches, err = ignoringCase(name); err != nil {
+		q.matches, err = ignoringCase(name)
+		if err != nil {
 			return q, &Error{"bad_request", "the name filter " + err.Error()}
 		}
 	default:

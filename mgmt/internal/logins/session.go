@@ -62,8 +62,10 @@ func (s *Store) trim(limit int, chosen func(*session) bool) {
 		if !chosen(other) {
 			continue
 		}
-		if count++; count == 1 || other.used.Before(since) {
-			stalest, since = key, other.used
+		count++
+		if count == 1 || other.used.Before(since) {
+			stalest = key
+			since = other.used
 		}
 	}
 	if count > limit {

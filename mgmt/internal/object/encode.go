@@ -51,7 +51,8 @@ func Append(dst []byte, value any, columns Columns) []byte {
 
 func appendObject(dst []byte, o Object, columns Columns) []byte {
 	dst = append(dst, '{')
-	for i, start := 0, len(dst); i < len(o); i += 2 {
+	start := len(dst)
+	for i := 0; i < len(o); i += 2 {
 		name := o[i].(string)
 		inner, chosen := columns[name]
 		if columns != nil && !chosen {
@@ -60,7 +61,9 @@ func appendObject(dst []byte, o Object, columns Columns) []byte {
 		if len(dst) > start {
 			dst = append(dst, ',')
 		}
-		dst = Append(append(appendString(dst, name), ':'), o[i+1], inner)
+		dst = appendString(dst, name)
+		dst = append(dst, ':')
+		dst = Append(dst, o[i+1], inner)
 	}
 	return append(dst, '}')
 }
@@ -85,21 +88,28 @@ func appendFloat(dst []byte, f float64) []byte {
 }
 
 func appendString(dst []byte, s string) []byte {
-	return append(AppendEscaped(append(dst, '"'), strings.ToValidUTF8(s, "\uFFFD")), '"')
+	dst = append(dst, '"')
+	dst = AppendEscaped(dst, strings.ToValidUTF8(s, "\uFFFD"))
+	return append(dst, '"')
 }
 
 // AppendEscaped appends text as the inside of a JSON string. The text may be
 // any piece of valid UTF-8, even one that ends within a character.
 func AppendEscaped[T string | []byte](dst []byte, text T) []byte {
 	const hex = "0123456789abcdef"
-	plain := 0
+	copied := 0
 	for i := range len(text) {
-		switch c := text[i]; {
-		case c == '"' || c == '\\':
-			dst, plain = append(append(dst, text[plain:i]...), '\\', c), i+1
-		case c < ' ':
-			dst, plain = append(append(dst, text[plain:i]...), '\\', 'u', '0', '0', hex[c>>4], hex[c&15]), i+1
+		c := text[i]
+		if c >= ' ' && c != '"' && c != '\\' {
+			continue
+		}
+		dst = append(dst, text[copied:i]...)
+		copied = i + 1
+		if c < ' ' {
+			dst = append(dst, '\\', 'u', '0', '0', hex[c>>4], hex[c&15])
+		} else {
+			dst = append(dst, '\\', c)
 		}
 	}
-	return append(dst, text[plain:]...)
+	return append(dst, text[copied:]...)
 }

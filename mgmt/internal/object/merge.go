@@ -14,7 +14,8 @@ func Decoded(value any) any {
 	case json.Number:
 		if whole, err := v.Int64(); err == nil {
 			return whole
-		} else if f, err := v.Float64(); err == nil && strings.Contains(string(v), ".") {
+		}
+		if f, err := v.Float64(); err == nil && strings.Contains(string(v), ".") {
 			return f
 		}
 	case map[string]any:

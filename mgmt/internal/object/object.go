@@ -41,14 +41,16 @@ func ParseColumns(list string) Columns {
 	return all
 }
 
+// add lets a whole field win over any of its parts.
 func (c Columns) add(path []string) {
-	switch inner, named := c[path[0]]; {
-	case len(path) == 1:
-		c[path[0]] = nil
-	case !named:
-		c[path[0]] = Columns{}
-		fallthrough
-	case inner != nil:
-		c[path[0]].add(path[1:])
+	name := path[0]
+	inner, named := c[name]
+	if len(path) == 1 || named && inner == nil {
+		c[name] = nil
+		return
 	}
+	if !named {
+		c[name] = Columns{}
+	}
+	c[name].add(path[1:])
 }

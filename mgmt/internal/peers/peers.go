@@ -109,7 +109,11 @@ func (c Caller) PassOn(to mesh.NodeID, target string, failed func(http.ResponseW
 		defer cancel()
 		proxy := httputil.ReverseProxy{
 			Transport: c.transport(to), FlushInterval: -1,
-			Rewrite: func(p *httputil.ProxyRequest) { p.Out.URL, p.Out.Header = address, c.header() },
+			Rewrite: func(p *httputil.ProxyRequest) {
+				p.Out.URL = address
+				p.Out.Header = c.header()
+			},
+			// The proxy adds the member's headers, which would double those that are set here.
 			ModifyResponse: func(answer *http.Response) error {
 				for name := range answer.Header {
 					w.Header().Del(name)

@@ -54,7 +54,8 @@ func (c *counted) has(seq record.Seq) bool { return c.words[seq/64]&(1<<(seq%64)
 // keepToPreview narrows a job to what its preview counted. An order names that
 // by its id, or by its until, which also serves alone. all.mu must be held.
 func (all *Jobs) keepToPreview(j *Job) error {
-	id, until := j.order.PreviewID, j.order.Until
+	id := j.order.PreviewID
+	until := j.order.Until
 	if id == nil && (until == nil || bool(j.order.Preview)) {
 		return nil
 	}

@@ -17,7 +17,8 @@ const downloadBuffer = 64 << 10
 func (all *Jobs) Download(ctx context.Context, j *Job) (write func(to io.Writer) error, err error) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if ctx, err = all.admit(ctx, j); err != nil {
+	ctx, err = all.admit(ctx, j)
+	if err != nil {
 		return nil, err
 	}
 	return func(to io.Writer) error {
@@ -36,10 +37,12 @@ func (j *Job) writeLines(ctx context.Context, out *bufio.Writer, batch []queue.B
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		fate := vhost.Transferred
-		if written, err := j.source.Reader.WriteLine(out, &batch[i]); err != nil {
+		written, err := j.source.Reader.WriteLine(out, &batch[i])
+		if err != nil {
 			return err
-		} else if !written {
+		}
+		fate := vhost.Transferred
+		if !written {
 			fate = vhost.Gone
 		}
 		j.record(batch[i:], []vhost.Outcome{{Fate: fate}})

@@ -1,9 +1,9 @@
 package repair
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"slices"
 	"strings"
 	"sync"
@@ -34,23 +34,27 @@ func (all *Jobs) Start(j *Job) error {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	ctx, err := all.admit(context.Background(), j)
-	if err == nil {
-		all.workers.Go(func() { all.end(j, j.run(ctx)) })
+	if err != nil {
+		return err
 	}
-	return err
+	all.workers.Go(func() { all.end(j, j.run(ctx)) })
+	return nil
 }
 
+// admit lists a job as running, and returns its context. all.mu must be held.
 func (all *Jobs) admit(ctx context.Context, j *Job) (context.Context, error) {
 	if all.closed {
 		return nil, errStopping
-	} else if len(all.running) >= maxRunning {
+	}
+	if len(all.running) >= maxRunning {
 		return nil, amqp.Errorf(amqp.ConnectionForced, "%d repairs are running, which is the most: wait for one, or cancel it", maxRunning)
 	}
 	if err := all.keepToPreview(j); err != nil {
 		return nil, err
 	}
 	ctx, j.cancel = context.WithCancelCause(ctx)
-	j.report.ID, j.report.StartedAt = strings.ToLower(rand.Text()[:idLength]), time.Now().UnixMilli()
+	j.report.ID = strings.ToLower(rand.Text()[:idLength])
+	j.report.StartedAt = time.Now().UnixMilli()
 	if j.report.Preview {
 		j.report.PreviewID = j.report.ID
 	}
@@ -60,16 +64,7 @@ func (all *Jobs) admit(ctx context.Context, j *Job) (context.Context, error) {
 
 func (all *Jobs) end(j *Job, err error) {
 	j.cancel(nil)
-	j.update(func(r *Report) {
-		r.State, r.EndedAt = Done, new(time.Now().UnixMilli())
-		if coded, isCoded := errors.AsType[*amqp.Error](err); isCoded {
-			r.State, r.Reason = Failed, coded.Detail
-		} else if errors.Is(err, context.Canceled) {
-			r.State = Cancelled
-		} else if err != nil {
-			r.State, r.Reason = Failed, err.Error()
-		}
-	})
+	j.update(func(r *Report) { r.end(err) })
 	if r := j.Report(); !r.Preview {
 		j.log.Info().Str("action", string(r.Action)).Str("user", r.User).Str("vhost", r.VHost).Str(r.SourceType, r.Source).
 			Str("state", r.State).Int64("done", r.Done).Int64("left", r.Matched-r.Done).Msg("a repair has ended")
@@ -78,7 +73,10 @@ func (all *Jobs) end(j *Job, err error) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	all.running = slices.DeleteFunc(all.running, func(other *Job) bool { return other == j })
-	all.ended = append(slices.Delete(all.ended, 0, max(len(all.ended)+1-maxEnded, 0)), j)
+	if len(all.ended) == maxEnded {
+		all.ended = slices.Delete(all.ended, 0, 1)
+	}
+	all.ended = append(all.ended, j)
 	all.forgetOldPreviews()
 	close(j.ended)
 }
@@ -88,7 +86,7 @@ func (all *Jobs) List() []*Job {
 	all.mu.Lock()
 	jobs := slices.Concat(all.ended, all.running)
 	all.mu.Unlock()
-	slices.SortStableFunc(jobs, func(a, b *Job) int { return int(a.report.StartedAt - b.report.StartedAt) })
+	slices.SortStableFunc(jobs, func(a, b *Job) int { return cmp.Compare(a.report.StartedAt, b.report.StartedAt) })
 	slices.Reverse(jobs)
 	return jobs
 }

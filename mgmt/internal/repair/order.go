@@ -28,9 +28,7 @@ const (
 	Download Action = "download"
 )
 
-const (
-	maxIDs = 10_000
-)
+const maxIDs = 10_000
 
 // Order is the body of a request for a job.
 type Order struct {
@@ -57,47 +55,71 @@ type destination struct {
 }
 
 // OrderOf takes an order from a request's parameters.
-func OrderOf(query url.Values) (o Order, err error) {
-	err = form.OnlyParameters(query, "search", "body", "routing_key", "header", "state", "ids", "limit", "rate", "until", "preview", "wait",
-		"preview_id", "offset", "stream_offset", "reverse")
-	number := func(name string) *form.Int {
-		n, wrong := form.Number(query, name, -1, 0, math.MaxInt64)
-		if err = cmp.Or(err, wrong); n < 0 {
-			return nil
-		}
-		return new(form.Int(n))
-	}
-	o = Order{Until: number("until"), Limit: number("limit"), StreamOffset: number("stream_offset")}
-	if offset := number("offset"); offset != nil {
-		o.Offset = *offset
-	}
-	if query.Has("reverse") {
-		err = cmp.Or(err, o.Reverse.UnmarshalJSON([]byte(query.Get("reverse"))))
+func OrderOf(query url.Values) (Order, error) {
+	p := parameters{query: query}
+	p.note(form.OnlyParameters(query, "search", "body", "routing_key", "header", "state", "ids", "limit", "rate", "until", "preview", "wait",
+		"preview_id", "offset", "stream_offset", "reverse"))
+	o := Order{
+		Until: p.number("until"), Limit: p.number("limit"), StreamOffset: p.number("stream_offset"), Offset: p.numberOrZero("offset"),
+		Reverse: p.flag("reverse"), Preview: p.flag("preview"), Rate: p.numberOrZero("rate"), IDs: p.ids(),
 	}
 	if query.Has("preview_id") {
 		o.PreviewID = new(query.Get("preview_id"))
 	}
-	if query.Has("preview") {
-		err = cmp.Or(err, o.Preview.UnmarshalJSON([]byte(query.Get("preview"))))
-	}
-	if rate := number("rate"); rate != nil {
-		o.Rate = *rate
-	}
 	if filter := browse.FilterOf(query); !filter.IsEmpty() {
 		o.Match = &filter
 	}
-	if query.Has("ids") {
-		for text := range strings.SplitSeq(query.Get("ids"), ",") {
-			var id browse.ID
-			err, o.IDs = cmp.Or(err, id.UnmarshalText([]byte(text))), append(o.IDs, id)
-		}
+	return o, p.err
+}
+
+// parameters reads a query, and keeps the first error.
+type parameters struct {
+	query url.Values
+	err   error
+}
+
+func (p *parameters) note(err error) { p.err = cmp.Or(p.err, err) }
+
+// number returns nil for one that is not given.
+func (p *parameters) number(name string) *form.Int {
+	n, err := form.Number(p.query, name, -1, 0, math.MaxInt64)
+	p.note(err)
+	if n < 0 {
+		return nil
 	}
-	return o, err
+	return new(form.Int(n))
+}
+
+func (p *parameters) numberOrZero(name string) form.Int {
+	if n := p.number(name); n != nil {
+		return *n
+	}
+	return 0
+}
+
+func (p *parameters) flag(name string) (set form.Bool) {
+	if p.query.Has(name) {
+		p.note(set.UnmarshalJSON([]byte(p.query.Get(name))))
+	}
+	return set
+}
+
+func (p *parameters) ids() (ids []browse.ID) {
+	if !p.query.Has("ids") {
+		return nil
+	}
+	for text := range strings.SplitSeq(p.query.Get("ids"), ",") {
+		var id browse.ID
+		p.note(id.UnmarshalText([]byte(text)))
+		ids = append(ids, id)
+	}
+	return ids
 }
 
 func (o *Order) check(action Action, ofStream bool) error {
 	narrowed := o.IDs != nil || o.Match != nil
-	switch all := o.All != nil && bool(*o.All); {
+	all := o.All != nil && bool(*o.All)
+	switch {
 	case o.IDs != nil && (len(o.IDs) == 0 || len(o.IDs) > maxIDs):
 		return fmt.Errorf("ids must name 1 to %d messages", maxIDs)
 	case o.Match != nil && o.Match.IsEmpty():
@@ -123,23 +145,31 @@ func (o *Order) check(action Action, ofStream bool) error {
 }
 
 func (o *Order) transfer(action Action) (t vhost.Transfer, err error) {
-	switch to := o.To; {
-	case action == Replay:
+	switch action {
+	case Replay:
 		t.Way = vhost.ToOrigin
-	case action != Move:
-	case to == nil || (to.Queue == nil) == (to.Exchange == nil) || to.Queue != nil && to.RoutingKey != nil:
-		err = form.Missing(`"to": {"queue": NAME}, or "to": {"exchange": NAME} with an optional routing_key`)
-	case to.Queue != nil:
-		t.Way, t.Name = vhost.ToQueue, *to.Queue
-	case to.RoutingKey != nil && len(*to.RoutingKey) > amqp.MaxShortString:
-		err = fmt.Errorf("the routing key is longer than %d bytes", amqp.MaxShortString)
-	default:
-		if t.Way, t.Key = vhost.ToExchange, to.RoutingKey; *to.Exchange != "amq.default" {
-			t.Name = *to.Exchange
-		}
+	case Move:
+		t, err = o.To.transfer()
+	case Delete, Download:
 	}
 	if o.Preview {
 		t.Rehearsal = new(vhost.TransferRehearsal)
 	}
 	return t, err
+}
+
+func (to *destination) transfer() (vhost.Transfer, error) {
+	toQueue := to != nil && to.Queue != nil && to.Exchange == nil && to.RoutingKey == nil
+	toExchange := to != nil && to.Queue == nil && to.Exchange != nil
+	switch {
+	case toQueue:
+		return vhost.Transfer{Way: vhost.ToQueue, Name: *to.Queue}, nil
+	case !toExchange:
+		return vhost.Transfer{}, form.Missing(`"to": {"queue": NAME}, or "to": {"exchange": NAME} with an optional routing_key`)
+	case to.RoutingKey != nil && len(*to.RoutingKey) > amqp.MaxShortString:
+		return vhost.Transfer{}, fmt.Errorf("the routing key is longer than %d bytes", amqp.MaxShortString)
+	case *to.Exchange == "amq.default":
+		return vhost.Transfer{Way: vhost.ToExchange, Key: to.RoutingKey}, nil
+	}
+	return vhost.Transfer{Way: vhost.ToExchange, Name: *to.Exchange, Key: to.RoutingKey}, nil
 }

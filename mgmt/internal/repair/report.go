@@ -1,9 +1,13 @@
 package repair
 
 import (
+	"context"
+	"errors"
 	"slices"
 	"strings"
+	"time"
 
+	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/vhost"
 )
@@ -60,10 +64,25 @@ type Target struct {
 	Messages int64  `json:"messages"`
 }
 
+func (r *Report) end(err error) {
+	r.EndedAt = new(time.Now().UnixMilli())
+	switch {
+	case err == nil:
+		r.State = Done
+	case errors.Is(err, context.Canceled):
+		r.State = Cancelled
+	default:
+		r.State = Failed
+		r.Reason = amqp.Reason(err)
+	}
+}
+
 func (r *Report) count(o vhost.Outcome, bodySize int) {
-	switch r.Matched++; o.Fate {
+	r.Matched++
+	switch o.Fate {
 	case vhost.Transferred:
-		r.Done, r.Bytes = r.Done+1, r.Bytes+int64(bodySize)
+		r.Done++
+		r.Bytes += int64(bodySize)
 		for _, q := range o.Targets {
 			r.countAt(Target{Queue: q.Name(), Exists: true, Durable: q.Durable()})
 		}
@@ -74,7 +93,8 @@ func (r *Report) count(o vhost.Outcome, bodySize int) {
 	case vhost.NotDeadLetter:
 		r.Left.NotDeadLetter++
 	case vhost.NoTarget:
-		if r.Left.NoTarget++; o.Missing != "" {
+		r.Left.NoTarget++
+		if o.Missing != "" {
 			r.countAt(Target{Queue: o.Missing})
 		}
 	case vhost.Refused:
@@ -91,7 +111,8 @@ func (r *Report) countAt(t Target) {
 			return
 		}
 	}
-	if t.Messages = 1; len(r.Targets) < maxTargets {
+	t.Messages = 1
+	if len(r.Targets) < maxTargets {
 		r.Targets = slices.Insert(r.Targets, i, t)
 	}
 }

@@ -69,7 +69,8 @@ func (r *Router[T]) Find(request *http.Request, path string) (target T, found bo
 			allowed = append(allowed, http.MethodHead)
 		}
 		allowed = append(allowed, m.name)
-		if m.name != request.Method && (m.name != http.MethodGet || request.Method != http.MethodHead) {
+		answers := m.name == request.Method || m.name == http.MethodGet && request.Method == http.MethodHead
+		if !answers {
 			continue
 		}
 		target, found = m.target, true

@@ -38,27 +38,38 @@ func (v *View) Connection(c session.Connection) Object {
 }
 
 func security(state *tls.ConnectionState) Object {
-	var protocol, exchange, cipher, hash, subject, issuer, validity string
+	var protocol, subject, issuer, validity string
+	var suite cipherSuite
 	if state != nil {
-		suite := strings.ToLower(strings.TrimPrefix(tls.CipherSuiteName(state.CipherSuite), "TLS_"))
-		keys, rest, namesKeys := strings.Cut(suite, "_with_")
-		if !namesKeys { // TLS 1.3
-			keys, rest = "any", suite
-		}
-		protocol, exchange, cipher = strings.Replace(tls.VersionName(state.Version), "TLS ", "tlsv", 1), keys, rest
-		if last := strings.LastIndexByte(rest, '_'); last > 0 {
-			cipher, hash = rest[:last], rest[last+1:]
-		}
-		if len(state.PeerCertificates) > 0 {
-			c := state.PeerCertificates[0]
-			subject, issuer = c.Subject.String(), c.Issuer.String()
-			validity = c.NotBefore.UTC().Format(time.RFC3339) + " - " + c.NotAfter.UTC().Format(time.RFC3339)
-		}
+		protocol = strings.Replace(tls.VersionName(state.Version), "TLS ", "tlsv", 1)
+		suite = splitSuite(state.CipherSuite)
+	}
+	if state != nil && len(state.PeerCertificates) > 0 {
+		c := state.PeerCertificates[0]
+		subject = c.Subject.String()
+		issuer = c.Issuer.String()
+		validity = c.NotBefore.UTC().Format(time.RFC3339) + " - " + c.NotAfter.UTC().Format(time.RFC3339)
 	}
 	return Object{
-		"ssl", state != nil, "ssl_protocol", protocol, "ssl_key_exchange", exchange, "ssl_cipher", cipher, "ssl_hash", hash,
+		"ssl", state != nil, "ssl_protocol", protocol, "ssl_key_exchange", suite.keyExchange, "ssl_cipher", suite.cipher, "ssl_hash", suite.hash,
 		"peer_cert_subject", subject, "peer_cert_issuer", issuer, "peer_cert_validity", validity,
 	}
+}
+
+type cipherSuite struct{ keyExchange, cipher, hash string }
+
+// splitSuite takes apart a name such as TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256.
+func splitSuite(id uint16) cipherSuite {
+	name := strings.ToLower(strings.TrimPrefix(tls.CipherSuiteName(id), "TLS_"))
+	suite := cipherSuite{keyExchange: "any", cipher: name} // TLS 1.3 names no key exchange
+	if keyExchange, cipher, found := strings.Cut(name, "_with_"); found {
+		suite = cipherSuite{keyExchange: keyExchange, cipher: cipher}
+	}
+	if last := strings.LastIndexByte(suite.cipher, '_'); last > 0 {
+		suite.hash = suite.cipher[last+1:]
+		suite.cipher = suite.cipher[:last]
+	}
+	return suite
 }
 
 func connectionDetails(c session.Connection) Object {

@@ -16,8 +16,10 @@ type Cluster struct {
 
 	// These are gathered when first needed.
 	owners    lazy[map[vhost.Owner]Object]
-	consumers lazy[map[[2]string][]Object]
+	consumers lazy[map[queueName][]Object]
 }
+
+type queueName struct{ vhost, name string }
 
 // Member is what is known of a node without asking it.
 func Member(m cluster.MemberStatus, load cluster.Load) Object {
@@ -60,7 +62,7 @@ func (r *queueRow) where() *cluster.Whereabouts {
 			return r.Cluster.Locate(r.Queue)
 		}
 		return cluster.Whereabouts{
-			LeaderName: r.node, Replicated: r.is().Type != setting.Classic, Replicas: []cluster.Replica{{Name: r.node, Online: true, Voter: true, InSync: true}},
+			LeaderName: r.node, Replicated: r.info().Type != setting.Classic, Replicas: []cluster.Replica{{Name: r.node, Online: true, Voter: true, InSync: true}},
 		}
 	})
 }
@@ -69,10 +71,14 @@ func (r *queueRow) where() *cluster.Whereabouts {
 func (r *queueRow) home() any {
 	if r.Cluster == nil {
 		return r.node
-	} else if leader := r.where().LeaderName; leader != "" {
+	}
+	if leader := r.where().LeaderName; leader != "" {
 		return leader
 	}
-	return append(r.members(false), r.node)[0]
+	if members := r.members(false); len(members) > 0 {
+		return members[0]
+	}
+	return r.node
 }
 
 func (r *queueRow) state() any {
@@ -85,6 +91,7 @@ func (r *queueRow) state() any {
 	return "down"
 }
 
+// replicated makes a field that only a replicated queue has.
 func replicated(of func(*queueRow) any) func(*queueRow) any {
 	return func(r *queueRow) any {
 		if !r.where().Replicated {
@@ -127,24 +134,24 @@ func (r *queueRow) replicas() any {
 
 func (r *queueRow) ownerElsewhere() any {
 	c := r.Cluster
-	if c == nil || r.is().Owner == 0 {
+	if c == nil || r.info().Owner == 0 {
 		return absent{}
 	}
-	owners := c.owners.get(func() map[vhost.Owner]Object {
-		all := map[vhost.Owner]Object{}
-		for _, o := range c.Gather("/api/connections?columns=id,name,peer_host,peer_port") {
-			o.Update("id", func(id any) any {
-				number, _ := id.(int64)
-				all[vhost.Owner(number)] = o
-				return id
-			})
-		}
-		return all
-	})
-	if owner, open := (*owners)[r.is().Owner]; open {
+	owners := *c.owners.get(c.gatherOwners)
+	if owner, open := owners[r.info().Owner]; open {
 		return owner
 	}
 	return absent{}
+}
+
+func (c *Cluster) gatherOwners() map[vhost.Owner]Object {
+	all := map[vhost.Owner]Object{}
+	for _, connection := range c.Gather("/api/connections?columns=id,name,peer_host,peer_port") {
+		if id, given := connection.Get("id").(int64); given {
+			all[vhost.Owner(id)] = connection
+		}
+	}
+	return all
 }
 
 // allConsumers describes the queue's consumers on every node.
@@ -152,16 +159,18 @@ func (r *queueRow) allConsumers() (all []Object) {
 	for _, c := range r.consumersOf(r.Queue) {
 		all = append(all, r.Consumer(c))
 	}
-	if r.Cluster == nil || r.has().Consumers <= len(all) {
+	if r.Cluster == nil || r.status().Consumers <= len(all) {
 		return all
 	}
-	byQueue := r.Cluster.consumers.get(func() map[[2]string][]Object {
-		found := map[[2]string][]Object{}
-		for _, o := range r.Cluster.Gather("/api/consumers") {
-			key := [2]string{o.Text("queue.vhost"), o.Text("queue.name")}
-			found[key] = append(found[key], o)
-		}
-		return found
-	})
-	return slices.Concat(all, (*byQueue)[[2]string{r.Queue.VHost().Name(), r.Name()}])
+	elsewhere := *r.Cluster.consumers.get(r.Cluster.gatherConsumers)
+	return slices.Concat(all, elsewhere[queueName{r.Queue.VHost().Name(), r.Name()}])
+}
+
+func (c *Cluster) gatherConsumers() map[queueName][]Object {
+	all := map[queueName][]Object{}
+	for _, consumer := range c.Gather("/api/consumers") {
+		q := queueName{consumer.Text("queue.vhost"), consumer.Text("queue.name")}
+		all[q] = append(all[q], consumer)
+	}
+	return all
 }

@@ -28,5 +28,5 @@ func FederationLink(s link.Status) Object {
 	if !s.ErrorAt.IsZero() {
 		o = append(o, "last_error_at", s.ErrorAt.UTC().Format(time.RFC3339))
 	}
-	return append(append(o, linkDetails(s)...), LinkFields(s)...)
+	return append(append(o, linkDetails(s)...), linkFields(s)...)
 }

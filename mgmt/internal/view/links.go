@@ -33,8 +33,8 @@ func linkDetails(s link.Status) Object {
 	return o
 }
 
-// LinkFields are what RabbitMQ's forms of a status share, with Leveret's additions.
-func LinkFields(s link.Status) Object {
+// linkFields are what RabbitMQ's forms of a status share, with Leveret's additions.
+func linkFields(s link.Status) Object {
 	return Object{
 		"vhost", s.VHost, "node", s.Node, "timestamp", cmp.Or(s.Since, time.Now()).UTC().Format(time.DateTime), "paused", s.State == link.Paused,
 		"forwarded", s.Forwarded, "pending", s.Pending, "lag", s.Lag, "restarts", s.Restarts, "rate", s.Rate, "last_error", s.Error,
@@ -44,7 +44,7 @@ func LinkFields(s link.Status) Object {
 // Shovel is the status of a shovel. Its state must be one of RabbitMQ's, or
 // rabbitmqadmin cannot decode the list.
 func Shovel(s link.Status) Object {
-	o := append(Object{"name", s.Name, "type", "dynamic"}, LinkFields(s)...)
+	o := append(Object{"name", s.Name, "type", "dynamic"}, linkFields(s)...)
 	switch s.State {
 	case link.Paused:
 		o = append(o, "state", string(link.Terminated), "reason", string(link.Paused))

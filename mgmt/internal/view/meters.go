@@ -107,13 +107,16 @@ func (r *reading) history(s span) (total []stats.Point) {
 
 // samples takes a history that starts with the newest point.
 func (m measure) samples(history []stats.Point) Object {
-	samples, total, rate := make([]Object, len(history)), 0.0, 0.0
+	samples := make([]Object, len(history))
+	var total, rate float64
 	for i, p := range history {
 		n := sum(p.Counts[:], m.kinds)
-		samples[i], total = Object{"sample", n, "timestamp", p.At.UnixMilli()}, total+float64(n)
+		samples[i] = Object{"sample", n, "timestamp", p.At.UnixMilli()}
+		total += float64(n)
 	}
 	if newest, oldest := &history[0], &history[len(history)-1]; newest != oldest {
-		rate = float64(sum(newest.Counts[:], m.kinds)-sum(oldest.Counts[:], m.kinds)) / newest.At.Sub(oldest.At).Seconds()
+		growth := sum(newest.Counts[:], m.kinds) - sum(oldest.Counts[:], m.kinds)
+		rate = float64(growth) / newest.At.Sub(oldest.At).Seconds()
 	}
 	return Object{"samples", samples, "avg", total / float64(len(history)), "avg_rate", rate}
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/leveret/leveret/internal/version"
 )
 
-// Node is what a view of the node needs beyond its topology and its server.
+// Node is what a view of the node needs beyond its topology and its hub.
 type Node struct {
 	Monitor  *resource.Monitor
 	Started  time.Time
@@ -23,6 +23,7 @@ type Node struct {
 	Contexts []Object
 }
 
+// erlangCounters are always 0. Tools fail to decode a node without them.
 var erlangCounters = []string{
 	"context_switches", "io_read_count", "io_read_bytes", "io_read_avg_time", "io_write_count", "io_write_bytes", "io_write_avg_time",
 	"io_sync_count", "io_sync_avg_time", "io_seek_count", "io_seek_avg_time", "io_reopen_count", "mnesia_ram_tx_count",
@@ -77,8 +78,10 @@ func (v *View) Memory(relative bool) Object {
 			queued += q.Status().Memory
 		}
 	}
-	total, heap := resource.UsedMemory(), runtimeNumber("/memory/classes/heap/objects:bytes")
-	stacks, free := runtimeNumber("/memory/classes/heap/stacks:bytes"), runtimeNumber("/memory/classes/heap/free:bytes")
+	total := resource.UsedMemory()
+	heap := runtimeNumber("/memory/classes/heap/objects:bytes")
+	stacks := runtimeNumber("/memory/classes/heap/stacks:bytes")
+	free := runtimeNumber("/memory/classes/heap/free:bytes")
 	show := func(bytes int64) int64 {
 		if relative {
 			bytes = 100 * bytes / max(total, 1)
@@ -103,7 +106,8 @@ func (v *View) Memory(relative bool) Object {
 
 func runtimeNumber(name string) int64 {
 	sample := []metrics.Sample{{Name: name}}
-	if metrics.Read(sample); sample[0].Value.Kind() != metrics.KindUint64 {
+	metrics.Read(sample)
+	if sample[0].Value.Kind() != metrics.KindUint64 {
 		return 0
 	}
 	return int64(sample[0].Value.Uint64())

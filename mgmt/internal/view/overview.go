@@ -23,16 +23,19 @@ func (v *View) Overview(hosts []*vhost.VHost, connections []session.Connection, 
 	var queues, exchanges, channels, consumers int
 	for _, host := range hosts {
 		q, x := host.Size()
-		queues, exchanges = queues+q, exchanges+x
+		queues += q
+		exchanges += x
 	}
 	for _, c := range connections {
 		for _, ch := range c.Channels() {
-			channels, consumers = channels+1, consumers+len(ch.Consumers)
+			channels++
+			consumers += len(ch.Consumers)
 		}
 	}
 	var ofChannels, ofQueues []*stats.Meter
 	for _, t := range totals {
-		ofChannels, ofQueues = append(ofChannels, t.Channels), append(ofQueues, t.Queues)
+		ofChannels = append(ofChannels, t.Channels)
+		ofQueues = append(ofQueues, t.Queues)
 	}
 	queued := read(ofQueues...)
 	return append(versions(),

@@ -16,15 +16,16 @@ import (
 type queueRow struct {
 	*View
 	*vhost.Queue
-	info        lazy[vhost.QueueInfo]
-	status      lazy[queue.Status]
-	placement   lazy[queue.Placement]
-	traffic     lazy[*reading]
-	oldest      lazy[int64]
-	whereabouts lazy[cluster.Whereabouts]
-	described   lazy[[]Object] // its consumers
+	lazyInfo      lazy[vhost.QueueInfo]
+	lazyStatus    lazy[queue.Status]
+	lazyPlacement lazy[queue.Placement]
+	traffic       lazy[*reading]
+	oldest        lazy[int64]
+	whereabouts   lazy[cluster.Whereabouts]
+	described     lazy[[]Object] // its consumers
 }
 
+// lazy is a value that is looked up when it is first needed.
 type lazy[T any] struct {
 	value T
 	known bool
@@ -32,14 +33,15 @@ type lazy[T any] struct {
 
 func (l *lazy[T]) get(look func() T) *T {
 	if !l.known {
-		l.value, l.known = look(), true
+		l.value = look()
+		l.known = true
 	}
 	return &l.value
 }
 
-func (r *queueRow) is() *vhost.QueueInfo     { return r.info.get(r.Info) }
-func (r *queueRow) has() *queue.Status       { return r.status.get(r.Status) }
-func (r *queueRow) placed() *queue.Placement { return r.placement.get(r.Placement) }
+func (r *queueRow) info() *vhost.QueueInfo      { return r.lazyInfo.get(r.Info) }
+func (r *queueRow) status() *queue.Status       { return r.lazyStatus.get(r.Status) }
+func (r *queueRow) placement() *queue.Placement { return r.lazyPlacement.get(r.Placement) }
 func (r *queueRow) meter() *reading {
 	return *r.traffic.get(func() *reading { return read(r.Meter()) })
 }
@@ -80,11 +82,12 @@ func (v *View) QueueField(field string) func(*vhost.Queue) any {
 		return func(q *vhost.Queue) any { return of(q.Meter()) }
 	}
 	i := slices.IndexFunc(queueFields, func(f queueField) bool { return f.name == path[0] })
-	var row queueRow
+	if i < 0 {
+		return func(*vhost.Queue) any { return nil }
+	}
+	var row queueRow // one for all queues, to spare an allocation for each
 	return func(q *vhost.Queue) any {
-		if row = (queueRow{View: v, Queue: q}); i < 0 {
-			return nil
-		}
+		row = queueRow{View: v, Queue: q}
 		if value := queueFields[i].of(&row); value != (absent{}) {
 			return object.Lookup(value, path[1:])
 		}
@@ -110,7 +113,9 @@ func effectiveDefinition(info vhost.QueueInfo) (merged amqp.Table) {
 	for _, field := range info.OperatorPolicy.Definition {
 		value, _ := merged.Get(field.Name)
 		own, isLimit := amqp.Integer(value)
-		if limit, _ := amqp.Integer(field.Value); !isLimit || own < 0 || limit >= 0 && limit < own {
+		limit, _ := amqp.Integer(field.Value)
+		ownHolds := isLimit && own >= 0 && (limit < 0 || own <= limit) // a negative limit is none
+		if !ownHolds {
 			merged = merged.With(field.Name, field.Value)
 		}
 	}

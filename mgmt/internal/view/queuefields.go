@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/amqp/tablejson"
-	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
 	"github.com/leveret/leveret/vhost/setting"
@@ -24,44 +23,46 @@ var queueFields = slices.Concat(listedQueueFields, detailedQueueFields)
 var listedQueueFields = []queueField{
 	{"name", func(r *queueRow) any { return r.Name() }},
 	{"vhost", func(r *queueRow) any { return r.Queue.VHost().Name() }},
-	{"type", func(r *queueRow) any { return string(r.is().Type) }},
+	{"type", func(r *queueRow) any { return string(r.info().Type) }},
 	{"node", (*queueRow).home},
 	{"state", (*queueRow).state},
 	{"durable", func(r *queueRow) any { return r.Durable() }},
-	{"auto_delete", func(r *queueRow) any { return r.is().AutoDelete }},
-	{"exclusive", func(r *queueRow) any { return r.is().Owner != 0 }},
+	{"auto_delete", func(r *queueRow) any { return r.info().AutoDelete }},
+	{"exclusive", func(r *queueRow) any { return r.info().Owner != 0 }},
 	{"internal", func(*queueRow) any { return false }},
-	{"arguments", func(r *queueRow) any { return tablejson.Plain(r.is().Arguments) }},
-	{"policy", func(r *queueRow) any { return policyName(r.is().Policy) }},
-	{"operator_policy", func(r *queueRow) any { return policyName(r.is().OperatorPolicy) }},
-	{"effective_policy_definition", func(r *queueRow) any { return tablejson.Plain(effectiveDefinition(*r.is())) }},
-	{"consumers", func(r *queueRow) any { return r.has().Consumers }},
+	{"arguments", func(r *queueRow) any { return tablejson.Plain(r.info().Arguments) }},
+	{"policy", func(r *queueRow) any { return policyName(r.info().Policy) }},
+	{"operator_policy", func(r *queueRow) any { return policyName(r.info().OperatorPolicy) }},
+	{"effective_policy_definition", func(r *queueRow) any { return tablejson.Plain(effectiveDefinition(*r.info())) }},
+	{"consumers", func(r *queueRow) any { return r.status().Consumers }},
 	{"consumer_capacity", (*queueRow).keepingUp},
 	{"consumer_utilisation", (*queueRow).keepingUp},
-	{"memory", func(r *queueRow) any { return r.has().Memory }},
-	{"message_bytes", func(r *queueRow) any { return r.has().ReadyBytes + r.has().UnackedBytes + r.has().DelayedBytes }},
-	{"message_bytes_ready", func(r *queueRow) any { return r.has().ReadyBytes }},
-	{"message_bytes_unacknowledged", func(r *queueRow) any { return r.has().UnackedBytes }},
-	{"message_bytes_ram", func(r *queueRow) any { return r.has().Memory }},
-	{"message_bytes_persistent", func(r *queueRow) any { return r.placed().Persistent.Bytes }},
-	{"message_bytes_paged_out", func(r *queueRow) any { return r.placed().OnlyOnDisk.Bytes }},
-	{"messages_persistent", func(r *queueRow) any { return r.placed().Persistent.Live }},
-	{"messages_paged_out", func(r *queueRow) any { return r.placed().OnlyOnDisk.Live }},
-	{"messages_dlx", func(r *queueRow) any { return r.has().Dead }},
-	{"messages_parked", func(r *queueRow) any { return r.has().Parked }},
-	{"messages_unexplained", func(r *queueRow) any { return r.has().Unexplained }},
+	{"memory", func(r *queueRow) any { return r.status().Memory }},
+	{"message_bytes", func(r *queueRow) any {
+		return r.status().ReadyBytes + r.status().UnackedBytes + r.status().DelayedBytes
+	}},
+	{"message_bytes_ready", func(r *queueRow) any { return r.status().ReadyBytes }},
+	{"message_bytes_unacknowledged", func(r *queueRow) any { return r.status().UnackedBytes }},
+	{"message_bytes_ram", func(r *queueRow) any { return r.status().Memory }},
+	{"message_bytes_persistent", func(r *queueRow) any { return r.placement().Persistent.Bytes }},
+	{"message_bytes_paged_out", func(r *queueRow) any { return r.placement().OnlyOnDisk.Bytes }},
+	{"messages_persistent", func(r *queueRow) any { return r.placement().Persistent.Live }},
+	{"messages_paged_out", func(r *queueRow) any { return r.placement().OnlyOnDisk.Live }},
+	{"messages_dlx", func(r *queueRow) any { return r.status().Dead }},
+	{"messages_parked", func(r *queueRow) any { return r.status().Parked }},
+	{"messages_unexplained", func(r *queueRow) any { return r.status().Unexplained }},
 	{"messages_left", func(r *queueRow) any { return exits(r.Queue) }},
-	{"messages_ram", func(r *queueRow) any { return r.readyInMemory() + r.has().Unacked }},
+	{"messages_ram", func(r *queueRow) any { return r.readyInMemory() + r.status().Unacked }},
 	{"messages_ready_ram", func(r *queueRow) any { return r.readyInMemory() }},
-	{"messages_unacknowledged_ram", func(r *queueRow) any { return r.has().Unacked }},
+	{"messages_unacknowledged_ram", func(r *queueRow) any { return r.status().Unacked }},
 	{"message_stats", func(r *queueRow) any { return r.meter().add(nil, queueTraffic, r.messageRates) }},
-	{"messages", func(r *queueRow) any { return r.has().Ready + r.has().Unacked + r.has().Delayed }},
+	{"messages", func(r *queueRow) any { return r.status().Ready + r.status().Unacked + r.status().Delayed }},
 	{"messages_details", func(r *queueRow) any { return r.lengthDetails(allMessages) }},
-	{"messages_ready", func(r *queueRow) any { return r.has().Ready }},
+	{"messages_ready", func(r *queueRow) any { return r.status().Ready }},
 	{"messages_ready_details", func(r *queueRow) any { return r.lengthDetails(readyMessages) }},
-	{"messages_unacknowledged", func(r *queueRow) any { return r.has().Unacked }},
+	{"messages_unacknowledged", func(r *queueRow) any { return r.status().Unacked }},
 	{"messages_unacknowledged_details", func(r *queueRow) any { return r.lengthDetails(unackedMessages) }},
-	{"messages_delayed", func(r *queueRow) any { return r.has().Delayed }},
+	{"messages_delayed", func(r *queueRow) any { return r.status().Delayed }},
 	{"messages_delayed_details", func(r *queueRow) any { return r.lengthDetails(delayedMessages) }},
 	{"deduplication", func(r *queueRow) any { return deduplication(r.Deduplication()) }},
 	{"leader", replicated((*queueRow).leader)},
@@ -106,20 +107,22 @@ func deduplication(counts vhost.Deduplication, on bool) any {
 }
 
 func (r *queueRow) keepingUp() any {
-	if r.has().Consumers > 0 && r.has().Ready == 0 {
+	if r.status().Consumers > 0 && r.status().Ready == 0 {
 		return 1.0
 	}
 	return 0.0
 }
 
-func (r *queueRow) readyInMemory() int64 { return max(r.has().Ready-r.placed().OnlyOnDisk.Live, 0) }
+func (r *queueRow) readyInMemory() int64 {
+	return max(r.status().Ready-r.placement().OnlyOnDisk.Live, 0)
+}
 
 func (r *queueRow) lengthDetails(m measure) Object {
 	return r.meter().details(m, r.meter().history(r.lengths))
 }
 
 func (r *queueRow) ownerDetails() any {
-	if owner, open := r.owner(r.is().Owner); open {
+	if owner, open := r.owner(r.info().Owner); open {
 		return connectionDetails(owner)
 	}
 	return r.ownerElsewhere()
@@ -131,7 +134,7 @@ func (r *queueRow) consumerDetails() any { return *r.described.get(r.allConsumer
 func tagOf(field string, value any) func(*queueRow) any {
 	return func(r *queueRow) any {
 		for _, c := range *r.described.get(r.allConsumers) {
-			if object.Lookup(c, []string{field}) == value {
+			if c.Get(field) == value {
 				return c.Text("consumer_tag")
 			}
 		}
@@ -140,7 +143,7 @@ func tagOf(field string, value any) func(*queueRow) any {
 }
 
 func (r *queueRow) deliveryLimit() any {
-	if r.is().Type == setting.Classic {
+	if r.info().Type == setting.Classic {
 		return absent{}
 	}
 	return r.Settings()["delivery-limit"].Value

@@ -25,11 +25,13 @@ func (v *View) VHost(host *vhost.VHost) Object {
 		"metadata", metadata, "tracing", s.Tracing, "cluster_state", v.clusterState(),
 		"message_stats", v.traffic(read(totals.Channels), queues),
 	})
-	return read(totals.Connections).add(queues.add(o, lengths, v.lengths), octets, v.dataRates)
+	o = queues.add(o, lengths, v.lengths)
+	return read(totals.Connections).add(o, octets, v.dataRates)
 }
 
 func (v *View) traffic(channels, queues *reading) Object {
-	return queues.add(channels.add(nil, channelTraffic, v.messageRates), disk, v.messageRates)
+	o := channels.add(nil, channelTraffic, v.messageRates)
+	return queues.add(o, disk, v.messageRates)
 }
 
 // User describes a user.
