@@ -57,7 +57,8 @@ var keyPassword = regexp.MustCompile(`((?:[?&]|\\u0026)password=)[^\s"&]*`)
 
 // redact hides the passwords of URLs, such as a shovel's.
 func redact(s string) string {
-	return keyPassword.ReplaceAllString(urlPassword.ReplaceAllString(s, "$1****@"), "$1****")
+	s = urlPassword.ReplaceAllString(s, "$1****@")
+	return keyPassword.ReplaceAllString(s, "$1****")
 }
 
 // banner says what is about to be done, or comments on it, unless a script is reading.
@@ -78,7 +79,8 @@ func (c *call) nodeBanner(format string, args ...any) (string, error) {
 
 // answer prints the outcome, as object for --formatter json and else as lines.
 func (c *call) answer(object any, lines ...string) error {
-	if c.answered = true; c.json() {
+	c.answered = true
+	if c.json() {
 		lines = []string{render.JSON(object)}
 	}
 	c.write(c.Stdout, lines...)
@@ -93,7 +95,8 @@ func (c *call) say(format string, args ...any) error {
 
 // result is answer, with the fields that mark a success added to object.
 func (c *call) result(object fields, lines ...string) error {
-	if object["result"] = "ok"; c.json() && c.node != nil {
+	object["result"] = "ok"
+	if c.json() && c.node != nil {
 		// The work is done, so a login that it has just ended is no failure.
 		object["node"], _ = c.node.Name()
 	}
@@ -103,8 +106,9 @@ func (c *call) result(object fields, lines ...string) error {
 // newList starts the answer of a verb that lists.
 func (c *call) newList(columns []string, header bool) *render.List {
 	c.answered = true
-	header = (header || c.on("table-headers") || c.format() != render.AsTable) && !c.on("silent") && !c.on("no-table-headers")
-	return &render.List{Format: c.format(), Columns: columns, Header: header}
+	wanted := header || c.on("table-headers") || c.format() != render.AsTable
+	refused := c.on("silent") || c.on("no-table-headers")
+	return &render.List{Format: c.format(), Columns: columns, Header: wanted && !refused}
 }
 
 // tell prints the node's answer as it is for --formatter json, and else in words.
@@ -115,9 +119,11 @@ func tell[T any](c *call, method string, path remote.Path, body any, inWords fun
 		}
 	}
 	var raw json.RawMessage
-	if err := c.node.Do(method, path, body, &raw); remote.Status(err) == http.StatusBadRequest {
+	err := c.node.Do(method, path, body, &raw)
+	if remote.Status(err) == http.StatusBadRequest {
 		return failf(exitData, "%v", err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	var answer T

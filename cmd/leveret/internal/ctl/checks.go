@@ -55,7 +55,8 @@ func ping(c *call) error {
 // running describes whether the node serves clients. Like ping it needs no
 // login, so a node that is reached by URL goes by that.
 func (c *call) running(banner string) (running bool, sentence string, err error) {
-	if running, err = c.node.Running(); err != nil {
+	running, err = c.node.Running()
+	if err != nil {
 		return false, "", err
 	}
 	name := c.node.Where
@@ -73,7 +74,8 @@ func checkRunning(c *call) error {
 	running, sentence, err := c.running("Checking if RabbitMQ is running on node %s ...")
 	if err != nil {
 		return err
-	} else if !running {
+	}
+	if !running {
 		return failf(exitUnavailable, "%s", sentence)
 	}
 	return c.say("%s", sentence)
@@ -90,12 +92,13 @@ func isRunning(c *call) error {
 func checkAlarms(what string, clusterWide bool) func(*call) error {
 	return func(c *call) error {
 		node, lines, others, err := c.alarms("Asking node %s to report any local resource alarms ...")
+		if err != nil {
+			return err
+		}
 		if clusterWide {
 			lines = append(lines, others...)
 		}
-		if err != nil {
-			return err
-		} else if len(lines) > 0 {
+		if len(lines) > 0 {
 			return failf(exitUnavailable, "%s", strings.Join(lines, "; "))
 		}
 		return c.passed("Node %s reported no %s", node, what)
@@ -120,11 +123,12 @@ func checkPortConnectivity(c *call) error {
 	for _, l := range o.Listeners {
 		// For a wildcard address, Dial connects to this machine.
 		address := net.JoinHostPort(cmp.Or(c.options["address"], c.node.Host, l.Address), strconv.Itoa(l.Port))
-		if conn, err := net.DialTimeout("tcp", address, c.timeout/time.Duration(len(o.Listeners))); err != nil {
+		conn, err := net.DialTimeout("tcp", address, c.timeout/time.Duration(len(o.Listeners)))
+		if err != nil {
 			failures = append(failures, fmt.Sprintf("%s (%v)", l.Protocol, err))
-		} else {
-			_ = conn.Close()
+			continue
 		}
+		_ = conn.Close()
 	}
 	if len(failures) > 0 {
 		return failf(exitUnavailable, "Connection to ports of the following listeners on node %s failed: %s", o.Node, strings.Join(failures, "; "))
@@ -163,7 +167,8 @@ func checkProtocolListener(c *call) error {
 		}
 		return failf(exitUnavailable, "No listener for protocol %s is active on node %s. Found listeners for the following protocols: %s",
 			protocol, o.Node, strings.Join(slices.Sorted(slices.Values(found)), ", "))
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	return c.result(fields{"protocol": protocol}, fmt.Sprintf("A listener for protocol %s is running on node %s.", protocol, o.Node))
@@ -181,7 +186,8 @@ func checkVirtualHosts(c *call) error {
 }
 
 func checkCertificates(c *call) error {
-	within, unit := c.number("within", 4), strings.ToLower(c.option("unit", "weeks"))
+	within := c.number("within", 4)
+	unit := strings.ToLower(c.option("unit", "weeks"))
 	if !slices.Contains([]string{"days", "weeks", "months", "years"}, unit) || within < 0 {
 		return c.misused("--within cannot be negative, and --unit must be days, weeks, months or years")
 	}

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -53,85 +52,13 @@ type membership struct {
 	Replicas int    `json:"replicas"`
 }
 
-func clusterStatus(c *call) error {
-	o, err := c.overview("Cluster status of node %s ...")
-	if err != nil {
-		return err
-	}
-	var nodes []nodeState
-	if err := c.node.Get(remote.API("nodes"), &nodes); err != nil {
-		return err
-	}
-	flags, flagLines := []remote.Object{}, []string{}
-	if err := c.node.Each(remote.API("feature-flags"), func(f remote.Object) {
-		flags, flagLines = append(flags, f), append(flagLines, "Flag: "+f.Text("name")+", state: "+f.Text("state"))
-	}); err != nil {
-		return err
-	}
-	var all, running, versionLines, maintenanceLines, alarmLines, listenerLines, memberLines []string
-	versions, cores, maintenance, listeners, members, alarms, allCores := fields{}, fields{}, fields{}, fields{}, fields{}, []fields{}, 0
-	for _, n := range nodes {
-		prefix := "Node: " + n.Name + ", "
-		if all = append(all, n.Name); n.Membership.State != "" {
-			members[n.Name], memberLines = n.Membership, append(memberLines, prefix+n.describeMembership())
-		}
-		if !n.Running {
-			continue
-		}
-		running, cores[n.Name], allCores = append(running, n.Name), n.Processors, allCores+n.Processors
-		versions[n.Name] = fields{"rabbitmq_name": o.Product, "rabbitmq_version": n.RabbitMQVersion}
-		for _, program := range n.Applications {
-			versionLines = append(versionLines, fmt.Sprintf("%s: RabbitMQ %s (%s %s)", n.Name, n.RabbitMQVersion, o.Product, program.Version))
-		}
-		status := "not under maintenance"
-		if n.Drained {
-			status = "marked for maintenance"
-		}
-		maintenance[n.Name], maintenanceLines = status, append(maintenanceLines, prefix+"status: "+status)
-		objects, lines := n.describeAlarms()
-		alarms, alarmLines = append(alarms, objects...), append(alarmLines, lines...)
-		listeners[n.Name], lines = o.of(n.Name).describeListeners()
-		for _, line := range lines {
-			listenerLines = append(listenerLines, prefix+strings.Replace(line, "Interface", "interface", 1))
-		}
-	}
-	answer := fields{
-		"cluster_name": o.ClusterName, "disk_nodes": all, "running_nodes": running, "ram_nodes": []string{}, "versions": versions, "cpu_cores": cores,
-		"maintenance_status": maintenance, "alarms": alarms, "partitions": fields{}, "listeners": listeners, "feature_flags": flags,
-	}
-	if memberLines != nil {
-		answer["members"], memberLines = members, paragraph("Members", memberLines...)
-	}
-	return c.answer(answer, slices.Concat(
-		paragraph("Basics", "Cluster name: "+o.ClusterName, fmt.Sprint("Total CPU cores available cluster-wide: ", allCores)),
-		paragraph("Disk Nodes", all...),
-		paragraph("Running Nodes", running...),
-		memberLines,
-		paragraph("Versions", versionLines...),
-		paragraph("Maintenance status", maintenanceLines...),
-		paragraph("Alarms", alarmLines...),
-		paragraph("Network Partitions"),
-		paragraph("Listeners", listenerLines...),
-		paragraph("Feature flags", flagLines...),
-	)[1:]...)
-}
-
-func (n nodeState) describeMembership() string {
-	m, reach := n.Membership, "down"
-	if n.InMajority {
-		reach = "up"
-	} else if n.Running {
-		reach = "up without a majority"
-	}
-	return fmt.Sprintf("address: %s, %s, %s, queues led: %d, replicas: %d", m.Address, reach, m.State, m.Leads, m.Replicas)
-}
-
 func quorumStatus(c *call) error {
 	var q struct{ Replicas []remote.Object }
 	c.banner("Replicas of queue '%s' in vhost '%s' ...", c.args[0], c.vhost())
 	if err := c.node.Get(remote.API("queues", c.vhost(), c.args[0]).With("columns", "replicas"), &q); err != nil {
 		return orMissing(err, c.noQueue(exitData))
-	} else if q.Replicas == nil {
+	}
+	if q.Replicas == nil {
 		return failf(exitData, "queue '%s' is not replicated", c.args[0])
 	}
 	columns := []string{"node", "leader", "online", "voter", "in_sync", "lag"}
@@ -157,9 +84,11 @@ func clusterCheck(name, passed string) func(*call) error {
 		if err != nil {
 			return err
 		}
-		if err := c.node.Get(remote.API("health", "checks", name), nil); remote.Status(err) == http.StatusServiceUnavailable {
+		err = c.node.Get(remote.API("health", "checks", name), nil)
+		if remote.Status(err) == http.StatusServiceUnavailable {
 			return failf(exitUnavailable, "%v", err).advise(namedQueues(err)...)
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		return c.passed(passed, node)
@@ -178,7 +107,8 @@ func namedQueues(err error) (lines []string) {
 func joinCluster(c *call) error {
 	if !c.node.IsLocal() {
 		return failf(exitUsage, "join_cluster needs --data-dir, as the node's HTTP listener closes meanwhile")
-	} else if _, err := c.nodeBanner("Clustering node %s with %s", c.args[0]); err != nil {
+	}
+	if _, err := c.nodeBanner("Clustering node %s with %s", c.args[0]); err != nil {
 		return err
 	}
 	return c.node.Join(c.args[0])
@@ -188,7 +118,10 @@ func joinCluster(c *call) error {
 func (c *call) changeMember(action, banner string) (name string, err error) {
 	if len(c.args) > 0 {
 		name = c.args[0]
-	} else if name, err = c.node.Name(); err != nil {
+	} else {
+		name, err = c.node.Name()
+	}
+	if err != nil {
 		return "", err
 	}
 	c.banner(banner, name)
@@ -201,15 +134,20 @@ func (c *call) changeMember(action, banner string) (name string, err error) {
 
 // await asks until nothing is left to wait for, which the answer would describe.
 func (c *call) await(left func() (string, error)) error {
-	for start, told := time.Now(), time.Now(); ; time.Sleep(clusterPoll) {
-		if what, err := left(); err != nil || what == "" {
+	start := time.Now()
+	told := start
+	for {
+		what, err := left()
+		switch {
+		case err != nil || what == "":
 			return err
-		} else if time.Since(start) > c.timeout {
+		case time.Since(start) > c.timeout:
 			return failf(exitTimeout, "after %s, %s", c.timeout, what)
-		} else if time.Since(told) > progressInterval {
+		case time.Since(told) > progressInterval:
 			c.banner("Waiting: %s ...", what)
 			told = time.Now()
 		}
+		time.Sleep(clusterPoll)
 	}
 }
 
@@ -237,20 +175,23 @@ func forgetNode(c *call) error {
 	own, err := c.node.Name()
 	if err != nil {
 		return err
-	} else if isNamed(own, c.args[0]) {
+	}
+	if isNamed(own, c.args[0]) {
 		return failf(exitUsage, "a node cannot watch its own removal: send forget_cluster_node to another member")
 	}
 	name, err := c.changeMember("forget", "Removing node %s from the cluster")
 	if remote.Status(err) == http.StatusBadRequest {
 		return failf(exitData, "%v", err).advise(fmt.Sprintf("See '%s help forget_cluster_node'.", c.tool.manager()))
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	return c.await(func() (string, error) {
 		m, err := c.membership(name)
 		if remote.IsMissing(err) {
 			return "", nil
-		} else if remote.Status(err) == http.StatusServiceUnavailable { // it is just stopping
+		}
+		if remote.Status(err) == http.StatusServiceUnavailable { // it is just stopping
 			err = nil
 		}
 		return fmt.Sprintf("the node is still a member, with %d replicas", m.Replicas), err
@@ -258,7 +199,10 @@ func forgetNode(c *call) error {
 }
 
 func rebalance(c *call) error {
-	what := append(c.args, "leaders")[0]
+	what := "leaders"
+	if len(c.args) > 0 {
+		what = c.args[0]
+	}
 	if what != "leaders" && what != "replicas" {
 		return failf(exitUsage, "rebalance takes leaders or replicas")
 	}
@@ -276,7 +220,8 @@ func moveLeader(c *call) error {
 	}
 	return c.await(func() (string, error) {
 		var q struct{ Leader string }
-		if err := c.node.Get(remote.API("queues", c.vhost(), c.args[0]).With("columns", "leader"), &q); err != nil || isNamed(q.Leader, c.args[1]) {
+		err := c.node.Get(remote.API("queues", c.vhost(), c.args[0]).With("columns", "leader"), &q)
+		if err != nil || isNamed(q.Leader, c.args[1]) {
 			return "", err
 		}
 		return "the leader has not moved", nil

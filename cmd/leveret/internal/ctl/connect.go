@@ -10,24 +10,30 @@ import (
 
 // connect picks the node. An option beats a variable, and LEVERET_URL beats LEVERET_DATA_DIR.
 func (c *call) connect() (err error) {
-	switch dir := c.options["data-dir"]; {
-	case c.has("url") && c.has("data-dir"):
+	if c.has("url") && c.has("data-dir") {
 		return failf(exitUsage, "give --url or --data-dir, not both")
-	case c.has("url") || !c.has("data-dir") && c.Getenv("LEVERET_URL") != "":
-		address, caFile := c.option("url", c.Getenv("LEVERET_URL")), c.option("ca-file", c.Getenv("LEVERET_CA_FILE"))
-		if c.node, err = remote.At(address, caFile, c.timeout); err != nil {
+	}
+	if c.has("data-dir") {
+		if c.options["data-dir"] == "" {
+			return failf(exitUsage, "--data-dir needs a value")
+		}
+		c.node = remote.Local(c.options["data-dir"], c.timeout)
+		return nil
+	}
+	if c.has("url") || c.Getenv("LEVERET_URL") != "" {
+		address := c.option("url", c.Getenv("LEVERET_URL"))
+		caFile := c.option("ca-file", c.Getenv("LEVERET_CA_FILE"))
+		c.node, err = remote.At(address, caFile, c.timeout)
+		if err != nil {
 			return failf(exitUsage, "%v", err)
 		}
-	case !c.has("data-dir"):
-		if dir, err = c.DataDir(); err != nil {
-			return failf(exitUsage, "cannot tell the data folder, so give --data-dir: %v", err)
-		}
-		c.node = remote.Local(dir, c.timeout)
-	case dir == "":
-		return failf(exitUsage, "--data-dir needs a value")
-	default:
-		c.node = remote.Local(dir, c.timeout)
+		return nil
 	}
+	dir, err := c.DataDir()
+	if err != nil {
+		return failf(exitUsage, "cannot tell the data folder, so give --data-dir: %v", err)
+	}
+	c.node = remote.Local(dir, c.timeout)
 	return nil
 }
 
@@ -37,7 +43,8 @@ func (c *call) checkNodeOption() error {
 	wanted := c.options["node"]
 	name, host, _ := strings.Cut(wanted, "@")
 	here := host == "" || sameHost(host, c.node.Host)
-	if own, _ := os.Hostname(); c.node.IsLocal() {
+	if c.node.IsLocal() {
+		own, _ := os.Hostname()
 		here = here || sameHost(host, own) || host == "localhost" || net.ParseIP(host).IsLoopback()
 	}
 	if wanted == "" || name == "rabbit" && here {
@@ -56,6 +63,7 @@ func (c *call) checkNodeOption() error {
 
 // sameHost takes a short name for the same as any full name that starts with it.
 func sameHost(a, b string) bool {
-	a, b = strings.ToLower(a)+".", strings.ToLower(b)+"."
+	a = strings.ToLower(a) + "."
+	b = strings.ToLower(b) + "."
 	return strings.HasPrefix(a, b) || strings.HasPrefix(b, a)
 }

@@ -39,7 +39,8 @@ func (p *pids) column(name, connectionField, channelField string) column {
 		col.from = append(col.from, channelField)
 	}
 	col.value = func(o remote.Object) any {
-		switch connection := p.byName[o.Text(connectionField)]; {
+		connection := p.byName[o.Text(connectionField)]
+		switch {
 		case connection == nil:
 			return nil
 		case channelField == "":
@@ -127,11 +128,13 @@ func (c *call) closeEach(connections []remote.Object, reason string) error {
 func (c *call) closeVHostsOf(connections []remote.Object, reason string) error {
 	done := map[string]bool{}
 	for _, o := range connections {
-		if vhost := o.Text("vhost"); !done[vhost] {
-			done[vhost] = true
-			if err := orMissing(c.node.Delete(remote.API("vhosts", vhost, "connections").Because(reason)), nil); err != nil {
-				return err
-			}
+		vhost := o.Text("vhost")
+		if done[vhost] {
+			continue
+		}
+		done[vhost] = true
+		if err := orMissing(c.node.Delete(remote.API("vhosts", vhost, "connections").Because(reason)), nil); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -140,7 +143,7 @@ func (c *call) closeVHostsOf(connections []remote.Object, reason string) error {
 func closeConnection(c *call) error {
 	wanted, reason := c.args[0], c.args[1]
 	c.banner("Closing connection %s, reason: %s...", wanted, reason)
-	found, err := c.connections(func(o remote.Object) bool { return slices.Contains([]string{pid(o, 0), o.Text("name")}, wanted) })
+	found, err := c.connections(func(o remote.Object) bool { return pid(o, 0) == wanted || o.Text("name") == wanted })
 	switch {
 	case err != nil:
 		return err
@@ -155,7 +158,7 @@ func closeConnection(c *call) error {
 
 var connectionLike = regexp.MustCompile(`^<.+\.\d+\.\d+\.0>$| -> `)
 
-func closeAllConnections(c *call) (err error) {
+func closeAllConnections(c *call) error {
 	reason, limit := c.args[0], c.number("limit", 0)
 	if limit < 0 {
 		return c.misused("--limit cannot be negative")
@@ -163,21 +166,22 @@ func closeAllConnections(c *call) (err error) {
 	field, wanted := "vhost", c.vhost()
 	switch {
 	case c.on("global"):
-		var n nodeState
-		if n, err = c.nodeState(); err == nil {
-			field, wanted = "node", n.Name
-			c.banner("Closing all connections to node %s (across all vhosts), reason: %s...", n.Name, reason)
+		n, err := c.nodeState()
+		if err != nil {
+			return err
 		}
+		field = "node"
+		wanted = n.Name
+		c.banner("Closing all connections to node %s (across all vhosts), reason: %s...", n.Name, reason)
 	case limit > 0:
 		c.banner("Closing %d connections in vhost %s, reason: %s...", limit, c.vhost(), reason)
 	default:
 		c.banner("Closing all connections in vhost %s, reason: %s...", c.vhost(), reason)
 	}
 	if !c.on("global") {
-		err = c.needVHost(exitData, c.vhost())
-	}
-	if err != nil {
-		return err
+		if err := c.needVHost(exitData, c.vhost()); err != nil {
+			return err
+		}
 	}
 	all, err := c.connections(func(remote.Object) bool { return true })
 	if err != nil {

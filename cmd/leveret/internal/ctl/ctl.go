@@ -114,7 +114,9 @@ func (t Tool) verb(name string) (verb, bool) {
 // Run carries out a command line, less the program's name, and returns the exit status.
 func (t Tool) Run(args []string, env Environment) int {
 	c := &call{Environment: env, tool: t}
-	if err := cmp.Or(c.dispatch(args), c.writeErr); err != nil {
+	err := c.dispatch(args)
+	err = cmp.Or(err, c.writeErr)
+	if err != nil {
 		return c.report(err)
 	}
 	return 0
@@ -132,12 +134,14 @@ func (c *call) dispatch(args []string) error {
 	case wantsHelp:
 		return c.help(words)
 	case len(words) == 0 && slices.Contains(args, "--version"):
-		words, given = []string{"version"}, nil
+		words = []string{"version"}
+		given = nil
 	case len(words) == 0:
 		return c.tool.unknownVerb("")
 	}
 	var known bool
-	if c.verb, known = c.tool.verb(words[0]); !known {
+	c.verb, known = c.tool.verb(words[0])
+	if !known {
 		return c.tool.unknownVerb(words[0])
 	}
 	if err := c.accept(words[1:], given); err != nil {
@@ -152,8 +156,11 @@ func (c *call) dispatch(args []string) error {
 			return err
 		}
 	}
-	if err := c.verb.run(c); err != nil || c.answered || !c.json() {
+	if err := c.verb.run(c); err != nil {
 		return err
 	}
-	return c.result(fields{})
+	if c.json() && !c.answered { // a script gets an object also from a verb that has nothing to say
+		return c.result(fields{})
+	}
+	return nil
 }

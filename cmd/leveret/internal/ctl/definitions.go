@@ -119,17 +119,25 @@ func importDefinitions(c *call) error {
 	if c.has("expect") {
 		path = path.With("expect", c.options["expect"])
 	}
-	var report struct {
-		Fingerprint      string
-		Changes, Notices []string
-		Effects          []json.RawMessage `json:"policy_effects"`
-	}
+	var report importReport
 	err = c.node.Do(http.MethodPost, path, text, &report)
-	if status := remote.Status(err); status == http.StatusBadRequest || status == http.StatusConflict || status == http.StatusRequestEntityTooLarge {
+	switch remote.Status(err) {
+	case http.StatusBadRequest, http.StatusConflict, http.StatusRequestEntityTooLarge:
 		return failf(exitData, "%v", err).advise("Nothing was imported.")
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
+	return c.printImport(report)
+}
+
+type importReport struct {
+	Fingerprint      string
+	Changes, Notices []string
+	Effects          []json.RawMessage `json:"policy_effects"`
+}
+
+func (c *call) printImport(report importReport) error {
 	if c.json() {
 		result := fields{"changes": append([]string{}, report.Changes...), "notices": append([]string{}, report.Notices...)}
 		if len(report.Effects) > 0 {
@@ -153,7 +161,8 @@ func importDefinitions(c *call) error {
 		if err := json.Unmarshal(effect, &p); err != nil {
 			return failf(exitSoftware, "cannot read the node's answer: %v", err)
 		}
-		c.write(c.Stdout, append([]string{fmt.Sprintf("Effect of the policies in vhost '%s':", p.VHost)}, p.lines()...)...)
+		c.write(c.Stdout, fmt.Sprintf("Effect of the policies in vhost '%s':", p.VHost))
+		c.write(c.Stdout, p.lines()...)
 	}
 	c.banner("Dry run: nothing was imported. Changes: %d.", len(report.Changes))
 	if report.Fingerprint != "" && len(report.Changes) > 0 && !c.quiet() {

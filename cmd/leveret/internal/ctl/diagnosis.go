@@ -56,19 +56,22 @@ type attention struct {
 }
 
 func listAttention(c *call) error {
-	return orMissing(tell(c, http.MethodGet, c.everywhere("attention"), nil, func(a attention) (lines []string) {
-		for _, f := range a.Items {
-			place := fmt.Sprintf("%s '%s'", f.Kind, f.Name)
-			if f.VHost != "" {
-				place += fmt.Sprintf(" in vhost '%s'", f.VHost)
-			}
-			lines = append(lines, fmt.Sprintf("%s: %s: %s", f.Severity, place, f.Summary), "  "+f.Advice)
+	err := tell(c, http.MethodGet, c.everywhere("attention"), nil, attention.lines)
+	return orMissing(err, noVHost(exitData, c.vhost()))
+}
+
+func (a attention) lines() (lines []string) {
+	for _, f := range a.Items {
+		place := fmt.Sprintf("%s '%s'", f.Kind, f.Name)
+		if f.VHost != "" {
+			place += fmt.Sprintf(" in vhost '%s'", f.VHost)
 		}
-		if a.Total == 0 {
-			return []string{"Nothing needs attention."}
-		}
-		return andMore(lines, "", a.Total-len(a.Items))
-	}), noVHost(exitData, c.vhost()))
+		lines = append(lines, fmt.Sprintf("%s: %s: %s", f.Severity, place, f.Summary), "  "+f.Advice)
+	}
+	if a.Total == 0 {
+		return []string{"Nothing needs attention."}
+	}
+	return andMore(lines, "", a.Total-len(a.Items))
 }
 
 type consumerDiagnosis struct {
@@ -93,22 +96,25 @@ type queueDiagnosis struct {
 }
 
 func diagnoseQueue(c *call) error {
-	return orMissing(tell(c, http.MethodGet, remote.API("queues", c.vhost(), c.args[0], "diagnosis"), nil, func(d queueDiagnosis) []string {
-		lines := []string{d.Summary}
-		if d.OldestAge != nil {
-			lines = append(lines, fmt.Sprintf("The oldest ready message has waited %v.", (time.Duration(*d.OldestAge)*time.Millisecond).Round(time.Second)))
-		}
-		for _, cause := range d.Causes {
-			lines = append(lines, "Advice: "+cause.Advice)
-		}
-		for _, p := range d.Publishers {
-			lines = append(lines, fmt.Sprintf("Publisher: %s: %d since %s", senderText(p.Sender), p.Messages, timeText(p.FirstAt)))
-		}
-		for _, consumer := range d.Consumers {
-			lines = append(lines, fmt.Sprintf("Consumer: '%s' on '%s': %s. %s", consumer.Tag, consumer.Channel, consumer.State, consumer.Summary))
-		}
-		return lines
-	}), c.noQueue(exitData))
+	err := tell(c, http.MethodGet, remote.API("queues", c.vhost(), c.args[0], "diagnosis"), nil, queueDiagnosis.lines)
+	return orMissing(err, c.noQueue(exitData))
+}
+
+func (d queueDiagnosis) lines() []string {
+	lines := []string{d.Summary}
+	if d.OldestAge != nil {
+		lines = append(lines, fmt.Sprintf("The oldest ready message has waited %v.", (time.Duration(*d.OldestAge)*time.Millisecond).Round(time.Second)))
+	}
+	for _, cause := range d.Causes {
+		lines = append(lines, "Advice: "+cause.Advice)
+	}
+	for _, p := range d.Publishers {
+		lines = append(lines, fmt.Sprintf("Publisher: %s: %d since %s", senderText(p.Sender), p.Messages, timeText(p.FirstAt)))
+	}
+	for _, consumer := range d.Consumers {
+		lines = append(lines, fmt.Sprintf("Consumer: '%s' on '%s': %s. %s", consumer.Tag, consumer.Channel, consumer.State, consumer.Summary))
+	}
+	return lines
 }
 
 func senderText(s remote.Object) string {
@@ -130,13 +136,16 @@ func (c *call) noConsumer() error {
 }
 
 func diagnoseConsumer(c *call) error {
-	return orMissing(tell(c, http.MethodGet, remote.API("channels", c.args[0], "consumers", c.args[1]), nil, func(d consumerDiagnosis) []string {
-		lines := []string{d.State + ". " + d.Summary}
-		for _, held := range d.Deliveries {
-			lines = append(lines, fmt.Sprintf("Delivery %d: since %s", held.Tag, timeText(held.At)))
-		}
-		return lines
-	}), c.noConsumer())
+	err := tell(c, http.MethodGet, remote.API("channels", c.args[0], "consumers", c.args[1]), nil, consumerDiagnosis.lines)
+	return orMissing(err, c.noConsumer())
+}
+
+func (d consumerDiagnosis) lines() []string {
+	lines := []string{d.State + ". " + d.Summary}
+	for _, held := range d.Deliveries {
+		lines = append(lines, fmt.Sprintf("Delivery %d: since %s", held.Tag, timeText(held.At)))
+	}
+	return lines
 }
 
 func takeBack(c *call) error {
@@ -145,7 +154,8 @@ func takeBack(c *call) error {
 		return orMissing(c.previewLoss(remote.API("channels", c.args[0], "consumers", c.args[1], "take-back", "preview"), body), c.noConsumer())
 	}
 	path := remote.API("channels", c.args[0], "consumers", c.args[1], "take-back")
-	return orMissing(tell(c, http.MethodPost, path, body, func(taken struct{ Messages int }) []string {
+	err := tell(c, http.MethodPost, path, body, func(taken struct{ Messages int }) []string {
 		return []string{fmt.Sprintf("Messages taken back: %d.", taken.Messages)}
-	}), c.noConsumer())
+	})
+	return orMissing(err, c.noConsumer())
 }

@@ -71,7 +71,8 @@ func (c *call) needVHost(status int, name string) error {
 // report prints an error and returns its exit status.
 func (c *call) report(err error) int {
 	f := c.explain(err)
-	if message := redact(f.message); c.json() {
+	message := redact(f.message)
+	if c.json() {
 		c.write(c.Stderr, render.JSON(fields{"result": "error", "message": message}))
 	} else {
 		c.write(c.Stderr, append([]string{"Error: " + message}, f.advice...)...)
@@ -90,7 +91,8 @@ func (c *call) explain(err error) *failure {
 		f := failf(exitUnavailable, "%v", err)
 		if errors.Is(err, fs.ErrPermission) {
 			return f.advise("Run this as the user who owns the data folder, or use --url.")
-		} else if c.node.IsLocal() {
+		}
+		if c.node.IsLocal() {
 			return f.advise("Start the node, name its folder with --data-dir, or use --url.")
 		}
 		return f

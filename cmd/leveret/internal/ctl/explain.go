@@ -15,43 +15,55 @@ type explanation struct {
 	Steps   []struct {
 		Exchange, Type, Summary string
 		Count                   int `json:"binding_count"`
-		Bindings                []struct {
-			Destination, Reason string
-			Kind                string `json:"destination_type"`
-			Matched             bool
-			NearMiss            bool `json:"near_miss"`
+		Bindings                []explainedBinding
+	}
+}
+
+type explainedBinding struct {
+	Destination, Reason string
+	Kind                string `json:"destination_type"`
+	Matched             bool
+	NearMiss            bool `json:"near_miss"`
+}
+
+func (b explainedBinding) verdict() string {
+	switch {
+	case b.Matched:
+		return "yes"
+	case b.NearMiss:
+		return "near"
+	}
+	return "no"
+}
+
+func (e explanation) lines() []string {
+	lines := []string{e.Summary}
+	for _, step := range e.Steps {
+		lines = append(lines, fmt.Sprintf("Exchange '%s' (%s): %s", exchangeInPath(step.Exchange), step.Type, step.Summary))
+		for _, b := range step.Bindings {
+			lines = append(lines, fmt.Sprintf("  %-4s %s '%s': %s", b.verdict(), b.Kind, b.Destination, b.Reason))
+		}
+		if len(step.Bindings) > 0 {
+			lines = andMore(lines, "  ", step.Count-len(step.Bindings))
 		}
 	}
+	return append(lines, "Queues: "+render.JSON(e.Queues))
 }
 
 func exchangeInPath(name string) string { return cmp.Or(name, "amq.default") }
 
-func explainRoute(c *call) (err error) {
+func explainRoute(c *call) error {
 	body := fields{"routing_key": c.args[1]}
 	if len(c.args) > 2 {
-		if body["headers"], err = parseJSON(c.args[2]); err != nil {
+		headers, err := parseJSON(c.args[2])
+		if err != nil {
 			return err
 		}
+		body["headers"] = headers
 	}
-	return orMissing(tell(c, http.MethodPost, remote.API("exchanges", c.vhost(), exchangeInPath(c.args[0]), "explain"), body, func(e explanation) []string {
-		lines := []string{e.Summary}
-		for _, step := range e.Steps {
-			lines = append(lines, fmt.Sprintf("Exchange '%s' (%s): %s", exchangeInPath(step.Exchange), step.Type, step.Summary))
-			for _, b := range step.Bindings {
-				verdict := "no"
-				if b.Matched {
-					verdict = "yes"
-				} else if b.NearMiss {
-					verdict = "near"
-				}
-				lines = append(lines, fmt.Sprintf("  %-4s %s '%s': %s", verdict, b.Kind, b.Destination, b.Reason))
-			}
-			if len(step.Bindings) > 0 {
-				lines = andMore(lines, "  ", step.Count-len(step.Bindings))
-			}
-		}
-		return append(lines, "Queues: "+render.JSON(e.Queues))
-	}), failf(exitData, "No such exchange was found: '%s' in vhost '%s'", c.args[0], c.vhost()))
+	path := remote.API("exchanges", c.vhost(), exchangeInPath(c.args[0]), "explain")
+	err := tell(c, http.MethodPost, path, body, explanation.lines)
+	return orMissing(err, failf(exitData, "No such exchange was found: '%s' in vhost '%s'", c.args[0], c.vhost()))
 }
 
 type routeGraph struct {
@@ -67,34 +79,38 @@ type routeGraph struct {
 	}
 }
 
+func (g routeGraph) lines() (lines []string) {
+	for _, e := range g.Edges {
+		label := e.Kind
+		if e.Key != nil {
+			label += " '" + *e.Key + "'"
+		}
+		if len(e.Arguments) > 0 {
+			label += " " + render.JSON(e.Arguments)
+		}
+		lines = append(lines, fmt.Sprintf("%s -> %s (%s)", e.From, e.To, label))
+	}
+	for _, node := range g.Nodes {
+		if node.Missing {
+			lines = append(lines, node.ID+" does not exist")
+		} else if node.More > 0 {
+			lines = append(lines, fmt.Sprintf("%s has %d more", node.ID, node.More))
+		}
+	}
+	if len(lines) == 0 {
+		return []string{"No binding, alternate exchange or dead-letter path leads to or from it."}
+	}
+	return lines
+}
+
 func showRoutes(c *call) error {
 	kind, name := c.args[0], c.args[1]
-	if kind == "exchange" {
-		name = exchangeInPath(name)
-	} else if kind != "queue" {
+	if kind != "queue" && kind != "exchange" {
 		return c.misused("KIND must be queue or exchange")
 	}
-	return orMissing(tell(c, http.MethodGet, remote.API(kind+"s", c.vhost(), name, "graph"), nil, func(g routeGraph) (lines []string) {
-		for _, e := range g.Edges {
-			label := e.Kind
-			if e.Key != nil {
-				label += " '" + *e.Key + "'"
-			}
-			if len(e.Arguments) > 0 {
-				label += " " + render.JSON(e.Arguments)
-			}
-			lines = append(lines, fmt.Sprintf("%s -> %s (%s)", e.From, e.To, label))
-		}
-		for _, node := range g.Nodes {
-			if node.Missing {
-				lines = append(lines, node.ID+" does not exist")
-			} else if node.More > 0 {
-				lines = append(lines, fmt.Sprintf("%s has %d more", node.ID, node.More))
-			}
-		}
-		if len(lines) == 0 {
-			return []string{"No binding, alternate exchange or dead-letter path leads to or from it."}
-		}
-		return lines
-	}), failf(exitData, "No such %s was found: '%s' in vhost '%s'", kind, name, c.vhost()))
+	if kind == "exchange" {
+		name = exchangeInPath(name)
+	}
+	err := tell(c, http.MethodGet, remote.API(kind+"s", c.vhost(), name, "graph"), nil, routeGraph.lines)
+	return orMissing(err, failf(exitData, "No such %s was found: '%s' in vhost '%s'", kind, name, c.vhost()))
 }

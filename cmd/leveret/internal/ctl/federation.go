@@ -27,11 +27,12 @@ func restartFederationLink(c *call) error {
 	id := c.args[0]
 	c.banner("Restarting federation link %s ...", id)
 	var found remote.Object
-	if err := c.node.Each(remote.API("federation-links").With("columns", "id,vhost,node"), func(o remote.Object) {
+	err := c.node.Each(remote.API("federation-links").With("columns", "id,vhost,node"), func(o remote.Object) {
 		if o.Text("id") == id {
 			found = remote.Object{"vhost": o["vhost"], "node": o["node"]}
 		}
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	if found == nil {

@@ -93,7 +93,8 @@ func (t Tool) unknownVerb(name string) error {
 		return f.advise(fmt.Sprintf("It is a command of %s.", t.manager()))
 	}
 	distance := func(v verb) int { return smetrics.WagnerFischer(name, v.name, 1, 1, 1) }
-	if nearest := slices.MinFunc(t.verbs(), func(a, b verb) int { return distance(a) - distance(b) }); distance(nearest) <= len(name)/3 {
+	nearest := slices.MinFunc(t.verbs(), func(a, b verb) int { return distance(a) - distance(b) })
+	if distance(nearest) <= len(name)/3 {
 		return f.advise(fmt.Sprintf("Did you mean '%s'?", nearest.name))
 	}
 	return f.advise(fmt.Sprintf("'%s help' lists the commands.", t))

@@ -57,7 +57,8 @@ func (c *call) printLimits(path remote.Path, none string) error {
 	})
 	if err != nil {
 		return err
-	} else if text == "" {
+	}
+	if text == "" {
 		return c.answer([]any{}, "")
 	}
 	return c.result(fields{"value": text}, text)
@@ -201,7 +202,8 @@ func setDiskFreeLimit(c *call) error {
 		return failf(exitUsage, "mem_relative measures this machine's memory, so with --url give a size")
 	}
 	factor, err := strconv.ParseFloat(value, 64)
-	if size := factor * float64(resource.AvailableMemory()); err == nil && size >= 0 && size < math.MaxInt64 {
+	size := factor * float64(resource.AvailableMemory())
+	if err == nil && size >= 0 && size < math.MaxInt64 {
 		return c.setNodeLimit(fields{"disk_free_limit": int64(size)}, "Setting disk free limit on %s to %s times the total RAM ...", value)
 	}
 	return failf(exitData, "the factor must be a number from 0, such as 1.5")

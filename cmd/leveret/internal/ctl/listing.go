@@ -18,6 +18,13 @@ type column struct {
 	needsPIDs bool
 }
 
+func (col column) of(o remote.Object) any {
+	if col.value != nil {
+		return col.value(o)
+	}
+	return o.Value(col.from[0])
+}
+
 // plain returns a column for each name, or for each "name=field".
 func plain(names string) (columns []column) {
 	for spec := range strings.FieldsSeq(names) {
@@ -35,6 +42,7 @@ func derived[T any](name, field string, show func(any) T) column {
 	return column{name: name, from: []string{field}, value: func(o remote.Object) any { return show(o[field]) }}
 }
 
+// shown is derived, for a column that has its field's name.
 func shown[T any](name string, show func(any) T) column { return derived(name, name, show) }
 
 // listing is a list in the API, and how to print it.
@@ -60,15 +68,18 @@ func columnNames(columns []column) (names []string) {
 func (l listing) choose(args []string) (chosen []column, err error) {
 	names := strings.FieldsFunc(strings.Join(args, " "), func(r rune) bool { return r == ',' || r == ' ' })
 	if len(names) == 0 {
-		if names = strings.Fields(l.usual); len(names) == 0 {
-			return l.columns, nil
-		}
+		names = strings.Fields(l.usual)
+	}
+	if len(names) == 0 {
+		return l.columns, nil
 	}
 	all := columnNames(l.columns)
 	for i, name := range names {
-		if at := slices.Index(all, name); at < 0 {
+		at := slices.Index(all, name)
+		if at < 0 {
 			return nil, failf(exitUsage, "Info key(s) %s are not supported", name).advise("Choose from: " + strings.Join(all, ", "))
-		} else if !slices.Contains(names[:i], name) {
+		}
+		if !slices.Contains(names[:i], name) {
 			chosen = append(chosen, l.columns[at])
 		}
 	}
@@ -96,7 +107,8 @@ func (c *call) list(l listing, banner string, bannerArgs ...any) error {
 		}
 	}
 	if l.keep == nil && len(wanted) > 0 {
-		l.path = l.path.With("columns", strings.Join(slices.Compact(slices.Sorted(slices.Values(wanted))), ","))
+		slices.Sort(wanted)
+		l.path = l.path.With("columns", strings.Join(slices.Compact(wanted), ","))
 	}
 	out := c.newList(columnNames(columns), !l.noHeader)
 	row := make([]any, len(columns))
@@ -105,11 +117,7 @@ func (c *call) list(l listing, banner string, bannerArgs ...any) error {
 			return
 		}
 		for i, col := range columns {
-			if col.value != nil {
-				row[i] = col.value(o)
-			} else {
-				row[i] = o.Value(col.from[0])
-			}
+			row[i] = col.of(o)
 		}
 		out.Add(row)
 	})

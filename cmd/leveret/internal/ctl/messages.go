@@ -61,7 +61,8 @@ func (c *call) source(segments ...string) remote.Path {
 func (c *call) conditions() (map[string][]string, error) {
 	given := map[string][]string{}
 	for _, o := range conditions {
-		switch values := c.repeated[o.name]; {
+		values := c.repeated[o.name]
+		switch {
 		case len(values) > 1 && o.name != "header":
 			return nil, c.misused("--%s may be given once", o.name)
 		case slices.Contains(values, "") && o.name != "routing-key":
@@ -102,7 +103,9 @@ func listMessages(c *call) error {
 	}
 	c.banner("Listing messages of '%s' in vhost '%s' ...", c.args[0], c.vhost())
 	out := c.newList(columnNames(columns), true)
-	for wanted, cursor := c.number("count", usualMessageCount), ""; ; {
+	wanted := c.number("count", usualMessageCount)
+	cursor := ""
+	for {
 		var page struct {
 			Items []remote.Object
 			Next  string
@@ -118,7 +121,9 @@ func listMessages(c *call) error {
 			}
 			out.Add(row)
 		}
-		if wanted, cursor = wanted-len(page.Items), page.Next; wanted == 0 || cursor == "" {
+		wanted -= len(page.Items)
+		cursor = page.Next
+		if wanted == 0 || cursor == "" {
 			return out.Print(c.Stdout)
 		}
 	}
@@ -134,11 +139,14 @@ func showMessage(c *call) error {
 	}
 	var lines []string
 	for _, name := range strings.Fields("id state reason stream_offset arrived_at due_at delivery_count exchange routing_key payload_bytes") {
-		if value := m[name]; value != nil && strings.HasSuffix(name, "_at") {
-			lines = append(lines, name+": "+showTime(value, time.Millisecond))
-		} else if value != nil {
-			lines = append(lines, fmt.Sprintf("%s: %v", name, value))
+		value := m[name]
+		if value == nil {
+			continue
 		}
+		if strings.HasSuffix(name, "_at") {
+			value = showTime(value, time.Millisecond)
+		}
+		lines = append(lines, fmt.Sprintf("%s: %v", name, value))
 	}
 	lines = append(lines, "properties: "+render.JSON(m["properties"]))
 	history, _ := m.Value("properties.headers.x-death").([]any)
@@ -153,7 +161,10 @@ func showMessage(c *call) error {
 	if m["payload_truncated"] == true {
 		lines = append(lines, "This is only the start of the payload; download_messages gives all of it.")
 	}
-	return c.answer(m, slices.Concat(lines, []string{""}, strings.Split(strings.TrimSuffix(readablePayload(m), "\n"), "\n"))...)
+	payload := strings.TrimSuffix(readablePayload(m), "\n")
+	lines = append(lines, "")
+	lines = append(lines, strings.Split(payload, "\n")...)
+	return c.answer(m, lines...)
 }
 
 func showTime(value any, unit time.Duration) string {
@@ -183,15 +194,19 @@ const maxIndentDepth = 32
 func nesting(text string) (deepest int) {
 	d := json.NewDecoder(strings.NewReader(text))
 	d.UseNumber()
-	for depth := 0; deepest <= maxIndentDepth; deepest = max(deepest, depth) {
-		switch token, err := d.Token(); {
-		case err != nil:
-			return deepest
-		case token == json.Delim('[') || token == json.Delim('{'):
+	depth := 0
+	for deepest <= maxIndentDepth {
+		token, err := d.Token()
+		if err != nil {
+			break
+		}
+		switch token {
+		case json.Delim('['), json.Delim('{'):
 			depth++
-		case token == json.Delim(']') || token == json.Delim('}'):
+		case json.Delim(']'), json.Delim('}'):
 			depth--
 		}
+		deepest = max(deepest, depth)
 	}
 	return deepest
 }

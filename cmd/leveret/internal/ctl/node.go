@@ -2,6 +2,7 @@ package ctl
 
 import (
 	"errors"
+	"net/http"
 	"time"
 
 	"github.com/leveret/leveret/cmd/leveret/internal/ctl/remote"
@@ -41,19 +42,24 @@ func versionVerb() verb {
 }
 
 func awaitStartup(c *call) error {
-	for start := time.Now(); ; time.Sleep(startupPoll) {
+	start := time.Now()
+	for {
 		running, err := c.node.Running()
 		_, absent := errors.AsType[*remote.Unreachable](err)
-		switch waited := time.Since(start); {
+		waited := time.Since(start)
+		switch {
 		case running:
 			return nil
-		case absent && waited > absentPatience && !c.has("timeout"), err != nil && waited > c.timeout:
+		case absent && waited > absentPatience && !c.has("timeout"):
 			return err
-		case err != nil && !absent && remote.Status(err) < 500: // a proxy answers 5xx for a node that is not up
+		case err != nil && waited > c.timeout:
+			return err
+		case err != nil && !absent && remote.Status(err) < http.StatusInternalServerError: // a proxy answers 5xx for a node that is not up
 			return err
 		case waited > c.timeout:
 			return failf(exitTimeout, "the node at %s has not started after %s", c.node.Where, c.timeout)
 		}
+		time.Sleep(startupPoll)
 	}
 }
 

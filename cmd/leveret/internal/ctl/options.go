@@ -12,6 +12,10 @@ import (
 	"github.com/leveret/leveret/cmd/leveret/internal/ctl/render"
 )
 
+// The options are parsed here and not by urfave/cli, which stops at a line's first
+// argument: rabbitmqctl's stand anywhere, and "list_queues name -p shop" would
+// list the default vhost. It also takes -1 for a flag, and --if_empty for none.
+
 // option is a flag. Within a tool, a spelling either always takes a value or
 // never does, so that a line can be split before its verb is known.
 type option struct {
@@ -71,27 +75,38 @@ func (t Tool) split(args []string) (words []string, given []givenOption, err err
 		if arg == "--" {
 			return append(words, args[i+1:]...), given, nil
 		}
-		if _, notNumber := strconv.ParseFloat(arg, 64); len(arg) < 2 || arg[0] != '-' || notNumber == nil {
+		if !isOption(arg) {
 			words = append(words, arg)
 			continue
 		}
 		var g givenOption
 		g.spelling, g.value, g.hasValue = strings.Cut(arg, "=")
 		g.spelling = strings.ReplaceAll(g.spelling, "_", "-")
-		if o, _ := findOption(known, g.spelling); o.value != "" && !g.hasValue {
-			if i++; i == len(args) {
+		o, _ := findOption(known, g.spelling)
+		if o.value != "" && !g.hasValue {
+			i++
+			if i == len(args) {
 				return words, given, failf(exitUsage, "%s needs a value", g.spelling)
 			}
-			g.value, g.hasValue = args[i], true
+			g.value = args[i]
+			g.hasValue = true
 		}
 		given = append(given, g)
 	}
 	return words, given, nil
 }
 
+// isOption is false of "-", which names standard input, and of a negative number.
+func isOption(arg string) bool {
+	_, err := strconv.ParseFloat(arg, 64)
+	return len(arg) > 1 && arg[0] == '-' && err != nil
+}
+
 // accept checks the arguments and options against the verb, and keeps them.
 func (c *call) accept(args []string, given []givenOption) error {
-	c.args, c.options, c.repeated = args, map[string]string{}, map[string][]string{}
+	c.args = args
+	c.options = map[string]string{}
+	c.repeated = map[string][]string{}
 	for _, g := range given {
 		if err := c.acceptOption(g); err != nil {
 			return err
@@ -105,18 +120,25 @@ func (c *call) accept(args []string, given []givenOption) error {
 		return c.misused("too many arguments")
 	}
 	// JSON would put U+FFFD in its place, and so set another password or pattern.
-	if i := slices.IndexFunc(args, func(s string) bool { return !utf8.ValidString(s) }); i >= 0 && !strings.Contains(c.verb.args, "FILE") {
-		return failf(exitData, "argument %d is not UTF-8", i+1)
+	for i, arg := range args {
+		if !utf8.ValidString(arg) && !strings.Contains(c.verb.args, "FILE") {
+			return failf(exitData, "argument %d is not UTF-8", i+1)
+		}
 	}
 	if !slices.Contains(render.Formats, string(c.format())) {
 		return c.misused("--formatter must be one of %s", strings.Join(render.Formats, ", "))
 	}
+	return c.acceptTimeout()
+}
+
+func (c *call) acceptTimeout() error {
 	c.timeout = cmp.Or(c.verb.timeout, usualTimeout)
 	if text, isSet := c.options["timeout"]; isSet && text != "infinity" {
 		seconds, err := strconv.ParseInt(text, 10, 32)
 		if err != nil {
 			return c.misused("--timeout must be a whole number of seconds")
-		} else if seconds > 0 {
+		}
+		if seconds > 0 {
 			c.timeout = time.Duration(seconds) * time.Second
 		}
 	}
@@ -139,11 +161,15 @@ func (c *call) acceptOption(g givenOption) error {
 	case o.value == "" && g.value != "true" && g.value != "false":
 		return c.misused("%s takes no value", g.spelling)
 	}
-	c.options[o.name], c.repeated[o.name] = g.value, append(c.repeated[o.name], g.value)
+	c.options[o.name] = g.value
+	c.repeated[o.name] = append(c.repeated[o.name], g.value)
 	return nil
 }
 
-func (c *call) has(name string) bool { _, isSet := c.options[name]; return isSet }
+func (c *call) has(name string) bool {
+	_, isSet := c.options[name]
+	return isSet
+}
 
 func (c *call) on(name string) bool { return c.options[name] == "true" }
 

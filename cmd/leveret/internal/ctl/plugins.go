@@ -1,7 +1,6 @@
 package ctl
 
 import (
-	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -91,7 +90,10 @@ func arePluginsEnabled(c *call) error {
 // listPlugins shows them as implicitly enabled. Ansible disables those that
 // are explicitly enabled and not in its play, which would fail.
 func listPlugins(c *call) error {
-	text := cmp.Or(append(c.args, ".*")...)
+	text := ".*"
+	if len(c.args) > 0 && c.args[0] != "" {
+		text = c.args[0]
+	}
 	pattern, err := regexp.Compile(text)
 	if err != nil {
 		return failf(exitData, "%v", err)
@@ -111,7 +113,8 @@ func listPlugins(c *call) error {
 		if c.on("minimal") {
 			line = name
 		}
-		objects, lines = append(objects, fields{"name": name, "enabled": "implicit", "running": true, "version": version.RabbitMQ}), append(lines, line)
+		objects = append(objects, fields{"name": name, "enabled": "implicit", "running": true, "version": version.RabbitMQ})
+		lines = append(lines, line)
 	}
 	return c.answer(fields{"status": "running", "format": "normal", "plugins": objects}, lines...)
 }

@@ -111,7 +111,8 @@ func deleteQueue(c *call) error {
 	}
 	if remote.Status(err) == http.StatusBadRequest {
 		return failf(exitUsage, "%v", err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return orMissing(err, c.noQueue(exitUsage))
 	}
 	return c.say("Queue was successfully deleted with %s", before)

@@ -52,12 +52,19 @@ func repairVerbs() []verb {
 // order returns the body of a request for a repair.
 func (c *call) order(ids []string) (fields, error) {
 	given, err := c.conditions()
-	order, match, to := fields{"preview": c.on("dry-run")}, fields{}, fields{}
+	if err != nil {
+		return nil, err
+	}
+	order := fields{"preview": c.on("dry-run")}
+	match := fields{}
 	for name, values := range given {
-		if match[name] = values[0]; name == "header" {
+		if name == "header" {
 			match[name] = values
+		} else {
+			match[name] = values[0]
 		}
 	}
+	to := fields{}
 	for option, name := range map[string]string{"to-queue": "queue", "to-exchange": "exchange", "to-key": "routing_key"} {
 		if c.has(option) {
 			to[name] = c.options[option]
@@ -80,14 +87,16 @@ func (c *call) order(ids []string) (fields, error) {
 	if len(to) > 0 {
 		order["to"] = to
 	}
-	switch name := c.verb.name; {
-	case err != nil:
-	case name == "move_messages" && c.has("to-queue") == c.has("to-exchange"), c.has("to-key") && !c.has("to-exchange"):
-		err = c.misused("give --to-queue, or --to-exchange with an optional --to-key")
-	case (name == "move_messages" || name == "delete_messages") && len(ids)+len(match) == 0 && !c.on("all"):
-		err = c.misused("choose messages by their ids, by a condition such as --search, or with --all")
+	moves := c.verb.name == "move_messages"
+	hasOneTarget := c.has("to-queue") != c.has("to-exchange")
+	if moves && !hasOneTarget || c.has("to-key") && !c.has("to-exchange") {
+		return nil, c.misused("give --to-queue, or --to-exchange with an optional --to-key")
 	}
-	return order, err
+	chooses := len(ids) > 0 || len(match) > 0 || c.on("all")
+	if (moves || c.verb.name == "delete_messages") && !chooses {
+		return nil, c.misused("choose messages by their ids, by a condition such as --search, or with --all")
+	}
+	return order, nil
 }
 
 func (c *call) repair(doing string, path remote.Path, ids []string) error {
@@ -114,10 +123,11 @@ func (c *call) repair(doing string, path remote.Path, ids []string) error {
 			c.write(c.Stderr, fmt.Sprintf("Looked at %v of %v, done %v. It goes on without this command, until cancel_repair %s.", report["scanned"], report["total"], report["done"], id))
 		}
 	}
+	err = c.answer(report, describeRepair(report)...)
 	if c.on("dry-run") && report.Text("state") == "done" && !isZero(report["done"]) && !c.quiet() {
-		defer c.write(c.Stderr, fmt.Sprintf("To act on just these, repeat the command with --preview-id %s in place of --dry-run.", id))
+		c.write(c.Stderr, fmt.Sprintf("To act on just these, repeat the command with --preview-id %s in place of --dry-run.", id))
 	}
-	return cmp.Or(c.answer(report, describeRepair(report)...), verdict(report))
+	return cmp.Or(err, verdict(report))
 }
 
 func isZero(number any) bool { return fmt.Sprint(number) == "0" }
@@ -150,19 +160,21 @@ func describeRepair(report remote.Object) []string {
 		}
 		lines = append(lines, line)
 	}
-	for _, why := range [][2]string{
+	for _, why := range []struct{ key, words string }{
 		{"in_use", "are unacknowledged or on their way out"}, {"gone", "had left already"}, {"not_dead_letter", "are no dead letters"},
 		{"no_target", "have no queue to go to"}, {"refused", "find their queue full, or would expire there at once"},
 	} {
-		if count := report.Value("left." + why[0]); !isZero(count) {
-			lines = append(lines, fmt.Sprintf("Not done: %v that %s.", count, why[1]))
+		if count := report.Value("left." + why.key); !isZero(count) {
+			lines = append(lines, fmt.Sprintf("Not done: %v that %s.", count, why.words))
 		}
 	}
 	return lines
 }
 
 func downloadMessages(c *call) error {
-	path, file, ids := c.source("messages", "download"), c.args[1], c.args[2:]
+	path := c.source("messages", "download")
+	file := c.args[1]
+	ids := c.args[2:]
 	if c.on("dry-run") {
 		return c.repair("", path, ids)
 	}
@@ -180,7 +192,8 @@ func downloadMessages(c *call) error {
 		return download(c.Stdout)
 	}
 	c.banner(`Downloading messages of '%s' in vhost '%s' to "%s" ...`, c.args[0], c.vhost(), file)
-	if err := writePrivately(file, download); err != nil && failed == nil {
+	err = writePrivately(file, download)
+	if err != nil && failed == nil {
 		return failf(exitData, "cannot write %s: %v", file, err)
 	}
 	return failed

@@ -42,7 +42,9 @@ var purposes = map[string]string{
 
 // of keeps one node's listeners, as the API gives the whole cluster's.
 func (o overview) of(node string) overview {
-	o.Node, o.Listeners = node, slices.DeleteFunc(slices.Clone(o.Listeners), func(l listener) bool { return l.Node != "" && l.Node != node })
+	elsewhere := func(l listener) bool { return l.Node != "" && l.Node != node }
+	o.Node = node
+	o.Listeners = slices.DeleteFunc(slices.Clone(o.Listeners), elsewhere)
 	return o
 }
 
@@ -84,7 +86,8 @@ type nodeState struct {
 }
 
 func (n nodeState) describeAlarms() (objects []fields, lines []string) {
-	objects, lines = []fields{}, []string{}
+	objects = []fields{}
+	lines = []string{}
 	add := func(stands bool, resource, title string) {
 		if stands {
 			objects = append(objects, fields{"type": "resource_limit", "resource": resource, "node": n.Name})
@@ -98,9 +101,10 @@ func (n nodeState) describeAlarms() (objects []fields, lines []string) {
 
 // overview prints a banner as nodeBanner does, and fetches the overview.
 func (c *call) overview(banner string, args ...any) (o overview, err error) {
-	if _, err = c.nodeBanner(banner, args...); err == nil {
-		err = c.node.Get(remote.API("overview"), &o)
+	if _, err := c.nodeBanner(banner, args...); err != nil {
+		return o, err
 	}
+	err = c.node.Get(remote.API("overview"), &o)
 	return o, err
 }
 
@@ -129,6 +133,9 @@ func paragraph(title string, lines ...string) []string {
 	}
 	return append([]string{"", title, ""}, lines...)
 }
+
+// joinParagraphs leaves out the empty line before the first.
+func joinParagraphs(paragraphs ...[]string) []string { return slices.Concat(paragraphs...)[1:] }
 
 func gigabytes(n int64) string { return fmt.Sprintf("%.4f gb", float64(n)/1e9) }
 
@@ -160,7 +167,7 @@ func status(c *call) error {
 		"vm_memory_high_watermark_limit": n.MemoryLimit, "disk_free": n.DiskFree, "disk_free_limit": n.DiskFreeLimit,
 		"file_descriptors": fields{"total_used": n.Files, "total_limit": n.FileLimit},
 		"totals":           fields{"connection_count": o.Totals.Connections, "queue_count": o.Totals.Queues, "virtual_host_count": len(vhosts)},
-	}, slices.Concat(
+	}, joinParagraphs(
 		paragraph("Runtime", "OS PID: "+n.PID, fmt.Sprint("Uptime (seconds): ", uptime), fmt.Sprint("Is under maintenance?: ", n.Drained),
 			"Product name: "+o.Product, "Product version: "+o.ProductVersion, "RabbitMQ version: "+o.RabbitMQVersion, "Node name: "+o.Node),
 		paragraph("Plugins", pluginLines...),
@@ -172,7 +179,7 @@ func status(c *call) error {
 		paragraph("Totals", fmt.Sprint("Connection count: ", o.Totals.Connections), fmt.Sprint("Queue count: ", o.Totals.Queues),
 			fmt.Sprint("Virtual host count: ", len(vhosts))),
 		paragraph("Listeners", listenerLines...),
-	)[1:]...)
+	)...)
 }
 
 func serverVersion(c *call) error {
@@ -194,27 +201,34 @@ func listeners(c *call) error {
 
 // alarms prints a banner as nodeBanner does, and describes the alarms that stand on the node and on the others.
 func (c *call) alarms(banner string) (node string, own, others []string, err error) {
-	if node, err = c.nodeBanner(banner); err != nil {
+	node, err = c.nodeBanner(banner)
+	if err != nil {
 		return "", nil, nil, err
 	}
 	var nodes []nodeState
-	err, own, others = c.node.Get(remote.API("nodes"), &nodes), []string{}, []string{}
+	if err := c.node.Get(remote.API("nodes"), &nodes); err != nil {
+		return "", nil, nil, err
+	}
+	own = []string{}
+	others = []string{} // not null in JSON
 	for _, n := range nodes {
-		if _, lines := n.describeAlarms(); n.Name == node {
+		_, lines := n.describeAlarms()
+		if n.Name == node {
 			own = lines
 		} else {
 			others = append(others, lines...)
 		}
 	}
-	return node, own, others, err
+	return node, own, others, nil
 }
 
 func alarms(c *call) error {
 	node, own, others, err := c.alarms("Asking node %s to report any known resource alarms ...")
-	lines := append(own, others...)
 	if err != nil {
 		return err
-	} else if len(lines) == 0 {
+	}
+	lines := append(own, others...)
+	if len(lines) == 0 {
 		return c.result(fields{"alarms": lines}, "Node "+node+" reported no alarms, local or clusterwide")
 	}
 	return c.result(fields{"local": own, "global": others, "message": "Node " + node + " reported alarms"}, lines...)

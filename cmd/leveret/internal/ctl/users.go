@@ -41,11 +41,13 @@ func (c *call) password(index, status int) (string, error) {
 		return string(typed), err
 	}
 	lines := bufio.NewScanner(c.Stdin)
-	if !lines.Scan() && lines.Err() != nil {
-		return "", failf(exitData, "cannot read the password: %v", lines.Err())
+	lines.Scan()
+	if err := lines.Err(); err != nil {
+		return "", failf(exitData, "cannot read the password: %v", err)
 	}
 	// As in rabbitmqctl, spaces around it go. PowerShell adds the byte-order mark.
-	switch password := strings.TrimSpace(strings.TrimPrefix(lines.Text(), "\uFEFF")); {
+	password := strings.TrimSpace(strings.TrimPrefix(lines.Text(), "\uFEFF"))
+	switch {
 	case password == "":
 		return "", failf(status, "Password is not provided via argument or stdin")
 	case !utf8.ValidString(password):
@@ -86,13 +88,16 @@ func addUser(c *call) error {
 	}
 	body := clearText(password)
 	if c.on("pre-hashed-password") {
-		if body, err = preHashed(password); err != nil {
+		body, err = preHashed(password)
+		if err != nil {
 			return err
 		}
 	}
-	if err := c.node.Get(remote.API("users", name), nil); err == nil {
+	err = c.node.Get(remote.API("users", name), nil)
+	if err == nil {
 		return failf(exitSoftware, `User "%s" already exists`, name)
-	} else if !remote.IsMissing(err) {
+	}
+	if !remote.IsMissing(err) {
 		return err
 	}
 	body["tags"] = []string{}
@@ -145,7 +150,8 @@ func authenticateUser(c *call) error {
 	err = c.node.Do(http.MethodPost, remote.API("users", name, "authenticate"), fields{"password": password}, nil)
 	if remote.Status(err) == http.StatusForbidden || remote.IsMissing(err) {
 		return failf(exitData, `failed to authenticate user "%s": invalid credentials`, name)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	return c.say("Success")
@@ -160,7 +166,8 @@ func hashPassword(c *call) error {
 	password, err := c.password(0, exitUsage)
 	if err != nil {
 		return err
-	} else if password == "" {
+	}
+	if password == "" {
 		return failf(exitData, "the password cannot be an empty string")
 	}
 	return c.say("%s", base64.StdEncoding.EncodeToString([]byte(auth.NewPassword(auth.SHA256, password).Hash)))

@@ -87,7 +87,8 @@ func updateVHostMetadata(c *call) error {
 	body, err := c.vhostMetadata()
 	if err != nil {
 		return err
-	} else if len(body) == 0 {
+	}
+	if len(body) == 0 {
 		return c.misused("give --description, --tags or --default-queue-type")
 	}
 	c.banner(`Updating metadata of vhost "%s" ...`, c.args[0])

@@ -42,7 +42,8 @@ func (n *Node) refused(path Path, answer *http.Response) error {
 	if !n.IsLocal() && (answer.StatusCode == http.StatusNotFound || answer.StatusCode == http.StatusMethodNotAllowed) {
 		if path == alwaysThere {
 			return &Refusal{Reason: fmt.Sprintf("there is no management API at %s; check the URL's port and path prefix", n.Where)}
-		} else if err := n.Get(alwaysThere, nil); err != nil {
+		}
+		if err := n.Get(alwaysThere, nil); err != nil {
 			return err
 		}
 	}

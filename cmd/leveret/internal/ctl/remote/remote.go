@@ -123,20 +123,20 @@ func (n *Node) Running() (bool, error) {
 }
 
 // Name returns what the node calls itself.
-func (n *Node) Name() (name string, err error) {
-	switch {
-	case n.name != "":
-	case n.IsLocal():
-		_, err = n.Running()
-	default:
-		var overview struct{ Node string }
-		err = n.Get(API("overview").With("columns", "node"), &overview)
-		n.name = cmp.Or(overview.Node, n.Where) // only a user who may monitor is told
+func (n *Node) Name() (string, error) {
+	if n.name != "" {
+		return n.name, nil
 	}
-	if err != nil {
-		n.name = ""
+	if n.IsLocal() {
+		_, err := n.Running() // which notes the name
+		return n.name, err
 	}
-	return n.name, err
+	var overview struct{ Node string }
+	if err := n.Get(API("overview").With("columns", "node"), &overview); err != nil {
+		return "", err
+	}
+	n.name = cmp.Or(overview.Node, n.Where) // only a user who may monitor is told
+	return n.name, nil
 }
 
 // SetRunning starts or stops serving clients. It works only on a local node.
@@ -195,9 +195,11 @@ func (o Object) Value(key string) any {
 // Each visits the items of a list, decoding one at a time.
 func (n *Node) Each(path Path, visit func(Object)) error {
 	return n.exchange(http.MethodGet, path, nil, func(d *json.Decoder) error {
-		if open, err := d.Token(); err != nil {
+		open, err := d.Token()
+		if err != nil {
 			return err
-		} else if open != json.Delim('[') {
+		}
+		if open != json.Delim('[') {
 			return errors.New("it is not a list")
 		}
 		for d.More() {
@@ -207,7 +209,7 @@ func (n *Node) Each(path Path, visit func(Object)) error {
 			}
 			visit(item)
 		}
-		_, err := d.Token()
+		_, err = d.Token()
 		return err
 	})
 }
@@ -257,7 +259,8 @@ func (n *Node) request(method string, path Path, body any) (*http.Request, error
 	text, raw := body.([]byte)
 	if !raw && body != nil {
 		var err error
-		if text, err = json.Marshal(body); err != nil {
+		text, err = json.Marshal(body)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -40,6 +40,7 @@ func Table(value any) Both {
 	return Both{term(table), triples}
 }
 
+// term writes decoded JSON as an Erlang term.
 func term(value any) string {
 	switch v := value.(type) {
 	case nil:
@@ -54,6 +55,7 @@ func term(value any) string {
 	return fmt.Sprint(value)
 }
 
+// typed returns the AMQP type that RabbitMQ would give a value, and the value with its parts typed too.
 func typed(value any) (kind string, encoded any) {
 	items := []any{}
 	switch v := value.(type) {
@@ -86,11 +88,12 @@ func typed(value any) (kind string, encoded any) {
 func Pairs(value any, keyFormat string) Both {
 	object, _ := value.(map[string]any)
 	pairs := []any{}
-	text := join(keys(object), ", ", func(k string) string {
+	var texts []string
+	for _, k := range keys(object) {
 		pairs = append(pairs, []any{k, object[k]})
-		return "{" + fmt.Sprintf(keyFormat, k) + ", " + cell(object[k]) + "}"
-	})
-	return Both{"[" + text + "]", pairs}
+		texts = append(texts, "{"+fmt.Sprintf(keyFormat, k)+", "+cell(object[k])+"}")
+	}
+	return Both{Text: "[" + strings.Join(texts, ", ") + "]", JSON: pairs}
 }
 
 func keys(object map[string]any) []string { return slices.Sorted(maps.Keys(object)) }
