@@ -37,11 +37,13 @@ type definitions struct {
 	sections map[string][]*entry
 }
 
+// An entry's id is a digest of its keys, and its content one of all its fields.
 type (
 	entryID   [8]byte
 	contentID [4]byte
 )
 
+// entry is one item of a section.
 type entry struct {
 	section string
 	id      entryID
@@ -110,7 +112,8 @@ func readDefinitions(from *remote.Node) (definitions, error) {
 	for _, s := range sections {
 		var list []map[string]any
 		decoder := json.NewDecoder(bytes.NewReader(file[s.name]))
-		if decoder.UseNumber(); file[s.name] != nil {
+		decoder.UseNumber()
+		if file[s.name] != nil {
 			if err := decoder.Decode(&list); err != nil {
 				return d, fmt.Errorf("cannot read the %s in its definitions: %w", s.name, err)
 			}
@@ -199,7 +202,8 @@ func (n ledgerNote) ledger() ledger {
 func (l ledger) note(source string) ledgerNote {
 	n := ledgerNote{Source: source}
 	for id, content := range l {
-		n.Imported = append(append(n.Imported, id[:]...), content[:]...)
+		n.Imported = append(n.Imported, id[:]...)
+		n.Imported = append(n.Imported, content[:]...)
 	}
 	return n
 }

@@ -90,7 +90,9 @@ func (s *queueSamples) marks(lengthNow int64) (marks []mark) {
 		return nil
 	}
 	for i := 1; i+1 < len(lengths); i++ {
-		later, then, earlier := lengths[i-1], lengths[i], lengths[i+1]
+		later := lengths[i-1]
+		then := lengths[i]
+		earlier := lengths[i+1]
 		atMost, hasLater := publishedBy[later.Timestamp]
 		if !hasLater {
 			atMost = publishes[0].Sample

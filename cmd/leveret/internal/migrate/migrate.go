@@ -1,6 +1,10 @@
 // Package migrate moves a running RabbitMQ's definitions and messages into
 // Leveret. The source forgets a message only once the target has it safe, and
 // what a run has done is noted at the target, so any run may be cut short.
+//
+// A run surveys the source, plans the import and reports on both. It then makes
+// passes over the queues. In each pass a worker visits a queue's job, and moves
+// its messages in rounds. A census of the source decides the exit status.
 package migrate
 
 import (
@@ -67,46 +71,59 @@ type migration struct {
 }
 
 // Run reports, and with Apply migrates. When ctx ends it finishes what is in flight.
-func Run(ctx context.Context, o Options) (err error) {
-	o.Parallel, o.Patience = cmp.Or(o.Parallel, 8), cmp.Or(o.Patience, time.Minute)
-	m := &migration{Options: o, out: &printer{to: o.Out, width: o.Width}, refused: map[entryID]string{}}
-	if m.source, err = takeSurvey(ctx, &o); err != nil {
+func Run(ctx context.Context, o Options) error {
+	o.Parallel = cmp.Or(o.Parallel, 8)
+	o.Patience = cmp.Or(o.Patience, time.Minute)
+	source, err := takeSurvey(ctx, &o)
+	if err != nil {
 		return fmt.Errorf("the source: %w", err)
 	}
-	if m.source.NoStatistics && m.source.amqpFault == nil {
+	m := &migration{Options: o, out: &printer{to: o.Out, width: o.Width}, source: source, refused: map[entryID]string{}}
+	if source.NoStatistics && source.amqpFault == nil {
 		m.lookAtQueues(ctx)
 	}
 	target, err := m.meetTarget()
 	if err != nil {
 		return fmt.Errorf("the target: %w", err)
 	}
-	p, err := m.plan(m.source.definitions, m.Reimport)
+	p, err := m.plan(source.definitions, m.Reimport)
 	if err != nil {
 		return err
 	}
 	m.report(target, p).print(m.out, m.Verbose)
-	blocked := len(p.refused) > 0 && p.earlier == 0 && !m.SkipUnsupported
 	switch {
-	case !m.Apply && blocked:
+	case m.Apply:
+		return m.apply(ctx, p)
+	case m.isBlocked(p):
 		m.out.line("Nothing was changed. To migrate without what the target refuses, add --apply --skip-unsupported.")
-	case !m.Apply:
+	default:
 		m.out.line("Nothing was changed. To migrate, add --apply.")
-	case blocked:
+	}
+	return m.out.err
+}
+
+// isBlocked is true only of a first run: a later one follows a run that went on without those definitions.
+func (m *migration) isBlocked(p *plan) bool {
+	return len(p.refused) > 0 && p.earlier == 0 && !m.SkipUnsupported
+}
+
+func (m *migration) apply(ctx context.Context, p *plan) error {
+	switch {
+	case m.isBlocked(p):
 		return errors.New("nothing was changed, as the target refuses some definitions; change them at the source, or add --skip-unsupported")
 	case m.source.amqpFault != nil:
 		return fmt.Errorf("nothing was changed, as no message could move: %w", m.source.amqpFault)
 	case ctx.Err() != nil:
 		return errors.New("interrupted before anything was changed")
-	default:
-		if err := m.checkRescueDir(); err != nil {
-			return fmt.Errorf("nothing was changed, as --rescue-dir must be a folder that can be written to: %w", err)
-		}
-		if err := m.importDefinitions(p); err != nil {
-			return err
-		}
-		return errors.Join(m.moveMessages(ctx), m.out.err)
 	}
-	return m.out.err
+	if err := m.checkRescueDir(); err != nil {
+		return fmt.Errorf("nothing was changed, as --rescue-dir must be a folder that can be written to: %w", err)
+	}
+	if err := m.importDefinitions(p); err != nil {
+		return err
+	}
+	err := m.moveMessages(ctx)
+	return errors.Join(err, m.out.err)
 }
 
 // digest names something in few and safe characters.

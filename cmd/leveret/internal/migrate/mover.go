@@ -28,6 +28,7 @@ type job struct {
 	// givenUp is a hindrance that another visit would only meet again.
 	givenUp error
 
+	// window is how many messages the next round asks for.
 	window int64
 	// needsBytes is the body of the message that last found no room.
 	needsBytes int64
@@ -133,26 +134,29 @@ func (v *mover) update(queues []queueInfo) {
 		}
 		j.queueInfo = q
 	}
-	jobs := slices.DeleteFunc(slices.Clone(v.jobs), func(j *job) bool {
-		gone := !listed[j.place] && j.moved.Load() == 0 && !j.hasFolder && !j.lift.exists
-		if gone {
+	var jobs []*job
+	for _, j := range v.jobs {
+		if listed[j.place] || j.moved.Load() > 0 || j.hasFolder || j.lift.exists {
+			jobs = append(jobs, j)
+		} else {
 			delete(v.byPlace, j.place)
 		}
-		return gone
-	})
-	v.jobs = slices.Clip(jobs)
+	}
+	v.jobs = slices.Clip(jobs) // so that no append writes into what the progress bar reads
 	v.shown.Store(&jobs)
 }
 
 func (v *mover) counts() (moved, left int64) {
 	for _, j := range *v.shown.Load() {
-		moved, left = moved+j.moved.Load(), left+j.left.Load()
+		moved += j.moved.Load()
+		left += j.left.Load()
 	}
 	return moved, left
 }
 
 func (v *mover) follow(ctx context.Context, workers []*worker) {
-	for listed := time.Now(); ctx.Err() == nil; {
+	listed := time.Now()
+	for ctx.Err() == nil {
 		if !v.pass(ctx, workers) {
 			pause(ctx, followPause)
 		}
@@ -170,9 +174,10 @@ func (v *mover) findNewQueues() error {
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(queues, func(q queueInfo) bool {
+	isNew := func(q queueInfo) bool {
 		return v.byPlace[q.place] == nil && q.staysBecause() == "" && v.chooses(q.place)
-	}) {
+	}
+	if slices.ContainsFunc(queues, isNew) {
 		if err := v.importWhatIsNew(); err != nil {
 			return err
 		}
@@ -216,7 +221,11 @@ func (v *mover) eachJob(ctx context.Context, workers []*worker, do func(*worker,
 	for _, w := range workers {
 		working.Go(func() {
 			w.dialFaults = map[string]error{}
-			for i := next.Add(1) - 1; i < int64(len(v.jobs)) && ctx.Err() == nil; i = next.Add(1) - 1 {
+			for ctx.Err() == nil {
+				i := next.Add(1) - 1
+				if i >= int64(len(v.jobs)) {
+					return
+				}
 				do(w, v.jobs[i])
 			}
 		})
@@ -224,8 +233,10 @@ func (v *mover) eachJob(ctx context.Context, workers []*worker, do func(*worker,
 	working.Wait()
 }
 
+// attend visits a queue, notes what held it back, and reports whether another visit could move more.
 func (w *worker) attend(ctx context.Context, j *job) (again bool) {
-	before, err := j.moved.Load(), j.givenUp
+	before := j.moved.Load()
+	err := j.givenUp
 	if err == nil {
 		err = w.visit(ctx, j)
 		w.tidyFolder(j)
@@ -259,11 +270,13 @@ func (w *worker) attend(ctx context.Context, j *job) (again bool) {
 func (w *worker) connect(ctx context.Context, vhost string) (err error) {
 	if w.conn != nil && w.vhost == vhost && !w.conn.broken() {
 		return nil
-	} else if err := w.dialFaults[vhost]; err != nil {
+	}
+	if err := w.dialFaults[vhost]; err != nil {
 		return err
 	}
 	w.hangUp()
-	if w.conn, err = w.source.amqp.dial(ctx, vhost); err != nil {
+	w.conn, err = w.source.amqp.dial(ctx, vhost)
+	if err != nil {
 		w.dialFaults[vhost] = fmt.Errorf("the source: %w", err)
 	}
 	w.vhost = vhost

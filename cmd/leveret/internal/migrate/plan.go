@@ -66,24 +66,29 @@ func (a *importAnswer) losses() (sentences []string) {
 func (m *migration) meetTarget() (target overview, err error) {
 	err = m.To.Get(remote.API("overview"), &target)
 	if remote.Status(err) == http.StatusUnauthorized && m.To.Login().Username() == m.From.Login().Username() {
-		if other := m.To.As(m.From.Login()); other.Get(remote.API("overview"), &target) == nil {
-			m.To, err = other, nil
+		other := m.To.As(m.From.Login())
+		if other.Get(remote.API("overview"), &target) == nil {
+			m.To = other
+			err = nil
 		}
 	}
 	if err != nil {
 		return target, explainLogin(m.To, err)
-	} else if target.Product != leveret {
+	}
+	if target.Product != leveret {
 		return target, fmt.Errorf("%s is not Leveret; docs/migrating.md has the way back to RabbitMQ", m.To.Where)
 	}
 	var id string
 	if err := globalParameter(m.To, clusterID, &id); err != nil {
 		return target, explainLogin(m.To, err)
-	} else if id == m.source.id {
+	}
+	if id == m.source.id {
 		return target, errors.New("it is the source itself, or a copy of its data folder")
 	}
 	return target, nil
 }
 
+// plan leaves out what an earlier run has imported, unless again is set.
 func (m *migration) plan(all definitions, again bool) (*plan, error) {
 	var note ledgerNote
 	if err := globalParameter(m.To, m.noteName(), &note); err != nil {
@@ -93,34 +98,44 @@ func (m *migration) plan(all definitions, again bool) (*plan, error) {
 	for _, s := range sections {
 		for _, e := range all.sections[s.name] {
 			content, imported := p.ledger[e.id]
-			switch {
-			case imported && !again:
-				if p.earlier++; content != e.content {
+			if imported && !again {
+				p.earlier++
+				if content != e.content {
 					p.changed = append(p.changed, e)
 				}
-			case s.name == "users" && p.login != nil && e.text("name") == p.login.Username() && !p.followLogin(e, m.From.Login()):
-				p.keptLogin = e
-			default:
-				p.sections[s.name] = append(p.sections[s.name], e)
+				continue
 			}
+			if s.name == "users" && p.login != nil && e.text("name") == p.login.Username() {
+				login := loginFor(e, p.login, m.From.Login())
+				if login == nil {
+					p.keptLogin = e
+					continue
+				}
+				p.login = login
+			}
+			p.sections[s.name] = append(p.sections[s.name], e)
 		}
 	}
 	return p, m.rehearse(p)
 }
 
-// followLogin reports whether the run knows a password for the user as the source has it.
-func (p *plan) followLogin(user *entry, sources *url.Userinfo) bool {
+// loginFor returns an administrator's login for the user as the source has it, or nil if no known password gives one.
+func loginFor(user *entry, known ...*url.Userinfo) *url.Userinfo {
+	// The tags are a list, or in an older export one string with commas.
+	tags := strings.FieldsFunc(canonical(user.fields["tags"]), func(r rune) bool { return strings.ContainsRune(`[]", `, r) })
+	if !slices.Contains(tags, auth.Administrator) {
+		return nil
+	}
 	algorithm, _ := auth.ParseAlgorithm(user.text("hashing_algorithm"))
 	hash, _ := base64.StdEncoding.DecodeString(user.text("password_hash"))
-	tags := strings.FieldsFunc(canonical(user.fields["tags"]), func(r rune) bool { return strings.ContainsRune(`[]", `, r) })
-	for _, login := range []*url.Userinfo{p.login, sources} {
+	stored := auth.Password{Algorithm: algorithm, Hash: string(hash)}
+	for _, login := range known {
 		password, _ := login.Password()
-		if slices.Contains(tags, auth.Administrator) && (auth.Password{Algorithm: algorithm, Hash: string(hash)}).Matches(password) {
-			p.login = url.UserPassword(user.text("name"), password)
-			return true
+		if stored.Matches(password) {
+			return url.UserPassword(user.text("name"), password)
 		}
 	}
-	return false
+	return nil
 }
 
 // faultyEntry is how an import's error starts.
@@ -138,27 +153,35 @@ func (m *migration) rehearse(p *plan) error {
 		if fault == nil || remote.Status(err) != http.StatusBadRequest {
 			return fmt.Errorf("the target cannot import the definitions: %w", explainLogin(m.To, err))
 		}
+		entries, reason := p.sections[fault[1]], fault[3]
 		index, _ := strconv.Atoi(fault[2])
-		if index >= len(p.sections[fault[1]]) {
+		if index >= len(entries) { // the ledger's note, which comes last
 			return fmt.Errorf("the target cannot note the migration: %w", err)
 		}
-		m.refused[p.sections[fault[1]][index].id] = fault[3]
+		m.refused[entries[index].id] = reason
 	}
 	return fmt.Errorf("the target refuses more than %d definitions, such as the %s", maxRefusals, p.refused[0])
 }
 
 // leaveOut relies on each section coming after those that it needs.
 func (p *plan) leaveOut(refused map[entryID]string) {
+	if len(refused) == 0 {
+		return
+	}
+	isRefused := func(id entryID) bool { return refused[id] != "" }
 	for _, s := range sections {
-		p.sections[s.name] = slices.DeleteFunc(p.sections[s.name], func(e *entry) bool {
-			if len(refused) > 0 && refused[e.id] == "" && slices.ContainsFunc(e.needs(), func(id entryID) bool { return refused[id] != "" }) {
+		var kept []*entry
+		for _, e := range p.sections[s.name] {
+			if !isRefused(e.id) && slices.ContainsFunc(e.needs(), isRefused) {
 				refused[e.id] = e.String() + ": it needs something that is refused"
 			}
-			if refused[e.id] != "" {
+			if isRefused(e.id) {
 				p.refused = append(p.refused, refused[e.id])
+			} else {
+				kept = append(kept, e)
 			}
-			return refused[e.id] != ""
-		})
+		}
+		p.sections[s.name] = kept
 	}
 }
 
@@ -169,14 +192,18 @@ func (p *plan) size() (entries int) {
 	return entries
 }
 
+// post sends the plan with its ledger. mode is dry_run or report.
 func (m *migration) post(p *plan, mode string) error {
 	if p.size() == 0 {
 		return nil
 	}
-	file, imported, lists := maps.Clone(p.versions), maps.Clone(p.ledger), map[string][]any{}
+	file := maps.Clone(p.versions)
+	imported := maps.Clone(p.ledger)
+	lists := map[string][]any{}
 	for name, entries := range p.sections {
 		for _, e := range entries {
-			lists[name], imported[e.id] = append(lists[name], e.fields), e.content
+			lists[name] = append(lists[name], e.fields)
+			imported[e.id] = e.content
 		}
 	}
 	lists["global_parameters"] = append(lists["global_parameters"], map[string]any{"name": m.noteName(), "value": imported.note(m.source.Cluster)})

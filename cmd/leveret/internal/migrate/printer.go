@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"strings"
@@ -25,12 +26,15 @@ type printer struct {
 
 // line keeps names and reasons, which others wrote, from steering the terminal.
 func (p *printer) line(format string, args ...any) {
-	p.write(strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, fmt.Sprintf(format, args...))+"\n", false)
+	text := strings.Map(controlToSpace, fmt.Sprintf(format, args...))
+	p.write(text+"\n", false)
+}
+
+func controlToSpace(r rune) rune {
+	if unicode.IsControl(r) {
+		return ' '
+	}
+	return r
 }
 
 func (p *printer) write(text string, isBar bool) {
@@ -40,9 +44,8 @@ func (p *printer) write(text string, isBar bool) {
 		text = "\r\x1b[K" + text
 	}
 	p.hasBar = isBar
-	if _, err := io.WriteString(p.to, text); p.err == nil {
-		p.err = err
-	}
+	_, err := io.WriteString(p.to, text)
+	p.err = cmp.Or(p.err, err)
 }
 
 // showProgress goes on until stop is closed.
@@ -54,15 +57,18 @@ func (p *printer) showProgress(counts func() (moved, left int64), stop <-chan st
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	var before int64
-	for rate := 0.0; ; {
+	var rate float64
+	for {
 		select {
 		case <-stop:
 			return
 		case <-ticker.C:
 		}
 		moved, left := counts()
-		weight := min(interval.Seconds(), 1)
-		if rate += weight * (float64(moved-before)/interval.Seconds() - rate); p.width > 0 {
+		latest := float64(moved-before) / interval.Seconds()
+		weight := min(interval.Seconds(), 1) // smooths the rate over about a second
+		rate += weight * (latest - rate)
+		if p.width > 0 {
 			p.write(bar(moved, left, rate, p.width), true)
 		} else if moved > before {
 			p.line("Moved %s", progress(moved, left, rate))

@@ -138,7 +138,9 @@ func askQueues(from *remote.Node, all []queueInfo) error {
 		}
 		q.PolicyName = a.Policy
 		if a.Messages != nil {
-			q.Messages, q.Ready, q.Unacked = *a.Messages, a.Ready, a.Unacked
+			q.Messages = *a.Messages
+			q.Ready = a.Ready
+			q.Unacked = a.Unacked
 		}
 		// A stream answers without counts. A run measures it over AMQP.
 		q.counted = a.Messages != nil || q.isStream()

@@ -38,33 +38,41 @@ type finding struct {
 func (r *report) add(h heading, sentence string, things ...string) {
 	i := slices.IndexFunc(r.findings, func(f *finding) bool { return f.sentence == sentence })
 	if i < 0 {
-		i, r.findings = len(r.findings), append(r.findings, &finding{h, sentence, nil})
+		i = len(r.findings)
+		r.findings = append(r.findings, &finding{heading: h, sentence: sentence})
 	}
 	r.findings[i].things = append(r.findings[i].things, things...)
 }
 
 func (r *report) print(out *printer, verbose bool) {
-	const usualThings = 20
 	out.line("From  %s", r.from)
 	out.line("To    %s", r.to)
 	for h, title := range headings {
 		out.line("")
 		out.line("%s", title)
 		for _, f := range r.findings {
-			if f.heading != heading(h) {
-				continue
-			}
-			out.line("  %s%s", f.sentence, map[bool]string{false: ".", true: ":"}[len(f.things) > 0])
-			for i, thing := range f.things {
-				if i == usualThings && !verbose {
-					out.line("      and %d more, which --verbose lists", len(f.things)-i)
-					break
-				}
-				out.line("    - %s", thing)
+			if f.heading == heading(h) {
+				f.print(out, verbose)
 			}
 		}
 	}
 	out.line("")
+}
+
+func (f *finding) print(out *printer, verbose bool) {
+	const usualThings = 20
+	if len(f.things) == 0 {
+		out.line("  %s.", f.sentence)
+		return
+	}
+	out.line("  %s:", f.sentence)
+	for i, thing := range f.things {
+		if i == usualThings && !verbose {
+			out.line("      and %d more, which --verbose lists", len(f.things)-i)
+			return
+		}
+		out.line("    - %s", thing)
+	}
 }
 
 func (m *migration) report(target overview, p *plan) *report {
@@ -175,7 +183,9 @@ func (m *migration) addQueues(r *report) {
 		case m.limitHoldsBack(q):
 			r.add(stays, "The messages of queues whose delivery limit no policy can lift, so that a kill could lose one. For each queue, "+limitAdvice, holding)
 		default:
-			if messages, bytes = messages+q.Messages, bytes+q.Bytes; q.Messages > 0 {
+			messages += q.Messages
+			bytes += q.Bytes
+			if q.Messages > 0 {
 				backlogs = append(backlogs, holding)
 			}
 			r.addQueue(q, &m.Options)
@@ -273,7 +283,10 @@ func (r *report) addPlugins(s *survey) {
 }
 
 func (r *report) addClients(s *survey, target overview) {
-	protocols, strangers, certified := map[string]int{}, map[string]int{}, 0
+	// These count connections.
+	protocols := map[string]int{}
+	strangers := map[string]int{}
+	certified := 0
 	for _, c := range s.connections {
 		if strings.HasPrefix(c.Protocol, "Direct") || c.User == "rmq-internal" { // the source's own links
 			continue

@@ -34,9 +34,12 @@ type round struct {
 	queueTTL, deliveryLimit int64
 	held                    []held // those in the worker's buffer
 
-	received, taken, rescued, bytes int64
-	takenTag                        uint64
-	rescuedTags                     []uint64
+	// Of the messages received, the target has taken some, and others are rescued into files.
+	received, taken, rescued int64
+	bytes                    int64 // received
+	// takenTag is that of the last message taken.
+	takenTag    uint64
+	rescuedTags []uint64
 	// fetches has the tags that each consumer of the round got.
 	fetches [][]uint64
 	// redelivered is said of the latest message.
@@ -79,8 +82,9 @@ func (r *round) run(ctx context.Context, wanted request) error {
 	if err == nil {
 		err = r.settle()
 	}
-	if r.adaptWindow(); cap(r.buffer) > 4*roundBytes {
-		r.buffer = nil
+	r.adaptWindow()
+	if cap(r.buffer) > 4*roundBytes {
+		r.buffer = nil // one large message must not keep its memory
 	}
 	if err != nil {
 		r.lostSource = true
@@ -108,12 +112,15 @@ func (r *round) fetch(ctx context.Context, wanted request) error {
 // fetchReturned keeps the order in RabbitMQ's quorum queue, which puts a message
 // that comes back behind those that came back before: all of them go back together.
 func (r *round) fetchReturned(ctx context.Context, wanted request) error {
-	for first := r.received; r.redelivered && r.received-first < maxWindow; {
+	before := r.received
+	for r.redelivered && r.received-before < maxWindow {
 		ready, _, err := r.conn.look(r.job.Name)
 		if err != nil || ready == 0 {
 			return err
 		}
-		wanted.count, r.redelivered = uint16(min(1+(r.received-first)/2, ready)), false
+		// The count grows slowly, as each message taken beyond the returned ones must go back too.
+		wanted.count = uint16(min(1+(r.received-before)/2, ready))
+		r.redelivered = false
 		if err := r.fetch(ctx, wanted); err != nil {
 			return err
 		}
@@ -170,15 +177,19 @@ func cutHeader(m *client.Message, name string) (n int64, found bool) {
 	var p amqp.Properties
 	_ = p.Parse(m.Properties) // what is malformed has no headers, and the target names its fault
 	value, _ := p.Headers.Get(name)
-	if n, found = value.Integer(); found {
-		if p.Headers = p.Headers.AppendWithout(nil, name); len(p.Headers) == 0 {
-			p.Present &^= amqp.HasHeaders
-		}
-		m.Properties = p.Append(nil)
+	n, found = value.Integer()
+	if !found {
+		return 0, false
 	}
-	return n, found
+	p.Headers = p.Headers.AppendWithout(nil, name)
+	if len(p.Headers) == 0 {
+		p.Present &^= amqp.HasHeaders
+	}
+	m.Properties = p.Append(nil)
+	return n, true
 }
 
+// flush offers the held messages to the target, and empties the buffer.
 func (r *round) flush(ctx context.Context) {
 	taken := 0
 	if r.fault == nil && len(r.held) > 0 {
@@ -186,7 +197,9 @@ func (r *round) flush(ctx context.Context) {
 		taken, r.fault = r.send(ctx)
 	}
 	if taken > 0 {
-		r.taken, r.takenTag, r.job.needsBytes = r.taken+int64(taken), r.held[taken-1].tag, 0
+		r.taken += int64(taken)
+		r.takenTag = r.held[taken-1].tag
+		r.job.needsBytes = 0
 		r.job.moved.Add(int64(taken))
 		r.job.left.Store(max(r.job.left.Load()-int64(taken), 0))
 		if r.job.isStream() {
@@ -198,20 +211,26 @@ func (r *round) flush(ctx context.Context) {
 	}
 	r.release(r.held[:taken])
 	r.rescue(r.held[taken:])
-	r.buffer, r.held = r.buffer[:0], r.held[:0]
+	r.buffer = r.buffer[:0]
+	r.held = r.held[:0]
 }
 
 // send keeps an oversize body from the target, which would hang up on it.
 func (r *round) send(ctx context.Context) (taken int, fault error) {
 	fitting, end := 0, 0
-	for ; fitting < len(r.held) && r.held[fitting].head.BodySize <= r.target.MaxMessageSize; fitting++ {
-		end = r.held[fitting].end
+	for _, h := range r.held {
+		if h.head.BodySize > r.target.MaxMessageSize {
+			break
+		}
+		fitting++
+		end = h.end
 	}
 	receipt, err := r.offer(ctx, r.job, r.buffer[:end], fitting)
 	if err != nil {
 		return 0, err
 	}
-	switch r.target = receipt; {
+	r.target = receipt
+	switch {
 	case receipt.Full:
 		return receipt.Taken, errFull
 	case receipt.Taken < fitting:
@@ -252,6 +271,7 @@ func (r *round) rescue(left []held) {
 	}
 }
 
+// settle acknowledges what the target or a file has, and gives the rest back.
 func (r *round) settle() (err error) {
 	if r.taken > 0 {
 		err = r.conn.ack(r.takenTag, true)
@@ -259,15 +279,23 @@ func (r *round) settle() (err error) {
 	for _, tag := range r.rescuedTags {
 		err = cmp.Or(err, r.conn.ack(tag, false))
 	}
+	// One nack for each consumer, in their order, is what keeps the order in RabbitMQ's quorum queue.
 	for _, tags := range r.fetches {
-		for _, tag := range slices.Backward(tags) {
-			if _, rescued := slices.BinarySearch(r.rescuedTags, tag); !rescued && tag > r.takenTag {
-				err = cmp.Or(err, r.conn.giveBack(tag))
-				break
-			}
+		if tag, found := r.lastUnsettled(tags); found {
+			err = cmp.Or(err, r.conn.giveBack(tag))
 		}
 	}
 	return err
+}
+
+func (r *round) lastUnsettled(tags []uint64) (tag uint64, found bool) {
+	for _, tag := range slices.Backward(tags) {
+		_, rescued := slices.BinarySearch(r.rescuedTags, tag)
+		if !rescued && tag > r.takenTag {
+			return tag, true
+		}
+	}
+	return 0, false
 }
 
 // doubtSettlement is for a round whose acknowledgements and returns may not have reached the source.
@@ -289,6 +317,7 @@ func (r *round) adaptWindow() {
 		if r.target.RoomBytes != none {
 			room = min(room, r.target.RoomBytes)
 		}
-		j.window = max(min(8*j.window, maxWindow, room*r.received/max(r.bytes, 1)), 1)
+		fitting := room * r.received / max(r.bytes, 1) // if the next are as large as these
+		j.window = max(min(8*j.window, maxWindow, fitting), 1)
 	}
 }

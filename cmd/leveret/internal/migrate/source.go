@@ -70,7 +70,8 @@ func (c *sourceConn) hangUp() {
 
 func (c *sourceConn) call(request amqp.Method) (answer amqp.Method, err error) {
 	if c.channel == nil {
-		if c.channel, err = c.Channel(); err != nil {
+		c.channel, err = c.Channel()
+		if err != nil {
 			return nil, err
 		}
 	}

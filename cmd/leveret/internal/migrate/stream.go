@@ -144,7 +144,8 @@ func (w *worker) endOfStream(j *job, claimed int64) (end int64, err error) {
 	var tag uint64
 	err = w.conn.fetch(last, func(d *client.Event) {
 		offset, _ := cutHeader(&d.Message, offsetHeader)
-		end, tag = offset+1, d.Tag
+		end = offset + 1
+		tag = d.Tag
 	})
 	if tag != 0 {
 		err = cmp.Or(err, w.conn.ack(tag, true))

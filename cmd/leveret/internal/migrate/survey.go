@@ -15,6 +15,7 @@ import (
 // survey is what the source says of itself.
 type survey struct {
 	overview
+	// id tells this source's notes at the target from another's.
 	id          string
 	definitions definitions
 	queues      []queueInfo
@@ -35,6 +36,7 @@ type survey struct {
 		User, Protocol string
 		Mechanism      string `json:"auth_mechanism"`
 	}
+	// amqpFault says why amqp cannot be used.
 	amqp      address
 	amqpFault error
 }
@@ -91,7 +93,8 @@ func takeSurvey(ctx context.Context, o *Options) (s *survey, err error) {
 	if err := s.readTopology(o.From); err != nil {
 		return nil, explainLogin(o.From, err)
 	}
-	if s.exchanges, err = listExchanges(o.From); err != nil {
+	s.exchanges, err = listExchanges(o.From)
+	if err != nil {
 		return nil, err
 	}
 	if err := cmp.Or(
@@ -102,7 +105,8 @@ func takeSurvey(ctx context.Context, o *Options) (s *survey, err error) {
 	); err != nil {
 		return nil, err
 	}
-	if s.id = cmp.Or(s.id, s.Cluster); o.VHost != "" && s.definitions.find("vhosts", o.VHost) == nil {
+	s.id = cmp.Or(s.id, s.Cluster)
+	if o.VHost != "" && s.definitions.find("vhosts", o.VHost) == nil {
 		return nil, fmt.Errorf("there is no vhost %q", o.VHost)
 	}
 	if len(s.Listeners) == 0 {

@@ -41,8 +41,11 @@ func (w *worker) visit(ctx context.Context, j *job) error {
 	if exchange := w.rehashedBy(j.place); exchange != "" && ready > 0 {
 		return errHashed(exchange)
 	}
-	if err := w.yieldTo(j, consumers); err != nil || ready == 0 {
+	if err := w.yieldTo(j, consumers); err != nil {
 		return err
+	}
+	if ready == 0 {
+		return nil
 	}
 	if j.Policy == nil { // and so neither its TTL nor its delivery limit
 		return errNoPolicy
@@ -59,7 +62,8 @@ func (w *worker) visit(ctx context.Context, j *job) error {
 
 // look returns the queue's counts, or finds that it is gone.
 func (w *worker) look(ctx context.Context, j *job) (ready int64, consumers int, err error) {
-	if err = w.connect(ctx, j.VHost); err == nil {
+	err = w.connect(ctx, j.VHost)
+	if err == nil {
 		ready, consumers, err = w.conn.look(j.Name)
 		if err != nil {
 			err = fmt.Errorf("the source: %w", err)
@@ -185,7 +189,8 @@ func (w *worker) offer(ctx context.Context, j *job, messages []byte, howMany int
 	for wait := 50 * time.Millisecond; ; wait = min(2*wait, 2*time.Second) {
 		w.noteFolder(j)
 		err = w.To.Do(http.MethodPost, remote.API("queues", j.VHost, j.Name, "import"), messages, &receipt)
-		switch status := remote.Status(err); {
+		status := remote.Status(err)
+		switch {
 		case err == nil && (receipt.Taken > howMany || receipt.Taken < 0 || receipt.Taken < howMany && receipt.Refusal == ""):
 			return verbatim.Receipt{}, fmt.Errorf("the target answers that it took %d of %d messages, and gives no reason", receipt.Taken, howMany)
 		case err == nil:
@@ -195,7 +200,7 @@ func (w *worker) offer(ctx context.Context, j *job, messages []byte, howMany int
 		case status != 0 && status < http.StatusInternalServerError:
 			return receipt, fmt.Errorf("the target: %w", err)
 		}
-		w.repeated.Add(int64(howMany))
+		w.repeated.Add(int64(howMany)) // the target may have taken some
 		if time.Since(began) > w.Patience || !pause(ctx, wait) {
 			return verbatim.Receipt{}, fmt.Errorf("%w: %w", errTargetGone, err)
 		}
