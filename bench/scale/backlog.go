@@ -39,7 +39,8 @@ func (b backlog) run(t *trial) {
 		holder = t.newConsumer(0)
 		holder.send(&amqp.BasicGet{Queue: queue})
 		holder.next()
-		held, left = holder.received, left-1
+		held = holder.received
+		left--
 	}
 	if b.end == drain {
 		received := b.drain(t, queue, left)
@@ -66,7 +67,8 @@ func (b backlog) fill(t *trial, queue string) tally {
 	if b.transient {
 		properties = transient
 	}
-	tenth, r := t.scaled(1_000_000), newRoute("", queue, properties, 1000)
+	tenth := t.scaled(1_000_000)
+	r := newRoute("", queue, properties, 1000)
 	p := t.newPublisher(fillWindow)
 	defer p.close()
 	took := timed(func() { p.fill(tenth, r) })

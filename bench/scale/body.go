@@ -43,7 +43,8 @@ func (l label) appendPart(dst []byte, offset, end int) []byte {
 	}
 	for offset < end {
 		part := l.noiseAt(offset, end-offset)
-		dst, offset = append(dst, part...), offset+len(part)
+		dst = append(dst, part...)
+		offset += len(part)
 	}
 	return dst
 }
@@ -55,7 +56,8 @@ func (l label) matches(part []byte, offset int) bool {
 		if !bytes.HasPrefix(part, want) {
 			return false
 		}
-		part, offset = part[len(want):], offset+len(want)
+		part = part[len(want):]
+		offset += len(want)
 	}
 	return true
 }
@@ -75,7 +77,10 @@ func (t *tally) add(l label) {
 	t.merge(tally{1, mix(mix(uint64(l.stream)<<32|uint64(l.size)) + l.seq)})
 }
 
-func (t *tally) merge(other tally) { t.count, t.sum = t.count+other.count, t.sum+other.sum }
+func (t *tally) merge(other tally) {
+	t.count += other.count
+	t.sum += other.sum
+}
 
 func (t *trial) wantSame(sent, received tally) {
 	if sent != received {

@@ -19,7 +19,8 @@ type page struct {
 
 // browseBacklog works on a queue that a restart has left on disk, with a gap at its head.
 func browseBacklog(t *trial) {
-	queue, count := t.newQueue(nil), max(t.scaled(10_000_000), 20*browsePage)
+	queue := t.newQueue(nil)
+	count := max(t.scaled(10_000_000), 20*browsePage)
 	p := t.newPublisher(fillWindow)
 	p.fill(count, newRoute("", queue, persistent, 1000))
 	p.close()
@@ -56,22 +57,23 @@ func (t *trial) searchBesideDeliveries(messages string, count int) {
 	var trips []time.Duration
 	wait := t.spawn(1, func(int) {
 		for ; len(trips) == 0 || !searched.Load(); t.sleep(time.Millisecond) {
-			trips = append(trips, timed(func() {
-				p.fill(1, quiet.routes...)
-				_, tag := c.next()
-				c.acknowledge(tag)
-			}))
-			c.flush()
+			trips = append(trips, roundTrip(p, quiet.routes, c))
 		}
 	})
 	var scanned int
 	var total, slowest time.Duration
-	for cursor := ""; !searched.Load(); searched.Store(cursor == "") {
+	cursor := ""
+	for !searched.Load() {
 		var got page
 		took := timed(func() { t.api(http.MethodGet, messages+"?search=in-no-message&cursor="+cursor, "", &got) })
-		cursor, scanned, total, slowest = got.Next, scanned+got.Scanned, total+took, max(slowest, took)
+		scanned += got.Scanned
+		total += took
+		slowest = max(slowest, took)
+		cursor = got.Next
+		searched.Store(cursor == "")
 	}
-	if wait(); scanned != count {
+	wait()
+	if scanned != count {
 		t.failf("a search looked at %d messages of %d", scanned, count)
 	}
 	t.note("search rate", float64(scanned)/total.Seconds(), "/s")

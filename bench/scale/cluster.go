@@ -18,7 +18,8 @@ func (t *trial) startCluster(size int, flags ...string) []*node {
 	for i := range nodes {
 		free, err := net.Listen("tcp", "127.0.0.1:0")
 		t.check(err)
-		nodes[i], peers[i] = t.newNode(flags), free.Addr().String()
+		nodes[i] = t.newNode(flags)
+		peers[i] = free.Addr().String()
 		t.check(free.Close())
 	}
 	secret := filepath.Join(nodes[0].dir, "secret")
@@ -55,11 +56,13 @@ func (q replicatedQueue) isWhole() bool {
 
 // awaitQueues asks the node in use, until every queue is as wanted.
 func (t *trial) awaitQueues(what string, wanted func(replicatedQueue) bool) {
-	if !t.within(5*stallLimit, 250*time.Millisecond, func() bool {
+	unwanted := func(q replicatedQueue) bool { return !wanted(q) }
+	reached := t.within(5*stallLimit, 250*time.Millisecond, func() bool {
 		var all []replicatedQueue
 		t.api(http.MethodGet, "queues?columns=leader,replicas", "", &all)
-		return len(all) > 0 && !slices.ContainsFunc(all, func(q replicatedQueue) bool { return !wanted(q) })
-	}) {
+		return len(all) > 0 && !slices.ContainsFunc(all, unwanted)
+	})
+	if !reached {
 		t.failf("gave up waiting until %s", what)
 	}
 }

@@ -19,7 +19,8 @@ func compressionCases() (cases []benchCase) {
 }
 
 func fillAndDrain(t *trial, json bool) {
-	if random := noise; json {
+	if json {
+		random := noise
 		noise = orders(len(noise)) // cases run one at a time
 		defer func() { noise = random }()
 	}

@@ -94,7 +94,8 @@ func (c *conn) fill(need int) {
 	c.check(c.sock.SetReadDeadline(now.Add(c.patience)))
 	n, err := c.sock.Read(c.buffer[kept:])
 	c.check(err)
-	c.unread, c.readAt = c.buffer[:kept+n], time.Now()
+	c.unread = c.buffer[:kept+n]
+	c.readAt = time.Now()
 	if len(c.unread) < len(c.buffer) {
 		c.lag = 0
 	}

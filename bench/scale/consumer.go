@@ -17,7 +17,7 @@ type consumer struct {
 	*conn
 	received tally
 	anyOrder bool
-	floor    []uint64 // by stream, the lowest seq that may still come
+	lowest   []uint64 // by stream, the lowest seq that may still come
 	ack      amqp.BasicAck
 	tags     int
 }
@@ -40,7 +40,8 @@ func consumerTag(i int) string { return "c" + strconv.Itoa(i) }
 // next reads a delivery, or the answer to a basic.get.
 func (c *consumer) next() (l label, tag uint64) {
 	payload := c.frame(amqp.FrameMethod)
-	switch id := amqp.PeekMethodID(payload); {
+	id := amqp.PeekMethodID(payload)
+	switch {
 	case id == deliverID && len(payload) > 4 && len(payload) >= 13+int(payload[4]):
 		tag = binary.BigEndian.Uint64(payload[5+int(payload[4]):]) // after the consumer tag
 	case id == getOkID && len(payload) >= 12:
@@ -69,11 +70,14 @@ func (c *consumer) readBody() label {
 		part := c.frame(amqp.FrameBody)
 		if offset < labelBytes {
 			n := copy(head[offset:], part)
-			l, part, offset = parseLabel(head[:]), part[n:], offset+n
+			l = parseLabel(head[:])
+			part = part[n:]
+			offset += n
 		}
-		if offset += len(part); offset > int(size) || !l.matches(part, offset-len(part)) {
+		if offset+len(part) > int(size) || !l.matches(part, offset) {
 			c.t.failf("message %d of stream %d is damaged", l.seq, l.stream)
 		}
+		offset += len(part)
 	}
 	if size != uint64(l.size) {
 		c.t.failf("message %d of stream %d has %d bytes in place of %d", l.seq, l.stream, size, l.size)
@@ -82,13 +86,13 @@ func (c *consumer) readBody() label {
 }
 
 func (c *consumer) checkOrder(l label) {
-	if missing := int(l.stream) + 1 - len(c.floor); missing > 0 {
-		c.floor = append(c.floor, make([]uint64, missing)...)
+	if missing := int(l.stream) + 1 - len(c.lowest); missing > 0 {
+		c.lowest = append(c.lowest, make([]uint64, missing)...)
 	}
-	if l.seq < c.floor[l.stream] {
-		c.t.failf("message %d of stream %d came after message %d", l.seq, l.stream, c.floor[l.stream]-1)
+	if l.seq < c.lowest[l.stream] {
+		c.t.failf("message %d of stream %d came after message %d", l.seq, l.stream, c.lowest[l.stream]-1)
 	}
-	c.floor[l.stream] = l.seq + 1
+	c.lowest[l.stream] = l.seq + 1
 }
 
 // acknowledge settles one message, as most applications do, not a range.

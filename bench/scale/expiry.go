@@ -44,7 +44,8 @@ func (e expiry) run(t *trial) {
 		for i := range messages {
 			ttl := 1000 + rand.Int64N(int64(t.scaled(59_000))+1)
 			properties.Expiration = strconv.AppendInt(properties.Expiration[:0], ttl, 10)
-			messages[i].ttl, messages[i].published = time.Duration(ttl)*time.Millisecond, time.Since(start)
+			messages[i].ttl = time.Duration(ttl) * time.Millisecond
+			messages[i].published = time.Since(start)
 			p.publish(newRoute("", source, properties, e.size), 0)
 		}
 		p.finish()
@@ -54,10 +55,12 @@ func (e expiry) run(t *trial) {
 	c.awaitReady(source, 0)
 
 	var early, onTime float64
-	most, least := make([]time.Duration, n), make([]time.Duration, n)
+	most := make([]time.Duration, n)
+	least := make([]time.Duration, n)
 	for i := range messages {
 		m := &messages[i]
-		most[i], least[i] = m.came-m.published-m.ttl, m.came-m.confirmed-m.ttl
+		most[i] = m.came - m.published - m.ttl
+		least[i] = m.came - m.confirmed - m.ttl
 		if most[i] < -time.Millisecond { // a broker's clock counts whole milliseconds
 			early++
 		}

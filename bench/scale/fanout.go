@@ -11,12 +11,14 @@ const oneCopy = 1.5
 func largeFanout(t *trial) {
 	size := max(t.scaled(100*megabyte), labelBytes)
 	limitMB := oneCopy * float64(size) / megabyte
-	exchange, queues := t.newExchange("fanout"), t.newQueues(50, nil)
+	exchange := t.newExchange("fanout")
+	queues := t.newQueues(50, nil)
 	p := t.newPublisher(1)
 	p.bindByName(exchange, queues)
 	stopProbe := t.probeConfirms()
 	t.sleep(warmUp)
-	memoryBefore, diskBefore := t.node.takePeakMB(), t.node.diskMB()
+	memoryBefore := t.node.takePeakMB()
+	diskBefore := t.node.diskMB()
 
 	took := timed(func() { p.fill(1, newRoute(exchange, "", persistent, size)) })
 	t.note("publish and confirm", millis(took), "ms")
@@ -44,7 +46,8 @@ func largeFanout(t *trial) {
 // probeConfirms publishes small persistent messages one by one until stop,
 // which returns the longest wait for a confirm.
 func (t *trial) probeConfirms() (stop func() time.Duration) {
-	p, r := t.newPublisher(1), newRoute("", t.newQueue(nil), persistent, 100)
+	p := t.newPublisher(1)
+	r := newRoute("", t.newQueue(nil), persistent, 100)
 	var stopping atomic.Bool
 	var slowest time.Duration
 	wait := t.spawn(1, func(int) {

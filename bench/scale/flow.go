@@ -27,7 +27,8 @@ func (t *trial) rate(f flow) float64 {
 	credits := make(chan struct{}, cmp.Or(f.ahead, 20000)/flowBatch)
 	var received atomic.Uint64
 	waitConsumers := t.spawn(len(f.consumers), func(i int) {
-		for c := f.consumers[i]; ; {
+		c := f.consumers[i]
+		for {
 			_, tag := c.next()
 			c.acknowledge(tag)
 			if received.Add(1)%flowBatch == 0 {

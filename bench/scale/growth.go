@@ -47,7 +47,9 @@ func queueCosts(t *trial, n int) []cost {
 }
 
 func bindingCosts(t *trial, n int) []cost {
-	c, exchange, queue := t.dial(), t.newExchange("topic"), t.newQueues(1, nil)
+	c := t.dial()
+	exchange := t.newExchange("topic")
+	queue := t.newQueues(1, nil)
 	patterns, keys := make([]string, n), make([]string, n)
 	for i := range n {
 		patterns[i] = fmt.Sprintf([]string{"order.%d.*", "*.%d.paid", "order.%d.#"}[i%3], i)

@@ -42,7 +42,8 @@ func main() {
 			results = append(results, runCase(ctx, o, c))
 		}
 	}
-	if !printTable(os.Stdout, o, results) || ctx.Err() != nil {
+	passed := printTable(os.Stdout, o, results)
+	if !passed || ctx.Err() != nil {
 		os.Exit(1)
 	}
 }
@@ -66,10 +67,12 @@ func parseArguments() (o options, cases []benchCase, err error) {
 		if info, err := os.Stat(names[0]); err != nil || info.IsDir() {
 			return o, nil, fmt.Errorf("%q is neither a case nor a program (see -help)", names[0])
 		}
-		o.binary, names = names[0], names[1:]
+		o.binary = names[0]
+		names = names[1:]
 	}
 	if *url != "" {
-		if o.other, err = parseAddress(*url); err != nil {
+		o.other, err = parseAddress(*url)
+		if err != nil {
 			return o, nil, err
 		}
 		defaults = []string{speedGroup, growthGroup}

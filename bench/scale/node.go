@@ -41,7 +41,10 @@ func (t *trial) newNode(flags []string) *node {
 }
 
 // use makes this the node that the trial's new connections and requests go to.
-func (n *node) use() { n.t.node, n.t.broker = n, n.address }
+func (n *node) use() {
+	n.t.node = n
+	n.t.broker = n.address
+}
 
 func (n *node) start() {
 	n.launch()
@@ -56,18 +59,22 @@ func (n *node) launch() {
 	cmd := exec.Command(binary, append([]string{
 		"serve", "--data-dir", n.dir, "--amqp-listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0",
 	}, n.flags...)...)
-	cmd.Stderr, cmd.SysProcAttr = os.Stderr, childAttributes()
+	cmd.Stderr = os.Stderr
+	cmd.SysProcAttr = childAttributes()
 	log, err := cmd.StdoutPipe()
 	t.check(err)
 	t.check(cmd.Start())
-	n.process, n.exited = cmd.Process, make(chan struct{})
+	n.process = cmd.Process
+	n.exited = make(chan struct{})
 	n.pid.Store(int64(cmd.Process.Pid))
 
 	ready := make(chan map[string]string, 1)
 	go func() {
 		defer close(n.exited)
 		followLog(bufio.NewScanner(log), ready)
-		if err := cmd.Wait(); n.pid.Swap(0) != 0 {
+		err := cmd.Wait()
+		killed := n.pid.Swap(0) == 0
+		if !killed {
 			t.cancel(fmt.Errorf("the broker ended by itself (%v)", err)) //nolint:errorlint // err may be nil
 		}
 	}()

@@ -54,7 +54,8 @@ func (p *publisher) publish(r route, stream int) {
 	p.out = append(p.out, r.head...)
 	for offset, step := 0, p.frameMax-amqp.FrameOverhead; offset < r.size; offset += step {
 		p.part = l.appendPart(p.part[:0], offset, min(offset+step, r.size))
-		if p.out = amqp.AppendBody(p.out, channel, p.part, p.frameMax); len(p.out) >= flushBytes {
+		p.out = amqp.AppendBody(p.out, channel, p.part, p.frameMax)
+		if len(p.out) >= flushBytes {
 			p.flush()
 		}
 	}

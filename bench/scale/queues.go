@@ -10,7 +10,8 @@ import (
 // declareBound uses several connections, whose declares can share a sync.
 func (t *trial) declareBound(n int) (exchange string, queues []string) {
 	const connections = 16
-	exchange, queues = t.newExchange("direct"), t.queueNames(n)
+	exchange = t.newExchange("direct")
+	queues = t.queueNames(n)
 	t.spawn(connections, func(i int) {
 		c, mine := t.dial(), share(queues, i, connections)
 		defer c.close()
@@ -76,7 +77,8 @@ func manyBacklogs(t *trial) {
 	consumers := make([]*consumer, connections)
 	took = timed(func() {
 		t.spawn(connections, func(i int) {
-			c, mine := t.newConsumer(prefetch), share(queues, i, connections)
+			c := t.newConsumer(prefetch)
+			mine := share(queues, i, connections)
 			consumers[i] = c
 			for _, queue := range mine {
 				c.subscribe(queue, false)

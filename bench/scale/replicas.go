@@ -53,10 +53,12 @@ func (c catchUp) run(t *trial) {
 	nodes := t.startCluster(3, budget...)
 	queue, absent := t.newQueue(nil), nodes[2]
 	t.awaitWhole()
-	if absent.kill(); c.losesDisk {
+	absent.kill()
+	if c.losesDisk {
 		t.check(os.RemoveAll(absent.dir))
 	}
-	p, r := t.newPublisher(fillWindow), newRoute("", queue, persistent, 1000)
+	p := t.newPublisher(fillWindow)
+	r := newRoute("", queue, persistent, 1000)
 	missed := t.scaled(1_000_000)
 	t.note("fill rate", float64(missed)/timed(func() { p.fill(missed, r) }).Seconds(), "/s")
 	t.want("a node's peak memory while filling", mostPeakMB(nodes[:2]), "MB", atMost, budgetMB)
@@ -125,7 +127,8 @@ func (t *trial) moveLeader(queue string, to int) {
 
 func nodeCosts(t *trial) {
 	for _, size := range []int{3, 5, 9} {
-		nodes, of := t.startCluster(size), fmt.Sprintf("%d nodes: ", size)
+		nodes := t.startCluster(size)
+		of := fmt.Sprintf("%d nodes: ", size)
 		t.note(of+"a node's idle CPU", t.mostCPUAtRest(nodes), "% of a core")
 		t.note(of+"a node's peak memory", mostPeakMB(nodes), "MB")
 		c := t.dial()

@@ -31,7 +31,9 @@ func soak(t *trial) {
 			Goroutines float64 `json:"proc_used"`
 		}
 		t.api("GET", "nodes", "", &nodes)
-		memory, goroutines, disk = append(memory, t.node.takePeakMB()), append(goroutines, nodes[0].Goroutines), append(disk, t.node.diskMB())
+		memory = append(memory, t.node.takePeakMB())
+		goroutines = append(goroutines, nodes[0].Goroutines)
+		disk = append(disk, t.node.diskMB())
 	}
 	wait()
 	total := 0
@@ -57,8 +59,12 @@ func (t *trial) wantLevel(name string, samples []float64, unit string) {
 // soakChores each do one round, and return how many messages that took.
 func soakChores(t *trial) []func() int {
 	field := func(name string, value any) amqp.Field { return amqp.Field{Name: name, Value: value} }
-	dead, delayed, shovelled := t.newQueue(nil), t.newQueue(nil), t.newQueue(nil)
-	backlog, large, source := t.newQueue(nil), t.newQueue(nil), t.newQueue(nil)
+	dead := t.newQueue(nil)
+	delayed := t.newQueue(nil)
+	shovelled := t.newQueue(nil)
+	backlog := t.newQueue(nil)
+	large := t.newQueue(nil)
+	source := t.newQueue(nil)
 	expiring := t.newQueue(amqp.Table{field("x-message-ttl", int64(200)), field("x-dead-letter-exchange", ""), field("x-dead-letter-routing-key", dead)})
 	ranked := t.newQueue(amqp.Table{field("x-max-priority", int64(5))})
 	stream := t.newQueue(amqp.Table{field("x-queue-type", "stream"), field("x-max-length-bytes", int64(10*megabyte))})
@@ -111,7 +117,9 @@ func (t *trial) deduplicating() func() int {
 func (t *trial) abandoning(queue string) func() int {
 	const count = 3 * soakBatch
 	return func() int {
-		p, quitter, c := t.newPublisher(fillWindow), t.newConsumer(100), t.newConsumer(100)
+		p := t.newPublisher(fillWindow)
+		quitter := t.newConsumer(100)
+		c := t.newConsumer(100)
 		defer p.close()
 		defer c.close()
 		p.fill(count, newRoute("", queue, persistent, 1000))

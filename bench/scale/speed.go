@@ -36,7 +36,7 @@ func allProperties(t *trial) {
 		headers = amqp.AppendField(headers, fmt.Sprint("header-", i), value)
 	}
 	t.wantFaster(t.simpleFlow(nil, amqp.Properties{
-		Present:     ^(amqp.HasClusterID - 1),
+		Present:     ^(amqp.HasClusterID - 1), // every flag, of which that is the lowest
 		ContentType: []byte("application/json"), ContentEncoding: []byte("identity"), Headers: headers,
 		DeliveryMode: 2, Priority: 1, CorrelationID: []byte("7f3c9a52-1d4e"), ReplyTo: []byte("replies"),
 		Expiration: []byte("600000"), MessageID: []byte("b81e60d4-93aa"), Timestamp: 1.7e9,
@@ -75,7 +75,8 @@ func queueFeatures(t *trial) {
 
 // headersExchange gives each message one binding that matches, and many that half do.
 func headersExchange(t *trial) {
-	exchange, queues := t.newExchange("headers"), t.newQueues(10, nil)
+	exchange := t.newExchange("headers")
+	queues := t.newQueues(10, nil)
 	f := flow{consumers: t.consumersOf(queues, 1, 1000), ahead: 2000}
 	callEach[*amqp.QueueBindOk](t.dial(), t.scaled(1000), func(i int) amqp.Method {
 		fields := amqp.Table{{Name: "region", Value: fmt.Sprint("region-", i%10)}, {Name: "tenant", Value: fmt.Sprint("tenant-", i/10)}}
@@ -85,6 +86,17 @@ func headersExchange(t *trial) {
 	t.wantFaster(f)
 }
 
+// roundTrip times one message from its publish to its delivery.
+func roundTrip(p *publisher, routes []route, c *consumer) time.Duration {
+	start := time.Now()
+	p.fill(1, routes...)
+	_, tag := c.next()
+	c.acknowledge(tag)
+	took := time.Since(start)
+	c.flush()
+	return took
+}
+
 func quietBesideFlood(t *trial) {
 	quiet := t.simpleFlow(nil, transient, 100)
 	p, c := t.newPublisher(0), quiet.consumers[0]
@@ -92,12 +104,7 @@ func quietBesideFlood(t *trial) {
 	ping := func() {
 		trips = nil
 		for start := time.Now(); len(trips) == 0 || time.Since(start) < t.measure; t.sleep(time.Millisecond) {
-			trips = append(trips, timed(func() {
-				p.fill(1, quiet.routes...)
-				_, tag := c.next()
-				c.acknowledge(tag)
-			}))
-			c.flush()
+			trips = append(trips, roundTrip(p, quiet.routes, c))
 		}
 	}
 	ping()

@@ -3,7 +3,8 @@ package main
 import "github.com/leveret/leveret/amqp"
 
 func writeAndReplay(t *trial) {
-	n, stream := t.scaled(500_000), t.newQueue(amqp.Table{{Name: "x-queue-type", Value: "stream"}})
+	n := t.scaled(500_000)
+	stream := t.newQueue(amqp.Table{{Name: "x-queue-type", Value: "stream"}})
 	p := t.newPublisher(1000)
 	took := timed(func() { p.fill(n, newRoute("", stream, persistent, 1000)) })
 	t.want("written", float64(n)/took.Seconds(), "/s", timesOther, 3)

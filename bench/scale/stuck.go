@@ -16,7 +16,8 @@ type stuck struct {
 
 func (s stuck) run(t *trial) {
 	half, queue := t.scaled(2_500_000), t.newQueue(nil)
-	p, r := t.newPublisher(fillWindow), newRoute("", queue, persistent, 200)
+	p := t.newPublisher(fillWindow)
+	r := newRoute("", queue, persistent, 200)
 	p.fill(half, r)
 	before := t.bystanderRate()
 	t.want("peak memory before", t.node.takePeakMB(), "MB", atMost, budgetMB)

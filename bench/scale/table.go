@@ -40,11 +40,13 @@ func printTable(out io.Writer, o options, results []result) (passed bool) {
 			var otherValue, ratio, verdict string
 			if i := slices.IndexFunc(others, func(g figure) bool { return g.name == f.name }); i >= 0 {
 				other = &others[i]
-				otherValue, ratio = other.String(), fmt.Sprintf("%.3g", f.value/other.value)
+				otherValue = other.String()
+				ratio = fmt.Sprintf("%.3g", f.value/other.value)
 			}
 			target, met := f.judge(other)
 			if !met {
-				verdict, passed = "MISS", false
+				verdict = "MISS"
+				passed = false
 			} else if target != "" {
 				verdict = "pass"
 			}

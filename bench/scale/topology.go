@@ -81,7 +81,11 @@ func (c *conn) ready(queue string) int {
 // awaitReady waits, as a requeue need not be over when its cause is answered.
 func (c *conn) awaitReady(queue string, want int) {
 	var got int
-	if !c.t.within(stallLimit, time.Millisecond, func() bool { got = c.ready(queue); return got >= want }) || got != want {
+	c.t.within(stallLimit, time.Millisecond, func() bool {
+		got = c.ready(queue)
+		return got >= want
+	})
+	if got != want {
 		c.t.failf("the queue holds %d messages in place of %d", got, want)
 	}
 }

@@ -45,8 +45,10 @@ func (n *node) sample() error {
 	if _, err := fmt.Sscan(rest, &kib); err != nil {
 		return fmt.Errorf("reading the broker's RssAnon: %w", err)
 	}
+	used := kib << 10
 	for {
-		if peak := n.peak.Load(); kib<<10 <= peak || n.peak.CompareAndSwap(peak, kib<<10) {
+		peak := n.peak.Load()
+		if used <= peak || n.peak.CompareAndSwap(peak, used) {
 			return nil
 		}
 	}
@@ -89,7 +91,8 @@ func (n *node) diskMB() float64 {
 	n.t.check(filepath.WalkDir(n.dir, func(_ string, entry fs.DirEntry, err error) error {
 		if err == nil {
 			var info fs.FileInfo
-			if info, err = entry.Info(); err == nil {
+			info, err = entry.Info()
+			if err == nil {
 				total += allocated(info)
 			}
 		}

@@ -11,7 +11,8 @@ import (
 
 func withHeader(name string, value any) amqp.Properties {
 	p := persistent
-	p.Present, p.Headers = p.Present|amqp.HasHeaders, amqp.AppendField(nil, name, value)
+	p.Present |= amqp.HasHeaders
+	p.Headers = amqp.AppendField(nil, name, value)
 	return p
 }
 
@@ -23,7 +24,8 @@ func (t *trial) restartAfterKill() {
 
 // manyDelays times short delays among very many long ones, in no order.
 func manyDelays(t *trial) {
-	exchange, queue := t.newExchange("x-delayed-message", amqp.Field{Name: "x-delayed-type", Value: "direct"}), t.newQueue(nil)
+	exchange := t.newExchange("x-delayed-message", amqp.Field{Name: "x-delayed-type", Value: "direct"})
+	queue := t.newQueue(nil)
 	p, n := t.newPublisher(fillWindow), t.scaled(10_000_000)
 	p.bindByName(exchange, []string{queue})
 	const hour, year = 3_600_000, 365 * 24 * 3_600_000
@@ -47,7 +49,8 @@ func manyDelays(t *trial) {
 // timeDelays counts from the publish, which overstates lateness.
 func timeDelays(t *trial, exchange, queue string) {
 	const rate, seconds = 10_000, 20
-	due, late := make([]time.Duration, rate*seconds), make([]time.Duration, rate*seconds)
+	due := make([]time.Duration, rate*seconds)
+	late := make([]time.Duration, rate*seconds)
 	c := t.newConsumer(0)
 	c.anyOrder = true
 	c.subscribe(queue, true)
@@ -77,7 +80,8 @@ func timeDelays(t *trial, exchange, queue string) {
 	t.wantSame(p.sent, c.received)
 	var early, onTime float64
 	for i := range late {
-		if late[i] -= due[i]; late[i] < 0 {
+		late[i] -= due[i]
+		if late[i] < 0 {
 			early++
 		} else if late[i] < 50*time.Millisecond {
 			onTime++
@@ -93,7 +97,7 @@ func manyKeys(t *trial) {
 	n := t.scaled(10_000_000)
 	queue := t.newQueue(amqp.Table{{Name: "x-message-deduplication", Value: true}, {Name: "x-cache-size", Value: int64(n)}})
 	r := newRoute("", queue, withHeader("x-deduplication-header", string(make([]byte, 32))), labelBytes)
-	key := r.head[len(r.head)-34:][:0]
+	key := r.head[len(r.head)-34:][:0] // the header's 32 bytes, before the delivery mode and the frame's end
 	send := func(count, step int) {
 		p := t.newPublisher(fillWindow)
 		defer p.close()

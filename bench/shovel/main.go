@@ -69,7 +69,8 @@ func main() {
 	messages := flag.Int("messages", 50_000, "the backlog that each round moves")
 	rounds := flag.Int("rounds", 3, "the figures are medians of so many")
 	port := flag.Int("port", 26000, "the first of 40 ports")
-	if flag.Parse(); flag.NArg() != 1 || *messages < 1 || *rounds < 1 {
+	flag.Parse()
+	if flag.NArg() != 1 || *messages < 1 || *rounds < 1 {
 		fmt.Fprintln(os.Stderr, "usage: shovel [-messages N] [-rounds N] [-port N] PATH/TO/leveret")
 		os.Exit(2)
 	}
@@ -79,38 +80,52 @@ func main() {
 	}
 }
 
+// pair is a shovel's source and its target.
+type pair [2]broker
+
 func run(binary string, first broker, messages, rounds int) (err error) {
 	ctx, release := signal.NotifyContext(context.Background(), os.Interrupt) // so that the brokers are stopped
 	defer release()
-	pairs := [2][2]broker{{first, first + 10}, {first + 20, first + 30}}
-	for kind, start := range []func(broker) (func() error, error){func(b broker) (func() error, error) { return startLeveret(binary, b) }, startRabbitMQ} {
-		for _, b := range pairs[kind] {
-			stop, failure := start(b)
-			if failure != nil {
-				return failure
-			}
-			defer func() { err = errors.Join(err, stop()) }()
-			if err := await(ctx, func() error { return b.api("GET", "shovels", "") }); err != nil {
-				return err
-			}
+	leverets := pair{first, first + 10}
+	rabbits := pair{first + 20, first + 30}
+	for _, b := range slices.Concat(leverets[:], rabbits[:]) {
+		var stop func() error
+		if slices.Contains(leverets[:], b) {
+			stop, err = startLeveret(binary, b)
+		} else {
+			stop, err = startRabbitMQ(b)
+		}
+		if err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, stop()) }()
+		if err := await(ctx, func() error { return b.api("GET", "shovels", "") }); err != nil {
+			return err
 		}
 	}
+	return compare(ctx, leverets, rabbits, messages, rounds)
+}
+
+// compare lets the two pairs take turns, so that a busy spell of the machine hits both.
+func compare(ctx context.Context, leverets, rabbits pair, messages, rounds int) (missed error) {
 	fmt.Println("| The shovel runs at | Leveret, a second | RabbitMQ, a second | Ratio |\n| --- | --- | --- | --- |")
-	for at, place := range []string{"the source", "the target"} {
-		var rates [2][]float64
-		for i := range 2 * rounds {
-			rate, err := measure(ctx, pairs[i%2], at, messages)
+	for runner, place := range []string{"the source", "the target"} {
+		rates := map[pair][]float64{}
+		for _, ends := range slices.Repeat([]pair{leverets, rabbits}, rounds) {
+			rate, err := measure(ctx, ends, runner, messages)
 			if err != nil {
 				return err
 			}
-			rates[i%2] = append(rates[i%2], rate)
+			rates[ends] = append(rates[ends], rate)
 		}
-		ours, theirs := median(rates[0]), median(rates[1])
-		if fmt.Printf("| %s | %.0f | %.0f | %.1f |\n", place, ours, theirs, ours/theirs); ours < target*theirs {
-			err = fmt.Errorf("the target of %v times is missed", target)
+		ours := median(rates[leverets])
+		theirs := median(rates[rabbits])
+		fmt.Printf("| %s | %.0f | %.0f | %.1f |\n", place, ours, theirs, ours/theirs)
+		if ours < target*theirs {
+			missed = fmt.Errorf("the target of %v times is missed", target)
 		}
 	}
-	return err
+	return missed
 }
 
 func median(all []float64) float64 {
@@ -145,7 +160,8 @@ func startRabbitMQ(b broker) (stop func() error, err error) {
 
 // measure fills a durable classic queue at the source, and times from setting
 // the shovel until the target has it all. Everything else is the default.
-func measure(ctx context.Context, ends [2]broker, runner, messages int) (rate float64, err error) {
+// The shovel runs at ends[runner].
+func measure(ctx context.Context, ends pair, runner, messages int) (rate float64, err error) {
 	var channels [2]*amqp.Channel
 	for i, b := range ends {
 		conn, failure := amqp.Dial(b.uri())
@@ -153,7 +169,8 @@ func measure(ctx context.Context, ends [2]broker, runner, messages int) (rate fl
 			return 0, failure
 		}
 		defer func() { err = errors.Join(err, b.api("DELETE", "queues/%2F/"+queue, ""), conn.Close()) }()
-		if channels[i], err = conn.Channel(); err == nil {
+		channels[i], err = conn.Channel()
+		if err == nil {
 			_, err = channels[i].QueueDeclare(queue, true, false, false, false, nil)
 		}
 		if err != nil {
@@ -186,7 +203,8 @@ func fill(ch *amqp.Channel, messages int) error {
 	if err := ch.Confirm(false); err != nil {
 		return err
 	}
-	random, body := rand.NewChaCha8([32]byte{}), make([]byte, bodyBytes)
+	random := rand.NewChaCha8([32]byte{})
+	body := make([]byte, bodyBytes)
 	for sent := 1; sent <= messages; sent++ {
 		_, _ = random.Read(body) // it never fails
 		confirm, err := ch.PublishWithDeferredConfirm("", queue, false, false, amqp.Publishing{DeliveryMode: amqp.Persistent, Body: body})
