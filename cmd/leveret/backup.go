@@ -17,7 +17,7 @@ func backupCommand() *cli.Command {
 			dataDirFlag(),
 			&cli.StringFlag{Name: "to", Usage: "write the copy to `NEWDIR`, which must be new or empty"},
 		},
-		Action: backup, OnUsageError: usageError,
+		Action: backup,
 	}
 }
 

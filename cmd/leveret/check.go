@@ -29,7 +29,7 @@ func checkCommand() *cli.Command {
 			dataDirFlag(),
 			&cli.StringFlag{Name: "salvage", Usage: "also copy what is readable into the new folder `NEWDIR`"},
 		},
-		Action: check, OnUsageError: usageError,
+		Action: check,
 	}
 }
 
@@ -50,7 +50,8 @@ func check(c *cli.Context) error {
 	}
 	if errors.Is(err, persist.ErrRunning) {
 		return fmt.Errorf("%w: stop it, or check a copy made by leveret backup", err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 

@@ -13,7 +13,8 @@ import (
 )
 
 // completeVerb is how the scripts ask what may come next, so they hold no
-// list of their own that could fall behind the program.
+// list of their own that could fall behind the program. urfave/cli's own
+// completion would not do: after a "--" it runs the command that is being typed.
 const completeVerb = "__complete"
 
 //go:embed completions
@@ -24,7 +25,6 @@ var shells = []string{"bash", "zsh", "fish"}
 func completionCommand() *cli.Command {
 	return &cli.Command{
 		Name: "completion", Usage: "print a shell's completion script", ArgsUsage: strings.Join(shells, "|"),
-		OnUsageError: usageError,
 		Action: func(c *cli.Context) error {
 			script, err := completionScripts.ReadFile("completions/" + c.Args().First())
 			if err != nil || c.NArg() != 1 {
@@ -62,14 +62,21 @@ func candidates(app *cli.App, words []string, wantFlag bool) (names []string) {
 	flags, command := app.VisibleFlags(), ""
 	for i := 0; i < len(words); i++ {
 		if takesValue(flags, words[i]) {
-			if i++; i == len(words) {
+			i++
+			if i == len(words) {
 				return nil
 			}
-		} else if found := app.Command(words[i]); found != nil && command == "" {
-			if flags, command = found.VisibleFlags(), found.Name; command == "ctl" {
-				return ctl.Ctl.Complete(words[i+1:], wantFlag)
-			}
+			continue
 		}
+		found := app.Command(words[i])
+		if found == nil || command != "" {
+			continue
+		}
+		if found.Name == "ctl" {
+			return ctl.Ctl.Complete(words[i+1:], wantFlag)
+		}
+		flags = found.VisibleFlags()
+		command = found.Name
 	}
 	switch {
 	case wantFlag:

@@ -12,7 +12,7 @@ func configCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "config",
 		Usage: "check the settings that serve would take, and print each with its source",
-		Flags: serveFlags(), Action: printConfig, OnUsageError: usageError,
+		Flags: serveFlags(), Action: printConfig,
 	}
 }
 

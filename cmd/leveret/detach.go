@@ -20,7 +20,7 @@ func detachCommand() *cli.Command {
 	return &cli.Command{
 		Name: "detach", Usage: "make a stopped member of a cluster a single node, by force", Description: detachRisks,
 		Flags:  []cli.Flag{dataDirFlag(), &cli.BoolFlag{Name: "accept-data-loss", Usage: "do it, knowing what may be lost"}},
-		Action: detach, OnUsageError: usageError,
+		Action: detach,
 	}
 }
 
@@ -28,9 +28,11 @@ func detach(c *cli.Context) error {
 	dir, err := dataDir(c)
 	if err != nil {
 		return err
-	} else if !c.Bool("accept-data-loss") {
+	}
+	if !c.Bool("accept-data-loss") {
 		return errors.New("nothing was changed. " + detachRisks + "\nTo go on, add --accept-data-loss")
-	} else if err := broker.Detach(dir); err != nil {
+	}
+	if err := broker.Detach(dir); err != nil {
 		return err
 	}
 	_, err = fmt.Fprintf(c.App.Writer, "%s is now a single node's data folder.\n"+

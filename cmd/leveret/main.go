@@ -27,17 +27,21 @@ func run(args []string, stdout, stderr io.Writer) int {
 		return runTool(tool, args[1:], stdout, stderr)
 	}
 	app := newApp()
-	app.Writer, app.ErrWriter = stdout, stderr
-	var status exitStatus
-	if err := app.Run(args); err != nil && !errors.As(err, &status) {
+	app.Writer = stdout
+	app.ErrWriter = stderr
+	err := app.Run(args)
+	if status, hasStatus := errors.AsType[exitStatus](err); hasStatus {
+		return int(status)
+	}
+	if err != nil {
 		_, _ = fmt.Fprintln(stderr, "leveret:", err)
 		return 1
 	}
-	return int(status)
+	return 0
 }
 
 func newApp() *cli.App {
-	return &cli.App{
+	app := &cli.App{
 		Name:         "leveret",
 		Usage:        "a message broker for RabbitMQ's clients",
 		Description:  "With no command, it runs serve.",
@@ -48,7 +52,7 @@ func newApp() *cli.App {
 		// A flag's value may hold a comma.
 		DisableSliceFlagSeparator: true,
 		Commands: []*cli.Command{
-			{Name: "serve", Usage: "run a node", Flags: serveFlags(), Action: serve, OnUsageError: usageError},
+			{Name: "serve", Usage: "run a node", Flags: serveFlags(), Action: serve},
 			ctlCommand(),
 			configCommand(),
 			checkCommand(),
@@ -62,6 +66,10 @@ func newApp() *cli.App {
 			completeCommand(),
 		},
 	}
+	for _, command := range app.Commands {
+		command.OnUsageError = usageError
+	}
+	return app
 }
 
 // usageError takes the place of the whole help, which would hide the error.

@@ -65,51 +65,78 @@ func migrateCommand() *cli.Command {
 			&cli.StringFlag{Name: "rescue-dir", Value: ".", Usage: "keep in `DIR` each message that is on its last delivery, until the target has it"},
 			&cli.BoolFlag{Name: "verbose", Usage: "cut no list in the report short"},
 		},
-		Action:       runMigrate,
-		OnUsageError: usageError,
+		Action: runMigrate,
 	}
 }
 
-func runMigrate(c *cli.Context) (err error) {
+// migrateOptions returns all but the ways to the two brokers.
+func migrateOptions(c *cli.Context) (migrate.Options, error) {
 	o := migrate.Options{
-		FromAMQP: c.String("from-amqp"), Apply: c.Bool("apply"), Follow: c.Bool("follow"), VHost: c.String("vhost"),
-		SkipUnsupported: c.Bool("skip-unsupported"), Reimport: c.Bool("reimport"), EvenWithConsumers: c.Bool("even-with-consumers"),
-		AllowShorterTTL: c.Bool("allow-shorter-ttl"), Parallel: c.Int("parallel"), Patience: c.Duration("patience"), RescueDir: c.String("rescue-dir"),
-		AllowRehash: c.Bool("allow-rehash"), RestartTTL: c.Bool("restart-ttl"), EvenWithDeliveryLimit: c.Bool("even-with-delivery-limit"),
-		EvenWithLoss: c.Bool("even-with-loss"), TrustTimestamps: c.Bool("trust-timestamps"),
-		Out: c.App.Writer, Width: terminalWidth(c.App.Writer), Verbose: c.Bool("verbose"),
+		FromAMQP:              c.String("from-amqp"),
+		Apply:                 c.Bool("apply"),
+		Follow:                c.Bool("follow"),
+		VHost:                 c.String("vhost"),
+		SkipUnsupported:       c.Bool("skip-unsupported"),
+		Reimport:              c.Bool("reimport"),
+		EvenWithConsumers:     c.Bool("even-with-consumers"),
+		EvenWithDeliveryLimit: c.Bool("even-with-delivery-limit"),
+		EvenWithLoss:          c.Bool("even-with-loss"),
+		AllowShorterTTL:       c.Bool("allow-shorter-ttl"),
+		AllowRehash:           c.Bool("allow-rehash"),
+		RestartTTL:            c.Bool("restart-ttl"),
+		TrustTimestamps:       c.Bool("trust-timestamps"),
+		Parallel:              c.Int("parallel"),
+		Patience:              c.Duration("patience"),
+		RescueDir:             c.String("rescue-dir"),
+		Out:                   c.App.Writer,
+		Width:                 terminalWidth(c.App.Writer),
+		Verbose:               c.Bool("verbose"),
 	}
 	switch {
 	case c.Args().Present(): // not quoted, as it may be a URL with a password
-		return errors.New("migrate takes only flags; give the source as --from URL (see leveret migrate --help)")
+		return o, errors.New("migrate takes only flags; give the source as --from URL (see leveret migrate --help)")
 	case o.Follow && !o.Apply:
-		return errors.New("--follow needs --apply")
+		return o, errors.New("--follow needs --apply")
 	case o.RestartTTL && o.TrustTimestamps:
-		return errors.New("give --restart-ttl or --trust-timestamps, not both")
+		return o, errors.New("give --restart-ttl or --trust-timestamps, not both")
 	case o.Parallel < 1 || o.Parallel > maxParallel:
-		return fmt.Errorf("--parallel must be from 1 to %d", maxParallel)
+		return o, fmt.Errorf("--parallel must be from 1 to %d", maxParallel)
 	case o.Patience <= 0:
-		return errors.New("--patience must be more than 0")
+		return o, errors.New("--patience must be more than 0")
 	case c.IsSet("vhost") && o.VHost == "", c.IsSet("queues") && c.String("queues") == "": // an unset variable must not choose everything
-		return errors.New("--vhost and --queues need a value")
+		return o, errors.New("--vhost and --queues need a value")
 	}
-	if o.Queues, err = regexp.Compile(c.String("queues")); err != nil {
-		return fmt.Errorf("--queues: %w", err)
+	queues, err := regexp.Compile(c.String("queues"))
+	if err != nil {
+		return o, fmt.Errorf("--queues: %w", err)
 	}
-	if o.To, err = migrationTarget(c); err != nil {
+	o.Queues = queues
+	return o, nil
+}
+
+func runMigrate(c *cli.Context) error {
+	o, err := migrateOptions(c)
+	if err != nil {
+		return err
+	}
+	o.To, err = migrationTarget(c)
+	if err != nil {
 		return err
 	}
 	defer o.To.Close()
-	if o.FromTLS, err = sourceTLS(c); err != nil {
+	o.FromTLS, err = sourceTLS(c)
+	if err != nil {
 		return err
 	}
-	if o.From, err = migrationSource(c); err != nil {
+	o.From, err = migrationSource(c)
+	if err != nil {
 		return err
 	}
 	defer o.From.Close()
 	ctx, stop := untilInterrupted(c)
 	defer stop()
-	if err = migrate.Run(ctx, o); errors.Is(err, migrate.ErrIncomplete) {
+	err = migrate.Run(ctx, o)
+	if errors.Is(err, migrate.ErrIncomplete) {
 		return exitIncomplete
 	}
 	return err
@@ -127,7 +154,8 @@ func flagOrVariable(c *cli.Context, flag, variable string) string {
 func migrationTarget(c *cli.Context) (*remote.Node, error) {
 	in := inputs(c)
 	_, hasDir := in.Flags["data-dir"]
-	switch address := flagOrVariable(c, "url", "LEVERET_URL"); {
+	address := flagOrVariable(c, "url", "LEVERET_URL")
+	switch {
 	case hasDir && c.IsSet("url"):
 		return nil, errors.New("give --url or --data-dir, not both")
 	case c.IsSet("url") || address != "" && !hasDir:
@@ -142,12 +170,15 @@ func migrationTarget(c *cli.Context) (*remote.Node, error) {
 }
 
 func migrationSource(c *cli.Context) (*remote.Node, error) {
-	address, caFile := strings.TrimSpace(flagOrVariable(c, "from", "LEVERET_FROM_URL")), ""
+	address := strings.TrimSpace(flagOrVariable(c, "from", "LEVERET_FROM_URL"))
 	if address == "" {
 		return nil, errors.New("migrate needs --from URL, the source's management address (see leveret migrate --help)")
-	} else if strings.HasPrefix(address, "amqp") {
+	}
+	if strings.HasPrefix(address, "amqp") {
 		return nil, errors.New("--from takes the management address, such as http://USER@HOST:15672; --from-amqp takes that of AMQP")
-	} else if strings.HasPrefix(strings.ToLower(address), "https:") {
+	}
+	caFile := "" // with a plain API, the file is only for AMQP
+	if strings.HasPrefix(strings.ToLower(address), "https:") {
 		caFile = c.String("from-ca-file")
 	}
 	n, err := remote.At(address, caFile, migrateTimeout)
@@ -157,31 +188,41 @@ func migrationSource(c *cli.Context) (*remote.Node, error) {
 	user := n.Login().Username()
 	if user == "" {
 		return nil, errors.New("--from needs an administrator's name, as in http://USER@HOST:15672")
-	} else if _, given := n.Login().Password(); given {
+	}
+	if _, given := n.Login().Password(); given {
 		return n, nil
 	}
-	password, given := os.LookupEnv(fromPasswordVariable)
-	if stdin := int(os.Stdin.Fd()); !given && term.IsTerminal(stdin) {
-		_, _ = fmt.Fprintf(c.App.ErrWriter, "Password of %q at %s: ", user, n.Where)
-		typed, err := term.ReadPassword(stdin)
-		if _, _ = fmt.Fprintln(c.App.ErrWriter); err != nil {
-			return nil, err
-		}
-		password = string(typed)
-	} else if !given {
-		return nil, fmt.Errorf("there is no password for %q; set %s", user, fromPasswordVariable)
+	password, err := sourcePassword(c, user, n.Where)
+	if err != nil {
+		return nil, err
 	}
 	return n.As(url.UserPassword(user, password)), nil
+}
+
+func sourcePassword(c *cli.Context, user, where string) (string, error) {
+	if password, given := os.LookupEnv(fromPasswordVariable); given {
+		return password, nil
+	}
+	stdin := int(os.Stdin.Fd())
+	if !term.IsTerminal(stdin) {
+		return "", fmt.Errorf("there is no password for %q; set %s", user, fromPasswordVariable)
+	}
+	_, _ = fmt.Fprintf(c.App.ErrWriter, "Password of %q at %s: ", user, where)
+	typed, err := term.ReadPassword(stdin)
+	_, _ = fmt.Fprintln(c.App.ErrWriter)
+	return string(typed), err
 }
 
 func sourceTLS(c *cli.Context) (secure *tls.Config, err error) {
 	secure = new(tls.Config)
 	if file := c.String("from-ca-file"); file != "" {
-		if secure.RootCAs, err = remote.ReadRoots(file); err != nil {
+		secure.RootCAs, err = remote.ReadRoots(file)
+		if err != nil {
 			return nil, fmt.Errorf("--from-ca-file: %w", err)
 		}
 	}
-	cert, key := c.String("from-cert-file"), c.String("from-key-file")
+	cert := c.String("from-cert-file")
+	key := c.String("from-key-file")
 	if key == "" {
 		key = cert
 	} else if cert == "" {

@@ -30,8 +30,7 @@ func perfCommand() *cli.Command {
 			&cli.DurationFlag{Name: "duration", Value: 10 * time.Second, DefaultText: "10s, or 0 with --count", Usage: "publish for this `DURATION`; 0 is no limit"},
 			&cli.Int64Flag{Name: "count", Usage: "publish `N` messages in all; 0 is no limit"},
 		},
-		Action:       runPerf,
-		OnUsageError: usageError,
+		Action: runPerf,
 	}
 }
 

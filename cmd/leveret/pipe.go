@@ -36,8 +36,7 @@ func publishCommand() *cli.Command {
 			&cli.BoolFlag{Name: "transient", Usage: "publish messages that need not outlast a restart"},
 			&cli.DurationFlag{Name: "timeout", Value: time.Minute, Usage: "wait this `DURATION` for a confirm"},
 		},
-		Action:       runPublish,
-		OnUsageError: usageError,
+		Action: runPublish,
 	}
 }
 
@@ -58,8 +57,7 @@ func consumeCommand() *cli.Command {
 			&cli.StringFlag{Name: "offset", Usage: "start a stream at `OFFSET`: first, last, next, a number or an age"},
 			&cli.BoolFlag{Name: "ack-on-write", Usage: "acknowledge a message once it is written, which loses it if the reader ends early"},
 		},
-		Action:       runConsume,
-		OnUsageError: usageError,
+		Action: runConsume,
 	}
 }
 

@@ -31,7 +31,8 @@ func serve(c *cli.Context) error {
 	for _, warning := range s.Warnings {
 		log.Warn().Msg(warning)
 	}
-	if s.Log = log; s.ConnectionLogLevel != zerolog.NoLevel {
+	s.Log = log
+	if s.ConnectionLogLevel != zerolog.NoLevel {
 		s.ConnectionLog = new(log.Level(s.ConnectionLogLevel))
 	}
 	s.OnFailure = func(err error) {
@@ -60,8 +61,10 @@ func newLog(format string) zerolog.Logger {
 	terminal := isTerminal(os.Stdout)
 	if format == "text" || format == "auto" && terminal {
 		out = zerolog.NewConsoleWriter(func(w *zerolog.ConsoleWriter) {
-			if w.TimeFormat = time.TimeOnly; !terminal {
-				w.TimeFormat, w.NoColor = zerolog.TimeFieldFormat, true
+			w.TimeFormat = time.TimeOnly
+			if !terminal {
+				w.TimeFormat = zerolog.TimeFieldFormat
+				w.NoColor = true
 			}
 		})
 	}

@@ -5,6 +5,9 @@ import (
 	"runtime"
 )
 
+// ampleFiles stands for no limit on open files.
+const ampleFiles = 1 << 24
+
 // OpenFiles returns how many descriptors the process has open, if the system says.
 func OpenFiles() (open int, known bool) {
 	dir := "/dev/fd"

@@ -54,6 +54,7 @@ type Monitor struct {
 	watched                  Watched
 	watermark, diskFreeLimit atomic.Int64
 
+	// mu guards the fields below, and is held while Watched's functions run.
 	mu     sync.Mutex
 	alarms Alarms
 	timer  *time.Timer // nil once stopped
@@ -109,13 +110,16 @@ func (m *Monitor) look() {
 	if m.timer == nil {
 		return
 	}
-	used, watermark := m.watched.UsedMemory(), m.watermark.Load()
-	now, room := Alarms{Memory: used > watermark}, watermark-used
+	used := m.watched.UsedMemory()
+	watermark := m.watermark.Load()
+	now := Alarms{Memory: used > watermark}
+	room := watermark - used // to the nearer limit
 	m.logChange(m.alarms.Memory, now.Memory, "memory", "used", used, watermark)
 	free, known := m.watched.FreeDisk()
 	limit := m.diskFreeLimit.Load()
 	if known {
-		now.Disk, room = free < limit, min(room, free-limit)
+		now.Disk = free < limit
+		room = min(room, free-limit)
 		m.logChange(m.alarms.Disk, now.Disk, "disk", "free", free, limit)
 	} else {
 		free = math.MaxInt64
@@ -125,21 +129,26 @@ func (m *Monitor) look() {
 	}
 	m.alarms = now
 	m.watched.Looked(now)
+	m.timer.Reset(pauseFor(room))
+}
 
-	pause := alarmedPause
-	if room >= 0 {
-		pause = time.Duration(min(float64(room)/fastestBytesPerSecond*float64(time.Second), float64(longestPause)))
+func pauseFor(room int64) time.Duration {
+	if room < 0 {
+		return alarmedPause
 	}
-	m.timer.Reset(max(pause, shortestPause))
+	seconds := min(float64(room)/fastestBytesPerSecond, longestPause.Seconds())
+	return max(time.Duration(seconds*float64(time.Second)), shortestPause)
 }
 
 func (m *Monitor) logChange(was, is bool, resource, measure string, bytes, limit int64) {
 	if was == is {
 		return
 	}
-	event, text := m.watched.Log.Info(), " alarm cleared"
+	level := zerolog.InfoLevel
+	text := " alarm cleared"
 	if is {
-		event, text = m.watched.Log.Warn(), " alarm set: publishers are blocked until it clears"
+		level = zerolog.WarnLevel
+		text = " alarm set: publishers are blocked until it clears"
 	}
-	event.Int64(measure, bytes).Int64("limit", limit).Msg(resource + text)
+	m.watched.Log.WithLevel(level).Int64(measure, bytes).Int64("limit", limit).Msg(resource + text)
 }

@@ -15,7 +15,7 @@ const (
 	leastHeadroom        = 10 << 20
 	// More than this saves few collections, and would double with every doubling of the queues.
 	ampleHeadroom = 56 << 20
-	// notHeap is the part of a budget left for stacks and the runtime's tables.
+	// notHeapShare is the part of a budget left for stacks and the runtime's tables.
 	notHeapShare = 0.2
 	// The runtime never collects a heap below this, scaled by the percentage.
 	runtimeMinimumHeap = 4 << 20
@@ -38,10 +38,13 @@ func pace(budget int64) {
 	}
 	metrics.Read(samples)
 	bytes := func(i int) int64 { return int64(samples[i].Value.Uint64()) }
-	live, overhead := bytes(0), bytes(1)-bytes(2)-bytes(3)-bytes(4)
+	live, total := bytes(0), bytes(1)
+	heap := bytes(2) + bytes(3) + bytes(4)
+	overhead := total - heap
 	debug.SetGCPercent(headroomPercent(live, budget))
 	// The limit has free pages go back to the system in time. It gives way to what is alive.
-	debug.SetMemoryLimit(max(budget/10*9, live+live*leastHeadroomPercent/100+overhead+leastHeadroom))
+	needed := live + live*leastHeadroomPercent/100 + overhead + leastHeadroom
+	debug.SetMemoryLimit(max(budget/10*9, needed))
 	runtime.AddCleanup(new(*byte), pace, budget) // runs when the next cycle finds it dead
 }
 

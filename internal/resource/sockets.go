@@ -8,8 +8,6 @@ import (
 	"github.com/rs/zerolog"
 )
 
-const ampleFiles = 1 << 24
-
 // Sockets keeps clients from taking the descriptors that the store needs: a
 // log that cannot be opened would stop the node.
 type Sockets struct {
@@ -17,7 +15,7 @@ type Sockets struct {
 	Log   zerolog.Logger
 
 	open    atomic.Int64
-	refused atomic.Bool
+	refused atomic.Bool // the last connection was, which the log has been told
 }
 
 // Exhausted reports whether a new connection would be refused.
@@ -43,7 +41,9 @@ func (l countedListener) Accept() (net.Conn, error) {
 			return &countedConn{TCPConn: sock, sockets: s}, nil
 		}
 		s.open.Add(-1)
-		if err := sock.Close(); !s.refused.Swap(true) {
+		err = sock.Close()
+		logged := s.refused.Swap(true)
+		if !logged {
 			s.Log.Error().Err(err).Int64("sockets", s.Limit).
 				Msg("out of file descriptors: new connections are refused until some close; raise the limit on open files")
 		}

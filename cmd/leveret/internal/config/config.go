@@ -55,17 +55,12 @@ func newSettings() *Settings {
 
 // Load reports all the mistakes that it finds, one on each line of the error.
 func Load(in Inputs) (*Settings, error) {
-	s, env := newSettings(), newEnvironment(in.Environ)
+	s := newSettings()
+	env := newEnvironment(in.Environ)
 	entries := s.readFiles(in.Flags, env)
 	s.checkEnvironment(env)
 	for _, setting := range s.table {
-		for _, k := range setting.keys {
-			for i, e := range entries.take(k.pattern) {
-				if e.first = i == 0; s.expand(&e, setting.secret, entries, env) {
-					s.apply(setting, k.apply, e)
-				}
-			}
-		}
+		s.applyKeys(setting, entries, env)
 		if e, given := setting.override(in.Flags, env); given {
 			s.apply(setting, nil, e)
 			setting.overridden = true
@@ -76,13 +71,27 @@ func Load(in Inputs) (*Settings, error) {
 			s.judgeForeign(e)
 		}
 	}
-	if s.reconcile(); len(s.failures) > maxFailures {
+	s.reconcile()
+	if len(s.failures) > maxFailures {
 		s.failures = append(s.failures[:maxFailures], fmt.Errorf("and %d more", len(s.failures)-maxFailures))
 	}
 	if len(s.failures) > 0 {
 		return nil, errors.Join(s.failures...)
 	}
 	return s, nil
+}
+
+// applyKeys gives a setting what the files say of it.
+func (s *Settings) applyKeys(setting *setting, all entries, env environment) {
+	for _, k := range setting.keys {
+		for i, e := range all.take(k.pattern) {
+			e.first = i == 0
+			usable := s.expand(&e, setting.secret, all, env)
+			if usable {
+				s.apply(setting, k.apply, e)
+			}
+		}
+	}
 }
 
 // DataDir returns the data folder. It has no key, so that every command finds
@@ -96,6 +105,7 @@ func DataDir(in Inputs) (string, error) {
 	return s.DataDir, errors.Join(s.failures...)
 }
 
+// find takes a flag's name, or the first key of a setting that has no flag.
 func (s *Settings) find(label string) *setting {
 	return s.table[slices.IndexFunc(s.table, func(x *setting) bool { return x.label() == label })]
 }
@@ -107,7 +117,8 @@ func (s *Settings) apply(setting *setting, parse func(entry) error, e entry) {
 	}
 	before := s.Config
 	var want wanted
-	switch err := parse(e); {
+	err := parse(e)
+	switch {
 	case errors.As(err, &want) && (setting.secret || e.value == ""):
 		s.fail(e, "must be %s", want)
 	case errors.As(err, &want):
@@ -133,18 +144,12 @@ func (s *Settings) warn(e entry, format string, args ...any) {
 
 // reconcile settles what depends on several settings.
 func (s *Settings) reconcile() {
-	for _, l := range []struct {
-		listen, prefix string
-		address        *string
-		usual          string
-	}{{"https-listen", "management.ssl", &s.HTTPSListen, ":15671"}, {"metrics-tls-listen", "prometheus.ssl", &s.MetricsTLSListen, ":15691"}} {
-		if listen, certificate := s.find(l.listen), s.find(l.prefix+".certfile"); certificate.source != "" && *l.address == broker.None && !listen.overridden {
-			*l.address, listen.source = l.usual, certificate.source
-		}
-	}
+	s.listenForCertificate("management.ssl.certfile", "https-listen", &s.HTTPSListen, ":15671")
+	s.listenForCertificate("prometheus.ssl.certfile", "metrics-tls-listen", &s.MetricsTLSListen, ":15691")
 	// As in RabbitMQ, whoever asks only for HTTPS gets no plain listener beside it.
 	if plain := s.find("http-listen"); plain.source == "" && s.HTTPSListen != broker.None {
-		s.HTTPListen, plain.source = broker.None, s.find("https-listen").source
+		s.HTTPListen = broker.None
+		plain.source = s.find("https-listen").source
 	}
 	if s.public {
 		s.openDefaults()
@@ -162,6 +167,16 @@ func (s *Settings) reconcile() {
 	}
 	if given := s.find("default-user").source; given != "" && s.Definitions != "" {
 		s.warn(entry{place: given, written: "the default user"}, "is not made, because definitions are imported at the start")
+	}
+}
+
+// listenForCertificate opens a TLS listener on its usual port if a file gives only its certificate.
+func (s *Settings) listenForCertificate(certificateKey, listenFlag string, address *string, usual string) {
+	certificate := s.find(certificateKey)
+	listen := s.find(listenFlag)
+	if certificate.source != "" && *address == broker.None && !listen.overridden {
+		*address = usual
+		listen.source = certificate.source
 	}
 }
 
@@ -226,11 +241,12 @@ func (s *setting) override(flags map[string]string, env environment) (e entry, g
 	}
 	if text, isSet := flags[s.name]; isSet {
 		e = entry{written: "--" + s.name, value: text}
-	} else if e, given = env.lookup(variableOf(s.name), s.rabbitMQ); !given {
-		return e, false
+		given = true
+	} else {
+		e, given = env.lookup(variableOf(s.name), s.rabbitMQ)
 	}
 	if !s.secret {
 		e.value = strings.TrimSpace(e.value)
 	}
-	return e, true
+	return e, given
 }

@@ -32,16 +32,19 @@ func (e entry) say(format string, args ...any) string {
 // entries holds each key once.
 type entries []entry
 
+// match returns what a pattern's final * stands for in key.
 func match(pattern, key string) (name string, matches bool) {
 	prefix, isFamily := strings.CutSuffix(pattern, "*")
 	name, matches = strings.CutPrefix(key, prefix)
 	return strings.ReplaceAll(name, `\.`, "."), matches && isFamily == (name != "")
 }
 
+// take returns the entries that match, and marks them as known.
 func (all entries) take(pattern string) (taken []entry) {
 	for i := range all {
 		if name, matches := match(pattern, all[i].key); matches {
-			all[i].name, all[i].taken = name, true
+			all[i].name = name
+			all[i].taken = true
 			taken = append(taken, all[i])
 		}
 	}
@@ -76,14 +79,8 @@ var reference = regexp.MustCompile(`\$\([^()]+\)`)
 func (s *Settings) expand(e *entry, secret bool, all entries, env environment) (ok bool) {
 	failed := len(s.failures)
 	e.value = reference.ReplaceAllStringFunc(e.value, func(whole string) string {
-		name := strings.TrimSpace(whole[2 : len(whole)-1])
-		text, found := all.value(name)
-		if path, isFile := strings.CutPrefix(name, "<"); isFile {
-			content, err := textfile.Read(strings.TrimSpace(path), maxFileBytes)
-			text, found = strings.TrimSpace(string(content)), err == nil
-		} else if !found || reference.MatchString(text) {
-			text, found = env[name]
-		}
+		name := whole[len("$(") : len(whole)-len(")")]
+		text, found := resolve(strings.TrimSpace(name), all, env)
 		if !found && secret {
 			s.fail(*e, "has a $(…) that is no plain key, variable or readable file")
 		} else if !found {
@@ -95,4 +92,17 @@ func (s *Settings) expand(e *entry, secret bool, all entries, env environment) (
 		s.fail(*e, "is encrypted, which Leveret cannot undo: give it as $(VARIABLE) or $(<FILE)")
 	}
 	return len(s.failures) == failed
+}
+
+// resolve does not follow a key whose own value has a reference, so none can lead in a circle.
+func resolve(name string, all entries, env environment) (text string, found bool) {
+	if path, isFile := strings.CutPrefix(name, "<"); isFile {
+		content, err := textfile.Read(strings.TrimSpace(path), maxFileBytes)
+		return strings.TrimSpace(string(content)), err == nil
+	}
+	if text, found := all.value(name); found && !reference.MatchString(text) {
+		return text, true
+	}
+	text, found = env[name]
+	return text, found
 }

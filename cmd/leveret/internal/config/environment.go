@@ -55,7 +55,8 @@ func (env environment) lookup(names ...string) (e entry, given bool) {
 // clients and Kubernetes set their own.
 func (s *Settings) checkEnvironment(env environment) {
 	for _, name := range slices.Sorted(maps.Keys(env)) {
-		switch e := (entry{written: name}); {
+		e := entry{written: name}
+		switch {
 		case env[name] == "":
 		case refusedVariables.MatchString(name):
 			s.fail(e, "%s: use its key in rabbitmq.conf, where $(<FILE) reads a value from a file", notHonoured)

@@ -47,7 +47,8 @@ func (s *Settings) readFiles(flags map[string]string, env environment) entries {
 	var extra, advanced string
 	if given {
 		if dir := r.readMain(main); dir != "" {
-			extra, advanced = filepath.Join(dir, "conf.d"), filepath.Join(dir, "advanced.config")
+			extra = filepath.Join(dir, "conf.d")
+			advanced = filepath.Join(dir, "advanced.config")
 		}
 	}
 	if e, given := env.lookup("RABBITMQ_CONFIG_FILES"); given {
@@ -55,7 +56,8 @@ func (s *Settings) readFiles(flags map[string]string, env environment) entries {
 	} else if extra != "" {
 		r.readFolder(extra)
 	}
-	if advanced = cmp.Or(env["RABBITMQ_ADVANCED_CONFIG_FILE"], advanced); advanced != "" {
+	advanced = cmp.Or(env["RABBITMQ_ADVANCED_CONFIG_FILE"], advanced)
+	if advanced != "" {
 		r.refuseAdvanced(advanced)
 	}
 	r.entries.modernize()
@@ -68,17 +70,21 @@ func (r *reader) failed(err error) { r.failures = append(r.failures, err) }
 // or a folder. It returns the folder in which to look for more.
 func (r *reader) readMain(e entry) (dir string) {
 	for _, path := range []string{e.value, e.value + ".conf", e.value + ".config"} {
-		switch info, err := os.Stat(path); {
-		case errors.Is(err, fs.ErrNotExist):
-		case err == nil && info.IsDir():
-			if r.readFolder(path); exists(filepath.Join(path, "rabbitmq.config")) && !exists(filepath.Join(path, "rabbitmq.conf")) {
-				r.readFile(filepath.Join(path, "rabbitmq.config"))
-			}
-			return path
-		default:
+		info, err := os.Stat(path)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err != nil || !info.IsDir() {
 			r.readFile(path)
 			return filepath.Dir(path)
 		}
+		r.readFolder(path)
+		// RabbitMQ reads the older file only in place of the newer.
+		older := filepath.Join(path, "rabbitmq.config")
+		if exists(older) && !exists(filepath.Join(path, "rabbitmq.conf")) {
+			r.readFile(older)
+		}
+		return path
 	}
 	r.fail(e, "names %q, which does not exist", e.value)
 	return ""
@@ -119,7 +125,8 @@ func (r *reader) readAll(pattern string) {
 
 // refuseAdvanced cannot pass over a file that may be where LDAP is switched on.
 func (r *reader) refuseAdvanced(path string) {
-	if text, err := textfile.Read(path, maxFileBytes); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	text, err := textfile.Read(path, maxFileBytes)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		r.failed(err)
 	} else if !noErlangTerms.Match(erlangComment.ReplaceAll(text, nil)) {
 		r.failed(fmt.Errorf("%s holds Erlang terms, which Leveret does not read and will not ignore: %s; then remove the file", path, howToConvert))
@@ -127,7 +134,8 @@ func (r *reader) refuseAdvanced(path string) {
 }
 
 func (r *reader) readFile(path string) {
-	if r.files++; r.files > maxFiles || slices.Contains(r.open, path) {
+	r.files++
+	if r.files > maxFiles || slices.Contains(r.open, path) {
 		r.failed(fmt.Errorf("%s includes itself, or is past the limit of %d files", path, maxFiles))
 		return
 	}
@@ -164,27 +172,31 @@ func (r *reader) readLine(path, place, line string) {
 		r.readAll(included)
 		return
 	}
-	if key = trim(key); !isSetting || !keySyntax.MatchString(key) || len(key) > maxKeyBytes {
+	key = trim(key)
+	if !isSetting || !keySyntax.MatchString(key) || len(key) > maxKeyBytes {
 		// Not quoted, as it may hold a password.
 		r.failed(fmt.Errorf("%s: a line must be KEY = VALUE, or a comment that starts with #", place))
 		return
 	}
 	e := entry{place: place, written: key, key: key}
 	var cutShort bool
-	if e.value, cutShort = parseValue(rest); cutShort {
+	e.value, cutShort = parseValue(rest)
+	if cutShort {
 		r.warn(e, "ends at its #, which starts a comment; put the value in quotes if the # is a part of it")
 	}
 	if i, repeated := r.index[key]; repeated {
 		r.entries[i] = e
 	} else {
-		r.index[key], r.entries = len(r.entries), append(r.entries, e)
+		r.index[key] = len(r.entries)
+		r.entries = append(r.entries, e)
 	}
 }
 
 // parseValue removes quotes and a comment. It reports a comment that touches
 // the value, as the # in a password does.
 func parseValue(text string) (value string, cutShort bool) {
-	if text = trim(text); text != "" && (text[0] == '"' || text[0] == '\'') {
+	text = trim(text)
+	if text != "" && (text[0] == '"' || text[0] == '\'') {
 		for end := 1; end < len(text); end++ {
 			if text[end] != text[0] {
 				continue

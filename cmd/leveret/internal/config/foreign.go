@@ -123,6 +123,7 @@ func (s *Settings) judgeForeign(e entry) {
 	s.fail(e, "is not a key; the nearest is %s", printable(s.nearestKey(e.key)))
 }
 
+// nearestKey fills a pattern's * with what the mistyped key has in that place.
 func (s *Settings) nearestKey(mistyped string) (nearest string) {
 	var patterns []string
 	for _, setting := range s.table {
@@ -144,7 +145,8 @@ func (s *Settings) nearestKey(mistyped string) (nearest string) {
 			distance = 1
 		}
 		if distance < least {
-			nearest, least = candidate, distance
+			nearest = candidate
+			least = distance
 		}
 	}
 	return nearest

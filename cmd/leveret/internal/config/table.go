@@ -64,15 +64,17 @@ func (s *Settings) nodeSettings() []*setting {
 
 var nodeNameSyntax = regexp.MustCompile(`^[\w.-]+@[\w.:-]+$`)
 
-// level takes RabbitMQ's names too.
+// levels has RabbitMQ's names too.
+var levels = map[string]zerolog.Level{
+	"debug": zerolog.DebugLevel, "info": zerolog.InfoLevel, "notice": zerolog.InfoLevel, "warn": zerolog.WarnLevel,
+	"warning": zerolog.WarnLevel, "error": zerolog.ErrorLevel,
+	// The reason for which a node stops is always told.
+	"critical": zerolog.FatalLevel, "alert": zerolog.FatalLevel, "emergency": zerolog.FatalLevel, "none": zerolog.FatalLevel,
+}
+
 func level(into *zerolog.Level) value {
 	return parsed(into, "debug, info, warn or error", func(s string) (zerolog.Level, bool) {
-		l, ok := map[string]zerolog.Level{
-			"debug": zerolog.DebugLevel, "info": zerolog.InfoLevel, "notice": zerolog.InfoLevel, "warn": zerolog.WarnLevel,
-			"warning": zerolog.WarnLevel, "error": zerolog.ErrorLevel,
-			// The reason for which a node stops is always told.
-			"critical": zerolog.FatalLevel, "alert": zerolog.FatalLevel, "emergency": zerolog.FatalLevel, "none": zerolog.FatalLevel,
-		}[strings.ToLower(s)]
+		l, ok := levels[strings.ToLower(s)]
 		return l, ok
 	})
 }
@@ -84,7 +86,8 @@ func (s *Settings) resourceSettings() []*setting {
 	available.parse = func(given string) error {
 		err := parseAvailable(given)
 		d := broker.DefaultConfigFor(s.AvailableMemory)
-		s.MemoryBudget, s.MemoryHighWatermark = d.MemoryBudget, d.MemoryHighWatermark
+		s.MemoryBudget = d.MemoryBudget
+		s.MemoryHighWatermark = d.MemoryHighWatermark
 		return err
 	}
 	watermark, watermarkKeys := s.watermark()
@@ -140,7 +143,8 @@ func (s *Settings) watermark() (value, []key) {
 }
 
 func (s *Settings) limitSettings() []*setting {
-	consumer, heartbeat := durationOrNever(&s.ConsumerTimeout), durationOrNever(&s.Heartbeat)
+	consumer := durationOrNever(&s.ConsumerTimeout)
+	heartbeat := durationOrNever(&s.Heartbeat)
 	handshake := duration(&s.HandshakeTimeout)
 	tlsHandshake := duration(&s.TLSHandshakeTimeout).shownBy(func() string { return cmp.Or(s.TLSHandshakeTimeout, s.HandshakeTimeout).String() })
 	// In RabbitMQ, 0 and infinity ask for no limit.
@@ -148,14 +152,15 @@ func (s *Settings) limitSettings() []*setting {
 		return []key{v.or("0", strconv.Itoa(n)).or("infinity", strconv.Itoa(n)).at(pattern)}
 	}
 	frames, channels := size(&s.FrameMax), count(&s.ChannelMax)
-	connections, consumers := count(&s.MaxConnections), count(&s.MaxConsumersPerChannel)
+	connections := count(&s.MaxConnections)
+	consumers := count(&s.MaxConsumersPerChannel)
 	endless := strconv.Itoa(math.MaxInt32)
 	return []*setting{
 		{
 			name: "consumer-timeout", usage: "close a channel that holds a delivery for this `DURATION`; 0 is never", value: consumer,
-			keys: []key{consumer.in("ms", "consumer_timeout")},
+			keys: []key{consumer.in(milliseconds, "consumer_timeout")},
 		},
-		{name: "heartbeat", usage: "propose heartbeats every `DURATION`; 0 is none", value: heartbeat, keys: []key{heartbeat.in("s", "heartbeat")}},
+		{name: "heartbeat", usage: "propose heartbeats every `DURATION`; 0 is none", value: heartbeat, keys: []key{heartbeat.in(seconds, "heartbeat")}},
 		{name: "max-message-size", usage: "refuse a body of more than `SIZE`", value: size(&s.MaxMessageSize), keys: keys("max_message_size")},
 		{
 			name: "max-transaction-size", usage: "refuse a transaction that holds more than `SIZE` in memory", value: size(&s.MaxTransactionBytes),
@@ -175,9 +180,9 @@ func (s *Settings) limitSettings() []*setting {
 		{name: "max-table-depth", usage: "refuse tables and arrays nested more than `N` deep", value: count(&s.MaxTableDepth), keys: keys("leveret.max_table_depth")},
 		{
 			name: "handshake-timeout", usage: "drop a client that has not logged in after this `DURATION`", value: handshake,
-			keys: []key{handshake.in("ms", "handshake_timeout")},
+			keys: []key{handshake.in(milliseconds, "handshake_timeout")},
 		},
-		{value: tlsHandshake, keys: []key{tlsHandshake.in("ms", "ssl_handshake_timeout")}},
+		{value: tlsHandshake, keys: []key{tlsHandshake.in(milliseconds, "ssl_handshake_timeout")}},
 	}
 }
 
@@ -200,7 +205,7 @@ func (s *Settings) httpSettings() []*setting {
 		header("management.headers.content_type_options", "X-Content-Type-Options"),
 		header("management.headers.xss_protection", "X-XSS-Protection"),
 		header("management.headers.frame_options", "X-Frame-Options"),
-		{value: interval, keys: []key{interval.in("ms", "collect_statistics_interval")}},
+		{value: interval, keys: []key{interval.in(milliseconds, "collect_statistics_interval")}},
 		{value: urlPath(&s.MetricsPath), keys: keys("prometheus.path")},
 		{value: boolean(&s.MetricsLogin), keys: keys("prometheus.authentication.enabled")},
 		{value: boolean(&s.PerObjectMetrics), keys: keys("prometheus.return_per_object_metrics")},

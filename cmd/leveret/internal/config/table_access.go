@@ -20,7 +20,8 @@ func (s *Settings) accessSettings() []*setting {
 		return string(a), err == nil
 	})
 	identity := &s.Login.Identity
-	identity.From, identity.SANType = auth.DistinguishedName, "dns"
+	identity.From = auth.DistinguishedName
+	identity.SANType = "dns"
 	from := oneOf(&identity.From, auth.DistinguishedName, auth.CommonName, auth.SubjectAlternativeName)
 	seed, loopback := s.Seed, names(&s.LoopbackUsers)
 	return []*setting{

@@ -116,6 +116,7 @@ func portAndIP(prefix string, into *string, usualPort string) []key {
 	return []key{part(".ip", &host, "an IP address"), part(".port", &port, "a port, up to 65535")}
 }
 
+// tlsSide is the TLS of one protocol's listeners, and the prefix of its keys.
 type tlsSide struct {
 	prefix string
 	*socket.TLS
@@ -127,23 +128,42 @@ func (s *Settings) tlsSides() []tlsSide {
 
 var tlsVersions = map[string]uint16{"tlsv1": tls.VersionTLS10, "tlsv1.1": tls.VersionTLS11, "tlsv1.2": tls.VersionTLS12, "tlsv1.3": tls.VersionTLS13}
 
-func (s *Settings) tlsSettings(t tlsSide) []*setting {
-	verify := parsed(&t.VerifyPeer, "verify_peer or verify_none", func(s string) (bool, bool) {
-		return strings.EqualFold(s, "verify_peer"), strings.EqualFold(s, "verify_peer") || strings.EqualFold(s, "verify_none")
-	}).shownBy(func() string { return map[bool]string{true: "verify_peer", false: "verify_none"}[t.VerifyPeer] })
-	required := parsed(&t.CertificateOptional, "true or false", func(s string) (bool, bool) {
-		value, ok := parseBool(s)
-		return !value, ok
-	}).shownBy(func() string { return strconv.FormatBool(t.VerifyPeer && !t.CertificateOptional) })
-	depth := parsed(&t.Depth, "a whole number from 0", func(s string) (*int, bool) {
+func verifyMode(verifyPeer *bool) value {
+	v := parsed(verifyPeer, "verify_peer or verify_none", func(s string) (verifies, ok bool) {
+		verifies = strings.EqualFold(s, "verify_peer")
+		return verifies, verifies || strings.EqualFold(s, "verify_none")
+	})
+	return v.shownBy(func() string {
+		if *verifyPeer {
+			return "verify_peer"
+		}
+		return "verify_none"
+	})
+}
+
+// certificateRequired is stored as its opposite, so that the zero value is the strict one.
+func certificateRequired(t tlsSide) value {
+	v := parsed(&t.CertificateOptional, "true or false", func(s string) (optional, ok bool) {
+		required, ok := parseBool(s)
+		return !required, ok
+	})
+	return v.shownBy(func() string { return strconv.FormatBool(t.VerifyPeer && !t.CertificateOptional) })
+}
+
+func chainDepth(t tlsSide) value {
+	v := parsed(&t.Depth, "a whole number from 0", func(s string) (*int, bool) {
 		n, ok := parseIndex(s)
 		return &n, ok
-	}).shownBy(func() string {
+	})
+	return v.shownBy(func() string {
 		if t.Depth == nil {
 			return ""
 		}
 		return strconv.Itoa(*t.Depth)
 	})
+}
+
+func (s *Settings) tlsSettings(t tlsSide) []*setting {
 	t.Versions = []uint16{tls.VersionTLS13, tls.VersionTLS12}
 	versions := list[uint16]{&t.Versions, "tlsv1.3, tlsv1.2, tlsv1.1 or tlsv1", func(s string) (uint16, bool) {
 		version, ok := tlsVersions[strings.ToLower(s)]
@@ -154,9 +174,9 @@ func (s *Settings) tlsSettings(t tlsSide) []*setting {
 		{name: "tls-key", usage: "find that certificate's key in `FILE`", value: text(&t.KeyFile), keys: keys(t.prefix + ".keyfile")},
 		{name: "tls-key-password", secret: true, value: text(&t.KeyPassword), keys: keys(t.prefix + ".password")},
 		{name: "tls-ca", usage: "trust the authorities in `FILE` to sign clients' certificates", value: text(&t.CAFile), keys: keys(t.prefix + ".cacertfile")},
-		{name: "tls-verify", usage: "with the `MODE` verify_peer, require a certificate of AMQP clients", value: verify, keys: keys(t.prefix + ".verify")},
-		{value: required, keys: keys(t.prefix + ".fail_if_no_peer_cert")},
-		{value: depth, keys: keys(t.prefix + ".depth")},
+		{name: "tls-verify", usage: "with the `MODE` verify_peer, require a certificate of AMQP clients", value: verifyMode(&t.VerifyPeer), keys: keys(t.prefix + ".verify")},
+		{value: certificateRequired(t), keys: keys(t.prefix + ".fail_if_no_peer_cert")},
+		{value: chainDepth(t), keys: keys(t.prefix + ".depth")},
 		{value: versions.value(), keys: []key{versions.at(t.prefix + ".versions.*")}},
 		s.cipherSetting(t),
 	}

@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"regexp"
@@ -77,8 +78,13 @@ func oneOf(into *string, words ...string) value {
 }
 
 func parseBool(s string) (value, ok bool) {
-	value, ok = map[string]bool{"true": true, "on": true, "yes": true, "1": true, "false": false, "off": false, "no": false, "0": false}[strings.ToLower(s)]
-	return value, ok
+	switch strings.ToLower(s) {
+	case "true", "on", "yes", "1":
+		return true, true
+	case "false", "off", "no", "0":
+		return false, true
+	}
+	return false, false
 }
 
 func isTrue(s string) bool {
@@ -125,17 +131,28 @@ func durationOrNever(into *time.Duration) value {
 	}).shownBy(func() string { return max(*into, 0).String() })
 }
 
-// in returns the key of a duration that RabbitMQ writes as a bare number of ms or s.
-func (v value) in(unit, pattern string) key {
+type timeUnit struct {
+	name   string
+	length time.Duration
+}
+
+var (
+	milliseconds = timeUnit{"milliseconds", time.Millisecond}
+	seconds      = timeUnit{"seconds", time.Second}
+)
+
+// in returns the key of a duration that RabbitMQ writes as a bare number.
+func (v value) in(unit timeUnit, pattern string) key {
 	return key{pattern, func(e entry) error {
-		want := map[string]wanted{"ms": "a whole number of milliseconds", "s": "a whole number of seconds"}[unit]
+		want := wanted("a whole number of " + unit.name)
 		n, err := strconv.ParseUint(e.value, 10, 64)
-		// People write any huge number to mean for ever.
-		longest := uint64(200 * 365 * 24 * time.Hour / map[string]time.Duration{"ms": time.Millisecond, "s": time.Second}[unit])
-		if err != nil && n != math.MaxUint64 {
+		if err != nil && !errors.Is(err, strconv.ErrRange) {
 			return want
 		}
-		if v.parse(strconv.FormatUint(min(n, longest), 10)+unit) != nil {
+		// People write any huge number to mean for ever.
+		const longest = 200 * 365 * 24 * time.Hour
+		n = min(n, uint64(longest/unit.length))
+		if v.parse((time.Duration(n) * unit.length).String()) != nil {
 			return want + " from 1"
 		}
 		return nil

@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// MinSize is the room that a body needs for the time it was sent.
-	MinSize = 8
+	// minSize is the room that a body needs for the time it was sent.
+	minSize = 8
 	// maxSize is the most that RabbitMQ can be set to accept.
 	maxSize   = 512 << 20
 	maxWindow = 1_000_000
@@ -52,7 +52,7 @@ func (c Config) validate() error {
 		{"the number of publishers", c.Publishers, 1, maxCrowd},
 		{"the number of consumers", c.Consumers, 0, maxCrowd},
 		{"the number of queues", c.Queues, 1, maxCrowd},
-		{"the size", c.Size, MinSize, maxSize},
+		{"the size", c.Size, minSize, maxSize},
 		{"the confirm window", c.Window, 0, maxWindow},
 		{"the prefetch", c.Prefetch, 0, math.MaxUint16},
 	} {

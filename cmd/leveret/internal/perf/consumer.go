@@ -10,17 +10,17 @@ import (
 
 // startConsumer takes as many queues as leave none without a consumer.
 func (r *run) startConsumer(index int) error {
-	l, err := r.connect("consumer")
+	c, err := r.connect("consumer")
 	if err != nil {
 		return err
 	}
 	if !r.AutoAck {
-		if err := l.Qos(r.Prefetch, 0, false); err != nil {
+		if err := c.Qos(r.Prefetch, 0, false); err != nil {
 			return fmt.Errorf("cannot set the prefetch: %w", err)
 		}
 	}
 	for i := index % len(r.queues); i < len(r.queues); i += r.Consumers {
-		deliveries, err := l.Consume(r.queues[i], "", r.AutoAck, false, false, false, nil)
+		deliveries, err := c.Consume(r.queues[i], "", r.AutoAck, false, false, false, nil)
 		if err != nil {
 			return fmt.Errorf("cannot consume from queue %s: %w", r.queues[i], err)
 		}

@@ -37,47 +37,51 @@ func parseTarget(url string) (target, error) {
 	return target{url, fmt.Sprintf("%s (user %q, vhost %q)", hostPort, uri.Username, uri.Vhost)}, nil
 }
 
-// A link is a connection with one channel.
-type link struct {
+// A connection has one channel.
+type connection struct {
 	*amqp.Channel
-	conn *amqp.Connection
-	sock net.Conn
+	client *amqp.Connection
+	sock   net.Conn
 	// release stops the context from closing the socket.
 	release func() bool
 }
 
-// dial returns a link whose socket is closed when ctx ends, as nothing else
+// dial returns a connection whose socket is closed when ctx ends, as nothing else
 // interrupts a call of amqp091-go.
-func (t target) dial(ctx context.Context, role string) (*link, error) {
-	l := new(link)
+func (t target) dial(ctx context.Context, role string) (*connection, error) {
+	c := new(connection)
 	config := amqp.Config{Properties: amqp.NewConnectionProperties()}
 	config.Properties.SetClientConnectionName("leveret perf " + role)
 	config.Dial = func(network, address string) (_ net.Conn, err error) {
-		if l.sock, err = (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, address); err != nil {
+		dialer := net.Dialer{Timeout: dialTimeout}
+		c.sock, err = dialer.DialContext(ctx, network, address)
+		if err != nil {
 			return nil, err
 		}
-		l.release = context.AfterFunc(ctx, l.drop)
-		return l.sock, l.sock.SetDeadline(time.Now().Add(dialTimeout)) // lifted after the handshake
+		c.release = context.AfterFunc(ctx, c.drop)
+		return c.sock, c.sock.SetDeadline(time.Now().Add(dialTimeout)) // lifted after the handshake
 	}
 	var err error
-	if l.conn, err = amqp.DialConfig(t.url, config); err == nil {
-		l.Channel, err = l.conn.Channel()
+	c.client, err = amqp.DialConfig(t.url, config)
+	if err == nil {
+		c.Channel, err = c.client.Channel()
 	}
 	if err != nil {
-		if l.sock != nil {
-			l.release()
-			l.drop()
+		if c.sock != nil {
+			c.release()
+			c.drop()
 		}
 		return nil, fmt.Errorf("cannot connect to %s: %w", t.name, err)
 	}
-	return l, nil
+	return c, nil
 }
 
-func (l *link) drop() { _ = l.sock.Close() }
+func (c *connection) drop() { _ = c.sock.Close() }
 
 // close is polite if it can be: a broker that blocks a publisher does not answer it.
-func (l *link) close() {
-	l.release()
-	defer time.AfterFunc(closeGrace, l.drop).Stop()
-	_ = l.conn.Close() // the figures are in, so a failure changes nothing
+func (c *connection) close() {
+	c.release()
+	impatience := time.AfterFunc(closeGrace, c.drop)
+	defer impatience.Stop()
+	_ = c.client.Close() // the figures are in, so a failure changes nothing
 }

@@ -12,8 +12,8 @@ import (
 
 type publisher struct {
 	*run
-	link  *link
-	index int
+	connection *connection
+	index      int
 	// Each unconfirmed message has a place in window, and its due time in
 	// dues. They are in order, as amqp091-go puts confirms in order.
 	window chan struct{}
@@ -21,12 +21,12 @@ type publisher struct {
 }
 
 func (r *run) newPublisher(index int) (*publisher, error) {
-	l, err := r.connect("publisher")
+	c, err := r.connect("publisher")
 	if err != nil {
 		return nil, err
 	}
-	p := &publisher{run: r, link: l, index: index}
-	blockings := l.conn.NotifyBlocked(make(chan amqp.Blocking, 1))
+	p := &publisher{run: r, connection: c, index: index}
+	blockings := c.client.NotifyBlocked(make(chan amqp.Blocking, 1))
 	r.workers.Go(func() {
 		for b := range blockings {
 			r.blocking.Store(&b)
@@ -35,11 +35,12 @@ func (r *run) newPublisher(index int) (*publisher, error) {
 	if r.Window == 0 {
 		return p, nil
 	}
-	if err := l.Confirm(false); err != nil {
+	if err := c.Confirm(false); err != nil {
 		return nil, fmt.Errorf("cannot turn on confirms: %w", err)
 	}
-	p.window, p.dues = make(chan struct{}, r.Window), make(chan time.Duration, r.Window)
-	confirms := l.NotifyPublish(make(chan amqp.Confirmation, r.Window))
+	p.window = make(chan struct{}, r.Window)
+	p.dues = make(chan time.Duration, r.Window)
+	confirms := c.NotifyPublish(make(chan amqp.Confirmation, r.Window))
 	r.workers.Go(func() { p.countConfirms(confirms) })
 	return p, nil
 }
@@ -68,7 +69,7 @@ func (p *publisher) publish(ctx context.Context) {
 		}
 		binary.BigEndian.PutUint64(message.Body, uint64(due))
 		turn := n/int64(p.Publishers) + int64(p.index)
-		if err := p.link.Publish("", p.queues[turn%int64(len(p.queues))], false, false, message); err != nil {
+		if err := p.connection.Publish("", p.queues[turn%int64(len(p.queues))], false, false, message); err != nil {
 			p.failSoon(fmt.Errorf("cannot publish: %w", err))
 			return
 		}

@@ -22,19 +22,20 @@ func (r *run) declareQueues(ctx context.Context) error {
 	// Otherwise the broker could create the queue after we have deleted it.
 	patient, giveUp := context.WithCancel(context.WithoutCancel(ctx))
 	defer giveUp()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(closeGrace, giveUp) })()
-	l, err := r.target.dial(patient, "setup")
+	stopWatching := context.AfterFunc(ctx, func() { time.AfterFunc(closeGrace, giveUp) })
+	defer stopWatching()
+	c, err := r.target.dial(patient, "setup")
 	if err != nil {
 		return err
 	}
-	defer l.close()
+	defer c.close()
 	arguments := amqp.Table{}
 	if r.QueueType != "" {
 		arguments[amqp.QueueTypeArg] = r.QueueType
 	}
 	for i := 0; i < r.Queues && ctx.Err() == nil; i++ {
 		name := r.prefix + strconv.Itoa(i+1)
-		if _, err := l.QueueDeclare(name, true, false, false, false, arguments); err != nil {
+		if _, err := c.QueueDeclare(name, true, false, false, false, arguments); err != nil {
 			return fmt.Errorf("cannot declare queue %s: %w", name, err)
 		}
 		r.queues = append(r.queues, name)
@@ -52,16 +53,16 @@ func (r *run) deleteQueues() (err error) {
 			err = fmt.Errorf("the queues %s* may be left on the broker: %w", r.prefix, err)
 		}
 	}()
-	l, err := r.target.dial(context.Background(), "cleanup")
+	c, err := r.target.dial(context.Background(), "cleanup")
 	if err != nil {
 		return err
 	}
-	defer l.close()
-	timeout := time.AfterFunc(deleteTimeout, l.drop)
+	defer c.close()
+	timeout := time.AfterFunc(deleteTimeout, c.drop)
 	defer timeout.Stop()
 	for _, name := range r.queues {
 		timeout.Reset(deleteTimeout)
-		if _, err := l.QueueDelete(name, false, false, false); err != nil {
+		if _, err := c.QueueDelete(name, false, false, false); err != nil {
 			return err
 		}
 	}

@@ -19,7 +19,8 @@ func (r *run) summary() Summary {
 	// A stall after the last message must lower the rate too.
 	var span time.Duration
 	if r.Count == 0 || r.published.count() < r.Count {
-		if span = r.now(); r.Duration > 0 {
+		span = r.now()
+		if r.Duration > 0 {
 			span = min(span, r.Duration)
 		}
 	}

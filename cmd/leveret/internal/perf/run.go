@@ -21,13 +21,14 @@ const (
 
 var errEnded = errors.New("the run has ended")
 
+// run is one load, from its set-up to its summary.
 type run struct {
 	Config
-	target target
-	out    io.Writer
-	prefix string
-	queues []string // those declared so far
-	links  []*link
+	target      target
+	out         io.Writer
+	prefix      string
+	queues      []string // those declared so far
+	connections []*connection
 	// start is set before started is closed.
 	start   time.Time
 	started chan struct{}
@@ -72,8 +73,8 @@ func Run(ctx context.Context, config Config, out io.Writer) (Summary, error) {
 		err = nil
 	}
 	r.fail(errEnded)
-	for _, l := range r.links {
-		r.workers.Go(l.close)
+	for _, c := range r.connections {
+		r.workers.Go(c.close)
 	}
 	r.workers.Wait()
 	return summary, errors.Join(err, r.deleteQueues())
@@ -91,27 +92,28 @@ func (r *run) setUp() ([]*publisher, error) {
 	publishers := make([]*publisher, r.Publishers)
 	for i := range publishers {
 		var err error
-		if publishers[i], err = r.newPublisher(i); err != nil {
+		publishers[i], err = r.newPublisher(i)
+		if err != nil {
 			return nil, err
 		}
 	}
 	return publishers, nil
 }
 
-// connect returns a link whose loss fails the run.
-func (r *run) connect(role string) (*link, error) {
-	l, err := r.target.dial(r.ctx, role)
+// connect returns a connection whose loss fails the run.
+func (r *run) connect(role string) (*connection, error) {
+	c, err := r.target.dial(r.ctx, role)
 	if err != nil {
 		return nil, err
 	}
-	r.links = append(r.links, l)
-	closed := l.NotifyClose(make(chan *amqp.Error, 1))
+	r.connections = append(r.connections, c)
+	closed := c.NotifyClose(make(chan *amqp.Error, 1))
 	r.workers.Go(func() {
 		if err := <-closed; err != nil {
 			r.fail(fmt.Errorf("a %s was cut off from %s: %w", role, r.target.name, err))
 		}
 	})
-	return l, nil
+	return c, nil
 }
 
 // failSoon is for a symptom, and lets the broker's own reason come first.
@@ -127,8 +129,8 @@ func (r *run) now() time.Duration { return time.Since(r.start) }
 
 // load returns once all that was published is accounted for.
 func (r *run) load(publishers []*publisher) error {
-	for _, l := range r.links {
-		l.release() // from here on, Run closes them politely
+	for _, c := range r.connections {
+		c.release() // from here on, Run closes them politely
 	}
 	r.start = time.Now()
 	close(r.started)
@@ -147,11 +149,18 @@ func (r *run) load(publishers []*publisher) error {
 		})
 	}
 
-	lines, polls := time.NewTicker(time.Second), time.NewTicker(pollInterval)
+	return r.watch(sending, &active)
+}
+
+// watch prints a line each second, until no publisher is active and nothing is missing, or the run stalls.
+func (r *run) watch(sending context.Context, active *atomic.Int64) error {
+	lines := time.NewTicker(time.Second)
 	defer lines.Stop()
+	polls := time.NewTicker(pollInterval)
 	defer polls.Stop()
 	var events int64
-	for movedAt := r.start; ; {
+	movedAt := r.start
+	for {
 		select {
 		case <-r.ctx.Done():
 			return context.Cause(r.ctx)
@@ -165,7 +174,8 @@ func (r *run) load(publishers []*publisher) error {
 			}
 			latest := r.published.count() + r.confirmed.count() + r.received.count()
 			if latest != events || !sent && sending.Err() == nil {
-				events, movedAt = latest, now
+				events = latest
+				movedAt = now
 			} else if now.Sub(movedAt) > stallTimeout {
 				return fmt.Errorf("nothing has moved for %v%s%s", stallTimeout, missing, r.blockedNote())
 			}

@@ -83,7 +83,7 @@ func TestEveryMessageIsCounted(t *testing.T) {
 		confirmed, received int64
 	}{
 		{"plain", func(*Config) {}, 0, count},
-		{"automatic acks and the smallest body", func(c *Config) { c.AutoAck, c.Size = true, MinSize }, 0, count},
+		{"automatic acks and the smallest body", func(c *Config) { c.AutoAck, c.Size = true, minSize }, 0, count},
 		{"quorum", func(c *Config) { c.QueueType, c.Persistent, c.Window = "quorum", true, 50 }, count, count},
 		{"more queues than consumers", func(c *Config) { c.Publishers, c.Consumers, c.Queues = 4, 2, 5 }, 0, count},
 		{"more consumers than queues", func(c *Config) { c.Publishers, c.Consumers, c.Queues, c.Window = 2, 5, 2, 1 }, count, count},
@@ -202,7 +202,7 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		"publishers": func(c *Config) { c.Publishers = 0 },
 		"consumers":  func(c *Config) { c.Consumers = -1 },
 		"queues":     func(c *Config) { c.Queues = 0 },
-		"size":       func(c *Config) { c.Size = MinSize - 1 },
+		"size":       func(c *Config) { c.Size = minSize - 1 },
 		"window":     func(c *Config) { c.Window = -1 },
 		"prefetch":   func(c *Config) { c.Prefetch = 65536 },
 		"rate":       func(c *Config) { c.Rate = math.NaN() },

@@ -12,9 +12,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/leveret/leveret/amqp/client"
-
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/amqp/client"
 	"github.com/leveret/leveret/amqp/tablejson"
 )
 
@@ -133,7 +132,8 @@ func parseLine(text []byte) (m message, err error) {
 	if !utf8.Valid(text) {
 		return m, errors.New("it is not UTF-8")
 	}
-	switch err := decodeStrictly(text, &l); {
+	err = decodeStrictly(text, &l)
+	switch {
 	case l.Payload == nil && (err == nil || lacksPayload(text)):
 		return m, errors.New(`it has no "payload"; to publish JSON as the body, leave out --json`)
 	case err != nil:
@@ -153,7 +153,8 @@ func parseLine(text []byte) (m message, err error) {
 	switch l.Encoding {
 	case "", "string":
 	case "base64":
-		if m.body, err = base64.StdEncoding.DecodeString(*l.Payload); err != nil {
+		m.body, err = base64.StdEncoding.DecodeString(*l.Payload)
+		if err != nil {
 			return m, fmt.Errorf("its payload is not base64: %w", err)
 		}
 	default:
@@ -177,7 +178,8 @@ func lineOf(d *client.Event) line {
 		Timestamp: int64(p.Timestamp), Type: string(p.Type), UserID: string(p.UserID), AppID: string(p.AppID),
 	}}
 	if !utf8.Valid(d.Body) {
-		l.Encoding, *l.Payload = "base64", base64.StdEncoding.EncodeToString(d.Body)
+		l.Encoding = "base64"
+		*l.Payload = base64.StdEncoding.EncodeToString(d.Body)
 	}
 	return l
 }
