@@ -183,7 +183,7 @@ func TestAMinorityConfirmsNothingAndHeals(t *testing.T) {
 	})
 }
 
-// The node in the middle has only just come back, so its links and its log may be behind.
+// The node in the middle has only just come back, so its connections and its log may be behind.
 func TestANodeThatReachesBothOthersGoesOnWhenTheyPart(t *testing.T) {
 	t.Parallel()
 	withCluster(t, 3, func(w *world) {
@@ -210,8 +210,8 @@ func TestANodeThatReachesBothOthersGoesOnWhenTheyPart(t *testing.T) {
 	})
 }
 
-// A group may sleep only when its followers know what is committed, which a lost link can keep from them.
-func TestReplicasApplyTheLastEntryThoughTheirLinksBreak(t *testing.T) {
+// A group may sleep only when its followers know what is committed, which a lost connection can keep from them.
+func TestReplicasApplyTheLastEntryThoughTheirConnectionsBreak(t *testing.T) {
 	t.Parallel()
 	withCluster(t, 5, func(w *world) {
 		w.declare(w.any(w.random), "q")
@@ -259,7 +259,7 @@ func TestARollingRestartRefusesNothing(t *testing.T) {
 	})
 }
 
-// They lack more than a link may carry at once, so they take turns.
+// They lack more than a connection may carry at once, so they take turns.
 func TestManyReplicasCatchUpWhileTheirQueuesAreInUse(t *testing.T) {
 	t.Parallel()
 	withWorld(t, *firstSeed, 3, func(w *world) {

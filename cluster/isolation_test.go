@@ -45,7 +45,7 @@ func TestANodeThatWakesFlagsWhatItWasSent(t *testing.T) {
 	})
 }
 
-func TestTwoNodesWhoseLinkIsCutServeEachOthersQueues(t *testing.T) {
+func TestTwoNodesWhoseConnectionIsCutServeEachOthersQueues(t *testing.T) {
 	t.Parallel()
 	withCluster(t, 3, func(w *world) {
 		ends := w.random.Perm(3)[:2]
@@ -80,13 +80,13 @@ func TestTwoNodesWhoseLinkIsCutServeEachOthersQueues(t *testing.T) {
 			w.t.Error("a large message is refused")
 		}
 		if a.mesh.Via(b.Self) == 0 {
-			w.t.Error("their link takes no detour")
+			w.t.Error("their connection takes no detour")
 		}
 
 		w.network.heal()
 		exchange(41, 40)
 		if via := a.mesh.Via(b.Self); via != 0 {
-			w.t.Errorf("their link still goes through node %d", via)
+			w.t.Errorf("their connection still goes through node %d", via)
 		}
 		w.wantContents(a, "on b", labels(0, 81))
 	})

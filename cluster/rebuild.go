@@ -177,16 +177,9 @@ func (n *Node) replaceReplica(r *rebuild, damage error) (noBetterCopy bool) {
 			continue // the new one is being filled
 		}
 
-		// For a broken replica any leader's copy is better. Without a leader nothing is known.
-		source := q.leader
-		allAnswered := q.leader != 0
-		if !broken && q.leader != 0 {
-			source, allAnswered = n.findBetterCopy(q, own)
-			if source == 0 {
-				pause = answerPause
-			}
-		}
-		if source == 0 && allAnswered && q.leader == n.Self {
+		source, allAnswered := n.findSource(q, own, broken)
+		hasBestCopy := source == 0 && allAnswered
+		if hasBestCopy && q.leader == n.Self {
 			return true
 		}
 		if !isReported {
@@ -197,12 +190,26 @@ func (n *Node) replaceReplica(r *rebuild, damage error) (noBetterCopy bool) {
 			defer endReport()
 			isReported = true
 		}
-		if source == 0 && allAnswered {
+		switch {
+		case hasBestCopy:
 			pause = searchPause // until the leader has set its own damage aside
-		} else if source != 0 && source != n.Self {
+		case source == 0 && q.leader != 0:
+			pause = answerPause
+		case source != 0 && source != n.Self:
 			n.replaceFrom(source, q)
 		}
 	}
+}
+
+// findSource returns a node with a better copy, or 0 and whether that is sure.
+func (n *Node) findSource(q surveyed, own condition, broken bool) (source mesh.NodeID, allAnswered bool) {
+	switch {
+	case q.leader == 0:
+		return 0, false // nothing is known
+	case broken:
+		return q.leader, true // any leader's copy is better
+	}
+	return n.findBetterCopy(q, own)
 }
 
 func (n *Node) conditionOf(queue uint64, isFlawed bool) condition {

@@ -42,11 +42,12 @@ func (a *allowance) add(amount int) (woken []*remoteConsumer) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	// Whoever adds meanwhile may have seen the old state, and left.
-	for spent := a.isSpent(); spent != a.spent.Load(); spent = a.isSpent() {
-		a.spent.Store(spent)
+	for a.isSpent() != a.spent.Load() {
+		a.spent.Store(!a.spent.Load())
 	}
 	if !a.spent.Load() {
-		woken, a.waiting = a.waiting, nil
+		woken = a.waiting
+		a.waiting = nil
 	}
 	return woken
 }

@@ -61,13 +61,11 @@ func (d *Disk) Uncrowd() {
 	d.foreign = 0
 }
 
-// change begins a change, and returns what ends it.
-func (d *Disk) change() (done func()) {
+// beforeChange must not have the lock.
+func (d *Disk) beforeChange() {
 	if d.Changing != nil {
 		d.Changing()
 	}
-	d.mu.Lock()
-	return d.mu.Unlock
 }
 
 // allocate gives a file at least so many bytes. It needs the lock.
@@ -125,7 +123,9 @@ func notFound(name string) error { return &fs.PathError{Op: "open", Path: name, 
 
 // Create implements vfs.FS, as do the methods below.
 func (d *Disk) Create(name string, _ vfs.DiskWriteCategory) (vfs.File, error) {
-	defer d.change()()
+	d.beforeChange()
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	file := new(inode)
 	if err := d.link(name, file); err != nil {
 		return nil, err
@@ -160,7 +160,9 @@ func (d *Disk) ReuseForWrite(from, to string, _ vfs.DiskWriteCategory) (vfs.File
 }
 
 func (d *Disk) Link(from, to string) error {
-	defer d.change()()
+	d.beforeChange()
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	file := d.find(from)
 	if file == nil {
 		return notFound(from)
@@ -172,7 +174,9 @@ func (d *Disk) Link(from, to string) error {
 }
 
 func (d *Disk) Rename(from, to string) error {
-	defer d.change()()
+	d.beforeChange()
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	file := d.find(from)
 	if file == nil {
 		return notFound(from)
@@ -185,7 +189,9 @@ func (d *Disk) Rename(from, to string) error {
 }
 
 func (d *Disk) Remove(name string) error {
-	defer d.change()()
+	d.beforeChange()
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	file := d.find(name)
 	if file == nil {
 		return notFound(name)
@@ -198,7 +204,9 @@ func (d *Disk) Remove(name string) error {
 }
 
 func (d *Disk) RemoveAll(name string) error {
-	defer d.change()()
+	d.beforeChange()
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	d.unlinkAll(name)
 	return nil
 }
@@ -214,7 +222,9 @@ func (d *Disk) unlinkAll(name string) {
 }
 
 func (d *Disk) MkdirAll(name string, _ os.FileMode) error {
-	defer d.change()()
+	d.beforeChange()
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	reached := "/"
 	for part := range strings.SplitSeq(name, "/") {
 		reached = path.Join(reached, part)

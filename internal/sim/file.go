@@ -71,7 +71,9 @@ func (h *handle) Write(p []byte) (int, error) {
 }
 
 func (h *handle) WriteAt(p []byte, offset int64) (int, error) {
-	defer h.disk.change()()
+	h.disk.beforeChange()
+	h.disk.mu.Lock()
+	defer h.disk.mu.Unlock()
 	file := h.inode
 	end := int(offset) + len(p)
 	if err := h.disk.allocate(file, int64(end)); err != nil {
@@ -88,12 +90,16 @@ func (h *handle) WriteAt(p []byte, offset int64) (int, error) {
 }
 
 func (h *handle) Preallocate(offset, length int64) error {
-	defer h.disk.change()()
+	h.disk.beforeChange()
+	h.disk.mu.Lock()
+	defer h.disk.mu.Unlock()
 	return h.disk.allocate(h.inode, offset+length)
 }
 
 func (h *handle) Sync() error {
-	defer h.disk.change()()
+	h.disk.beforeChange()
+	h.disk.mu.Lock()
+	defer h.disk.mu.Unlock()
 	if h.disk.ignoresSyncs {
 		return nil
 	}
