@@ -243,17 +243,20 @@ func TestAtTheFirstLevelAQueueWaitsForItsDeletion(t *testing.T) {
 				w.startAll()
 				w.declare(w.any(w.random), "q")
 				leader, others := w.around("q")
-				asker := followerOf(others)
-				go func() { _, _ = asker.current.Load().vhost.Do(vhost.DeleteQueue{Name: "q", IfEmpty: true}) }()
-				asker.current.Load().awaitProposal()
+				asker := others[0].current.Load()
+				q := asker.vhost.FindQueue("q")
+				_, err := q.Deletable(queue.IfEmpty)
+				w.must(err)
 				checkedAt := time.Now()
-				if !deletionComes {
-					w.isolate(asker)
-					w.cutPower(asker)
-				}
 
 				b := leader.current.Load()
-				confirmed := b.publish("", "q", 100, labels(0, 5)...)()
+				awaitConfirms := b.publish("", "q", 100, labels(0, 5)...)
+				if deletionComes {
+					time.Sleep(time.Second) // the publish is at the leader by then
+					_, err := asker.vhost.Do(q.Drop(queue.IfEmpty))
+					w.must(err)
+				}
+				confirmed := awaitConfirms()
 				if deletionComes {
 					w.awaitDeletion("q")
 					if len(confirmed) > 0 {
