@@ -21,6 +21,8 @@ import (
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/publish"
+	"github.com/leveret/leveret/vhost/transfer"
 )
 
 const (
@@ -165,10 +167,10 @@ func (n *tightNode) moveToFanout() (refused int) {
 		seen, from = q.Browse(from, end, 1<<30)
 		chosen = append(chosen, seen...)
 	}
-	outcomes, _, err := q.Transfer(nil, vhost.Transfer{Way: vhost.ToExchange, Name: "wide"}, chosen)
+	outcomes, _, err := transfer.Order{Way: transfer.ToExchange, Name: "wide"}.Do(nil, q, chosen)
 	n.must(err)
 	for _, o := range outcomes {
-		if o.Fate == vhost.Refused {
+		if o.Fate == transfer.Refused {
 			refused++
 		}
 	}
@@ -378,7 +380,7 @@ func TestTracesAndEventsKeepOffAShortDisk(t *testing.T) {
 	announce := func() int64 {
 		before := n.status("events").Ready
 		for range 20_000 {
-			v.Announce(vhost.NewEvent("something"), time.Now())
+			publish.Announce(v, vhost.NewEvent("something"), time.Now())
 		}
 		return n.status("events").Ready - before
 	}

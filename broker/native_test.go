@@ -9,7 +9,7 @@ import (
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/message"
 	"github.com/leveret/leveret/persist/record"
-	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/publish"
 )
 
 func TestANativeFormSurvivesDeadLetteringAndARestart(t *testing.T) {
@@ -20,8 +20,8 @@ func TestANativeFormSurvivesDeadLetteringAndARestart(t *testing.T) {
 	p := amqp.Properties{Present: amqp.HasDeliveryMode, DeliveryMode: message.PersistentMode}
 	sent := record.Content{RoutingKey: []byte("brief"), Properties: p.Append(nil), Body: []byte("body"), Protocol: 7, Native: []byte("sections")}
 	n.must(message.Make(&sent, message.Published(&p, sent.BodySize())))
-	var batch vhost.Batch
-	_, err := batch.Add(n.insides.Topology.VHost("/"), nil, []vhost.Publish{{Content: sent}})
+	var batch publish.Batch
+	_, err := batch.Add(n.insides.Topology.VHost("/"), nil, []publish.Message{{Content: sent}})
 	n.must(err)
 	batch.Deliver(nil)
 	n.awaitReady("dead", 1)

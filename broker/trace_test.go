@@ -8,6 +8,7 @@ import (
 
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/publish"
 )
 
 func TestTracedConsumerGoesOnWhileItsTracesAreStuck(t *testing.T) {
@@ -25,7 +26,7 @@ func TestTracedConsumerGoesOnWhileItsTracesAreStuck(t *testing.T) {
 	start := time.Now()
 	go func() {
 		for range count + 1 {
-			n.insides.Topology.VHost("/").TraceDelivery(vhost.Origin{}, "q", content.Append(nil), false)
+			publish.TraceDelivery(n.insides.Topology.VHost("/"), publish.Origin{}, "q", content.Append(nil), false)
 		}
 	}()
 	n.awaitReady("traces", 1+count+1)

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/leveret/leveret/queue"
-	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/backend"
 )
 
 // One round publishes a batch to a queue with three replicas, awaits its
@@ -36,7 +36,7 @@ func BenchmarkReplicatedRound(b *testing.B) {
 }
 
 func benchmarkRounds(b *testing.B, node *boot, batch int) {
-	r, err := node.consume(b, "q", vhost.Consume{Prefetch: batch})
+	r, err := node.consume(b, "q", backend.Consume{Prefetch: batch})
 	if err != nil {
 		b.Fatal(err)
 	}

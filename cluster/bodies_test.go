@@ -11,6 +11,8 @@ import (
 	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/backend"
+	"github.com/leveret/leveret/vhost/publish"
 )
 
 // publishBlob sends a body of any size as a blob.
@@ -20,8 +22,8 @@ func (b *boot) publishBlob(exchange, key string, l label, size int) (_ record.Bl
 	defer b.store.Unpin(blob)
 	writer.Add(body)
 	content := record.Content{Exchange: []byte(exchange), RoutingKey: []byte(key), Properties: []byte{0, 0}, Blob: blob, TTL: record.Never}
-	var batch vhost.Batch
-	if _, err := batch.Add(b.vhost, b.Topology().Grant("guest", "/"), []vhost.Publish{{Content: content}}); err != nil {
+	var batch publish.Batch
+	if _, err := batch.Add(b.vhost, b.Topology().Grant("guest", "/"), []publish.Message{{Content: content}}); err != nil {
 		return blob, func() bool { return false }
 	}
 	r := new(receipt)
@@ -63,7 +65,7 @@ func TestALargeMessageIsRefusedOrWholeWhenItsNodePauses(t *testing.T) {
 		w.declare(w.any(w.random), "q")
 		leader, others := w.around("q")
 		sender, third := others[0], others[1]
-		_, err := sender.current.Load().consume(w.t, "q", vhost.Consume{Prefetch: 1, SharedPrefetch: 1})
+		_, err := sender.current.Load().consume(w.t, "q", backend.Consume{Prefetch: 1, SharedPrefetch: 1})
 		w.must(err)
 		w.network.change(func() { w.network.maxDelay = 20 * time.Millisecond })
 		blob, confirmed := sender.current.Load().publishBlob("", "q", label{1, 0}, 3<<20)
@@ -147,7 +149,7 @@ func TestASharedBodyCrossesToEachNodeOnce(t *testing.T) {
 			w.declare(leader, name)
 			_, err := leader.vhost.Do(vhost.Bind{Binding: vhost.Binding{Source: "amq.fanout", Destination: name}})
 			w.must(err)
-			r, err := w.hosts[(i+1)%3].current.Load().consume(w.t, name, vhost.Consume{Prefetch: 1})
+			r, err := w.hosts[(i+1)%3].current.Load().consume(w.t, name, backend.Consume{Prefetch: 1})
 			w.must(err)
 			readers = append(readers, r)
 		}

@@ -12,6 +12,8 @@ import (
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/backend"
+	"github.com/leveret/leveret/vhost/publish"
 )
 
 // label names a message, and is how its body starts.
@@ -41,7 +43,7 @@ func (r *receipt) Refuse(indexes []int) {
 
 // publish returns what waits for the answers, and gives the labels that are confirmed.
 func (b *boot) publish(exchange, key string, size int, labels ...label) (confirmed func() []label) {
-	var publishes []vhost.Publish
+	var publishes []publish.Message
 	for _, l := range labels {
 		c := record.Content{Exchange: []byte(exchange), RoutingKey: []byte(key), Properties: []byte{0, 0}, Body: l.body(size), TTL: record.Never}
 		c.Persistent = l.publisher%3 != 0 // a replicated queue keeps both kinds
@@ -51,9 +53,9 @@ func (b *boot) publish(exchange, key string, size int, labels ...label) (confirm
 			c.Blob, c.Body = blob, nil
 			defer b.store.Unpin(blob)
 		}
-		publishes = append(publishes, vhost.Publish{Content: c})
+		publishes = append(publishes, publish.Message{Content: c})
 	}
-	var batch vhost.Batch
+	var batch publish.Batch
 	r := new(receipt)
 	if _, err := batch.Add(b.vhost, b.Topology().Grant("guest", "/"), publishes); err != nil {
 		return func() []label { return nil }
@@ -98,7 +100,7 @@ func (r *reader) Receive(d *queue.Delivery) bool {
 	return true
 }
 
-func (b *boot) consume(t testing.TB, name string, c vhost.Consume) (*reader, error) {
+func (b *boot) consume(t testing.TB, name string, c backend.Consume) (*reader, error) {
 	r := &reader{t: t, boot: b, queue: b.vhost.FindQueue(name), deliveries: make(chan queue.Delivery, 2*c.Prefetch)}
 	if r.queue == nil {
 		return nil, fmt.Errorf("no queue %q", name)

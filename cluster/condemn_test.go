@@ -10,6 +10,8 @@ import (
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/backend"
+	"github.com/leveret/leveret/vhost/publish"
 )
 
 func (w *world) awaitDeletion(name string) {
@@ -125,7 +127,7 @@ func TestAnAutoDeleteQueueAndItsLastConsumer(t *testing.T) {
 		"stays when the consumer comes back": {func(w *world, r *reader, leader *host) {
 			r.Cancel()
 			time.Sleep(time.Second)
-			_, err := leader.current.Load().consume(w.t, "q", vhost.Consume{Prefetch: 1})
+			_, err := leader.current.Load().consume(w.t, "q", backend.Consume{Prefetch: 1})
 			w.must(err)
 		}, true},
 	} {
@@ -135,7 +137,7 @@ func TestAnAutoDeleteQueueAndItsLastConsumer(t *testing.T) {
 				w.must(err)
 				leader, others := w.around("q")
 				b := others[0].current.Load()
-				r, err := b.consume(w.t, "q", vhost.Consume{Prefetch: 1})
+				r, err := b.consume(w.t, "q", backend.Consume{Prefetch: 1})
 				w.must(err)
 				w.send(b, "q", labels(0, 1)...)
 				r.settle(w.next(r), queue.Ack)
@@ -155,8 +157,8 @@ func (b *boot) keyed(exchange, key string, delay time.Duration) (confirmed bool)
 	headers = amqp.AppendField(headers, "x-delay", delay.Milliseconds())
 	properties := amqp.Properties{Present: amqp.HasHeaders, Headers: headers}
 	c := record.Content{Exchange: []byte(exchange), Properties: properties.Append(nil), Body: label{1, 0}.body(100), TTL: record.Never, Persistent: true}
-	var batch vhost.Batch
-	if _, err := batch.Add(b.vhost, nil, []vhost.Publish{{Content: c}}); err != nil {
+	var batch publish.Batch
+	if _, err := batch.Add(b.vhost, nil, []publish.Message{{Content: c}}); err != nil {
 		return false
 	}
 	r := new(receipt)
@@ -223,7 +225,7 @@ func TestADelayedDeadLetterIsNoRepeat(t *testing.T) {
 			w.must(err)
 		}
 		w.awaitHealth()
-		r, err := b.consume(w.t, "q", vhost.Consume{Prefetch: 1})
+		r, err := b.consume(w.t, "q", backend.Consume{Prefetch: 1})
 		w.must(err)
 		b.keyed("amq.fanout", "job", time.Second)
 		r.settle(w.next(r), queue.Discard)

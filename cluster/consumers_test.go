@@ -7,11 +7,11 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/queue"
-	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/backend"
 )
 
 // subscribeWithRoom gives a consumer whose client takes up to room deliveries at a time.
-func (w *world) subscribeWithRoom(b *boot, name string, c vhost.Consume, room int) *reader {
+func (w *world) subscribeWithRoom(b *boot, name string, c backend.Consume, room int) *reader {
 	r := &reader{t: w.t, boot: b, queue: b.vhost.FindQueue(name), deliveries: make(chan queue.Delivery, room)}
 	w.must(r.queue.Subscribe(r, c))
 	return r
@@ -29,7 +29,7 @@ func TestConsumersWithoutAPrefetchShareTheLeadersBudget(t *testing.T) {
 		for i := range queues {
 			w.declare(b, fmt.Sprint(i))
 			b.publish("", fmt.Sprint(i), 8, labels(0, each)...)()
-			readers = append(readers, w.subscribeWithRoom(w.hosts[1].current.Load(), fmt.Sprint(i), vhost.Consume{}, each))
+			readers = append(readers, w.subscribeWithRoom(w.hosts[1].current.Load(), fmt.Sprint(i), backend.Consume{}, each))
 			time.Sleep(time.Second)
 		}
 		first, last := readers[0], readers[queues-1]
@@ -54,7 +54,7 @@ func TestAStuckReaderOfAStreamHoldsNothingAndMissesNothing(t *testing.T) {
 		w.declare(w.any(w.random), "log", amqp.Field{Name: "x-queue-type", Value: "stream"})
 		leader, others := w.around("log")
 		leader.current.Load().publish("", "log", size, labels(0, count)...)()
-		fromFirst := vhost.Consume{Prefetch: 100, Arguments: amqp.Table{{Name: "x-stream-offset", Value: "first"}}}
+		fromFirst := backend.Consume{Prefetch: 100, Arguments: amqp.Table{{Name: "x-stream-offset", Value: "first"}}}
 
 		before := w.network.traffic.Load()
 		var r *reader
@@ -85,7 +85,7 @@ func TestALeaderSendsOnlyWhatIsGrantedAlsoAfterAFailover(t *testing.T) {
 		w.declare(w.any(w.random), "q")
 		leader, others := w.around("q")
 		b := others[0].current.Load()
-		r := w.subscribeWithRoom(b, "q", vhost.Consume{ByGrants: true}, 100)
+		r := w.subscribeWithRoom(b, "q", backend.Consume{ByGrants: true}, 100)
 		want := func(when string, deliveries int) {
 			time.Sleep(time.Minute)
 			if got := len(r.deliveries); got != deliveries {

@@ -10,6 +10,7 @@ import (
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/backend"
 )
 
 // withCluster runs a test on a healthy cluster, once for each seed that the flags ask for.
@@ -113,9 +114,9 @@ func TestConsumersKeepTheirMessagesAndTurnThroughAFailover(t *testing.T) {
 		w.declare(w.any(w.random), "q", amqp.Field{Name: "x-single-active-consumer", Value: true})
 		leader, others := w.around("q")
 		b := others[0].current.Load()
-		active, err := b.consume(w.t, "q", vhost.Consume{Prefetch: 2})
+		active, err := b.consume(w.t, "q", backend.Consume{Prefetch: 2})
 		w.must(err)
-		waiting, err := others[1].current.Load().consume(w.t, "q", vhost.Consume{Prefetch: 2})
+		waiting, err := others[1].current.Load().consume(w.t, "q", backend.Consume{Prefetch: 2})
 		w.must(err)
 		w.send(b, "q", labels(0, 6)...)
 		held := []delivery{w.next(active), w.next(active)}
@@ -148,11 +149,11 @@ func TestADeadNodesDeliveriesReturn(t *testing.T) {
 		w.declare(w.any(w.random), "q")
 		leader, others := w.around("q")
 		b := leader.current.Load()
-		doomed, err := others[0].current.Load().consume(w.t, "q", vhost.Consume{Prefetch: 1})
+		doomed, err := others[0].current.Load().consume(w.t, "q", backend.Consume{Prefetch: 1})
 		w.must(err)
 		w.send(b, "q", labels(0, 1)...)
 		w.next(doomed)
-		heir, err := b.consume(w.t, "q", vhost.Consume{Prefetch: 1})
+		heir, err := b.consume(w.t, "q", backend.Consume{Prefetch: 1})
 		w.must(err)
 		w.cutPower(others[0])
 		if d := w.next(heir); d.number != 0 || !d.Redelivered {
@@ -190,7 +191,7 @@ func TestANodeThatReachesBothOthersGoesOnWhenTheyPart(t *testing.T) {
 		w.declare(w.any(w.random), "q")
 		middle, others := w.around("q")
 		b, from := middle.current.Load(), others[0].current.Load()
-		reader, err := b.consume(w.t, "q", vhost.Consume{Prefetch: 1})
+		reader, err := b.consume(w.t, "q", backend.Consume{Prefetch: 1})
 		w.must(err)
 		w.isolate(middle)
 		time.Sleep(time.Duration(5000+w.random.IntN(3000)) * time.Millisecond)

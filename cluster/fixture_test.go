@@ -15,6 +15,7 @@ import (
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/backend"
 )
 
 const fixture = "../testdata/store-format-1-cluster"
@@ -46,7 +47,7 @@ func writeFixture(w *world) {
 		topology.InVHost{VHost: "/", Command: vhost.SetPolicy{Name: "cap", Pattern: "^late$", ApplyTo: "queues", Definition: amqp.Table{{Name: "max-length", Value: int64(2)}}}},
 	))
 	w.send(b, "late", labels(0, 2)...)
-	r, err := b.consume(w.t, "orders", vhost.Consume{Prefetch: 3})
+	r, err := b.consume(w.t, "orders", backend.Consume{Prefetch: 3})
 	w.must(err)
 	r.settle(w.next(r), queue.Ack)
 	w.must(r.queue.Sync())

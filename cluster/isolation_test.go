@@ -9,6 +9,7 @@ import (
 	"github.com/leveret/leveret/cluster/mesh"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/backend"
 )
 
 func TestALeaseEndsWhileTheMachineSleeps(t *testing.T) {
@@ -32,7 +33,7 @@ func TestANodeThatWakesFlagsWhatItWasSent(t *testing.T) {
 	withCluster(t, 3, func(w *world) {
 		w.declare(w.any(w.random), "q")
 		leader, others := w.around("q")
-		r, err := others[0].current.Load().consume(w.t, "q", vhost.Consume{Prefetch: 2})
+		r, err := others[0].current.Load().consume(w.t, "q", backend.Consume{Prefetch: 2})
 		w.must(err)
 		others[0].slept.Add(int64(5 * time.Second))
 		for i, flagged := range []bool{true, false} {
@@ -55,7 +56,7 @@ func TestTwoNodesWhoseConnectionIsCutServeEachOthersQueues(t *testing.T) {
 		w.declare(b, "on b")
 		_, err := a.vhost.Do(vhost.DeclareQueue{Name: "transient"})
 		w.must(err)
-		r, err := b.consume(w.t, "transient", vhost.Consume{Prefetch: 1})
+		r, err := b.consume(w.t, "transient", backend.Consume{Prefetch: 1})
 		w.must(err)
 		time.Sleep(5 * time.Second)
 

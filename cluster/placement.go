@@ -7,8 +7,11 @@ import (
 
 	"github.com/leveret/leveret/cluster/mesh"
 	"github.com/leveret/leveret/cluster/replica"
+	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/backend"
 )
 
 // Placements change while proposals are applied, so all of this file may depend
@@ -23,9 +26,15 @@ func (p *placement) nodes() (nodes []mesh.NodeID) {
 	return nodes
 }
 
-// Place is called for each queue that is declared or restored.
-func (n topologyCluster) Place(q *vhost.Queue) vhost.StandIn {
-	proxy := n.relay.NewProxy(q)
+// SharedJournal returns nil, as each queue has a Raft log of its own.
+func (topologyCluster) SharedJournal() record.Journal { return nil }
+
+// StoresTransient is true, as a node that restarts must still know what lives on the others.
+func (topologyCluster) StoresTransient() bool { return true }
+
+// Open places a queue that is declared or restored, and returns its proxy.
+func (n topologyCluster) Open(q *vhost.Queue, settings queue.Settings, _ bool) backend.Queue {
+	proxy := n.relay.NewProxy(q, settings)
 	id := q.ID()
 	n.mu.Lock()
 	defer n.mu.Unlock()

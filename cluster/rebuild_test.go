@@ -16,7 +16,7 @@ import (
 	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
-	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/backend"
 )
 
 // withDamage gives a test a queue of ten messages, each in a run of its own, beside another queue.
@@ -277,7 +277,7 @@ func TestAQueueKeepsDamageUntilAnAbsentReplicaIsBackOrForgotten(t *testing.T) {
 				b := leader.current.Load()
 				b.replicas.Reopen(id)
 				time.Sleep(time.Second)
-				r, err := b.consume(w.t, "q", vhost.Consume{Prefetch: 10})
+				r, err := b.consume(w.t, "q", backend.Consume{Prefetch: 10})
 				w.must(err)
 				time.Sleep(10 * time.Minute)
 				if trouble := b.store.Trouble(); trouble.Lost > 0 || !strings.Contains(trouble.Rebuilding[id], "down or behind") {

@@ -135,6 +135,12 @@ func (t *Table[D]) KeysDecide() bool {
 	return t.matcher.keysDecide()
 }
 
+// PicksAtRandom reports whether Match gives one of the bindings by chance.
+func (t *Table[D]) PicksAtRandom() bool {
+	_, is := t.matcher.(*random[D])
+	return is
+}
+
 // erlangBinary quotes s as RabbitMQ's refusals do.
 func erlangBinary(s string) string {
 	if s == "" {

@@ -8,7 +8,7 @@ import (
 	"net/http"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/backend"
 )
 
 // problem is the body of an error, as RabbitMQ has it.
@@ -40,7 +40,7 @@ func badRequest(err error) (int, any) {
 // isOutOfReach reports whether a queue had no leader, or a change no majority.
 func isOutOfReach(err error) bool {
 	coded, ok := errors.AsType[*amqp.Error](err)
-	return errors.Is(err, vhost.ErrNoLeader) || ok && coded.Code == amqp.InternalError
+	return errors.Is(err, backend.ErrNoLeader) || ok && coded.Code == amqp.InternalError
 }
 
 // failed gives an error the status that matches its reply code.

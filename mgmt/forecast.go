@@ -12,6 +12,7 @@ import (
 	"github.com/leveret/leveret/mgmt/internal/peers"
 	"github.com/leveret/leveret/mgmt/internal/preview"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/forecast"
 )
 
 // forecastPatience bounds the reading of one vhost's messages on one node, in each round of a preview.
@@ -27,20 +28,20 @@ func (a *api) forecastRoutes() []route {
 }
 
 func forecastForPeer(r *request, v *vhost.VHost) (int, any) {
-	var prospects []vhost.Prospect
+	var prospects []forecast.Prospect
 	if err := r.decode(&prospects); err != nil {
 		return badRequest(err)
 	}
 	return http.StatusOK, forecastHere(r.Context(), v, prospects)
 }
 
-func forecastHere(ctx context.Context, v *vhost.VHost, prospects []vhost.Prospect) []vhost.Forecast {
+func forecastHere(ctx context.Context, v *vhost.VHost, prospects []forecast.Prospect) []forecast.Forecast {
 	ctx, cancel := context.WithTimeout(ctx, forecastPatience)
 	defer cancel()
-	forecasts := make([]vhost.Forecast, len(prospects))
+	forecasts := make([]forecast.Forecast, len(prospects))
 	for i, p := range prospects {
 		if q := v.FindQueue(p.Queue); q != nil {
-			forecasts[i] = q.Forecast(ctx, p)
+			forecasts[i] = forecast.Of(ctx, q, p)
 		}
 	}
 	return forecasts
@@ -48,7 +49,7 @@ func forecastHere(ctx context.Context, v *vhost.VHost, prospects []vhost.Prospec
 
 // forecast implements preview.Forecaster. It asks each queue's leader, and
 // where that gives no answer goes by the counts that it last reported.
-func (r *request) forecast(v *vhost.VHost, prospects []vhost.Prospect) []vhost.Forecast {
+func (r *request) forecast(v *vhost.VHost, prospects []forecast.Prospect) []forecast.Forecast {
 	cluster := r.api.Cluster
 	if cluster == nil || len(prospects) == 0 {
 		return forecastHere(r.Context(), v, prospects)
@@ -63,10 +64,10 @@ func (r *request) forecast(v *vhost.VHost, prospects []vhost.Prospect) []vhost.F
 		}
 		byLeader[leader] = append(byLeader[leader], i)
 	}
-	forecasts := make([]vhost.Forecast, len(prospects))
+	forecasts := make([]forecast.Forecast, len(prospects))
 	var asking sync.WaitGroup
 	for leader, indexes := range byLeader {
-		asked := make([]vhost.Prospect, len(indexes))
+		asked := make([]forecast.Prospect, len(indexes))
 		for n, i := range indexes {
 			asked[n] = prospects[i]
 		}
@@ -81,15 +82,15 @@ func (r *request) forecast(v *vhost.VHost, prospects []vhost.Prospect) []vhost.F
 }
 
 // needsLeader reports whether there are messages to read, which only another node has.
-func needsLeader(q *vhost.Queue, p *vhost.Prospect) bool {
+func needsLeader(q *vhost.Queue, p *forecast.Prospect) bool {
 	status := q.Status()
 	return q.Local() == nil && (status.Ready+status.Dead > 0 || len(p.Returning) > 0)
 }
 
 // forecastAt goes by the counts that are known here if the leader does not answer.
-func (r *request) forecastAt(leader mesh.NodeID, v *vhost.VHost, prospects []vhost.Prospect) []vhost.Forecast {
+func (r *request) forecastAt(leader mesh.NodeID, v *vhost.VHost, prospects []forecast.Prospect) []forecast.Forecast {
 	if leader != thisNode {
-		var forecasts []vhost.Forecast
+		var forecasts []forecast.Forecast
 		caller := peers.Caller{Cluster: r.api.Cluster, Operator: true}
 		err := caller.Post(r.Context(), leader, "/api/forecast/"+url.PathEscape(v.Name()), prospects, &forecasts)
 		if err == nil && len(forecasts) == len(prospects) {
@@ -101,7 +102,7 @@ func (r *request) forecastAt(leader mesh.NodeID, v *vhost.VHost, prospects []vho
 }
 
 // lossPreview answers the preview of an act on one queue.
-func (r *request) lossPreview(q *vhost.Queue, p vhost.Prospect) (int, any) {
+func (r *request) lossPreview(q *vhost.Queue, p forecast.Prospect) (int, any) {
 	return http.StatusOK, struct {
 		Loss preview.Losses `json:"loss"`
 	}{preview.Foresee(q.VHost(), p, r.forecast)}

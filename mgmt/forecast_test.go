@@ -12,6 +12,7 @@ import (
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/mgmt/internal/preview"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/forecast"
 )
 
 func (n *testNode) wantLoss(path, body, want string) preview.Losses {
@@ -139,11 +140,11 @@ func TestAForecastThatRunsOutOfTimeGivesABound(t *testing.T) {
 	n.declare("q", `"x-dead-letter-exchange":"absent"`)
 	n.fill("q", 10, nil)
 	q := n.Topology.VHost("home").FindQueue("q")
-	prospect, err := q.ProspectOfEdit(localOperator.Grant("home"), vhost.EditQueue{Name: "q", Arguments: amqp.Table{{Name: "x-message-ttl", Value: int64(3600000)}}})
+	prospect, err := forecast.ProspectOfEdit(q, localOperator.Grant("home"), vhost.EditQueue{Name: "q", Arguments: amqp.Table{{Name: "x-message-ttl", Value: int64(3600000)}}})
 	n.must(err)
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
-	if got := q.Forecast(ended, prospect).Loss; got != (vhost.Loss{Destroyed: 10, AtMost: true}) {
+	if got := forecast.Of(ended, q, prospect).Loss; got != (forecast.Loss{Destroyed: 10, AtMost: true}) {
 		t.Errorf("the forecast is %+v", got)
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/leveret/leveret/mgmt/internal/form"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/topology"
-	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/meters"
 )
 
 func (a *api) overviewRoutes() []route {
@@ -49,12 +49,12 @@ func isSameOnEveryNode(field string) bool {
 func (a *api) ownOverview(r *request) object.Object {
 	hosts := r.vhosts(r.maySee)
 	if r.user.Is(auth.Monitoring) {
-		o := r.view.Overview(hosts, r.connections(""), []vhost.Totals{a.Topology.Meters().Totals})
+		o := r.view.Overview(hosts, r.connections(""), []meters.Totals{a.Topology.Meters().Totals})
 		return append(o, "node", a.Hub.NodeName, "listeners", a.listeners(), "contexts", a.contexts())
 	}
-	var totals []vhost.Totals
+	var totals []meters.Totals
 	for _, v := range hosts {
-		totals = append(totals, v.Totals())
+		totals = append(totals, v.Meters().Totals)
 	}
 	return r.view.Overview(hosts, r.connections(""), totals)
 }

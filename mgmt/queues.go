@@ -13,6 +13,7 @@ import (
 	"github.com/leveret/leveret/mgmt/internal/listing"
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/forecast"
 )
 
 func (a *api) queueRoutes() []route {
@@ -130,7 +131,7 @@ func previewEdit(r *request, q *vhost.Queue) (int, any) {
 	if err != nil {
 		return badRequest(err)
 	}
-	prospect, err := q.ProspectOfEdit(r.actor(q.VHost()), edit)
+	prospect, err := forecast.ProspectOfEdit(q, r.actor(q.VHost()), edit)
 	if err != nil {
 		return failed(err)
 	}

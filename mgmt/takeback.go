@@ -12,6 +12,7 @@ import (
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/mgmt/internal/view"
 	"github.com/leveret/leveret/session"
+	"github.com/leveret/leveret/vhost/forecast"
 )
 
 func (a *api) takeBackRoutes() []route {
@@ -45,7 +46,7 @@ func previewTakeBack(r *request, c view.Consumer, then session.Afterwards) (int,
 	if err := c.CheckTakeBack(then); err != nil {
 		return failed(err)
 	}
-	return r.lossPreview(c.Queue, c.Queue.ProspectOfReturn(c.Held()))
+	return r.lossPreview(c.Queue, forecast.ProspectOfReturn(c.Queue, c.Held()))
 }
 
 func (a *api) takeBack(r *request, c view.Consumer, then session.Afterwards) (int, any) {

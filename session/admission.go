@@ -58,7 +58,7 @@ func (h *Hub) admit(s *Session, vhostName string) error {
 	}
 	s.channels = map[uint16]*Channel{}
 	s.openedAt = h.Clock.Now()
-	s.meter = s.vhost.ConnectionMeter(&s.octets)
+	s.meter = s.vhost.Meters().Connection(&s.octets)
 	s.octets.meter.Store(s.meter)
 
 	h.census.open[s] = struct{}{}

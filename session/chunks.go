@@ -8,6 +8,7 @@ import (
 	"github.com/leveret/leveret/internal/senders"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/publish"
 )
 
 // A transaction of more than one step cannot reach its queues in one commit.
@@ -95,7 +96,7 @@ func (h *Hub) FinishCommits() {
 }
 
 // loadChunk adds a chunk's messages to a batch. Its only error is errCommitDamaged.
-func (h *Hub) loadChunk(into *vhost.Batch, v *vhost.VHost, chunk record.Chunk, restarted bool) error {
+func (h *Hub) loadChunk(into *publish.Batch, v *vhost.VHost, chunk record.Chunk, restarted bool) error {
 	err := errors.New("a piece of it is missing")
 	if data, whole := h.Store.WholeBlob(chunk.Data); whole {
 		err = into.Load(v, data, restarted)
@@ -170,15 +171,15 @@ func (m *chunkMover) awaitDisk() {
 func (m *chunkMover) step() (hadRoom bool, err error) {
 	m.hub.loadedSteps <- struct{}{}
 	defer func() { <-m.hub.loadedSteps }()
-	batch := vhost.Batch{From: m.from}
+	batch := publish.Batch{From: m.from}
 	count := m.load(&batch)
 	if !batch.ClaimDisk() {
 		return false, nil
 	}
 	store := m.hub.Store
 	moved := m.chunks[:count]
-	var out vhost.Delivered
-	m.vhost.InTurn(batch.Cost(), func() {
+	var out publish.Delivered
+	publish.InTurn(m.vhost, batch.Cost(), func() {
 		out = batch.DeliverInUnit(nil)
 		if len(out.Failed) > 0 {
 			return
@@ -200,7 +201,7 @@ func (m *chunkMover) step() (hadRoom bool, err error) {
 
 // load fills one step, and returns how many chunks that took. One that is
 // damaged leaves the list, and keeps its record for a check to report.
-func (m *chunkMover) load(batch *vhost.Batch) (count int) {
+func (m *chunkMover) load(batch *publish.Batch) (count int) {
 	step := m.vhost.Budget().FullStep()
 	size := 0
 	for count < len(m.chunks) && max(batch.Cost(), size) < step {

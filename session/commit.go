@@ -6,7 +6,7 @@ import (
 	"github.com/leveret/leveret/internal/wire"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
-	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/publish"
 )
 
 // sendReturns keeps pace with the client, as there may be many.
@@ -62,7 +62,7 @@ func (ch *Channel) Commit() error {
 	return ch.commitAtOnce()
 }
 
-// commit is a transaction on its way to the disk. It implements vhost.Receipt
+// commit is a transaction on its way to the disk. It implements publish.Receipt
 // and record.Source.
 type commit struct {
 	channel *Channel
@@ -96,7 +96,7 @@ func (ch *Channel) commitAtOnce() error {
 	tx := ch.tx
 	k := &commit{channel: ch, done: make(chan struct{})}
 	var unknown bool
-	var owed *vhost.Owed
+	var owed *publish.Owed
 	tx.batch.AsStep(s.vhost, func() {
 		out := tx.batch.DeliverInUnit(k)
 		unknown = len(out.Failed) > 0
@@ -117,7 +117,7 @@ func (ch *Channel) commitAtOnce() error {
 	if owed != nil {
 		// The answer comes last, or what its client publishes elsewhere could overtake these copies.
 		owed.Deliver()
-		s.vhost.Atomically(func() { s.hub.Store.Schedule(k) })
+		s.hub.Store.Atomically(func() { s.hub.Store.Schedule(k) })
 	}
 	if unknown {
 		return errCommitUnknown

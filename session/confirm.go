@@ -8,7 +8,7 @@ import (
 	"github.com/leveret/leveret/internal/stats"
 )
 
-// confirm is a batch of publishes that waits for its queues. It implements vhost.Receipt.
+// confirm is a batch of publishes that waits for its queues. It implements publish.Receipt.
 type confirm struct {
 	channel     *Channel
 	first, last uint64

@@ -10,6 +10,7 @@ import (
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/backend"
 )
 
 // Consumer is a subscription to a queue or to direct replies. Inside this package
@@ -88,7 +89,7 @@ func (c *Consumer) consumeQueue(asked Consume) (err error) {
 	if err != nil {
 		return err
 	}
-	terms := vhost.Consume{
+	terms := backend.Consume{
 		Tag: asked.Tag, NoAck: asked.NoAck, Exclusive: asked.Exclusive, Arguments: asked.Arguments,
 		Prefetch: c.askedPrefetch, SharedPrefetch: c.channel.sharedPrefetch, ByGrants: asked.ByGrants,
 	}

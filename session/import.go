@@ -12,10 +12,12 @@ import (
 	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/backend"
+	"github.com/leveret/leveret/vhost/publish"
 	"github.com/leveret/leveret/vhost/setting"
 )
 
-// importer holds about vhost.ForwardBytes of a request, however long that is.
+// importer holds about backend.ForwardBytes of a request, however long that is.
 type importer struct {
 	verbatim.Receipt
 	hub     *Hub
@@ -52,7 +54,7 @@ func (h *Hub) Import(q *vhost.Queue, from io.Reader) (verbatim.Receipt, error) {
 
 // readSome fills pending. It returns io.EOF at the end, or why the next message cannot be taken.
 func (im *importer) readSome() error {
-	for im.bytes < vhost.ForwardBytes/2 {
+	for im.bytes < backend.ForwardBytes/2 {
 		if err := im.read(); err != nil {
 			return err
 		}
@@ -88,7 +90,7 @@ func (im *importer) read() error {
 	}
 	if err == nil {
 		im.pending = append(im.pending, c.Append(make([]byte, 0, c.Size())))
-		im.bytes += c.Size() + vhost.ForwardOverhead + int(min(c.Blob.Size, vhost.ForwardBytes))
+		im.bytes += c.Size() + backend.ForwardOverhead + int(min(c.Blob.Size, backend.ForwardBytes))
 	}
 	return err
 }
@@ -126,7 +128,7 @@ func (im *importer) readBlob(size uint64) (record.Blob, error) {
 }
 
 func (im *importer) flush() error {
-	taken, err := im.queue.Import(im.pending)
+	taken, err := publish.Import(im.queue, im.pending)
 	im.Taken += taken
 	if taken < len(im.pending) {
 		im.Full = true

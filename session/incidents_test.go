@@ -7,12 +7,12 @@ import (
 
 	"github.com/leveret/leveret/internal/clock"
 	"github.com/leveret/leveret/queue"
-	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/publish"
 )
 
 func TestNotingUnroutableKeysIsBoundedAndAllocatesNothing(t *testing.T) {
 	s := &Session{hub: &Hub{Options: Options{Clock: clock.System{}}}}
-	publishes := make([]vhost.Publish, 200)
+	publishes := make([]publish.Message, 200)
 	for i := range publishes {
 		publishes[i].RoutingKey = fmt.Appendf(nil, "key-%03d", i/2)
 	}

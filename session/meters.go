@@ -4,7 +4,7 @@ import (
 	"sync/atomic"
 
 	"github.com/leveret/leveret/internal/stats"
-	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/publish"
 )
 
 // octets counts a connection's bytes. It implements stats.Source.
@@ -59,7 +59,7 @@ func (c *Consumer) countDelivery(redelivered bool) {
 }
 
 // countPublishes takes those that have been routed, of which returned go back.
-func (ch *Channel) countPublishes(publishes []vhost.Publish, mandatory []int, returned int) {
+func (ch *Channel) countPublishes(publishes []publish.Message, mandatory []int, returned int) {
 	var sizes Sizes
 	routed, unroutable := 0, 0
 	for i := range publishes {

@@ -5,6 +5,7 @@ import (
 	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/message"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/publish"
 )
 
 // A publish takes three steps: BeginPublish, AddProperties, and AddBody until the
@@ -163,7 +164,7 @@ func (ch *Channel) endPublish() error {
 		}
 	}
 	w.publisher = ch
-	w.publishes = append(w.publishes, vhost.Publish{})
+	w.publishes = append(w.publishes, publish.Message{})
 	w.publishes[len(w.publishes)-1].Content = in.content // in place, which saves a copy
 	if in.mandatory {
 		w.mandatory = append(w.mandatory, len(w.publishes)-1)

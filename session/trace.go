@@ -3,7 +3,7 @@ package session
 import (
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
-	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/publish"
 )
 
 // These bound the deliveries that wait to be traced. Like RabbitMQ's, a trace is at most once.
@@ -19,19 +19,19 @@ type tracedDelivery struct {
 	redelivered bool
 }
 
-func (ch *Channel) origin() vhost.Origin {
+func (ch *Channel) origin() publish.Origin {
 	s := ch.session
-	return vhost.Origin{Node: s.hub.NodeName, Connection: s.name(), User: s.principal.Name, Channel: ch.id}
+	return publish.Origin{Node: s.hub.NodeName, Connection: s.name(), User: s.principal.Name, Channel: ch.id}
 }
 
-func (ch *Channel) tracePublishes(publishes []vhost.Publish) {
+func (ch *Channel) tracePublishes(publishes []publish.Message) {
 	s := ch.session
 	if !s.vhost.Tracing() {
 		return
 	}
 	origin := ch.origin()
 	for i := range publishes {
-		congested := s.vhost.TracePublish(origin, &publishes[i])
+		congested := publish.TracePublish(s.vhost, origin, &publishes[i])
 		s.congested = append(s.congested, congested...)
 	}
 }
@@ -62,7 +62,7 @@ func (s *Session) traceDeliveries() {
 	s.tracedBytes = 0
 	s.mu.Unlock()
 	for _, d := range traced {
-		s.vhost.TraceDelivery(d.consumer.channel.origin(), d.consumer.queue.Name(), d.message, d.redelivered)
+		publish.TraceDelivery(s.vhost, d.consumer.channel.origin(), d.consumer.queue.Name(), d.message, d.redelivered)
 		if blob := d.message.Blob(); blob.ID != 0 {
 			s.hub.Store.Unpin(blob)
 		}

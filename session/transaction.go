@@ -7,7 +7,7 @@ import (
 	"github.com/leveret/leveret/internal/wire"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
-	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/publish"
 )
 
 // spillOverhead is the memory that it takes to remember a chunk, which is one spilled part of a transaction.
@@ -18,13 +18,13 @@ const spillOverhead = 128
 // latest publishes are in memory, up to one step and within the node's
 // allowance. The earlier ones are spilled to the store.
 type transaction struct {
-	batch       vhost.Batch
+	batch       publish.Batch
 	returns     []record.Message
 	returnBytes int
 	reserved    int // from the allowance
 
 	chunks         []record.Chunk // pinned
-	chunksCost     int            // see vhost.Batch.Cost
+	chunksCost     int            // see publish.Batch.Cost
 	spilledReturns []record.Blob  // pinned
 	spilledBytes   int            // what those and the chunks took in memory
 
@@ -107,11 +107,11 @@ func (tx *transaction) spill(s *Session) {
 	if tx.batch.Bytes() > 0 {
 		tx.chunksCost += tx.batch.Cost()
 		tx.onDisk += tx.batch.StoredBytes()
-		tx.batch.Spill(func(part vhost.Part) {
+		tx.batch.Spill(func(part publish.Part) {
 			tx.chunks = append(tx.chunks, record.Chunk{VHost: s.vhost.Name(), Data: store.PutBlob(part.Data), Bodies: part.Bodies})
 			tx.onDisk += int64(len(part.Data))
 		})
-		tx.batch = vhost.Batch{}
+		tx.batch = publish.Batch{}
 	}
 	if len(tx.returns) > 0 {
 		data := wire.Encode(tx.returns)

@@ -5,7 +5,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/publish"
 )
 
 const (
@@ -48,7 +48,7 @@ type lostKey struct {
 }
 
 // noteUnroutable needs Session.mu held. mandatory has ascending indexes into publishes.
-func (s *Session) noteUnroutable(publishes []vhost.Publish, mandatory []int) {
+func (s *Session) noteUnroutable(publishes []publish.Message, mandatory []int) {
 	now := s.hub.Clock.Now().UnixMilli()
 	var last *lostKey
 	notes := 0
@@ -70,12 +70,12 @@ func (s *Session) noteUnroutable(publishes []vhost.Publish, mandatory []int) {
 	}
 }
 
-func (k *lostKey) is(p *vhost.Publish) bool {
+func (k *lostKey) is(p *publish.Message) bool {
 	return bytes.Equal(k.key, p.RoutingKey) && bytes.Equal(k.exchange, p.Exchange)
 }
 
 // lostKeyFor moves p's to the end of the list, where it may take the place of the oldest.
-func (s *Session) lostKeyFor(p *vhost.Publish) *lostKey {
+func (s *Session) lostKeyFor(p *publish.Message) *lostKey {
 	i := slices.IndexFunc(s.lostKeys, func(k lostKey) bool { return k.is(p) })
 	if i < 0 {
 		i = 0

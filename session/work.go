@@ -7,17 +7,17 @@ import (
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
-	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/publish"
 )
 
 // work is what one read has brought and Flush has yet to act on. It is
 // pooled, so an idle session has none.
 type work struct {
 	publisher *Channel
-	publishes []vhost.Publish // views into the read buffer
-	mandatory []int           // indexes into publishes
-	blobs     []record.Blob   // pinned
-	batch     vhost.Batch
+	publishes []publish.Message // views into the read buffer
+	mandatory []int             // indexes into publishes
+	blobs     []record.Blob     // pinned
+	batch     publish.Batch
 
 	settled []unacked
 	outcome queue.Outcome
@@ -104,7 +104,7 @@ func emptied[T any](s []T) []T {
 
 // pending is the publishes of one read that have yet to be routed.
 type pending struct {
-	publishes []vhost.Publish
+	publishes []publish.Message
 	mandatory []int // indexes into publishes
 }
 
@@ -123,7 +123,7 @@ func (p *pending) skip(count int) {
 
 // route moves publishes from rest to batch, until that costs limit. It hands
 // back those that are mandatory and reach nothing.
-func (ch *Channel) route(batch *vhost.Batch, rest *pending, limit int, handBack func(*record.Content)) (added int, err error) {
+func (ch *Channel) route(batch *publish.Batch, rest *pending, limit int, handBack func(*record.Content)) (added int, err error) {
 	s := ch.session
 	batch.From = s.asSender()
 	added, err = batch.AddUpTo(s.vhost, s.rights().grant, rest.publishes, limit)
@@ -161,8 +161,8 @@ func (ch *Channel) publish(w *work) error {
 	}
 }
 
-func (ch *Channel) deliver(batch *vhost.Batch, count int) {
-	var out vhost.Delivered
+func (ch *Channel) deliver(batch *publish.Batch, count int) {
+	var out publish.Delivered
 	if ch.confirming {
 		confirm := ch.expectConfirm(count)
 		out = batch.Deliver(confirm)

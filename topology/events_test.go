@@ -7,6 +7,7 @@ import (
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/publish"
 )
 
 // An event holds a client's arguments one level deeper than they came. Headers
@@ -19,7 +20,7 @@ func TestEventStaysWithinTheNestingLimit(t *testing.T) {
 	for range amqp.MaxNesting - 1 {
 		deepest = table("a", deepest)
 	}
-	n.Announce(vhost.NewEvent("deep", "name", "x", "arguments", deepest), time.Now())
+	publish.Announce(n.VHost, vhost.NewEvent("deep", "name", "x", "arguments", deepest), time.Now())
 
 	d, _, err := n.queue("q").Get(true)
 	if n.must(err); d.Message == nil {

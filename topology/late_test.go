@@ -6,6 +6,7 @@ import (
 
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/publish"
 )
 
 type refusals []int
@@ -19,7 +20,7 @@ func TestAPublishThatIsTooLateForADeletionIfEmptyIsRefused(t *testing.T) {
 	for ifEmpty, want := range map[bool]refusals{true: {1}, false: nil} {
 		n := startNode(t)
 		n.do(declare("stays"), declare("goes"))
-		var batch vhost.Batch
+		var batch publish.Batch
 		n.route(&batch, "stays", record.Content{})
 		n.route(&batch, "goes", record.Content{})
 		n.do(vhost.DeleteQueue{Name: "goes", IfEmpty: ifEmpty})

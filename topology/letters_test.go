@@ -7,6 +7,7 @@ import (
 
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/publish"
 )
 
 func (n *node) awaitReady(queue string, want int64) {
@@ -21,9 +22,9 @@ func (n *node) awaitReady(queue string, want int64) {
 func TestAtLeastOnceOutlastsEditsAndRestarts(t *testing.T) {
 	n := startNode(t)
 	n.do(declare("q", "x-queue-type", "quorum", "x-message-ttl", 0, "x-dead-letter-strategy", "at-least-once", "x-dead-letter-exchange", "missing"))
-	var batch vhost.Batch
+	var batch publish.Batch
 	transient := record.Content{RoutingKey: []byte("q"), Properties: []byte{0, 0}, Body: []byte("m"), TTL: record.Never}
-	_, err := batch.Add(n.VHost, nil, []vhost.Publish{{Content: transient}})
+	_, err := batch.Add(n.VHost, nil, []publish.Message{{Content: transient}})
 	n.must(err)
 	batch.Deliver(nil)
 

@@ -13,6 +13,7 @@ import (
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/publish"
 	"github.com/leveret/leveret/vhost/setting"
 )
 
@@ -91,13 +92,13 @@ func (n *node) queue(name string) *vhost.Queue {
 // and returns how many were refused.
 func (n *node) publish(queue string, priorities ...uint8) (refused int) {
 	n.t.Helper()
-	var publishes []vhost.Publish
+	var publishes []publish.Message
 	for _, p := range priorities {
-		publishes = append(publishes, vhost.Publish{Content: record.Content{
+		publishes = append(publishes, publish.Message{Content: record.Content{
 			RoutingKey: []byte(queue), Properties: []byte{0, 0}, Body: []byte{'0' + p}, Priority: p, Persistent: true, TTL: record.Never,
 		}})
 	}
-	var batch vhost.Batch
+	var batch publish.Batch
 	_, err := batch.Add(n.VHost, nil, publishes)
 	n.must(err)
 	return len(batch.Deliver(nil).Refused)

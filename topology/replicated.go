@@ -7,7 +7,7 @@ import (
 
 // Cluster orders the commands of all nodes.
 type Cluster interface {
-	vhost.Cluster
+	vhost.Node
 	// Submit has every node Apply a proposal. It returns what that gave here,
 	// once every node that may serve clients has done the same.
 	Submit(proposal []byte) (*Applied, error)

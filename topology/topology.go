@@ -23,6 +23,8 @@ import (
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/meters"
+	"github.com/leveret/leveret/vhost/publish"
 	"github.com/leveret/leveret/vhost/setting"
 )
 
@@ -49,6 +51,7 @@ type Options struct {
 type Topology struct {
 	options      Options
 	env          vhost.Env
+	forwarder    publish.Forwarder
 	isNew        bool
 	closing      chan struct{}
 	changed      atomic.Pointer[chan struct{}] // nil until someone asks
@@ -91,14 +94,18 @@ func newTopology(o Options) *Topology {
 	sampler := stats.NewSampler(cmp.Or(o.StatsInterval, stats.DefaultInterval), o.Queues.Clock.Now())
 	t.env = vhost.Env{
 		Queues:           o.Queues,
-		Meters:           vhost.NewMeters(sampler),
+		Meters:           meters.NewNode(sampler),
 		Log:              o.Log,
-		Cluster:          o.Cluster,
+		Node:             o.Cluster,
+		Forward:          t.forwarder.Forward,
 		DefaultQueueType: o.DefaultQueueType,
 		Submit:           t.submit,
 		NextQueueID:      t.nextQueueID,
 		AsFirstRelease:   t.asFirstRelease,
 		RaiseFormat:      t.raiseFormat,
+	}
+	if o.Cluster == nil {
+		t.env.Node = vhost.SingleNode(o.Queues)
 	}
 	return t
 }
@@ -119,11 +126,12 @@ func Open(o Options) (*Topology, error) {
 		if err := t.upgradeSingleNode(); err != nil {
 			return nil, err
 		}
-	}
-	for _, h := range t.hosts {
-		if err := h.Start(); err != nil {
+		if err := t.tidySingleNode(); err != nil {
 			return nil, err
 		}
+	}
+	for _, h := range t.hosts {
+		h.Start()
 	}
 	if v := t.VHost(o.EventVHost); v != nil && o.Cluster == nil {
 		if _, err := v.Do(vhost.AddEventExchange{}); err != nil {
@@ -135,11 +143,23 @@ func Open(o Options) (*Topology, error) {
 	return t, nil
 }
 
+// tidySingleNode undoes what a cluster or a salvage has left in the vhosts.
+func (t *Topology) tidySingleNode() error {
+	for _, h := range t.hosts {
+		for _, c := range []vhost.Command{vhost.RemoveTransient{}, vhost.RepairExchanges{}} {
+			if _, err := h.Do(c); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // IsNew reports whether nothing was stored when the topology was opened.
 func (t *Topology) IsNew() bool { return t.isNew }
 
 // Meters returns the node's totals.
-func (t *Topology) Meters() *vhost.Meters { return t.env.Meters }
+func (t *Topology) Meters() *meters.Node { return t.env.Meters }
 
 func (t *Topology) sampleLater() {
 	t.order.Lock()
@@ -174,7 +194,7 @@ func (t *Topology) Close() {
 	for _, v := range t.VHosts() {
 		v.Close()
 	}
-	t.env.AwaitOwed()
+	t.forwarder.Wait()
 }
 
 // nextQueueID needs t.order.
@@ -192,6 +212,6 @@ func (t *Topology) Announce(e vhost.Event) {
 		return
 	}
 	if v := t.VHost(t.options.EventVHost); v != nil {
-		v.Announce(e, t.options.Queues.Clock.Now())
+		publish.Announce(v, e, t.options.Queues.Clock.Now())
 	}
 }

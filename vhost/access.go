@@ -30,8 +30,7 @@ type Actor interface {
 	TopicKeys(right Right, exchange string) func(key string) bool
 }
 
-// guard checks one actor's rights, and keeps the first refusal. Its vhost must
-// be locked for topics and for redeclarations.
+// guard checks one actor's rights, and keeps the first refusal. Only need works without the vhost's lock.
 type guard struct {
 	v   *VHost
 	who Actor
@@ -39,7 +38,8 @@ type guard struct {
 }
 
 func (g *guard) need(right Right, kind, name string) {
-	if name = cleanName(name); kind == "exchange" {
+	name = cleanName(name)
+	if kind == "exchange" {
 		name = cmp.Or(name, "amq.default")
 	}
 	if g.err == nil && g.who != nil && !g.who.May(right, name) {
@@ -47,6 +47,21 @@ func (g *guard) need(right Right, kind, name string) {
 	}
 }
 
+// publishTo returns an exchange to which the actor may publish.
+func (g *guard) publishTo(name []byte) (*exchangeNode, error) {
+	x := g.v.exchanges[string(name)]
+	if x == nil {
+		g.need(Write, "exchange", string(name)) // who has no right is not told what exists
+		return nil, cmp.Or(g.err, g.v.NotFound("exchange", string(name)))
+	}
+	g.need(Write, "exchange", x.declared.Name)
+	if g.err == nil && x.declared.Internal && g.who != nil {
+		return nil, amqp.Errorf(amqp.AccessRefused, "cannot publish to internal %s", g.v.describe("exchange", x.declared.Name))
+	}
+	return x, g.err
+}
+
+// topicKeys returns nil if any routing key will do. x may be nil.
 func (g *guard) topicKeys(right Right, x *exchangeNode) func(string) bool {
 	if g.who == nil || x == nil || x.declared.routing() != "topic" {
 		return nil
@@ -73,7 +88,8 @@ func (g *guard) needKeysOf(c *record.Content, x *exchangeNode, allowed func(stri
 // exchange. One that is already in force needs no right.
 func (g *guard) needDiversion(kind, name, argument string, wanted, current amqp.Table) {
 	value, _ := wanted.Get(argument)
-	if target, ok := value.(string); ok && setting.SameArgument("", argument, wanted, current) != nil {
+	target, diverts := value.(string)
+	if diverts && setting.SameArgument("", argument, wanted, current) != nil {
 		g.need(Read, kind, name)
 		g.need(Write, "exchange", target)
 	}
@@ -88,18 +104,7 @@ func (g *guard) authorize(c Command) {
 		g.need(Configure, "queue", name)
 		g.needDiversion("queue", name, setting.DeadLetterExchange, c.Arguments, g.v.queues[name].currentArguments())
 	case EditQueue:
-		g.need(Configure, "queue", c.Name)
-		// Any edit can send the queue's messages on, or drop them.
-		g.need(Read, "queue", c.Name)
-		current := g.v.queues[c.Name].currentArguments()
-		if _, reroutes := c.Arguments.Get("x-dead-letter-routing-key"); reroutes {
-			// Another key reaches other queues, as a publish to the exchange would.
-			g.needDiversion("queue", c.Name, setting.DeadLetterExchange, setting.Edited(current, c.Arguments), nil)
-			if q := g.v.queues[c.Name]; q != nil && q.deadLetters != nil {
-				g.need(Write, "exchange", string(q.deadLetters.exchange))
-			}
-		}
-		g.needDiversion("queue", c.Name, setting.DeadLetterExchange, c.Arguments, current)
+		g.needEdit(c)
 	case DeleteQueue:
 		g.need(Configure, "queue", c.Name)
 	case DeclareExchange:
@@ -118,6 +123,21 @@ func (g *guard) authorize(c Command) {
 	}
 }
 
+func (g *guard) needEdit(c EditQueue) {
+	g.need(Configure, "queue", c.Name)
+	g.need(Read, "queue", c.Name) // any edit can send the queue's messages on, or drop them
+	q := g.v.queues[c.Name]
+	current := q.currentArguments()
+	if _, reroutes := c.Arguments.Get("x-dead-letter-routing-key"); reroutes {
+		// Another key reaches other queues, as a publish to the exchange would.
+		g.needDiversion("queue", c.Name, setting.DeadLetterExchange, setting.Edited(current, c.Arguments), nil)
+		if q != nil && q.DeadLetterRule().Exchange != nil {
+			g.need(Write, "exchange", *q.DeadLetterRule().Exchange)
+		}
+	}
+	g.needDiversion("queue", c.Name, setting.DeadLetterExchange, c.Arguments, current)
+}
+
 func (g *guard) needEnds(b Binding) {
 	g.need(Write, b.destinationKind(), b.Destination)
 	g.need(Read, "exchange", b.Source)
@@ -125,11 +145,17 @@ func (g *guard) needEnds(b Binding) {
 	g.needKey(Read, x, g.topicKeys(Read, x), b.Key)
 }
 
+// checkRight needs no lock.
+func (v *VHost) checkRight(who Actor, right Right, kind, name string) error {
+	g := guard{v: v, who: who}
+	g.need(right, kind, name)
+	return g.err
+}
+
 // ReadableQueue is Queue for one who means to consume, get or purge.
 func (v *VHost) ReadableQueue(who Actor, name string, owner Owner) (*Queue, error) {
-	g := guard{v: v, who: who}
-	if g.need(Read, "queue", name); g.err != nil {
-		return nil, g.err
+	if err := v.checkRight(who, Read, "queue", name); err != nil {
+		return nil, err
 	}
 	return v.Queue(name, owner)
 }

@@ -2,6 +2,7 @@ package vhost
 
 import (
 	"crypto/sha256"
+	"slices"
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/exchange"
@@ -37,7 +38,6 @@ type destination struct {
 	exchange *exchangeNode
 	durable  bool
 	incoming []*binding
-	screen   *screen // nil if it has never deduplicated
 }
 
 type binding struct {
@@ -73,9 +73,9 @@ func (c Bind) apply(v *VHost, out *Result) error {
 	case err != nil:
 		return err
 	case from == nil:
-		return v.notFound("exchange", c.Source)
+		return v.NotFound("exchange", c.Source)
 	case to == nil:
-		return v.notFound(c.destinationKind(), c.Destination)
+		return v.NotFound(c.destinationKind(), c.Destination)
 	case c.ToExchange && from.declared.routing() == "x-local-random":
 		return amqp.Errorf(amqp.PreconditionFailed, "Destination not found: an x-local-random exchange binds only to queues")
 	}
@@ -104,14 +104,17 @@ func (v *VHost) addBinding(c Binding, from *exchangeNode, to *destination) (_ *b
 	if c.ToExchange {
 		name = "e:" + c.Destination
 	}
-	if b.handle, err = from.table.Bind(c.Key, c.Arguments, name, to); err != nil {
+	b.handle, err = from.table.Bind(c.Key, c.Arguments, name, to)
+	if err != nil {
 		return nil, err
 	}
 	if from.outgoing == nil {
 		from.outgoing = map[string]*binding{}
 	}
-	from.outgoing[b.id], b.place, to.incoming = b, len(to.incoming), append(to.incoming, b)
-	v.bindings++
+	from.outgoing[b.id] = b
+	b.place = len(to.incoming)
+	to.incoming = append(to.incoming, b)
+	v.bindingCount++
 	from.noteRebinding(b, true)
 	if c.Source == EventExchange {
 		v.env.eventBindings.Add(1)
@@ -129,7 +132,11 @@ func (c Unbind) apply(v *VHost, out *Result) error {
 	}
 	out.Lasting = from.durable && to.durable
 	b := from.outgoing[c.id()]
-	if out.Existed = b != nil; out.Existed && v.removeBinding(b, out) {
+	if b == nil {
+		return nil
+	}
+	out.Existed = true
+	if abandoned := v.removeBinding(b, out); abandoned {
 		v.removeExchanges([]*exchangeNode{from}, out)
 	}
 	return nil
@@ -137,21 +144,25 @@ func (c Unbind) apply(v *VHost, out *Result) error {
 
 // ends cleans b's names and looks them up. What is missing is nil.
 func (v *VHost) ends(b *Binding, owner Owner) (from *exchangeNode, to *destination, err error) {
-	b.Source, b.Destination = cleanName(b.Source), cleanName(b.Destination)
+	b.Source = cleanName(b.Source)
+	b.Destination = cleanName(b.Destination)
 	if b.Source == "" || b.ToExchange && b.Destination == "" {
 		return nil, nil, errDefaultExchange
 	}
-	from, to = v.exchanges[b.Source], v.destination(b.Destination, b.ToExchange)
+	from = v.exchanges[b.Source]
+	to = v.destination(b.Destination, b.ToExchange)
 	if from != nil && to != nil && to.queue != nil {
 		err = to.queue.checkAccess(owner)
 	}
 	return from, to, err
 }
 
+// destination returns nil for what is not there.
 func (v *VHost) destination(name string, isExchange bool) *destination {
 	if x := v.exchanges[name]; isExchange && x != nil {
 		return &x.destination
-	} else if q := v.queues[name]; !isExchange && q != nil {
+	}
+	if q := v.queues[name]; !isExchange && q != nil {
 		return &q.destination
 	}
 	return nil
@@ -166,19 +177,30 @@ func (v *VHost) removeBinding(b *binding, out *Result) (abandoned bool) {
 	b.from.noteRebinding(b, false)
 	b.from.table.Unbind(b.handle)
 	delete(b.from.outgoing, b.id)
-	v.bindings--
-	incoming, last := b.to.incoming, len(b.to.incoming)-1
-	incoming[b.place] = incoming[last]
-	incoming[b.place].place, incoming[last], b.to.incoming = b.place, nil, incoming[:last]
+	v.bindingCount--
+	b.to.unlist(b)
 	if v.stores(b.durable(), out) {
 		out.store(bindingKind+b.id, nil)
 	}
-	return b.from.declared.AutoDelete && len(b.from.outgoing) == 0 && v.abandon(b.from, out)
+	if !b.from.declared.AutoDelete || len(b.from.outgoing) > 0 {
+		return false
+	}
+	return v.abandon(b.from, out)
 }
 
+// unlist puts the last of the incoming bindings in the place of b.
+func (d *destination) unlist(b *binding) {
+	last := len(d.incoming) - 1
+	d.incoming[last].place = b.place
+	d.incoming[b.place] = d.incoming[last]
+	d.incoming = slices.Delete(d.incoming, last, last+1)
+}
+
+// removeIncoming returns the auto-delete exchanges that must now go.
 func (v *VHost) removeIncoming(d *destination, out *Result) (abandoned []*exchangeNode) {
 	for len(d.incoming) > 0 {
-		if b := d.incoming[len(d.incoming)-1]; v.removeBinding(b, out) {
+		b := d.incoming[len(d.incoming)-1]
+		if mustGo := v.removeBinding(b, out); mustGo {
 			abandoned = append(abandoned, b.from)
 		}
 	}

@@ -1,7 +1,6 @@
 package vhost
 
 import (
-	"cmp"
 	"strings"
 
 	"github.com/leveret/leveret/amqp"
@@ -11,6 +10,12 @@ import (
 // but the command and the topology, so it carries any random name it needs.
 type Command interface {
 	apply(v *VHost, out *Result) error
+}
+
+// deletion is a command that needs something of the messages first, which applying it must not wait for.
+type deletion interface {
+	// submit is called with no lock held, in the place of Env.Submit.
+	submit(v *VHost, by string) (Result, error)
 }
 
 // Result is what a command did.
@@ -24,14 +29,23 @@ type Result struct {
 	Changes []Change
 	Events  []Event
 
-	restoring      bool // no one wants the changes
-	leavingCluster bool // what is transient is stored, and is to be removed
+	restoring        bool // no one wants the changes
+	removesTransient bool // what is transient may be stored, and is to be removed
 }
 
 // Change is a piece of topology to store, or with a nil Value to remove.
 type Change struct {
 	Key   string
 	Value []byte
+}
+
+func (r *Result) store(key string, value []byte) {
+	r.Changes = append(r.Changes, Change{key, value})
+}
+
+// stores reports whether a piece of topology is written down.
+func (v *VHost) stores(durable bool, out *Result) bool {
+	return durable || out.removesTransient || v.env.Node.StoresTransient()
 }
 
 // Do carries out a command of the broker's own.
@@ -41,43 +55,20 @@ func (v *VHost) Do(c Command) (Result, error) { return v.DoAs(nil, c) }
 // survive a crash.
 func (v *VHost) DoAs(who Actor, c Command) (Result, error) {
 	g := guard{v: v, who: who}
-	var doomed []*Queue
 	v.mu.RLock()
 	g.authorize(c)
-	if c, deletes := c.(interface{ doomed(*VHost) []*Queue }); deletes {
-		doomed = c.doomed(v)
-	}
 	v.mu.RUnlock()
 	if g.err != nil {
 		return Result{}, g.err
 	}
-	d, isDeletion := c.(DeleteQueue)
-	if isDeletion && v.env.Cluster != nil {
-		return v.deleteNamedInCluster(d, actorName(who))
+	by := ""
+	if who != nil {
+		by = who.Name()
 	}
-	// What died before the queue did still reaches its target.
-	for _, q := range doomed {
-		l := q.local.Load()
-		if l == nil {
-			continue
-		}
-		heldBack, _ := l.FlushDeadLetters()
-		if heldBack && isDeletion && !d.IfEmpty {
-			return Result{}, cmp.Or(q.checkAccess(d.Owner), q.lettersHeldBack())
-		}
-	}
-	by := actorName(who)
-	if d, deletes := c.(DeleteExchange); deletes && d.IfUnused && v.env.Cluster != nil {
-		return v.deleteUnusedInCluster(d, by)
+	if d, ok := c.(deletion); ok {
+		return d.submit(v, by)
 	}
 	return v.env.Submit(v, c, by)
-}
-
-func actorName(who Actor) string {
-	if who == nil {
-		return ""
-	}
-	return who.Name()
 }
 
 // Apply is for the topology journal, which calls it inside Journal.Atomically
@@ -85,15 +76,12 @@ func actorName(who Actor) string {
 func (v *VHost) Apply(c Command) (out Result, err error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if _, releases := c.(ReleaseOwner); v.destroyed && !releases {
+	// A connection to a deleted vhost still has to end.
+	if _, isRelease := c.(ReleaseOwner); v.destroyed && !isRelease {
 		return out, amqp.Errorf(amqp.ConnectionForced, "vhost '%s' is deleted", v.name)
 	}
 	err = c.apply(v, &out)
 	return out, err
-}
-
-func (r *Result) store(key string, value []byte) {
-	r.Changes = append(r.Changes, Change{key, value})
 }
 
 const reservedPrefix = "amq."

@@ -2,12 +2,11 @@ package vhost
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/stats"
-	"github.com/leveret/leveret/persist/record"
-	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost/setting"
 )
 
@@ -22,12 +21,44 @@ type DeclareQueue struct {
 }
 
 func (d DeclareQueue) apply(v *VHost, out *Result) error {
-	if d.Name = cleanName(d.Name); strings.HasPrefix(d.Name, reservedPrefix) {
-		return reservedName("queue", d.Name)
-	} else if d.Name == "" {
-		d.Name = d.GeneratedName
+	if err := d.complete(v); err != nil {
+		return err
 	}
-	if err := d.checkStream(v); err != nil {
+	out.Lasting = d.Durable
+	v.env.Meters.Churn.Add(stats.QueueDeclared, 1)
+	if q := v.queues[d.Name]; q != nil {
+		out.Queue = q
+		out.Existed = true
+		return d.redeclare(q)
+	}
+	if err := setting.CheckQueue(v.describe("queue", d.Name), d.Arguments); err != nil {
+		return err
+	}
+	if limit := v.settings.MaxQueues; limit >= 0 && int64(len(v.queues)) >= limit {
+		return amqp.Errorf(amqp.PreconditionFailed, "cannot declare queue '%s': queue limit in vhost '%s' (%d) is reached", d.Name, v.name, limit)
+	}
+
+	stored := storedQueue{name: d.Name, id: int64(v.env.NextQueueID()), autoDelete: d.AutoDelete, arguments: d.Arguments}
+	q := v.addQueue(stored, life{durable: d.Durable, owner: d.Owner}, false)
+	q.messages.Start()
+	q.save(out)
+	out.Queue = q
+	v.env.Meters.Churn.Add(stats.QueueCreated, 1)
+	out.note(v, "queue.created", "name", d.Name, "durable", d.Durable, "auto_delete", d.AutoDelete, "exclusive", d.Exclusive,
+		"arguments", d.Arguments, "type", q.kind.Module())
+	return nil
+}
+
+// complete fills in what the declaration leaves to the broker: the name, the life and the type.
+func (d *DeclareQueue) complete(v *VHost) error {
+	d.Name = cleanName(d.Name)
+	if strings.HasPrefix(d.Name, reservedPrefix) {
+		return reservedName("queue", d.Name)
+	}
+	d.Name = cmp.Or(d.Name, d.GeneratedName)
+	serverNamed := d.Name == d.GeneratedName
+	asked := setting.Lifetime{Durable: d.Durable, Exclusive: d.Exclusive, AutoDelete: d.AutoDelete, ServerNamed: serverNamed}
+	if err := setting.TypeOf(d.Arguments).CheckLifetime(v.describe("queue", d.Name), asked); err != nil {
 		return err
 	}
 	if d.Exclusive {
@@ -37,31 +68,11 @@ func (d DeclareQueue) apply(v *VHost, out *Result) error {
 	}
 	if _, given := d.Arguments.Get(setting.QueueTypeArgument); !given {
 		kind := cmp.Or(v.settings.DefaultQueueType, v.env.DefaultQueueType)
-		if !d.Durable || d.AutoDelete || d.Name == d.GeneratedName {
+		if !d.Durable || d.AutoDelete || serverNamed {
 			kind = setting.Classic
 		}
 		d.Arguments = d.Arguments.With(setting.QueueTypeArgument, string(kind))
 	}
-	out.Lasting = d.Durable
-	v.env.Meters.Churn.Add(stats.QueueDeclared, 1)
-	if out.Queue = v.queues[d.Name]; out.Queue != nil {
-		out.Existed = true
-		return d.redeclare(out.Queue)
-	}
-	what := v.describe("queue", d.Name)
-	if err := setting.CheckQueue(what, d.Arguments); err != nil {
-		return err
-	}
-	if limit := v.settings.MaxQueues; limit >= 0 && int64(len(v.queues)) >= limit {
-		return amqp.Errorf(amqp.PreconditionFailed, "cannot declare queue '%s': queue limit in vhost '%s' (%d) is reached", d.Name, v.name, limit)
-	}
-	stored := storedQueue{name: d.Name, id: int64(v.env.NextQueueID()), autoDelete: d.AutoDelete, arguments: d.Arguments}
-	out.Queue = v.addQueue(stored, d.Durable, d.Owner, nil)
-	out.Queue.messages.Start()
-	out.Queue.save(out)
-	v.env.Meters.Churn.Add(stats.QueueCreated, 1)
-	out.note(v, "queue.created", "name", d.Name, "durable", d.Durable, "auto_delete", d.AutoDelete, "exclusive", d.Exclusive,
-		"arguments", d.Arguments, "type", out.Queue.kind.Module())
 	return nil
 }
 
@@ -69,46 +80,39 @@ func (d DeclareQueue) apply(v *VHost, out *Result) error {
 // an edit does not lock out a running application.
 func (d DeclareQueue) redeclare(q *Queue) error {
 	if q.owner != d.Owner {
-		return q.locked()
+		return q.errExclusive()
 	}
 	what := q.String()
-	err := cmp.Or(setting.SameField(what, "durable", d.Durable, q.durable), setting.SameField(what, "auto_delete", d.AutoDelete, q.stored.autoDelete))
-	if err == nil && setting.SameQueue(what, d.Arguments, q.stored.arguments) != nil {
-		err = setting.SameQueue(what, d.Arguments, q.currentArguments())
+	err := cmp.Or(
+		setting.SameField(what, "durable", d.Durable, q.durable),
+		setting.SameField(what, "auto_delete", d.AutoDelete, q.stored.autoDelete),
+	)
+	if err != nil {
+		return err
 	}
-	return err
+	if setting.SameQueue(what, d.Arguments, q.stored.arguments) == nil {
+		return nil
+	}
+	return setting.SameQueue(what, d.Arguments, q.currentArguments())
 }
 
-func (v *VHost) addQueue(stored storedQueue, durable bool, owner Owner, lanes []record.LaneState) *Queue {
-	q := &Queue{vhost: v, stored: stored, owner: owner, kind: setting.TypeOf(stored.arguments)}
-	q.meter = v.env.Meters.Sampler.Meter((*metered)(q), v.meters.queues[q.kind])
-	q.destination = destination{queue: q, durable: durable}
-	q.setUp(v.resolve(q), lanes)
-	v.queues[stored.name], q.place, v.listed = q, len(v.listed), append(v.listed, q)
-	if owner != 0 {
-		if v.owned[owner] == nil {
-			v.owned[owner] = map[*Queue]struct{}{}
+// addQueue is all that loading a queue shares with declaring one, so it judges nothing.
+func (v *VHost) addQueue(stored storedQueue, l life, restored bool) *Queue {
+	q := &Queue{vhost: v, stored: stored, owner: l.owner, kind: setting.TypeOf(stored.arguments), place: len(v.listed)}
+	q.destination = destination{queue: q, durable: l.durable}
+	q.meter = v.meters.Queue(q.kind, (*queueOwner)(q))
+	q.messages = v.env.Node.Open(q, q.resolve(), restored)
+	q.messages.Deduplicate(q.KeyRule())
+
+	v.queues[stored.name] = q
+	v.listed = append(v.listed, q)
+	if q.owner != 0 {
+		if v.owned[q.owner] == nil {
+			v.owned[q.owner] = map[*Queue]struct{}{}
 		}
-		v.owned[owner][q] = struct{}{}
+		v.owned[q.owner][q] = struct{}{}
 	}
 	return q
-}
-
-func (q *Queue) setUp(settings queue.Settings, lanes []record.LaneState) {
-	if env := q.vhost.env; env.Cluster == nil {
-		q.messages = q.open(env.Queues, lanes, settings, nil)
-	} else {
-		q.settings = new(settings)
-		q.standIn = env.Cluster.Place(q)
-		q.messages = q.standIn
-		q.messages.Configure(settings)
-	}
-}
-
-func (q *Queue) save(out *Result) {
-	if q.vhost.stores(q.durable, out) {
-		out.store(queueKind+q.stored.name, withLife(q.stored.fields(), q.durable, q.owner).Encode())
-	}
 }
 
 // EditQueue changes a queue's arguments in place. A void value takes one away.
@@ -121,17 +125,22 @@ type EditQueue struct {
 func (c EditQueue) apply(v *VHost, out *Result) error {
 	q := v.queues[c.Name]
 	if q == nil {
-		return v.notFound("queue", c.Name)
+		return v.NotFound("queue", c.Name)
 	}
-	if err := q.checkAccess(c.Owner); err != nil {
-		return err
-	}
-	edits, err := setting.Edit(q.String(), q.stored.arguments, q.stored.edits, c.Arguments)
+	edits, err := c.editsOf(q)
 	if err != nil {
 		return err
 	}
 	q.stored.edits = edits
-	q.configure(v.resolve(q))
+	q.reconfigure()
 	q.save(out)
 	return nil
+}
+
+// editsOf returns all the edits that the queue would then have.
+func (c EditQueue) editsOf(q *Queue) (amqp.Table, error) {
+	if err := q.checkAccess(c.Owner); err != nil {
+		return nil, err
+	}
+	return setting.Edit(q.String(), q.stored.arguments, slices.Clone(q.stored.edits), c.Arguments)
 }

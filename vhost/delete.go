@@ -8,7 +8,14 @@ import (
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/vhost/backend"
 )
+
+// A queue is deleted in three steps, of which only the last is a command:
+//
+//  1. It sends its dead letters, so what died before it still reaches its target.
+//  2. It judges the condition, as only its leader can. Through a proxy, that verdict is final.
+//  3. A DropQueue removes it. A local queue judges once more, as it may have changed since.
 
 // DeleteQueue removes a queue, its messages and its bindings, if it is there.
 type DeleteQueue struct {
@@ -17,28 +24,44 @@ type DeleteQueue struct {
 	Owner             Owner
 }
 
-func (d DeleteQueue) doomed(v *VHost) []*Queue {
-	if q := v.queues[cleanName(d.Name)]; q != nil {
-		return []*Queue{q}
-	}
-	return nil
-}
-
-func (d DeleteQueue) apply(v *VHost, out *Result) error {
-	q := v.queues[cleanName(d.Name)]
+func (d DeleteQueue) submit(v *VHost, by string) (Result, error) {
+	q, err := v.findCurrent(cleanName(d.Name), by)
 	if q == nil {
-		out.Lasting = true
-		return nil
+		return Result{}, err
 	}
-	out.Existed = true
 	if err := q.checkAccess(d.Owner); err != nil {
-		return err
+		return Result{}, err
 	}
-	q.goesAsEmpty.Store(d.IfEmpty)
-	return q.explain(v.removeQueue(q, d.only(), out))
+	only := d.condition()
+	heldBack, err := q.messages.FlushDeadLetters()
+	hasNoLeader := errors.Is(err, backend.ErrNoLeader)
+	switch {
+	case heldBack && !d.IfEmpty:
+		// Its user has not asked for the loss of what is on its way elsewhere.
+		return Result{}, amqp.Errorf(amqp.PreconditionFailed,
+			"%s has dead letters that a disk alarm holds back: free some disk space, or purge the queue to discard them", q)
+	case hasNoLeader && only == 0:
+		return v.submitDrop(q.Drop(0), 0, by) // a queue that has lost its majority can still be deleted
+	case hasNoLeader:
+		return Result{}, q.Explain(err)
+	}
+	return q.judgeAndDrop(only, by)
 }
 
-func (d DeleteQueue) only() (only queue.Condition) {
+// findCurrent returns nil only if there is surely no such queue. It takes the lock.
+func (v *VHost) findCurrent(name, by string) (*Queue, error) {
+	if q := v.FindQueue(name); q != nil {
+		return q, nil
+	}
+	// This node may not have heard of the queue yet, or its deletion may not be written. Both
+	// are past after a command of its own, and this one does nothing, as no queue has the id 0.
+	if _, err := v.env.Submit(v, DropQueue{Name: name}, by); err != nil {
+		return nil, err
+	}
+	return v.FindQueue(name), nil
+}
+
+func (d DeleteQueue) condition() (only queue.Condition) {
 	if d.IfUnused {
 		only |= queue.IfUnused
 	}
@@ -48,32 +71,122 @@ func (d DeleteQueue) only() (only queue.Condition) {
 	return only
 }
 
-// DropQueue is the broker's own deletion of a queue. The id keeps it from a successor of the same name.
+// apply is for what a node of the first release has sent, whose conditions no other node judged.
+func (d DeleteQueue) apply(v *VHost, out *Result) error {
+	q := v.queues[cleanName(d.Name)]
+	if q == nil {
+		return nil
+	}
+	if err := q.checkAccess(d.Owner); err != nil {
+		return err
+	}
+	return DropQueue{Name: q.Name(), ID: q.stored.id, AsEmpty: d.IfEmpty}.apply(v, out)
+}
+
+// Deletable fails if the queue does not meet the condition. It returns how many messages would go.
+// Through a proxy, a queue that meets a condition is then sure to be deleted.
+func (q *Queue) Deletable(only queue.Condition) (int64, error) {
+	count, err := q.messages.Deletable(only)
+	if errors.Is(err, queue.ErrDeleted) || only == 0 && errors.Is(err, backend.ErrNoLeader) {
+		return 0, nil
+	}
+	return count, q.Explain(err)
+}
+
+// judgeAndDrop must be called with no lock held.
+func (q *Queue) judgeAndDrop(only queue.Condition, by string) (Result, error) {
+	drop := q.Drop(only) // first, so that its round is no later than the verdict's
+	count, err := q.Deletable(only)
+	if err != nil {
+		return Result{}, err
+	}
+	return q.vhost.submitDrop(drop, count, by)
+}
+
+// submitDrop is given the count of messages that came with the verdict. It must be called with no lock held.
+func (v *VHost) submitDrop(drop Command, count int64, by string) (Result, error) {
+	out, err := v.env.Submit(v, drop, by)
+	if !out.Existed || out.Messages == backend.Uncounted {
+		out.Messages = count
+	}
+	out.Existed = true // its leader may have been the quicker to delete it
+	return out, err
+}
+
+// Retire deletes an auto-delete or expired queue, if it still meets the condition. It reports whether that got an answer.
+func (q *Queue) Retire(only queue.Condition) (answered bool) {
+	_, err := q.messages.FlushDeadLetters()
+	if err == nil {
+		_, err = q.judgeAndDrop(only, "")
+	}
+	if err != nil {
+		q.vhost.env.Log.Debug().Err(err).Str("queue", q.Name()).Msg("an unused queue was not deleted")
+	}
+	return !isUndecided(err)
+}
+
+// FinishDeletion deletes a queue that its leader has found to meet a condition, in
+// the given Round. It reports whether that got an answer.
+func (q *Queue) FinishDeletion(met queue.Condition, round int64) (answered bool) {
+	_, err := q.vhost.Do(q.dropInRound(met, round))
+	return !isUndecided(err)
+}
+
+// isUndecided reports whether a request failed because too much of the cluster was out of reach.
+func isUndecided(err error) bool {
+	var reason *amqp.Error
+	return errors.Is(err, backend.ErrNoLeader) || errors.As(err, &reason) && reason.Code == amqp.InternalError
+}
+
+// Drop returns the command that deletes this very queue. met is the condition that it was found to meet, if any.
+func (q *Queue) Drop(met queue.Condition) Command { return q.dropInRound(met, q.Round()) }
+
+func (q *Queue) dropInRound(met queue.Condition, round int64) Command {
+	asEmpty := met&queue.IfEmpty != 0
+	if q.IsStorage() {
+		return DropExchange{Name: q.storage.exchange, ID: q.stored.id, Asked: asEmpty, Round: round, only: met}
+	}
+	return DropQueue{Name: q.Name(), ID: q.stored.id, AsEmpty: asEmpty, only: met}
+}
+
+// DeletedAsEmpty reports whether a deletion, if the queue has had one, said that there was no message.
+func (q *Queue) DeletedAsEmpty() bool { return q.deletedAsEmpty.Load() }
+
+// DropQueue is the last step of a deletion. The id keeps it from a successor of the same name.
 type DropQueue struct {
 	Name string
 	ID   int64
-	// AsEmpty says that the queue's leader has judged a deletion if empty.
+	// AsEmpty says that the queue has met the condition if-empty.
 	AsEmpty bool `cbor:",omitempty"`
-	only    queue.Condition
+	// only is judged again. It is lost on the way through a cluster's log, where it need not be.
+	only queue.Condition
 }
 
-func (r DropQueue) doomed(v *VHost) []*Queue { return DeleteQueue{Name: r.Name}.doomed(v) }
-
-func (r DropQueue) apply(v *VHost, out *Result) error {
-	if q := v.queues[r.Name]; q != nil && q.stored.id == r.ID {
-		out.Existed = true
-		q.goesAsEmpty.Store(r.AsEmpty)
-		if err := v.removeQueue(q, r.only, out); !errors.Is(err, queue.ErrInUse) {
-			return err
-		}
+func (d DropQueue) apply(v *VHost, out *Result) error {
+	q := v.queues[d.Name]
+	if q == nil || q.stored.id != d.ID {
+		out.Lasting = true
+		return nil
 	}
-	return nil
+	out.Existed = true
+	q.deletedAsEmpty.Store(d.AsEmpty)
+	return q.Explain(v.removeQueue(q, d.only, out))
 }
 
 // ReleaseOwner removes the exclusive queues of a connection that has ended.
 type ReleaseOwner struct{ Owner Owner }
 
-func (r ReleaseOwner) doomed(v *VHost) []*Queue { return slices.Collect(maps.Keys(v.owned[r.Owner])) }
+func (r ReleaseOwner) submit(v *VHost, by string) (Result, error) {
+	v.mu.RLock()
+	owned := slices.Collect(maps.Keys(v.owned[r.Owner]))
+	v.mu.RUnlock()
+	for _, q := range owned {
+		if local := q.Local(); local != nil { // an exclusive queue is on its connection's node
+			_, _ = local.FlushDeadLetters() // it goes with whatever is left
+		}
+	}
+	return v.env.Submit(v, r, by)
+}
 
 func (r ReleaseOwner) apply(v *VHost, out *Result) error {
 	for q := range v.owned[r.Owner] {
@@ -84,134 +197,34 @@ func (r ReleaseOwner) apply(v *VHost, out *Result) error {
 	return nil
 }
 
+func (v *VHost) removeQueue(q *Queue, only queue.Condition, out *Result) error {
+	count, err := q.messages.Delete(only)
+	if err != nil {
+		return err
+	}
+	out.Messages = count
+	v.unlist(q)
+	v.federate(End{Name: q.Name()}, nil)
+	q.meter.Retire()
+	v.env.Meters.Churn.Add(stats.QueueDeleted, 1)
+	out.note(v, "queue.deleted", "name", q.Name(), "type", q.kind.Module())
+	if v.stores(q.durable, out) {
+		out.store(queueKind+q.Name(), nil)
+	}
+	abandoned := v.removeIncoming(&q.destination, out)
+	v.removeExchanges(abandoned, out)
+	return nil
+}
+
 func (v *VHost) unlist(q *Queue) {
-	delete(v.queues, q.stored.name)
+	delete(v.queues, q.Name())
 	last := len(v.listed) - 1
 	v.listed[last].place = q.place
 	v.listed[q.place] = v.listed[last]
 	v.listed = slices.Delete(v.listed, last, last+1)
-}
 
-func (v *VHost) removeQueue(q *Queue, only queue.Condition, out *Result) (err error) {
-	if out.Messages, err = q.messages.Delete(only); err != nil {
-		return err
-	}
-	v.unlist(q)
-	v.federate(End{Name: q.stored.name}, nil)
-	q.configureScreen(v, nil, nil)
-	q.meter.Retire()
-	v.env.Meters.Churn.Add(stats.QueueDeleted, 1)
-	out.note(v, "queue.deleted", "name", q.stored.name, "type", q.kind.Module())
-	if delete(v.owned[q.owner], q); len(v.owned[q.owner]) == 0 {
+	delete(v.owned[q.owner], q)
+	if len(v.owned[q.owner]) == 0 {
 		delete(v.owned, q.owner)
 	}
-	if v.stores(q.durable, out) {
-		out.store(queueKind+q.stored.name, nil)
-	}
-	v.removeExchanges(v.removeIncoming(&q.destination, out), out)
-	return nil
-}
-
-// Drop returns the command that deletes this very queue, whatever its state.
-// met is the condition that its leader has found it to meet, if any.
-func (q *Queue) Drop(met queue.Condition) Command { return q.dropInRound(met, q.Round()) }
-
-func (q *Queue) dropInRound(met queue.Condition, round int64) Command {
-	if s := q.storage; s != nil {
-		return DropExchange{Name: s.exchange, ID: s.id, Asked: met&queue.IfEmpty != 0, Round: round}
-	}
-	return DropQueue{Name: q.stored.name, ID: q.stored.id, AsEmpty: met&queue.IfEmpty != 0}
-}
-
-// lettersHeldBack refuses a deletion, as its user has not asked for the loss of what is on its way elsewhere.
-func (q *Queue) lettersHeldBack() error {
-	return amqp.Errorf(amqp.PreconditionFailed,
-		"%s has dead letters that a disk alarm holds back: free some disk space, or purge the queue to discard them", q.String())
-}
-
-// deleteNamedInCluster never sends a condition in a command, where no node could judge it.
-func (v *VHost) deleteNamedInCluster(d DeleteQueue, by string) (Result, error) {
-	name := cleanName(d.Name)
-	q := v.FindQueue(name)
-	if q == nil && d.only() == 0 {
-		return v.env.Submit(v, d, by)
-	}
-	if q == nil {
-		// This node may not have heard of the queue yet. It is current after a
-		// command of its own, and this one does nothing, as no queue has the id 0.
-		if _, err := v.env.Submit(v, DropQueue{Name: name}, by); err != nil {
-			return Result{}, err
-		}
-		q = v.FindQueue(name)
-	}
-	if q == nil {
-		return Result{}, nil
-	}
-	if err := q.checkAccess(d.Owner); err != nil {
-		return Result{}, err
-	}
-	heldBack, err := q.standIn.FlushDeadLetters()
-	if heldBack && !d.IfEmpty {
-		return Result{}, q.lettersHeldBack()
-	}
-	if errors.Is(err, ErrNoLeader) && d.only() == 0 {
-		return v.dropInCluster(q.Drop(0), 0, by) // a queue that has lost its majority can still be deleted
-	}
-	if errors.Is(err, ErrNoLeader) {
-		return Result{}, q.explain(err)
-	}
-	return v.deleteInCluster(q, d.only(), by)
-}
-
-// deleteInCluster asks the leader what only it knows, as a command's effect
-// must depend on nothing but the topology.
-func (v *VHost) deleteInCluster(q *Queue, only queue.Condition, by string) (Result, error) {
-	drop := q.Drop(only) // first, so that its round is no later than the verdict's
-	count, err := q.Deletable(only)
-	if err != nil {
-		return Result{}, err
-	}
-	return v.dropInCluster(drop, count, by)
-}
-
-// Deletable fails if the queue does not meet the condition. It returns how many messages would go.
-// In a cluster, a queue that meets a condition is then sure to be deleted.
-func (q *Queue) Deletable(only queue.Condition) (int64, error) {
-	count, err := q.messages.Deletable(only)
-	if errors.Is(err, queue.ErrDeleted) || only == 0 && errors.Is(err, ErrNoLeader) {
-		return 0, nil
-	}
-	return count, q.explain(err)
-}
-
-func (v *VHost) dropInCluster(drop Command, count int64, by string) (Result, error) {
-	out, err := v.env.Submit(v, drop, by)
-	out.Existed = true // its leader may have been the quicker to delete it
-	out.Messages = count
-	return out, err
-}
-
-// retire deletes an auto-delete or expired queue, and reports whether that got an answer.
-func (q *Queue) retire(only queue.Condition) (answered bool) {
-	var err error
-	if q.standIn != nil {
-		_, err = q.standIn.FlushDeadLetters()
-		if err == nil {
-			_, err = q.vhost.deleteInCluster(q, only, "")
-		}
-	} else if s := q.storage; s != nil {
-		_, err = q.vhost.Do(DropExchange{Name: s.exchange, ID: s.id, only: only})
-	} else {
-		_, err = q.vhost.Do(DropQueue{Name: q.stored.name, ID: q.stored.id, only: only})
-	}
-	if err != nil {
-		q.vhost.env.Log.Debug().Err(err).Str("queue", q.Name()).Msg("an unused queue was not deleted")
-	}
-	return !isUndecided(err)
-}
-
-// isUndecided reports whether a request failed because too much of the cluster was out of reach.
-func isUndecided(err error) bool {
-	var reason *amqp.Error
-	return errors.Is(err, ErrNoLeader) || errors.As(err, &reason) && reason.Code == amqp.InternalError
 }

@@ -1,76 +1,131 @@
 package vhost
 
 import (
+	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/vhost/backend"
 	"github.com/leveret/leveret/vhost/setting"
 )
 
-// deadLetterTarget is where a queue's dead messages go.
-type deadLetterTarget struct {
-	exchange, key []byte
-	replacesKey   bool
+// This file works out what is in force, from arguments, edits and policies.
+
+// rules are what is in force on a queue besides its queue.Settings. They are replaced whole, and read with no lock.
+type rules struct {
+	replicas        setting.ReplicaCount
+	consumerTimeout int64 // milliseconds, or negative if the node's holds
+	deadLetters     DeadLetterRule
+	keys            *backend.KeyRule // nil unless it deduplicates
 }
 
-// resolve works out what is in force on q, keeps the vhost's part of it and
-// returns the queue's. The vhost must be locked.
-func (v *VHost) resolve(q *Queue) queue.Settings {
-	q.policy = v.policyFor(q.stored.name, q.kind.ApplyTo(), false)
-	q.operatorPolicy = v.policyFor(q.stored.name, q.kind.ApplyTo(), true)
-	if setting.MayFederate(q.stored.arguments) {
-		v.federate(End{Name: q.stored.name}, q.policy)
-	}
-	sources := q.sources(q.policy, q.operatorPolicy)
-	set := sources.InForce()
-	s := set.ForQueue(q.kind)
-	s.KeepsAll = v.env.Cluster != nil
-	// A link deletes its emptied queue, of which its last connection may still hold messages.
-	_, s.HeldIsUse = q.stored.arguments.Get(setting.PurposeArgument)
-	q.setReplicas(sources.Replicas(set))
-	rule := v.keyRuleOf(set["message-deduplication"].Value == true, q.kind != setting.Stream, set)
-	if v.env.Cluster == nil {
-		q.configureScreen(v, q, rule.window())
-	} else {
-		q.setKeyRule(rule.window())
-	}
-	s.KnowsKeys = rule != nil && rule.whileQueued
-	if !s.KnowsKeys {
-		rule = nil
-	}
-	q.queuedRule.Store(rule)
-	q.deadLetters = nil
-	q.keepsLetters.Store(s.AtLeastOnce)
+// DeadLetterRule says what becomes of a queue's dead messages.
+type DeadLetterRule struct {
+	// Exchange is nil if the queue has none. Key is nil if each letter keeps its own.
+	Exchange *string
+	Key      *string
+	// AtLeastOnce says that a letter waits until a target takes it.
+	AtLeastOnce bool
+}
+
+// DeadLetterRuleOf returns the rule in some settings.
+func DeadLetterRuleOf(set setting.InForce) DeadLetterRule {
+	rule := DeadLetterRule{AtLeastOnce: set["dead-letter-strategy"].Value == "at-least-once"}
 	if exchange, ok := set["dead-letter-exchange"].Value.(string); ok {
-		key, replacesKey := set["dead-letter-routing-key"].Value.(string)
-		q.deadLetters = &deadLetterTarget{[]byte(exchange), []byte(key), replacesKey}
+		rule.Exchange = &exchange
 	}
-	timeout := int64(-1)
-	if t := set["consumer-timeout"]; t.Value != nil {
-		timeout = t.Limit()
+	if key, ok := set["dead-letter-routing-key"].Value.(string); ok {
+		rule.Key = &key
 	}
-	q.consumerTimeout.Store(timeout)
-	return s
+	return rule
 }
 
-// sources needs the vhost's lock.
-func (q *Queue) sources(policy, operator *Policy) setting.Sources {
-	return setting.Sources{Arguments: q.stored.arguments, Edits: q.stored.edits, Policy: policy.definition(), Operator: operator.definition()}
+// Address gives a dead letter the rule's exchange, which must not be nil, and its key.
+func (r DeadLetterRule) Address(c *record.Content) {
+	c.Exchange = []byte(*r.Exchange)
+	if r.Key != nil {
+		c.RoutingKey = []byte(*r.Key)
+		c.ExtraKeys = nil
+	}
+}
+
+const deduplicationKey = "message-deduplication"
+
+// DeadLetterRule returns the one in force.
+func (q *Queue) DeadLetterRule() DeadLetterRule { return q.rules.Load().deadLetters }
+
+// KeyRule returns by what the queue deduplicates, or the exchange whose storage it is, or nil.
+func (q *Queue) KeyRule() *backend.KeyRule { return q.rules.Load().keys }
+
+// ConsumerTimeout returns the milliseconds for which a delivery may stay
+// unacknowledged, if the queue has a say in it.
+func (q *Queue) ConsumerTimeout() (millis int64, set bool) {
+	millis = q.rules.Load().consumerTimeout
+	return millis, millis >= 0
+}
+
+// Sources returns all that has a say in the queue's settings.
+func (q *Queue) Sources() setting.Sources {
+	q.vhost.mu.RLock()
+	defer q.vhost.mu.RUnlock()
+	return q.sources()
 }
 
 // Settings returns each value in force and its source, by policy key.
-func (q *Queue) Settings() setting.InForce {
-	q.vhost.mu.RLock()
-	defer q.vhost.mu.RUnlock()
-	return q.sources(q.policy, q.operatorPolicy).InForce()
+func (q *Queue) Settings() setting.InForce { return q.Sources().InForce() }
+
+func (q *Queue) sources() setting.Sources {
+	return setting.Sources{
+		Arguments: q.stored.arguments, Edits: q.stored.edits, Policy: q.policy.definition(), Operator: q.operatorPolicy.definition(),
+	}
 }
 
-// configure needs the vhost's lock.
-func (q *Queue) configure(settings queue.Settings) {
-	if q.messages.Configure(settings); q.standIn != nil {
-		q.settings = new(settings)
-		if l := q.local.Load(); l != nil {
-			l.Configure(settings)
-		}
+// resolve finds the queue's policies, sets its rules, and returns the settings for its backend.
+func (q *Queue) resolve() queue.Settings {
+	v := q.vhost
+	q.policy = v.policies.For(q.Name(), q.kind, false)
+	q.operatorPolicy = v.policies.For(q.Name(), q.kind, true)
+	if setting.MayFederate(q.stored.arguments) {
+		v.federate(End{Name: q.Name()}, q.policy)
 	}
+	sources := q.sources()
+	set := sources.InForce()
+
+	r := &rules{replicas: sources.Replicas(set), consumerTimeout: -1, deadLetters: DeadLetterRuleOf(set)}
+	if timeout := set["consumer-timeout"]; timeout.Value != nil {
+		r.consumerTimeout = timeout.Limit()
+	}
+	if set[deduplicationKey].Value == true {
+		r.keys = q.newKeyRule(set)
+	}
+	q.rules.Store(r)
+
+	settings := set.ForQueue(q.kind)
+	settings.KnowsKeys = r.keys.WhileQueued()
+	// A link deletes its emptied queue, of which its last connection may still hold messages.
+	_, settings.HeldIsUse = q.stored.arguments.Get(setting.PurposeArgument)
+	return settings
+}
+
+// reconfigure puts a change of the queue's edits or policies in force.
+func (q *Queue) reconfigure() {
+	settings := q.resolve()
+	q.messages.Deduplicate(q.KeyRule())
+	q.messages.Configure(settings)
+}
+
+// newKeyRule is for a queue that deduplicates, or for the storage of such an exchange.
+func (q *Queue) newKeyRule(set setting.InForce) *backend.KeyRule {
+	env := q.vhost.env
+	size, _ := amqp.Integer(set[sizeKey].Value)
+	switch {
+	case size > 0:
+	case env.AsFirstRelease():
+		size = firstWindow
+	default:
+		size = 0
+		env.RaiseFormat() // or the next start would take this definition for the first release's
+	}
+	return backend.NewKeyRule(q.Spec(), set, size)
 }
 
 func (d *DeclareExchange) inForce(p *Policy) setting.InForce {
@@ -81,29 +136,48 @@ func (d *DeclareExchange) inForce(p *Policy) setting.InForce {
 	return set
 }
 
+func (d *DeclareExchange) deduplicates(set setting.InForce) bool {
+	byType := d.Type == deduplicatingType || d.Type == delayingType && d.delayedType() == deduplicatingType
+	return byType || set[deduplicationKey].Value == true
+}
+
 // configureExchange puts the exchange's settings in force.
 func (v *VHost) configureExchange(x *exchangeNode, out *Result) {
-	if x.declared.Name != "" {
-		x.policy = v.policyFor(x.declared.Name, "exchanges", false)
-	}
 	d := &x.declared
+	if !x.isDefault() {
+		x.policy = v.policies.forExchange(d.Name)
+	}
 	if d.mayFederate() {
-		v.federate(End{d.Name, true}, x.policy)
+		v.federate(x.end(), x.policy)
 	}
 	set := d.inForce(x.policy)
 	x.alternate, _ = set[setting.AlternateExchange].Value.(string)
+
 	delays := d.Type == delayingType || set["delayed-message"].Value == true
-	screens := d.deduplicates(set)
-	if v.storages[d.Name] == nil && (delays || screens) && !out.restoring {
-		s := &exchangeStorage{exchange: d.Name, id: int64(v.env.NextQueueID())}
-		v.addStorage(s, v.stores(x.durable, out), nil)
-		s.save(out)
+	deduplicates := d.deduplicates(set)
+	// No id may be drawn outside a command, so a storage that is missing waits for RepairExchanges.
+	if v.storages[d.Name] == nil && (delays || deduplicates) && !out.restoring {
+		v.createStorage(x, out)
 	}
-	if x.storage = v.storages[d.Name]; x.storage != nil {
-		x.delays = delays
-		rule := v.keyRuleOf(screens, false, set)
-		if x.configureScreen(v, x.storage.delayed, rule); v.env.Cluster != nil {
-			x.storage.delayed.setKeyRule(rule)
-		}
+	x.storage = v.storages[d.Name]
+	if x.storage == nil {
+		return
 	}
+	x.delays = delays
+	var keys *backend.KeyRule
+	if deduplicates {
+		keys = x.storage.queue.newKeyRule(set)
+	}
+	v.setDeduplicating(x, deduplicates)
+	x.storage.setKeyRule(keys)
+}
+
+func (v *VHost) setDeduplicating(x *exchangeNode, on bool) {
+	switch {
+	case on && !x.deduplicates:
+		v.deduplicatingCount++
+	case !on && x.deduplicates:
+		v.deduplicatingCount--
+	}
+	x.deduplicates = on
 }

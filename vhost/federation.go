@@ -1,11 +1,8 @@
 package vhost
 
 import (
-	"context"
-	"errors"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/leveret/leveret/vhost/setting"
 )
@@ -37,45 +34,8 @@ func (v *VHost) Federation(end End) Federated {
 // federate notes the policy that now holds for an end: nil if none may federate it.
 func (v *VHost) federate(end End, p *Policy) {
 	if key, value := setting.Federation(p.definition()); key != "" {
-		v.federated[end] = Federated{end, p.Name, key, value}
+		v.federated[end] = Federated{End: end, Policy: p.Name, By: key, Upstreams: value}
 	} else {
 		delete(v.federated, end)
-	}
-}
-
-// AwaitDemand reports whether the queue is empty while a consumer, on any
-// node, has room. It waits up to patience for that to differ from was. A queue
-// with no leader has no demand.
-func (q *Queue) AwaitDemand(ctx context.Context, was bool, patience time.Duration) (bool, error) {
-	now, err := q.messages.AwaitDemand(ctx, was, patience)
-	if !errors.Is(err, ErrNoLeader) {
-		return now, q.explain(err)
-	}
-	if !was {
-		await(ctx, nil, patience) // that answer may have come at once
-	}
-	return false, nil
-}
-
-// AwaitDemand is Queue.AwaitDemand at the leader.
-func (l *Local) AwaitDemand(ctx context.Context, was bool, patience time.Duration) (bool, error) {
-	if l.fifo == nil {
-		return false, l.queue.notForStreams("federation")
-	}
-	now, changed, err := l.fifo.Demand()
-	if now == was && err == nil && await(ctx, changed, patience) {
-		now, _, err = l.fifo.Demand()
-	}
-	return now, err
-}
-
-func await(ctx context.Context, event <-chan struct{}, patience time.Duration) (came bool) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	select {
-	case <-event:
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

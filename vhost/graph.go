@@ -20,33 +20,30 @@ type Link struct {
 // The kinds of Link.
 const (
 	ByBinding    = "binding"
-	ByAlternate  = "alternate"
-	ByDeadLetter = "dead_letter"
+	byAlternate  = "alternate"
+	byDeadLetter = "dead_letter"
 )
 
 // Diversions returns the links that are not bindings: to alternate exchanges and dead-letter exchanges.
-func (v *VHost) Diversions() (all []Link) {
+func (v *VHost) Diversions() []Link {
 	v.mu.RLock()
 	defer v.mu.RUnlock()
+	// They are counted first, as a list of very many would be copied again and again while it grows.
 	count := 0
 	for _, q := range v.listed {
-		if q.deadLetters != nil {
+		if q.DeadLetterRule().Exchange != nil {
 			count++
 		}
 	}
-	all = make([]Link, 0, count)
-	for name, x := range v.exchanges {
+	all := make([]Link, 0, count)
+	for _, x := range v.exchanges {
 		if x.alternate != "" {
-			all = append(all, Link{From: End{name, true}, To: End{x.alternate, true}, Kind: ByAlternate})
+			all = append(all, Link{From: x.end(), To: End{Name: x.alternate, IsExchange: true}, Kind: byAlternate})
 		}
 	}
 	for _, q := range v.listed {
-		if target := q.deadLetters; target != nil {
-			link := Link{From: End{Name: q.Name()}, To: End{string(target.exchange), true}, Kind: ByDeadLetter}
-			if target.replacesKey {
-				link.Key = new(string(target.key))
-			}
-			all = append(all, link)
+		if rule := q.DeadLetterRule(); rule.Exchange != nil {
+			all = append(all, Link{From: End{Name: q.Name()}, To: End{Name: *rule.Exchange, IsExchange: true}, Kind: byDeadLetter, Key: rule.Key})
 		}
 	}
 	return all
@@ -56,7 +53,8 @@ func (v *VHost) Diversions() (all []Link) {
 func (v *VHost) BindingsAt(end End, outwards bool, limit int) (some []Link, total int) {
 	v.mu.RLock()
 	defer v.mu.RUnlock()
-	switch d := v.destination(end.Name, end.IsExchange); {
+	d := v.destination(end.Name, end.IsExchange)
+	switch {
 	case d != nil && !outwards:
 		for _, b := range d.incoming[:min(limit, len(d.incoming))] {
 			some = append(some, b.link())
@@ -76,15 +74,15 @@ func (v *VHost) BindingsAt(end End, outwards bool, limit int) (some []Link, tota
 
 func (b *binding) link() Link {
 	d := b.describe()
-	return Link{End{d.Source, true}, End{d.Destination, d.ToExchange}, ByBinding, &d.Key, d.Arguments}
+	return Link{From: b.from.end(), To: End{Name: d.Destination, IsExchange: d.ToExchange}, Kind: ByBinding, Key: &d.Key, Arguments: d.Arguments}
 }
 
 // MissingDeadLetterExchange returns the name of the queue's, if there is no such exchange.
 func (q *Queue) MissingDeadLetterExchange() (name string, missing bool) {
 	q.vhost.mu.RLock()
 	defer q.vhost.mu.RUnlock()
-	if target := q.deadLetters; target != nil && q.vhost.exchanges[string(target.exchange)] == nil {
-		return string(target.exchange), true
+	if exchange := q.DeadLetterRule().Exchange; exchange != nil && q.vhost.exchanges[*exchange] == nil {
+		return *exchange, true
 	}
 	return "", false
 }
@@ -95,7 +93,7 @@ func (v *VHost) MissingAlternates() map[string]string {
 	defer v.mu.RUnlock()
 	missing := map[string]string{}
 	for name, x := range v.exchanges {
-		if x.alternate != "" && v.exchanges[x.alternate] == nil {
+		if x.alternate != "" && v.alternateOf(x) == nil {
 			missing[name] = x.alternate
 		}
 	}

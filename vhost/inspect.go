@@ -1,12 +1,8 @@
 package vhost
 
 import (
-	"slices"
-
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/stats"
-	"github.com/leveret/leveret/persist/record"
-	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost/setting"
 )
 
@@ -16,7 +12,7 @@ import (
 func (v *VHost) Queues() []*Queue {
 	v.mu.RLock()
 	defer v.mu.RUnlock()
-	return slices.Clone(v.listed)
+	return v.queueList()
 }
 
 // FindQueue returns a queue whoever owns it, or nil.
@@ -37,7 +33,7 @@ func (v *VHost) Size() (queues, exchanges int) {
 func (v *VHost) BindingCount() int {
 	v.mu.RLock()
 	defer v.mu.RUnlock()
-	return v.bindings
+	return v.bindingCount
 }
 
 // QueueInfo describes a queue.
@@ -50,90 +46,15 @@ type QueueInfo struct {
 	Policy, OperatorPolicy *Policy
 }
 
-// VHost returns the vhost that the queue is in.
-func (q *Queue) VHost() *VHost { return q.vhost }
-
 // Info describes the queue.
 func (q *Queue) Info() QueueInfo {
 	q.vhost.mu.RLock()
 	defer q.vhost.mu.RUnlock()
-	return QueueInfo{q.kind, q.durable, q.stored.autoDelete, q.owner, q.currentArguments(), q.policy, q.operatorPolicy}
+	return QueueInfo{
+		Type: q.kind, Durable: q.durable, AutoDelete: q.stored.autoDelete, Owner: q.owner,
+		Arguments: q.currentArguments(), Policy: q.policy, OperatorPolicy: q.operatorPolicy,
+	}
 }
-
-// Status returns the queue's live counts, or if another node leads it the last that it reported.
-func (q *Queue) Status() queue.Status {
-	messages := q.messages
-	if l := q.local.Load(); l != nil {
-		messages = l
-	}
-	status, _ := messages.Peek()
-	return status
-}
-
-// Placement is queue.Queue.Placement.
-func (q *Queue) Placement() queue.Placement { return q.messages.Placement() }
-
-// Oldest is queue.Queue.Oldest.
-func (q *Queue) Oldest() int64 { return q.messages.Oldest() }
-
-// Local returns nil unless this node leads the queue. Then browsing finds no messages.
-func (q *Queue) Local() *Local { return q.local.Load() }
-
-// Span is queue.Queue.Span.
-func (q *Queue) Span() (first, end record.Seq, count int64) {
-	if l := q.local.Load(); l != nil {
-		return l.Span()
-	}
-	return 0, 0, 0
-}
-
-// Browse is queue.Queue.Browse.
-func (q *Queue) Browse(from, to record.Seq, budget int) ([]queue.Browsed, record.Seq) {
-	if l := q.local.Load(); l != nil {
-		return l.Browse(from, to, budget)
-	}
-	return nil, to
-}
-
-// BrowseDelayed is queue.Queue.BrowseDelayed.
-func (q *Queue) BrowseDelayed(from record.Due, budget int) ([]queue.Browsed, record.Due) {
-	if l := q.local.Load(); l != nil && l.fifo != nil {
-		return l.fifo.BrowseDelayed(from, budget)
-	}
-	return nil, record.Due{At: record.Never}
-}
-
-// Deduplication reports whether the queue deduplicates, and its counts.
-func (q *Queue) Deduplication() (Deduplication, bool) {
-	whileQueued := q.queuedRule.Load() != nil
-	if q.standIn == nil && whileQueued {
-		return q.local.Load().queuedKeys(), true
-	}
-	if q.standIn == nil {
-		return q.deduplication(q.vhost)
-	}
-	q.vhost.mu.RLock()
-	on := q.keyRule != nil || whileQueued
-	q.vhost.mu.RUnlock()
-	return q.standIn.Deduplication(), on
-}
-
-// Deduplication reports whether an exchange deduplicates, and its counts.
-func (v *VHost) Deduplication(exchange string) (Deduplication, bool) {
-	v.mu.RLock()
-	x := v.exchanges[exchange]
-	v.mu.RUnlock()
-	if x == nil {
-		return Deduplication{}, false
-	}
-	if q := v.Delayed(exchange); q != nil && q.standIn != nil {
-		return q.Deduplication()
-	}
-	return x.deduplication(v)
-}
-
-// Meter follows the queue's traffic and length.
-func (q *Queue) Meter() *stats.Meter { return q.meter }
 
 // ExchangeInfo describes an exchange.
 type ExchangeInfo struct {
@@ -209,14 +130,4 @@ func (v *VHost) HasBinding(b Binding) bool {
 	defer v.mu.RUnlock()
 	x := v.exchanges[b.Source]
 	return x != nil && x.outgoing[b.id()] != nil
-}
-
-// Policies returns the policies and the operator policies.
-func (v *VHost) Policies() (all []Policy) {
-	v.mu.RLock()
-	defer v.mu.RUnlock()
-	for _, p := range v.policies {
-		all = append(all, p.Policy)
-	}
-	return all
 }

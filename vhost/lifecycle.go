@@ -22,63 +22,58 @@ func (v *VHost) Configure(s Settings) {
 	v.tracing.Store(s.Tracing)
 }
 
-// Start lets restored queues expire and dead-letter, now that all are there.
-func (v *VHost) Start() error {
-	if v.env.Cluster != nil {
-		// No id may be drawn outside a command, and none is missing.
-		v.mu.Lock()
-		defer v.mu.Unlock()
-		return RepairExchanges{}.apply(v, &Result{restoring: true})
+// Tracing reports whether publishes and deliveries are to be traced.
+func (v *VHost) Tracing() bool { return v.tracing.Load() }
+
+// RemoveTransient is for a single node's vhost that has been restored. What is
+// transient in it was stored by a cluster, of which the node was a member.
+type RemoveTransient struct{}
+
+func (RemoveTransient) apply(v *VHost, out *Result) error {
+	out.removesTransient = true
+	for _, q := range v.queues {
+		if q.durable {
+			continue
+		}
+		if err := v.removeQueue(q, 0, out); err != nil {
+			return err
+		}
 	}
-	if _, err := v.Do(finishRestoring{}); err != nil {
-		return err
-	}
-	queues, _ := v.contents()
-	for _, q := range queues {
-		q.messages.Start()
-	}
+	transient := slices.DeleteFunc(v.exchangeList(), func(x *exchangeNode) bool { return x.durable })
+	v.removeExchanges(transient, out)
 	return nil
 }
 
-// finishRestoring applies the policies to the standard exchanges, which were
-// there before them, and removes what is transient from a node that was in a cluster.
-type finishRestoring struct{}
+// RepairExchanges gives each exchange that delays or deduplicates the storage
+// that a salvage may have lost. Without it, the exchange would do neither.
+type RepairExchanges struct{}
 
-func (finishRestoring) apply(v *VHost, out *Result) error {
-	out.leavingCluster = true
-	for _, q := range v.queues {
-		if !q.durable {
-			if err := v.removeQueue(q, 0, out); err != nil {
-				return err
-			}
-		}
-	}
-	v.removeExchanges(slices.DeleteFunc(slices.Collect(maps.Values(v.exchanges)), func(x *exchangeNode) bool { return x.durable }), out)
-	return RepairExchanges{}.apply(v, out)
+func (RepairExchanges) apply(v *VHost, out *Result) error {
+	v.reconfigureExchanges(out, everyName)
+	return nil
 }
 
-// contents includes the queues that exchanges own.
-func (v *VHost) contents() (queues []*Queue, exchanges []*exchangeNode) {
-	v.mu.RLock()
-	defer v.mu.RUnlock()
-	queues = slices.Clone(v.listed)
-	for _, s := range v.storages {
-		queues = append(queues, s.delayed)
+func everyName(string) bool { return true }
+
+// Start lets restored queues expire and dead-letter, now that all are there.
+func (v *VHost) Start() {
+	v.mu.Lock()
+	// The standard exchanges were there before the policies.
+	v.reconfigureExchanges(&Result{restoring: true}, everyName)
+	v.mu.Unlock()
+	for _, q := range v.Placed() {
+		q.messages.Start()
 	}
-	return queues, slices.Collect(maps.Values(v.exchanges))
 }
 
 // Close stops every queue, and leaves what is stored.
 func (v *VHost) Close() {
-	queues, exchanges := v.contents()
-	for _, q := range queues {
+	all := v.Placed()
+	for _, q := range all {
 		q.messages.Close()
 	}
-	for _, q := range queues {
-		q.closeScreen(v)
-	}
-	for _, x := range exchanges {
-		x.closeScreen(v)
+	for _, q := range all {
+		q.messages.CloseKeys()
 	}
 }
 
@@ -91,11 +86,11 @@ func (Destroy) apply(v *VHost, out *Result) error {
 			return err
 		}
 	}
-	v.removeExchanges(slices.Collect(maps.Values(v.exchanges)), out)
-	for name := range v.policies {
+	v.removeExchanges(v.exchangeList(), out)
+	for name := range v.policies.byName {
 		out.store(name.key(), nil)
 	}
-	clear(v.policies)
+	v.policies = PolicySet{}
 	v.destroyed = true
 	return nil
 }
@@ -112,8 +107,12 @@ func (v *VHost) Double(env *Env) (*VHost, error) {
 		}
 	}
 	for _, q := range v.queues {
-		double.addQueue(q.stored, q.durable, q.owner, nil)
+		double.addQueue(q.stored, q.life(), false)
 	}
-	double.policies = maps.Clone(v.policies)
+	double.policies = v.policies.clone()
 	return double, nil
 }
+
+func (v *VHost) queueList() []*Queue { return slices.Clone(v.listed) }
+
+func (v *VHost) exchangeList() []*exchangeNode { return slices.Collect(maps.Values(v.exchanges)) }

@@ -19,6 +19,8 @@ import (
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/meters"
+	"github.com/leveret/leveret/vhost/publish"
 	"github.com/leveret/leveret/vhost/setting"
 )
 
@@ -28,10 +30,11 @@ const queueMemory = 4 << 20
 // node is one vhost on a disk in memory, in a synctest bubble, whose time is virtual.
 type node struct {
 	*vhost.VHost
-	t     *testing.T
-	disk  vfs.FS
-	store *persist.Store
-	env   *vhost.Env
+	t         *testing.T
+	disk      vfs.FS
+	store     *persist.Store
+	env       *vhost.Env
+	forwarder publish.Forwarder
 
 	order  sync.Mutex // held while a command is applied
 	lastID uint64
@@ -50,9 +53,12 @@ func (n *node) open() {
 	var err error
 	n.store, err = persist.Open(persist.Options{Dir: "data", FS: n.disk})
 	n.must(err)
+	queues := &queue.Env{Journal: n.store, Store: n.store, Clock: clock.System{}, Budget: queue.NewBudget(queueMemory)}
 	n.env = &vhost.Env{
-		Queues:           &queue.Env{Journal: n.store, Store: n.store, Clock: clock.System{}, Budget: queue.NewBudget(queueMemory)},
-		Meters:           vhost.NewMeters(stats.NewSampler(time.Minute, time.Now())),
+		Node:             vhost.SingleNode(queues),
+		Queues:           queues,
+		Forward:          n.forwarder.Forward,
+		Meters:           meters.NewNode(stats.NewSampler(time.Minute, time.Now())),
 		Submit:           n.submit,
 		AsFirstRelease:   func() bool { return false },
 		RaiseFormat:      n.store.RaiseFormat,
@@ -61,13 +67,13 @@ func (n *node) open() {
 	}
 	n.VHost = vhost.New(n.env, "/", vhost.Settings{MaxQueues: -1})
 	n.must(n.store.Definitions(n.Restore))
-	n.must(n.Start())
+	n.Start()
 }
 
 func (n *node) close() {
 	n.rest()
 	n.Close()
-	n.env.AwaitOwed()
+	n.forwarder.Wait()
 	n.must(n.store.Close())
 }
 
@@ -169,11 +175,11 @@ func (r *receipt) Refuse(indexes []int) { r.refused = append(r.refused, indexes.
 // offer publishes one batch, and returns the places of the messages that are not confirmed.
 func (n *node) offer(messages ...record.Content) (refused []int) {
 	n.t.Helper()
-	publishes := make([]vhost.Publish, len(messages))
+	publishes := make([]publish.Message, len(messages))
 	for i, c := range messages {
 		publishes[i].Content = c
 	}
-	var batch vhost.Batch
+	var batch publish.Batch
 	_, err := batch.Add(n.VHost, nil, publishes)
 	n.must(err)
 	confirm := new(receipt)

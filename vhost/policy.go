@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
-	"github.com/leveret/leveret/internal/pattern"
 	"github.com/leveret/leveret/vhost/setting"
 )
 
@@ -19,23 +18,6 @@ type Policy struct {
 	ApplyTo    string
 	Priority   int64
 	Definition amqp.Table
-}
-
-type policyName struct {
-	name     string
-	operator bool
-}
-
-func (n policyName) key() string {
-	if n.operator {
-		return policyKind + "o" + n.name
-	}
-	return policyKind + "p" + n.name
-}
-
-type policy struct {
-	Policy
-	matches pattern.Matcher
 }
 
 // definition returns nil for the nil Policy.
@@ -52,35 +34,26 @@ type SetPolicy Policy
 func (c SetPolicy) apply(v *VHost, out *Result) error { return c.applyWith(v, out, v.reconfigure) }
 
 func (c SetPolicy) applyWith(v *VHost, out *Result, reconfigure func(out *Result, affected func(name string) bool)) error {
-	if err := c.check(); err != nil {
-		return err
-	}
-	p, old, err := v.addPolicy(Policy(c))
+	p, replaced, err := c.addTo(&v.policies)
 	if err != nil {
 		return err
 	}
 	if lacksKeyCount(p.Definition) && !v.env.AsFirstRelease() {
 		v.env.RaiseFormat() // also if it matches nothing yet
 	}
-	out.Existed = old != nil
-	reconfigure(out, func(name string) bool { return p.matches(name) || old != nil && old.matches(name) })
-	out.store(policyName{p.Name, p.Operator}.key(), p.fields().Encode())
+	out.Existed = replaced != nil
+	reconfigure(out, func(name string) bool { return p.matches(name) || replaced != nil && replaced.matches(name) })
+	p.save(out)
 	out.note(v, "policy.set", "name", p.Name, "pattern", p.Pattern, "apply-to", p.ApplyTo, "priority", p.Priority, "definition", p.Definition)
 	return nil
 }
 
-func (c SetPolicy) check() error { return setting.CheckPolicy(c.ApplyTo, c.Definition, c.Operator) }
-
-// addPolicy puts nothing in force. It returns the policy that it replaces, or nil.
-func (v *VHost) addPolicy(given Policy) (added, replaced *policy, err error) {
-	matches, err := pattern.Compile(given.Pattern)
-	if err != nil {
-		return nil, nil, setting.InvalidPolicy("pattern %v", err)
+// addTo judges the policy, and puts nothing in force.
+func (c SetPolicy) addTo(set *PolicySet) (added, replaced *policy, err error) {
+	if err := setting.CheckPolicy(c.ApplyTo, c.Definition, c.Operator); err != nil {
+		return nil, nil, err
 	}
-	name := policyName{given.Name, given.Operator}
-	added, replaced = &policy{given, matches}, v.policies[name]
-	v.policies[name] = added
-	return added, replaced, nil
+	return set.put(Policy(c))
 }
 
 // DeletePolicy removes a policy, if it is there.
@@ -91,13 +64,15 @@ type DeletePolicy struct {
 
 func (c DeletePolicy) apply(v *VHost, out *Result) error {
 	name := policyName{c.Name, c.Operator}
-	if old := v.policies[name]; old != nil {
-		delete(v.policies, name)
-		v.reconfigure(out, old.matches)
-		out.Existed = true
-		out.store(name.key(), nil)
-		out.note(v, "policy.cleared", "name", c.Name)
+	p := v.policies.byName[name]
+	if p == nil {
+		return nil
 	}
+	delete(v.policies.byName, name)
+	v.reconfigure(out, p.matches)
+	out.Existed = true
+	out.store(name.key(), nil)
+	out.note(v, "policy.cleared", "name", c.Name)
 	return nil
 }
 
@@ -105,30 +80,20 @@ func (c DeletePolicy) apply(v *VHost, out *Result) error {
 func (v *VHost) Policy(name string, operator bool) (Policy, bool) {
 	v.mu.RLock()
 	defer v.mu.RUnlock()
-	if p := v.policies[policyName{name, operator}]; p != nil {
+	if p := v.policies.byName[policyName{name, operator}]; p != nil {
 		return p.Policy, true
 	}
 	return Policy{}, false
 }
 
-func (p *Policy) appliesTo(kind string) bool {
-	return p.ApplyTo == "all" || p.ApplyTo == kind || p.ApplyTo == "queues" && kind != "exchanges"
-}
-
-// policyFor returns the policy that holds for a name, or nil. kind is the
-// narrowest apply-to that covers it. Between equal priorities the name decides.
-func (v *VHost) policyFor(name, kind string, operator bool) *Policy {
-	var best *policy
-	for _, p := range v.policies {
-		better := best == nil || p.Priority > best.Priority || p.Priority == best.Priority && p.Name < best.Name
-		if p.Operator == operator && p.appliesTo(kind) && better && p.matches(name) {
-			best = p
-		}
+// Policies returns the policies and the operator policies, in no order.
+func (v *VHost) Policies() (all []Policy) {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	for _, p := range v.policies.byName {
+		all = append(all, p.Policy)
 	}
-	if best == nil {
-		return nil
-	}
-	return &best.Policy
+	return all
 }
 
 func (v *VHost) reconfigure(out *Result, affected func(name string) bool) {
@@ -149,11 +114,13 @@ func (v *VHost) reconfigureQueues(out *Result, affected func(name string) bool) 
 		if !affected(name) {
 			continue
 		}
-		was := q.policy
-		q.configure(v.resolve(q))
-		if p := q.policy; p == nil && was != nil {
+		before := q.policy
+		q.reconfigure()
+		switch p := q.policy; {
+		case p == before:
+		case p == nil:
 			out.note(v, "queue.policy.cleared", "name", name, "type", q.kind.Module())
-		} else if p != was {
+		default:
 			out.note(v, "queue.policy.updated", "name", name, "type", q.kind.Module(),
 				"pattern", p.Pattern, "apply-to", p.ApplyTo, "priority", p.Priority, "definition", p.Definition)
 		}

@@ -2,11 +2,29 @@ package vhost
 
 import (
 	"iter"
-	"maps"
-	"slices"
 
 	"github.com/leveret/leveret/vhost/setting"
 )
+
+// This file tells which settings a command would put in force. Package forecast tells what those would do to messages.
+
+// PreviewEdit fails as DoAs would with that edit.
+func (q *Queue) PreviewEdit(who Actor, c EditQueue) (before, after setting.InForce, err error) {
+	v := q.vhost
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	g := guard{v: v, who: who}
+	g.authorize(c)
+	if g.err != nil {
+		return nil, nil, g.err
+	}
+	edited := q.sources()
+	edited.Edits, err = c.editsOf(q)
+	if err != nil {
+		return nil, nil, err
+	}
+	return q.sources().InForce(), edited.InForce(), nil
+}
 
 // Standing is what is in force on a queue or an exchange.
 type Standing struct {
@@ -18,83 +36,107 @@ type Standing struct {
 // Effect is what a change of policies would do to a queue or an exchange.
 type Effect struct {
 	End
+	Queue         *Queue // nil for an exchange
 	Before, After Standing
 	// Offered are the new policies that match it, whether or not they would hold.
 	Offered []*Policy
-	queue   *Queue // nil for an exchange
 }
-
-// Prospect returns what the change would leave a queue with. It is not for an exchange.
-func (e Effect) Prospect() Prospect { return e.queue.prospect(e.Before.Settings, e.After.Settings) }
 
 // Fleeting reports whether it is on a queue that goes with its client.
 func (e Effect) Fleeting() bool {
-	return e.queue != nil && (e.queue.owner != 0 || e.queue.stored.autoDelete)
+	return e.Queue != nil && (e.Queue.owner != 0 || e.Queue.AutoDelete())
+}
+
+func (e Effect) isAny() bool {
+	return e.Offered != nil || e.Before.Policy != e.After.Policy || e.Before.OperatorPolicy != e.After.OperatorPolicy
 }
 
 // PreviewPolicies yields each queue and exchange that a new policy matches or
 // an old one leaves. It holds no lock for longer than one of them takes.
 func (v *VHost) PreviewPolicies(set []SetPolicy, deleted []DeletePolicy) (iter.Seq[Effect], error) {
 	v.mu.RLock()
-	// These two have nothing but policies.
-	before, after := &VHost{policies: maps.Clone(v.policies)}, &VHost{policies: maps.Clone(v.policies)}
-	queues, exchanges := slices.Clone(v.listed), slices.Collect(maps.Values(v.exchanges))
-	v.mu.RUnlock()
-	var offered []*policy
-	for _, c := range set {
-		if err := c.check(); err != nil {
-			return nil, err
+	p := policyPreview{before: v.policies.clone(), after: v.policies.clone(), queues: v.queueList()}
+	for _, x := range v.exchanges {
+		if !x.isDefault() {
+			p.exchanges = append(p.exchanges, x.declared)
 		}
-		p, _, err := after.addPolicy(Policy(c))
+	}
+	v.mu.RUnlock()
+
+	for _, c := range set {
+		added, _, err := c.addTo(&p.after)
 		if err != nil {
 			return nil, err
 		}
-		offered = append(offered, p)
+		p.offered = append(p.offered, added)
 	}
 	for _, c := range deleted {
-		delete(after.policies, policyName{c.Name, c.Operator})
+		delete(p.after.byName, policyName{c.Name, c.Operator})
 	}
-	effectOn := func(end End, kind string) (e Effect, touched bool) {
-		e = Effect{End: end, Before: before.policiesFor(end, kind), After: after.policiesFor(end, kind)}
-		for _, p := range offered {
-			if p.appliesTo(kind) && (!p.Operator || !end.IsExchange) && p.matches(end.Name) {
-				e.Offered = append(e.Offered, &p.Policy)
-			}
-		}
-		return e, e.Offered != nil || e.Before.Policy != e.After.Policy || e.Before.OperatorPolicy != e.After.OperatorPolicy
-	}
-	return func(yield func(Effect) bool) {
-		for _, x := range exchanges {
-			if e, touched := effectOn(End{x.declared.Name, true}, "exchanges"); touched && e.Name != "" {
-				e.Before.Settings, e.After.Settings = x.declared.inForce(e.Before.Policy), x.declared.inForce(e.After.Policy)
-				if !yield(e) {
-					return
-				}
-			}
-		}
-		for _, q := range queues {
-			if e, touched := effectOn(End{Name: q.Name()}, q.kind.ApplyTo()); touched {
-				e.queue = q
-				e.Before.Settings, e.After.Settings = q.under(e.Before), q.under(e.After)
-				if !yield(e) {
-					return
-				}
-			}
-		}
-	}, nil
+	return p.effects, nil
 }
 
-func (v *VHost) policiesFor(end End, kind string) Standing {
-	s := Standing{Policy: v.policyFor(end.Name, kind, false)}
-	if !end.IsExchange {
-		s.OperatorPolicy = v.policyFor(end.Name, kind, true)
-	}
-	return s
+// policyPreview has copies of all that it needs, so its methods need no lock.
+type policyPreview struct {
+	before, after PolicySet
+	offered       []*policy
+	queues        []*Queue
+	exchanges     []DeclareExchange
 }
 
-// under returns the settings that q would have under other policies.
-func (q *Queue) under(s Standing) setting.InForce {
-	q.vhost.mu.RLock()
-	defer q.vhost.mu.RUnlock()
-	return q.sources(s.Policy, s.OperatorPolicy).InForce()
+func (p *policyPreview) effects(yield func(Effect) bool) {
+	for i := range p.exchanges {
+		if e := p.onExchange(&p.exchanges[i]); e.isAny() && !yield(e) {
+			return
+		}
+	}
+	for _, q := range p.queues {
+		if e := p.onQueue(q); e.isAny() && !yield(e) {
+			return
+		}
+	}
+}
+
+func (p *policyPreview) onExchange(d *DeclareExchange) Effect {
+	e := Effect{End: End{Name: d.Name, IsExchange: true}, Offered: p.offeredTo(d.Name, toExchanges)}
+	e.Before.Policy = p.before.forExchange(d.Name)
+	e.After.Policy = p.after.forExchange(d.Name)
+	if e.isAny() {
+		e.Before.Settings = d.inForce(e.Before.Policy)
+		e.After.Settings = d.inForce(e.After.Policy)
+	}
+	return e
+}
+
+func (p *policyPreview) onQueue(q *Queue) Effect {
+	e := Effect{End: End{Name: q.Name()}, Queue: q, Offered: p.offeredTo(q.Name(), q.kind.ApplyTo())}
+	e.Before = q.policiesIn(&p.before)
+	e.After = q.policiesIn(&p.after)
+	if e.isAny() {
+		e.Before.Settings = q.settingsUnder(e.Before)
+		e.After.Settings = q.settingsUnder(e.After)
+	}
+	return e
+}
+
+func (p *policyPreview) offeredTo(name, applyTo string) (matching []*Policy) {
+	for _, offered := range p.offered {
+		mayHold := !offered.Operator || applyTo != toExchanges
+		if mayHold && offered.covers(applyTo) && offered.matches(name) {
+			matching = append(matching, &offered.Policy)
+		}
+	}
+	return matching
+}
+
+func (q *Queue) policiesIn(set *PolicySet) Standing {
+	return Standing{Policy: set.For(q.Name(), q.kind, false), OperatorPolicy: set.For(q.Name(), q.kind, true)}
+}
+
+// settingsUnder takes the lock.
+func (q *Queue) settingsUnder(s Standing) setting.InForce {
+	sources := q.Sources()
+	sources.Policy = s.Policy.definition()
+	sources.Operator = s.OperatorPolicy.definition()
+	return sources.InForce()
 }

@@ -3,6 +3,7 @@ package vhost
 import (
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/exchange"
+	"github.com/leveret/leveret/internal/ordered"
 	"github.com/leveret/leveret/message"
 	"github.com/leveret/leveret/persist/record"
 )
@@ -40,8 +41,10 @@ type Visit struct {
 	// Properties are the message's here, as a delay changes a header.
 	Properties *amqp.Properties
 	// Alternate is the one in force, or empty.
-	Alternate                             string
-	AlternateExists, Holds, PicksAtRandom bool
+	Alternate       string
+	AlternateExists bool
+	Holds           bool // it delays the message
+	PicksAtRandom   bool
 	// Matches counts the bindings that the table chose, once for each key.
 	Matches int
 	// Bindings has some of the BindingCount, or all.
@@ -52,9 +55,9 @@ type Visit struct {
 // The ways to an exchange.
 const (
 	ViaPublish   = "publish"
-	ViaBinding   = "binding"
-	ViaAlternate = "alternate"
-	ViaDelay     = "delay"
+	viaBinding   = "binding"
+	viaAlternate = "alternate"
+	viaDelay     = "delay"
 )
 
 // Candidate is a binding, and whether the table chose its destination by it or by another.
@@ -70,171 +73,194 @@ type Scope struct {
 	Similar [][]byte
 }
 
-// Rehearse routes a prepared message without publishing or counting it. It
-// must agree with router.route, and with exchangeStorage.route after a delay.
+// Rehearse routes a prepared message without publishing or counting it. Each exchange does
+// what it does for a Router. Only the way goes further: past a delay, and to all that chance might pick.
 func (v *VHost) Rehearse(who Actor, c record.Content, scope Scope) (Rehearsal, error) {
-	v.mu.RLock()
-	defer v.mu.RUnlock()
+	r := rehearsal{v: v, scope: scope, now: c, later: c, seen: map[stop]bool{}}
+	r.router.Lock(v, who)
+	defer r.router.Unlock()
 	x := v.exchanges[string(c.Exchange)]
 	if x == nil {
-		return Rehearsal{}, v.notFound("exchange", string(c.Exchange))
+		return Rehearsal{}, v.NotFound("exchange", string(c.Exchange))
 	}
-	r := rehearsal{v: v, scope: scope, seen: map[stop]bool{}, now: message.Properties(&c)}
-	g := guard{v: v, who: who}
-	if _, r.Refusal = g.publishTo(c.Exchange); r.Refusal == nil {
-		r.Refusal = g.needKeysOf(&c, x, g.topicKeys(Write, x))
+	r.Refusal = r.router.Enter(c.Exchange)
+	if r.Refusal == nil {
+		r.Refusal = r.router.CheckKeys(&c)
 	}
 	r.Keys = message.AppendKeys(nil, &c)
-	message.EndDelay(&c, nil)
-	r.later = message.Properties(&c)
+	message.EndDelay(&r.later, nil)
 
 	// What is certain goes first, so that chance does not claim an exchange which both reach.
-	r.certain = []hop{{to: &x.destination, via: ViaPublish}}
-	for _, hops := range []*[]hop{&r.certain, &r.byChance} {
-		for i := 0; i < len(*hops); i++ {
-			r.follow((*hops)[i])
-		}
+	r.certain = []arrival{{at: &x.destination, via: ViaPublish}}
+	for i := 0; i < len(r.certain); i++ {
+		r.follow(r.certain[i])
+	}
+	for i := 0; i < len(r.byChance); i++ {
+		r.follow(r.byChance[i])
 	}
 	return r.Rehearsal, nil
 }
 
 type rehearsal struct {
 	Rehearsal
-	v                 *VHost
-	scope             Scope
-	now, later        amqp.Properties
-	certain, byChance []hop
+	v      *VHost
+	router Router
+	scope  Scope // its Bindings are those that are left
+	// The message before its delay, and after.
+	now, later        record.Content
+	certain, byChance []arrival
 	seen              map[stop]bool
 }
 
-type hop struct {
+type arrival struct {
 	Leg
-	to        *destination
+	at        *destination
 	via, from string
 }
 
+// stop is passed once before a delay, and once after.
 type stop struct {
 	at      *destination
 	delayed bool
 }
 
-func (r *rehearsal) add(h hop) {
-	if h.ByChance {
-		r.byChance = append(r.byChance, h)
+func (r *rehearsal) add(a arrival) {
+	if a.ByChance {
+		r.byChance = append(r.byChance, a)
 	} else {
-		r.certain = append(r.certain, h)
+		r.certain = append(r.certain, a)
 	}
 }
 
-func (r *rehearsal) follow(h hop) {
-	if r.seen[stop{h.to, h.Delayed}] {
+func (r *rehearsal) follow(a arrival) {
+	if r.seen[stop{a.at, a.Delayed}] {
 		return
 	}
-	r.seen[stop{h.to, h.Delayed}] = true
-	if h.to.queue != nil {
-		r.Queues = append(r.Queues, Reached{h.to.queue.Name(), h.Leg})
+	r.seen[stop{a.at, a.Delayed}] = true
+	if q := a.at.queue; q != nil {
+		r.Queues = append(r.Queues, Reached{q.Name(), a.Leg})
 		return
 	}
-	x := h.to.exchange
+	x := a.at.exchange
+	c := &r.now
+	if a.Delayed {
+		c = &r.later
+	}
 	visit := Visit{
-		Leg: h.Leg, Exchange: x.declared.Name, Type: x.declared.Type, Routing: x.declared.routing(), Via: h.via, From: h.from,
-		Arguments: x.declared.Arguments, Properties: &r.now, Alternate: x.alternate, AlternateExists: x.alternate != "" && r.v.exchanges[x.alternate] != nil, BindingCount: len(x.outgoing),
+		Leg: a.Leg, Via: a.via, From: a.from, Properties: new(message.Properties(c)),
+		Exchange: x.declared.Name, Type: x.declared.Type, Routing: x.declared.routing(), Arguments: x.declared.Arguments,
+		Alternate: x.alternate, AlternateExists: r.v.alternateOf(x) != nil, BindingCount: len(x.outgoing),
 	}
-	if h.Delayed {
-		visit.Properties = &r.later
+	matches := r.pass(x, c, &visit)
+	if len(r.Visits) >= r.scope.Visits {
+		return
 	}
-	var matches []*destination
-	if delay := message.Delay(visit.Properties.Headers); x.delays && delay > 0 {
-		visit.Holds, r.Delay = true, delay
-		r.add(hop{Leg{true, h.ByChance}, h.to, ViaDelay, visit.Exchange})
-	} else {
-		matches = r.match(x, &visit)
-		if visit.Matches = len(matches); len(matches) == 0 && visit.AlternateExists {
-			r.add(hop{h.Leg, &r.v.exchanges[x.alternate].destination, ViaAlternate, visit.Exchange})
-		}
+	if !visit.Holds {
+		visit.Bindings = r.candidates(x, matches)
 	}
-	for _, d := range matches {
-		r.add(hop{Leg{h.Delayed, h.ByChance || visit.PicksAtRandom}, d, ViaBinding, visit.Exchange})
-	}
-	if len(r.Visits) < r.scope.Visits {
-		if !visit.Holds {
-			visit.Bindings = r.candidates(x, matches)
-		}
-		r.Visits = append(r.Visits, visit)
-	}
+	r.Visits = append(r.Visits, visit)
 }
 
-// match gives all that a random exchange might pick.
-func (r *rehearsal) match(x *exchangeNode, visit *Visit) (matches []*destination) {
-	switch {
-	case x.declared.Name == "":
-		return r.byName(r.Keys)
-	case visit.Routing == "x-random" || visit.Routing == "x-local-random":
+// pass has the router take the message through one exchange, and adds where it goes next. It returns what the bindings match.
+func (r *rehearsal) pass(x *exchangeNode, c *record.Content, visit *Visit) (matches []*destination) {
+	r.router.begin(c)
+	next := arrival{Leg: visit.Leg, from: visit.Exchange}
+	switch r.router.pass(x, c) {
+	case intoStorage:
+		visit.Holds = true
+		r.Delay = message.Delay(visit.Properties.Headers)
+		next.Delayed = true
+		next.via = viaDelay
+		next.at = &x.destination
+		r.add(next)
+		return nil
+	case toAlternate:
+		next.via = viaAlternate
+		next.at = r.router.matches[0]
+		r.add(next)
+		return nil
+	}
+	matches = r.router.matches
+	if x.table.PicksAtRandom() {
+		matches = nil
 		for _, b := range x.outgoing {
 			matches = append(matches, b.to)
 			visit.PicksAtRandom = visit.PicksAtRandom || b.to != matches[0]
 		}
-		return matches
 	}
-	return x.table.Match(&exchange.Message{Keys: r.Keys, Properties: visit.Properties}, nil)
+	visit.Matches = len(matches)
+	next.via = viaBinding
+	next.ByChance = next.ByChance || visit.PicksAtRandom
+	for _, next.at = range matches {
+		r.add(next)
+	}
+	return matches
 }
 
-func (r *rehearsal) byName(keys [][]byte) (found []*destination) {
-	for _, key := range keys {
-		if q := r.v.queues[string(key)]; q != nil {
-			found = append(found, &q.destination)
+// candidates chooses the bindings to show, within the scope.
+func (r *rehearsal) candidates(x *exchangeNode, matches []*destination) []Candidate {
+	if x.isDefault() {
+		return r.impliedBindings()
+	}
+	var shown ordered.Set[*binding]
+	if len(x.outgoing) <= r.scope.Bindings {
+		for _, b := range x.outgoing {
+			shown.Add(b)
 		}
+		r.scope.Bindings -= len(x.outgoing)
+	} else {
+		kept := r.scope.Bindings / 2 // for the exchanges that follow
+		likely := x.table.Match(&exchange.Message{Keys: r.scope.Similar}, matches)
+		chooseBindings(&shown, x, likely, r.scope.Bindings-kept)
+		r.scope.Bindings = kept
 	}
-	return found
-}
-
-// candidates spends the scope first on the destinations that match or nearly do.
-func (r *rehearsal) candidates(x *exchangeNode, matches []*destination) (all []Candidate) {
-	if x.declared.Name == "" {
-		return r.namedQueues()
-	}
-	chosen, taken := map[*destination]bool{}, map[*binding]bool{}
+	chosen := map[*destination]bool{}
 	for _, d := range matches {
 		chosen[d] = true
 	}
-	take := func(b *binding) (goOn bool) {
-		if r.scope.Bindings > 0 && b.from == x && !taken[b] {
-			taken[b], all = true, append(all, Candidate{b.describe(), chosen[b.to]})
-		}
-		r.scope.Bindings--
-		return r.scope.Bindings > 0
-	}
-	if len(x.outgoing) > r.scope.Bindings {
-		// Half is left for the exchanges that follow.
-		kept := r.scope.Bindings / 2
-		r.scope.Bindings -= kept
-		defer func() { r.scope.Bindings = max(r.scope.Bindings, 0) + kept }()
-		for _, d := range x.table.Match(&exchange.Message{Keys: r.scope.Similar}, matches) {
-			for _, b := range d.incoming {
-				if !take(b) {
-					return all
-				}
-			}
-		}
-	}
-	for _, b := range x.outgoing {
-		if !take(b) {
-			break
-		}
+	var all []Candidate
+	for _, b := range shown.Members() {
+		all = append(all, Candidate{Binding: b.describe(), Chosen: chosen[b.to]})
 	}
 	return all
 }
 
-// namedQueues gives the default exchange's implied bindings, for as many queues as the scope allows.
-func (r *rehearsal) namedQueues() (all []Candidate) {
-	var queues set[*Queue]
-	for _, d := range append(r.byName(r.Keys), r.byName(r.scope.Similar)...) {
-		queues.add(d.queue)
+// chooseBindings looks at no more than limit bindings, and first at those to the likely destinations.
+func chooseBindings(shown *ordered.Set[*binding], x *exchangeNode, likely []*destination, limit int) {
+	for _, d := range likely {
+		for _, b := range d.incoming {
+			if limit <= 0 {
+				return
+			}
+			limit--
+			if b.from == x {
+				shown.Add(b)
+			}
+		}
 	}
-	for _, q := range r.v.listed[:min(max(r.scope.Bindings, 0), len(r.v.listed))] {
-		queues.add(q)
+	for _, b := range x.outgoing {
+		if limit <= 0 {
+			return
+		}
+		limit--
+		shown.Add(b)
 	}
-	for _, q := range queues.members {
+}
+
+// impliedBindings gives the default exchange's: to the queues that the keys name or nearly do, and as many others as the scope allows.
+func (r *rehearsal) impliedBindings() (all []Candidate) {
+	var queues ordered.Set[*Queue]
+	for _, keys := range [][][]byte{r.Keys, r.scope.Similar} {
+		for _, key := range keys {
+			if q := r.v.queues[string(key)]; q != nil {
+				queues.Add(q)
+			}
+		}
+	}
+	for _, q := range r.v.listed[:min(r.scope.Bindings, len(r.v.listed))] {
+		queues.Add(q)
+	}
+	for _, q := range queues.Members() {
 		all = append(all, Candidate{Binding: Binding{Destination: q.Name(), Key: q.Name()}})
 	}
 	return all

@@ -16,6 +16,9 @@ type Replier interface {
 	Reply(m record.Message)
 }
 
+// ReplyPrefix starts the addresses of this node's direct replies.
+func (v *VHost) ReplyPrefix() string { return v.env.Node.ReplyPrefix() }
+
 // AddReplier makes r reachable through the default exchange.
 func (v *VHost) AddReplier(address string, r Replier) {
 	v.mu.Lock()
@@ -30,34 +33,34 @@ func (v *VHost) RemoveReplier(address string) {
 	delete(v.repliers, address)
 }
 
-// replierFor needs the vhost's lock.
-func (v *VHost) replierFor(address []byte) Replier {
-	r := v.repliers[string(address)]
-	if r == nil && v.env.Cluster != nil && bytes.HasPrefix(address, []byte(ReplyQueue)) {
-		return v.env.Cluster.Replier(v.name, string(address))
-	}
-	return r
-}
-
-// CheckReplier answers the declaration of a name that starts with ReplyQueue.
-func (v *VHost) CheckReplier(address string) error {
-	if address != ReplyQueue && v.Replier(address) == nil && (v.env.Cluster == nil || !v.env.Cluster.HasReplier(v.name, address)) {
-		return v.notFound("queue", address)
-	}
-	return nil
-}
-
-// ReplyPrefix starts the addresses of this node's direct replies.
-func (v *VHost) ReplyPrefix() string {
-	if v.env.Cluster != nil {
-		return v.env.Cluster.ReplyPrefix()
-	}
-	return ReplyQueue + "."
-}
-
 // Replier returns a requester on this node, or nil.
 func (v *VHost) Replier(address string) Replier {
 	v.mu.RLock()
 	defer v.mu.RUnlock()
 	return v.repliers[address]
+}
+
+// FindReplier returns what reaches an address on any node, or nil.
+func (v *VHost) FindReplier(address []byte) Replier {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	return v.findReplier(address)
+}
+
+func (v *VHost) findReplier(address []byte) Replier {
+	if r := v.repliers[string(address)]; r != nil {
+		return r
+	}
+	if !bytes.HasPrefix(address, []byte(ReplyQueue)) {
+		return nil
+	}
+	return v.env.Node.Replier(v.name, string(address))
+}
+
+// CheckReplier answers the declaration of a name that starts with ReplyQueue.
+func (v *VHost) CheckReplier(address string) error {
+	if address == ReplyQueue || v.Replier(address) != nil || v.env.Node.HasReplier(v.name, address) {
+		return nil
+	}
+	return v.NotFound("queue", address)
 }

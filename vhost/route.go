@@ -1,142 +1,241 @@
 package vhost
 
 import (
+	"iter"
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/exchange"
+	"github.com/leveret/leveret/internal/ordered"
+	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/message"
 	"github.com/leveret/leveret/persist/record"
 )
 
-// router finds where one message goes. It keeps its buffers between messages.
-type router struct {
-	queues    set[*Queue]
-	repliers  []Replier
-	addresses [][]byte // one for each of repliers
-	// reusable says that another message with the same keys goes the same way.
-	reusable bool
+// Router finds where messages go, for publishes, dead letters, moves, forecasts
+// and explanations alike. Lock it, Enter an exchange, Route any number of
+// messages, and Unlock it. What it has found lasts until the next Route.
+//
+// The zero Router is ready. It keeps its buffers, and one goroutine may reuse it for any vhost.
+type Router struct {
+	guard guard
+	entry *exchangeNode
+	// allowedKeys is nil if the entry takes any key from the actor.
+	allowedKeys func(string) bool
 
-	// screened says that the way passes something that deduplicates. Then edges has it.
-	screened bool
-	edges    []edge
+	// The message in hand.
+	matched    exchange.Message
+	properties amqp.Properties // parsed only if matched points to them
+	matches    []*destination  // at one exchange
 
-	parsed     bool
-	exchanges  set[*exchangeNode]
-	keys       [][]byte
-	matches    []*destination
-	properties amqp.Properties
+	// Where it goes.
+	queues       ordered.Set[*Queue]
+	exchanges    ordered.Set[*exchangeNode]
+	replies      []Reply
+	keysDecide   bool
+	edges        []edge // noted only while some exchange deduplicates
+	passesFilter bool
+	way          []Hop
 }
 
-// route follows the bindings from x, visiting each exchange once. The vhost
-// must be locked.
-func (r *router) route(v *VHost, x *exchangeNode, c *record.Content) {
-	r.reset()
-	r.reusable, r.parsed = true, false
-	r.keys = message.AppendKeys(r.keys, c)
-	matched := exchange.Message{Keys: r.keys}
-	r.reach(v, nil, &x.destination)
-	for i := 0; i < len(r.exchanges.members); i++ {
-		x := r.exchanges.members[i]
-		if x.declared.Name == "" {
-			r.routeByName(v, x)
-			continue
-		}
-		if x.delays || !x.table.KeysDecide() {
-			r.reusable = false
-			matched.Properties = r.parse(c)
-		}
-		if x.delays && message.Delay(r.properties.Headers) > 0 {
-			r.reach(v, x, &x.storage.delayed.destination)
-			continue
-		}
-		r.matches = x.table.Match(&matched, r.matches[:0])
-		if len(r.matches) == 0 && x.alternate != "" && v.exchanges[x.alternate] != nil {
-			r.reach(v, x, &v.exchanges[x.alternate].destination)
-		}
+// Reply is a requester that a message reaches with no queue between.
+type Reply struct {
+	To      Replier
+	Address []byte
+}
+
+// edge is a part of a message's way. The first comes from nil.
+type edge struct {
+	from *exchangeNode
+	to   *destination
+}
+
+// Lock holds the vhost's topology still, and routes for who. Until Unlock, its
+// caller must call nothing that takes the vhost's lock, nor wait for a commit.
+func (r *Router) Lock(v *VHost, who Actor) {
+	v.mu.RLock()
+	r.guard = guard{v: v, who: who}
+}
+
+// Unlock undoes Lock.
+func (r *Router) Unlock() { r.guard.v.mu.RUnlock() }
+
+// Enter chooses the exchange at which messages start. It fails if there is none, or the actor may not publish to it.
+func (r *Router) Enter(name []byte) error {
+	x, err := r.guard.publishTo(name)
+	if err != nil {
+		return err
+	}
+	r.entry = x
+	r.allowedKeys = r.guard.topicKeys(Write, x)
+	r.keysDecide = false
+	return nil
+}
+
+// IsAt reports whether the exchange of that name is the one entered.
+func (r *Router) IsAt(name []byte) bool { return string(name) == r.entry.declared.Name }
+
+// IsAtStorage reports whether a queue is the storage of the exchange entered.
+func (r *Router) IsAtStorage(q *Queue) bool {
+	return r.entry.storage != nil && r.entry.storage.queue == q
+}
+
+// HasBindings reports whether any leads out of the exchange entered.
+func (r *Router) HasBindings() bool { return len(r.entry.outgoing) > 0 }
+
+// Count adds to a count of the exchange entered.
+func (r *Router) Count(what stats.Kind, n int) { r.entry.tally.Add(what, int64(n)) }
+
+// CheckKeys fails if the actor may not publish with one of the message's routing keys.
+func (r *Router) CheckKeys(c *record.Content) error {
+	if r.allowedKeys == nil {
+		return nil
+	}
+	return r.guard.needKeysOf(c, r.entry, r.allowedKeys)
+}
+
+// Route follows the bindings from the exchange entered, and passes each exchange once.
+func (r *Router) Route(c *record.Content) {
+	r.begin(c)
+	r.reach(nil, &r.entry.destination)
+	for i := 0; i < r.exchanges.Len(); i++ {
+		x := r.exchanges.Members()[i]
+		r.pass(x, c)
 		for _, d := range r.matches {
-			r.reach(v, x, d)
+			r.reach(x, d)
 		}
 	}
 }
 
-func (r *router) parse(c *record.Content) *amqp.Properties {
-	if !r.parsed {
-		r.properties, r.parsed = message.Properties(c), true
-	}
-	return &r.properties
+// begin forgets the last message.
+func (r *Router) begin(c *record.Content) {
+	r.matched.Keys = message.AppendKeys(r.matched.Keys[:0], c)
+	r.matched.Properties = nil
+	r.queues.Reset()
+	r.exchanges.Reset()
+	r.replies = r.replies[:0]
+	r.keysDecide = true
+	r.edges = r.edges[:0]
+	r.passesFilter = false
 }
 
-func (r *router) reach(v *VHost, from *exchangeNode, to *destination) {
-	if to.queue != nil {
-		r.queues.add(to.queue)
-	} else {
-		r.exchanges.add(to.exchange)
+// passage is how a message leaves an exchange.
+type passage uint8
+
+const (
+	byMatching passage = iota // which may find nothing
+	intoStorage
+	toAlternate
+)
+
+// pass is all that one exchange does with the message in hand. It sets r.matches to where that goes next.
+func (r *Router) pass(x *exchangeNode, c *record.Content) passage {
+	r.matches = r.matches[:0]
+	if x.isDefault() {
+		r.matchByName()
+		return byMatching
 	}
-	if v.screens > 0 {
-		r.edges, r.screened = append(r.edges, edge{from, to}), r.screened || to.screen.on()
+	if x.delays || !x.table.KeysDecide() {
+		r.keysDecide = false
+		r.parse(c)
+	}
+	if x.delays && message.Delay(r.properties.Headers) > 0 {
+		r.matches = append(r.matches, &x.storage.queue.destination)
+		return intoStorage
+	}
+	r.matches = x.table.Match(&r.matched, r.matches)
+	if len(r.matches) > 0 {
+		return byMatching
+	}
+	if alternate := r.guard.v.alternateOf(x); alternate != nil {
+		r.matches = append(r.matches, &alternate.destination)
+		return toAlternate
+	}
+	return byMatching
+}
+
+func (r *Router) parse(c *record.Content) {
+	if r.matched.Properties == nil {
+		r.properties = message.Properties(c)
+		r.matched.Properties = &r.properties
 	}
 }
 
-// routeByName is the default exchange.
-func (r *router) routeByName(v *VHost, x *exchangeNode) {
-	for _, key := range r.keys {
+// matchByName is the default exchange.
+func (r *Router) matchByName() {
+	v := r.guard.v
+	for _, key := range r.matched.Keys {
 		if q := v.queues[string(key)]; q != nil {
-			r.reach(v, x, &q.destination)
-		} else if replier := v.replierFor(key); replier != nil && !slices.Contains(r.repliers, replier) {
-			r.repliers = append(r.repliers, replier)
-			r.addresses = append(r.addresses, key)
+			r.matches = append(r.matches, &q.destination)
+			continue
+		}
+		to := v.findReplier(key)
+		if to != nil && !slices.ContainsFunc(r.replies, func(earlier Reply) bool { return earlier.To == to }) {
+			r.replies = append(r.replies, Reply{To: to, Address: key})
 		}
 	}
 }
 
-func (r *router) reset() {
-	r.queues.reset()
-	r.exchanges.reset()
-	r.addresses = r.addresses[:0]
-	r.repliers, r.keys, r.edges, r.screened = r.repliers[:0], r.keys[:0], r.edges[:0], false
-}
-
-// set keeps its members in order of arrival. It needs no map while it is small.
-type set[T comparable] struct {
-	members []T
-	index   map[T]int
-}
-
-const smallSet = 16
-
-func (s *set[T]) has(member T) bool {
-	if len(s.members) <= smallSet {
-		return slices.Contains(s.members, member)
+func (r *Router) reach(from *exchangeNode, to *destination) {
+	if to.queue != nil {
+		r.queues.Add(to.queue)
+	} else {
+		r.exchanges.Add(to.exchange)
+		r.passesFilter = r.passesFilter || to.exchange.deduplicates
 	}
-	_, ok := s.index[member]
-	return ok
+	if r.guard.v.deduplicatingCount > 0 {
+		r.edges = append(r.edges, edge{from, to})
+	}
 }
 
-// add returns the member's position.
-func (s *set[T]) add(member T) int {
-	if len(s.members) <= smallSet {
-		if i := slices.Index(s.members, member); i >= 0 {
-			return i
-		}
-	} else if i, ok := s.index[member]; ok {
-		return i
-	}
-	s.members = append(s.members, member)
-	if len(s.members) > smallSet {
-		if s.index == nil {
-			s.index = map[T]int{}
-		}
-		for i := len(s.index); i < len(s.members); i++ {
-			s.index[s.members[i]] = i
+// Queues returns those that the message reaches, each once. One in which it first waits is among them.
+func (r *Router) Queues() []*Queue { return r.queues.Members() }
+
+// Replies returns the requesters that it reaches.
+func (r *Router) Replies() []Reply { return r.replies }
+
+// KeysDecide reports whether another message with the same routing keys would go the same way.
+func (r *Router) KeysDecide() bool { return r.keysDecide }
+
+// Exchanges yields the name of each exchange that it passes, and the type that does the matching there.
+func (r *Router) Exchanges() iter.Seq2[string, string] {
+	return func(yield func(name, routing string) bool) {
+		for _, x := range r.exchanges.Members() {
+			if !yield(x.declared.Name, x.declared.routing()) {
+				return
+			}
 		}
 	}
-	return len(s.members) - 1
 }
 
-func (s *set[T]) reset() {
-	s.members = s.members[:0]
-	if len(s.index) > 0 {
-		clear(s.index)
+// PassesFilter reports whether an exchange on its way deduplicates.
+func (r *Router) PassesFilter() bool { return r.passesFilter }
+
+// Hop is a part of a message's way, from an exchange to a queue or to another exchange.
+type Hop struct {
+	// From is empty for the hop into the first exchange. The default exchange is on no way that passes a filter.
+	From     string
+	Queue    *Queue // or else Exchange
+	Exchange string
+	// Keys is the storage of that exchange, if it deduplicates.
+	Keys *Queue
+}
+
+// Way returns every hop of a message that PassesFilter.
+func (r *Router) Way() []Hop {
+	r.way = r.way[:0]
+	for _, e := range r.edges {
+		hop := Hop{Queue: e.to.queue}
+		if e.from != nil {
+			hop.From = e.from.declared.Name
+		}
+		if x := e.to.exchange; x != nil {
+			hop.Exchange = x.declared.Name
+			if x.deduplicates {
+				hop.Keys = x.storage.queue
+			}
+		}
+		r.way = append(r.way, hop)
 	}
+	return r.way
 }

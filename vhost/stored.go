@@ -52,20 +52,67 @@ func (p *Policy) fields() definition.Fields {
 	}
 }
 
-// withLife adds the fields of what is transient, which only a cluster stores.
-func withLife(f definition.Fields, durable bool, owner Owner) definition.Fields {
-	if !durable {
-		f["transient"], f["owner"] = new(true), new(int64(owner))
+func (n policyName) key() string {
+	if n.operator {
+		return policyKind + "o" + n.name
 	}
-	return f
+	return policyKind + "p" + n.name
 }
 
-func decodeWithLife(f definition.Fields, value []byte) (durable bool, _ Owner, err error) {
+// life is how long a queue or an exchange lives. It is stored only of what is transient, and so only by a cluster.
+type life struct {
+	durable bool
+	owner   Owner
+}
+
+func (q *Queue) life() life { return life{durable: q.durable, owner: q.owner} }
+
+func (l life) encodeWith(f definition.Fields) []byte {
+	if !l.durable {
+		f["transient"] = new(true)
+		f["owner"] = new(int64(l.owner))
+	}
+	return f.Encode()
+}
+
+func decodeWithLife(f definition.Fields, value []byte) (life, error) {
 	var transient bool
 	var owner int64
-	f["transient"], f["owner"] = &transient, &owner
-	err = f.Decode(value)
-	return !transient, Owner(owner), err
+	f["transient"] = &transient
+	f["owner"] = &owner
+	err := f.Decode(value)
+	return life{durable: !transient, owner: Owner(owner)}, err
+}
+
+func (q *Queue) save(out *Result) {
+	if q.vhost.stores(q.durable, out) {
+		out.store(queueKind+q.Name(), q.life().encodeWith(q.stored.fields()))
+	}
+}
+
+func (v *VHost) saveExchange(d *DeclareExchange, out *Result) {
+	if v.stores(d.Durable, out) {
+		out.store(exchangeKind+d.Name, life{durable: d.Durable}.encodeWith(d.fields()))
+	}
+}
+
+func (p *policy) save(out *Result) {
+	out.store(policyName{p.Name, p.Operator}.key(), p.fields().Encode())
+}
+
+// save leaves out what the first release would refuse, unless it is needed.
+func (s *storage) save(out *Result) {
+	if !s.queue.durable {
+		return
+	}
+	fields := definition.Fields{"exchange": &s.exchange, "id": &s.id}
+	if s.abandoned {
+		fields["abandoned"] = &s.abandoned
+	}
+	if round := s.round.Load(); round > 0 {
+		fields["round"] = &round
+	}
+	out.store(storageKind+s.exchange, fields.Encode())
 }
 
 // Restore brings back a Change that was stored. Call it in order of key.
@@ -82,51 +129,72 @@ func (v *VHost) Restore(key string, value []byte) error {
 func (v *VHost) restore(key string, value []byte) error {
 	switch key[:min(len(key), 1)] {
 	case storageKind:
-		s, err := decodeStorage(value)
-		if err != nil {
-			return err
-		}
-		v.addStorage(s, true, v.env.Queues.Store.Lanes(uint64(s.id)))
-		return nil
+		return v.restoreStorage(value)
 	case policyKind:
-		var p Policy
-		if err := p.fields().Decode(value); err != nil {
-			return err
-		}
-		_, _, err := v.addPolicy(p) // it acts once all are there, as a later one may overrule it
-		return err
+		return v.restorePolicy(value)
 	case exchangeKind:
-		var d DeclareExchange
-		var err error
-		if d.Durable, _, err = decodeWithLife(d.fields(), value); err != nil {
-			return err
-		}
-		return v.addExchange(d, &Result{restoring: true})
+		return v.restoreExchange(value)
 	case queueKind:
-		var s storedQueue
-		durable, owner, err := decodeWithLife(s.fields(), value)
-		if err != nil {
-			return err
-		}
-		v.addQueue(s, durable, owner, v.env.Queues.Store.Lanes(uint64(s.id)))
-		return nil
+		return v.restoreQueue(value)
 	case bindingKind:
-		var b Binding
-		if err := b.fields().Decode(value); err != nil {
-			return err
-		}
-		return v.restoreBinding(b)
+		return v.restoreBinding(value)
 	}
 	return errors.New("its kind is unknown")
 }
 
-func (v *VHost) restoreBinding(b Binding) error {
-	from, to := v.exchanges[b.Source], v.destination(b.Destination, b.ToExchange)
-	if from == nil {
-		return v.notFound("exchange", b.Source)
+func (v *VHost) restoreStorage(value []byte) error {
+	s := new(storage)
+	var round int64
+	fields := definition.Fields{"exchange": &s.exchange, "id": &s.id, "abandoned": &s.abandoned, "round": &round}
+	if err := fields.Decode(value); err != nil {
+		return err
 	}
+	s.round.Store(round)
+	v.addStorage(s, true, true)
+	return nil
+}
+
+// restorePolicy puts nothing in force, as a later one may overrule it.
+func (v *VHost) restorePolicy(value []byte) error {
+	var p Policy
+	if err := p.fields().Decode(value); err != nil {
+		return err
+	}
+	return v.policies.Add(p)
+}
+
+func (v *VHost) restoreExchange(value []byte) error {
+	var d DeclareExchange
+	l, err := decodeWithLife(d.fields(), value)
+	if err != nil {
+		return err
+	}
+	d.Durable = l.durable
+	return v.addExchange(d, &Result{restoring: true})
+}
+
+func (v *VHost) restoreQueue(value []byte) error {
+	var stored storedQueue
+	l, err := decodeWithLife(stored.fields(), value)
+	if err != nil {
+		return err
+	}
+	v.addQueue(stored, l, true)
+	return nil
+}
+
+func (v *VHost) restoreBinding(value []byte) error {
+	var b Binding
+	if err := b.fields().Decode(value); err != nil {
+		return err
+	}
+	from := v.exchanges[b.Source]
+	if from == nil {
+		return v.NotFound("exchange", b.Source)
+	}
+	to := v.destination(b.Destination, b.ToExchange)
 	if to == nil {
-		return v.notFound(b.destinationKind(), b.Destination)
+		return v.NotFound(b.destinationKind(), b.Destination)
 	}
 	_, err := v.addBinding(b, from, to)
 	return err

@@ -6,18 +6,18 @@ import (
 
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
-	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/transfer"
 )
 
 // wantMoved rehearses a transfer and then carries it out. Both must move so many.
-func (n *node) wantMoved(from string, t vhost.Transfer, chosen []queue.Browsed, want int) {
+func (n *node) wantMoved(from string, t transfer.Order, chosen []queue.Browsed, want int) {
 	n.t.Helper()
-	for _, t.Rehearsal = range []*vhost.TransferRehearsal{{}, nil} {
-		outcomes, _, err := n.queue(from).Transfer(nil, t, chosen)
+	for _, t.Rehearsal = range []*transfer.Rehearsal{{}, nil} {
+		outcomes, _, err := t.Do(nil, n.queue(from), chosen)
 		n.must(err)
 		moved := 0
 		for _, o := range outcomes {
-			if o.Fate == vhost.Transferred {
+			if o.Fate == transfer.Transferred {
 				moved++
 			}
 		}
@@ -49,11 +49,11 @@ func TestParkedMessagesCountTowardsALimitThatRejects(t *testing.T) {
 				n.park("to", "a")
 				n.park("to", "b")
 				n.fill("from", "1", "2", "3", "4")
-				n.wantMoved("from", vhost.Transfer{Way: vhost.ToQueue, Name: "to"}, n.ready("from"), fitting)
+				n.wantMoved("from", transfer.Order{Way: transfer.ToQueue, Name: "to"}, n.ready("from"), fitting)
 
 				// They are not in their own way.
 				parked, _ := n.queue("to").BrowseDelayed(record.Due{}, 1<<20)
-				n.wantMoved("to", vhost.Transfer{Way: vhost.ToOrigin}, parked, 3-fitting)
+				n.wantMoved("to", transfer.Order{Way: transfer.ToOrigin}, parked, 3-fitting)
 				n.wantReady("to", 3)
 			})
 		})
@@ -65,7 +65,7 @@ func TestAMessageThatStaysReachesNoneOfItsTargets(t *testing.T) {
 		n.do(declare("from"), declare("open"), declare("roomy", "x-max-length", 3), declare("tight", "x-max-length", 2))
 		n.do(bind("amq.fanout", "open", ""), bind("amq.fanout", "roomy", ""), bind("amq.fanout", "tight", ""))
 		n.fill("from", "1", "2", "3", "4")
-		n.wantMoved("from", vhost.Transfer{Way: vhost.ToExchange, Name: "amq.fanout"}, n.ready("from"), 2)
+		n.wantMoved("from", transfer.Order{Way: transfer.ToExchange, Name: "amq.fanout"}, n.ready("from"), 2)
 		for _, name := range []string{"open", "roomy", "tight"} {
 			n.wantBodies(name, "1", "2")
 		}
@@ -79,7 +79,7 @@ func TestAMovePushesNothingOutOfAStream(t *testing.T) {
 		n.do(declare("from"), declare("to", "x-queue-type", "stream", "x-max-length-bytes", 300))
 		n.fill("to", body, body)
 		n.fill("from", body, body, body)
-		n.wantMoved("from", vhost.Transfer{Way: vhost.ToQueue, Name: "to"}, n.ready("from"), 1)
+		n.wantMoved("from", transfer.Order{Way: transfer.ToQueue, Name: "to"}, n.ready("from"), 1)
 		n.wantReady("from", 2)
 		if exits := n.queue("to").Exits(); len(exits) > 0 {
 			t.Errorf("messages have left the stream: %v", exits)

@@ -28,7 +28,7 @@ func (v *VHost) WatchBindings(exchange string) (*BindingWatch, error) {
 	defer v.mu.Unlock()
 	x := v.exchanges[exchange]
 	if x == nil {
-		return nil, v.notFound("exchange", exchange)
+		return nil, v.NotFound("exchange", exchange)
 	}
 	changed := make(chan struct{}, 1)
 	w := &BindingWatch{Changed: changed, vhost: v, exchange: x, notify: changed, pending: map[string]rebinding{}}
@@ -41,13 +41,15 @@ func (v *VHost) WatchBindings(exchange string) (*BindingWatch, error) {
 
 // Take returns what has changed since the last call. It fails once the exchange is deleted.
 func (w *BindingWatch) Take() (added, removed []Binding, err error) {
-	v, name := w.vhost, w.exchange.declared.Name
+	v := w.vhost
+	name := w.exchange.declared.Name
 	v.mu.Lock()
-	pending, gone := w.pending, v.exchanges[name] != w.exchange
+	gone := v.exchanges[name] != w.exchange
+	pending := w.pending
 	w.pending = map[string]rebinding{}
 	v.mu.Unlock()
 	if gone {
-		return nil, nil, v.notFound("exchange", name)
+		return nil, nil, v.NotFound("exchange", name)
 	}
 	for _, change := range pending {
 		if change.added {

@@ -1,6 +1,10 @@
 package relay
 
-import "time"
+import (
+	"time"
+
+	"github.com/leveret/leveret/queue"
+)
 
 // The node on which an auto-delete queue's last consumer leaves asks for the
 // deletion. It may stop, or lose the answer, so the leader sees to it as well. It
@@ -33,7 +37,7 @@ func (l *leader) autoDeleteLater() {
 	var timer *time.Timer
 	timer = l.postAfter(abandonGrace, func() {
 		if l.abandonTimer == timer { // otherwise it was stopped too late
-			l.relay.spawn(l.local.Abandoned)
+			l.relay.spawn(func() { l.queue.Retire(queue.IfUnused) })
 			l.autoDeleteLater()
 		}
 	})

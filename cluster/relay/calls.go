@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/queue"
-	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/backend"
 )
 
 // This file has what a vhost asks of a proxy, other than publishing and consuming.
@@ -72,6 +72,9 @@ func (p *proxy) Sync() error {
 }
 
 func (p *proxy) Purge() (int64, error) {
+	if err := p.CheckPurge(); err != nil {
+		return 0, err
+	}
 	a, err := p.submit(&purgeOp{}).wait()
 	return a.count(), err
 }
@@ -91,7 +94,7 @@ func (p *proxy) Declared() queue.Status {
 }
 
 func (p *proxy) Oldest() int64 {
-	if local := p.queue.Local(); local != nil {
+	if local := p.Local(); local != nil {
 		return local.Oldest()
 	}
 	p.mu.Lock()
@@ -134,26 +137,27 @@ func (p *proxy) Placement() queue.Placement {
 	return p.report.Storage
 }
 
-func (p *proxy) Deduplication() vhost.Deduplication {
+func (p *proxy) Deduplication() backend.Deduplication {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.report.Keys
 }
 
-// Start has nothing to do, as a leader starts its queue by itself.
-func (*proxy) Start() {}
+// Start sends nothing, as a leader starts its queue by itself.
+func (p *proxy) Start() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.started = true
+	if p.report.Leads {
+		p.flagMeter()
+	}
+}
 
 // Configure sends nothing, as the leader's node has the settings from its own topology.
 func (p *proxy) Configure(settings queue.Settings) {
 	p.mu.Lock()
-	isChange := p.configured
-	p.configured = true
 	p.singleActive = settings.SingleActive
-	if !isChange && p.report.Leads {
-		p.flagMeter()
-	}
 	p.mu.Unlock()
-	if isChange {
-		p.relay.Configured()
-	}
+	p.Leadership.Configure(settings)
+	p.relay.Configured()
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/cluster/mesh"
+	"github.com/leveret/leveret/vhost/backend"
 )
 
 // This file is what a leader does with each op. All of it runs in tasks.
@@ -149,7 +150,7 @@ func (l *leader) publish(o *origin, p *publishOp) (a answer, congested <-chan st
 	if l.isSealed() {
 		return answer{Error: errSealed}, nil
 	}
-	appended, err := l.local.Admit(p.messages, p.admission)
+	appended, err := l.local.Append(p.messages, backend.Arrival{As: p.admission, InUnit: true})
 	a = publishAnswer(appended)
 	if err != nil && !l.hasEnded() { // after the end nothing is committed or answered
 		a.Error = withReplyCode(err)

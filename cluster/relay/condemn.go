@@ -103,7 +103,8 @@ func storedVerdict(origins map[mesh.NodeID]*origin) verdict {
 // deleteLater is for a task.
 func (l *leader) deleteLater() {
 	v := l.verdict
-	drop := func() { l.local.Drop(v.met, v.round) }
+	ask := func() (answered bool) { return l.queue.FinishDeletion(v.met, v.round) }
+	drop := func() { l.local.Insist(ask) }
 	time.AfterFunc(deletionDelay, func() { l.afterVerdict(drop) })
 }
 

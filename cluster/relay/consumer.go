@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/queue"
-	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/backend"
 )
 
 // stallLimit is how long a consumer whose client takes no more keeps its buffer from the other consumers.
@@ -25,7 +25,7 @@ type consumer struct {
 	stallTimer *time.Timer // gives the buffer back
 }
 
-func (p *proxy) Subscribe(receiver queue.Receiver, asked vhost.Consume) error {
+func (p *proxy) Subscribe(receiver queue.Receiver, asked backend.Consume) error {
 	// A leader at the first level knows no grants. It sends ahead, and the consumer gives back what its client refuses.
 	asked.ByGrants = asked.ByGrants && !p.relay.atFirstLevel()
 	c := &consumer{proxy: p, receiver: receiver}

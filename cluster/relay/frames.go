@@ -11,7 +11,7 @@ import (
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/queue/dedup"
-	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/backend"
 )
 
 // This file has every frame that the package sends. A node of the first release
@@ -36,7 +36,7 @@ type packedOp struct {
 	Integer    uint64           `cbor:"4,keyasint,omitempty"`
 	Messages   []record.Message `cbor:"5,keyasint,omitempty"`
 	Deliveries []deliveryID     `cbor:"6,keyasint,omitempty"`
-	Consume    *vhost.Consume   `cbor:"7,keyasint,omitempty"`
+	Consume    *backend.Consume `cbor:"7,keyasint,omitempty"`
 	Piece      []byte           `cbor:"8,keyasint,omitempty"`
 	Keys       *dedup.Outcome   `cbor:"9,keyasint,omitempty"`
 	Flag       bool             `cbor:"10,keyasint,omitempty"`
@@ -152,7 +152,7 @@ func pack(o op) packedOp {
 func (p packedOp) unpack() op {
 	switch p.Kind {
 	case publishKind:
-		return newPublishOp(p.Messages, vhost.Admission(p.Integer))
+		return newPublishOp(p.Messages, backend.Admission(p.Integer))
 	case pieceKind:
 		return &pieceOp{blob: record.Blob{ID: p.ID}, index: p.Integer, data: p.Piece}
 	case settleKind:
@@ -225,9 +225,9 @@ type consumerState struct {
 	// Epoch counts its pauses. A delivery of an earlier epoch has been given back.
 	Epoch uint64 `cbor:"Epoch"`
 	// Stamp orders the consumers of all nodes by age.
-	Stamp   int64         `cbor:"Stamp"`
-	Paused  bool          `cbor:"Paused"`
-	Consume vhost.Consume `cbor:"Consume"`
+	Stamp   int64           `cbor:"Stamp"`
+	Paused  bool            `cbor:"Paused"`
+	Consume backend.Consume `cbor:"Consume"`
 	// Granted is what is left of its last grant, from the second level on.
 	Granted int `cbor:"Granted,omitempty"`
 }
@@ -361,7 +361,7 @@ type report struct {
 	Status   queue.Status
 	Activity queue.Activity // since this leader began
 	Storage  queue.Placement
-	Keys     vhost.Deduplication
+	Keys     backend.Deduplication
 }
 
 // pieceFrame carries part of a large body at the first level. Its receiver

@@ -11,7 +11,7 @@ import (
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/queue/dedup"
-	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/backend"
 )
 
 // The bytes in this file are what a node of the first release sends and reads. Never edit them.
@@ -46,7 +46,7 @@ func TestEachOpKeepsItsBytes(t *testing.T) {
 		},
 		{&syncOp{}, "a201050207"},
 		{
-			&subscribeOp{consumer: 5, consume: vhost.Consume{Tag: "t", Prefetch: 10}},
+			&subscribeOp{consumer: 5, consume: backend.Consume{Tag: "t", Prefetch: 10}},
 			"a401060207030507a7635461676174654e6f41636bf4694578636c7573697665f46850726566657463680a" +
 				"6e53686172656450726566657463680069417267756d656e74734066526573756d6500",
 		},

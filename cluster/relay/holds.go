@@ -16,6 +16,9 @@ const (
 )
 
 func (p *proxy) Get(noAck bool) (d queue.Delivery, left int64, err error) {
+	if err := p.CheckGet(); err != nil {
+		return d, 0, err
+	}
 	o := &getOp{noAck: noAck}
 	o.onReply = func(e *event) {
 		if e.Message == nil {
@@ -29,6 +32,14 @@ func (p *proxy) Get(noAck bool) (d queue.Delivery, left int64, err error) {
 	}
 	a, err := p.submitEngaging(o).wait()
 	return d, a.count(), err
+}
+
+// Numbers finds them in the handles.
+func (*proxy) Numbers(held []queue.Handle) (numbers []record.Seq) {
+	for _, h := range held {
+		numbers = append(numbers, record.Seq(h.Number))
+	}
+	return numbers
 }
 
 // delivery returns an event as a client gets it. The handle has the consumer,

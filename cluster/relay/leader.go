@@ -10,6 +10,7 @@ import (
 	"github.com/leveret/leveret/cluster/replica"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/backend"
 )
 
 // leader has the real queue, on the node that leads it and for one term.
@@ -17,13 +18,14 @@ import (
 // All that proxies ask of it runs as a task, one at a time. Besides the tasks,
 // the queue calls it to deliver, and the journal to commit. They meet under mu.
 type leader struct {
-	relay   *Relay
-	queue   *vhost.Queue
-	id      uint64        // see report.LeaderID
-	term    *replica.Term // nil for a queue without replicas
-	journal record.Journal
-	store   *termStore
-	tasks   taskQueue
+	relay      *Relay
+	queue      *vhost.Queue
+	leadership *backend.Leadership
+	id         uint64        // see report.LeaderID
+	term       *replica.Term // nil for a queue without replicas
+	journal    record.Journal
+	store      *termStore
+	tasks      taskQueue
 	// ended closes when the leader must do no more, and closed when its queue has stopped reading.
 	ended        chan struct{}
 	closed       chan struct{}
@@ -32,8 +34,8 @@ type leader struct {
 	// mu guards this block, the origins and their consumers. Never call the queue
 	// while holding it. What only tasks change, a task may read without it.
 	mu           sync.Mutex
-	local        *vhost.Local // nil until the queue is open
-	awaitsRepair bool         // it leads, but is not open and so has told no one
+	local        backend.Local // nil until the queue is open
+	awaitsRepair bool          // it leads, but is not open and so has told no one
 	members      []replica.Member
 	origins      map[mesh.NodeID]*origin
 	awaited      []mesh.NodeID  // the nodes that a recovery waits for
@@ -76,14 +78,15 @@ func (r *Relay) startLeader(id uint64, term *replica.Term, journal record.Journa
 		return nil
 	}
 	l := &leader{
-		relay:   r,
-		queue:   p.queue,
-		id:      rand.Uint64() | 1, // never 0, which a proxy has before any report
-		term:    term,
-		journal: journal,
-		ended:   make(chan struct{}),
-		closed:  make(chan struct{}),
-		origins: map[mesh.NodeID]*origin{},
+		relay:      r,
+		queue:      p.queue,
+		leadership: p.Leadership,
+		id:         rand.Uint64() | 1, // never 0, which a proxy has before any report
+		term:       term,
+		journal:    journal,
+		ended:      make(chan struct{}),
+		closed:     make(chan struct{}),
+		origins:    map[mesh.NodeID]*origin{},
 	}
 	l.store = &termStore{Store: r.Store, leader: l}
 	previous := r.leaders[id]
@@ -134,7 +137,7 @@ func (l *leader) open(previous *leader) {
 		origins = l.loadOrigins()
 		l.verdict = storedVerdict(origins)
 	}
-	local := l.queue.Lead(&env, lanes, l.reportLater)
+	local := l.leadership.Lead(&env, lanes, l.reportLater)
 
 	l.mu.Lock()
 	l.local = local
@@ -184,6 +187,7 @@ func (l *leader) close() {
 	if l.local != nil {
 		l.local.Resign() // it may have been opened since the end
 		l.local.Close()
+		l.local.CloseKeys()
 	}
 	if !l.isReplicated() {
 		l.dropAllArriving()

@@ -6,7 +6,7 @@ import (
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/queue/dedup"
-	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/backend"
 )
 
 // op is one thing that a proxy asks of a leader. On the leader's own node the
@@ -47,7 +47,7 @@ func (*write) class() opClass { return writeClass }
 type publishOp struct {
 	write
 	messages  []record.Message
-	admission vhost.Admission
+	admission backend.Admission
 	// blob is the large body of the only message, or has the id 0.
 	blob record.Blob
 	// lendsBlob says that the blob is lent to the leader, rather than sent ahead in pieces.
@@ -85,7 +85,7 @@ func (*call) class() opClass { return callClass }
 type subscribeOp struct {
 	call
 	consumer uint64
-	consume  vhost.Consume
+	consume  backend.Consume
 }
 
 // cancelOp is basic.cancel. Its answer says whether that was the last consumer.

@@ -9,14 +9,16 @@ import (
 	"github.com/leveret/leveret/cluster/mesh"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/backend"
 )
 
 // notAttached is in place of an attachment's number.
 const notAttached = 0
 
 // proxy is a queue as the clients of one node see it, wherever it is led. It
-// outlasts any number of leaders. While it is idle it has no goroutine.
+// outlasts any number of leaders. While it is idle it has no goroutine. It implements backend.Queue.
 type proxy struct {
+	*backend.Leadership
 	relay *Relay
 	id    uint64
 	queue *vhost.Queue
@@ -24,7 +26,7 @@ type proxy struct {
 	// mu guards the rest. Whoever changes anything unlocks with actAndUnlock.
 	mu           sync.Mutex
 	gone         error // why it takes no more ops, or nil
-	configured   bool
+	started      bool
 	singleActive bool // the queue has a single active consumer
 
 	leaderNode mesh.NodeID    // 0 while none is known
@@ -225,10 +227,13 @@ func (p *proxy) takeReply(e *event) {
 }
 
 // Close is for a node that stops.
-func (p *proxy) Close() { p.end(vhost.ErrNoLeader) }
+func (p *proxy) Close() { p.end(backend.ErrNoLeader) }
 
 // Delete is called on every node, once the topology has deleted the queue.
-func (p *proxy) Delete(queue.Condition) (int64, error) {
+func (p *proxy) Delete(only queue.Condition) (int64, error) {
+	if only != 0 {
+		return 0, backend.ErrUnjudged
+	}
 	r := p.relay
 	r.mu.Lock()
 	l := r.leaders[p.id]
@@ -240,7 +245,7 @@ func (p *proxy) Delete(queue.Condition) (int64, error) {
 		l.endDeleted()
 	}
 	r.Deleted(p.id)
-	return 0, nil
+	return backend.Uncounted, nil
 }
 
 // end fails every op, now and from now on.

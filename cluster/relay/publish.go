@@ -7,14 +7,14 @@ import (
 
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
-	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/backend"
 )
 
-// Forward sends a batch to the leader, in as many ops as its size needs, and does not wait.
-func (p *proxy) Forward(messages []record.Message, as vhost.Admission, done func(queue.Appended, error)) (congested <-chan struct{}) {
-	ops := cutIntoOps(messages, as)
-	if done != nil {
-		gatherAnswers(ops, done)
+// Append sends a batch to the leader, in as many ops as its size needs, and does not wait.
+func (p *proxy) Append(messages []record.Message, how backend.Arrival) (queue.Appended, error) {
+	ops := cutIntoOps(messages, how.As)
+	if how.Later != nil && len(ops) > 0 {
+		gatherAnswers(ops, how.Later.Await())
 	}
 	p.mu.Lock()
 	defer p.actAndUnlock()
@@ -27,10 +27,10 @@ func (p *proxy) Forward(messages []record.Message, as vhost.Admission, done func
 	if p.relief == nil && p.isCongested() {
 		p.relief = make(chan struct{})
 	}
-	return p.relief
+	return queue.Appended{Congested: p.relief}, nil
 }
 
-func newPublishOp(messages []record.Message, as vhost.Admission) *publishOp {
+func newPublishOp(messages []record.Message, as backend.Admission) *publishOp {
 	o := &publishOp{messages: messages, admission: as}
 	if len(messages) == 1 {
 		o.blob = messages[0].Blob()
@@ -40,31 +40,15 @@ func newPublishOp(messages []record.Message, as vhost.Admission) *publishOp {
 
 func (o *publishOp) hasBlob() bool { return o.blob.ID != 0 }
 
-func cutIntoOps(messages []record.Message, as vhost.Admission) (ops []*publishOp) {
+func cutIntoOps(messages []record.Message, as backend.Admission) (ops []*publishOp) {
 	for len(messages) > 0 {
-		count, size := fitOneOp(messages)
+		count, size := backend.FitOneStep(messages)
 		o := newPublishOp(slices.Clone(messages[:count]), as)
 		o.size = size
 		ops = append(ops, o)
 		messages = messages[count:]
 	}
 	return ops
-}
-
-// fitOneOp returns how many of the messages go in the next op, and their size. One with a large body goes alone.
-func fitOneOp(messages []record.Message) (count, size int) {
-	for _, m := range messages {
-		hasBlob := m.Blob().ID != 0
-		if count > 0 && (hasBlob || size+len(m) > vhost.ForwardBytes) {
-			break
-		}
-		count++
-		size += len(m) + vhost.ForwardOverhead
-		if hasBlob {
-			break
-		}
-	}
-	return count, size
 }
 
 // batchAnswer gathers the answers to the ops into which a batch was cut.

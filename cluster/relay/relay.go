@@ -17,6 +17,7 @@ import (
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/backend"
 )
 
 // Options is what a Relay works with. The functions must not block, except for Repair.
@@ -135,8 +136,11 @@ func (r *Relay) find(id uint64) (*proxy, *leader) {
 func (r *Relay) Idle() bool { return r.unansweredBytes.Load() == 0 }
 
 // NewProxy returns the way to a queue that the topology has just got.
-func (r *Relay) NewProxy(q *vhost.Queue) vhost.StandIn {
-	p := &proxy{relay: r, id: q.ID(), queue: q, waitingSince: time.Now()}
+func (r *Relay) NewProxy(q *vhost.Queue, settings queue.Settings) backend.Queue {
+	p := &proxy{
+		Leadership: backend.NewLeadership(q.Spec(), settings), relay: r, id: q.ID(), queue: q,
+		singleActive: settings.SingleActive, waitingSince: time.Now(),
+	}
 	p.mu.Lock() // so that no later report gets ahead of an early one
 	defer p.actAndUnlock()
 

@@ -192,10 +192,10 @@ func (p *proxy) takeReport(from mesh.NodeID, news report) {
 	p.flagMeter()
 }
 
-// flagMeter has the sampler read the queue's counts, which it cannot before the first Configure. It needs p.mu.
+// flagMeter has the sampler read the queue's counts, which it cannot before Start. It needs p.mu.
 func (p *proxy) flagMeter() {
 	meter := p.queue.Meter()
-	if meter != nil && p.gone == nil && p.configured {
+	if meter != nil && p.gone == nil && p.started {
 		meter.Changed()
 	}
 }

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/backend"
 )
 
 // This file is an op's life at its proxy: it is numbered, sent within a window,
@@ -44,7 +44,7 @@ func (p *proxy) enqueue(o op) {
 	case p.attachment == notAttached && isNotice(o):
 		p.finish(o, answer{}, nil)
 	case p.isLongWithoutLeader() && mayGiveUp(o):
-		p.finish(o, answer{}, vhost.ErrNoLeader)
+		p.finish(o, answer{}, backend.ErrNoLeader)
 	default:
 		p.unsent = append(p.unsent, o)
 	}
@@ -199,7 +199,7 @@ func (p *proxy) giveUpIfOverdue() {
 		p.relay.Log.Warn().Str("vhost", p.queue.VHost().Name()).Str("queue", p.queue.Name()).
 			Msg("publishes are refused, as the queue has no leader that answers")
 	}
-	p.finishUnsent(vhost.ErrNoLeader, mayGiveUp)
+	p.finishUnsent(backend.ErrNoLeader, mayGiveUp)
 }
 
 func isPublish(o op) bool {

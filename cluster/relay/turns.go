@@ -11,6 +11,9 @@ import (
 // like any other. Publishers on all nodes take turns at those keys: one looks its
 // keys up, routes the messages that are no repeats, and then records their keys.
 
+// CheckKeys has them looked up at the leader.
+func (p *proxy) CheckKeys() *dedup.Check { return dedup.NewFarCheck(p, p.id) }
+
 // Ask implements dedup.Far.
 func (p *proxy) Ask(keys [][]byte) (dedup.Standing, func(dedup.Outcome) error, error) {
 	lookUp := &lookUpKeysOp{keys: keys}

@@ -12,14 +12,31 @@ import (
 // maxPlainKey holds a UUID. Plain keys that ascend lie together on disk.
 const maxPlainKey = 40
 
-// Check takes one batch's keys through a filter. Add them, then Read; inside
-// Journal.Atomically, Begin, Claim each, deliver, Keep those whose messages
-// were taken, and End. So a key is in the commit that holds its message.
+// Key returns the stored form of a value, from its type and its bytes.
+func Key(kind byte, value []byte) []byte {
+	key := make([]byte, 0, 1+len(value))
+	key = append(key, kind)
+	key = append(key, value...)
+	if len(value) <= maxPlainKey {
+		return key
+	}
+	sum := sha256.Sum256(key)
+	return append([]byte{0}, sum[:]...)
+}
+
+// Check takes one batch's keys through a filter, so that a key is in the commit
+// that holds its message:
+//
+//  1. Add each key, and Read.
+//  2. Inside Journal.Atomically, Begin, and Claim each Probe.
+//  3. Deliver the messages that are no repeats, and Keep the keys of those that were taken.
+//  4. End.
 type Check struct {
 	filter *Filter
 	keys   [][]byte
-	stored []entry // nil if the store was not needed
-	relies uint64
+	stored []entry // what the store has for each key; nil if it was not needed
+	// reliesFrom is the number from which the filter must keep its keys in memory, as stored may lack them.
+	reliesFrom uint64
 
 	now     int64
 	claims  map[string]claim
@@ -27,35 +44,32 @@ type Check struct {
 	repeats int64
 	unsafe  bool // a repeat's original is not committed
 
-	far      Far // or nil
-	tell     func(Outcome) error
-	outcome  Outcome
-	keysLost bool
+	far *farCheck // nil for a filter on this node
 }
 
+// claim is the first message with a key in this batch.
 type claim struct {
 	number  uint64
-	by      int
+	message int
 	lasting bool
 }
 
 // NewCheck returns an empty Check.
 func (f *Filter) NewCheck() *Check { return &Check{filter: f, claims: map[string]claim{}} }
 
-// Key returns the stored form of a value, from its type and its bytes.
-func Key(kind byte, value []byte) []byte {
-	key := append(append(make([]byte, 0, 1+len(value)), kind), value...)
-	if len(value) > maxPlainKey {
-		sum := sha256.Sum256(key)
-		key = append([]byte{0}, sum[:]...)
-	}
-	return key
+// Probe is one message's key in a Check.
+type Probe struct {
+	check    *Check
+	index    int // in its keys
+	ttl      int64
+	claimed  bool
+	original int
 }
 
-// Add takes what Key returned, and gives the key's index.
-func (c *Check) Add(key []byte) int {
+// Add takes what Key returned, and for how many milliseconds to keep it, or record.Never.
+func (c *Check) Add(key []byte, ttl int64) *Probe {
 	c.keys = append(c.keys, key)
-	return len(c.keys) - 1
+	return &Probe{check: c, index: len(c.keys) - 1, ttl: ttl, original: -1}
 }
 
 // Read asks the store, with no lock held, unless all that counts is in memory.
@@ -67,10 +81,11 @@ func (c *Check) Read() error {
 	f.mu.Lock()
 	f.load()
 	inMemory := f.firstRecent() <= f.floor || f.closed
-	if c.relies = f.committed; inMemory {
-		c.relies = f.floor
+	c.reliesFrom = f.committed
+	if inMemory {
+		c.reliesFrom = f.floor
 	}
-	f.rely(c.relies)
+	f.rely(c.reliesFrom)
 	f.mu.Unlock()
 	if !inMemory {
 		c.stored = f.find(c.keys)
@@ -78,7 +93,7 @@ func (c *Check) Read() error {
 	return nil
 }
 
-// InOrder returns checks in the order in which all take their turns.
+// InOrder returns checks in the order in which all take their turns, so that none waits for another in a circle.
 func InOrder(checks []*Check) []*Check {
 	return slices.SortedFunc(slices.Values(checks), func(a, b *Check) int { return cmp.Compare(a.filter.id, b.filter.id) })
 }
@@ -92,8 +107,8 @@ func (c *Check) entry(index int) entry {
 	return e
 }
 
-// Begin gives each check its filter's turn.
-func Begin(checks []*Check) {
+// Begin gives each check its filter's turn, until its End. A far one has had it since Read.
+func Begin(checks ...*Check) {
 	for _, c := range InOrder(checks) {
 		if c.far == nil {
 			c.filter.turn.Lock()
@@ -102,57 +117,63 @@ func Begin(checks []*Check) {
 	}
 }
 
-// Claim reports whether a key is a repeat. If so, original is what by was for
-// its first in this batch, or -1 if that came earlier. A message that would
-// be lasting is no repeat of one that is not, as a restart would take both.
-func (c *Check) Claim(index, by int, lasting bool) (original int, repeat bool) {
-	f, key := c.filter, c.keys[index]
+// Claim reports whether the message, which the caller knows by that number, is the first with its
+// key. One that would be lasting is no repeat of one that is not, as a restart would take both.
+func (p *Probe) Claim(message int, lasting bool) bool {
+	c := p.check
+	f := c.filter
+	key := c.keys[p.index]
 	f.mu.Lock()
 	defer f.mu.Unlock()
+
+	// The batch's own claims push old keys out, as they would one by one.
 	next := f.next + c.claimed
-	floor := max(f.floor, next-min(f.size, next))
-	if first, found := c.claims[string(key)]; found && first.number >= floor && (first.lasting || !lasting) {
+	floor := f.floorAt(next)
+	first, isInBatch := c.claims[string(key)]
+	if isInBatch && first.number >= floor && (first.lasting || !lasting) {
 		c.repeats++
-		return first.by, true
+		p.original = first.message
+		return false
 	}
-	if e := c.entry(index); e.number >= floor && e.expires > c.now && (e.lasting || !lasting && e.number >= f.opened) {
+	e := c.entry(p.index)
+	counts := e.number >= floor && e.expires > c.now
+	isOfThisRun := e.number >= f.opened
+	if counts && (e.lasting || !lasting && isOfThisRun) {
 		c.repeats++
 		c.unsafe = c.unsafe || e.lasting && e.number >= f.committed
-		return -1, true
+		return false
 	}
-	c.claims[string(key)] = claim{next, by, lasting}
+	c.claims[string(key)] = claim{number: next, message: message, lasting: lasting}
 	c.claimed++
-	return 0, false
+	p.claimed = true
+	return true
 }
 
-// Keep remembers a claimed key for ttl milliseconds, or record.Never. One that
-// is not lasting is forgotten at a restart, as its message is.
-func (c *Check) Keep(index int, ttl int64, lasting bool) {
+// Claimed returns what Claim did, or false if that was not called.
+func (p *Probe) Claimed() bool { return p.claimed }
+
+// Original returns the message of this batch that the probe's repeats, or -1.
+func (p *Probe) Original() int { return p.original }
+
+// Keep remembers a claimed key. One that is not lasting is forgotten at a restart, as its message is.
+func (p *Probe) Keep(lasting bool) {
+	c := p.check
+	key := c.keys[p.index]
 	if c.far != nil {
-		c.outcome.Keys, c.outcome.TTLs = append(c.outcome.Keys, c.keys[index]), append(c.outcome.TTLs, ttl)
+		c.far.keep(key, p.ttl)
 		return
 	}
-	f, key := c.filter, string(c.keys[index])
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.size == 0 || !f.loaded {
-		return
-	}
-	f.recent[key] = entry{number: f.next, expires: c.now + min(ttl, record.Never-c.now), lasting: lasting}
-	f.order, f.next = append(f.order, key), f.next+1
-	f.raiseFloor()
-	f.schedule()
+	c.filter.keep(key, expiry(c.now, p.ttl), lasting)
 }
 
 // End holds receipt, which may be nil, until the originals of the repeats are
 // safe. The publisher should wait for congested, unless that is nil.
 func (c *Check) End(receipt queue.Receipt) (congested <-chan struct{}) {
-	f := c.filter
 	if c.far != nil {
-		c.outcome.Dropped = c.repeats
-		c.tellFar()
+		c.far.end(c.repeats)
 		return nil
 	}
+	f := c.filter
 	defer f.turn.Unlock()
 	f.countRepeats(c.repeats)
 	f.mu.Lock()
@@ -163,12 +184,13 @@ func (c *Check) End(receipt queue.Receipt) (congested <-chan struct{}) {
 		f.schedule()
 		f.env.Journal.Hurry()
 	}
-	f.release(c.relies)
-	if f.advance(); !f.congested() {
-		return nil
-	}
-	if f.relief == nil {
+	f.release(c.reliesFrom)
+	f.advance()
+	if f.relief == nil && f.congested() {
 		f.relief = make(chan struct{})
 	}
 	return f.relief
 }
+
+// expiry returns the first millisecond in which a key no longer counts.
+func expiry(now, ttl int64) int64 { return now + min(ttl, record.Never-now) }

@@ -25,15 +25,15 @@ func TestAFarCheckStoresItsKeysOrSaysThatTheyAreLost(t *testing.T) {
 	for failures, stored := range []int{1, 1, 0} {
 		far := &failingFar{failures: failures}
 		c := NewFarCheck(far, 1)
-		key := c.Add(Key('S', []byte("a")))
+		key := c.Add(Key('S', []byte("a")), record.Never)
 		if err := c.Read(); err != nil {
 			t.Fatal(err)
 		}
-		c.Claim(key, 0, true)
-		c.Keep(key, record.Never, true)
+		key.Claim(0, true)
+		key.Keep(true)
 		c.End(nil)
-		if far.keys != stored || c.KeysLost() != (stored == 0) {
-			t.Errorf("after %d failures %d keys are stored, and lost is %t", failures, far.keys, c.KeysLost())
+		if far.keys != stored || key.Lost() != (stored == 0) {
+			t.Errorf("after %d failures %d keys are stored, and lost is %t", failures, far.keys, key.Lost())
 		}
 	}
 }

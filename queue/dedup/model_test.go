@@ -61,21 +61,21 @@ func (r *rig) shut() {
 // offer returns which keys are repeats, and keeps the others.
 func (r *rig) offer(keys []string, ttl int64, lasting bool, receipt queue.Receipt) (repeats []bool) {
 	c := r.filter.NewCheck()
+	var probes []*Probe
 	for _, key := range keys {
-		c.Add(Key('S', []byte(key)))
+		probes = append(probes, c.Add(Key('S', []byte(key)), ttl))
 	}
 	if err := c.Read(); err != nil {
 		r.t.Error(err)
 	}
 	r.store.Atomically(func() {
-		Begin([]*Check{c})
-		for i := range keys {
-			_, repeat := c.Claim(i, i, lasting)
-			repeats = append(repeats, repeat)
+		Begin(c)
+		for i, p := range probes {
+			repeats = append(repeats, !p.Claim(i, lasting))
 		}
 		for i, repeat := range repeats {
 			if !repeat {
-				c.Keep(i, ttl, lasting)
+				probes[i].Keep(lasting)
 			}
 		}
 		c.End(receipt)

@@ -1,7 +1,6 @@
 package dedup
 
 import (
-	"bytes"
 	"encoding/binary"
 	"sync"
 	"time"
@@ -16,20 +15,22 @@ const (
 	maxTimerMillis = 60 * 60 * 1000
 )
 
-// A sweep takes the oldest pages of which no key counts any more. One runs
-// between two commits.
+// A sweep takes the oldest pages of which no key counts any more. At most one
+// runs between two commits.
 type sweepState struct {
-	sweeping    bool
-	idle        sync.Cond
-	sweepAt     int64 // no page has expired before it
-	removals    [][]byte
-	pages       []uint64
+	sweeping bool
+	idle     sync.Cond // tells of a sweep's end
+	sweepAt  int64     // no page has expired before it
+	// The keys and the pages that the next commit is to remove.
+	removals [][]byte
+	pages    []uint64
+
 	cancelTimer func() bool
 	timerAt     int64
 	// outrunning says that more are left than at the last sweep. A filter that
 	// was made much smaller holds no one up while it catches up.
 	outrunning bool
-	unswept    uint64
+	unswept    uint64 // how many the last sweep left
 }
 
 func (f *Filter) startSweep() {
@@ -41,7 +42,9 @@ func (f *Filter) startSweep() {
 		return
 	}
 	now := f.env.Clock.Now().UnixMilli()
-	if min(f.floor, f.committed)-f.swept >= sweepKeys || f.sweepAt <= now && f.cancelTimer == nil {
+	pushedOut := min(f.floor, f.committed) - f.swept
+	isDue := f.sweepAt <= now && f.cancelTimer == nil
+	if pushedOut >= sweepKeys || isDue {
 		f.sweeping = true
 		go f.sweep(now)
 		return
@@ -56,12 +59,15 @@ func (f *Filter) wakeAt(at, now int64) {
 	}
 	f.stopTimer()
 	f.timerAt = now + wait
-	f.cancelTimer = f.env.Clock.AfterFunc(time.UnixMilli(now), time.Duration(wait)*time.Millisecond, func() {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		f.stopTimer()
-		f.advance()
-	})
+	f.cancelTimer = f.env.Clock.AfterFunc(time.UnixMilli(now), time.Duration(wait)*time.Millisecond, f.wake)
+}
+
+// wake takes the lock.
+func (f *Filter) wake() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.stopTimer()
+	f.advance()
 }
 
 func (f *Filter) stopTimer() {
@@ -71,90 +77,104 @@ func (f *Filter) stopTimer() {
 	}
 }
 
+// sweep is one pass over the oldest pages.
+type sweep struct {
+	now int64
+	// The filter as it stood at the start.
+	from, floor, committed uint64
+	sweepAt                int64
+
+	keys   [][]byte
+	pages  []uint64
+	end    uint64 // above the numbers on those pages
+	nextAt int64  // when the first page that is left expires
+}
+
+// sweep runs on a goroutine of its own, and takes the lock.
 func (f *Filter) sweep(now int64) {
 	f.mu.Lock()
-	from, floor, committed, sweepAt := f.swept, f.floor, f.committed, f.sweepAt
-	f.rely(committed)
+	s := sweep{now: now, from: f.swept, floor: f.floor, committed: f.committed, sweepAt: f.sweepAt}
+	f.rely(s.committed)
 	f.mu.Unlock()
 
-	keys, pages, end, nextAt := f.readPages(from, floor, committed, now)
-	stored := f.find(keys)
+	f.readPages(&s)
+	stored := f.find(s.keys)
 
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.swept == from { // or else all was forgotten meanwhile
-		for i, key := range keys {
-			if again := f.recent[string(key)]; stored[i].number < end && (again.number < end || !again.written) {
-				f.removals = append(f.removals, key)
-			}
-		}
-		if f.sweepAt == sweepAt && f.written == committed {
-			f.sweepAt = nextAt
-		} else {
-			f.sweepAt = min(max(f.sweepAt, now+minTimerMillis), nextAt)
-		}
-		f.pages, f.swept, f.floor = pages, end, max(f.floor, end)
-		f.outrunning, f.unswept = f.floor-f.swept > f.unswept, f.floor-f.swept
-		if len(pages) > 0 {
-			f.schedule()
-		}
+	if f.swept == s.from { // or else all was forgotten meanwhile
+		f.finishSweep(&s, stored)
 	}
-	f.release(committed)
+	f.release(s.committed)
 	f.sweeping = false
 	f.idle.Broadcast()
 	f.advance()
 }
 
-// readPages returns what can be swept, the number above all of that, and when to look again.
-func (f *Filter) readPages(from, floor, committed uint64, now int64) (keys [][]byte, pages []uint64, end uint64, nextAt int64) {
-	end, nextAt = committed, record.Never
+// readPages finds what can be swept. It needs no lock.
+func (f *Filter) readPages(s *sweep) {
+	s.end = s.committed
+	s.nextAt = record.Never
 	damaged := false
-	f.env.Store.Scan(f.table(record.KeyOrder), pageKey(from+1), func(key, value []byte) bool {
+	f.env.Store.Scan(f.table(record.KeyOrder), pageKey(s.from+1), func(key, value []byte) bool {
 		if len(key) != 8 {
 			damaged = true
 			return true
 		}
 		pageEnd := binary.BigEndian.Uint64(key)
-		if pageEnd > committed {
+		if pageEnd > s.committed {
 			return false
 		}
 		expires, listed, readable := parsePage(value)
-		if len(keys)+len(pages) >= sweepKeys || pageEnd > floor && expires > now {
-			// Keys that were pushed out before their commit are on no page.
-			end, nextAt = max(from, pageEnd-min(pageEnd, pageKeys)), expires
-			if len(pages) > 0 {
-				end = pages[len(pages)-1]
-			}
+		stillCounts := pageEnd > s.floor && expires > s.now
+		if stillCounts || len(s.keys)+len(s.pages) >= sweepKeys {
+			s.stopAt(pageEnd, expires)
 			return false
 		}
 		damaged = damaged || !readable
-		pages = append(pages, pageEnd)
-		keys = append(keys, listed...)
+		s.pages = append(s.pages, pageEnd)
+		s.keys = append(s.keys, listed...)
 		return true
 	})
 	if damaged {
 		f.foundDamage("a list of old deduplication keys was unreadable, so those keys keep their disk space")
 	}
-	return keys, pages, end, nextAt
 }
 
-// parsePage takes an unreadable page never to expire, so that none of its keys is forgotten early.
-func parsePage(value []byte) (expires int64, keys [][]byte, ok bool) {
-	var number [1]uint64
-	list, ok := parse(bytes.Clone(value), number[:])
-	expires = int64(number[0])
-	for ok && len(list) > 0 {
-		list, ok = parse(list, number[:])
-		ok = ok && number[0] <= uint64(len(list))
-		if ok {
-			keys = append(keys, list[:number[0]])
-			list = list[number[0]:]
+// stopAt is given the first page that is left.
+func (s *sweep) stopAt(pageEnd uint64, expires int64) {
+	s.nextAt = expires
+	if len(s.pages) > 0 {
+		s.end = s.pages[len(s.pages)-1]
+		return
+	}
+	// Keys that were pushed out before their commit are on no page.
+	s.end = max(s.from, pageEnd-min(pageEnd, pageKeys))
+}
+
+// finishSweep is given what the store had for each of the sweep's keys.
+func (f *Filter) finishSweep(s *sweep, stored []entry) {
+	for i, key := range s.keys {
+		recent := f.recent[string(key)]
+		isStoredAnew := stored[i].number >= s.end || recent.number >= s.end && recent.written
+		if !isStoredAnew {
+			f.removals = append(f.removals, key)
 		}
 	}
-	if !ok {
-		return record.Never, nil, false
+	if hasNewPages := f.sweepAt != s.sweepAt || f.written != s.committed; hasNewPages {
+		f.sweepAt = min(max(f.sweepAt, s.now+minTimerMillis), s.nextAt)
+	} else {
+		f.sweepAt = s.nextAt
 	}
-	return expires, keys, true
+	f.pages = s.pages
+	f.swept = s.end
+	f.floor = max(f.floor, s.end)
+	left := f.floor - f.swept
+	f.outrunning = left > f.unswept
+	f.unswept = left
+	if len(f.pages) > 0 {
+		f.schedule()
+	}
 }
 
 func (f *Filter) collectSweep(w record.Writer) {
@@ -164,5 +184,6 @@ func (f *Filter) collectSweep(w record.Writer) {
 	for _, page := range f.pages {
 		w.Put(f.table(record.KeyOrder), pageKey(page), nil)
 	}
-	f.removals, f.pages = nil, nil
+	f.removals = nil
+	f.pages = nil
 }

@@ -33,3 +33,26 @@ func TypeOf(arguments amqp.Table) QueueType {
 	value, _ := arguments.Get(QueueTypeArgument)
 	return QueueType(fmt.Sprint(value))
 }
+
+// Lifetime is what a declaration says about how long its queue lives.
+type Lifetime struct{ Durable, Exclusive, AutoDelete, ServerNamed bool }
+
+// CheckLifetime refuses one that a queue of the type cannot have. what names the queue.
+func (t QueueType) CheckLifetime(what string, l Lifetime) error {
+	var property string
+	switch {
+	case t != Stream:
+		return nil
+	case l.AutoDelete:
+		property = "auto-delete"
+	case l.Exclusive:
+		property = "exclusive-owner"
+	case !l.Durable:
+		property = "non-durable"
+	case l.ServerNamed:
+		property = "server-named"
+	default:
+		return nil
+	}
+	return amqp.Errorf(amqp.PreconditionFailed, "invalid property '%s' for %s: a stream is durable, shared and named by its client", property, what)
+}

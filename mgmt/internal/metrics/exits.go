@@ -4,13 +4,13 @@ import (
 	"slices"
 
 	"github.com/leveret/leveret/queue"
-	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/meters"
 	"github.com/leveret/leveret/vhost/setting"
 )
 
-var holderNames = [vhost.Holders]string{
-	vhost.ClassicQueue: "classic", vhost.ClassicAtLeastOnce: "classic", vhost.QuorumQueue: "quorum", vhost.QuorumAtLeastOnce: "quorum",
-	vhost.Stream: "stream", vhost.Exchange: "exchange",
+var holderNames = [meters.Holders]string{
+	meters.ClassicQueue: "classic", meters.ClassicAtLeastOnce: "classic", meters.QuorumQueue: "quorum", meters.QuorumAtLeastOnce: "quorum",
+	meters.Stream: "stream", meters.Exchange: "exchange",
 }
 
 // exitTotals has a series for each way out that has been used.
@@ -22,7 +22,7 @@ func (s *scrape) exitTotals() {
 	totals := &s.Topology.Meters().Exits
 	sums := map[way]int64{}
 	var used []way
-	for holder := range vhost.Holders {
+	for holder := range meters.Holders {
 		for reason := range queue.Reasons {
 			for fate := range queue.Fates {
 				w := way{holderNames[holder], queue.Exit{Reason: reason, Fate: fate}}
@@ -46,10 +46,10 @@ func (s *scrape) deadLetterTotals() {
 	totals := &s.Topology.Meters().Exits
 	kinds := []struct {
 		kind                    setting.QueueType
-		atMostOnce, atLeastOnce vhost.Holder
+		atMostOnce, atLeastOnce meters.Holder
 	}{
-		{setting.Classic, vhost.ClassicQueue, vhost.ClassicAtLeastOnce},
-		{setting.Quorum, vhost.QuorumQueue, vhost.QuorumAtLeastOnce},
+		{setting.Classic, meters.ClassicQueue, meters.ClassicAtLeastOnce},
+		{setting.Quorum, meters.QuorumQueue, meters.QuorumAtLeastOnce},
 	}
 	labelsOf := func(kind setting.QueueType, strategy string) labels {
 		return newLabels("queue_type", kind.Module(), "dead_letter_strategy", strategy)

@@ -15,6 +15,7 @@ import (
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/publish"
 	"github.com/leveret/leveret/vhost/setting"
 )
 
@@ -41,8 +42,8 @@ func filledQueues(t *testing.T, names ...string) *topology.Topology {
 	must(t, top.DoAll("", topology.PutVHost{Name: "/"}))
 	for _, name := range names {
 		must(t, top.DoAll("", topology.InVHost{VHost: "/", Command: vhost.DeclareQueue{Name: name}}))
-		var batch vhost.Batch
-		_, err := batch.Add(top.VHost("/"), nil, []vhost.Publish{{Content: record.Content{RoutingKey: []byte(name), Properties: []byte{0, 0}, TTL: record.Never}}})
+		var batch publish.Batch
+		_, err := batch.Add(top.VHost("/"), nil, []publish.Message{{Content: record.Content{RoutingKey: []byte(name), Properties: []byte{0, 0}, TTL: record.Never}}})
 		must(t, err)
 		batch.Deliver(nil)
 	}

@@ -6,18 +6,19 @@ import (
 	"slices"
 
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/forecast"
 )
 
 // maxRounds bounds how often dead letters are followed to a further queue.
 const maxRounds = 6
 
 // Forecaster returns a Forecast for each of the prospects, in their order.
-type Forecaster func(*vhost.VHost, []vhost.Prospect) []vhost.Forecast
+type Forecaster func(*vhost.VHost, []forecast.Prospect) []forecast.Forecast
 
 // outlook is one queue's part in an act.
 type outlook struct {
-	prospect vhost.Prospect
-	forecast vhost.Forecast
+	prospect forecast.Prospect
+	forecast forecast.Forecast
 	// refusedBy is a queue that would turn its dead letters away, or empty.
 	refusedBy string
 }
@@ -34,8 +35,8 @@ type chain struct {
 }
 
 // follow returns the outlooks of the queues that an act changes or sends dead letters to.
-func follow(v *vhost.VHost, prospects []vhost.Prospect, rewired map[string]bool, forecast Forecaster) map[string]*outlook {
-	c := chain{v: v, forecast: forecast, rewired: rewired, queues: map[string]*outlook{}}
+func follow(v *vhost.VHost, prospects []forecast.Prospect, rewired map[string]bool, ask Forecaster) map[string]*outlook {
+	c := chain{v: v, forecast: ask, rewired: rewired, queues: map[string]*outlook{}}
 	var pending []*outlook
 	for _, p := range prospects {
 		o := &outlook{prospect: p}
@@ -61,7 +62,7 @@ func follow(v *vhost.VHost, prospects []vhost.Prospect, rewired map[string]bool,
 }
 
 func (c *chain) ask(queues []*outlook) {
-	prospects := make([]vhost.Prospect, len(queues))
+	prospects := make([]forecast.Prospect, len(queues))
 	for i, o := range queues {
 		prospects[i] = o.prospect
 	}
@@ -94,7 +95,7 @@ func (c *chain) addWaitingLetters() {
 		if q.Status().Dead == 0 {
 			continue
 		}
-		o := &outlook{prospect: q.ProspectAsItIs()}
+		o := &outlook{prospect: forecast.ProspectAsItIs(q)}
 		if known := c.queues[q.Name()]; known != nil {
 			o.prospect = known.prospect
 		}
@@ -113,7 +114,7 @@ func (c *chain) addWaitingLetters() {
 
 // deliverLetters tells each target what would arrive, and returns those for which that is news.
 func (c *chain) deliverLetters() (changed []*outlook) {
-	arriving := map[string][]vhost.Letters{}
+	arriving := map[string][]forecast.Letters{}
 	for _, name := range slices.Sorted(maps.Keys(c.queues)) {
 		from := &c.queues[name].forecast
 		for _, letters := range from.Letters {
@@ -144,13 +145,13 @@ func (c *chain) outlookOf(name string) *outlook {
 	if q == nil {
 		return nil
 	}
-	c.queues[name] = &outlook{prospect: q.ProspectAsItIs()}
+	c.queues[name] = &outlook{prospect: forecast.ProspectAsItIs(q)}
 	return c.queues[name]
 }
 
 // assumeTheWorst is for a queue to which dead letters were still on their way after the last round.
 func (c *chain) assumeTheWorst(o *outlook) {
-	o.forecast = vhost.Forecast{Unfollowed: true, Overfilled: true}
+	o.forecast = forecast.Forecast{Unfollowed: true, Overfilled: true}
 	o.forecast.AtMost = true
 	for _, letters := range o.prospect.Arriving {
 		o.forecast.Destroyed += letters.Count
@@ -181,7 +182,7 @@ func (c *chain) countRefusals(o *outlook) {
 
 // refusedByAll returns an upper bound unless it is exact. A full queue refuses
 // the last that come, so what all targets refuse is what the roomiest does.
-func (c *chain) refusedByAll(letters vhost.Letters) (refused int64, exact bool) {
+func (c *chain) refusedByAll(letters forecast.Letters) (refused int64, exact bool) {
 	refused, exact = letters.Count, true
 	for _, name := range letters.To {
 		target := c.queues[name]

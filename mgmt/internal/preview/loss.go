@@ -9,13 +9,14 @@ import (
 	"github.com/leveret/leveret/mgmt/internal/words"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/forecast"
 )
 
 // Losses is the messages and queues of one vhost that an act would remove. A
 // message that dies again in its dead-letter queue counts in both queues.
 type Losses struct {
 	Summary string `json:"summary"`
-	vhost.Loss
+	forecast.Loss
 	Expiring int         `json:"expiring_queues"`
 	Total    int         `json:"total"`
 	Queues   []QueueLoss `json:"queues"`
@@ -25,7 +26,7 @@ type Losses struct {
 type QueueLoss struct {
 	Name    string `json:"name"`
 	Summary string `json:"summary"`
-	vhost.Loss
+	forecast.Loss
 	// ExpiresIn is nil unless the queue would be deleted sooner than now, for want of use.
 	ExpiresIn *int64 `json:"expires_in"`
 	Messages  int64  `json:"messages"`
@@ -35,8 +36,8 @@ type QueueLoss struct {
 }
 
 // Foresee says what an act on one queue would remove.
-func Foresee(v *vhost.VHost, p vhost.Prospect, forecast Forecaster) Losses {
-	l := lossesOf(v, follow(v, []vhost.Prospect{p}, nil, forecast))
+func Foresee(v *vhost.VHost, p forecast.Prospect, ask Forecaster) Losses {
+	l := lossesOf(v, follow(v, []forecast.Prospect{p}, nil, ask))
 	l.trim()
 	return l
 }
@@ -105,7 +106,7 @@ func (l *Losses) add(item QueueLoss) {
 	l.Queues = append(l.Queues, item)
 }
 
-func describeLoss(loss vhost.Loss) (sentences []string) {
+func describeLoss(loss forecast.Loss) (sentences []string) {
 	say := func(count int64, fate string) {
 		if count == 0 {
 			return
@@ -133,7 +134,7 @@ func describeOverfilled(queue string) string {
 	return fmt.Sprintf("Queue %q cannot keep all the dead letters that reach it.", queue)
 }
 
-func describeLater(loss vhost.Loss, when string) string {
+func describeLater(loss forecast.Loss, when string) string {
 	noun := "message"
 	if loss.AtOnce() > 0 {
 		noun = "more message"

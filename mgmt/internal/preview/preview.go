@@ -15,6 +15,7 @@ import (
 	"github.com/leveret/leveret/amqp/tablejson"
 	"github.com/leveret/leveret/mgmt/internal/words"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/forecast"
 	"github.com/leveret/leveret/vhost/setting"
 )
 
@@ -78,7 +79,7 @@ type Act struct {
 }
 
 // Policies previews an act.
-func Policies(v *vhost.VHost, act Act, forecast Forecaster) (Preview, error) {
+func Policies(v *vhost.VHost, act Act, ask Forecaster) (Preview, error) {
 	effects, err := v.PreviewPolicies(act.Set, act.Deleted)
 	if err != nil {
 		return Preview{}, err
@@ -88,7 +89,7 @@ func Policies(v *vhost.VHost, act Act, forecast Forecaster) (Preview, error) {
 	for _, name := range act.Rewired {
 		rewired[name] = true
 	}
-	var prospects []vhost.Prospect
+	var prospects []forecast.Prospect
 	for e := range effects {
 		item := describe(e)
 		p.add(item)
@@ -99,14 +100,14 @@ func Policies(v *vhost.VHost, act Act, forecast Forecaster) (Preview, error) {
 			p.digest(item.Kind, item.Name, item.Settings)
 		}
 		if !e.IsExchange {
-			prospects = append(prospects, e.Prospect())
+			prospects = append(prospects, forecast.ProspectOfChange(e.Queue, e.Before.Settings, e.After.Settings))
 		} else if slices.ContainsFunc(item.Settings, Change.reroutes) {
 			rewired[e.Name] = true
 		}
 	}
 	p.trim()
 	p.Summary = p.summary(len(prospects), p.Changed-len(prospects))
-	p.Loss = lossesOf(v, follow(v, prospects, rewired, forecast))
+	p.Loss = lossesOf(v, follow(v, prospects, rewired, ask))
 	for _, q := range p.Loss.Queues {
 		if q.AtOnce() > 0 {
 			p.digest(q.Name, q.Destroyed > 0)

@@ -5,10 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"weak"
 
 	"github.com/leveret/leveret/persist/record"
-	"github.com/leveret/leveret/vhost"
 )
 
 // maxCountedWords bounds one preview's bits, and those of all that have ended:
@@ -27,7 +25,7 @@ type counted struct {
 // question is what a repair must share with its preview.
 type question struct {
 	// Numbers mean the same messages only while one node leads the queue without a break.
-	source weak.Pointer[vhost.Local]
+	source uint64 // its backend.Local.Opening
 	user   string
 	action Action
 	choice string
@@ -35,7 +33,11 @@ type question struct {
 
 func questionOf(action Action, source Source, user string, o Order) question {
 	choice, _ := json.Marshal([]any{fmt.Sprint(o.IDs), o.Match, o.To, o.Limit, o.Offset, o.StreamOffset, o.Reverse}) // plain values cannot fail
-	return question{weak.Make(source.Queue.Local()), user, action, string(choice)}
+	var opening uint64
+	if local := source.Queue.Local(); local != nil {
+		opening = local.Opening()
+	}
+	return question{opening, user, action, string(choice)}
 }
 
 func (c *counted) add(seq record.Seq) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/transfer"
 )
 
 const downloadBuffer = 64 << 10
@@ -41,11 +42,11 @@ func (j *Job) writeLines(ctx context.Context, out *bufio.Writer, batch []queue.B
 		if err != nil {
 			return err
 		}
-		fate := vhost.Transferred
+		fate := transfer.Transferred
 		if !written {
-			fate = vhost.Gone
+			fate = transfer.Gone
 		}
-		j.record(batch[i:], []vhost.Outcome{{Fate: fate}})
+		j.record(batch[i:], []transfer.Outcome{{Fate: fate}})
 	}
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/transfer"
 )
 
 const (
@@ -50,7 +51,7 @@ type work struct {
 	walk   *browse.Walk
 	// act deals with one batch.
 	act       func(context.Context, vhost.Actor, []queue.Browsed) error
-	transfer  vhost.Transfer
+	transfer  transfer.Order
 	remaining int64 // of the limit
 	nextTurn  time.Time
 	question  question
@@ -64,7 +65,7 @@ func New(action Action, source Source, order Order, log zerolog.Logger) (*Job, e
 	if err := order.check(action, source.Reader.Stream); err != nil {
 		return nil, err
 	}
-	transfer, err := order.transfer(action)
+	asked, err := order.transfer(action)
 	if err != nil {
 		return nil, err
 	}
@@ -72,11 +73,11 @@ func New(action Action, source Source, order Order, log zerolog.Logger) (*Job, e
 	if err != nil {
 		return nil, err
 	}
-	j := &Job{ended: make(chan struct{}), work: work{source: source, order: order, log: log, transfer: transfer, remaining: record.Never}}
+	j := &Job{ended: make(chan struct{}), work: work{source: source, order: order, log: log, transfer: asked, remaining: record.Never}}
 	j.act = j.countOnly // a download that is no preview replaces it
 	if action != Download {
 		// With no messages, this only checks the target and the rights.
-		if _, _, err := source.Queue.Transfer(who, transfer, nil); err != nil {
+		if _, _, err := asked.Do(who, source.Queue, nil); err != nil {
 			return nil, err
 		}
 		j.act = j.takeOut

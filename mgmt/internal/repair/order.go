@@ -14,7 +14,7 @@ import (
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/mgmt/internal/browse"
 	"github.com/leveret/leveret/mgmt/internal/form"
-	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/transfer"
 )
 
 // Action is what a job does with the messages that it chooses.
@@ -144,32 +144,32 @@ func (o *Order) check(action Action, ofStream bool) error {
 	return nil
 }
 
-func (o *Order) transfer(action Action) (t vhost.Transfer, err error) {
+func (o *Order) transfer(action Action) (t transfer.Order, err error) {
 	switch action {
 	case Replay:
-		t.Way = vhost.ToOrigin
+		t.Way = transfer.ToOrigin
 	case Move:
 		t, err = o.To.transfer()
 	case Delete, Download:
 	}
 	if o.Preview {
-		t.Rehearsal = new(vhost.TransferRehearsal)
+		t.Rehearsal = new(transfer.Rehearsal)
 	}
 	return t, err
 }
 
-func (to *destination) transfer() (vhost.Transfer, error) {
+func (to *destination) transfer() (transfer.Order, error) {
 	toQueue := to != nil && to.Queue != nil && to.Exchange == nil && to.RoutingKey == nil
 	toExchange := to != nil && to.Queue == nil && to.Exchange != nil
 	switch {
 	case toQueue:
-		return vhost.Transfer{Way: vhost.ToQueue, Name: *to.Queue}, nil
+		return transfer.Order{Way: transfer.ToQueue, Name: *to.Queue}, nil
 	case !toExchange:
-		return vhost.Transfer{}, form.Missing(`"to": {"queue": NAME}, or "to": {"exchange": NAME} with an optional routing_key`)
+		return transfer.Order{}, form.Missing(`"to": {"queue": NAME}, or "to": {"exchange": NAME} with an optional routing_key`)
 	case to.RoutingKey != nil && len(*to.RoutingKey) > amqp.MaxShortString:
-		return vhost.Transfer{}, fmt.Errorf("the routing key is longer than %d bytes", amqp.MaxShortString)
+		return transfer.Order{}, fmt.Errorf("the routing key is longer than %d bytes", amqp.MaxShortString)
 	case *to.Exchange == "amq.default":
-		return vhost.Transfer{Way: vhost.ToExchange, Key: to.RoutingKey}, nil
+		return transfer.Order{Way: transfer.ToExchange, Key: to.RoutingKey}, nil
 	}
-	return vhost.Transfer{Way: vhost.ToExchange, Name: *to.Exchange, Key: to.RoutingKey}, nil
+	return transfer.Order{Way: transfer.ToExchange, Name: *to.Exchange, Key: to.RoutingKey}, nil
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/persist/record"
-	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/transfer"
 )
 
 // The states of a job.
@@ -77,27 +77,27 @@ func (r *Report) end(err error) {
 	}
 }
 
-func (r *Report) count(o vhost.Outcome, bodySize int) {
+func (r *Report) count(o transfer.Outcome, bodySize int) {
 	r.Matched++
 	switch o.Fate {
-	case vhost.Transferred:
+	case transfer.Transferred:
 		r.Done++
 		r.Bytes += int64(bodySize)
 		for _, q := range o.Targets {
 			r.countAt(Target{Queue: q.Name(), Exists: true, Durable: q.Durable()})
 		}
-	case vhost.InUse:
+	case transfer.InUse:
 		r.Left.InUse++
-	case vhost.Gone:
+	case transfer.Gone:
 		r.Left.Gone++
-	case vhost.NotDeadLetter:
+	case transfer.NotDeadLetter:
 		r.Left.NotDeadLetter++
-	case vhost.NoTarget:
+	case transfer.NoTarget:
 		r.Left.NoTarget++
 		if o.Missing != "" {
 			r.countAt(Target{Queue: o.Missing})
 		}
-	case vhost.Refused:
+	case transfer.Refused:
 		r.Left.Refused++
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/leveret/leveret/mgmt/internal/browse"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/transfer"
 )
 
 func (j *Job) run(ctx context.Context) (err error) {
@@ -81,7 +82,7 @@ func (j *Job) nextNamed() (found []queue.Browsed) {
 	j.update(func(r *Report) {
 		for range passed - len(found) {
 			r.Scanned++
-			r.count(vhost.Outcome{Fate: vhost.Gone}, 0)
+			r.count(transfer.Outcome{Fate: transfer.Gone}, 0)
 		}
 	})
 	return found
@@ -154,12 +155,12 @@ func (j *Job) reopen() (vhost.Actor, error) {
 	return who, err
 }
 
-func (j *Job) record(batch []queue.Browsed, outcomes []vhost.Outcome) {
+func (j *Job) record(batch []queue.Browsed, outcomes []transfer.Outcome) {
 	j.update(func(r *Report) {
 		before := r.Done
 		for i, o := range outcomes {
 			r.count(o, batch[i].Message.BodySize())
-			if j.counted != nil && o.Fate == vhost.Transferred {
+			if j.counted != nil && o.Fate == transfer.Transferred {
 				j.counted.add(batch[i].Seq)
 			}
 		}
@@ -169,12 +170,12 @@ func (j *Job) record(batch []queue.Browsed, outcomes []vhost.Outcome) {
 }
 
 func (j *Job) countOnly(_ context.Context, _ vhost.Actor, batch []queue.Browsed) error {
-	j.record(batch, make([]vhost.Outcome, len(batch)))
+	j.record(batch, make([]transfer.Outcome, len(batch)))
 	return nil
 }
 
 func (j *Job) takeOut(ctx context.Context, who vhost.Actor, batch []queue.Browsed) error {
-	outcomes, congested, err := j.source.Queue.Transfer(who, j.transfer, batch)
+	outcomes, congested, err := j.transfer.Do(who, j.source.Queue, batch)
 	if err != nil {
 		return err
 	}

@@ -6,7 +6,7 @@ import (
 
 	"github.com/leveret/leveret/mgmt/internal/browse"
 	"github.com/leveret/leveret/queue"
-	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/transfer"
 )
 
 // stretch is the part of its source that a job goes through. It always goes
@@ -46,7 +46,7 @@ func (j *Job) goBack(ctx context.Context, w *browse.Walk, count int64) (browse.P
 		}
 		for i, o := range outcomes {
 			// Which ones a full target refuses depends on the order, and is found on the way forwards.
-			if o.Fate == vhost.Transferred || o.Fate == vhost.Refused {
+			if o.Fate == transfer.Transferred || o.Fate == transfer.Refused {
 				count--
 			}
 			if count == 0 {
@@ -57,16 +57,16 @@ func (j *Job) goBack(ctx context.Context, w *browse.Walk, count int64) (browse.P
 	return browse.Place{}, context.Cause(ctx)
 }
 
-func (j *Job) foresee(chosen []queue.Browsed) ([]vhost.Outcome, error) {
+func (j *Job) foresee(chosen []queue.Browsed) ([]transfer.Outcome, error) {
 	if j.question.action == Download {
-		return make([]vhost.Outcome, len(chosen)), nil
+		return make([]transfer.Outcome, len(chosen)), nil
 	}
 	who, err := j.reopen()
 	if err != nil {
 		return nil, err
 	}
-	transfer := j.transfer
-	transfer.Rehearsal = new(vhost.TransferRehearsal)
-	outcomes, _, err := j.source.Queue.Transfer(who, transfer, chosen)
+	rehearsed := j.transfer
+	rehearsed.Rehearsal = new(transfer.Rehearsal)
+	outcomes, _, err := rehearsed.Do(who, j.source.Queue, chosen)
 	return outcomes, err
 }

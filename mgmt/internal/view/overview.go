@@ -10,6 +10,7 @@ import (
 	"github.com/leveret/leveret/session"
 	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/meters"
 )
 
 // ClusterName is the node's name until someone sets another.
@@ -19,7 +20,7 @@ func (v *View) ClusterName() string {
 
 // Overview counts what is in the given vhosts and connections. Its traffic is
 // the sum of totals.
-func (v *View) Overview(hosts []*vhost.VHost, connections []session.Connection, totals []vhost.Totals) Object {
+func (v *View) Overview(hosts []*vhost.VHost, connections []session.Connection, totals []meters.Totals) Object {
 	var queues, exchanges, channels, consumers int
 	for _, host := range hosts {
 		q, x := host.Size()

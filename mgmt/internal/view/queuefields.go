@@ -7,6 +7,7 @@ import (
 	"github.com/leveret/leveret/amqp/tablejson"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/backend"
 	"github.com/leveret/leveret/vhost/setting"
 )
 
@@ -99,7 +100,7 @@ func exits(q *vhost.Queue) []Object {
 	return all
 }
 
-func deduplication(counts vhost.Deduplication, on bool) any {
+func deduplication(counts backend.Deduplication, on bool) any {
 	if !on {
 		return absent{}
 	}

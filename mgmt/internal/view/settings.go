@@ -15,7 +15,7 @@ import (
 // VHost describes a vhost.
 func (v *View) VHost(host *vhost.VHost) Object {
 	s, _ := v.topology.VHostSettings(host.Name())
-	totals := host.Totals()
+	totals := host.Meters().Totals
 	queues := read(totals.Queues)
 	metadata := Object{
 		"description", s.Description, "tags", s.Tags, "protected_from_deletion", s.Protected,

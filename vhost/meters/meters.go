@@ -1,0 +1,76 @@
+// Package meters has the totals of a node and of each vhost, to which the meters
+// of connections, channels and queues add up.
+package meters
+
+import (
+	"github.com/leveret/leveret/internal/stats"
+	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/vhost/setting"
+)
+
+// Totals are those of a node or a vhost.
+type Totals struct{ Connections, Channels, Queues *stats.Meter }
+
+func newTotals(s *stats.Sampler) Totals {
+	return Totals{Connections: s.Total(), Channels: s.Total(), Queues: s.Total()}
+}
+
+// Node has a node's totals.
+type Node struct {
+	Sampler *stats.Sampler
+	// Churn counts the connections, channels and queues that come and go.
+	Churn *stats.Tally
+	Totals
+	ByType map[setting.QueueType]*stats.Meter
+	Exits  Exits
+}
+
+// NewNode returns totals that are all zero.
+func NewNode(s *stats.Sampler) *Node {
+	byType := map[setting.QueueType]*stats.Meter{setting.Classic: s.Total(), setting.Quorum: s.Total(), setting.Stream: s.Total()}
+	return &Node{Sampler: s, Churn: s.Tally(), Totals: newTotals(s), ByType: byType}
+}
+
+// VHost has a vhost's totals, and makes the meters that add to those and to the node's.
+type VHost struct {
+	Totals
+	sampler *stats.Sampler
+	// All meters of one kind share the list of their totals.
+	connections []*stats.Meter
+	channels    []*stats.Meter
+	queues      map[setting.QueueType][]*stats.Meter
+}
+
+// NewVHost returns totals that are all zero.
+func (n *Node) NewVHost() *VHost {
+	v := &VHost{Totals: newTotals(n.Sampler), sampler: n.Sampler, queues: map[setting.QueueType][]*stats.Meter{}}
+	v.connections = []*stats.Meter{v.Connections, n.Connections}
+	v.channels = []*stats.Meter{v.Channels, n.Channels}
+	for kind, total := range n.ByType {
+		v.queues[kind] = []*stats.Meter{v.Queues, n.Queues, total}
+	}
+	return v
+}
+
+// Connection returns a meter for a connection to the vhost.
+func (v *VHost) Connection(source stats.Source) *stats.Meter {
+	return v.sampler.Meter(source, v.connections)
+}
+
+// Channel returns a meter for one of its channels.
+func (v *VHost) Channel(source stats.Source) *stats.Meter { return v.sampler.Meter(source, v.channels) }
+
+// Queue returns a meter for one of its queues.
+func (v *VHost) Queue(kind setting.QueueType, source stats.Source) *stats.Meter {
+	return v.sampler.Meter(source, v.queues[kind])
+}
+
+// QueueCounts returns a queue's counts as its meter takes them.
+func QueueCounts(s queue.Status, a queue.Activity) stats.Counts {
+	return stats.Counts{
+		stats.Publish: a.Published, stats.DiskWrite: a.Written,
+		stats.Deliver: a.Delivered, stats.DeliverNoAck: a.DeliveredNoAck, stats.Redeliver: a.Redelivered,
+		stats.Get: a.Got, stats.GetNoAck: a.GotNoAck, stats.GetEmpty: a.GotEmpty, stats.Ack: a.Acked,
+		stats.Ready: s.Ready, stats.Unacked: s.Unacked, stats.Delayed: s.Delayed,
+	}
+}
