@@ -2,8 +2,8 @@
 // properties or writes into them: further routing keys, expiration, delay and
 // history. Package record has the form in which they are stored.
 //
-// Every message passes Make before it is routed, and again whenever the broker
-// sends it on. So its properties are always valid AMQP 0-9-1, whatever protocol
+// Every message passes Make before it is routed, and again when it is
+// dead-lettered or moved. So its properties are always valid AMQP 0-9-1, whatever protocol
 // it came by, and each of its parts fits the stored form.
 package message
 

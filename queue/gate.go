@@ -10,8 +10,9 @@ import (
 // A step is as much as may be handed to queues at once. Its cost counts a
 // message once for each queue that it reaches.
 const (
-	leastStep, mostStep = 64 << 10, 4 << 20
-	stepsPerBudget      = 16 // within those bounds, a step is this fraction of the memory budget
+	leastStep      = 64 << 10
+	mostStep       = 4 << 20
+	stepsPerBudget = 16 // within those bounds, a step is this fraction of the memory budget
 	// stepsInFlight lets the next steps gather while one is being synced.
 	stepsInFlight = 4
 	// Each publisher in line holds a routed step, so steps shrink for every so many of them.

@@ -11,7 +11,10 @@ import (
 // that are untaken, they may not leave at all. Beyond a few, their runs are
 // shelved: they become cold, just as a restart would leave them. The due index
 // finds them again, and they then go in order of arrival.
-const leastKeptLetters, mostKeptLetters = 512, 4 * maxDying
+const (
+	leastKeptLetters = 512
+	mostKeptLetters  = 4 * maxDying
+)
 
 // deadAt is where the due index has the runs with dead messages.
 const deadAt = 1

@@ -23,10 +23,15 @@ type reader struct {
 	failed bool
 }
 
+func (r *reader) fail() {
+	r.rest = nil
+	r.failed = true
+}
+
 func (r *reader) uvarint() uint64 {
 	v, n := binary.Uvarint(r.rest)
 	if n <= 0 {
-		r.rest, r.failed = nil, true
+		r.fail()
 		return 0
 	}
 	r.rest = r.rest[n:]
@@ -35,7 +40,7 @@ func (r *reader) uvarint() uint64 {
 
 func (r *reader) bytes(n uint64) []byte {
 	if n > uint64(len(r.rest)) {
-		r.rest, r.failed = nil, true
+		r.fail()
 		return nil
 	}
 	b := r.rest[:n:n]
