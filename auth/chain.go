@@ -12,6 +12,7 @@ import (
 var (
 	ErrBadCredentials = errors.New("wrong user name or password")
 	ErrNotLoopback    = errors.New("this user may connect from loopback only")
+	errCutShort       = errors.New("the node is stopping")
 )
 
 // InternalBackend is the name of the backend whose users the broker stores itself.
@@ -29,8 +30,8 @@ type Credentials struct {
 type Backend interface {
 	// Name is RabbitMQ's for it, in auth_backends.
 	Name() string
-	// LogIn returns ErrBadCredentials unless it knows the user, and the password is right.
-	// It returns soon after ctx ends.
+	// LogIn returns ErrBadCredentials unless it knows the user, and the password is right or
+	// the name is Proved. It is never given an empty password otherwise. It returns soon after ctx ends.
 	LogIn(ctx context.Context, c Credentials) (*Principal, error)
 	// Redeem returns the principal of a Ticket's Data, which this backend wrote on any member.
 	Redeem(data string) (*Principal, error)
@@ -46,11 +47,15 @@ type Chain struct {
 	throttle throttle
 }
 
-// LogIn is slow to answer after a wrong password, until ctx ends.
+// LogIn is slow to answer after a wrong password. If ctx ends during that wait it
+// refuses any password, so that guessing is no quicker while a node stops.
 func (c *Chain) LogIn(ctx context.Context, offered Credentials) (*Principal, error) {
 	principal, err := c.askBackends(ctx, offered)
 	if !offered.Proved {
-		pause(ctx, c.throttle.delay(offered.User, offered.From, err != nil, time.Now()))
+		delay := c.throttle.delay(offered.User, offered.From, err != nil, time.Now())
+		if !pause(ctx, delay) {
+			return nil, errCutShort
+		}
 	}
 	if err != nil {
 		return nil, err
@@ -64,6 +69,9 @@ func (c *Chain) LogIn(ctx context.Context, offered Credentials) (*Principal, err
 // askBackends prefers the error of a backend that failed to that of one that only said no.
 func (c *Chain) askBackends(ctx context.Context, offered Credentials) (*Principal, error) {
 	refusal := ErrBadCredentials
+	if offered.Password == "" && !offered.Proved {
+		return nil, refusal // a directory might take it for an anonymous login
+	}
 	for _, backend := range c.Backends {
 		principal, err := backend.LogIn(ctx, offered)
 		if err == nil {
@@ -76,13 +84,16 @@ func (c *Chain) askBackends(ctx context.Context, offered Credentials) (*Principa
 	return nil, refusal
 }
 
-func pause(ctx context.Context, delay time.Duration) {
+// pause reports whether it has waited for the whole delay.
+func pause(ctx context.Context, delay time.Duration) bool {
 	if delay <= 0 {
-		return
+		return true
 	}
 	select {
 	case <-time.After(delay):
+		return true
 	case <-ctx.Done():
+		return false
 	}
 }
 

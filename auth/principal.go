@@ -18,7 +18,8 @@ type Principal struct {
 }
 
 // Rights is what a principal may do. Its backend answers, as things stand now.
-// The methods are safe for concurrent use.
+// The methods are safe for concurrent use. They must answer from memory, as they
+// are called under locks that all clients need.
 type Rights interface {
 	// Account returns the principal's tags and limits. It is never nil.
 	Account() *User

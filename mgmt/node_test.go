@@ -93,7 +93,7 @@ func startNodeOn(t testing.TB, files vfs.FS) *testNode {
 		Logins: &auth.Chain{Backends: []auth.Backend{internaldb.Backend{Directory: n.Topology}}},
 		Limits: session.Limits{
 			FrameMax: 128 << 10, Connections: 100, ConsumersPerChannel: 16, MessageSize: 40 << 20, Nesting: 64,
-			ConsumerTimeout: queue.Unlimited, Unacked: 1 << 14, BufferMemory: 1 << 20,
+			ConsumerTimeout: queue.Unlimited, Unacked: 100, BufferMemory: 1 << 20,
 		},
 	})
 	sockets := socket.NewServer(n.Hub)

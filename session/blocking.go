@@ -59,7 +59,8 @@ func (s *Session) awaitQueues() error {
 
 func (s *Session) awaitAlarm() error {
 	a := s.hub.alarm.Load()
-	if a == nil {
+	// A visit met the alarms before its body was read. To wait now would only keep that in memory.
+	if a == nil || s.isVisit {
 		return nil
 	}
 	s.wire.SendBlocked(a.reason)

@@ -162,7 +162,7 @@ func (ch *Channel) release(outcome queue.Outcome) {
 	}
 }
 
-// Forget frees the id of a channel that IsClosing, once the client has agreed.
+// Forget frees the channel's id. A protocol calls it for one that IsClosing, once the client has agreed.
 func (ch *Channel) Forget() {
 	s := ch.session
 	s.mu.Lock()

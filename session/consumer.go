@@ -115,15 +115,9 @@ func (c *Consumer) consumeReplies() error {
 	ch.replyConsumer = c
 	c.replyAddress = randomName(v.ReplyPrefix())
 	c.Subscribed(nil)
-	v.AddReplier(c.replyAddress, replier{c.wire})
+	v.AddReplier(c.replyAddress, c.wire)
 	return nil
 }
-
-// replier implements vhost.Replier.
-type replier struct{ wire ConsumerWire }
-
-// Reply drops what is not taken: direct replies are at most once.
-func (r replier) Reply(m record.Message) { r.wire.Receive(&queue.Delivery{Message: m}) }
 
 // Tag returns the consumer's name in its channel. Any goroutine may call it.
 func (c *Consumer) Tag() string { return c.tag }

@@ -20,7 +20,7 @@ type Got struct {
 func (ch *Channel) Get(q *vhost.Queue, noAck bool, send func(Got)) (found bool, err error) {
 	s := ch.session
 	// It is an error because the client would otherwise take the queue for empty.
-	if !noAck && !ch.mayGetMore() {
+	if !noAck && !s.isVisit && !ch.mayGetMore() {
 		return false, amqp.Errorf(amqp.PreconditionFailed,
 			"the channel holds %d unacknowledged messages from basic.get, the most that the memory budget allows: acknowledge some before the next", ch.heldFromGet)
 	}

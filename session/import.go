@@ -31,7 +31,7 @@ type importer struct {
 }
 
 // Import appends verbatim messages to a queue, in their order, up to the first
-// that it cannot take. An error is the queue's, and leaves unknown how many it has.
+// that it cannot take. It checks no rights: it is for administrators. An error is the queue's, and leaves unknown how many it has.
 func (h *Hub) Import(q *vhost.Queue, from io.Reader) (verbatim.Receipt, error) {
 	im := importer{hub: h, queue: q, from: bufio.NewReaderSize(from, 64<<10)}
 	im.queueTTL = q.Settings()["message-ttl"].Limit()
@@ -71,7 +71,7 @@ func (im *importer) read() error {
 	if err := limits.checkBodySize(head.BodySize); err != nil {
 		return err
 	}
-	if err := limits.CheckPropertiesSize(head.Properties); err != nil {
+	if err := limits.checkPropertiesSize(head.Properties); err != nil {
 		return err
 	}
 	c := record.Content{Exchange: head.Exchange, RoutingKey: head.RoutingKey, Properties: head.Properties}

@@ -25,7 +25,7 @@ type incoming struct {
 	blob      *persist.BlobWriter
 	// From the input allowance: for the body or a piece of it, and for the rest.
 	reserved, reservedHeader int
-	// header, unless it is zero, is where content's Properties and ExtraKeys have been spilled. It is pinned.
+	// header, unless it is zero, is where content's Properties, ExtraKeys and Native have been spilled. It is pinned.
 	header record.Blob
 }
 
@@ -69,14 +69,17 @@ func (in *incoming) onDisk() int64 {
 	return int64(in.header.Size + in.content.Blob.Size - in.missing)
 }
 
-func (in *incoming) headerSize() int { return len(in.content.Properties) + len(in.content.ExtraKeys) }
+func (in *incoming) headerSize() int {
+	return len(in.content.Properties) + len(in.content.ExtraKeys) + len(in.content.Native)
+}
 
 func (in *incoming) spillHeader(h *Hub) {
 	m := &in.content
-	header := record.Content{Properties: m.Properties, ExtraKeys: m.ExtraKeys, TTL: record.Never}
+	header := record.Content{Properties: m.Properties, ExtraKeys: m.ExtraKeys, Protocol: m.Protocol, Native: m.Native, TTL: record.Never}
 	in.header = h.Store.PutBlob(header.Append(make([]byte, 0, header.Size())))
 	m.Properties = nil
 	m.ExtraKeys = nil
+	m.Native = nil
 }
 
 func (in *incoming) restoreHeader(h *Hub) error {
@@ -88,6 +91,7 @@ func (in *incoming) restoreHeader(h *Hub) error {
 	record.Message(stored).Open(&header)
 	in.content.Properties = header.Properties
 	in.content.ExtraKeys = header.ExtraKeys
+	in.content.Native = header.Native
 	return nil
 }
 
@@ -145,4 +149,5 @@ func (ch *Channel) keepHeader() {
 	m.Exchange = bytes.Clone(m.Exchange)
 	m.RoutingKey = bytes.Clone(m.RoutingKey)
 	m.Properties = bytes.Clone(m.Properties)
+	m.Native = bytes.Clone(m.Native)
 }

@@ -24,9 +24,9 @@ type Limits struct {
 	BufferMemory int64
 }
 
-// CheckPropertiesSize is for properties that did not come in a frame. A consumer
+// checkPropertiesSize is for properties that did not come in a frame. A consumer
 // must be able to receive them, and they cannot span frames.
-func (l *Limits) CheckPropertiesSize(raw []byte) error {
+func (l *Limits) checkPropertiesSize(raw []byte) error {
 	if len(raw)+message.HeaderFrameOverhead > int(l.FrameMax) {
 		return amqp.Errorf(amqp.PreconditionFailed, "the properties take %d bytes, which a frame of %d cannot hold", len(raw), l.FrameMax)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/leveret/leveret/auth"
 )
@@ -59,6 +60,9 @@ func (s *Session) LogIn(mechanism, user, password string) error {
 
 // logInCertified puts the certificate's name into offered.
 func (s *Session) logInCertified(offered *auth.Credentials) (*auth.Principal, error) {
+	if !slices.Contains(s.hub.SASL.Mechanisms, auth.External) {
+		return nil, errors.New("EXTERNAL is not among the mechanisms")
+	}
 	certificate := s.certificate()
 	if certificate == nil {
 		return nil, errors.New("EXTERNAL needs a verified client certificate")

@@ -99,3 +99,13 @@ func TestATicketIsRedeemedByItsOwnBackend(t *testing.T) {
 		}
 	}
 }
+
+func TestGuessingIsNoQuickerWhileTheNodeStops(t *testing.T) {
+	n := startHub(t, testUnacked)
+	n.Stop()
+	for _, password := range []string{"wrong", auth.Guest} {
+		if _, err := n.Logins.LogIn(n.Stopping(), auth.Credentials{User: auth.Guest, Password: password}); err == nil {
+			t.Errorf("%q let the client in without the wait that follows a wrong password", password)
+		}
+	}
+}

@@ -85,6 +85,8 @@ type lineConsumer struct {
 func (sub *lineConsumer) SendStarted()   { sub.client.send("started") }
 func (sub *lineConsumer) SendCancelled() { sub.client.send("cancelled") }
 
+func (sub *lineConsumer) Reply(m record.Message) { sub.Receive(&queue.Delivery{Message: m}) }
+
 func (sub *lineConsumer) Receive(d *queue.Delivery) bool {
 	c := sub.client
 	c.Lock()
@@ -138,7 +140,7 @@ func (c *client) add(key, body string) error {
 	if err := c.channel.BeginPublish(nil, []byte(key), true); err != nil {
 		return err
 	}
-	if err := c.channel.AddProperties(properties.Append(nil), uint64(len(body))); err != nil {
+	if err := c.channel.AddConvertedProperties(properties.Append(nil), uint64(len(body))); err != nil {
 		return err
 	}
 	return c.channel.AddBody([]byte(body))

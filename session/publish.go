@@ -4,13 +4,14 @@ import (
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/message"
+	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/vhost"
 	"github.com/leveret/leveret/vhost/publish"
 )
 
 // A publish takes three steps: BeginPublish, AddProperties, and AddBody until the
-// body is whole. Their arguments may point into the read buffer, which must then
-// stay as it is until EndRead.
+// body is whole. Their arguments are not copied, so they may point into the read
+// buffer. Wherever they point, the bytes must stay as they are until EndRead.
 
 // Part is the part of a publish that a channel waits for.
 type Part uint8
@@ -42,6 +43,21 @@ func (ch *Channel) BeginPublish(exchange, routingKey []byte, mandatory bool) err
 	in.content.Exchange = exchange
 	in.content.RoutingKey = routingKey
 	return nil
+}
+
+// AddNative keeps the form in which another protocol than 0-9-1 sent the message. It comes before AddProperties.
+func (ch *Channel) AddNative(protocol record.Protocol, native []byte) {
+	ch.session.borrow(ch)
+	ch.incoming.content.Protocol = protocol
+	ch.incoming.content.Native = native
+}
+
+// AddConvertedProperties is AddProperties for those that did not come in a 0-9-1 frame, and so may not fit one.
+func (ch *Channel) AddConvertedProperties(raw []byte, bodySize uint64) error {
+	if err := ch.session.hub.Limits.checkPropertiesSize(raw); err != nil {
+		return err
+	}
+	return ch.AddProperties(raw, bodySize)
 }
 
 // AddProperties takes them as 0-9-1 encodes them. With no body, it completes the publish.

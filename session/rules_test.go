@@ -1,6 +1,7 @@
 package session_test
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"strings"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/auth"
+	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/session"
 	"github.com/leveret/leveret/topology"
@@ -164,10 +166,8 @@ func TestAChangeOfPermissionReachesAnOpenSession(t *testing.T) {
 func TestAVisitKeepsASessionsRules(t *testing.T) {
 	n := startHub(t, testUnacked)
 	n.guest().declare("q")
-	principal, err := n.Logins.LogIn(t.Context(), auth.Credentials{User: auth.Guest, Password: auth.Guest})
-	n.must(err)
 	publish := func(exchange, key string, p amqp.Properties, size int) (bool, error) {
-		visit := n.Visit(t.Context(), principal, n.Topology.VHost("/"), "there")
+		visit := n.visit()
 		defer visit.End(queue.Restore)
 		return visit.Publish(exchange, key, p.Append(nil), make([]byte, size))
 	}
@@ -195,7 +195,7 @@ func TestAVisitKeepsASessionsRules(t *testing.T) {
 		t.Errorf("visits are among %d connections and %d errors", n.ConnectionCount(), len(n.ChannelErrors()))
 	}
 
-	visit := n.Visit(t.Context(), principal, n.Topology.VHost("/"), "there")
+	visit := n.visit()
 	q, err := visit.ReadableQueue("q")
 	n.must(err)
 	_, first := visit.Get(q)
@@ -205,4 +205,48 @@ func TestAVisitKeepsASessionsRules(t *testing.T) {
 	visit.End(queue.Ack)
 	n.wantCounts("q", 0, 0)
 	n.await("no body is pinned", func() bool { return n.Store.PinnedBlobs() == 0 })
+}
+
+func (n *node) visit() *session.Visit {
+	principal, err := n.Logins.LogIn(n.t.Context(), auth.Credentials{User: auth.Guest, Password: auth.Guest})
+	n.must(err)
+	return n.Visit(n.t.Context(), principal, n.Topology.VHost("/"), "there")
+}
+
+func TestAVisitThatWasLetInWaitsForNoAlarm(t *testing.T) {
+	n := startHub(t, testUnacked)
+	n.guest().declare("q")
+	visit := n.visit()
+	defer visit.End(queue.Restore)
+	n.SetAlarm("low on memory")
+	_, err := visit.Publish("", "q", new(amqp.Properties).Append(nil), make([]byte, 2<<20))
+	n.must(err)
+	n.wantCounts("q", 1, 0)
+}
+
+func TestANativeFormOutlastsItsReadAndAMemoryAlarm(t *testing.T) {
+	const protocol = record.Protocol(1)
+	n := startHub(t, testUnacked)
+	c := n.guest()
+	c.declare("q")
+	want := bytes.Repeat([]byte("native"), 1000)
+	buffer := bytes.Clone(want)
+	n.must(c.channel.BeginPublish(nil, []byte("q"), false))
+	c.channel.AddNative(protocol, buffer)
+	c.EndRead()
+	clear(buffer)
+	n.must(c.channel.AddConvertedProperties(new(amqp.Properties).Append(nil), 1))
+	c.EndRead()
+	n.Relieve(true, 0)
+	n.must(c.RunPosts())
+	n.must(c.channel.AddBody([]byte("a")))
+	c.EndRead()
+
+	q, err := c.ReadableQueue("q")
+	n.must(err)
+	var got session.Got
+	_, err = c.channel.Get(q, true, func(g session.Got) { got = g })
+	if err != nil || got.Protocol != protocol || !bytes.Equal(got.Native, want) {
+		t.Errorf("it has %d bytes of protocol %d: %v", len(got.Native), got.Protocol, err)
+	}
 }

@@ -30,7 +30,8 @@ var (
 	errRefused = errors.New("a queue refused the message, as it is at its length limit or out of the cluster's reach")
 )
 
-// Visit lets a principal into a vhost. The address names it in traces. It stops waiting for an alarm when ctx ends.
+// Visit lets a principal into a vhost. The address names it in traces, and ctx is the request's.
+// The caller must refuse a publish while there is an Alarm, and bound what it gets.
 func (h *Hub) Visit(ctx context.Context, p *auth.Principal, v *vhost.VHost, address string) *Visit {
 	s := &Session{
 		hub: h, wire: visitWire{ctx, visitAddress(address)}, isVisit: true,
@@ -64,16 +65,13 @@ func (v *Visit) Publish(exchange, routingKey string, properties, body []byte) (r
 
 func (v *Visit) addPublish(exchange, routingKey, properties, body []byte) error {
 	ch := &v.channel.Channel
-	if err := v.session.hub.Limits.CheckPropertiesSize(properties); err != nil {
-		return err
-	}
 	if err := ch.SelectConfirms(); err != nil {
 		return err
 	}
 	if err := ch.BeginPublish(exchange, routingKey, true); err != nil {
 		return err
 	}
-	if err := ch.AddProperties(properties, uint64(len(body))); err != nil || len(body) == 0 {
+	if err := ch.AddConvertedProperties(properties, uint64(len(body))); err != nil || len(body) == 0 {
 		return err
 	}
 	return ch.AddBody(body)

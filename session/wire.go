@@ -7,6 +7,7 @@ import (
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
+	"github.com/leveret/leveret/vhost"
 )
 
 // Protocol has the names of a wire protocol.
@@ -80,6 +81,8 @@ type ConsumerWire interface {
 	// an interface. It takes the session's lock, asks MayTake, calls Accept and
 	// formats the message. The Consumer has Receiver's other methods.
 	queue.Receiver
+	// Replier's Reply passes a direct reply to Receive. One that is not taken is dropped.
+	vhost.Replier
 
 	// These append to the output, and are called with the session's lock held.
 

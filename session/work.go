@@ -84,10 +84,15 @@ func (s *Session) flushPublishes() {
 	w.publishes = emptied(w.publishes)
 	w.mandatory = w.mandatory[:0]
 	w.blobs = w.blobs[:0]
-	if reason, coded := errors.AsType[*amqp.Error](err); coded {
-		s.flushSettled()
-		ch.closeWith(reason, amqp.BasicPublishID)
+	if err == nil {
+		return
 	}
+	reason, coded := errors.AsType[*amqp.Error](err)
+	if !coded {
+		reason = &amqp.Error{Code: amqp.PreconditionFailed, Detail: err.Error()}
+	}
+	s.flushSettled()
+	ch.closeWith(reason, amqp.BasicPublishID)
 }
 
 func (s *Session) unpin(blobs []record.Blob) {

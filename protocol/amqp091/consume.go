@@ -45,6 +45,8 @@ func (sub *consumer) SendCancelled() {
 	sub.channel.appendMethod(&amqp.BasicCancel{ConsumerTag: sub.Tag(), NoWait: true})
 }
 
+func (sub *consumer) Reply(m record.Message) { sub.Receive(&queue.Delivery{Message: m}) }
+
 func (sub *consumer) Receive(d *queue.Delivery) bool {
 	c := sub.channel.conn
 	c.Session.Lock()

@@ -116,8 +116,7 @@ func (g *getting) next() *session.Got {
 	if g.count >= int(min(*g.Count, maxCount)) || g.bytes >= maxBytes {
 		return nil
 	}
-	// A queue that has gone or lost its leader gives no more, and neither does a node that can hold no more.
-	got, _ := g.visit.Get(g.queue)
+	got, _ := g.visit.Get(g.queue) // a queue that has gone or lost its leader gives no more
 	return got
 }
 
