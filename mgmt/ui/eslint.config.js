@@ -21,6 +21,7 @@ export default [
     languageOptions: { globals: { ...globals.browser, name: 'off', event: 'off', status: 'off', close: 'off', open: 'off', length: 'off', stop: 'off', top: 'off' } },
     rules: {
       'no-console': 'error',
+      'no-nested-ternary': 'error',
       'no-restricted-properties': ['error', ...markupSinks.map((property) => ({ property, message: 'Text must never become markup.' }))],
     },
   },

@@ -3,6 +3,8 @@ package ui
 import (
 	"net/http"
 	"net/http/httptest"
+	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -48,6 +50,32 @@ func TestEveryFileHasATypeAndThePolicy(t *testing.T) {
 		header := get("", at).Header()
 		if policy := header.Get("Content-Security-Policy"); header.Get("Content-Type") == "" || !strings.HasPrefix(policy, "default-src 'none'") {
 			t.Errorf("%s has the headers %v", at, header)
+		}
+	}
+}
+
+var importStatement = regexp.MustCompile(`(?m)^(?:import|export) (?:[^;']* from )?'([^']+)';`)
+
+// In a circle, what a module sees of another at its start depends on which was loaded first.
+func TestNoModulesImportEachOtherInACircle(t *testing.T) {
+	cleared := map[string]bool{}
+	var visit func(module string, way []string)
+	visit = func(module string, way []string) {
+		if slices.Contains(way, module) {
+			t.Fatalf("a circle of imports: %s -> %s", strings.Join(way, " -> "), module)
+		}
+		if cleared[module] {
+			return
+		}
+		for _, found := range importStatement.FindAllSubmatch(files()[module].content, -1) {
+			visit(path.Join(path.Dir(module), string(found[1])), append(way, module))
+		}
+		cleared[module] = true
+	}
+	visit(filesPath+"app/main.js", nil)
+	for at := range files() {
+		if path.Ext(at) == ".js" && !cleared[at] && path.Base(at) != "types.js" { // only comments import that one
+			t.Errorf("nothing imports %s", at)
 		}
 	}
 }

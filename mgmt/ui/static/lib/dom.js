@@ -48,12 +48,20 @@ export function mount(root, view) {
       focused.focus({ preventScroll: true });
     }
     // One that is removed, as when a form gives way to its result, would leave the focus behind the dialog.
-    if (!focused?.isConnected) /** @type {HTMLElement | null | undefined} */ (dialog?.querySelector('.cancel'))?.focus();
+    if (dialog && !focused?.isConnected) focusFirst(dialog, '.cancel');
     for (const run of created.splice(0)) run();
   };
   redraw();
 }
 
+/** @param {Element} within @param {string} selector */
+export function focusFirst(within, selector) {
+  /** @type {HTMLElement | null} */
+  const found = within.querySelector(selector);
+  found?.focus();
+}
+
+/** Draws once, before the next frame, however often it is called. */
 export function redraw() {
   if (pending) return;
   pending = true;
@@ -127,6 +135,12 @@ function patch(drawn, shape) {
   drawn.shape = shape;
 }
 
+/** @param {Function} handler */
+const thenRedraw = (handler) => (/** @type {Event} */ event) => {
+  handler(event);
+  redraw();
+};
+
 /** @param {HTMLElement} element @param {string} name @param {unknown} before @param {unknown} value */
 function setProp(element, name, before, value) {
   if (name === 'value' || name === 'checked') {
@@ -135,7 +149,7 @@ function setProp(element, name, before, value) {
   } else if (value === before || name === 'key' || name === 'oncreate') {
     return;
   } else if (name.startsWith('on')) {
-    Reflect.set(element, name, typeof value === 'function' ? (/** @type {Event} */ event) => { value(event); redraw(); } : null);
+    Reflect.set(element, name, typeof value === 'function' ? thenRedraw(value) : null);
   } else if (name === 'style') {
     // The security policy forbids the attribute, and allows this.
     Object.assign(element.style, value);

@@ -11,7 +11,10 @@ export const count = (n) => whole.format(n);
 export const compact = (n) => short.format(n);
 
 /** @param {number} n */
-export const rate = (n) => `${(Math.abs(n) < 100 ? tenths : whole).format(n)}/s`;
+export function rate(n) {
+  const precision = Math.abs(n) < 100 ? tenths : whole;
+  return `${precision.format(n)}/s`;
+}
 
 /** @param {number} n @param {string} one @param {string} [many] */
 export const plural = (n, one, many = `${one}s`) => `${count(n)} ${n === 1 ? one : many}`;

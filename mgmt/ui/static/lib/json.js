@@ -28,19 +28,22 @@ export function isJSON(text) {
 
 const maxIndent = 32;
 
+/** Finds a string and any colon after it, an empty object or array, a bracket or a comma, or else a literal. */
+const tokenPattern = /("(?:[^"\\]|\\.)*")(\s*:)?|\{\s*\}|\[\s*\]|[{}[\],]|[^\s{}[\],"]+/g;
+
 /** Indents valid JSON without reading it, so that numbers, order and repeated keys stay as they were sent. @param {string} text */
 export function layOut(text) {
   /** @type {Token[]} */
   const tokens = [];
   let depth = 0;
   const newLine = () => `\n${'  '.repeat(Math.min(depth, maxIndent))}`;
-  for (const [token, string, colon] of text.matchAll(/("(?:[^"\\]|\\.)*")(\s*:)?|\{\s*\}|\[\s*\]|[{}[\],]|[^\s{}[\],"]+/g)) {
+  for (const [token, string, colon] of text.matchAll(tokenPattern)) {
     if (colon) {
       tokens.push({ kind: 'key', text: `${string}: ` });
     } else if (string) {
       tokens.push({ kind: 'string', text: string });
     } else if (token === '{' || token === '[' || token === ',') {
-      depth += token === ',' ? 0 : 1;
+      if (token !== ',') depth++;
       tokens.push({ kind: 'layout', text: token + newLine() });
     } else if (token === '}' || token === ']') {
       depth--;

@@ -56,7 +56,8 @@ function stop(entry) {
 async function load(entry) {
   stop(entry);
   entry.due = false;
-  const { signal } = (entry.fetching = new AbortController());
+  entry.fetching = new AbortController();
+  const { signal } = entry.fetching;
   const { body } = entry.options;
   /** @type {{ data?: unknown, error?: ApiError }} */
   let outcome;

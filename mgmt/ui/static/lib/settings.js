@@ -59,8 +59,9 @@ export function offers(use) {
 
 /** @param {string} key with or without its "x-" @param {unknown} value */
 export function settingText(key, value) {
-  const kind = settings.find(([known]) => known === key.replace(/^x-/, ''))?.[2];
-  if (typeof value !== 'number' || value < 0) return value === '' ? '(empty)' : plain(value);
+  if (value === '') return '(empty)';
+  if (typeof value !== 'number' || value < 0) return plain(value);
+  const [, , kind] = settings.find(([known]) => known === key.replace(/^x-/, '')) ?? [];
   if (kind === 'millis') return duration(value);
   if (kind === 'bytes') return bytes(value);
   return kind === 'count' ? count(value) : plain(value);

@@ -61,7 +61,8 @@ function subject(item) {
   if (item.kind === 'node') return nodeLink(item.name);
   if (item.kind === 'connection') return connectionLink(item.name);
   const section = { shovel: 'shovels', upstream: 'federation' }[item.kind];
-  return [section ? link(href([section]), item.name) : destinationLink(item.vhost, item.kind, item.name), spansVHosts() && item.vhost !== '/' && muted(['in ', name(item.vhost)])];
+  const target = section ? link(href([section]), item.name) : destinationLink(item.vhost, item.kind, item.name);
+  return [target, spansVHosts() && item.vhost !== '/' && muted(['in ', name(item.vhost)])];
 }
 
 const channelErrors = () => sideList({

@@ -33,7 +33,11 @@ const level = (label, now, details) => ({ label, now, points: (details?.samples 
 /** Turns running totals into rates. @param {string} label @param {Details} [details] @returns {Series} */
 function flow(label, details) {
   const { points } = level(label, 0, details);
-  const rates = points.slice(1).map(({ at, value }, i) => ({ at, value: Math.max(value - points[i].value, 0) / ((at - points[i].at) / 1000 || 1) }));
+  const rates = points.slice(1).map(({ at, value }, i) => {
+    const before = points[i];
+    const seconds = (at - before.at) / 1000 || 1;
+    return { at, value: Math.max(value - before.value, 0) / seconds };
+  });
   return { label, now: details?.rate ?? 0, points: rates };
 }
 
@@ -61,7 +65,10 @@ function ceiling(highest, thousand) {
   return unit * ([2, 4, 6, 10, 20, 30, 40, 60, 80, 100, 200, 300, 400, 600, 800].find((n) => n * unit >= highest) ?? thousand);
 }
 
-/** @param {string} title @param {boolean} long @param {(n: number) => string} exact @param {(n: number) => string} brief @param {Series[]} series */
+/**
+ * `exact` formats the legend, and `brief` the axis.
+ * @param {string} title @param {boolean} long @param {(n: number) => string} exact @param {(n: number) => string} brief @param {Series[]} series
+ */
 function chart(title, long, exact, brief, series, thousand = 1000) {
   const pointer = pageState(`chart ${title}`, () => ({ x: NaN }));
   const times = series[0].points.map((point) => point.at);

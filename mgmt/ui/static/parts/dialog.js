@@ -1,7 +1,7 @@
 // The one dialog that can be open, and the notes that say what was done.
 
 import { ApiError } from '../lib/api.js';
-import { h, redraw } from '../lib/dom.js';
+import { focusFirst, h, redraw } from '../lib/dom.js';
 import { visible } from '../lib/format.js';
 import { refresh } from '../lib/live.js';
 import { explain } from '../lib/session.js';
@@ -79,7 +79,7 @@ export function dialogView() {
     state.element = element;
     element.showModal();
     // Enter alone must not destroy anything.
-    /** @type {HTMLElement | null} */ (element.querySelector(dangerous ? '.cancel' : 'input, select, textarea, .cancel'))?.focus();
+    focusFirst(element, dangerous ? '.cancel' : 'input, select, textarea, .cancel');
   };
   /** @param {Event} event */
   const onsubmit = (event) => {

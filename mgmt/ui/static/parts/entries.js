@@ -1,6 +1,6 @@
 // An editor of typed names and values: arguments, headers and policies' definitions.
 
-import { h } from '../lib/dom.js';
+import { focusFirst, h } from '../lib/dom.js';
 import { bytes, duration } from '../lib/format.js';
 import { isJSON, parse } from '../lib/json.js';
 import { chooser, input, select } from './form.js';
@@ -18,12 +18,18 @@ function typeOf(kind) {
   return kind === 'text' || kind === 'boolean' || kind === 'json' ? kind : 'number';
 }
 
+/** Is what a new entry's field starts with. @param {Kind} kind */
+function firstText(kind) {
+  if (Array.isArray(kind)) return kind[0];
+  return kind === 'boolean' ? 'true' : '';
+}
+
 /** @param {Offer} [offer] @param {unknown} [value] @param {string} [key] @returns {Entry} */
 export function newEntry(offer, value, key = offer?.key ?? '') {
   const id = ++lastID;
   if (value === undefined) {
     const kind = offer?.kind ?? 'text';
-    return { id, key, offer, type: typeOf(kind), text: Array.isArray(kind) ? kind[0] : kind === 'boolean' ? 'true' : '' };
+    return { id, key, offer, type: typeOf(kind), text: firstText(kind) };
   }
   if (typeof value === 'string') return { id, key, offer, type: 'text', text: value };
   return { id, key, offer, type: typeof value === 'object' ? 'json' : typeof value, text: JSON.stringify(value) };
@@ -68,7 +74,7 @@ export function valueHint({ offer, text }) {
 }
 
 /** @param {HTMLElement} element */
-const focusInside = (element) => /** @type {HTMLElement | null} */ (element.querySelector('input, select'))?.focus();
+const focusInside = (element) => focusFirst(element, 'input, select');
 
 let justAdded = 0;
 
@@ -100,6 +106,7 @@ const freeRow = (entry) => [
   input(entry, 'key', { 'aria-label': 'Key', placeholder: 'Key' }),
   valueControl(entry, { 'aria-label': 'Value', placeholder: 'Value' }),
   chooser(entry.type, [['text', 'Text'], ['number', 'Number'], ['boolean', 'Boolean'], ['json', 'JSON']], (type) => {
-    Object.assign(entry, { type }, type === 'boolean' && { text: 'true' });
+    entry.type = type;
+    if (type === 'boolean') entry.text = 'true';
   }, { 'aria-label': 'Type' }),
 ];

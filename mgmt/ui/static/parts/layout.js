@@ -56,7 +56,8 @@ export const figures = (all) => h('div.figures', all.map((figure) => figure &&
   h(figure[2] ? 'a.figure' : 'div.figure', { href: figure[2] }, h('span', figure[0]), h('strong', figure[1]))));
 
 /** A long name breaks anywhere rather than widen its table, and a short one never does. */
-const [shortName, longName] = [9, 24];
+const shortName = 9;
+const longName = 24;
 
 /** Shows a name that a user chose. @param {string} text */
 export const name = (text) => h('bdi', { class: text.length > longName ? 'long' : text.length <= shortName && 'short' }, visible(text));

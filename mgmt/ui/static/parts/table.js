@@ -42,7 +42,8 @@ function heading({ title, sort, class: kind }, order) {
   const current = order.field === sort;
   // The largest numbers are the ones that someone is looking for.
   const onclick = () => order.change(sort, current ? !order.reverse : Boolean(kind?.includes('number')));
-  return h('th', { key: title, class: kind, 'aria-sort': current ? (order.reverse ? 'descending' : 'ascending') : null },
+  const direction = order.reverse ? 'descending' : 'ascending';
+  return h('th', { key: title, class: kind, 'aria-sort': current ? direction : null },
     h('button', { type: 'button', onclick }, title, current && icon(order.reverse ? 'down' : 'up')));
 }
 
@@ -68,8 +69,12 @@ export const searchBox = (label, value, change) => h('label.search', icon('searc
  * @template T @param {List<T> & { filterLabel?: string }} list
  */
 export function mainList({ url, noun, columns, key, whenEmpty, query, filterLabel = 'Filter by name' }) {
-  const [filter, regex, field, reverse] = [param('q'), param('regex') !== '', param('sort'), param('desc') !== ''];
-  const [number, size] = [Number(param('page')) || 1, Number(param('size')) || 50];
+  const filter = param('q');
+  const regex = param('regex') !== '';
+  const field = param('sort');
+  const reverse = param('desc') !== '';
+  const number = Number(param('page')) || 1;
+  const size = Number(param('size')) || 50;
   /** @type {import('../lib/live.js').Resource<Page<T>>} */
   const list = watch(url + queryString({ page: number, page_size: size, name: filter, use_regex: regex, sort: field, sort_reverse: reverse, ...query }));
   /** @param {number} page */

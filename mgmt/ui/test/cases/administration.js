@@ -181,3 +181,22 @@ scenario('job: export, and see the difference before an import', async ({ main, 
   await finish('Import');
   assert.equal((await queue('added')).name, 'added');
 });
+
+scenario('a deletion counts messages in every state, as they are now', async ({ api, dialog, vhost, connect, open, press }) => {
+  const channel = await connect('setup');
+  await channel.assertQueue('poisoned', { arguments: { 'x-queue-type': 'quorum' } });
+  channel.sendToQueue('poisoned', Buffer.from('parked'));
+  await channel.consume('poisoned', (message) => channel.reject(message, true));
+  await eventually(async () => assert.equal((await api('GET', path`queues/${vhost}/poisoned`)).messages_parked, 1));
+  await channel.assertExchange('later', 'x-delayed-message', { arguments: { 'x-delayed-type': 'fanout' } });
+  const delay = () => channel.publish('later', '', Buffer.from('waits'), { headers: { 'x-delay': 3_600_000 } });
+  delay();
+  await open(path`exchanges/${vhost}/later`);
+  await press('Purge');
+  await shows(dialog, 'the 1 delayed message ');
+  delay();
+  await shows(dialog, 'the 2 delayed messages');
+  await open(path`vhosts/${vhost}`);
+  await press('Delete');
+  await shows(dialog, '1 queue with 3 messages');
+});

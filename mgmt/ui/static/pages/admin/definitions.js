@@ -51,7 +51,8 @@ function exportCard() {
 /** @param {Import} state @param {Blob} content */
 async function rehearse(state, content, outdated = false) {
   /** @type {Upload} */
-  const upload = (state.upload = { content, url: definitionsOf(state.vhost), outdated });
+  const upload = { content, url: definitionsOf(state.vhost), outdated };
+  state.upload = upload;
   redraw();
   try {
     upload.report = await request('POST', `${upload.url}?dry_run=true`, { body: content });

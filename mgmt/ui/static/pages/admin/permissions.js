@@ -12,13 +12,13 @@ import { nameInput } from '../../parts/suggest.js';
 import { sideList } from '../../parts/table.js';
 
 /** @import { Permission } from '../../lib/types.js' */
-/** @typedef {{ url: string, title: string, noun: string, rights: ('configure' | 'write' | 'read')[], whenEmpty: string }} Kind */
+/** @typedef {{ url: string, isTopic: boolean, title: string, noun: string, rights: ('configure' | 'write' | 'read')[], whenEmpty: string }} Kind */
 /** @typedef {{ user?: string, vhost?: string }} Owner one of the two */
 
 /** @type {Kind[]} */
 const kinds = [
-  { url: 'permissions', title: 'Permissions', noun: 'permission', rights: ['configure', 'write', 'read'], whenEmpty: 'A user enters a vhost only with a permission in it.' },
-  { url: 'topic-permissions', title: 'Topic permissions', noun: 'topic permission', rights: ['write', 'read'], whenEmpty: 'Without one, any routing key passes.' },
+  { url: 'permissions', isTopic: false, title: 'Permissions', noun: 'permission', rights: ['configure', 'write', 'read'], whenEmpty: 'A user enters a vhost only with a permission in it.' },
+  { url: 'topic-permissions', isTopic: true, title: 'Topic permissions', noun: 'topic permission', rights: ['write', 'read'], whenEmpty: 'Without one, any routing key passes.' },
 ];
 
 const labels = { configure: 'Configure', write: 'Write', read: 'Read' };
@@ -39,7 +39,7 @@ export const permissionCards = (owner) => kinds.map((kind) =>
     whenEmpty: empty(`There is no ${kind.noun}`, kind.whenEmpty),
     columns: [
       owner.user === undefined ? { title: 'User', cell: (p) => userLink(p.user) } : { title: 'Vhost', cell: (p) => vhostLink(p.vhost) },
-      kind !== kinds[0] && { title: 'Exchange', cell: (p) => name(p.exchange ?? '') },
+      kind.isTopic && { title: 'Exchange', cell: (p) => name(p.exchange ?? '') },
       ...kind.rights.map((right) => ({
         title: labels[right], class: 'optional', cell: (/** @type {Permission} */ p) => (p[right] ? code(p[right]) : muted('nothing')),
       })),
@@ -54,7 +54,7 @@ export const permissionCards = (owner) => kinds.map((kind) =>
 /** @param {Kind} kind @param {Owner} owner @param {Permission} [existing] */
 function edit(kind, owner, existing) {
   const form = { user: '', vhost: defaultVHost(), exchange: '', configure: '.*', write: '.*', read: '.*', ...owner };
-  const isTopic = kind !== kinds[0];
+  const { isTopic } = kind;
   openDialog({
     title: `Set a ${kind.noun}`,
     action: 'Save',

@@ -87,6 +87,7 @@ function editUser(user) {
     async submit() {
       if (!form.passwordless && form.password !== form.again) throw new Error('The two passwords differ.');
       if (!user) await checkNameIsFree('users', form.name, 'user');
+      // An empty field keeps the present password.
       const password = form.passwordless ? { password_hash: '' } : form.password && { password: form.password };
       await request('PUT', path`users/${form.name}`, { body: { ...password, tags: Object.keys(tags).filter((tag) => tags[tag]) } });
       go(href(['users', form.name]));

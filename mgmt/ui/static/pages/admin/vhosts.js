@@ -9,12 +9,13 @@ import { checkbox, field, input, row, select } from '../../parts/form.js';
 import { addButton, badge, button, empty, inline, loaded, muted, name, page, sideBySide } from '../../parts/layout.js';
 import { vhostLink } from '../../parts/links.js';
 import { countCell, mainList, rateCell } from '../../parts/table.js';
+import { allOf } from '../queues/list.js';
 import { limitsCard } from './limits.js';
 import { permissionCards } from './permissions.js';
 import { checkNameIsFree } from './users.js';
 
 /** @import { Resource } from '../../lib/live.js' */
-/** @import { Page, VHost } from '../../lib/types.js' */
+/** @import { Exchange, Queue, VHost } from '../../lib/types.js' */
 
 /** @param {VHost} vhost */
 const marks = (vhost) => [vhost.protected_from_deletion && badge('protected'), vhost.tracing && badge('tracing', 'warning'), vhost.tags.map((tag) => badge(name(tag)))];
@@ -83,6 +84,18 @@ function editVHost(vhost) {
   });
 }
 
+/** A vhost's own total lacks what is parked, dead or waiting in an exchange. @param {string} vhost */
+function contents(vhost) {
+  /** @type {Resource<Queue[]>} */
+  const queues = watch(path`queues/${vhost}?columns=messages,messages_dlx,messages_parked`);
+  /** @type {Resource<Exchange[]>} */
+  const exchanges = watch(path`exchanges/${vhost}?columns=messages_delayed`);
+  if (!queues.data || !exchanges.data) return h('strong', 'its queues with all their messages');
+  const counts = [...queues.data.map(allOf), ...exchanges.data.map((exchange) => exchange.messages_delayed ?? 0)];
+  const messages = counts.reduce((sum, n) => sum + n, 0);
+  return [h('strong', plural(queues.data.length, 'queue')), ' with ', h('strong', plural(messages, 'message'))];
+}
+
 /** @param {VHost} vhost */
 function deleteVHost(vhost) {
   const form = { name: '' };
@@ -91,15 +104,11 @@ function deleteVHost(vhost) {
     action: 'Delete vhost',
     danger: true,
     ready: () => form.name === visible(vhost.name),
-    body() {
-      /** @type {Resource<Page<unknown>>} */
-      const queues = watch(path`queues/${vhost.name}?page=1&page_size=1&columns=name`);
-      return [
-        h('p', 'This destroys ', h('strong', name(vhost.name)), ' and all that is in it: ', h('strong', queues.data ? plural(queues.data.total_count, 'queue') : 'its queues'),
-          ' with ', h('strong', plural(vhost.messages, 'message')), ', and its exchanges, policies and permissions. Its connections are closed. It cannot be undone.'),
-        field('Type its name to go on', input(form, 'name')),
-      ];
-    },
+    body: () => [
+      h('p', 'This destroys ', h('strong', name(vhost.name)), ' and all that is in it: ', contents(vhost.name),
+        ', and its exchanges, policies and permissions. Its connections are closed. It cannot be undone.'),
+      field('Type its name to go on', input(form, 'name')),
+    ],
     async submit() {
       await request('DELETE', path`vhosts/${vhost.name}`);
       go(href(['vhosts']));

@@ -6,8 +6,8 @@ import { history, messageRateChart, rateChart } from '../../parts/chart.js';
 import { badge, card, empty, facts, figures, inline, loaded, name, page, sideBySide } from '../../parts/layout.js';
 import { channelLink, connectionLink, nodeLink, peer, userLink, vhostLink } from '../../parts/links.js';
 import { countCell, mainList, rateCell, table, vhostColumn } from '../../parts/table.js';
-import { ofChosenVHost, whoseAreShown } from './connections.js';
 import { consumerColumns } from './consumers.js';
+import { ofChosenVHost, whoseAreShown } from './scope.js';
 
 /** @import { Channel } from '../../lib/types.js' */
 

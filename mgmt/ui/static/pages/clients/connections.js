@@ -4,7 +4,7 @@ import { bytes, count, dateTime, duration, plain, plural } from '../../lib/forma
 import { isTable } from '../../lib/json.js';
 import { watch } from '../../lib/live.js';
 import { go, href, queryString } from '../../lib/location.js';
-import { chosenVHost, may, session } from '../../lib/session.js';
+import { may, session } from '../../lib/session.js';
 import { dataRateChart, history } from '../../parts/chart.js';
 import { confirmDanger } from '../../parts/dialog.js';
 import { field, input } from '../../parts/form.js';
@@ -12,13 +12,9 @@ import { badge, button, card, code, empty, facts, inline, loaded, muted, name, p
 import { connectionLink, nodeLink, peer, userLink, vhostLink } from '../../parts/links.js';
 import { countCell, mainList, sideList, vhostColumn } from '../../parts/table.js';
 import { channelColumns } from './channels.js';
+import { ofChosenVHost, whoseAreShown } from './scope.js';
 
 /** @import { Channel, Connection, Details } from '../../lib/types.js' */
-
-/** Narrows a list of clients to the chosen vhost. @param {string} list */
-export const ofChosenVHost = (list) => (chosenVHost() && path`vhosts/${chosenVHost()}/`) + list;
-
-export const whoseAreShown = () => !may('monitoring') && 'You see only your own.';
 
 /** @param {Connection} connection */
 const clientName = (connection) => plain(connection.user_provided_name);

@@ -10,7 +10,7 @@ import { badge, button, card, empty, facts, figures, inline, loaded, muted, name
 import { channelLink, connectionLink, consumerLink, queueLink, userLink } from '../../parts/links.js';
 import { isShown, lossNotice } from '../../parts/loss.js';
 import { countCell, mainList, table } from '../../parts/table.js';
-import { whoseAreShown } from './connections.js';
+import { whoseAreShown } from './scope.js';
 
 /** @import { Consumer, ConsumerDiagnosis } from '../../lib/types.js' */
 

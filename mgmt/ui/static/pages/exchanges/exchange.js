@@ -6,6 +6,7 @@ import { go, href, queryString } from '../../lib/location.js';
 import { settingText } from '../../lib/settings.js';
 import { history, rateChart } from '../../parts/chart.js';
 import { confirmDanger } from '../../parts/dialog.js';
+import { latest } from '../../parts/latest.js';
 import { badge, button, card, facts, figures, loaded, name, none, notice, page, pairs, sideBySide, tabs } from '../../parts/layout.js';
 import { exchangeTitle, policyLink } from '../../parts/links.js';
 import { messagePage, messagesTab } from '../messages/browse.js';
@@ -79,18 +80,19 @@ function routingTab({ vhost, name: id }, url) {
 
 /** @param {Exchange} exchange @param {string} url */
 const purge = (exchange, url) => confirmDanger('Purge exchange',
-  () => h('p', 'This destroys the ', h('strong', plural(exchange.messages_delayed ?? 0, 'delayed message')), ' waiting in ', h('strong', name(exchange.name)),
+  () => h('p', 'This destroys the ', h('strong', plural(latest(exchange, url).messages_delayed ?? 0, 'delayed message')), ' waiting in ', h('strong', name(exchange.name)),
     '. It cannot be undone.'),
   () => request('DELETE', `${url}/contents`).then(rescan).then(() => `The exchange ${exchange.name} is purged.`));
 
 /** @param {Exchange} exchange @param {string} url */
 const remove = (exchange, url) => confirmDanger('Delete exchange', () => {
   /** @type {import('../../lib/live.js').Resource<Page<unknown>>} */
-  const bindings = watch(`${url}/bindings/source?page=1&page_size=1`, { slot: 'about to destroy' });
+  const bindings = watch(`${url}/bindings/source?page=1&page_size=1`, { slot: 'bindings to destroy' });
+  const delayed = latest(exchange, url).messages_delayed ?? 0;
   return [
     h('p', 'This destroys ', h('strong', name(exchange.name)), ' and ', h('strong', bindings.data ? plural(bindings.data.total_count, 'binding') : 'the bindings'),
       ' from it. Publishing to it will close a client’s channel.'),
-    exchange.messages_delayed ? notice('warning', `It also destroys ${plural(exchange.messages_delayed, 'delayed message')}.`) : null,
+    delayed > 0 && notice('warning', `It also destroys ${plural(delayed, 'delayed message')}.`),
   ];
 }, async () => {
   await request('DELETE', url);

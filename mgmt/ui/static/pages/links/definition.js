@@ -32,19 +32,31 @@ const masked = (uri) => secrets.reduce((text, secret) => text.replace(secret, `$
 export const toURIs = (value) => ({ text: listOf(value).map(masked).join('\n'), stored: listOf(value) });
 
 /** Puts back a secret that was left hidden, if the stored URIs agree on it. @param {string} line @param {RegExp} secret @param {string[]} stored */
-const restored = (line, secret, stored) => line.replace(secret, (/** @type {string[]} */ ...[whole, before, typed]) => {
-  if (typed !== hidden) return whole;
-  const known = new Set(stored.map((uri) => secret.exec(uri)).flatMap((found) => (found?.[1] === before ? [found[2]] : [])));
-  return known.size === 1 ? before + [...known][0] : whole;
-});
+function restored(line, secret, stored) {
+  const [, before, typed] = secret.exec(line) ?? [];
+  if (typed !== hidden) return line;
+  const known = new Set();
+  for (const uri of stored) {
+    const [, storedBefore, storedSecret] = secret.exec(uri) ?? [];
+    if (storedBefore === before) known.add(storedSecret);
+  }
+  if (known.size !== 1) return line;
+  const [only] = known;
+  return line.replace(secret, () => before + only); // a function, as a secret may have a "$"
+}
+
+/** Gives a typed URI its hidden secrets back. @param {string} line @param {string[]} stored */
+function unmasked(line, stored) {
+  const unchanged = stored.find((one) => masked(one) === line);
+  const uri = unchanged ?? secrets.reduce((done, secret) => restored(done, secret, stored), line);
+  if (uri.includes('•')) throw new Error(`Type the password of ${addresses(line)[0]} in place of the dots.`);
+  return uri;
+}
 
 /** @param {URIs} uris @returns {string | string[]} */
 export function fromURIs({ text, stored }) {
-  const uris = text.split('\n').map((line) => line.trim()).filter((line) => line !== '').map((line) => {
-    const uri = stored.find((one) => masked(one) === line) ?? secrets.reduce((done, secret) => restored(done, secret, stored), line);
-    if (uri.includes('•')) throw new Error(`Type the password of ${addresses(line)[0]} in place of the dots.`);
-    return uri;
-  });
+  const lines = text.split('\n').map((line) => line.trim()).filter((line) => line !== '');
+  const uris = lines.map((line) => unmasked(line, stored));
   return uris.length === 1 ? uris[0] : uris;
 }
 

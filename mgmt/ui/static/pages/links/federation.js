@@ -115,7 +115,8 @@ const offers = [
 
 /** @param {Upstream} [given] */
 function editUpstream(given) {
-  const [uris, entries] = [toURIs(given?.value.uri), toEntries(without(given?.value ?? {}, 'uri'), offers)];
+  const uris = toURIs(given?.value.uri);
+  const entries = toEntries(without(given?.value ?? {}, 'uri'), offers);
   editParameter({
     component: 'federation-upstream',
     noun: 'upstream',

@@ -25,14 +25,25 @@ export function shovelsPage() {
   const definitions = may('policymaker') && watch(inChosenVHost('parameters/shovel'));
   /** @type {Resource<LinkStatus[]> | false} */
   const statuses = may('monitoring') && watch(`${inChosenVHost('links')}?kind=shovel`);
-  const byKey = new Map((statuses ? statuses.data : [])?.map((status) => [keyOf(status), status]));
   return page({
     title: 'Shovels',
     about: whatIsHidden(),
     actions: [searchBox('Filter by name', param('q'), (q) => setParams({ q })), definitions && addButton('New shovel', () => edit())],
   }, h('section.card', definitions
-    ? loaded(definitions, (all) => list(all.map((definition) => ({ ...definition, definition, status: byKey.get(keyOf(definition)) }))))
-    : statuses && loaded(statuses, (all) => list(all.filter((status) => status.state !== 'deleting').map((status) => ({ ...status, status }))))));
+    ? loaded(definitions, (all) => listDefined(all, statuses ? statuses.data : []))
+    : statuses && loaded(statuses, listRunning)));
+}
+
+/** @param {Definition[]} definitions @param {LinkStatus[]} [statuses] */
+function listDefined(definitions, statuses = []) {
+  const byKey = new Map(statuses.map((status) => [keyOf(status), status]));
+  return list(definitions.map((definition) => ({ ...definition, definition, status: byKey.get(keyOf(definition)) })));
+}
+
+/** Is for a user who may not see the definitions. @param {LinkStatus[]} statuses */
+function listRunning(statuses) {
+  const present = statuses.filter((status) => status.state !== 'deleting');
+  return list(present.map((status) => ({ ...status, status })));
 }
 
 /** @param {Shovel[]} shovels */
@@ -60,13 +71,19 @@ function list(shovels) {
   });
 }
 
+/** @param {unknown} queue @param {unknown} exchange */
+function endName(queue, exchange) {
+  if (typeof queue === 'string') return name(queue);
+  if (typeof exchange === 'string') return inline(name(exchangeTitle(exchange)), badge('exchange'));
+  return muted('as published');
+}
+
 /** @param {Shovel} shovel @param {Side} side */
 function end({ definition, status }, side) {
   /** @param {string} key */
   const get = (key) => definition?.value[`${side}-${key}`] ?? status?.details[`${side}_${key}`];
-  const [queue, exchange] = [get('queue'), get('exchange')];
   return [
-    typeof queue === 'string' ? name(queue) : typeof exchange === 'string' ? inline(name(exchangeTitle(exchange)), badge('exchange')) : muted('as published'),
+    endName(get('queue'), get('exchange')),
     addresses(status?.details[`${side}_uri`] ?? get('uri')).map((uri) => h('small', name(uri))),
   ];
 }
@@ -89,12 +106,19 @@ const offers = [
 /** @param {Side} side */
 const keysOf = (side) => ['uri', 'queue', 'exchange', 'exchange-key'].map((key) => `${side}-${key}`);
 
+/** @param {unknown} queue @param {unknown} exchange @returns {string} */
+function endKind(queue, exchange) {
+  if (exchange !== undefined) return 'exchange';
+  return queue === undefined ? 'same' : 'queue';
+}
+
 /** Is the half of the form for one end. @param {Side} side @param {Record<string, unknown>} [value] */
 function endForm(side, value) {
   const [uri, queue, exchange, key] = keysOf(side).map((one) => value?.[one]);
-  const [title, uris] = [side === 'src' ? 'Source' : 'Target', toURIs(uri)];
+  const title = side === 'src' ? 'Source' : 'Target';
+  const uris = toURIs(uri);
   const form = {
-    kind: exchange !== undefined ? 'exchange' : queue !== undefined || !value ? 'queue' : 'same',
+    kind: value ? endKind(queue, exchange) : 'queue',
     name: [queue, exchange].find((one) => typeof one === 'string') ?? '',
     key: typeof key === 'string' ? key : '',
   };
@@ -117,7 +141,8 @@ function endForm(side, value) {
 
 /** @param {Definition} [given] */
 function edit(given) {
-  const [source, target] = [endForm('src', given?.value), endForm('dest', given?.value)];
+  const source = endForm('src', given?.value);
+  const target = endForm('dest', given?.value);
   const own = [...keysOf('src'), ...keysOf('dest')];
   const entries = toEntries(Object.fromEntries(Object.entries(given?.value ?? {}).filter(([key]) => !own.includes(key))), offers);
   editParameter({

@@ -56,7 +56,8 @@ export const command = (label, method, url, note) => button(label, () => attempt
 
 /** @param {Parameter} p @param {string} noun */
 export function controls(p, noun) {
-  const [url, subject] = [parameterURL(p), `The ${noun} ${p.name}`];
+  const url = parameterURL(p);
+  const subject = `The ${noun} ${p.name}`;
   return p.paused ? command('Resume', 'DELETE', `${url}/paused`, `${subject} is resumed.`) : [
     command('Pause', 'PUT', `${url}/paused`, `${subject} is paused.`),
     command('Restart', 'POST', `${url}/restart`, `${subject} is restarting.`),

@@ -24,23 +24,38 @@ const fromTheStart = { cursor: null, back: null, open: null };
 /** @returns {Record<string, string>} */
 const match = () => Object.fromEntries(conditions.map((key) => [key, param(key)]).filter(([, value]) => value !== ''));
 
+const isFiltered = () => Object.keys(match()).length > 0;
+
+/** Is Skip, or for a stream From offset. @param {Source} source */
+function start(source) {
+  if (param('from') === '') return {};
+  return source.isStream ? { stream_offset: param('from') } : { offset: param('from') };
+}
+
 /** @param {Source} source */
 export function messagesTab(source) {
-  const [newestFirst, back] = [param('newest') !== '', param('back') !== ''];
-  const start = { [source.isStream ? 'stream_offset' : 'offset']: param('from') };
-  const page = scan(`${source.url}/messages`, { ...match(), ...param('cursor') ? { cursor: param('cursor') } : start, reverse: newestFirst !== back });
+  const newestFirst = param('newest') !== '';
+  const back = param('back') !== '';
+  const position = param('cursor') ? { cursor: param('cursor') } : start(source);
+  const page = scan(`${source.url}/messages`, { ...match(), ...position, reverse: newestFirst !== back });
   const items = back ? page.items.toReversed() : page.items;
-  const filtered = Object.keys(match()).length > 0;
   return [
     h('section.card', { 'aria-label': 'Messages' },
       filters(source),
       choiceBar(source, page),
       items.map((message) => row(source, page, message)),
       page.error && loaded({ error: page.error, stale: false }, () => null),
-      items.length === 0 && !page.error && (page.running ? loading : page.next === null && page.answers > 0 && empty(filtered ? 'No message matches' : 'There are no messages here')),
-      footer(page, back, filtered)),
+      items.length === 0 && !page.error && noRows(page),
+      footer(page, back)),
     repairsCard(source),
   ];
+}
+
+/** A search that was stopped may yet find some, and so says nothing. @param {Scan} page */
+function noRows(page) {
+  if (page.running) return loading;
+  const reachedTheEnd = page.next === null && page.answers > 0;
+  return reachedTheEnd && empty(isFiltered() ? 'No message matches' : 'There are no messages here');
 }
 
 /** @param {Source} source */
@@ -69,15 +84,21 @@ function filters(source) {
     h('button.button', { type: 'submit' }, 'Search'));
 }
 
-/** Its buttons act on the ticked messages, or else on all that the listing has, on every page. @param {Source} source @param {Scan} page */
+/**
+ * Says what the buttons act on: the ticked messages, or else all that the listing has, on every page.
+ * @param {Source} source @param {Set<string>} chosen @returns {{ choice: import('./repair.js').Choice, scope: string }}
+ */
+function actedOn(source, chosen) {
+  const order = param('newest') === '' ? {} : { reverse: true };
+  if (chosen.size > 0) return { choice: { ids: [...chosen], ...order }, scope: count(chosen.size) };
+  if (isFiltered()) return { choice: { match: match(), ...start(source), ...order }, scope: 'matching' };
+  return { choice: { all: true, ...start(source), ...order }, scope: param('from') === '' ? 'all' : 'the rest' };
+}
+
+/** @param {Source} source @param {Scan} page */
 function choiceBar(source, { items, chosen }) {
   if (items.length === 0) return null;
-  const filtered = Object.keys(match()).length > 0;
-  const all = filtered ? { match: match() } : { all: true };
-  const from = param('from');
-  const start = from === '' ? {} : { [source.isStream ? 'stream_offset' : 'offset']: from };
-  const choice = { ...chosen.size > 0 ? { ids: [...chosen] } : { ...all, ...start }, ...param('newest') !== '' && { reverse: true } };
-  const scope = chosen.size > 0 ? count(chosen.size) : filtered ? 'matching' : from === '' ? 'all' : 'the rest';
+  const { choice, scope } = actedOn(source, chosen);
   const toggleAll = () => (chosen.size > 0 ? chosen.clear() : items.forEach((message) => chosen.add(message.id)));
   return h('div.toolbar',
     h('div.check', h('label', h('input', { type: 'checkbox', checked: chosen.size > 0, onchange: toggleAll }), muted(chosen.size > 0 ? `${count(chosen.size)} chosen` : 'Choose this page'))),
@@ -121,14 +142,14 @@ const detail = (source, message, actions) => messageView(source.vhost, message, 
   message.replay_to !== null && ['A replay goes to', queueLink(source.vhost, message.replay_to)],
 ], [h('a.button.small', { href: `api/${source.url}${path`/messages/${message.id}/body`}`, download: true }, 'Save'), actions]);
 
-/** @param {Scan} page @param {boolean} back @param {boolean} filtered */
-function footer(page, back, filtered) {
+/** @param {Scan} page @param {boolean} back */
+function footer(page, back) {
   const stopped = !page.running && (page.next !== null || page.answers === 0) && page.items.length < pageSize;
   const [earlier, later] = back ? [page.next, page.previous] : [page.previous, page.next];
   /** @param {'left' | 'right'} face @param {string} label @param {string | null} cursor */
   const step = (face, label, cursor) => button(icon(face), () => setParams({ cursor, back: face === 'left', open: null }),
     { class: 'small', 'aria-label': label, disabled: page.running || cursor === null });
-  const progress = filtered
+  const progress = isFiltered()
     ? `${count(page.items.length)} found in ${count(page.scanned)} of ${plural(page.total, 'message')}`
     : `${count(page.items.length)} of ${plural(page.total, 'message')}`;
   return h('footer.pager',

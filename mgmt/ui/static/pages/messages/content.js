@@ -53,12 +53,18 @@ const formats = {
   Hex: (message) => hexDump(bytesOf(message)),
 };
 
+/** The first suits it best. @param {Content} message */
+function formatsOf(message) {
+  if (!isText(message)) return ['Hex'];
+  return isJSON(message.payload) ? ['JSON', 'Text', 'Hex'] : ['Text', 'Hex'];
+}
+
 /** A body is laid out once, not at each refresh. @type {WeakMap<Content, { offered: string[], drawn: Record<string, Child> }>} */
 const bodies = new WeakMap();
 
 /** @param {Content} message @param {Child} actions */
 function bodyCard(message, actions) {
-  const body = bodies.get(message) ?? { offered: isText(message) ? [...isJSON(message.payload) ? ['JSON'] : [], 'Text', 'Hex'] : ['Hex'], drawn: {} };
+  const body = bodies.get(message) ?? { offered: formatsOf(message), drawn: {} };
   bodies.set(message, body);
   const state = pageState('body format', () => ({ format: '' }));
   const format = body.offered.includes(state.format) ? state.format : body.offered[0];

@@ -9,7 +9,8 @@ import { empty, notice } from '../../parts/layout.js';
 import { messageView } from './content.js';
 import { rescan } from './scan.js';
 
-const [mostMessages, mostBytes] = [100, 64 << 10];
+const mostMessages = 100;
+const mostBytes = 64 << 10;
 
 /** @param {import('../../lib/types.js').Queue} queue */
 export function getMessages({ vhost, name, settings }) {

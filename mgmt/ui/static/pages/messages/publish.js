@@ -17,7 +17,10 @@ const properties = ['content_type', 'content_encoding', 'message_id', 'correlati
 /** It stays open, so that a message can be changed and sent again. @param {string} vhost @param {string} exchange @param {string} [queue] */
 export function publish(vhost, exchange, queue) {
   const form = { key: queue ?? '', payload: '', persistent: true, base64: false };
-  const [headers, given] = [/** @type {Entry[]} */ ([]), /** @type {Entry[]} */ ([])];
+  /** @type {Entry[]} */
+  const headers = [];
+  /** @type {Entry[]} */
+  const given = [];
   /** @type {import('../../lib/dom.js').Child} */
   let outcome = null;
   let sent = 0;

@@ -13,6 +13,7 @@ import { table } from '../../parts/table.js';
 import { rescan } from './scan.js';
 
 /** @import { Repair } from '../../lib/types.js' */
+/** @import { Tone } from '../../parts/layout.js' */
 /** @import { Source } from './browse.js' */
 /** @typedef {'delete' | 'move' | 'replay' | 'download'} Action */
 /** @typedef {{ ids?: string[], match?: Record<string, string>, all?: boolean, offset?: string, stream_offset?: string, reverse?: boolean }} Choice */
@@ -71,7 +72,8 @@ export function repair(source, action, choice) {
 
   async function startPreview() {
     dropPreview();
-    const asked = (state.asked = question());
+    const asked = question();
+    state.asked = asked;
     try {
       /** @type {Repair} */
       const preview = await request('POST', `${url}?wait=1`, { body: { ...order(), preview: true } });
@@ -103,7 +105,10 @@ export function repair(source, action, choice) {
   }
 
   function body() {
-    if (state.job) return report(source, (state.job = follow(source, state.job)));
+    if (state.job) {
+      state.job = follow(source, state.job);
+      return report(source, state.job);
+    }
     state.preview &&= follow(source, state.preview);
     return [
       h('p', describe(choice), ' in ', h('strong', name(source.name)), '. ', purposes[action]),
@@ -154,15 +159,30 @@ const stopButton = (source, job) => button('Stop', () => attempt(() => request('
 /** @param {Repair} job */
 const progress = (job) => gauge(job.scanned / job.total, `${count(job.scanned)} of ${count(job.total)} looked at`);
 
+/** Comes before the participle. @param {Repair} job */
+function auxiliary(job) {
+  if (job.preview) return 'will be ';
+  if (job.state === 'running') return '';
+  return job.done === 1 ? 'was ' : 'were ';
+}
+
+/** @param {Repair} job @returns {Tone} */
+function toneOf(job) {
+  if (job.state === 'failed') return 'critical';
+  if (job.state === 'cancelled' || Object.values(job.left).some((n) => n > 0)) return 'warning';
+  return job.preview || job.state === 'running' ? 'info' : 'ok';
+}
+
+/** @type {Record<string, Tone | undefined>} */
+const stateTones = { done: 'ok', running: 'info' };
+
 /** @param {Source} source @param {Repair} job */
 function report(source, job) {
   const left = Object.entries(job.left).filter(([, n]) => n > 0);
   const running = job.state === 'running';
-  const tense = job.preview ? 'will be ' : running ? '' : job.done === 1 ? 'was ' : 'were ';
-  const headline = `${plural(job.done, 'message')} (${bytes(job.bytes)}) ${tense}${participles[job.action]}${running ? ' so far' : ''}.`;
-  const tone = job.state === 'failed' ? 'critical' : left.length > 0 || job.state === 'cancelled' ? 'warning' : job.preview || running ? 'info' : 'ok';
+  const headline = `${plural(job.done, 'message')} (${bytes(job.bytes)}) ${auxiliary(job)}${participles[job.action]}${running ? ' so far' : ''}.`;
   return h('section.stack', { 'aria-label': job.preview ? 'Preview' : 'Result' },
-    notice(tone, [job.state === 'cancelled' && 'Stopped. ', job.state === 'failed' && 'It failed. ', headline],
+    notice(toneOf(job), [job.state === 'cancelled' && 'Stopped. ', job.state === 'failed' && 'It failed. ', headline],
       job.reason && h('p', visible(job.reason)),
       left.map(([reason, n]) => h('p', `${count(n)} not ${participles[job.action]}: ${reasonsLeft[reason] ?? reason}.`)),
       running && [progress(job), !job.preview && h('div.actions', stopButton(source, job), muted('It goes on if you close this.'))]),
@@ -183,10 +203,14 @@ export function repairsCard(source) {
   /** @param {Repair} job */
   const details = (job) => {
     let latest = job;
-    openDialog({ title: `${capital(job.action)} messages`, body: () => report(source, (latest = follow(source, latest))) });
+    const body = () => {
+      latest = follow(source, latest);
+      return report(source, latest);
+    };
+    openDialog({ title: `${capital(job.action)} messages`, body });
   };
   return jobs.length > 0 && card('Recent repairs', table([
-    { title: 'Action', cell: (job) => inline(capital(job.action), badge(job.state, job.state === 'done' ? 'ok' : job.state === 'running' ? 'info' : 'warning')) },
+    { title: 'Action', cell: (job) => inline(capital(job.action), badge(job.state, stateTones[job.state] ?? 'warning')) },
     { title: 'By', class: 'optional', cell: (job) => name(job.user) },
     { title: 'Progress', class: 'optional', cell: progress },
     { title: 'Done', class: 'number', cell: (job) => count(job.done) },

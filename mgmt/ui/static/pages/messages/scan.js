@@ -23,6 +23,7 @@ import { pageState, queryString } from '../../lib/location.js';
 
 export const pageSize = 50;
 
+/** Gives each request a slot of its own, so that no answer is taken twice. */
 let requests = 0;
 
 const current = () => pageState('scan', () => /** @type {{ scan?: Scan }} */ ({}));
@@ -49,8 +50,12 @@ export function scan(url, query) {
   page.error = error;
   if (data) {
     page.items.push(...data.items);
-    if (page.answers++ === 0) page.previous = data.previous;
-    Object.assign(page, { next: data.next, scanned: page.scanned + data.scanned, total: data.message_count, running: data.next !== null && page.items.length < pageSize });
+    if (page.answers === 0) page.previous = data.previous;
+    page.answers++;
+    page.next = data.next;
+    page.scanned += data.scanned;
+    page.total = data.message_count;
+    page.running = data.next !== null && page.items.length < pageSize;
     requests++;
     redraw();
   }

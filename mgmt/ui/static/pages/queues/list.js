@@ -18,6 +18,9 @@ const fields = [
   'messages_unacknowledged', 'messages_delayed', 'oldest_message_age', 'message_stats.publish_details', 'message_stats.deliver_get_details',
 ].join();
 
+/** Counts the messages in every state. @param {Queue} queue */
+export const allOf = (queue) => queue.messages + queue.messages_dlx + queue.messages_parked;
+
 /** Names what is unusual about a queue. @param {Queue} queue */
 export const traits = (queue) => [
   queue.state !== 'running' && badge(queue.state, 'critical'),

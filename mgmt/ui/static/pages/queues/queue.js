@@ -5,6 +5,7 @@ import { watch } from '../../lib/live.js';
 import { go, href, queryString } from '../../lib/location.js';
 import { history } from '../../parts/chart.js';
 import { confirmDanger } from '../../parts/dialog.js';
+import { latest } from '../../parts/latest.js';
 import { badge, button, loaded, name, page, tabs } from '../../parts/layout.js';
 import { messagePage, messagesTab } from '../messages/browse.js';
 import { getMessages } from '../messages/get.js';
@@ -12,8 +13,7 @@ import { publish } from '../messages/publish.js';
 import { rescan } from '../messages/scan.js';
 import { bindingsCard } from '../routing/bindings.js';
 import { graphCard } from '../routing/graph.js';
-import { latest } from './latest.js';
-import { traits } from './list.js';
+import { allOf, traits } from './list.js';
 import { settingsTab } from './settings.js';
 import { statusTab } from './status.js';
 
@@ -49,9 +49,6 @@ export function queuePage(vhost, id, tab = '', messageID = '') {
     }
   }, 'There is no such queue'));
 }
-
-/** @param {Queue} queue */
-const allOf = (queue) => queue.messages + queue.messages_dlx + queue.messages_parked;
 
 /** @param {Queue} opened @param {string} url */
 function purge(opened, url) {

@@ -16,7 +16,8 @@ const between = (vhost, source, kind, destination) => path`bindings/${vhost}/e/$
 /** @param {string} vhost @param {'queue' | 'exchange'} kind @param {string} id @param {'in' | 'out'} direction */
 export function bindingsCard(vhost, kind, id, direction) {
   const outward = direction === 'out';
-  const url = path`${kind}s/${vhost}/${id}/bindings` + (kind === 'queue' ? '' : outward ? '/source' : '/destination');
+  let url = path`${kind}s/${vhost}/${id}/bindings`;
+  if (kind === 'exchange') url += outward ? '/source' : '/destination';
   const title = `Bindings ${outward ? 'from' : 'to'} this ${kind}`;
   return card({ title, actions: button('Add binding', () => bind(vhost, kind, id, outward), { class: 'small' }) }, sideList({
     url,

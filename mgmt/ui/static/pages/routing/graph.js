@@ -13,7 +13,12 @@ import { exchangeSegment, exchangeTitle } from '../../parts/links.js';
 /** @typedef {{ nodes: Vertex[], edges: Edge[], truncated: boolean }} Graph */
 /** @typedef {{ x: number, y: number }} Point */
 
-const [boxWidth, boxHeight, columnStep, rowStep, margin, laneStep] = [156, 44, 286, 62, 22, 16];
+const boxWidth = 156;
+const boxHeight = 44;
+const columnStep = 286;
+const rowStep = 62;
+const margin = 22;
+const laneStep = 16;
 
 /** @param {string} vhost @param {string} url */
 export function graphCard(vhost, url) {
@@ -25,6 +30,13 @@ export function graphCard(vhost, url) {
   return card({ title: 'Routes', note: graph.data?.truncated && 'Some are left out.', actions: depths }, loaded(graph, (data) => picture(vhost, data)));
 }
 
+/** Is the mean of those that are placed already. @param {string} id @param {Edge[]} edges @param {Map<string, Point>} points */
+function heightOfNeighbours(id, edges, points) {
+  const neighbours = edges.filter(({ from, to }) => from === id || to === id).map(({ from, to }) => (from === id ? to : from));
+  const heights = neighbours.flatMap((neighbour) => points.get(neighbour)?.y ?? []);
+  return heights.reduce((sum, y) => sum + y, 0) / (heights.length || 1);
+}
+
 /** Puts each column in the order of its neighbours nearer the middle, so that few lines cross. @param {Graph} graph */
 function place({ nodes, edges }) {
   const columns = Map.groupBy(nodes, (node) => node.column);
@@ -32,15 +44,13 @@ function place({ nodes, edges }) {
   const rows = Math.max(...[...columns.values()].map((column) => column.length));
   /** @type {Map<string, Point>} */
   const points = new Map();
-  /** @param {Vertex} node */
-  const pull = ({ id }) => {
-    const heights = edges.flatMap(({ from, to }) => (from === id || to === id ? points.get(from === id ? to : from)?.y ?? [] : []));
-    return heights.reduce((sum, y) => sum + y, 0) / (heights.length || 1);
-  };
-  for (const [column, members] of [...columns].sort(([a], [b]) => Math.abs(a) - Math.abs(b))) {
-    members.map((node) => ({ id: node.id, pull: pull(node) })).sort((a, b) => a.pull - b.pull).forEach(({ id }, row) => {
-      points.set(id, { x: margin + order.indexOf(column) * columnStep, y: margin + (row + (rows - members.length) / 2) * rowStep });
-    });
+  const fromTheMiddle = [...columns].sort(([a], [b]) => Math.abs(a) - Math.abs(b));
+  for (const [column, members] of fromTheMiddle) {
+    const x = margin + order.indexOf(column) * columnStep;
+    const firstRow = (rows - members.length) / 2;
+    const wishes = members.map(({ id }) => ({ id, y: heightOfNeighbours(id, edges, points) }));
+    wishes.sort((a, b) => a.y - b.y);
+    wishes.forEach(({ id }, row) => points.set(id, { x, y: margin + (firstRow + row) * rowStep }));
   }
   return { points, width: 2 * margin + (order.length - 1) * columnStep + boxWidth, bottom: margin + (rows - 1) * rowStep + boxHeight };
 }
@@ -51,12 +61,19 @@ function picture(vhost, graph) {
   /** @param {string} id */
   const at = (id) => points.get(id) ?? { x: 0, y: 0 };
   let floor = bottom;
-  const lines = [...Map.groupBy(graph.edges, (edge) => JSON.stringify([edge.from, edge.to, edge.kind])).values()].map((parallel) => {
-    const [from, to] = [at(parallel[0].from), at(parallel[0].to)];
-    if (to.x > from.x) return line(parallel, forward(from, to, graph.edges.filter((edge) => edge.to === parallel[0].to).length > parallel.length), to);
-    floor += laneStep;
-    return line(parallel, backward(from, to, floor), to);
-  });
+  const lines = [];
+  // Edges of one kind between two nodes share a line.
+  for (const parallel of Map.groupBy(graph.edges, (edge) => JSON.stringify([edge.from, edge.to, edge.kind])).values()) {
+    const from = at(parallel[0].from);
+    const to = at(parallel[0].to);
+    if (to.x > from.x) {
+      const arriving = graph.edges.filter((edge) => edge.to === parallel[0].to);
+      lines.push(line(parallel, forward(from, to, arriving.length > parallel.length), to));
+    } else {
+      floor += laneStep;
+      lines.push(line(parallel, backward(from, to, floor), to));
+    }
+  }
   /** @param {HTMLElement} frame */
   const oncreate = (frame) => {
     const { x, y } = at(graph.nodes[0].id);
@@ -72,9 +89,12 @@ function picture(vhost, graph) {
 
 /** @typedef {{ d: string, label: Point, anchor: string }} Course */
 
+/** A line leaves the right side of one box and enters the left side of another. @param {Point} from @param {Point} to */
+const ends = (from, to) => ({ x1: from.x + boxWidth, y1: from.y + boxHeight / 2, x2: to.x, y2: to.y + boxHeight / 2 });
+
 /** Its label is at the end where fewer lines meet. @param {Point} from @param {Point} to @param {boolean} converges @returns {Course} */
 function forward(from, to, converges) {
-  const [x1, y1, x2, y2] = [from.x + boxWidth, from.y + boxHeight / 2, to.x, to.y + boxHeight / 2];
+  const { x1, y1, x2, y2 } = ends(from, to);
   const bend = converges ? x2 - 26 : x1 + 18;
   const d = `M${x1} ${y1}H${bend - 18}C${bend} ${y1} ${bend} ${y2} ${bend + 18} ${y2}H${x2}`;
   return converges ? { d, label: { x: x1 + 6, y: y1 - 6 }, anchor: 'start' } : { d, label: { x: x2 - 10, y: y2 - 6 }, anchor: 'end' };
@@ -82,7 +102,7 @@ function forward(from, to, converges) {
 
 /** Goes round below every box. @param {Point} from @param {Point} to @param {number} lane @returns {Course} */
 function backward(from, to, lane) {
-  const [x1, y1, x2, y2] = [from.x + boxWidth, from.y + boxHeight / 2, to.x, to.y + boxHeight / 2];
+  const { x1, y1, x2, y2 } = ends(from, to);
   const d = `M${x1} ${y1}h10q8 0 8 8V${lane - 8}q0 8 -8 8H${x2 - 10}q-8 0 -8 -8V${y2 + 8}q0 -8 8 -8h10`;
   return { d, label: { x: (x1 + x2) / 2, y: lane + 4 }, anchor: 'middle' };
 }
