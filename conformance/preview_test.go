@@ -31,6 +31,20 @@ func TestPreviewsCountMessages(t *testing.T) {
 		c.wantBodies(q, "c", "d")
 	})
 
+	run(t, "a full dead-letter target", func(t *testing.T) {
+		c := connect(t)
+		dead := c.queue(table{"x-max-length-bytes": 4})
+		q := c.queue(deadLetterTo(dead))
+		c.fill(dead, "xx", "yy")
+		c.fill(q, "a", "b", "c")
+		edit := object{"x-max-length": 1}
+		wantLoss(t, shared.queuePath(q)+"/preview", object{"arguments": edit},
+			`1 message will be destroyed at once. 2 messages will be dead-lettered at once. Queue "`+dead+`" cannot keep all the dead letters that reach it.`)
+		shared.edit(t, q, edit)
+		c.awaitReady(dead, 3)
+		c.wantBodies(dead, "yy", "a", "b")
+	})
+
 	run(t, "a take-back", func(t *testing.T) {
 		c := connect(t)
 		q := c.queue()

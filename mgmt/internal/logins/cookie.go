@@ -29,7 +29,7 @@ func Token(r *http.Request) string {
 // Cookie gives the request's browser a token for the paths under prefix. The empty token takes it away.
 func Cookie(r *http.Request, prefix, token string) *http.Cookie {
 	cookie := &http.Cookie{
-		Name: cookieName(r), Value: token, Path: prefix + "/", MaxAge: int(Lifetime.Seconds()), HttpOnly: true, SameSite: http.SameSiteStrictMode,
+		Name: cookieName(r), Value: token, Path: prefix + "/", MaxAge: int(lifetime.Seconds()), HttpOnly: true, SameSite: http.SameSiteStrictMode,
 		// Behind a proxy that ends TLS, only the page's origin shows it.
 		Secure: r.TLS != nil || strings.HasPrefix(r.Header.Get("Origin"), "https://"),
 	}

@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// Lifetime is the longest that a session lasts.
-	Lifetime  = 8 * time.Hour
+	// lifetime is the longest that a session lasts.
+	lifetime  = 8 * time.Hour
 	idleLimit = time.Hour
 
 	maxPerUser, maxSessions = 32, 4096
@@ -25,7 +25,7 @@ type session struct {
 }
 
 func (s *session) expired(now time.Time) bool {
-	return now.Sub(s.started) >= Lifetime || now.Sub(s.used) >= idleLimit
+	return now.Sub(s.started) >= lifetime || now.Sub(s.used) >= idleLimit
 }
 
 // digest stands in for a token, so that neither a look-up's timing nor a heap dump gives one away.

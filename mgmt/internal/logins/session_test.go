@@ -16,8 +16,8 @@ func TestSessionsExpire(t *testing.T) {
 	if ok := s.Use(idle, start.Add(idleLimit)) != nil; ok {
 		t.Error("an idle session outlasted its limit")
 	}
-	for age := time.Duration(0); age <= Lifetime; age += idleLimit / 2 {
-		if ok := s.Use(busy, start.Add(age)) != nil; ok != (age < Lifetime) {
+	for age := time.Duration(0); age <= lifetime; age += idleLimit / 2 {
+		if ok := s.Use(busy, start.Add(age)) != nil; ok != (age < lifetime) {
 			t.Errorf("after %v, a session in use is valid: %t", age, ok)
 		}
 	}

@@ -17,8 +17,8 @@ const (
 	stride = 64 << 10
 )
 
-// ErrSlow ends the reads and writes of a request that has been cut off.
-var ErrSlow = errors.New("the client moved under 1 MB a second, while other requests waited for the memory that it held")
+// errSlow ends the reads and writes of a request that has been cut off.
+var errSlow = errors.New("the client moved under 1 MB a second, while other requests waited for the memory that it held")
 
 // Part is what one request holds of a Share.
 type Part struct {
@@ -57,7 +57,7 @@ func (p *Part) move(writing bool, transfer func([]byte) (int, error), data []byt
 	p.credit = min(max(p.credit-time.Since(p.since), 0)+time.Duration(n)*creditPerByte, maxCredit)
 	p.since = time.Time{}
 	if p.cut && err != nil && !errors.Is(err, io.EOF) {
-		err = ErrSlow
+		err = errSlow
 	}
 	return n, err
 }

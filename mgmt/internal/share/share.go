@@ -11,14 +11,14 @@ import (
 )
 
 const (
-	// Patience is how long a request waits for its part. It outlasts a holder's maxCredit.
-	Patience = 10 * time.Second
+	// patience is how long a request waits for its part. It outlasts a holder's maxCredit.
+	patience = 10 * time.Second
 	// lookEvery is how often one that waits looks for slow holders.
 	lookEvery = 250 * time.Millisecond
 )
 
-// ErrBusy is why a request has not got its part.
-var ErrBusy = errors.New("other requests hold all the memory that the node has for HTTP; try again")
+// errBusy is why a request has not got its part.
+var errBusy = errors.New("other requests hold all the memory that the node has for HTTP; try again")
 
 // Share is safe for concurrent use.
 type Share struct {
@@ -51,7 +51,7 @@ func (s *Share) Take(ctx context.Context, cost int64, interrupt func(writing boo
 	if from.enter(part) {
 		return part, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, Patience)
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	look := time.NewTicker(lookEvery)
 	defer look.Stop()
@@ -63,7 +63,7 @@ func (s *Share) Take(ctx context.Context, cost int64, interrupt func(writing boo
 			from.cutSlowHolders(part)
 		case <-ctx.Done():
 			part.Return()
-			return nil, ErrBusy
+			return nil, errBusy
 		}
 	}
 }

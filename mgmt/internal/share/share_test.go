@@ -54,7 +54,7 @@ func TestWaitIsBoundedAndSmallRequestsPass(t *testing.T) {
 		whole := take(t, s, 10*size, nil) // it is at work, not waiting for its client
 		began := time.Now()
 		take(t, s, 1000, nil).Return()
-		if _, err := s.Take(t.Context(), size/2, nil); !errors.Is(err, ErrBusy) || time.Since(began) != Patience {
+		if _, err := s.Take(t.Context(), size/2, nil); !errors.Is(err, errBusy) || time.Since(began) != patience {
 			t.Errorf("got %v after %v", err, time.Since(began))
 		}
 		whole.Keep(1000)
@@ -71,7 +71,7 @@ func TestOnlyASlowClientIsCutOffAndOnlyForOthers(t *testing.T) {
 		contended bool
 		want      error
 	}{
-		{"slow, with others waiting", 1000, true, ErrSlow},
+		{"slow, with others waiting", 1000, true, errSlow},
 		{"slow, alone", 1000, false, nil},
 		{"fast, with others waiting", 2 << 20, true, nil},
 	} {
