@@ -140,7 +140,7 @@ scenario('an import keeps to its difference, and its links arrive paused', async
   await choose({ queues, parameters: [shovel('first')] });
   await press('Import 2 changes');
   await channel.deleteQueue('kept');
-  allowFailure(/expect=\w+ 409$/);
+  allowFailure(/expect=[\w-]+ 409$/);
   await finish('Import');
   await shows(main, 'Nothing was imported', 'add queue "kept"');
   assert.equal(await queue('to'), null);
