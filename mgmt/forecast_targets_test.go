@@ -92,6 +92,19 @@ func TestAPreviewGivesATargetItsNewSettings(t *testing.T) {
 	}
 }
 
+func TestAPreviewSeesThatATargetLosesItsLimit(t *testing.T) {
+	t.Parallel()
+	n := startNode(t)
+	n.declare("dead", "")
+	n.declare("q", toDead)
+	n.fill("q", 10, nil)
+	n.want(http.StatusCreated, "PUT", "/api/policies/home/p", `{"pattern":"^dead$","definition":{"max-length":0}}`)
+	const policy = `{"pattern":"^q$","definition":{"max-length":0}}`
+	n.wantLoss("/api/policies/home/p/preview", policy, "10 messages will be dead-lettered at once.")
+	n.want(http.StatusNoContent, "PUT", "/api/policies/home/p", policy)
+	n.awaitCount("dead", "messages", 10)
+}
+
 func TestALetterIsSafeIfOneTargetTakesIt(t *testing.T) {
 	t.Parallel()
 	n := startNode(t)

@@ -11,8 +11,9 @@ const (
 	// leastListMemory also stands for the lists of what operators make by hand, such as users and policies.
 	leastListMemory = 128 << 10
 	queueRow        = 128
-	routingRow      = 512 // an exchange or a binding
-	clientRow       = 512 // a connection, a channel or a consumer
+	forecastRow     = 2 << 10 // a queue in the preview of a policy
+	routingRow      = 512     // an exchange or a binding
+	clientRow       = 512     // a connection, a channel or a consumer
 	seriesRow       = 1 << 10
 	// Other members' clients arrive as decoded JSON, and their number is not known beforehand.
 	gatheredRow       = 4 << 10
@@ -54,6 +55,11 @@ func shortList(*api) int64 { return leastListMemory }
 func allQueues(a *api) int64 {
 	queues, _, _ := a.topologySize()
 	return queues*queueRow + allClients(a)
+}
+
+func allForecasts(a *api) int64 {
+	queues, _, _ := a.topologySize()
+	return streamMemory + queues*forecastRow
 }
 
 func allExchanges(a *api) int64 {

@@ -24,7 +24,7 @@ func (a *api) policyRoutes() (all []route) {
 			route{pattern: "GET" + path + "/{vhost}", role: auth.Management, handle: inVHosts(p.list), lists: shortList},
 			route{pattern: "GET" + one, role: p.role, handle: inVHost(p.get)},
 			route{pattern: "PUT" + one, role: p.role, handle: inVHost(p.put)},
-			route{pattern: "POST" + one + "/preview", role: p.role, handle: inVHost(p.preview), lists: allQueues},
+			route{pattern: "POST" + one + "/preview", role: p.role, handle: inVHost(p.preview), lists: allForecasts},
 			route{pattern: "DELETE" + one, role: p.role, handle: inVHost(p.delete)})
 	}
 	return all

@@ -59,7 +59,7 @@ type Forecast struct {
 // Of changes nothing. It reads the messages that would leave. If another
 // node leads the queue, or ctx ends first, it goes by the counts instead.
 func Of(ctx context.Context, q *vhost.Queue, p Prospect) Forecast {
-	f := forecaster{q: q, prospect: p, status: q.Status(), arriving: sumOf(p.Arriving)}
+	f := forecaster{q: q, prospect: p, status: q.Status(), arriving: p.Arriving.Amount}
 	f.countOwn(ctx)
 	f.countArriving()
 	f.countLater()
@@ -93,7 +93,7 @@ func (f *forecaster) countOwn(ctx context.Context) {
 		p.After = limitsBeside(f.arriving, p.After)
 	}
 	most, exact := p.mostThatLeave(f.status)
-	outlook := backend.Outlook{After: p.After, Returning: p.Returning, MoreArrive: len(p.Arriving) > 0}
+	outlook := backend.Outlook{After: p.After, Returning: p.Returning, MoreArrive: p.Arriving.Count > 0}
 	local := f.q.Local()
 	switch {
 	case most == 0:

@@ -66,11 +66,19 @@ type Letters struct {
 	Waiting bool
 }
 
-func sumOf(all []Letters) (sum Amount) {
-	for _, letters := range all {
-		sum.add(letters.Amount)
+// Add takes in more letters, and keeps what is true of them all. It leaves To alone.
+func (l *Letters) Add(more Letters) {
+	if l.Count == 0 {
+		l.Key = more.Key
+		l.DiedIn = more.DiedIn
 	}
-	return sum
+	l.add(more.Amount)
+	if l.Key != nil && (more.Key == nil || *more.Key != *l.Key) {
+		l.Key = nil
+	}
+	if more.DiedIn == nil || !slices.Equal(l.DiedIn, more.DiedIn) {
+		l.DiedIn = nil
+	}
 }
 
 // countRead routes a message that would die, as a dead letter is routed.
@@ -107,21 +115,9 @@ func (f *forecaster) countUnread(count int64) {
 
 // countDyingArrivals counts so many of the arriving dead letters as dying again here.
 func (f *forecaster) countDyingArrivals(count int64) {
-	arriving := f.prospect.Arriving
-	all := Letters{Amount: f.arriving.part(count), Key: arriving[0].Key, DiedIn: arriving[0].DiedIn}
-	for _, letters := range arriving[1:] {
-		all.forgetDifferences(letters)
-	}
-	f.sendUnread(all)
-}
-
-func (l *Letters) forgetDifferences(other Letters) {
-	if l.Key != nil && (other.Key == nil || *other.Key != *l.Key) {
-		l.Key = nil
-	}
-	if !slices.Equal(l.DiedIn, other.DiedIn) {
-		l.DiedIn = nil
-	}
+	dying := f.prospect.Arriving
+	dying.Amount = dying.part(count)
+	f.sendUnread(dying)
 }
 
 // sendUnread routes messages by what is known of them all, if that is enough.
@@ -223,6 +219,5 @@ func (f *forecaster) addLetters(letters Letters) {
 		f.Letters = append(f.Letters, letters)
 		return
 	}
-	f.Letters[i].add(letters.Amount)
-	f.Letters[i].forgetDifferences(letters)
+	f.Letters[i].Add(letters)
 }

@@ -20,8 +20,8 @@ type Prospect struct {
 	Redirects bool
 	// Returning are the sorted numbers of the deliveries that would come back.
 	Returning []record.Seq
-	// Arriving are the dead letters that other queues would send it.
-	Arriving []Letters
+	// Arriving are the dead letters that other queues would send it, all in one.
+	Arriving Letters
 }
 
 // ProspectOfChange is for an act that would put other settings in force.
@@ -61,7 +61,13 @@ func ProspectOfReturn(q *vhost.Queue, held []queue.Handle) Prospect {
 
 // Threatens reports whether any message could leave.
 func (p *Prospect) Threatens() bool {
-	return len(p.Arriving) > 0 || p.mayExpire() || p.mayOverflow() || p.Redirects
+	return p.Arriving.Count > 0 || p.mayExpire() || p.mayOverflow() || p.Redirects
+}
+
+// Matters is false if the queue would lose nothing that it does not lose anyway, even with dead letters arriving.
+func (p *Prospect) Matters() bool {
+	keptAllArrivals := !hasLengthLimit(p.Before) && p.Before.MessageTTL > 0
+	return p.Threatens() || p.After.Expires < p.Before.Expires || !keptAllArrivals || !p.KeepsAllArrivals()
 }
 
 // KeepsAllArrivals reports whether dead letters that arrive would change nothing in the queue's forecast.

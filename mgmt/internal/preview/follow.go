@@ -1,7 +1,6 @@
 package preview
 
 import (
-	"maps"
 	"reflect"
 	"slices"
 
@@ -17,8 +16,10 @@ type Forecaster func(*vhost.VHost, []forecast.Prospect) []forecast.Forecast
 
 // outlook is one queue's part in an act.
 type outlook struct {
-	prospect forecast.Prospect
+	prospect *forecast.Prospect
 	forecast forecast.Forecast
+	// senders is how many queues' Letters make up those that arrive.
+	senders int
 	// refusedBy is a queue that would turn its dead letters away, or empty.
 	refusedBy string
 }
@@ -35,7 +36,7 @@ type chain struct {
 }
 
 // follow returns the outlooks of the queues that an act changes or sends dead letters to.
-func follow(v *vhost.VHost, prospects []forecast.Prospect, rewired map[string]bool, ask Forecaster) map[string]*outlook {
+func follow(v *vhost.VHost, prospects []*forecast.Prospect, rewired map[string]bool, ask Forecaster) map[string]*outlook {
 	c := chain{v: v, forecast: ask, rewired: rewired, queues: map[string]*outlook{}}
 	var pending []*outlook
 	for _, p := range prospects {
@@ -64,7 +65,7 @@ func follow(v *vhost.VHost, prospects []forecast.Prospect, rewired map[string]bo
 func (c *chain) ask(queues []*outlook) {
 	prospects := make([]forecast.Prospect, len(queues))
 	for i, o := range queues {
-		prospects[i] = o.prospect
+		prospects[i] = *o.prospect
 	}
 	for i, f := range c.forecast(c.v, prospects) {
 		if slices.ContainsFunc(f.Through, func(exchange string) bool { return c.rewired[exchange] }) {
@@ -95,12 +96,12 @@ func (c *chain) addWaitingLetters() {
 		if q.Status().Dead == 0 {
 			continue
 		}
-		o := &outlook{prospect: forecast.ProspectAsItIs(q)}
+		p := forecast.ProspectAsItIs(q)
 		if known := c.queues[q.Name()]; known != nil {
-			o.prospect = known.prospect
+			p = *known.prospect
 		}
-		o.prospect.Redirects = true
-		waiting = append(waiting, o)
+		p.Redirects = true
+		waiting = append(waiting, &outlook{prospect: &p})
 	}
 	c.ask(waiting)
 	for _, o := range waiting {
@@ -114,22 +115,30 @@ func (c *chain) addWaitingLetters() {
 
 // deliverLetters tells each target what would arrive, and returns those for which that is news.
 func (c *chain) deliverLetters() (changed []*outlook) {
-	arriving := map[string][]forecast.Letters{}
-	for _, name := range slices.Sorted(maps.Keys(c.queues)) {
-		from := &c.queues[name].forecast
-		for _, letters := range from.Letters {
-			targets := letters.To
-			letters.To = nil // a target need not know the others, which may be many
-			letters.AtMost = letters.AtMost || from.AtMost
-			for _, target := range targets {
-				arriving[target] = append(arriving[target], letters)
+	type arrival struct {
+		forecast.Letters
+		senders int
+	}
+	arriving := map[string]arrival{}
+	for _, from := range c.queues {
+		for _, letters := range from.forecast.Letters {
+			letters.AtMost = letters.AtMost || from.forecast.AtMost
+			for _, target := range letters.To {
+				a := arriving[target]
+				a.Add(letters)
+				a.senders++
+				arriving[target] = a
 			}
 		}
 	}
-	for name, letters := range arriving {
+	for name, a := range arriving {
 		o := c.outlookOf(name)
-		if o != nil && !o.prospect.KeepsAllArrivals() && !reflect.DeepEqual(o.prospect.Arriving, letters) {
-			o.prospect.Arriving = letters
+		if o == nil || o.prospect.KeepsAllArrivals() {
+			continue
+		}
+		o.senders = a.senders
+		if !reflect.DeepEqual(o.prospect.Arriving, a.Letters) {
+			o.prospect.Arriving = a.Letters
 			changed = append(changed, o)
 		}
 	}
@@ -145,7 +154,7 @@ func (c *chain) outlookOf(name string) *outlook {
 	if q == nil {
 		return nil
 	}
-	c.queues[name] = &outlook{prospect: forecast.ProspectAsItIs(q)}
+	c.queues[name] = &outlook{prospect: new(forecast.ProspectAsItIs(q))}
 	return c.queues[name]
 }
 
@@ -153,9 +162,7 @@ func (c *chain) outlookOf(name string) *outlook {
 func (c *chain) assumeTheWorst(o *outlook) {
 	o.forecast = forecast.Forecast{Unfollowed: true, Overfilled: true}
 	o.forecast.AtMost = true
-	for _, letters := range o.prospect.Arriving {
-		o.forecast.Destroyed += letters.Count
-	}
+	o.forecast.Destroyed = o.prospect.Arriving.Count
 	if q := c.v.FindQueue(o.prospect.Queue); q != nil {
 		o.forecast.Destroyed += q.Status().Ready
 	}
@@ -197,9 +204,6 @@ func (c *chain) refusedByAll(letters forecast.Letters) (refused int64, exact boo
 
 // knowsWhichItRefuses is false if the letters of several queues compete for the last places.
 func (o *outlook) knowsWhichItRefuses() bool {
-	var arriving int64
-	for _, letters := range o.prospect.Arriving {
-		arriving += letters.Count
-	}
-	return !o.forecast.AtMost && (len(o.prospect.Arriving) == 1 || o.forecast.Refused == arriving)
+	refusesAll := o.forecast.Refused == o.prospect.Arriving.Count
+	return !o.forecast.AtMost && (o.senders == 1 || refusesAll)
 }

@@ -37,7 +37,7 @@ type QueueLoss struct {
 
 // Foresee says what an act on one queue would remove.
 func Foresee(v *vhost.VHost, p forecast.Prospect, ask Forecaster) Losses {
-	l := lossesOf(v, follow(v, []forecast.Prospect{p}, nil, ask))
+	l := lossesOf(v, follow(v, []*forecast.Prospect{&p}, nil, ask))
 	l.trim()
 	return l
 }
@@ -63,7 +63,8 @@ func lossesOf(v *vhost.VHost, outlooks map[string]*outlook) Losses {
 
 // loss has no Summary if the queue loses nothing.
 func (o *outlook) loss(v *vhost.VHost, status queue.Status) QueueLoss {
-	p, f := &o.prospect, &o.forecast
+	p := o.prospect
+	f := &o.forecast
 	item := QueueLoss{Name: p.Queue, Loss: f.Loss, Messages: status.Ready + status.Unacked + status.Delayed}
 	sentences := describeLoss(f.Loss)
 	if f.Destroyed+f.Stranded > 0 {

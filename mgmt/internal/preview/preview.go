@@ -89,7 +89,8 @@ func Policies(v *vhost.VHost, act Act, ask Forecaster) (Preview, error) {
 	for _, name := range act.Rewired {
 		rewired[name] = true
 	}
-	var prospects []forecast.Prospect
+	var prospects []*forecast.Prospect
+	changedQueues := 0
 	for e := range effects {
 		item := describe(e)
 		p.add(item)
@@ -100,13 +101,16 @@ func Policies(v *vhost.VHost, act Act, ask Forecaster) (Preview, error) {
 			p.digest(item.Kind, item.Name, item.Settings)
 		}
 		if !e.IsExchange {
-			prospects = append(prospects, forecast.ProspectOfChange(e.Queue, e.Before.Settings, e.After.Settings))
+			changedQueues++
+			if prospect := forecast.ProspectOfChange(e.Queue, e.Before.Settings, e.After.Settings); prospect.Matters() {
+				prospects = append(prospects, &prospect)
+			}
 		} else if slices.ContainsFunc(item.Settings, Change.reroutes) {
 			rewired[e.Name] = true
 		}
 	}
 	p.trim()
-	p.Summary = p.summary(len(prospects), p.Changed-len(prospects))
+	p.Summary = p.summary(changedQueues, p.Changed-changedQueues)
 	p.Loss = lossesOf(v, follow(v, prospects, rewired, ask))
 	for _, q := range p.Loss.Queues {
 		if q.AtOnce() > 0 {
