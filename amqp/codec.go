@@ -48,7 +48,8 @@ func (c codec) uint8(v *uint8) codec {
 	case len(c.buf) < 1:
 		return c.fail(errTruncated)
 	default:
-		*v, c.buf = c.buf[0], c.buf[1:]
+		*v = c.buf[0]
+		c.buf = c.buf[1:]
 	}
 	return c
 }
@@ -60,7 +61,8 @@ func (c codec) uint16(v *uint16) codec {
 	case len(c.buf) < 2:
 		return c.fail(errTruncated)
 	default:
-		*v, c.buf = binary.BigEndian.Uint16(c.buf), c.buf[2:]
+		*v = binary.BigEndian.Uint16(c.buf)
+		c.buf = c.buf[2:]
 	}
 	return c
 }
@@ -72,7 +74,8 @@ func (c codec) uint32(v *uint32) codec {
 	case len(c.buf) < 4:
 		return c.fail(errTruncated)
 	default:
-		*v, c.buf = binary.BigEndian.Uint32(c.buf), c.buf[4:]
+		*v = binary.BigEndian.Uint32(c.buf)
+		c.buf = c.buf[4:]
 	}
 	return c
 }
@@ -84,7 +87,8 @@ func (c codec) uint64(v *uint64) codec {
 	case len(c.buf) < 8:
 		return c.fail(errTruncated)
 	default:
-		*v, c.buf = binary.BigEndian.Uint64(c.buf), c.buf[8:]
+		*v = binary.BigEndian.Uint64(c.buf)
+		c.buf = c.buf[8:]
 	}
 	return c
 }
@@ -120,7 +124,8 @@ func (c codec) shortBytes(v *string) codec {
 	if !ok {
 		return c.fail(errTruncated)
 	}
-	*v, c.buf = string(s), rest
+	*v = string(s)
+	c.buf = rest
 	return c
 }
 
@@ -142,7 +147,8 @@ func (c codec) longBytes(v *string) codec {
 	if !ok {
 		return c.fail(errTruncated)
 	}
-	*v, c.buf = string(s), rest
+	*v = string(s)
+	c.buf = rest
 	return c
 }
 
@@ -158,7 +164,8 @@ func (c codec) table(v *Table) codec {
 	if err := Nesting(c.nesting).checkTable(fields, 1); err != nil {
 		return c.fail(err)
 	}
-	*v, c.buf = decodeTable(fields), rest
+	*v = decodeTable(fields)
+	c.buf = rest
 	return c
 }
 

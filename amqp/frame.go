@@ -44,7 +44,8 @@ func ParseFrame(b []byte, maxPayload int) (f Frame, size int, err error) {
 	if len(b) < frameHeaderSize {
 		return Frame{}, frameHeaderSize, nil
 	}
-	typ, length := FrameType(b[0]), binary.BigEndian.Uint32(b[3:])
+	typ := FrameType(b[0])
+	length := binary.BigEndian.Uint32(b[3:])
 	switch typ {
 	case FrameMethod, FrameHeader, FrameBody:
 	case FrameHeartbeat:

@@ -28,7 +28,7 @@ func ParsePublish(payload []byte) (Publish, error) {
 	if len(rest) != 1 {
 		return Publish{}, wrongLength(BasicPublishID, len(rest)-1)
 	}
-	return Publish{exchange, key, rest[0]&1 != 0, rest[0]&2 != 0}, nil
+	return Publish{Exchange: exchange, RoutingKey: key, Mandatory: rest[0]&1 != 0, Immediate: rest[0]&2 != 0}, nil
 }
 
 // ParseAck parses the payload of a basic.ack frame, which the caller has
@@ -98,7 +98,8 @@ func AppendBody(dst []byte, channel uint16, body []byte, frameMax int) []byte {
 	for len(body) > 0 {
 		n := min(len(body), room)
 		frame, start := beginFrame(dst, FrameBody, channel)
-		dst, body = endFrame(append(frame, body[:n]...), start), body[n:]
+		dst = endFrame(append(frame, body[:n]...), start)
+		body = body[n:]
 	}
 	return dst
 }

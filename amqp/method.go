@@ -78,7 +78,7 @@ type Method interface {
 // methods that carry a message: publish, return, deliver and get-ok.
 func DecodeMethod(payload []byte) (Method, error) { return MaxNesting.DecodeMethod(payload) }
 
-// DecodeMethod is the function of that name.
+// DecodeMethod is the function of that name, with this limit.
 func (limit Nesting) DecodeMethod(payload []byte) (Method, error) {
 	if len(payload) < methodIDSize {
 		return nil, malformed("method frame", errTruncated)

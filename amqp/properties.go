@@ -51,7 +51,7 @@ type Properties struct {
 // p is zero.
 func (p *Properties) Parse(raw []byte) error { return MaxNesting.ParseProperties(p, raw) }
 
-// ParseProperties is [Properties.Parse].
+// ParseProperties is [Properties.Parse] with this limit.
 func (limit Nesting) ParseProperties(p *Properties, raw []byte) error {
 	*p = Properties{}
 	if err := p.parse(raw, limit); err != nil {
@@ -66,7 +66,8 @@ func (p *Properties) parse(raw []byte, limit Nesting) error {
 		return errTruncated
 	}
 	p.Present = PropertyFlags(binary.BigEndian.Uint16(raw))
-	rest, ok := raw[2:], true
+	rest := raw[2:]
+	ok := true
 	// The list is in the order of the flags, highest first. Visiting only those
 	// that are set keeps the usual message, which has two or three, cheap.
 	for todo := p.Present & knownProperties; todo != 0 && ok; {

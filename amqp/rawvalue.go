@@ -45,7 +45,8 @@ func cutValue(b []byte) (v RawValue, rest []byte, ok bool) {
 	if len(b) == 0 {
 		return RawValue{}, nil, false
 	}
-	tag, b := b[0], b[1:]
+	tag := b[0]
+	b = b[1:]
 	size := valueSize(tag)
 	if size == sizePrefixed {
 		data, rest, ok := cutLong(b)

@@ -167,13 +167,11 @@ const MaxMillis int64 = 10 * 365 * 24 * 60 * 60 * 1000
 
 // Number reads any numeric field type.
 func Number(value any) (float64, bool) {
-	switch v := value.(type) {
-	case float32:
-		return float64(v), true
-	case float64:
-		return v, true
-	case Decimal:
-		return float64(int32(v.Value)) / math.Pow10(int(v.Scale)), true // clients give it a sign
+	if d, ok := value.(Decimal); ok {
+		return float64(int32(d.Value)) / math.Pow10(int(d.Scale)), true // clients give it a sign
+	}
+	if f, ok := floating(value); ok {
+		return f, true
 	}
 	n, ok := Integer(value)
 	return float64(n), ok

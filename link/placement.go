@@ -23,36 +23,32 @@ const (
 
 // roster is the cluster as its leader sees it.
 type roster struct {
-	// takers are up and not drained.
+	// takers are the nodes that are up and not drained.
 	takers []string
-	// keepers are not lost. For those that are drained, it is false.
+	// keepers has the nodes with links that are not lost. For those that are drained, it is false.
 	keepers map[string]bool
 }
 
 func (s *Supervisor) placeLoop() {
-	ticker := time.NewTicker(tick)
-	defer ticker.Stop()
+	// lastUp has when this node, as the leader, last saw each node or first missed it.
 	lastUp := map[string]time.Time{}
-	for {
-		select {
-		case <-ticker.C:
-		case <-s.ctx.Done():
-			return
-		}
+	for sleep(s.ctx, tick) {
 		if !s.options.Cluster.InMajority() {
 			clear(lastUp)
 			continue
 		}
 		moves, wanted, placed := s.releases()
-		if r, leads := s.roster(placed, lastUp); !leads {
+		r, leads := s.roster(placed, lastUp)
+		if !leads {
 			clear(lastUp)
 		} else if len(moves) == 0 {
 			moves = r.plan(wanted, placed)
 		}
-		if len(moves) > 0 {
-			if _, err := s.options.Topology.Do("", topology.PlaceLinks{Moves: moves}); err != nil {
-				s.options.Log.Debug().Err(err).Msg("cannot place links just now")
-			}
+		if len(moves) == 0 {
+			continue
+		}
+		if _, err := s.options.Topology.Do("", topology.PlaceLinks{Moves: moves}); err != nil {
+			s.options.Log.Debug().Err(err).Msg("cannot place links just now")
 		}
 	}
 }
@@ -76,20 +72,27 @@ func (s *Supervisor) releases() (moves []topology.Move, wanted map[string]bool, 
 	return moves, wanted, s.placed
 }
 
-// roster keeps in lastUp when it saw each node, or first missed it.
+// roster also brings lastUp up to date.
 func (s *Supervisor) roster(placed map[string]topology.Placement, lastUp map[string]time.Time) (r roster, leads bool) {
-	now, active := time.Now(), map[string]bool{}
+	now := time.Now()
+	active := map[string]bool{}
 	for _, m := range s.options.Cluster.Members() {
-		leads, active[m.Name] = leads || m.Self && m.Leader, m.State == cluster.Active
-		if m.Up || m.Self {
-			if lastUp[m.Name] = now; active[m.Name] {
-				r.takers = append(r.takers, m.Name)
-			}
+		leads = leads || m.Self && m.Leader
+		active[m.Name] = m.State == cluster.Active
+		if !m.Up && !m.Self {
+			continue
+		}
+		lastUp[m.Name] = now
+		if active[m.Name] {
+			r.takers = append(r.takers, m.Name)
 		}
 	}
 	r.keepers = map[string]bool{}
 	for _, p := range placed {
-		if lastUp[p.Node] = cmp.Or(lastUp[p.Node], now); now.Sub(lastUp[p.Node]) < lostTime {
+		if lastUp[p.Node].IsZero() {
+			lastUp[p.Node] = now
+		}
+		if now.Sub(lastUp[p.Node]) < lostTime {
 			r.keepers[p.Node] = active[p.Node]
 		}
 	}
@@ -97,49 +100,87 @@ func (s *Supervisor) roster(placed map[string]topology.Placement, lastUp map[str
 }
 
 // plan moves as few links as it can, until no taker has two more than another.
-func (r roster) plan(wanted map[string]bool, placed map[string]topology.Placement) (moves []topology.Move) {
-	held, free, leaving := map[string][]string{}, []string(nil), false
-	askToLeave := func(key string) {
-		moves = append(moves, topology.Move{Link: key, From: placed[key], To: topology.Placement{Node: placed[key].Node, Leaving: true}})
-		leaving = true
-	}
-	for _, key := range slices.Sorted(maps.Keys(placed)) {
-		p := placed[key]
-		switch stays, known := r.keepers[p.Node]; {
-		case !known && wanted[key] && len(r.takers) > 0:
-			free = append(free, key)
-		case !known:
-			moves = append(moves, topology.Move{Link: key, From: p})
-		case p.Leaving:
-			leaving = true
-		case !stays || !wanted[key]:
-			askToLeave(key)
-		default:
-			held[p.Node] = append(held[p.Node], key)
-		}
-	}
+func (r roster) plan(wanted map[string]bool, placed map[string]topology.Placement) []topology.Move {
+	p := planner{roster: r, placed: placed, held: map[string][]string{}}
+	p.review(wanted)
 	if len(r.takers) == 0 {
-		return moves
+		return p.moves
 	}
 	for key := range wanted {
-		if _, has := placed[key]; !has {
-			free = append(free, key)
+		if _, isPlaced := placed[key]; !isPlaced {
+			p.free = append(p.free, key)
 		}
 	}
-	slices.Sort(free)
-	byLoad := func(a, b string) int { return cmp.Compare(len(held[a]), len(held[b])) }
-	for _, key := range free {
-		node := slices.MinFunc(r.takers, byLoad)
-		held[node] = append(held[node], key)
-		moves = append(moves, topology.Move{Link: key, From: placed[key], To: topology.Placement{Node: node}})
+	p.placeFree()
+	// Links that are on their way would make the counts wrong.
+	if !p.anyLeaving && len(p.free) == 0 {
+		p.balance()
 	}
-	for settled := !leaving && len(free) == 0; settled; {
-		most, least := slices.MaxFunc(r.takers, byLoad), slices.MinFunc(r.takers, byLoad)
-		if len(held[most])-len(held[least]) < 2 {
-			break
+	return p.moves
+}
+
+// planner is a plan in the making. Links are known by their keys.
+type planner struct {
+	roster
+	placed map[string]topology.Placement
+	moves  []topology.Move
+	// held has the links that each node will have, and free those that need a node.
+	held       map[string][]string
+	free       []string
+	anyLeaving bool
+}
+
+// review decides for each link that is placed whether it stays.
+func (p *planner) review(wanted map[string]bool) {
+	for _, key := range slices.Sorted(maps.Keys(p.placed)) {
+		at := p.placed[key]
+		isActive, isThere := p.keepers[at.Node]
+		switch {
+		case !isThere && wanted[key] && len(p.takers) > 0:
+			p.free = append(p.free, key)
+		case !isThere:
+			p.move(key, topology.Placement{})
+		case at.Leaving:
+			p.anyLeaving = true
+		case !isActive || !wanted[key]:
+			p.askToLeave(key)
+		default:
+			p.held[at.Node] = append(p.held[at.Node], key)
 		}
-		askToLeave(held[most][0])
-		held[most], held[least] = held[most][1:], append(held[least], held[most][0])
 	}
-	return moves
+}
+
+func (p *planner) placeFree() {
+	slices.Sort(p.free)
+	for _, key := range p.free {
+		node := slices.MinFunc(p.takers, p.byLoad)
+		p.held[node] = append(p.held[node], key)
+		p.move(key, topology.Placement{Node: node})
+	}
+}
+
+// balance asks the busiest nodes to let go. A later plan places those links.
+func (p *planner) balance() {
+	for {
+		most := slices.MaxFunc(p.takers, p.byLoad)
+		least := slices.MinFunc(p.takers, p.byLoad)
+		if len(p.held[most])-len(p.held[least]) < 2 {
+			return
+		}
+		key := p.held[most][0]
+		p.held[most] = p.held[most][1:]
+		p.held[least] = append(p.held[least], key)
+		p.askToLeave(key)
+	}
+}
+
+func (p *planner) byLoad(a, b string) int { return cmp.Compare(len(p.held[a]), len(p.held[b])) }
+
+func (p *planner) askToLeave(key string) {
+	p.anyLeaving = true
+	p.move(key, topology.Placement{Node: p.placed[key].Node, Leaving: true})
+}
+
+func (p *planner) move(key string, to topology.Placement) {
+	p.moves = append(p.moves, topology.Move{Link: key, From: p.placed[key], To: to})
 }

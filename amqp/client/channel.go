@@ -70,8 +70,12 @@ func (c *Conn) newChannel() (*Channel, error) {
 		return nil, fmt.Errorf("all %d channels of the connection are in use", c.channelMax)
 	}
 	ch := &Channel{
-		conn: c, id: 1, answer: make(chan amqp.Method, 1),
-		ready: make(chan struct{}, 1), done: make(chan struct{}), released: make(chan struct{}),
+		conn:     c,
+		id:       1,
+		answer:   make(chan amqp.Method, 1),
+		ready:    make(chan struct{}, 1),
+		done:     make(chan struct{}),
+		released: make(chan struct{}),
 	}
 	for c.channels[ch.id] != nil {
 		ch.id++
@@ -96,7 +100,8 @@ func (ch *Channel) Err() error {
 func (ch *Channel) Call(request amqp.Method) (amqp.Method, error) {
 	ch.calling.Lock()
 	defer ch.calling.Unlock()
-	defer ch.conn.boundWait()()
+	stopTimer := ch.conn.boundWait()
+	defer stopTimer()
 	if err := ch.Send(request); err != nil {
 		return nil, err
 	}
@@ -191,7 +196,10 @@ func (ch *Channel) write(owed int64, build func(frames []byte) []byte) error {
 	c.out.awaitRoom()
 	c.mu.Lock()
 	err := ch.err
-	added := err == nil && !c.closing && c.out.add(build)
+	added := false
+	if err == nil && !c.closing {
+		added = c.out.add(build)
+	}
 	ch.owed += owed
 	c.mu.Unlock()
 	if added || err != nil {
@@ -204,7 +212,8 @@ func (ch *Channel) write(owed int64, build func(frames []byte) []byte) error {
 // Close gives back what is not acknowledged, and empties the inbox. It returns
 // nil only if the broker has handled all that was sent on the channel.
 func (ch *Channel) Close() error {
-	defer ch.conn.boundWait()()
+	stopTimer := ch.conn.boundWait()
+	defer stopTimer()
 	ch.Abandon()
 	<-ch.released
 	ch.conn.mu.Lock()
@@ -235,7 +244,7 @@ func (ch *Channel) Abandon() {
 	ch.inbox = nil
 }
 
-// end, release and handle need the connection's lock.
+// end makes the channel useless. The first cause is the one that counts. It needs the connection's lock.
 func (ch *Channel) end(cause error) {
 	if ch.err == nil {
 		ch.err = cause
@@ -245,13 +254,13 @@ func (ch *Channel) end(cause error) {
 	}
 }
 
-// release frees the channel's number.
+// release frees the channel's number. It needs the connection's lock.
 func (ch *Channel) release() {
 	delete(ch.conn.channels, ch.id)
 	close(ch.released)
 }
 
-// handle takes what the broker sent on the channel. An error ends the connection.
+// handle takes what the broker sent on the channel. An error ends the connection. It needs the connection's lock.
 func (ch *Channel) handle(e Event) error {
 	switch m := e.Method.(type) {
 	case *amqp.ChannelClose:

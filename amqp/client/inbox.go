@@ -85,8 +85,7 @@ func (ch *Channel) Receive(patience time.Duration) (Event, error) {
 	}
 }
 
-// The rest need the connection's lock.
-
+// signal makes Ready ready.
 func (ch *Channel) signal() {
 	select {
 	case ch.ready <- struct{}{}:
@@ -94,6 +93,7 @@ func (ch *Channel) signal() {
 	}
 }
 
+// put needs the connection's lock.
 func (ch *Channel) put(e Event) {
 	if ch.err == nil {
 		ch.inbox = append(ch.inbox, e)
@@ -103,6 +103,7 @@ func (ch *Channel) put(e Event) {
 }
 
 // uncountInbox is for a channel that ends, whose inbox may never be read, and must not hold up the others.
+// It needs the connection's lock.
 func (ch *Channel) uncountInbox() {
 	for i := range ch.inbox {
 		ch.conn.inboxBytes -= ch.inbox[i].size()

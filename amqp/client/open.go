@@ -59,9 +59,10 @@ func Open(ctx context.Context, sock net.Conn, config Config) (*Conn, error) {
 	c.out.init(sock, c.fail)
 	in := newReader(c)
 
-	spare := context.AfterFunc(ctx, c.Cut)
+	stopCutting := context.AfterFunc(ctx, c.Cut)
 	err := c.handshake(in)
-	if !spare() {
+	wasCut := !stopCutting()
+	if wasCut {
 		err = fmt.Errorf("the handshake did not finish: %w", ctx.Err())
 	}
 	if err != nil {

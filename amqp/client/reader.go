@@ -71,28 +71,34 @@ func (r *reader) frame() (amqp.Frame, error) {
 	var data []byte
 	for {
 		f, size, err := amqp.ParseFrame(data, maxFrame)
-		switch {
-		case err != nil:
-			return f, err
-		case size > readBytes && size > len(data):
-			r.large = slices.Grow(r.large[:0], size)
-			data = r.large[:size]
-			_, err = io.ReadFull(r.in, data)
-		case size > len(data):
-			data, err = r.in.Peek(size)
-		default:
-			if size <= readBytes {
-				_, err = r.in.Discard(size)
-			}
-			if f.Type != amqp.FrameHeartbeat {
-				return f, err
-			}
-			data = nil
-		}
 		if err != nil {
 			return f, err
 		}
+		if size > len(data) {
+			data, err = r.peek(size)
+			if err != nil {
+				return f, err
+			}
+			continue
+		}
+		if size <= readBytes {
+			_, _ = r.in.Discard(size) // it has been peeked at, so this cannot fail
+		}
+		if f.Type != amqp.FrameHeartbeat {
+			return f, nil
+		}
+		data = nil
 	}
+}
+
+// peek returns the next bytes. More than fit in the buffer are also taken from the input.
+func (r *reader) peek(size int) ([]byte, error) {
+	if size <= readBytes {
+		return r.in.Peek(size)
+	}
+	r.large = slices.Grow(r.large[:0], size)[:size]
+	_, err := io.ReadFull(r.in, r.large)
+	return r.large, err
 }
 
 func (r *reader) run() {
@@ -155,6 +161,7 @@ func (r *reader) content(f amqp.Frame) error {
 		if size > maxBody {
 			return fmt.Errorf("the broker announced a body of %d bytes, and one may have %d", size, maxBody)
 		}
+		// One allocation holds the properties and the body.
 		both := make([]byte, 0, len(properties)+int(size))
 		both = append(both, properties...)
 		a.Properties = slices.Clip(both)

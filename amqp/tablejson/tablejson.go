@@ -17,9 +17,7 @@ import (
 	"github.com/leveret/leveret/amqp"
 )
 
-const (
-	maxDepth = 64
-)
+const maxDepth = 64
 
 // Table is an amqp.Table that is an object in JSON. There, all integers are
 // alike, as are timestamps, and bytes are text.
@@ -37,18 +35,24 @@ func (t *Table) UnmarshalJSON(text []byte) error {
 		return err
 	}
 	value, err := fieldValue(plain, 1)
+	if err != nil {
+		return err
+	}
 	table, isTable := value.(amqp.Table)
-	if array, isArray := value.([]any); err == nil && !isTable && value != nil && (!isArray || len(array) > 0) {
+	array, isArray := value.([]any)
+	isEmpty := value == nil || isArray && len(array) == 0
+	if !isTable && !isEmpty {
 		return fmt.Errorf("an object is needed, not %.40s", text)
 	}
 	*t = Table(table)
-	return err
+	return nil
 }
 
 // Plain returns a field value as maps, slices and scalars that encode as JSON.
 // A void value is the text "undefined", as RabbitMQ shows it.
 func Plain(value any) any { return plainWith(value, "undefined") }
 
+// plainWith is Plain that gives void for a void value.
 func plainWith(value, void any) any {
 	switch v := value.(type) {
 	case nil:
@@ -83,6 +87,7 @@ func plainWith(value, void any) any {
 	return value
 }
 
+// fieldValue turns decoded JSON into a field value.
 func fieldValue(plain any, depth int) (_ any, err error) {
 	if depth > maxDepth {
 		return nil, fmt.Errorf("objects and arrays may be nested at most %d deep", maxDepth)

@@ -13,14 +13,16 @@ type Tags []string
 // UnmarshalJSON implements json.Unmarshaler.
 func (t *Tags) UnmarshalJSON(text []byte) error {
 	var list []string
-	if joined := ""; json.Unmarshal(text, &joined) == nil {
+	var joined string
+	if json.Unmarshal(text, &joined) == nil {
 		list = strings.Split(joined, ",")
 	} else if json.Unmarshal(text, &list) != nil {
 		return errors.New("tags must be a list of strings, or one string with commas")
 	}
 	*t = Tags{}
 	for _, tag := range list {
-		if tag = strings.TrimSpace(tag); tag != "" {
+		tag = strings.TrimSpace(tag)
+		if tag != "" {
 			*t = append(*t, tag)
 		}
 	}

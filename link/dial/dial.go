@@ -70,8 +70,14 @@ func (d Dialer) dial(ctx context.Context, name string, u linkspec.URI) (*Conn, e
 		return nil, err
 	}
 	c, err := client.Open(ctx, sock, client.Config{
-		VHost: u.VHost, User: u.User, Password: u.Password, Mechanisms: u.Mechanisms,
-		Heartbeat: u.Heartbeat, ChannelMax: uint16(u.ChannelMax), FrameMax: uint32(u.FrameMax), ReadAhead: readAhead,
+		VHost:      u.VHost,
+		User:       u.User,
+		Password:   u.Password,
+		Mechanisms: u.Mechanisms,
+		Heartbeat:  u.Heartbeat,
+		ChannelMax: uint16(u.ChannelMax),
+		FrameMax:   uint32(u.FrameMax),
+		ReadAhead:  readAhead,
 		Properties: amqp.Table{
 			{Name: "product", Value: "Leveret"},
 			{Name: "version", Value: version.Leveret()},

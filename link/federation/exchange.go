@@ -65,7 +65,7 @@ func (l *exchangeLink) Run(ctx context.Context, r *link.Run) error {
 }
 
 func (l *exchangeLink) connect(ctx context.Context, r *link.Run) (e ends, err error) {
-	e.source, err = r.Dial(ctx, DetailURI, l.URIs)
+	e.source, err = r.Dial(ctx, detailURI, l.URIs)
 	if err != nil {
 		return ends{}, err
 	}

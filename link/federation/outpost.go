@@ -246,6 +246,7 @@ func (p *outpost) count(bindings []vhost.Binding, change int) (turned []vhost.Bi
 		if !goes {
 			continue
 		}
+		// Bindings here that differ only in their destination are one upstream.
 		id := string(amqp.Table{{Value: b.Key}, {Value: arguments}}.Append(nil))
 		before := p.bindings[id].users
 		p.bindings[id] = sharedBinding{b, before + change}

@@ -19,8 +19,8 @@ import (
 
 // The details of a link's status.
 const (
-	DetailURI         = "uri"
-	DetailConsumerTag = "consumer_tag"
+	detailURI         = "uri"
+	detailConsumerTag = "consumer_tag"
 )
 
 // Kind returns the links of all federated exchanges and queues. clusterName is
@@ -71,10 +71,10 @@ func (home *downstream) specOf(d definition) link.Spec {
 		Settings:       d.value,
 		Paused:         d.paused,
 		ReconnectDelay: d.ReconnectDelay,
-		Details:        map[string]string{DetailURI: d.URIs[0].String()},
+		Details:        map[string]string{detailURI: d.URIs[0].String()},
 	}
 	if d.Kind == link.Queue {
-		s.Details[DetailConsumerTag] = d.consumerTag()
+		s.Details[detailConsumerTag] = d.consumerTag()
 		s.New = func() link.Task { return &queueLink{home: home, definition: d} }
 		return s
 	}

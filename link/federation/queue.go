@@ -61,7 +61,7 @@ func (l *queueLink) Run(ctx context.Context, r *link.Run) error {
 
 // connect declares the upstream's queue like the one here, if it is missing.
 func (l *queueLink) connect(ctx context.Context, r *link.Run, q *vhost.Queue) (e ends, err error) {
-	e.source, err = r.Dial(ctx, DetailURI, l.URIs)
+	e.source, err = r.Dial(ctx, detailURI, l.URIs)
 	if err != nil {
 		return ends{}, err
 	}

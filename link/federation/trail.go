@@ -59,49 +59,51 @@ func (c *crossing) toExchange(d *client.Event, m *client.Message) (forward bool)
 func (c *crossing) toQueue(d *client.Event, m *client.Message) (forward bool) {
 	m.Exchange = ""
 	m.RoutingKey = c.Target
-	pump.Edit(m, func(p *amqp.Properties) {
-		trail, hasTravelled := pump.Header(p, exchange.ReceivedFromHeader).([]any)
-		var visits int64
-		trail = slices.DeleteFunc(trail, func(hop any) bool {
-			t, _ := hop.(amqp.Table)
-			same := pump.Field[string](t, "uri") == c.uri && pump.Field[string](t, "queue") == c.Source
-			if same {
-				visits, _ = amqp.Integer(pump.Field[any](t, "visit-count"))
-			}
-			return same
-		})
-		c.stamp(p, amqp.Table{
-			{Name: "uri", Value: c.uri},
-			{Name: "queue", Value: c.Source},
-			{Name: "redelivered", Value: d.Redelivered},
-			{Name: "visit-count", Value: visits + 1},
-		}, trail)
-		if !hasTravelled {
-			pump.SetHeader(p, "x-original-exchange", d.Exchange)
-			pump.SetHeader(p, "x-original-routing-key", d.RoutingKey)
-		}
-		if copies, has := p.Headers.Get("CC"); has { // it would reach other queues here
-			p.Headers = p.Headers.AppendWithout(nil, "CC")
-			pump.SetHeader(p, "x-original-cc", copies.Decode())
-		}
-	})
+	pump.Edit(m, func(p *amqp.Properties) { c.stampVisit(p, d) })
 	return true
+}
+
+func (c *crossing) stampVisit(p *amqp.Properties, d *client.Event) {
+	trail, hasTravelled := pump.Header(p, exchange.ReceivedFromHeader).([]any)
+	var visits int64
+	var others []any
+	for _, hop := range trail {
+		t, _ := hop.(amqp.Table)
+		if pump.Field[string](t, "uri") == c.uri && pump.Field[string](t, "queue") == c.Source {
+			visits, _ = amqp.Integer(pump.Field[any](t, "visit-count"))
+		} else {
+			others = append(others, hop)
+		}
+	}
+	c.stamp(p, amqp.Table{
+		{Name: "uri", Value: c.uri},
+		{Name: "queue", Value: c.Source},
+		{Name: "redelivered", Value: d.Redelivered},
+		{Name: "visit-count", Value: visits + 1},
+	}, others)
+	if !hasTravelled {
+		pump.SetHeader(p, "x-original-exchange", d.Exchange)
+		pump.SetHeader(p, "x-original-routing-key", d.RoutingKey)
+	}
+	if copies, has := p.Headers.Get("CC"); has { // it would reach other queues here
+		p.Headers = p.Headers.AppendWithout(nil, "CC")
+		pump.SetHeader(p, "x-original-cc", copies.Decode())
+	}
 }
 
 // bindingArguments returns them as they go upstream, if the binding does.
 // Bindings go against the messages, and as far as a message could come: each
 // link allows the fewer of its own max-hops and one less than the link before.
 func (c *crossing) bindingArguments(arguments amqp.Table, generation string) (_ amqp.Table, goes bool) {
-	value, _ := arguments.Get(boundFromArgument)
-	trail, _ := value.([]any)
+	trail := pump.Field[[]any](arguments, boundFromArgument)
+	if slices.ContainsFunc(trail, c.there.isAt) {
+		return nil, false
+	}
 	hops := int64(c.MaxHops)
-	for i, hop := range trail {
-		t, _ := hop.(amqp.Table)
-		if left, given := amqp.Integer(pump.Field[any](t, "hops")); given && i == 0 {
+	if len(trail) > 0 {
+		last, _ := trail[0].(amqp.Table)
+		if left, given := amqp.Integer(pump.Field[any](last, "hops")); given {
 			hops = min(hops, max(left, 1)-1)
-		}
-		if c.there.isAt(hop) {
-			return nil, false
 		}
 	}
 	hop := amqp.Table{

@@ -2,7 +2,7 @@ package pump
 
 import "sync/atomic"
 
-// Meter shows what a pump does, to any goroutine. It may serve one run after another.
+// Meter shows what a pump does, to any goroutine. It may serve one transfer after another.
 type Meter struct {
 	// OnRefusal is told when the reason for which messages are held changes.
 	OnRefusal func(reason string)
@@ -32,7 +32,8 @@ func (m *Meter) Refusal() string {
 }
 
 func (m *Meter) refuse(reason string) {
-	if before := m.refusal.Swap(&reason); before == nil || *before != reason {
+	before := m.refusal.Swap(&reason)
+	if before == nil || *before != reason {
 		m.OnRefusal(reason)
 	}
 }

@@ -96,6 +96,7 @@ func (o *outlet) awaitAll() {
 	}
 }
 
+// answer gives the verdict to the flight of that number, and with multiple to those before it.
 func (o *outlet) answer(number uint64, multiple bool, verdict fate) {
 	if len(o.awaited) == 0 || number < o.awaited[0].number {
 		return
@@ -107,12 +108,12 @@ func (o *outlet) answer(number uint64, multiple bool, verdict fate) {
 		answered = answered[min(last, count):]
 	}
 	for _, f := range answered {
-		switch {
-		case f.fate != unanswered:
-		case verdict == confirmed && f.cameBack:
+		if f.fate != unanswered {
+			continue
+		}
+		f.fate = verdict
+		if verdict == confirmed && f.cameBack {
 			f.fate = returned
-		default:
-			f.fate = verdict
 		}
 	}
 	for len(o.awaited) > 0 && o.awaited[0].fate != unanswered {

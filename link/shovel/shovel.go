@@ -165,7 +165,7 @@ func (t *task) targetURIs(source setting.QueueType) []linkspec.URI {
 func (t *task) pump(r *link.Run, source, target *dial.Conn) pump.Pump {
 	p := r.Pump(source, target, t.AckMode, cmp.Or(t.Prefetch, math.MaxUint16))
 	p.Mandatory = true
-	p.Route = t.router(source.URI, target.URI)
+	p.Route = router{&t.ShovelSettings, t.hop(source.URI, target.URI)}.route
 	if t.quota != nil {
 		p.Settled = t.quota.settled
 	}

@@ -45,32 +45,38 @@ type End struct {
 
 // ParseShovel reads the value of a shovel parameter.
 func ParseShovel(value string) (ShovelSettings, error) {
-	f := Read(value)
+	f := readFields(value)
 	for _, key := range []string{"src-protocol", "dest-protocol"} {
-		if protocol, _ := f.Text(key); protocol == "amqp10" {
-			f.Fail(key, "cannot be amqp10: %w", ErrAMQP10)
+		if protocol, _ := f.text(key); protocol == "amqp10" {
+			f.fail(key, "cannot be amqp10: %w", ErrAMQP10)
 		}
 	}
 	s := ShovelSettings{
-		Source: f.end("src"), Target: f.end("dest"), AckMode: f.AckMode(), ReconnectDelay: f.Seconds(DefaultReconnectDelay, "reconnect-delay"),
-		Prefetch:    int(f.Int(0, math.MaxUint16, DefaultPrefetch, "src-prefetch-count", "prefetch-count")),
-		DeleteAfter: f.deleteAfter(), ConsumerArguments: f.Table("src-consumer-args"), Properties: f.properties(),
-		AddForwardHeaders: f.Bool("dest-add-forward-headers", "add-forward-headers"),
-		AddTimestamp:      f.Bool("dest-add-timestamp-header", "add-timestamp-header"),
+		Source:            f.end("src"),
+		Target:            f.end("dest"),
+		AckMode:           f.ackMode(),
+		ReconnectDelay:    f.seconds(DefaultReconnectDelay, "reconnect-delay"),
+		Prefetch:          int(f.integer(0, math.MaxUint16, DefaultPrefetch, "src-prefetch-count", "prefetch-count")),
+		DeleteAfter:       f.deleteAfter(),
+		ConsumerArguments: f.table("src-consumer-args"),
+		Properties:        f.properties(),
+		AddForwardHeaders: f.flag("dest-add-forward-headers", "add-forward-headers"),
+		AddTimestamp:      f.flag("dest-add-timestamp-header", "add-timestamp-header"),
 	}
-	s.ConsumerName, _ = f.Text("src-consumer-name")
+	s.ConsumerName, _ = f.text("src-consumer-name")
 	f.raw("internal", "internal_owner") // RabbitMQ's marks on the shovels that it makes for itself
-	if err := f.Done(); err != nil {
+	if err := f.done(); err != nil {
 		return s, err
 	}
 	for i := range s.Target.URIs {
 		s.Target.URIs[i].IgnoreCC = s.Target.Queue != ""
 	}
 	if s.Source.Queue == "" && !s.Source.HasExchange {
-		f.Fail("src-queue", "or src-exchange must be given")
+		f.fail("src-queue", "or src-exchange must be given")
 	}
-	if key, _ := f.raw(deleteAfterKeys...); s.AckMode == NoAck && s.DeleteAfter >= 0 {
-		f.Fail(key, "cannot be a number with the ack-mode no-ack")
+	if s.AckMode == NoAck && s.DeleteAfter >= 0 {
+		key, _ := f.raw(deleteAfterKeys...)
+		f.fail(key, "cannot be a number with the ack-mode no-ack")
 	}
 	return s, f.err
 }
@@ -87,8 +93,10 @@ func (s ShovelSettings) NamesItsSource() bool {
 	return queue != "" && queue == s.Source.Queue
 }
 
-func (f *Fields) end(side string) (e End) {
-	e.Protocol, e.URIs = f.OneOf(side+"-protocol", "amqp091", "local"), f.URIs(side+"-uri")
+// end reads the keys that start with side, which is src or dest.
+func (f *fields) end(side string) (e End) {
+	e.Protocol = f.oneOf(side+"-protocol", "amqp091", "local")
+	e.URIs = f.uris(side + "-uri")
 	for i, u := range e.URIs {
 		if e.Protocol == "local" && !u.InProcess() {
 			e.URIs[i] = Local(u.VHost)
@@ -96,60 +104,73 @@ func (f *Fields) end(side string) (e End) {
 		}
 	}
 	var hasQueue bool
-	e.Queue, hasQueue = f.Text(side + "-queue")
-	e.Exchange, e.HasExchange = f.Text(side + "-exchange")
-	e.Key, e.HasKey = f.Text(side + "-exchange-key")
-	e.QueueArguments, e.Predeclared = f.Table(side+"-queue-args"), f.Bool(side+"-predeclared")
+	e.Queue, hasQueue = f.text(side + "-queue")
+	e.Exchange, e.HasExchange = f.text(side + "-exchange")
+	e.Key, e.HasKey = f.text(side + "-exchange-key")
+	e.QueueArguments = f.table(side + "-queue-args")
+	e.Predeclared = f.flag(side + "-predeclared")
 	if hasQueue && e.HasExchange {
-		f.Fail(side+"-queue", "and %s-exchange cannot both be given", side)
+		f.fail(side+"-queue", "and %s-exchange cannot both be given", side)
 	} else if hasQueue && e.Queue == "" {
-		f.Fail(side+"-queue", "cannot be empty")
+		f.fail(side+"-queue", "cannot be empty")
 	}
 	return e
 }
 
 var deleteAfterKeys = []string{"src-delete-after", "delete-after"}
 
-func (f *Fields) deleteAfter() (count int64) {
+func (f *fields) deleteAfter() (count int64) {
 	key, value := f.raw(deleteAfterKeys...)
 	var word string
+	decodes(value, &word) // a number leaves it empty
 	switch {
-	case value == nil || decodes(value, &word) && word == "never":
+	case value == nil || word == "never":
 		return Never
 	case word == "queue-length":
 		return QueueLength
-	case !decodes(value, &count) || count < 0:
-		f.Fail(key, "must be never, queue-length or a number of messages")
+	}
+	isNumber := decodes(value, &count)
+	if !isNumber || count < 0 {
+		f.fail(key, "must be never, queue-length or a number of messages")
 	}
 	return count
 }
 
-func (f *Fields) properties() map[string]any {
+// These are the properties that a shovel can set.
+var (
+	textProperties = []string{
+		"content_type", "content_encoding", "correlation_id", "reply_to", "expiration", "message_id", "type", "user_id", "app_id", "cluster_id",
+	}
+	numberProperties = []struct {
+		name string
+		most int64
+	}{{"delivery_mode", 2}, {"priority", math.MaxUint8}, {"timestamp", 1 << 53}}
+)
+
+func (f *fields) properties() map[string]any {
 	key, value := f.raw("dest-publish-properties", "publish-properties")
 	if value == nil {
 		return nil
 	}
-	inner, all := Read(string(value)), map[string]any{}
-	for _, name := range []string{"content_type", "content_encoding", "correlation_id", "reply_to", "expiration", "message_id", "type", "user_id", "app_id", "cluster_id"} {
-		if text, given := inner.Text(name); given {
+	inner := readFields(string(value))
+	all := map[string]any{}
+	for _, name := range textProperties {
+		if text, given := inner.text(name); given {
 			all[name] = text
 		}
 	}
-	for _, p := range []struct {
-		name string
-		most int64
-	}{{"delivery_mode", 2}, {"priority", math.MaxUint8}, {"timestamp", 1 << 53}} {
-		if n := inner.Int(0, p.most, -1, p.name); n >= 0 {
+	for _, p := range numberProperties {
+		if n := inner.integer(0, p.most, -1, p.name); n >= 0 {
 			all[p.name] = n
 		}
 	}
 	if text, _ := all["expiration"].(string); text != "" {
 		if _, err := strconv.ParseUint(text, 10, 63); err != nil {
-			inner.Fail("expiration", "must be a string of milliseconds")
+			inner.fail("expiration", "must be a string of milliseconds")
 		}
 	}
-	if err := inner.Done(); err != nil {
-		f.Fail(key, "is not valid: %w", err)
+	if err := inner.done(); err != nil {
+		f.fail(key, "is not valid: %w", err)
 	}
 	return all
 }

@@ -7,6 +7,8 @@ import (
 	"maps"
 	"math"
 	"time"
+
+	"github.com/leveret/leveret/amqp"
 )
 
 // AllUpstreams is the set that has every upstream of a vhost.
@@ -33,35 +35,37 @@ type Federation struct {
 
 // ParseUpstream reads an upstream of the given vhost, which is also what a URI without one means.
 func ParseUpstream(vhost, value string) (Federation, error) {
-	f := Read(value)
-	uris := f.URIs("uri")
+	f := readFields(value)
+	uris := f.uris("uri")
 	for i := range uris {
-		if !uris[i].HasVHost {
+		if !uris[i].hasVHost {
 			uris[i].VHost = vhost
 		}
 	}
 	u := readFederation(f)
 	u.URIs = uris
-	return u, f.Done()
+	return u, f.done()
 }
 
 // readFederation reads the keys that a set can override.
-func readFederation(f *Fields) (u Federation) {
-	u.AckMode, u.TrustUserID = f.AckMode(), f.Bool("trust-user-id")
+func readFederation(f *fields) (u Federation) {
+	u.AckMode = f.ackMode()
+	u.TrustUserID = f.flag("trust-user-id")
 	// With no prefetch, a link would have no bound. And unlike a shovel's, a delay of 0 does not mean never.
-	u.Prefetch = int(cmp.Or(f.Int(0, math.MaxUint16, DefaultPrefetch, "prefetch-count"), math.MaxUint16))
-	u.ReconnectDelay = cmp.Or(f.Seconds(0, "reconnect-delay"), DefaultReconnectDelay)
-	u.Exchange, _ = f.Text("exchange")
-	u.Queue, _ = f.Text("queue")
-	u.ConsumerTag, _ = f.Text("consumer-tag")
-	u.MaxHops = int(f.Int(1, math.MaxInt16, 1, "max-hops"))
-	u.Expires, u.MessageTTL = f.Int(1, 1000*maxSeconds, -1, "expires"), f.Int(0, 1000*maxSeconds, -1, "message-ttl")
-	u.QueueType = f.OneOf("queue-type", "classic", "quorum")
-	u.KeepsResources = f.OneOf("resource-cleanup-mode", "default", "never") == "never"
+	u.Prefetch = int(cmp.Or(f.integer(0, math.MaxUint16, DefaultPrefetch, "prefetch-count"), math.MaxUint16))
+	u.ReconnectDelay = cmp.Or(f.seconds(0, "reconnect-delay"), DefaultReconnectDelay)
+	u.Exchange, _ = f.text("exchange")
+	u.Queue, _ = f.text("queue")
+	u.ConsumerTag, _ = f.text("consumer-tag")
+	u.MaxHops = int(f.integer(1, math.MaxInt16, 1, "max-hops"))
+	u.Expires = f.integer(1, amqp.MaxMillis, -1, "expires")
+	u.MessageTTL = f.integer(0, amqp.MaxMillis, -1, "message-ttl")
+	u.QueueType = f.oneOf("queue-type", "classic", "quorum")
+	u.KeepsResources = f.oneOf("resource-cleanup-mode", "default", "never") == "never"
 	// These change nothing: bindings go in batches on a channel of their own, and no queue is mirrored.
-	f.Bool("bind-nowait")
-	f.OneOf("channel-use-mode", "multiple", "single")
-	f.Text("ha-policy")
+	f.flag("bind-nowait")
+	f.oneOf("channel-use-mode", "multiple", "single")
+	f.text("ha-policy")
 	return u
 }
 
@@ -74,17 +78,19 @@ type Member struct {
 // ParseUpstreamSet reads a list of members.
 func ParseUpstreamSet(value string) (members []Member, err error) {
 	var entries []json.RawMessage
-	if !decodes([]byte(value), &entries) || len(entries) > maxMembers {
+	isList := decodes([]byte(value), &entries)
+	if !isList || len(entries) > maxMembers {
 		return nil, fmt.Errorf(`the value must be a list of up to %d objects, each with the key "upstream"`, maxMembers)
 	}
 	for i, entry := range entries {
-		f := Read(string(entry))
-		name, _ := f.Text("upstream")
+		f := readFields(string(entry))
+		name, _ := f.text("upstream")
 		if name == "" {
-			f.Fail("upstream", "must name an upstream")
+			f.fail("upstream", "must name an upstream")
 		}
-		if readFederation(f); f.Done() != nil {
-			return nil, fmt.Errorf("in entry %d, %w", i+1, f.err)
+		readFederation(f)
+		if err := f.done(); err != nil {
+			return nil, fmt.Errorf("in entry %d, %w", i+1, err)
 		}
 		delete(f.values, "upstream")
 		members = append(members, Member{name, f.values})
@@ -94,7 +100,7 @@ func ParseUpstreamSet(value string) (members []Member, err error) {
 
 // Override returns an upstream's value with the member's keys in place of its own.
 func (m Member) Override(value string) string {
-	f := Read(value)
+	f := readFields(value)
 	if f.values == nil {
 		return value
 	}

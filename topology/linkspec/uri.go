@@ -23,9 +23,8 @@ type URI struct {
 	Host string
 	// User is empty only for this broker, and then has all rights in the vhost.
 	User, Password string
-	// VHost is "/" unless HasVHost.
-	VHost    string
-	HasVHost bool
+	// VHost is "/" if the URI names none.
+	VHost string
 	// Mechanisms are in order of preference.
 	Mechanisms                []string
 	Heartbeat, ConnectTimeout time.Duration
@@ -36,7 +35,8 @@ type URI struct {
 	// Lasting asks a Leveret to keep what is published as it keeps a persistent message.
 	Lasting bool
 
-	shown string
+	hasVHost bool
+	shown    string
 }
 
 // TLS is what the query of an amqps:// URI says.
@@ -54,7 +54,13 @@ const (
 
 // Local is this broker, with all rights in a vhost.
 func Local(vhost string) URI {
-	return URI{VHost: vhost, HasVHost: true, Mechanisms: []string{"plain"}, ConnectTimeout: defaultConnectTimeout, shown: "amqp:///" + url.PathEscape(vhost)}
+	return URI{
+		VHost:          vhost,
+		Mechanisms:     []string{"plain"},
+		ConnectTimeout: defaultConnectTimeout,
+		hasVHost:       true,
+		shown:          "amqp:///" + url.PathEscape(vhost),
+	}
 }
 
 // InProcess reports whether the URI means this broker.
@@ -72,79 +78,114 @@ func (u URI) String() string { return u.shown }
 
 var errUnescaped = errors.New("is not a valid URI: percent-encode any of @ : / ? # % or space in its user, password and vhost")
 
+var defaultPorts = map[string]string{"amqp": "5672", "amqps": "5671"}
+
 // ParseURI follows RabbitMQ's rules. Its errors go on from the name of a key.
 func ParseURI(text string) (URI, error) {
-	scheme, rest, _ := strings.Cut(text, "://")
-	if scheme = strings.ToLower(scheme); scheme != "amqp" && scheme != "amqps" || len(text) == len(scheme) {
+	scheme, rest, hasScheme := strings.Cut(text, "://")
+	scheme = strings.ToLower(scheme)
+	if !hasScheme || defaultPorts[scheme] == "" {
 		return URI{}, errors.New("must be an amqp:// or amqps:// URI")
 	}
 	// With a late @, a part of the password would be taken for the host or the vhost, and shown.
 	end := strings.IndexAny(rest, "/?")
-	p, err := url.Parse(text)
-	if err != nil || strings.Contains(rest, "#") || end >= 0 && strings.Contains(rest[end:], "@") || strings.Count(p.EscapedPath(), "/") > 1 {
+	hasLateAt := end >= 0 && strings.Contains(rest[end:], "@")
+	parsed, err := url.Parse(text)
+	if err != nil || hasLateAt || strings.Contains(rest, "#") || strings.Count(parsed.EscapedPath(), "/") > 1 {
 		return URI{}, errUnescaped
 	}
+
 	u := Local("/")
-	if u.HasVHost = len(p.Path) > 1; u.HasVHost {
-		u.VHost = p.Path[1:]
+	u.shown = scheme + "://" + parsed.Host + parsed.EscapedPath()
+	u.hasVHost = len(parsed.Path) > 1
+	if u.hasVHost {
+		u.VHost = parsed.Path[1:]
 	}
 	if len(u.VHost) > amqp.MaxShortString {
 		return URI{}, fmt.Errorf("names a vhost of over %d bytes", amqp.MaxShortString)
 	}
-	u.shown, u.User = scheme+"://"+p.Host+p.EscapedPath(), p.User.Username()
-	password, hasPassword := p.User.Password()
-	if u.Password = password; p.Host == "" && scheme == "amqp" {
+	u.User = parsed.User.Username()
+	u.Password, _ = parsed.User.Password()
+	if parsed.Host == "" && scheme == "amqp" {
 		return u, nil
 	}
-	if u.User = cmp.Or(u.User, "guest"); !hasPassword {
-		u.Password = "guest"
-	}
-	port := cmp.Or(p.Port(), map[string]string{"amqp": "5672", "amqps": "5671"}[scheme])
-	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 || p.Hostname() == "" {
-		return URI{}, errors.New("needs a host, and a port from 1 to 65535 if any")
-	}
-	u.Host = net.JoinHostPort(p.Hostname(), port)
-	// A plus sign is itself here, as in a password or a file's name.
-	query, err := url.ParseQuery(strings.ReplaceAll(p.RawQuery, "+", "%2B"))
-	if err != nil {
-		return URI{}, errors.New("has a query that cannot be read")
-	}
-	if err = u.readOptions(query); err == nil && scheme == "amqps" {
-		u.TLS, err = readTLS(query, p.Hostname())
-	}
+	err = u.readRemote(scheme, parsed)
 	return u, err
 }
 
-// readOptions ignores those that it does not know, as RabbitMQ does.
-func (u *URI) readOptions(query url.Values) (err error) {
-	number := func(name string, least, most, fallback int) int {
-		n, failure := strconv.Atoi(query.Get(name))
-		if !query.Has(name) {
-			return fallback
-		} else if failure != nil || n != 0 && n < least || n > most {
-			err = fmt.Errorf("has a %s that is not 0 or a whole number from %d to %d", name, least, most)
-		}
-		return cmp.Or(n, fallback)
+// readRemote reads what only the URI of another broker has.
+func (u *URI) readRemote(scheme string, parsed *url.URL) error {
+	u.User = cmp.Or(u.User, "guest")
+	if _, hasPassword := parsed.User.Password(); !hasPassword {
+		u.Password = "guest"
 	}
-	u.Heartbeat = time.Duration(number("heartbeat", 1, math.MaxUint16, int(defaultHeartbeat.Seconds()))) * time.Second
-	u.ConnectTimeout = time.Duration(number("connection_timeout", 1, math.MaxInt32, int(defaultConnectTimeout.Milliseconds()))) * time.Millisecond
-	u.ChannelMax, u.FrameMax = number("channel_max", 1, math.MaxUint16, 0), number("frame_max", amqp.FrameMinSize, math.MaxInt32, 0)
-	if query.Has("auth_mechanism") {
-		u.Mechanisms = nil
+	port := cmp.Or(parsed.Port(), defaultPorts[scheme])
+	number, err := strconv.ParseUint(port, 10, 16)
+	if err != nil || number == 0 || parsed.Hostname() == "" {
+		return errors.New("needs a host, and a port from 1 to 65535 if any")
 	}
-	for _, name := range query["auth_mechanism"] {
-		if name = strings.ToLower(name); name != "plain" && name != "amqplain" && name != "external" {
-			return errors.New("has an auth_mechanism that is not plain, amqplain or external")
-		}
-		u.Mechanisms = append(u.Mechanisms, name)
+	u.Host = net.JoinHostPort(parsed.Hostname(), port)
+
+	// A plus sign is itself here, as in a password or a file's name.
+	query, err := url.ParseQuery(strings.ReplaceAll(parsed.RawQuery, "+", "%2B"))
+	if err != nil {
+		return errors.New("has a query that cannot be read")
+	}
+	if err := u.readOptions(query); err != nil {
+		return err
+	}
+	if scheme == "amqps" {
+		u.TLS, err = readTLS(query, parsed.Hostname())
 	}
 	return err
 }
 
+// readOptions ignores those that it does not know, as RabbitMQ does.
+func (u *URI) readOptions(query url.Values) error {
+	var seconds, milliseconds int
+	for _, option := range []struct {
+		name        string
+		least, most int
+		into        *int
+	}{
+		{"heartbeat", 1, math.MaxUint16, &seconds},
+		{"connection_timeout", 1, math.MaxInt32, &milliseconds},
+		{"channel_max", 1, math.MaxUint16, &u.ChannelMax},
+		{"frame_max", amqp.FrameMinSize, math.MaxInt32, &u.FrameMax},
+	} {
+		if !query.Has(option.name) {
+			continue
+		}
+		n, err := strconv.Atoi(query.Get(option.name))
+		if err != nil || n != 0 && (n < option.least || n > option.most) {
+			return fmt.Errorf("has a %s that is not 0 or a whole number from %d to %d", option.name, option.least, option.most)
+		}
+		*option.into = n
+	}
+	u.Heartbeat = cmp.Or(time.Duration(seconds)*time.Second, defaultHeartbeat)
+	u.ConnectTimeout = cmp.Or(time.Duration(milliseconds)*time.Millisecond, defaultConnectTimeout)
+
+	if query.Has("auth_mechanism") {
+		u.Mechanisms = nil
+	}
+	for _, name := range query["auth_mechanism"] {
+		name = strings.ToLower(name)
+		if name != "plain" && name != "amqplain" && name != "external" {
+			return errors.New("has an auth_mechanism that is not plain, amqplain or external")
+		}
+		u.Mechanisms = append(u.Mechanisms, name)
+	}
+	return nil
+}
+
 func readTLS(query url.Values, host string) (*TLS, error) {
 	t := &TLS{
-		CAFile: query.Get("cacertfile"), CertFile: query.Get("certfile"), KeyFile: cmp.Or(query.Get("keyfile"), query.Get("certfile")),
-		KeyPassword: query.Get("password"), ServerName: cmp.Or(query.Get("server_name_indication"), host), Unverified: query.Get("verify") == "verify_none",
+		CAFile:      query.Get("cacertfile"),
+		CertFile:    query.Get("certfile"),
+		KeyFile:     cmp.Or(query.Get("keyfile"), query.Get("certfile")),
+		KeyPassword: query.Get("password"),
+		ServerName:  cmp.Or(query.Get("server_name_indication"), host),
+		Unverified:  query.Get("verify") == "verify_none",
 	}
 	if t.ServerName == "disable" {
 		t.ServerName = ""
