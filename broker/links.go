@@ -12,8 +12,9 @@ func (a *app) startLinks() {
 	a.links = link.Start(link.Options{
 		Topology: a.topology, Cluster: a.cluster, NodeName: c.NodeName, Log: c.Log, RaiseFormat: a.store.RaiseFormat,
 		InFirstFormat: a.store.OpenedInFirstFormat(), Alarm: a.hub.Alarm,
-		LastPump: federation.LastPump(a.hub.ClusterName),
-		Dialer:   dial.Dialer{Network: c.DialLink, InProcess: a.amqp.ConnectInProcess},
+		FinishTime: a.rig.LinkFinishTime,
+		LastPump:   federation.LastPump(a.hub.ClusterName),
+		Dialer:     dial.Dialer{Network: c.DialLink, InProcess: a.amqp.ConnectInProcess},
 		Kinds: []link.Kind{
 			shovel.Kind(a.topology, a.hub.ClusterName),
 			federation.Kind(a.topology, a.hub.ClusterName),

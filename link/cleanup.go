@@ -202,7 +202,6 @@ func (s *Supervisor) siblings(id ID) (all []Spec) {
 	if id.Kind != Exchange {
 		return nil
 	}
-	s.refresh()
 	for _, other := range s.wanted {
 		if other.ID != id && other.Kind == id.Kind && other.VHost == id.VHost && other.Target == id.Target {
 			all = append(all, other)

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -16,9 +17,8 @@ import (
 )
 
 const (
-	// finishTime is what a link that is stopped has for the messages in flight.
-	finishTime = 5 * time.Second
-	tick       = 250 * time.Millisecond
+	defaultFinishTime = 5 * time.Second
+	tick              = 250 * time.Millisecond
 	// After each look at the topology the supervisor rests restFactor times as long, so that a busy one costs little here.
 	restFactor = 20
 	leastRest  = 10 * time.Millisecond
@@ -34,6 +34,8 @@ type Options struct {
 	LastPump func(ctx context.Context, r *Run, id ID, definition string, source *dial.Conn) (pump.Pump, error)
 	Dialer   dial.Dialer
 	Log      zerolog.Logger
+	// FinishTime is what a link that is stopped has for the messages in flight, or 0 for the default.
+	FinishTime time.Duration
 	// Alarm returns why this broker takes no messages, or "".
 	Alarm func() string
 	// RaiseFormat is the store's. InFirstFormat says that the first release may have been the last to use that.
@@ -56,6 +58,8 @@ type Supervisor struct {
 	mu sync.Mutex
 	// stale is closed, or nil, once wanted and placed are out of date.
 	stale <-chan struct{}
+	// refreshed is closed, and replaced, when they have been read again.
+	refreshed chan struct{}
 	// These three are by a link's key. workers includes those that are still finishing.
 	wanted     map[string]Spec
 	placed     map[string]topology.Placement
@@ -68,7 +72,14 @@ type Supervisor struct {
 // Start runs the links that the topology has, and follows its changes until Close.
 func Start(o Options) *Supervisor {
 	o.Dialer.ForLinks = true
-	s := &Supervisor{options: o, workers: map[string]*worker{}, wake: make(chan struct{}, 1), started: time.Now()}
+	o.FinishTime = cmp.Or(o.FinishTime, defaultFinishTime)
+	s := &Supervisor{
+		options:   o,
+		started:   time.Now(),
+		wake:      make(chan struct{}, 1),
+		refreshed: make(chan struct{}),
+		workers:   map[string]*worker{},
+	}
 	s.notes = &notebook{options: &s.options, changed: s.noteChanged, unstored: map[string]topology.LinkNote{}}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	isOld := !s.notes.stores() || o.Cluster == nil && o.InFirstFormat
@@ -87,7 +98,7 @@ func (s *Supervisor) Close() {
 	s.mu.Lock()
 	s.cancel()
 	for _, w := range s.workers {
-		w.stop(errStopped, finishTime)
+		w.stop(errStopped, s.options.FinishTime)
 	}
 	s.mu.Unlock()
 	s.running.Wait()
@@ -131,9 +142,12 @@ func isClosed(c <-chan struct{}) bool {
 	}
 }
 
+// isStale needs s.mu.
+func (s *Supervisor) isStale() bool { return s.stale == nil || isClosed(s.stale) }
+
 // refresh reads from the topology which links should exist, if that has changed. It needs s.mu.
 func (s *Supervisor) refresh() {
-	if s.stale != nil && !isClosed(s.stale) {
+	if !s.isStale() {
 		return
 	}
 	s.stale = s.options.Topology.Changed()
@@ -145,6 +159,8 @@ func (s *Supervisor) refresh() {
 		}
 	}
 	s.addCleanups()
+	close(s.refreshed)
+	s.refreshed = make(chan struct{})
 }
 
 // isLeased reports whether the topology that is read next is current.
@@ -169,7 +185,7 @@ func (s *Supervisor) reconcile() {
 		if time.Since(s.lastLeased) > leaseTolerance && !leased {
 			w.stop(errStopped, 0)
 		} else if cause := s.whyStop(w); cause != nil {
-			w.stop(cause, finishTime)
+			w.stop(cause, s.options.FinishTime)
 		}
 	}
 	for key, spec := range s.wanted {
@@ -197,9 +213,20 @@ func (s *Supervisor) whyStop(w *worker) error {
 // isInCharge reports whether a worker should run, by a topology that is known to be current.
 func (s *Supervisor) isInCharge(w *worker) bool {
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	leased := s.isLeased()
-	s.refresh()
+	isStale := s.isStale()
+	refreshed := s.refreshed
+	s.mu.Unlock()
+	// It waits for the loop, as thousands of links may ask at once, and a refresh reads them all.
+	if isStale {
+		select {
+		case <-refreshed:
+		case <-w.ctx.Done():
+			return false
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	return leased && s.whyStop(w) == nil
 }
 
@@ -256,7 +283,7 @@ func (s *Supervisor) Restart(chosen func(ID) bool) {
 	defer s.mu.Unlock()
 	for _, w := range s.workers {
 		if chosen(w.ID) {
-			w.stop(errStopped, finishTime)
+			w.stop(errStopped, s.options.FinishTime)
 		}
 	}
 }

@@ -108,6 +108,9 @@ func (c *Conn) Close() error {
 // Cut ends the connection at once, and with it every call that waits on it.
 func (c *Conn) Cut() { c.fail(ErrClosed) }
 
+// CutFor is Cut that gives those calls a cause.
+func (c *Conn) CutFor(cause error) { c.fail(cause) }
+
 // fail ends the connection. The first cause is the one that counts.
 func (c *Conn) fail(cause error) {
 	c.mu.Lock()

@@ -5,6 +5,7 @@ package rig
 import (
 	"context"
 	"net"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
@@ -33,6 +34,8 @@ type Parts struct {
 	ClusterNetwork mesh.Network
 	// LogForTheAbsent, unless it is 0, replaces the bytes of log kept for replicas that are away.
 	LogForTheAbsent int64
+	// LinkFinishTime, unless it is 0, replaces the time that a link has to finish when it is stopped.
+	LinkFinishTime time.Duration
 	// Committing is as in persist.Options.
 	Committing func(bytes int) (committed func())
 	// Running is told each time that the node is ready for clients, and with nil before it stops.

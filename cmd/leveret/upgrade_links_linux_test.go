@@ -74,3 +74,47 @@ func TestUpgradeKeepsLinksAndTheirBacklogs(t *testing.T) {
 	c.nodes[0].api("DELETE", "parameters/shovel/%2F/s", "")
 	await(t, "both queues are deleted", func() bool { return len(source.linkQueues()) == 0 })
 }
+
+func TestUpgradeKeepsWhatWaitsForPausedShovels(t *testing.T) {
+	c, _ := startReleasedTrio(t)
+	source := startEnd(t)
+	const path = "parameters/shovel/%2F/"
+	bindBy := func(key string) {
+		c.nodes[0].api("PUT", path+"tap", fmt.Sprintf(
+			`{"value":{"src-uri":"amqp://%s","src-exchange":"amq.direct","src-exchange-key":%q,"dest-uri":"amqp://","dest-queue":"tapped"}}`, source.address, key))
+	}
+	awaitState := func(state string, links int) {
+		await(t, "the shovels are "+state, func() bool {
+			return len(slices.DeleteFunc(c.nodes[0].links(), func(l linkStatus) bool { return l.State != state })) == links
+		})
+	}
+	upgrade := func(node int) {
+		c.nodes[node].stop()
+		c.programs[node] = os.Args[0]
+		c.start(node)
+	}
+	bindBy("first")
+	awaitState("running", 1)
+	c.nodes[0].api("PUT", path+"tap/paused", "")
+	awaitState("paused", 1)
+	for range 7 {
+		must(t, source.client().send("amq.direct", "first", amqp.Publishing{DeliveryMode: amqp.Persistent}))
+	}
+
+	upgrade(0)
+	upgrade(1)
+	bindBy("second") // at level 1, where only the nodes' memories know the first queue
+	upgrade(2)
+	await(t, "every node counts the backlog", func() bool {
+		return !slices.ContainsFunc(c.nodes[:], func(n *node) bool {
+			return !strings.Contains(n.api("GET", path+"tap/backlog", ""), `"messages":7`)
+		})
+	})
+	c.nodes[0].api("DELETE", path+"tap/paused", "")
+	awaitState("running", 1)
+	await(t, "the backlog moves, and its queue goes", func() bool {
+		left := source.linkQueues()
+		moved := strings.Contains(c.nodes[0].api("GET", "queues/%2F/tapped", ""), `"messages":7,`)
+		return moved && len(left) == 1 && !strings.HasSuffix(left[0], " expires")
+	})
+}

@@ -15,6 +15,8 @@ import (
 	"github.com/leveret/leveret/link/linktest"
 )
 
+func TestMain(m *testing.M) { linktest.Main(m) }
+
 type object = linktest.Object
 
 // site is a vhost with the topic exchange x, and the queue q.

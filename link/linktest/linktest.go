@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"net/http"
@@ -20,6 +21,7 @@ import (
 
 	"github.com/leveret/leveret/amqp/client"
 	"github.com/leveret/leveret/broker"
+	"github.com/leveret/leveret/broker/rig"
 )
 
 // Patience bounds every wait.
@@ -38,14 +40,26 @@ type Broker struct {
 	t testing.TB
 }
 
+// Main is a package's TestMain. It lets more tests run at once than there are cores, as they mostly wait.
+func Main(m *testing.M) {
+	_ = flag.Set("test.parallel", "8") // the flag exists, and the command line still overrides it
+	m.Run()
+}
+
 // Start returns a Leveret on free ports of loopback.
 func Start(t testing.TB, adjust ...func(*broker.Config)) *Broker {
+	t.Helper()
+	return StartWith(t, rig.Parts{}, adjust...)
+}
+
+// StartWith is Start with some parts replaced.
+func StartWith(t testing.TB, parts rig.Parts, adjust ...func(*broker.Config)) *Broker {
 	t.Helper()
 	config := broker.Config{DataDir: t.TempDir(), AMQPListen: "127.0.0.1:0", HTTPListen: "127.0.0.1:0", MetricsListen: broker.None, DiskFreeLimit: 1}
 	for _, change := range adjust {
 		change(&config)
 	}
-	node, err := broker.Start(config)
+	node, err := broker.StartContext(rig.With(context.Background(), parts), config)
 	Must(t, err)
 	t.Cleanup(func() { Must(t, node.Close()) })
 	return At(t, node.AMQPAddr().String(), node.HTTPAddr().String(), node)
@@ -193,7 +207,8 @@ func (b *Broker) Take(queue string, count int) (all []amqp091.Delivery) {
 	for len(all) < count {
 		Await(b.t, func() error {
 			d, found, err := ch.Get(queue, true)
-			if Must(b.t, err); !found {
+			Must(b.t, err)
+			if !found {
 				return fmt.Errorf("queue %s gave %d messages, want %d", queue, len(all), count)
 			}
 			all = append(all, d)
@@ -213,13 +228,26 @@ func (b *Broker) WantNumbered(queue string, first, count int) {
 	}
 }
 
+// SetDiskAlarm raises or ends a Leveret's.
+func (b *Broker) SetDiskAlarm(stands bool) {
+	b.t.Helper()
+	limit := 1
+	if stands {
+		limit = 1 << 60
+	}
+	node := b.API("GET", "overview", nil).(Object)["node"].(string)
+	b.API("PUT", "nodes/"+node+"/limits", Object{"disk_free_limit": limit})
+	b.AwaitOne("nodes", Object{"disk_free_alarm": stands})
+}
+
 // AwaitReady waits until a queue has just so many messages ready.
 func (b *Broker) AwaitReady(queue string, count int) {
 	b.t.Helper()
 	ch := b.Channel()
 	Await(b.t, func() error {
 		q, err := ch.QueueDeclarePassive(queue, false, false, false, false, nil)
-		if Must(b.t, err); q.Messages != count {
+		Must(b.t, err)
+		if q.Messages != count {
 			return fmt.Errorf("queue %s has %d messages, want %d", queue, q.Messages, count)
 		}
 		return nil

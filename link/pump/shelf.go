@@ -181,7 +181,7 @@ func (p Pump) cutSlowTarget(ctx context.Context, done <-chan struct{}) {
 		case <-ticker.C:
 			isSilent := wasPending && p.Meter.Forwarded() == wasForwarded
 			if isSilent && p.Shelf.Alarm() == "" {
-				p.Target.Cut()
+				p.Target.CutFor(fmt.Errorf("it has answered nothing for %v", silenceTime))
 				return
 			}
 			wasPending = p.Meter.Pending() > 0

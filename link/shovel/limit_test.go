@@ -310,24 +310,15 @@ func targetKeepsBreaking(t *testing.T, b, source *linktest.Broker, faults *netwo
 	}
 }
 
-func setDiskAlarm(b *linktest.Broker, stands bool) {
-	limit := 1
-	if stands {
-		limit = 1 << 60
-	}
-	b.API("PUT", "nodes/"+b.API("GET", "overview", nil).(object)["node"].(string)+"/limits", object{"disk_free_limit": limit})
-	b.AwaitOne("nodes", object{"disk_free_alarm": stands})
-}
-
 func targetIsSilent(t *testing.T, b, source *linktest.Broker, _ *network) {
 	target := linktest.Start(t)
 	target.Declare("out", nil)
-	setDiskAlarm(target, true)
+	target.SetDiskAlarm(true)
 	source.Publish("", "in", linktest.Numbered(0, 30)...)
 	define(b, object{"src-uri": source.URI(), "src-queue": "in", "dest-uri": target.URI(), "dest-queue": "out"})
 	b.AwaitOne("links/$V", object{"state": "blocked", "pending": 30})
 	pause(b)
-	setDiskAlarm(target, false)
+	target.SetDiskAlarm(false)
 	resume(b)
 	wantEach(target, "out", 30)
 }
@@ -345,11 +336,11 @@ func fixedNumberIsMoved(t *testing.T, b, source *linktest.Broker, _ *network) {
 func ownAlarmStands(t *testing.T, b, source *linktest.Broker, _ *network) {
 	b.Declare("out", nil)
 	source.Publish("", "in", linktest.Numbered(0, 10)...)
-	setDiskAlarm(b, true)
+	b.SetDiskAlarm(true)
 	define(b, object{"src-uri": source.URI(), "src-queue": "in", "dest-queue": "out"})
 	awaitTrouble(t, b, "starting", "has an alarm")
 	pause(b)
-	setDiskAlarm(b, false)
+	b.SetDiskAlarm(false)
 	resume(b)
 	b.WantNumbered("out", 0, 10)
 }

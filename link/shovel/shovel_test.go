@@ -14,6 +14,8 @@ import (
 	"github.com/leveret/leveret/link/linktest"
 )
 
+func TestMain(m *testing.M) { linktest.Main(m) }
+
 func start(t *testing.T, queues ...string) *linktest.Broker {
 	t.Parallel()
 	b := linktest.Start(t)

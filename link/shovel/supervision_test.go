@@ -8,11 +8,13 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/rabbitmq/amqp091-go"
 	"github.com/rs/zerolog"
 
 	"github.com/leveret/leveret/broker"
+	"github.com/leveret/leveret/broker/rig"
 	"github.com/leveret/leveret/conformance/testcert"
 	"github.com/leveret/leveret/link/linktest"
 	"github.com/leveret/leveret/protocol/socket"
@@ -78,7 +80,7 @@ func TestShutdownFinishesWhatIsInFlight(t *testing.T) {
 func TestATargetUnderAlarmCostsBoundedMemoryAndDoesNotHoldUpShutdown(t *testing.T) {
 	t.Parallel()
 	var faults network
-	a, b := linktest.Start(t, faults.use), linktest.Start(t)
+	a, b := linktest.StartWith(t, rig.Parts{LinkFinishTime: 200 * time.Millisecond}, faults.use), linktest.Start(t)
 	const count, size = 160, 512 << 10
 	b.Declare("in", nil)
 	large := make([]amqp091.Publishing, count)
@@ -87,9 +89,7 @@ func TestATargetUnderAlarmCostsBoundedMemoryAndDoesNotHoldUpShutdown(t *testing.
 		large[i].Body = body
 	}
 	b.Publish("", "in", large...)
-	limits := "nodes/" + a.API("GET", "overview", nil).(object)["node"].(string) + "/limits"
-	a.API("PUT", limits, object{"disk_free_limit": 1 << 60})
-	a.AwaitOne("nodes", object{"disk_free_alarm": true})
+	a.SetDiskAlarm(true)
 	define(a, object{"src-queue": "in", "dest-queue": "out", "src-uri": b.URI()})
 	awaitTrouble(t, a, "blocked", "blocks publishers")
 	read := faults.read.Load

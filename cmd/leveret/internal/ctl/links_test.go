@@ -18,6 +18,7 @@ func TestDeletingAShovelSaysHowManyMessagesGo(t *testing.T) {
 			must(t, c.Publish("amq.fanout", "", false, false, amqp.Publishing{}))
 		}
 		n.eventually("blocked\t2\n", "-s", "list_links", "state", "pending")
+		n.prints("Dry run: nothing is changed.\nMessages that wait for it, and go with it: 2\n", append(deletion, "--dry-run")...)
 		n.prints("…\nMessages that wait for it, and go with it: 2\n", deletion...)
 		n.eventually("", "-s", "list_queues")
 	}

@@ -30,8 +30,8 @@ func parameterVerbs() []verb {
 			return c.putInVHost(remote.API("parameters", c.args[0], c.vhost(), c.args[1]), fields{}, "value", c.args[2])
 		}},
 		{name: "clear_parameter", args: "COMPONENT NAME", about: "delete a vhost's parameter", options: []option{dryRunOfLoss}, run: func(c *call) error {
-			c.banner(`Clearing runtime parameter "%s" for component "%s" on vhost "%s" ...`, c.args[1], c.args[0], c.vhost())
 			return c.withBacklog(c.args[0], c.args[1], func(c *call) error {
+				c.banner(`Clearing runtime parameter "%s" for component "%s" on vhost "%s" ...`, c.args[1], c.args[0], c.vhost())
 				return c.clearParameter(remote.API("parameters", c.args[0], c.vhost(), c.args[1]))
 			})
 		}},
