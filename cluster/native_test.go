@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/leveret/leveret/persist/record"
-	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/publish"
 )
 
 func TestANativeFormSurvivesTheLossOfItsLeader(t *testing.T) {
@@ -16,8 +16,8 @@ func TestANativeFormSurvivesTheLossOfItsLeader(t *testing.T) {
 			RoutingKey: []byte("q"), Properties: []byte{0, 0}, Body: []byte("body"), TTL: record.Never, Persistent: true,
 			Protocol: 7, Native: []byte("sections"),
 		}
-		var batch vhost.Batch
-		_, err := batch.Add(b.vhost, nil, []vhost.Publish{{Content: sent}})
+		var batch publish.Batch
+		_, err := batch.Add(b.vhost, nil, []publish.Message{{Content: sent}})
 		w.must(err)
 		confirm := new(receipt)
 		batch.Deliver(confirm)
