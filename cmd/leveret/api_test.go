@@ -18,6 +18,7 @@ const apiFile = "../../testdata/api.txt"
 // TestExportedNamesStay holds the packages that are for other programs to their list. With
 // -regenerate it adds new names; a line that no longer holds must be taken out by hand.
 func TestExportedNamesStay(t *testing.T) {
+	t.Parallel()
 	text, err := os.ReadFile(apiFile)
 	must(t, err)
 	promised := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' || r == '\r' })

@@ -72,6 +72,7 @@ func under(prefix ...byte) func(key, value []byte) bool {
 }
 
 func TestRunningNodeServesAroundDamage(t *testing.T) {
+	t.Parallel()
 	dir := writeOrders(t)
 	n := start(t, dir)
 	file := edit("store/*.sst", "order-010", flip)(t, dir)
@@ -87,6 +88,7 @@ func TestRunningNodeServesAroundDamage(t *testing.T) {
 
 // The node has written the body itself, so it does not read it ahead of the delivery.
 func TestDamageInTheMiddleOfADeliveryEndsItOnce(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	n := start(t, dir)
 	c := n.client()
@@ -109,6 +111,7 @@ func TestDamageInTheMiddleOfADeliveryEndsItOnce(t *testing.T) {
 }
 
 func TestDamagedStream(t *testing.T) {
+	t.Parallel()
 	whole := t.TempDir()
 	n := start(t, whole)
 	c := n.client()
@@ -150,6 +153,7 @@ func TestDamagedStream(t *testing.T) {
 }
 
 func TestDamagedDeduplicationKeysAreForgotten(t *testing.T) {
+	t.Parallel()
 	whole := t.TempDir()
 	n := start(t, whole)
 	c := n.client()
@@ -172,6 +176,7 @@ func TestDamagedDeduplicationKeysAreForgotten(t *testing.T) {
 }
 
 func TestNodeStartsWithoutUnreadableDefinitions(t *testing.T) {
+	t.Parallel()
 	dir := writeOrders(t)
 	spoil(t, dir, junk, func(key, _ []byte) bool {
 		return string(key) == "dc" || string(key) == "dv/" || string(key) == "dw\x01/3orders"
@@ -192,6 +197,7 @@ func TestNodeStartsWithoutUnreadableDefinitions(t *testing.T) {
 }
 
 func TestStreamWithALostBlockKeepsItsOffsetsAndItsRetention(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	n := start(t, dir)
 	n.client().declare("log", amqp.Table{"x-queue-type": "stream", "x-max-length-bytes": 6 * len(order(0))})

@@ -12,6 +12,7 @@ import (
 )
 
 func TestBackupHoldsAllConfirmedUnderLoad(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	n := start(t, dir)
 	c := n.client()
@@ -48,6 +49,7 @@ func TestBackupHoldsAllConfirmedUnderLoad(t *testing.T) {
 }
 
 func TestBackupOfAStoppedNode(t *testing.T) {
+	t.Parallel()
 	dir, to := writeOrders(t), t.TempDir()
 	defer untouched(t, dir)()
 	command(t, 0, backupArgs(dir, to))
@@ -55,6 +57,7 @@ func TestBackupOfAStoppedNode(t *testing.T) {
 }
 
 func TestBackupAfterAKillAndFromALongPath(t *testing.T) {
+	t.Parallel()
 	dir := filepath.Join(t.TempDir(), strings.Repeat("long", 40))
 	start(t, dir).kill()
 	start(t, dir)
@@ -62,6 +65,7 @@ func TestBackupAfterAKillAndFromALongPath(t *testing.T) {
 }
 
 func TestBackupRefuses(t *testing.T) {
+	t.Parallel()
 	dir, full := t.TempDir(), t.TempDir()
 	file := filepath.Join(full, "precious")
 	must(t, os.WriteFile(file, []byte("keep"), 0o600))
@@ -79,6 +83,7 @@ func TestBackupRefuses(t *testing.T) {
 }
 
 func TestUnfinishedCopyIsNoStore(t *testing.T) {
+	t.Parallel()
 	dir := copyStore(t, fixture)
 	must(t, os.WriteFile(filepath.Join(dir, "FORMAT"), []byte("unfinished copy\n"), 0o600))
 	launch(t, dir).wantFailure("unfinished copy")

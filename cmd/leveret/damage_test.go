@@ -69,6 +69,7 @@ func cut(b []byte, at int) []byte    { return b[:at] }
 func remove([]byte, int) []byte      { return nil }
 
 func TestDamage(t *testing.T) {
+	t.Parallel()
 	whole, all := writeOrders(t), orders(0, orderCount)
 	without := func(from, to int) []string { return slices.Delete(slices.Clone(all), from, to) }
 	const named = `queue "orders" in vhost "/": `
@@ -162,6 +163,7 @@ func wantStop(t *testing.T, n *node, file string) {
 }
 
 func TestCheckTakesATornLogForACrash(t *testing.T) {
+	t.Parallel()
 	dir := writeOrders(t)
 	edit("store/*.log", "order-059", cut)(t, dir)
 	command(t, 0, checkArgs(dir), "is whole: 3 queues, 61 messages")
@@ -169,6 +171,7 @@ func TestCheckTakesATornLogForACrash(t *testing.T) {
 }
 
 func TestCheckRefuses(t *testing.T) {
+	t.Parallel()
 	dir, to := t.TempDir(), filepath.Join(t.TempDir(), "salvaged")
 	command(t, 1, checkArgs(dir), "holds no store")
 	command(t, 1, []string{"check", dir}, "unknown argument")

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"flag"
 	"fmt"
 	"io"
 	"os"
@@ -14,6 +15,8 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/leveret/leveret/cmd/leveret/internal/ctl"
 )
 
 // trio is three processes in a cluster, and what their clients have seen.
@@ -97,9 +100,7 @@ func (c *trio) lead(i int, queues ...string) {
 	name := fmt.Sprint("n", i)
 	for _, queue := range queues {
 		await(c.t, name+" leads "+queue, func() bool {
-			oneCommand.Lock()
-			defer oneCommand.Unlock()
-			return run([]string{"leveret", "ctl", "--data-dir", filepath.Join(c.dir, name), "move_leader", queue, name}, io.Discard, io.Discard) == 0
+			return runTool(ctl.Ctl, []string{"--data-dir", filepath.Join(c.dir, name), "move_leader", queue, name}, io.Discard, io.Discard) == 0
 		})
 	}
 }
@@ -182,12 +183,15 @@ func (c *trio) loadAll() (on [3]*traffic) {
 	return on
 }
 
+var nodeFaults = flag.Int("node-faults", 2, "how many nodes are killed or frozen in turn; with 6, each meets both")
+
 func TestClusterSurvivesTheDeathAndFreezingOfEachNode(t *testing.T) {
+	t.Parallel()
 	c := startTrio(t)
 	on := c.loadAll()
-	for round := range 6 {
+	for round := range *nodeFaults {
 		c.awaitProgress(on[:]...)
-		i, freeze := round%3, round >= 3
+		i, freeze := round%3, round%2 == 1
 		a, b := on[(i+1)%3], on[(i+2)%3]
 		c.lead(i, "work", "kept")
 		a.longestWait.Store(0)

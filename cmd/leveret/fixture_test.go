@@ -246,6 +246,7 @@ func wantFixture(t *testing.T, dir string) {
 }
 
 func TestFixtureOpensWhole(t *testing.T) {
+	t.Parallel()
 	if *regenerate {
 		writeFixture(t)
 	}
@@ -266,6 +267,7 @@ func TestFixtureOpensWhole(t *testing.T) {
 }
 
 func TestNewerFormatIsRefusedUntouched(t *testing.T) {
+	t.Parallel()
 	dir, to := copyStore(t, fixture), filepath.Join(t.TempDir(), "copy")
 	must(t, os.WriteFile(filepath.Join(dir, "FORMAT"), []byte("leveret store 3\n"), 0o600))
 	defer untouched(t, dir)()

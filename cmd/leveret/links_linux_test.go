@@ -138,6 +138,7 @@ func (n *node) awaitBusyLinks(placed func(nodes []string) bool) {
 }
 
 func TestShovelsLoseNothingWhenEitherEndIsKilled(t *testing.T) {
+	t.Parallel()
 	source, target := startEnd(t), startEnd(t)
 	shovelAt(source.node, "push", source, "", target.address)
 	shovelAt(target.node, "pull", source, source.address, "")

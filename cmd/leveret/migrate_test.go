@@ -79,6 +79,7 @@ func TestMigrateOverTLS(t *testing.T) {
 }
 
 func TestMigrateGoesOnAfterAKill(t *testing.T) {
+	t.Parallel()
 	const messages = 2000
 	dir := t.TempDir()
 	from, to := start(t, t.TempDir()), start(t, dir)
@@ -89,7 +90,10 @@ func TestMigrateGoesOnAfterAKill(t *testing.T) {
 	for i := range messages {
 		want = append(want, fmt.Sprintf("%05d", i))
 	}
-	source.publish("orders", want...)
+	for _, body := range want {
+		must(t, source.Publish("", "orders", false, false, amqp091.Publishing{Body: []byte(body)}))
+	}
+	await(t, "the source has all", func() bool { return source.count("orders") == messages })
 	args := []string{"migrate", "--apply", "--data-dir", dir, "--rescue-dir", t.TempDir(), "--from", "http://guest:guest@" + from.addresses["http"]}
 
 	victim := exec.Command(os.Args[0], append(args, "--follow")...)
@@ -105,14 +109,25 @@ func TestMigrateGoesOnAfterAKill(t *testing.T) {
 	})
 
 	command(t, 0, args, "may repeat", "Still at the source: 0.")
-	got, err := target.drain("orders")
+	arrived := target.count("orders")
+	deliveries, err := target.Consume("orders", "", true, false, false, false, nil)
 	must(t, err)
+	var got []string
+	for range arrived {
+		select {
+		case d := <-deliveries:
+			got = append(got, string(d.Body))
+		case <-time.After(patience):
+			t.Fatal("the queue stops short of its count")
+		}
+	}
 	if slices.Sort(got); !slices.Equal(slices.Compact(got), want) {
 		t.Errorf("the target lacks some of the %d messages", messages)
 	}
 }
 
 func TestMigrateKilledOnALastDeliveryLosesNothing(t *testing.T) {
+	t.Parallel()
 	dir, rescueDir := t.TempDir(), t.TempDir()
 	from, to := start(t, t.TempDir()), start(t, dir)
 	source := from.client()

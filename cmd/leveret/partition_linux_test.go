@@ -88,6 +88,7 @@ func startRoutedTrio(t *testing.T) (c *trio, router namespace) {
 }
 
 func TestClusterSurvivesPartitions(t *testing.T) {
+	t.Parallel()
 	c, router := startRoutedTrio(t)
 	on := c.loadAll()
 	for round, p := range []struct {

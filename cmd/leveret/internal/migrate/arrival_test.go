@@ -118,6 +118,7 @@ func TestStatisticsProveAnAge(t *testing.T) {
 }
 
 func TestUndatedMessagesKeepTheAgeThatStatisticsProve(t *testing.T) {
+	t.Parallel()
 	p := twoLeverets(t)
 	p.from.declare("dead", nil)
 	p.from.declare("waiting", amqp091.Table{"x-message-ttl": 2 * hour, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"})
@@ -155,6 +156,7 @@ func TestInteropStatisticsProveAnAge(t *testing.T) {
 }
 
 func TestImportCountsTTLFromTheArrivalThatItIsGiven(t *testing.T) {
+	t.Parallel()
 	p := twoLeverets(t)
 	n := p.from
 	n.declare("q", nil)
@@ -221,6 +223,7 @@ func TestArrivalIsReadFromTheMessage(t *testing.T) {
 }
 
 func TestTTLRestartsIfThatIsAsked(t *testing.T) {
+	t.Parallel()
 	p := twoLeverets(t)
 	// The one that keeps its deadline shows when the other would have gone.
 	for _, queue := range []string{"restarted", "kept"} {

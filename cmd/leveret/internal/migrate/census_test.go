@@ -51,12 +51,14 @@ func countsWaitingLetters(t *testing.T, p *pair) {
 }
 
 func TestStatisticsThatLagHideNothing(t *testing.T) {
+	t.Parallel()
 	p := twoLeverets(t)
 	p.fromRabbit(&rabbit{version: "4.2.5"})
 	countsUnacknowledged(t, p)
 }
 
 func TestQuorumQueueIsCountedAfterItsNextTick(t *testing.T) {
+	t.Parallel()
 	p := twoLeverets(t)
 	p.from.fill("orders", quorum, 10)
 	p.from.hold("orders", 10)
@@ -75,6 +77,7 @@ func TestQuorumQueueIsCountedAfterItsNextTick(t *testing.T) {
 }
 
 func TestQueueThatIsNotCountedIsNotEmpty(t *testing.T) {
+	t.Parallel()
 	for rule, edit := range map[string]func(object) bool{
 		"it is too slow to be listed": func(object) bool { return false },
 		"it has no leader":            func(row object) bool { row["state"] = "minority"; return true },
@@ -89,6 +92,7 @@ func TestQueueThatIsNotCountedIsNotEmpty(t *testing.T) {
 }
 
 func TestMessagesThatCannotMoveAreCounted(t *testing.T) {
+	t.Parallel()
 	p := twoLeverets(t)
 	named, err := p.from.channel().QueueDeclare("", true, false, false, false, nil)
 	must(t, err)
@@ -100,6 +104,7 @@ func TestMessagesThatCannotMoveAreCounted(t *testing.T) {
 }
 
 func TestWhatAppearsDuringARunIsCounted(t *testing.T) {
+	t.Parallel()
 	p := twoLeverets(t)
 	must(t, p.from.channel().ExchangeDeclare("later", "x-delayed-message", true, false, false, false, amqp091.Table{"x-delayed-type": "fanout"}))
 	var appeared atomic.Bool
@@ -118,6 +123,7 @@ func TestWhatAppearsDuringARunIsCounted(t *testing.T) {
 }
 
 func TestRefusedStreamIsNotCalledCopied(t *testing.T) {
+	t.Parallel()
 	p := twoLeverets(t)
 	p.from.fill("events", amqp091.Table{"x-queue-type": "stream", "x-max-age": "1h"}, 7)
 	p.pretend(map[string]func(string) string{"/api/definitions": strings.NewReplacer(`"1h"`, `"soon"`).Replace})
@@ -169,6 +175,7 @@ func (p *pair) wantRescueOver() {
 }
 
 func TestRunWithAnotherRescueFolderDoesNotSucceed(t *testing.T) {
+	t.Parallel()
 	p := rescuedPair(t)
 	elsewhere := *p
 	elsewhere.RescueDir = t.TempDir()
@@ -177,12 +184,14 @@ func TestRunWithAnotherRescueFolderDoesNotSucceed(t *testing.T) {
 }
 
 func TestRescuedMessageOutlastsItsQueueAtTheSource(t *testing.T) {
+	t.Parallel()
 	p := rescuedPair(t)
 	must(t, p.from.api.Delete(remote.API("queues", p.VHost, "payments")))
 	p.wantRescueOver()
 }
 
 func TestMessagesThatCameBackAreTakenOneAtATime(t *testing.T) {
+	t.Parallel()
 	p := twoLeverets(t)
 	p.from.fill("orders", amqp091.Table{"x-queue-type": "quorum", "x-delivery-limit": 5}, 40)
 	p.EvenWithDeliveryLimit = true

@@ -47,6 +47,7 @@ func prepending(lists map[string]string) func(string) string {
 }
 
 func TestReportChangesNothing(t *testing.T) {
+	t.Parallel()
 	p := twoLeverets(t)
 	p.from.fill("orders", amqp091.Table{"x-message-ttl": 600000, "x-odd": 1}, 3)
 	_, _, err := p.from.channel().Get("orders", false)
@@ -84,6 +85,7 @@ func TestReportChangesNothing(t *testing.T) {
 }
 
 func TestReportWarnsOnlyOfVHostsThatTheTargetHas(t *testing.T) {
+	t.Parallel()
 	p := twoLeverets(t)
 	for _, vhost := range []string{"/", p.VHost} {
 		p.from.put(object{"value": 7}, "vhost-limits", vhost, "max-queues")
@@ -95,6 +97,7 @@ func TestReportWarnsOnlyOfVHostsThatTheTargetHas(t *testing.T) {
 }
 
 func TestRefusedDefinitionsStopTheFirstRun(t *testing.T) {
+	t.Parallel()
 	p := twoLeverets(t)
 	p.from.fill("orders", nil, 3)
 	p.pretend(map[string]func(string) string{"/api/definitions": prepending(map[string]string{
@@ -112,6 +115,7 @@ func TestRefusedDefinitionsStopTheFirstRun(t *testing.T) {
 }
 
 func TestRerunKeepsWhatHasChangedAtTheTarget(t *testing.T) {
+	t.Parallel()
 	p := twoLeverets(t)
 	policy := func(length int) object { return object{"pattern": "^q", "definition": object{"max-length": length}} }
 	p.from.put(policy(10), "policies", p.VHost, "limit")
@@ -145,6 +149,7 @@ func TestRerunKeepsWhatHasChangedAtTheTarget(t *testing.T) {
 }
 
 func TestImportDoesNotLockTheRunOut(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		rule, sourceLogin, sourceTags, passwordAfter string
 	}{
@@ -172,6 +177,7 @@ func TestImportDoesNotLockTheRunOut(t *testing.T) {
 }
 
 func TestPolicyThatWouldRemoveTheTargetsMessagesIsNotImported(t *testing.T) {
+	t.Parallel()
 	p := twoLeverets(t)
 	p.prepareTarget()
 	p.to.fill("polly", nil, 100)
@@ -187,6 +193,7 @@ func TestPolicyThatWouldRemoveTheTargetsMessagesIsNotImported(t *testing.T) {
 }
 
 func TestMistakesChangeNothing(t *testing.T) {
+	t.Parallel()
 	p := twoLeverets(t)
 	p.from.fill("orders", quorum, 3)
 	p.from.put(object{"password": "secret", "tags": "monitoring"}, "users", "watcher")

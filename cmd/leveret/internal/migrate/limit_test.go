@@ -163,6 +163,7 @@ func holdsBackFixedLimits(t *testing.T, p *pair) {
 }
 
 func TestPolicyThatDoesNotApplyHoldsTheQueueBack(t *testing.T) {
+	t.Parallel()
 	p := twoLeverets(t)
 	p.from.fill("orders", quorum, 2)
 	p.pretend(map[string]func(string) string{"/api/queues/" + p.VHost + "/orders": func(string) string { return `{"policy":null,"messages":2}` }})
@@ -173,6 +174,7 @@ func TestPolicyThatDoesNotApplyHoldsTheQueueBack(t *testing.T) {
 }
 
 func TestLimitIsLiftedWhereOnlyListsNamePolicies(t *testing.T) {
+	t.Parallel()
 	p := twoLeverets(t)
 	p.from.fill("orders", quorum, 2)
 	p.pretend(map[string]func(string) string{"/api/queues/" + p.VHost + "/orders": func(string) string { return `{"name":"orders"}` }})
@@ -180,6 +182,7 @@ func TestLimitIsLiftedWhereOnlyListsNamePolicies(t *testing.T) {
 }
 
 func TestLimitStaysLiftedWhileALostConnectionHoldsMessages(t *testing.T) {
+	t.Parallel()
 	p := twoLeverets(t)
 	p.from.limitByPolicy("orders", 0)
 	p.from.fill("orders", quorum, 2)
@@ -202,6 +205,7 @@ func TestLimitStaysLiftedWhileALostConnectionHoldsMessages(t *testing.T) {
 }
 
 func TestNegativeLimitOfRabbitMQ3IsALimit(t *testing.T) {
+	t.Parallel()
 	p := twoLeverets(t)
 	p.from.fill("orders", amqp091.Table{"x-queue-type": "quorum", "x-delivery-limit": -1}, 1)
 	p.fromRabbit(&rabbit{version: "3.13.7"})

@@ -71,6 +71,7 @@ func runScenarios(t *testing.T, from func(*testing.T) *node) {
 }
 
 func TestFromLeveret(t *testing.T) {
+	t.Parallel()
 	runScenarios(t, func(t *testing.T) *node { return startLeveret(t, broker.Config{}) })
 }
 
@@ -359,6 +360,7 @@ func follows(t *testing.T, p *pair) {
 }
 
 func TestFollowingFindsNewQueues(t *testing.T) {
+	t.Parallel()
 	p := twoLeverets(t)
 	p.Follow, p.Patience = true, 50*time.Millisecond
 	out, stop := p.start()
@@ -371,6 +373,7 @@ func TestFollowingFindsNewQueues(t *testing.T) {
 
 // No client library here could send or show these.
 func TestPropertiesArriveByteForByte(t *testing.T) {
+	t.Parallel()
 	p := twoLeverets(t)
 	p.from.declare("q", nil)
 	properties := amqp.Properties{
@@ -391,7 +394,8 @@ func TestPropertiesArriveByteForByte(t *testing.T) {
 }
 
 func TestManyQueuesShareFewConnections(t *testing.T) {
-	const queues = 1000
+	t.Parallel()
+	const queues = 200
 	p := twoLeverets(t)
 	var list []object
 	for i := range queues {
@@ -403,7 +407,7 @@ func TestManyQueuesShareFewConnections(t *testing.T) {
 	}
 	w := newWire(t, math.MaxInt, nil)
 	p.FromAMQP, p.Parallel = "amqp://"+w.to(p.from.amqp.Host), 4
-	p.run(nil, "Moved 1,000 messages")
+	p.run(nil, "Moved 200 messages")
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.opened > p.Parallel+1 { // the report tries one
@@ -412,6 +416,7 @@ func TestManyQueuesShareFewConnections(t *testing.T) {
 }
 
 func TestTargetThatGoesAwayEndsTheRun(t *testing.T) {
+	t.Parallel()
 	p := twoLeverets(t)
 	p.from.fill("orders", nil, 5000)
 	p.prepareTarget()

@@ -27,6 +27,7 @@ func knowsPolicies(t *testing.T, p *pair) {
 }
 
 func TestSourceWithANodeDown(t *testing.T) {
+	t.Parallel()
 	p := twoLeverets(t)
 	p.from.fill("orders", nil, 3)
 	p.fromRabbit(&rabbit{version: "4.2.5"})
@@ -34,6 +35,7 @@ func TestSourceWithANodeDown(t *testing.T) {
 }
 
 func TestSourceWithoutStatistics(t *testing.T) {
+	t.Parallel()
 	p := twoLeverets(t)
 	p.fromRabbit(&rabbit{version: "4.2.5", noStatistics: true})
 	p.from.fill("events", stream, 7)
@@ -50,14 +52,17 @@ func TestSourceWithoutStatistics(t *testing.T) {
 }
 
 func TestPoliciesAreKnownWhateverTheStatisticsSay(t *testing.T) {
+	t.Parallel()
 	for _, noStatistics := range []bool{false, true} {
 		p := twoLeverets(t)
 		p.fromRabbit(&rabbit{version: "4.2.5", noStatistics: noStatistics})
+		p.FromAMQP = "amqp://" + p.from.amqp.Host // to spare the search for its port
 		knowsPolicies(t, p)
 	}
 }
 
 func TestPolicyThatTheSourceDoesNotApplyIsNamed(t *testing.T) {
+	t.Parallel()
 	p := twoLeverets(t)
 	p.from.put(object{"pattern": "", "definition": object{"ha-mode": "all", "message-ttl": 900000}}, "policies", p.VHost, "mirrors")
 	p.from.fill("orders", quorum, 2)
@@ -69,6 +74,7 @@ func TestPolicyThatTheSourceDoesNotApplyIsNamed(t *testing.T) {
 }
 
 func TestQueuesOfRabbitMQ3KeepTheirTypeAndHaveNoLimit(t *testing.T) {
+	t.Parallel()
 	p := twoLeverets(t)
 	p.from.fill("orders", quorum, 3)
 	p.fromRabbit(&rabbit{version: "3.13.7"})
@@ -78,6 +84,7 @@ func TestQueuesOfRabbitMQ3KeepTheirTypeAndHaveNoLimit(t *testing.T) {
 }
 
 func TestCountsThatTheSourceAddsDoNotArrive(t *testing.T) {
+	t.Parallel()
 	// Before 4.3 that header can only be the publisher's.
 	for version, want := range map[string]string{"4.3.0": "map[own:1]", "4.2.5": "map[own:1 x-acquired-count:1]"} {
 		p := twoLeverets(t)
@@ -128,6 +135,7 @@ func holdsHashedQueuesBack(t *testing.T, p *pair) {
 }
 
 func TestHashedQueuesAreHeldBack(t *testing.T) {
+	t.Parallel()
 	p := twoLeverets(t)
 	p.fromRabbit(&rabbit{version: "4.2.5"})
 	holdsHashedQueuesBack(t, p)
@@ -138,6 +146,7 @@ func TestInteropHashedQueuesAreHeldBack(t *testing.T) {
 }
 
 func TestKeysKeepTheirQueuesFromALeveret(t *testing.T) {
+	t.Parallel()
 	p := twoLeverets(t)
 	p.from.shard(30)
 	p.run(nil, "Moved 60 messages")
