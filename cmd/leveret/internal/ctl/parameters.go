@@ -60,7 +60,8 @@ func parameterVerbs() []verb {
 
 // putInVHost sends body, with the JSON in text under key.
 func (c *call) putInVHost(path remote.Path, body fields, key, text string) (err error) {
-	if body[key], err = parseJSON(text); err != nil {
+	body[key], err = parseJSON(text)
+	if err != nil {
 		return err
 	}
 	if err := c.needVHost(exitData, c.vhost()); err != nil {
@@ -85,10 +86,14 @@ func setGlobalParameter(c *call) error {
 }
 
 func (k policyKind) put(c *call) (err error) {
-	name, pattern, definition, priority := c.args[0], c.args[1], c.args[2], c.number("priority", 0)
+	name := c.args[0]
+	pattern := c.args[1]
+	definition := c.args[2]
+	priority := c.number("priority", 0)
 	body := fields{"pattern": pattern, "priority": priority, "apply-to": c.option("apply-to", "all")}
 	if c.on("dry-run") {
-		if body["definition"], err = parseJSON(definition); err != nil {
+		body["definition"], err = parseJSON(definition)
+		if err != nil {
 			return err
 		}
 		return k.preview(c, body)
