@@ -65,7 +65,7 @@ func TestPublishAnswersAfterTheSync(t *testing.T) {
 	}()
 	// Once the message is queued, a handler that did not wait would have long answered.
 	for q, looks := n.Topology.VHost("home").FindQueue("q"), 0; looks < 1000 && len(answered) == 0; runtime.Gosched() {
-		if q.Placement().Persistent.Live > 0 {
+		if q.DiskTallies().Persistent.Live > 0 {
 			looks++
 		}
 	}

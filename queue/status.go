@@ -66,14 +66,14 @@ func (q *Queue) status() Status {
 // queued counts the messages that are ready, unacknowledged or delayed.
 func (q *Queue) queued() int64 { return q.ready + q.held + q.waiting.total().Live }
 
-// Placement says where a queue's messages are.
-type Placement struct {
+// DiskTallies counts what a queue has on disk.
+type DiskTallies struct {
 	Persistent record.Tally // written, and there after a restart
 	OnlyOnDisk record.Tally
 }
 
-// Placement returns it as it stands.
-func (q *Queue) Placement() (p Placement) {
+// DiskTallies returns them as they stand.
+func (q *Queue) DiskTallies() (p DiskTallies) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, l := range q.lanes {

@@ -98,8 +98,8 @@ func (q *Queue) Status() queue.Status {
 	return status
 }
 
-// Placement is queue.Queue.Placement.
-func (q *Queue) Placement() queue.Placement { return q.messages.Placement() }
+// DiskTallies is queue.Queue.DiskTallies.
+func (q *Queue) DiskTallies() queue.DiskTallies { return q.messages.DiskTallies() }
 
 // Oldest is queue.Queue.Oldest.
 func (q *Queue) Oldest() int64 { return q.messages.Oldest() }

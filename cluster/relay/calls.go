@@ -120,7 +120,7 @@ func (p *proxy) AwaitDemand(ctx context.Context, was bool, patience time.Duratio
 	}
 }
 
-// Peek, Placement and Deduplication go by the last report.
+// Peek, DiskTallies and Deduplication go by the last report.
 
 func (p *proxy) Peek() (queue.Status, queue.Activity) {
 	p.mu.Lock()
@@ -131,7 +131,7 @@ func (p *proxy) Peek() (queue.Status, queue.Activity) {
 	return p.report.Status, p.activity
 }
 
-func (p *proxy) Placement() queue.Placement {
+func (p *proxy) DiskTallies() queue.DiskTallies {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.report.Storage

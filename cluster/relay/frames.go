@@ -360,7 +360,7 @@ type report struct {
 	Members  []replica.Member
 	Status   queue.Status
 	Activity queue.Activity // since this leader began
-	Storage  queue.Placement
+	Storage  queue.DiskTallies
 	Keys     backend.Deduplication
 }
 

@@ -124,7 +124,7 @@ func (l *leader) report() (news report, isOpen bool) {
 	}
 
 	news.Status, news.Activity = local.Peek()
-	news.Storage = local.Placement()
+	news.Storage = local.DiskTallies()
 	news.Keys = local.Deduplication()
 	if l.relay.atFirstLevel() {
 		news.trimToFirstLevel()

@@ -214,11 +214,11 @@ func (s *Stream) Peek() (queue.Status, queue.Activity) {
 	return queue.Status{Ready: s.count(), ReadyBytes: s.bytes, Consumers: len(s.readers), Memory: int64(s.unwrittenBytes)}, s.activity.Clone()
 }
 
-// Placement says that all is on disk.
-func (s *Stream) Placement() queue.Placement {
+// DiskTallies says that all is on disk.
+func (s *Stream) DiskTallies() queue.DiskTallies {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return queue.Placement{Persistent: s.stored(), OnlyOnDisk: s.stored()}
+	return queue.DiskTallies{Persistent: s.stored(), OnlyOnDisk: s.stored()}
 }
 
 // Oldest returns when the first message arrived, or queue.Unlimited.

@@ -57,9 +57,9 @@ type Queue interface {
 
 	// Declared returns the counts for a declaration's answer. It counts as a use.
 	Declared() queue.Status
-	// Peek, Placement and Deduplication wait for nothing. A proxy gives its leader's last report.
+	// Peek, DiskTallies and Deduplication wait for nothing. A proxy gives its leader's last report.
 	Peek() (queue.Status, queue.Activity)
-	Placement() queue.Placement
+	DiskTallies() queue.DiskTallies
 	Deduplication() Deduplication
 	Oldest() int64
 	// Local returns nil unless this node leads the queue.

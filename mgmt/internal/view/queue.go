@@ -16,13 +16,13 @@ import (
 type queueRow struct {
 	*View
 	*vhost.Queue
-	lazyInfo      lazy[vhost.QueueInfo]
-	lazyStatus    lazy[queue.Status]
-	lazyPlacement lazy[queue.Placement]
-	traffic       lazy[*reading]
-	oldest        lazy[int64]
-	whereabouts   lazy[cluster.Whereabouts]
-	described     lazy[[]Object] // its consumers
+	lazyInfo    lazy[vhost.QueueInfo]
+	lazyStatus  lazy[queue.Status]
+	lazyOnDisk  lazy[queue.DiskTallies]
+	traffic     lazy[*reading]
+	oldest      lazy[int64]
+	whereabouts lazy[cluster.Whereabouts]
+	described   lazy[[]Object] // its consumers
 }
 
 // lazy is a value that is looked up when it is first needed.
@@ -39,9 +39,9 @@ func (l *lazy[T]) get(look func() T) *T {
 	return &l.value
 }
 
-func (r *queueRow) info() *vhost.QueueInfo      { return r.lazyInfo.get(r.Info) }
-func (r *queueRow) status() *queue.Status       { return r.lazyStatus.get(r.Status) }
-func (r *queueRow) placement() *queue.Placement { return r.lazyPlacement.get(r.Placement) }
+func (r *queueRow) info() *vhost.QueueInfo     { return r.lazyInfo.get(r.Info) }
+func (r *queueRow) status() *queue.Status      { return r.lazyStatus.get(r.Status) }
+func (r *queueRow) onDisk() *queue.DiskTallies { return r.lazyOnDisk.get(r.DiskTallies) }
 func (r *queueRow) meter() *reading {
 	return *r.traffic.get(func() *reading { return read(r.Meter()) })
 }

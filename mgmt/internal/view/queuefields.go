@@ -45,10 +45,10 @@ var listedQueueFields = []queueField{
 	{"message_bytes_ready", func(r *queueRow) any { return r.status().ReadyBytes }},
 	{"message_bytes_unacknowledged", func(r *queueRow) any { return r.status().UnackedBytes }},
 	{"message_bytes_ram", func(r *queueRow) any { return r.status().Memory }},
-	{"message_bytes_persistent", func(r *queueRow) any { return r.placement().Persistent.Bytes }},
-	{"message_bytes_paged_out", func(r *queueRow) any { return r.placement().OnlyOnDisk.Bytes }},
-	{"messages_persistent", func(r *queueRow) any { return r.placement().Persistent.Live }},
-	{"messages_paged_out", func(r *queueRow) any { return r.placement().OnlyOnDisk.Live }},
+	{"message_bytes_persistent", func(r *queueRow) any { return r.onDisk().Persistent.Bytes }},
+	{"message_bytes_paged_out", func(r *queueRow) any { return r.onDisk().OnlyOnDisk.Bytes }},
+	{"messages_persistent", func(r *queueRow) any { return r.onDisk().Persistent.Live }},
+	{"messages_paged_out", func(r *queueRow) any { return r.onDisk().OnlyOnDisk.Live }},
 	{"messages_dlx", func(r *queueRow) any { return r.status().Dead }},
 	{"messages_parked", func(r *queueRow) any { return r.status().Parked }},
 	{"messages_unexplained", func(r *queueRow) any { return r.status().Unexplained }},
@@ -115,7 +115,7 @@ func (r *queueRow) keepingUp() any {
 }
 
 func (r *queueRow) readyInMemory() int64 {
-	return max(r.status().Ready-r.placement().OnlyOnDisk.Live, 0)
+	return max(r.status().Ready-r.onDisk().OnlyOnDisk.Live, 0)
 }
 
 func (r *queueRow) lengthDetails(m measure) Object {
