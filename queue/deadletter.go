@@ -185,7 +185,7 @@ func (q *Queue) mayHaveLeft(h slotRef) bool {
 // deadLetter runs on a goroutine of its own, with no lock held, and has the queue's turn at the gate.
 func (q *Queue) deadLetter(letters []Letter) {
 	var congested []<-chan struct{}
-	q.env.Journal.Atomically(func() {
+	q.env.handOver(func() {
 		congested = q.owner.DeadLetter(letters)
 		q.prepareParking(letters[:countOffered(letters)])
 		cost := 0

@@ -20,7 +20,7 @@ type Env struct {
 	Store   record.Store
 	Clock   Clock
 	Budget  *Budget
-	// Replicated says that dead letters are paced by the cluster, and take no Turn.
+	// Replicated says that each queue has a journal of its own. Dead letters are then paced by the cluster, and take no Turn.
 	Replicated bool
 	// Repair is nil on a single node. A queue that finds damage calls it, with no
 	// lock held, before it sets anything aside. It may take seconds. True means
@@ -33,6 +33,16 @@ type Env struct {
 // Replaced calls Repair, if there is one. No lock may be held.
 func (e *Env) Replaced() bool { return e.Repair != nil && e.Repair() }
 
+// handOver runs a change that moves messages to other queues. If they share the journal, it is
+// one commit. Otherwise it waits for them, and so must hold no commit back.
+func (e *Env) handOver(change func()) {
+	if e.Replicated {
+		change()
+	} else {
+		e.Journal.Atomically(change)
+	}
+}
+
 // Owner does for a queue what needs other queues. Changed and Left are called
 // under the queue's lock, and the others with no lock held.
 type Owner interface {
@@ -42,8 +52,8 @@ type Owner interface {
 	Left(exit Exit, count int64)
 	// KeyOf returns a message's deduplication key, or nil. It takes no lock, and may be called under any.
 	KeyOf(m record.Message) []byte
-	// DeadLetter forwards the letters and says in each what became of it. It
-	// runs inside Journal.Atomically, so the move is one commit. The queue
+	// DeadLetter forwards the letters and says in each what became of it. Unless
+	// Env.Replicated, it runs inside Journal.Atomically, so the move is one commit. The queue
 	// gives the signals it returns a moment to close before it sends more.
 	DeadLetter(letters []Letter) (congested []<-chan struct{})
 	// Expired says that the queue has gone unused for Settings.Expires.

@@ -8,8 +8,8 @@ import (
 
 // Extract takes out messages that one Browse or BrowseDelayed returned, in the
 // order given there. Those that are still ready or delayed are offered to
-// move, by their indexes and inside Journal.Atomically, so what it does with
-// them is in the commit that removes them. Those for which it returns false
+// move, by their indexes. Unless Env.Replicated, that is inside Journal.Atomically, so what
+// it does with them is in the commit that removes them. Those for which it returns false
 // stay as they were, and the others leave for the given reason.
 // Extract returns when that commit is safe.
 func (q *Queue) Extract(chosen []Browsed, reason Reason, move func(found []int) (gone []bool)) error {
@@ -24,7 +24,7 @@ func (q *Queue) Extract(chosen []Browsed, reason Reason, move func(found []int) 
 	// The move may wait for a target that waits for a read of this queue, such as the queue itself.
 	x.returnTurn()
 	if len(x.found) > 0 {
-		q.env.Journal.Atomically(func() {
+		q.env.handOver(func() {
 			gone := move(x.found)
 			q.update(func() { x.settle(gone, Exit{Reason: reason}) })
 		})

@@ -62,12 +62,7 @@ func (r *Relay) Lead(term *replica.Term) (resign func()) {
 }
 
 // LeadAlone opens a queue that has no replicas, and lives and dies with this node.
-func (r *Relay) LeadAlone(id uint64) { r.startLeader(id, nil, ungated{r.Store}) }
-
-// ungated holds no commit back: what it has need not last, and its callers wait for other queues.
-type ungated struct{ record.Journal }
-
-func (ungated) Atomically(change func()) { change() }
+func (r *Relay) LeadAlone(id uint64) { r.startLeader(id, nil, r.Store) }
 
 // startLeader returns nil if the queue is gone, or the relay closed.
 func (r *Relay) startLeader(id uint64, term *replica.Term, journal record.Journal) *leader {
@@ -212,7 +207,7 @@ func (l *leader) postAfter(delay time.Duration, task func()) *time.Timer {
 // inOneCommit puts all that change schedules into one log entry.
 func (l *leader) inOneCommit(change func()) {
 	if l.isReplicated() {
-		l.term.InOneEntry(change)
+		l.term.Atomically(change)
 	} else {
 		change()
 	}

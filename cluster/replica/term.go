@@ -28,7 +28,7 @@ type Term struct {
 	applied  chan struct{} // tells the commit under way of its end
 	ended    chan struct{}
 
-	// gate is held during InOneEntry and while sources are collected. It comes before mu.
+	// gate is held during Atomically and while sources are collected. It comes before mu.
 	gate sync.Mutex
 	// lastSize is that of the last entry, and a guess at the next. Only the commit under way uses it.
 	lastSize int
@@ -53,16 +53,12 @@ func (t *Term) end() {
 // SetSize says about how many bytes a snapshot would have.
 func (t *Term) SetSize(bytes int64) { t.size.Store(bytes) }
 
-// InOneEntry puts all that change schedules into one commit. change must not wait for one.
-func (t *Term) InOneEntry(change func()) {
+// Atomically implements record.Journal: all that change schedules is one log entry.
+func (t *Term) Atomically(change func()) {
 	t.gate.Lock()
 	defer t.gate.Unlock()
 	change()
 }
-
-// Atomically holds no commit back, as in a cluster its callers wait for other
-// queues. What one source has scheduled is never split.
-func (t *Term) Atomically(change func()) { change() }
 
 // Schedule implements record.Journal.
 func (t *Term) Schedule(s record.Source) {
