@@ -20,7 +20,8 @@ func (b *bag[T]) add(item T) *int {
 }
 
 func (b *bag[T]) remove(at *int) {
-	s, last := *b, len(*b)-1
+	s := *b
+	last := len(s) - 1
 	s[*at] = s[last]
 	*s[last].at = *at
 	s[last] = slot[T]{}

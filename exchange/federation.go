@@ -28,7 +28,8 @@ func newFederation[D comparable](args amqp.Table) (*federation[D], error) {
 	hops, isInteger := amqp.Integer(value)
 	if !given {
 		return nil, amqp.Errorf(amqp.PreconditionFailed, "Argument %s missing", MaxHopsArgument)
-	} else if !isInteger {
+	}
+	if !isInteger {
 		return nil, amqp.Errorf(amqp.PreconditionFailed, "Argument %s must be of type long", MaxHopsArgument)
 	}
 	name, _ := args.Get(DownstreamNameArgument)
@@ -45,11 +46,13 @@ func (f *federation[D]) match(m *Message, out []D) []D {
 	return f.fanout.match(out)
 }
 
+// forwards goes through the links that the message has crossed.
 func (f *federation[D]) forwards(headers amqp.RawTable) bool {
 	trail, _ := headers.Get(ReceivedFromHeader)
 	hops := int64(0)
 	for hop := range trail.Elements() {
-		if hops++; hops >= f.maxHops {
+		hops++
+		if hops >= f.maxHops {
 			return false
 		}
 		if f.named && hop.Tag == 'F' && holds(hop.Data, "cluster-name", f.cluster) && holds(hop.Data, "vhost", f.vhost) {

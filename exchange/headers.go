@@ -50,23 +50,35 @@ type filing[D comparable] struct {
 	condition int
 }
 
-func parseXMatch(args amqp.Table) (all, withX bool, err error) {
+// HeaderRule is what a binding's x-match says.
+type HeaderRule struct {
+	All   bool // of its conditions must hold, and otherwise any one
+	withX bool
+}
+
+// IsCondition reports whether a binding's argument of that name is compared with a header.
+func (r HeaderRule) IsCondition(name string) bool {
+	return name != "x-match" && (r.withX || !strings.HasPrefix(name, "x-"))
+}
+
+// ParseHeaderRule reads it from a binding's arguments.
+func ParseHeaderRule(args amqp.Table) (HeaderRule, error) {
 	v, ok := args.Get("x-match")
 	if !ok {
-		return true, false, nil
+		return HeaderRule{All: true}, nil
 	}
 	mode, ok := v.(string)
 	if !ok {
-		return false, false, amqp.Errorf(amqp.PreconditionFailed,
+		return HeaderRule{}, amqp.Errorf(amqp.PreconditionFailed,
 			"Invalid x-match field type %s (value %s); expected longstr: all, any, all-with-x, or any-with-x",
 			amqp.TypeName(v), erlangTerm(v))
 	}
 	base, withX := strings.CutSuffix(mode, "-with-x")
 	if base != "all" && base != "any" {
-		return false, false, amqp.Errorf(amqp.PreconditionFailed,
+		return HeaderRule{}, amqp.Errorf(amqp.PreconditionFailed,
 			"Invalid x-match field value %s; expected all, any, all-with-x, or any-with-x", erlangBinary(mode))
 	}
-	return base == "all", withX, nil
+	return HeaderRule{All: base == "all", withX: withX}, nil
 }
 
 func erlangTerm(v any) string {
@@ -80,21 +92,19 @@ func erlangTerm(v any) string {
 }
 
 func (h *headers[D]) bind(_ string, args amqp.Table, _ string, destination D) (func(), error) {
-	all, withX, err := parseXMatch(args)
+	rule, err := ParseHeaderRule(args)
 	if err != nil {
 		return nil, err
 	}
-	b := &headerBinding[D]{all: all, destination: destination}
+	b := &headerBinding[D]{all: rule.All, destination: destination}
 	// Going through the wire form gives bindings and messages one idea of a value.
 	for name, raw := range amqp.RawTable(args.Append(nil)).All() {
-		if name := string(name); name != "x-match" && (withX || !strings.HasPrefix(name, "x-")) {
-			v := valueOf(raw)
-			b.conditions = append(b.conditions,
-				condition[D]{column: h.useColumn(name), want: valueKey{v.tag, v.number, string(v.data)}})
+		if rule.IsCondition(string(name)) {
+			b.conditions = append(b.conditions, condition[D]{column: h.useColumn(string(name)), want: keyOf(valueOf(raw))})
 		}
 	}
 	switch {
-	case !all:
+	case !rule.All:
 		for i := range b.conditions {
 			b.file(i)
 		}
@@ -153,7 +163,8 @@ func (h *headers[D]) unbind(b *headerBinding[D]) {
 		default:
 			c.column.byValue.remove(c.want, c.filed)
 		}
-		if c.column.conditions--; c.column.conditions == 0 {
+		c.column.conditions--
+		if c.column.conditions == 0 {
 			h.columns.remove(c.column.at)
 			h.byName.remove(c.column.name)
 		}
@@ -186,7 +197,8 @@ func (h *headers[D]) match(m *Message, out []D) []D {
 		}
 	}
 	for _, at := range s.filled {
-		c, v := h.columns[at].item, &s.values[at]
+		c := h.columns[at].item
+		v := &s.values[at]
 		out = appendMatching(out, c.present, s.values)
 		out = appendMatching(out, c.byValue.bags[valueKey{v.tag, v.number, string(v.data)}], s.values)
 	}

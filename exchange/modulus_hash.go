@@ -26,7 +26,8 @@ func (h *modulusHash[D]) bind(_ string, _ amqp.Table, name string, destination D
 	h.candidates[*at].item.weight++
 	return func() {
 		c := &h.candidates[*at].item
-		if c.weight--; c.weight == 0 {
+		c.weight--
+		if c.weight == 0 {
 			h.candidates.remove(at)
 			h.positions.remove(destination)
 		}

@@ -46,7 +46,8 @@ func appendWinner[D comparable](out []D, candidates bag[candidate[D]], hash uint
 			continue
 		}
 		if productLess(d, best.weight, least, c.weight) || c.name < best.name {
-			best, least = c, d
+			best = c
+			least = d
 		}
 	}
 	return append(out, best.destination)

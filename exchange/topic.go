@@ -109,7 +109,8 @@ func (n *node[D]) walk(key []byte, at, slack int, out []D) []D {
 		if n.words == nil {
 			break
 		}
-		n, at = n.words[string(key[at:end])], end+1
+		n = n.words[string(key[at:end])]
+		at = end + 1
 	}
 	return out
 }
@@ -170,3 +171,10 @@ func wordBefore(key []byte, at int) int {
 }
 
 func (*topic[D]) keysDecide() bool { return true }
+
+// TopicMatches reports whether a topic exchange matches a key with a binding's pattern.
+func TopicMatches(pattern, key string) bool {
+	var t topic[struct{}]
+	_, _ = t.bind(pattern, nil, "", struct{}{}) // every pattern is taken
+	return len(t.match(&Message{Keys: [][]byte{[]byte(key)}}, nil)) > 0
+}

@@ -1,7 +1,6 @@
 package exchange
 
 import (
-	"bytes"
 	"encoding/binary"
 	"math"
 
@@ -52,6 +51,8 @@ type valueKey struct {
 	data   string
 }
 
+func keyOf(v value) valueKey { return valueKey{v.tag, v.number, string(v.data)} }
+
 // anyValue is what a void in a binding asks for.
 var anyValue = valueKey{tag: tagVoid}
 
@@ -64,6 +65,7 @@ func (k *valueKey) accepts(v *value) bool {
 
 // Accepts reports whether a header's value meets a condition of a headers binding.
 func Accepts(condition, header amqp.RawValue) bool {
-	want, got := valueOf(condition), valueOf(header)
-	return want.tag == tagVoid || want.tag == got.tag && want.number == got.number && bytes.Equal(want.data, got.data)
+	want := keyOf(valueOf(condition))
+	got := valueOf(header)
+	return want.accepts(&got)
 }

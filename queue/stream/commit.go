@@ -7,8 +7,8 @@ import (
 
 type commitState struct {
 	unwritten, committing []*chunk
-	unwrittenBytes        int
-	unwrittenBodies       int64
+	unwrittenBytes        int   // in memory
+	unwrittenBodies       int64 // their part of the stream's bytes
 	scheduled             bool
 	relief                chan struct{}
 	unpin                 []record.Blob // once the commit in progress has ended
@@ -55,19 +55,14 @@ func (s *Stream) Offer(messages []record.Message) (queue.Appended, error) {
 	return result, err
 }
 
-// append needs the lock.
 func (s *Stream) append(messages []record.Message, receipt queue.Receipt) (result queue.Appended, err error) {
 	if s.deleted {
 		return result, queue.ErrDeleted
 	}
-	now, before := s.now(), s.unwrittenBytes
+	now := s.now()
+	before := s.unwrittenBytes
 	for i, m := range messages {
-		if m.TTL() != record.Never {
-			m = m.WithTTL(record.Never) // a stored deadline needs a place in the due index
-		}
-		c, size, body := s.chunkFor(m, len(messages)-i), len(m)+entryOverhead, int64(m.BodySize())
-		c.entries, c.size, c.bodies = append(c.entries, record.Entry{Seq: s.next, Arrived: now, Message: m}), c.size+size, c.bodies+body
-		s.next, s.bytes, s.unwrittenBytes, s.unwrittenBodies = s.next+1, s.bytes+body, s.unwrittenBytes+size, s.unwrittenBodies+body
+		s.add(m, now, len(messages)-i)
 	}
 	if receipt != nil && len(messages) > 0 {
 		last := s.unwritten[len(s.unwritten)-1] // chunks are committed in order
@@ -88,12 +83,34 @@ func (s *Stream) append(messages []record.Message, receipt queue.Receipt) (resul
 	return result, nil
 }
 
+// add puts m at the end. Up to coming messages are likely to follow.
+func (s *Stream) add(m record.Message, now int64, coming int) {
+	if m.TTL() != record.Never {
+		m = m.WithTTL(record.Never) // a stored deadline needs a place in the due index
+	}
+	size := len(m) + entryOverhead
+	body := int64(m.BodySize())
+	c := s.chunkFor(m, coming)
+	c.entries = append(c.entries, record.Entry{Seq: s.next, Arrived: now, Message: m})
+	c.size += size
+	c.bodies += body
+	s.next++
+	s.bytes += body
+	s.unwrittenBytes += size
+	s.unwrittenBodies += body
+}
+
+// chunkFor returns the last chunk, or a new one if that has no room for m.
 func (s *Stream) chunkFor(m record.Message, coming int) *chunk {
 	blob := m.Blob()
-	if n := len(s.unwritten); n > 0 && blob.ID == 0 && !s.unwritten[n-1].hasBlob && s.unwritten[n-1].size+len(m) <= maxRunSize {
-		return s.unwritten[n-1]
+	if len(s.unwritten) > 0 && blob.ID == 0 {
+		last := s.unwritten[len(s.unwritten)-1]
+		if !last.hasBlob && last.size+len(m) <= maxRunSize {
+			return last
+		}
 	}
-	c := &chunk{entries: make([]record.Entry, 0, min(coming, maxRunSize/(len(m)+entryOverhead)+1)), hasBlob: blob.ID != 0}
+	capacity := min(coming, maxRunSize/(len(m)+entryOverhead)+1)
+	c := &chunk{entries: make([]record.Entry, 0, capacity), hasBlob: blob.ID != 0}
 	if c.hasBlob {
 		s.env.Store.Pin(blob)
 	}
@@ -112,6 +129,7 @@ func (s *Stream) schedule() {
 	}
 }
 
+// stored counts what has been handed to the journal.
 func (s *Stream) stored() record.Tally {
 	return record.Tally{Live: int64(s.written-s.head) - s.lost, Bytes: s.bytes - s.unwrittenBodies}
 }
@@ -129,48 +147,62 @@ func (src *source) Collect(w record.Writer, budget int) {
 	defer s.mu.Unlock()
 	s.scheduled = false
 	s.collectMends(w)
-	before, changed := s.written, s.collectTrimmed(w)
+	trimmed := s.collectTrimmed(w)
+	before := s.written
 	for len(s.unwritten) > 0 && (budget > 0 || s.deleted) {
-		c := s.unwritten[0]
-		if !s.deleted {
-			w.Append(s.lane, record.Run{Entries: c.entries, Due: record.Never})
-			s.written, s.activity.Written = c.end(), s.activity.Written+int64(len(c.entries))
-		}
-		if c.hasBlob {
-			s.unpin = append(s.unpin, c.entries[0].Message.Blob())
-		}
-		s.unwritten[0], s.unwritten, s.committing = nil, s.unwritten[1:], append(s.committing, c)
-		budget, s.unwrittenBytes, s.unwrittenBodies = budget-c.size, s.unwrittenBytes-c.size, s.unwrittenBodies-c.bodies
-		s.env.Budget.Charge(-c.size)
+		budget -= s.collectChunk(w)
 	}
 	if len(s.unwritten) > 0 {
 		s.schedule()
 		s.env.Journal.Hurry()
 	}
-	switch s.collectOffsets(w); {
+	s.collectOffsets(w)
+	switch {
 	case s.deleted:
 		w.Purge(s.lane, 0, s.written)
 		w.DropLane(s.lane)
 		w.Clear(s.offsetTable())
-	case changed || s.written != before:
+	case trimmed || s.written != before:
 		w.SetLane(s.state())
 	}
 	s.advance()
 }
 
+// collectChunk takes the first that is unwritten. That of a deleted stream only waits for the commit.
+func (s *Stream) collectChunk(w record.Writer) (size int) {
+	c := s.unwritten[0]
+	s.unwritten[0] = nil
+	s.unwritten = s.unwritten[1:]
+	s.unwrittenBytes -= c.size
+	s.unwrittenBodies -= c.bodies
+	s.env.Budget.Charge(-c.size)
+	s.committing = append(s.committing, c)
+	if !s.deleted {
+		w.Append(s.lane, record.Run{Entries: c.entries, Due: record.Never})
+		s.written = c.end()
+		s.activity.Written += int64(len(c.entries))
+	}
+	if c.hasBlob {
+		s.unpin = append(s.unpin, c.entries[0].Message.Blob())
+	}
+	return c.size
+}
+
 func (src *source) Committed() {
 	s := (*Stream)(src)
-	var committed []*chunk
-	s.update(func() {
-		committed, s.committing = s.committing, nil
-		s.offerToReaders(committed)
-		s.safe = s.written
-		s.reclaim()
-		for _, blob := range s.unpin {
-			s.env.Store.Unpin(blob)
-		}
-		s.unpin = nil
-	})
+	s.mu.Lock()
+	committed := s.committing
+	s.committing = nil
+	s.offerToReaders(committed)
+	s.safe = s.written
+	s.reclaim()
+	for _, blob := range s.unpin {
+		s.env.Store.Unpin(blob)
+	}
+	s.unpin = nil
+	s.advance()
+	s.mu.Unlock()
+
 	for _, c := range committed {
 		for _, r := range c.receipts {
 			r.Release()

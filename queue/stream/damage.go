@@ -17,13 +17,13 @@ type damageState struct {
 	// missing is how many messages the store found to be lost when the stream was opened.
 	missing int64
 	mending bool
-	// passes counts the calls of mend that have ended. A read that spans one is worthless.
-	passes int
+	// mendsEnded counts the calls of mend that have ended. A read that spans one is worthless.
+	mendsEnded int
 	// mends is what the next commit writes before anything else.
 	mends []func(record.Writer)
 }
 
-// foundDamage starts a mend if there is damage, be it err or earlier. It needs s.mu.
+// foundDamage starts a mend if there is damage, be it err or earlier.
 func (s *Stream) foundDamage(err error) {
 	s.damage = cmp.Or(s.damage, err)
 	if s.damage != nil && !s.mending && s.running() {
@@ -34,7 +34,7 @@ func (s *Stream) foundDamage(err error) {
 }
 
 // misfit returns what is wrong with the runs that were read from a number on,
-// when all below safe was committed. It needs s.mu.
+// when all below safe was committed.
 func (s *Stream) misfit(runs []record.Run, from, safe record.Seq) error {
 	next := max(from, s.head)
 	if len(runs) == 0 && next < safe && s.lost == 0 {
@@ -57,7 +57,7 @@ func missingFrom(seq record.Seq) error {
 	return fmt.Errorf("it counted messages from offset %d on that the store does not hold", seq-1)
 }
 
-// trustsBody reports whether a chunk may be offered without a look at its large body. It needs s.mu.
+// trustsBody reports whether a chunk may be offered without a look at its large body.
 func (s *Stream) trustsBody(r *reader, c *chunk) bool {
 	e := &c.entries[0]
 	if e.Message == nil || e.Message.Blob().ID == 0 || e.Seq < max(r.next, s.head) {
@@ -73,17 +73,17 @@ func (s *Stream) checkBody(r *reader) {
 		return
 	}
 	c := r.ahead[0]
-	passes := s.passes
+	mends := s.mendsEnded
 	var err error
 	s.unlocked(func() { err = s.env.Store.CheckBody(c.entries[0].Message.Blob()) })
 	if err == nil {
 		c.unchecked = false
-	} else if c.entries[0].Seq >= s.head && passes == s.passes { // or else it has gone meanwhile
+	} else if c.entries[0].Seq >= s.head && mends == s.mendsEnded { // or else it has gone meanwhile
 		s.foundDamage(err)
 	}
 }
 
-// mend sets aside what is unreadable, and counts the rest. It runs on a goroutine of its own.
+// mend sets aside what is unreadable, and counts the rest. It runs on a goroutine of its own, and takes the lock.
 func (s *Stream) mend() {
 	if s.env.Replaced() {
 		s.Stop()
@@ -95,7 +95,7 @@ func (s *Stream) mend() {
 	}
 	s.damage = nil
 	s.mending = false
-	s.passes++
+	s.mendsEnded++
 	for r := range s.readers {
 		s.dropAhead(r)
 		s.lineUp(r)
@@ -105,46 +105,58 @@ func (s *Stream) mend() {
 	s.advance()
 }
 
-// recount needs s.mu, and releases it to read and to wait.
+// census is what a recount has found so far.
+type census struct {
+	head, end record.Seq   // of the stream, when it began
+	gone      record.Tally // what the stream counted then, less all that is found
+	changes   []func(record.Writer)
+	notice    record.Notice
+}
+
+// awaitCommit releases the lock.
+func (s *Stream) awaitCommit() { s.unlocked(func() { record.Sync(s.env.Journal) }) }
+
+// countRuns reads on from a number, and returns where to go on. It needs no lock.
+func (s *Stream) countRuns(c *census, from record.Seq) (next record.Seq) {
+	next = c.end
+	for _, r := range s.env.Store.Runs(s.lane, from, mendReadSize) {
+		if change := s.mendRun(r, c.head, &c.notice); change != nil {
+			c.changes = append(c.changes, change)
+		}
+		for i, e := range r.Entries {
+			if e.Seq < c.end && r.Slots[i].State != record.Settled {
+				c.gone = c.gone.Minus(record.Tally{Live: 1, Bytes: int64(r.Slots[i].BodySize)})
+			}
+		}
+		next = r.Last() + 1
+	}
+	return next
+}
+
+// recount releases the lock to read and to wait.
 func (s *Stream) recount() {
-	notice := record.Notice{Queue: s.lane.Queue, Subject: s.owner.String()}
-	head, end := s.head, s.next
-	gone := record.Tally{Live: s.count(), Bytes: s.bytes} // less all that is found below
-	commit := func() { s.unlocked(func() { record.Sync(s.env.Journal) }) }
+	c := census{head: s.head, end: s.next, gone: record.Tally{Live: s.count(), Bytes: s.bytes}}
+	c.notice = record.Notice{Queue: s.lane.Queue, Subject: s.owner.String()}
 	var storeDamage error
 	s.unlocked(func() { storeDamage = s.env.Store.Damaged(s.lane.Queue) })
-	commit()
-	for s.safe < end && s.running() {
-		commit()
+	s.awaitCommit()
+	for s.safe < c.end && s.running() {
+		s.awaitCommit()
 	}
-	var changes []func(record.Writer)
-	for from := record.Seq(0); from < end && s.running(); {
-		s.unlocked(func() {
-			runs := s.env.Store.Runs(s.lane, from, mendReadSize)
-			from = end
-			for _, r := range runs {
-				if change := s.mendRun(r, head, &notice); change != nil {
-					changes = append(changes, change)
-				}
-				for i, e := range r.Entries {
-					if e.Seq < end && r.Slots[i].State != record.Settled {
-						gone = gone.Minus(record.Tally{Live: 1, Bytes: int64(r.Slots[i].BodySize)})
-					}
-				}
-				from = r.Last() + 1
-			}
-		})
+	for from := record.Seq(0); from < c.end && s.running(); {
+		s.unlocked(func() { from = s.countRuns(&c, from) })
 	}
 	if !s.running() {
 		return
 	}
-	s.lost += gone.Live
-	s.bytes -= gone.Bytes
+	s.lost += c.gone.Live
+	s.bytes -= c.gone.Bytes
 	s.outlines = nil
-	s.mends = append(changes, func(w record.Writer) { w.SetLane(s.state()) })
+	s.mends = append(c.changes, func(w record.Writer) { w.SetLane(s.state()) })
 	s.schedule()
-	commit()
-	notice.Lost = gone.Live + s.missing
+	s.awaitCommit()
+	notice := c.notice
+	notice.Lost = c.gone.Live + s.missing
 	s.book(queue.Damaged, notice.Lost)
 	notice.Problem = cmp.Or(storeDamage, s.damage).Error()
 	s.missing = 0
@@ -179,7 +191,9 @@ func (s *Stream) mendRun(r record.Run, head record.Seq, notice *record.Notice) f
 			changed = true
 		}
 	}
-	last, slots := r.Last(), r.Slots
+	// The function must not keep the run, with its messages, in memory.
+	last := r.Last()
+	slots := r.Slots
 	switch {
 	case !changed:
 		return nil

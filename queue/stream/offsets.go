@@ -32,23 +32,31 @@ func (s *Stream) offsetTable() record.Table {
 	return record.Table{Queue: s.lane.Queue, Name: record.ConsumerOffsets}
 }
 
+// readPlaces needs no lock. Those that are damaged are among all.
+func (s *Stream) readPlaces() (all map[string]*place, damaged []*place) {
+	all = map[string]*place{}
+	s.env.Store.Scan(s.offsetTable(), nil, func(name, value []byte) bool {
+		next, size := binary.Uvarint(value)
+		p := &place{name: string(name), next: record.Seq(next)}
+		all[p.name] = p
+		if size != len(value) || size == 0 {
+			damaged = append(damaged, p)
+		}
+		return true
+	})
+	return all, damaged
+}
+
+// loadOffsets releases the lock to read them, the first time.
 func (s *Stream) loadOffsets() {
 	if s.places != nil || !s.running() {
 		return
 	}
-	places := map[string]*place{}
+	var places map[string]*place
 	var damaged []*place
 	replaced := false
 	s.unlocked(func() {
-		s.env.Store.Scan(s.offsetTable(), nil, func(name, value []byte) bool {
-			next, n := binary.Uvarint(value)
-			p := &place{name: string(name), next: record.Seq(next)}
-			places[p.name] = p
-			if n != len(value) || n == 0 {
-				damaged = append(damaged, p)
-			}
-			return true
-		})
+		places, damaged = s.readPlaces()
 		replaced = len(damaged) > 0 && s.env.Replaced()
 	})
 	if replaced {
@@ -82,8 +90,10 @@ func (s *Stream) placeFor(name string, start record.Seq) *place {
 }
 
 func (s *Stream) move(p *place, to record.Seq) {
-	if p.next = to; !p.dirty {
-		p.dirty, s.moved = true, append(s.moved, p)
+	p.next = to
+	if !p.dirty {
+		p.dirty = true
+		s.moved = append(s.moved, p)
 		s.schedule()
 	}
 }
@@ -94,8 +104,9 @@ func (s *Stream) collectOffsets(w record.Writer) {
 	moved := s.moved
 	s.moved = nil
 	for _, p := range moved {
+		p.dirty = false
 		var value []byte
-		if p.dirty = false; !p.forgotten {
+		if !p.forgotten {
 			next := p.next
 			if next > s.written && next <= s.next && !s.deleted {
 				s.move(p, next)
@@ -120,8 +131,10 @@ func (s *Stream) Settle(handles []queue.Handle, outcome queue.Outcome) {
 	}
 	s.activity.Acked += int64(len(handles))
 	for _, h := range handles {
-		pass, after := h.Holder.(*pass), record.Seq(h.Number)+1
-		if r := pass.reader; r.place != nil && r.pass == pass && !r.place.forgotten && after > r.place.next {
+		pass := h.Holder.(*pass)
+		r := pass.reader
+		after := record.Seq(h.Number) + 1
+		if r.place != nil && r.pass == pass && !r.place.forgotten && after > r.place.next {
 			s.move(r.place, after)
 			s.keepUp(r)
 		}
@@ -131,8 +144,10 @@ func (s *Stream) Settle(handles []queue.Handle, outcome queue.Outcome) {
 
 func (s *Stream) rewind(unseen []queue.Handle) {
 	for _, h := range unseen {
-		pass, seq := h.Holder.(*pass), record.Seq(h.Number)
-		if r := pass.reader; r.pass == pass && !r.gone && seq < r.next {
+		pass := h.Holder.(*pass)
+		r := pass.reader
+		seq := record.Seq(h.Number)
+		if r.pass == pass && !r.gone && seq < r.next {
 			r.next = seq
 			s.dropAhead(r)
 			s.lineUp(r)
@@ -168,7 +183,8 @@ func (s *Stream) Offsets() []Offset {
 	}
 	offsets := make([]Offset, 0, len(s.places))
 	for _, p := range s.places {
-		offsets = append(offsets, Offset{p.name, int64(p.next - 1), int64(s.next - min(max(p.next, s.head), s.next)), readers[p]})
+		retained := min(max(p.next, s.head), s.next)
+		offsets = append(offsets, Offset{Name: p.name, Next: int64(p.next - 1), Lag: int64(s.next - retained), Readers: readers[p]})
 	}
 	return offsets
 }
@@ -176,19 +192,23 @@ func (s *Stream) Offsets() []Offset {
 // SetOffset moves a name's place, and its readers at once. What they hold no
 // longer counts. It returns when that will last.
 func (s *Stream) SetOffset(name string, to Start) (existed bool, err error) {
-	s.update(func() {
-		s.loadOffsets()
-		start := s.find(to)
-		if existed = s.places[name] != nil; !s.running() {
-			err = queue.ErrDeleted
-		} else if old := s.places[name]; old == nil && len(s.places) >= MaxNames {
-			err = ErrTooManyNames
-		} else {
-			s.replace(name, old, start)
-		}
-	})
+	s.update(func() { existed, err = s.setOffset(name, to) })
 	record.Sync(s.env.Journal)
 	return existed, err
+}
+
+func (s *Stream) setOffset(name string, to Start) (existed bool, err error) {
+	s.loadOffsets()
+	start := s.find(to)
+	old := s.places[name]
+	switch {
+	case !s.running():
+		return old != nil, queue.ErrDeleted
+	case old == nil && len(s.places) >= MaxNames:
+		return false, ErrTooManyNames
+	}
+	s.replace(name, old, start)
+	return old != nil, nil
 }
 
 // replace makes a new place, so that acknowledgements from readers that have
@@ -209,22 +229,24 @@ func (s *Stream) replace(name string, old *place, start record.Seq) {
 
 // ForgetOffset removes a name's place, unless it has a reader. It returns when that will last.
 func (s *Stream) ForgetOffset(name string) (existed bool, err error) {
-	s.update(func() {
-		s.loadOffsets()
-		p := s.places[name]
-		if existed = p != nil && s.running(); !existed {
-			return
-		}
-		for r := range s.readers {
-			if r.place == p {
-				err = queue.ErrInUse
-				return
-			}
-		}
-		p.forgotten = true
-		delete(s.places, name)
-		s.move(p, 0)
-	})
+	s.update(func() { existed, err = s.forgetOffset(name) })
 	record.Sync(s.env.Journal)
 	return existed, err
+}
+
+func (s *Stream) forgetOffset(name string) (existed bool, err error) {
+	s.loadOffsets()
+	p := s.places[name]
+	if p == nil || !s.running() {
+		return false, nil
+	}
+	for r := range s.readers {
+		if r.place == p {
+			return true, queue.ErrInUse
+		}
+	}
+	p.forgotten = true
+	delete(s.places, name)
+	s.move(p, 0) // which has the next commit remove it
+	return true, nil
 }

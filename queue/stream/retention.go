@@ -27,10 +27,12 @@ type retentionState struct {
 	// lost counts the numbers between head and next whose messages were damaged.
 	lost int64
 
-	vacated            int
-	dropped, reclaimed record.Seq // above the runs whose drop is collected, and those that the store knows of
-	timerAt            int64
-	cancelTimer        func() bool
+	vacated   int        // about the bytes that were dropped since the store was last told
+	dropped   record.Seq // above the runs whose drop is collected
+	reclaimed record.Seq // above those that the store has been told of
+
+	timerAt     int64
+	cancelTimer func() bool
 }
 
 // outline is a run without its messages. Its numbers have no gaps.
@@ -59,6 +61,7 @@ func outlineOf(r record.Run) *outline {
 // tooLong spares the newest message, however large.
 func (s *Stream) tooLong() bool { return s.bytes > s.settings.MaxBytes && s.head+1 < s.next }
 
+// trim drops from the head what is too old or too much, as far as it has outlines.
 func (s *Stream) trim() {
 	ages := s.settings.MessageTTL != queue.Unlimited
 	if !ages && !s.tooLong() || s.mending {
@@ -68,7 +71,7 @@ func (s *Stream) trim() {
 	for len(s.outlines) > 0 && len(s.trimmed) < maxTrimmed {
 		o := s.outlines[0]
 		if s.head < o.first {
-			s.head, s.lost = o.first, s.lost-int64(o.first-s.head)
+			s.skipLost(o.first)
 		}
 		i := s.head - o.first
 		if o.arrived[i] >= oldest && !s.tooLong() {
@@ -87,6 +90,12 @@ func (s *Stream) trim() {
 	}
 }
 
+// skipLost moves the head over numbers whose messages were damaged.
+func (s *Stream) skipLost(to record.Seq) {
+	s.lost -= int64(to - s.head)
+	s.head = to
+}
+
 func (s *Stream) dropFirst(o *outline, slot *record.Slot, reason queue.Reason) {
 	if slot.State == record.Settled {
 		s.lost--
@@ -94,18 +103,24 @@ func (s *Stream) dropFirst(o *outline, slot *record.Slot, reason queue.Reason) {
 		s.bytes -= int64(slot.BodySize)
 		s.book(reason, 1)
 	}
-	if slot.State, s.head = record.Settled, s.head+1; s.head == o.end() {
-		s.outlines[0], s.outlines = nil, s.outlines[1:]
+	slot.State = record.Settled
+	s.head++
+	if s.head == o.end() {
+		s.outlines[0] = nil
+		s.outlines = s.outlines[1:]
 	}
 	if !o.dirty {
-		o.dirty, s.trimmed = true, append(s.trimmed, o)
+		o.dirty = true
+		s.trimmed = append(s.trimmed, o)
 		s.schedule()
 	}
 }
 
+// readOutlines releases the lock to read.
 func (s *Stream) readOutlines() {
 	// Until something has gone, this may be a first look at one that is not due for years.
-	budget, safe := min(s.vacated, trimReadSize), s.safe
+	budget := min(s.vacated, trimReadSize)
+	safe := s.safe
 	runs, sound := s.read(s.head, budget)
 	s.outlining = false
 	if !sound {
@@ -117,13 +132,14 @@ func (s *Stream) readOutlines() {
 		}
 	}
 	if len(s.outlines) == 0 && s.running() {
-		s.head, s.lost = safe, s.lost-int64(safe-s.head)
+		s.skipLost(safe)
 	}
 }
 
 func (s *Stream) collectTrimmed(w record.Writer) (changed bool) {
 	for _, o := range s.trimmed {
-		if o.dirty = false; s.head < o.end() {
+		o.dirty = false
+		if s.head < o.end() {
 			w.Mark(s.lane, o.end()-1, o.slots, record.Never)
 			continue
 		}
@@ -132,16 +148,19 @@ func (s *Stream) collectTrimmed(w record.Writer) (changed bool) {
 			s.unpin = append(s.unpin, o.blob)
 		}
 		w.Drop(s.lane, o.end()-1, o.size)
-		s.vacated, s.dropped = s.vacated+o.size, o.end()
+		s.vacated += o.size
+		s.dropped = o.end()
 	}
-	changed, s.trimmed = len(s.trimmed) > 0, nil
+	changed = len(s.trimmed) > 0
+	s.trimmed = nil
 	return changed
 }
 
 func (s *Stream) reclaim() {
 	if s.vacated >= reclaimStep+trimReadSize && !s.deleted {
 		s.env.Store.Reclaim(s.lane, s.reclaimed, s.dropped)
-		s.vacated, s.reclaimed = trimReadSize, s.dropped
+		s.vacated = trimReadSize // which keeps the reads of outlines at their full size
+		s.reclaimed = s.dropped
 	}
 }
 
@@ -150,17 +169,22 @@ func (s *Stream) wakeIn(millis int64) {
 		return
 	}
 	wait := max(min(millis, maxTimerMillis)+1, minTimerMillis)
-	if at := s.lastNow + wait; s.cancelTimer == nil || at < s.timerAt {
-		s.stopTimer()
-		s.timerAt = at
-		s.cancelTimer = s.env.Clock.AfterFunc(time.UnixMilli(s.lastNow), time.Duration(wait)*time.Millisecond, func() {
-			s.update(func() {
-				if s.timerAt == at {
-					s.stopTimer()
-				}
-			})
-		})
+	at := s.lastNow + wait
+	if s.cancelTimer != nil && s.timerAt <= at {
+		return
 	}
+	s.stopTimer()
+	s.timerAt = at
+	s.cancelTimer = s.env.Clock.AfterFunc(time.UnixMilli(s.lastNow), time.Duration(wait)*time.Millisecond, func() { s.wake(at) })
+}
+
+// wake takes the lock.
+func (s *Stream) wake(at int64) {
+	s.update(func() {
+		if s.timerAt == at { // or else another timer has been set since
+			s.stopTimer()
+		}
+	})
 }
 
 func (s *Stream) stopTimer() {

@@ -20,7 +20,7 @@ const (
 	entryOverhead     = 40
 )
 
-// Stream is safe for concurrent use.
+// Stream is safe for concurrent use. Its unexported methods need mu, unless they say otherwise.
 type Stream struct {
 	env   *queue.Env
 	owner queue.Owner
@@ -40,7 +40,7 @@ type Stream struct {
 	// The messages are those in [head, next). Those below written have been
 	// handed to the journal, and those below safe are committed.
 	head, safe, written, next record.Seq
-	bytes                     int64
+	bytes                     int64 // of their bodies
 
 	commitState
 	retentionState
@@ -55,14 +55,18 @@ func Open(env *queue.Env, owner queue.Owner, id uint64, settings queue.Settings,
 	s := &Stream{env: env, owner: owner, lane: record.Lane{Queue: id}, settings: settings, head: 1, next: 1}
 	s.idle.L = &s.mu
 	for _, state := range stored {
-		s.head, s.next, s.bytes = max(state.Head, 1), state.End, state.Tally.Bytes
+		s.head = max(state.Head, 1)
+		s.next = state.End
+		s.bytes = state.Tally.Bytes
 		s.lost = int64(s.next-s.head) - state.Tally.Live
 		if state.Recounted {
 			s.damage = queue.ErrRecounted
 			s.missing = state.Missing
 		}
 	}
-	s.safe, s.written, s.reclaimed = s.next, s.next, s.head
+	s.safe = s.next
+	s.written = s.next
+	s.reclaimed = s.head
 	return s
 }
 
@@ -72,6 +76,7 @@ func (s *Stream) Start() { s.update(func() {}) }
 // Configure puts a new retention in force.
 func (s *Stream) Configure(settings queue.Settings) { s.update(func() { s.settings = settings }) }
 
+// update takes the lock for a change, and then does whatever that has made possible.
 func (s *Stream) update(change func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -100,7 +105,7 @@ func (s *Stream) now() int64 {
 	return s.lastNow
 }
 
-// unlocked runs a read of the store, which Close waits for. s.mu must be held.
+// unlocked runs a read of the store, which Close waits for, with the lock released.
 func (s *Stream) unlocked(read func()) {
 	s.working++
 	s.mu.Unlock()
@@ -117,13 +122,13 @@ func (s *Stream) read(from record.Seq, budget int) (runs []record.Run, sound boo
 		return nil, false
 	}
 	safe := s.safe
-	passes := s.passes
+	mends := s.mendsEnded
 	var damage error
 	s.unlocked(func() {
 		runs = s.env.Store.Runs(s.lane, from, budget)
 		damage = s.env.Store.Damaged(s.lane.Queue)
 	})
-	if passes != s.passes {
+	if mends != s.mendsEnded {
 		return runs, false
 	}
 	s.foundDamage(cmp.Or(damage, s.misfit(runs, from, safe)))
@@ -134,7 +139,8 @@ func (s *Stream) read(from record.Seq, budget int) (runs []record.Run, sound boo
 func (s *Stream) Delete(only queue.Condition) (count int64, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if count, err = s.deletable(only); err != nil {
+	count, err = s.deletable(only)
+	if err != nil {
 		return 0, err
 	}
 	s.book(queue.DeletedWithQueue, count)
@@ -155,7 +161,8 @@ func (s *Stream) Deletable(only queue.Condition) (count int64, err error) {
 }
 
 func (s *Stream) deletable(only queue.Condition) (count int64, err error) {
-	switch count = s.count(); {
+	count = s.count()
+	switch {
 	case !s.running():
 		return 0, queue.ErrDeleted
 	case only&queue.IfEmpty != 0 && count > 0:
@@ -194,7 +201,6 @@ func (s *Stream) stop() {
 
 func (s *Stream) count() int64 { return int64(s.next-s.head) - s.lost }
 
-// book needs the lock.
 func (s *Stream) book(reason queue.Reason, count int64) {
 	s.activity.Book(s.owner, queue.Exit{Reason: reason}, count, s.lastNow)
 }
@@ -211,7 +217,8 @@ func (s *Stream) Peek() (queue.Status, queue.Activity) {
 	if s.deleted {
 		return queue.Status{}, s.activity.Clone()
 	}
-	return queue.Status{Ready: s.count(), ReadyBytes: s.bytes, Consumers: len(s.readers), Memory: int64(s.unwrittenBytes)}, s.activity.Clone()
+	status := queue.Status{Ready: s.count(), ReadyBytes: s.bytes, Consumers: len(s.readers), Memory: int64(s.unwrittenBytes)}
+	return status, s.activity.Clone()
 }
 
 // DiskTallies says that all is on disk.
@@ -243,9 +250,12 @@ func (s *Stream) Browse(from, to record.Seq, budget int) (seen []queue.Browsed, 
 	defer s.mu.Unlock()
 	next = to
 	runs, _ := s.read(max(from, s.head), budget)
+	// Both ends may have moved during the read.
+	first := max(from, s.head)
+	end := min(to, s.safe)
 	for _, r := range runs {
 		for i, e := range r.Entries {
-			if e.Seq >= max(from, s.head) && e.Seq < min(to, s.safe) && r.Slots[i].State != record.Settled {
+			if e.Seq >= first && e.Seq < end && r.Slots[i].State != record.Settled {
 				seen = append(seen, queue.Browsed{Entry: e})
 			}
 		}

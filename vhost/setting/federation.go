@@ -18,7 +18,12 @@ const (
 var federationKeys = []string{ByUpstream, ByUpstreamSet, ByUpstreamPattern}
 
 func checkFederation(definition amqp.Table) error {
-	given := slices.DeleteFunc(slices.Clone(federationKeys), func(key string) bool { _, has := definition.Get(key); return !has })
+	var given []string
+	for _, key := range federationKeys {
+		if _, has := definition.Get(key); has {
+			given = append(given, key)
+		}
+	}
 	if len(given) > 1 {
 		return InvalidPolicy("cannot specify %s together", strings.Join(given, " and "))
 	}

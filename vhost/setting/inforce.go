@@ -53,8 +53,9 @@ func (q Sources) InForce() InForce {
 		if _, edited := q.Edits.Get(s.argument()); edited {
 			own = from(q.Edits, s.argument(), FromEdit)
 		}
-		if value := s.choose(kind, own, from(q.Policy, s.key, FromPolicy), from(q.Operator, s.key, FromOperatorPolicy)); value.Value != nil {
-			result[s.key] = value
+		chosen := s.choose(kind, own, from(q.Policy, s.key, FromPolicy), from(q.Operator, s.key, FromOperatorPolicy))
+		if chosen.Value != nil {
+			result[s.key] = chosen
 		}
 	}
 	if _, set := result["delivery-limit"]; !set && kind == Quorum {
@@ -145,7 +146,8 @@ func retryRule(set InForce) (queue.Returns, queue.Retry) {
 	if after == 0 || r.Min == queue.Unlimited {
 		return 0, queue.Retry{}
 	}
-	if r.Multiplier, _ = amqp.Number(set["delayed-retry-multiplier"].Value); r.Max == queue.Unlimited && r.Multiplier == 0 {
+	r.Multiplier, _ = amqp.Number(set["delayed-retry-multiplier"].Value)
+	if r.Max == queue.Unlimited && r.Multiplier == 0 {
 		r.Max = r.Min
 	}
 	r.Max = min(r.Max, amqp.MaxMillis)

@@ -6,10 +6,11 @@ import (
 
 // CheckPolicy refuses a policy that says what no queue or exchange could take.
 func CheckPolicy(applyTo string, definition amqp.Table, operator bool) error {
-	allowed, targets := byPolicy, OneOf("all", "exchanges", "queues", "classic_queues", "quorum_queues", "streams")
+	allowed := byPolicy
 	if operator {
 		allowed = byOperator
 	}
+	targets := OneOf("all", "exchanges", "queues", "classic_queues", "quorum_queues", "streams")
 	if !targets.Allows(applyTo) {
 		return InvalidPolicy("apply-to must be %s, not %s", targets.Text, amqp.Show(applyTo))
 	}
@@ -17,9 +18,11 @@ func CheckPolicy(applyTo string, definition amqp.Table, operator bool) error {
 		return InvalidPolicy("no policy provided: the definition is empty")
 	}
 	for _, field := range definition {
-		if s := findRow(field.Name); s == nil || !s.has(allowed) {
+		s := findRow(field.Name)
+		if s == nil || !s.has(allowed) {
 			return InvalidPolicy("%q is not among the recognised policy settings: %s", field.Name, keysWith(allowed, ""))
-		} else if !s.rule.Allows(field.Value) {
+		}
+		if !s.rule.Allows(field.Value) {
 			return InvalidPolicy("%s must be %s, not %s", s.key, s.rule.Text, amqp.Show(field.Value))
 		}
 	}

@@ -1,8 +1,6 @@
 package setting
 
 import (
-	"slices"
-
 	"github.com/leveret/leveret/amqp"
 )
 
@@ -53,7 +51,9 @@ func retryProblem(t amqp.Table, prefix string) (name, problem string) {
 		value, _ := t.Get(prefix + key)
 		return Choice{Value: value}
 	}
-	switch kind, shortest := get("type").Value, get("min"); {
+	kind := get("type").Value
+	shortest := get("min")
+	switch {
 	case kind != nil && kind != "disabled" && shortest.Value == nil:
 		return prefix + "type", "needs " + prefix + "min, the first wait in milliseconds"
 	case shortest.Value != nil && get("max").Limit() < shortest.Limit():
@@ -80,7 +80,8 @@ func BadArgument(arguments amqp.Table) (name, rule string) {
 	for _, f := range arguments {
 		if s := argumentRow(f.Name); s != nil && !s.rule.Allows(f.Value) {
 			return f.Name, s.rule.Text
-		} else if f.Name == "x-priority" && !IsInteger.Allows(f.Value) {
+		}
+		if f.Name == "x-priority" && !IsInteger.Allows(f.Value) {
 			return f.Name, IsInteger.Text
 		}
 	}
@@ -89,7 +90,7 @@ func BadArgument(arguments amqp.Table) (name, rule string) {
 
 // IsQueueArgument reports whether a declaration checks the argument. Any other is kept and ignored.
 func IsQueueArgument(name string) bool {
-	return slices.ContainsFunc(rows, func(s *row) bool { return s.has(byArgument) && s.argument() == name })
+	return argumentRow(name) != nil
 }
 
 // Edit returns the edits of a queue after a further change, in which a void value takes an argument away.
@@ -112,7 +113,8 @@ func Edit(what string, arguments, edits, change amqp.Table) (amqp.Table, error) 
 // Edited returns the arguments as the edits leave them.
 func Edited(arguments, edits amqp.Table) amqp.Table {
 	for _, field := range edits {
-		if arguments = arguments.Without(field.Name); field.Value != nil {
+		arguments = arguments.Without(field.Name)
+		if field.Value != nil {
 			arguments = arguments.With(field.Name, field.Value)
 		}
 	}

@@ -34,9 +34,11 @@ func SameArgument(what, name string, received, current amqp.Table) error {
 	case !had:
 		return inequivalent(what, name, typed(got), "none")
 	}
-	gotText, haveText := fmt.Sprintf("'%v'", got), fmt.Sprintf("'%v'", have)
+	gotText := fmt.Sprintf("'%v'", got)
+	haveText := fmt.Sprintf("'%v'", have)
 	if gotText == haveText {
-		gotText, haveText = gotText+" ("+amqp.TypeName(got)+")", haveText+" ("+amqp.TypeName(have)+")"
+		gotText += " (" + amqp.TypeName(got) + ")"
+		haveText += " (" + amqp.TypeName(have) + ")"
 	}
 	return inequivalent(what, name, gotText, haveText)
 }

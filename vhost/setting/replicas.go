@@ -28,7 +28,8 @@ func (q Sources) Replicas(set InForce) ReplicaCount {
 	if first.Source == FromEdit {
 		edit = first
 	}
-	switch mode, params := policy("ha-mode").Value, policy("ha-params"); mode {
+	params := policy("ha-params")
+	switch policy("ha-mode").Value {
 	case "all":
 		mirrors.Value = int64(allNodes)
 	case "exactly":

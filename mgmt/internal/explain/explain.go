@@ -1,5 +1,5 @@
 // Package explain tells where a message would go, and why. The queues come from
-// the exchanges' own tables; only the reasons are worked out here.
+// the vhost's router; only the reasons are worked out here.
 package explain
 
 import (
@@ -76,7 +76,8 @@ func (q Question) message(exchange string, nesting amqp.Nesting) (c record.Conte
 	table := amqp.Table(q.Properties)
 	if _, twice := table.Get("headers"); twice && len(q.Headers) > 0 {
 		return c, 0, errors.New("headers are given both on their own and among the properties")
-	} else if len(q.Headers) > 0 {
+	}
+	if len(q.Headers) > 0 {
 		table = table.With("headers", amqp.Table(q.Headers))
 	}
 	p, err := amqp.PropertiesFromTable(table)
@@ -87,11 +88,13 @@ func (q Question) message(exchange string, nesting amqp.Nesting) (c record.Conte
 	if err := nesting.ParseProperties(&p, c.Properties); err != nil {
 		return c, 0, err
 	}
-	keys, longest := 1, len(q.RoutingKey)
+	keys = 1
+	longest := len(q.RoutingKey)
 	for name, value := range p.Headers.All() {
 		if (string(name) == "CC" || string(name) == "BCC") && value.Tag == 'A' {
 			for key := range value.Elements() {
-				keys, longest = keys+1, max(longest, len(key.Data))
+				keys++
+				longest = max(longest, len(key.Data))
 			}
 		}
 	}
@@ -106,7 +109,8 @@ func (a *Answer) listQueues(reached []vhost.Reached) {
 	certain, delayed, possible := map[string]bool{}, map[string]bool{}, map[string]bool{}
 	for _, q := range reached { // those by chance come last
 		if !q.ByChance {
-			if certain[q.Name] = true; q.Delayed {
+			certain[q.Name] = true
+			if q.Delayed {
 				delayed[q.Name] = true
 			}
 		} else if !certain[q.Name] {
@@ -117,8 +121,11 @@ func (a *Answer) listQueues(reached []vhost.Reached) {
 		a.Truncated = a.Truncated || len(set) > maxQueues
 		return append([]string{}, slices.Sorted(maps.Keys(set))[:min(len(set), maxQueues)]...)
 	}
-	a.Queues, a.Delayed, a.Possible = list(certain), list(delayed), list(possible)
-	a.QueueCount, a.Routed = len(certain), len(reached) > 0
+	a.Queues = list(certain)
+	a.Delayed = list(delayed)
+	a.Possible = list(possible)
+	a.QueueCount = len(certain)
+	a.Routed = len(reached) > 0
 }
 
 func (a *Answer) summary() string {

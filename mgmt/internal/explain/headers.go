@@ -28,34 +28,35 @@ func newHeaderSet(headers amqp.RawTable) headerSet {
 	set := headerSet{map[string]header{}, map[string]header{}}
 	for name, value := range headers.All() {
 		h := header{string(name), value, words.Value(value.Decode())}
-		set.exact[h.name], set.sloppy[sloppy(h.name)] = h, h
+		set.exact[h.name] = h
+		set.sloppy[sloppy(h.name)] = h
 	}
 	return set
 }
 
 func (set headerSet) judge(b vhost.Candidate) Verdict {
-	mode, _ := b.Arguments.Get("x-match")
-	text, _ := mode.(string)
-	needsAll, withX := !strings.HasPrefix(text, "any"), strings.HasSuffix(text, "-with-x")
+	rule, _ := exchange.ParseHeaderRule(b.Arguments) // the exchange has taken the binding
 	var held, failed, nearly []string
 	var note string
-	for name, want := range amqp.RawTable(b.Arguments.Append(nil)).All() {
-		switch name := string(name); {
-		case name == "x-match":
-		case !withX && strings.HasPrefix(name, "x-"):
+	for rawName, want := range amqp.RawTable(b.Arguments.Append(nil)).All() {
+		name := string(rawName)
+		if name == "x-match" {
+			continue
+		}
+		if !rule.IsCondition(name) {
 			note = fmt.Sprintf(" Its argument %q is ignored, as x-match does not end in -with-x.", name)
+			continue
+		}
+		switch verdict := set.check(name, want); {
+		case verdict.Matched:
+			held = append(held, verdict.Reason)
+		case verdict.NearMiss:
+			nearly = append(nearly, verdict.Reason)
 		default:
-			switch verdict := set.check(name, want); {
-			case verdict.Matched:
-				held = append(held, verdict.Reason)
-			case verdict.NearMiss:
-				nearly = append(nearly, verdict.Reason)
-			default:
-				failed = append(failed, verdict.Reason)
-			}
+			failed = append(failed, verdict.Reason)
 		}
 	}
-	verdict := weigh(needsAll, held, nearly, failed)
+	verdict := weigh(rule.All, held, nearly, failed)
 	verdict.Reason += note
 	return verdict
 }
@@ -101,10 +102,12 @@ func (set headerSet) check(name string, want amqp.RawValue) Verdict {
 		return match("%q is %s", name, got.shown)
 	}
 	wanted := words.Value(want.Decode())
-	wantText, gotText := strings.Trim(wanted, `"`), strings.Trim(got.shown, `"`)
+	wantText := strings.Trim(wanted, `"`)
+	gotText := strings.Trim(got.shown, `"`)
 	if wantText == gotText && !strings.HasSuffix(wanted, "…") {
 		return nearMiss("%q is the %s %s, not the %s %s", name, amqp.TypeName(got.value.Decode()), got.shown, amqp.TypeName(want.Decode()), wanted)
-	} else if how := slip(gotText, wantText); how != "" {
+	}
+	if how := slip(gotText, wantText); how != "" {
 		return nearMiss("%q is %s, which differs from %s only %s", name, got.shown, wanted, how)
 	}
 	return miss("%q is %s, not %s", name, got.shown, wanted)

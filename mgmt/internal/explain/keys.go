@@ -3,6 +3,8 @@ package explain
 import (
 	"slices"
 	"strings"
+
+	"github.com/leveret/leveret/exchange"
 )
 
 func judgeDirect(subject, key, bound string) Verdict {
@@ -11,7 +13,7 @@ func judgeDirect(subject, key, bound string) Verdict {
 		return match("%s is the binding's.", subject)
 	case how != "":
 		return nearMiss("%s differs from %q only %s.", subject, bound, how)
-	case strings.ContainsAny(bound, "*#") && fits(wordsOf(bound), wordsOf(key), equal):
+	case strings.ContainsAny(bound, "*#") && exchange.TopicMatches(bound, key):
 		return nearMiss("%s would match %q on a topic exchange, but here * and # are plain characters.", subject, bound)
 	}
 	return miss("%s is not %q.", subject, bound)
@@ -20,17 +22,17 @@ func judgeDirect(subject, key, bound string) Verdict {
 func judgeTopic(subject, key, bound string) Verdict {
 	pattern, parts := wordsOf(bound), wordsOf(key)
 	switch {
-	case fits(pattern, parts, equal):
+	case exchange.TopicMatches(bound, key):
 		return match("%s fits the pattern %q.", subject, bound)
 	case fits(pattern, parts, strings.EqualFold):
 		return nearMiss("%s differs from the pattern %q only in case.", subject, bound)
-	case fits(wordsOf(strings.TrimSpace(bound)), wordsOf(strings.TrimSpace(key)), equal):
+	case exchange.TopicMatches(strings.TrimSpace(bound), strings.TrimSpace(key)):
 		return nearMiss("%s differs from the pattern %q only in white space.", subject, bound)
-	case fits(wordsOf(dotted(bound)), wordsOf(dotted(key)), equal):
+	case exchange.TopicMatches(dotted(bound), dotted(key)):
 		return nearMiss("%s differs from the pattern %q only in its separators: dots alone part words.", subject, bound)
 	case fits(pattern, parts, asGlob):
 		return nearMiss("%s does not fit %q, as * and # are wildcards only as whole words between dots.", subject, bound)
-	case strings.ContainsAny(key, "*#") && fits(parts, pattern, equal):
+	case strings.ContainsAny(key, "*#") && exchange.TopicMatches(key, bound):
 		return nearMiss("%s does not fit %q, as * and # are wildcards only in a binding.", subject, bound)
 	case oneSlipFits(pattern, parts):
 		return nearMiss("%s differs from the pattern %q only by one letter.", subject, bound)
@@ -42,7 +44,8 @@ func judgeTopic(subject, key, bound string) Verdict {
 	for i, word := range pattern[:min(len(pattern), len(parts))] {
 		if word == "#" {
 			break
-		} else if word != "*" && word != parts[i] {
+		}
+		if word != "*" && word != parts[i] {
 			return miss("%s does not fit %q: word %d is %q, not %q.", subject, bound, i+1, parts[i], word)
 		}
 	}
@@ -67,19 +70,25 @@ func asGlob(want, got string) bool {
 	return want == got || at >= 0 && strings.HasPrefix(got, want[:at]) && strings.HasSuffix(got[at:], want[at+1:])
 }
 
-// fits matches a topic pattern under some idea of equal words. Going back only
+// fits is for near misses: it matches a topic pattern under some idea of equal words. Going back only
 // to the last # is enough, and keeps the time quadratic at worst.
 func fits(pattern, parts []string, same func(want, got string) bool) bool {
-	p, lastHash, resume := 0, -1, 0
+	p := 0
+	lastHash := -1
+	resume := 0 // the word at which the last # stopped taking
 	for w := 0; w < len(parts); {
 		switch {
 		case p < len(pattern) && pattern[p] == "#":
-			lastHash, resume, p = p, w, p+1
+			lastHash = p
+			resume = w
+			p++
 		case p < len(pattern) && (pattern[p] == "*" || same(pattern[p], parts[w])):
-			p, w = p+1, w+1
+			p++
+			w++
 		case lastHash >= 0:
 			resume++
-			p, w = lastHash+1, resume
+			p = lastHash + 1
+			w = resume
 		default:
 			return false
 		}

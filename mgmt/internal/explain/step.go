@@ -58,9 +58,11 @@ func explainVisit(visit vhost.Visit, keys [][]byte, delay int64) Step {
 	if visit.Via != vhost.ViaPublish {
 		step.From = &visit.From
 	}
-	judge, matched := judgeFor(visit, keys), 0
+	judge := judgeFor(visit, keys)
+	matched := 0
 	for _, b := range visit.Bindings {
-		verdict, kind := judge(b), "queue"
+		verdict := judge(b)
+		kind := "queue"
 		if b.ToExchange {
 			kind = "exchange"
 		}
@@ -101,7 +103,8 @@ func outcomeOf(visit vhost.Visit, matched int, delay int64) (outcome, summary st
 	}
 	if visit.AlternateExists {
 		return "alternate", fmt.Sprintf("%s The message goes to its alternate exchange %q.", summary, visit.Alternate)
-	} else if visit.Alternate != "" {
+	}
+	if visit.Alternate != "" {
 		summary += fmt.Sprintf(" Its alternate exchange %q does not exist.", visit.Alternate)
 	}
 	return "unmatched", summary
@@ -152,9 +155,11 @@ func byKeys(keys [][]byte, judge func(subject, key, bound string) Verdict) func(
 	return func(b vhost.Candidate) (best Verdict) {
 		for i, key := range keys {
 			subject := words.Plural(i+1, "The key", "The CC or BCC key")
-			if verdict := judge(fmt.Sprintf("%s %q", subject, key), string(key), b.Key); verdict.Matched {
+			verdict := judge(fmt.Sprintf("%s %q", subject, key), string(key), b.Key)
+			if verdict.Matched {
 				return verdict
-			} else if i == 0 || verdict.NearMiss && !best.NearMiss {
+			}
+			if i == 0 || verdict.NearMiss && !best.NearMiss {
 				best = verdict
 			}
 		}
