@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/cluster/mesh"
+	"github.com/leveret/leveret/vhost"
 )
 
 // withOldCluster runs a test on three nodes that know only the first level.
@@ -103,5 +104,22 @@ func TestARiseIsVoidOnceAnotherNodeHasJoined(t *testing.T) {
 	withOldCluster(t, func(w *world) {
 		w.must(w.any(w.random).submit(proposal{Level: &levelRise{To: mesh.SecondLevel, LastNode: 2}}).err)
 		w.wantLevel(mesh.FirstLevel, w.hosts...)
+	})
+}
+
+func TestAtTheFirstLevelWhatAnExchangeStoresHasThreeReplicas(t *testing.T) {
+	t.Parallel()
+	withOldCluster(t, func(w *world) {
+		b := w.any(w.random)
+		_, err := b.vhost.Do(vhost.DeclareExchange{Name: "x", Type: "x-message-deduplication", Durable: true})
+		w.must(err)
+		w.awaitHealth()
+		id := b.vhost.Delayed("x").ID()
+		b.mu.Lock()
+		replicas := b.placements[id].nodes()
+		b.mu.Unlock()
+		if len(replicas) != 3 {
+			w.t.Errorf("it is on the nodes %v", replicas)
+		}
 	})
 }

@@ -39,6 +39,54 @@ func TestADeletionDiscardsNoDeadLetterThatTheDiskHoldsBack(t *testing.T) {
 	})
 }
 
+func TestADeletionKeepsToItsCondition(t *testing.T) {
+	for _, kind := range []string{"classic", "quorum", "stream"} {
+		t.Run(kind, func(t *testing.T) {
+			withNode(t, func(n *node) {
+				n.do(declare("q", "x-queue-type", kind))
+				n.fill("q", "a", "b")
+				n.wantRefusal(vhost.DeleteQueue{Name: "q", IfEmpty: true}, amqp.PreconditionFailed, "not empty")
+				if out, err := n.Do(vhost.DeleteQueue{Name: "q", IfUnused: true}); err != nil || !out.Existed || out.Messages != 2 {
+					t.Errorf("the deletion gives %+v and %v", out, err)
+				}
+				if out, err := n.Do(vhost.DeleteQueue{Name: "q", IfEmpty: true}); err != nil || out.Existed {
+					t.Errorf("a second one gives %+v and %v", out, err)
+				}
+			})
+		})
+	}
+}
+
+func TestALocalQueueIsJudgedAgainAsItIsDropped(t *testing.T) {
+	withNode(t, func(n *node) {
+		n.do(declare("q"))
+		drop := n.queue("q").Drop(queue.IfEmpty)
+		n.fill("q", "late")
+		n.wantRefusal(drop, amqp.PreconditionFailed, "not empty")
+
+		n.do(vhost.DeleteQueue{Name: "q"}, declare("q"), drop)
+		if n.FindQueue("q") == nil {
+			t.Error("a later queue of the same name is gone")
+		}
+	})
+}
+
+func TestAutoDeleteExchangesGoOneAfterAnother(t *testing.T) {
+	withNode(t, func(n *node) {
+		for _, name := range []string{"first", "second", "shared"} {
+			n.do(vhost.DeclareExchange{Name: name, Type: "fanout", Durable: true, AutoDelete: true})
+		}
+		n.do(declare("q"), declare("other"), bindExchange("first", "second"), bind("second", "q", ""), bind("shared", "q", ""), bind("shared", "other", ""))
+		n.do(vhost.DeleteQueue{Name: "q"})
+		n.restart()
+		for name, want := range map[string]bool{"first": false, "second": false, "shared": true} {
+			if _, there := n.Exchange(name); there != want {
+				t.Errorf("the exchange %s is there: %t", name, there)
+			}
+		}
+	})
+}
+
 func TestAPurgeLetsAQueueGoOnAFullDisk(t *testing.T) {
 	withNode(t, func(n *node) {
 		n.holdBackLetters(10, 10)

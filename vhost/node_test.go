@@ -30,7 +30,7 @@ const queueMemory = 4 << 20
 // node is one vhost on a disk in memory, in a synctest bubble, whose time is virtual.
 type node struct {
 	*vhost.VHost
-	t         *testing.T
+	t         testing.TB
 	disk      vfs.FS
 	store     *persist.Store
 	env       *vhost.Env
@@ -72,6 +72,10 @@ func (n *node) open() {
 
 func (n *node) close() {
 	n.rest()
+	n.shut()
+}
+
+func (n *node) shut() {
 	n.Close()
 	n.forwarder.Wait()
 	n.must(n.store.Close())
@@ -271,4 +275,8 @@ func bind(exchange, queue, key string) vhost.Bind {
 
 func unbind(exchange, queue, key string) vhost.Unbind {
 	return vhost.Unbind(bind(exchange, queue, key))
+}
+
+func bindExchange(from, to string) vhost.Bind {
+	return vhost.Bind{Binding: vhost.Binding{Source: from, Destination: to, ToExchange: true}}
 }
