@@ -99,6 +99,19 @@ func (b *notebook) changeBuffers(id ID, change func(*bufferNote)) error {
 	return nil
 }
 
+// insistOnChange is changeBuffers for an operator, whose request must not fail because the link was at work.
+func (b *notebook) insistOnChange(id ID, change func(*bufferNote)) (err error) {
+	const attempts = 10
+	for range attempts {
+		before := b.get(id.key()).Value
+		err = b.changeBuffers(id, change)
+		if err == nil || b.get(id.key()).Value == before {
+			break
+		}
+	}
+	return err
+}
+
 // access says how to reach a buffer, and whether the link's settings say to
 // leave it. The parameter may have changed since, as when a password was renewed.
 func (b *notebook) access(id ID, buffer Buffer) (uris []linkspec.URI, keep bool) {

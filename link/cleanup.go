@@ -251,7 +251,7 @@ func (id ID) isSameQueue(a, b Buffer) bool {
 // gone, which then stay at their brokers. It reports whether there was any.
 func (s *Supervisor) GiveUp(chosen func(ID) bool) (found bool, err error) {
 	for _, link := range s.specs(func(link Spec) bool { return chosen(link.ID) }) {
-		err := s.notes.changeBuffers(link.ID, func(n *bufferNote) {
+		err := s.notes.insistOnChange(link.ID, func(n *bufferNote) {
 			var kept []Buffer
 			if present, hasPresent := n.present(); hasPresent && link.HasBuffer {
 				kept = append(kept, present)
@@ -270,7 +270,7 @@ func (s *Supervisor) GiveUp(chosen func(ID) bool) (found bool, err error) {
 func (s *Supervisor) Purge(chosen func(ID) bool) (found bool, err error) {
 	for _, link := range s.specs(func(link Spec) bool { return link.cleansUp && chosen(link.ID) }) {
 		found = true
-		if err := s.notes.changeBuffers(link.ID, func(n *bufferNote) { n.Purged = true }); err != nil {
+		if err := s.notes.insistOnChange(link.ID, func(n *bufferNote) { n.Purged = true }); err != nil {
 			return found, err
 		}
 	}
