@@ -1,7 +1,10 @@
 package mgmt
 
 import (
+	"bufio"
+	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"regexp"
 	"strings"
@@ -15,7 +18,7 @@ import (
 // dryRunParameter is matched against the raw query, since a parser drops a pair that is malformed.
 var dryRunParameter = regexp.MustCompile(`(?i)(?:^|[&;?])(dry[-_]?run|preview)(?:$|[=&;])`)
 
-// refuseDryRun refuses a change whose URL asks for a dry run that its route does not have.
+// refuseDryRun refuses a change that asks for a dry run that its route does not have.
 func refuseDryRun(route route, r *http.Request) error {
 	isPreview := strings.HasSuffix(route.pattern, "/preview")
 	if route.hasDryRun || isPreview || r.Method == http.MethodGet || r.Method == http.MethodHead {
@@ -24,7 +27,20 @@ func refuseDryRun(route route, r *http.Request) error {
 	if found := dryRunParameter.FindStringSubmatch(r.URL.RawQuery); found != nil {
 		return noDryRun(found[1])
 	}
+	if r.Method == http.MethodDelete && r.ContentLength != 0 {
+		return refuseDryRunInBody(r)
+	}
 	return nil
+}
+
+// refuseDryRunInBody is for a request whose handler reads no body. It leaves the body to be read again.
+func refuseDryRunInBody(r *http.Request) error {
+	ahead := bufio.NewReader(r.Body)
+	r.Body = io.NopCloser(ahead)
+	start, _ := ahead.Peek(ahead.Size()) // a shorter body ends early
+	var fields dryRunFields
+	_ = json.Unmarshal(start, &fields) // any other body is ignored, as in RabbitMQ
+	return fields.refuse()
 }
 
 // dryRunFields are for the body of an act that has a preview.

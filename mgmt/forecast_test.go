@@ -244,6 +244,24 @@ func TestAnImportRemovesNoMoreThanItsDifference(t *testing.T) {
 	}
 }
 
+func TestAnImportExpiresAndStartsNoMoreThanItsDifference(t *testing.T) {
+	t.Parallel()
+	const file = `{
+		"policies": [{"name":"p","pattern":"^q","definition":{"expires":3600000}}],
+		"parameters": [{"component":"shovel","name":"s","value":{"src-uri":"amqp:///home","src-queue":"q","dest-uri":"amqp:///home","dest-queue":"to"}}]
+	}`
+	n := startNode(t)
+	n.declare("q", "")
+	n.publishLetters("q", "a")
+	shown := answerOf[difference](n, "POST", "/api/definitions/home?dry_run=true&pause_links=true", file)
+	path := "/api/definitions/home?expect=" + shown.Fingerprint
+	wantText(t, n.want(http.StatusConflict, "POST", path, file), "shown as paused")
+	n.publishLetters("q", "b")
+	wantText(t, n.want(http.StatusConflict, "POST", path+"&pause_links=true", file), "2 messages now, not 1")
+	n.want(http.StatusNoContent, "DELETE", "/api/queues/home/q/contents", "")
+	n.want(http.StatusNoContent, "POST", path+"&pause_links=true", file)
+}
+
 func TestADryRunThatARouteDoesNotKnowNeverActs(t *testing.T) {
 	t.Parallel()
 	n := startNode(t)
@@ -261,6 +279,8 @@ func TestADryRunThatARouteDoesNotKnowNeverActs(t *testing.T) {
 	for _, field := range []string{`,"dry_run":true}`, `,"preview":"true"}`} {
 		n.want(http.StatusBadRequest, "PUT", "/api/policies/home/p", policy+field)
 		n.want(http.StatusBadRequest, "PATCH", "/api/queues/home/q", edit+field)
+		n.want(http.StatusBadRequest, "DELETE", "/api/queues/home/q", "{"+field[1:])
+		n.want(http.StatusBadRequest, "DELETE", "/api/queues/home/q/contents", "{"+field[1:])
 		n.want(http.StatusOK, "POST", "/api/queues/home/q/preview?dry_run=true", edit+field)
 	}
 	n.wantHolds("q", "a b")

@@ -39,6 +39,8 @@ type Report struct {
 	Policies map[string][]vhost.SetPolicy `json:"-"`
 	// Rewired are the exchanges that are added or get a binding, by vhost. A new queue is bound to the default exchange.
 	Rewired map[string][]string `json:"-"`
+	// StartedLinks counts the shovels and upstreams that are added, and not paused.
+	StartedLinks int `json:"-"`
 	// Digest stands for the file, the changes and all that they overwrite.
 	Digest []byte `json:"-"`
 }

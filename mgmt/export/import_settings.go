@@ -64,6 +64,8 @@ func (p *plan) setParameter(e parameter) {
 	} else if (e.Paused || p.PauseLinks) && linkspec.Runs(e.Component) {
 		set.Paused = true
 		p.notice("%s is paused until it is resumed", e)
+	} else if linkspec.Runs(e.Component) {
+		p.StartedLinks++
 	}
 	p.put(present, e, set)
 }

@@ -20,6 +20,8 @@ type Losses struct {
 	Expiring int         `json:"expiring_queues"`
 	Total    int         `json:"total"`
 	Queues   []QueueLoss `json:"queues"`
+	// InExpiringQueues counts the messages that would go with the Expiring.
+	InExpiringQueues int64 `json:"-"`
 }
 
 // QueueLoss is one queue's part in Losses.
@@ -102,6 +104,7 @@ func (l *Losses) add(item QueueLoss) {
 	l.AtMost = l.AtMost || item.AtMost
 	if item.ExpiresIn != nil {
 		l.Expiring++
+		l.InExpiringQueues += item.Messages
 	}
 	l.Total++
 	l.Queues = append(l.Queues, item)
@@ -152,12 +155,8 @@ func (l *Losses) summary() string {
 		return l.Queues[0].Summary
 	}
 	var overfilled string
-	var expiringMessages int64
 	for _, q := range l.Queues {
 		overfilled = cmp.Or(overfilled, q.overfilled)
-		if q.ExpiresIn != nil {
-			expiringMessages += q.Messages
-		}
 	}
 	sentences := describeLoss(l.Loss)
 	if overfilled != "" {
@@ -168,7 +167,7 @@ func (l *Losses) summary() string {
 	}
 	if l.Expiring > 0 {
 		sentences = append(sentences, fmt.Sprintf("%s with %s will be deleted unless used in time.",
-			words.Count(l.Expiring, "queue"), words.Count(expiringMessages, "message")))
+			words.Count(l.Expiring, "queue"), words.Count(l.InExpiringQueues, "message")))
 	}
 	return strings.Join(sentences, " ")
 }
