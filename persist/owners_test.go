@@ -14,8 +14,10 @@ import (
 )
 
 // loseOwners stores a body that name gives an owner, and damages the block with
-// that owner's key. The block's only piece is of the next body.
+// that owner's key. The block's only piece is of the next body. It leaves the
+// janitor stopped, whose sweep could put the block in the cache while it is still whole.
 func loseOwners(s *testStore, dir string, name func(record.Blob)) record.Blob {
+	s.janitor.stop()
 	random := make([]byte, 2*PieceSize)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(random)
 	body := s.PutBlob(random[:PieceSize])
@@ -48,6 +50,7 @@ func TestABodyOutlivesTheLossOfItsOwnersKeys(t *testing.T) {
 			files := vfs.NewMem()
 			s := openStore(t, files, "data")
 			body := loseOwners(s, "data", func(body record.Blob) { name(s, body) })
+			s.janitor = newJanitor(s.Store)
 			s.Unpin(body) // the janitor looks for its owners, and so is the one to meet the damage
 			s.awaitSweep(t)
 			ok(t, s.CheckBody(body))
@@ -69,7 +72,6 @@ func TestLostOwnersAreRestoredAfterAPowerCutAndHoldNoBodyForEver(t *testing.T) {
 	t.Parallel()
 	files := vfs.NewCrashableMem()
 	s := openStore(t, files, "data")
-	s.janitor.stop()
 	body := loseOwners(s, "data", func(body record.Blob) {
 		s.write(func(w record.Writer) { w.Append(firstLane, blobRun(1, body)) })
 	})
