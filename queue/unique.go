@@ -10,6 +10,10 @@ import (
 // maxLookupRounds bounds a chase after messages that keep moving. One that is not found lets its repeat in.
 const maxLookupRounds = 8
 
+// maxFurtherRead bounds the entries of one key that a lookup reads, the newest first.
+// It lets a repeat in only if the messages of all those have left, and no sweep has come since.
+const maxFurtherRead = 2 * staleKeys
+
 // AppendUnique is Append, but drops each message whose key belongs to one that is
 // ready, unacknowledged or waiting for a retry. A message that would last is not
 // dropped for one that would not, and a dead letter never is. receipt also waits
@@ -127,7 +131,7 @@ func (l *lookup) readFurther() (count int) {
 		hints := l.stored[string(key)]
 		prefix := furtherPrefix(key)
 		l.q.env.Store.Scan(l.q.keyTable(), prefix, func(name, value []byte) bool {
-			if !bytes.HasPrefix(name, prefix) {
+			if len(hints) >= maxFurtherRead || !bytes.HasPrefix(name, prefix) {
 				return false
 			}
 			_, id := parseEntryName(name)

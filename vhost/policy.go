@@ -116,9 +116,9 @@ func (v *VHost) reconfigureQueues(out *Result, affected func(name string) bool) 
 		}
 		before := q.policy
 		q.reconfigure()
-		switch p := q.policy; {
-		case p == before:
-		case p == nil:
+		switch p := q.policy; p {
+		case before:
+		case nil:
 			out.note(v, "queue.policy.cleared", "name", name, "type", q.kind.Module())
 		default:
 			out.note(v, "queue.policy.updated", "name", name, "type", q.kind.Module(),
