@@ -33,6 +33,10 @@ func (d DeleteQueue) submit(v *VHost, by string) (Result, error) {
 		return Result{}, err
 	}
 	only := d.condition()
+	// Under an alarm, dead letters wait. They then hold off if-empty, and are not hurried for it.
+	if disk, _ := v.Budget().Disk(); d.IfEmpty && disk != queue.DiskAmple {
+		return q.judgeAndDrop(only, by)
+	}
 	heldBack, err := q.messages.FlushDeadLetters()
 	hasNoLeader := errors.Is(err, backend.ErrNoLeader)
 	switch {

@@ -87,6 +87,14 @@ func TestAutoDeleteExchangesGoOneAfterAnother(t *testing.T) {
 	})
 }
 
+func TestDeadLettersThatWaitForTheDiskHoldOffIfEmpty(t *testing.T) {
+	withNode(t, func(n *node) {
+		n.holdBackLetters(3, 10)
+		n.wantRefusal(vhost.DeleteQueue{Name: "dying", IfEmpty: true}, amqp.PreconditionFailed, "not empty")
+		n.wantReady("dead", 0)
+	})
+}
+
 func TestAPurgeLetsAQueueGoOnAFullDisk(t *testing.T) {
 	withNode(t, func(n *node) {
 		n.holdBackLetters(10, 10)

@@ -137,7 +137,7 @@ func (q queueCounts) String() string {
 	add(q.Unacked, "unacknowledged")
 	add(q.Delayed, "delayed")
 	add(q.Parked, "parked")
-	add(q.Dead, "waiting to be dead-lettered")
+	add(q.Dead, "dead letters (offered to their targets first)")
 	return text
 }
 
