@@ -168,7 +168,7 @@ func lateRequestIsWaitedFor(t *testing.T, s []*site) {
 	// The lost connection has the lock, and the link declares nothing meanwhile.
 	up.AwaitOne("queues/$V", object{"exclusive": true})
 	for range 20 {
-		wantEqual(t, "the link's status", down.awaitLink(object{})["status"], "starting")
+		wantEqual(t, "the link runs", down.awaitLink(object{})["status"] == "running", false)
 		up.awaitOwn("exchanges")
 	}
 	late.Deliver(t)

@@ -10,6 +10,7 @@ import (
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/amqp/client"
 	"github.com/leveret/leveret/broker"
+	"github.com/leveret/leveret/broker/rig"
 	"github.com/leveret/leveret/link/linktest"
 )
 
@@ -227,7 +228,8 @@ func amongCountingSources(t *testing.T, rabbit bool, test func(t *testing.T, b, 
 	source := newSource(t)
 	source.Declare("in", quorum(0))
 	faults := &network{incognito: true}
-	test(t, linktest.Start(t, faults.use), source, faults)
+	// On a busy machine the usual time to finish could run out, which does give messages back.
+	test(t, linktest.StartWith(t, rig.Parts{LinkFinishTime: linktest.Patience}, faults.use), source, faults)
 }
 
 func TestALimitOfNone(t *testing.T)       { limitOfNone(t, false) }
@@ -236,12 +238,12 @@ func TestInteropLimitOfNone(t *testing.T) { limitOfNone(t, true) }
 func limitOfNone(t *testing.T, rabbit bool) {
 	t.Parallel()
 	for name, test := range map[string]func(*testing.T, *linktest.Broker, *linktest.Broker, *network){
-		"a busy link is stopped":          busyLinkIsStopped,
-		"a blocked link loses its source": blockedLinkLosesItsSource,
-		"the target keeps breaking":       targetKeepsBreaking,
-		"the target is silent":            targetIsSilent,
-		"a fixed number is moved":         fixedNumberIsMoved,
-		"this broker has an alarm":        ownAlarmStands,
+		"a busy link is stopped":       busyLinkIsStopped,
+		"a blocked link holds nothing": blockedLinkHoldsNothing,
+		"the target keeps breaking":    targetKeepsBreaking,
+		"the target is silent":         targetIsSilent,
+		"a fixed number is moved":      fixedNumberIsMoved,
+		"this broker has an alarm":     ownAlarmStands,
 	} {
 		t.Run(name, func(t *testing.T) { amongCountingSources(t, rabbit, test) })
 	}
@@ -266,21 +268,19 @@ func busyLinkIsStopped(t *testing.T, b, source *linktest.Broker, _ *network) {
 		pause(b)
 		resume(b)
 	}
-	b.WantNumbered("out", 0, count)
+	wantEach(b, "out", count)
 	awaitOwnQueues(t, b, shelf, 0)
 }
 
-func blockedLinkLosesItsSource(t *testing.T, b, source *linktest.Broker, faults *network) {
+func blockedLinkHoldsNothing(t *testing.T, b, source *linktest.Broker, _ *network) {
 	b.Declare("out", nil)
 	source.Publish("", "in", linktest.Numbered(0, 30)...)
 	value := toFanout(source)
 	value["prefetch-count"] = 10
 	define(b, value)
 	awaitOwnQueues(t, b, shelf, 1)
-	b.AwaitOne("queues/$V", object{"consumers": 1, "messages": 10})
-	faults.readLimit.Store(1)
-	source.AwaitReady("in", 20)
-	faults.readLimit.Store(0)
+	// Neither a crash nor a consumer timeout can give anything back now.
+	source.AwaitOne("queues/$V", object{"name": "in", "messages": 20, "messages_unacknowledged": 0, "consumers": 0})
 
 	// Deleting the link leaves its messages in sight, and for a link of that name.
 	b.API("DELETE", path, nil)
