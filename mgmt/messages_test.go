@@ -191,6 +191,30 @@ func TestGetLosesNothingIfTheClientGoesAway(t *testing.T) {
 	}
 }
 
+func TestGetsAnswerIsWholeOnceItsMessagesAreGone(t *testing.T) {
+	t.Parallel()
+	n := startWithQueue(t, `{"x-queue-type":"quorum"}`, "paid")
+	handled := make(chan struct{})
+	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		n.handler.ServeHTTP(w, r)
+		close(handled)
+		<-r.Context().Done() // the server never gets to end the response
+	}))
+	defer site.Close()
+	r, err := http.NewRequest("POST", site.URL+getPath, strings.NewReader(order("ack_requeue_false", 1)))
+	n.must(err)
+	r.SetBasicAuth(admin, password)
+	answer, err := site.Client().Do(r)
+	n.must(err)
+	<-handled
+	n.wantLength("q", 0)
+	site.CloseClientConnections() // as the node's death would
+	body, err := io.ReadAll(answer.Body)
+	if err := errors.Join(err, answer.Body.Close()); err != nil || !json.Valid(body) || !strings.Contains(string(body), "paid") {
+		t.Errorf("the client has %q, and the error %v", body, err)
+	}
+}
+
 // TestHugePropertiesAreNotDecoded runs alone, as it reads what the whole process allocates.
 func TestHugePropertiesAreNotDecoded(t *testing.T) {
 	n := startWithQueue(t, "{}")

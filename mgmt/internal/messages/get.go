@@ -95,6 +95,11 @@ func (g *getting) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer func() { g.visit.End(outcome) }()
 	control := http.NewResponseController(w)
 	w.Header().Set("Content-Type", "application/json")
+	if ackModes[g.AckMode] != queue.Restore {
+		// The answer ends when the connection does. A chunked one would lack its last chunk if the
+		// node died once the messages were gone, and its client would throw it away.
+		w.Header().Set("Transfer-Encoding", "identity")
+	}
 
 	out := bufio.NewWriter(timedWriter{w, time.Now().Add(getTimeout)}) // it keeps its first error for Flush
 	_ = out.WriteByte('[')
