@@ -27,7 +27,8 @@ func TestRowsCoverEverything(t *testing.T) {
 		names.add(name, append([]byte{byte(len(name))}, name...)) // as in a field table
 	}
 	for _, name := range topology.CommandNames() {
-		if name != "AddEventExchange" { // it is a part of PutVHost, and never sent by itself
+		// The first is a part of PutVHost. The second is sent as a DropQueue, and as itself only by the first release.
+		if name != "AddEventExchange" && name != "DeleteQueue" {
 			names.add(name, wire.Encode(name))
 		}
 	}
