@@ -21,14 +21,19 @@ import (
 // It deletes messages only if a user has deleted the link's own parameter, which
 // says how many go. A federation link also goes when a policy, a set or its
 // exchange changes. Then its backlog moves first, or waits until it can.
+// If damage has taken the parameter, nothing is touched until a user decides.
 
 // redeclareTime is how long a transient exchange, which a restart has taken with its link, has to be declared again.
 const redeclareTime = time.Hour
+
+var errLost = errors.New("its definition is lost to damage, and its messages wait at its source")
 
 // cleanup is the task of a link that is gone.
 type cleanup struct {
 	// discards says that a user has chosen to lose the backlog.
 	discards bool
+	// isLost says that the parameter is missing, and that nobody has deleted it.
+	isLost bool
 	// awaits is what has to happen before the backlog can move, if anything.
 	awaits    string
 	notBefore time.Time
@@ -42,15 +47,20 @@ func (s *Supervisor) addCleanups() {
 			return
 		}
 		buffers := decodeBuffers(n.Value)
-		task, lacksExchange := s.cleanupOf(buffers)
+		task, lacksExchange := s.cleanupOf(buffers, inMemory || n.Final != "")
 		if lacksExchange && !buffers.Retired && !buffers.Purged && (s.unseen == nil || s.unseen[n.Key]) {
 			unseen[n.Key] = true
 			task.notBefore = s.started.Add(redeclareTime)
 		}
+		details := map[string]string{}
+		if task.isLost {
+			details[DetailLost] = "true"
+		}
 		s.wanted[n.Key] = Spec{
 			ID:             buffers.Link,
-			Settings:       fmt.Sprint("clean-up ", task.discards, task.awaits, task.notBefore.IsZero()),
+			Settings:       fmt.Sprint("clean-up ", task.discards, task.isLost, task.awaits, task.notBefore.IsZero()),
 			ReconnectDelay: linkspec.DefaultReconnectDelay,
+			Details:        details,
 			New:            func() Task { return task },
 			cleansUp:       true,
 			onlyHere:       inMemory,
@@ -66,17 +76,22 @@ func (s *Supervisor) addCleanups() {
 }
 
 // cleanupOf decides what becomes of the backlog of a link that is gone.
-func (s *Supervisor) cleanupOf(n bufferNote) (task cleanup, lacksExchange bool) {
+// wasDeleted says that a user has deleted its parameter, if that is missing. A note in
+// memory has no record of that and needs none, as a member never runs without a definition.
+func (s *Supervisor) cleanupOf(n bufferNote, wasDeleted bool) (task cleanup, lacksExchange bool) {
 	id := n.Link
 	t := s.options.Topology
 	_, defined := t.Parameter(id.VHost, id.Component(), id.Name)
 	v := t.VHost(id.VHost)
 	if !defined || v == nil {
-		return cleanup{discards: true}, false
+		task.discards = wasDeleted || n.Purged
+		task.isLost = !task.discards
+		return task, false
 	}
 	_, exists := v.Exchange(id.Target)
+	wasAutoDeleted := !exists && n.Buffers[len(n.Buffers)-1].AutoDelete && !t.IsIncomplete()
 	switch {
-	case n.Purged, !exists && n.Buffers[len(n.Buffers)-1].AutoDelete:
+	case n.Purged, wasAutoDeleted:
 		task.discards = true
 	case !exists:
 		task.awaits = fmt.Sprintf("the exchange %q to be declared again", id.Target)
@@ -87,6 +102,9 @@ func (s *Supervisor) cleanupOf(n bufferNote) (task cleanup, lacksExchange bool) 
 }
 
 func (c cleanup) Run(ctx context.Context, r *Run) error {
+	if c.isLost {
+		return errLost
+	}
 	if !sleep(ctx, time.Until(c.notBefore)) {
 		return nil
 	}

@@ -140,6 +140,9 @@ const (
 	DetailSkipped = "skipped"
 )
 
+// DetailLost is in the status of a Deleting link that nobody has deleted, as damage took its parameter.
+const DetailLost = "lost"
+
 // Status is a link's report. It holds no password. Its counts start when the link does on a node.
 type Status struct {
 	ID

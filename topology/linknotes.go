@@ -15,9 +15,13 @@ type LinkNote struct {
 	VHost, Component, Name string
 	Value                  string
 	// Lingers keeps the note when the parameter is deleted. Final is then the parameter's last value.
+	// It is empty otherwise, which tells a parameter that was lost to damage from one that was deleted.
 	Lingers bool
 	Final   string
 }
+
+// unknownValue is the Final of a note that came after its parameter's deletion.
+const unknownValue = "{}"
 
 // LinkNote returns one, whose Value is empty if there is none.
 func (t *Topology) LinkNote(key string) LinkNote {
@@ -48,6 +52,9 @@ func (c SetLinkNote) apply(t *Topology, out *outcome) error {
 		return invalid("the link has changed meanwhile")
 	}
 	n.Final = old.Final
+	if !defined && old.Value == "" { // the link was deleted as it made its first note
+		n.Final = unknownValue
+	}
 	t.storeNote(n, out)
 	return nil
 }
@@ -65,7 +72,7 @@ func (t *Topology) storeNote(n LinkNote, out *outcome) {
 // retireNotes is for a parameter that is being deleted.
 func (t *Topology) retireNotes(p Parameter, out *outcome) {
 	for _, n := range t.notes {
-		if n.VHost != p.VHost || n.Component != p.Component || n.Name != p.Name {
+		if !n.isOf(p) {
 			continue
 		}
 		n.Final = p.Value
@@ -74,6 +81,20 @@ func (t *Topology) retireNotes(p Parameter, out *outcome) {
 		}
 		t.storeNote(n, out)
 	}
+}
+
+// reviveNotes is for a parameter that is added, perhaps before an earlier one of its name is cleaned up.
+func (t *Topology) reviveNotes(p Parameter, out *outcome) {
+	for _, n := range t.notes {
+		if n.isOf(p) && n.Final != "" {
+			n.Final = ""
+			t.storeNote(n, out)
+		}
+	}
+}
+
+func (n LinkNote) isOf(p Parameter) bool {
+	return n.VHost == p.VHost && n.Component == p.Component && n.Name == p.Name
 }
 
 func noteFields(n *LinkNote) definition.Fields {

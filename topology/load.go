@@ -29,13 +29,17 @@ func (t *Topology) load() error {
 		return err
 	}
 	store := t.options.Queues.Store
-	if leftOut.count > 0 {
+	t.isIncomplete = leftOut.count > 0
+	if t.isIncomplete {
 		store.Report(record.Notice{Problem: fmt.Sprintf("definitions (%d) are left out, and the first is this: %v", leftOut.count, leftOut.first)})
 	}
 	t.passUsedQueueIDs()
 	store.Mended(0, store.Damaged(0)) // the store has reported it, and there is no other copy
 	return nil
 }
+
+// IsIncomplete reports whether stored definitions were left out at the start, as they could not be read.
+func (t *Topology) IsIncomplete() bool { return t.isIncomplete }
 
 type problems struct {
 	count int

@@ -117,6 +117,9 @@ func (c SetParameter) apply(t *Topology, out *outcome) error {
 	pauses := p.Paused && linkspec.Runs(p.Component)
 	p.Paused = old.Paused || pauses
 	out.Existed = existed
+	if !existed {
+		t.reviveNotes(p, out)
+	}
 	all.store(p, out)
 	out.note("parameter.set", "vhost", p.VHost, "component", p.Component, "name", p.Name) // the value may hold a password
 	return nil

@@ -49,10 +49,12 @@ type Options struct {
 
 // Topology is safe for concurrent use.
 type Topology struct {
-	options      Options
-	env          vhost.Env
-	forwarder    publish.Forwarder
-	isNew        bool
+	options   Options
+	env       vhost.Env
+	forwarder publish.Forwarder
+	isNew     bool
+	// isIncomplete is set by load, and does not change afterwards.
+	isIncomplete bool
 	closing      chan struct{}
 	changed      atomic.Pointer[chan struct{}] // nil until someone asks
 	onRevocation atomic.Pointer[func(Revocation)]

@@ -11,8 +11,10 @@ import (
 	"github.com/rabbitmq/amqp091-go"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/broker/rig"
 	"github.com/leveret/leveret/link/linktest"
 	"github.com/leveret/leveret/link/shovel"
+	"github.com/leveret/leveret/persist"
 )
 
 func pause(b *linktest.Broker) {
@@ -329,4 +331,49 @@ func TestAShovelFromAQueueToItselfIsRefused(t *testing.T) {
 	b.Publish("", "in", linktest.Numbered(0, 3)...)
 	define(b, object{"src-queue": "in", "dest-queue": "in", "dest-uri": twin.URI()})
 	twin.WantNumbered("in", 0, 3)
+}
+
+func TestAShovelWhoseDefinitionIsUnreadableKeepsItsBacklog(t *testing.T) {
+	t.Parallel()
+	var store *persist.Store
+	b := linktest.StartWith(t, rig.Parts{Running: func(in *rig.Insides) {
+		if in != nil {
+			store = in.Store
+		}
+	}})
+	source := linktest.Start(t)
+	define(b, fromExchange(source, "a"))
+	awaitState(b, "running")
+
+	// A deletion that never reached the source does not count against the next shovel of that name.
+	pause(b)
+	linktest.Must(t, source.Node.StopApp())
+	b.API("DELETE", path, nil)
+	awaitState(b, "deleting")
+	define(b, fromExchange(source, "a"))
+	awaitState(b, "terminated")
+	linktest.Must(t, source.Node.StartApp())
+	awaitState(b, "running")
+	awaitOwnQueues(t, source, "shovel: ", 1)
+
+	pause(b)
+	source.Publish("amq.direct", "a", linktest.Numbered(0, 5)...)
+	var parameter string
+	linktest.Must(t, store.Definitions(func(key string, _ []byte) error {
+		if strings.HasSuffix(key, "shovels") {
+			parameter = key
+		}
+		return nil
+	}))
+	store.Write(func(w persist.ReplicaWriter) { w.Define(parameter, []byte{0xFF}) })
+	restartNode(t, b)
+	awaitMissing(t, b, path)
+	awaitTrouble(t, b, "deleting", "lost to damage")
+	if attention := fmt.Sprint(b.API("GET", "attention", nil)); !strings.Contains(attention, "Set it again") {
+		t.Errorf("the attention list does not say what to do: %s", attention)
+	}
+
+	source.Publish("amq.direct", "a", linktest.Numbered(5, 5)...)
+	define(b, fromExchange(source, "a"))
+	b.WantNumbered("out", 0, 10)
 }

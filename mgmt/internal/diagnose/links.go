@@ -12,6 +12,8 @@ const leftoverAdvice = "It keeps trying. If that broker is gone for good, use le
 
 const backlogAdvice = leftoverAdvice + " To delete the messages that wait there, use leveret ctl purge_leftovers."
 
+const lostAdvice = "Set it again, and it goes on. To leave its queue where it is, use leveret ctl forget_leftovers."
+
 // linkConcerns are the details of a link's status that need attention.
 var linkConcerns = []struct{ detail, code, advice string }{
 	{link.DetailStranded, "link_leftover", leftoverAdvice},
@@ -36,6 +38,9 @@ func linkItems(links []link.Status, hosts []*vhost.VHost) (items []Item) {
 			if s.Kind == link.Exchange {
 				f.Advice = backlogAdvice
 			}
+		}
+		if s.Details[link.DetailLost] != "" {
+			f = Finding{"link_leftover", Warning, subject + " does not run: " + s.Error, lostAdvice}
 		}
 		for _, concern := range linkConcerns {
 			if text := s.Details[concern.detail]; text != "" && shown[s.VHost] {
