@@ -34,12 +34,12 @@ func (e *end) start() {
 }
 
 // shovelAt has a node move the queue name to name.out, and gives the source that queue.
-func shovelAt(runner *node, name string, source *end, from, to string, prefetch int) {
+func shovelAt(runner *node, name string, source *end, from, to string) {
 	c := source.client()
 	c.declare(name, nil)
 	must(c.t, c.QueueBind(name, "", "amq.fanout", false, nil))
 	runner.api("PUT", "parameters/shovel/%2F/"+name, fmt.Sprintf(
-		`{"value":{"src-uri":"amqp://%s","dest-uri":"amqp://%s","src-queue":%q,"dest-queue":"%[3]s.out","src-prefetch-count":%d,"reconnect-delay":0.05}}`, from, to, name, prefetch))
+		`{"value":{"src-uri":"amqp://%s","dest-uri":"amqp://%s","src-queue":%q,"dest-queue":"%[3]s.out","reconnect-delay":0.05}}`, from, to, name))
 }
 
 // feed publishes numbers to a source for as long as it can, and notes those that are confirmed.
@@ -147,8 +147,8 @@ func (n *node) awaitBusyLinks(placed func(nodes []string) bool) {
 func TestShovelsLoseNothingWhenEitherEndIsKilled(t *testing.T) {
 	t.Parallel()
 	source, target := startEnd(t), startEnd(t)
-	shovelAt(source.node, "push", source, "", target.address, 1000)
-	shovelAt(target.node, "pull", source, source.address, "", 1000)
+	shovelAt(source.node, "push", source, "", target.address)
+	shovelAt(target.node, "pull", source, source.address, "")
 	f, ends := startFeed(source, 500), []*end{source, target}
 	for round := range *linkKills {
 		for _, e := range ends {
@@ -164,8 +164,7 @@ func TestShovelsSpreadOverAClusterAndOutliveTheirNodes(t *testing.T) {
 	t.Parallel()
 	c, source, names := startTrio(t), startEnd(t), []string{"a", "b", "c"}
 	for _, name := range names {
-		// What a queue without a leader has refused is sent again one commit at a time, and the shovel is blocked until then.
-		shovelAt(c.nodes[0], name, source, source.address, "", 100)
+		shovelAt(c.nodes[0], name, source, source.address, "")
 	}
 	f, watcher := startFeed(source, 25), source.client()
 	consumers := func() (total int) {

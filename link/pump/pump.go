@@ -80,6 +80,8 @@ type Transfer struct {
 	retry        <-chan time.Time
 	retryWait    time.Duration
 	retryDue     bool
+	// retriesSingly says that the target has refused part of a retry's batch since heldSince.
+	retriesSingly bool
 }
 
 // Open prepares a transfer, which consumes nothing until there is demand.
@@ -433,32 +435,4 @@ func (t *Transfer) takePending() []*flight {
 	t.retryDue = false
 	clear(t.stuck)
 	return all
-}
-
-// retryHeld sends one message at a time, which keeps their order and shows which is at fault. None may be flying.
-func (t *Transfer) retryHeld(ctx context.Context) error {
-	if err := t.reopenOutlet(); err != nil {
-		return err
-	}
-	t.retryWait = min(2*t.retryWait, longestRetry)
-	var failure error
-	for _, f := range t.takePending() {
-		way := routeOf(&f.out)
-		if t.halted || t.stuck[way] || failure != nil || ctx.Err() != nil {
-			t.held = append(t.held, f)
-			t.stuck[way] = true
-			continue
-		}
-		t.out.send(f, t.pump.Mandatory)
-		t.out.awaitAll()
-		if f.fate == confirmed {
-			t.retryWait = firstRetry
-		}
-		failure = t.acknowledgeOrHold(f)
-	}
-	if len(t.held) == 0 {
-		t.heldSince = time.Time{}
-		t.pump.Meter.refusal.Store(nil)
-	}
-	return failure
 }

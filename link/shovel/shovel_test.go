@@ -7,10 +7,12 @@ import (
 	"reflect"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/rabbitmq/amqp091-go"
 
+	"github.com/leveret/leveret/broker/rig"
 	"github.com/leveret/leveret/link/linktest"
 )
 
@@ -192,6 +194,36 @@ func refusals(t *testing.T, a, b *linktest.Broker) {
 
 func TestWhatIsRejectedOrUnroutableWaitsInOrder(t *testing.T) {
 	refusals(t, start(t), linktest.Start(t))
+}
+
+func TestWhatWasRefusedIsSentAgainInFewCommits(t *testing.T) {
+	b := start(t, "in")
+	var commits atomic.Int64
+	target := linktest.StartWith(t, rig.Parts{Committing: func(int) func() {
+		commits.Add(1)
+		return func() {}
+	}})
+	limit := func(length int) {
+		definition := object{"max-length": length, "overflow": "reject-publish"}
+		target.API("PUT", "policies/$V/limit", object{"pattern": "out", "definition": definition})
+	}
+	target.Declare("out", nil)
+	limit(0)
+	b.Publish("", "in", linktest.Numbered(0, 1000)...)
+	define(b, object{"src-queue": "in", "dest-queue": "out", "dest-uri": target.URI()})
+	b.AwaitOne("links/$V", object{"state": "blocked", "pending": 1000})
+
+	// The target fills up again in the middle of a batch.
+	before := commits.Load()
+	limit(950)
+	b.AwaitOne("links/$V", object{"state": "blocked", "pending": 50})
+	if used := commits.Load() - before; used > 400 {
+		t.Errorf("950 messages took %d commits", used)
+	}
+	limit(1000)
+	target.AwaitReady("out", 1000)
+	target.WantNumbered("out", 0, 1000)
+	b.AwaitOne("links/$V", object{"state": "running", "forwarded": 1000, "restarts": 0})
 }
 
 func TestInteropRefusals(t *testing.T) {
