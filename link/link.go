@@ -66,7 +66,7 @@ type Kind func() []Spec
 // Spec is a link that should exist.
 type Spec struct {
 	ID
-	// Settings restarts the link when it changes. For a federation link it is the definition. It is never shown.
+	// Settings restarts the link when it changes. For a federated exchange's link it is the definition. It is never shown.
 	Settings string
 	Paused   bool
 	// ReconnectDelay is the first wait after a failure. With 0, a link that fails stays down.

@@ -5,6 +5,7 @@ package federation
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -34,8 +35,10 @@ func Kind(t *topology.Topology, clusterName func() string) link.Kind {
 				continue
 			}
 			for _, f := range v.Federated() {
-				for _, d := range known.linksOf(f) {
-					s := home.specOf(d)
+				links := known.linksOf(f)
+				each := shareOf(v, f, len(links))
+				for _, d := range links {
+					s := home.specOf(d, each)
 					if f.By == setting.ByUpstreamSet {
 						s.Set = f.Upstreams
 					}
@@ -65,7 +68,7 @@ type upstream struct {
 	paused      bool
 }
 
-func (home *downstream) specOf(d definition) link.Spec {
+func (home *downstream) specOf(d definition, room share) link.Spec {
 	s := link.Spec{
 		ID:             d.ID,
 		Settings:       d.value,
@@ -75,7 +78,8 @@ func (home *downstream) specOf(d definition) link.Spec {
 	}
 	if d.Kind == link.Queue {
 		s.Details[detailConsumerTag] = d.consumerTag()
-		s.New = func() link.Task { return &queueLink{home: home, definition: d} }
+		s.Settings += fmt.Sprint(room) // so that a new limit restarts the link
+		s.New = func() link.Task { return &queueLink{home: home, definition: d, room: room} }
 		return s
 	}
 	s.New = func() link.Task { return &exchangeLink{home: home, definition: d} }

@@ -1,6 +1,7 @@
 package federation_test
 
 import (
+	"bytes"
 	"strconv"
 	"testing"
 	"time"
@@ -143,4 +144,61 @@ func TestQueueLinkSurvivesItsQueues(t *testing.T) {
 	up.Publish("", "far", linktest.Numbered(1, 1)...)
 	down.Declare("q", nil)
 	down.work(0).finish(1, 1)
+}
+
+func TestAQueueWithALimitTakesNoMoreThanFits(t *testing.T) {
+	t.Parallel()
+	const count = 200
+	for name, tc := range map[string]struct {
+		limit object
+		mode  string
+		// size is that of the body of that number.
+		size func(int) int
+	}{
+		"of messages":       {object{"max-length": 10}, "on-confirm", func(int) int { return 10 }},
+		"of one":            {object{"max-length": 1}, "on-confirm", func(int) int { return 10 }},
+		"with no confirms":  {object{"max-length": 10}, "no-ack", func(int) int { return 10 }},
+		"of bytes":          {object{"max-length-bytes": 100}, "on-confirm", func(int) int { return 10 }},
+		"of bytes, growing": {object{"max-length-bytes": 1000}, "on-confirm", func(i int) int { return 50 + i/20*100 }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			down, up := leveret(t, "down"), leveret(t, "up")
+			messages := linktest.Numbered(0, count)
+			for i := range messages {
+				messages[i].MessageId = strconv.Itoa(i)
+				messages[i].Body = bytes.Repeat([]byte{'b'}, tc.size(i))
+			}
+			up.Publish("", "q", messages...)
+			down.federate("q", up, object{"ack-mode": tc.mode})
+			// The limit comes while the link runs.
+			down.API("PUT", "operator-policies/$V/limit", object{"pattern": "^q$", "apply-to": "queues", "definition": tc.limit})
+			down.awaitLink(object{"status": "running"})
+
+			w := down.work(1)
+			first := w.next()
+			up.awaitConsumers(0)
+			if left := up.counts().Messages; left < count-50 {
+				t.Errorf("only %d of %d messages are left upstream", left, count)
+			}
+			linktest.Must(t, first.Ack(false))
+			for i := 1; i < count; i++ {
+				d := w.next()
+				wantEqual(t, "the next message", d.MessageId, strconv.Itoa(i))
+				linktest.Must(t, d.Ack(false))
+			}
+		})
+	}
+}
+
+func TestInteropAQueueWithALimit(t *testing.T) {
+	among(t, func(t *testing.T, s []*site) {
+		down, up := s[0], s[1]
+		up.API("DELETE", "queues/$V/q", nil)
+		up.Declare("q", object{"x-queue-type": "quorum", "x-delivery-limit": 0})
+		up.Publish("", "q", linktest.Numbered(0, 100)...)
+		down.API("PUT", "operator-policies/$V/limit", object{"pattern": "^q$", "apply-to": "queues", "definition": object{"max-length": 10}})
+		down.federate("q", up, nil)
+		down.work(1).finish(0, 100)
+	}, "LR")
 }

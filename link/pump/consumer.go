@@ -102,7 +102,10 @@ func (c *consumer) endQuiet(next consumerState) {
 }
 
 // hasEnded reports whether the consumer is finished, and all that it got has been taken.
-func (c *consumer) hasEnded() bool { return c.finished && c.state == idle && len(c.early) == 0 }
+func (c *consumer) hasEnded() bool { return c.finished && c.isDrained() }
+
+// isDrained reports whether the source has no consumer, and all that it sent has been taken.
+func (c *consumer) isDrained() bool { return c.state == idle && len(c.early) == 0 }
 
 // ready gets a value when next may have a delivery.
 func (c *consumer) ready() <-chan struct{} {

@@ -50,6 +50,8 @@ type Pump struct {
 	// Shelf, if set, takes the deliveries that their source may not take back.
 	Shelf *Shelf
 	Meter *Meter
+	// Limit, if set, keeps a transfer that follows demand from sending more than its target's queue holds.
+	Limit *Limit
 
 	// fromShelf says that the deliveries come from the shelf, and have to be unwrapped.
 	fromShelf bool
@@ -61,6 +63,8 @@ type Transfer struct {
 	pump Pump
 	in   *consumer
 	out  *outlet
+	// ration is nil without a Limit.
+	ration *ration
 
 	demand chan bool
 	finish chan struct{}
@@ -103,7 +107,7 @@ func (p Pump) Open(ctx context.Context, request amqp.BasicConsume) (*Transfer, e
 		out.Abandon()
 		return nil, err
 	}
-	return &Transfer{
+	t := &Transfer{
 		pump:      p,
 		in:        &consumer{channel: channel, request: request, counts: counts},
 		out:       out,
@@ -111,7 +115,11 @@ func (p Pump) Open(ctx context.Context, request amqp.BasicConsume) (*Transfer, e
 		finish:    make(chan struct{}),
 		stuck:     map[route]bool{},
 		retryWait: firstRetry,
-	}, nil
+	}
+	if p.Limit != nil {
+		t.ration = &ration{Limit: *p.Limit, largest: p.Limit.Bytes}
+	}
+	return t, nil
 }
 
 // Consume opens a transfer that has demand from the start.
@@ -189,7 +197,10 @@ func (t *Transfer) loop(ctx context.Context) (err error) {
 				continue
 			}
 		}
-		var deliveries, answers <-chan struct{}
+		var deliveries, answers, renewal <-chan struct{}
+		if t.needsRation() {
+			renewal = alwaysReady
+		}
 		if t.wantsDelivery() {
 			deliveries = t.in.ready()
 		}
@@ -207,7 +218,9 @@ func (t *Transfer) loop(ctx context.Context) (err error) {
 			t.retryDue = true
 			t.shelfDue = t.shelfDue || t.hasHeldTooLong()
 		case wanted := <-t.demand:
-			t.in.setWanted(wanted)
+			t.setDemand(wanted)
+		case <-renewal:
+			err = t.renewRation()
 		case <-t.in.cancelDue:
 			t.in.cancel()
 		case <-t.in.channel.Done():
@@ -242,7 +255,7 @@ func (t *Transfer) isOver() (over bool, result error) {
 	switch {
 	case t.shelfDue:
 		return true, errShelfDue
-	case t.stopping && (!t.in.counts || len(t.held) > 0):
+	case t.stopping && (!t.in.counts || len(t.held) > 0 || t.isRationSpent()):
 		return true, nil
 	case len(t.held) > 0:
 		return false, nil
@@ -257,7 +270,7 @@ func (t *Transfer) wantsDelivery() bool {
 	if t.stopping && !t.in.counts {
 		return false
 	}
-	if t.halted || t.retryDue || t.shelfDue {
+	if t.halted || t.retryDue || t.shelfDue || t.isRationSpent() {
 		return false
 	}
 	return t.room() > 0 && t.pendingBytes < maxPendingBytes && t.pending() < maxPendingMessages
@@ -271,6 +284,10 @@ func (t *Transfer) takeNext() error {
 	if t.isWorn(&d) {
 		t.in.putBack(d)
 		t.shelfDue = true
+		return nil
+	}
+	if t.ration != nil && !t.admit(&d) {
+		t.in.putBack(d)
 		return nil
 	}
 	if t.pump.Shelf.widen() {
