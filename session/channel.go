@@ -123,7 +123,7 @@ func (ch *Channel) closeWith(reason *amqp.Error, cause amqp.MethodID) {
 	}
 	ch.closing = true
 	s := ch.session
-	if !s.isVisit { // whose client is answered with the reason
+	if !s.isVisit && !s.isLinksQuestion(reason, cause) { // a visit's client is answered with the reason
 		s.Log(zerolog.WarnLevel).Uint16("channel", ch.id).Stringer("method", cause).Str("reason", reason.Error()).Msg("channel closed")
 		s.noteError(ch.id, reason, cause)
 	}

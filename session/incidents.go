@@ -9,6 +9,7 @@ import (
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/senders"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 const (
@@ -90,6 +91,22 @@ func (e *ChannelError) incident() *Incident { return &e.Incident }
 
 func (e ChannelError) repeats(old ChannelError) bool {
 	return old.sameUser(e.Incident) && old.Reason == e.Reason
+}
+
+// isLinksQuestion reports whether a refusal only answers what a healthy link asks: whether
+// something exists, whether a lock is held, or whether a queue is a stream. AMQP has no
+// other way to ask. If the answer keeps the link from running, its own status says so.
+func (s *Session) isLinksQuestion(reason *amqp.Error, cause amqp.MethodID) bool {
+	if !s.client.IsBlameless {
+		return false
+	}
+	switch cause {
+	case (&amqp.QueueDeclare{}).ID(), (&amqp.ExchangeDeclare{}).ID():
+		return reason.Code == amqp.NotFound || reason.Code == amqp.ResourceLocked
+	case (&amqp.BasicConsume{}).ID():
+		return setting.IsOnlyForStreams(reason)
+	}
+	return false
 }
 
 // probe is a passive declaration that found nothing.

@@ -202,3 +202,28 @@ func TestInteropAQueueWithALimit(t *testing.T) {
 		down.work(1).finish(0, 100)
 	}, "LR")
 }
+
+func TestHealthyLinksLeaveNoErrorAtEitherEnd(t *testing.T) {
+	t.Parallel()
+	down, up := leveret(t, "down"), leveret(t, "up")
+	up.Declare("in", nil)
+	down.federate("q", up, nil)
+	down.setPolicy("x", "federation-upstream", down.upstream())
+	for name, value := range map[string]object{"queue": {"src-queue": "in"}, "exchange": {"src-exchange": "x"}} {
+		value["src-uri"] = up.URI()
+		value["dest-uri"] = down.LocalURI()
+		value["dest-queue"] = "out"
+		down.API("PUT", "parameters/shovel/$V/"+name, object{"value": value})
+		down.AwaitOne("links/$V", object{"name": name, "state": "running"})
+	}
+	down.awaitLink(object{"type": "exchange", "status": "running"})
+	for _, s := range []*site{down, up} {
+		wantEqual(t, "the errors", s.API("GET", "channel-errors", nil), []any{})
+	}
+
+	// Another client that asks the same is at fault.
+	if _, err := up.Channel().Consume("in", "", false, false, false, false, amqp091.Table{"x-stream-offset": "next"}); err == nil {
+		t.Fatal("a classic queue was read as a stream")
+	}
+	up.AwaitOne("channel-errors", object{"code": 406, "count": 1})
+}

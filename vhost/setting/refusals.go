@@ -2,6 +2,7 @@ package setting
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/leveret/leveret/amqp"
 )
@@ -50,7 +51,14 @@ func InvalidArgument(what, name string, value any, allowed string) error {
 
 // OnlyForStreams refuses a stream's argument on another queue.
 func OnlyForStreams(what, name string) error {
-	return amqp.Errorf(amqp.PreconditionFailed, "invalid arg '%s' for %s: it is only for streams", name, what)
+	return amqp.Errorf(amqp.PreconditionFailed, "invalid arg '%s' for %s: %s", name, what, onlyForStreams)
+}
+
+const onlyForStreams = "it is only for streams"
+
+// IsOnlyForStreams reports whether a refusal is one of OnlyForStreams.
+func IsOnlyForStreams(refusal *amqp.Error) bool {
+	return strings.HasSuffix(refusal.Error(), onlyForStreams)
 }
 
 func wrongName(what, name string, value any) error {
