@@ -31,7 +31,7 @@ const serverNamedPrefix = "amq.gen"
 // sourceQueue gives an exchange a durable queue, so that nothing is lost while the link is down.
 func (t *task) sourceQueue(ctx context.Context, r *link.Run, c *dial.Conn) (*amqp.QueueDeclareOk, error) {
 	if !t.Source.HasExchange {
-		return ensureQueue(c, t.Source)
+		return t.namedSource(r, c)
 	}
 	if setting.TypeOf(t.Source.QueueArguments) == setting.Stream {
 		return nil, errors.New("the queue of a shovel from an exchange cannot be a stream")

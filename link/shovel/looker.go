@@ -2,7 +2,6 @@ package shovel
 
 import (
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/leveret/leveret/amqp"
@@ -45,9 +44,8 @@ func (l looker) find(before *position, now position, start any) (place, error) {
 	if before.Mark == nil { // it has seen no message, so its place is as good in any stream
 		return before.place, nil
 	}
-	// A broker may change its name or its address. If both change, only the mark can show that it is the same.
-	sameAddress := slices.ContainsFunc(before.Address, func(host string) bool { return slices.Contains(now.Address, host) })
-	sameBroker := sameAddress || before.Broker == now.Broker
+	// If a broker changes both its name and its address, only the mark can show that it is the same.
+	sameBroker := before.isAtBrokerOf(now)
 	there, err := l.seek(before.Mark)
 	switch {
 	case err != nil:

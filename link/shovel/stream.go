@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -32,6 +33,12 @@ type position struct {
 	Address []string `json:"address"`
 
 	place
+}
+
+// isAtBrokerOf allows for a broker that has changed its name or its address.
+func (p position) isAtBrokerOf(other position) bool {
+	sameAddress := slices.ContainsFunc(p.Address, func(host string) bool { return slices.Contains(other.Address, host) })
+	return sameAddress || p.Broker == other.Broker
 }
 
 // place is a point in a stream.
@@ -78,6 +85,39 @@ type stream struct {
 	latest *client.Message
 }
 
+// namedSource waits for a stream that is gone, unless the shovel's settings would declare a stream.
+// Another type of queue would keep the stream's owner from declaring it again.
+func (t *task) namedSource(r *link.Run, c *dial.Conn) (*amqp.QueueDeclareOk, error) {
+	if setting.TypeOf(t.Source.QueueArguments) == setting.Stream || !t.hasPositionAt(r, c) {
+		return ensureQueue(c, t.Source)
+	}
+	q, err := c.Inspect(t.Source.Queue)
+	if dial.IsMissing(err) {
+		return nil, fmt.Errorf("the shovel waits for its stream to be declared again: %w", err)
+	}
+	return q, err
+}
+
+// hasPositionAt reports whether the shovel has read a stream of its source's name at that broker.
+func (t *task) hasPositionAt(r *link.Run, c *dial.Conn) bool {
+	var stored position
+	if json.Unmarshal([]byte(r.Position()), &stored) != nil {
+		return false
+	}
+	now := t.positionAt(c, t.Source.Queue)
+	return stored.Queue == now.Queue && stored.VHost == now.VHost && stored.isAtBrokerOf(now)
+}
+
+// positionAt returns one that has no place yet.
+func (t *task) positionAt(c *dial.Conn, queue string) position {
+	start, _ := t.ConsumerArguments.Get(message.StreamOffset)
+	p := position{Queue: queue, VHost: c.URI.VHost, Start: fmt.Sprint(start), Broker: c.Broker()}
+	for _, u := range t.Source.URIs {
+		p.Address = append(p.Address, u.Host)
+	}
+	return p
+}
+
 // findPosition leaves no position if the source is no stream.
 func (t *task) findPosition(r *link.Run, c *dial.Conn, q *amqp.QueueDeclareOk, kind setting.QueueType) (err error) {
 	s := &t.stream
@@ -87,10 +127,7 @@ func (t *task) findPosition(r *link.Run, c *dial.Conn, q *amqp.QueueDeclareOk, k
 	}
 
 	start, _ := t.ConsumerArguments.Get(message.StreamOffset)
-	now := position{Queue: q.Queue, VHost: c.URI.VHost, Start: fmt.Sprint(start), Broker: c.Broker()}
-	for _, u := range t.Source.URIs {
-		now.Address = append(now.Address, u.Host)
-	}
+	now := t.positionAt(c, q.Queue)
 	before := s.position
 	if before == nil {
 		s.stored = r.Position()

@@ -101,6 +101,25 @@ func TestAnOffsetEndsWithItsShovelOrItsStream(t *testing.T) {
 	b.WantNumbered("out", 100, 2)
 }
 
+func TestAShovelWaitsForItsDeletedStream(t *testing.T) {
+	b := start(t, "out")
+	b.Declare("log", aStream)
+	define(b, object{"src-queue": "log", "dest-queue": "out"})
+	awaitState(b, "running")
+	b.Publish("", "log", linktest.Numbered(0, 5)...)
+	b.WantNumbered("out", 0, 5)
+	b.API("DELETE", "queues/$V/log", nil)
+	awaitTrouble(t, b, "terminated", "waits for its stream")
+	awaitMissing(t, b, "queues/$V/log")
+	b.Declare("log", aStream)
+	b.Publish("", "log", linktest.Numbered(100, 2)...)
+	b.WantNumbered("out", 100, 2)
+
+	// The offset says nothing about another queue.
+	define(b, object{"src-queue": "other", "dest-queue": "out"})
+	b.AwaitOne("queues/$V", object{"name": "other", "type": "classic"})
+}
+
 func newStreamIsMovedWhole(t *testing.T, source *linktest.Broker) {
 	b := linktest.Start(t)
 	b.Declare("out", nil)
