@@ -2,7 +2,7 @@
 //
 // A login goes through a Chain of Backends, and yields a Principal. Whoever
 // serves the client keeps that, and asks it for rights. Nothing looks rights up
-// by name, as a backend's users need be in no table of this broker.
+// by name, as a backend's users need not be in any table of this broker.
 package auth
 
 import "time"
@@ -29,6 +29,7 @@ type Rights interface {
 	// their answers can be kept. It is asked once for each batch of publishes.
 	Version() uint64
 	// IsWithdrawn reports whether the same login would now fail, as after a change of password.
+	// That ends a login to the UI, but no connection.
 	IsWithdrawn() bool
 }
 

@@ -32,7 +32,7 @@ func ownKeys(keys ...string) (messages []message) {
 	return messages
 }
 
-// A screen is a way to a queue on which repeats are dropped.
+// screen is a way to a queue through a deduplication filter.
 type screen struct {
 	*client
 	x, key, q string
@@ -43,7 +43,7 @@ func (s screen) put(messages ...message) {
 	s.publish(s.x, s.key, messages...)
 }
 
-// screens declare each kind of screen, with its own arguments and its queue's.
+// screens declare each kind of deduplication filter, with its own arguments and its queue's.
 var screens = map[string]func(c *client, own, queue table) screen{
 	"classic queue": func(c *client, own, queue table) screen {
 		q := c.queue(windowed, own, queue)

@@ -12,7 +12,8 @@
 // more post a function to the reader.
 //
 // The unit of work is one socket read. Publishes and settlements only gather
-// until the protocol calls Flush, and then reach each queue in one call.
+// until the protocol calls EndRead, before it reads again, or CatchUp, before any
+// other request. Then they reach each queue in one call.
 package session
 
 import (

@@ -45,7 +45,8 @@ func (ch *Channel) BeginPublish(exchange, routingKey []byte, mandatory bool) err
 	return nil
 }
 
-// AddNative keeps the form in which another protocol than 0-9-1 sent the message. It comes before AddProperties.
+// AddNative keeps the form in which another protocol than 0-9-1 sent the message. It comes
+// between BeginPublish and AddConvertedProperties.
 func (ch *Channel) AddNative(protocol record.Protocol, native []byte) {
 	ch.session.borrow(ch)
 	ch.incoming.content.Protocol = protocol

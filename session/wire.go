@@ -18,7 +18,7 @@ type Protocol struct {
 }
 
 // Wire is a protocol's side of a session. A type that embeds a socket.Conn has
-// all of it but SendBlocked and SendUnblocked.
+// all of it but SendBlocked and SendUnblocked, which must take the session's lock to append.
 type Wire interface {
 	// Any goroutine may call these, under any lock.
 

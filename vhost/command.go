@@ -71,7 +71,7 @@ func (v *VHost) DoAs(who Actor, c Command) (Result, error) {
 	return v.env.Submit(v, c, by)
 }
 
-// Apply is for the topology journal, which calls it inside Journal.Atomically
+// Apply is for package topology, which calls it inside Journal.Atomically
 // and stores the changes. A command that fails has changed nothing.
 func (v *VHost) Apply(c Command) (out Result, err error) {
 	v.mu.Lock()

@@ -1,11 +1,12 @@
 // Package vhost is one namespace of exchanges and queues: what may be declared
 // and bound, which settings hold, and where a message goes.
 //
-// Its topology changes only by Commands. Do hands one to the node's topology
-// journal, which calls Apply. Errors carry their AMQP reply code.
+// Its topology changes only by Commands. Do hands one to Env.Submit, and package
+// topology then calls Apply. Errors carry their AMQP reply code.
 //
 // It holds no message. Those of a Queue are behind a backend.Queue, which the Node
-// supplies, so nothing here depends on whether that is a stream or in a cluster.
+// supplies: a local queue, a stream or a cluster's proxy. The Node also answers
+// all else in which a cluster's member differs from a single node.
 // Packages publish, transfer and forecast act on what a Router finds.
 package vhost
 

@@ -2,7 +2,7 @@
 // It promises that what one node asks of a queue happens once and in order, and
 // that a consumer keeps its place and its unacknowledged messages, also when the
 // queue's leader changes. Replication is left to package replica, and the rules
-// of a queue to packages queue and vhost, which know nothing of all this.
+// of a queue to packages queue and vhost. A vhost sees only a backend.Queue.
 //
 // # Proxies and leaders
 //
@@ -26,8 +26,12 @@
 //   - A [call], such as a subscription or a get, is answered in line with the deliveries.
 //   - A [notice] is a consumer's flow control, and gets no answer.
 //
-// The leader carries them out one at a time (carryout.go). It knows each node
-// as an [origin], which has that node's consumers and the messages that they hold.
+// The leader carries them out one at a time, as tasks (carryout.go, tasks.go). It
+// knows each node as an [origin], which has that node's consumers and the messages
+// that they hold. The proxy remembers those messages too (holds.go).
+//
+// A new op needs a type in ops.go, an [opKind] and a case in both pack and unpack
+// in frames.go, and a case in carryout.go.
 //
 // # Numbering and resending
 //
@@ -69,12 +73,15 @@
 // # The rest
 //
 // A deletion with a condition is in condemn.go, an auto-delete queue's in
-// abandon.go, and an exchange's deduplication in turns.go. frames.go has all that
-// crosses the network, and level1.go what is done only beside a node of the first release.
+// abandon.go, and an exchange's deduplication in turns.go. damage.go hands a damaged
+// queue to a better replica, freeze.go notices that this process has stood still,
+// and termstore.go gives back a leader's pins when its term ends. frames.go has all
+// that crosses the network, and level1.go what is done only at level 1, where a
+// peer may be of the first release.
 //
 // # Locks
 //
 // At a proxy the order is a vhost's lock, proxy.mu, a receiver's own lock. At a
-// leader it is the term's gate, the queue's lock, leader.mu, an allowance's
-// lock. Relay.mu comes last of all.
+// leader it is the gate of its replica.Term, the queue's lock, leader.mu, an
+// allowance's lock. Relay.mu comes last of all.
 package relay

@@ -1,6 +1,9 @@
 // Package socket is what lies between a socket and any protocol spoken on it:
 // accepting, the PROXY header, TLS and its certificates, input and output buffers,
 // heartbeats, and the limits of an HTTP server.
+//
+// A [Server] calls a protocol's [Handler] for each connection. That attaches a
+// [Speaker], the protocol's own type around a [Conn], and so gets its session.
 package socket
 
 import (

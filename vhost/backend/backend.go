@@ -2,7 +2,7 @@
 // Queue is a local queue, a stream, or a cluster's proxy for one that any node
 // may lead, and its callers need not know which.
 //
-// It adds to packages queue and stream what takes a look into AMQP: consumers'
+// It adds to packages queue and stream whatever must read AMQP: consumers'
 // arguments, delays, and deduplication by a header. It knows no exchange and no
 // other queue, and leaves what needs those to its Owner.
 package backend
