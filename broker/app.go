@@ -132,8 +132,10 @@ func (a *app) serve() {
 			a.clients.Serve(l, socket.Prelude{Proxy: c.ProxyProtocol, TLS: e.certificates, Timeout: c.TLSHandshakeTimeout}, a.amqp.Serve)
 		case httpProtocol, httpsProtocol:
 			a.http = append(a.http, socket.ServeHTTP(l, e.certificates, api, c.httpLimits(), c.Log))
-		default:
+		case metricsProtocol, metricsTLSProtocol:
 			a.http = append(a.http, socket.ServeHTTP(l, e.certificates, metrics, c.httpLimits(), c.Log))
+		default:
+			panic("broker: nothing serves the protocol " + e.protocol)
 		}
 		e.announce(c.Log)
 	}

@@ -32,92 +32,92 @@ func ownKeys(keys ...string) (messages []message) {
 	return messages
 }
 
-// screen is a way to a queue through a deduplication filter.
-type screen struct {
+// filtered is a way to a queue through a deduplication filter.
+type filtered struct {
 	*client
 	x, key, q string
 }
 
-func (s screen) put(messages ...message) {
+func (s filtered) put(messages ...message) {
 	s.t.Helper()
 	s.publish(s.x, s.key, messages...)
 }
 
-// screens declare each kind of deduplication filter, with its own arguments and its queue's.
-var screens = map[string]func(c *client, own, queue table) screen{
-	"classic queue": func(c *client, own, queue table) screen {
+// filterKinds declare each kind of deduplication filter, with its own arguments and its queue's.
+var filterKinds = map[string]func(c *client, own, queue table) filtered{
+	"classic queue": func(c *client, own, queue table) filtered {
 		q := c.queue(windowed, own, queue)
-		return screen{c, "", q, q}
+		return filtered{c, "", q, q}
 	},
-	"quorum queue": func(c *client, own, queue table) screen {
+	"quorum queue": func(c *client, own, queue table) filtered {
 		q := c.queue(quorum, windowed, own, queue)
-		return screen{c, "", q, q}
+		return filtered{c, "", q, q}
 	},
-	"exchange type": func(c *client, own, queue table) screen {
+	"exchange type": func(c *client, own, queue table) filtered {
 		x, q := c.exchange(deduplicating, table{"x-cache-size": 128}, own), c.queue(queue)
 		c.bind(q, x, "ignored")
-		return screen{c, x, "k", q}
+		return filtered{c, x, "k", q}
 	},
-	"exchange argument": func(c *client, own, queue table) screen {
+	"exchange argument": func(c *client, own, queue table) filtered {
 		x, q := c.exchange("topic", windowed, own), c.queue(queue)
 		c.bind(q, x, "*")
-		return screen{c, x, "k", q}
+		return filtered{c, x, "k", q}
 	},
 }
 
 func TestDeduplication(t *testing.T) {
 	t.Parallel()
 	differs(t, noDeduplication)
-	each := func(name string, own, queue table, f func(t *testing.T, s screen)) {
-		for kind, declare := range screens {
+	each := func(name string, own, queue table, f func(t *testing.T, s filtered)) {
+		for kind, declare := range filterKinds {
 			run(t, name+"/"+kind, func(t *testing.T) { f(t, declare(connect(t), own, queue)) })
 		}
 	}
-	each("confirms a repeat and drops it, also once its original is gone", nil, nil, func(t *testing.T, s screen) {
+	each("confirms a repeat and drops it, also once its original is gone", nil, nil, func(t *testing.T, s filtered) {
 		s.put(keyed("first", "a"), keyed("same read", "a"), keyed("other", "b"))
 		equal(t, "a repeat is returned", s.returned(s.x, s.key, keyed("later", "a")), false)
 		s.wantBodies(s.q, "first", "other")
 		s.put(keyed("after the original", "a"))
 		s.wantBodies(s.q)
 	})
-	each("lets all through that have no key", nil, nil, func(_ *testing.T, s screen) {
+	each("lets all through that have no key", nil, nil, func(_ *testing.T, s filtered) {
 		s.put(text("m"), text("m"), keyed("void", nil), keyed("void", nil))
 		s.wantBodies(s.q, "m", "m", "void", "void")
 	})
-	each("compares values", nil, nil, func(_ *testing.T, s screen) {
+	each("compares values", nil, nil, func(_ *testing.T, s filtered) {
 		long := strings.Repeat("k", 5000)
 		s.put(keyed("text", "7"), keyed("bytes", []byte("7")), keyed("integer", int8(7)), keyed("wider", int64(7)), keyed("float", 7.0),
 			keyed("long", long+"a"), keyed("long too", long+"b"), keyed("long again", long+"a"), keyed("empty", ""), keyed("empty again", ""))
 		s.wantBodies(s.q, "text", "integer", "float", "long", "long too", "empty")
 	})
-	each("goes by the header that it is told", table{"x-deduplication-header": "id"}, nil, func(_ *testing.T, s screen) {
+	each("goes by the header that it is told", table{"x-deduplication-header": "id"}, nil, func(_ *testing.T, s filtered) {
 		s.put(withHeaders("first", table{"id": 1}), withHeaders("repeat", table{"id": 1}), keyed("a", 2), keyed("b", 2))
 		s.wantBodies(s.q, "first", "a", "b")
 	})
-	each("remembers 128 keys, and a repeat does not renew one", nil, nil, func(_ *testing.T, s screen) {
+	each("remembers 128 keys, and a repeat does not renew one", nil, nil, func(_ *testing.T, s filtered) {
 		s.put(ownKeys(numbered(128)...)...)
 		s.put(ownKeys("0", "128", "1", "0")...)
 		s.wantBodies(s.q, append(numbered(129), "0")...)
 	})
-	each("remembers more than it keeps in memory", table{"x-cache-size": 3000}, nil, func(_ *testing.T, s screen) {
+	each("remembers more than it keeps in memory", table{"x-cache-size": 3000}, nil, func(_ *testing.T, s filtered) {
 		keys := numbered(3000)
 		s.put(ownKeys(keys...)...)
 		s.put(ownKeys(keys...)...)
 		s.put(ownKeys("new", "1", "0")...)
 		s.consumeNoAck(s.q).want(append(keys, "new", "0")...)
 	})
-	each("forgets a key in time, unless its message asks for longer", table{"x-cache-ttl": 100}, nil, func(_ *testing.T, s screen) {
+	each("forgets a key in time, unless its message asks for longer", table{"x-cache-ttl": 100}, nil, func(_ *testing.T, s filtered) {
 		s.put(keyed("brief", "a"), withHeaders("lasting", table{"x-deduplication-header": "b", "x-cache-ttl": never}))
 		s.outwait(100 * time.Millisecond)
 		s.put(keyed("anew", "a"), keyed("repeat", "b"))
 		s.wantBodies(s.q, "brief", "lasting", "anew")
 	})
-	each("takes large bodies", nil, nil, func(_ *testing.T, s screen) {
+	each("takes large bodies", nil, nil, func(_ *testing.T, s filtered) {
 		body := string(noise(largeBody))
 		s.put(keyed(body, "a"), keyed(body, "a"), keyed("small", "a"), keyed("last", "b"))
 		s.wantBodies(s.q, body, "last")
 	})
-	each("takes one of the copies that race", table{"x-cache-size": 1000}, nil, func(t *testing.T, s screen) {
+	each("takes one of the copies that race", table{"x-cache-size": 1000}, nil, func(t *testing.T, s filtered) {
 		keys, publishers := numbered(300), []*client{connect(t), connect(t), connect(t)}
 		var confirms []*amqp.DeferredConfirmation
 		for _, m := range ownKeys(keys...) {
@@ -128,7 +128,7 @@ func TestDeduplication(t *testing.T) {
 		s.awaitConfirms(confirms...)
 		s.wantBodies(s.q, keys...)
 	})
-	each("judges a transaction at its commit", nil, nil, func(t *testing.T, s screen) {
+	each("judges a transaction at its commit", nil, nil, func(t *testing.T, s filtered) {
 		must(t, s.Tx())
 		must(t, s.send(s.x, s.key, keyed("rolled back", "a")))
 		must(t, s.TxRollback())
@@ -141,7 +141,7 @@ func TestDeduplication(t *testing.T) {
 		s.put(keyed("after", "a"))
 		s.wantBodies(s.q, "outside", "committed")
 	})
-	each("keeps no key of a refused message", nil, table{"x-max-length": 1, "x-overflow": "reject-publish"}, func(t *testing.T, s screen) {
+	each("keeps no key of a refused message", nil, table{"x-max-length": 1, "x-overflow": "reject-publish"}, func(t *testing.T, s filtered) {
 		s.put(keyed("full", "a"), keyed("a repeat needs no room", "a"))
 		refused, repeat := s.startPublish(s.x, s.key, keyed("refused", "b")), s.startPublish(s.x, s.key, keyed("refused too", "b"))
 		equal(t, "acked", []bool{refused.Wait(), repeat.Wait()}, []bool{false, false})
@@ -149,7 +149,7 @@ func TestDeduplication(t *testing.T) {
 		s.put(keyed("resent", "b"))
 		s.wantBodies(s.q, "resent")
 	})
-	each("does not touch a requeued message or a dead letter", nil, nil, func(t *testing.T, s screen) {
+	each("does not touch a requeued message or a dead letter", nil, nil, func(t *testing.T, s filtered) {
 		s.put(keyed("m", "a"))
 		must(t, s.take(s.q, "m").Reject(true))
 		s.wantBodies(s.q, "m")
@@ -158,7 +158,7 @@ func TestDeduplication(t *testing.T) {
 		must(t, s.take(source, "letter").Reject(false))
 		s.wantBodies(s.q, "letter")
 	})
-	each("keeps its keys through a purge", nil, nil, func(t *testing.T, s screen) {
+	each("keeps its keys through a purge", nil, nil, func(t *testing.T, s filtered) {
 		s.put(keyed("m", "a"))
 		must(t, second(s.QueuePurge(s.q, false)))
 		s.put(keyed("m", "a"))
@@ -340,7 +340,7 @@ func TestDeduplicationSettings(t *testing.T) {
 
 func TestRestartDeduplication(t *testing.T) {
 	t.Parallel()
-	for kind, declare := range screens {
+	for kind, declare := range filterKinds {
 		acrossRestarts(t, kind+" keeps the keys of what lasts", func(_ *testing.T, n *node, c *client) {
 			s, transient := declare(c, table{"x-cache-size": 3}, nil), keyed("transient", "t")
 			transient.DeliveryMode = amqp.Transient
@@ -359,7 +359,7 @@ func TestRestartDeduplication(t *testing.T) {
 			}
 		})
 	}
-	for kind, declare := range screens {
+	for kind, declare := range filterKinds {
 		acrossRestarts(t, kind+" keeps a persistent repeat of a transient message", func(_ *testing.T, n *node, c *client) {
 			s, transient := declare(c, nil, nil), keyed("m", "a")
 			transient.DeliveryMode = amqp.Transient

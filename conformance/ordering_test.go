@@ -108,9 +108,9 @@ func TestOrderedWorkInParallel(t *testing.T) {
 	run(t, "priorities spread quorum shards, and move one only when it is settled", func(t *testing.T) {
 		c, first, preferred := connect(t), connect(t), connect(t)
 		q := c.queue(quorum, singleActive)
-		standIn := first.consume(q)
+		earlier := first.consume(q)
 		c.fill(q, "0")
-		held := standIn.want("0")
+		held := earlier.want("0")
 		owner := preferred.consume(q, table{"x-priority": 1})
 		c.fill(q, "1")
 		c.awaitReady(q, 1)

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	screen = "screen"
+	filterExchange = "filter"
 	// windowless has no consumer, so it knows its keys until an audit empties it.
 	windowless  = "unique.queued"
 	keysDelayer = "unique.delays"
@@ -26,16 +26,16 @@ var deduplication = Row{
 	queues: []queue{
 		{name: "unique", unordered: true, arguments: remembering, alsoLeaves: []string{"duplicate"}},
 		{name: windowless, unordered: true, arguments: amqp.Table{"x-message-deduplication": true}, alsoLeaves: []string{"duplicate"}},
-		{name: "screened", unordered: true, repeatsInCluster: true},
+		{name: "filtered", unordered: true, repeatsInCluster: true},
 	},
 	declare: func(d *declarer) error {
 		return errors.Join(
 			d.delayingExchange(keysDelayer),
 			d.ch.QueueBind("unique", "unique", keysDelayer, false, nil),
-			d.exchange(screen, oneOf(d.random, "fanout", "x-message-deduplication"), remembering),
-			d.ch.QueueBind("screened", "", screen, false, nil))
+			d.exchange(filterExchange, oneOf(d.random, "fanout", "x-message-deduplication"), remembering),
+			d.ch.QueueBind("filtered", "", filterExchange, false, nil))
 	},
-	clients: []session{(*worker).resend, (*worker).resend, consume("screened")},
+	clients: []session{(*worker).resend, (*worker).resend, consume("filtered")},
 	prepare: func(a *audit) error { return a.outwaitDelays(keysDelayer) },
 	check:   (*audit).checkKeys,
 }
@@ -92,7 +92,7 @@ func (w *worker) anyKeyed() *keyed {
 		direct("unique"),
 		direct(windowless),
 		{exchange: keysDelayer, key: "unique", queues: []string{"unique"}, delay: delays[1]},
-		{exchange: screen, queues: []string{"screened"}},
+		{exchange: filterExchange, queues: []string{"filtered"}},
 	}[w.rand.IntN(4)]
 	m := w.compose(r)
 	m.keyed = true
@@ -127,7 +127,7 @@ func (a *audit) checkKeys() error {
 		}
 	}
 	through := map[string]bool{}
-	for _, name := range []string{"unique", "screened"} {
+	for _, name := range []string{"unique", "filtered"} {
 		deliveries, err := a.drain(name, 0)
 		if err != nil {
 			return err

@@ -41,7 +41,7 @@ type Consumer struct {
 	lastAckAt, lastSettledAt int64 // Unix milliseconds
 }
 
-func (c *Consumer) consumer() *Consumer { return c }
+func (c *Consumer) consumer() *Consumer { return c } //nolint:unused // a ConsumerWire of another package has it by embedding
 
 // Consume is what a client asks of a new consumer.
 type Consume struct {

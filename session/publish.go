@@ -47,10 +47,14 @@ func (ch *Channel) BeginPublish(exchange, routingKey []byte, mandatory bool) err
 
 // AddNative keeps the form in which another protocol than 0-9-1 sent the message. It comes
 // between BeginPublish and AddConvertedProperties.
-func (ch *Channel) AddNative(protocol record.Protocol, native []byte) {
+func (ch *Channel) AddNative(protocol record.Protocol, native []byte) error {
+	if ch.session.vhost.Env().Node.AtFirstLevel() {
+		return amqp.Errorf(amqp.NotImplemented, "a node of the first release cannot store this message: upgrade all of the cluster's nodes")
+	}
 	ch.session.borrow(ch)
 	ch.incoming.content.Protocol = protocol
 	ch.incoming.content.Native = native
+	return nil
 }
 
 // AddConvertedProperties is AddProperties for those that did not come in a 0-9-1 frame, and so may not fit one.

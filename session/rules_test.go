@@ -232,7 +232,7 @@ func TestANativeFormOutlastsItsReadAndAMemoryAlarm(t *testing.T) {
 	want := bytes.Repeat([]byte("native"), 1000)
 	buffer := bytes.Clone(want)
 	n.must(c.channel.BeginPublish(nil, []byte("q"), false))
-	c.channel.AddNative(protocol, buffer)
+	n.must(c.channel.AddNative(protocol, buffer))
 	c.EndRead()
 	clear(buffer)
 	n.must(c.channel.AddConvertedProperties(new(amqp.Properties).Append(nil), 1))

@@ -47,7 +47,7 @@ func (d DeleteQueue) submit(v *VHost, by string) (Result, error) {
 	case hasNoLeader && only == 0:
 		return v.submitDrop(q.Drop(0), 0, by) // a queue that has lost its majority can still be deleted
 	case hasNoLeader:
-		return Result{}, q.Explain(err)
+		return Result{}, q.WithReplyCode(err)
 	}
 	return q.judgeAndDrop(only, by)
 }
@@ -94,7 +94,7 @@ func (q *Queue) Deletable(only queue.Condition) (int64, error) {
 	if errors.Is(err, queue.ErrDeleted) || only == 0 && errors.Is(err, backend.ErrNoLeader) {
 		return 0, nil
 	}
-	return count, q.Explain(err)
+	return count, q.WithReplyCode(err)
 }
 
 // judgeAndDrop must be called with no lock held.
@@ -174,7 +174,7 @@ func (d DropQueue) apply(v *VHost, out *Result) error {
 	}
 	out.Existed = true
 	q.deletedAsEmpty.Store(d.AsEmpty)
-	return q.Explain(v.removeQueue(q, d.only, out))
+	return q.WithReplyCode(v.removeQueue(q, d.only, out))
 }
 
 // ReleaseOwner removes the exclusive queues of a connection that has ended.

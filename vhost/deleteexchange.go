@@ -103,7 +103,7 @@ func (s *storage) deleteIf(only queue.Condition) error {
 	s.queue.deletedAsEmpty.Store(true)
 	_, err := s.queue.messages.Delete(only)
 	s.queue.deletedAsEmpty.Store(err == nil)
-	return s.queue.Explain(err)
+	return s.queue.WithReplyCode(err)
 }
 
 // abandon is for an auto-delete exchange with no binding left. It reports whether that goes now.

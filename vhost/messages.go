@@ -15,7 +15,7 @@ import (
 // This file has what clients do with a queue's messages. It adds reply codes, and
 // the rules that need the vhost, to the methods of backend.Queue. None needs the lock.
 
-// Messages returns the queue's backend, for those who add to it or look into it. Its errors need Explain.
+// Messages returns the queue's backend, for those who add to it or look into it. Its errors need WithReplyCode.
 func (q *Queue) Messages() backend.Queue { return q.messages }
 
 // Local returns nil unless this node leads the queue.
@@ -23,7 +23,7 @@ func (q *Queue) Local() backend.Local { return q.messages.Local() }
 
 // Subscribe adds a consumer.
 func (q *Queue) Subscribe(r queue.Receiver, c backend.Consume) error {
-	return q.Explain(q.messages.Subscribe(r, c))
+	return q.WithReplyCode(q.messages.Subscribe(r, c))
 }
 
 // Unsubscribe removes a consumer, and with the last one an auto-delete queue.
@@ -39,7 +39,7 @@ func (q *Queue) Dismiss(c queue.Subscription) { q.messages.Dismiss(c) }
 // Get is queue.Queue.Get.
 func (q *Queue) Get(noAck bool) (d queue.Delivery, left int64, err error) {
 	d, left, err = q.messages.Get(noAck)
-	return d, left, q.Explain(err)
+	return d, left, q.WithReplyCode(err)
 }
 
 // Settle is queue.Queue.Settle.
@@ -53,7 +53,7 @@ func (q *Queue) Sync() error {
 	if errors.Is(err, queue.ErrDeleted) {
 		return nil
 	}
-	return q.Explain(err)
+	return q.WithReplyCode(err)
 }
 
 // Declared returns the counts for a declaration's answer. It counts as a use.
@@ -64,11 +64,11 @@ func (q *Queue) Purge() (int64, error) {
 	// What has died is on its way elsewhere. Under an alarm it goes with the rest, or the purge could not end the alarm.
 	if disk, _ := q.vhost.Budget().Disk(); disk == queue.DiskAmple {
 		if _, err := q.messages.FlushDeadLetters(); err != nil {
-			return 0, q.Explain(err)
+			return 0, q.WithReplyCode(err)
 		}
 	}
 	count, err := q.messages.Purge()
-	return count, q.Explain(err)
+	return count, q.WithReplyCode(err)
 }
 
 // AwaitDemand reports whether the queue is empty while a consumer, on any
@@ -77,7 +77,7 @@ func (q *Queue) Purge() (int64, error) {
 func (q *Queue) AwaitDemand(ctx context.Context, was bool, patience time.Duration) (bool, error) {
 	now, err := q.messages.AwaitDemand(ctx, was, patience)
 	if !errors.Is(err, backend.ErrNoLeader) {
-		return now, q.Explain(err)
+		return now, q.WithReplyCode(err)
 	}
 	if !was { // that answer may have come at once
 		select {
@@ -149,7 +149,7 @@ func (q *Queue) SetOffset(name string, to any) (existed bool, err error) {
 		return false, err
 	}
 	existed, err = offsets.Set(name, to)
-	return existed, q.Explain(err)
+	return existed, q.WithReplyCode(err)
 }
 
 // ForgetOffset is backend.Offsets.Forget.
@@ -167,8 +167,8 @@ type leaderless struct{ error }
 
 func (l leaderless) Unwrap() []error { return []error{l.error, backend.ErrNoLeader} }
 
-// Explain gives an error of the queue's backend its reply code.
-func (q *Queue) Explain(err error) error {
+// WithReplyCode gives an error of the queue's backend its reply code.
+func (q *Queue) WithReplyCode(err error) error {
 	switch {
 	case err == nil:
 		return nil

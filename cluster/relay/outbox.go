@@ -31,7 +31,7 @@ func (c caller) event(a answer) event {
 
 // reply answers a call that has changed nothing that is stored.
 func (l *leader) reply(to caller, a answer, err error) {
-	a.Error = withReplyCode(l.queue.Explain(err))
+	a.Error = withReplyCode(l.queue.WithReplyCode(err))
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if to.isAttached() {

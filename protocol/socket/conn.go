@@ -53,7 +53,7 @@ type Speaker interface {
 	AppendPiece(frames []byte, channel uint16, piece []byte) []byte
 }
 
-func (c *Conn) conn() *Conn { return c }
+func (c *Conn) conn() *Conn { return c } //nolint:unused // a Speaker of another package has it by embedding
 
 // Attach starts the zero Conn in speaker, with a new session. Close must follow.
 func (s *Server) Attach(stream net.Conn, protocol *session.Protocol, speaker Speaker) {

@@ -20,7 +20,7 @@ func Import(q *vhost.Queue, messages []record.Message) (taken int, err error) {
 		count, _ := backend.FitOneStep(messages[taken:])
 		result, err := importStep(q, messages[taken:taken+count])
 		if err != nil {
-			return taken, q.Explain(err)
+			return taken, q.WithReplyCode(err)
 		}
 		if len(result.Refused) > 0 {
 			return taken + slices.Min(result.Refused), nil

@@ -98,5 +98,5 @@ func (order Order) Do(who vhost.Actor, from *vhost.Queue, chosen []queue.Browsed
 	if source.Resigned() {
 		return nil, nil, backend.LedElsewhere(from)
 	}
-	return outcomes, m.congested, from.Explain(err)
+	return outcomes, m.congested, from.WithReplyCode(err)
 }
