@@ -141,9 +141,15 @@ func (a *app) serve() {
 	}
 }
 
+// stopGrace leaves a member time for the rest of its stop within the 30 s that supervisors usually allow.
+const stopGrace = 15 * time.Second
+
 // stop also undoes a start that failed halfway.
 func (a *app) stop() (err error) {
 	a.rig.Running(nil)
+	if a.cluster != nil {
+		a.cluster.BeginStop(stopGrace)
+	}
 	a.repairs.Close()
 	if a.hub != nil {
 		a.links.Close() // while the server can still confirm what they have in flight

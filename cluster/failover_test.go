@@ -162,6 +162,30 @@ func TestADeadNodesDeliveriesReturn(t *testing.T) {
 	})
 }
 
+func TestANodeThatStopsWaitsForLeadersOnlyWithinItsGrace(t *testing.T) {
+	t.Parallel()
+	withCluster(t, 3, func(w *world) {
+		const grace = time.Second
+		w.declare(w.any(w.random), "q")
+		leader, _ := w.around("q")
+		alone := leader.current.Load()
+		w.isolate(leader)
+		began := time.Now()
+		alone.BeginStop(grace)
+		for range 3 {
+			if _, err := alone.vhost.FindQueue("q").Purge(); err == nil {
+				w.t.Error("a leader that is cut off purged its queue")
+			}
+		}
+		if took := time.Since(began); took < grace || took > 2*grace {
+			w.t.Errorf("three requests took %v, with a grace of %v", took, grace)
+		}
+		w.kill(leader)
+		w.network.heal()
+		w.start(leader)
+	})
+}
+
 func TestAMinorityConfirmsNothingAndHeals(t *testing.T) {
 	t.Parallel()
 	withCluster(t, 3, func(w *world) {

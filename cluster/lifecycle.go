@@ -201,6 +201,10 @@ func (n *Node) serveIfReady(isNew bool, limit time.Time) (serves bool, _ error) 
 	return n.serving, nil
 }
 
+// BeginStop comes before the node's links and clients are ended. Their requests then have
+// so long, all together. Otherwise each could wait anew for a leader that does not answer.
+func (n *Node) BeginStop(grace time.Duration) { n.relay.GiveUpIn(grace) }
+
 // Close hands over what the node leads, if it can in a few seconds, and stops
 // it and its topology. Its clients should have gone.
 func (n *Node) Close() {

@@ -47,6 +47,8 @@ type Relay struct {
 	// unansweredBytes is the sum of all proxies'. Past nodeWindow, publishers wait.
 	unansweredBytes atomic.Int64
 	nodeWindow      int64
+	// giveUpAt is nil until the node begins to stop.
+	giveUpAt atomic.Pointer[time.Time]
 	// holds counts the unsettled deliveries of all leaders.
 	holds   allowance
 	freezes freezeWatch
@@ -130,6 +132,14 @@ func (r *Relay) find(id uint64) (*proxy, *leader) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.proxies[id], r.leaders[id]
+}
+
+// GiveUpIn has every op but a settlement fail from then on, as if its queue had no leader.
+func (r *Relay) GiveUpIn(grace time.Duration) { r.giveUpAt.Store(new(time.Now().Add(grace))) }
+
+func (r *Relay) hasGivenUp() bool {
+	at := r.giveUpAt.Load()
+	return at != nil && time.Now().After(*at)
 }
 
 // Idle reports whether every op of this node has its answer.

@@ -43,7 +43,7 @@ func (p *proxy) enqueue(o op) {
 		p.finish(o, answer{}, p.gone)
 	case p.attachment == notAttached && isNotice(o):
 		p.finish(o, answer{}, nil)
-	case p.isLongWithoutLeader() && mayGiveUp(o):
+	case (p.isLongWithoutLeader() || p.relay.hasGivenUp()) && mayGiveUp(o):
 		p.finish(o, answer{}, backend.ErrNoLeader)
 	default:
 		p.unsent = append(p.unsent, o)
@@ -190,7 +190,7 @@ func (p *proxy) giveUpIfOverdue() {
 	p.mu.Lock()
 	defer p.actAndUnlock()
 	p.watchdog = nil
-	if !p.isLongWithoutLeader() && !p.isLongWithoutAnswer() {
+	if !p.isLongWithoutLeader() && !p.isLongWithoutAnswer() && !p.relay.hasGivenUp() {
 		return
 	}
 	// The next inventory undoes the subscriptions and gets that were carried out unanswered.
