@@ -30,7 +30,7 @@ const killsPerStore = 5
 
 func TestKill(t *testing.T) {
 	k := killer{program: program(t), rand: rand.New(rand.NewPCG(*killSeed, 0))}
-	for left := effort(*killRounds, killsPerStore); left > 0 && !t.Failed(); left -= killsPerStore {
+	for left := effort(*killRounds, 2); left > 0 && !t.Failed(); left -= killsPerStore {
 		t.Run("store", func(t *testing.T) {
 			dir, ledger := t.TempDir(), crashtest.NewLedger(k.rand.Uint64(), crashtest.Choose(k.rand, len(crashtest.Rows), true), false)
 			for round := range min(left, killsPerStore) {

@@ -81,11 +81,18 @@ func TestALargeMessageIsRefusedOrWholeWhenItsNodePauses(t *testing.T) {
 		if stored := status.Ready+status.Unacked > 0; stored != accepted {
 			w.t.Fatalf("it is confirmed: %t, and in the queue: %t", accepted, stored)
 		}
-		for _, h := range []*host{leader, third} {
-			if have, all := h.piecesOf(blob); accepted && have != all {
-				w.t.Errorf("%s has %d of %d pieces", h.address, have, all)
-			}
+		if !accepted {
+			return
 		}
+		isWholeOn := func(h *host) error {
+			if have, all := h.piecesOf(blob); have != all {
+				return fmt.Errorf("%s has %d of %d pieces", h.address, have, all)
+			}
+			return nil
+		}
+		w.must(isWholeOn(leader))
+		// The leader and the sender are a majority, so the confirm need not have waited for the third.
+		w.eventually("the third has the body", time.Minute, func() error { return isWholeOn(third) })
 	})
 }
 

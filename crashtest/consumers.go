@@ -47,8 +47,9 @@ var halfSent = Row{
 
 // consumeExclusively asks for all that it holds again, and acknowledges that at one stroke.
 func (w *worker) consumeExclusively() error {
+	const prefetch = 5
 	q := w.queues["sole"]
-	if err := w.ch.Qos(5, 0, false); err != nil {
+	if err := w.ch.Qos(prefetch, 0, false); err != nil {
 		return err
 	}
 	deliveries, err := w.ch.Consume(q.name, "sole", false, true, false, false, nil)
@@ -62,7 +63,8 @@ func (w *worker) consumeExclusively() error {
 		return err
 	}
 	entries, last, err := w.takeAll(q, deliveries)
-	if err != nil || last == nil {
+	// A slow node may have made so many deliveries before the recovery, which has voided their tags.
+	if err != nil || last == nil || last.DeliveryTag <= prefetch {
 		return err
 	}
 	err = w.note(func() {
