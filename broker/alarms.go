@@ -20,9 +20,9 @@ const (
 	alarmedCredit = 1 << 20
 )
 
-// alarmGate holds back publishers, and the work that the broker makes for
+// brake holds back publishers, and the work that the broker makes for
 // itself, while any node of the cluster is short of room.
-type alarmGate struct {
+type brake struct {
 	hub    *session.Hub
 	budget *queue.Budget
 
@@ -41,54 +41,54 @@ func newBudget(limit int64) *queue.Budget {
 	return budget
 }
 
-func (g *alarmGate) noteDisk(free, limit int64) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.free = free
-	g.limit = limit
+func (b *brake) noteDisk(free, limit int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.free = free
+	b.limit = limit
 }
 
-func (g *alarmGate) setHere(alarms resource.Alarms) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.here = alarms
-	g.looked = true
-	g.hub.Relieve(alarms.Memory, g.limit-g.free)
-	g.apply()
+func (b *brake) setHere(alarms resource.Alarms) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.here = alarms
+	b.looked = true
+	b.hub.Relieve(alarms.Memory, b.limit-b.free)
+	b.apply()
 }
 
-func (g *alarmGate) setElsewhere(alarms resource.Alarms) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.elsewhere = alarms
-	g.apply()
+func (b *brake) setElsewhere(alarms resource.Alarms) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.elsewhere = alarms
+	b.apply()
 }
 
-func (g *alarmGate) endFinishing() {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.finishing {
-		g.finishing = false
-		g.apply()
+func (b *brake) endFinishing() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.finishing {
+		b.finishing = false
+		b.apply()
 	}
 }
 
-// apply needs g.mu held. A memory alarm holds back only publishers: letters
+// apply needs b.mu held. A memory alarm holds back only publishers: letters
 // that leave free memory, and their steps are bounded.
-func (g *alarmGate) apply() {
-	alarms := g.here.Or(g.elsewhere)
-	g.hub.SetAlarm(alarms.Reason())
+func (b *brake) apply() {
+	alarms := b.here.Or(b.elsewhere)
+	b.hub.SetAlarm(alarms.Reason())
 	switch {
-	case !g.looked:
-	case g.free < min(g.limit/2, diskFloor):
-		g.budget.SetDisk(queue.DiskFull, 0)
+	case !b.looked:
+	case b.free < min(b.limit/2, diskFloor):
+		b.budget.SetDisk(queue.DiskFull, 0)
 	case alarms.Disk:
-		g.budget.SetDisk(queue.DiskShort, alarmedCredit)
-	case g.finishing:
-		g.budget.SetDisk(queue.DiskAmple, 0)
+		b.budget.SetDisk(queue.DiskShort, alarmedCredit)
+	case b.finishing:
+		b.budget.SetDisk(queue.DiskAmple, 0)
 	default:
 		// For a while, what is written takes room in a log and in a table.
-		g.budget.SetDisk(queue.DiskAmple, max((g.free-g.limit)/2, 1))
+		b.budget.SetDisk(queue.DiskAmple, max((b.free-b.limit)/2, 1))
 	}
 }
 
@@ -96,28 +96,28 @@ func (g *alarmGate) apply() {
 func (a *app) startMonitor() (finished func()) {
 	chunks, _ := a.store.Chunks() // FinishCommits reports any damage
 	a.store.UnpinChunks(chunks)
-	gate := &alarmGate{hub: a.hub, budget: a.budget, finishing: len(chunks) > 0}
+	alarmBrake := &brake{hub: a.hub, budget: a.budget, finishing: len(chunks) > 0}
 	if a.cluster != nil {
-		a.cluster.WatchAlarms(gate.setElsewhere)
+		a.cluster.WatchAlarms(alarmBrake.setElsewhere)
 	}
-	watcher := &alarmWatcher{app: a, gate: gate}
+	watcher := &alarmWatcher{app: a, brake: alarmBrake}
 	a.monitor = resource.StartMonitor(resource.Watched{
-		UsedMemory: a.rig.UsedMemory, FreeDisk: a.store.FreeDisk, DiskSeen: gate.noteDisk, Looked: watcher.looked, Log: a.config.Log,
+		UsedMemory: a.rig.UsedMemory, FreeDisk: a.store.FreeDisk, DiskSeen: alarmBrake.noteDisk, Looked: watcher.looked, Log: a.config.Log,
 	}, a.config.MemoryHighWatermark, a.config.DiskFreeLimit)
-	return gate.endFinishing
+	return alarmBrake.endFinishing
 }
 
 // alarmWatcher tells the node's parts what the monitor sees. The monitor's calls do not overlap.
 type alarmWatcher struct {
 	app     *app
-	gate    *alarmGate
+	brake   *brake
 	last    resource.Alarms
 	freedAt time.Time
 }
 
 func (w *alarmWatcher) looked(alarms resource.Alarms) {
 	a := w.app
-	w.gate.setHere(alarms)
+	w.brake.setHere(alarms)
 	if a.cluster != nil {
 		a.cluster.SetAlarms(alarms)
 	}

@@ -20,7 +20,7 @@ type blobs struct {
 	mu     sync.Mutex
 	lastID uint64
 	pins   map[uint64]pin
-	// lookedAt is the blob whose owners the janitor is looking for. A pin clears it.
+	// lookedAt is the blob whose referrers the janitor is looking for. A pin clears it.
 	lookedAt uint64
 }
 

@@ -67,7 +67,7 @@ func (s *Store) HasEveryPiece(blob record.Blob) bool {
 
 // readBody returns an error if a piece is missing. It changes the cursor's bounds.
 func (s *Store) readBody(it *cursor, blob record.Blob) error {
-	it.SetBounds(layout.PieceKey(blob.ID, 0), layout.OwnerPrefix(nil, blob.ID))
+	it.SetBounds(layout.PieceKey(blob.ID, 0), layout.ReferrerPrefix(nil, blob.ID))
 	for offset := uint64(0); offset < blob.Size; offset += PieceSize {
 		found := s.seekExactly(it, layout.PieceKey(blob.ID, uint32(offset/PieceSize)))
 		if !found || uint64(len(s.value(it))) != min(PieceSize, blob.Size-offset) {

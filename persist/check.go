@@ -93,8 +93,8 @@ func readHoles(dir string) (holes []audit.Hole, _ error) {
 	for _, l := range slices.Concat(list.Losses, list.Unclaimed) {
 		holes = append(holes, audit.Hole{Keys: pebble.KeyRange{Start: l.First, End: l.Last}, Problem: l.Problem})
 	}
-	for _, l := range list.OfOwners {
-		holes = append(holes, audit.Hole{Keys: pebble.KeyRange{Start: l.First, End: l.Last}, OfOwners: true})
+	for _, l := range list.OfReferrers {
+		holes = append(holes, audit.Hole{Keys: pebble.KeyRange{Start: l.First, End: l.Last}, OfReferrers: true})
 	}
 	for _, group := range slices.Sorted(maps.Keys(list.Groups)) {
 		prefix := dataPrefix(group)

@@ -70,7 +70,7 @@ func TestCheckFindsContradictions(t *testing.T) {
 		{"is not whole", layout.PieceKey(1, 0), nil, 2},
 		{"is not whole", layout.PieceKey(1, 1), nil, 2},
 		{"is not whole", layout.PieceKey(1, 1), []byte("long"), 2},
-		{"is not whole", append(layout.OwnerPrefix(nil, 1), largeKey...), nil, 2},
+		{"is not whole", append(layout.ReferrerPrefix(nil, 1), largeKey...), nil, 2},
 		{"no definition", layout.RunKey(nil, record.Lane{Queue: 5}, 1, layout.EntriesPart), runOf(1, bodyOf(1)).AppendEntries(nil), 4},
 		{"no known kind", []byte("zebra"), []byte{}, 3},
 		{"no known kind", []byte{layout.PersistentSpace, 0}, []byte{}, 3},

@@ -54,7 +54,7 @@ func (k *keptChunks) Collect(record.Writer, int) {
 	for _, c := range k.chunks {
 		w.set(layout.ChunkKey(nil, c.Data.ID), c.Append(nil))
 		for _, blob := range c.Blobs() {
-			w.set(layout.ChunkKey(layout.OwnerPrefix(nil, blob.ID), c.Data.ID), nil)
+			w.set(layout.ChunkKey(layout.ReferrerPrefix(nil, blob.ID), c.Data.ID), nil)
 		}
 	}
 }

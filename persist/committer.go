@@ -25,9 +25,9 @@ const (
 // committer is the local journal: one goroutine that commits whatever was
 // scheduled during its last sync.
 type committer struct {
-	// gate is held shared by Atomically and exclusively while sources are
-	// collected. Lock order: gate, then a source's own lock, then mu.
-	gate sync.RWMutex
+	// unitMu is held shared by Atomically and exclusively while sources are
+	// collected. Lock order: unitMu, then a source's own lock, then mu.
+	unitMu sync.RWMutex
 	// whole says that a unit spans the scheduled sources, so the next commit
 	// must take all of them entirely, whatever the budget.
 	whole atomic.Bool
@@ -73,8 +73,8 @@ func (c *committer) Hurry() { signal(c.hurry) }
 
 // Atomically implements record.Journal.
 func (c *committer) Atomically(change func()) {
-	c.gate.RLock()
-	defer c.gate.RUnlock()
+	c.unitMu.RLock()
+	defer c.unitMu.RUnlock()
 	c.whole.Store(true)
 	change()
 }
@@ -139,8 +139,8 @@ func (c *committer) commit() bool {
 // collect gives the sources equal shares of the budget, oldest first. Those
 // that it does not reach go first the next time.
 func (c *committer) collect() []record.Source {
-	c.gate.Lock()
-	defer c.gate.Unlock()
+	c.unitMu.Lock()
+	defer c.unitMu.Unlock()
 	c.mu.Lock()
 	sources := c.scheduled
 	c.scheduled = c.taken[:0]

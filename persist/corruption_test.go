@@ -265,7 +265,7 @@ func TestDamagedChunkIsReportedAndBlamesNoGroup(t *testing.T) {
 	chunk := layout.ChunkKey(nil, blob)
 	piece := layout.PieceKey(blob, 0)
 	ok(t, s.db.Set(chunk, nil, pebble.Sync))
-	ok(t, s.db.Set(layout.ChunkKey(layout.OwnerPrefix(nil, blob), blob), nil, pebble.Sync))
+	ok(t, s.db.Set(layout.ChunkKey(layout.ReferrerPrefix(nil, blob), blob), nil, pebble.Sync))
 	if groups := s.groupsTouched([]loss{{First: piece, Last: piece}, {First: chunk, Last: chunk}}); len(groups) > 0 {
 		t.Errorf("it blames %v", groups)
 	}
@@ -293,14 +293,14 @@ func TestLargeDamagedBlockIsCaughtBeforePebbleSearchesIt(t *testing.T) {
 	}
 }
 
-func TestALossOfABodysOwnersMakesAllOfAMembersReplicasSuspect(t *testing.T) {
+func TestALossOfABodysReferrersMakesAllOfAMembersReplicasSuspect(t *testing.T) {
 	for name, tc := range map[string]struct {
 		first, last []byte
 		blamed      []uint64
 	}{
 		"pieces alone":       {layout.PieceKey(7, 1), layout.PieceKey(7, 2), nil},
 		"up to the next one": {layout.PieceKey(7, 2), layout.PieceKey(8, 0), []uint64{5}},
-		"owners alone":       {layout.OwnerPrefix(nil, 7), append(layout.OwnerPrefix(nil, 7), 0xFF), []uint64{5}},
+		"referrers alone":    {layout.ReferrerPrefix(nil, 7), append(layout.ReferrerPrefix(nil, 7), 0xFF), []uint64{5}},
 	} {
 		s := openStore(t, vfs.NewMem(), "data")
 		s.Write(func(w ReplicaWriter) { w.SetIdentity([]byte{1}) })

@@ -71,7 +71,7 @@ func (x *exporter) sendData(it *cursor) error {
 	for ok := it.First(); ok && x.err == nil; ok = it.Next() {
 		if blob := blobNamed(it.Key(), x.store.value(it)); blob.ID != 0 {
 			x.sendBody(blob)
-			x.pair(append(layout.OwnerPrefix(nil, blob.ID), it.Key()...), nil)
+			x.pair(append(layout.ReferrerPrefix(nil, blob.ID), it.Key()...), nil)
 		}
 		x.pair(it.Key(), x.store.value(it))
 	}
@@ -89,7 +89,7 @@ func (x *exporter) sendBody(blob record.Blob) {
 }
 
 func (x *exporter) sendPieces(blob uint64) {
-	x.blobs.SetBounds(layout.PieceKey(blob, 0), layout.OwnerPrefix(nil, blob))
+	x.blobs.SetBounds(layout.PieceKey(blob, 0), layout.ReferrerPrefix(nil, blob))
 	for ok := x.blobs.First(); ok && x.err == nil; ok = x.blobs.Next() {
 		x.pair(x.blobs.Key(), x.store.value(x.blobs))
 	}

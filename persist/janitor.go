@@ -44,7 +44,7 @@ type janitor struct {
 	// mu guards the to-do list. It is taken last of all locks.
 	mu                       sync.Mutex
 	spans                    map[spanStart]record.Seq // to excise, each with its end
-	blobs                    map[uint64]struct{}      // those that may have lost their last owner
+	blobs                    map[uint64]struct{}      // those that may have lost their last referrer
 	allBlobs                 bool                     // any may have
 	sweepTimer               *time.Timer              // nil unless sweepBlobsSoon waits
 	sweepTook                time.Duration
@@ -135,7 +135,7 @@ func (j *janitor) cleanLoop() {
 			return
 		}
 		j.cleanSpans()
-		j.restoreOwners()
+		j.restoreReferrers()
 		j.cleanBlobs()
 		j.compactGarbage()
 	}

@@ -23,8 +23,8 @@ func (l loss) touchesIdentity() bool {
 	return bytes.Compare(l.First, identityKey()) <= 0 && bytes.Compare(l.Last, identityKey()) >= 0
 }
 
-// touchesOwners reports whether the keys that say who names a large body may be among those lost.
-func (l loss) touchesOwners() bool {
+// touchesReferrers reports whether the keys that say who names a large body may be among those lost.
+func (l loss) touchesReferrers() bool {
 	const sectionSize = layout.IDPrefixSize + 1
 	if !l.touches([]byte{layout.BlobSpace}) {
 		return false
@@ -61,7 +61,7 @@ func (s *Store) groupsTouched(losses []loss) blame {
 			groups.add(losses, id, dataPrefix(id), layout.QueuePrefix(nil, id, true), layout.LogPrefix(nil, id))
 		})
 	}
-	s.eachID(layout.BlobSpace, func(id uint64) { s.blameOwners(groups, losses, id) })
+	s.eachID(layout.BlobSpace, func(id uint64) { s.blameReferrers(groups, losses, id) })
 	for _, l := range losses {
 		if l.touches(dataPrefix(TopologyGroup)) {
 			groups[TopologyGroup] = &DamageError{Problem: l.Problem}
@@ -74,19 +74,19 @@ func (s *Store) groupsTouched(losses []loss) blame {
 	return groups
 }
 
-// blameOwners blames the groups that name a blob, if a loss touches it.
-func (s *Store) blameOwners(groups blame, losses []loss, id uint64) {
+// blameReferrers blames the groups that name a blob, if a loss touches it.
+func (s *Store) blameReferrers(groups blame, losses []loss, id uint64) {
 	blob := layout.BlobPrefix(nil, id)
 	if !anyTouches(losses, blob) {
 		return
 	}
-	owners := layout.OwnerPrefix(nil, id)
-	s.scanPrefix(owners, func(it *cursor) {
+	referrers := layout.ReferrerPrefix(nil, id)
+	s.scanPrefix(referrers, func(it *cursor) {
 		for ok := it.First(); ok; ok = it.Next() {
-			owner := it.Key()[len(owners):]
+			referrer := it.Key()[len(referrers):]
 			// A chunk is of no group. Its loss is told when it is read.
-			if layout.IsBlobKey(it.Key()) && !layout.IsChunkKey(owner) {
-				groups.add(losses, layout.ID(owner), blob)
+			if layout.IsBlobKey(it.Key()) && !layout.IsChunkKey(referrer) {
+				groups.add(losses, layout.ID(referrer), blob)
 			}
 		}
 	})

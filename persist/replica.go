@@ -90,7 +90,7 @@ func (w *writer) PutLog(group, index uint64, kind byte, data []byte, blobs []rec
 	copy(op.Value[1:], data)
 	w.store.must(op.Finish())
 	for _, blob := range blobs {
-		w.set(layout.LogKey(layout.OwnerPrefix(w.key[:0], blob.ID), group, index), nil)
+		w.set(layout.LogKey(layout.ReferrerPrefix(w.key[:0], blob.ID), group, index), nil)
 	}
 	w.Sync()
 }

@@ -109,7 +109,7 @@ func TestGoldenKeys(t *testing.T) {
 		"70 0000000000000102 02 09 00 0000000000000100 0000000000000007": layout.DueKey(nil, lane, record.Due{At: 256, Run: 7}),
 		"70 0000000000000102 03 01 6b":                                   layout.TableKey(nil, record.Table{Queue: 0x102, Name: record.Keys}, []byte("k")),
 		"62 0000000000000003 00 00000002":                                layout.PieceKey(3, 2),
-		"62 0000000000000003 01":                                         layout.OwnerPrefix(nil, 3),
+		"62 0000000000000003 01":                                         layout.ReferrerPrefix(nil, 3),
 		"64 63":                                                          layout.DefinitionKey(nil, "c"),
 	} {
 		if hex.EncodeToString(got) != strings.ReplaceAll(want, " ", "") {

@@ -32,22 +32,22 @@ type suspectList struct {
 	Losses []loss // not yet traced
 	// Unclaimed are traced, but may have taken all keys of a replica: see ClaimGroups.
 	Unclaimed []loss `json:",omitempty"`
-	// OfOwners may have taken the keys that say who names a large body: see restoreOwners.
-	OfOwners []loss `json:",omitempty"`
-	Groups   blame
+	// OfReferrers may have taken the keys that say who names a large body: see restoreReferrers.
+	OfReferrers []loss `json:"OfOwners,omitempty"`
+	Groups      blame
 }
 
 func (list *suspectList) add(losses []loss) {
 	for _, l := range losses {
 		list.Losses = append(list.Losses, l)
-		if l.touchesOwners() {
-			list.OfOwners = append(list.OfOwners, l)
+		if l.touchesReferrers() {
+			list.OfReferrers = append(list.OfReferrers, l)
 		}
 	}
 }
 
 func (list *suspectList) isEmpty() bool {
-	return len(list.Losses)+len(list.Unclaimed)+len(list.OfOwners)+len(list.Groups) == 0
+	return len(list.Losses)+len(list.Unclaimed)+len(list.OfReferrers)+len(list.Groups) == 0
 }
 
 // parseSuspects takes a list that it cannot read for a loss of anything.
@@ -124,10 +124,10 @@ func (u *suspects) add(losses []loss) {
 func (u *suspects) during(checkpoint func() error) (suspectList, error) {
 	u.mu.Lock()
 	u.forBackup = &suspectList{
-		Losses:    slices.Clone(u.stored.Losses),
-		Unclaimed: slices.Clone(u.stored.Unclaimed),
-		OfOwners:  slices.Clone(u.stored.OfOwners),
-		Groups:    maps.Clone(u.stored.Groups),
+		Losses:      slices.Clone(u.stored.Losses),
+		Unclaimed:   slices.Clone(u.stored.Unclaimed),
+		OfReferrers: slices.Clone(u.stored.OfReferrers),
+		Groups:      maps.Clone(u.stored.Groups),
 	}
 	u.mu.Unlock()
 
@@ -140,21 +140,21 @@ func (u *suspects) during(checkpoint func() error) (suspectList, error) {
 	return list, err
 }
 
-// ofOwners returns the losses that restoreOwners has yet to make good.
-func (u *suspects) ofOwners() []loss {
+// ofReferrers returns the losses that restoreReferrers has yet to make good.
+func (u *suspects) ofReferrers() []loss {
 	if !u.hasAny.Load() {
 		return nil
 	}
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	return slices.Clone(u.stored.OfOwners)
+	return slices.Clone(u.stored.OfReferrers)
 }
 
-// ownersRestored takes back the first count of those losses.
-func (u *suspects) ownersRestored(count int) {
+// referrersRestored takes back the first count of those losses.
+func (u *suspects) referrersRestored(count int) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.stored.OfOwners = u.stored.OfOwners[count:]
+	u.stored.OfReferrers = u.stored.OfReferrers[count:]
 	u.save()
 }
 
@@ -235,7 +235,7 @@ func (u *suspects) trace(losses []loss) {
 	u.traced.Broadcast()
 	listen := u.listen
 	u.mu.Unlock()
-	u.store.janitor.wake() // it may have owners to restore
+	u.store.janitor.wake() // it may have referrers to restore
 	if listen != nil {
 		listen(slices.Sorted(maps.Keys(groups)))
 	}
@@ -249,7 +249,7 @@ func (u *suspects) blameMember(losses []loss, groups blame) {
 		if l.touchesIdentity() || l.touches(layout.LogPrefix(nil, TopologyGroup)) {
 			groups[TopologyGroup] = &DamageError{Problem: l.Problem}
 		}
-		if l.touchesOwners() {
+		if l.touchesReferrers() {
 			// Nothing says any more whose body that was, and a log's entry may have named it.
 			l.First = identityKey()
 			l.Last = layout.PrefixEnd(identityKey())

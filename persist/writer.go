@@ -115,7 +115,7 @@ func (w *writer) Append(lane record.Lane, r record.Run) {
 		}
 		w.hasNative = w.hasNative || e.Message.HasNative()
 		if blob := e.Message.Blob(); blob.ID != 0 {
-			w.set(layout.RunKey(layout.OwnerPrefix(w.key[:0], blob.ID), lane, r.Last(), layout.EntriesPart), nil)
+			w.set(layout.RunKey(layout.ReferrerPrefix(w.key[:0], blob.ID), lane, r.Last(), layout.EntriesPart), nil)
 		}
 	}
 	if slices.ContainsFunc(r.Slots, needsMark) {
@@ -153,12 +153,12 @@ func (w *writer) Reclaim(lane record.Lane, from, to record.Seq) {
 	w.reclaimed = append(w.reclaimed, span{lane, from, to})
 }
 
-func (w *writer) Piece(owner record.Table, blob uint64, index uint32, piece []byte) {
+func (w *writer) Piece(referrer record.Table, blob uint64, index uint32, piece []byte) {
 	w.pin(blob)
 	w.set(layout.PieceKey(blob, index), piece)
-	// An entry of the table owns the body, as a run would.
-	anchor := layout.TableKey(nil, owner, binary.BigEndian.AppendUint64(nil, blob))
-	w.set(append(layout.OwnerPrefix(w.key[:0], blob), anchor...), nil)
+	// An entry of the table refers to the body, as a run would.
+	anchor := layout.TableKey(nil, referrer, binary.BigEndian.AppendUint64(nil, blob))
+	w.set(append(layout.ReferrerPrefix(w.key[:0], blob), anchor...), nil)
 	w.set(anchor, nil)
 }
 
@@ -205,7 +205,7 @@ func (w *writer) Postpone(lane record.Lane, r record.Run) {
 		}
 		w.hasNative = w.hasNative || e.Message.HasNative()
 		if blob := e.Message.Blob(); blob.ID != 0 {
-			w.set(layout.DueKey(layout.OwnerPrefix(w.key[:0], blob.ID), lane, place), nil)
+			w.set(layout.DueKey(layout.ReferrerPrefix(w.key[:0], blob.ID), lane, place), nil)
 		}
 	}
 }
@@ -220,7 +220,7 @@ func (w *writer) Release(lane record.Lane, place record.Due, size int) {
 func (w *writer) Put(t record.Table, key, value []byte) {
 	w.setOrRemove(layout.TableKey(w.key[:0], t, key), value)
 	if t.Name == record.ArrivingBlobs && len(key) == 8 {
-		w.pin(binary.BigEndian.Uint64(key)) // the body may have lost its last owner
+		w.pin(binary.BigEndian.Uint64(key)) // the body may have lost its last referrer
 	}
 }
 

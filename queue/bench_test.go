@@ -25,7 +25,7 @@ type pump struct {
 func newPump(tb testing.TB, env *Env, batchSize int, persistent bool, backlog int) *pump {
 	c := record.Content{Body: body(0, 1000), TTL: record.Never, Persistent: persistent}
 	p := &pump{
-		queue: Open(env, unowned{}, queueID, true, Defaults(), nil),
+		queue: Open(env, idleParent{}, queueID, true, Defaults(), nil),
 		batch: slices.Repeat([]record.Message{c.Append(nil)}, batchSize), full: make(chan struct{}, 1),
 	}
 	tb.Cleanup(p.queue.Close)
@@ -129,13 +129,13 @@ func TestHotPathAllocatesPerBatch(t *testing.T) {
 	}
 }
 
-// unowned is the owner of a queue in which nothing dies.
-type unowned struct{ Owner }
+// idleParent is the parent of a queue in which nothing dies.
+type idleParent struct{ Parent }
 
-func (unowned) Changed() {}
+func (idleParent) Changed() {}
 
-func (unowned) KeyOf(record.Message) []byte { return nil }
+func (idleParent) KeyOf(record.Message) []byte { return nil }
 
-func (unowned) Left(Exit, int64) {}
+func (idleParent) Left(Exit, int64) {}
 
-func (unowned) String() string { return "the queue" }
+func (idleParent) String() string { return "the queue" }

@@ -94,7 +94,7 @@ func (q *Queue) setBodyAside(h slotRef, aside record.Run) {
 	file := q.env.Store.SetAside(h.run.lane.id, aside, h.run.blob)
 	q.env.Store.Unpin(h.run.blob)
 	problem := fmt.Sprintf("message %d: %v", aside.Last(), aside.Damage.Cause)
-	q.env.Store.Report(record.Notice{Queue: q.id, Subject: q.owner.String(), Problem: problem, Lost: 1, File: file})
+	q.env.Store.Report(record.Notice{Queue: q.id, Subject: q.parent.String(), Problem: problem, Lost: 1, File: file})
 	q.update(func() {
 		if h.isReady() && !q.closed { // it may have expired, or been purged
 			q.leave(h.run, h.index, Exit{Reason: Damaged})

@@ -112,8 +112,8 @@ type Activity struct {
 }
 
 // Book counts messages that leave. Every way out of every kind of queue ends
-// here, under that queue's lock. The owner is told of all but a consumer's.
-func (a *Activity) Book(owner Owner, exit Exit, count, now int64) {
+// here, under that queue's lock. The parent is told of all but a consumer's.
+func (a *Activity) Book(parent Parent, exit Exit, count, now int64) {
 	switch {
 	case exit.Reason == Acknowledged:
 		a.Acked += count
@@ -121,7 +121,7 @@ func (a *Activity) Book(owner Owner, exit Exit, count, now int64) {
 		a.Sent += count
 	case count > 0:
 		a.openBooks().add(ExitCount{Exit: exit, Count: count, LastAt: now})
-		owner.Left(exit, count)
+		parent.Left(exit, count)
 	}
 }
 

@@ -235,7 +235,7 @@ func TestLostBodyIsNotTakenForANewOne(t *testing.T) {
 		r.open(Defaults())
 		r.publish(large)
 		r.shut()
-		for range 2 { // its piece, and its owner
+		for range 2 { // its piece, and its referrer
 			r.tamper(func(key []byte) bool { return key[0] == 'b' }, 0, nil)
 		}
 		r.open(Defaults())

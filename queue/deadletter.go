@@ -35,12 +35,12 @@ type Letter struct {
 	// Urgent says that its queue is about to be deleted.
 	Urgent bool
 
-	// The Owner sets these. Taken says that a target has the message, and Kept that it must wait for one.
-	// Later says that the step, or the disk, had no room for it; the Owner
+	// The Parent sets these. Taken says that a target has the message, and Kept that it must wait for one.
+	// Later says that the step, or the disk, had no room for it; the Parent
 	// then takes none of those after it either.
 	Taken, Kept, Later bool
 	Cost               int
-	// Finish, if the Owner sets it, is called after the unit and before any more letters are offered.
+	// Finish, if the Parent sets it, is called after the unit and before any more letters are offered.
 	Finish func()
 
 	handle  slotRef
@@ -50,7 +50,7 @@ type Letter struct {
 	parks, formatRaised bool
 }
 
-// startDeadLettering hands the next letters to the Owner, unless something holds them up.
+// startDeadLettering hands the next letters to the Parent, unless something holds them up.
 func (q *Queue) startDeadLettering() {
 	q.postponeRetries()
 	if q.deadLettering {
@@ -186,7 +186,7 @@ func (q *Queue) mayHaveLeft(h slotRef) bool {
 func (q *Queue) deadLetter(letters []Letter) {
 	var congested []<-chan struct{}
 	q.env.handOver(func() {
-		congested = q.owner.DeadLetter(letters)
+		congested = q.parent.DeadLetter(letters)
 		q.prepareParking(letters[:countOffered(letters)])
 		cost := 0
 		for i := range letters {
@@ -229,7 +229,7 @@ func awaitRelief(congested []<-chan struct{}) {
 	}
 }
 
-// countOffered returns how many of the letters, from the first, the Owner had room for.
+// countOffered returns how many of the letters, from the first, the Parent had room for.
 func countOffered(letters []Letter) int {
 	if i := slices.IndexFunc(letters, func(l Letter) bool { return l.Later }); i >= 0 {
 		return i
@@ -237,7 +237,7 @@ func countOffered(letters []Letter) int {
 	return len(letters)
 }
 
-// settleLetters does what the Owner has said of each.
+// settleLetters does what the Parent has said of each.
 func (q *Queue) settleLetters(letters []Letter, cost int) {
 	q.inFlight = 0
 	for _, letter := range letters {

@@ -13,7 +13,7 @@ const (
 // A dead message stays stored, and undeliverable, until the commit that puts
 // it in its next queues.
 type deathState struct {
-	dying        []slotRef // in order of death; the first inFlight are with the Owner
+	dying        []slotRef // in order of death; the first inFlight are with the Parent
 	untaken      []slotRef // kept, as no target would take them
 	retryAt      int64     // when those are offered again
 	offeredCount uint64    // how many have left dying for good or for untaken

@@ -43,9 +43,9 @@ func (e *Env) handOver(change func()) {
 	}
 }
 
-// Owner does for a queue what needs other queues. Changed and Left are called
+// Parent does for a queue what needs other queues. Changed and Left are called
 // under the queue's lock, and the others with no lock held.
-type Owner interface {
+type Parent interface {
 	// Changed says that the counts may have changed. It is called often.
 	Changed()
 	// Left says that messages have left, and not to a consumer.

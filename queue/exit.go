@@ -9,7 +9,7 @@ func (q *Queue) leave(r *run, i int, exit Exit) {
 }
 
 // book is for messages that leave without being in memory.
-func (q *Queue) book(exit Exit, count int64) { q.activity.Book(q.owner, exit, count, q.lastNow) }
+func (q *Queue) book(exit Exit, count int64) { q.activity.Book(q.parent, exit, count, q.lastNow) }
 
 // bookRecount takes what a recount has not found, which is negative if it has found more.
 func (q *Queue) bookRecount(gone int64) {

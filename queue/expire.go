@@ -22,7 +22,7 @@ type expiryState struct {
 func (q *Queue) Touch() { q.update(func() { q.unusedSince = q.now() }) }
 
 // expire kills the messages in memory whose time has come, and asks for a read of
-// those that are not. It also tells the Owner when the queue itself has expired.
+// those that are not. It also tells the Parent when the queue itself has expired.
 func (q *Queue) expire(now int64) {
 	wanted, wantedFrom := q.wanted, q.wantedFrom
 	if q.settings.MessageTTL != Unlimited {
@@ -35,7 +35,7 @@ func (q *Queue) expire(now int64) {
 	}
 	if q.expiresAt() <= now && !q.expiryReported && !q.closed {
 		q.expiryReported = true
-		go q.owner.Expired()
+		go q.parent.Expired()
 	}
 }
 

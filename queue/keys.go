@@ -103,7 +103,7 @@ func (q *Queue) openKeys() *keyIndex {
 
 // noteKey says where a message is now, if it has a key. isMain has it take the key's main entry.
 func (q *Queue) noteKey(m record.Message, at spot, isMain bool) {
-	key := q.owner.KeyOf(m)
+	key := q.parent.KeyOf(m)
 	if key == nil {
 		return
 	}
@@ -124,7 +124,7 @@ func (q *Queue) noteLastKey(r *run, isMain bool) {
 
 // forgetRetryKey is for a retry that leaves the Waiting lane, where the store shows it until the next commit.
 func (q *Queue) forgetRetryKey(e record.Entry) {
-	if key := q.owner.KeyOf(e.Message); key != nil {
+	if key := q.parent.KeyOf(e.Message); key != nil {
 		q.putKey(key, hint{id: e.Seq})
 	}
 }

@@ -28,7 +28,7 @@ type mending struct {
 // mend needs the turn to read, which it ends, and no lock.
 func (q *Queue) mend(generation uint64) {
 	defer q.update(q.endRead)
-	m := mending{q: q, generation: generation, notice: record.Notice{Queue: q.id, Subject: q.owner.String()}}
+	m := mending{q: q, generation: generation, notice: record.Notice{Queue: q.id, Subject: q.parent.String()}}
 	var lanes []*lane
 	var cause error
 	m.locked(func() {

@@ -31,9 +31,9 @@ var (
 
 // Queue is one queue. It is safe for concurrent use.
 type Queue struct {
-	env   *Env
-	owner Owner
-	id    uint64
+	env    *Env
+	parent Parent
+	id     uint64
 
 	// mu guards everything below, and all lanes, runs and consumers. Lock
 	// order: the journal's Atomically, then mu, then a Receiver's own lock.
@@ -72,8 +72,8 @@ type Queue struct {
 
 // Open returns the queue with the given id, with whatever the store holds for
 // it if it is durable. It stays still until its first use or Start.
-func Open(env *Env, owner Owner, id uint64, durable bool, settings Settings, stored []record.LaneState) *Queue {
-	q := &Queue{env: env, owner: owner, id: id, durable: durable, settings: settings, nextSeq: 1}
+func Open(env *Env, parent Parent, id uint64, durable bool, settings Settings, stored []record.LaneState) *Queue {
+	q := &Queue{env: env, parent: parent, id: id, durable: durable, settings: settings, nextSeq: 1}
 	q.unusedSince = q.now()
 	q.recheckLimits()
 	for _, state := range stored {
@@ -94,7 +94,7 @@ func Open(env *Env, owner Owner, id uint64, durable bool, settings Settings, sto
 	return q
 }
 
-// Start lets the queue act on its deadlines and limits. Its owner calls it
+// Start lets the queue act on its deadlines and limits. Its parent calls it
 // once the queue's dead letters have somewhere to go.
 func (q *Queue) Start() { q.update(func() {}) }
 
@@ -128,7 +128,7 @@ func (q *Queue) advance() {
 	q.account()
 	q.relieve()
 	q.signalDemand()
-	q.owner.Changed()
+	q.parent.Changed()
 }
 
 // stopped reports whether the queue is deleted or closed.

@@ -93,7 +93,7 @@ func (q *Queue) releaseRuns(runs []record.WaitingRun) {
 	}
 }
 
-// releaseDelayed has the Owner route a message, as it would a dead letter.
+// releaseDelayed has the Parent route a message, as it would a dead letter.
 func (q *Queue) releaseDelayed(e record.Entry, transient bool, now int64, coming int) {
 	r := q.add(q.laneFor(0, record.Published, transient), e.Message, now, coming)
 	q.sendOff(r, len(r.slots)-1, record.Released)

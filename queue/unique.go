@@ -28,7 +28,7 @@ func (q *Queue) AppendUnique(messages []record.Message, receipt Receipt) (Append
 func (q *Queue) withOriginals(messages []record.Message, use func(*lookup) (Appended, error)) (Appended, error) {
 	var look *lookup
 	for i, m := range messages {
-		key := q.owner.KeyOf(m)
+		key := q.parent.KeyOf(m)
 		if key == nil || m.DeadLetter() {
 			continue
 		}
@@ -212,7 +212,7 @@ func (l *lookup) readSpot(want unreadSpot, last *record.Run) storedMessage {
 	}
 	found := storedMessage{index: index, wasCold: want.cold}
 	if index >= 0 && last.Damage == nil && last.Entries[index].Message != nil {
-		found.key = l.q.owner.KeyOf(last.Entries[index].Message)
+		found.key = l.q.parent.KeyOf(last.Entries[index].Message)
 		found.queued = last.Slots[index].State == record.Ready
 	}
 	return found
@@ -304,5 +304,5 @@ func (l *lookup) original(at spot, isRecent bool, key []byte) (_ *run, queued bo
 	if i < 0 || !isQueued(r.slots[i].State) {
 		return r, false
 	}
-	return r, bytes.Equal(q.owner.KeyOf(r.entries[i].Message), key)
+	return r, bytes.Equal(q.parent.KeyOf(r.entries[i].Message), key)
 }

@@ -95,7 +95,7 @@ func (w *waitingLane) unreadCount() int {
 }
 
 // Delay keeps each message for its number of milliseconds, and then gives it
-// to the Owner as a Letter whose reason is Released. receipt may be nil.
+// to the Parent as a Letter whose reason is Released. receipt may be nil.
 func (q *Queue) Delay(messages []record.Message, delay func(record.Message) int64, receipt Receipt) (Appended, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()

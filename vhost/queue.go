@@ -69,7 +69,7 @@ func (q *Queue) IsStorage() bool { return q.storage != nil }
 
 // Spec describes the queue to its backend.
 func (q *Queue) Spec() backend.Spec {
-	return backend.Spec{ID: q.ID(), Type: q.kind, Durable: q.durable, Delays: q.IsStorage(), Owner: (*queueOwner)(q)}
+	return backend.Spec{ID: q.ID(), Type: q.kind, Durable: q.durable, Delays: q.IsStorage(), Parent: (*queueParent)(q)}
 }
 
 // Deleted reports whether the queue is no longer in its vhost.

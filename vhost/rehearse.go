@@ -11,9 +11,9 @@ import (
 // Rehearsal is the way that a message would go.
 type Rehearsal struct {
 	// Keys has the routing key, and then those from CC and BCC.
-	Keys   [][]byte
-	Visits []Visit
-	Queues []Reached
+	Keys      [][]byte
+	Waypoints []Waypoint
+	Queues    []Reached
 	// Delay is the milliseconds that the message would wait, or 0.
 	Delay int64
 	// Refusal is what a publish by the actor would fail with, or nil.
@@ -29,8 +29,8 @@ type Reached struct {
 	Leg
 }
 
-// Visit is an exchange on a message's way.
-type Visit struct {
+// Waypoint is an exchange on a message's way.
+type Waypoint struct {
 	Leg
 	Exchange, Type string
 	// Routing is the type that does its matching.
@@ -68,7 +68,7 @@ type Candidate struct {
 
 // Scope bounds what a rehearsal describes. Its queues are always complete.
 type Scope struct {
-	Visits, Bindings int
+	Waypoints, Bindings int
 	// Similar are keys whose bindings are wanted even from a table that is too large to show.
 	Similar [][]byte
 }
@@ -146,29 +146,29 @@ func (r *rehearsal) follow(a arrival) {
 	if a.Delayed {
 		c = &r.later
 	}
-	visit := Visit{
+	waypoint := Waypoint{
 		Leg: a.Leg, Via: a.via, From: a.from, Properties: new(message.Properties(c)),
 		Exchange: x.declared.Name, Type: x.declared.Type, Routing: x.declared.routing(), Arguments: x.declared.Arguments,
 		Alternate: x.alternate, AlternateExists: r.v.alternateOf(x) != nil, BindingCount: len(x.outgoing),
 	}
-	matches := r.pass(x, c, &visit)
-	if len(r.Visits) >= r.scope.Visits {
+	matches := r.pass(x, c, &waypoint)
+	if len(r.Waypoints) >= r.scope.Waypoints {
 		return
 	}
-	if !visit.Holds {
-		visit.Bindings = r.candidates(x, matches)
+	if !waypoint.Holds {
+		waypoint.Bindings = r.candidates(x, matches)
 	}
-	r.Visits = append(r.Visits, visit)
+	r.Waypoints = append(r.Waypoints, waypoint)
 }
 
 // pass has the router take the message through one exchange, and adds where it goes next. It returns what the bindings match.
-func (r *rehearsal) pass(x *exchangeNode, c *record.Content, visit *Visit) (matches []*destination) {
+func (r *rehearsal) pass(x *exchangeNode, c *record.Content, waypoint *Waypoint) (matches []*destination) {
 	r.router.begin(c)
-	next := arrival{Leg: visit.Leg, from: visit.Exchange}
+	next := arrival{Leg: waypoint.Leg, from: waypoint.Exchange}
 	switch r.router.pass(x, c) {
 	case intoStorage:
-		visit.Holds = true
-		r.Delay = message.Delay(visit.Properties.Headers)
+		waypoint.Holds = true
+		r.Delay = message.Delay(waypoint.Properties.Headers)
 		next.Delayed = true
 		next.via = viaDelay
 		next.at = &x.destination
@@ -185,12 +185,12 @@ func (r *rehearsal) pass(x *exchangeNode, c *record.Content, visit *Visit) (matc
 		matches = nil
 		for _, b := range x.outgoing {
 			matches = append(matches, b.to)
-			visit.PicksAtRandom = visit.PicksAtRandom || b.to != matches[0]
+			waypoint.PicksAtRandom = waypoint.PicksAtRandom || b.to != matches[0]
 		}
 	}
-	visit.Matches = len(matches)
+	waypoint.Matches = len(matches)
 	next.via = viaBinding
-	next.ByChance = next.ByChance || visit.PicksAtRandom
+	next.ByChance = next.ByChance || waypoint.PicksAtRandom
 	for _, next.at = range matches {
 		r.add(next)
 	}

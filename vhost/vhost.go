@@ -32,7 +32,7 @@ type Env struct {
 	// Submit journals a command, has it applied, and returns once it will last.
 	// by is the user who asked, or empty.
 	Submit func(v *VHost, c Command, by string) (Result, error)
-	// Forward is queue.Owner.DeadLetter, for a queue's dead letters and for an exchange's due messages.
+	// Forward is queue.Parent.DeadLetter, for a queue's dead letters and for an exchange's due messages.
 	Forward func(from *Queue, letters []queue.Letter) (congested []<-chan struct{})
 
 	// The rest is only for a command that is being applied.

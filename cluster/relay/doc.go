@@ -82,6 +82,6 @@
 // # Locks
 //
 // At a proxy the order is a vhost's lock, proxy.mu, a receiver's own lock. At a
-// leader it is the gate of its replica.Term, the queue's lock, leader.mu, an
+// leader it is the unitMu of its replica.Term, the queue's lock, leader.mu, an
 // allowance's lock. Relay.mu comes last of all.
 package relay

@@ -28,8 +28,8 @@ type Term struct {
 	applied  chan struct{} // tells the commit under way of its end
 	ended    chan struct{}
 
-	// gate is held during Atomically and while sources are collected. It comes before mu.
-	gate sync.Mutex
+	// unitMu is held during Atomically and while sources are collected. It comes before mu.
+	unitMu sync.Mutex
 	// lastSize is that of the last entry, and a guess at the next. Only the commit under way uses it.
 	lastSize int
 
@@ -55,8 +55,8 @@ func (t *Term) SetSize(bytes int64) { t.size.Store(bytes) }
 
 // Atomically implements record.Journal: all that change schedules is one log entry.
 func (t *Term) Atomically(change func()) {
-	t.gate.Lock()
-	defer t.gate.Unlock()
+	t.unitMu.Lock()
+	defer t.unitMu.Unlock()
 	change()
 }
 
@@ -91,12 +91,12 @@ func (t *Term) startCommit() {
 
 func (t *Term) commit() {
 	batch := record.Batch{Data: newEntry(t.lastSize)}
-	t.gate.Lock()
+	t.unitMu.Lock()
 	sources := t.takeScheduled()
 	for _, s := range sources {
 		s.Collect(&batch, math.MaxInt)
 	}
-	t.gate.Unlock()
+	t.unitMu.Unlock()
 
 	t.lastSize = len(batch.Data)
 	if hasRecords := len(batch.Data) > truncationIndexSize; hasRecords {

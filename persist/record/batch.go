@@ -122,8 +122,8 @@ func (b *Batch) Put(t Table, key, value []byte) {
 func (b *Batch) Clear(t Table) { b.table(clearKind, t) }
 
 // Piece implements Writer.
-func (b *Batch) Piece(owner Table, blob uint64, index uint32, piece []byte) {
-	b.table(pieceKind, owner, blob, uint64(index))
+func (b *Batch) Piece(referrer Table, blob uint64, index uint32, piece []byte) {
+	b.table(pieceKind, referrer, blob, uint64(index))
 	b.bytes(piece)
 }
 

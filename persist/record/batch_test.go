@@ -32,8 +32,8 @@ func (t *transcript) Mark(l Lane, r Seq, slots []Slot, due int64) {
 	t.say("mark", l, r, len(slots), AppendMarks(nil, slots, due))
 }
 
-func (t *transcript) Piece(owner Table, blob uint64, index uint32, piece []byte) {
-	t.say("piece", owner, blob, index, piece)
+func (t *transcript) Piece(referrer Table, blob uint64, index uint32, piece []byte) {
+	t.say("piece", referrer, blob, index, piece)
 }
 
 // everyRecord has each kind, with the bytes that stand for it in stored logs.

@@ -50,7 +50,7 @@ type Writer interface {
 	Clear(t Table)
 	// Piece stores part of a large body that came from another node. The body
 	// lasts while the table has its id, as 8 bytes, for a key.
-	Piece(owner Table, blob uint64, index uint32, piece []byte)
+	Piece(referrer Table, blob uint64, index uint32, piece []byte)
 	// Reclaim is Store.Reclaim, once this commit has ended.
 	Reclaim(lane Lane, from, to Seq)
 	// SetLane stores a persistent lane's state.

@@ -73,7 +73,7 @@ func (s *Stream) append(messages []record.Message, receipt queue.Receipt) (resul
 	s.activity.Published += int64(len(messages))
 	s.schedule()
 	s.env.Journal.Hurry()
-	s.owner.Changed()
+	s.parent.Changed()
 	if s.congested() {
 		if s.relief == nil {
 			s.relief = make(chan struct{})

@@ -136,7 +136,7 @@ func (s *Stream) countRuns(c *census, from record.Seq) (next record.Seq) {
 // recount releases the lock to read and to wait.
 func (s *Stream) recount() {
 	c := census{head: s.head, end: s.next, gone: record.Tally{Live: s.count(), Bytes: s.bytes}}
-	c.notice = record.Notice{Queue: s.lane.Queue, Subject: s.owner.String()}
+	c.notice = record.Notice{Queue: s.lane.Queue, Subject: s.parent.String()}
 	var storeDamage error
 	s.unlocked(func() { storeDamage = s.env.Store.Damaged(s.lane.Queue) })
 	s.awaitCommit()

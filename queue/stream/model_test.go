@@ -115,7 +115,7 @@ func (s *countingStore) Unpin(b record.Blob) { s.add(&s.pins, -1); s.Store.Unpin
 
 type pair struct {
 	*rand.Rand
-	queue.Owner
+	queue.Parent
 	t        *testing.T
 	fs       *vfs.MemFS
 	store    *countingStore

@@ -73,7 +73,7 @@ func (s *Stream) loadOffsets() {
 	if len(damaged) > 0 {
 		problem := fmt.Sprintf("kept offsets (%d) were unreadable, and are set to the first message; the first is that of %q", len(damaged), damaged[0].name)
 		s.unlocked(func() {
-			s.env.Store.Report(record.Notice{Queue: s.lane.Queue, Subject: s.owner.String(), Problem: problem})
+			s.env.Store.Report(record.Notice{Queue: s.lane.Queue, Subject: s.parent.String(), Problem: problem})
 		})
 	}
 }
@@ -139,7 +139,7 @@ func (s *Stream) Settle(handles []queue.Handle, outcome queue.Outcome) {
 			s.keepUp(r)
 		}
 	}
-	s.owner.Changed()
+	s.parent.Changed()
 }
 
 func (s *Stream) rewind(unseen []queue.Handle) {

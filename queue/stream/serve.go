@@ -68,7 +68,7 @@ func (s *Stream) serveNext() bool {
 	s.checkBody(r)
 	r.inLine = false
 	s.offer(r)
-	s.owner.Changed()
+	s.parent.Changed()
 	return true
 }
 

@@ -22,9 +22,9 @@ const (
 
 // Stream is safe for concurrent use. Its unexported methods need mu, unless they say otherwise.
 type Stream struct {
-	env   *queue.Env
-	owner queue.Owner
-	lane  record.Lane
+	env    *queue.Env
+	parent queue.Parent
+	lane   record.Lane
 
 	// mu guards everything below, and all readers. Lock order: the journal's
 	// Atomically, then mu, then a Receiver's own lock.
@@ -51,8 +51,8 @@ type Stream struct {
 
 // Open returns the stream with the given id. Of the settings it heeds
 // MessageTTL and MaxBytes. It stays still until its first use or Start.
-func Open(env *queue.Env, owner queue.Owner, id uint64, settings queue.Settings, stored []record.LaneState) *Stream {
-	s := &Stream{env: env, owner: owner, lane: record.Lane{Queue: id}, settings: settings, head: 1, next: 1}
+func Open(env *queue.Env, parent queue.Parent, id uint64, settings queue.Settings, stored []record.LaneState) *Stream {
+	s := &Stream{env: env, parent: parent, lane: record.Lane{Queue: id}, settings: settings, head: 1, next: 1}
 	s.idle.L = &s.mu
 	for _, state := range stored {
 		s.head = max(state.Head, 1)
@@ -94,7 +94,7 @@ func (s *Stream) advance() {
 		close(s.relief)
 		s.relief = nil
 	}
-	s.owner.Changed()
+	s.parent.Changed()
 }
 
 func (s *Stream) running() bool { return !s.deleted && !s.closed }
@@ -202,7 +202,7 @@ func (s *Stream) stop() {
 func (s *Stream) count() int64 { return int64(s.next-s.head) - s.lost }
 
 func (s *Stream) book(reason queue.Reason, count int64) {
-	s.activity.Book(s.owner, queue.Exit{Reason: reason}, count, s.lastNow)
+	s.activity.Book(s.parent, queue.Exit{Reason: reason}, count, s.lastNow)
 }
 
 // BookDuplicates is queue.Queue.BookDuplicates.

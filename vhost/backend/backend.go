@@ -4,7 +4,7 @@
 //
 // It adds to packages queue and stream whatever must read AMQP: consumers'
 // arguments, delays, and deduplication by a header. It knows no exchange and no
-// other queue, and leaves what needs those to its Owner.
+// other queue, and leaves what needs those to its Parent.
 package backend
 
 import (
@@ -93,14 +93,14 @@ type Spec struct {
 	Durable bool
 	// Delays makes it an exchange's storage, in which each message waits for its x-delay.
 	Delays bool
-	Owner  Owner
+	Parent Parent
 }
 
 // IsStream reports whether deliveries are by offset, and no message can be taken out.
 func (s *Spec) IsStream() bool { return s.Type == setting.Stream }
 
-// Owner is a queue as its vhost knows it. A method with no comment is that of queue.Owner.
-type Owner interface {
+// Parent is a queue as its vhost knows it. A method with no comment is that of queue.Parent.
+type Parent interface {
 	Changed()
 	Left(exit queue.Exit, count int64)
 	DeadLetter(letters []queue.Letter) (congested []<-chan struct{})

@@ -44,7 +44,7 @@ func (c *common) CloseKeys() {
 
 func (c *common) CheckKeys() *dedup.Check { return c.Filter().NewCheck() }
 
-// KeyOf implements queue.Owner.
+// KeyOf implements queue.Parent.
 func (c *common) KeyOf(m record.Message) []byte {
 	rule := c.rule.Load()
 	if !rule.WhileQueued() {

@@ -13,7 +13,7 @@ import (
 // what is in force, and opens the queue whenever this node comes to lead it.
 type Leadership struct {
 	Spec
-	// The Owner's Commands lock guards these two.
+	// The Parent's Commands lock guards these two.
 	settings queue.Settings
 	rule     *KeyRule
 
@@ -38,9 +38,9 @@ func NewLeadership(spec Spec, settings queue.Settings) *Leadership {
 	return &Leadership{Spec: spec, settings: settings}
 }
 
-// Lead opens the queue on this node, with a journal of its own. changed is queue.Owner.Changed.
+// Lead opens the queue on this node, with a journal of its own. changed is queue.Parent.Changed.
 func (l *Leadership) Lead(env *queue.Env, lanes []record.LaneState, changed func()) Local {
-	commands := l.Owner.Commands()
+	commands := l.Parent.Commands()
 	commands.Lock()
 	defer commands.Unlock()
 	t := &term{leadership: l, changed: changed}
@@ -87,7 +87,7 @@ func (l *Leadership) Offsets() (Offsets, error) {
 	}
 	local := l.Local()
 	if local == nil {
-		return Offsets{}, LedElsewhere(l.Owner)
+		return Offsets{}, LedElsewhere(l.Parent)
 	}
 	return local.Offsets()
 }

@@ -66,7 +66,7 @@ func open(c *common, settings queue.Settings, lanes []record.LaneState) Local {
 	return openFIFO(c, settings, lanes)
 }
 
-// common is what all kinds of Local share. It implements queue.Owner.
+// common is what all kinds of Local share. It implements queue.Parent.
 type common struct {
 	Spec
 	env     *queue.Env
@@ -94,22 +94,22 @@ func (c *common) Insist(ask func() (answered bool)) {
 	}
 }
 
-func (c *common) String() string { return c.Owner.String() }
+func (c *common) String() string { return c.Parent.String() }
 
-func (c *common) Expired() { c.Insist(c.Owner.Expired) }
+func (c *common) Expired() { c.Insist(c.Parent.Expired) }
 
 func (c *common) Changed() {
 	if c.term != nil {
 		c.term.changed()
 	} else {
-		c.Owner.Changed()
+		c.Parent.Changed()
 	}
 }
 
 func (c *common) Left(exit queue.Exit, count int64) {
 	// Nothing that a queue does after its term is committed.
 	if !c.Resigned() {
-		c.Owner.Left(exit, count)
+		c.Parent.Left(exit, count)
 	}
 }
 
@@ -124,5 +124,5 @@ func (c *common) DeadLetter(letters []queue.Letter) []<-chan struct{} {
 		}
 		return nil
 	}
-	return c.Owner.DeadLetter(letters)
+	return c.Parent.DeadLetter(letters)
 }

@@ -125,16 +125,16 @@ func (s *Spec) CheckExtract() error {
 	if !s.IsStream() {
 		return nil
 	}
-	return amqp.Errorf(amqp.PreconditionFailed, "%s is a stream, out of which no message can be taken", s.Owner)
+	return amqp.Errorf(amqp.PreconditionFailed, "%s is a stream, out of which no message can be taken", s.Parent)
 }
 
 func (s *Spec) refuseIfStream(what string) error {
 	if !s.IsStream() {
 		return nil
 	}
-	return amqp.Errorf(amqp.NotImplemented, "%s not supported by stream queues %s", what, s.Owner)
+	return amqp.Errorf(amqp.NotImplemented, "%s not supported by stream queues %s", what, s.Parent)
 }
 
 func (s *Spec) notAStream() error {
-	return amqp.Errorf(amqp.PreconditionFailed, "%s is not a stream", s.Owner)
+	return amqp.Errorf(amqp.PreconditionFailed, "%s is not a stream", s.Parent)
 }

@@ -53,19 +53,19 @@ func Route(v *vhost.VHost, who vhost.Actor, exchange string, q Question, nesting
 	if err != nil {
 		return Answer{}, err
 	}
-	r, err := v.Rehearse(who, c, vhost.Scope{Visits: maxSteps + 1, Bindings: maxComparisons / keys, Similar: variants(q.RoutingKey)})
+	r, err := v.Rehearse(who, c, vhost.Scope{Waypoints: maxSteps + 1, Bindings: maxComparisons / keys, Similar: variants(q.RoutingKey)})
 	if err != nil {
 		return Answer{}, err
 	}
-	a := Answer{Delay: r.Delay, Truncated: len(r.Visits) > maxSteps}
+	a := Answer{Delay: r.Delay, Truncated: len(r.Waypoints) > maxSteps}
 	if r.Refusal != nil {
 		a.Refused = new(r.Refusal.Error())
 	}
 	a.listQueues(r.Queues)
-	for _, visit := range r.Visits[:min(len(r.Visits), maxSteps)] {
-		step := explainVisit(visit, r.Keys, r.Delay)
+	for _, waypoint := range r.Waypoints[:min(len(r.Waypoints), maxSteps)] {
+		step := explainWaypoint(waypoint, r.Keys, r.Delay)
 		a.Steps = append(a.Steps, step)
-		a.Truncated = a.Truncated || !visit.Holds && len(step.Bindings) < step.BindingCount
+		a.Truncated = a.Truncated || !waypoint.Holds && len(step.Bindings) < step.BindingCount
 	}
 	a.Summary = a.summary()
 	return a, nil

@@ -38,7 +38,7 @@ func TestReasonsForKeys(t *testing.T) {
 		{"topic", "a.b.c.d", "a.*", "miss", "is 4, not 2"},
 		{"topic", "a.b", "#.paid", "miss", "does not fit"},
 	} {
-		judge := judgeFor(vhost.Visit{Routing: tc[0]}, [][]byte{[]byte(tc[1])})
+		judge := judgeFor(vhost.Waypoint{Routing: tc[0]}, [][]byte{[]byte(tc[1])})
 		judge(vhost.Candidate{Binding: vhost.Binding{Key: tc[2]}}).check(t, strings.Join(tc[:3], " "), tc[3], tc[4])
 	}
 }

@@ -50,17 +50,17 @@ func nearMiss(format string, args ...any) Verdict {
 
 func miss(format string, args ...any) Verdict { return Verdict{Reason: fmt.Sprintf(format, args...)} }
 
-func explainVisit(visit vhost.Visit, keys [][]byte, delay int64) Step {
+func explainWaypoint(waypoint vhost.Waypoint, keys [][]byte, delay int64) Step {
 	step := Step{
-		Exchange: visit.Exchange, Type: visit.Type, Via: visit.Via, Delayed: visit.Delayed, Certain: !visit.ByChance,
-		BindingCount: visit.BindingCount, Bindings: []Binding{},
+		Exchange: waypoint.Exchange, Type: waypoint.Type, Via: waypoint.Via, Delayed: waypoint.Delayed, Certain: !waypoint.ByChance,
+		BindingCount: waypoint.BindingCount, Bindings: []Binding{},
 	}
-	if visit.Via != vhost.ViaPublish {
-		step.From = &visit.From
+	if waypoint.Via != vhost.ViaPublish {
+		step.From = &waypoint.From
 	}
-	judge := judgeFor(visit, keys)
+	judge := judgeFor(waypoint, keys)
 	matched := 0
-	for _, b := range visit.Bindings {
+	for _, b := range waypoint.Bindings {
 		verdict := judge(b)
 		kind := "queue"
 		if b.ToExchange {
@@ -70,54 +70,54 @@ func explainVisit(visit vhost.Visit, keys [][]byte, delay int64) Step {
 			matched++
 		}
 		// Of the default exchange's, one to each queue, only the likely ones tell anything.
-		if visit.Exchange != "" || verdict.Matched || verdict.NearMiss {
+		if waypoint.Exchange != "" || verdict.Matched || verdict.NearMiss {
 			step.Bindings = append(step.Bindings, Binding{b.Destination, kind, b.Key, tablejson.Table(b.Arguments), verdict})
 		}
 	}
 	slices.SortFunc(step.Bindings, usefulFirst)
 	step.BindingCount = max(step.BindingCount, len(step.Bindings))
 	step.Bindings = step.Bindings[:min(len(step.Bindings), maxShown)]
-	step.Outcome, step.Summary = outcomeOf(visit, matched, delay)
+	step.Outcome, step.Summary = outcomeOf(waypoint, matched, delay)
 	return step
 }
 
-func outcomeOf(visit vhost.Visit, matched int, delay int64) (outcome, summary string) {
-	bindings := words.Count(visit.BindingCount, "binding")
+func outcomeOf(waypoint vhost.Waypoint, matched int, delay int64) (outcome, summary string) {
+	bindings := words.Count(waypoint.BindingCount, "binding")
 	switch {
-	case visit.Holds:
+	case waypoint.Holds:
 		return "delayed", fmt.Sprintf("It holds the message for %s, as the header x-delay asks, and routes it then.", words.Span(delay))
-	case visit.PicksAtRandom:
+	case waypoint.PicksAtRandom:
 		return "random", fmt.Sprintf("It picks one of its %s at random.", bindings)
-	case visit.Matches > 0 && visit.Exchange == "":
+	case waypoint.Matches > 0 && waypoint.Exchange == "":
 		return "matched", "It routes to the queue that a key names."
-	case visit.Matches > 0 && len(visit.Bindings) < visit.BindingCount:
+	case waypoint.Matches > 0 && len(waypoint.Bindings) < waypoint.BindingCount:
 		return "matched", fmt.Sprintf("Of its %s, at least %d %s.", bindings, max(matched, 1), words.Plural(max(matched, 1), "matches", "match"))
-	case visit.Matches > 0:
+	case waypoint.Matches > 0:
 		return "matched", fmt.Sprintf("Of its %s, %d %s.", bindings, matched, words.Plural(matched, "matches", "match"))
-	case visit.Exchange == "":
+	case waypoint.Exchange == "":
 		summary = "No queue has the key as its name."
-	case visit.BindingCount == 0:
+	case waypoint.BindingCount == 0:
 		summary = "It has no bindings."
 	default:
-		summary = words.Plural(visit.BindingCount, "Its one binding does not match.", "None of its "+bindings+" matches.")
+		summary = words.Plural(waypoint.BindingCount, "Its one binding does not match.", "None of its "+bindings+" matches.")
 	}
-	if visit.AlternateExists {
-		return "alternate", fmt.Sprintf("%s The message goes to its alternate exchange %q.", summary, visit.Alternate)
+	if waypoint.AlternateExists {
+		return "alternate", fmt.Sprintf("%s The message goes to its alternate exchange %q.", summary, waypoint.Alternate)
 	}
-	if visit.Alternate != "" {
-		summary += fmt.Sprintf(" Its alternate exchange %q does not exist.", visit.Alternate)
+	if waypoint.Alternate != "" {
+		summary += fmt.Sprintf(" Its alternate exchange %q does not exist.", waypoint.Alternate)
 	}
 	return "unmatched", summary
 }
 
-func judgeFor(visit vhost.Visit, keys [][]byte) func(vhost.Candidate) Verdict {
-	switch visit.Routing {
+func judgeFor(waypoint vhost.Waypoint, keys [][]byte) func(vhost.Candidate) Verdict {
+	switch waypoint.Routing {
 	case "direct":
 		return byKeys(keys, judgeDirect)
 	case "topic":
 		return byKeys(keys, judgeTopic)
 	case "headers":
-		return newHeaderSet(visit.Properties.Headers).judge
+		return newHeaderSet(waypoint.Properties.Headers).judge
 	case "fanout":
 		return func(vhost.Candidate) Verdict { return match("Every binding matches here, whatever the key.") }
 	case "x-federation-upstream":
@@ -129,10 +129,10 @@ func judgeFor(visit vhost.Visit, keys [][]byte) func(vhost.Candidate) Verdict {
 		}
 	case "x-random", "x-local-random":
 		return func(vhost.Candidate) Verdict {
-			return match("The exchange picks one binding at random: this one, 1 time in %d.", visit.BindingCount)
+			return match("The exchange picks one binding at random: this one, 1 time in %d.", waypoint.BindingCount)
 		}
 	}
-	hashed := hashedPart(visit.Routing, visit.Arguments)
+	hashed := hashedPart(waypoint.Routing, waypoint.Arguments)
 	return func(b vhost.Candidate) Verdict {
 		if b.Chosen {
 			return match("The hash of %s picks this destination.", hashed)

@@ -34,8 +34,8 @@ type Hole struct {
 	Keys    pebble.KeyRange
 	Queue   uint64 // 0 unless it has been traced to one
 	Problem string
-	// OfOwners says that all that is left of it is owners' keys, which the node will restore.
-	OfOwners bool
+	// OfReferrers says that all that is left of it is referrers' keys, which the node will restore.
+	OfReferrers bool
 }
 
 // Run adds what it finds to report. lost is what damaged files may have held.
@@ -86,7 +86,7 @@ func (a *audit) noteEmpty(queues []uint64) {
 func (a *audit) noteHoles(holes []Hole, isMember bool) {
 	for _, h := range holes {
 		a.lost = append(a.lost, h.Keys)
-		if h.OfOwners {
+		if h.OfReferrers {
 			continue
 		}
 		name, exists := a.names[h.Queue]
@@ -219,9 +219,11 @@ func (a *audit) seekLaneKey(it *cursor) bool {
 	return it.Valid() && a.err == nil
 }
 
-// isOwned reports whether a blob has the given key of an owner, or damage explains why not.
+// hasReferrer reports whether a blob has the given key of a referrer, or damage explains why not.
 // Without one the blob would be swept, or is another that has got the same id since.
-func (a *audit) isOwned(ownerKey []byte) bool { return a.has(ownerKey) || a.atRisk(ownerKey) }
+func (a *audit) hasReferrer(referrerKey []byte) bool {
+	return a.has(referrerKey) || a.atRisk(referrerKey)
+}
 
 // blobIsWhole also keeps the blob, if it is.
 func (a *audit) blobIsWhole(blob record.Blob) bool {

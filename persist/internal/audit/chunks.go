@@ -19,7 +19,7 @@ func (a *audit) auditChunks() {
 			}
 			a.keep(it.Key(), a.value(it))
 			for _, blob := range c.Blobs() {
-				a.keep(chunkOwnerKey(c, blob), nil)
+				a.keep(chunkReferrerKey(c, blob), nil)
 			}
 		}
 	})
@@ -27,13 +27,13 @@ func (a *audit) auditChunks() {
 
 func (a *audit) chunkIsWhole(c record.Chunk) bool {
 	for _, blob := range c.Blobs() {
-		if !a.isOwned(chunkOwnerKey(c, blob)) || !a.blobIsWhole(blob) {
+		if !a.hasReferrer(chunkReferrerKey(c, blob)) || !a.blobIsWhole(blob) {
 			return false
 		}
 	}
 	return true
 }
 
-func chunkOwnerKey(c record.Chunk, blob record.Blob) []byte {
-	return layout.ChunkKey(layout.OwnerPrefix(nil, blob.ID), c.Data.ID)
+func chunkReferrerKey(c record.Chunk, blob record.Blob) []byte {
+	return layout.ChunkKey(layout.ReferrerPrefix(nil, blob.ID), c.Data.ID)
 }

@@ -325,13 +325,13 @@ func (q *queueAudit) hasBody(l *laneAudit, e record.Entry, run []byte) bool {
 	if blob.ID == 0 {
 		return true
 	}
-	owner := append(layout.OwnerPrefix(nil, blob.ID), run...)
-	if !q.isOwned(owner) || !q.blobIsWhole(blob) {
+	referrer := append(layout.ReferrerPrefix(nil, blob.ID), run...)
+	if !q.hasReferrer(referrer) || !q.blobIsWhole(blob) {
 		q.problem(l, "the body of message %d, of %d bytes, is not whole", e.Seq, blob.Size)
 		return false
 	}
 	if q.keep != nil {
-		q.keep(owner, nil)
+		q.keep(referrer, nil)
 	}
 	return true
 }

@@ -14,7 +14,7 @@
 //	'r' group                            a replica's own state
 //	'r' group index                      an entry of its log
 //	't' ...                              as 'p', for transient lanes; dropped at start
-//	'x' blob                             a chunk of a committed transaction, which owns blobs as a run does
+//	'x' blob                             a chunk of a committed transaction, which refers to blobs as a run does
 //
 // A run goes by its last number, so one seek finds the run of any message.
 package layout
@@ -52,8 +52,8 @@ const (
 	MarksPart   = 1
 
 	// Of a blob.
-	PieceSection = 0
-	ownerSection = 1
+	PieceSection    = 0
+	referrerSection = 1
 )
 
 // The lengths of prefixes, and where the section follows the first of them.
@@ -133,8 +133,10 @@ func PieceKey(id uint64, piece uint32) []byte {
 	return be.AppendUint32(append(BlobPrefix(nil, id), PieceSection), piece)
 }
 
-// OwnerPrefix is followed by the key of what names the blob.
-func OwnerPrefix(dst []byte, id uint64) []byte { return append(BlobPrefix(dst, id), ownerSection) }
+// ReferrerPrefix is followed by the key of what names the blob.
+func ReferrerPrefix(dst []byte, id uint64) []byte {
+	return append(BlobPrefix(dst, id), referrerSection)
+}
 
 // DefinitionKey is that of a piece of topology.
 func DefinitionKey(dst []byte, key string) []byte {
@@ -154,7 +156,7 @@ func PrefixEnd(prefix []byte) []byte {
 // IsBlobPrefix reports whether key is just what BlobPrefix returns.
 func IsBlobPrefix(key []byte) bool { return len(key) == IDPrefixSize && key[0] == BlobSpace }
 
-// IsBlobKey reports whether key is a well-formed piece's or owner's.
+// IsBlobKey reports whether key is a well-formed piece's or referrer's.
 func IsBlobKey(key []byte) bool {
 	if len(key) <= IDPrefixSize || key[0] != BlobSpace {
 		return false
@@ -163,7 +165,7 @@ func IsBlobKey(key []byte) bool {
 	switch Section(key) {
 	case PieceSection:
 		return len(rest) == 4
-	case ownerSection:
+	case referrerSection:
 		return IsLaneKey(rest) || isLogKey(rest) || IsChunkKey(rest)
 	}
 	return false

@@ -3,7 +3,7 @@
 // what a run has done is noted at the target, so any run may be cut short.
 //
 // A run surveys the source, plans the import and reports on both. It then makes
-// passes over the queues. In each pass a worker visits a queue's job, and moves
+// passes over the queues. In each pass a worker attempts a queue's job, and moves
 // its messages in rounds. A census of the source decides the exit status.
 package migrate
 

@@ -23,9 +23,9 @@ type job struct {
 	queueInfo
 	// moved and left are also read for the progress bar.
 	moved, left atomic.Int64
-	// hindrance says why messages stayed at the last visit.
+	// hindrance says why messages stayed at the last attempt.
 	hindrance string
-	// givenUp is a hindrance that another visit would only meet again.
+	// givenUp is a hindrance that another attempt would only meet again.
 	givenUp error
 
 	// window is how many messages the next round asks for.
@@ -203,7 +203,7 @@ func (v *mover) importWhatIsNew() error {
 	return nil
 }
 
-// pass visits each queue, and reports whether another pass could move more.
+// pass attempts each queue, and reports whether another pass could move more.
 func (v *mover) pass(ctx context.Context, workers []*worker) bool {
 	var again atomic.Bool
 	v.eachJob(ctx, workers, func(w *worker, j *job) {
@@ -233,12 +233,12 @@ func (v *mover) eachJob(ctx context.Context, workers []*worker, do func(*worker,
 	working.Wait()
 }
 
-// attend visits a queue, notes what held it back, and reports whether another visit could move more.
+// attend attempts a queue, notes what held it back, and reports whether another attempt could move more.
 func (w *worker) attend(ctx context.Context, j *job) (again bool) {
 	before := j.moved.Load()
 	err := j.givenUp
 	if err == nil {
-		err = w.visit(ctx, j)
+		err = w.attempt(ctx, j)
 		w.tidyFolder(j)
 	}
 	// A change of policy is costly at the source, so a queue that is being followed keeps its own for a while.

@@ -74,7 +74,7 @@ func messagesIn(folder string) (paths []string, err error) {
 }
 
 // save takes a number that rises within a round. No file of an earlier round is
-// left by then, as a round that leaves one ends the visit.
+// left by then, as a round that leaves one ends the attempt.
 func (m *migration) save(j *job, number int64, message []byte) (path string, err error) {
 	folder := m.rescueFolder(j.place)
 	if err := os.MkdirAll(folder, 0o700); err != nil {
@@ -118,7 +118,7 @@ func (m *migration) noteFolder(j *job) {
 	j.folderNoted = putGlobalParameter(m.To, m.rescueNoteName(j.place, note.Folder), note) == nil
 }
 
-// tidyFolder removes one that has no messages. If it cannot, the next visit does.
+// tidyFolder removes one that has no messages. If it cannot, the next attempt does.
 func (m *migration) tidyFolder(j *job) {
 	if !j.hasFolder {
 		return
@@ -169,7 +169,7 @@ func (w *worker) deliverRescued(ctx context.Context, j *job) error {
 func (j *job) discard(path string) error {
 	err := os.Remove(path)
 	if err != nil {
-		j.givenUp = err // or each visit would send it again
+		j.givenUp = err // or each attempt would send it again
 	}
 	return err
 }

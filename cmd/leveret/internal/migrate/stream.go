@@ -50,7 +50,7 @@ func (w *worker) copyStream(ctx context.Context, j *job, claimed int64) error {
 		return fmt.Errorf("the source: %w", err)
 	}
 	if !same {
-		j.stream = nil // the next visit sees whether the note was cleared
+		j.stream = nil // the next attempt sees whether the note was cleared
 		j.left.Store(cmp.Or(claimed, end))
 		return fmt.Errorf("it was declared anew since it was copied up to offset %d; to copy it from its start, clear the target's global parameter %s",
 			note.Next, w.noteName(j.VHost, j.Name))

@@ -13,10 +13,10 @@ import (
 	"github.com/leveret/leveret/persist/record"
 )
 
-// loseOwners stores a body that name gives an owner, and damages the block with
-// that owner's key. The block's only piece is of the next body. It leaves the
+// loseReferrers stores a body that name gives a referrer, and damages the block with
+// that referrer's key. The block's only piece is of the next body. It leaves the
 // janitor stopped, whose sweep could put the block in the cache while it is still whole.
-func loseOwners(s *testStore, dir string, name func(record.Blob)) record.Blob {
+func loseReferrers(s *testStore, dir string, name func(record.Blob)) record.Blob {
 	s.janitor.stop()
 	random := make([]byte, 2*PieceSize)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(random)
@@ -28,13 +28,13 @@ func loseOwners(s *testStore, dir string, name func(record.Blob)) record.Blob {
 	return body
 }
 
-func TestABodyOutlivesTheLossOfItsOwnersKeys(t *testing.T) {
+func TestABodyOutlivesTheLossOfItsReferrersKeys(t *testing.T) {
 	inLane := func(lane record.Lane) func(*testStore, record.Blob) {
 		return func(s *testStore, body record.Blob) {
 			s.write(func(w record.Writer) { w.Append(lane, blobRun(1, body)) })
 		}
 	}
-	for owner, name := range map[string]func(*testStore, record.Blob){
+	for referrer, name := range map[string]func(*testStore, record.Blob){
 		"a run":           inLane(firstLane),
 		"a transient run": inLane(record.Lane{Queue: 1, Transient: true}),
 		"a delayed run": func(s *testStore, body record.Blob) {
@@ -45,13 +45,13 @@ func TestABodyOutlivesTheLossOfItsOwnersKeys(t *testing.T) {
 			record.Sync(s)
 		},
 	} {
-		t.Run(owner, func(t *testing.T) {
+		t.Run(referrer, func(t *testing.T) {
 			t.Parallel()
 			files := vfs.NewMem()
 			s := openStore(t, files, "data")
-			body := loseOwners(s, "data", func(body record.Blob) { name(s, body) })
+			body := loseReferrers(s, "data", func(body record.Blob) { name(s, body) })
 			s.janitor = newJanitor(s.Store)
-			s.Unpin(body) // the janitor looks for its owners, and so is the one to meet the damage
+			s.Unpin(body) // the janitor looks for its referrers, and so is the one to meet the damage
 			s.awaitSweep(t)
 			ok(t, s.CheckBody(body))
 			if len(s.Trouble().Notices) == 0 {
@@ -68,15 +68,15 @@ func TestABodyOutlivesTheLossOfItsOwnersKeys(t *testing.T) {
 	}
 }
 
-func TestLostOwnersAreRestoredAfterAPowerCutAndHoldNoBodyForEver(t *testing.T) {
+func TestLostReferrersAreRestoredAfterAPowerCutAndHoldNoBodyForEver(t *testing.T) {
 	t.Parallel()
 	files := vfs.NewCrashableMem()
 	s := openStore(t, files, "data")
-	body := loseOwners(s, "data", func(body record.Blob) {
+	body := loseReferrers(s, "data", func(body record.Blob) {
 		s.write(func(w record.Writer) { w.Append(firstLane, blobRun(1, body)) })
 	})
-	if s.holds(layout.OwnerPrefix(nil, body.ID)) {
-		t.Fatal("the owner's key is not lost")
+	if s.holds(layout.ReferrerPrefix(nil, body.ID)) {
+		t.Fatal("the referrer's key is not lost")
 	}
 	s.Suspects() // waits for the tracing
 
@@ -87,10 +87,10 @@ func TestLostOwnersAreRestoredAfterAPowerCutAndHoldNoBodyForEver(t *testing.T) {
 	await(t, "the body goes with its run", func() bool { return !s.hasBlob(body) })
 }
 
-func TestASalvageKeepsABodyThatHasLostOnlyItsOwnersKeys(t *testing.T) {
+func TestASalvageKeepsABodyThatHasLostOnlyItsReferrersKeys(t *testing.T) {
 	dir := t.TempDir()
 	s := openStore(t, vfs.Default, dir)
-	body := loseOwners(s, dir, func(body record.Blob) {
+	body := loseReferrers(s, dir, func(body record.Blob) {
 		s.write(func(w record.Writer) {
 			w.Append(firstLane, blobRun(1, body))
 			w.SetLane(record.LaneState{Lane: firstLane, Head: 1, End: 2, Tally: record.Tally{Live: 1, Bytes: PieceSize}})

@@ -22,8 +22,8 @@ var (
 	errMissing  = errors.New("the target has no such queue; declare it, or use --reimport")
 )
 
-// visit moves what a queue holds, and says why if some of it has to stay.
-func (w *worker) visit(ctx context.Context, j *job) error {
+// attempt moves what a queue holds, and says why if some of it has to stay.
+func (w *worker) attempt(ctx context.Context, j *job) error {
 	ready, consumers, err := w.look(ctx, j)
 	if err != nil || j.gone {
 		return cmp.Or(w.deliverRescued(ctx, j), err)
@@ -117,7 +117,7 @@ func (w *worker) drain(ctx context.Context, j *job, ready int64, target verbatim
 		return err
 	}
 	if j.deliveryLimit() != none {
-		j.window = 1 // a client may have given messages back since the last visit
+		j.window = 1 // a client may have given messages back since the last attempt
 	}
 	if j.history.received == 0 {
 		j.history.length = ready

@@ -11,30 +11,30 @@ import (
 
 // This file has what a queue's backend and its publishers tell of it. Nothing here needs the lock.
 
-// queueOwner is a Queue as its backend and its meter see it. It implements backend.Owner and stats.Source.
-type queueOwner Queue
+// queueParent is a Queue as its backend and its meter see it. It implements backend.Parent and stats.Source.
+type queueParent Queue
 
-func (o *queueOwner) String() string { return (*Queue)(o).String() }
+func (p *queueParent) String() string { return (*Queue)(p).String() }
 
-func (o *queueOwner) Commands() sync.Locker { return o.vhost.mu.RLocker() }
+func (p *queueParent) Commands() sync.Locker { return p.vhost.mu.RLocker() }
 
-func (o *queueOwner) Expired() (answered bool) { return (*Queue)(o).Retire(queue.IfExpired) }
+func (p *queueParent) Expired() (answered bool) { return (*Queue)(p).Retire(queue.IfExpired) }
 
-func (o *queueOwner) DeadLetter(letters []queue.Letter) []<-chan struct{} {
-	return o.vhost.env.Forward((*Queue)(o), letters)
+func (p *queueParent) DeadLetter(letters []queue.Letter) []<-chan struct{} {
+	return p.vhost.env.Forward((*Queue)(p), letters)
 }
 
-func (o *queueOwner) Changed() {
-	if o.meter != nil {
-		o.meter.Changed()
+func (p *queueParent) Changed() {
+	if p.meter != nil {
+		p.meter.Changed()
 	}
 }
 
-func (o *queueOwner) Left(exit queue.Exit, count int64) {
-	o.vhost.env.Meters.Exits[(*Queue)(o).holder()][exit.Reason][exit.Fate].Add(count)
+func (p *queueParent) Left(exit queue.Exit, count int64) {
+	p.vhost.env.Meters.Exits[(*Queue)(p).holder()][exit.Reason][exit.Fate].Add(count)
 }
 
-func (o *queueOwner) Counts() stats.Counts { return meters.QueueCounts(o.messages.Peek()) }
+func (p *queueParent) Counts() stats.Counts { return meters.QueueCounts(p.messages.Peek()) }
 
 func (q *Queue) holder() meters.Holder {
 	if q.IsStorage() {

@@ -10,22 +10,22 @@ import (
 	"github.com/leveret/leveret/persist/record"
 )
 
-// A blob's owners are the records that name it: runs, log entries and chunks.
+// A blob's referrers are the records that name it: runs, log entries and chunks.
 // Each has a key under the blob, which is written with it and never removed by
-// itself. So an owner counts only while its own record still exists.
+// itself. So a referrer counts only while its own record still exists.
 //
 // Only the janitor calls the functions here.
 
 // removeIfOrphaned deletes a blob that nothing pins or names. A blob gains an
-// owner only while pinned, so one that had no pin throughout the look and no
-// owner in one consistent view can never gain either.
+// referrer only while pinned, so one that had no pin throughout the look and no
+// referrer in one consistent view can never gain either.
 func (b *blobs) removeIfOrphaned(id uint64) {
 	s := b.store
-	if !b.startLook(id) || s.hasOwner(id) {
+	if !b.startLook(id) || s.hasReferrer(id) {
 		return
 	}
 	// This comes after the look, which may itself have met the damage.
-	if anyTouches(s.suspects.ofOwners(), layout.OwnerPrefix(nil, id)) {
+	if anyTouches(s.suspects.ofReferrers(), layout.ReferrerPrefix(nil, id)) {
 		return
 	}
 	keys := pebble.KeyRange{Start: layout.BlobPrefix(nil, id), End: layout.BlobPrefix(nil, id+1)}
@@ -54,18 +54,18 @@ func (b *blobs) removeUnlessPinnedSince(id uint64, keys pebble.KeyRange) (remove
 	return true
 }
 
-func (s *Store) hasOwner(id uint64) (found bool) {
-	prefix := layout.OwnerPrefix(nil, id)
+func (s *Store) hasReferrer(id uint64) (found bool) {
+	prefix := layout.ReferrerPrefix(nil, id)
 	s.scan(nil, nil, func(it *cursor) {
-		var owners [][]byte
+		var referrers [][]byte
 		it.SetBounds(prefix, layout.PrefixEnd(prefix))
 		for ok := it.First(); ok; ok = it.Next() {
-			owners = append(owners, bytes.Clone(it.Key()[len(prefix):]))
+			referrers = append(referrers, bytes.Clone(it.Key()[len(prefix):]))
 		}
 		s.must(it.Error())
-		for _, owner := range owners {
-			it.SetBounds(owner, slices.Concat(owner, []byte{0}))
-			if s.seekExactly(it, owner) {
+		for _, referrer := range referrers {
+			it.SetBounds(referrer, slices.Concat(referrer, []byte{0}))
+			if s.seekExactly(it, referrer) {
 				found = true
 				return
 			}
@@ -85,20 +85,20 @@ func (s *Store) blobFrom(from uint64) (id uint64, found bool) {
 	return id, found
 }
 
-// restoreOwners writes anew the owners' keys that damage may have taken. They
+// restoreReferrers writes anew the referrers' keys that damage may have taken. They
 // share a block with the next body's first piece, so one bad block would
 // otherwise cost two bodies. It reads every run and chunk to find them, and
 // until it has, no blob that such a loss touches is removed.
-func (j *janitor) restoreOwners() {
+func (j *janitor) restoreReferrers() {
 	s := j.store
-	losses := s.suspects.ofOwners()
+	losses := s.suspects.ofReferrers()
 	if len(losses) == 0 {
 		return
 	}
 	for _, space := range []byte{layout.PersistentSpace, layout.TransientSpace, layout.ChunkSpace} {
 		s.scanPrefix([]byte{space}, func(it *cursor) {
 			for ok := it.First(); ok && j.running(); ok = it.Next() {
-				s.restoreOwner(it.Key(), s.value(it), losses)
+				s.restoreReferrer(it.Key(), s.value(it), losses)
 			}
 		})
 	}
@@ -106,12 +106,12 @@ func (j *janitor) restoreOwners() {
 		return // the next start does it again
 	}
 	s.must(s.db.LogData(nil, pebble.Sync))
-	s.suspects.ownersRestored(len(losses))
-	j.sweepBlobs() // for those that were spared, and have no owner after all
+	s.suspects.referrersRestored(len(losses))
+	j.sweepBlobs() // for those that were spared, and have no referrer after all
 }
 
-// restoreOwner makes a record an owner of each blob that it names and a loss touches.
-func (s *Store) restoreOwner(key, value []byte, losses []loss) {
+// restoreReferrer makes a record a referrer of each blob that it names and a loss touches.
+func (s *Store) restoreReferrer(key, value []byte, losses []loss) {
 	named := []record.Blob{blobNamed(key, value)}
 	if layout.IsChunkKey(key) {
 		chunk, _ := record.ParseChunk(value) // one that is damaged names none
@@ -121,7 +121,7 @@ func (s *Store) restoreOwner(key, value []byte, losses []loss) {
 		if blob.ID == 0 {
 			continue
 		}
-		prefix := layout.OwnerPrefix(nil, blob.ID)
+		prefix := layout.ReferrerPrefix(nil, blob.ID)
 		if anyTouches(losses, prefix) {
 			s.must(s.db.Set(append(prefix, key...), nil, pebble.NoSync))
 		}
