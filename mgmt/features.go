@@ -10,6 +10,7 @@ import (
 	"github.com/leveret/leveret/mgmt/internal/object"
 	"github.com/leveret/leveret/mgmt/internal/view"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // featureRoutes tell a tool what the node can do.
@@ -88,7 +89,7 @@ func listDeprecatedFeaturesInUse(r *request) (int, any) {
 	}
 	for _, q := range queuesIn(r.vhosts(r.maySee)) {
 		info := q.Info()
-		_, located := info.Arguments.Get("x-queue-master-locator")
+		_, located := info.Arguments.Get(setting.Argument(setting.QueueMasterLocator))
 		used[masterLocator] = used[masterLocator] || located
 		used[transientQueues] = used[transientQueues] || !info.Durable && info.Owner == 0
 	}

@@ -34,7 +34,7 @@ type importer struct {
 // that it cannot take. It checks no rights: it is for administrators. An error is the queue's, and leaves unknown how many it has.
 func (h *Hub) Import(q *vhost.Queue, from io.Reader) (verbatim.Receipt, error) {
 	im := importer{hub: h, queue: q, from: bufio.NewReaderSize(from, 64<<10)}
-	im.queueTTL = q.Settings()["message-ttl"].Limit()
+	im.queueTTL = q.Settings()[setting.MessageTTL].Limit()
 	for !im.Full {
 		stop := im.readSome()
 		if err := im.flush(); err != nil {
@@ -158,8 +158,8 @@ func (im *importer) describeQueue() {
 	im.Consumers = status.Consumers
 	im.MaxMessageSize = im.hub.Limits.MessageSize
 	im.Messages = status.Ready + status.Unacked + status.Delayed
-	im.RoomMessages = left("max-length", status.Ready+status.Delayed+status.Parked)
-	im.RoomBytes = left("max-length-bytes", status.ReadyBytes+status.DelayedBytes)
-	im.MessageTTL = left("message-ttl", 0)
+	im.RoomMessages = left(setting.MaxLength, status.Ready+status.Delayed+status.Parked)
+	im.RoomBytes = left(setting.MaxLengthBytes, status.ReadyBytes+status.DelayedBytes)
+	im.MessageTTL = left(setting.MessageTTL, 0)
 	im.TakesArrival = true
 }

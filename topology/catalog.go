@@ -94,7 +94,7 @@ func (c *Catalog) Adopt(id uint64) string {
 		name += "+"
 	}
 	storedID := int64(id)
-	arguments := amqp.Table{{Name: "x-queue-type", Value: string(setting.Classic)}}
+	arguments := amqp.Table{{Name: setting.QueueTypeArgument, Value: string(setting.Classic)}}
 	c.repair(prefix+name, definition.Fields{"name": &name, "id": &storedID, "arguments": &arguments})
 	c.highestID = max(c.highestID, storedID)
 	if !c.whole[vhostKind+"/"] {

@@ -102,7 +102,7 @@ func (g *guard) authorize(c Command) {
 	case DeclareQueue:
 		name := cmp.Or(cleanName(c.Name), c.GeneratedName)
 		g.need(Configure, "queue", name)
-		g.needDiversion("queue", name, setting.DeadLetterExchange, c.Arguments, g.v.queues[name].currentArguments())
+		g.needDiversion("queue", name, setting.Argument(setting.DeadLetterExchange), c.Arguments, g.v.queues[name].currentArguments())
 	case EditQueue:
 		g.needEdit(c)
 	case DeleteQueue:
@@ -128,14 +128,14 @@ func (g *guard) needEdit(c EditQueue) {
 	g.need(Read, "queue", c.Name) // any edit can send the queue's messages on, or drop them
 	q := g.v.queues[c.Name]
 	current := q.currentArguments()
-	if _, reroutes := c.Arguments.Get("x-dead-letter-routing-key"); reroutes {
+	if _, reroutes := c.Arguments.Get(setting.Argument(setting.DeadLetterRoutingKey)); reroutes {
 		// Another key reaches other queues, as a publish to the exchange would.
-		g.needDiversion("queue", c.Name, setting.DeadLetterExchange, setting.Edited(current, c.Arguments), nil)
+		g.needDiversion("queue", c.Name, setting.Argument(setting.DeadLetterExchange), setting.Edited(current, c.Arguments), nil)
 		if q != nil && q.DeadLetterRule().Exchange != nil {
 			g.need(Write, "exchange", *q.DeadLetterRule().Exchange)
 		}
 	}
-	g.needDiversion("queue", c.Name, setting.DeadLetterExchange, c.Arguments, current)
+	g.needDiversion("queue", c.Name, setting.Argument(setting.DeadLetterExchange), c.Arguments, current)
 }
 
 func (g *guard) needEnds(b Binding) {

@@ -29,11 +29,11 @@ type DeadLetterRule struct {
 
 // DeadLetterRuleOf returns the rule in some settings.
 func DeadLetterRuleOf(set setting.InForce) DeadLetterRule {
-	rule := DeadLetterRule{AtLeastOnce: set["dead-letter-strategy"].Value == "at-least-once"}
-	if exchange, ok := set["dead-letter-exchange"].Value.(string); ok {
+	rule := DeadLetterRule{AtLeastOnce: set[setting.DeadLetterStrategy].Value == "at-least-once"}
+	if exchange, ok := set[setting.DeadLetterExchange].Value.(string); ok {
 		rule.Exchange = &exchange
 	}
-	if key, ok := set["dead-letter-routing-key"].Value.(string); ok {
+	if key, ok := set[setting.DeadLetterRoutingKey].Value.(string); ok {
 		rule.Key = &key
 	}
 	return rule
@@ -47,8 +47,6 @@ func (r DeadLetterRule) Address(c *record.Content) {
 		c.ExtraKeys = nil
 	}
 }
-
-const deduplicationKey = "message-deduplication"
 
 // DeadLetterRule returns the one in force.
 func (q *Queue) DeadLetterRule() DeadLetterRule { return q.rules.Load().deadLetters }
@@ -91,10 +89,10 @@ func (q *Queue) resolve() queue.Settings {
 	set := sources.InForce()
 
 	r := &rules{replicas: sources.Replicas(set), consumerTimeout: -1, deadLetters: DeadLetterRuleOf(set)}
-	if timeout := set["consumer-timeout"]; timeout.Value != nil {
+	if timeout := set[setting.ConsumerTimeout]; timeout.Value != nil {
 		r.consumerTimeout = timeout.Limit()
 	}
-	if set[deduplicationKey].Value == true {
+	if set[setting.MessageDeduplication].Value == true {
 		r.keys = q.newKeyRule(set)
 	}
 	q.rules.Store(r)
@@ -116,7 +114,7 @@ func (q *Queue) reconfigure() {
 // newKeyRule is for a queue that deduplicates, or for the storage of such an exchange.
 func (q *Queue) newKeyRule(set setting.InForce) *backend.KeyRule {
 	env := q.vhost.env
-	size, _ := amqp.Integer(set[sizeKey].Value)
+	size, _ := amqp.Integer(set[setting.CacheSize].Value)
 	switch {
 	case size > 0:
 	case env.AsFirstRelease():
@@ -138,7 +136,7 @@ func (d *DeclareExchange) inForce(p *Policy) setting.InForce {
 
 func (d *DeclareExchange) deduplicates(set setting.InForce) bool {
 	byType := d.Type == deduplicatingType || d.Type == delayingType && d.delayedType() == deduplicatingType
-	return byType || set[deduplicationKey].Value == true
+	return byType || set[setting.MessageDeduplication].Value == true
 }
 
 // configureExchange puts the exchange's settings in force.
@@ -153,7 +151,7 @@ func (v *VHost) configureExchange(x *exchangeNode, out *Result) {
 	set := d.inForce(x.policy)
 	x.alternate, _ = set[setting.AlternateExchange].Value.(string)
 
-	delays := d.Type == delayingType || set["delayed-message"].Value == true
+	delays := d.Type == delayingType || set[setting.DelayedMessage].Value == true
 	deduplicates := d.deduplicates(set)
 	// No id may be drawn outside a command, so a storage that is missing waits for RepairExchanges.
 	if v.storages[d.Name] == nil && (delays || deduplicates) && !out.restoring {

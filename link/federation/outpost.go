@@ -136,12 +136,12 @@ func (p *outpost) chooseQueue() error {
 }
 
 func (p *outpost) queueArguments() amqp.Table {
-	arguments := amqp.Table{{Name: setting.PurposeArgument, Value: "federation"}, {Name: "x-queue-type", Value: p.QueueType}}
+	arguments := amqp.Table{{Name: setting.PurposeArgument, Value: "federation"}, {Name: setting.QueueTypeArgument, Value: p.QueueType}}
 	if p.Expires >= 0 {
-		arguments = arguments.With("x-expires", p.Expires)
+		arguments = arguments.With(setting.Argument(setting.Expires), p.Expires)
 	}
 	if p.MessageTTL >= 0 {
-		arguments = arguments.With("x-message-ttl", p.MessageTTL)
+		arguments = arguments.With(setting.Argument(setting.MessageTTL), p.MessageTTL)
 	}
 	return arguments
 }

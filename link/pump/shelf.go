@@ -249,8 +249,8 @@ func deliveriesOf(flights []*flight) []client.Event {
 // open declares the shelf.
 func (s *Shelf) open(home *dial.Conn) (*outlet, error) {
 	_, err := home.Declare(&amqp.QueueDeclare{Queue: s.Queue, Durable: true, Arguments: amqp.Table{
-		{Name: "x-queue-type", Value: string(setting.Classic)},
-		{Name: "x-overflow", Value: "reject-publish"},
+		{Name: setting.QueueTypeArgument, Value: string(setting.Classic)},
+		{Name: setting.Argument(setting.Overflow), Value: "reject-publish"},
 		{Name: setting.PurposeArgument, Value: "link"},
 	}})
 	if err != nil {

@@ -118,10 +118,10 @@ func (t *task) bufferArguments(b link.Buffer) amqp.Table {
 	if !b.FixedName {
 		return given.With(setting.PurposeArgument, "shovel")
 	}
-	if _, expires := given.Get("x-expires"); expires {
+	if _, expires := given.Get(setting.Argument(setting.Expires)); expires {
 		return given
 	}
-	return given.With("x-expires", firstExpiry.Milliseconds())
+	return given.With(setting.Argument(setting.Expires), firstExpiry.Milliseconds())
 }
 
 // useServerNamed has the broker name the buffer. At level 1, where nothing would remember that name, it is exclusive.
@@ -133,7 +133,7 @@ func (t *task) useServerNamed(ctx context.Context, r *link.Run, c *dial.Conn) (*
 		}
 		return q, t.bind(c, q.Queue)
 	}
-	arguments := t.Source.QueueArguments.With("x-queue-type", string(setting.Classic)) // no other type may be named by the broker
+	arguments := t.Source.QueueArguments.With(setting.QueueTypeArgument, string(setting.Classic)) // no other type may be named by the broker
 	q, err := c.Declare(&amqp.QueueDeclare{Durable: true, Arguments: arguments})
 	if err != nil {
 		return nil, err

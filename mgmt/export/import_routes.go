@@ -10,12 +10,12 @@ import (
 	"github.com/leveret/leveret/amqp/tablejson"
 	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/vhost"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 const (
-	reservedPrefix    = "amq."
-	logExchange       = "amq.rabbitmq.log"
-	queueTypeArgument = "x-queue-type"
+	reservedPrefix = "amq."
+	logExchange    = "amq.rabbitmq.log"
 )
 
 func checkName(name string) error {
@@ -94,7 +94,7 @@ func (p *plan) queue(e queue) error {
 		return err
 	}
 	if p.wouldGainDeliveryLimit(e) {
-		edits = edits.With(deliveryLimitArgument, int64(-1))
+		edits = edits.With(setting.Argument(setting.DeliveryLimit), int64(-1))
 		if old == nil {
 			p.unlimited++
 		}
@@ -123,7 +123,7 @@ func (q *queue) settleType(old *vhost.Queue) (typed bool) {
 	arguments := amqp.Table(q.Arguments)
 	field := q.Type
 	q.Type = ""
-	argument, given := arguments.Get(queueTypeArgument)
+	argument, given := arguments.Get(setting.QueueTypeArgument)
 	name, isText := argument.(string)
 	if given && !isText {
 		return true // the declaration refuses it
@@ -132,9 +132,9 @@ func (q *queue) settleType(old *vhost.Queue) (typed bool) {
 	if kind == "" && old != nil {
 		kind = old.Info().Type
 	}
-	arguments = arguments.Without(queueTypeArgument)
+	arguments = arguments.Without(setting.QueueTypeArgument)
 	if kind != "" {
-		arguments = arguments.With(queueTypeArgument, string(kind))
+		arguments = arguments.With(setting.QueueTypeArgument, string(kind))
 	}
 	q.Arguments = tablejson.Table(arguments)
 	return kind != ""

@@ -11,21 +11,6 @@ import (
 	"github.com/leveret/leveret/vhost/setting"
 )
 
-// argumentsByType are those that RabbitMQ 4.2 takes on each type of queue. It
-// refuses one that only another type takes, and ignores all others.
-var argumentsByType = map[setting.QueueType][]string{
-	setting.Classic: strings.Fields(`x-expires x-message-ttl x-dead-letter-exchange x-dead-letter-routing-key x-max-length
-		x-max-length-bytes x-overflow x-single-active-consumer x-queue-leader-locator
-		x-max-priority x-queue-mode x-queue-version x-queue-master-locator`),
-	setting.Quorum: strings.Fields(`x-expires x-message-ttl x-dead-letter-exchange x-dead-letter-routing-key x-max-length
-		x-max-length-bytes x-overflow x-single-active-consumer x-queue-leader-locator
-		x-dead-letter-strategy x-delivery-limit x-max-in-memory-length x-max-in-memory-bytes x-quorum-initial-group-size`),
-	setting.Stream: strings.Fields(`x-max-length-bytes x-queue-leader-locator x-max-age x-stream-max-segment-size-bytes x-initial-cluster-size`),
-}
-
-var ownPolicyKeys = strings.Fields(`delayed-message delayed-retry-type delayed-retry-min delayed-retry-max delayed-retry-multiplier
-	message-deduplication deduplication-header cache-size cache-ttl`)
-
 const maxSegmentBytes = 3_000_000_000
 
 // suitRabbitMQ converts or leaves out what RabbitMQ would refuse, and says so in LeftOut.
@@ -111,22 +96,22 @@ func (d *Document) suitExchangeType(x *exchange) {
 func (d *Document) suitQueue(q *queue) {
 	q.Edited, q.BeforeEdits = nil, nil
 	arguments := amqp.Table(d.withoutNulls(q, q.Arguments))
-	name, _ := arguments.Get(queueTypeArgument)
+	name, _ := arguments.Get(setting.QueueTypeArgument)
 	kind := setting.QueueType(name.(string))
 	if kind != setting.Classic && (!q.Durable || q.AutoDelete) {
 		d.leaveOut("the type %s of %s, which becomes classic: no other type can be transient or auto-delete", kind, q)
 		kind = setting.Classic
-		arguments = arguments.With(queueTypeArgument, string(kind))
+		arguments = arguments.With(setting.QueueTypeArgument, string(kind))
 	}
 	q.Arguments = tablejson.Table(keepIf(arguments, func(f *amqp.Field) bool {
 		switch {
-		case kind == setting.Quorum && f.Name == "x-overflow" && f.Value == "reject-publish-dlx":
+		case kind == setting.Quorum && f.Name == setting.Argument(setting.Overflow) && f.Value == "reject-publish-dlx":
 			f.Value = "reject-publish"
 			d.leaveOut("x-overflow reject-publish-dlx of %s, which becomes reject-publish: a quorum queue would drop its head instead", q)
-		case isOfOtherType(f.Name, kind):
+		case setting.RabbitMQRefuses(f.Name, kind):
 			d.leaveOut("%s of %s, which a %s queue refuses", f.Name, q, kind)
 			return false
-		case isOutOfRange(strings.TrimPrefix(f.Name, "x-"), f.Value) || f.Name == "x-initial-cluster-size" && amqp.Equal(f.Value, int64(0)):
+		case isOutOfRange(strings.TrimPrefix(f.Name, "x-"), f.Value) || f.Name == setting.Argument(setting.InitialClusterSize) && amqp.Equal(f.Value, int64(0)):
 			d.leaveOut("%s of %s, whose value RabbitMQ refuses", f.Name, q)
 			return false
 		}
@@ -134,21 +119,13 @@ func (d *Document) suitQueue(q *queue) {
 	}))
 }
 
-func isOfOtherType(argument string, kind setting.QueueType) bool {
-	known := false
-	for _, arguments := range argumentsByType {
-		known = known || slices.Contains(arguments, argument)
-	}
-	return known && !slices.Contains(argumentsByType[kind], argument)
-}
-
 // isOutOfRange covers the settings for which Leveret takes more values.
 func isOutOfRange(key string, value any) bool {
 	switch key {
-	case "stream-max-segment-size-bytes":
+	case setting.StreamMaxSegmentSizeBytes:
 		n, _ := amqp.Integer(value)
 		return n > maxSegmentBytes
-	case "queue-master-locator":
+	case setting.QueueMasterLocator:
 		locator, _ := value.(string)
 		return !slices.Contains([]string{"client-local", "balanced", "random", "min-masters"}, locator)
 	}
@@ -161,7 +138,7 @@ func (d *Document) suitPolicy(e entry, rule *policyRule) bool {
 		switch {
 		case isMirroring(f.Name):
 			d.leaveOut("%s of %s: RabbitMQ 4 has no mirrored queues", f.Name, e)
-		case slices.Contains(ownPolicyKeys, f.Name):
+		case setting.IsLeveretOnly(f.Name):
 			d.leaveOut("%s of %s, which RabbitMQ 4.2 does not know", f.Name, e)
 		case isOutOfRange(f.Name, f.Value):
 			d.leaveOut("%s of %s, whose value RabbitMQ refuses", f.Name, e)

@@ -21,17 +21,17 @@ func (d *Document) nameLostSettings(q *queue) {
 	inForceHere, inForceThere := q.sources.InForce(), there.InForce()
 	for _, key := range slices.Sorted(maps.Keys(inForceHere)) {
 		ours, theirs := inForceHere[key], inForceThere[key]
-		_, exported := arguments.Get("x-" + key)
+		_, exported := arguments.Get(setting.Argument(key))
 		switch {
 		case !exported:
-		case slices.Contains(ownPolicyKeys, key):
+		case setting.IsLeveretOnly(key):
 			d.leaveOut("the effect of x-%s of %s, which RabbitMQ 4.2 ignores", key, q)
 		case ours.Source == setting.FromEdit && theirs.Source == setting.FromPolicy && !amqp.Equal(ours.Value, theirs.Value):
 			d.leaveOut("the edit of x-%s to %v of %s: RabbitMQ has no edits, so its policy's %v will be in force", key, ours.Value, q, theirs.Value)
 		}
 	}
-	size, resized := there.Policy.Get("target-group-size")
-	edit := inForceHere["quorum-initial-group-size"]
+	size, resized := there.Policy.Get(setting.TargetGroupSize)
+	edit := inForceHere[setting.QuorumInitialGroupSize]
 	if resized && edit.Source == setting.FromEdit && !amqp.Equal(edit.Value, size) {
 		d.leaveOut("the edit of x-quorum-initial-group-size to %v of %s: RabbitMQ has no edits, so its policy's %v is the target", edit.Value, q, size)
 	}
@@ -51,7 +51,7 @@ func (d *Document) ifApplied(q *queue, noun string, definition amqp.Table) amqp.
 
 // nameIgnoredArguments leaves the delaying and deduplicating types to suitExchangeType.
 func (d *Document) nameIgnoredArguments(x *exchange) {
-	for _, name := range []string{"x-delayed-exchange", "x-message-deduplication"} {
+	for _, name := range []string{setting.Argument(setting.DelayedExchange), setting.Argument(setting.MessageDeduplication)} {
 		if value, _ := amqp.Table(x.Arguments).Get(name); value == true {
 			d.leaveOut("the effect of %s of %s, which RabbitMQ 4.2 ignores", name, x)
 		}

@@ -11,8 +11,6 @@ import (
 	"github.com/leveret/leveret/vhost/setting"
 )
 
-const deliveryLimitArgument = "x-delivery-limit"
-
 // version3 keeps a file of RabbitMQ 3 meaning what it did. There, a quorum
 // queue has no delivery limit unless it is given one. The default is lifted by
 // an edit, as an argument would lock out the applications that declare the queue.
@@ -38,7 +36,7 @@ func (p *plan) wouldGainDeliveryLimit(e queue) bool {
 	if !p.fromVersion3 || p.typeOf(e) != setting.Quorum {
 		return false
 	}
-	if _, given := amqp.Table(e.Arguments).Get(deliveryLimitArgument); given {
+	if _, given := amqp.Table(e.Arguments).Get(setting.Argument(setting.DeliveryLimit)); given {
 		return false
 	}
 	// An operator policy needs no look, as it beats the edit.
@@ -46,14 +44,14 @@ func (p *plan) wouldGainDeliveryLimit(e queue) bool {
 	if policy == nil {
 		return true
 	}
-	_, given := policy.Definition.Get("delivery-limit")
+	_, given := policy.Definition.Get(setting.DeliveryLimit)
 	return !given
 }
 
 // typeOf returns the type that the queue will get.
 func (p *plan) typeOf(e queue) setting.QueueType {
 	arguments := amqp.Table(e.Arguments)
-	if _, given := arguments.Get(queueTypeArgument); given {
+	if _, given := arguments.Get(setting.QueueTypeArgument); given {
 		return setting.TypeOf(arguments)
 	}
 	if !e.Durable || e.AutoDelete {

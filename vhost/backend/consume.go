@@ -21,11 +21,9 @@ type Consume struct {
 	Resume record.Seq
 }
 
-const consumerTimeoutArgument = "x-consumer-timeout"
-
 // Timeout returns the consumer's own in milliseconds, which is negative if it has none.
 func (c Consume) Timeout() int64 {
-	value, _ := c.Arguments.Get(consumerTimeoutArgument)
+	value, _ := c.Arguments.Get(setting.Argument(setting.ConsumerTimeout))
 	if millis, ok := amqp.Integer(value); ok {
 		return millis
 	}
@@ -39,6 +37,6 @@ func (c Consume) check(what string) (priority int64, err error) {
 		return 0, err
 	}
 	priority, _ = amqp.Integer(value)
-	_, err = setting.IsMillis.Take(what, c.Arguments, consumerTimeoutArgument)
+	_, err = setting.IsMillis.Take(what, c.Arguments, setting.Argument(setting.ConsumerTimeout))
 	return priority, err
 }

@@ -30,11 +30,11 @@ type KeyRule struct {
 
 // NewKeyRule returns the rule that the settings give. A size of 0 leaves the number of keys open.
 func NewKeyRule(spec Spec, set setting.InForce, size int64) *KeyRule {
-	header, _ := set["deduplication-header"].Value.(string)
+	header, _ := set[setting.DeduplicationHeader].Value.(string)
 	rule := &KeyRule{
 		header: cmp.Or(header, defaultKeyHeader),
 		size:   cmp.Or(size, math.MaxInt64),
-		ttl:    set["cache-ttl"].Limit(),
+		ttl:    set[setting.CacheTTL].Limit(),
 	}
 	if size > 0 || rule.ttl != record.Never {
 		return rule

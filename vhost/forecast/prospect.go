@@ -32,7 +32,7 @@ func ProspectOfChange(q *vhost.Queue, before, after setting.InForce) Prospect {
 		p.Exchange = *rule.Exchange
 	}
 	changes := func(key string) bool { return before[key].Value != after[key].Value }
-	p.Redirects = p.Before.AtLeastOnce && (!p.After.AtLeastOnce || changes("dead-letter-exchange") || changes("dead-letter-routing-key"))
+	p.Redirects = p.Before.AtLeastOnce && (!p.After.AtLeastOnce || changes(setting.DeadLetterExchange) || changes(setting.DeadLetterRoutingKey))
 	return p
 }
 

@@ -8,7 +8,7 @@ import (
 
 // exchangeRows are the arguments of an exchange that start with "x-", but for its delayed type.
 var exchangeRows = append(slices.DeleteFunc(slices.Clone(rows), func(s *row) bool { return !s.has(exchangesToo) }),
-	&row{key: "delayed-exchange", rule: IsBool})
+	&row{key: DelayedExchange, rule: IsBool})
 
 // SameExchange refuses a redeclaration that differs in one of them.
 func SameExchange(what string, received, current amqp.Table) error {
@@ -53,6 +53,6 @@ func OfExchange(arguments, policy amqp.Table) InForce {
 		}
 	}
 	choose(AlternateExchange, AlternateExchange)
-	choose("x-delayed-exchange", "delayed-message")
+	choose(Argument(DelayedExchange), DelayedMessage)
 	return set
 }

@@ -58,8 +58,8 @@ func (q Sources) InForce() InForce {
 			result[s.key] = chosen
 		}
 	}
-	if _, set := result["delivery-limit"]; !set && kind == Quorum {
-		result["delivery-limit"] = Choice{quorumDeliveryLimit, FromDefault}
+	if _, set := result[DeliveryLimit]; !set && kind == Quorum {
+		result[DeliveryLimit] = Choice{quorumDeliveryLimit, FromDefault}
 	}
 	if MayFederate(q.Arguments) {
 		result.AddFederation(q.Policy)
@@ -78,7 +78,7 @@ func (s *row) choose(kind QueueType, own, policy, operator Choice) Choice {
 		return lowest(lowest(own, policy), operator)
 	case own.Source == FromEdit:
 		return firstSet(operator, own)
-	case s.has(policyWins) || s.key == "overflow" && kind == Quorum:
+	case s.has(policyWins) || s.key == Overflow && kind == Quorum:
 		return firstSet(operator, policy, own)
 	}
 	return firstSet(own, operator, policy)
@@ -110,43 +110,43 @@ func (s Choice) Limit() int64 {
 
 // ForQueue returns the part that a queue of the given type acts on itself.
 func (set InForce) ForQueue(kind QueueType) queue.Settings {
-	priority, _ := amqp.Integer(set["max-priority"].Value)
+	priority, _ := amqp.Integer(set[MaxPriority].Value)
 	s := queue.Settings{
-		MessageTTL:    set["message-ttl"].Limit(),
-		Expires:       set["expires"].Limit(),
-		MaxLength:     set["max-length"].Limit(),
-		MaxBytes:      set["max-length-bytes"].Limit(),
-		DeliveryLimit: set["delivery-limit"].Limit(),
+		MessageTTL:    set[MessageTTL].Limit(),
+		Expires:       set[Expires].Limit(),
+		MaxLength:     set[MaxLength].Limit(),
+		MaxBytes:      set[MaxLengthBytes].Limit(),
+		DeliveryLimit: set[DeliveryLimit].Limit(),
 		MaxPriority:   uint8(priority),
-		SingleActive:  set["single-active-consumer"].Value == true,
-		Lazy:          set["queue-mode"].Value == "lazy",
+		SingleActive:  set[SingleActiveConsumer].Value == true,
+		Lazy:          set[QueueMode].Value == "lazy",
 		Quorum:        kind == Quorum,
-		Parks:         set["delivery-limit"].Source == FromDefault,
+		Parks:         set[DeliveryLimit].Source == FromDefault,
 	}
 	s.RetryAfter, s.Retry = retryRule(set)
-	if age, ok := set["max-age"].Value.(string); ok {
+	if age, ok := set[MaxAge].Value.(string); ok {
 		s.MessageTTL = AgeMillis(age)
 	}
-	switch set["overflow"].Value {
+	switch set[Overflow].Value {
 	case "reject-publish":
 		s.Overflow = queue.Reject
 	case "reject-publish-dlx":
 		s.Overflow = queue.RejectAndDeadLetter
 	}
-	s.AtLeastOnce = set["dead-letter-strategy"].Value == "at-least-once"
-	_, s.DeadLetters = set["dead-letter-exchange"].Value.(string)
+	s.AtLeastOnce = set[DeadLetterStrategy].Value == "at-least-once"
+	_, s.DeadLetters = set[DeadLetterExchange].Value.(string)
 	return s
 }
 
 var retriedReturns = map[any]queue.Returns{"failed": queue.Failures, "returned": queue.Requeues, "all": queue.Failures | queue.Requeues}
 
 func retryRule(set InForce) (queue.Returns, queue.Retry) {
-	after := retriedReturns[set["delayed-retry-type"].Value]
-	r := queue.Retry{Min: set["delayed-retry-min"].Limit(), Max: set["delayed-retry-max"].Limit()}
+	after := retriedReturns[set[DelayedRetryType].Value]
+	r := queue.Retry{Min: set[DelayedRetryMin].Limit(), Max: set[DelayedRetryMax].Limit()}
 	if after == 0 || r.Min == queue.Unlimited {
 		return 0, queue.Retry{}
 	}
-	r.Multiplier, _ = amqp.Number(set["delayed-retry-multiplier"].Value)
+	r.Multiplier, _ = amqp.Number(set[DelayedRetryMultiplier].Value)
 	if r.Max == queue.Unlimited && r.Multiplier == 0 {
 		r.Max = r.Min
 	}

@@ -13,7 +13,7 @@ func (s *row) check(what string, kind QueueType, value any) error {
 		return OnlyForStreams(what, name)
 	case s.rule.Allows(value):
 		return nil
-	case s.key == "dead-letter-exchange":
+	case s.key == DeadLetterExchange:
 		return wrongName(what, name, value)
 	}
 	return InvalidArgument(what, s.argument(), value, s.rule.Text)
@@ -33,12 +33,12 @@ func CheckQueue(what string, arguments amqp.Table) error {
 
 // checkTogether refuses arguments that are each right, and wrong side by side.
 func checkTogether(what string, arguments amqp.Table) error {
-	_, hasKey := arguments.Get("x-dead-letter-routing-key")
-	if _, hasExchange := arguments.Get(DeadLetterExchange); hasKey && !hasExchange {
+	_, hasKey := arguments.Get(Argument(DeadLetterRoutingKey))
+	if _, hasExchange := arguments.Get(Argument(DeadLetterExchange)); hasKey && !hasExchange {
 		return amqp.Errorf(amqp.PreconditionFailed,
 			"invalid arg 'x-dead-letter-routing-key' for %s: routing_key_but_no_dlx_defined; set x-dead-letter-exchange too", what)
 	}
-	if name, problem := retryProblem(arguments, "x-"); problem != "" {
+	if name, problem := retryProblem(arguments, argumentPrefix); problem != "" {
 		return amqp.Errorf(amqp.PreconditionFailed, "invalid arg '%s' for %s: it %s", name, what, problem)
 	}
 	return nil
@@ -46,18 +46,17 @@ func checkTogether(what string, arguments amqp.Table) error {
 
 // retryProblem looks at arguments, or with no prefix at a policy.
 func retryProblem(t amqp.Table, prefix string) (name, problem string) {
-	prefix += "delayed-retry-"
 	get := func(key string) Choice {
 		value, _ := t.Get(prefix + key)
 		return Choice{Value: value}
 	}
-	kind := get("type").Value
-	shortest := get("min")
+	kind := get(DelayedRetryType).Value
+	shortest := get(DelayedRetryMin)
 	switch {
 	case kind != nil && kind != "disabled" && shortest.Value == nil:
-		return prefix + "type", "needs " + prefix + "min, the first wait in milliseconds"
-	case shortest.Value != nil && get("max").Limit() < shortest.Limit():
-		return prefix + "max", "must not be below " + prefix + "min"
+		return prefix + DelayedRetryType, "needs " + prefix + DelayedRetryMin + ", the first wait in milliseconds"
+	case shortest.Value != nil && get(DelayedRetryMax).Limit() < shortest.Limit():
+		return prefix + DelayedRetryMax, "must not be below " + prefix + DelayedRetryMin
 	}
 	return "", ""
 }
@@ -99,7 +98,7 @@ func Edit(what string, arguments, edits, change amqp.Table) (amqp.Table, error) 
 		switch s := argumentRow(field.Name); {
 		case s == nil || !s.has(byEdit):
 			return nil, amqp.Errorf(amqp.PreconditionFailed, "invalid arg '%s' for %s: an edit can change only %s",
-				field.Name, what, keysWith(byEdit, "x-"))
+				field.Name, what, keysWith(byEdit, argumentPrefix))
 		case field.Value != nil:
 			if err := s.check(what, TypeOf(arguments), field.Value); err != nil {
 				return nil, err

@@ -24,12 +24,12 @@ func (q Sources) Replicas(set InForce) ReplicaCount {
 		return firstSet(Choice{Value: operator}, Choice{Value: own})
 	}
 	var edit, mirrors Choice
-	first := firstSet(set["quorum-initial-group-size"], set["initial-cluster-size"])
+	first := firstSet(set[QuorumInitialGroupSize], set[InitialClusterSize])
 	if first.Source == FromEdit {
 		edit = first
 	}
-	params := policy("ha-params")
-	switch policy("ha-mode").Value {
+	params := policy(HAParams)
+	switch policy(HAMode).Value {
 	case "all":
 		mirrors.Value = int64(allNodes)
 	case "exactly":
@@ -37,7 +37,7 @@ func (q Sources) Replicas(set InForce) ReplicaCount {
 	case "nodes":
 		mirrors.Value = int64(len(AsArray(params.Value)))
 	}
-	explicit := firstSet(edit, policy("target-group-size"))
+	explicit := firstSet(edit, policy(TargetGroupSize))
 	n := int32(DefaultReplicas)
 	if given, ok := amqp.Integer(firstSet(explicit, mirrors, first).Value); ok && given > 0 {
 		n = int32(min(given, allNodes))
@@ -52,8 +52,8 @@ func (q Sources) Replicas(set InForce) ReplicaCount {
 
 // mirrorProblem says what ha-params should be, if it does not suit ha-mode.
 func mirrorProblem(policy amqp.Table) string {
-	mode, _ := policy.Get("ha-mode")
-	params, _ := policy.Get("ha-params")
+	mode, _ := policy.Get(HAMode)
+	params, _ := policy.Get(HAParams)
 	switch nodes, _ := params.([]any); {
 	case mode == "exactly" && !isPositive.Allows(params):
 		return "a number of replicas, as ha-mode is exactly"

@@ -6,6 +6,7 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/mgmt/internal/words"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 const (
@@ -125,7 +126,7 @@ func (s *symptoms) balance() string {
 }
 
 func (s *symptoms) unconsumed(severity Severity) *Finding {
-	if ttl, expires := amqp.Integer(s.settings["message-ttl"].Value); expires && s.settings["dead-letter-exchange"].Value != nil {
+	if ttl, expires := amqp.Integer(s.settings[setting.MessageTTL].Value); expires && s.settings[setting.DeadLetterExchange].Value != nil {
 		return &Finding{waitingToExpire, Info, "It has no consumer, and its messages are dead-lettered after " + words.Span(ttl) + ".", "That is how a queue for delays works."}
 	}
 	return &Finding{
@@ -135,8 +136,8 @@ func (s *symptoms) unconsumed(severity Severity) *Finding {
 }
 
 func (s *symptoms) atLimit() *Finding {
-	length, hasLength := amqp.Integer(s.settings["max-length"].Value)
-	bytes, hasBytes := amqp.Integer(s.settings["max-length-bytes"].Value)
+	length, hasLength := amqp.Integer(s.settings[setting.MaxLength].Value)
+	bytes, hasBytes := amqp.Integer(s.settings[setting.MaxLengthBytes].Value)
 	var limit string
 	switch {
 	case s.Ready == 0:
@@ -149,9 +150,9 @@ func (s *symptoms) atLimit() *Finding {
 		return nil
 	}
 	effect := "drops its oldest message for each new one"
-	if overflow := s.settings["overflow"].Value; overflow != nil && overflow != "drop-head" {
+	if overflow := s.settings[setting.Overflow].Value; overflow != nil && overflow != "drop-head" {
 		effect = "refuses new messages"
-	} else if s.settings["dead-letter-exchange"].Value != nil {
+	} else if s.settings[setting.DeadLetterExchange].Value != nil {
 		effect = "dead-letters its oldest message for each new one"
 	}
 	return &Finding{"at_limit", Warning, fmt.Sprintf("It is at its limit of %s, and %s.", limit, effect), "Consume faster, or raise the limit."}
@@ -162,7 +163,7 @@ func (s *symptoms) lostDeadLetters() *Finding {
 		return nil
 	}
 	effect := "are dropped"
-	if s.settings["dead-letter-strategy"].Value == "at-least-once" {
+	if s.settings[setting.DeadLetterStrategy].Value == "at-least-once" {
 		effect = "pile up in it"
 	}
 	return &Finding{

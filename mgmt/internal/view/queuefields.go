@@ -147,7 +147,7 @@ func (r *queueRow) deliveryLimit() any {
 	if r.info().Type == setting.Classic {
 		return absent{}
 	}
-	return r.Settings()["delivery-limit"].Value
+	return r.Settings()[setting.DeliveryLimit].Value
 }
 
 func ofOldest(of func(arrivedMillis int64) int64) func(*queueRow) any {

@@ -12,6 +12,7 @@ import (
 	"github.com/leveret/leveret/amqp/client"
 	"github.com/leveret/leveret/cmd/leveret/internal/ctl/remote"
 	"github.com/leveret/leveret/message/verbatim"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 var (
@@ -35,7 +36,7 @@ func (w *worker) attempt(ctx context.Context, j *job) error {
 	if err := w.deliverRescued(ctx, j); err != nil {
 		return err
 	}
-	if w.Follow && j.has("expires") {
+	if w.Follow && j.has(setting.Expires) {
 		_, _ = w.offer(ctx, j, nil, 0) // a use, so that the target's queue is still there when it is needed
 	}
 	if exchange := w.rehashedBy(j.place); exchange != "" && ready > 0 {
@@ -96,7 +97,7 @@ func (w *worker) yieldTo(j *job, consumers int) error {
 }
 
 func (w *worker) checkTarget(j *job, target verbatim.Receipt) error {
-	ttl := j.limit("message-ttl")
+	ttl := j.limit(setting.MessageTTL)
 	switch {
 	case w.Follow && target.Consumers == 0 && time.Since(j.consumedAt) < w.Patience:
 		// They may only be restarting.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/leveret/leveret/amqp/client"
 	"github.com/leveret/leveret/exchange"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // deadLetterRoute is where a queue sends its dead letters. Without a key, each keeps its own.
@@ -19,8 +20,8 @@ func deadLetterRoutes(queues []queueInfo) map[place]deadLetterRoute {
 	routes := map[place]deadLetterRoute{}
 	for i := range queues {
 		q := &queues[i]
-		if name, deadLetters := q.text("dead-letter-exchange"); deadLetters {
-			key, hasKey := q.text("dead-letter-routing-key")
+		if name, deadLetters := q.text(setting.DeadLetterExchange); deadLetters {
+			key, hasKey := q.text(setting.DeadLetterRoutingKey)
 			routes[q.place] = deadLetterRoute{exchange: name, key: key, hasKey: hasKey}
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/cmd/leveret/internal/ctl/remote"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 // A queue with a delivery limit drops a message that comes back from its last
@@ -114,7 +115,7 @@ func (m *migration) liftPolicy(q place, applied string) (map[string]any, error) 
 			priority = max(priority, int64(p.Priority)+1)
 		}
 	}
-	definition["delivery-limit"] = json.RawMessage(strconv.Itoa(liftedLimit))
+	definition[setting.DeliveryLimit] = json.RawMessage(strconv.Itoa(liftedLimit))
 	return map[string]any{
 		"pattern":    "^" + regexp.QuoteMeta(q.Name) + "$",
 		"apply-to":   "queues",

@@ -88,7 +88,7 @@ func (p *policies) complete(q *queueInfo) {
 		q.policyAtTarget = ours.Name
 	}
 	operator := p.operatorDefinition(q)
-	q.operatorLimits = lowest(operator["delivery-limit"]) != none
+	q.operatorLimits = lowest(operator[setting.DeliveryLimit]) != none
 	q.Policy = settings{}
 	maps.Copy(q.Policy, p.definitions[policyName{place{q.VHost, q.PolicyName}, false}])
 	for key, value := range operator {

@@ -81,7 +81,7 @@ func (s *survey) listQueues(from *remote.Node) ([]queueInfo, error) {
 			q := &all[i]
 			q.Messages += q.Dead + q.Parked
 			q.counted = isUp(q.State)
-			q.operatorLimits = lowest(policies.operatorDefinition(q)["delivery-limit"]) != none
+			q.operatorLimits = lowest(policies.operatorDefinition(q)[setting.DeliveryLimit]) != none
 		}
 		return all, nil
 	}
@@ -155,7 +155,7 @@ func (m *migration) lookAtQueues(ctx context.Context) {
 	defer w.hangUp()
 	for i := range m.source.queues {
 		q := &m.source.queues[i]
-		if !q.counted || !m.chooses(q.place) || q.staysBecause() != "" || q.has("expires") || ctx.Err() != nil {
+		if !q.counted || !m.chooses(q.place) || q.staysBecause() != "" || q.has(setting.Expires) || ctx.Err() != nil {
 			continue
 		}
 		ready, consumers, err := w.look(ctx, &job{queueInfo: *q})
@@ -180,7 +180,7 @@ func (q *queueInfo) limit(key string) int64 {
 	if q.InForce != nil {
 		return lowest(q.InForce[key].Value)
 	}
-	return lowest(q.Arguments["x-"+key], q.Policy[key])
+	return lowest(q.Arguments[setting.Argument(key)], q.Policy[key])
 }
 
 // lowest passes over what is absent or negative, and returns none if that is all.
@@ -195,7 +195,9 @@ func lowest(values ...json.RawMessage) int64 {
 	return least
 }
 
-func (q *queueInfo) has(key string) bool { return q.Arguments["x-"+key] != nil || q.Policy[key] != nil }
+func (q *queueInfo) has(key string) bool {
+	return q.Arguments[setting.Argument(key)] != nil || q.Policy[key] != nil
+}
 
 func (q *queueInfo) isStream() bool { return q.Type == "stream" }
 
@@ -204,7 +206,7 @@ func (q *queueInfo) waiting() int64 { return max(q.Messages-q.Ready-q.Unacked, 0
 
 // text returns a setting that is a string, for which an argument beats a policy.
 func (q *queueInfo) text(key string) (value string, isSet bool) {
-	candidates := []json.RawMessage{q.Arguments["x-"+key], q.Policy[key]}
+	candidates := []json.RawMessage{q.Arguments[setting.Argument(key)], q.Policy[key]}
 	if q.InForce != nil {
 		candidates = []json.RawMessage{q.InForce[key].Value}
 	}
@@ -221,15 +223,15 @@ func (q *queueInfo) deliveryLimit() int64 {
 	const defaultOfRabbitMQ4 = 20
 	switch {
 	case q.InForce != nil:
-		return q.limit("delivery-limit")
+		return q.limit(setting.DeliveryLimit)
 	case q.Type != "quorum":
 		return none
-	case q.onRabbitMQ3 && bytes.HasPrefix(q.Arguments["x-delivery-limit"], []byte("-")):
+	case q.onRabbitMQ3 && bytes.HasPrefix(q.Arguments[setting.Argument(setting.DeliveryLimit)], []byte("-")):
 		return 0 // there a negative limit is not none, but passed by any count
-	case !q.onRabbitMQ3 && !q.has("delivery-limit"):
+	case !q.onRabbitMQ3 && !q.has(setting.DeliveryLimit):
 		return defaultOfRabbitMQ4
 	}
-	return q.limit("delivery-limit")
+	return q.limit(setting.DeliveryLimit)
 }
 
 // limitFixedBy returns what sets the queue's delivery limit, if that is beyond a policy's reach.
@@ -238,9 +240,9 @@ func (q *queueInfo) limitFixedBy() setting.Source {
 		return ""
 	}
 	switch {
-	case q.InForce["delivery-limit"].Source == setting.FromEdit:
+	case q.InForce[setting.DeliveryLimit].Source == setting.FromEdit:
 		return setting.FromEdit
-	case lowest(q.Arguments["x-delivery-limit"]) != none, q.onRabbitMQ3 && q.Arguments["x-delivery-limit"] != nil:
+	case lowest(q.Arguments[setting.Argument(setting.DeliveryLimit)]) != none, q.onRabbitMQ3 && q.Arguments[setting.Argument(setting.DeliveryLimit)] != nil:
 		return setting.FromArgument
 	case q.operatorLimits:
 		return setting.FromOperatorPolicy

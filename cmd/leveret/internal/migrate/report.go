@@ -212,7 +212,7 @@ func (r *report) addQueue(q *queueInfo, o *Options) {
 	}
 	if q.isStream() {
 		note(true, "Streams are copied and stay at the source. A copy counts offsets from 0 and ages from its arrival, and consumers' stored offsets stay behind", "")
-		note(q.has("max-length-bytes"), "Leveret keeps to a stream's size limit exactly, where RabbitMQ drops whole segments, so the copy may lack the oldest messages", "")
+		note(q.has(setting.MaxLengthBytes), "Leveret keeps to a stream's size limit exactly, where RabbitMQ drops whole segments, so the copy may lack the oldest messages", "")
 		return
 	}
 	consumers := ", with " + count(q.Consumers, "consumer")
@@ -224,9 +224,9 @@ func (r *report) addQueue(q *queueInfo, o *Options) {
 	note(mayHaveMessages && q.needsLift() && q.limitFixedBy() == "",
 		"While it is read, each of these queues has a policy of its own at the source, which lifts its delivery limit and keeps its other settings", "")
 	if mayHaveMessages {
-		note(q.has("message-ttl"), "Messages expire at the target whether or not consumers have come. Their TTL counts "+o.ttlRule(),
-			fmt.Sprintf(", after %d ms", q.limit("message-ttl")))
-		note(q.has("expires"), "Queues that expire, with their messages, unless the target sees them used", fmt.Sprintf(", within %d ms", q.limit("expires")))
+		note(q.has(setting.MessageTTL), "Messages expire at the target whether or not consumers have come. Their TTL counts "+o.ttlRule(),
+			fmt.Sprintf(", after %d ms", q.limit(setting.MessageTTL)))
+		note(q.has(setting.Expires), "Queues that expire, with their messages, unless the target sees them used", fmt.Sprintf(", within %d ms", q.limit(setting.Expires)))
 		note(q.limitFixedBy() != "",
 			"Each kill of a run counts towards the delivery limit of the messages in flight. Ctrl-C does not", fmt.Sprintf(", with a limit of %d", q.deliveryLimit()))
 	}

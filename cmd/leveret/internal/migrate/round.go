@@ -11,6 +11,7 @@ import (
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/amqp/client"
 	"github.com/leveret/leveret/message/verbatim"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
 const (
@@ -70,7 +71,7 @@ type held struct {
 
 func (r *round) run(ctx context.Context, wanted request) error {
 	r.buffer = r.buffer[:0]
-	r.queueTTL = r.job.limit("message-ttl")
+	r.queueTTL = r.job.limit(setting.MessageTTL)
 	r.deliveryLimit = r.job.deliveryLimit()
 	if r.job.lift.inForce {
 		r.deliveryLimit = none
