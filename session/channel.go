@@ -28,8 +28,8 @@ type Channel struct {
 	getLoan        holdLoan
 	replyConsumer  *Consumer
 	committing     *commit
-	settledDurable bool                      // it has settled a delivery of a durable queue of a single node
-	unsynced       map[*vhost.Queue]struct{} // the queues of a cluster in which it has settled one
+	settledDurable bool                      // it has settled a delivery of a durable queue in this node's store
+	unsynced       map[*vhost.Queue]struct{} // the queues that have forwarded one of its settlements
 
 	// Only the reader changes these, under Session.mu, so it reads them unlocked.
 	consumers  map[string]*Consumer
@@ -98,7 +98,7 @@ func (ch *Channel) Close() {
 }
 
 func (ch *Channel) syncSettlements() {
-	_ = ch.syncProxies() // what is not settled in time is delivered again
+	_ = ch.syncForwarded() // what is not settled in time is delivered again
 	if ch.settledDurable {
 		record.Sync(ch.session.hub.Store)
 	}

@@ -12,10 +12,10 @@ import (
 )
 
 // A transaction of more than one step cannot reach its queues in one commit.
-// On a single node it is committed by storing a record of each chunk, together
+// Where a vhost has units, it is committed by storing a record of each chunk, together
 // with its acknowledgements. Each step then removes records in the commit that
-// gives their messages to the queues, and a start finishes what is left. In a
-// cluster, where nothing is atomic across queues, there are no records.
+// gives their messages to the queues, and a start finishes what is left. Without
+// units nothing is atomic across queues, and there are no records.
 const (
 	// maxLoadedSteps bounds the chunks that are in memory, for all transactions.
 	maxLoadedSteps = 4
@@ -31,7 +31,7 @@ func (ch *Channel) commitInSteps() error {
 	store := s.hub.Store
 	m := &chunkMover{
 		hub: s.hub, vhost: s.vhost, from: s.asSender(),
-		chunks: tx.chunks, recorded: !s.vhost.Clustered(),
+		chunks: tx.chunks, recorded: s.vhost.HasUnits(),
 	}
 	if m.recorded {
 		store.RaiseFormat()
@@ -55,8 +55,8 @@ func (ch *Channel) commitInSteps() error {
 	if m.err != nil {
 		return m.err
 	}
-	ch.settleTransaction() // in a cluster only now, so that no acknowledgement outlasts a lost publish
-	if ch.syncProxies() != nil {
+	ch.settleTransaction() // without records only now, so that no acknowledgement outlasts a lost publish
+	if ch.syncForwarded() != nil {
 		return errCommitUnknown
 	}
 	ch.resetTransaction()

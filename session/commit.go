@@ -109,7 +109,7 @@ func (ch *Channel) commitAtOnce() error {
 		if ch.settleTransaction() || owed != nil {
 			k.lasting = true
 		}
-		unknown = ch.syncProxies() != nil
+		unknown = ch.syncForwarded() != nil
 		if k.lasting && !unknown && owed == nil {
 			s.hub.Store.Schedule(k)
 		}

@@ -94,8 +94,7 @@ func (c *Consumer) consumeQueue(asked Consume) (err error) {
 		Prefetch: c.askedPrefetch, SharedPrefetch: c.channel.sharedPrefetch, ByGrants: asked.ByGrants,
 	}
 	c.ownTimeout = terms.Timeout()
-	// In a cluster, the queue's leader keeps this count.
-	c.pooled = c.askedPrefetch == 0 && !c.queue.Clustered()
+	c.pooled = c.askedPrefetch == 0 && !c.queue.Messages().BoundsHolds()
 	if err := c.queue.Subscribe(c.wire, terms); err != nil {
 		return err
 	}

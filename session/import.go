@@ -148,8 +148,7 @@ func (im *importer) describeQueue() {
 	status := im.queue.Declared()
 	settings := im.queue.Settings()
 	left := func(key string, used int64) int64 {
-		// A stream's limit is its retention, which refuses nothing.
-		if limit, set := amqp.Integer(settings[key].Value); set && im.queue.Info().Type != setting.Stream {
+		if limit, set := amqp.Integer(settings[key].Value); set && im.queue.Messages().LimitsImports() {
 			return max(limit-used, 0)
 		}
 		return -1

@@ -195,7 +195,7 @@ func (s *Session) releaseChannels(orderly bool) {
 	for _, ch := range s.channels {
 		ch.release(outcome)
 		if orderly {
-			_ = ch.syncProxies() // what is not settled in time is delivered again
+			_ = ch.syncForwarded() // what is not settled in time is delivered again
 		}
 		ch.Forget()
 		settledDurable = settledDurable || ch.settledDurable

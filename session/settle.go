@@ -148,7 +148,7 @@ const maxUnsynced = 1 << 16
 
 // noteSettledIn remembers what an orderly close must wait for.
 func (ch *Channel) noteSettledIn(q *vhost.Queue) {
-	if !q.Clustered() {
+	if !q.Messages().ForwardsSettlements() {
 		ch.settledDurable = ch.settledDurable || q.Durable()
 		return
 	}
@@ -158,8 +158,8 @@ func (ch *Channel) noteSettledIn(q *vhost.Queue) {
 	ch.unsynced[q] = struct{}{}
 }
 
-// syncProxies waits until the leaders of a cluster's queues have the channel's settlements safe.
-func (ch *Channel) syncProxies() error {
+// syncForwarded waits until the settlements that the channel's queues have forwarded are safe.
+func (ch *Channel) syncForwarded() error {
 	unsynced := ch.unsynced
 	ch.unsynced = nil
 	for q := range unsynced {

@@ -7,7 +7,6 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/queue"
-	"github.com/leveret/leveret/vhost/setting"
 )
 
 // Afterwards says what becomes of a consumer whose messages are taken back.
@@ -49,10 +48,10 @@ func (i ConsumerInfo) Held() (handles []queue.Handle) {
 // CheckTakeBack returns why TakeBack cannot work for this consumer, or nil.
 func (i ConsumerInfo) CheckTakeBack(then Afterwards) error {
 	c := i.consumer
-	switch {
-	case c.queue.Info().Type == setting.Stream:
-		return amqp.Errorf(amqp.PreconditionFailed, "a stream's reader keeps no message from others, so there is nothing to take back")
-	case then == Cancel && !c.channel.session.client.HearsCancels:
+	if err := c.queue.Messages().CheckTakeBack(); err != nil {
+		return err
+	}
+	if then == Cancel && !c.channel.session.client.HearsCancels {
 		return amqp.Errorf(amqp.PreconditionFailed, "the client did not announce consumer_cancel_notify, so it would not learn of a cancel: close its connection instead")
 	}
 	return nil

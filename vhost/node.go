@@ -49,11 +49,8 @@ func (singleNode) ReplyPrefix() string             { return ReplyQueue + "." }
 func (singleNode) Replier(_, _ string) Replier     { return nil }
 func (singleNode) HasReplier(_, _ string) bool     { return false }
 
-// Clustered tells a session that each queue has a journal of its own, and is reached through a proxy.
-func (v *VHost) Clustered() bool { return v.env.Node.SharedJournal() == nil }
-
-// Clustered is that of the queue's vhost.
-func (q *Queue) Clustered() bool { return q.vhost.Clustered() }
+// HasUnits reports whether one commit can change several of the vhost's queues.
+func (v *VHost) HasUnits() bool { return v.env.Node.SharedJournal() != nil }
 
 // Placed returns all that a cluster places on nodes: the queues, and what exchanges store.
 func (v *VHost) Placed() []*Queue {

@@ -49,7 +49,7 @@ func (q *Queue) Meter() *stats.Meter { return q.meter }
 // Exits lists the ways by which messages have left the queue, since this node started.
 func (q *Queue) Exits() []queue.ExitCount {
 	_, activity := q.messages.Peek()
-	return q.holder().Exits(activity)
+	return q.messages.Exits(activity)
 }
 
 // NotePublisher credits a sender with messages for the queue, at a Unix time.

@@ -26,6 +26,8 @@ import (
 // Start, Configure, Deduplicate and Delete are called while a command is
 // applied, and wait for no other node.
 type Queue interface {
+	Traits
+
 	Start()
 	Configure(queue.Settings)
 	// Deduplicate puts a rule in force. With nil, all keys are forgotten.

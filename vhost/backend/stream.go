@@ -114,10 +114,7 @@ func (l *log) AwaitDemand(context.Context, bool, time.Duration) (bool, error) {
 	return false, l.refuseIfStream("federation")
 }
 
-// CheckGet refuses a stream. A proxy must ask it, as a leader of the first release would not.
-func (s *Spec) CheckGet() error { return s.refuseIfStream("basic.get") }
-
-// CheckPurge is like CheckGet.
+// CheckPurge refuses a stream. A proxy must ask it, as a leader of the first release would not.
 func (s *Spec) CheckPurge() error { return s.refuseIfStream("queue.purge") }
 
 // CheckExtract refuses a stream, as Extract would.

@@ -10,7 +10,6 @@ import (
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
 	"github.com/leveret/leveret/vhost/backend"
-	"github.com/leveret/leveret/vhost/setting"
 )
 
 // Loss is the messages that would leave a queue, by what becomes of them.
@@ -135,9 +134,7 @@ func (f *forecaster) countArriving() {
 	if after.MessageTTL > 0 {
 		unkept, exact = f.arriving.beyond(f.roomForArriving())
 	}
-	if f.q.Type() == setting.Stream {
-		unkept = min(unkept, f.arriving.Count-1)
-	}
+	unkept = min(unkept, f.arriving.Count-f.q.Messages().LeastKept())
 	if refusesWhenFull(after) {
 		f.Refused = unkept
 	} else {

@@ -1,7 +1,6 @@
 package meters
 
 import (
-	"slices"
 	"sync/atomic"
 
 	"github.com/leveret/leveret/queue"
@@ -36,15 +35,6 @@ func HolderOf(kind setting.QueueType, atLeastOnce bool) Holder {
 		return ClassicAtLeastOnce
 	}
 	return ClassicQueue
-}
-
-// Exits lists the ways by which messages have left such a holder.
-func (h Holder) Exits(activity queue.Activity) []queue.ExitCount {
-	exits := activity.Exits()
-	if h == Stream { // an acknowledgement takes nothing out of one
-		exits = slices.DeleteFunc(exits, func(e queue.ExitCount) bool { return e.Reason == queue.Acknowledged })
-	}
-	return exits
 }
 
 // Exits counts the messages that have left what this node leads, other than to a consumer.

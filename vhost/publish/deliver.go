@@ -151,7 +151,7 @@ func (b *Batch) appendParcels(out *Delivered) {
 	awaitsRelief := false
 	switch {
 	case !b.isWide():
-	case b.vhost.Env().Node.SharedJournal() == nil:
+	case !b.vhost.HasUnits():
 		awaitsRelief = true
 	case !s.inUnit: // a unit has had its turn
 		pace = &pacer{fanOut: b.fanOut(), left: b.cost}

@@ -31,7 +31,7 @@ func (b *Batch) exceedsUnit() bool {
 		return false
 	}
 	isLarge := b.cost-b.firstCopies > mostStepsInUnit*b.vhost.Budget().FullStep()
-	return isLarge && b.vhost.Env().Node.SharedJournal() != nil
+	return isLarge && b.vhost.HasUnits()
 }
 
 // Owed is the copies that a unit has stored for its queues, and not given them.

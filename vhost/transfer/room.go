@@ -6,7 +6,6 @@ import (
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
 	"github.com/leveret/leveret/vhost/backend"
-	"github.com/leveret/leveret/vhost/setting"
 )
 
 // Rehearsal keeps, from one call of Do to the next, the room that their targets
@@ -48,9 +47,9 @@ func (r *Rehearsal) takeRoom(o *Outcome) (fits bool) {
 	return true
 }
 
-// ttlIn is unlimited in a stream, which heeds no message's own.
+// ttlIn returns the message's own TTL, as that queue would take it.
 func (o *Outcome) ttlIn(q *vhost.Queue) int64 {
-	if q.Type() == setting.Stream {
+	if !q.Messages().HeedsOwnTTL() {
 		return queue.Unlimited
 	}
 	return o.ttl

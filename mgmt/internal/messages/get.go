@@ -18,7 +18,6 @@ import (
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/session"
 	"github.com/leveret/leveret/vhost"
-	"github.com/leveret/leveret/vhost/setting"
 )
 
 // One request holds at most this many messages, for this long, and takes no
@@ -78,7 +77,7 @@ func (o Order) Get(visit *session.Visit, store *persist.Store, name string) (htt
 	if err != nil {
 		return nil, err
 	}
-	if q.Info().Type == setting.Stream {
+	if q.Messages().CheckGet() != nil { // AMQP's reason would name a method that this client never sent
 		return nil, fmt.Errorf("queue '%s' is a stream, which has no get", name)
 	}
 	g := &getting{Order: o, visit: visit, store: store, queue: q}
