@@ -69,7 +69,7 @@ func (s *Session) addChannel(id uint16, wire ChannelWire) *Channel {
 	ch.session = s
 	ch.wire = wire
 	ch.id = id
-	ch.meter = s.vhost.Meters().Channel((*channelCounts)(ch))
+	ch.meter = s.vhost.Meters().Channel((*channelCounts)(ch), s.traffic.Channels)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.channels[id] = ch

@@ -23,6 +23,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 
 	"github.com/leveret/leveret/auth"
@@ -68,12 +69,13 @@ type Hub struct {
 
 	census    census
 	consumers atomic.Int64
-	sizes     sharedSizes
+	sizes     *prometheus.HistogramVec
 	incidents incidents
 
 	mu        sync.Mutex
 	sessions  map[*Session]struct{} // also those that have yet to log in
 	lastOwner vhost.Owner
+	traffic   map[string]*Traffic // by Protocol.Key
 }
 
 // NewHub returns a hub with no sessions.
@@ -85,6 +87,8 @@ func NewHub(o Options) *Hub {
 		census:      census{open: map[*Session]struct{}{}, vhostConnections: counter{}, userConnections: counter{}, userChannels: counter{}},
 		sessions:    map[*Session]struct{}{},
 		lastOwner:   o.OwnersAfter,
+		sizes:       newMessageSizes(),
+		traffic:     map[string]*Traffic{},
 	}
 	h.stopping, h.stop = context.WithCancel(context.Background())
 	h.InputMemory.Give(int(o.Limits.BufferMemory))
@@ -101,7 +105,7 @@ func (h *Hub) ClusterName() string {
 // Connect returns the session of a client that has just connected. LogIn and
 // Open come next. End and Forget must follow, however far the client gets.
 func (h *Hub) Connect(protocol *Protocol, wire Wire) *Session {
-	s := &Session{hub: h, protocol: protocol, wire: wire}
+	s := &Session{hub: h, protocol: protocol, traffic: h.trafficOf(protocol.Key), wire: wire}
 	s.posts.arrived = make(chan struct{}, 1)
 	h.mu.Lock()
 	defer h.mu.Unlock()

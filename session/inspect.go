@@ -61,6 +61,9 @@ func (c Connection) User() string { return c.session.principal.Name }
 // VHost returns the name of the connection's vhost.
 func (c Connection) VHost() string { return c.session.vhost.Name() }
 
+// Protocol returns the Key of the protocol that it speaks.
+func (c Connection) Protocol() string { return c.session.protocol.Key }
+
 // Peer returns the client's address.
 func (c Connection) Peer() net.Addr { return c.session.wire.RemoteAddr() }
 

@@ -60,7 +60,7 @@ func (c *Consumer) countDelivery(redelivered bool) {
 
 // countPublishes takes those that have been routed, of which returned go back.
 func (ch *Channel) countPublishes(publishes []publish.Message, mandatory []int, returned int) {
-	var sizes Sizes
+	sizes := ch.session.traffic.sizes
 	routed, unroutable := 0, 0
 	for i := range publishes {
 		p := &publishes[i]
@@ -68,9 +68,8 @@ func (ch *Channel) countPublishes(publishes []publish.Message, mandatory []int, 
 		if p.Targets == 0 {
 			unroutable++
 		}
-		sizes.add(p.BodySize())
+		sizes.Observe(float64(p.BodySize()))
 	}
-	ch.session.hub.sizes.add(&sizes)
 
 	ch.session.mu.Lock()
 	defer ch.session.mu.Unlock()
@@ -86,49 +85,4 @@ func (ch *Channel) countPublishes(publishes []publish.Message, mandatory []int, 
 		ch.uncommittedPublishes += len(publishes)
 	}
 	ch.count(stats.Publish, len(publishes))
-}
-
-// sizeBounds are those of RabbitMQ's histogram.
-var sizeBounds = [...]uint64{100, 1e3, 1e4, 1e5, 1e6, 1e7, 5e7, 1e8}
-
-// Sizes is a histogram of the bodies that were published.
-type Sizes struct {
-	// Counts[i] is the number above Bounds[i-1] and up to Bounds[i]. The last has no upper bound.
-	Counts [len(sizeBounds) + 1]uint64
-	Bytes  uint64
-}
-
-func (s *Sizes) add(size uint64) {
-	bucket := 0
-	for bucket < len(sizeBounds) && size > sizeBounds[bucket] {
-		bucket++
-	}
-	s.Counts[bucket]++
-	s.Bytes += size
-}
-
-// Bounds returns the upper bounds of the buckets, in bytes.
-func (Sizes) Bounds() []uint64 { return sizeBounds[:] }
-
-type sharedSizes struct {
-	counts [len(sizeBounds) + 1]atomic.Uint64
-	bytes  atomic.Uint64
-}
-
-func (s *sharedSizes) add(more *Sizes) {
-	for i, n := range more.Counts {
-		if n > 0 {
-			s.counts[i].Add(n)
-		}
-	}
-	s.bytes.Add(more.Bytes)
-}
-
-// Sizes returns the histogram since the node started.
-func (h *Hub) Sizes() (sizes Sizes) {
-	for i := range sizes.Counts {
-		sizes.Counts[i] = h.sizes.counts[i].Load()
-	}
-	sizes.Bytes = h.sizes.bytes.Load()
-	return sizes
 }

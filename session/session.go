@@ -23,6 +23,7 @@ import (
 type Session struct {
 	hub      *Hub
 	protocol *Protocol
+	traffic  *Traffic
 	wire     Wire
 	owner    vhost.Owner
 	posts    posts

@@ -7,6 +7,7 @@ import (
 	amqp091 "github.com/rabbitmq/amqp091-go"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/stats"
 )
 
 func TestAlarmStopsOneReadBetweenItsSteps(t *testing.T) {
@@ -39,10 +40,11 @@ func TestAlarmStopsOneReadBetweenItsSteps(t *testing.T) {
 				frames = amqp.AppendContentHeader(frames, 3, 0, []byte{0, 0})
 			}
 			frames = amqp.AppendMethod(frames, 2, &amqp.BasicAck{DeliveryTag: task.DeliveryTag})
-			routed := n.Sizes().Counts[0]
+			published := func() int64 { return v.Meters().Channels.Read().Counts[stats.Publish] }
+			before := published()
 			_, err = n.sock.Write(frames)
 			n.must(err)
-			n.await("a step is routed", func() bool { return n.Sizes().Counts[0] > routed })
+			n.await("a step is routed", func() bool { return published() > before })
 			n.SetAlarm("low on disk")
 			turn.End(n.Store)
 			<-blocked

@@ -28,10 +28,6 @@ type conn struct {
 
 func (c *conn) AppendHeartbeat(frames []byte) []byte { return amqp.AppendHeartbeat(frames) }
 
-func (c *conn) AppendPiece(frames []byte, channel uint16, piece []byte) []byte {
-	return amqp.AppendBody(frames, channel, piece, c.frameMax)
-}
-
 func (c *conn) SendBlocked(reason string) {
 	if c.hearsBlocked {
 		c.send(0, &amqp.ConnectionBlocked{Reason: reason})
@@ -66,16 +62,22 @@ func (c *conn) appendMethod(channel uint16, m amqp.Method) {
 }
 
 // appendContent needs the session's lock held, and a large body pinned until it returns.
-func (c *conn) appendContent(channel uint16, content *record.Content) {
+func (ch *channel) appendContent(content *record.Content) {
+	c := ch.conn
 	if len(content.Properties) > c.frameMax-message.HeaderFrameOverhead {
 		c.fitFrame(content)
 	}
 	box := c.Outbox()
-	box.Frames = amqp.AppendContentHeader(box.Frames, channel, content.BodySize(), content.Properties)
-	box.Frames = amqp.AppendBody(box.Frames, channel, content.Body, c.frameMax)
+	box.Frames = amqp.AppendContentHeader(box.Frames, ch.ID(), content.BodySize(), content.Properties)
+	box.Frames = amqp.AppendBody(box.Frames, ch.ID(), content.Body, c.frameMax)
 	if content.Blob.ID != 0 {
-		c.AddLargeBody(channel, content.Blob)
+		c.AddLargeBody(content.Blob, ch)
 	}
+}
+
+// AppendPiece implements socket.BodyFramer.
+func (ch *channel) AppendPiece(frames, piece []byte) []byte {
+	return amqp.AppendBody(frames, ch.ID(), piece, ch.conn.frameMax)
 }
 
 // fitFrame needs the session's lock held. What cannot be made to fit is sent all

@@ -57,9 +57,8 @@ func (sub *consumer) Receive(d *queue.Delivery) bool {
 	var m record.Content
 	box := c.Outbox()
 	tag := sub.Accept(d, &m, &box.Scratch)
-	channel := sub.channel.ID()
-	box.Frames = amqp.AppendDeliver(box.Frames, channel, sub.Tag(), tag, d.Redelivered, m.Exchange, m.RoutingKey)
-	c.appendContent(channel, &m)
+	box.Frames = amqp.AppendDeliver(box.Frames, sub.channel.ID(), sub.Tag(), tag, d.Redelivered, m.Exchange, m.RoutingKey)
+	sub.channel.appendContent(&m)
 	return true
 }
 
@@ -81,7 +80,7 @@ func (ch *channel) sendGot(got session.Got) {
 		DeliveryTag: got.Tag, Redelivered: got.Redelivered, MessageCount: wireCount(got.Left),
 		Exchange: string(got.Exchange), RoutingKey: string(got.RoutingKey),
 	})
-	ch.conn.appendContent(ch.ID(), &got.Content)
+	ch.appendContent(&got.Content)
 }
 
 func (ch *channel) acknowledge(payload []byte) error {

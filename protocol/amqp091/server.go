@@ -36,7 +36,7 @@ type Server struct {
 
 // New returns a server for the connections that sockets accepts with its Serve.
 func New(sockets *socket.Server, o Options) *Server {
-	sockets.Hub().Attempts.Expect(protocol.Key)
+	sockets.Hub().Expect(&protocol)
 	return &Server{options: o, sockets: sockets, hub: sockets.Hub()}
 }
 

@@ -45,12 +45,9 @@ type Speaker interface {
 	session.Wire
 	conn() *Conn
 
-	// These append to frames. Any goroutine may call them.
-
-	// AppendHeartbeat appends something that the client takes as a sign of life, and otherwise ignores.
+	// AppendHeartbeat appends something that the client takes as a sign of life, and
+	// otherwise ignores. Any goroutine may call it.
 	AppendHeartbeat(frames []byte) []byte
-	// AppendPiece appends the next piece of a body that AddLargeBody was given.
-	AppendPiece(frames []byte, channel uint16, piece []byte) []byte
 }
 
 func (c *Conn) conn() *Conn { return c } //nolint:unused // a Speaker of another package has it by embedding

@@ -29,10 +29,16 @@ type Outbox struct {
 	bodyBytes uint64
 }
 
+// BodyFramer puts the pieces of a large body into a protocol's frames.
+type BodyFramer interface {
+	// AppendPiece appends the next piece. The writer calls it, with no lock held.
+	AppendPiece(frames, piece []byte) []byte
+}
+
 type largeBody struct {
-	at      int // in Frames
-	channel uint16
-	blob    record.Blob // pinned
+	at     int // in Frames
+	framer BodyFramer
+	blob   record.Blob // pinned
 }
 
 var outboxPool = sync.Pool{New: func() any { return new(Outbox) }}
@@ -70,10 +76,10 @@ func (c *Conn) startBox() {
 }
 
 // AddLargeBody appends a body that is in the store, and pinned during the call. It needs the session's lock held.
-func (c *Conn) AddLargeBody(channel uint16, blob record.Blob) {
+func (c *Conn) AddLargeBody(blob record.Blob, framer BodyFramer) {
 	c.server.hub.Store.Pin(blob)
 	box := c.Outbox()
-	box.bodies = append(box.bodies, largeBody{len(box.Frames), channel, blob})
+	box.bodies = append(box.bodies, largeBody{len(box.Frames), framer, blob})
 	box.bodyBytes += blob.Size
 }
 

@@ -94,7 +94,7 @@ func (c *Conn) startPiece(body largeBody, offset uint64, b *bodyBuffers) (unwrit
 	if err != nil {
 		return nil, err
 	}
-	b.frames = c.speaker.AppendPiece(b.frames, body.channel, b.piece)
+	b.frames = body.framer.AppendPiece(b.frames, b.piece)
 	if c.raw == nil {
 		return b.frames, nil
 	}

@@ -34,18 +34,17 @@ func NewNode(s *stats.Sampler) *Node {
 // VHost has a vhost's totals, and makes the meters that add to those and to the node's.
 type VHost struct {
 	Totals
-	sampler *stats.Sampler
-	// All meters of one kind share the list of their totals.
+	sampler      *stats.Sampler
+	nodeChannels *stats.Meter
+	// All connections, and all queues of one type, share the list of their totals.
 	connections []*stats.Meter
-	channels    []*stats.Meter
 	queues      map[setting.QueueType][]*stats.Meter
 }
 
 // NewVHost returns totals that are all zero.
 func (n *Node) NewVHost() *VHost {
-	v := &VHost{Totals: newTotals(n.Sampler), sampler: n.Sampler, queues: map[setting.QueueType][]*stats.Meter{}}
+	v := &VHost{Totals: newTotals(n.Sampler), sampler: n.Sampler, nodeChannels: n.Channels, queues: map[setting.QueueType][]*stats.Meter{}}
 	v.connections = []*stats.Meter{v.Connections, n.Connections}
-	v.channels = []*stats.Meter{v.Channels, n.Channels}
 	for kind, total := range n.ByType {
 		v.queues[kind] = []*stats.Meter{v.Queues, n.Queues, total}
 	}
@@ -57,8 +56,10 @@ func (v *VHost) Connection(source stats.Source) *stats.Meter {
 	return v.sampler.Meter(source, v.connections)
 }
 
-// Channel returns a meter for one of its channels.
-func (v *VHost) Channel(source stats.Source) *stats.Meter { return v.sampler.Meter(source, v.channels) }
+// Channel returns a meter for one of its channels, which also adds to the total of its protocol.
+func (v *VHost) Channel(source stats.Source, protocol *stats.Meter) *stats.Meter {
+	return v.sampler.Meter(source, []*stats.Meter{v.Channels, v.nodeChannels, protocol})
+}
 
 // Queue returns a meter for one of its queues.
 func (v *VHost) Queue(kind setting.QueueType, source stats.Source) *stats.Meter {

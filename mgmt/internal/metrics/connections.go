@@ -74,7 +74,8 @@ func (s *scrape) connections() {
 	}
 	var connections []row[connectionState]
 	var channels []row[channelState]
-	var open, publishers int64
+	var open int64
+	byProtocol := map[string]clients{}
 	var total channelState
 	all := s.Hub.Connections()
 	for _, c := range all {
@@ -82,12 +83,10 @@ func (s *scrape) connections() {
 			continue
 		}
 		own := c.Channels()
+		byProtocol[c.Protocol()] = byProtocol[c.Protocol()].plus(own)
 		for i := range own {
 			ch := &own[i]
 			total.add(ch)
-			if ch.HasPublished {
-				publishers++
-			}
 			if !s.summed {
 				state := channelState{counts: ch.Meter.Read().Counts}
 				state.add(ch)
@@ -112,7 +111,32 @@ func (s *scrape) connections() {
 		s.one("connections", "Connections that are open.", float64(len(all)))
 		s.one("channels", "Channels that are open.", float64(open))
 		s.one("consumers", "Consumers of queues.", float64(total.levels[consuming]))
-		s.one("global_consumers", "Consumers of queues.", float64(total.levels[consuming]), "protocol", protocol)
-		s.one("global_publishers", "Open channels that have published.", float64(publishers), "protocol", protocol)
+		s.globalClients(byProtocol)
 	}
+}
+
+// clients are those of one protocol.
+type clients struct{ consumers, publishers int64 }
+
+func (c clients) plus(channels []session.ChannelInfo) clients {
+	for i := range channels {
+		c.consumers += int64(len(channels[i].Consumers))
+		if channels[i].HasPublished {
+			c.publishers++
+		}
+	}
+	return c
+}
+
+var clientColumns = []column[clients]{
+	{"", "global_consumers", "Consumers of queues.", func(c *clients) int64 { return c.consumers }},
+	{"", "global_publishers", "Open channels that have published.", func(c *clients) int64 { return c.publishers }},
+}
+
+func (s *scrape) globalClients(byProtocol map[string]clients) {
+	var rows []row[clients]
+	for _, t := range s.Hub.Traffic() {
+		rows = append(rows, row[clients]{newLabels("protocol", t.Protocol), byProtocol[t.Protocol]})
+	}
+	writeTable(s, clientColumns, rows)
 }

@@ -10,11 +10,10 @@ import (
 	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/internal/version"
+	"github.com/leveret/leveret/session"
 	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/vhost/setting"
 )
-
-const protocol = "amqp091"
 
 func (s *scrape) identity() {
 	node := s.Hub.NodeName
@@ -114,11 +113,17 @@ var deliveryColumns = []column[stats.Counts]{
 }
 
 func (s *scrape) globalCounters() {
-	meters := s.Topology.Meters()
-	writeTable(s, publishColumns, []row[stats.Counts]{{newLabels("protocol", protocol), meters.Channels.Read().Counts}})
+	var byProtocol []row[stats.Counts]
+	for _, t := range s.Hub.Traffic() {
+		byProtocol = append(byProtocol, row[stats.Counts]{newLabels("protocol", t.Protocol), t.Channels.Read().Counts})
+	}
+	writeTable(s, publishColumns, byProtocol)
+
+	// Queues count these, and do not know what their consumers speak.
 	var byType []row[stats.Counts]
 	for _, kind := range []setting.QueueType{setting.Classic, setting.Quorum, setting.Stream} {
-		byType = append(byType, row[stats.Counts]{newLabels("protocol", protocol, "queue_type", kind.Module()), meters.ByType[kind].Read().Counts})
+		labels := newLabels("protocol", session.DefaultProtocol, "queue_type", kind.Module())
+		byType = append(byType, row[stats.Counts]{labels, s.Topology.Meters().ByType[kind].Read().Counts})
 	}
 	writeTable(s, deliveryColumns, byType)
 }

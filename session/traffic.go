@@ -1,0 +1,59 @@
+package session
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/leveret/leveret/internal/stats"
+)
+
+// DefaultProtocol is the key under which metrics count what has no protocol of
+// its own, such as a visit. RabbitMQ counts its HTTP API there too.
+const DefaultProtocol = "amqp091"
+
+// Traffic is what all sessions of one protocol have done, since the node started.
+type Traffic struct {
+	// Protocol is its Key.
+	Protocol string
+	// Channels is the total of their channels' meters.
+	Channels *stats.Meter
+
+	sizes prometheus.Observer // it takes no lock, and allocates nothing
+}
+
+func newMessageSizes() *prometheus.HistogramVec {
+	return prometheus.NewHistogramVec(prometheus.HistogramOpts{
+		Name: "rabbitmq_message_size_bytes", Help: "The bodies that clients published.",
+		Buckets: []float64{100, 1e3, 1e4, 1e5, 1e6, 1e7, 5e7, 1e8}, // RabbitMQ's
+	}, []string{"protocol"})
+}
+
+// MessageSizes returns the histogram of the bodies that were published, by protocol.
+func (h *Hub) MessageSizes() prometheus.Collector { return h.sizes }
+
+// Expect lists a protocol in the metrics before its first client comes.
+func (h *Hub) Expect(p *Protocol) {
+	h.Attempts.Expect(p.Key)
+	h.trafficOf(p.Key)
+}
+
+func (h *Hub) trafficOf(protocol string) *Traffic {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	t := h.traffic[protocol]
+	if t == nil {
+		t = &Traffic{Protocol: protocol, Channels: h.Topology.Meters().Sampler.Total(), sizes: h.sizes.WithLabelValues(protocol)}
+		h.traffic[protocol] = t
+	}
+	return t
+}
+
+// Traffic returns that of each protocol, in the order of their keys.
+func (h *Hub) Traffic() []*Traffic {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.SortedFunc(maps.Values(h.traffic), func(a, b *Traffic) int { return cmp.Compare(a.Protocol, b.Protocol) })
+}
