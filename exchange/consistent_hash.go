@@ -96,14 +96,16 @@ func (s hashSource) hash(m *Message) uint64 {
 	return xxhash.Sum64(v.data) ^ mix(v.number)
 }
 
-func (h *consistentHash[D]) bind(key string, _ amqp.Table, name string, destination D) (func(), error) {
+func (h *consistentHash[D]) bind(at *position, key string, _ amqp.Table, name string, destination D) error {
 	weight, err := parseWeight(key)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	at := h.candidates.add(newCandidate(name, weight, destination))
-	return func() { h.candidates.remove(at) }, nil
+	h.candidates.add(newCandidate(name, weight, destination), at)
+	return nil
 }
+
+func (h *consistentHash[D]) unbind(at *position, _ string, _ D) { h.candidates.remove(at) }
 
 func parseWeight(key string) (uint64, error) {
 	const cure = "on an x-consistent-hash exchange it is the destination's weight, such as '1'"

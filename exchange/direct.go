@@ -7,10 +7,12 @@ type direct[D comparable] struct {
 	byKey index[string, D]
 }
 
-func (d *direct[D]) bind(key string, _ amqp.Table, _ string, destination D) (func(), error) {
-	at := d.byKey.add(key, destination)
-	return func() { d.byKey.remove(key, at) }, nil
+func (d *direct[D]) bind(at *position, key string, _ amqp.Table, _ string, destination D) error {
+	d.byKey.add(key, destination, at)
+	return nil
 }
+
+func (d *direct[D]) unbind(at *position, key string, _ D) { d.byKey.remove(key, at) }
 
 func (d *direct[D]) match(m *Message, out []D) []D {
 	for _, key := range m.Keys {

@@ -13,7 +13,7 @@ import (
 	"github.com/leveret/leveret/amqp"
 )
 
-// Table holds one exchange's bindings. D is the caller's destination.
+// Table holds one exchange's bindings. D is the caller's destination, and never its zero value.
 //
 // Any number of Match calls may run at once, but Bind and Unbind must run alone.
 type Table[D comparable] struct {
@@ -24,14 +24,14 @@ type Table[D comparable] struct {
 // Table.Match calls.
 type matcher[D comparable] interface {
 	// bind changes nothing if it fails.
-	bind(key string, args amqp.Table, name string, destination D) (unbind func(), err error)
+	bind(at *position, key string, args amqp.Table, name string, destination D) error
+	unbind(at *position, key string, destination D)
 	keysDecide() bool
 }
 
-// Binding is the handle by which a binding is removed.
-type Binding[D comparable] struct {
-	unbind func()
-}
+// Handle is what a binding is removed by. It is meant to be a field of the caller's own
+// record of the binding. The table points to it, so it must not be copied.
+type Handle struct{ at position }
 
 // Message is the part of a message that routing looks at.
 type Message struct {
@@ -86,21 +86,13 @@ func New[D comparable](kind string, args amqp.Table) (*Table[D], error) {
 //
 // The hash exchanges choose by name, so it must be the same after a restart and
 // differ between destinations, even between a queue and an exchange.
-func (t *Table[D]) Bind(key string, args amqp.Table, name string, destination D) (*Binding[D], error) {
-	unbind, err := t.matcher.bind(key, args, name, destination)
-	if err != nil {
-		return nil, err
-	}
-	return &Binding[D]{unbind: unbind}, nil
+func (t *Table[D]) Bind(h *Handle, key string, args amqp.Table, name string, destination D) error {
+	return t.matcher.bind(&h.at, key, args, name, destination)
 }
 
-// Unbind removes a binding that this table's Bind returned. Removing it again
-// does nothing.
-func (t *Table[D]) Unbind(b *Binding[D]) {
-	if b.unbind != nil {
-		b.unbind()
-		b.unbind = nil
-	}
+// Unbind removes a binding that the table has. It is given what Bind was.
+func (t *Table[D]) Unbind(h *Handle, key string, destination D) {
+	t.matcher.unbind(&h.at, key, destination)
 }
 
 // Match appends the destinations of m to out, in no particular order. Each

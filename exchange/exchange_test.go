@@ -45,10 +45,18 @@ func newTable(t testing.TB, kind string, args ...any) *Table[string] {
 	return table
 }
 
-func bind(t testing.TB, table *Table[string], queue, key string, args ...any) *Binding[string] {
+// handle has all that Unbind needs.
+type handle struct {
+	Handle
+	key, queue string
+}
+
+func (h *handle) unbind(table *Table[string]) { table.Unbind(&h.Handle, h.key, h.queue) }
+
+func bind(t testing.TB, table *Table[string], queue, key string, args ...any) *handle {
 	t.Helper()
-	b, err := table.Bind(key, fields(args...), queue, queue)
-	if err != nil {
+	b := &handle{key: key, queue: queue}
+	if err := table.Bind(&b.Handle, key, fields(args...), queue, queue); err != nil {
 		t.Fatal(err)
 	}
 	return b
@@ -88,13 +96,13 @@ func checkAgainstModel(t *testing.T, r *rand.Rand, kind string, newTrial func() 
 	type bound struct {
 		trial
 		queue  string
-		handle *Binding[string]
+		handle *handle
 	}
 	table := newTable(t, kind)
 	var live []bound
 	for step := range 5000 {
 		if i := r.IntN(60); i < len(live) {
-			table.Unbind(live[i].handle)
+			live[i].handle.unbind(table)
 			live = slices.Delete(live, i, i+1)
 		} else {
 			b := bound{trial: newTrial(), queue: fmt.Sprint("q", step)}
@@ -115,7 +123,7 @@ func checkAgainstModel(t *testing.T, r *rand.Rand, kind string, newTrial func() 
 		}
 	}
 	for _, b := range live {
-		table.Unbind(b.handle)
+		b.handle.unbind(table)
 	}
 	wantEmpty(t, table, kind)
 }
@@ -151,14 +159,14 @@ func TestFanoutAgainstModel(t *testing.T) {
 
 func TestBagShrinks(t *testing.T) {
 	var b bag[int]
-	var positions []*int
-	for i := range 1000 {
-		positions = append(positions, b.add(i))
+	positions := make([]position, 1000)
+	for i := range positions {
+		b.add(i, &positions[i])
 	}
-	for _, at := range positions[:999] {
-		b.remove(at)
+	for i := range 999 {
+		b.remove(&positions[i])
 	}
-	if cap(b) > 8 || b[*positions[999]].item != 999 {
+	if cap(b) > 8 || b[positions[999]].item != 999 {
 		t.Errorf("the bag holds %v, with room for %d", b, cap(b))
 	}
 }
@@ -207,7 +215,7 @@ func TestBindRefuses(t *testing.T) {
 		{"x-local-random", "k", nil, "Non empty binding 'k' key not permitted"},
 	} {
 		table := newTable(t, tc.kind)
-		_, err := table.Bind(tc.key, tc.args, "q", "q")
+		err := table.Bind(new(Handle), tc.key, tc.args, "q", "q")
 		wantRefusal(t, err, tc.want)
 		wantEmpty(t, table, tc.kind)
 	}
@@ -249,9 +257,9 @@ func headerBindings(mode string) func(int) (string, []any) {
 	}
 }
 
-func load(t testing.TB, kind string, n int, binding func(int) (string, []any)) (*Table[string], []*Binding[string]) {
+func load(t testing.TB, kind string, n int, binding func(int) (string, []any)) (*Table[string], []*handle) {
 	table := newTable(t, kind)
-	var handles []*Binding[string]
+	var handles []*handle
 	for i := range n {
 		key, args := binding(i)
 		handles = append(handles, bind(t, table, fmt.Sprint("q", i), key, args...))
@@ -286,8 +294,7 @@ func TestEveryType(t *testing.T) {
 			}
 
 			for _, b := range handles {
-				table.Unbind(b)
-				table.Unbind(b)
+				b.unbind(table)
 			}
 			wantEmpty(t, table, w.kind)
 			if got := route(table, w.message); got != "" {

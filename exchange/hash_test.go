@@ -61,14 +61,14 @@ func TestHashHistoryDoesNotMatter(t *testing.T) {
 	r := newRand(t)
 	for _, kind := range []string{"x-consistent-hash", "x-modulus-hash"} {
 		type binding struct{ queue, key string }
-		table, live := newTable(t, kind), map[binding]*Binding[string]{}
+		table, live := newTable(t, kind), map[binding]*handle{}
 		bind(t, table, "lasting", "2")
 		before := owners(table, keys)
 		for range 200 {
 			b := binding{fmt.Sprint("q", r.IntN(8)), pick(r, "1", "2", "5")}
-			handle, unbinding := live[b]
+			bound, unbinding := live[b]
 			if unbinding {
-				table.Unbind(handle)
+				bound.unbind(table)
 				delete(live, b)
 			} else {
 				live[b] = bind(t, table, b.queue, b.key)
@@ -104,7 +104,7 @@ func TestWinnerAgainstModel(t *testing.T) {
 		for i := range 1 + r.IntN(20) {
 			name := fmt.Sprint("q", i)
 			c := newCandidate(name, pick(r, 1, 1, 2, 10, 1+r.Uint64N(math.MaxInt64)>>r.IntN(64)), name)
-			candidates.add(c)
+			candidates.add(c, new(position))
 			score := new(big.Rat).SetUint64(distance(mix(mix(hash) ^ c.seed)))
 			score.Quo(score, new(big.Rat).SetUint64(c.weight))
 			if least == nil || score.Cmp(least) < 0 {

@@ -20,12 +20,14 @@ type headers[D comparable] struct {
 	columns bag[*column[D]]
 	// unconditional holds the "all" bindings that ask for nothing.
 	unconditional bag[D]
+	// conditional has the others, by their handles.
+	conditional lazyMap[*position, *headerBinding[D]]
 }
 
 // A column is a header name that some binding has a condition on.
 type column[D comparable] struct {
 	name       string
-	at         *int // in headers.columns, and so in scratch.values
+	at         position // in headers.columns, and so in scratch.values
 	conditions int
 	// present and byValue hold the bindings filed under this name.
 	present bag[filing[D]]
@@ -35,7 +37,9 @@ type column[D comparable] struct {
 type condition[D comparable] struct {
 	column *column[D]
 	want   valueKey
-	filed  *int // nil unless the binding is filed under this condition
+	// isFiled says that the binding is filed under this condition, and at where.
+	isFiled bool
+	at      position
 }
 
 type headerBinding[D comparable] struct {
@@ -91,10 +95,10 @@ func erlangTerm(v any) string {
 	return fmt.Sprint(v)
 }
 
-func (h *headers[D]) bind(_ string, args amqp.Table, _ string, destination D) (func(), error) {
+func (h *headers[D]) bind(at *position, _ string, args amqp.Table, _ string, destination D) error {
 	rule, err := ParseHeaderRule(args)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	b := &headerBinding[D]{all: rule.All, destination: destination}
 	// Going through the wire form gives bindings and messages one idea of a value.
@@ -111,17 +115,18 @@ func (h *headers[D]) bind(_ string, args amqp.Table, _ string, destination D) (f
 	case len(b.conditions) > 0:
 		b.file(b.leastCrowded())
 	default:
-		at := h.unconditional.add(destination)
-		return func() { h.unconditional.remove(at) }, nil
+		h.unconditional.add(destination, at)
+		return nil
 	}
-	return func() { h.unbind(b) }, nil
+	h.conditional.set(at, b)
+	return nil
 }
 
 func (h *headers[D]) useColumn(name string) *column[D] {
 	c := h.byName[name]
 	if c == nil {
 		c = &column[D]{name: name}
-		c.at = h.columns.add(c)
+		h.columns.add(c, &c.at)
 		h.byName.set(name, c)
 	}
 	c.conditions++
@@ -147,25 +152,34 @@ func (c *condition[D]) crowd() int {
 }
 
 func (b *headerBinding[D]) file(i int) {
-	if c := &b.conditions[i]; c.want == anyValue {
-		c.filed = c.column.present.add(filing[D]{b, i})
+	c := &b.conditions[i]
+	c.isFiled = true
+	if c.want == anyValue {
+		c.column.present.add(filing[D]{b, i}, &c.at)
 	} else {
-		c.filed = c.column.byValue.add(c.want, filing[D]{b, i})
+		c.column.byValue.add(c.want, filing[D]{b, i}, &c.at)
 	}
 }
 
-func (h *headers[D]) unbind(b *headerBinding[D]) {
-	for _, c := range b.conditions {
+func (h *headers[D]) unbind(at *position, _ string, _ D) {
+	b := h.conditional[at]
+	if b == nil {
+		h.unconditional.remove(at)
+		return
+	}
+	h.conditional.remove(at)
+	for i := range b.conditions {
+		c := &b.conditions[i]
 		switch {
-		case c.filed == nil:
+		case !c.isFiled:
 		case c.want == anyValue:
-			c.column.present.remove(c.filed)
+			c.column.present.remove(&c.at)
 		default:
-			c.column.byValue.remove(c.want, c.filed)
+			c.column.byValue.remove(c.want, &c.at)
 		}
 		c.column.conditions--
 		if c.column.conditions == 0 {
-			h.columns.remove(c.column.at)
+			h.columns.remove(&c.column.at)
 			h.byName.remove(c.column.name)
 		}
 	}
@@ -175,7 +189,7 @@ func (h *headers[D]) unbind(b *headerBinding[D]) {
 // however many conditions are checked. It is all zero while in the pool.
 type scratch struct {
 	values []value
-	filled []int
+	filled []position
 }
 
 var scratchPool = sync.Pool{New: func() any { return new(scratch) }}
@@ -190,10 +204,10 @@ func (h *headers[D]) match(m *Message, out []D) []D {
 	for name, raw := range m.Properties.Headers.All() {
 		// RabbitMQ removes BCC before it routes.
 		if c := h.byName[string(name)]; c != nil && c.name != "BCC" {
-			if s.values[*c.at].tag == 0 {
-				s.filled = append(s.filled, *c.at)
+			if s.values[c.at].tag == 0 {
+				s.filled = append(s.filled, c.at)
 			}
-			s.values[*c.at] = valueOf(raw) // the last of a repeated header counts
+			s.values[c.at] = valueOf(raw) // the last of a repeated header counts
 		}
 	}
 	for _, at := range s.filled {
@@ -241,7 +255,7 @@ func (f filing[D]) matches(values []value) bool {
 }
 
 func (c *condition[D]) holds(values []value) bool {
-	return c.want.accepts(&values[*c.column.at])
+	return c.want.accepts(&values[c.column.at])
 }
 
 func (*headers[D]) keysDecide() bool { return false }

@@ -14,24 +14,28 @@ import (
 type modulusHash[D comparable] struct {
 	// A destination is one candidate, whose weight is its number of bindings.
 	candidates bag[candidate[D]]
-	positions  lazyMap[D, *int]
+	positions  lazyMap[D, *position]
 }
 
-func (h *modulusHash[D]) bind(_ string, _ amqp.Table, name string, destination D) (func(), error) {
+func (h *modulusHash[D]) bind(_ *position, _ string, _ amqp.Table, name string, destination D) error {
 	at := h.positions[destination]
 	if at == nil {
-		at = h.candidates.add(newCandidate(name, 0, destination))
+		at = new(position)
+		h.candidates.add(newCandidate(name, 0, destination), at)
 		h.positions.set(destination, at)
 	}
 	h.candidates[*at].item.weight++
-	return func() {
-		c := &h.candidates[*at].item
-		c.weight--
-		if c.weight == 0 {
-			h.candidates.remove(at)
-			h.positions.remove(destination)
-		}
-	}, nil
+	return nil
+}
+
+func (h *modulusHash[D]) unbind(_ *position, _ string, destination D) {
+	at := h.positions[destination]
+	c := &h.candidates[*at].item
+	c.weight--
+	if c.weight == 0 {
+		h.candidates.remove(at)
+		h.positions.remove(destination)
+	}
 }
 
 func (h *modulusHash[D]) match(m *Message, out []D) []D {

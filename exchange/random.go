@@ -13,14 +13,16 @@ type random[D comparable] struct {
 	local        bool
 }
 
-func (r *random[D]) bind(key string, _ amqp.Table, _ string, destination D) (func(), error) {
+func (r *random[D]) bind(at *position, key string, _ amqp.Table, _ string, destination D) error {
 	if r.local && key != "" {
-		return nil, amqp.Errorf(amqp.PreconditionFailed,
+		return amqp.Errorf(amqp.PreconditionFailed,
 			"Non empty binding '%s' key not permitted; bind to an x-local-random exchange with an empty key", key)
 	}
-	at := r.destinations.add(destination)
-	return func() { r.destinations.remove(at) }, nil
+	r.destinations.add(destination, at)
+	return nil
 }
+
+func (r *random[D]) unbind(at *position, _ string, _ D) { r.destinations.remove(at) }
 
 func (r *random[D]) match(out []D) []D {
 	if len(r.destinations) == 0 {

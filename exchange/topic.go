@@ -17,62 +17,93 @@ type topic[D comparable] struct {
 	root node[D]
 }
 
+// A node is 48 bytes if D is a pointer, and a table may have millions.
 type node[D comparable] struct {
 	words      lazyMap[string, *node[D]]
 	star, hash *node[D]
 	// destinations belongs to the patterns that end here.
-	destinations bag[D]
-	parent       *node[D]
-	word         string
+	destinations smallBag[D]
+	// sinceHash has the words from the nearest '#' above down to here. It is nil if there is no such '#'.
+	sinceHash *trail
 }
 
-func (t *topic[D]) bind(pattern string, _ amqp.Table, _ string, destination D) (func(), error) {
-	n := &t.root
-	if pattern != "" { // which has no words, rather than one empty word
-		for word := range strings.SplitSeq(pattern, ".") {
-			n = n.child(word)
-		}
+// A trail is a part of a pattern, last word first.
+type trail struct {
+	word   string
+	before *trail
+}
+
+// splitPattern returns its words, in buffer if they fit.
+func splitPattern(pattern string, buffer []string) []string {
+	if pattern == "" { // which has no words, rather than one empty word
+		return nil
 	}
-	at := n.destinations.add(destination)
-	return func() {
-		n.destinations.remove(at)
-		n.prune()
-	}, nil
+	for word := range strings.SplitSeq(pattern, ".") {
+		buffer = append(buffer, word)
+	}
+	return buffer
 }
 
-// child returns the node for word below n, adding it if need be.
+const usualWords = 8
+
+func (t *topic[D]) bind(at *position, pattern string, _ amqp.Table, _ string, destination D) error {
+	n := &t.root
+	isBelowHash := false
+	for _, word := range splitPattern(pattern, make([]string, 0, usualWords)) {
+		child := n.child(word)
+		if child == nil {
+			child = new(node[D])
+			if isBelowHash && word != "#" {
+				child.sinceHash = &trail{word: word, before: n.sinceHash}
+			}
+			n.setChild(word, child)
+		}
+		n = child
+		isBelowHash = isBelowHash || word == "#"
+	}
+	n.destinations.add(destination, at)
+	return nil
+}
+
+func (t *topic[D]) unbind(at *position, pattern string, _ D) {
+	t.root.remove(at, splitPattern(pattern, make([]string, 0, usualWords)))
+}
+
+// remove follows the words down to a binding, and drops the nodes that no pattern needs any more.
+func (n *node[D]) remove(at *position, words []string) {
+	if len(words) == 0 {
+		n.destinations.remove(at)
+		return
+	}
+	child := n.child(words[0])
+	child.remove(at, words[1:])
+	if child.destinations.isEmpty() && child.isLeaf() {
+		n.setChild(words[0], nil)
+	}
+}
+
+// child returns the node for word below n, or nil.
 func (n *node[D]) child(word string) *node[D] {
 	switch word {
 	case "*":
-		if n.star == nil {
-			n.star = &node[D]{parent: n, word: "*"}
-		}
 		return n.star
 	case "#":
-		if n.hash == nil {
-			n.hash = &node[D]{parent: n, word: "#"}
-		}
 		return n.hash
 	}
-	c := n.words[word]
-	if c == nil {
-		c = &node[D]{parent: n, word: word}
-		n.words.set(word, c)
-	}
-	return c
+	return n.words[word]
 }
 
-// prune removes n and its ancestors for as long as no pattern needs them.
-func (n *node[D]) prune() {
-	for ; n.parent != nil && len(n.destinations) == 0 && n.isLeaf(); n = n.parent {
-		switch n {
-		case n.parent.star:
-			n.parent.star = nil
-		case n.parent.hash:
-			n.parent.hash = nil
-		default:
-			n.parent.words.remove(n.word)
-		}
+// setChild takes nil to remove one.
+func (n *node[D]) setChild(word string, child *node[D]) {
+	switch {
+	case word == "*":
+		n.star = child
+	case word == "#":
+		n.hash = child
+	case child == nil:
+		n.words.remove(word)
+	default:
+		n.words.set(word, child)
 	}
 }
 
@@ -147,9 +178,9 @@ func (n *node[D]) reachedEarlier(key []byte, at, slack int) bool {
 // fitsBefore reports whether the words of key just before offset at match the
 // pattern from the nearest '#' down to n.
 func (n *node[D]) fitsBefore(key []byte, at int) bool {
-	for ; n.word != "#"; n = n.parent {
+	for t := n.sinceHash; t != nil; t = t.before {
 		start := wordBefore(key, at)
-		if n.word != "*" && n.word != string(key[start:at-1]) {
+		if t.word != "*" && t.word != string(key[start:at-1]) {
 			return false
 		}
 		at = start
@@ -174,7 +205,7 @@ func (*topic[D]) keysDecide() bool { return true }
 
 // TopicMatches reports whether a topic exchange matches a key with a binding's pattern.
 func TopicMatches(pattern, key string) bool {
-	var t topic[struct{}]
-	_, _ = t.bind(pattern, nil, "", struct{}{}) // every pattern is taken
+	var t topic[bool]
+	_ = t.bind(new(position), pattern, nil, "", true) // every pattern is taken
 	return len(t.match(&Message{Keys: [][]byte{[]byte(key)}}, nil)) > 0
 }

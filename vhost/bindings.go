@@ -16,14 +16,21 @@ type Binding struct {
 	Arguments           amqp.Table
 }
 
-// id is equal for bindings that differ at most in the order of their arguments.
-func (b *Binding) id() string {
-	identity := amqp.Table{
-		{Value: b.Source}, {Value: b.Destination}, {Value: b.ToExchange}, {Value: b.Key}, {Value: b.Arguments.Sorted()},
-	}
-	sum := sha256.Sum256(identity.Append(nil))
-	return string(sum[:])
+// bindingID is equal for bindings that differ at most in the order of their arguments.
+type bindingID [sha256.Size]byte
+
+func (b *Binding) id() bindingID {
+	const framing = 32
+	identity := make([]byte, 0, framing+len(b.Source)+len(b.Destination)+len(b.Key))
+	identity = amqp.AppendField(identity, "", b.Source)
+	identity = amqp.AppendField(identity, "", b.Destination)
+	identity = amqp.AppendField(identity, "", b.ToExchange)
+	identity = amqp.AppendField(identity, "", b.Key)
+	identity = amqp.AppendField(identity, "", b.Arguments.Sorted())
+	return sha256.Sum256(identity)
 }
+
+func (id bindingID) storedKey() string { return bindingKind + string(id[:]) }
 
 func (b *Binding) destinationKind() string {
 	if b.ToExchange {
@@ -40,19 +47,30 @@ type destination struct {
 	incoming []*binding
 }
 
+// A binding is 48 bytes, as a vhost may have millions. So its id is worked out when it is needed.
 type binding struct {
-	id, key   string
-	arguments amqp.Table
+	// These never change, and need no lock.
+	key       string
+	arguments *amqp.Table // nil for none
 	from      *exchangeNode
 	to        *destination
-	place     int // in to.incoming
-	handle    *exchange.Binding[*destination]
+
+	place  int32 // in to.incoming
+	handle exchange.Handle
+}
+
+func (b *binding) id() bindingID {
+	d := b.describe()
+	return d.id()
 }
 
 func (b *binding) durable() bool { return b.from.durable && b.to.durable }
 
 func (b *binding) describe() Binding {
-	d := Binding{Source: b.from.declared.Name, ToExchange: b.to.exchange != nil, Key: b.key, Arguments: b.arguments}
+	d := Binding{Source: b.from.declared.Name, ToExchange: b.to.exchange != nil, Key: b.key}
+	if b.arguments != nil {
+		d.Arguments = *b.arguments
+	}
 	if d.ToExchange {
 		d.Destination = b.to.exchange.declared.Name
 	} else {
@@ -80,16 +98,17 @@ func (c Bind) apply(v *VHost, out *Result) error {
 		return amqp.Errorf(amqp.PreconditionFailed, "Destination not found: an x-local-random exchange binds only to queues")
 	}
 	out.Lasting = from.durable && to.durable
-	out.Existed = from.outgoing[c.id()] != nil
+	id := c.id()
+	out.Existed = from.outgoing.find(id) != nil
 	if out.Existed {
 		return nil
 	}
-	b, err := v.addBinding(c.Binding, from, to)
+	b, err := v.addBinding(id, c.Binding, from, to)
 	if err != nil {
 		return err
 	}
 	if v.stores(b.durable(), out) {
-		out.store(bindingKind+b.id, c.fields().Encode())
+		out.store(id.storedKey(), c.fields().Encode())
 	}
 	from.reclaim(out)
 	out.noteBinding(v, "binding.created", b)
@@ -97,25 +116,24 @@ func (c Bind) apply(v *VHost, out *Result) error {
 }
 
 // addBinding is all that loading a binding shares with asking for one, so it judges nothing.
-func (v *VHost) addBinding(c Binding, from *exchangeNode, to *destination) (_ *binding, err error) {
-	b := &binding{id: c.id(), key: c.Key, arguments: c.Arguments, from: from, to: to}
+func (v *VHost) addBinding(id bindingID, c Binding, from *exchangeNode, to *destination) (*binding, error) {
+	b := &binding{key: c.Key, from: from, to: to}
+	if len(c.Arguments) > 0 {
+		b.arguments = new(c.Arguments)
+	}
 	// The hash exchanges place a destination by this name, so it must never change.
 	name := "q:" + c.Destination
 	if c.ToExchange {
 		name = "e:" + c.Destination
 	}
-	b.handle, err = from.table.Bind(c.Key, c.Arguments, name, to)
-	if err != nil {
+	if err := from.table.Bind(&b.handle, c.Key, c.Arguments, name, to); err != nil {
 		return nil, err
 	}
-	if from.outgoing == nil {
-		from.outgoing = map[string]*binding{}
-	}
-	from.outgoing[b.id] = b
-	b.place = len(to.incoming)
+	from.outgoing.add(id, b)
+	b.place = int32(len(to.incoming))
 	to.incoming = append(to.incoming, b)
 	v.bindingCount++
-	from.noteRebinding(b, true)
+	from.noteRebinding(id, b, true)
 	if c.Source == EventExchange {
 		v.env.eventBindings.Add(1)
 	}
@@ -131,7 +149,7 @@ func (c Unbind) apply(v *VHost, out *Result) error {
 		return err
 	}
 	out.Lasting = from.durable && to.durable
-	b := from.outgoing[c.id()]
+	b := from.outgoing.find(c.id())
 	if b == nil {
 		return nil
 	}
@@ -174,15 +192,16 @@ func (v *VHost) removeBinding(b *binding, out *Result) (abandoned bool) {
 		v.env.eventBindings.Add(-1)
 	}
 	out.noteBinding(v, "binding.deleted", b)
-	b.from.noteRebinding(b, false)
-	b.from.table.Unbind(b.handle)
-	delete(b.from.outgoing, b.id)
+	id := b.id()
+	b.from.noteRebinding(id, b, false)
+	b.from.table.Unbind(&b.handle, b.key, b.to)
+	b.from.outgoing.remove(id, b)
 	v.bindingCount--
 	b.to.unlist(b)
 	if v.stores(b.durable(), out) {
-		out.store(bindingKind+b.id, nil)
+		out.store(id.storedKey(), nil)
 	}
-	if !b.from.declared.AutoDelete || len(b.from.outgoing) > 0 {
+	if !b.from.declared.AutoDelete || b.from.outgoing.len() > 0 {
 		return false
 	}
 	return v.abandon(b.from, out)
@@ -194,6 +213,9 @@ func (d *destination) unlist(b *binding) {
 	d.incoming[last].place = b.place
 	d.incoming[b.place] = d.incoming[last]
 	d.incoming = slices.Delete(d.incoming, last, last+1)
+	if last == 0 {
+		d.incoming = nil
+	}
 }
 
 // removeIncoming returns the auto-delete exchanges that must now go.

@@ -79,7 +79,7 @@ func (d DeleteExchange) apply(v *VHost, out *Result) error {
 	case x == nil:
 		out.Lasting = true
 		return nil
-	case d.IfUnused && len(x.outgoing) > 0:
+	case d.IfUnused && x.outgoing.len() > 0:
 		return v.errExchangeInUse(name)
 	}
 	if d.IfUnused && x.storage != nil {
@@ -156,7 +156,7 @@ func (d DropExchange) apply(v *VHost, out *Result) error {
 			return err // it has been bound, or sent a message, since
 		}
 	}
-	if isUnused := s.abandoned || d.Asked && len(x.outgoing) == 0; !isUnused {
+	if isUnused := s.abandoned || d.Asked && x.outgoing.len() == 0; !isUnused {
 		s.round.Add(1)
 		s.save(out)
 		return nil
@@ -189,7 +189,7 @@ func (v *VHost) removeExchange(x *exchangeNode, out *Result) (abandoned []*excha
 	if v.stores(x.durable, out) {
 		out.store(exchangeKind+name, nil)
 	}
-	for _, b := range x.outgoing {
+	for b := range x.outgoing.all {
 		v.removeBinding(b, out)
 	}
 	return v.removeIncoming(&x.destination, out)

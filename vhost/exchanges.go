@@ -22,7 +22,7 @@ type exchangeNode struct {
 	destination
 	declared DeclareExchange
 	table    *exchange.Table[*destination]
-	outgoing map[string]*binding // by id
+	outgoing bindingSet
 	tally    *stats.Tally
 	watches  []*BindingWatch
 

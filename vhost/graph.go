@@ -61,13 +61,13 @@ func (v *VHost) BindingsAt(end End, outwards bool, limit int) (some []Link, tota
 		}
 		return some, len(d.incoming)
 	case d != nil && d.exchange != nil:
-		for _, b := range d.exchange.outgoing {
+		for b := range d.exchange.outgoing.all {
 			if len(some) == limit {
 				break
 			}
 			some = append(some, b.link())
 		}
-		return some, len(d.exchange.outgoing)
+		return some, d.exchange.outgoing.len()
 	}
 	return nil, 0
 }

@@ -1,6 +1,8 @@
 package vhost
 
 import (
+	"slices"
+
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/vhost/setting"
@@ -85,43 +87,67 @@ func (v *VHost) Exchange(name string) (ExchangeInfo, bool) {
 	return ExchangeInfo{}, false
 }
 
-// Bindings returns all bindings but those that the default exchange implies.
-func (v *VHost) Bindings() (all []Binding) {
+// BindingRef stands for a binding in 8 bytes. It needs no lock, and outlasts the binding's removal.
+type BindingRef struct{ binding *binding }
+
+// Binding describes it.
+func (r BindingRef) Binding() Binding { return r.binding.describe() }
+
+// BindingRefs returns all bindings but those that the default exchange implies. It holds the lock only to copy pointers.
+func (v *VHost) BindingRefs() []BindingRef {
 	v.mu.RLock()
 	defer v.mu.RUnlock()
+	all := make([]BindingRef, 0, v.bindingCount)
+	for _, q := range v.listed {
+		all = q.appendIncoming(all)
+	}
 	for _, x := range v.exchanges {
-		all = x.appendOutgoing(all)
+		all = x.appendIncoming(all)
+	}
+	return all
+}
+
+func (d *destination) appendIncoming(all []BindingRef) []BindingRef {
+	for _, b := range d.incoming {
+		all = append(all, BindingRef{b})
+	}
+	return all
+}
+
+// Bindings describes all of BindingRefs.
+func (v *VHost) Bindings() []Binding { return describeAll(v.BindingRefs()) }
+
+// describeAll needs no lock.
+func describeAll(refs []BindingRef) (all []Binding) {
+	all = slices.Grow(all, len(refs))
+	for _, r := range refs {
+		all = append(all, r.Binding())
 	}
 	return all
 }
 
 // BindingsFrom returns an exchange's bindings.
 func (v *VHost) BindingsFrom(exchange string) []Binding {
+	var refs []BindingRef
 	v.mu.RLock()
-	defer v.mu.RUnlock()
 	if x := v.exchanges[exchange]; x != nil {
-		return x.appendOutgoing(nil)
+		for b := range x.outgoing.all {
+			refs = append(refs, BindingRef{b})
+		}
 	}
-	return nil
-}
-
-func (x *exchangeNode) appendOutgoing(all []Binding) []Binding {
-	for _, b := range x.outgoing {
-		all = append(all, b.describe())
-	}
-	return all
+	v.mu.RUnlock()
+	return describeAll(refs)
 }
 
 // BindingsTo returns the bindings that lead to a queue or an exchange.
-func (v *VHost) BindingsTo(name string, toExchange bool) (all []Binding) {
+func (v *VHost) BindingsTo(name string, toExchange bool) []Binding {
+	var refs []BindingRef
 	v.mu.RLock()
-	defer v.mu.RUnlock()
 	if to := v.destination(name, toExchange); to != nil {
-		for _, b := range to.incoming {
-			all = append(all, b.describe())
-		}
+		refs = to.appendIncoming(nil)
 	}
-	return all
+	v.mu.RUnlock()
+	return describeAll(refs)
 }
 
 // HasBinding reports whether b is there, whatever the order of its arguments.
@@ -129,5 +155,5 @@ func (v *VHost) HasBinding(b Binding) bool {
 	v.mu.RLock()
 	defer v.mu.RUnlock()
 	x := v.exchanges[b.Source]
-	return x != nil && x.outgoing[b.id()] != nil
+	return x != nil && x.outgoing.find(b.id()) != nil
 }

@@ -149,7 +149,7 @@ func (r *rehearsal) follow(a arrival) {
 	waypoint := Waypoint{
 		Leg: a.Leg, Via: a.via, From: a.from, Properties: new(message.Properties(c)),
 		Exchange: x.declared.Name, Type: x.declared.Type, Routing: x.declared.routing(), Arguments: x.declared.Arguments,
-		Alternate: x.alternate, AlternateExists: r.v.alternateOf(x) != nil, BindingCount: len(x.outgoing),
+		Alternate: x.alternate, AlternateExists: r.v.alternateOf(x) != nil, BindingCount: x.outgoing.len(),
 	}
 	matches := r.pass(x, c, &waypoint)
 	if len(r.Waypoints) >= r.scope.Waypoints {
@@ -183,7 +183,7 @@ func (r *rehearsal) pass(x *exchangeNode, c *record.Content, waypoint *Waypoint)
 	matches = r.router.matches
 	if x.table.PicksAtRandom() {
 		matches = nil
-		for _, b := range x.outgoing {
+		for b := range x.outgoing.all {
 			matches = append(matches, b.to)
 			waypoint.PicksAtRandom = waypoint.PicksAtRandom || b.to != matches[0]
 		}
@@ -203,11 +203,11 @@ func (r *rehearsal) candidates(x *exchangeNode, matches []*destination) []Candid
 		return r.impliedBindings()
 	}
 	var shown ordered.Set[*binding]
-	if len(x.outgoing) <= r.scope.Bindings {
-		for _, b := range x.outgoing {
+	if x.outgoing.len() <= r.scope.Bindings {
+		for b := range x.outgoing.all {
 			shown.Add(b)
 		}
-		r.scope.Bindings -= len(x.outgoing)
+		r.scope.Bindings -= x.outgoing.len()
 	} else {
 		kept := r.scope.Bindings / 2 // for the exchanges that follow
 		likely := x.table.Match(&exchange.Message{Keys: r.scope.Similar}, matches)
@@ -238,7 +238,7 @@ func chooseBindings(shown *ordered.Set[*binding], x *exchangeNode, likely []*des
 			}
 		}
 	}
-	for _, b := range x.outgoing {
+	for b := range x.outgoing.all {
 		if limit <= 0 {
 			return
 		}

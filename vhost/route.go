@@ -81,7 +81,7 @@ func (r *Router) IsAtStorage(q *Queue) bool {
 }
 
 // HasBindings reports whether any leads out of the exchange entered.
-func (r *Router) HasBindings() bool { return len(r.entry.outgoing) > 0 }
+func (r *Router) HasBindings() bool { return r.entry.outgoing.len() > 0 }
 
 // Count adds to a count of the exchange entered.
 func (r *Router) Count(what stats.Kind, n int) { r.entry.tally.Add(what, int64(n)) }

@@ -196,6 +196,6 @@ func (v *VHost) restoreBinding(value []byte) error {
 	if to == nil {
 		return v.NotFound(b.destinationKind(), b.Destination)
 	}
-	_, err := v.addBinding(b, from, to)
+	_, err := v.addBinding(b.id(), b, from, to)
 	return err
 }

@@ -14,7 +14,7 @@ type BindingWatch struct {
 	notify   chan<- struct{}
 	// pending, under the vhost's lock, has what differs from the last Take, by
 	// id. A change that is undone leaves nothing, which bounds it.
-	pending map[string]rebinding
+	pending map[bindingID]rebinding
 }
 
 type rebinding struct {
@@ -31,9 +31,9 @@ func (v *VHost) WatchBindings(exchange string) (*BindingWatch, error) {
 		return nil, v.NotFound("exchange", exchange)
 	}
 	changed := make(chan struct{}, 1)
-	w := &BindingWatch{Changed: changed, vhost: v, exchange: x, notify: changed, pending: map[string]rebinding{}}
-	for id, b := range x.outgoing {
-		w.pending[id] = rebinding{b.describe(), true}
+	w := &BindingWatch{Changed: changed, vhost: v, exchange: x, notify: changed, pending: map[bindingID]rebinding{}}
+	for b := range x.outgoing.all {
+		w.pending[b.id()] = rebinding{b.describe(), true}
 	}
 	x.watches = append(x.watches, w)
 	return w, nil
@@ -46,7 +46,7 @@ func (w *BindingWatch) Take() (added, removed []Binding, err error) {
 	v.mu.Lock()
 	gone := v.exchanges[name] != w.exchange
 	pending := w.pending
-	w.pending = map[string]rebinding{}
+	w.pending = map[bindingID]rebinding{}
 	v.mu.Unlock()
 	if gone {
 		return nil, nil, v.NotFound("exchange", name)
@@ -68,12 +68,12 @@ func (w *BindingWatch) Close() {
 	w.exchange.watches = slices.DeleteFunc(w.exchange.watches, func(other *BindingWatch) bool { return other == w })
 }
 
-func (x *exchangeNode) noteRebinding(b *binding, added bool) {
+func (x *exchangeNode) noteRebinding(id bindingID, b *binding, added bool) {
 	for _, w := range x.watches {
-		if _, undoes := w.pending[b.id]; undoes {
-			delete(w.pending, b.id)
+		if _, undoes := w.pending[id]; undoes {
+			delete(w.pending, id)
 		} else {
-			w.pending[b.id] = rebinding{b.describe(), added}
+			w.pending[id] = rebinding{b.describe(), added}
 		}
 	}
 	x.wakeWatches()

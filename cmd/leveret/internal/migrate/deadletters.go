@@ -83,7 +83,7 @@ func (r deadLetterRoute) isTakenBy(kind, bindingKey string) bool {
 	if err != nil {
 		return false
 	}
-	if _, err := table.Bind(bindingKey, nil, "", true); err != nil {
+	if err := table.Bind(new(exchange.Handle), bindingKey, nil, "", true); err != nil {
 		return false
 	}
 	matches := table.Match(&exchange.Message{Keys: [][]byte{[]byte(r.key)}}, nil)
