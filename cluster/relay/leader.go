@@ -173,7 +173,9 @@ func (l *leader) end(isDeleted bool) {
 		}
 		local.Resign()
 	}
-	l.reportAtOnce()
+	if !isDeleted { // every node's topology tells it of a deletion
+		l.reportAtOnce()
+	}
 	l.tasks.postLast(l.close)
 }
 
