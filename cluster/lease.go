@@ -62,6 +62,7 @@ type application struct {
 type follower struct {
 	applied uint64
 	askedAt time.Time // for a lease
+	awaits  uint64    // an index at or above that of its last proposal
 }
 
 func (n *Node) uptime() time.Duration { return time.Since(n.started) }
@@ -210,6 +211,15 @@ func (n machine) Asked(by mesh.NodeID) {
 	}
 }
 
+// noteProposer has a node told at once when the log is settled through an index.
+func (n *Node) noteProposer(id mesh.NodeID, index uint64) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.followers != nil {
+		n.follower(id).awaits = index
+	}
+}
+
 func (n *Node) receiveApplied(from mesh.NodeID, p progress) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -219,8 +229,8 @@ func (n *Node) receiveApplied(from mesh.NodeID, p progress) {
 	}
 }
 
-// settle has the leader work out how far the log is settled, and tell the others if that has moved. It needs n.mu.
-func (n *Node) settle(tellAnyway bool) {
+// settle has the leader work out how far the log is settled, and tell the nodes that wait for that. It needs n.mu.
+func (n *Node) settle(tellAll bool) {
 	if n.topologyLeader != n.Self {
 		return
 	}
@@ -231,13 +241,14 @@ func (n *Node) settle(tellAnyway bool) {
 		}
 	}
 	n.unsettled = slices.DeleteFunc(n.unsettled, func(a application) bool { return a.index <= settled })
-	if settled <= n.settled && !tellAnyway {
+	if settled <= n.settled && !tellAll {
 		return
 	}
+	before := n.settled
 	n.noteSettled(settled)
 	frame := wire.Encode(progress{Index: n.settled, Replicas: n.topologyReplicas})
 	for _, id := range n.mesh.Connected() {
-		if id != n.Self {
+		if id != n.Self && (tellAll || n.follower(id).awaits > before) {
 			n.mesh.Send(id, mesh.SettledFrame, frame)
 		}
 	}

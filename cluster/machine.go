@@ -42,18 +42,27 @@ type machine struct{ *Node }
 func (n machine) Apply(proposals [][]byte, through uint64) func(persist.ReplicaWriter) {
 	n.isApplying.Store(true)
 	defer n.isApplying.Store(false)
+	allTransient := true
 	for _, data := range proposals {
 		p := new(proposal)
 		n.mustRead(wire.Decode(data, p))
 		if isNext := n.takeIfNext(p); isNext {
 			out := n.apply(p)
+			n.noteProposer(p.Node, through)
 			n.finishSubmission(p, out, through)
+			allTransient = allTransient && out.applied != nil && out.applied.IsTransient()
 		}
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.noteApplied(through)
-	return n.takeChanges()
+	write := n.takeChanges()
+	if !allTransient {
+		return write
+	}
+	// A crash loses nothing, as the log is applied again. Only a node that is
+	// detached goes by its stored topology alone, and that drops what is transient.
+	return func(w persist.ReplicaWriter) { w.Unsynced(func() { write(w) }) }
 }
 
 func (n machine) Stored() { n.runAfterStore() }

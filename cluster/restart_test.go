@@ -23,11 +23,11 @@ func TestAMemberStartsWhileAnExclusiveQueueIsBound(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			withWorld(t, 1, 3, func(w *world) {
 				w.startAll()
-				subscriber := w.hosts[0].current.Load()
-				binding := w.subscribe(subscriber)
+				home := w.hosts[0].current.Load()
+				binding := w.subscribe(home)
 				restart(w, w.hosts[2])
 				w.startAll()
-				stays := subscriber.ctx.Err() == nil
+				stays := home.ctx.Err() == nil
 				if bound := w.hosts[2].current.Load().vhost.HasBinding(binding); bound != stays {
 					w.t.Errorf("the binding is there: %t, and its client: %t", bound, stays)
 				}
@@ -51,12 +51,14 @@ func TestADetachedMemberStartsWithoutItsExclusiveQueues(t *testing.T) {
 	})
 }
 
+// subscriber owns the queue that subscribe declares.
+const subscriber vhost.Owner = 7
+
 func (w *world) subscribe(b *boot) vhost.Binding {
-	const owner = 7
 	binding := vhost.Binding{Source: "amq.fanout", Destination: "private"}
-	_, err := b.vhost.Do(vhost.DeclareQueue{Name: binding.Destination, Exclusive: true, Owner: owner})
+	_, err := b.vhost.Do(vhost.DeclareQueue{Name: binding.Destination, Exclusive: true, Owner: subscriber})
 	w.must(err)
-	_, err = b.vhost.Do(vhost.Bind{Binding: binding, Owner: owner})
+	_, err = b.vhost.Do(vhost.Bind{Binding: binding, Owner: subscriber})
 	w.must(err)
 	return binding
 }

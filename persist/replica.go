@@ -40,6 +40,8 @@ type ReplicaWriter interface {
 	SetIdentity(identity []byte)
 	// Sync has the commit synced.
 	Sync()
+	// Unsynced keeps what write writes from asking for a sync. The next one covers it.
+	Unsynced(write func())
 }
 
 func dataPrefix(group uint64) []byte {
@@ -60,8 +62,7 @@ func appliedKey(group uint64) []byte {
 
 func (w *writer) Sync() { w.lasting = true }
 
-// unsynced keeps what write writes from asking for a sync.
-func (w *writer) unsynced(write func()) {
+func (w *writer) Unsynced(write func()) {
 	was := w.lasting
 	write()
 	w.lasting = was
@@ -69,13 +70,13 @@ func (w *writer) unsynced(write func()) {
 
 func (w *writer) Replay(group uint64, data []byte) (err error) {
 	w.replaying = true
-	w.unsynced(func() { err = record.Replay(data, group, w) })
+	w.Unsynced(func() { err = record.Replay(data, group, w) })
 	w.replaying = false
 	return err
 }
 
 func (w *writer) SetApplied(group uint64, state []byte) {
-	w.unsynced(func() { w.setOrRemove(appliedKey(group), state) })
+	w.Unsynced(func() { w.setOrRemove(appliedKey(group), state) })
 }
 
 func (w *writer) SetLog(group uint64, state []byte) {

@@ -15,9 +15,13 @@ type Cluster interface {
 
 // Applied is what a proposal did on this node.
 type Applied struct {
-	out outcome
-	err error
+	out         outcome
+	err         error
+	isTransient bool
 }
+
+// IsTransient reports whether a single node would have answered without a sync, and forgotten it at a restart.
+func (a *Applied) IsTransient() bool { return a.isTransient }
 
 // Changes returns what is to be stored.
 func (a *Applied) Changes() []vhost.Change { return a.out.Changes }
@@ -42,7 +46,7 @@ func (t *Topology) Apply(data []byte) (*Applied, error) {
 	if err != nil {
 		return nil, err
 	}
-	return t.applyReplicated(func(out *outcome) error {
+	a := t.applyReplicated(func(out *outcome) error {
 		t.env.DefaultQueueType = p.DefaultQueueType
 		t.eventVHost = p.EventVHost
 		if !p.AllOrNothing {
@@ -52,7 +56,19 @@ func (t *Topology) Apply(data []byte) (*Applied, error) {
 			return err
 		}
 		return t.applyAll(out, commands...)
-	}), nil
+	})
+	a.isTransient = !a.out.Lasting && len(commands) == 1 && mayBeTransient(commands[0])
+	return a, nil
+}
+
+// mayBeTransient is true of the commands that touch a durable queue or binding only if their result is Lasting.
+func mayBeTransient(c Command) bool {
+	in, _ := c.(InVHost)
+	switch in.Command.(type) {
+	case vhost.DeclareQueue, vhost.Bind, vhost.Unbind, vhost.ReleaseOwner:
+		return true
+	}
+	return false
 }
 
 // Sweep deletes the queues that lived on a node which is gone. If that is this
