@@ -66,6 +66,7 @@ var allCases = append([]benchCase{
 	{clusterGroup, "catch-up", "a replica that missed 1,000,000 messages returns under load", catchUp{}.run, nil},
 	{clusterGroup, "catch-up-empty", "the same, with its disk lost", catchUp{losesDisk: true}.run, nil},
 	{clusterGroup, "catch-up-many", "the same, with its disk, and those messages in 1,000 queues", catchUpMany, nil},
+	{clusterGroup, "refill", "a node that has lost its disk gets 5,000 empty queues again, under load", refill, nil},
 	{clusterGroup, "node-costs", "clusters of 3, 5 and 9 nodes, at rest and declaring", nodeCosts, nil},
 	{clusterGroup, "message-costs", "what a message costs its client's node, its leader and a follower", messageCosts, nil},
 

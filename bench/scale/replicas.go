@@ -49,7 +49,6 @@ func idleReplicas(t *trial) {
 type catchUp struct{ losesDisk bool }
 
 func (c catchUp) run(t *trial) {
-	const loadPerSecond, bursts = 5000, 100
 	nodes := t.startCluster(3, budget...)
 	queue, absent := t.newQueue(nil), nodes[2]
 	t.awaitWhole()
@@ -63,22 +62,7 @@ func (c catchUp) run(t *trial) {
 	t.note("fill rate", float64(missed)/timed(func() { p.fill(missed, r) }).Seconds(), "/s")
 	t.want("a node's peak memory while filling", mostPeakMB(nodes[:2]), "MB", atMost, budgetMB)
 
-	var caughtUp atomic.Bool
-	var waits []time.Duration
-	wait := t.spawn(1, func(int) {
-		for len(waits) == 0 || !caughtUp.Load() {
-			waits = append(waits, timed(func() { p.fill(loadPerSecond/bursts, r) }))
-			t.sleep(time.Second/bursts - waits[len(waits)-1])
-		}
-	})
-	t.note("time to catch up", timed(func() {
-		absent.launch()
-		t.awaitWhole()
-	}).Seconds(), "s")
-	caughtUp.Store(true)
-	wait()
-	t.note("p99 wait for confirms meanwhile", millis(percentile(waits, 99)), "ms")
-	t.note("the longest", millis(percentile(waits, 100)), "ms")
+	t.note("time to catch up", t.rejoinUnderLoad(absent, p, r).Seconds(), "s")
 	t.want("its peak memory", absent.takePeakMB(), "MB", atMost, budgetMB)
 	t.want("another's peak memory", mostPeakMB(nodes[:2]), "MB", atMost, budgetMB)
 
@@ -89,6 +73,47 @@ func (c catchUp) run(t *trial) {
 	reader.drain(int(p.sent.count))
 	t.wantSame(p.sent, reader.received)
 	t.want("a node's peak memory while draining", mostPeakMB(nodes), "MB", atMost, budgetMB)
+}
+
+// rejoinUnderLoad starts a node, and returns how long it takes until every replica is in sync.
+func (t *trial) rejoinUnderLoad(absent *node, p *publisher, r route) time.Duration {
+	const loadPerSecond, bursts = 5000, 100
+	var caughtUp atomic.Bool
+	var waits []time.Duration
+	wait := t.spawn(1, func(int) {
+		for len(waits) == 0 || !caughtUp.Load() {
+			waits = append(waits, timed(func() { p.fill(loadPerSecond/bursts, r) }))
+			t.sleep(time.Second/bursts - waits[len(waits)-1])
+		}
+	})
+	took := timed(func() {
+		absent.launch()
+		t.awaitWhole()
+	})
+	caughtUp.Store(true)
+	wait()
+	t.note("p99 wait for confirms meanwhile", millis(percentile(waits, 99)), "ms")
+	t.note("the longest", millis(percentile(waits, 100)), "ms")
+	return took
+}
+
+// refill counts from the start of the node's process, and so includes its joining.
+func refill(t *trial) {
+	nodes := t.startCluster(3)
+	_, queues := t.declareBound(t.scaled(5000))
+	busy, wiped := t.newQueue(nil), nodes[2]
+	t.awaitWhole()
+	wiped.kill()
+	t.check(os.RemoveAll(wiped.dir))
+	t.awaitQueues("every queue misses the node", func(q replicatedQueue) bool { return !q.isWhole() })
+
+	p := t.newPublisher(fillWindow)
+	var took time.Duration
+	used, _ := cpuTimes(nodes[:2], func() { took = t.rejoinUnderLoad(wiped, p, newRoute("", busy, persistent, 1000)) })
+	count := float64(len(queues))
+	t.want("queues refilled", count/took.Seconds(), "/s", atLeast, 1000)
+	t.note("all nodes' CPU for each, with the load", micros(used[0]+used[1]+wiped.cpuTime())/count, "µs")
+	t.want("a node's peak memory", mostPeakMB(nodes), "MB", under, 300)
 }
 
 func catchUpMany(t *trial) {
