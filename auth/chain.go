@@ -6,6 +6,8 @@ import (
 	"net/netip"
 	"slices"
 	"time"
+
+	"github.com/leveret/leveret/internal/clock"
 )
 
 // The reasons for which a login fails. Only the log tells them apart.
@@ -53,7 +55,7 @@ func (c *Chain) LogIn(ctx context.Context, offered Credentials) (*Principal, err
 	principal, err := c.askBackends(ctx, offered)
 	if !offered.Proved {
 		delay := c.throttle.delay(offered.User, offered.From, err != nil, time.Now())
-		if !pause(ctx, delay) {
+		if delay > 0 && !clock.Sleep(ctx, delay) {
 			return nil, errCutShort
 		}
 	}
@@ -82,19 +84,6 @@ func (c *Chain) askBackends(ctx context.Context, offered Credentials) (*Principa
 		}
 	}
 	return nil, refusal
-}
-
-// pause reports whether it has waited for the whole delay.
-func pause(ctx context.Context, delay time.Duration) bool {
-	if delay <= 0 {
-		return true
-	}
-	select {
-	case <-time.After(delay):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
 
 // AllowsFrom reports whether a principal may connect from an address.

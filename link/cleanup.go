@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/clock"
 	"github.com/leveret/leveret/link/dial"
 	"github.com/leveret/leveret/link/pump"
 	"github.com/leveret/leveret/topology"
@@ -105,7 +106,7 @@ func (c cleanup) Run(ctx context.Context, r *Run) error {
 	if c.isLost {
 		return errLost
 	}
-	if !sleep(ctx, time.Until(c.notBefore)) {
+	if !clock.Sleep(ctx, time.Until(c.notBefore)) {
 		return nil
 	}
 	if err := r.awaitHeirs(ctx); err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/amqp/client"
+	"github.com/leveret/leveret/internal/clock"
 	"github.com/leveret/leveret/link/dial"
 	"github.com/leveret/leveret/link/pump"
 	"github.com/leveret/leveret/topology/linkspec"
@@ -187,7 +188,7 @@ func (r *Run) awaitStranded(stranded []Buffer) bool {
 	w := r.worker
 	for {
 		w.strandedWait = min(max(2*w.strandedWait, w.ReconnectDelay, shortestWait), longestWait)
-		if !sleep(r.over, w.strandedWait) {
+		if !clock.Sleep(r.over, w.strandedWait) {
 			return false
 		}
 		if len(r.buffers().formers()) < len(stranded) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/amqp/client"
+	"github.com/leveret/leveret/internal/clock"
 	"github.com/leveret/leveret/link/dial"
 	"github.com/leveret/leveret/vhost/setting"
 )
@@ -86,17 +87,7 @@ func retry(ctx context.Context, try func() error) error {
 		if err == nil || time.Now().After(deadline) {
 			return err
 		}
-		sleep(ctx, wait)
+		clock.Sleep(ctx, wait)
 	}
 	return ctx.Err()
-}
-
-// sleep reports false if ctx ends first.
-func sleep(ctx context.Context, wait time.Duration) bool {
-	select {
-	case <-time.After(wait):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/cluster"
+	"github.com/leveret/leveret/internal/clock"
 	"github.com/leveret/leveret/topology"
 )
 
@@ -32,7 +33,7 @@ type roster struct {
 func (s *Supervisor) placeLoop() {
 	// lastUp has when this node, as the leader, last saw each node or first missed it.
 	lastUp := map[string]time.Time{}
-	for sleep(s.ctx, tick) {
+	for clock.Sleep(s.ctx, tick) {
 		if !s.options.Cluster.InMajority() {
 			clear(lastUp)
 			continue

@@ -11,6 +11,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/clock"
 	"github.com/leveret/leveret/link/dial"
 	"github.com/leveret/leveret/link/pump"
 	"github.com/leveret/leveret/topology/linkspec"
@@ -105,7 +106,7 @@ func (r *Run) SetDetail(name, value string) {
 // Every calls do at intervals, for as long as the attempt lasts.
 func (r *Run) Every(interval time.Duration, do func()) {
 	r.watchers.Go(func() {
-		for sleep(r.over, interval) {
+		for clock.Sleep(r.over, interval) {
 			do()
 		}
 	})
@@ -131,7 +132,7 @@ func (r *Run) WatchLag(source *dial.Conn, queue string) {
 			} else {
 				r.SetDetail(DetailShared, "")
 			}
-			if !sleep(r.over, lagInterval) {
+			if !clock.Sleep(r.over, lagInterval) {
 				return
 			}
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/leveret/leveret/cluster"
+	"github.com/leveret/leveret/internal/clock"
 	"github.com/leveret/leveret/link/dial"
 	"github.com/leveret/leveret/link/pump"
 	"github.com/leveret/leveret/topology"
@@ -119,7 +120,7 @@ func (s *Supervisor) loop() {
 		case <-ticks:
 		case <-s.ctx.Done():
 		}
-		sleep(s.ctx, time.Until(rested))
+		clock.Sleep(s.ctx, time.Until(rested))
 	}
 }
 

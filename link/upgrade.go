@@ -1,6 +1,10 @@
 package link
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/leveret/leveret/internal/clock"
+)
 
 // The first release noted no buffers, and a cluster at level 1 notes them only in
 // memory. A link that is paused or cannot connect would not get to note its own,
@@ -8,7 +12,7 @@ import "slices"
 
 // finishUpgrade waits for the cluster's level to rise, or for the store to take the notes.
 func (s *Supervisor) finishUpgrade() {
-	for sleep(s.ctx, tick) {
+	for clock.Sleep(s.ctx, tick) {
 		if s.notes.stores() && s.upgradeNotes() {
 			return
 		}

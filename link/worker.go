@@ -10,6 +10,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/leveret/leveret/internal/clock"
 	"github.com/leveret/leveret/link/dial"
 	"github.com/leveret/leveret/link/pump"
 	"github.com/leveret/leveret/topology/linkspec"
@@ -145,7 +146,7 @@ func (w *worker) awaitRestart(failure error, wait time.Duration) bool {
 		return false
 	}
 	jitter := rand.N(wait / 5) // so that links which failed together do not come back together
-	if !sleep(w.ctx, wait+jitter) {
+	if !clock.Sleep(w.ctx, wait+jitter) {
 		return false
 	}
 	w.update(func(s *Status) {

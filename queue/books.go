@@ -165,8 +165,8 @@ func (a Activity) Exits() (all []ExitCount) {
 	return all
 }
 
-// Balance returns how many messages have come in and not left.
-func (a *Activity) Balance() int64 {
+// balance returns how many messages have come in and not left.
+func (a *Activity) balance() int64 {
 	balance := a.Published - a.Acked - a.Sent
 	if a.Books == nil {
 		return balance

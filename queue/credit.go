@@ -2,8 +2,8 @@ package queue
 
 import "math"
 
-// NoPrefetch is the Prefetch of a consumer that may hold any number of deliveries.
-const NoPrefetch = math.MaxInt
+// noPrefetch is the Prefetch of a consumer that may hold any number of deliveries.
+const noPrefetch = math.MaxInt
 
 // Credit is the one rule for whether a consumer takes another delivery. A protocol
 // gives credit by a prefetch, which each settlement renews, or by grants, which
@@ -33,7 +33,7 @@ func (c *Credit) Use(count int) { c.Granted = max(c.Granted-count, 0) }
 // PrefetchOf returns the Prefetch for what a consumer has asked, where 0 is no limit.
 func PrefetchOf(asked int, noAck bool) int {
 	if noAck || asked == 0 {
-		return NoPrefetch
+		return noPrefetch
 	}
 	return asked
 }

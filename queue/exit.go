@@ -67,5 +67,5 @@ func (l *Letter) exit(hasExchange bool) Exit {
 // unexplained is what the books have and the queue does not. Only a fault makes it other than 0.
 func (q *Queue) unexplained() int64 {
 	held := q.ready + q.held + q.dead + q.coldDead() + q.waiting.total().Count()
-	return q.activity.Balance() - held
+	return q.activity.balance() - held
 }

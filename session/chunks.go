@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/leveret/leveret/internal/clock"
 	"github.com/leveret/leveret/internal/senders"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/vhost"
@@ -161,10 +162,7 @@ func (m *chunkMover) awaitDisk() {
 	case m.diskShort <- struct{}{}:
 	default:
 	}
-	select {
-	case <-time.After(diskPause):
-	case <-m.hub.stopping.Done():
-	}
+	clock.Sleep(m.hub.stopping, diskPause)
 }
 
 // step moves the next chunks, if the disk has room for them.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/clock"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/queue/stream"
@@ -80,10 +81,7 @@ func (q *Queue) AwaitDemand(ctx context.Context, was bool, patience time.Duratio
 		return now, q.WithReplyCode(err)
 	}
 	if !was { // that answer may have come at once
-		select {
-		case <-time.After(patience):
-		case <-ctx.Done():
-		}
+		clock.Sleep(ctx, patience)
 	}
 	return false, nil
 }

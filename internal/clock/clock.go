@@ -1,7 +1,10 @@
-// Package clock is the time, in the shape in which it is handed to queues.
+// Package clock is the time, in the shape in which it is handed to queues, and a sleep that can be cut short.
 package clock
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 // System implements queue.Clock.
 type System struct{}
@@ -12,4 +15,14 @@ func (System) Now() time.Time { return time.Now() }
 // AfterFunc calls f on a goroutine of its own once d has passed.
 func (System) AfterFunc(_ time.Time, d time.Duration, f func()) (stop func() bool) {
 	return time.AfterFunc(d, f).Stop
+}
+
+// Sleep waits for d, and reports false if ctx ends first.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
 }

@@ -62,7 +62,7 @@ func StartWith(t testing.TB, parts rig.Parts, adjust ...func(*broker.Config)) *B
 	node, err := broker.StartContext(rig.With(context.Background(), parts), config)
 	Must(t, err)
 	t.Cleanup(func() { Must(t, node.Close()) })
-	return At(t, node.AMQPAddr().String(), node.HTTPAddr().String(), node)
+	return at(t, node.AMQPAddr().String(), node.HTTPAddr().String(), node)
 }
 
 // Reference returns RabbitMQ, or skips the test.
@@ -72,13 +72,13 @@ func Reference(t testing.TB) *Broker {
 	if amqp == "" || api == "" {
 		t.Skip("needs RabbitMQ: run make interop")
 	}
-	b := At(t, amqp, api, nil)
+	b := at(t, amqp, api, nil)
 	t.Cleanup(func() { b.API("DELETE", "vhosts/$V", nil) })
 	return b
 }
 
-// At makes a vhost in a broker that runs.
-func At(t testing.TB, amqp, api string, node *broker.Broker) *Broker {
+// at makes a vhost in a broker that runs.
+func at(t testing.TB, amqp, api string, node *broker.Broker) *Broker {
 	t.Helper()
 	b := &Broker{AMQP: amqp, HTTP: api, VHost: "v" + strings.ToLower(rand.Text()[:8]), Node: node, t: t}
 	b.API("PUT", "vhosts/$V", Object{})

@@ -13,6 +13,7 @@ import (
 
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/amqp/client"
+	"github.com/leveret/leveret/internal/clock"
 	"github.com/leveret/leveret/link"
 	"github.com/leveret/leveret/link/dial"
 	"github.com/leveret/leveret/link/pump"
@@ -167,9 +168,7 @@ func (t *task) watchQuota(ctx context.Context, r *link.Run, source *dial.Conn, q
 		if t.DeleteAfter == linkspec.QueueLength && state.MessageCount == 0 && state.ConsumerCount == 1 {
 			return true
 		}
-		select {
-		case <-time.After(checkpointInterval):
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, checkpointInterval) {
 			return false
 		}
 		if earlier != stored && earlier > 0 {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/clock"
 	"github.com/leveret/leveret/mgmt/internal/browse"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
@@ -127,10 +128,7 @@ func (j *Job) runBatch(ctx context.Context, batch []queue.Browsed) error {
 		return nil
 	}
 	if wait := time.Until(j.nextTurn); wait > 0 {
-		select {
-		case <-ctx.Done():
-		case <-time.After(wait):
-		}
+		clock.Sleep(ctx, wait)
 	}
 	who, err := j.reopen()
 	if err := cmp.Or(context.Cause(ctx), err); err != nil {

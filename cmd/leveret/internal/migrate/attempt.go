@@ -11,6 +11,7 @@ import (
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/amqp/client"
 	"github.com/leveret/leveret/cmd/leveret/internal/ctl/remote"
+	"github.com/leveret/leveret/internal/clock"
 	"github.com/leveret/leveret/message/verbatim"
 	"github.com/leveret/leveret/vhost/setting"
 )
@@ -202,7 +203,7 @@ func (w *worker) offer(ctx context.Context, j *job, messages []byte, howMany int
 			return receipt, fmt.Errorf("the target: %w", err)
 		}
 		w.repeated.Add(int64(howMany)) // the target may have taken some
-		if time.Since(began) > w.Patience || !pause(ctx, wait) {
+		if time.Since(began) > w.Patience || !clock.Sleep(ctx, wait) {
 			return verbatim.Receipt{}, fmt.Errorf("%w: %w", errTargetGone, err)
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/leveret/leveret/internal/clock"
 )
 
 const (
@@ -158,7 +160,7 @@ func (v *mover) follow(ctx context.Context, workers []*worker) {
 	listed := time.Now()
 	for ctx.Err() == nil {
 		if !v.pass(ctx, workers) {
-			pause(ctx, followPause)
+			clock.Sleep(ctx, followPause)
 		}
 		if time.Since(listed) > min(listInterval, v.Patience) && ctx.Err() == nil {
 			if err := v.findNewQueues(); err != nil {
@@ -287,17 +289,5 @@ func (w *worker) hangUp() {
 	if w.conn != nil {
 		w.conn.hangUp()
 		w.conn = nil
-	}
-}
-
-// pause reports whether it lasted.
-func pause(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

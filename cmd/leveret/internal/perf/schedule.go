@@ -3,6 +3,8 @@ package perf
 import (
 	"context"
 	"time"
+
+	"github.com/leveret/leveret/internal/clock"
 )
 
 // A schedule paces one publisher. Its times are since the start of the run.
@@ -21,10 +23,7 @@ type schedule struct {
 func (s *schedule) wait(ctx context.Context, n int64) time.Duration {
 	due := time.Duration(float64(n) / s.rate * float64(time.Second))
 	if early := due - time.Since(s.start); early > 0 {
-		select {
-		case <-time.After(early):
-		case <-ctx.Done():
-		}
+		clock.Sleep(ctx, early)
 		s.woke = time.Since(s.start)
 	}
 	return max(due, s.woke)
