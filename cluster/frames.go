@@ -13,7 +13,7 @@ import (
 
 func (n *Node) receive(from mesh.NodeID, kind mesh.Kind, payload []byte) error {
 	switch kind {
-	case mesh.RaftFrame, mesh.ResignFrame, mesh.TransferFrame:
+	case mesh.RaftFrame, mesh.ResignFrame, mesh.TransferFrame, mesh.SnapshotFrame:
 		return n.replicas.Receive(from, kind, payload)
 	case mesh.RequestsFrame, mesh.EventsFrame, mesh.ReportsFrame, mesh.PieceFrame:
 		return n.relay.Receive(from, kind, payload)

@@ -15,6 +15,7 @@ type network struct {
 	maxDelay time.Duration
 	loss     float64
 	traffic  atomic.Int64 // bytes, in both directions
+	dials    atomic.Int64
 }
 
 func newNetwork(seed uint64) *network {
@@ -35,11 +36,11 @@ func (n *network) reset(address string) { n.Reset(address) }
 // endpoint is one boot of a node. It implements mesh.Network.
 type endpoint struct {
 	*sim.Endpoint
-	traffic *atomic.Int64
+	network *network
 }
 
 func (n *network) newEndpoint(address string) *endpoint {
-	return &endpoint{&sim.Endpoint{Network: n.Network, Host: address}, &n.traffic}
+	return &endpoint{&sim.Endpoint{Network: n.Network, Host: address}, n}
 }
 
 func (e *endpoint) Listen() (net.Listener, error) { return e.Endpoint.Listen(e.Host), nil }
@@ -51,7 +52,8 @@ func (e *endpoint) Dial(ctx context.Context, address string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return countedConn{conn, e.traffic}, nil
+	e.network.dials.Add(1)
+	return countedConn{conn, &e.network.traffic}, nil
 }
 
 type countedConn struct {

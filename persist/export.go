@@ -26,6 +26,8 @@ type Exporting struct {
 	To    io.ReadWriter
 	// BodiesOnRequest is for a receiver that knows how to ask for them.
 	BodiesOnRequest bool
+
+	isSmall bool // so it fails at a large body
 }
 
 // exporter has one view of the store.
@@ -52,7 +54,11 @@ func (s *Store) Export(group uint64, how Exporting) error {
 		return err
 	}
 
-	x := exporter{Exporting: how, store: s, group: group, blobs: s.cloneCursor(it), out: bufio.NewWriterSize(how.To, snapshotBufferSize)}
+	bufferSize := snapshotBufferSize
+	if how.isSmall {
+		bufferSize = smallSnapshotBufferSize
+	}
+	x := exporter{Exporting: how, store: s, group: group, blobs: s.cloneCursor(it), out: bufio.NewWriterSize(how.To, bufferSize)}
 	defer s.closeCursor(x.blobs)
 	if err := x.sendData(it); err != nil || !x.named {
 		return err
@@ -70,6 +76,9 @@ func (x *exporter) sendData(it *cursor) error {
 	it.SetBounds(prefix, layout.PrefixEnd(prefix))
 	for ok := it.First(); ok && x.err == nil; ok = it.Next() {
 		if blob := blobNamed(it.Key(), x.store.value(it)); blob.ID != 0 {
+			if x.isSmall {
+				return errNotSmall
+			}
 			x.sendBody(blob)
 			x.pair(append(layout.ReferrerPrefix(nil, blob.ID), it.Key()...), nil)
 		}

@@ -37,6 +37,10 @@ type Staged struct {
 	// named says that bodies were left for a request, and lacking has those that this node needs.
 	named   bool
 	lacking []uint64
+
+	// A small one has pairs in place of all that.
+	isSmall bool
+	pairs   []pair
 }
 
 // Import reads what Export sends. Call Discard on the result, also after Install.

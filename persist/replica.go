@@ -34,6 +34,8 @@ type ReplicaWriter interface {
 	PutLog(group, index uint64, kind byte, data []byte, blobs []record.Blob)
 	// DropLog removes the entries in [from, to), of about size bytes.
 	DropLog(group, from, to uint64, size int64)
+	// Install replaces a group's data with a small snapshot.
+	Install(small *Staged)
 	// Wipe removes all of a group.
 	Wipe(group uint64)
 	// SetIdentity stores who the node is in its cluster; nil removes it.

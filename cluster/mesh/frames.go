@@ -47,13 +47,15 @@ const (
 	AlarmsFrame  Kind = 13
 )
 
-// The kinds of the second level. Package bodies takes those about loans, and package cluster the others.
+// The kinds of the second level. Package bodies takes those about loans, package
+// replica the snapshots, and package cluster the others.
 const (
 	LevelFrame        Kind = 14
 	LoanFrame         Kind = 15
 	LoanAnswerFrame   Kind = 16
 	LoanEndFrame      Kind = 17
 	PromiseCountFrame Kind = 18
+	SnapshotFrame     Kind = 19
 )
 
 // Purpose says what a connection is for.

@@ -33,6 +33,8 @@ type offer struct {
 	Applied appliedState `cbor:"Applied"`
 	// Size is about how many bytes follow. It is sent from the second level on.
 	Size int64 `cbor:"Size,omitempty"`
+	// Data is the whole of a small snapshot, in a SnapshotFrame.
+	Data []byte `cbor:"Data,omitempty"`
 }
 
 var errBadFrame = errors.New("a frame about a replica is cut short")

@@ -109,13 +109,13 @@ func foundation(founders []ID) appliedState {
 // restartAt gives up all entries, for an empty log that follows the given data.
 func (l *log) restartAt(a appliedState) {
 	l.applied = a
+	l.hasStaleEntries = l.hasStaleEntries || l.Last > l.Truncated
 	l.Truncated = a.Index
 	l.Last = a.Index
 	l.TermStarts = []termStart{{a.Index, a.Term}}
 	l.Bytes = 0
 	l.recent = nil
 	l.tailSizes = nil
-	l.hasStaleEntries = true
 }
 
 func (l *log) InitialState() (*pb.HardState, *pb.ConfState, error) {

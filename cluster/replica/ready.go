@@ -93,17 +93,23 @@ func (g *group) installSnapshot(rd raft.Ready) {
 		g.guardWrite(func() { g.store(rd) })
 		g.touch()
 	}
-	install := func() { g.aside(replaceData, storeRest) }
-	if !g.isUnstored {
-		install()
+	// Its own state must be there first, or after a crash the data would be nobody's.
+	storeState := func(persist.ReplicaWriter) {}
+	if g.isUnstored {
+		state := wire.Encode(logState{Self: g.log.Self})
+		storeState = func(w persist.ReplicaWriter) { w.SetLog(g.id, state) }
+	}
+	if staged.IsSmall() {
+		g.write(func(w persist.ReplicaWriter) {
+			storeState(w)
+			w.Unsynced(func() { w.Install(staged) }) // the rest is synced
+		}, storeRest)
 		return
 	}
-	// Its own state must be there first, or after a crash the data would be nobody's.
-	state := wire.Encode(logState{Self: g.log.Self})
 	g.write(func(w persist.ReplicaWriter) {
-		w.SetLog(g.id, state)
+		storeState(w)
 		w.Sync()
-	}, install)
+	}, func() { g.aside(replaceData, storeRest) })
 }
 
 // readyWrite is the one write for a Ready. The loop makes it, and the committer runs it.

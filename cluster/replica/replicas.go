@@ -81,6 +81,8 @@ type Replicas struct {
 	intake        intake
 	promises      atomic.Uint64
 	roomWarnings  zerolog.Logger
+	// smallSnapshotTurns keeps those from waiting behind large ones.
+	smallSnapshotTurns chan struct{}
 
 	// mu guards tasks, and is taken last of all locks.
 	mu     sync.Mutex
@@ -127,6 +129,8 @@ func New(o Options) *Replicas {
 		awake:         map[*group]struct{}{},
 		turns:         map[mesh.NodeID][]*group{},
 		lastTurn:      map[mesh.NodeID]time.Time{},
+
+		smallSnapshotTurns: make(chan struct{}, maxSnapshotsSent),
 	}
 }
 
@@ -192,6 +196,8 @@ func (r *Replicas) Receive(from mesh.NodeID, kind mesh.Kind, payload []byte) err
 			return err
 		}
 		r.receiveMessage(id, m, len(rest))
+	case mesh.SnapshotFrame:
+		return r.receiveSmallSnapshot(rest)
 	case mesh.ResignFrame:
 		r.postTo(id, func(g *group) {
 			g.guard(func() { g.forgetLeader(from) })

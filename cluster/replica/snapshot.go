@@ -16,9 +16,10 @@ import (
 	"github.com/leveret/leveret/persist"
 )
 
-// A snapshot has a connection of its own. The sender makes an offer, and the
-// receiver says yes or no. Then the group's data follows, straight from the store.
-// The receiver stages it, shows it to Raft, and says whether it was installed.
+// A snapshot has a connection of its own, unless it is small (smallsnapshot.go).
+// The sender makes an offer, and the receiver says yes or no. Then the group's data
+// follows, straight from the store. The receiver stages it, shows it to Raft, and
+// says whether it was installed.
 const (
 	maxSnapshotsSent = 2 // at a time
 	// snapshotPatience bounds each read and write, and so the wait for the installation.
@@ -39,8 +40,19 @@ func (g *group) sendSnapshot(m *pb.Message) {
 	if g.leads() {
 		h = g.headwayOf(o.To)
 	}
-	pause := snapshotPause << min(h.failures, maxPauseDoublings)
-	g.working.Go(func() { g.runSnapshot(o, h, pause) })
+	doublings := min(h.failures, maxPauseDoublings)
+	index := m.GetSnapshot().GetMetadata().GetIndex()
+	g.working.Go(func() {
+		if !g.mayBeSmall(o) || !g.sendIfSmall(o) {
+			g.runSnapshot(o, h, snapshotPause<<doublings)
+			return
+		}
+		time.AfterFunc(smallSnapshotPatience<<doublings, func() {
+			g.postTo(o.Group, func(g *group) {
+				g.guard(func() { g.failIfUnanswered(o.To, index, h) })
+			})
+		})
+	})
 }
 
 // runSnapshot runs beside the loop, and tells Raft the outcome: a failure only after the pause.
@@ -90,13 +102,25 @@ func (r *Replicas) streamSnapshot(o offer, h *headway) error {
 	return awaitYes(conn)
 }
 
-// makeOffer takes the stored appliedState of the data that will follow.
-func makeOffer(conn net.Conn, o offer, applied []byte) error {
+// describe takes the stored appliedState of the data that is offered.
+func (o *offer) describe(applied []byte) error {
 	if err := wire.Decode(applied, &o.Applied); err != nil {
 		return err
 	}
 	if !slices.Contains(o.Applied.members(), o.To) {
 		return errUnwanted
+	}
+	return nil
+}
+
+// message is what Raft is shown of a snapshot.
+func (o *offer) message() *pb.Message {
+	return &pb.Message{Type: pb.MsgSnap.Enum(), From: new(uint64(o.From)), To: new(uint64(o.To)), Term: new(o.Term), Snapshot: o.Applied.snapshot()}
+}
+
+func makeOffer(conn net.Conn, o offer, applied []byte) error {
+	if err := o.describe(applied); err != nil {
+		return err
 	}
 	if err := mesh.Send(conn, o); err != nil {
 		return err
@@ -184,7 +208,7 @@ func (r *Replicas) showToRaft(o offer, staged *persist.Staged) (installed bool) 
 		}
 		g.staged = staged
 		g.installed = outcome
-		g.step(&pb.Message{Type: pb.MsgSnap.Enum(), From: new(uint64(o.From)), To: new(uint64(o.To)), Term: &o.Term, Snapshot: o.Applied.snapshot()})
+		g.step(o.message())
 	})
 	installed, wasTaken := <-outcome
 	if !wasTaken {
