@@ -320,3 +320,20 @@ func TestWithoutAMajorityNothingSeemsMissingOrWrong(t *testing.T) {
 	defer asking.Wait()
 	n1.wantCtl(false, "no leader", "purge_queue", "orders")
 }
+
+func TestEachMemberCountsTheDeliveriesOfItsOwnClients(t *testing.T) {
+	n1, n2, n3 := startThreeMembers(t)
+	n1.fill("orders", 3, nil)
+	ch := n2.fill("orders", 0, nil)
+	got, _, err := ch.Get("orders", false)
+	noError(t, err)
+	noError(t, got.Ack(false))
+
+	const labels = `{protocol="amqp091",queue_type="rabbit_classic_queue"} `
+	for n, count := range map[*diskNode]string{n1: "0", n2: "1", n3: "0"} {
+		// By now, the node has the leader's counts too.
+		n.awaitText(`"messages":2`, func() string { return n.wantAPI("GET", "/api/queues/%2F/orders?columns=messages", "") })
+		n.wantAPI("GET", "/metrics", "",
+			"rabbitmq_global_messages_delivered_total"+labels+count, "rabbitmq_global_messages_acknowledged_total"+labels+count)
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/message"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
@@ -17,8 +18,9 @@ import (
 // it also stands for consecutive gets from one queue.
 type Consumer struct {
 	channel       *Channel
-	wire          ConsumerWire // nil for gets
-	queue         *vhost.Queue // nil for direct replies
+	wire          ConsumerWire  // nil for gets
+	queue         *vhost.Queue  // nil for direct replies
+	deliveries    *stats.Shared // of its protocol and its queue's type; nil for direct replies
 	replyAddress  string
 	tag           string
 	arguments     amqp.Table
@@ -89,6 +91,7 @@ func (c *Consumer) consumeQueue(asked Consume) (err error) {
 	if err != nil {
 		return err
 	}
+	c.deliveries = c.channel.session.traffic.Deliveries[c.queue.Type()]
 	terms := backend.Consume{
 		Tag: asked.Tag, NoAck: asked.NoAck, Exclusive: asked.Exclusive, Arguments: asked.Arguments,
 		Prefetch: c.askedPrefetch, SharedPrefetch: c.channel.sharedPrefetch, ByGrants: asked.ByGrants,

@@ -28,10 +28,11 @@ func (ch *Channel) Get(q *vhost.Queue, noAck bool, send func(Got)) (found bool, 
 	if err != nil {
 		return false, err
 	}
+	getter := ch.getterFor(q, noAck)
 	if d.Message == nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		ch.count(stats.GetEmpty, 1)
+		getter.count(stats.GetEmpty)
 		return false, nil
 	}
 	if blob := d.Message.Blob(); blob.ID != 0 {
@@ -40,7 +41,6 @@ func (ch *Channel) Get(q *vhost.Queue, noAck bool, send func(Got)) (found bool, 
 	if noAck {
 		ch.noteSettledIn(q)
 	}
-	getter := ch.getterFor(q, noAck)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -54,6 +54,7 @@ func (ch *Channel) Get(q *vhost.Queue, noAck bool, send func(Got)) (found bool, 
 func (ch *Channel) getterFor(q *vhost.Queue, noAck bool) *Consumer {
 	if last := ch.getter; last == nil || last.queue != q || last.noAck != noAck {
 		ch.getter = &Consumer{channel: ch, queue: q, noAck: noAck, fromGet: true, ownTimeout: noOwnTimeout}
+		ch.getter.deliveries = ch.session.traffic.Deliveries[q.Type()]
 	}
 	return ch.getter
 }

@@ -41,6 +41,14 @@ func (ch *Channel) count(kind stats.Kind, n int) {
 	ch.meter.Changed()
 }
 
+// count counts one for the channel and for the protocol. It needs Session.mu held.
+func (c *Consumer) count(kind stats.Kind) {
+	c.channel.count(kind, 1)
+	if c.deliveries != nil {
+		c.deliveries.Add(kind, 1)
+	}
+}
+
 // countDelivery needs Session.mu held.
 func (c *Consumer) countDelivery(redelivered bool) {
 	kind := stats.Deliver
@@ -53,9 +61,9 @@ func (c *Consumer) countDelivery(redelivered bool) {
 		kind = stats.DeliverNoAck
 	}
 	if redelivered {
-		c.channel.counts[stats.Redeliver]++
+		c.count(stats.Redeliver)
 	}
-	c.channel.count(kind, 1)
+	c.count(kind)
 }
 
 // countPublishes takes those that have been routed, of which returned go back.

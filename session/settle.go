@@ -120,7 +120,7 @@ func (t *settler) giveCredit(s *Session, deliveries []unacked, outcome queue.Out
 		}
 		c.letGo()
 		if outcome == queue.Ack {
-			ch.count(stats.Ack, 1)
+			c.count(stats.Ack)
 		}
 		if c.lacksCredit {
 			c.lacksCredit = false

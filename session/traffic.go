@@ -8,11 +8,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/leveret/leveret/internal/stats"
+	"github.com/leveret/leveret/vhost/setting"
 )
 
-// DefaultProtocol is the key under which metrics count what has no protocol of
-// its own, such as a visit. RabbitMQ counts its HTTP API there too.
-const DefaultProtocol = "amqp091"
+// visitProtocol is the key under which the metrics count visits, as RabbitMQ's do its HTTP API.
+const visitProtocol = "amqp091"
 
 // Traffic is what all sessions of one protocol have done, since the node started.
 type Traffic struct {
@@ -20,6 +20,8 @@ type Traffic struct {
 	Protocol string
 	// Channels is the total of their channels' meters.
 	Channels *stats.Meter
+	// Deliveries counts their deliveries, gets and acknowledgements, by the type of the queue.
+	Deliveries map[setting.QueueType]*stats.Shared
 
 	sizes prometheus.Observer // it takes no lock, and allocates nothing
 }
@@ -46,6 +48,10 @@ func (h *Hub) trafficOf(protocol string) *Traffic {
 	t := h.traffic[protocol]
 	if t == nil {
 		t = &Traffic{Protocol: protocol, Channels: h.Topology.Meters().Sampler.Total(), sizes: h.sizes.WithLabelValues(protocol)}
+		t.Deliveries = map[setting.QueueType]*stats.Shared{}
+		for _, kind := range setting.QueueTypes {
+			t.Deliveries[kind] = new(stats.Shared)
+		}
 		h.traffic[protocol] = t
 	}
 	return t

@@ -34,7 +34,7 @@ var (
 // The caller must refuse a publish while there is an Alarm, and bound what it gets.
 func (h *Hub) Visit(ctx context.Context, p *auth.Principal, v *vhost.VHost, address string) *Visit {
 	s := &Session{
-		hub: h, traffic: h.trafficOf(DefaultProtocol), wire: visitWire{ctx, visitAddress(address)}, isVisit: true,
+		hub: h, traffic: h.trafficOf(visitProtocol), wire: visitWire{ctx, visitAddress(address)}, isVisit: true,
 		principal: p, client: Client{IsBlameless: true}, vhost: v, channels: map[uint16]*Channel{},
 	}
 	s.sender.Store(&overHTTP)

@@ -100,7 +100,7 @@ func (d DeclareQueue) redeclare(q *Queue) error {
 func (v *VHost) addQueue(stored storedQueue, l life, restored bool) *Queue {
 	q := &Queue{vhost: v, stored: stored, owner: l.owner, kind: setting.TypeOf(stored.arguments), place: len(v.listed)}
 	q.destination = destination{queue: q, durable: l.durable}
-	q.meter = v.meters.Queue(q.kind, (*queueParent)(q))
+	q.meter = v.meters.Queue((*queueParent)(q))
 	q.messages = v.env.Node.Open(q, q.resolve(), restored)
 	q.messages.Deduplicate(q.KeyRule())
 

@@ -131,22 +131,28 @@ func (m *Meter) at(tick int64) *Counts {
 	return &m.history[max(after-1, 0)].counts
 }
 
-// Tally is a source for counts that no one lock guards.
+// Shared are counts that no one lock guards. It implements Source.
+type Shared [kinds]atomic.Int64
+
+// Add counts n more of a kind.
+func (s *Shared) Add(kind Kind, n int64) { s[kind].Add(n) }
+
+// Counts implements Source.
+func (s *Shared) Counts() (c Counts) {
+	for i := range c {
+		c[i] = s[i].Load()
+	}
+	return c
+}
+
+// Tally is Shared counts with a meter.
 type Tally struct {
 	*Meter
-	counts [kinds]atomic.Int64
+	Shared
 }
 
 // Add counts n more of a kind.
 func (t *Tally) Add(kind Kind, n int64) {
-	t.counts[kind].Add(n)
+	t.Shared.Add(kind, n)
 	t.Changed()
-}
-
-// Counts implements Source.
-func (t *Tally) Counts() (c Counts) {
-	for i := range c {
-		c[i] = t.counts[i].Load()
-	}
-	return c
 }

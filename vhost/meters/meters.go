@@ -5,7 +5,6 @@ package meters
 import (
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/queue"
-	"github.com/leveret/leveret/vhost/setting"
 )
 
 // Totals are those of a node or a vhost.
@@ -21,14 +20,12 @@ type Node struct {
 	// Churn counts the connections, channels and queues that come and go.
 	Churn *stats.Tally
 	Totals
-	ByType map[setting.QueueType]*stats.Meter
-	Exits  Exits
+	Exits Exits
 }
 
 // NewNode returns totals that are all zero.
 func NewNode(s *stats.Sampler) *Node {
-	byType := map[setting.QueueType]*stats.Meter{setting.Classic: s.Total(), setting.Quorum: s.Total(), setting.Stream: s.Total()}
-	return &Node{Sampler: s, Churn: s.Tally(), Totals: newTotals(s), ByType: byType}
+	return &Node{Sampler: s, Churn: s.Tally(), Totals: newTotals(s)}
 }
 
 // VHost has a vhost's totals, and makes the meters that add to those and to the node's.
@@ -36,18 +33,15 @@ type VHost struct {
 	Totals
 	sampler      *stats.Sampler
 	nodeChannels *stats.Meter
-	// All connections, and all queues of one type, share the list of their totals.
-	connections []*stats.Meter
-	queues      map[setting.QueueType][]*stats.Meter
+	// All meters of one kind share the list of their totals.
+	connections, queues []*stats.Meter
 }
 
 // NewVHost returns totals that are all zero.
 func (n *Node) NewVHost() *VHost {
-	v := &VHost{Totals: newTotals(n.Sampler), sampler: n.Sampler, nodeChannels: n.Channels, queues: map[setting.QueueType][]*stats.Meter{}}
+	v := &VHost{Totals: newTotals(n.Sampler), sampler: n.Sampler, nodeChannels: n.Channels}
 	v.connections = []*stats.Meter{v.Connections, n.Connections}
-	for kind, total := range n.ByType {
-		v.queues[kind] = []*stats.Meter{v.Queues, n.Queues, total}
-	}
+	v.queues = []*stats.Meter{v.Queues, n.Queues}
 	return v
 }
 
@@ -62,9 +56,7 @@ func (v *VHost) Channel(source stats.Source, protocol *stats.Meter) *stats.Meter
 }
 
 // Queue returns a meter for one of its queues.
-func (v *VHost) Queue(kind setting.QueueType, source stats.Source) *stats.Meter {
-	return v.sampler.Meter(source, v.queues[kind])
-}
+func (v *VHost) Queue(source stats.Source) *stats.Meter { return v.sampler.Meter(source, v.queues) }
 
 // QueueCounts returns a queue's counts as its meter takes them.
 func QueueCounts(s queue.Status, a queue.Activity) stats.Counts {

@@ -17,6 +17,9 @@ const (
 	Stream QueueType = "stream"
 )
 
+// QueueTypes lists them all.
+var QueueTypes = []QueueType{Classic, Quorum, Stream}
+
 // Module returns the name by which RabbitMQ's events and metrics know the type.
 func (t QueueType) Module() string { return "rabbit_" + string(t) + "_queue" }
 

@@ -10,7 +10,6 @@ import (
 	"github.com/leveret/leveret/internal/resource"
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/internal/version"
-	"github.com/leveret/leveret/session"
 	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/vhost/setting"
 )
@@ -113,18 +112,14 @@ var deliveryColumns = []column[stats.Counts]{
 }
 
 func (s *scrape) globalCounters() {
-	var byProtocol []row[stats.Counts]
+	var byProtocol, byType []row[stats.Counts]
 	for _, t := range s.Hub.Traffic() {
 		byProtocol = append(byProtocol, row[stats.Counts]{newLabels("protocol", t.Protocol), t.Channels.Read().Counts})
+		for _, kind := range setting.QueueTypes {
+			byType = append(byType, row[stats.Counts]{newLabels("protocol", t.Protocol, "queue_type", kind.Module()), t.Deliveries[kind].Counts()})
+		}
 	}
 	writeTable(s, publishColumns, byProtocol)
-
-	// Queues count these, and do not know what their consumers speak.
-	var byType []row[stats.Counts]
-	for _, kind := range []setting.QueueType{setting.Classic, setting.Quorum, setting.Stream} {
-		labels := newLabels("protocol", session.DefaultProtocol, "queue_type", kind.Module())
-		byType = append(byType, row[stats.Counts]{labels, s.Topology.Meters().ByType[kind].Read().Counts})
-	}
 	writeTable(s, deliveryColumns, byType)
 }
 

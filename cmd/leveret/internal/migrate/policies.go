@@ -51,7 +51,7 @@ func readPolicies(from *remote.Node) (*policies, error) {
 
 func (p *policies) add(l listedPolicy, operator bool) {
 	p.definitions[policyName{l.place, operator}] = l.Definition
-	for _, kind := range []setting.QueueType{setting.Classic, setting.Quorum, setting.Stream} {
+	for _, kind := range setting.QueueTypes {
 		if operator && l.isVoidFor(kind) {
 			continue
 		}
