@@ -102,6 +102,7 @@ func (r *Replicas) tick(now time.Time) {
 	r.muteIfStalled(now)
 	r.early = slices.DeleteFunc(r.early, func(e earlyMessage) bool { return now.Sub(e.cameAt) > earlyPatience })
 	r.lookAtDisk()
+	r.startMoves()
 
 	campaigns := 0
 	for g := range r.awake {
