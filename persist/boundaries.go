@@ -3,6 +3,7 @@ package persist
 import (
 	"bytes"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -25,13 +26,15 @@ const (
 type boundaries struct {
 	keys atomic.Pointer[[][]byte] // ascending
 
-	// The committer's own.
+	mu       sync.Mutex          // guards the rest
 	busy     []record.Lane       // the latest last
 	appended map[record.Lane]int // bytes, in the present memtable's worth
 	total    int                 // their sum
 }
 
 func (b *boundaries) noteAppend(lane record.Lane, size int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	b.total += size
 	if b.appended == nil || b.total > tuning.MemTableSize {
 		b.appended = map[record.Lane]int{}
@@ -43,6 +46,7 @@ func (b *boundaries) noteAppend(lane record.Lane, size int) {
 	}
 }
 
+// addBusy needs b.mu.
 func (b *boundaries) addBusy(lane record.Lane) {
 	if len(b.busy) == maxBusyLanes {
 		b.busy = b.busy[1:]

@@ -165,21 +165,29 @@ func (t *Staged) add(key, value []byte) error {
 }
 
 func (t *Staged) startTable() error {
-	s := t.store
-	files := s.space.files
-	dir := files.PathJoin(s.space.dir, databaseDir, incomingDir)
-	if err := files.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	path := files.PathJoin(dir, fmt.Sprint(s.incoming.Add(1), ".sst"))
-	f, err := files.Create(path, vfs.WriteCategoryUnspecified)
+	table, path, err := t.store.createIncomingTable()
 	if err != nil {
 		return err
 	}
 	t.paths = append(t.paths, path)
 	t.size = 0
-	t.table = sstable.NewWriter(objstorageprovider.NewFileWritable(f), s.options.MakeWriterOptions(0, s.db.TableFormat()))
+	t.table = table
 	return nil
+}
+
+// createIncomingTable starts one for Pebble to take in. A start removes those that it has not.
+func (s *Store) createIncomingTable() (_ *sstable.Writer, path string, _ error) {
+	files := s.space.files
+	dir := files.PathJoin(s.space.dir, databaseDir, incomingDir)
+	if err := files.MkdirAll(dir, 0o700); err != nil {
+		return nil, "", err
+	}
+	path = files.PathJoin(dir, fmt.Sprint(s.incoming.Add(1), ".sst"))
+	f, err := files.Create(path, vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return nil, "", err
+	}
+	return sstable.NewWriter(objstorageprovider.NewFileWritable(f), s.options.MakeWriterOptions(0, s.db.TableFormat())), path, nil
 }
 
 func (t *Staged) endTable() error {

@@ -100,7 +100,7 @@ func (ch *Channel) Close() {
 func (ch *Channel) syncSettlements() {
 	_ = ch.syncForwarded() // what is not settled in time is delivered again
 	if ch.settledDurable {
-		record.Sync(ch.session.hub.Store)
+		record.Sync(ch.session.vhost.Journal())
 	}
 }
 

@@ -36,7 +36,7 @@ func (ch *Channel) commitInSteps() error {
 	}
 	if m.recorded {
 		store.RaiseFormat()
-		store.Atomically(func() {
+		s.vhost.Journal().Atomically(func() {
 			store.KeepChunks(tx.chunks)
 			ch.settleTransaction()
 		})
@@ -137,7 +137,7 @@ func (m *chunkMover) start() {
 			m.err = err
 		}
 		m.hub.Store.UnpinChunks(m.chunks)
-		record.Sync(m.hub.Store)
+		record.Sync(m.vhost.Journal())
 	})
 }
 

@@ -117,7 +117,7 @@ func (ch *Channel) commitAtOnce() error {
 	if owed != nil {
 		// The answer comes last, or what its client publishes elsewhere could overtake these copies.
 		owed.Deliver()
-		s.hub.Store.Atomically(func() { s.hub.Store.Schedule(k) })
+		s.vhost.Journal().Atomically(func() { s.hub.Store.Schedule(k) })
 	}
 	if unknown {
 		return errCommitUnknown

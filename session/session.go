@@ -133,7 +133,7 @@ func Refuse(err error, cause amqp.MethodID) error {
 // shutDown lets the confirms of what was already published go out first.
 func (s *Session) shutDown() error {
 	if s.IsOpen() {
-		record.Sync(s.hub.Store)
+		record.Sync(s.vhost.Journal())
 	}
 	return Refuse(amqp.Errorf(amqp.ConnectionForced, "broker forced connection closure with reason 'shutdown'"), 0)
 }
@@ -202,7 +202,7 @@ func (s *Session) releaseChannels(orderly bool) {
 		settledDurable = settledDurable || ch.settledDurable
 	}
 	if orderly && settledDurable {
-		record.Sync(s.hub.Store)
+		record.Sync(s.vhost.Journal())
 	}
 }
 

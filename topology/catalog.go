@@ -45,7 +45,7 @@ func (c *Catalog) Restore(stored func(func(string, []byte) error) error, problem
 	if err := stored(c.restore); err != nil {
 		return nil, err
 	}
-	c.counter = c.restored.lastQueueID
+	c.counter = c.restored.lastQueueID.Load()
 	if len(c.whole) > 0 && (!c.whole[countersKind] || c.counter < c.highestID) {
 		problem("the counter of queue ids is missing or behind")
 	}
@@ -114,15 +114,15 @@ func (c *Catalog) Repairs() map[string][]byte {
 		commands = append(commands, Seed(everything, auth.NewPassword(auth.SHA256, auth.Guest), []string{auth.Administrator})...)
 	}
 	var out outcome
-	c.restored.lastQueueID = max(c.counter, c.highestID)
+	c.restored.lastQueueID.Store(max(c.counter, c.highestID))
 	if err := c.restored.applyAll(&out, commands...); err != nil {
 		panic(err) // none of these commands can fail
 	}
 	for _, change := range out.Changes {
 		c.repairs[change.Key] = change.Value
 	}
-	c.counter = c.restored.lastQueueID
-	c.repair(countersKind, definition.Fields{"last-queue-id": &c.counter})
+	c.counter = c.restored.lastQueueID.Load()
+	c.repair(countersKind, counterFields(&c.counter))
 	return c.repairs
 }
 

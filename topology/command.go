@@ -12,25 +12,15 @@ import (
 // but the command and the topology. One that fails has changed nothing, and
 // its error carries an AMQP reply code. A new one also needs a name in wire.go.
 type Command interface {
-	// apply needs t.order and t.mu, except for an InVHost, which needs only the first.
+	// apply needs its turn. It also needs t.mu, unless the command is unlocked.
 	apply(t *Topology, out *outcome) error
 }
 
-// outcome is what commands did. Unlike a vhost's, the keys of its changes are whole.
-type outcome struct {
-	vhost.Result
-	revoked []Revocation
-}
+// unlocked is a command that may be slow, and so is applied without t.mu. It takes that where it needs it.
+type unlocked interface{ withoutLock() }
 
-// store takes a nil value to remove the key.
-func (o *outcome) store(key string, value []byte) {
-	o.Changes = append(o.Changes, vhost.Change{Key: key, Value: value})
-}
-
-// note adds an event. Its headers are names and values in turn.
-func (o *outcome) note(key string, headers ...any) {
-	o.Events = append(o.Events, vhost.NewEvent(key, headers...))
-}
+func (InVHost) withoutLock()     {}
+func (DeleteVHost) withoutLock() {}
 
 // InVHost is one of a vhost's commands, whatever the permissions.
 type InVHost struct {
@@ -46,23 +36,10 @@ func (c InVHost) apply(t *Topology, out *outcome) error {
 	return out.applyIn(h.VHost, c.Command)
 }
 
-// applyIn adds a command's changes and events to those before it. The rest of its result replaces theirs.
-func (o *outcome) applyIn(v *vhost.VHost, c vhost.Command) error {
-	result, err := v.Apply(c)
-	for _, change := range result.Changes {
-		o.store(contentKey(v.Name(), change.Key), change.Value)
-	}
-	result.Changes = o.Changes
-	result.Events = append(o.Events, result.Events...)
-	result.Lasting = result.Lasting || o.Lasting
-	o.Result = result
-	return err
-}
-
 // submit is vhost.Env.Submit.
 func (t *Topology) submit(v *vhost.VHost, c vhost.Command, by string) (vhost.Result, error) {
 	if t.options.Cluster == nil {
-		return t.journal(by, nil, func(out *outcome) error { return out.applyIn(v, c) })
+		return t.journalIn(v, c, by)
 	}
 	if t.VHost(v.Name()) != v {
 		return v.Apply(c) // it is deleted, and says so
@@ -74,10 +51,15 @@ func (t *Topology) submit(v *vhost.VHost, c vhost.Command, by string) (vhost.Res
 // survive a crash. It reports whether what the command names was there before.
 func (t *Topology) Do(by string, c Command) (existed bool, err error) {
 	var result vhost.Result
-	if t.options.Cluster != nil {
+	change := func(out *outcome) error { return t.applyAll(out, c) }
+	_, mayBeSlow := c.(unlocked)
+	switch {
+	case t.options.Cluster != nil:
 		result, err = t.replicate(by, false, c)
-	} else {
-		result, err = t.journal(by, nil, func(out *outcome) error { return t.applyAll(out, c) })
+	case mayBeSlow:
+		result, err = t.journalSlowly(by, []Command{c}, nil, change)
+	default:
+		result, err = t.journal(by, change)
 	}
 	if failed, ok := errors.AsType[*CommandError](err); ok {
 		err = failed.Err
@@ -104,22 +86,63 @@ func (t *Topology) DoAll(by string, commands ...Command) error {
 	}
 	check := func() error { return t.rehearse(commands) }
 	change := func(out *outcome) error { return t.applyAll(out, commands...) }
-	_, err := t.journal(by, check, change)
+	_, err := t.journalSlowly(by, commands, check, change)
 	return err
 }
 
-// applyAll stops at the first command that fails. It needs t.order.
+// applyAll stops at the first command that fails. It needs its turn.
+// No one sees a vhost between two of the commands.
 func (t *Topology) applyAll(out *outcome, commands ...Command) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.epoch.Add(1)
+	out.locked = map[*vhost.VHost]vhost.Locked{}
+	for _, v := range t.existing(t.reachedBy(commands)) {
+		out.locked[v] = v.Lock()
+	}
+	defer out.unlockAll()
 	for i, c := range withPoliciesLast(commands) {
-		if err := c.apply(t, out); err != nil {
+		if err := t.applyOne(out, c); err != nil {
 			return &CommandError{Index: i, Err: err}
 		}
 	}
 	out.Lasting = true
 	return nil
+}
+
+func (t *Topology) applyOne(out *outcome, c Command) error {
+	if _, isUnlocked := c.(unlocked); !isUnlocked {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.epoch.Add(1)
+	}
+	return c.apply(t, out)
+}
+
+// existing returns those of the named vhosts that there are. It needs its turn or t.mu.
+func (t *Topology) existing(names map[string]bool) (all []*vhost.VHost) {
+	for name := range names {
+		if h := t.hosts[name]; h != nil {
+			all = append(all, h.VHost)
+		}
+	}
+	return all
+}
+
+// reachedBy returns the names of the vhosts that commands add, delete or change the contents of.
+// It needs its turn or t.mu.
+func (t *Topology) reachedBy(commands []Command) map[string]bool {
+	names := map[string]bool{}
+	for _, c := range commands {
+		switch c := c.(type) {
+		case InVHost:
+			names[c.VHost] = true
+		case DeleteVHost:
+			names[c.Name] = true
+		case PutVHost:
+			if t.hosts[c.Name] == nil {
+				names[c.Name] = true
+			}
+		}
+	}
+	return names
 }
 
 // What follows a command is told with no lock held.

@@ -6,17 +6,42 @@ import (
 	"github.com/leveret/leveret/vhost"
 )
 
+var errShuttingDown = amqp.Errorf(amqp.ConnectionForced, "the broker is shutting down")
+
 // journal is a single node's way for commands. A change takes effect at once, in
 // the same commit as whatever it does to messages, and only one that concerns
-// durable things waits for that commit. check, which may be nil, can refuse it first.
-func (t *Topology) journal(by string, check func() error, change func(*outcome) error) (vhost.Result, error) {
+// durable things waits for that commit.
+func (t *Topology) journal(by string, change func(*outcome) error) (vhost.Result, error) {
 	var out outcome
 	t.order.Lock()
-	err := t.applyAndSchedule(&out, check, change)
-	// That may be an earlier command's: one that finds its durable thing there already must wait for it too.
+	t.awaitNoSlow()
+	err := t.applyAndSchedule(&out, change)
 	last := t.lastWrite
 	t.order.Unlock()
+	return t.conclude(&out, by, last, err)
+}
 
+// journalIn is journal for a vhost's command, which need not wait for a slow one in another vhost.
+func (t *Topology) journalIn(v *vhost.VHost, c vhost.Command, by string) (vhost.Result, error) {
+	var out outcome
+	change := func(out *outcome) error { return out.applyIn(v, c) }
+	t.order.Lock()
+	for t.slow[v.Name()] {
+		t.slowEnded.Wait()
+	}
+	if v.IsSlow(c) {
+		t.order.Unlock()
+		return t.journalSlowly(by, []Command{InVHost{v.Name(), c}}, nil, change)
+	}
+	err := t.applyAndSchedule(&out, change)
+	last := t.lastWrite
+	t.order.Unlock()
+	return t.conclude(&out, by, last, err)
+}
+
+// conclude follows a command, with no lock held. last may be nil, or an earlier command's
+// write: one that finds its durable thing there already must wait for that too.
+func (t *Topology) conclude(out *outcome, by string, last *write, err error) (vhost.Result, error) {
 	t.tellChanged()
 	mustLast := out.Lasting || len(out.Changes) > 0
 	if err == nil && mustLast && last != nil {
@@ -28,35 +53,33 @@ func (t *Topology) journal(by string, check func() error, change func(*outcome) 
 }
 
 // applyAndSchedule needs t.order.
-func (t *Topology) applyAndSchedule(out *outcome, check func() error, change func(*outcome) error) (err error) {
+func (t *Topology) applyAndSchedule(out *outcome, change func(*outcome) error) (err error) {
 	if t.isClosed() {
-		return amqp.Errorf(amqp.ConnectionForced, "the broker is shutting down")
+		return errShuttingDown
 	}
-	if check != nil {
-		if err := check(); err != nil {
-			return err
-		}
-	}
-	journal := t.options.Queues.Journal
-	journal.Atomically(func() {
+	t.options.Queues.Journal.Atomically(func() {
 		err = change(out)
-		if len(out.Changes) == 0 {
-			return
+		if len(out.Changes) > 0 {
+			t.storeCounter(out)
+			t.schedule(out.Changes)
 		}
-		t.storeCounter(out)
-		t.lastWrite = &write{changes: out.Changes, done: make(chan struct{})}
-		journal.Schedule(t.lastWrite)
-		journal.Hurry()
 	})
 	return err
+}
+
+// schedule needs t.order.
+func (t *Topology) schedule(changes []vhost.Change) {
+	t.lastWrite = newWrite(changes)
+	t.options.Queues.Journal.Schedule(t.lastWrite)
+	t.options.Queues.Journal.Hurry()
 }
 
 // storeCounter adds the queue counter if that has moved, so that no stored queue's id
 // is ever given out again. It needs t.order.
 func (t *Topology) storeCounter(out *outcome) {
-	if t.storedQueueID != t.lastQueueID {
-		t.storedQueueID = t.lastQueueID
-		out.store(countersKind, t.counters().Encode())
+	if last := t.lastQueueID.Load(); last != t.storedQueueID {
+		t.storedQueueID = last
+		out.store(countersKind, counterFields(&last).Encode())
 	}
 }
 
@@ -64,6 +87,10 @@ func (t *Topology) storeCounter(out *outcome) {
 type write struct {
 	changes []vhost.Change
 	done    chan struct{}
+}
+
+func newWrite(changes []vhost.Change) *write {
+	return &write{changes: changes, done: make(chan struct{})}
 }
 
 func (w *write) Collect(to record.Writer, _ int) {

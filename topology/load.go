@@ -88,10 +88,12 @@ var errUnknownKind = errors.New("its kind is unknown")
 func (t *Topology) restoreOfNode(key string, value []byte) error {
 	switch kind, name := cutKind(key); kind {
 	case countersKind:
-		if err := t.counters().Decode(value); err != nil {
+		var last int64
+		if err := counterFields(&last).Decode(value); err != nil {
 			return err
 		}
-		t.storedQueueID = t.lastQueueID
+		t.lastQueueID.Store(last)
+		t.storedQueueID = last
 	case globalKind:
 		return t.restoreParameter("", value)
 	case placementKind:
@@ -173,10 +175,11 @@ const noKey = `[^\s\S]`
 
 // passUsedQueueIDs keeps a new queue from another's messages, whatever has become of the counter.
 func (t *Topology) passUsedQueueIDs() {
-	t.lastQueueID = max(t.lastQueueID, int64(t.options.Queues.Store.LastQueue()))
+	last := max(t.lastQueueID.Load(), int64(t.options.Queues.Store.LastQueue()))
 	for _, h := range t.hosts {
 		for _, q := range h.Placed() {
-			t.lastQueueID = max(t.lastQueueID, int64(q.ID()))
+			last = max(last, int64(q.ID()))
 		}
 	}
+	t.lastQueueID.Store(last)
 }

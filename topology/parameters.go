@@ -82,7 +82,7 @@ func GlobalTextParameter(name, text string) SetParameter {
 	return SetParameter{Name: name, Value: string(value)}
 }
 
-// parametersOf returns those among which p belongs. It needs t.order or t.mu.
+// parametersOf returns those among which p belongs. It needs a command's turn or t.mu.
 func (t *Topology) parametersOf(p Parameter) (parameters, error) {
 	if p.VHost == "" && p.Component == "" {
 		return t.globals, nil

@@ -13,13 +13,15 @@ import (
 
 // Rehearse returns what DoAll would, and changes nothing.
 func (t *Topology) Rehearse(commands ...Command) error {
-	t.order.Lock()
-	defer t.order.Unlock()
+	if _, err := t.beginSlow(commands); err != nil {
+		return err
+	}
+	defer t.endSlow()
 	return t.rehearse(commands)
 }
 
 // rehearse applies commands to a double of the topology, whose queues are
-// empty and so need no store. It needs t.order.
+// empty and so need no store. It needs its turn.
 func (t *Topology) rehearse(commands []Command) error {
 	if len(commands) == 0 {
 		return nil
@@ -30,8 +32,9 @@ func (t *Topology) rehearse(commands []Command) error {
 			h.Close()
 		}
 	}()
+	reached := t.reachedBy(commands)
 	for name, h := range t.hosts {
-		v, err := h.Double(&double.env)
+		v, err := h.double(&double.env, reached[name])
 		if err != nil {
 			return err
 		}
@@ -40,7 +43,15 @@ func (t *Topology) rehearse(commands []Command) error {
 	return double.applyAll(&outcome{}, commands...)
 }
 
-// doubleWithoutVHosts returns a single node's topology that stores and logs nothing. It needs t.order.
+// double leaves out what is in the vhost, unless that is wanted.
+func (h *host) double(env *vhost.Env, withContents bool) (*vhost.VHost, error) {
+	if withContents {
+		return h.Double(env)
+	}
+	return vhost.New(env, h.Name(), vhost.Settings{}), nil
+}
+
+// doubleWithoutVHosts returns a single node's topology that stores and logs nothing. It needs its turn.
 func (t *Topology) doubleWithoutVHosts() *Topology {
 	double := newTopology(Options{
 		Queues:           &queue.Env{Journal: noJournal{}, Clock: t.options.Queues.Clock, Budget: queue.NewBudget(1)},

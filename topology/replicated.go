@@ -89,6 +89,7 @@ func (t *Topology) Sweep(queues []*vhost.Queue, here bool) *Applied {
 func (t *Topology) applyReplicated(change func(*outcome) error) *Applied {
 	a := new(Applied)
 	t.order.Lock()
+	t.awaitNoSlow() // a dry run
 	a.err = change(&a.out)
 	t.storeCounter(&a.out)
 	t.order.Unlock()
@@ -98,8 +99,7 @@ func (t *Topology) applyReplicated(change func(*outcome) error) *Applied {
 	return a
 }
 
-// applyEach is applyAll, but one command of a vhost leaves the epoch alone: it
-// changes no rights, so connections need not look theirs up again. It needs t.order.
+// applyEach is applyAll, but the result of a vhost's one command stays as it is. It needs t.order.
 func (t *Topology) applyEach(out *outcome, commands []Command) error {
 	if len(commands) == 1 {
 		if in, ok := commands[0].(InVHost); ok {
@@ -110,8 +110,4 @@ func (t *Topology) applyEach(out *outcome, commands []Command) error {
 }
 
 // LastQueueID returns the highest id that any queue has had.
-func (t *Topology) LastQueueID() uint64 {
-	t.order.Lock()
-	defer t.order.Unlock()
-	return uint64(t.lastQueueID)
-}
+func (t *Topology) LastQueueID() uint64 { return uint64(t.lastQueueID.Load()) }

@@ -75,8 +75,8 @@ func (n parameterName) key(vhost string) string {
 	return contentKey(vhost, parameterKind+counted(n.component)+n.name)
 }
 
-func (t *Topology) counters() definition.Fields {
-	return definition.Fields{"last-queue-id": &t.lastQueueID}
+func counterFields(lastQueueID *int64) definition.Fields {
+	return definition.Fields{"last-queue-id": lastQueueID}
 }
 
 func userFields(u *auth.User) definition.Fields {

@@ -6,7 +6,8 @@
 // its effect (journal.go). In a cluster it goes through the Raft log, and every
 // node applies it (replicated.go), so its effect may depend on nothing that differs
 // between nodes. Several commands that must all succeed, as those of an import,
-// are first tried on a copy (rehearse.go).
+// are first tried on a copy (rehearse.go). On a single node, a slow command keeps
+// waiting only the vhosts that it reaches (slow.go).
 //
 // Loading judges nothing again: what was accepted once is restored as it is (load.go).
 package topology
@@ -59,10 +60,14 @@ type Topology struct {
 	changed      atomic.Pointer[chan struct{}] // nil until someone asks
 	onRevocation atomic.Pointer[func(Revocation)]
 
-	// order is held while a command is applied, and guards this block.
-	// Lock order: order, the journal's Atomically, mu, a vhost's lock.
-	order         sync.Mutex
-	lastQueueID   int64
+	lastQueueID atomic.Int64
+
+	// A command has its turn while it holds order, or is the slow one (slow.go). order guards this block.
+	// Lock order: order, the journal's Atomically, then mu and the vhosts' locks. Only a command holds both of those.
+	order sync.Mutex
+	// slow has the names of the vhosts that a slow command has claimed. It is nil while there is none.
+	slow          map[string]bool
+	slowEnded     sync.Cond
 	storedQueueID int64  // lastQueueID as the store has it, or -1
 	credentials   uint64 // the last that a user was given
 	lastWrite     *write
@@ -70,7 +75,7 @@ type Topology struct {
 	stopSampling  func() bool
 	upgraded      bool // a single node has migrated what the first release stored
 
-	// To change these, hold both order and mu; to read them, either.
+	// To change these, a command needs its turn and mu; to read them, either will do.
 	mu         sync.RWMutex
 	hosts      map[string]*host
 	users      map[string]*auth.User
@@ -93,6 +98,7 @@ func newTopology(o Options) *Topology {
 		placements:    map[string]Placement{},
 		notes:         map[string]LinkNote{},
 	}
+	t.slowEnded.L = &t.order
 	sampler := stats.NewSampler(cmp.Or(o.StatsInterval, stats.DefaultInterval), o.Queues.Clock.Now())
 	t.env = vhost.Env{
 		Queues:           o.Queues,
@@ -191,6 +197,7 @@ func (t *Topology) isClosed() bool {
 func (t *Topology) Close() {
 	t.order.Lock()
 	close(t.closing)
+	t.awaitNoSlow()
 	t.stopSampling()
 	t.order.Unlock()
 	for _, v := range t.VHosts() {
@@ -199,11 +206,7 @@ func (t *Topology) Close() {
 	t.forwarder.Wait()
 }
 
-// nextQueueID needs t.order.
-func (t *Topology) nextQueueID() uint64 {
-	t.lastQueueID++
-	return uint64(t.lastQueueID)
-}
+func (t *Topology) nextQueueID() uint64 { return uint64(t.lastQueueID.Add(1)) }
 
 // EventsWanted reports whether Announce would reach anyone.
 func (t *Topology) EventsWanted() bool { return t.env.EventsWanted() }

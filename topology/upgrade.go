@@ -33,7 +33,7 @@ func (t *Topology) upgradeSingleNode() error {
 	return nil
 }
 
-// asFirstRelease is vhost.Env.AsFirstRelease. It needs t.order, unless the topology is being opened.
+// asFirstRelease is vhost.Env.AsFirstRelease. It needs a command's turn, unless the topology is being opened.
 func (t *Topology) asFirstRelease() bool {
 	return !t.upgraded && t.options.IsOfFirstRelease != nil && t.options.IsOfFirstRelease()
 }

@@ -23,7 +23,7 @@ func (t *Topology) Users() []*auth.User {
 	return slices.SortedFunc(maps.Values(t.users), func(a, b *auth.User) int { return strings.Compare(a.Name, b.Name) })
 }
 
-// user needs t.order or t.mu.
+// user needs a command's turn or t.mu.
 func (t *Topology) user(name string) (*auth.User, error) {
 	if u := t.users[name]; u != nil {
 		return u, nil
@@ -76,7 +76,7 @@ func textArray(texts []string) []any {
 	return array
 }
 
-// setUser takes a new value, as readers may have the old one. It needs t.order and t.mu.
+// setUser takes a new value, as readers may have the old one. It needs a command's turn and t.mu.
 func (t *Topology) setUser(u *auth.User, out *outcome) {
 	t.users[u.Name] = u
 	out.store(userKind+u.Name, userFields(u).Encode())

@@ -65,7 +65,7 @@ func (t *Topology) VHostSettings(name string) (VHostSettings, bool) {
 // DefaultQueueType returns the node's.
 func (t *Topology) DefaultQueueType() setting.QueueType { return t.options.DefaultQueueType }
 
-// host needs t.order or t.mu.
+// host needs a command's turn or t.mu.
 func (t *Topology) host(name string) (*host, error) {
 	if h := t.hosts[name]; h != nil {
 		return h, nil
@@ -131,7 +131,7 @@ func (c PutVHost) apply(t *Topology, out *outcome) error {
 	return nil
 }
 
-// setVHost adds a vhost or configures it. It needs t.order and t.mu.
+// setVHost adds a vhost or configures it. It needs a command's turn and t.mu.
 func (t *Topology) setVHost(s VHostSettings, out *outcome) *host {
 	settings := vhost.Settings{DefaultQueueType: s.DefaultQueueType, MaxQueues: -1, Tracing: s.Tracing}
 	if limit, set := s.Limits[auth.MaxQueues]; set {
@@ -140,10 +140,11 @@ func (t *Topology) setVHost(s VHostSettings, out *outcome) *host {
 	h := t.hosts[s.Name]
 	if h == nil {
 		h = &host{VHost: vhost.New(&t.env, s.Name, settings), grants: map[string]*auth.Grant{}, parameters: parameters{}}
+		out.adopt(h.VHost)
 		t.hosts[s.Name] = h
 	}
 	h.settings = s
-	h.Configure(settings)
+	out.within(h.VHost, func(l vhost.Locked) { l.Configure(settings) })
 	out.store(vhostKind+s.Name, vhostFields(&s).Encode())
 	return h
 }
@@ -164,6 +165,10 @@ func (c DeleteVHost) apply(t *Topology, out *outcome) error {
 	if err := out.applyIn(h.VHost, vhost.Destroy{}); err != nil {
 		return err
 	}
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.epoch.Add(1)
 	for user := range h.grants {
 		h.revoke(user, out)
 	}

@@ -71,11 +71,29 @@ func (v *VHost) DoAs(who Actor, c Command) (Result, error) {
 	return v.env.Submit(v, c, by)
 }
 
-// Apply is for package topology, which calls it inside Journal.Atomically
+// Apply is for package topology, which keeps the journal from committing meanwhile,
 // and stores the changes. A command that fails has changed nothing.
-func (v *VHost) Apply(c Command) (out Result, err error) {
+func (v *VHost) Apply(c Command) (Result, error) {
+	l := v.Lock()
+	defer l.Unlock()
+	return l.Apply(c)
+}
+
+// Locked is a vhost whose lock is held, so that no one sees it between two commands.
+type Locked struct{ vhost *VHost }
+
+// Lock waits for the vhost's lock. Until Unlock, call only the methods of Locked.
+func (v *VHost) Lock() Locked {
 	v.mu.Lock()
-	defer v.mu.Unlock()
+	return Locked{v}
+}
+
+// Unlock undoes Lock.
+func (l Locked) Unlock() { l.vhost.mu.Unlock() }
+
+// Apply is that of the VHost.
+func (l Locked) Apply(c Command) (out Result, err error) {
+	v := l.vhost
 	// A connection to a deleted vhost still has to end.
 	if _, isRelease := c.(ReleaseOwner); v.destroyed && !isRelease {
 		return out, amqp.Errorf(amqp.ConnectionForced, "vhost '%s' is deleted", v.name)

@@ -15,9 +15,9 @@ type Settings struct {
 }
 
 // Configure puts new settings in force. Queues that exist stay as they are.
-func (v *VHost) Configure(s Settings) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
+func (l Locked) Configure(s Settings) { l.vhost.configure(s) }
+
+func (v *VHost) configure(s Settings) {
 	v.settings = s
 	v.tracing.Store(s.Tracing)
 }
@@ -97,19 +97,25 @@ func (Destroy) apply(v *VHost, out *Result) error {
 
 // Double returns a vhost in env that accepts and refuses the declarations that
 // v would. It has no messages and no bindings. Close it after use.
+// No command may be applied to v meanwhile.
 func (v *VHost) Double(env *Env) (*VHost, error) {
+	// The lock is held only to copy, as opening many queues is slow.
 	v.mu.RLock()
-	defer v.mu.RUnlock()
 	double := New(env, v.name, v.settings)
-	for _, x := range v.exchanges {
+	policies := v.policies.clone()
+	exchanges := v.exchangeList()
+	queues := v.queueList()
+	v.mu.RUnlock()
+
+	for _, x := range exchanges {
 		if err := double.addExchange(x.declared, &Result{restoring: true}); err != nil {
 			return nil, err
 		}
 	}
-	for _, q := range v.queues {
+	for _, q := range queues {
 		double.addQueue(q.stored, q.life(), false)
 	}
-	double.policies = v.policies.clone()
+	double.policies = policies
 	return double, nil
 }
 

@@ -38,7 +38,7 @@ func (n singleNode) Open(q *Queue, settings queue.Settings, restored bool) backe
 	if restored {
 		lanes = n.env.Store.Lanes(q.ID())
 	}
-	return backend.Open(n.env, q.Spec(), settings, lanes)
+	return backend.Open(&q.vhost.queueEnv, q.Spec(), settings, lanes)
 }
 
 func (n singleNode) SharedJournal() record.Journal { return n.env.Journal }

@@ -54,6 +54,9 @@ type VHost struct {
 	name    string
 	meters  *meters.VHost
 	tracing atomic.Bool
+	journal *Journal
+	// queueEnv is env.Queues with that journal, for a single node's queues.
+	queueEnv queue.Env
 
 	// mu guards the topology. A command holds it alone, and publishers share it for one batch's
 	// routing. An unexported function needs it, unless it takes it or says otherwise.
@@ -97,6 +100,7 @@ func New(env *Env, name string, settings Settings) *VHost {
 	v := &VHost{
 		env:       env,
 		name:      name,
+		journal:   newJournal(env.Queues.Journal),
 		meters:    env.Meters.NewVHost(),
 		exchanges: map[string]*exchangeNode{},
 		queues:    map[string]*Queue{},
@@ -105,7 +109,9 @@ func New(env *Env, name string, settings Settings) *VHost {
 		storages:  map[string]*storage{},
 		federated: map[End]Federated{},
 	}
-	v.Configure(settings)
+	v.queueEnv = *env.Queues
+	v.queueEnv.Journal = v.journal
+	v.configure(settings)
 	for _, d := range standardExchanges {
 		if err := v.addExchange(d, &Result{}); err != nil {
 			panic(err)

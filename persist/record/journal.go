@@ -67,6 +67,9 @@ type Store interface {
 	Quarantine
 	// RaiseFormat comes before the first write that the first release would misread. It may write a file.
 	RaiseFormat()
+	// CommitApart commits all that the sources have, whole or after a crash not at all. It does
+	// so beside the journal, which goes on meanwhile, and must have none of them.
+	CommitApart(sources []Source)
 	// Lanes returns the state of each of a queue's persistent lanes.
 	Lanes(queue uint64) []LaneState
 	// Runs returns the runs that end at from or later, in order: about budget

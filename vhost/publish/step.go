@@ -2,7 +2,6 @@ package publish
 
 import (
 	"github.com/leveret/leveret/persist/record"
-	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/vhost"
 )
 
@@ -150,28 +149,28 @@ func (p *pacer) end() {
 // AsStep runs a change that delivers the batch, after a turn if that is wide. It is a unit, which
 // is one commit only if the vhost's queues share a journal. Otherwise change may wait for them.
 func (b *Batch) AsStep(v *vhost.VHost, change func()) {
-	journal := v.Env().Node.SharedJournal()
 	switch {
-	case journal == nil:
+	case !v.HasUnits():
 		change()
 	case b.isWide():
-		inTurn(v.Budget(), journal, b.cost, change)
+		inTurn(v, b.cost, change)
 	default:
-		journal.Atomically(change)
+		v.Journal().Atomically(change)
 	}
 }
 
 // InTurn is AsStep for a change that always waits for a turn, of the given cost.
 func InTurn(v *vhost.VHost, cost int, change func()) {
-	if journal := v.Env().Node.SharedJournal(); journal != nil {
-		inTurn(v.Budget(), journal, cost, change)
+	if v.HasUnits() {
+		inTurn(v, cost, change)
 	} else {
 		change()
 	}
 }
 
-func inTurn(budget *queue.Budget, journal record.Journal, cost int, change func()) {
-	turn := budget.TakeTurn(cost)
+func inTurn(v *vhost.VHost, cost int, change func()) {
+	journal := v.Journal()
+	turn := v.Budget().TakeTurn(cost)
 	journal.Atomically(func() {
 		change()
 		turn.EndInUnit(journal)

@@ -1,0 +1,107 @@
+package vhost
+
+import (
+	"sync"
+
+	"github.com/leveret/leveret/persist/record"
+)
+
+// Journal is one vhost's way to the node's journal. It passes everything on, unless
+// a slow command holds it. The command's changes to messages then stay out of the
+// node's commits, which go on for the other vhosts. It implements record.Journal.
+type Journal struct {
+	shared record.Journal
+
+	// Lock order: a source's own lock, then mu.
+	mu      sync.Mutex
+	changed sync.Cond // isHeld has ended, or units has fallen to 0
+	units   int       // under way
+	isHeld  bool
+	// isKeeping follows isHeld once the units have ended, as each must reach one commit whole.
+	isKeeping bool
+	kept      []record.Source
+}
+
+func newJournal(shared record.Journal) *Journal {
+	j := &Journal{shared: shared}
+	j.changed.L = &j.mu
+	return j
+}
+
+// Schedule implements record.Journal.
+func (j *Journal) Schedule(s record.Source) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.isKeeping {
+		j.kept = append(j.kept, s)
+	} else {
+		j.shared.Schedule(s)
+	}
+}
+
+// Hurry implements record.Journal.
+func (j *Journal) Hurry() { j.shared.Hurry() }
+
+// Atomically implements record.Journal. It waits for a slow command before it enters
+// the node's journal. Inside, it would wait for the vhost's lock, and every commit with it.
+func (j *Journal) Atomically(change func()) {
+	j.beginUnit()
+	defer j.endUnit()
+	j.shared.Atomically(change)
+}
+
+func (j *Journal) beginUnit() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for j.isHeld {
+		j.changed.Wait()
+	}
+	j.units++
+}
+
+func (j *Journal) endUnit() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.units--
+	if j.units == 0 && j.isHeld {
+		j.changed.Broadcast()
+	}
+}
+
+// Hold waits for the units under way. From then on none starts, and what is scheduled is kept.
+// One caller at a time may hold the journal.
+func (j *Journal) Hold() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.isHeld = true
+	for j.units > 0 {
+		j.changed.Wait()
+	}
+	j.isKeeping = true
+}
+
+// TakeKept returns the sources that were kept so far, for the caller to commit.
+func (j *Journal) TakeKept() []record.Source {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	kept := j.kept
+	j.kept = nil
+	return kept
+}
+
+// Release ends the hold, and passes on what is still kept.
+func (j *Journal) Release() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for _, s := range j.kept {
+		j.shared.Schedule(s)
+	}
+	j.shared.Hurry()
+	j.kept = nil
+	j.isKeeping = false
+	j.isHeld = false
+	j.changed.Broadcast()
+}
+
+// Journal returns the one for all that waits for the vhost's queues to be written, or changes several as a unit.
+func (v *VHost) Journal() *Journal { return v.journal }

@@ -1,0 +1,72 @@
+package vhost
+
+import (
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+
+	"github.com/leveret/leveret/persist/record"
+)
+
+// spyJournal notes what reaches it.
+type spyJournal struct {
+	mu   sync.Mutex
+	seen []string
+}
+
+func (j *spyJournal) note(what string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.seen = append(j.seen, what)
+}
+
+func (j *spyJournal) Schedule(s record.Source) { j.note(s.(namedSource).name) }
+func (j *spyJournal) Hurry()                   {}
+
+func (j *spyJournal) Atomically(change func()) {
+	j.note("unit")
+	change()
+}
+
+type namedSource struct {
+	record.Source
+	name string
+}
+
+func TestAHeldJournalSplitsNoUnitAndPassesNothingOn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		shared := new(spyJournal)
+		wantSeen := func(want ...string) {
+			t.Helper()
+			synctest.Wait()
+			if !slices.Equal(shared.seen, want) {
+				t.Fatalf("the node's journal has seen %v, want %v", shared.seen, want)
+			}
+		}
+		j := newJournal(shared)
+		goOn := make(chan struct{})
+		go j.Atomically(func() {
+			<-goOn
+			j.Schedule(namedSource{name: "end of the unit"})
+		})
+		wantSeen("unit")
+		go func() {
+			j.Hold()
+			shared.note("held")
+		}()
+		wantSeen("unit")
+		close(goOn)
+		wantSeen("unit", "end of the unit", "held")
+
+		go j.Atomically(func() {})
+		j.Schedule(namedSource{name: "taken"})
+		if kept := j.TakeKept(); len(kept) != 1 {
+			t.Errorf("%d sources were kept, want 1", len(kept))
+		}
+		j.Schedule(namedSource{name: "late"})
+		wantSeen("unit", "end of the unit", "held")
+		j.Release()
+		wantSeen("unit", "end of the unit", "held", "late", "unit")
+	})
+}
