@@ -28,14 +28,20 @@ func (a *api) exportDefinitions(r *request) (int, any) {
 	if target := query.Get("for"); target != "" && target != "rabbitmq" {
 		return badRequest(fmt.Errorf(`"for" must be rabbitmq, not %.40q`, target))
 	}
-	document, err := export.Export(a.Topology, export.Scope{VHost: r.path("vhost"), ForRabbitMQ: query.Get("for") != "", Cluster: a.Hub.ClusterName()})
+	file, err := export.Export(a.Topology, export.Scope{VHost: r.path("vhost"), ForRabbitMQ: query.Get("for") != "", Cluster: a.Hub.ClusterName()})
 	if err != nil {
 		return badRequest(errors.New("vhost_not_found"))
 	}
 	if name := query.Get("download"); name != "" {
 		r.answer.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": name}))
 	}
-	return http.StatusOK, document
+	r.keepMemory(file.Memory())
+	return http.StatusOK, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		startJSON(w, http.StatusOK)
+		if file.Write(w) != nil {
+			panic(http.ErrAbortHandler) // so that a part does not pass for the whole
+		}
+	})
 }
 
 func (a *api) importDefinitions(r *request) (int, any) {

@@ -17,7 +17,7 @@ const (
 	// A stream of messages, in either direction, has a batch or a run in hand.
 	streamMemory = 2 << 20
 	pageMemory   = 24 << 20
-	// allMemory is for an answer that grows with the topology, and is made whole.
+	// allMemory is for an answer that grows with the topology, until its size is known.
 	allMemory = math.MaxInt32
 )
 
@@ -95,11 +95,11 @@ func interrupt(control *http.ResponseController, writing bool) {
 	}
 }
 
-// keepMemory gives back what the request holds beyond its encoded answer.
+// keepMemory gives back what the request holds beyond so many bytes, which its answer needs.
 // It keeps no more than a list may, so that its reader holds up no one.
-func (r *request) keepMemory(answer []byte) {
+func (r *request) keepMemory(bytes int64) {
 	if r.memory != nil {
-		r.memory.Keep(min(int64(cap(answer)), r.api.RequestMemory.Half()))
+		r.memory.Keep(min(bytes, r.api.RequestMemory.Half()))
 	}
 }
 
@@ -107,7 +107,7 @@ func (r *request) keepMemory(answer []byte) {
 type encodedAnswer struct{ *request }
 
 func (e encodedAnswer) Write(answer []byte) (int, error) {
-	e.keepMemory(answer)
+	e.keepMemory(int64(cap(answer)))
 	return e.writer.Write(answer)
 }
 

@@ -74,7 +74,7 @@ func (a *api) serve(route route, w http.ResponseWriter, r *http.Request) {
 	case object.Object:
 		startJSON(w, status)
 		encoded := object.Append(nil, body, object.ParseColumns(r.URL.Query().Get("columns")))
-		asked.keepMemory(encoded)
+		asked.keepMemory(int64(cap(encoded)))
 		_, err = w.Write(encoded)
 	default:
 		startJSON(w, status)

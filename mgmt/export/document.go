@@ -16,6 +16,14 @@ import (
 // Document is a definitions file. That of one vhost has no users, vhosts,
 // permissions or global parameters, and its entries name no vhost.
 type Document struct {
+	preamble
+	Queues    []queue    `json:"queues"`
+	Exchanges []exchange `json:"exchanges"`
+	Bindings  []binding  `json:"bindings"`
+}
+
+// preamble is all of a Document that comes before its long sections.
+type preamble struct {
 	RabbitVersion   string `json:"rabbit_version"`
 	RabbitMQVersion string `json:"rabbitmq_version"`
 	ProductName     string `json:"product_name"`
@@ -38,9 +46,6 @@ type Document struct {
 	Parameters       []parameter       `json:"parameters"`
 	GlobalParameters []globalParameter `json:"global_parameters,omitzero"`
 	Policies         []policy          `json:"policies"`
-	Queues           []queue           `json:"queues"`
-	Exchanges        []exchange        `json:"exchanges"`
-	Bindings         []binding         `json:"bindings"`
 }
 
 // entry is an element of a section. In its fields' tags, "needed" marks a key

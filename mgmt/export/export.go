@@ -27,10 +27,12 @@ type Scope struct {
 
 // Export returns the definitions, in a fixed order. It stops nothing, so it may
 // catch a part of the changes made meanwhile, but no entry refers to a missing one.
-func Export(t *topology.Topology, s Scope) (*Document, error) {
-	d := &Document{
+func Export(t *topology.Topology, s Scope) (*File, error) {
+	f := &File{scope: s}
+	d := &f.document
+	d.preamble = preamble{
 		RabbitVersion: version.RabbitMQ, RabbitMQVersion: version.RabbitMQ, ProductName: "Leveret", ProductVersion: version.Leveret(),
-		Parameters: []parameter{}, Policies: []policy{}, Queues: []queue{}, Exchanges: []exchange{}, Bindings: []binding{},
+		Parameters: []parameter{}, Policies: []policy{},
 	}
 	var hosts []topology.VHostSettings
 	for _, v := range t.VHosts() {
@@ -40,7 +42,7 @@ func Export(t *topology.Topology, s Scope) (*Document, error) {
 			d.addSettings(v, settings)
 			queues := d.addQueues(v)
 			exchanges := d.addExchanges(v)
-			d.addBindings(v, queues, exchanges)
+			f.bindings = append(f.bindings, d.listBindings(v, queues, exchanges))
 		}
 	}
 	if s.VHost != "" && len(hosts) == 0 {
@@ -61,13 +63,13 @@ func Export(t *topology.Topology, s Scope) (*Document, error) {
 		}
 	}
 	if s.ForRabbitMQ {
-		d.suitRabbitMQ()
+		d.suitRabbitMQ(f.bindings)
 	}
 	slices.Sort(d.LeftOut)
 	if s.VHost != "" {
 		d.narrowTo(hosts[0])
 	}
-	return d, nil
+	return f, nil
 }
 
 func (d *Document) leaveOut(format string, args ...any) {
@@ -120,7 +122,6 @@ func (d *Document) narrowTo(h topology.VHostSettings) {
 	forgetVHost(d.Policies)
 	forgetVHost(d.Queues)
 	forgetVHost(d.Exchanges)
-	forgetVHost(d.Bindings)
 }
 
 func forgetVHost[E entry](entries []E) {
@@ -185,37 +186,9 @@ func (d *Document) addExchanges(v *vhost.VHost) map[string]bool {
 	return names
 }
 
-func (d *Document) addBindings(v *vhost.VHost, queues, exchanges map[string]bool) {
-	var bindings []binding
-	for _, b := range v.Bindings() {
-		e := binding{Source: b.Source, VHost: v.Name(), Destination: b.Destination, DestinationType: "queue", Key: b.Key, Arguments: tablejson.Table(b.Arguments)}
-		destinations := queues
-		if b.ToExchange {
-			e.DestinationType = "exchange"
-			destinations = exchanges
-		}
-		switch {
-		case !exchanges[b.Source] || !destinations[b.Destination]:
-		case !utf8.ValidString(b.Key):
-			d.leaveOut(notText, e)
-		default:
-			bindings = append(bindings, e)
-		}
-	}
-	d.Bindings = append(d.Bindings, sorted(bindings, binding.String)...)
-}
-
-// sorted works out each key once. Of those with equal keys it keeps one: two
-// bindings may differ only in what JSON cannot tell, such as an integer's width.
-func sorted[T any](all []T, key func(T) string) []T {
-	byKey := make(map[string]T, len(all))
-	for _, e := range all {
-		byKey[key(e)] = e
-	}
-	all = all[:0]
-	for _, k := range slices.Sorted(maps.Keys(byKey)) {
-		all = append(all, byKey[k])
-	}
+// sorted returns all in order of their names.
+func sorted[T any](all []T, name func(T) string) []T {
+	slices.SortFunc(all, func(a, b T) int { return strings.Compare(name(a), name(b)) })
 	return all
 }
 

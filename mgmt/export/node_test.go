@@ -1,6 +1,8 @@
 package export
 
 import (
+	"bytes"
+	"encoding/json"
 	"os"
 	"slices"
 	"strings"
@@ -72,11 +74,30 @@ func (n *node) load(text string) Report {
 	return report
 }
 
+func (n *node) written(s Scope) []byte {
+	n.t.Helper()
+	f, err := Export(n.Topology, s)
+	n.must(err)
+	var text bytes.Buffer
+	n.must(f.Write(&text))
+	return text.Bytes()
+}
+
+// export returns the whole Document, and wants the file to be just what encoding that gives.
 func (n *node) export(s Scope) *Document {
 	n.t.Helper()
-	d, err := Export(n.Topology, s)
+	f, err := Export(n.Topology, s)
 	n.must(err)
-	return d
+	d := f.document
+	d.Queues = append([]queue{}, d.Queues...)
+	d.Exchanges = append([]exchange{}, d.Exchanges...)
+	d.Bindings = slices.AppendSeq([]binding{}, f.allBindings)
+	var whole bytes.Buffer
+	n.must(json.NewEncoder(&whole).Encode(d))
+	if written := n.written(s); !bytes.Equal(written, whole.Bytes()) {
+		n.t.Errorf("the file is\n%s\nwant\n%s", written, whole.Bytes())
+	}
+	return &d
 }
 
 func (n *node) text() string { return string(encode(n.export(Scope{}))) }

@@ -14,7 +14,7 @@ import (
 const maxSegmentBytes = 3_000_000_000
 
 // suitRabbitMQ converts or leaves out what RabbitMQ would refuse, and says so in LeftOut.
-func (d *Document) suitRabbitMQ() {
+func (d *Document) suitRabbitMQ(bindings []*bindingList) {
 	d.LeftOut = append([]string{}, d.LeftOut...)
 	queues := map[string]int64{}
 	for i := range d.Queues {
@@ -30,20 +30,26 @@ func (d *Document) suitRabbitMQ() {
 		x.Arguments = d.withoutNulls(x, x.Arguments)
 		byHeaders[x.String()] = x.Type == "headers"
 	}
-	d.Bindings = keepIf(d.Bindings, func(b *binding) bool { return d.suitBinding(b, byHeaders) })
+	for _, list := range bindings {
+		list.keepIf(func(b binding) bool { return d.suitBinding(b, byHeaders) })
+	}
 	d.Policies = keepIf(d.Policies, func(p *policy) bool { return d.suitPolicy(p, &p.policyRule) })
 	d.Parameters = keepIf(d.Parameters, func(p *parameter) bool { return d.suitParameter(p, queues[p.VHost]) })
 }
 
-// suitBinding reports whether the binding stays. byHeaders has the headers exchanges, by their String.
-func (d *Document) suitBinding(b *binding, byHeaders map[string]bool) bool {
+// suitBinding reports whether the binding stays, and says which nulls it loses when it is written.
+// byHeaders has the headers exchanges, by their String.
+func (d *Document) suitBinding(b binding, byHeaders map[string]bool) bool {
+	if !hasNull(amqp.Table(b.Arguments)) {
+		return true
+	}
 	from, _ := b.ends()
 	matchesHeaders := byHeaders[from] || b.Source == "amq.headers" || b.Source == "amq.match"
-	if matchesHeaders && hasNull(amqp.Table(b.Arguments)) {
+	if matchesHeaders {
 		d.leaveOut("%s: RabbitMQ imports no null, and without it the binding would match otherwise", b)
 		return false
 	}
-	b.Arguments = d.withoutNulls(b, b.Arguments)
+	d.withoutNulls(b, b.Arguments)
 	return true
 }
 
