@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -102,16 +103,23 @@ func (t *trial) moveSome(messages string, count int) {
 }
 
 func (t *trial) api(method, path, body string, into any) {
+	answer := t.request(method, path, body)
+	defer func() { _ = answer.Close() }()
+	if into != nil {
+		t.check(json.NewDecoder(answer).Decode(into))
+	}
+}
+
+// request returns the body of a successful answer, which the caller closes.
+func (t *trial) request(method, path, body string) io.ReadCloser {
 	request, err := http.NewRequestWithContext(t.ctx, method, "http://"+t.node.http+"/api/"+path, strings.NewReader(body))
 	t.check(err)
 	request.SetBasicAuth(t.broker.user, t.broker.password)
 	answer, err := (&http.Client{Timeout: stallLimit}).Do(request)
 	t.check(err)
-	defer func() { _ = answer.Body.Close() }()
 	if answer.StatusCode >= http.StatusMultipleChoices {
+		_ = answer.Body.Close()
 		t.failf("%s %s: %s", method, path, answer.Status)
 	}
-	if into != nil {
-		t.check(json.NewDecoder(answer.Body).Decode(into))
-	}
+	return answer.Body
 }

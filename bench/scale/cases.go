@@ -44,6 +44,8 @@ var allCases = append([]benchCase{
 	{sizeGroup, "never-reads", "consumers without a limit that do not read their sockets", stuck{}.run, budget},
 	{sizeGroup, "delays", "10,000,000 delayed messages, kill -9, then 10,000 short delays a second", manyDelays, nil},
 	{sizeGroup, "keys", "10,000,000 deduplication keys, kill -9, then repeats", manyKeys, nil},
+	{sizeGroup, "tenant-bindings", "import, export and delete 1,000,000 bindings beside another vhost", withTenants(manyBindings, false), nil},
+	{sizeGroup, "tenant-queues", "import 100,000 queues, trim them by a policy and delete them, likewise", withTenants(queuesOfOneTenant(100_000), false), nil},
 
 	{speedGroup, "plain", "one publisher, queue and consumer, to compare the others with", withPrefetch(1000), nil},
 	{speedGroup, "properties", "ten headers and all properties", allProperties, nil},
@@ -69,6 +71,8 @@ var allCases = append([]benchCase{
 	{clusterGroup, "refill", "a node that has lost its disk gets 5,000 empty queues again, under load", refill, nil},
 	{clusterGroup, "node-costs", "clusters of 3, 5 and 9 nodes, at rest and declaring", nodeCosts, nil},
 	{clusterGroup, "message-costs", "what a message costs its client's node, its leader and a follower", messageCosts, nil},
+	{clusterGroup, "member-bindings", "tenant-bindings on three nodes", withTenants(manyBindings, true), nil},
+	{clusterGroup, "member-queues", "tenant-queues on three nodes, with 5,000 replicated queues", withTenants(queuesOfOneTenant(5000), true), nil},
 
 	{soakGroup, "soak", "30 minutes of mixed work, through which memory, goroutines and disk stay level", soak, nil},
 }, compressionCases()...)
