@@ -367,8 +367,9 @@ func TestTracesAndEventsKeepOffAShortDisk(t *testing.T) {
 	n.declare("q", nil)
 	n.send(n.Channel, "", "q", count, size, nil)
 	n.awaitReady("q", count)
+	_, err := n.insides.Topology.Do("", topology.PutVHost{Name: "/", Tracing: new(true)})
+	n.must(err)
 	v := n.insides.Topology.VHost("/")
-	v.Configure(vhost.Settings{MaxQueues: -1, Tracing: true})
 	n.setFree(shortFree)
 	for range count {
 		_, _, err := n.Get("q", true)
