@@ -55,6 +55,7 @@ type app struct {
 func (a *app) start(ctx context.Context, storage persist.Options) (err error) {
 	c := a.config
 	storage.Compression = c.Compression
+	storage.Wide = c.hasWideStore()
 	a.store, err = persist.Open(storage)
 	if err != nil {
 		return err

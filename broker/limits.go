@@ -5,13 +5,25 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/amqp"
+	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/protocol/amqp091"
 	"github.com/leveret/leveret/queue"
 	"github.com/leveret/leveret/session"
 )
 
 // spareMemory is the budget without the store's part.
-func (c *Config) spareMemory() int64 { return max(c.MemoryBudget-storeMemory, leastMemoryBudget/4) }
+func (c *Config) spareMemory() int64 {
+	spare := c.MemoryBudget - storeMemory
+	if c.hasWideStore() {
+		spare -= persist.WideMemory
+	}
+	return max(spare, leastMemoryBudget/4)
+}
+
+// hasWideStore is true of a cluster's member whose budget can spare the memory.
+func (c *Config) hasWideStore() bool {
+	return c.ClusterListen != "" && c.MemoryBudget >= usualMemoryBudget
+}
 
 // limits stops AMQP connections a little short of the sockets, so that the
 // first to be refused are told why, and health checks still get through.

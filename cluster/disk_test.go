@@ -113,14 +113,14 @@ func TestAReplicaThatDoesNotFitStaysBehindUntilItDoes(t *testing.T) {
 	for name, logForTheAbsent := range map[string]int64{"by its log": 0, "by a snapshot": 1} {
 		t.Run(name, func(t *testing.T) {
 			withWorld(t, *firstSeed, 3, func(w *world) {
-				const margin, backlog = 48 << 20, 40 * 100_000
+				const margin, backlog = 48 << 20, 80 * 100_000
 				w.logForTheAbsent = logForTheAbsent
 				w.startAll()
 				b, small := w.hosts[0].current.Load(), w.hosts[2]
 				q := w.declare(b, "q")
 				w.awaitHealth()
 				w.stop(small)
-				for _, l := range labels(0, 40) {
+				for _, l := range labels(0, 80) {
 					b.publish("", "q", 100_000, l)()
 				}
 				before := usedBytes(small.disk, "data/store")
@@ -130,7 +130,7 @@ func TestAReplicaThatDoesNotFitStaysBehindUntilItDoes(t *testing.T) {
 				if taken := usedBytes(small.disk, "data/store") - before; taken > backlog*3/4 || b.Locate(q).lagOf(small) == 0 {
 					w.t.Fatalf("it has taken %d bytes, and the queue is at %+v", taken, b.Locate(q))
 				}
-				w.send(b, "q", labels(40, 1)...)
+				w.send(b, "q", labels(80, 1)...)
 
 				small.diskSize.Store(1 << 30)
 				w.awaitHealth()

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/leveret/leveret/internal/sim"
+	"github.com/leveret/leveret/persist"
 )
 
 // Many nodes share this process, so its memory says nothing of one. These
@@ -58,6 +59,9 @@ func (p *process) checkCommit(bytes int) {
 	p.checkBound("in one commit", int64(bytes), largestCommit)
 	p.checkBound("in its queues' memory", p.queuedBytes(), p.queueMemory+queueOverdraft)
 	used, _ := p.disk.Usage()
+	if w := p.world; w.nodes > 1 && !w.smallBudget && !w.smallDisk {
+		used -= persist.WideMemory // its reserve is that much larger
+	}
 	p.checkBound("on its disk", used, emptyStore+diskPerByte*p.world.ledger.Published())
 }
 

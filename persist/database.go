@@ -17,14 +17,14 @@ import (
 // openDatabase opens Pebble on the file system as the store wraps it.
 func (s *Store) openDatabase(o Options, dir string) error {
 	s.tables = dbfiles.TrackTables(o.FS)
-	var files vfs.FS = spaceGuard{FS: tuning.BufferTables(s.tables), space: &s.space}
+	var files vfs.FS = spaceGuard{FS: tuning.FillLogs(tuning.BufferTables(s.tables), o.memTableSize()), space: &s.space}
 	files, armLogGuard := tuning.GuardLog(files, dir, s.Fail)
 
 	options := s.pebbleOptions(o, files)
 	if err := compress(options, o.Compression); err != nil {
 		return err
 	}
-	s.cache = tuning.NewBlockCache()
+	s.cache = tuning.NewBlockCache(o.memTableSize())
 	options.Cache = s.cache.Cache
 	releaseCompactions := tuning.HoldCompactions(options)
 	db, err := pebble.Open(dir, options)
@@ -52,7 +52,7 @@ func (s *Store) pebbleOptions(o Options, files vfs.FS) *pebble.Options {
 		// The oldest format that tells a damaged log from a torn tail and can
 		// later keep values apart from keys.
 		FormatMajorVersion: pebble.FormatValueSeparation,
-		MemTableSize:       tuning.MemTableSize,
+		MemTableSize:       uint64(o.memTableSize()),
 		// A queue's keys ascend, so flushed tables seldom overlap. Waiting
 		// lets most of them be deleted before they would be rewritten.
 		L0CompactionThreshold: 8,

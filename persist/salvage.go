@@ -51,7 +51,7 @@ func createDatabase(dir string, log pebble.Logger) (*pebble.DB, error) {
 		Logger:             log,
 		FormatMajorVersion: pebble.FormatValueSeparation,
 		MemTableSize:       tuning.MemTableSize,
-		CacheSize:          tuning.UsualCacheSize,
+		CacheSize:          tuning.UsualCacheSize(tuning.MemTableSize),
 		// Pebble would try a flush to a full disk again for ever.
 		EventListener: &pebble.EventListener{BackgroundError: func(err error) { log.Fatalf("%v", err) }},
 	}

@@ -20,6 +20,9 @@ const (
 	reserveSize = 6 * tuning.MemTableSize
 )
 
+// leastFreeToStayWide is well above any disk alarm that leaves too little for a wide memtable's table.
+const leastFreeToStayWide = 1 << 30
+
 // space is the store's view of its disk.
 type space struct {
 	files    vfs.FS
@@ -27,6 +30,8 @@ type space struct {
 	log      zerolog.Logger
 	reserved bool // keepReserve has tried
 	short    atomic.Bool
+	isWide   bool
+	unjudged atomic.Int64 // bytes committed since noteWritten last looked at the disk
 	// unflushedSince is when flushes began to fail. They come one at a time.
 	unflushedSince time.Time
 }
@@ -76,8 +81,29 @@ func (s *space) free() (int64, bool) {
 	return int64(usage.AvailBytes), err == nil
 }
 
+// noteWritten keeps a wide memtable as small as any other while the disk is
+// nearly full. So the margins for flushes and compactions hold for both.
+func (s *Store) noteWritten(bytes int) {
+	if !s.space.isWide || s.space.unjudged.Add(int64(bytes)) < tuning.MemTableSize {
+		return
+	}
+	s.space.unjudged.Store(0)
+	if free, known := s.space.free(); known && free < leastFreeToStayWide {
+		_, err := s.db.AsyncFlush()
+		s.must(err)
+	}
+}
+
+// neededToStart is more for a wide store, as another program may fill the disk while its logs are long.
+func (s *space) neededToStart() int64 {
+	if s.isWide {
+		return reserveSize + WideMemory
+	}
+	return reserveSize
+}
+
 func (s *space) releaseReserveIfFull() error {
-	if free, known := s.free(); !known || free >= reserveSize {
+	if free, known := s.free(); !known || free >= s.neededToStart() {
 		return nil
 	}
 	err := s.files.Remove(s.files.PathJoin(s.dir, reserveFile))
@@ -90,13 +116,18 @@ func (s *space) releaseReserveIfFull() error {
 
 // keepReserve does without where the file system cannot allocate ahead.
 func (s *space) keepReserve() {
-	if free, known := s.free(); !known || free < 3*reserveSize {
+	free, known := s.free()
+	if !known || free < 3*reserveSize {
 		return
+	}
+	size := s.neededToStart()
+	if free < leastFreeToStayWide {
+		size = reserveSize
 	}
 	s.reserved = true
 	f, err := s.files.OpenReadWrite(s.files.PathJoin(s.dir, reserveFile), vfs.WriteCategoryUnspecified)
 	if err == nil {
-		err = errors.Join(f.Preallocate(0, reserveSize), f.Close())
+		err = errors.Join(f.Preallocate(0, size), f.Close())
 	}
 	if err != nil {
 		s.log.Warn().Err(err).Msg("cannot set disk space aside for a start on a full disk")

@@ -38,6 +38,8 @@ type Options struct {
 	MaxOpenFiles int
 	// Compression names the codec of new tables: none, snappy, minlz or zstd.
 	Compression string
+	// Wide gives Pebble WideMemory more, which spares a cluster's member most of its table writes.
+	Wide bool
 	// OnFailure is told why the store can go no further, and should end the
 	// process. If it returns, the goroutine that met the failure blocks for
 	// good, so nothing more is confirmed. Nil panics.
@@ -45,6 +47,16 @@ type Options struct {
 	// Committing lets a test slow the disk down. It is called before each
 	// commit, with its size, and what it returns after it.
 	Committing func(bytes int) (committed func())
+}
+
+// WideMemory is what Options.Wide costs.
+const WideMemory = 2 * (tuning.WideMemTableSize - tuning.MemTableSize)
+
+func (o Options) memTableSize() int64 {
+	if o.Wide {
+		return tuning.WideMemTableSize
+	}
+	return tuning.MemTableSize
 }
 
 // Store is a node's database. It is safe for concurrent use.
@@ -100,6 +112,7 @@ func Open(o Options) (*Store, error) {
 	s.space.files = o.FS
 	s.space.dir = o.Dir
 	s.space.log = o.Log
+	s.space.isWide = o.Wide
 	if err := s.open(o); err != nil {
 		return nil, fmt.Errorf("data folder %s: %w", o.Dir, err)
 	}

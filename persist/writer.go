@@ -53,6 +53,7 @@ func (w *writer) commit() {
 		w.store.syncs.Observe(time.Since(started).Seconds())
 		w.synced = true
 	}
+	w.store.noteWritten(w.batch.Len())
 	w.batch.Reset()
 	w.lasting = false
 	w.tellJanitor()

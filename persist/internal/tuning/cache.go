@@ -8,13 +8,14 @@ import (
 )
 
 const (
-	// Pebble charges its memtables to the block cache. What is left holds
-	// index blocks; runs that are read in order gain nothing from more.
-	UsualCacheSize = 2*MemTableSize + 2<<20
 	// scatteredCacheSize holds the indexes of about a gigabyte of small runs.
 	scatteredCacheSize = 12 << 20
 	scatteredLinger    = 10 * time.Second
 )
+
+// UsualCacheSize goes by the size of a memtable, as Pebble charges those to the block
+// cache. What is left holds index blocks; runs that are read in order gain nothing from more.
+func UsualCacheSize(memTableSize int64) int64 { return 2*memTableSize + 2<<20 }
 
 // BlockCache is larger only while reads are scattered. Pebble fills whatever
 // it has, so a plain drain would otherwise pay the memory for nothing.
@@ -28,8 +29,8 @@ type BlockCache struct {
 }
 
 // NewBlockCache starts at the usual size.
-func NewBlockCache() *BlockCache {
-	c := &BlockCache{Cache: pebble.NewCache(UsualCacheSize + scatteredCacheSize)}
+func NewBlockCache(memTableSize int64) *BlockCache {
+	c := &BlockCache{Cache: pebble.NewCache(UsualCacheSize(memTableSize) + scatteredCacheSize)}
 	c.widen = c.Reserve(scatteredCacheSize)
 	return c
 }

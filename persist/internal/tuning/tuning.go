@@ -4,3 +4,7 @@ package tuning
 
 // MemTableSize is small, as a backlog is to cost no memory.
 const MemTableSize = 8 << 20
+
+// WideMemTableSize is for a cluster's member. Its log entries live for tens of
+// milliseconds, and those that are deleted before a flush never reach a table.
+const WideMemTableSize = 4 * MemTableSize
