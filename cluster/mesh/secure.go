@@ -62,9 +62,36 @@ func Secure(listen, secret string) (Network, error) {
 	return secure{address: listen, config: config}, nil
 }
 
-func (s secure) Listen() (net.Listener, error) { return tls.Listen("tcp", s.address, s.config) }
+func (s secure) Listen() (net.Listener, error) {
+	listener, err := net.Listen("tcp", s.address)
+	if err != nil {
+		return nil, err
+	}
+	return secureListener{Listener: listener, config: s.config}, nil
+}
+
+type secureListener struct {
+	net.Listener
+	config *tls.Config
+}
+
+func (l secureListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return newSecureConn(conn, l.config, tls.Server), nil
+}
 
 func (s secure) Dial(ctx context.Context, address string) (net.Conn, error) {
-	dialer := tls.Dialer{Config: s.config}
-	return dialer.DialContext(ctx, "tcp", address)
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	secured := newSecureConn(conn, s.config, tls.Client)
+	if err := secured.HandshakeContext(ctx); err != nil {
+		hangUp(secured)
+		return nil, err
+	}
+	return secured, nil
 }
