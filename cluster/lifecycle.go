@@ -24,6 +24,8 @@ const (
 	pollInterval = 10 * time.Millisecond
 
 	usualLogForTheAbsent = 64 << 20
+	// deferredShare of the queues' memory is how much the replicas may hold of entries that are not replayed.
+	deferredShare = 16
 )
 
 var errMustRestart = errors.New("the topology was replaced")
@@ -123,18 +125,19 @@ func (n *Node) makeParts() {
 		Repair:     n.repair,
 	})
 	n.replicas = replica.New(replica.Options{
-		Store:           o.Store,
-		Mesh:            n.mesh,
-		Bodies:          n.bodies,
-		Self:            n.Self,
-		Log:             o.Log,
-		Seed:            rand.Uint64(),
-		Machine:         machine{n},
-		LogForTheAbsent: cmp.Or(o.LogForTheAbsent, usualLogForTheAbsent),
-		Disk:            n.diskRoom,
-		Lead:            n.relay.Lead,
-		MembersChanged:  n.relay.MembersChanged,
-		Broken:          n.rebuildLater,
+		Store:            o.Store,
+		Mesh:             n.mesh,
+		Bodies:           n.bodies,
+		Self:             n.Self,
+		Log:              o.Log,
+		Seed:             rand.Uint64(),
+		Machine:          machine{n},
+		LogForTheAbsent:  cmp.Or(o.LogForTheAbsent, usualLogForTheAbsent),
+		MaxDeferredBytes: int(o.Topology.Queues.Budget.Limit() / deferredShare),
+		Disk:             n.diskRoom,
+		Lead:             n.relay.Lead,
+		MembersChanged:   n.relay.MembersChanged,
+		Broken:           n.rebuildLater,
 	})
 }
 

@@ -303,6 +303,7 @@ func (w *world) declare(b *boot, name string, arguments ...amqp.Field) *vhost.Qu
 // wantEqualReplicas compares all that the replicas have stored.
 func (w *world) wantEqualReplicas() {
 	w.t.Helper()
+	time.Sleep(time.Second) // until then, all may be equally far behind their logs
 	w.eventually("the replicas are equal", 10*time.Second, func() error {
 		for _, q := range w.any(w.random).survey() {
 			var first []any

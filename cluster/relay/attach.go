@@ -135,8 +135,7 @@ func (l *leader) resetOrigin(o *origin, attachment, boot uint64) surplus {
 		o.Answers = nil
 	}
 	o.attachment = attachment
-	l.unpinAll(blobsOf(o.outbox.events))
-	o.outbox.events = nil
+	l.emptyOutbox(o)
 
 	old := surplus{consumers: o.consumers, holds: o.holds}
 	o.consumers = map[uint64]*remoteConsumer{}

@@ -95,3 +95,13 @@ func (p *proxy) unpinBody(e *event) {
 		p.relay.Store.Unpin(blob)
 	}
 }
+
+func carriesBody(o op) bool {
+	switch o := o.(type) {
+	case *publishOp:
+		return o.hasBlob()
+	case *pieceOp:
+		return true
+	}
+	return false
+}

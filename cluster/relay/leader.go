@@ -40,6 +40,7 @@ type leader struct {
 	origins      map[mesh.NodeID]*origin
 	awaited      []mesh.NodeID  // the nodes that a recovery waits for
 	isScheduled  bool           // the journal is going to collect the origins
+	isHurried    bool           // and has been told not to wait
 	notices      []commitNotice // to be sent when the commit under way ends
 	pieces       pieceState
 
@@ -84,6 +85,9 @@ func (r *Relay) startLeader(id uint64, term *replica.Term, journal record.Journa
 		origins:    map[mesh.NodeID]*origin{},
 	}
 	l.store = &termStore{Store: r.Store, leader: l}
+	if term != nil {
+		term.Beginning = l.beginCommit
+	}
 	previous := r.leaders[id]
 	r.leaders[id] = l
 

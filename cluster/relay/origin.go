@@ -112,6 +112,11 @@ func (l *leader) setEngaged(o *origin, engaged bool) {
 // scheduleOrigin has the next commit store an origin, and then tell its proxy how far that is. It needs l.mu.
 func (l *leader) scheduleOrigin(o *origin) {
 	o.isUnstored = true
+	l.schedule()
+}
+
+// schedule needs l.mu.
+func (l *leader) schedule() {
 	if !l.isScheduled {
 		l.isScheduled = true
 		l.journal.Schedule(l)
@@ -129,6 +134,12 @@ func (l *leader) Collect(w record.Writer, _ int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.isScheduled = false
+	l.isHurried = false
+	if l.isReplicated() {
+		l.hurryIfUncovered()
+	} else {
+		l.coverEvents() // they wait only for pieces, which are collected here
+	}
 	l.collectPieces(w)
 	for _, o := range l.origins {
 		if !o.isUnstored {
@@ -155,5 +166,8 @@ func (l *leader) Committed() {
 		}
 	}
 	l.notices = nil
+	for _, o := range l.origins {
+		l.freeCovered(o)
+	}
 	l.pieces.committing = nil
 }

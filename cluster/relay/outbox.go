@@ -6,12 +6,16 @@ import (
 )
 
 // outbox has the events that are to go to one node, in order. The queue delivers
-// at once, as it does on a single node. What a change of leader could undo waits here.
+// at once, as it does on a single node. What a change of leader could undo waits
+// here, and all that follows it. The events' blobs are pinned in the leader's store.
 type outbox struct {
-	events []event // their blobs are pinned in the leader's store
-	// awaitsCommit says that some of them tell of what may not be committed yet.
+	events []event
+	// The events before free may go. Those from there and before covered wait
+	// for the commit under way, and the rest for the next.
+	free, covered int
+	// awaitsCommit says that the next event tells of what may not be committed yet.
 	awaitsCommit bool
-	sending      bool // sendLoop runs
+	sending      bool // sendFree is about to run, or runs
 }
 
 // caller says where the answer to a call goes.
@@ -66,10 +70,19 @@ func (l *leader) deliver(o *origin, c *remoteConsumer, d *queue.Delivery, e even
 
 // send needs l.mu.
 func (l *leader) send(o *origin, e event) {
-	o.outbox.events = append(o.outbox.events, e)
-	if !o.outbox.sending {
-		o.outbox.sending = true
-		l.relay.spawn(func() { l.sendLoop(o) })
+	box := &o.outbox
+	last := len(box.events)
+	box.events = append(box.events, e)
+	switch {
+	case box.awaitsCommit:
+		box.awaitsCommit = false
+		l.hurry()
+	case box.free == last:
+		box.free++
+		box.covered++
+		l.startSending(o)
+	case box.covered == last:
+		box.covered++
 	}
 }
 
@@ -79,38 +92,98 @@ func (l *leader) sendAfterCommit(o *origin, e event) {
 	l.send(o, e)
 }
 
-// sendLoop runs while an outbox has events.
-func (l *leader) sendLoop(o *origin) {
-	for {
-		f, awaitsCommit := l.emptyOutbox(o)
-		if f == nil {
-			return
-		}
-		if awaitsCommit {
-			record.Sync(l.journal)
-		}
-		blobs := blobsOf(f.Events)
-		if !l.hasEnded() && f.Attachment != notAttached {
-			endLoan := l.relay.Lend(o.node, blobs...)
-			l.relay.sendEvents(o.node, f)
-			endLoan()
-		}
-		l.unpinAll(blobs)
+// hurry has the next commit begin as soon as it can, and tell the leader of its end. It needs l.mu.
+func (l *leader) hurry() {
+	l.schedule()
+	if !l.isHurried {
+		l.isHurried = true
+		l.journal.Hurry()
 	}
 }
 
-// emptyOutbox returns a nil frame when sendLoop is to end.
-func (l *leader) emptyOutbox(o *origin) (f *events, awaitsCommit bool) {
+// beginCommit is called before the journal takes what is scheduled. So that commit holds all that the events so far tell of.
+func (l *leader) beginCommit() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.coverEvents()
+}
+
+// coverEvents needs l.mu.
+func (l *leader) coverEvents() {
+	for _, o := range l.origins {
+		o.outbox.covered = len(o.outbox.events)
+	}
+}
+
+// hurryIfUncovered is for the events that have come since the commit began. It needs l.mu.
+func (l *leader) hurryIfUncovered() {
+	for _, o := range l.origins {
+		if o.outbox.covered < len(o.outbox.events) {
+			l.hurry()
+		}
+	}
+}
+
+// freeCovered is for the end of a commit. It needs l.mu.
+func (l *leader) freeCovered(o *origin) {
+	box := &o.outbox
+	if box.free < box.covered {
+		box.free = box.covered
+		l.startSending(o)
+	}
+}
+
+// startSending leaves the work to another goroutine, so that all deliveries of one dispatch share a frame. It needs l.mu.
+func (l *leader) startSending(o *origin) {
+	if o.outbox.sending {
+		return
+	}
+	o.outbox.sending = true
+	if o.node == l.relay.Self { // nothing is lent or encoded, so it cannot hold up other queues
+		l.relay.Mesh.Post(func() { l.sendFree(o) })
+	} else {
+		l.relay.spawn(func() { l.sendFree(o) })
+	}
+}
+
+// sendFree sends one frame.
+func (l *leader) sendFree(o *origin) {
+	f := l.takeFree(o)
+	blobs := blobsOf(f.Events)
+	switch {
+	case l.hasEnded() || f.Attachment == notAttached || len(f.Events) == 0:
+	case o.node == l.relay.Self:
+		l.relay.receiveEvents(o.node, f)
+	default:
+		endLoan := l.relay.Lend(o.node, blobs...)
+		l.relay.sendEvents(o.node, f)
+		endLoan()
+	}
+	l.unpinAll(blobs)
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	o.outbox.sending = false
+	if o.outbox.free > 0 {
+		l.startSending(o)
+	}
+}
+
+func (l *leader) takeFree(o *origin) *events {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	box := &o.outbox
-	if len(box.events) == 0 {
-		box.sending = false
-		return nil, false
-	}
-	f = &events{Queue: l.queue.ID(), Attachment: o.attachment, Events: box.events}
-	awaitsCommit = box.awaitsCommit
-	box.events = nil
-	box.awaitsCommit = false
-	return f, awaitsCommit
+	f := &events{Queue: l.queue.ID(), Attachment: o.attachment, Events: box.events[:box.free]}
+	box.events = append([]event(nil), box.events[box.free:]...)
+	box.covered -= box.free
+	box.free = 0
+	return f
+}
+
+// emptyOutbox is for the end of an attachment. The next one's events wait for what these did. It needs l.mu.
+func (l *leader) emptyOutbox(o *origin) {
+	box := &o.outbox
+	l.unpinAll(blobsOf(box.events))
+	isHeld := box.free < len(box.events)
+	*box = outbox{awaitsCommit: box.awaitsCommit || isHeld, sending: box.sending}
 }

@@ -50,6 +50,7 @@ type proxy struct {
 
 	unansweredBytes int // of unsent and sent
 	sentBytes       int
+	bodyOps         int // those of them that have a large body, or a piece of one
 	// lentBodies and lentBytes count the large bodies of unanswered publishes, which are on disk.
 	lentBodies int
 	lentBytes  int
@@ -78,10 +79,7 @@ func (p *proxy) actAndUnlock() {
 		p.attachment = p.relay.lastNumber.Add(1)
 		p.owesInventory = true
 	}
-	if !p.sending && p.hasFrame() {
-		p.sending = true
-		p.relay.spawn(p.sendLoop)
-	}
+	p.send()
 	if p.watchdog == nil && p.unansweredBytes > 0 && p.gone == nil {
 		p.watchdog = time.AfterFunc(watchdogInterval, p.giveUpIfOverdue)
 	}

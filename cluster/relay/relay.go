@@ -13,6 +13,7 @@ import (
 	"github.com/leveret/leveret/cluster/mesh"
 	"github.com/leveret/leveret/cluster/replica"
 	"github.com/leveret/leveret/internal/wire"
+	"github.com/leveret/leveret/internal/workers"
 	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/queue"
@@ -59,6 +60,7 @@ type Relay struct {
 
 	closing chan struct{}
 	working sync.WaitGroup
+	workers *workers.Pool
 
 	// mu guards the rest, and is taken last of all locks.
 	mu      sync.Mutex
@@ -91,6 +93,7 @@ func New(o Options) *Relay {
 		inFlight:     map[mesh.NodeID]*allowance{},
 		borrowed:     map[mesh.NodeID]map[record.Blob]int{},
 	}
+	r.workers = workers.New(r.closing)
 	r.working.Go(r.reportLoop)
 	r.working.Go(r.watchForFreezes)
 	return r
@@ -116,9 +119,14 @@ func (r *Relay) Close() {
 func (r *Relay) spawn(f func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !r.closed {
-		r.working.Go(f)
+	if r.closed {
+		return
 	}
+	r.working.Add(1)
+	r.workers.Go(func() {
+		defer r.working.Done()
+		f()
+	})
 }
 
 func (r *Relay) all() ([]*proxy, []*leader) {
@@ -233,10 +241,10 @@ func (r *Relay) Receive(from mesh.NodeID, kind mesh.Kind, payload []byte) error 
 	return nil
 }
 
-// sendRequests shares f with a receiver on this node, so neither may change it.
+// sendRequests does not wait. It shares f with a receiver on this node, so neither may change it.
 func (r *Relay) sendRequests(to mesh.NodeID, f *requests) {
 	if to == r.Self {
-		r.Mesh.Post(func() { r.receiveRequests(to, f) })
+		r.receiveRequests(to, f)
 	} else {
 		r.Mesh.Send(to, mesh.RequestsFrame, f.encode())
 	}

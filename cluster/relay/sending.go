@@ -62,6 +62,9 @@ func (p *proxy) count(o op, sign int) {
 	bytes := sign * o.head().size
 	p.unansweredBytes += bytes
 	p.relay.unansweredBytes.Add(int64(bytes))
+	if carriesBody(o) {
+		p.bodyOps += sign
+	}
 	if publish, ok := o.(*publishOp); ok && publish.lendsBlob {
 		p.lentBodies += sign
 		p.lentBytes += sign * int(publish.blob.Size)
@@ -87,6 +90,19 @@ func (p *proxy) hasFrame() bool {
 
 // maySendOp needs p.mu.
 func (p *proxy) maySendOp() bool { return len(p.unsent) > 0 && p.sentBytes < window }
+
+// send does so at once, unless large bodies must be read or lent first. It needs p.mu.
+func (p *proxy) send() {
+	if p.sending || !p.hasFrame() {
+		return
+	}
+	if p.bodyOps > 0 {
+		p.sending = true
+		p.relay.spawn(p.sendLoop)
+		return
+	}
+	p.relay.sendRequests(p.leaderNode, p.nextFrame())
+}
 
 // sendLoop runs while there is anything to send. It holds no lock while it reads or lends bodies.
 func (p *proxy) sendLoop() {

@@ -61,6 +61,39 @@ func (s *termStore) unpinAll() {
 	}
 }
 
+// The reads below first wait until the store has all that the queue has committed.
+
+func (s *termStore) awaitReplay() {
+	if s.leader.isReplicated() {
+		s.leader.term.AwaitReplay()
+	}
+}
+
+func (s *termStore) Runs(lane record.Lane, from record.Seq, budget int) []record.Run {
+	s.awaitReplay()
+	return s.Store.Runs(lane, from, budget)
+}
+
+func (s *termStore) DueRuns(lane record.Lane, from record.Due, now int64, budget int) ([]record.Run, record.Due) {
+	s.awaitReplay()
+	return s.Store.DueRuns(lane, from, now, budget)
+}
+
+func (s *termStore) WaitingRuns(queue uint64, from record.Due, until int64, budget int) ([]record.WaitingRun, record.Due) {
+	s.awaitReplay()
+	return s.Store.WaitingRuns(queue, from, until, budget)
+}
+
+func (s *termStore) Find(t record.Table, keys [][]byte, use func(index int, value []byte)) {
+	s.awaitReplay()
+	s.Store.Find(t, keys, use)
+}
+
+func (s *termStore) Scan(t record.Table, from []byte, use func(key, value []byte) bool) {
+	s.awaitReplay()
+	s.Store.Scan(t, from, use)
+}
+
 // Body calls a body whole while its pieces wait to be committed. Its delivery waits for that commit.
 func (s *termStore) Body(blob record.Blob) record.BodyState {
 	if s.leader.hasUncommittedPiece(blob) {

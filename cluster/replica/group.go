@@ -48,6 +48,7 @@ type group struct {
 
 	electionState
 	leaderState
+	deferState
 	flowState
 	roomState
 }
@@ -139,7 +140,7 @@ func (g *group) step(m *pb.Message) {
 		g.wake()
 	case pb.MsgAppResp, pb.MsgHeartbeatResp:
 		if g.leads() {
-			g.knownCommit[from] = m.GetCommit()
+			g.noteAnswer(m)
 		}
 	}
 	if g.mustWaitForTurn(m) {
@@ -179,6 +180,9 @@ func (g *group) send(messages []*pb.Message) {
 			}
 		case pb.MsgAppResp, pb.MsgHeartbeatResp:
 			m.Commit = new(g.log.Commit) // Raft reads none in these: it is for knownCommit
+		}
+		if g.isNeedless(m) {
+			continue
 		}
 		to := ID(m.GetTo()).Node()
 		isCongested := len(m.Entries) > 0 && !g.isTopology() && g.Mesh.Waiting(to) > maxWaitingBytes

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"go.etcd.io/raft/v3"
-	pb "go.etcd.io/raft/v3/raftpb"
 	"go.etcd.io/raft/v3/tracker"
 
 	"github.com/leveret/leveret/cluster/mesh"
@@ -18,7 +17,7 @@ type leaderState struct {
 	ledTerm uint64 // Raft's number of it
 	// term is nil until the queue is open, and again once it is handed over.
 	term *Term
-	// beginsAfter must be applied before a Term begins, as the queue opens on all that went before.
+	// beginsAfter must be in the store before a Term begins, as the queue opens on all that went before.
 	beginsAfter uint64
 	// lastChange is the index of the last change of membership, or empty entry, that was proposed.
 	lastChange uint64
@@ -27,7 +26,11 @@ type leaderState struct {
 	// committed, since it connected. The leader must not sleep before that is all.
 	knownCommit map[ID]uint64
 	headway     map[ID]*headway
-	reported    []Member
+	// answering has the followers that have taken entries since their last heartbeat was due.
+	answering []ID
+	// probing has the followers whose last answer may make Raft ask what they have.
+	probing  []ID
+	reported []Member
 
 	askedSuccessor mesh.NodeID // by Transfer, or 0
 	handingOver    bool
@@ -66,7 +69,7 @@ func (g *group) mayBeginTerm() bool {
 	if !g.leads() || g.isTopology() || g.term != nil || g.handingOver {
 		return false
 	}
-	return g.log.applied.Index >= g.beginsAfter && !g.raft.HasReady()
+	return g.log.inStore.Index >= g.beginsAfter && !g.raft.HasReady()
 }
 
 func (g *group) beginTerm() {
@@ -84,18 +87,6 @@ func (g *group) endTerm() {
 	}
 	g.term = nil
 	term.end()
-}
-
-// tellTerm relies on a Term having one entry with records under way, and no one else any.
-func (g *group) tellTerm(committed []*pb.Entry) {
-	if g.term == nil {
-		return
-	}
-	for _, e := range committed {
-		if _, records := splitEntry(e); len(records) > 0 {
-			g.term.applied <- struct{}{}
-		}
-	}
 }
 
 // tickLeader takes at most one step of a leader's duties, and with none left lets the group sleep.

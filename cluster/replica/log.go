@@ -23,6 +23,8 @@ type log struct {
 	group uint64
 	logState
 	applied appliedState
+	// inStore is what the group's data reflects. It is behind applied while records are deferred.
+	inStore appliedState
 	recent  []*pb.Entry // they end at Last
 	// tailSizes has the sizes of the last few entries, by which a short log knows its size exactly.
 	tailSizes []int64
@@ -60,6 +62,7 @@ func (l *log) load(founders []ID, stored []byte) {
 		l.restartAt(l.applied) // it is new, or a crash followed a snapshot
 		l.hasStaleEntries = stored != nil
 	}
+	l.inStore = l.applied
 	l.Commit = max(l.Commit, l.applied.Index)
 	if l.CurrentTerm < l.applied.Term {
 		l.CurrentTerm = l.applied.Term
@@ -110,6 +113,7 @@ func foundation(founders []ID) appliedState {
 func (l *log) restartAt(a appliedState) {
 	l.applied = a
 	l.hasStaleEntries = l.hasStaleEntries || l.Last > l.Truncated
+	l.inStore = a
 	l.Truncated = a.Index
 	l.Last = a.Index
 	l.TermStarts = []termStart{{a.Index, a.Term}}
@@ -124,7 +128,7 @@ func (l *log) InitialState() (*pb.HardState, *pb.ConfState, error) {
 
 func (l *log) FirstIndex() (uint64, error)     { return l.Truncated + 1, nil }
 func (l *log) LastIndex() (uint64, error)      { return l.Last, nil }
-func (l *log) Snapshot() (*pb.Snapshot, error) { return l.applied.snapshot(), nil }
+func (l *log) Snapshot() (*pb.Snapshot, error) { return l.inStore.snapshot(), nil }
 
 func (l *log) Term(index uint64) (uint64, error) {
 	if index < l.Truncated {
@@ -248,10 +252,10 @@ func (l *log) remember(entries []*pb.Entry) {
 	l.tailSizes = slices.Delete(l.tailSizes, 0, excess)
 }
 
-// truncate gives up the applied entries through an index, and returns what removes them.
+// truncate gives up the entries through an index, as far as the data reflects them, and returns what removes them.
 func (l *log) truncate(index uint64) func(persist.ReplicaWriter) {
 	from := l.Truncated + 1
-	through := min(index, l.applied.Index)
+	through := min(index, l.inStore.Index)
 	if through < from {
 		return func(persist.ReplicaWriter) {}
 	}
@@ -288,24 +292,26 @@ func (l *log) bytesAfter(index uint64) (bytes int64) {
 // forgetApplied is for when all that was scheduled is in the store.
 func (l *log) forgetApplied() {
 	keep := min(len(l.recent), int(l.Last-l.applied.Index))
-	l.recent = slices.Clone(l.recent[len(l.recent)-keep:])
+	if keep < len(l.recent) {
+		l.recent = slices.Clone(l.recent[len(l.recent)-keep:])
+	}
 }
 
 // flatten applies all that the log holds, committed or not, as an entry may
 // have been committed without this replica's knowing. It then removes the log.
-func (l *log) flatten() func(persist.ReplicaWriter) {
+// The batches are those that were deferred.
+func (l *log) flatten(batches [][]byte) func(persist.ReplicaWriter) {
 	var tail []*pb.Entry
 	if l.group != persist.TopologyGroup && l.applied.Index < l.Last {
 		// A log that is unreadable adds nothing. Whoever flattens has accepted a loss.
 		_ = catchDamage(func() { tail, _ = l.Entries(l.applied.Index+1, l.Last+1, math.MaxUint64) })
 	}
+	for _, e := range tail {
+		_, records := splitEntry(e)
+		batches = append(batches, records)
+	}
 	return func(w persist.ReplicaWriter) {
-		for _, e := range tail {
-			_, records := splitEntry(e)
-			if damage := w.Replay(l.group, records); damage != nil {
-				break
-			}
-		}
+		_ = replay(w, l.group, batches) // likewise
 		w.DropLog(l.group, 0, math.MaxUint64, l.Bytes)
 		w.SetLog(l.group, nil)
 		w.SetApplied(l.group, nil)
@@ -317,7 +323,7 @@ func (l *log) flatten() func(persist.ReplicaWriter) {
 func Flatten(store *persist.Store) {
 	for group, stored := range store.Logs() {
 		l, _ := openLog(store, group, 0, nil, stored) // a damaged one is removed as well
-		store.Write(l.flatten())
+		store.Write(l.flatten(nil))
 	}
 }
 

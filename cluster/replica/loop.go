@@ -63,11 +63,14 @@ func (r *Replicas) loop() {
 			r.stopped = true
 			for _, g := range r.groups {
 				g.endTerm()
+				g.replaySoon()
 			}
 		}
 		for _, task := range r.takeTasks() {
 			task()
 		}
+		r.processTouched()
+		r.replayOldest(time.Now())
 		r.processTouched()
 		if gaveAny := r.giveTurns(); gaveAny {
 			r.processTouched()
@@ -103,6 +106,7 @@ func (r *Replicas) tick(now time.Time) {
 	r.early = slices.DeleteFunc(r.early, func(e earlyMessage) bool { return now.Sub(e.cameAt) > earlyPatience })
 	r.lookAtDisk()
 	r.startMoves()
+	r.pacer.startOverdue(now)
 
 	campaigns := 0
 	for g := range r.awake {

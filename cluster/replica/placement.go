@@ -143,9 +143,10 @@ func (g *group) leave() {
 	delete(g.awake, g)
 
 	mended := g.Store.Damaged(g.id)
+	deferred := g.takeDeferred()
 	remove := func(w persist.ReplicaWriter) { w.Wipe(g.id) }
 	if g.isForced() {
-		remove = g.log.flatten()
+		remove = g.log.flatten(deferred)
 		mended = nil // its queue will mend what is damaged, as no better copy is left
 	}
 	g.write(remove, func() {

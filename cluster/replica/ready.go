@@ -10,8 +10,9 @@ import (
 )
 
 // Raft says what it needs in a Ready: state and entries to store, committed entries
-// to apply, messages to send. One write stores and applies it all. Only when that has
-// ended are a follower's messages sent, and is Raft asked for the next.
+// to apply, messages to send. One write stores it all. Only when that has ended are
+// a follower's messages sent, and is Raft asked for the next. The same write has the
+// effect of the topology's committed entries. A queue's are deferred (defer.go).
 
 // process does all that Raft asks for, until that needs a write.
 func (g *group) process() {
@@ -28,6 +29,9 @@ func (g *group) process() {
 		}
 		more = false
 		g.guardWrite(func() { more = g.handleNext() })
+	}
+	if g.stopped && g.replayIsDue && !g.writing && !g.gone {
+		g.guardWrite(g.catchUpStore) // so that the tools find a stopped node's data up to date
 	}
 	if !g.writing {
 		g.advanceIntake() // Raft had no use for what has come
@@ -49,7 +53,7 @@ func (g *group) handleNext() (more bool) {
 	}
 	if !g.raft.HasReady() {
 		g.dropStaged(false)
-		g.finishTruncating()
+		g.catchUpStore()
 		return false
 	}
 	g.handle(g.raft.Ready())
@@ -66,16 +70,21 @@ func (g *group) handle(rd raft.Ready) {
 		g.send(rd.Messages)
 		rd.Messages = nil
 	}
-	switch {
-	case hasSnapshot(rd):
+	if hasSnapshot(rd) {
 		g.writing = true
 		g.installSnapshot(rd)
-	case !raft.IsEmptyHardState(rd.HardState) || len(rd.Entries) > 0 || len(rd.CommittedEntries) > 0:
-		g.writing = true
-		g.store(rd)
-	default:
-		g.advance(rd)
+		return
 	}
+	w := g.takeIn(rd)
+	// That more is committed need not be stored: the leader will say so again.
+	mustWrite := rd.MustSync || g.replayIsDue || g.isUnstored && !raft.IsEmptyHardState(rd.HardState)
+	if !mustWrite {
+		g.log.forgetApplied()
+		g.advance(rd)
+		return
+	}
+	g.writing = true
+	g.store(w)
 }
 
 func hasSnapshot(rd raft.Ready) bool { return !raft.IsEmptySnap(rd.Snapshot) }
@@ -84,13 +93,14 @@ func hasSnapshot(rd raft.Ready) bool { return !raft.IsEmptySnap(rd.Snapshot) }
 func (g *group) installSnapshot(rd raft.Ready) {
 	staged := g.staged
 	g.staged = nil
+	g.takeDeferred() // the snapshot is later
 	g.log.restartAt(appliedStateOf(rd.Snapshot))
 	replaceData := func() {
 		staged.Install()
 		staged.Discard()
 	}
 	storeRest := func() {
-		g.guardWrite(func() { g.store(rd) })
+		g.guardWrite(func() { g.store(g.takeIn(rd)) })
 		g.touch()
 	}
 	// Its own state must be there first, or after a crash the data would be nobody's.
@@ -115,11 +125,16 @@ func (g *group) installSnapshot(rd raft.Ready) {
 // readyWrite is the one write for a Ready. The loop makes it, and the committer runs it.
 type readyWrite struct {
 	group *group
-	ready raft.Ready
+	ready *raft.Ready // nil if the write only catches the store up
+	// knownApplied is how far Raft knows the log to be applied. It learns of more
+	// only after the write, and until then may read those entries.
+	knownApplied uint64
 
-	extend   func(persist.ReplicaWriter)
-	payloads [][]byte // of the committed entries
-	// storeTopology is their effect, for the topology. A queue's are replayed.
+	extend func(persist.ReplicaWriter)
+	// batches are the records to replay, for a queue.
+	batches [][]byte
+	// proposals are the committed ones, for the topology, and storeTopology is their effect.
+	proposals     [][]byte
 	storeTopology func(persist.ReplicaWriter)
 	truncate      func(persist.ReplicaWriter)
 	state         []byte
@@ -128,48 +143,77 @@ type readyWrite struct {
 	damage error // what the replay has met
 }
 
-func (g *group) store(rd raft.Ready) {
+// takeIn notes a Ready's state and its committed entries, and begins its write.
+func (g *group) takeIn(rd raft.Ready) *readyWrite {
 	l := g.log
 	if !raft.IsEmptyHardState(rd.HardState) {
 		l.CurrentTerm = rd.GetTerm()
 		l.Vote = rd.GetVote()
 		l.Commit = rd.GetCommit()
 	}
-	w := &readyWrite{group: g, ready: rd}
-	w.extend = l.extend(rd.Entries)
-	// Raft learns only after the write that more is applied, and until then may read those entries.
-	appliedForRaft := l.applied.Index
-	w.payloads = g.takeCommitted(rd.CommittedEntries)
-	w.truncate = l.truncate(min(g.truncateTo, appliedForRaft))
+	w := &readyWrite{group: g, ready: &rd, knownApplied: l.applied.Index}
+	for _, e := range rd.CommittedEntries {
+		g.apply(e, w)
+	}
+	return w
+}
+
+// apply counts a committed entry as applied. Only a queue's records may then be deferred.
+func (g *group) apply(e *pb.Entry, w *readyWrite) {
+	g.log.applied.Index = e.GetIndex()
+	g.log.applied.Term = e.GetTerm()
+	truncationIndex, payload := splitEntry(e)
+	g.truncateTo = max(g.truncateTo, truncationIndex)
+	switch {
+	case e.GetType() == pb.EntryConfChange:
+		g.applyConfChange(e)
+		g.replaySoon()
+	case len(payload) == 0:
+		g.replaySoon()
+	case g.isTopology():
+		w.proposals = append(w.proposals, payload)
+		g.replaySoon()
+	default:
+		g.deferRecords(payload)
+		if g.term != nil { // it has one entry with records under way, and no one else any
+			g.term.noteCommitted(e.GetIndex())
+		}
+	}
+}
+
+func (g *group) store(w *readyWrite) {
+	l := g.log
+	var entries []*pb.Entry
+	if w.ready != nil {
+		entries = w.ready.Entries
+	}
+	w.extend = l.extend(entries)
+	replays := g.replayIsDue
+	if replays {
+		w.batches = g.takeDeferred()
+	}
+	w.truncate = l.truncate(min(g.truncateTo, w.knownApplied))
 	w.state = wire.Encode(l.logState)
-	if len(rd.CommittedEntries) > 0 || g.isUnstored && l.applied.Index > 0 {
-		w.applied = wire.Encode(l.applied)
+	if replays || g.isUnstored && l.inStore.Index > 0 {
+		w.applied = wire.Encode(l.inStore)
 	}
 	g.isUnstored = false
 
-	if !g.isTopology() || len(rd.CommittedEntries) == 0 {
+	if !g.isTopology() || !replays {
 		w.start()
 		return
 	}
 	through := l.applied.Index
-	g.aside(func() { w.storeTopology = g.Machine.Apply(w.payloads, through) }, w.start)
+	g.aside(func() { w.storeTopology = g.Machine.Apply(w.proposals, through) }, w.start)
 }
 
-// takeCommitted counts entries as applied. It carries out the changes of membership, and returns the others' payloads.
-func (g *group) takeCommitted(entries []*pb.Entry) (payloads [][]byte) {
-	for _, e := range entries {
-		g.log.applied.Index = e.GetIndex()
-		g.log.applied.Term = e.GetTerm()
-		if e.GetType() == pb.EntryConfChange {
-			g.applyConfChange(e)
-		}
-		truncationIndex, payload := splitEntry(e)
-		g.truncateTo = max(g.truncateTo, truncationIndex)
-		if len(payload) > 0 {
-			payloads = append(payloads, payload)
-		}
+// catchUpStore replays what is due, and removes what the last write had to leave, in a group that Raft has no write for.
+func (g *group) catchUpStore() {
+	mayTruncate := min(g.truncateTo, g.log.inStore.Index) > g.log.Truncated
+	if g.replayIsDue || mayTruncate {
+		g.writing = true
+		g.store(&readyWrite{group: g, knownApplied: g.log.applied.Index})
 	}
-	return payloads
 }
 
 func (g *group) applyConfChange(e *pb.Entry) {
@@ -190,26 +234,17 @@ func (rw *readyWrite) write(w persist.ReplicaWriter) {
 	if rw.storeTopology != nil {
 		rw.storeTopology(w)
 	} else {
-		rw.damage = replay(w, id, rw.payloads)
+		rw.damage = replay(w, id, rw.batches)
 	}
 	rw.truncate(w)
 	w.SetLog(id, rw.state)
 	if rw.applied != nil && rw.damage == nil {
 		w.SetApplied(id, rw.applied)
 	}
-	if rw.ready.MustSync || hasSnapshot(rw.ready) {
+	if rd := rw.ready; rd != nil && (rd.MustSync || hasSnapshot(*rd)) {
 		w.Sync()
 		rw.group.promises.Add(1)
 	}
-}
-
-func replay(w persist.ReplicaWriter, group uint64, payloads [][]byte) error {
-	for _, records := range payloads {
-		if damage := w.Replay(group, records); damage != nil {
-			return damage
-		}
-	}
-	return nil
 }
 
 // done runs on the loop.
@@ -220,7 +255,12 @@ func (rw *readyWrite) done() {
 	if rw.damage != nil {
 		g.breakDown(rw.damage)
 	}
-	g.guard(func() { g.stored(rw.ready) })
+	if g.term != nil {
+		g.term.noteReplayed(g.log.inStore.Index)
+	}
+	if rw.ready != nil {
+		g.guard(func() { g.stored(*rw.ready) })
+	}
 }
 
 func (g *group) stored(rd raft.Ready) {
@@ -231,7 +271,6 @@ func (g *group) stored(rd raft.Ready) {
 	}
 	switch {
 	case !g.isTopology():
-		g.tellTerm(rd.CommittedEntries)
 	case hasSnapshot(rd):
 		g.gone = true
 		g.Machine.Replaced()
@@ -246,21 +285,4 @@ func (g *group) stored(rd raft.Ready) {
 func (g *group) advance(rd raft.Ready) {
 	g.raft.Advance(rd)
 	g.send(rd.Messages)
-}
-
-// finishTruncating removes what the last write had to leave, in a group that has gone quiet.
-func (g *group) finishTruncating() {
-	if min(g.truncateTo, g.log.applied.Index) <= g.log.Truncated {
-		return
-	}
-	truncate := g.log.truncate(g.truncateTo)
-	state := wire.Encode(g.log.logState)
-	g.writing = true
-	g.write(func(w persist.ReplicaWriter) {
-		truncate(w)
-		w.SetLog(g.id, state)
-	}, func() {
-		g.writing = false
-		g.touch()
-	})
 }

@@ -6,8 +6,8 @@
 //
 // One goroutine, the loop (loop.go), owns all groups, so they have no locks.
 // The exported methods post tasks to it, and it never waits for a write. A group
-// has at most one write under way, which holds both its new entries and the effect
-// of its committed ones (ready.go).
+// has at most one write under way (ready.go). The effect of a queue's committed
+// entries is written later, and together (defer.go).
 //
 // Idle groups cost nothing. Only a leader with work to do ticks (leader.go). A
 // follower forgets its leader when their peer connection goes down or the leader
@@ -32,6 +32,7 @@ import (
 
 	"github.com/leveret/leveret/cluster/bodies"
 	"github.com/leveret/leveret/cluster/mesh"
+	"github.com/leveret/leveret/internal/workers"
 	"github.com/leveret/leveret/persist"
 )
 
@@ -62,7 +63,9 @@ type Options struct {
 	// LogForTheAbsent is how many bytes of logs the node keeps for replicas that
 	// are down. A log that is smaller than its queue is kept beyond that.
 	LogForTheAbsent int64
-	Disk            func() DiskRoom
+	// MaxDeferredBytes bounds the entries that are kept in memory until they are replayed.
+	MaxDeferredBytes int
+	Disk             func() DiskRoom
 	// Lead is called when this node can lead a queue, and the function that it
 	// returns when that ends, before the store changes under the queue.
 	Lead func(*Term) (resign func())
@@ -77,8 +80,10 @@ type Replicas struct {
 	Options
 	stopping      chan struct{}
 	working       sync.WaitGroup // the loop, and what it runs aside
+	workers       *workers.Pool  // for the Terms
 	snapshotTurns chan struct{}  // sending one takes one
 	intake        intake
+	pacer         pacer
 	promises      atomic.Uint64
 	roomWarnings  zerolog.Logger
 	// smallSnapshotTurns keeps those from waiting behind large ones.
@@ -108,6 +113,9 @@ type Replicas struct {
 	diskAlarm      bool // on any node
 	diskShort      bool // so logs give way
 
+	deferLine        []deferral // oldest first
+	allDeferredBytes int
+
 	writesUnderWay int
 	asidesUnderWay int
 	diskAnsweredAt time.Time // when a write last ended, or the first began
@@ -117,9 +125,11 @@ type Replicas struct {
 
 // New returns replicas that take tasks, and carry them out after Start.
 func New(o Options) *Replicas {
+	stopping := make(chan struct{})
 	return &Replicas{
 		Options:       o,
-		stopping:      make(chan struct{}),
+		stopping:      stopping,
+		workers:       workers.New(stopping),
 		snapshotTurns: make(chan struct{}, maxSnapshotsSent),
 		intake:        intake{room: make(chan struct{}, 1)},
 		roomWarnings:  o.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute}),

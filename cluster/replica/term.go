@@ -15,49 +15,81 @@ const lazyDelay = 5 * time.Millisecond
 // Term is a queue's journal while this node leads it. That is for one Raft term,
 // or a part of one: after a hand-over that fails, the next Term has the same Number.
 //
-// Each commit is one entry, holds all that is scheduled, and ends when that entry
-// is applied here. After the term has ended, commits end at once and store nothing:
-// whoever acts on one must have heard of the end by the function that Lead returned.
+// Each commit is one entry, holds all that is scheduled, and ends when a majority
+// has that entry. The store may have its records only later, so whoever reads
+// them calls AwaitReplay first. After the term has ended, commits end at once and store
+// nothing: whoever acts on one must have heard of the end by the function that Lead returned.
 type Term struct {
 	Group  uint64
 	Number uint64
+	// Beginning is called as each commit begins. That commit holds all that was
+	// scheduled before the call. Lead must set it.
+	Beginning func()
 
 	replicas *Replicas
 	resign   func()
 	size     atomic.Int64
-	applied  chan struct{} // tells the commit under way of its end
-	ended    chan struct{}
 
 	// unitMu is held during Atomically and while sources are collected. It comes before mu.
 	unitMu sync.Mutex
-	// lastSize is that of the last entry, and a guess at the next. Only the commit under way uses it.
-	lastSize int
+
+	// Only the commit under way uses these.
+	collected []record.Source
+	hasBodies bool
+	lastSize  int // that of the last entry, and a guess at the next
 
 	// mu guards the rest.
 	mu         sync.Mutex
 	scheduled  []record.Source
-	committing bool
 	hurried    bool
+	units      int  // calls of Atomically under way
+	committing bool // from before the sources are collected until they have been told
+	proposed   bool // the commit waits for a majority
+	proposedAt time.Time
 	lazyTimer  *time.Timer
+	isLazy     bool // lazyTimer runs
+	hasEnded   bool
+	// These are the indexes of the last commit's entry, and of the last entry that the store has.
+	committed, replayed uint64
+	moved               sync.Cond // replayed or hasEnded has changed
 }
 
 func newTerm(g *group) *Term {
-	return &Term{Group: g.id, Number: g.ledTerm, replicas: g.Replicas, applied: make(chan struct{}, 1), ended: make(chan struct{})}
+	t := &Term{Group: g.id, Number: g.ledTerm, replicas: g.Replicas}
+	t.moved.L = &t.mu
+	return t
 }
 
 func (t *Term) end() {
 	t.resign()
-	close(t.ended)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.hasEnded = true
+	t.moved.Broadcast()
+	t.endProposal()
 }
 
 // SetSize says about how many bytes a snapshot would have.
 func (t *Term) SetSize(bytes int64) { t.size.Store(bytes) }
 
 // Atomically implements record.Journal: all that change schedules is one log entry.
+// If that is hurried, the caller's goroutine begins the commit, which saves waking another.
 func (t *Term) Atomically(change func()) {
+	t.mu.Lock()
+	t.units++
+	t.mu.Unlock()
+
 	t.unitMu.Lock()
-	defer t.unitMu.Unlock()
 	change()
+	t.unitMu.Unlock()
+
+	t.mu.Lock()
+	t.units--
+	isDue := t.claimCommit()
+	t.mu.Unlock()
+	if isDue {
+		t.commit()
+	}
 }
 
 // Schedule implements record.Journal.
@@ -76,58 +108,72 @@ func (t *Term) Hurry() {
 	t.startCommit()
 }
 
-// startCommit does so at once if someone waits, and otherwise after lazyDelay. It needs t.mu.
+// startCommit leaves that to the end of a unit, if one is under way. It needs t.mu.
 func (t *Term) startCommit() {
-	if t.committing || len(t.scheduled) == 0 {
-		return
-	}
-	if t.hurried {
-		t.committing = true
-		go t.commit()
-	} else if t.lazyTimer == nil {
-		t.lazyTimer = time.AfterFunc(lazyDelay, t.Hurry)
+	if t.units == 0 && t.claimCommit() {
+		t.replicas.workers.Go(t.commit)
 	}
 }
 
+// claimCommit reports whether the caller is to begin a commit. If nobody waits
+// for what is scheduled, it has that hurried after lazyDelay. It needs t.mu.
+func (t *Term) claimCommit() bool {
+	switch {
+	case t.committing || len(t.scheduled) == 0:
+		return false
+	case t.hurried:
+		t.committing = true
+		return t.replicas.pacer.admit(t)
+	case t.lazyTimer == nil:
+		t.lazyTimer = time.AfterFunc(lazyDelay, t.Hurry)
+	case !t.isLazy:
+		t.lazyTimer.Reset(lazyDelay)
+	}
+	t.isLazy = true
+	return false
+}
+
+// commit collects and proposes, and does not wait for the majority.
 func (t *Term) commit() {
 	batch := record.Batch{Data: newEntry(t.lastSize)}
 	t.unitMu.Lock()
-	sources := t.takeScheduled()
-	for _, s := range sources {
+	t.Beginning()
+	t.takeScheduled()
+	for _, s := range t.collected {
 		s.Collect(&batch, math.MaxInt)
 	}
 	t.unitMu.Unlock()
 
 	t.lastSize = len(batch.Data)
-	if hasRecords := len(batch.Data) > truncationIndexSize; hasRecords {
-		entry, pinned := t.nameBodies(&batch)
-		t.replicate(entry, pinned)
-	}
-	for _, s := range sources {
-		s.Committed()
-	}
+	t.hasBodies = len(batch.Blobs) > 0 || batch.HasPieces
+	hasRecords := len(batch.Data) > truncationIndexSize
 
 	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.committing = false
-	t.startCommit()
+	t.proposed = true
+	t.proposedAt = time.Now()
+	isPointless := !hasRecords || t.hasEnded
+	if isPointless {
+		t.endProposal()
+	}
+	t.mu.Unlock()
+	if !isPointless {
+		t.propose(t.nameBodies(&batch))
+	}
 }
 
-func (t *Term) takeScheduled() []record.Source {
+func (t *Term) takeScheduled() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.lazyTimer != nil {
+	if t.isLazy {
 		t.lazyTimer.Stop()
-		t.lazyTimer = nil
+		t.isLazy = false
 	}
 	t.hurried = false
-	sources := t.scheduled
-	t.scheduled = nil
-	return sources
+	t.collected, t.scheduled = t.scheduled, t.collected
 }
 
-// replicate returns when the entry is applied here, or the term has ended. It takes over the pins of the entry's bodies.
-func (t *Term) replicate(entry []byte, pinned []record.Blob) {
+// propose takes over the pins of the entry's bodies.
+func (t *Term) propose(entry []byte, pinned []record.Blob) {
 	r := t.replicas
 	r.post(func() {
 		g := r.groups[t.Group]
@@ -140,8 +186,42 @@ func (t *Term) replicate(entry []byte, pinned []record.Blob) {
 			g.endTerm()
 		}
 	})
-	select {
-	case <-t.applied:
-	case <-t.ended:
+}
+
+// noteCommitted says that a majority has the proposed entry.
+func (t *Term) noteCommitted(index uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.committed = index
+	t.replicas.pacer.noteRound(time.Since(t.proposedAt))
+	t.endProposal()
+}
+
+// endProposal needs t.mu.
+func (t *Term) endProposal() {
+	if t.proposed {
+		t.proposed = false
+		t.replicas.pacer.release()
+		t.replicas.workers.Go(t.finishCommit)
+	}
+}
+
+// finishCommit tells the sources, and begins the next commit if that is due.
+func (t *Term) finishCommit() {
+	if t.hasBodies {
+		t.AwaitReplay() // large bodies are read, pinned and swept with no word to the Term
+	}
+	for _, s := range t.collected {
+		s.Committed()
+	}
+	clear(t.collected)
+	t.collected = t.collected[:0]
+
+	t.mu.Lock()
+	t.committing = false
+	isDue := t.units == 0 && t.claimCommit()
+	t.mu.Unlock()
+	if isDue {
+		t.commit()
 	}
 }

@@ -10,8 +10,10 @@ import (
 type Batch struct {
 	Data []byte
 	// Blobs has those that the runs in Data name.
-	Blobs   []Blob
-	scratch []byte
+	Blobs []Blob
+	// HasPieces says that Data holds part of a blob.
+	HasPieces bool
+	scratch   []byte
 }
 
 // The kinds are stored in Raft logs.
@@ -123,6 +125,7 @@ func (b *Batch) Clear(t Table) { b.table(clearKind, t) }
 
 // Piece implements Writer.
 func (b *Batch) Piece(referrer Table, blob uint64, index uint32, piece []byte) {
+	b.HasPieces = true
 	b.table(pieceKind, referrer, blob, uint64(index))
 	b.bytes(piece)
 }
