@@ -48,21 +48,30 @@ func (l logFiller) ReuseForWrite(from, to string, category vfs.DiskWriteCategory
 
 func (l logFiller) Unwrap() vfs.FS { return l.FS }
 
-// filledLog is written in order, by one goroutine.
+// filledLog is written in order and synced, by one goroutine at a time.
 type filledLog struct {
 	vfs.File
 	written  int64
-	size     int64 // of the file
+	synced   int64
+	size     int64 // of the file, at the last sync
 	fullSize int64 // about where Pebble begins the next log
 }
 
 func (f *filledLog) Write(p []byte) (int, error) {
 	n, err := f.File.Write(p)
 	f.written += int64(n)
-	if err == nil && f.written > f.size {
+	return n, err
+}
+
+// SyncData fills only after a small commit. For large ones, writing all twice would cost more than it saves.
+func (f *filledLog) SyncData() error {
+	hasGrown := f.written > f.size
+	if hasGrown && f.written-f.synced < leastFill {
 		f.fill()
 	}
-	return n, err
+	f.synced = f.written
+	f.size = max(f.size, f.written)
+	return f.File.SyncData()
 }
 
 func (f *filledLog) fill() {

@@ -22,8 +22,9 @@ func TestALogSeldomGrowsAndKeepsWhatIsWritten(t *testing.T) {
 			record := bytes.Repeat([]byte{byte(i) | 1}, 2000)
 			want = append(want, record...)
 			_, err := f.Write(record)
+			syncErr := f.SyncData()
 			info, statErr := f.Stat()
-			if err := errors.Join(err, statErr); err != nil {
+			if err := errors.Join(err, syncErr, statErr); err != nil {
 				t.Fatal(err)
 			}
 			sizes[info.Size()] = true
