@@ -23,7 +23,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"github.com/rs/zerolog"
 
 	"github.com/leveret/leveret/auth"
@@ -69,7 +68,6 @@ type Hub struct {
 
 	census    census
 	consumers atomic.Int64
-	sizes     *prometheus.HistogramVec
 	incidents incidents
 
 	mu        sync.Mutex
@@ -87,7 +85,6 @@ func NewHub(o Options) *Hub {
 		census:      census{open: map[*Session]struct{}{}, vhostConnections: counter{}, userConnections: counter{}, userChannels: counter{}},
 		sessions:    map[*Session]struct{}{},
 		lastOwner:   o.OwnersAfter,
-		sizes:       newMessageSizes(),
 		traffic:     map[string]*Traffic{},
 	}
 	h.stopping, h.stop = context.WithCancel(context.Background())

@@ -68,7 +68,7 @@ func (c *Consumer) countDelivery(redelivered bool) {
 
 // countPublishes takes those that have been routed, of which returned go back.
 func (ch *Channel) countPublishes(publishes []publish.Message, mandatory []int, returned int) {
-	sizes := ch.session.traffic.sizes
+	var sizes batchSizes
 	routed, unroutable := 0, 0
 	for i := range publishes {
 		p := &publishes[i]
@@ -76,8 +76,9 @@ func (ch *Channel) countPublishes(publishes []publish.Message, mandatory []int, 
 		if p.Targets == 0 {
 			unroutable++
 		}
-		sizes.Observe(float64(p.BodySize()))
+		sizes.add(p.BodySize())
 	}
+	ch.session.traffic.sizes.add(&sizes)
 
 	ch.session.mu.Lock()
 	defer ch.session.mu.Unlock()

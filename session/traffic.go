@@ -5,8 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/vhost/setting"
 )
@@ -23,18 +21,8 @@ type Traffic struct {
 	// Deliveries counts their deliveries, gets and acknowledgements, by the type of the queue.
 	Deliveries map[setting.QueueType]*stats.Shared
 
-	sizes prometheus.Observer // it takes no lock, and allocates nothing
+	sizes sharedSizes
 }
-
-func newMessageSizes() *prometheus.HistogramVec {
-	return prometheus.NewHistogramVec(prometheus.HistogramOpts{
-		Name: "rabbitmq_message_size_bytes", Help: "The bodies that clients published.",
-		Buckets: []float64{100, 1e3, 1e4, 1e5, 1e6, 1e7, 5e7, 1e8}, // RabbitMQ's
-	}, []string{"protocol"})
-}
-
-// MessageSizes returns the histogram of the bodies that were published, by protocol.
-func (h *Hub) MessageSizes() prometheus.Collector { return h.sizes }
 
 // Expect lists a protocol in the metrics before its first client comes.
 func (h *Hub) Expect(p *Protocol) {
@@ -47,7 +35,7 @@ func (h *Hub) trafficOf(protocol string) *Traffic {
 	defer h.mu.Unlock()
 	t := h.traffic[protocol]
 	if t == nil {
-		t = &Traffic{Protocol: protocol, Channels: h.Topology.Meters().Sampler.Total(), sizes: h.sizes.WithLabelValues(protocol)}
+		t = &Traffic{Protocol: protocol, Channels: h.Topology.Meters().Sampler.Total()}
 		t.Deliveries = map[setting.QueueType]*stats.Shared{}
 		for _, kind := range setting.QueueTypes {
 			t.Deliveries[kind] = new(stats.Shared)

@@ -54,7 +54,7 @@ func New(n Node) *Exporter {
 	e := &Exporter{node: n, registry: prometheus.NewRegistry()}
 	e.registry.MustRegister(
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		n.Hub.MessageSizes(), n.Store.SyncTimes())
+		messageSizes(n.Hub), n.Store.SyncTimes())
 	return e
 }
 
