@@ -56,6 +56,7 @@ var allCases = append([]benchCase{
 	{speedGroup, "features", "priorities, TTL and a length limit", queueFeatures, nil},
 	{speedGroup, "headers", "a headers exchange with 1,000 bindings", headersExchange, nil},
 	{speedGroup, "quiet", "a quiet queue's latency beside a flooded one", quietBesideFlood, nil},
+	{speedGroup, "quiet-connections", "the same, if 1,000 connections consume the flood", quietBesideConnections, nil},
 	{speedGroup, "stream", "write 500,000 messages to a stream, and replay them", writeAndReplay, nil},
 
 	{growthGroup, "queues", "1,000 and 10,000 queues", growth(1000, queueCosts), nil},

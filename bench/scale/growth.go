@@ -17,21 +17,43 @@ const growthLimit = 2
 type cost struct {
 	operation string
 	micros    float64
+	// These are of the broker's process, and 0 if they were not measured.
+	cpuMicros, perWrite float64
 }
 
 func costOf(operation string, n int, all func()) cost {
-	return cost{operation, micros(timed(all)) / float64(n)}
+	return cost{operation: operation, micros: micros(timed(all)) / float64(n)}
 }
 
-func (t *trial) messageCost(f flow) cost { return cost{"message", 1e6 / t.rate(f)} }
+func (t *trial) messageCost(f flow) cost {
+	if t.node == nil {
+		return cost{operation: "message", micros: 1e6 / t.rate(f)}
+	}
+	var cores, writesPerSecond float64
+	f.meanwhile = func() {
+		before := t.node.writeCalls()
+		took := timed(func() { cores = t.node.cpuPercent(func() { t.sleep(t.measure) }) / 100 })
+		writesPerSecond = float64(t.node.writeCalls()-before) / took.Seconds()
+	}
+	rate := t.rate(f)
+	return cost{operation: "message", micros: 1e6 / rate, cpuMicros: cores * 1e6 / rate, perWrite: rate / writesPerSecond}
+}
+
+func (t *trial) noteCost(c cost, among int) {
+	t.note(fmt.Sprintf("%s, among %d", c.operation, among), c.micros, "µs")
+	if c.perWrite > 0 {
+		t.note(fmt.Sprintf("broker's CPU for it, among %d", among), c.cpuMicros, "µs")
+		t.note(fmt.Sprintf("messages in a write, among %d", among), c.perWrite, "")
+	}
+}
 
 func growth(base int, costs func(t *trial, n int) []cost) func(*trial) {
 	return func(t *trial) {
 		n := t.scaled(base)
 		few, many := costs(t, n), costs(t, 10*n)
 		for i, c := range few {
-			t.note(fmt.Sprintf("%s, among %d", c.operation, n), c.micros, "µs")
-			t.note(fmt.Sprintf("%s, among %d", c.operation, 10*n), many[i].micros, "µs")
+			t.noteCost(c, n)
+			t.noteCost(many[i], 10*n)
 			t.want(c.operation+", growth", many[i].micros/c.micros, "times", atMost, growthLimit)
 		}
 	}
@@ -145,5 +167,5 @@ func (c *consumer) settleCost(operation string, tags []uint64, settle func(tag u
 		settled += len(step)
 		await(settled)
 	}
-	return cost{operation, micros(time.Since(start)) / float64(settled)}
+	return cost{operation: operation, micros: micros(time.Since(start)) / float64(settled)}
 }

@@ -98,6 +98,17 @@ func roundTrip(p *publisher, routes []route, c *consumer) time.Duration {
 }
 
 func quietBesideFlood(t *trial) {
+	t.quietBeside(func() flow { return t.simpleFlow(nil, transient, 1000) })
+}
+
+func quietBesideConnections(t *trial) {
+	t.quietBeside(func() flow {
+		queue, n := t.newQueues(1, nil), t.scaled(1000)
+		return flow{routes: routesTo("", queue, transient, flowBytes), consumers: t.consumersOf(slices.Repeat(queue, n), n, 100)}
+	})
+}
+
+func (t *trial) quietBeside(newFlood func() flow) {
 	quiet := t.simpleFlow(nil, transient, 100)
 	p, c := t.newPublisher(0), quiet.consumers[0]
 	var trips []time.Duration
@@ -109,7 +120,7 @@ func quietBesideFlood(t *trial) {
 	}
 	ping()
 	t.note("median latency alone", micros(percentile(trips, 50)), "µs")
-	flood := t.simpleFlow(nil, transient, 1000)
+	flood := newFlood()
 	flood.meanwhile = ping
 	t.note("the flood's rate", t.rate(flood), "/s")
 	t.wantSame(p.sent, c.received)

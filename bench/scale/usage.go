@@ -72,6 +72,16 @@ func (n *node) cpuTime() time.Duration {
 	return (user + system) * clockTick
 }
 
+// writeCalls counts the present process's system calls that wrote, to sockets and to files.
+func (n *node) writeCalls() (calls int64) {
+	counts, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", n.pid.Load()))
+	n.t.check(err)
+	_, rest, _ := strings.Cut(string(counts), "syscw:")
+	_, err = fmt.Sscan(rest, &calls)
+	n.t.check(err)
+	return calls
+}
+
 // cpuPercent is the share of one core that the broker uses while f runs.
 func (n *node) cpuPercent(f func()) float64 {
 	before := n.cpuTime()
