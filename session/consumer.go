@@ -124,6 +124,15 @@ func (c *Consumer) consumeReplies() error {
 // Tag returns the consumer's name in its channel. Any goroutine may call it.
 func (c *Consumer) Tag() string { return c.tag }
 
+// manyConsumers is about where one socket read's publishes, dealt out, stop making writes of a good size.
+const manyConsumers = 32
+
+// IsOneOfMany reports whether its queue has so many consumers on this node that each
+// gets its messages a few at a time. Any goroutine may call it.
+func (c *Consumer) IsOneOfMany() bool {
+	return c.queue != nil && c.queue.ConsumersHere() >= manyConsumers
+}
+
 // Subscribed implements queue.Receiver.
 func (c *Consumer) Subscribed(subscription queue.Subscription) {
 	ch := c.channel

@@ -24,18 +24,29 @@ func (q *Queue) Local() backend.Local { return q.messages.Local() }
 
 // Subscribe adds a consumer.
 func (q *Queue) Subscribe(r queue.Receiver, c backend.Consume) error {
-	return q.WithReplyCode(q.messages.Subscribe(r, c))
+	err := q.messages.Subscribe(r, c)
+	if err == nil {
+		q.consumersHere.Add(1)
+	}
+	return q.WithReplyCode(err)
 }
+
+// ConsumersHere counts the consumers that have subscribed on this node, and are yet to be removed.
+func (q *Queue) ConsumersHere() int { return int(q.consumersHere.Load()) }
 
 // Unsubscribe removes a consumer, and with the last one an auto-delete queue.
 func (q *Queue) Unsubscribe(c queue.Subscription) {
+	q.consumersHere.Add(-1)
 	if wasLast := c.Cancel(); wasLast && q.AutoDelete() {
 		q.Retire(queue.IfUnused)
 	}
 }
 
 // Dismiss removes a consumer that did not ask to go, so an auto-delete queue stays.
-func (q *Queue) Dismiss(c queue.Subscription) { q.messages.Dismiss(c) }
+func (q *Queue) Dismiss(c queue.Subscription) {
+	q.consumersHere.Add(-1)
+	q.messages.Dismiss(c)
+}
 
 // Get is queue.Queue.Get.
 func (q *Queue) Get(noAck bool) (d queue.Delivery, left int64, err error) {

@@ -29,6 +29,7 @@ type Queue struct {
 	rules atomic.Pointer[rules]
 	// deletedAsEmpty is set before each attempt to delete the queue, and says that it is one with if-empty.
 	deletedAsEmpty atomic.Bool
+	consumersHere  atomic.Int32
 
 	// These are for diagnosis.
 	publishers senders.Top

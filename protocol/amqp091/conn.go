@@ -62,12 +62,11 @@ func (c *conn) appendMethod(channel uint16, m amqp.Method) {
 }
 
 // appendContent needs the session's lock held, and a large body pinned until it returns.
-func (ch *channel) appendContent(content *record.Content) {
+func (ch *channel) appendContent(box *socket.Outbox, content *record.Content) {
 	c := ch.conn
 	if len(content.Properties) > c.frameMax-message.HeaderFrameOverhead {
 		c.fitFrame(content)
 	}
-	box := c.Outbox()
 	box.Frames = amqp.AppendContentHeader(box.Frames, ch.ID(), content.BodySize(), content.Properties)
 	box.Frames = amqp.AppendBody(box.Frames, ch.ID(), content.Body, c.frameMax)
 	if content.Blob.ID != 0 {

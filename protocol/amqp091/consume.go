@@ -55,10 +55,10 @@ func (sub *consumer) Receive(d *queue.Delivery) bool {
 		return false
 	}
 	var m record.Content
-	box := c.Outbox()
+	box := c.OutboxFor(&sub.Consumer)
 	tag := sub.Accept(d, &m, &box.Scratch)
 	box.Frames = amqp.AppendDeliver(box.Frames, sub.channel.ID(), sub.Tag(), tag, d.Redelivered, m.Exchange, m.RoutingKey)
-	sub.channel.appendContent(&m)
+	sub.channel.appendContent(box, &m)
 	return true
 }
 
@@ -80,7 +80,7 @@ func (ch *channel) sendGot(got session.Got) {
 		DeliveryTag: got.Tag, Redelivered: got.Redelivered, MessageCount: wireCount(got.Left),
 		Exchange: string(got.Exchange), RoutingKey: string(got.RoutingKey),
 	})
-	ch.appendContent(&got.Content)
+	ch.appendContent(ch.conn.Outbox(), &got.Content)
 }
 
 func (ch *channel) acknowledge(payload []byte) error {

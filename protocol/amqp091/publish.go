@@ -50,7 +50,7 @@ func (ch *channel) SendReturn(m *record.Content) {
 	ch.appendMethod(&amqp.BasicReturn{
 		Code: amqp.NoRoute, Text: amqp.NoRoute.String(), Exchange: string(m.Exchange), RoutingKey: string(m.RoutingKey),
 	})
-	ch.appendContent(m)
+	ch.appendContent(ch.conn.Outbox(), m)
 }
 
 func (ch *channel) SendCommitted() { ch.appendMethod(&amqp.TxCommitOk{}) }

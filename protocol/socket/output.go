@@ -6,6 +6,7 @@ import (
 
 	"github.com/leveret/leveret/internal/stats"
 	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/session"
 )
 
 const (
@@ -27,6 +28,8 @@ type Outbox struct {
 	// Large bodies are read from the store as they are written.
 	bodies    []largeBody
 	bodyBytes uint64
+	// isUrgent says that it has something that must not wait in line.
+	isUrgent bool
 }
 
 // BodyFramer puts the pieces of a large body into a protocol's frames.
@@ -46,10 +49,11 @@ var outboxPool = sync.Pool{New: func() any { return new(Outbox) }}
 // output is guarded by the session's lock.
 type output struct {
 	box      *Outbox // nil if nothing waits
-	writing  bool    // there is a writer
+	writing  bool    // there is a writer, or it waits in line for one
 	finished bool    // further output is dropped
 	wrote    bool    // since the last heartbeat tick
 	room     int64   // this connection's share of the memory for output
+	place    place
 
 	taken          chan struct{} // if not nil, closed when the writer takes a box or stops
 	heartbeatTimer *time.Timer
@@ -58,24 +62,42 @@ type output struct {
 // Outbox returns the box to append to, and sees that it will be written. It needs
 // the session's lock held, and is then for any goroutine.
 func (c *Conn) Outbox() *Outbox {
-	if c.box == nil {
-		c.startBox()
+	needsWriter := c.openBox()
+	c.box.isUrgent = true
+	if needsWriter || c.place.waits {
+		c.startWriter()
 	}
 	return c.box
 }
 
-func (c *Conn) startBox() {
+// OutboxFor is Outbox for a delivery, which may wait in line if its consumer is one of many.
+func (c *Conn) OutboxFor(consumer *session.Consumer) *Outbox {
+	if c.raw == nil || !consumer.IsOneOfMany() || c.Unsent() >= worthAWrite {
+		return c.Outbox()
+	}
+	if c.openBox() {
+		c.waitInLine()
+	}
+	return c.box
+}
+
+// openBox sees that there is a box. It needs the session's lock held.
+func (c *Conn) openBox() (needsWriter bool) {
+	if c.box != nil {
+		return false
+	}
 	c.box = outboxPool.Get().(*Outbox)
 	if c.writing {
-		return
+		return false
 	}
 	c.writing = true
 	writers := c.server.writers.Add(1)
 	c.room = c.server.hub.Limits.BufferMemory / 2 / writers // a box that fills, and one that is written
-	go c.writeLoop()
+	return true
 }
 
 // AddLargeBody appends a body that is in the store, and pinned during the call. It needs the session's lock held.
+// The connection gets a writer of its own, as that has to wait for the store.
 func (c *Conn) AddLargeBody(blob record.Blob, framer BodyFramer) {
 	c.server.hub.Store.Pin(blob)
 	box := c.Outbox()

@@ -35,6 +35,7 @@ type Server struct {
 	// pieceTurns keeps the writers of large bodies to half the cores. Many of
 	// them, always ready to run, would hold up every other client.
 	pieceTurns chan struct{}
+	line       line
 
 	mu        sync.Mutex
 	listeners []net.Listener
@@ -42,7 +43,8 @@ type Server struct {
 
 // NewServer returns a server that listens nowhere yet.
 func NewServer(hub *session.Hub) *Server {
-	return &Server{hub: hub, pieceTurns: make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1))}
+	halfTheCores := max(runtime.GOMAXPROCS(0)/2, 1)
+	return &Server{hub: hub, pieceTurns: make(chan struct{}, halfTheCores), line: line{spare: halfTheCores}}
 }
 
 // Hub returns the hub of the connections' sessions.

@@ -6,35 +6,51 @@ import (
 	"github.com/leveret/leveret/internal/stats"
 )
 
+// startWriter gives the connection a writer of its own. It needs the session's lock held.
+func (c *Conn) startWriter() {
+	c.place.waits = false
+	go c.writeLoop()
+}
+
 // writeLoop is the writer: a goroutine that lasts as long as there is output.
 func (c *Conn) writeLoop() {
-	defer c.server.writers.Add(-1)
 	for {
 		box, drop := c.takeBox()
 		if box == nil {
 			return
 		}
-		if !drop {
-			c.checkWrite(c.write(box))
-		}
-		c.recycle(box)
-		c.Session.OutputHasRoom()
+		c.writeBox(box, drop)
 	}
 }
 
-// takeBox returns nil if there is no more output, and the writer must then stop.
+func (c *Conn) writeBox(box *Outbox, drop bool) {
+	if !drop {
+		c.checkWrite(c.write(box))
+	}
+	c.recycle(box)
+	c.Session.OutputHasRoom()
+}
+
 func (c *Conn) takeBox() (box *Outbox, drop bool) {
 	c.Session.Lock()
 	defer c.Session.Unlock()
-	box = c.box
+	return c.handOverBox(), c.finished
+}
+
+// handOverBox returns nil if there is no more output, and the writer must then stop. It needs the session's lock held.
+func (c *Conn) handOverBox() *Outbox {
+	box := c.box
 	c.box = nil
-	c.writing = box != nil
 	c.wrote = true
+	if box == nil {
+		c.writing = false
+		c.server.writers.Add(-1)
+	}
 	if c.taken != nil {
 		close(c.taken)
 		c.taken = nil
 	}
-	return box, c.finished
+	return box
 }
 
 // checkWrite gives up on output after a failure, but leaves the reader a
