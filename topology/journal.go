@@ -94,8 +94,9 @@ func newWrite(changes []vhost.Change) *write {
 }
 
 func (w *write) Collect(to record.Writer, _ int) {
-	for _, c := range w.changes {
+	for i, c := range w.changes {
 		to.Define(c.Key, c.Value)
+		w.changes[i] = vhost.Change{}
 	}
 	w.changes = nil
 }

@@ -63,6 +63,7 @@ func (t *Topology) doubleWithoutVHosts() *Topology {
 	double.env.Submit = func(*vhost.VHost, vhost.Command, string) (vhost.Result, error) {
 		return vhost.Result{}, nil // a queue that expires meanwhile stays
 	}
+	double.env.StoresNothing = true
 	double.users = maps.Clone(t.users)
 	double.globals = maps.Clone(t.globals)
 	return double

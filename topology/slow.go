@@ -65,6 +65,7 @@ func (t *Topology) applyApart(out *outcome, reached []*vhost.VHost, change func(
 	err := change(out)
 	t.storeCounterFirst(out)
 	sources := []record.Source{newWrite(out.Changes)}
+	out.Changes = nil // so that each is freed once it is in the batch
 	for v := range out.held {
 		sources = append(sources, v.Journal().TakeKept()...)
 	}

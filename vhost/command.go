@@ -45,7 +45,7 @@ func (r *Result) store(key string, value []byte) {
 
 // stores reports whether a piece of topology is written down.
 func (v *VHost) stores(durable bool, out *Result) bool {
-	return durable || out.removesTransient || v.env.Node.StoresTransient()
+	return !v.env.StoresNothing && (durable || out.removesTransient || v.env.Node.StoresTransient())
 }
 
 // Do carries out a command of the broker's own.

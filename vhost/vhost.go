@@ -44,6 +44,8 @@ type Env struct {
 	NextQueueID func() uint64
 	// DefaultQueueType holds in a vhost that has none.
 	DefaultQueueType setting.QueueType
+	// StoresNothing spares a Double the work of most Changes.
+	StoresNothing bool
 
 	eventBindings atomic.Int64
 }

@@ -40,7 +40,7 @@ func (p *plan) setLimits() {
 		}
 		p.add(what, topology.SetVHostLimits{VHost: s.vhost, Limits: s.limits.replacing(old.Limits)})
 	}
-	p.steps = append(lifted, p.steps...)
+	p.steps = slices.Insert(p.steps, 0, lifted...)
 }
 
 // replacing returns the changes that turn old into l.

@@ -43,7 +43,12 @@ func (p *plan) skip(e entry, why string) error {
 	return nil
 }
 
-func (p *plan) rewire(vhost, exchange string) { p.Rewired[vhost] = append(p.Rewired[vhost], exchange) }
+func (p *plan) rewire(vhost, exchange string) {
+	all := p.Rewired[vhost]
+	if len(all) == 0 || all[len(all)-1] != exchange {
+		p.Rewired[vhost] = append(all, exchange)
+	}
+}
 
 // keep leaves a queue or an exchange as it is, as RabbitMQ does.
 func (p *plan) keep(present, wanted entry) error {
@@ -145,18 +150,25 @@ func (b binding) ends() (from, to string) {
 	return named("exchange", b.Source, b.VHost), named(b.DestinationType, b.Destination, b.VHost)
 }
 
+func (p *plan) skipsAnEnd(b binding) bool {
+	if len(p.skipped) == 0 {
+		return false
+	}
+	from, to := b.ends()
+	return p.skipped[from] || p.skipped[to]
+}
+
 func (p *plan) binding(e binding) error {
 	b := vhost.Binding{
 		Source: e.Source, Destination: e.Destination, ToExchange: e.DestinationType == "exchange", Key: e.Key, Arguments: amqp.Table(e.Arguments),
 	}
 	_, boundByLink := b.Arguments.Get("x-bound-from")
-	from, to := e.ends()
 	switch {
 	case !b.ToExchange && e.DestinationType != "queue":
 		return errors.New(`"destination_type" must be "queue" or "exchange"`)
 	case len(e.Key) > amqp.MaxShortString:
 		return fmt.Errorf("the routing key may have %d bytes at most", amqp.MaxShortString)
-	case p.skipped[from] || p.skipped[to]:
+	case p.skipsAnEnd(e):
 		p.notice("%s is skipped, as one of its ends is", e)
 	case boundByLink:
 		p.notice("%s is skipped: federation makes its own", e)

@@ -100,7 +100,7 @@ func (p *plan) setPolicy(e policy, operator bool) {
 		p.Policies[e.VHost] = append(p.Policies[e.VHost], set)
 	}
 	if slices.ContainsFunc(e.Definition, func(f amqp.Field) bool { return isMirroring(f.Name) }) {
-		p.notice("%s has ha-* keys, which are kept: in a cluster ha-mode sets the number of replicas, and two mirrors become three replicas", p.at.entry)
+		p.notice("%s has ha-* keys, which are kept: in a cluster ha-mode sets the number of replicas, and two mirrors become three replicas", p.at.name)
 	}
 }
 

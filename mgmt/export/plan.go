@@ -36,14 +36,14 @@ type step struct {
 type place struct {
 	section string
 	index   int
-	entry   entry
+	name    string // its String
 }
 
 func (p place) fault(err error) error {
 	if coded, ok := errors.AsType[*amqp.Error](err); ok {
 		err = errors.New(coded.Detail)
 	}
-	return fmt.Errorf("%s[%d], %.600s: %w", p.section, p.index, p.entry, err)
+	return fmt.Errorf("%s[%d], %.600s: %w", p.section, p.index, p.name, err)
 }
 
 // build takes the sections so that each finds what it needs. Policies precede
@@ -96,7 +96,7 @@ func ofVHost[E entry](p *plan, section string, entries []E, take func(E) error) 
 			}
 			vhost.SetString(p.VHost)
 		case vhost.String() == "":
-			return place{section, i, entries[i]}.fault(errors.New(`"vhost" is missing; the export of one vhost must be imported into a vhost`))
+			return place{section, i, entries[i].String()}.fault(errors.New(`"vhost" is missing; the export of one vhost must be imported into a vhost`))
 		}
 	}
 	if moved > 0 {
@@ -110,9 +110,11 @@ func vhostOf[E entry](e *E) reflect.Value { return reflect.ValueOf(e).Elem().Fie
 // each takes an entry once, however often the file repeats it.
 func each[E entry](p *plan, section string, entries []E, take func(E) error) error {
 	seen := make(map[string]int, len(entries))
+	p.Changes = slices.Grow(p.Changes, len(entries))
+	p.steps = slices.Grow(p.steps, len(entries))
 	for i, e := range entries {
-		p.at = place{section, i, e}
 		name := e.String()
+		p.at = place{section, i, name}
 		if earlier, repeated := seen[name]; repeated {
 			if changed := differences(entries[earlier], e); changed != "" {
 				return p.at.fault(fmt.Errorf("%s[%d] defines it otherwise: %s", section, earlier, changed))
@@ -144,9 +146,12 @@ func (p *plan) add(what string, commands ...topology.Command) {
 // of one type, but that present is nil if the node has no such thing.
 func (p *plan) put(present, wanted any, commands ...topology.Command) {
 	if present == nil {
-		p.add("add "+p.at.entry.String(), commands...)
+		const verb = "add "
+		line := verb + p.at.name
+		p.at.name = line[len(verb):] // so that the plan holds the text once
+		p.add(line, commands...)
 	} else if changed := differences(present, wanted); changed != "" {
-		p.add(fmt.Sprintf("change %s: %s", p.at.entry, changed), commands...)
+		p.add(fmt.Sprintf("change %s: %s", p.at.name, changed), commands...)
 		p.digest.Write(encode(present)) // the line hides secrets
 	}
 }

@@ -68,13 +68,13 @@ func (r *reader) object(where string, text []byte, into any) (err error) {
 	if d, has := into.(interface{ setDefaults() }); has {
 		d.setDefaults()
 	}
-	members, err := membersOf(text)
+	members, err := appendMembers(make([]member, 0, usualMembers), text)
 	value := reflect.ValueOf(into).Elem()
 	keys := keysOf(value.Type())
-	var absent []string
+	absent := make([]string, 0, usualMembers)
 	var missing error
 	for _, k := range keys {
-		i := slices.IndexFunc(members, func(m member) bool { return m.name == k.name })
+		i := slices.IndexFunc(members, func(m member) bool { return m.is(k.name) })
 		if i >= 0 && string(members[i].value) != "null" {
 			err = cmp.Or(err, r.field(k.name, members[i].value, value.FieldByIndex(k.index)))
 			continue
@@ -85,38 +85,43 @@ func (r *reader) object(where string, text []byte, into any) (err error) {
 		}
 	}
 	for _, m := range members {
-		if !slices.ContainsFunc(keys, func(k key) bool { return k.name == m.name }) {
-			err = cmp.Or(err, r.unknownKey(where, m.name, absent))
+		if !slices.ContainsFunc(keys, func(k key) bool { return m.is(k.name) }) {
+			err = cmp.Or(err, r.unknownKey(where, string(m.name), absent))
 		}
 	}
 	return cmp.Or(err, missing)
 }
 
-type member struct {
-	name  string
-	value json.RawMessage
-}
+type member struct{ name, value []byte }
+
+func (m member) is(name string) bool { return string(m.name) == name }
+
+// usualMembers is as many keys as most entries have.
+const usualMembers = 8
 
 // maxMembers is far more keys than any entry has.
 const maxMembers = 200
 
-// membersOf keeps their order, and refuses a key that is given twice.
-func membersOf(text []byte) (all []member, err error) {
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	if start, _ := decoder.Token(); start != json.Delim('{') {
+// appendMembers keeps their order, and refuses a key that is given twice.
+func appendMembers(all []member, text []byte) (_ []member, err error) {
+	if text[0] != '{' {
 		return nil, fmt.Errorf("an object is needed, not %s", kindOf(text))
 	}
-	for decoder.More() && len(all) < maxMembers {
-		name, _ := decoder.Token()
-		m := member{name: fmt.Sprint(name)}
-		if slices.ContainsFunc(all, func(other member) bool { return other.name == m.name }) {
-			err = cmp.Or(err, fmt.Errorf("%.60q is given twice", m.name))
+	var quotedName []byte
+	for part := range partsOf(text) {
+		if quotedName == nil {
+			quotedName = part
+			continue
 		}
-		err = cmp.Or(err, decoder.Decode(&m.value))
-		all = append(all, m)
-	}
-	if decoder.More() {
-		err = cmp.Or(err, fmt.Errorf("an object may have %d keys at most", maxMembers))
+		if len(all) == maxMembers {
+			return all, cmp.Or(err, fmt.Errorf("an object may have %d keys at most", maxMembers))
+		}
+		name := unquote(quotedName)
+		if slices.ContainsFunc(all, func(other member) bool { return bytes.Equal(other.name, name) }) {
+			err = cmp.Or(err, fmt.Errorf("%.60q is given twice", name))
+		}
+		all = append(all, member{name, part})
+		quotedName = nil
 	}
 	return all, err
 }
@@ -152,6 +157,8 @@ func (r *reader) field(name string, text []byte, into reflect.Value) (err error)
 	switch {
 	case kind.Kind() == reflect.Slice && kind.Elem().Implements(reflect.TypeFor[entry]()):
 		return r.section(name, text, into)
+	case kind == reflect.TypeFor[string]() && text[0] == '"':
+		into.SetString(string(unquote(text)))
 	case kind.Kind() != reflect.Struct:
 		err = json.Unmarshal(text, into.Addr().Interface())
 	case string(text) != "[]": // which is how RabbitMQ writes an empty object
@@ -171,16 +178,19 @@ func (r *reader) field(name string, text []byte, into reflect.Value) (err error)
 }
 
 func (r *reader) section(name string, text []byte, into reflect.Value) error {
-	var entries []json.RawMessage
-	if json.Unmarshal(text, &entries) != nil {
+	if text[0] != '[' {
 		return fmt.Errorf("%q must be a list, not %s", name, kindOf(text))
 	}
-	for i, text := range entries {
-		e := reflect.New(into.Type().Elem())
-		if err := r.object(name, text, e.Interface()); err != nil {
-			return place{name, i, e.Interface().(entry)}.fault(err)
+	for part := range partsOf(text) {
+		i := into.Len()
+		if i == into.Cap() {
+			into.Grow(max(i, 1)) // by less, a long list would be copied many times
 		}
-		into.Set(reflect.Append(into, e.Elem()))
+		into.SetLen(i + 1)
+		e := into.Index(i).Addr().Interface()
+		if err := r.object(name, part, e); err != nil {
+			return place{name, i, e.(entry).String()}.fault(err)
+		}
 	}
 	return nil
 }

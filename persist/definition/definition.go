@@ -8,11 +8,19 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/leveret/leveret/amqp"
 )
 
-const version = 1
+const (
+	version = 1
+	// usualFields is as many as fit on the stack.
+	usualFields = 8
+)
+
+// scratchPool lets Encode allocate once, and no more than it needs. An import holds very many of its results.
+var scratchPool = sync.Pool{New: func() any { return new([]byte) }}
 
 // Fields maps stored names to a *string, *bool, *int64, *amqp.Table, *[]string
 // or *map[string]int64.
@@ -20,8 +28,15 @@ type Fields map[string]any
 
 // Encode returns the stored form of the fields' present values.
 func (f Fields) Encode() []byte {
-	table := make(amqp.Table, 0, len(f))
-	for _, name := range slices.Sorted(maps.Keys(f)) {
+	names := make([]string, 0, usualFields)
+	for name := range f {
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	scratch := scratchPool.Get().(*[]byte)
+	defer scratchPool.Put(scratch)
+	encoded := append((*scratch)[:0], version)
+	for _, name := range names {
 		field := amqp.Field{Name: name}
 		switch p := f[name].(type) {
 		case *string:
@@ -48,9 +63,10 @@ func (f Fields) Encode() []byte {
 		default:
 			panic(fmt.Sprintf("definition: field %s is a %T", name, p))
 		}
-		table = append(table, field)
+		encoded = amqp.AppendField(encoded, name, field.Value)
 	}
-	return table.Append([]byte{version})
+	*scratch = encoded
+	return slices.Clone(encoded)
 }
 
 // Decode sets the fields that b holds, and leaves the others.
