@@ -36,10 +36,13 @@ type outcome struct {
 	err     error
 }
 
+// largeWrite is the number of changes above which a write would hold up the queues' commits.
+const largeWrite = 1000
+
 // machine is a Node as the topology's group sees it. It implements replica.Machine.
 type machine struct{ *Node }
 
-func (n machine) Apply(proposals [][]byte, through uint64) func(persist.ReplicaWriter) {
+func (n machine) Apply(proposals [][]byte, through uint64) (_ func(persist.ReplicaWriter), isLarge bool) {
 	n.isApplying.Store(true)
 	defer n.isApplying.Store(false)
 	allTransient := true
@@ -56,13 +59,14 @@ func (n machine) Apply(proposals [][]byte, through uint64) func(persist.ReplicaW
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.noteApplied(through)
+	isLarge = len(n.changes) > largeWrite
 	write := n.takeChanges()
 	if !allTransient {
-		return write
+		return write, isLarge
 	}
 	// A crash loses nothing, as the log is applied again. Only a node that is
 	// detached goes by its stored topology alone, and that drops what is transient.
-	return func(w persist.ReplicaWriter) { w.Unsynced(func() { write(w) }) }
+	return func(w persist.ReplicaWriter) { w.Unsynced(func() { write(w) }) }, isLarge
 }
 
 func (n machine) Stored() { n.runAfterStore() }

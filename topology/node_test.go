@@ -20,7 +20,7 @@ import (
 // node is a topology on a disk in memory.
 type node struct {
 	*vhost.VHost
-	t        *testing.T
+	t        testing.TB
 	disk     vfs.FS
 	store    *persist.Store
 	topology *Topology

@@ -136,6 +136,7 @@ type readyWrite struct {
 	// proposals are the committed ones, for the topology, and storeTopology is their effect.
 	proposals     [][]byte
 	storeTopology func(persist.ReplicaWriter)
+	isLarge       bool
 	truncate      func(persist.ReplicaWriter)
 	state         []byte
 	applied       []byte // nil if it has not changed
@@ -204,7 +205,7 @@ func (g *group) store(w *readyWrite) {
 		return
 	}
 	through := l.applied.Index
-	g.aside(func() { w.storeTopology = g.Machine.Apply(w.proposals, through) }, w.start)
+	g.aside(func() { w.storeTopology, w.isLarge = g.Machine.Apply(w.proposals, through) }, w.start)
 }
 
 // catchUpStore replays what is due, and removes what the last write had to leave, in a group that Raft has no write for.
@@ -225,9 +226,16 @@ func (g *group) applyConfChange(e *pb.Entry) {
 	g.wake()
 }
 
-func (rw *readyWrite) start() { rw.group.write(rw.write, rw.done) }
+func (rw *readyWrite) start() {
+	g := rw.group
+	if rw.isLarge {
+		g.aside(func() { g.Store.WriteApart(rw.write) }, rw.done)
+	} else {
+		g.write(rw.write, rw.done)
+	}
+}
 
-// write runs on the committer.
+// write runs on the committer, unless it is large.
 func (rw *readyWrite) write(w persist.ReplicaWriter) {
 	id := rw.group.id
 	rw.extend(w)
