@@ -220,6 +220,7 @@ func (d *destination) unlist(b *binding) {
 
 // removeIncoming returns the auto-delete exchanges that must now go.
 func (v *VHost) removeIncoming(d *destination, out *Result) (abandoned []*exchangeNode) {
+	out.expect(len(d.incoming))
 	for len(d.incoming) > 0 {
 		b := d.incoming[len(d.incoming)-1]
 		if mustGo := v.removeBinding(b, out); mustGo {

@@ -1,6 +1,7 @@
 package vhost
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/leveret/leveret/amqp"
@@ -41,6 +42,15 @@ type Change struct {
 
 func (r *Result) store(key string, value []byte) {
 	r.Changes = append(r.Changes, Change{key, value})
+}
+
+// expect makes room for changes. Copying very many as the list grows cannot be preempted, and would hold up the whole process.
+func (r *Result) expect(changes int) {
+	const few = 100
+	const besides = 100 // for what the command does after them
+	if changes > few {
+		r.Changes = slices.Grow(r.Changes, changes+besides)
+	}
 }
 
 // stores reports whether a piece of topology is written down.

@@ -189,6 +189,7 @@ func (v *VHost) removeExchange(x *exchangeNode, out *Result) (abandoned []*excha
 	if v.stores(x.durable, out) {
 		out.store(exchangeKind+name, nil)
 	}
+	out.expect(x.outgoing.len())
 	for b := range x.outgoing.all {
 		v.removeBinding(b, out)
 	}
