@@ -117,6 +117,10 @@ func (ch *channel) handleMethod(m amqp.Method) error {
 		return ch.Commit()
 	case *amqp.TxRollback:
 		return ch.answer(ch.Rollback(), false, &amqp.TxRollbackOk{})
+
+	case *amqp.QueueDeclare:
+		// This takes the deepest stack, which an idle connection keeps. Below handleTopology, it would be twice as large.
+		return ch.declareQueue(m)
 	}
 	return ch.handleTopology(m)
 }

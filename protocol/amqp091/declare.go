@@ -24,8 +24,6 @@ func (ch *channel) handleTopology(m amqp.Method) error {
 		b := vhost.Binding{Source: m.Source, Destination: m.Destination, ToExchange: true, Key: m.RoutingKey, Arguments: m.Arguments}
 		return ch.answer(s.Unbind(b), m.NoWait, &amqp.ExchangeUnbindOk{})
 
-	case *amqp.QueueDeclare:
-		return ch.declareQueue(m)
 	case *amqp.QueueBind:
 		b, err := ch.queueBinding(m.Queue, m.Exchange, m.RoutingKey, m.Arguments)
 		if err != nil {
