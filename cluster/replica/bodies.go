@@ -128,6 +128,6 @@ func (t *Term) nameBodies(batch *record.Batch) (entry []byte, pinned []record.Bl
 	if len(pinned) == 0 {
 		return batch.Data, nil
 	}
-	entry = record.AppendBlobNames(newEntry(0), pinned)
+	entry = record.AppendBlobNames(newEntry(), pinned)
 	return append(entry, batch.Data[truncationIndexSize:]...), pinned
 }

@@ -136,7 +136,7 @@ func (g *group) restIfIdle(all []follower) {
 // proposeEmpty proposes an entry that has only a truncation index.
 func (g *group) proposeEmpty() {
 	g.lastChange = g.log.Last + 1
-	_ = g.propose(newEntry(0)) // it is dropped only if the lead is lost
+	_ = g.propose(newEntry()) // it is dropped only if the lead is lost
 }
 
 // isBehind reports whether a follower that is up lacks entries, or the news that they are committed.

@@ -165,7 +165,7 @@ func (r *Replicas) Close() {
 
 // Propose offers a proposal to the topology's leader. It may be lost.
 func (r *Replicas) Propose(proposal []byte) {
-	r.postTo(persist.TopologyGroup, func(g *group) { _ = g.propose(append(newEntry(0), proposal...)) })
+	r.postTo(persist.TopologyGroup, func(g *group) { _ = g.propose(append(newEntry(), proposal...)) })
 }
 
 // ReadIndex asks the topology's leader how far it has committed. The request may be lost.

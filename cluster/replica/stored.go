@@ -68,8 +68,8 @@ func decodeEntry(index, term uint64, stored []byte) *pb.Entry {
 // replica may drop its log. The rest is its payload: a queue's records, or a proposal.
 const truncationIndexSize = 8
 
-// newEntry returns the data of an entry without a payload, and with room for one.
-func newEntry(room int) []byte { return make([]byte, truncationIndexSize, truncationIndexSize+room) }
+// newEntry returns the data of an entry without a payload.
+func newEntry() []byte { return make([]byte, truncationIndexSize) }
 
 func setTruncationIndex(entry []byte, index uint64) { binary.BigEndian.PutUint64(entry, index) }
 

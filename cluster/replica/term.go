@@ -36,7 +36,6 @@ type Term struct {
 	// Only the commit under way uses these.
 	collected []record.Source
 	hasBodies bool
-	lastSize  int // that of the last entry, and a guess at the next
 
 	// mu guards the rest.
 	mu         sync.Mutex
@@ -135,16 +134,15 @@ func (t *Term) claimCommit() bool {
 
 // commit collects and proposes, and does not wait for the majority.
 func (t *Term) commit() {
-	batch := record.Batch{Data: newEntry(t.lastSize)}
+	batch := newBatch()
 	t.unitMu.Lock()
 	t.Beginning()
 	t.takeScheduled()
 	for _, s := range t.collected {
-		s.Collect(&batch, math.MaxInt)
+		s.Collect(batch, math.MaxInt)
 	}
 	t.unitMu.Unlock()
 
-	t.lastSize = len(batch.Data)
 	t.hasBodies = len(batch.Blobs) > 0 || batch.HasPieces
 	hasRecords := len(batch.Data) > truncationIndexSize
 
@@ -156,9 +154,21 @@ func (t *Term) commit() {
 		t.endProposal()
 	}
 	t.mu.Unlock()
-	if !isPointless {
-		t.propose(t.nameBodies(&batch))
+	if isPointless {
+		batches.Put(batch)
+	} else {
+		t.propose(batch)
 	}
+}
+
+// batches are used again once they are proposed, as Raft takes a copy of each entry.
+var batches = sync.Pool{New: func() any { return &record.Batch{Data: newEntry()} }}
+
+// newBatch returns one whose data is an entry without a payload.
+func newBatch() *record.Batch {
+	batch := batches.Get().(*record.Batch)
+	*batch = record.Batch{Data: batch.Data[:truncationIndexSize]}
+	return batch
 }
 
 func (t *Term) takeScheduled() {
@@ -172,10 +182,11 @@ func (t *Term) takeScheduled() {
 	t.collected, t.scheduled = t.scheduled, t.collected
 }
 
-// propose takes over the pins of the entry's bodies.
-func (t *Term) propose(entry []byte, pinned []record.Blob) {
+func (t *Term) propose(batch *record.Batch) {
+	entry, pinned := t.nameBodies(batch)
 	r := t.replicas
 	r.post(func() {
+		defer batches.Put(batch)
 		g := r.groups[t.Group]
 		if g == nil || g.term != t {
 			r.Bodies.Unpin(pinned)
