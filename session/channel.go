@@ -49,6 +49,7 @@ type Channel struct {
 	confirms       confirmQueue
 	watch          timeoutWatch
 	counts         stats.Counts
+	deliveries     deliveryCounts
 
 	uncommittedPublishes, uncommittedAcks int
 }

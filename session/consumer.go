@@ -91,7 +91,7 @@ func (c *Consumer) consumeQueue(asked Consume) (err error) {
 	if err != nil {
 		return err
 	}
-	c.deliveries = c.channel.session.traffic.Deliveries[c.queue.Type()]
+	c.deliveries = c.channel.session.traffic.deliveries[c.queue.Type()]
 	terms := backend.Consume{
 		Tag: asked.Tag, NoAck: asked.NoAck, Exclusive: asked.Exclusive, Arguments: asked.Arguments,
 		Prefetch: c.askedPrefetch, SharedPrefetch: c.channel.sharedPrefetch, ByGrants: asked.ByGrants,

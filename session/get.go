@@ -54,7 +54,7 @@ func (ch *Channel) Get(q *vhost.Queue, noAck bool, send func(Got)) (found bool, 
 func (ch *Channel) getterFor(q *vhost.Queue, noAck bool) *Consumer {
 	if last := ch.getter; last == nil || last.queue != q || last.noAck != noAck {
 		ch.getter = &Consumer{channel: ch, queue: q, noAck: noAck, fromGet: true, ownTimeout: noOwnTimeout}
-		ch.getter.deliveries = ch.session.traffic.Deliveries[q.Type()]
+		ch.getter.deliveries = ch.session.traffic.deliveries[q.Type()]
 	}
 	return ch.getter
 }

@@ -32,6 +32,7 @@ type channelCounts Channel
 func (ch *channelCounts) Counts() stats.Counts {
 	ch.session.mu.Lock()
 	defer ch.session.mu.Unlock()
+	ch.deliveries.flush()
 	return ch.counts
 }
 
@@ -45,7 +46,7 @@ func (ch *Channel) count(kind stats.Kind, n int) {
 func (c *Consumer) count(kind stats.Kind) {
 	c.channel.count(kind, 1)
 	if c.deliveries != nil {
-		c.deliveries.Add(kind, 1)
+		c.channel.deliveries.count(c.deliveries, kind)
 	}
 }
 

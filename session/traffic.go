@@ -18,10 +18,39 @@ type Traffic struct {
 	Protocol string
 	// Channels is the total of their channels' meters.
 	Channels *stats.Meter
-	// Deliveries counts their deliveries, gets and acknowledgements, by the type of the queue.
-	Deliveries map[setting.QueueType]*stats.Shared
 
-	sizes sharedSizes
+	deliveries map[setting.QueueType]*stats.Shared
+	sizes      sharedSizes
+}
+
+// Deliveries returns the counts of deliveries, gets and acknowledgements from one type of queue.
+func (t *Traffic) Deliveries(kind setting.QueueType) stats.Counts {
+	t.Channels.Read() // which has each channel add its deliveryCounts
+	return t.deliveries[kind].Counts()
+}
+
+// deliveryCounts are those that a channel has yet to add to its protocol's, as an atomic
+// addition for each message would show in a profile. Session.mu guards them.
+type deliveryCounts struct {
+	into   *stats.Shared
+	counts [stats.Ack - stats.Deliver + 1]int64 // the kinds from Deliver to Ack
+}
+
+func (d *deliveryCounts) count(into *stats.Shared, kind stats.Kind) {
+	if into != d.into {
+		d.flush()
+		d.into = into
+	}
+	d.counts[kind-stats.Deliver]++
+}
+
+func (d *deliveryCounts) flush() {
+	for i, n := range d.counts {
+		if n > 0 {
+			d.into.Add(stats.Deliver+stats.Kind(i), n)
+			d.counts[i] = 0
+		}
+	}
 }
 
 // Expect lists a protocol in the metrics before its first client comes.
@@ -36,9 +65,9 @@ func (h *Hub) trafficOf(protocol string) *Traffic {
 	t := h.traffic[protocol]
 	if t == nil {
 		t = &Traffic{Protocol: protocol, Channels: h.Topology.Meters().Sampler.Total()}
-		t.Deliveries = map[setting.QueueType]*stats.Shared{}
+		t.deliveries = map[setting.QueueType]*stats.Shared{}
 		for _, kind := range setting.QueueTypes {
-			t.Deliveries[kind] = new(stats.Shared)
+			t.deliveries[kind] = new(stats.Shared)
 		}
 		h.traffic[protocol] = t
 	}

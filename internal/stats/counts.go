@@ -11,6 +11,7 @@ const (
 	Confirm
 	ReturnUnroutable
 	DropUnroutable
+	// Those from Deliver to Ack must stay together, as sessions count them by type of queue.
 	Deliver
 	DeliverNoAck
 	Get

@@ -116,7 +116,7 @@ func (s *scrape) globalCounters() {
 	for _, t := range s.Hub.Traffic() {
 		byProtocol = append(byProtocol, row[stats.Counts]{newLabels("protocol", t.Protocol), t.Channels.Read().Counts})
 		for _, kind := range setting.QueueTypes {
-			byType = append(byType, row[stats.Counts]{newLabels("protocol", t.Protocol, "queue_type", kind.Module()), t.Deliveries[kind].Counts()})
+			byType = append(byType, row[stats.Counts]{newLabels("protocol", t.Protocol, "queue_type", kind.Module()), t.Deliveries(kind)})
 		}
 	}
 	writeTable(s, publishColumns, byProtocol)
