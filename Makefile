@@ -52,11 +52,12 @@ lint-go: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run ./...
 
 lint-python: $(VENV)/lint-installed
-	$(VENV)/bin/ruff check conformance bench/compare
+	$(VENV)/bin/ruff check conformance bench/compare bench/chart
 	$(VENV)/bin/ruff check --config conformance/pyproject.toml examples
 	$(VENV)/bin/ruff format --check --config conformance/pyproject.toml conformance examples/python
 	$(VENV)/bin/mypy --config-file conformance/pyproject.toml conformance/run.py conformance/pika
 	$(VENV)/bin/mypy --config-file conformance/pyproject.toml conformance/celery examples/python
+	$(VENV)/bin/mypy --config-file conformance/pyproject.toml bench/chart
 
 # Runs the client applications against a fresh Leveret, or against AMQP_URL if that is set.
 conformance: $(if $(AMQP_URL),,build) $(VENV)/clients-installed hop $(SPRING_BUILDS)
