@@ -1,10 +1,13 @@
 package cluster
 
 import (
+	"encoding/binary"
 	"math"
 	"testing"
 	"time"
 
+	"github.com/leveret/leveret/cluster/replica"
+	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/persist/record"
 	"github.com/leveret/leveret/vhost/backend"
 )
@@ -46,24 +49,46 @@ func TestAConfirmCostsEachReplicaOneSyncAndItsDeliveryNoOther(t *testing.T) {
 	})
 }
 
+// cutPowerBeforeReplay has five messages confirmed, which only the logs then have.
+func (w *world) cutPowerBeforeReplay() (queue uint64, leader *host) {
+	w.network.change(func() { w.network.maxDelay = time.Millisecond })
+	b := w.any(w.random)
+	q := w.declare(b, "q")
+	w.awaitHealth()
+	leader, _ = w.around("q")
+	for _, l := range labels(0, 5) {
+		w.send(b, "q", l)
+	}
+	time.Sleep(10 * time.Millisecond) // a confirm need not wait for the leader's own sync
+	for _, h := range w.hosts {
+		if runs := h.current.Load().storedRuns(q.ID()); runs > 0 {
+			w.t.Fatalf("%s has replayed %d runs already", h.address, runs)
+		}
+	}
+	w.cutPower(w.hosts...)
+	return q.ID(), leader
+}
+
 func TestMessagesThatOnlyTheLogsHaveSurviveAPowerCutOfAllNodes(t *testing.T) {
 	t.Parallel()
 	withCluster(t, 3, func(w *world) {
-		w.network.change(func() { w.network.maxDelay = time.Millisecond })
-		b := w.any(w.random)
-		q := w.declare(b, "q")
-		w.awaitHealth()
-		for _, l := range labels(0, 5) {
-			w.send(b, "q", l)
-		}
-		for _, h := range w.hosts {
-			if runs := h.current.Load().storedRuns(q.ID()); runs > 0 {
-				w.t.Fatalf("%s has replayed %d runs already", h.address, runs)
-			}
-		}
-		w.cutPower(w.hosts...)
+		w.cutPowerBeforeReplay()
 		w.startAll()
 		w.wantContents(w.any(w.random), "q", labels(0, 5))
+	})
+}
+
+func TestADamagedMemberThatIsDetachedKeepsEveryEntryThatCanBeRead(t *testing.T) {
+	t.Parallel()
+	withCluster(t, 3, func(w *world) {
+		queue, leader := w.cutPowerBeforeReplay()
+		store, _ := w.openStore(leader, leader.disk)
+		second := replica.Applied(store, queue) + 2
+		store.Write(func(w persist.ReplicaWriter) { w.DropLog(queue, second, second+1, 0) })
+		w.must(store.Close())
+		key := string(binary.BigEndian.AppendUint64([]byte("r"), queue))
+		w.noteLoss(leader, key, key+"\xff")
+		w.single(leader, func(b *boot) { w.wantContents(b, "q", append(labels(0, 1), labels(2, 3)...)) })
 	})
 }
 

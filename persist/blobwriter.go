@@ -63,9 +63,8 @@ func (w *BlobWriter) Add(p []byte) {
 
 func (w *BlobWriter) storePiece(piece []byte) {
 	s := w.store
-	s.flushes.Admit(len(piece))
 	syncs := (w.next+1)%piecesPerSync == 0
-	s.must(s.db.Set(layout.PieceKey(w.blob.ID, w.next), piece, &pebble.WriteOptions{Sync: syncs}))
+	s.setOfBlob(layout.PieceKey(w.blob.ID, w.next), piece, syncs)
 	w.piece = w.piece[:0]
 	w.next++
 	if uint64(w.next)*PieceSize >= w.blob.Size {
@@ -77,6 +76,7 @@ func (w *BlobWriter) storePiece(piece []byte) {
 func (w *BlobWriter) Park() {
 	if len(w.piece) > 0 {
 		w.store.must(w.store.db.Set(layout.PieceKey(w.blob.ID, w.next), w.piece, pebble.NoSync))
+		w.store.noteWritten(len(w.piece))
 		w.parked = true
 	}
 	w.piece = nil
@@ -92,9 +92,15 @@ func (w *BlobWriter) unpark() {
 
 // PutPiece stores a piece of a pinned blob that comes from another node, after all before it.
 func (b *blobs) PutPiece(blob record.Blob, index uint32, piece []byte) {
-	b.store.flushes.Admit(len(piece))
-	b.store.must(b.store.db.Set(layout.PieceKey(blob.ID, index), piece, pebble.NoSync))
+	b.store.setOfBlob(layout.PieceKey(blob.ID, index), piece, false)
 	if uint64(index+1)*PieceSize >= blob.Size {
 		b.store.bodies.note(blob, record.Whole)
 	}
+}
+
+// setOfBlob writes beside the committer, and gives way to a flush.
+func (s *Store) setOfBlob(key, value []byte, syncs bool) {
+	s.flushes.Admit(len(value))
+	s.must(s.db.Set(key, value, &pebble.WriteOptions{Sync: syncs}))
+	s.noteWritten(len(value))
 }

@@ -89,10 +89,8 @@ func (t *Staged) readPart(in *bufio.Reader) (err error) {
 
 // storeBlobKey writes to the database at once. The blob is pinned until its runs are installed.
 func (t *Staged) storeBlobKey(key, value []byte) {
-	s := t.store
 	t.pin(layout.ID(key))
-	s.flushes.Admit(len(value))
-	s.must(s.db.Set(key, value, pebble.NoSync))
+	t.store.setOfBlob(key, value, false)
 }
 
 func (t *Staged) pin(blob uint64) (isNew bool) {

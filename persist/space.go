@@ -31,7 +31,7 @@ type space struct {
 	reserved bool // keepReserve has tried
 	short    atomic.Bool
 	isWide   bool
-	unjudged atomic.Int64 // bytes committed since noteWritten last looked at the disk
+	unjudged atomic.Int64 // bytes written since noteWritten last looked at the disk
 	// unflushedSince is when flushes began to fail. They come one at a time.
 	unflushedSince time.Time
 }

@@ -1,7 +1,6 @@
 package persist
 
 import (
-	"encoding/binary"
 	"testing"
 
 	"github.com/leveret/leveret/internal/sim"
@@ -10,22 +9,25 @@ import (
 )
 
 func TestAWideStoreKeepsItsLogsShortOnlyOnADiskThatIsNearlyFull(t *testing.T) {
-	for diskSize, isWide := range map[int64]bool{leastFreeToStayWide / 2: false, 4 * leastFreeToStayWide: true} {
-		s, err := Open(Options{Dir: "data", FS: sim.NewDisk(diskSize), Wide: true})
-		if err != nil {
-			t.Fatal(err)
-		}
-		value := make([]byte, 64<<10)
-		var longest uint64
-		for i := range uint64(2 * tuning.WideMemTableSize / len(value)) {
-			s.Write(func(w ReplicaWriter) { w.Put(record.Table{Queue: 1}, binary.BigEndian.AppendUint64(nil, i%8), value) })
-			longest = max(longest, s.db.Metrics().WAL.Size)
-		}
-		if isLong := longest > 3*tuning.MemTableSize; isLong != isWide {
-			t.Errorf("on a disk of %d bytes, the logs have had %d", diskSize, longest)
-		}
-		if err := s.Close(); err != nil {
-			t.Fatal(err)
+	value := make([]byte, PieceSize)
+	for way, write := range map[string]func(*Store, uint32){
+		"commits": func(s *Store, i uint32) {
+			s.Write(func(w ReplicaWriter) { w.Put(record.Table{Queue: 1}, []byte{byte(i % 8)}, value) })
+		},
+		"large bodies": func(s *Store, i uint32) { s.PutPiece(record.Blob{ID: 1, Size: 1 << 30}, i%8, value) },
+	} {
+		for diskSize, isWide := range map[int64]bool{leastFreeToStayWide / 2: false, 4 * leastFreeToStayWide: true} {
+			s, err := Open(Options{Dir: "data", FS: sim.NewDisk(diskSize), Wide: true})
+			ok(t, err)
+			var longest uint64
+			for i := range uint32(2 * tuning.WideMemTableSize / PieceSize) {
+				write(s, i)
+				longest = max(longest, s.db.Metrics().WAL.Size)
+			}
+			if isLong := longest > 3*tuning.MemTableSize; isLong != isWide {
+				t.Errorf("with %s on a disk of %d bytes, the logs have had %d", way, diskSize, longest)
+			}
+			ok(t, s.Close())
 		}
 	}
 }

@@ -13,7 +13,7 @@ const gatherSize = 256 << 10
 
 var gatherBuffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, gatherSize) }}
 
-// secureConn takes one Write at a time.
+// secureConn takes one Write at a time. Close waits up to five seconds for one that is stuck, and hangUp does not.
 type secureConn struct {
 	*tls.Conn
 	below *gatherer

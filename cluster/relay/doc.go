@@ -53,7 +53,7 @@
 // A new leader first waits a short while for the live nodes that had consumers or
 // messages, so that it gives those messages to no one else (recovery.go). What a
 // lost node held is requeued. A leader sends nothing that the next one could
-// undo: a delivery waits until its message is committed (outbox.go).
+// undo: a delivery waits until its message is committed (outbox.go, commit.go).
 //
 // # Consumers
 //

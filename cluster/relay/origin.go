@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
-	"slices"
 
 	"github.com/leveret/leveret/cluster/mesh"
 	"github.com/leveret/leveret/internal/wire"
@@ -107,67 +106,4 @@ func (l *leader) setEngaged(o *origin, engaged bool) {
 		o.outbox.awaitsCommit = true // no delivery goes to a node before the next leader would wait for it
 	}
 	l.scheduleOrigin(o)
-}
-
-// scheduleOrigin has the next commit store an origin, and then tell its proxy how far that is. It needs l.mu.
-func (l *leader) scheduleOrigin(o *origin) {
-	o.isUnstored = true
-	l.schedule()
-}
-
-// schedule needs l.mu.
-func (l *leader) schedule() {
-	if !l.isScheduled {
-		l.isScheduled = true
-		l.journal.Schedule(l)
-	}
-}
-
-// commitNotice answers a node's writes.
-type commitNotice struct {
-	to    mesh.NodeID
-	frame events
-}
-
-// Collect implements record.Source. The journal calls it as a commit begins.
-func (l *leader) Collect(w record.Writer, _ int) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.isScheduled = false
-	l.isHurried = false
-	if l.isReplicated() {
-		l.hurryIfUncovered()
-	} else {
-		l.coverEvents() // they wait only for pieces, which are collected here
-	}
-	l.collectPieces(w)
-	for _, o := range l.origins {
-		if !o.isUnstored {
-			continue
-		}
-		o.isUnstored = false
-		if l.isReplicated() {
-			w.Put(l.table(record.Origins), l.originKey(o.node), wire.Encode(o.storedOrigin))
-		}
-		if o.attachment != notAttached && o.LastWrite > 0 {
-			frame := events{Queue: l.queue.ID(), Attachment: o.attachment, Committed: o.LastWrite, Answers: slices.Clone(o.Answers)}
-			l.notices = append(l.notices, commitNotice{to: o.node, frame: frame})
-		}
-	}
-}
-
-// Committed implements record.Source. After the term's end the journal calls it too, though it has stored nothing.
-func (l *leader) Committed() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !l.hasEnded() {
-		for i := range l.notices {
-			l.relay.sendEvents(l.notices[i].to, &l.notices[i].frame)
-		}
-	}
-	l.notices = nil
-	for _, o := range l.origins {
-		l.freeCovered(o)
-	}
-	l.pieces.committing = nil
 }

@@ -10,8 +10,9 @@ import (
 // here, and all that follows it. The events' blobs are pinned in the leader's store.
 type outbox struct {
 	events []event
-	// The events before free may go. Those from there and before covered wait
-	// for the commit under way, and the rest for the next.
+	//	events[:free]         may go
+	//	events[free:covered]  wait for the commit under way
+	//	events[covered:]      wait for the next
 	free, covered int
 	// awaitsCommit says that the next event tells of what may not be committed yet.
 	awaitsCommit bool
@@ -83,6 +84,7 @@ func (l *leader) send(o *origin, e event) {
 		l.startSending(o)
 	case box.covered == last:
 		box.covered++
+	default: // it follows one that has hurried the next commit
 	}
 }
 

@@ -6,9 +6,13 @@ import (
 	"github.com/leveret/leveret/persist/record"
 )
 
-// termStore is the store as a leader's queue sees it. When a term ends, the queue
-// believes in commits that never were, and would keep its pins for ever. So
-// they are counted here, and all given back.
+// termStore is the store as a leader's queue sees it. It differs in two ways.
+//
+// A commit reaches the store only when it is replayed, so reads wait for that. Those
+// that open the queue need not, as a term begins on a store that has all before it.
+//
+// When a term ends, the queue believes in commits that never were, and would keep
+// its pins for ever. So they are counted here, and all given back.
 type termStore struct {
 	record.Store
 	leader *leader
@@ -60,8 +64,6 @@ func (s *termStore) unpinAll() {
 		}
 	}
 }
-
-// The reads below first wait until the store has all that the queue has committed.
 
 func (s *termStore) awaitReplay() {
 	if s.leader.isReplicated() {

@@ -181,7 +181,7 @@ func (g *group) send(messages []*pb.Message) {
 		case pb.MsgAppResp, pb.MsgHeartbeatResp:
 			m.Commit = new(g.log.Commit) // Raft reads none in these: it is for knownCommit
 		}
-		if g.isNeedless(m) {
+		if needless := g.spare(m); needless {
 			continue
 		}
 		to := ID(m.GetTo()).Node()

@@ -28,8 +28,8 @@ type leaderState struct {
 	headway     map[ID]*headway
 	// answering has the followers that have taken entries since their last heartbeat was due.
 	answering []ID
-	// probing has the followers whose last answer may make Raft ask what they have.
-	probing  []ID
+	// inDoubt has those that have answered a heartbeat or refused entries. An empty append to one of them asks what it has.
+	inDoubt  []ID
 	reported []Member
 
 	askedSuccessor mesh.NodeID // by Transfer, or 0

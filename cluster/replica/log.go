@@ -22,8 +22,9 @@ type log struct {
 	store *persist.Store
 	group uint64
 	logState
+	// applied is how far Raft has handed over committed entries.
 	applied appliedState
-	// inStore is what the group's data reflects. It is behind applied while records are deferred.
+	// inStore is what the group's data reflects, and is stored with. It is behind applied while records are deferred.
 	inStore appliedState
 	recent  []*pb.Entry // they end at Last
 	// tailSizes has the sizes of the last few entries, by which a short log knows its size exactly.
@@ -301,22 +302,33 @@ func (l *log) forgetApplied() {
 // have been committed without this replica's knowing. It then removes the log.
 // The batches are those that were deferred.
 func (l *log) flatten(batches [][]byte) func(persist.ReplicaWriter) {
-	var tail []*pb.Entry
-	if l.group != persist.TopologyGroup && l.applied.Index < l.Last {
-		// A log that is unreadable adds nothing. Whoever flattens has accepted a loss.
-		_ = catchDamage(func() { tail, _ = l.Entries(l.applied.Index+1, l.Last+1, math.MaxUint64) })
-	}
-	for _, e := range tail {
-		_, records := splitEntry(e)
-		batches = append(batches, records)
+	if l.group != persist.TopologyGroup {
+		batches = append(batches, l.unappliedRecords()...)
 	}
 	return func(w persist.ReplicaWriter) {
-		_ = replay(w, l.group, batches) // likewise
+		for _, records := range batches {
+			_ = w.Replay(l.group, records) // whoever flattens has accepted the loss of what is unreadable
+		}
 		w.DropLog(l.group, 0, math.MaxUint64, l.Bytes)
 		w.SetLog(l.group, nil)
 		w.SetApplied(l.group, nil)
 		w.Sync()
 	}
+}
+
+// unappliedRecords takes all that the store has, even if it is damaged. No record needs
+// an earlier one, so a lost entry costs only its own, and the queue will recount itself.
+func (l *log) unappliedRecords() (batches [][]byte) {
+	for next := l.applied.Index + 1; next <= l.Last; next++ { // each round ends at a gap
+		for _, stored := range l.store.ReadLog(l.group, next, l.Last+1, math.MaxInt) {
+			if len(stored) > 0 {
+				_, records := splitEntry(l.decode(next, stored))
+				batches = append(batches, records)
+			}
+			next++
+		}
+	}
+	return batches
 }
 
 // Flatten makes the data of every replica in a store that of a single node.

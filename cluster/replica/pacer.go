@@ -9,9 +9,10 @@ import (
 // many on their way. Further commits wait in line, and collect when their turn
 // comes. The busier the node, the more each entry then holds.
 const (
-	leastUnderWay = 64
-	// A slow disk or network needs more on their way: one for each entryTime of the fastest commit.
-	entryTime = 50 * time.Microsecond
+	usualLimit = 64
+	// timePerEntry is about what an entry costs a leader's node. On a slow disk or
+	// network, the limit is as many as it could make during its fastest commit.
+	timePerEntry = 50 * time.Microsecond
 	// pacePatience ends a wait in line, as the commits ahead may have no majority.
 	pacePatience = 50 * time.Millisecond
 )
@@ -43,7 +44,7 @@ func (p *pacer) admit(t *Term) bool {
 
 // hasRoom needs p.mu.
 func (p *pacer) hasRoom() bool {
-	return p.underWay < max(leastUnderWay, int(p.fastest/entryTime))
+	return p.underWay < max(usualLimit, int(p.fastest/timePerEntry))
 }
 
 // noteRound takes the time in which a majority has stored an entry.

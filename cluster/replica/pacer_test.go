@@ -25,7 +25,7 @@ func TestACommitWaitsForOneOnItsWayButNotForEver(t *testing.T) {
 				stopping := make(chan struct{})
 				defer close(stopping)
 				r := &Replicas{workers: workers.New(stopping)}
-				for range leastUnderWay {
+				for range usualLimit {
 					r.pacer.admit(nil)
 				}
 				term := newTerm(&group{Replicas: r})

@@ -17,12 +17,12 @@ func (g *group) noteAnswer(m *pb.Message) {
 	if m.GetType() == pb.MsgAppResp && !m.GetReject() {
 		g.answering = with(g.answering, from)
 	} else {
-		g.probing = with(g.probing, from)
+		g.inDoubt = with(g.inDoubt, from)
 	}
 }
 
-// isNeedless is asked once for each message that is about to be sent.
-func (g *group) isNeedless(m *pb.Message) (needless bool) {
+// spare reports whether a message that Raft wants sent is needless, and uses up the answer that decides that.
+func (g *group) spare(m *pb.Message) (needless bool) {
 	if g.isTopology() || g.term == nil {
 		return false
 	}
@@ -32,7 +32,7 @@ func (g *group) isNeedless(m *pb.Message) (needless bool) {
 		g.answering, needless = without(g.answering, to)
 	case pb.MsgApp:
 		var isProbe bool
-		g.probing, isProbe = without(g.probing, to)
+		g.inDoubt, isProbe = without(g.inDoubt, to)
 		isForMembership := m.GetCommit() == g.lastChange
 		needless = len(m.Entries) == 0 && !isProbe && !isForMembership
 	}

@@ -177,7 +177,7 @@ func (g *group) apply(e *pb.Entry, w *readyWrite) {
 	default:
 		g.deferRecords(payload)
 		if g.term != nil { // it has one entry with records under way, and no one else any
-			g.term.noteCommitted(e.GetIndex())
+			g.term.noteCommitted(e.GetIndex(), len(g.log.applied.Voters))
 		}
 	}
 }
@@ -238,15 +238,17 @@ func (rw *readyWrite) start() {
 // write runs on the committer, unless it is large.
 func (rw *readyWrite) write(w persist.ReplicaWriter) {
 	id := rw.group.id
+	rw.damage = replay(w, id, rw.batches)
+	if rw.damage != nil {
+		return // the log stays as it was, with the entries that are not replayed
+	}
 	rw.extend(w)
 	if rw.storeTopology != nil {
 		rw.storeTopology(w)
-	} else {
-		rw.damage = replay(w, id, rw.batches)
 	}
 	rw.truncate(w)
 	w.SetLog(id, rw.state)
-	if rw.applied != nil && rw.damage == nil {
+	if rw.applied != nil {
 		w.SetApplied(id, rw.applied)
 	}
 	if rd := rw.ready; rd != nil && (rd.MustSync || hasSnapshot(*rd)) {

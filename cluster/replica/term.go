@@ -23,7 +23,7 @@ type Term struct {
 	Group  uint64
 	Number uint64
 	// Beginning is called as each commit begins. That commit holds all that was
-	// scheduled before the call. Lead must set it.
+	// scheduled before the call. Lead sets it, unless it will schedule nothing.
 	Beginning func()
 
 	replicas *Replicas
@@ -72,7 +72,7 @@ func (t *Term) end() {
 func (t *Term) SetSize(bytes int64) { t.size.Store(bytes) }
 
 // Atomically implements record.Journal: all that change schedules is one log entry.
-// If that is hurried, the caller's goroutine begins the commit, which saves waking another.
+// If a commit is due afterwards, the caller collects it, which saves waking another goroutine.
 func (t *Term) Atomically(change func()) {
 	t.mu.Lock()
 	t.units++
@@ -200,11 +200,13 @@ func (t *Term) propose(batch *record.Batch) {
 }
 
 // noteCommitted says that a majority has the proposed entry.
-func (t *Term) noteCommitted(index uint64) {
+func (t *Term) noteCommitted(index uint64, voters int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.committed = index
-	t.replicas.pacer.noteRound(time.Since(t.proposedAt))
+	if voters > 1 { // a lone voter says nothing of the network
+		t.replicas.pacer.noteRound(time.Since(t.proposedAt))
+	}
 	t.endProposal()
 }
 
