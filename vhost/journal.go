@@ -1,6 +1,7 @@
 package vhost
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/leveret/leveret/persist/record"
@@ -89,17 +90,27 @@ func (j *Journal) TakeKept() []record.Source {
 	return kept
 }
 
-// Release ends the hold, and passes on what is still kept.
+// releaseStep is as many sources as the node's journal commits in a few milliseconds.
+const releaseStep = 200
+
+// Release ends the hold. It passes on what is still kept a step at a time, so that other vhosts commit in between.
 func (j *Journal) Release() {
 	j.mu.Lock()
-	defer j.mu.Unlock()
-	for _, s := range j.kept {
-		j.shared.Schedule(s)
+	j.isKeeping = false
+	j.mu.Unlock()
+	for step := range slices.Chunk(j.TakeKept(), releaseStep) {
+		for _, s := range step {
+			j.shared.Schedule(s)
+		}
+		if len(step) == releaseStep {
+			record.Sync(j.shared)
+		}
 	}
 	j.shared.Hurry()
-	j.kept = nil
-	j.isKeeping = false
-	j.isHeld = false
+
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.isHeld = false // only now, as a Sync must come after all that was kept
 	j.changed.Broadcast()
 }
 

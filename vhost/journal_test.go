@@ -21,8 +21,15 @@ func (j *spyJournal) note(what string) {
 	j.seen = append(j.seen, what)
 }
 
-func (j *spyJournal) Schedule(s record.Source) { j.note(s.(namedSource).name) }
-func (j *spyJournal) Hurry()                   {}
+func (j *spyJournal) Schedule(s record.Source) {
+	if named, isNamed := s.(namedSource); isNamed {
+		j.note(named.name)
+	} else {
+		s.Committed() // it is a Sync
+	}
+}
+
+func (j *spyJournal) Hurry() {}
 
 func (j *spyJournal) Atomically(change func()) {
 	j.note("unit")
@@ -69,4 +76,18 @@ func TestAHeldJournalSplitsNoUnitAndPassesNothingOn(t *testing.T) {
 		j.Release()
 		wantSeen("unit", "end of the unit", "held", "late", "unit")
 	})
+}
+
+func TestAReleasedJournalAwaitsACommitAfterEachStep(t *testing.T) {
+	shared := new(spyJournal)
+	j := newJournal(shared)
+	j.Hold()
+	for range 2*releaseStep + 1 {
+		j.Schedule(namedSource{name: "kept"})
+	}
+	j.Release()
+	step := append(slices.Repeat([]string{"kept"}, releaseStep), "unit")
+	if want := slices.Concat(step, step, []string{"kept"}); !slices.Equal(shared.seen, want) {
+		t.Errorf("the node's journal has seen %v", shared.seen)
+	}
 }

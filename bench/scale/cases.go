@@ -44,7 +44,7 @@ var allCases = append([]benchCase{
 	{sizeGroup, "never-reads", "consumers without a limit that do not read their sockets", stuck{}.run, budget},
 	{sizeGroup, "delays", "10,000,000 delayed messages, kill -9, then 10,000 short delays a second", manyDelays, nil},
 	{sizeGroup, "keys", "10,000,000 deduplication keys, kill -9, then repeats", manyKeys, nil},
-	{sizeGroup, "tenant-bindings", "import, export and delete 1,000,000 bindings beside another vhost", withTenants(manyBindings, false), nil},
+	{sizeGroup, "tenant-bindings", "import, export and delete 1,000,000 bindings beside another vhost", withTenants(manyBindings, false), budget},
 	{sizeGroup, "tenant-queues", "import 100,000 queues, trim them by a policy and delete them, likewise", withTenants(queuesOfOneTenant(100_000), false), nil},
 
 	{speedGroup, "plain", "one publisher, queue and consumer, to compare the others with", withPrefetch(1000), nil},
