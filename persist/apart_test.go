@@ -5,10 +5,13 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/leveret/leveret/internal/sim"
 	"github.com/leveret/leveret/persist/record"
 )
 
@@ -58,4 +61,57 @@ func (s *testStore) scratchKeys() map[string]string {
 		}
 	})
 	return all
+}
+
+// For a moment only the log names the new tables, and a check must follow it there.
+func TestACheckPassesWhereverACommitApartIsCutOff(t *testing.T) {
+	disk := sim.NewDisk(1 << 30)
+	var mu sync.Mutex
+	var images []*sim.Disk
+	var isCutting atomic.Bool
+	disk.Changing = func() {
+		if isCutting.Load() {
+			mu.Lock()
+			defer mu.Unlock()
+			images = append(images, disk.Copy())
+		}
+	}
+	s := openStore(t, disk, "data")
+	s.write(func(w record.Writer) { w.Define("l", []byte("in the memtable")) })
+	isCutting.Store(true)
+	s.WriteApart(func(w ReplicaWriter) {
+		w.Define("k", make([]byte, commitBudget))
+		w.Define("m", []byte("last"))
+	})
+	isCutting.Store(false)
+	s.close()
+
+	counts := map[int]bool{}
+	for _, image := range images {
+		dir := t.TempDir()
+		_, err := vfs.Clone(image, vfs.Default, "data", dir)
+		ok(t, err)
+		var catalog countingCatalog
+		report, err := Check(dir, &catalog)
+		ok(t, err)
+		if len(report.Files) > 0 {
+			t.Fatalf("the check finds %v", report.Files)
+		}
+		counts[catalog.count] = true
+	}
+	if want := map[int]bool{1: true, 3: true}; !maps.Equal(counts, want) {
+		t.Errorf("the checks have seen %v definitions, want %v", counts, want)
+	}
+}
+
+type countingCatalog struct {
+	namedQueues
+	count int
+}
+
+func (c *countingCatalog) Restore(stored func(func(string, []byte) error) error, _ func(string)) (map[uint64]string, error) {
+	return nil, stored(func(string, []byte) error {
+		c.count++
+		return nil
+	})
 }
