@@ -105,7 +105,7 @@ func (r *Replicas) tick(now time.Time) {
 	r.muteIfStalled(now)
 	r.early = slices.DeleteFunc(r.early, func(e earlyMessage) bool { return now.Sub(e.cameAt) > earlyPatience })
 	r.lookAtDisk()
-	r.startMoves()
+	r.startMoves(now)
 	r.pacer.startOverdue(now)
 
 	campaigns := 0

@@ -66,25 +66,10 @@ func (r *Replicas) place(id uint64, p Placement) {
 	g.placement = p
 	if g.leads() && !g.isTopology() {
 		g.touch()
-		r.toMove = append(r.toMove, g)
+		r.moves.line = append(r.moves.line, g)
 	} else {
 		g.wake()
 	}
-}
-
-// movesPerTick spreads out the moves of thousands of queues, whose steps would
-// otherwise come all together, ahead of the commits of the queues in use.
-const movesPerTick = 100
-
-// startMoves wakes the next leaders whose placements have changed.
-func (r *Replicas) startMoves() {
-	count := min(len(r.toMove), movesPerTick)
-	for _, g := range r.toMove[:count] {
-		if !g.gone {
-			g.wake()
-		}
-	}
-	r.toMove = slices.Delete(r.toMove, 0, count)
 }
 
 // hasRemains is about a group that is not open. One that is damaged may have data, and have lost its state.

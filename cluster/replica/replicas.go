@@ -100,7 +100,7 @@ type Replicas struct {
 	unopened map[uint64][]byte // the stored states of the other groups
 	awake    map[*group]struct{}
 	touched  []*group
-	toMove   []*group // see startMoves
+	moves    moves
 	early    []earlyMessage
 	// barred are the nodes that should lead nothing.
 	barred []mesh.NodeID
