@@ -106,6 +106,7 @@ func refill(t *trial) {
 	wiped.kill()
 	t.check(os.RemoveAll(wiped.dir))
 	t.awaitQueues("every queue misses the node", func(q replicatedQueue) bool { return !q.isWhole() })
+	t.pause(3 * time.Second) // no node can join until the lease of the one that died has run out
 
 	p := t.newPublisher(fillWindow)
 	var took time.Duration
