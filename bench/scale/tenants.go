@@ -36,25 +36,32 @@ func withTenants(run func(*tenants), clustered bool) func(*trial) {
 		s.quiet.publish(s.route, 0) // by when its queue has a leader
 		s.api(http.MethodPut, "vhosts/"+largeVHost, "{}", nil)
 		s.api(http.MethodPut, "permissions/"+largeVHost+"/guest", `{"configure":".*","write":".*","read":".*"}`, nil)
+		_, slowest := s.watch(func() { s.sleep(s.measure) })
+		s.note("slowest confirm with no change", millis(slowest), "ms")
 		run(s)
 	}
 }
 
-// beside judges the other vhost's slowest confirm during a change, and for a second after it.
+// beside judges the other vhost's slowest confirm during a change.
 func (s *tenants) beside(name string, change func()) {
+	took, slowest := s.watch(change)
+	s.note(name, took.Seconds(), "s")
+	s.want("  another vhost's slowest confirm", millis(slowest), "ms", under, otherTenantMillis)
+}
+
+// watch publishes in the other vhost during a change, and for a second after it.
+func (s *tenants) watch(change func()) (took, slowest time.Duration) {
 	var ended atomic.Bool
-	var slowest time.Duration
 	wait := s.spawn(1, func(int) {
 		for ; !ended.Load(); s.sleep(time.Millisecond) {
 			slowest = max(slowest, timed(func() { s.quiet.publish(s.route, 0) }))
 		}
 	})
-	took := timed(change)
+	took = timed(change)
 	s.sleep(time.Second)
 	ended.Store(true)
 	wait()
-	s.note(name, took.Seconds(), "s")
-	s.want("  another vhost's slowest confirm", millis(slowest), "ms", under, otherTenantMillis)
+	return took, slowest
 }
 
 // importSection imports n entries, of which each is the format with the number of its file and its number there.

@@ -15,19 +15,15 @@ import (
 // millions, so it only refers to them, and an entry is made when it is written.
 type bindingList struct {
 	vhost    string
-	bindings []listedBinding
-}
-
-type listedBinding struct {
-	vhost.BindingRef
-	arguments *string // as JSON, or nil for none
+	bindings []vhost.BindingRef
 }
 
 // listBindings takes those whose ends are among the given names.
 func (d *Document) listBindings(v *vhost.VHost, queues, exchanges map[string]bool) *bindingList {
-	refs := v.BindingRefs()
-	l := &bindingList{vhost: v.Name(), bindings: make([]listedBinding, 0, len(refs))}
-	for _, ref := range refs {
+	all := v.BindingRefs()
+	l := &bindingList{vhost: v.Name(), bindings: all[:0]}
+	order := bindingOrder{}
+	for _, ref := range all {
 		b := ref.Binding()
 		destinations := queues
 		if b.ToExchange {
@@ -37,15 +33,16 @@ func (d *Document) listBindings(v *vhost.VHost, queues, exchanges map[string]boo
 		case !exchanges[b.Source] || !destinations[b.Destination]:
 		case !utf8.ValidString(b.Key):
 			d.leaveOut(notText, l.entry(ref))
-		case len(b.Arguments) == 0:
-			l.bindings = append(l.bindings, listedBinding{ref, nil})
 		default:
-			l.bindings = append(l.bindings, listedBinding{ref, new(string(encode(tablejson.Table(b.Arguments))))})
+			l.bindings = append(l.bindings, ref)
+			if len(b.Arguments) > 0 {
+				order[ref] = string(encode(tablejson.Table(b.Arguments)))
+			}
 		}
 	}
-	slices.SortFunc(l.bindings, compareBindings)
+	slices.SortFunc(l.bindings, order.compare)
 	// Two bindings may differ only in what JSON cannot tell, such as an integer's width.
-	l.bindings = slices.CompactFunc(l.bindings, func(a, b listedBinding) bool { return compareBindings(a, b) == 0 })
+	l.bindings = slices.CompactFunc(l.bindings, func(a, b vhost.BindingRef) bool { return order.compare(a, b) == 0 })
 	return l
 }
 
@@ -59,11 +56,14 @@ func (l *bindingList) entry(ref vhost.BindingRef) binding {
 }
 
 func (l *bindingList) keepIf(keep func(binding) bool) {
-	l.bindings = slices.DeleteFunc(l.bindings, func(b listedBinding) bool { return !keep(l.entry(b.BindingRef)) })
+	l.bindings = slices.DeleteFunc(l.bindings, func(ref vhost.BindingRef) bool { return !keep(l.entry(ref)) })
 }
 
-// compareBindings orders two of a vhost as their Strings would, without making those.
-func compareBindings(first, second listedBinding) int {
+// bindingOrder has the arguments, as JSON, of the bindings that have any.
+type bindingOrder map[vhost.BindingRef]string
+
+// compare orders two of a vhost as their Strings would, without making those.
+func (arguments bindingOrder) compare(first, second vhost.BindingRef) int {
 	a, b := first.Binding(), second.Binding()
 	if order := compareQuoted(a.Source, b.Source); order != 0 {
 		return order
@@ -74,7 +74,10 @@ func compareBindings(first, second listedBinding) int {
 	if order := compareQuoted(a.Destination, b.Destination); order != 0 {
 		return order
 	}
-	if order := compareArguments(first.arguments, second.arguments); order != 0 {
+	if hasArguments := len(a.Arguments) > 0; hasArguments != (len(b.Arguments) > 0) {
+		return firstIf(hasArguments)
+	}
+	if order := strings.Compare(arguments[first], arguments[second]); order != 0 {
 		return order
 	}
 	return compareQuoted(a.Key, b.Key)
@@ -85,17 +88,6 @@ func firstIf(isFirst bool) int {
 		return -1
 	}
 	return 1
-}
-
-// compareArguments puts nil last.
-func compareArguments(a, b *string) int {
-	switch {
-	case a == b:
-		return 0
-	case a == nil || b == nil:
-		return firstIf(b == nil)
-	}
-	return strings.Compare(*a, *b)
 }
 
 // compareQuoted compares what strconv.Quote makes of two texts. Mostly the first bytes that differ decide.

@@ -7,7 +7,6 @@ import (
 	"io"
 	"iter"
 	"slices"
-	"unsafe"
 
 	"github.com/leveret/leveret/amqp"
 )
@@ -23,6 +22,8 @@ const (
 	writeBufferSize = 64 << 10
 	// entryMemory is about what an entry of the document takes, with what only it refers to.
 	entryMemory = 400
+	// bindingMemory is that of a reference. The binding itself is the vhost's.
+	bindingMemory = 8
 )
 
 // Memory returns about how many bytes the file holds until it is written.
@@ -32,12 +33,7 @@ func (f *File) Memory() int64 {
 		len(d.Parameters) + len(d.GlobalParameters) + len(d.Policies) + len(d.Queues) + len(d.Exchanges)
 	total := writeBufferSize + entries*entryMemory
 	for _, list := range f.bindings {
-		total += cap(list.bindings) * int(unsafe.Sizeof(listedBinding{}))
-		for _, b := range list.bindings {
-			if b.arguments != nil {
-				total += int(unsafe.Sizeof("")) + len(*b.arguments)
-			}
-		}
+		total += cap(list.bindings) * bindingMemory
 	}
 	return int64(total)
 }
@@ -59,8 +55,8 @@ func (f *File) Write(w io.Writer) error {
 
 func (f *File) allBindings(yield func(binding) bool) {
 	for _, list := range f.bindings {
-		for _, b := range list.bindings {
-			e := list.entry(b.BindingRef)
+		for _, ref := range list.bindings {
+			e := list.entry(ref)
 			if f.scope.VHost != "" {
 				e.VHost = ""
 			}
