@@ -4,8 +4,8 @@ import (
 	"encoding/binary"
 	"iter"
 	"slices"
-	"sync"
 
+	"github.com/leveret/leveret/internal/longlock"
 	"github.com/leveret/leveret/persist/record"
 )
 
@@ -19,7 +19,7 @@ import (
 // key in use. Each of them has a further entry of its own.
 type keyIndex struct {
 	// turn is held by whoever reads the table. Lock order: the journal's Atomically, turn, the queue's lock.
-	turn    sync.Mutex
+	turn    longlock.Mutex
 	reading bool
 	// These overrule the table, the first one first. committed is kept only while someone reads.
 	unwritten, committing, committed keyChanges

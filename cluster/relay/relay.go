@@ -12,6 +12,7 @@ import (
 	"github.com/leveret/leveret/cluster/bodies"
 	"github.com/leveret/leveret/cluster/mesh"
 	"github.com/leveret/leveret/cluster/replica"
+	"github.com/leveret/leveret/internal/longlock"
 	"github.com/leveret/leveret/internal/wire"
 	"github.com/leveret/leveret/internal/workers"
 	"github.com/leveret/leveret/persist"
@@ -56,7 +57,7 @@ type Relay struct {
 
 	reportNow chan struct{}
 	// reporting is held from the making of a report to its sending, which keeps reports in order.
-	reporting sync.Mutex
+	reporting longlock.Mutex
 
 	closing chan struct{}
 	working sync.WaitGroup

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/leveret/leveret/internal/longlock"
 	"github.com/leveret/leveret/persist/record"
 )
 
@@ -31,7 +32,7 @@ type Term struct {
 	size     atomic.Int64
 
 	// unitMu is held during Atomically and while sources are collected. It comes before mu.
-	unitMu sync.Mutex
+	unitMu longlock.Mutex
 
 	// Only the commit under way uses these.
 	collected []record.Source
