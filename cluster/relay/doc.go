@@ -33,6 +33,23 @@
 // A new op needs a type in ops.go, an [opKind] and a case in both pack and unpack
 // in frames.go, and a case in carryout.go.
 //
+// # From a publish to its confirm and its delivery
+//
+//  1. [proxy.Append] cuts a batch into publishOps (publish.go), which go to the
+//     leader in a requests frame (sending.go).
+//  2. [leader.carryOutWrites] appends them to the queue. Its journal, a replica.Term,
+//     collects the queue's changes and the origin's into one log entry.
+//  3. The queue may at once deliver a message to [remoteConsumer.Receive]. That makes
+//     an event, which waits in the outbox of the consumer's node (outbox.go).
+//  4. When a majority has the entry, [leader.Committed] sends the publisher's node the
+//     number of its last write, and lets the outboxes go (commit.go).
+//  5. [proxy.receive] takes both. It answers the ops through that number, and the
+//     session then confirms them. It hands a delivery to its [consumer].
+//
+// The entry's records reach the store later, when package replica replays them.
+// A confirm waits for that only if the entry has large bodies. The queue waits for
+// it before it reads the store (termstore.go).
+//
 // # Numbering and resending
 //
 // A proxy numbers its ops, and keeps each until it is answered (sending.go).

@@ -144,7 +144,7 @@ func (s *Stream) collectTrimmed(w record.Writer) (changed bool) {
 			continue
 		}
 		if o.blob.ID != 0 {
-			s.env.Store.Pin(o.blob) // its release has the store look for other owners
+			s.env.Store.Pin(o.blob) // its release has the store look for other referrers
 			s.unpin = append(s.unpin, o.blob)
 		}
 		w.Drop(s.lane, o.end()-1, o.size)

@@ -9,7 +9,7 @@
 //	'p' queue 1 priority kind run 1      its marks
 //	'p' queue 2 priority kind due run    the due index; in the Waiting lane, the run itself
 //	'p' queue 3 table key                a table's entry
-//	'p' queue 4                          how far its replica is applied
+//	'p' queue 4                          how far its replica's log is replayed
 //	'r'                                  who the node is in its cluster
 //	'r' group                            a replica's own state
 //	'r' group index                      an entry of its log
