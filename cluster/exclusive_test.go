@@ -122,3 +122,46 @@ func TestADetachedMemberHasTheDurableBindingsThatItApplied(t *testing.T) {
 		})
 	})
 }
+
+func TestADetachedMemberLacksTheDurableExchangeThatWentWithAnExclusiveQueue(t *testing.T) {
+	t.Parallel()
+	withCluster(t, 3, func(w *world) {
+		b := w.hosts[0].current.Load()
+		for _, c := range []vhost.Command{
+			vhost.DeclareExchange{Name: "x", Type: "fanout", Durable: true, AutoDelete: true},
+			vhost.DeclareQueue{Name: "private", Exclusive: true, Owner: subscriber},
+			vhost.Bind{Binding: vhost.Binding{Source: "x", Destination: "private"}, Owner: subscriber},
+			vhost.ReleaseOwner{Owner: subscriber},
+		} {
+			_, err := b.vhost.Do(c)
+			w.must(err)
+		}
+		synctest.Wait()
+		w.cutPower(w.hosts...)
+		w.single(w.hosts[0], func(b *boot) {
+			if b.vhost.CheckExchange("x") == nil {
+				w.t.Error("the exchange is back")
+			}
+		})
+	})
+}
+
+func TestCommandsOfSeveralNodesAtOnceWaitForNoRoundOfLeases(t *testing.T) {
+	t.Parallel()
+	withCluster(t, 3, func(w *world) {
+		w.network.change(func() { w.network.maxDelay = time.Millisecond })
+		var clients sync.WaitGroup
+		for i, h := range w.hosts {
+			clients.Go(func() {
+				for round := range 100 {
+					start := time.Now()
+					_, err := h.current.Load().vhost.Do(vhost.DeclareExchange{Name: fmt.Sprint(i, round), Type: "fanout"})
+					if took := time.Since(start); err != nil || took > tickInterval {
+						w.t.Errorf("a command takes %v on %s: %v", took, h.address, err)
+					}
+				}
+			})
+		}
+		clients.Wait()
+	})
+}

@@ -42,17 +42,17 @@ const largeWrite = 1000
 // machine is a Node as the topology's group sees it. It implements replica.Machine.
 type machine struct{ *Node }
 
-func (n machine) Apply(proposals [][]byte, through uint64) (_ func(persist.ReplicaWriter), isLarge bool) {
+func (n machine) Apply(proposals []replica.Proposal, through uint64) (_ func(persist.ReplicaWriter), isLarge bool) {
 	n.isApplying.Store(true)
 	defer n.isApplying.Store(false)
 	allTransient := true
-	for _, data := range proposals {
+	for _, committed := range proposals {
 		p := new(proposal)
-		n.mustRead(wire.Decode(data, p))
+		n.mustRead(wire.Decode(committed.Data, p))
 		if isNext := n.takeIfNext(p); isNext {
 			out := n.apply(p)
-			n.noteProposer(p.Node, through)
-			n.finishSubmission(p, out, through)
+			n.noteProposer(p.Node, committed.Index)
+			n.finishSubmission(p, out, committed.Index)
 			allTransient = allTransient && out.applied != nil && out.applied.IsTransient()
 		}
 	}

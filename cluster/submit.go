@@ -33,8 +33,8 @@ type submitState struct {
 type submission struct {
 	proposal proposal
 	outcome  outcome
-	// appliedBy is an index of the log at or above its own. It is 0 until it is applied.
-	appliedBy uint64
+	// index is its place in the log, or 0 until it is applied.
+	index uint64
 }
 
 // topologyCluster is a Node as its topology sees it. It implements topology.Cluster.
@@ -48,7 +48,7 @@ func (n topologyCluster) Submit(commands []byte) (*topology.Applied, error) {
 // submit returns when every node that may serve clients has applied p.
 func (n *Node) submit(p proposal) outcome {
 	s := n.startSubmission(p)
-	isSettled := func() bool { return s.appliedBy != 0 && n.settled >= s.appliedBy }
+	isSettled := func() bool { return s.index != 0 && n.settled >= s.index }
 	for {
 		if settled := n.await(time.Now().Add(submitPatience), isSettled); settled {
 			return s.outcome
@@ -109,7 +109,7 @@ func (n *Node) resendIfOverdue() {
 }
 
 // finishSubmission gives an applied proposal's outcome to its submitter, if that is here and still waits.
-func (n *Node) finishSubmission(p *proposal, out outcome, appliedBy uint64) {
+func (n *Node) finishSubmission(p *proposal, out outcome, index uint64) {
 	if p.Node != n.Self || p.Boot != n.Boot {
 		return
 	}
@@ -121,6 +121,6 @@ func (n *Node) finishSubmission(p *proposal, out outcome, appliedBy uint64) {
 		return
 	}
 	n.pending[i].outcome = out
-	n.pending[i].appliedBy = appliedBy
+	n.pending[i].index = index
 	n.pending = slices.Delete(n.pending, i, i+1)
 }

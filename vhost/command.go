@@ -53,8 +53,9 @@ func (r *Result) expect(changes int) {
 	}
 }
 
-// stores reports whether a piece of topology is written down.
+// stores reports whether a piece of topology is written down. A durable one makes the result Lasting.
 func (v *VHost) stores(durable bool, out *Result) bool {
+	out.Lasting = out.Lasting || durable
 	return !v.env.StoresNothing && (durable || out.removesTransient || v.env.Node.StoresTransient())
 }
 

@@ -112,6 +112,7 @@ func (s *storage) save(out *Result) {
 	if round := s.round.Load(); round > 0 {
 		fields["round"] = &round
 	}
+	out.Lasting = true
 	out.store(storageKind+s.exchange, fields.Encode())
 }
 

@@ -25,8 +25,8 @@ func (l *leader) schedule() {
 	}
 }
 
-// commitNotice answers a node's writes.
-type commitNotice struct {
+// commitAnswer answers a node's writes.
+type commitAnswer struct {
 	to    mesh.NodeID
 	frame events
 }
@@ -53,7 +53,7 @@ func (l *leader) Collect(w record.Writer, _ int) {
 		}
 		if o.attachment != notAttached && o.LastWrite > 0 {
 			frame := events{Queue: l.queue.ID(), Attachment: o.attachment, Committed: o.LastWrite, Answers: slices.Clone(o.Answers)}
-			l.notices = append(l.notices, commitNotice{to: o.node, frame: frame})
+			l.answers = append(l.answers, commitAnswer{to: o.node, frame: frame})
 		}
 	}
 }
@@ -63,11 +63,11 @@ func (l *leader) Committed() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !l.hasEnded() {
-		for i := range l.notices {
-			l.relay.sendEvents(l.notices[i].to, &l.notices[i].frame)
+		for i := range l.answers {
+			l.relay.sendEvents(l.answers[i].to, &l.answers[i].frame)
 		}
 	}
-	l.notices = nil
+	l.answers = nil
 	for _, o := range l.origins {
 		l.freeCovered(o)
 	}

@@ -41,7 +41,7 @@ type leader struct {
 	awaited      []mesh.NodeID  // the nodes that a recovery waits for
 	isScheduled  bool           // the journal is going to collect the origins
 	isHurried    bool           // and has been told not to wait
-	notices      []commitNotice // to be sent when the commit under way ends
+	answers      []commitAnswer // to be sent when the commit under way ends
 	pieces       pieceState
 
 	// Only tasks use the rest.

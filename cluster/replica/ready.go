@@ -134,7 +134,7 @@ type readyWrite struct {
 	// batches are the records to replay, for a queue.
 	batches [][]byte
 	// proposals are the committed ones, for the topology, and storeTopology is their effect.
-	proposals     [][]byte
+	proposals     []Proposal
 	storeTopology func(persist.ReplicaWriter)
 	isLarge       bool
 	truncate      func(persist.ReplicaWriter)
@@ -172,7 +172,7 @@ func (g *group) apply(e *pb.Entry, w *readyWrite) {
 	case len(payload) == 0:
 		g.replaySoon()
 	case g.isTopology():
-		w.proposals = append(w.proposals, payload)
+		w.proposals = append(w.proposals, Proposal{Index: e.GetIndex(), Data: payload})
 		g.replaySoon()
 	default:
 		g.deferRecords(payload)

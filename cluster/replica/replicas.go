@@ -36,10 +36,16 @@ import (
 	"github.com/leveret/leveret/persist"
 )
 
+// Proposal is a committed change of the topology.
+type Proposal struct {
+	Index uint64 // in the log
+	Data  []byte
+}
+
 // Machine is the topology. Apply has a goroutine to itself; the rest must not block.
 type Machine interface {
 	// Apply carries out committed proposals, and returns what stores their effect. A large one is written beside the committer.
-	Apply(proposals [][]byte, through uint64) (store func(persist.ReplicaWriter), isLarge bool)
+	Apply(proposals []Proposal, through uint64) (store func(persist.ReplicaWriter), isLarge bool)
 	// Stored follows each such write.
 	Stored()
 	// Replaced says that a snapshot has replaced the stored topology. Nothing more is applied.

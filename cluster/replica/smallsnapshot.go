@@ -15,14 +15,15 @@ import (
 // connection, and thousands can share their system calls and their syncs. It is
 // bounded as entries are (flow.go). Its only answer is Raft's own.
 
-// smallSnapshotPatience is how long that answer may take. It doubles as snapshotPause does.
+// smallSnapshotPatience is how long that answer may take. The pause after a failure is added to it.
 const smallSnapshotPatience = 2 * time.Second
 
 func (r *Replicas) mayBeSmall(o offer) bool {
 	return r.Mesh.Level() >= mesh.SecondLevel && o.Group != persist.TopologyGroup && o.Size <= smallSnapshot
 }
 
-// sendIfSmall runs beside the loop. It reports false if the snapshot needs a connection of its own.
+// sendIfSmall runs beside the loop. It reports false if the snapshot needs a connection
+// of its own. Otherwise it is sent, or lost with its peer connection as any frame may be.
 func (r *Replicas) sendIfSmall(o offer) (isSmall bool) {
 	select {
 	case r.smallSnapshotTurns <- struct{}{}:
@@ -86,7 +87,7 @@ func (r *Replicas) receiveSmallSnapshot(payload []byte) error {
 			return
 		}
 		g.staged = staged
-		g.installed = make(chan bool, 1) // no one waits for it
+		g.installed = make(chan bool, 1) // no one waits for it, but it keeps other snapshots out
 		g.accept(arrival{message: o.message(), admitted: size})
 	})
 	return nil

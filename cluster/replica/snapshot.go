@@ -47,7 +47,7 @@ func (g *group) sendSnapshot(m *pb.Message) {
 			g.runSnapshot(o, h, snapshotPause<<doublings)
 			return
 		}
-		time.AfterFunc(smallSnapshotPatience<<doublings, func() {
+		time.AfterFunc(smallSnapshotPatience+snapshotPause<<doublings, func() {
 			g.postTo(o.Group, func(g *group) {
 				g.guard(func() { g.failIfUnanswered(o.To, index, h) })
 			})

@@ -132,8 +132,8 @@ func (c *Conn) writeInTurn(box *Outbox) {
 		return
 	}
 	c.recycle(box)
-	c.Session.OutputHasRoom()
 	c.endTurn()
+	c.Session.OutputHasRoom()
 }
 
 // endTurn sees to the output that came during the turn.
