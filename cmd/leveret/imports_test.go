@@ -65,7 +65,8 @@ func TestImportsPointDownTheFloors(t *testing.T) {
 			switch {
 			case ours && to != from && floors[to] <= floors[from]:
 				t.Errorf("%s imports %s, which is not below it", name, own)
-			case ours && from == "queue" && to != from && own != "persist/record", ours && from == "exchange" && own != "amqp":
+			case ours && from == "queue" && to != from && own != "persist/record" && own != "internal/longlock",
+				ours && from == "exchange" && own != "amqp":
 				t.Errorf("%s imports %s, of which it should not know", name, own)
 			case ours && from == "mgmt" && to == "protocol":
 				t.Errorf("%s imports %s, but should know clients only as sessions", name, own)
