@@ -26,10 +26,9 @@ func (s *Store) CommitApart(sources []record.Source) {
 	for _, source := range sources {
 		source.Collect(&w, math.MaxInt)
 	}
-	if w.batch.Len() <= commitBudget {
+	isLarge := w.batch.Len() > commitBudget
+	if !isLarge || !w.commitAsTables() {
 		w.commit()
-	} else {
-		w.commitAsTables()
 	}
 	s.must(w.batch.Close())
 	if w.synced {
@@ -41,13 +40,20 @@ func (s *Store) CommitApart(sources []record.Source) {
 	}
 }
 
-// WriteApart is Write by way of CommitApart.
+// WriteApart is Write by way of CommitApart. A caller can only guess at the size, as the
+// cluster does by largeWrite changes. It is written as tables only above commitBudget bytes.
 func (s *Store) WriteApart(write func(ReplicaWriter)) {
 	s.CommitApart([]record.Source{&replicaWrite{write: write, done: func() {}}})
 }
 
-func (w *writer) commitAsTables() {
+// commitAsTables returns false, with nothing stored, if the batch must be committed as usual:
+// when the disk is nearly full, during a backup, or if the ingestion meets damage.
+func (w *writer) commitAsTables() bool {
 	s := w.store
+	if !s.space.hasRoomToIngest(w.batch.Len()) || !s.backupMu.TryLock() {
+		return false
+	}
+	defer s.backupMu.Unlock()
 	if s.committing != nil {
 		committed := s.committing(w.batch.Len())
 		defer committed()
@@ -57,17 +63,30 @@ func (w *writer) commitAsTables() {
 	}
 	paths, err := s.writeTables(w.batch.Repr())
 	s.must(err)
-	s.ingest(paths)
+	if !s.ingest(paths) {
+		return false
+	}
 	w.tellJanitor()
+	return true
 }
 
-func (s *Store) ingest(paths []string) {
+// ingest removes the files. It returns false, having taken in none, if it meets a
+// bad block. Pebble reads the tables around the new ones, to choose their level.
+func (s *Store) ingest(paths []string) bool {
 	s.must(s.db.LogData(nil, pebble.Sync)) // the tables may bypass the log, and must not outlast what came before
 	s.exciseMu.Lock()
 	defer s.exciseMu.Unlock()
-	s.must(s.db.Ingest(context.Background(), paths))
+	err := s.db.Ingest(context.Background(), paths)
+	if pebble.IsCorruptionError(err) {
+		for _, path := range paths {
+			s.must(s.space.files.Remove(path))
+		}
+		return false
+	}
+	s.must(err)
 	// Until a flush, only the log may name the tables, and a backup goes by the manifest.
 	s.must(s.db.Flush())
+	return true
 }
 
 // operation is one in a batch.

@@ -2,16 +2,22 @@ package persist
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"math/rand/v2"
+	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/leveret/leveret/internal/sim"
+	"github.com/leveret/leveret/persist/internal/layout"
 	"github.com/leveret/leveret/persist/record"
 )
 
@@ -114,4 +120,104 @@ func (c *countingCatalog) Restore(stored func(func(string, []byte) error) error,
 		c.count++
 		return nil
 	})
+}
+
+// noise does not compress.
+func noise(size int) []byte {
+	data := make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+	return data
+}
+
+// defineLarge is a write that is large enough for tables.
+func defineLarge(w ReplicaWriter) { w.Define("large", noise(commitBudget)) }
+
+func (s *testStore) wantLargeDefined() {
+	s.t.Helper()
+	if !s.holds(layout.DefinitionKey(nil, "large")) {
+		s.t.Error("the large write is not stored")
+	}
+}
+
+func TestAStoreOpensOnADiskThatIncomingTablesHaveFilled(t *testing.T) {
+	disk := sim.NewDisk(1 << 30)
+	s := openStore(t, disk, "data")
+	s.Write(defineLarge)
+	table, _, err := s.createIncomingTable()
+	ok(t, err)
+	ok(t, errors.Join(table.Set([]byte("k"), noise(reserveSize)), table.Close()))
+	s.close()
+	disk.Crowd(0)
+	openStore(t, disk, "data").wantLargeDefined()
+}
+
+func TestACommitApartNeedsNoMoreRoomThanAUsualOne(t *testing.T) {
+	for _, write := range []func(*Store, func(ReplicaWriter)){(*Store).Write, (*Store).WriteApart} {
+		disk := sim.NewDisk(1 << 30)
+		s := openStore(t, disk, "data")
+		for range 5 { // until the memtable has its full size
+			s.Write(defineLarge)
+			ok(t, s.db.Flush())
+		}
+		s.Write(func(w ReplicaWriter) { w.Define("unflushed", noise(commitBudget)) })
+		disk.Crowd(commitBudget / 2) // the log has its room already
+		write(s.Store, func(w ReplicaWriter) { w.Define("last", noise(commitBudget)) })
+		if !s.holds(layout.DefinitionKey(nil, "last")) {
+			t.Error("the write is not stored")
+		}
+		disk.Uncrowd()
+	}
+}
+
+// A failure is a hang.
+func TestACommitApartDoesNotWaitForABackup(t *testing.T) {
+	to := filepath.Join(t.TempDir(), "backup")
+	copying, goOn := make(chan struct{}), make(chan struct{})
+	holdUp := sync.OnceFunc(func() {
+		close(copying)
+		<-goOn
+	})
+	files := errorfs.Wrap(vfs.Default, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if op.Kind == errorfs.OpCreate && strings.HasPrefix(op.Path, to) {
+			holdUp()
+		}
+		return nil
+	}))
+	s := openStore(t, files, t.TempDir())
+	done := make(chan error)
+	go func() { done <- s.Backup(to) }()
+	<-copying
+	s.WriteApart(defineLarge)
+	close(goOn)
+	ok(t, <-done)
+	s.wantLargeDefined()
+}
+
+// Pebble meets the block at once, or in a flush if the memtable has keys among the new ones.
+func TestACommitApartIsStoredBesideADamagedBlock(t *testing.T) {
+	for _, overlapsMemTable := range []bool{false, true} {
+		files := writeQueues(t)
+		flipInTable(t, files, randomBody(2, 5))
+		s := openStore(t, files, "data")
+		key := layout.RunKey(nil, record.Lane{Queue: 2}, 5, layout.EntriesPart)
+		if overlapsMemTable {
+			s.write(func(w record.Writer) { w.(*writer).remove(key) })
+		}
+		value := noise(commitBudget)
+		s.CommitApart([]record.Source{testSource{collect: func(w record.Writer, _ int) { w.(*writer).set(key, value) }}})
+
+		if !s.suspects.hasAny.Load() {
+			t.Error("the damage was not met")
+		}
+		got, closer, err := s.db.Get(key)
+		ok(t, err)
+		if !bytes.Equal(got, value) {
+			t.Error("the write is not stored")
+		}
+		ok(t, closer.Close())
+		left, err := files.List("data/store/" + incomingDir)
+		if len(left) > 0 || err != nil && !errors.Is(err, fs.ErrNotExist) {
+			t.Errorf("the tables %v are left (%v)", left, err)
+		}
+	}
 }

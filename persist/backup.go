@@ -47,6 +47,8 @@ func (s *Store) readCopyMark() error {
 // file system the tables are hard links. The store must be on the real one.
 func (s *Store) Backup(to string) error {
 	return makeCopy(s.space.dir, to, func(database string) error {
+		s.backupMu.Lock()
+		defer s.backupMu.Unlock()
 		s.exciseMu.Lock()
 		defer s.exciseMu.Unlock()
 		list, err := s.suspects.during(func() error { return s.checkpoint(database) })

@@ -102,6 +102,13 @@ func (s *space) neededToStart() int64 {
 	return reserveSize
 }
 
+// hasRoomToIngest reports whether a batch of that size surely fits as tables, which spend
+// more on each short key. The ingestion also forces a flush, which needs what a start does.
+func (s *space) hasRoomToIngest(batchBytes int) bool {
+	free, known := s.free()
+	return !known || free >= 2*int64(batchBytes)+s.neededToStart()
+}
+
 func (s *space) releaseReserveIfFull() error {
 	if free, known := s.free(); !known || free >= s.neededToStart() {
 		return nil

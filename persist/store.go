@@ -84,7 +84,10 @@ type Store struct {
 	allLanes   atomic.Pointer[map[uint64][]record.LaneState] // during Definitions
 	incoming   atomic.Uint64                                 // numbers the tables of snapshots
 
-	// exciseMu keeps an excise, which bypasses the log, out of a checkpoint.
+	// backupMu is held during a backup, and by a commit that is written as tables. That only
+	// tries it, and so never waits for a backup at exciseMu. Lock order: backupMu, then exciseMu.
+	backupMu sync.Mutex
+	// exciseMu keeps an excise or an ingestion, which may bypass the log, out of a checkpoint.
 	exciseMu sync.Mutex
 	sealMu   sync.Mutex // see sealLog
 	blankMu  sync.Mutex // is held while a damaged table is dealt with
@@ -144,6 +147,11 @@ func (s *Store) open(o Options) (err error) {
 // openLocked needs the folder's lock.
 func (s *Store) openLocked(o Options) error {
 	dir := s.path(databaseDir)
+	// These tables may be what has filled the disk. Pebble needs none of them: it
+	// links a table into its own folder, and syncs that, before it logs the ingestion.
+	if err := o.FS.RemoveAll(o.FS.PathJoin(dir, incomingDir)); err != nil {
+		return fmt.Errorf("not writable: %w", err)
+	}
 	if err := s.space.releaseReserveIfFull(); err != nil {
 		return err
 	}
@@ -164,9 +172,6 @@ func (s *Store) openLocked(o Options) error {
 		return err
 	}
 	if err := s.openDatabase(o, dir); err != nil {
-		return err
-	}
-	if err := o.FS.RemoveAll(o.FS.PathJoin(dir, incomingDir)); err != nil {
 		return err
 	}
 	if isNew {

@@ -15,13 +15,14 @@ type Journal interface {
 	Atomically(change func())
 }
 
-// Source is something with changes to store. The journal calls it from one
-// goroutine, and each Collect is followed by one Committed.
+// Source is something with changes to store. The journal makes one call at a time,
+// not always from the same goroutine, and each Collect is followed by one Committed.
 type Source interface {
 	// Collect writes the changes, keeping to about budget bytes. A source
 	// with more to write schedules itself again.
 	Collect(w Writer, budget int)
-	// Committed says that they are readable and, unless transient, synced.
+	// Committed says that they are readable and, unless transient, synced. It must not call
+	// Atomically, which may wait for the very goroutine that is calling it.
 	Committed()
 }
 
