@@ -37,6 +37,7 @@ type outcome struct {
 }
 
 // largeWrite is the number of changes above which a write would hold up the queues' commits.
+// It then goes to Store.WriteApart, which writes it as tables if it also has more than 1 MB.
 const largeWrite = 1000
 
 // machine is a Node as the topology's group sees it. It implements replica.Machine.

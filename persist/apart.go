@@ -40,8 +40,8 @@ func (s *Store) CommitApart(sources []record.Source) {
 	}
 }
 
-// WriteApart is Write by way of CommitApart. A caller can only guess at the size, as the
-// cluster does by largeWrite changes. It is written as tables only above commitBudget bytes.
+// WriteApart is Write by way of CommitApart. The cluster uses it above 1,000 changes (largeWrite),
+// as their size is not known yet. They are written as tables only above commitBudget, which is 1 MB.
 func (s *Store) WriteApart(write func(ReplicaWriter)) {
 	s.CommitApart([]record.Source{&replicaWrite{write: write, done: func() {}}})
 }

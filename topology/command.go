@@ -12,15 +12,18 @@ import (
 // but the command and the topology. One that fails has changed nothing, and
 // its error carries an AMQP reply code. A new one also needs a name in wire.go.
 type Command interface {
-	// apply needs its turn. It also needs t.mu, unless the command is unlocked.
+	// apply needs its turn. It also needs t.mu, unless the command mayBeSlow.
 	apply(t *Topology, out *outcome) error
 }
 
-// unlocked is a command that may be slow, and so is applied without t.mu. It takes that where it needs it.
-type unlocked interface{ withoutLock() }
-
-func (InVHost) withoutLock()     {}
-func (DeleteVHost) withoutLock() {}
+// mayBeSlow reports whether a command's work grows with the contents of a vhost.
+func mayBeSlow(c Command) bool {
+	switch c.(type) {
+	case InVHost, DeleteVHost:
+		return true
+	}
+	return false
+}
 
 // InVHost is one of a vhost's commands, whatever the permissions.
 type InVHost struct {
@@ -52,11 +55,10 @@ func (t *Topology) submit(v *vhost.VHost, c vhost.Command, by string) (vhost.Res
 func (t *Topology) Do(by string, c Command) (existed bool, err error) {
 	var result vhost.Result
 	change := func(out *outcome) error { return t.applyAll(out, c) }
-	_, mayBeSlow := c.(unlocked)
 	switch {
 	case t.options.Cluster != nil:
 		result, err = t.replicate(by, false, c)
-	case mayBeSlow:
+	case mayBeSlow(c):
 		result, err = t.journalSlowly(by, []Command{c}, nil, change)
 	default:
 		result, err = t.journal(by, change)
@@ -108,7 +110,8 @@ func (t *Topology) applyAll(out *outcome, commands ...Command) error {
 }
 
 func (t *Topology) applyOne(out *outcome, c Command) error {
-	if _, isUnlocked := c.(unlocked); !isUnlocked {
+	// Every vhost's clients need t.mu, so a slow command takes it itself, and only briefly.
+	if !mayBeSlow(c) {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		t.epoch.Add(1)

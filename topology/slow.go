@@ -90,10 +90,12 @@ func (t *Topology) storeCounterFirst(out *outcome) {
 	}
 	var counter outcome
 	t.order.Lock()
-	if t.isNew && t.storedQueueID < 0 {
+	isFirstWrite := t.isNew && t.storedQueueID < 0
+	if isFirstWrite {
 		t.storeCounter(out) // there is no other vhost, and with only a counter the node would not be new after a crash
+	} else {
+		t.storeCounter(&counter)
 	}
-	t.storeCounter(&counter)
 	t.schedule(counter.Changes) // even if empty, as an earlier write may have the counter
 	last := t.lastWrite
 	t.order.Unlock()

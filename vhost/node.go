@@ -12,6 +12,8 @@ type Node interface {
 	// It is called under the vhost's lock.
 	Open(q *Queue, settings queue.Settings, restored bool) backend.Queue
 	// SharedJournal returns the journal of all queues. It is nil if each has its own, and no commit spans two.
+	// It does not wait for a slow command, so use it only for what changes no queue, such as ending a turn.
+	// All else goes through VHost.Journal.
 	SharedJournal() record.Journal
 	// StoresTransient reports whether the topology that is not durable is written down too.
 	StoresTransient() bool
