@@ -112,7 +112,7 @@ func (q *Queue) takeGateTurn() bool {
 	if q.gateTurn == noTurn {
 		g := &q.env.Budget.gate
 		q.gateTurn = awaitsTurn
-		admitted := g.enter(applicant{cost: g.step, admit: func() { go q.update(q.receiveGateTurn) }})
+		admitted := g.enter(applicant{account: &q.env.turns, cost: g.step, admit: func() { go q.update(q.receiveGateTurn) }})
 		if admitted {
 			q.gateTurn = hasTurn
 		}
@@ -131,7 +131,7 @@ func (q *Queue) receiveGateTurn() {
 func (q *Queue) returnGateTurn() {
 	if q.gateTurn == hasTurn {
 		q.gateTurn = noTurn
-		q.env.Budget.gate.leave(q.env.Budget.gate.step)
+		q.env.leaveGate(q.env.Budget.FullStep())
 	}
 }
 
@@ -196,9 +196,8 @@ func (q *Queue) deadLetter(letters []Letter) {
 		q.update(func() { q.settleLetters(letters, cost) })
 		if !q.env.Replicated {
 			// The turn was for a full step, and only its real cost waits for the commit.
-			g := &q.env.Budget.gate
-			g.leave(g.step - cost)
-			Turn{gate: g, cost: cost}.EndInUnit(q.env.Journal)
+			q.env.leaveGate(q.env.Budget.FullStep() - cost)
+			Turn{env: q.env, cost: cost}.EndInUnit(q.env.Journal)
 		}
 	})
 	for i := range letters {

@@ -14,7 +14,7 @@ type Clock interface {
 	AfterFunc(from time.Time, d time.Duration, f func()) (stop func() bool)
 }
 
-// Env is what a node's queues share.
+// Env is what a node's queues share. On a single node each vhost has a copy, with its own Journal and turns.
 type Env struct {
 	Journal record.Journal
 	Store   record.Store
@@ -28,6 +28,8 @@ type Env struct {
 	Repair func() (replaced bool)
 	// AtFirstLevel is nil on a single node. It reports whether the cluster is at its first level, and takes no lock.
 	AtFirstLevel func() bool
+
+	turns account
 }
 
 // Replaced calls Repair, if there is one. No lock may be held.

@@ -32,39 +32,97 @@ type gate struct {
 	line     []applicant
 }
 
+// account is what the users of one Env, and so one vhost, have at the gate. The gate's lock guards it.
+type account struct {
+	inFlight int
+	// While it is suspended, inFlight is not part of the gate's, and its applicants are not in the gate's line.
+	isSuspended bool
+	setAside    []applicant
+}
+
 // applicant is a publisher or a queue that asks for a turn.
 type applicant struct {
-	cost  int
-	admit func() // is called under the gate's lock, and must not block
+	account *account
+	cost    int
+	admit   func() // is called under the gate's lock, and must not block
 }
 
 // enter takes a turn at once, or else joins the line and returns false.
 func (g *gate) enter(a applicant) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if a.account.isSuspended {
+		a.account.setAside = append(a.account.setAside, a)
+		return false
+	}
 	if len(g.line) > 0 || !g.hasRoom() {
 		g.line = append(g.line, a)
 		return false
 	}
-	g.inFlight += a.cost
+	g.charge(a.account, a.cost)
 	return true
 }
 
 // hasRoom needs g.mu held.
 func (g *gate) hasRoom() bool { return g.inFlight < stepsInFlight*g.step }
 
+// charge needs g.mu held.
+func (g *gate) charge(to *account, cost int) {
+	to.inFlight += cost
+	if !to.isSuspended {
+		g.inFlight += cost
+	}
+}
+
 // leave gives back some of a turn's cost, or if that is negative takes more.
-func (g *gate) leave(cost int) {
+func (g *gate) leave(from *account, cost int) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.inFlight -= cost
+	g.charge(from, -cost)
+	g.admitNext()
+}
+
+// admitNext needs g.mu held.
+func (g *gate) admitNext() {
 	for len(g.line) > 0 && g.hasRoom() {
 		next := g.line[0]
 		g.line[0] = applicant{}
 		g.line = g.line[1:]
-		g.inFlight += next.cost
+		g.charge(next.account, next.cost)
 		next.admit()
 	}
+}
+
+// SuspendTurns is for a time in which e.Journal commits nothing. Until ResumeTurns, e gets no
+// turn, and those that it has take no room from others. They are at most what the gate held.
+func (e *Env) SuspendTurns() {
+	g := &e.Budget.gate
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	e.turns.isSuspended = true
+	g.inFlight -= e.turns.inFlight
+	var others []applicant
+	for _, a := range g.line {
+		if a.account == &e.turns {
+			e.turns.setAside = append(e.turns.setAside, a)
+		} else {
+			others = append(others, a)
+		}
+	}
+	g.line = others
+	g.admitNext()
+}
+
+// ResumeTurns follows each SuspendTurns.
+func (e *Env) ResumeTurns() {
+	g := &e.Budget.gate
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	e.turns.isSuspended = false
+	g.inFlight += e.turns.inFlight
+	g.line = append(g.line, e.turns.setAside...)
+	e.turns.setAside = nil
+	g.admitNext()
 }
 
 // FullStep returns the cost at which a batch must be delivered before more is routed.
@@ -78,21 +136,23 @@ func (b *Budget) Step() int {
 
 // Turn is the gate's permission to deliver one step, on a single node. It must be ended.
 type Turn struct {
-	gate *gate
+	env  *Env
 	cost int
 }
 
 // TakeTurn waits for commits, so the caller must hold no lock and be in no unit of the journal.
-func (b *Budget) TakeTurn(cost int) Turn {
-	g := &b.gate
+func (e *Env) TakeTurn(cost int) Turn {
+	g := &e.Budget.gate
 	admitted := make(chan struct{})
-	if !g.enter(applicant{cost: cost, admit: func() { close(admitted) }}) {
+	if !g.enter(applicant{account: &e.turns, cost: cost, admit: func() { close(admitted) }}) {
 		g.publishers.Add(1)
 		<-admitted
 		g.publishers.Add(-1)
 	}
-	return Turn{gate: g, cost: cost}
+	return Turn{env: e, cost: cost}
 }
+
+func (e *Env) leaveGate(cost int) { e.Budget.gate.leave(&e.turns, cost) }
 
 // EndInUnit ends the turn once all that is scheduled has been committed. It
 // must be called inside Journal.Atomically.
@@ -108,4 +168,4 @@ func (t Turn) End(j record.Journal) {
 type turnEnd Turn
 
 func (turnEnd) Collect(record.Writer, int) {}
-func (t turnEnd) Committed()               { t.gate.leave(t.cost) }
+func (t turnEnd) Committed()               { t.env.leaveGate(t.cost) }

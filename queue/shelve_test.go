@@ -234,15 +234,50 @@ func (heldJournal) Atomically(change func())   { change() }
 func TestGateAdmitsAStepForEachThatIsCommitted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const steps = 20
-		budget := NewBudget(ample)
+		env := &Env{Budget: NewBudget(ample)}
 		journal := heldJournal{make(chan record.Source, steps)}
 		for range steps {
-			go func() { budget.TakeTurn(budget.FullStep()).End(journal) }()
+			go func() { env.TakeTurn(env.Budget.FullStep()).End(journal) }()
 		}
 		for left := steps; left > 0; left-- {
 			synctest.Wait()
 			equal(t, "steps that are not committed", len(journal.scheduled), min(left, stepsInFlight))
 			(<-journal.scheduled).Committed()
 		}
+	})
+}
+
+func TestSuspendedTurnsTakeNoRoomAtTheGate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const steps = stepsInFlight + 1
+		budget := NewBudget(ample)
+		ask := func(env *Env) heldJournal {
+			journal := heldJournal{make(chan record.Source, steps)}
+			for range steps {
+				go func() { env.TakeTurn(budget.FullStep()).End(journal) }()
+			}
+			synctest.Wait()
+			return journal
+		}
+		commit := func(journal heldJournal, count int) {
+			for range count {
+				(<-journal.scheduled).Committed()
+			}
+			synctest.Wait()
+		}
+		suspended := &Env{Budget: budget}
+		own := ask(suspended)
+		others := ask(&Env{Budget: budget})
+		suspended.SuspendTurns()
+		synctest.Wait()
+		equal(t, "the others' turns", len(others.scheduled), stepsInFlight)
+		commit(own, 1)
+		equal(t, "the others' turns after a suspended one has ended", len(others.scheduled), stepsInFlight)
+		commit(others, steps)
+		equal(t, "suspended turns", len(own.scheduled), stepsInFlight-1)
+
+		suspended.ResumeTurns()
+		commit(own, steps-1)
+		equal(t, "bytes in flight", budget.gate.inFlight, 0)
 	})
 }

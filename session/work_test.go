@@ -33,7 +33,7 @@ func TestAlarmStopsOneReadBetweenItsSteps(t *testing.T) {
 			blocked := n.conn.NotifyBlocked(make(chan amqp091.Blocking, 2))
 
 			// The first step waits at the gate until the alarm stands.
-			turn := v.Budget().TakeTurn(1 << 30)
+			turn := v.TakeTurn(1 << 30)
 			var frames []byte
 			for range count {
 				frames = amqp.AppendMethod(frames, 3, &amqp.BasicPublish{Exchange: "amq.fanout"})

@@ -3,8 +3,10 @@ package vhost
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/queue"
 )
 
 // Journal is one vhost's way to the node's journal. It passes everything on, unless
@@ -12,19 +14,20 @@ import (
 // node's commits, which go on for the other vhosts. It implements record.Journal.
 type Journal struct {
 	shared record.Journal
+	queues *queue.Env // the vhost's, which has its turns at the node's gate
 
 	// Lock order: a source's own lock, then mu.
 	mu      sync.Mutex
-	changed sync.Cond // isHeld has ended, or units has fallen to 0
-	units   int       // under way
-	isHeld  bool
+	changed sync.Cond   // isHeld has ended, or units has fallen to 0
+	units   int         // under way
+	isHeld  atomic.Bool // changes under mu
 	// isKeeping follows isHeld once the units have ended, as each must reach one commit whole.
 	isKeeping bool
 	kept      []record.Source
 }
 
-func newJournal(shared record.Journal) *Journal {
-	j := &Journal{shared: shared}
+func newJournal(shared record.Journal, queues *queue.Env) *Journal {
+	j := &Journal{shared: shared, queues: queues}
 	j.changed.L = &j.mu
 	return j
 }
@@ -54,7 +57,7 @@ func (j *Journal) Atomically(change func()) {
 func (j *Journal) beginUnit() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	for j.isHeld {
+	for j.isHeld.Load() {
 		j.changed.Wait()
 	}
 	j.units++
@@ -64,17 +67,19 @@ func (j *Journal) endUnit() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.units--
-	if j.units == 0 && j.isHeld {
+	if j.units == 0 && j.isHeld.Load() {
 		j.changed.Broadcast()
 	}
 }
 
 // Hold waits for the units under way. From then on none starts, and what is scheduled is kept.
-// One caller at a time may hold the journal.
+// The vhost's turns are suspended: they would fill the gate as they wait, or add to what is kept
+// without bound. One caller at a time may hold the journal.
 func (j *Journal) Hold() {
+	j.queues.SuspendTurns()
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.isHeld = true
+	j.isHeld.Store(true)
 	for j.units > 0 {
 		j.changed.Wait()
 	}
@@ -107,12 +112,26 @@ func (j *Journal) Release() {
 		}
 	}
 	j.shared.Hurry()
+	j.queues.ResumeTurns()
 
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.isHeld = false // only now, as a Sync must come after all that was kept
+	j.isHeld.Store(false) // only now, as a Sync must come after all that was kept
 	j.changed.Broadcast()
 }
+
+// AwaitRelease returns once all that a slow command has changed so far is stored.
+// The caller must hold no lock and be in no unit.
+func (j *Journal) AwaitRelease() {
+	if j.isHeld.Load() {
+		j.beginUnit()
+		j.endUnit()
+	}
+}
+
+// TakeTurn waits for a turn at the node's gate, and so also for the end of a hold.
+// The caller must hold no lock and be in no unit.
+func (v *VHost) TakeTurn(cost int) queue.Turn { return v.queueEnv.TakeTurn(cost) }
 
 // Journal returns the one for all that waits for the vhost's queues to be written, or changes several as a unit.
 func (v *VHost) Journal() *Journal { return v.journal }

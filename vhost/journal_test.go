@@ -7,6 +7,7 @@ import (
 	"testing/synctest"
 
 	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/queue"
 )
 
 // spyJournal notes what reaches it.
@@ -51,7 +52,7 @@ func TestAHeldJournalSplitsNoUnitAndPassesNothingOn(t *testing.T) {
 				t.Fatalf("the node's journal has seen %v, want %v", shared.seen, want)
 			}
 		}
-		j := newJournal(shared)
+		j := newJournal(shared, &queue.Env{Budget: queue.NewBudget(1 << 20)})
 		goOn := make(chan struct{})
 		go j.Atomically(func() {
 			<-goOn
@@ -80,7 +81,7 @@ func TestAHeldJournalSplitsNoUnitAndPassesNothingOn(t *testing.T) {
 
 func TestAReleasedJournalAwaitsACommitAfterEachStep(t *testing.T) {
 	shared := new(spyJournal)
-	j := newJournal(shared)
+	j := newJournal(shared, &queue.Env{Budget: queue.NewBudget(1 << 20)})
 	j.Hold()
 	for range 2*releaseStep + 1 {
 		j.Schedule(namedSource{name: "kept"})

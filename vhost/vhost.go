@@ -102,7 +102,6 @@ func New(env *Env, name string, settings Settings) *VHost {
 	v := &VHost{
 		env:       env,
 		name:      name,
-		journal:   newJournal(env.Queues.Journal),
 		meters:    env.Meters.NewVHost(),
 		exchanges: map[string]*exchangeNode{},
 		queues:    map[string]*Queue{},
@@ -112,6 +111,7 @@ func New(env *Env, name string, settings Settings) *VHost {
 		federated: map[End]Federated{},
 	}
 	v.queueEnv = *env.Queues
+	v.journal = newJournal(env.Queues.Journal, &v.queueEnv)
 	v.queueEnv.Journal = v.journal
 	v.configure(settings)
 	for _, d := range standardExchanges {

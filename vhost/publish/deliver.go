@@ -74,8 +74,10 @@ func (d *Delivered) refuseTo(receipt Receipt) {
 // Deliver hands the messages to their queues and empties the batch. receipt
 // may be nil. It does not wait for a proxy's answer, of which only the receipt
 // hears. Blobs must stay pinned until it returns. A wide batch waits for
-// earlier ones to be written, so no lock may be held.
+// earlier ones to be written, and one with a receipt for a slow command, so no lock
+// may be held. The caller must hold the receipt until it returns.
 func (b *Batch) Deliver(receipt Receipt) (out Delivered) {
+	v := b.vhost // nil if nothing was added
 	if b.filtering == nil {
 		out = b.deliver(sending{receipt: receipt})
 	} else {
@@ -83,6 +85,10 @@ func (b *Batch) Deliver(receipt Receipt) (out Delivered) {
 	}
 	if receipt != nil {
 		out.refuseTo(receipt)
+	}
+	if receipt != nil && v != nil {
+		// A message may have missed a queue only by a change that a power cut would undo.
+		v.Journal().AwaitRelease()
 	}
 	return out
 }
@@ -154,7 +160,7 @@ func (b *Batch) appendParcels(out *Delivered) {
 	case !b.vhost.HasUnits():
 		awaitsRelief = true
 	case !s.inUnit: // a unit has had its turn
-		pace = &pacer{fanOut: b.fanOut(), left: b.cost}
+		pace = &pacer{vhost: b.vhost, fanOut: b.fanOut(), left: b.cost}
 	}
 
 	for i, q := range b.queues.Members() {

@@ -59,13 +59,13 @@ func (f FanOut) copyCost(size int, blob record.Blob) int {
 // partCost is the cost at which the copies of a single message are cut into parts.
 func (f FanOut) partCost() int { return 2 * f.Env.Queues.Budget.FullStep() }
 
-// TakeTurn waits for a turn of that cost, so its caller must hold no lock and be in no unit. Call end after the step.
-func (f FanOut) TakeTurn(cost int) (end func()) {
-	journal := f.Env.Node.SharedJournal()
+// TakeTurn is v.TakeTurn for a step that is no unit, or makes its own. Call end after the step.
+func TakeTurn(v *vhost.VHost, cost int) (end func()) {
+	journal := v.Env().Node.SharedJournal()
 	if journal == nil {
 		return func() {}
 	}
-	turn := f.Env.Queues.Budget.TakeTurn(cost)
+	turn := v.TakeTurn(cost)
 	return func() { turn.End(journal) }
 }
 
@@ -120,6 +120,7 @@ func (b *Batch) isWide() bool {
 
 // pacer spreads a wide batch's parcels over turns. One turn is enough, unless a single message costs more than a step.
 type pacer struct {
+	vhost   *vhost.VHost
 	fanOut  FanOut
 	endTurn func() // nil while it has none
 	left    int    // of the batch's cost, that no turn has covered yet
@@ -132,7 +133,7 @@ func (p *pacer) admit(messages []record.Message) {
 		p.end()
 		p.covered = max(min(p.left, p.fanOut.partCost()), 1)
 		p.left -= p.covered
-		p.endTurn = p.fanOut.TakeTurn(p.covered)
+		p.endTurn = TakeTurn(p.vhost, p.covered)
 	}
 	for _, m := range messages {
 		p.covered -= p.fanOut.CopyCost(m)
@@ -170,7 +171,7 @@ func InTurn(v *vhost.VHost, cost int, change func()) {
 
 func inTurn(v *vhost.VHost, cost int, change func()) {
 	journal := v.Journal()
-	turn := v.Budget().TakeTurn(cost)
+	turn := v.TakeTurn(cost)
 	journal.Atomically(func() {
 		change()
 		turn.EndInUnit(journal)

@@ -13,6 +13,7 @@ import (
 
 // mover carries out a plan, in steps of the size that a publisher's have.
 type mover struct {
+	vhost     *vhost.VHost
 	source    backend.Local
 	reason    queue.Reason
 	queues    *queue.Env
@@ -22,7 +23,7 @@ type mover struct {
 
 func newMover(from *vhost.Queue, source backend.Local, way Way) *mover {
 	env := from.VHost().Env()
-	m := &mover{source: source, reason: queue.Moved, queues: env.Queues, fanOut: publish.FanOut{Env: env}}
+	m := &mover{vhost: from.VHost(), source: source, reason: queue.Moved, queues: env.Queues, fanOut: publish.FanOut{Env: env}}
 	if way == ToNowhere {
 		m.reason = queue.Deleted
 	}
@@ -97,7 +98,7 @@ func (m *mover) move(s step) error {
 	for i, o := range s.outcomes {
 		leaving[i] = *o.browsed
 	}
-	endTurn := m.fanOut.TakeTurn(s.cost)
+	endTurn := publish.TakeTurn(m.vhost, s.cost)
 	err := m.source.Extract(leaving, m.reason, func(found []int) (gone []bool) {
 		held := make([]*Outcome, len(found))
 		for n, i := range found {
