@@ -37,7 +37,7 @@ func (m model) Purge(l Lane, from, to Seq) {
 }
 
 func (m model) Put(t Table, key, value []byte) {
-	name := fmt.Sprint("table ", t, key)
+	name := fmt.Sprint("table ", t, string(key))
 	m.stored[name] = string(value)
 	if value == nil {
 		delete(m.stored, name)
