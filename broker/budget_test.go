@@ -505,7 +505,7 @@ func checkAndSalvage(t *testing.T, image *vfs.MemFS) *vfs.MemFS {
 	if _, err := vfs.Clone(image, vfs.Default, "/data", dir, vfs.CloneSkip(func(name string) bool { return filepath.Base(name) == "RESERVE" })); err != nil {
 		t.Fatal(err)
 	}
-	report, err := persist.Salvage(dir, to, &topology.Catalog{})
+	report, err := persist.Salvage(dir, to, &topology.Catalog{}, nil)
 	if err != nil || len(report.Problems) > 0 {
 		t.Fatalf("the check found %v: %v", report.Problems, err)
 	}

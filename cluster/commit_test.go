@@ -3,12 +3,16 @@ package cluster
 import (
 	"encoding/binary"
 	"math"
+	"path/filepath"
 	"testing"
 	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/leveret/leveret/cluster/replica"
 	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/persist/record"
+	"github.com/leveret/leveret/topology"
 	"github.com/leveret/leveret/vhost/backend"
 )
 
@@ -49,16 +53,18 @@ func TestAConfirmCostsEachReplicaOneSyncAndItsDeliveryNoOther(t *testing.T) {
 	})
 }
 
-// cutPowerBeforeReplay has five messages confirmed, which only the logs then have.
-func (w *world) cutPowerBeforeReplay() (queue uint64, leader *host) {
+// cutPowerBeforeReplay has five messages confirmed, which only the logs then have, as they do what more does.
+func (w *world) cutPowerBeforeReplay(more func()) (queue uint64, leader *host) {
 	w.network.change(func() { w.network.maxDelay = time.Millisecond })
 	b := w.any(w.random)
 	q := w.declare(b, "q")
 	w.awaitHealth()
+	time.Sleep(time.Second) // the entry that begins a term is replayed at once, with any that come with it
 	leader, _ = w.around("q")
 	for _, l := range labels(0, 5) {
 		w.send(b, "q", l)
 	}
+	more()
 	time.Sleep(10 * time.Millisecond) // a confirm need not wait for the leader's own sync
 	for _, h := range w.hosts {
 		if runs := h.current.Load().storedRuns(q.ID()); runs > 0 {
@@ -72,7 +78,7 @@ func (w *world) cutPowerBeforeReplay() (queue uint64, leader *host) {
 func TestMessagesThatOnlyTheLogsHaveSurviveAPowerCutOfAllNodes(t *testing.T) {
 	t.Parallel()
 	withCluster(t, 3, func(w *world) {
-		w.cutPowerBeforeReplay()
+		w.cutPowerBeforeReplay(func() {})
 		w.startAll()
 		w.wantContents(w.any(w.random), "q", labels(0, 5))
 	})
@@ -81,7 +87,7 @@ func TestMessagesThatOnlyTheLogsHaveSurviveAPowerCutOfAllNodes(t *testing.T) {
 func TestADamagedMemberThatIsDetachedKeepsEveryEntryThatCanBeRead(t *testing.T) {
 	t.Parallel()
 	withCluster(t, 3, func(w *world) {
-		queue, leader := w.cutPowerBeforeReplay()
+		queue, leader := w.cutPowerBeforeReplay(func() {})
 		store, _ := w.openStore(leader, leader.disk)
 		second := replica.Applied(store, queue) + 2
 		store.Write(func(w persist.ReplicaWriter) { w.DropLog(queue, second, second+1, 0) })
@@ -89,6 +95,36 @@ func TestADamagedMemberThatIsDetachedKeepsEveryEntryThatCanBeRead(t *testing.T) 
 		key := string(binary.BigEndian.AppendUint64([]byte("r"), queue))
 		w.noteLoss(leader, key, key+"\xff")
 		w.single(leader, func(b *boot) { w.wantContents(b, "q", append(labels(0, 1), labels(2, 3)...)) })
+	})
+}
+
+func TestASalvageAndACheckOfAMemberIncludeWhatOnlyItsLogHas(t *testing.T) {
+	t.Parallel()
+	withCluster(t, 3, func(w *world) {
+		b := w.any(w.random)
+		w.declare(b, "gone")
+		w.send(b, "gone", labels(0, 3)...)
+		time.Sleep(time.Second)
+		_, leader := w.cutPowerBeforeReplay(func() {
+			_, err := b.vhost.FindQueue("gone").Purge()
+			w.must(err)
+		})
+		dir, to := filepath.Join(t.TempDir(), "data"), filepath.Join(t.TempDir(), "salvaged")
+		_, err := vfs.Clone(leader.disk, vfs.Default, "data", dir)
+		w.must(err)
+		checked, err := persist.Check(dir, &topology.Catalog{}, replica.LogReader{})
+		if err != nil || checked.Messages != 5 || len(checked.Problems) > 0 {
+			w.t.Errorf("the check finds %+v, %v, want five whole messages", checked, err)
+		}
+		_, err = persist.Salvage(dir, to, &topology.Catalog{}, replica.LogReader{})
+		w.must(err)
+		leader.disk = vfs.NewCrashableMem()
+		_, err = vfs.Clone(vfs.Default, leader.disk, to, "data")
+		w.must(err)
+		w.single(leader, func(b *boot) {
+			w.wantContents(b, "q", labels(0, 5))
+			w.wantContents(b, "gone", nil)
+		})
 	})
 }
 

@@ -98,7 +98,7 @@ func TestACheckPassesWhereverACommitApartIsCutOff(t *testing.T) {
 		_, err := vfs.Clone(image, vfs.Default, "data", dir)
 		ok(t, err)
 		var catalog countingCatalog
-		report, err := Check(dir, &catalog)
+		report, err := Check(dir, &catalog, nil)
 		ok(t, err)
 		if len(report.Files) > 0 {
 			t.Fatalf("the check finds %v", report.Files)

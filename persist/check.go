@@ -32,11 +32,13 @@ type (
 
 // Check verifies the store of a stopped node, and changes nothing in it. The
 // records are looked at only if all files are whole.
-func Check(dir string, catalog Catalog) (Report, error) { return inspect(dir, catalog, "", nil) }
+func Check(dir string, catalog Catalog, logs LogReader) (Report, error) {
+	return inspect(dir, catalog, logs, "", nil)
+}
 
 // inspect checks a store and, given a scratch folder, hands what is whole to keep.
-func inspect(dir string, catalog Catalog, scratch string, keep func(key, value []byte)) (Report, error) {
-	in := inspection{dir: dir, catalog: catalog, scratch: scratch, keep: keep}
+func inspect(dir string, catalog Catalog, logs LogReader, scratch string, keep func(key, value []byte)) (Report, error) {
+	in := inspection{dir: dir, catalog: catalog, logs: logs, scratch: scratch, keep: keep}
 	if err := in.run(); err != nil {
 		return Report{}, fmt.Errorf("data folder %s: %w", dir, err)
 	}
@@ -46,6 +48,7 @@ func inspect(dir string, catalog Catalog, scratch string, keep func(key, value [
 type inspection struct {
 	dir, scratch string
 	catalog      Catalog
+	logs         LogReader
 	keep         func(key, value []byte)
 	report       Report
 }
@@ -76,8 +79,12 @@ func (in *inspection) readDatabase(log pebble.Logger) error {
 	if db == nil {
 		return err
 	}
-	err = audit.Run(db, in.catalog, lost, holes, in.keep, &in.report)
-	return errors.Join(err, db.Close())
+	replayed, err := overlayLogs(db, in.logs, func(err error) { log.Fatalf("%v", err) })
+	if err != nil {
+		return errors.Join(err, db.Close())
+	}
+	err = audit.Run(replayed, in.catalog, lost, holes, in.keep, &in.report)
+	return errors.Join(err, replayed.Close(), db.Close())
 }
 
 // readHoles returns the losses that a node has read around, and has not made good. No checksum shows those.

@@ -30,9 +30,9 @@ func (namedQueues) Repairs() map[string][]byte { return nil }
 func wantSalvage(t *testing.T, dir string, queues namedQueues) (Report, string) {
 	t.Helper()
 	to := t.TempDir()
-	salvaged, err := Salvage(dir, to, queues)
+	salvaged, err := Salvage(dir, to, queues, nil)
 	ok(t, err)
-	again, err := Check(to, queues)
+	again, err := Check(to, queues, nil)
 	if ok(t, err); len(again.Files)+len(again.Problems) > 0 || again.Messages != salvaged.Messages {
 		t.Errorf("the salvage reports %+v, and a check of its copy %+v", salvaged, again)
 	}
@@ -251,7 +251,7 @@ func wantCheckAfterEdit(t *testing.T, s *testStore, dir string, key, value []byt
 	}
 	s.close()
 
-	report, err := Check(dir, namedQueues{1: "orders"})
+	report, err := Check(dir, namedQueues{1: "orders"}, nil)
 	ok(t, err)
 	if said := strings.Join(report.Problems, "\n"); !strings.Contains(said, says) || says == "" && said != "" {
 		t.Errorf("the check says %q", said)

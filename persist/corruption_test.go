@@ -338,7 +338,7 @@ func TestCheckOfABackupTellsOfALossThatIsNotMadeGood(t *testing.T) {
 			s.CheckTables()
 			ok(t, s.Backup(backup))
 
-			report, err := Check(backup, queues)
+			report, err := Check(backup, queues, nil)
 			ok(t, err)
 			if len(report.Files) > 0 || len(report.Problems) == 0 {
 				t.Errorf("the report is %+v", report)

@@ -99,7 +99,7 @@ func TestASalvageKeepsABodyThatHasLostOnlyItsReferrersKeys(t *testing.T) {
 	s.close()
 
 	to := filepath.Join(t.TempDir(), "salvaged")
-	report, err := Salvage(dir, to, namedQueues{1: "q"})
+	report, err := Salvage(dir, to, namedQueues{1: "q"}, nil)
 	ok(t, err)
 	if report.Messages != 1 {
 		t.Fatalf("the report is %+v", report)

@@ -13,10 +13,10 @@ import (
 // Salvage checks the store in dir as Check does, and copies all that is
 // readable into the new folder to, with its counts and due index made anew.
 // That is all that any suspects were waiting for, so the copy has none.
-func Salvage(dir, to string, catalog Catalog) (report Report, err error) {
+func Salvage(dir, to string, catalog Catalog, logs LogReader) (report Report, err error) {
 	scratch := filepath.Join(to, "scratch")
 	copyRecords := func(set func(key, value []byte)) (err error) {
-		report, err = inspect(dir, catalog, scratch, set)
+		report, err = inspect(dir, catalog, logs, scratch, set)
 		return err
 	}
 	err = makeCopy(dir, to, func(database string) error {

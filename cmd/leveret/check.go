@@ -9,6 +9,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/urfave/cli/v2"
 
+	"github.com/leveret/leveret/cluster/replica"
 	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/topology"
 )
@@ -42,11 +43,11 @@ func check(c *cli.Context) error {
 	var report persist.Report
 	switch {
 	case to != "":
-		report, err = persist.Salvage(dir, to, &topology.Catalog{})
+		report, err = persist.Salvage(dir, to, &topology.Catalog{}, replica.LogReader{})
 	case c.IsSet("salvage"):
 		return errors.New("--salvage needs the name of a new folder")
 	default:
-		report, err = persist.Check(dir, &topology.Catalog{})
+		report, err = persist.Check(dir, &topology.Catalog{}, replica.LogReader{})
 	}
 	if errors.Is(err, persist.ErrRunning) {
 		return fmt.Errorf("%w: stop it, or check a copy made by leveret backup", err)

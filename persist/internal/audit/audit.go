@@ -18,7 +18,7 @@ const maxKnownBlobs = 1 << 14
 
 // audit holds the queues' names and one run at a time.
 type audit struct {
-	db      *pebble.DB
+	db      pebble.Reader
 	catalog Catalog
 	report  *Report
 	keep    func(key, value []byte) // nil unless it is for a salvage
@@ -40,7 +40,7 @@ type Hole struct {
 
 // Run adds what it finds to report. lost is what damaged files may have held.
 // keep, unless nil, is given the records of a store that agrees with itself.
-func Run(db *pebble.DB, catalog Catalog, lost []pebble.KeyRange, holes []Hole, keep func(key, value []byte), report *Report) (err error) {
+func Run(db pebble.Reader, catalog Catalog, lost []pebble.KeyRange, holes []Hole, keep func(key, value []byte), report *Report) (err error) {
 	a := &audit{db: db, catalog: catalog, report: report, keep: keep, lost: lost, blobs: map[record.Blob]bool{}}
 	a.names, err = a.catalog.Restore(a.definitions, func(p string) { a.report.problem("%s", p) })
 	if err != nil {

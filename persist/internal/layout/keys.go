@@ -212,6 +212,14 @@ func LogKey(dst []byte, group, index uint64) []byte {
 	return be.AppendUint64(LogPrefix(dst, group), index)
 }
 
+// LogIndex undoes LogKey, for a key in ReplicaSpace.
+func LogIndex(key []byte) (index uint64, isEntry bool) {
+	if len(key) != IDPrefixSize+8 {
+		return 0, false
+	}
+	return be.Uint64(key[IDPrefixSize:]), true
+}
+
 // ID returns the queue, the blob or the group that a key belongs to.
 func ID(key []byte) uint64 { return be.Uint64(key[1:]) }
 

@@ -165,7 +165,7 @@ func drain(c *call) error {
 	return c.await(func() (string, error) {
 		m, err := c.membership(name)
 		if m.Leads > 0 {
-			return fmt.Sprintf("the node still leads %d of the queues, which have no other replica in sync", m.Leads), err
+			return fmt.Sprintf("the node still leads %d of the queues, which have no other replica that is in sync and on a node that is not drained", m.Leads), err
 		}
 		return "", err
 	})
