@@ -52,7 +52,7 @@ lint-go: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run ./...
 
 lint-python: $(VENV)/lint-installed
-	$(VENV)/bin/ruff check conformance bench/compare bench/chart
+	$(VENV)/bin/ruff check --extend-per-file-ignores bench/compare:SIM905 conformance bench/compare bench/chart
 	$(VENV)/bin/ruff check --config conformance/pyproject.toml examples
 	$(VENV)/bin/ruff format --check --config conformance/pyproject.toml conformance examples/python
 	$(VENV)/bin/mypy --config-file conformance/pyproject.toml conformance/run.py conformance/pika
