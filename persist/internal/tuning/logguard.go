@@ -3,6 +3,7 @@ package tuning
 import (
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -15,7 +16,7 @@ import (
 // Where it starts a new log, or takes a write that does not wait, it panics instead.
 func GuardLog(files vfs.FS, dir string, fail func(error)) (guarded vfs.FS, arm func()) {
 	g := &logGuard{FS: files, dir: dir, fail: fail}
-	return g, func() { g.armed.Store(true) }
+	return g, g.arm
 }
 
 type logGuard struct {
@@ -24,6 +25,39 @@ type logGuard struct {
 	fail func(error)
 	// armed is false while the database opens, which returns its errors.
 	armed atomic.Bool
+
+	// mu guards spared, and the change of armed.
+	mu     sync.Mutex
+	spared []string // see Remove
+}
+
+func (g *logGuard) arm() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.armed.Store(true)
+	for _, name := range g.spared {
+		_ = g.FS.Remove(name) // one that stays goes at the next start
+	}
+	g.spared = nil
+}
+
+// Remove spares the old logs until the database is open. Pebble may remove them before
+// it has made the next, and a power cut would then leave what looks like a lost log.
+func (g *logGuard) Remove(name string) error {
+	g.mu.Lock()
+	isSpared := !g.armed.Load() && g.isLog(name)
+	if isSpared {
+		g.spared = append(g.spared, name)
+	}
+	g.mu.Unlock()
+	if isSpared {
+		return nil
+	}
+	return g.FS.Remove(name)
+}
+
+func (g *logGuard) isLog(name string) bool {
+	return strings.HasSuffix(name, ".log") && g.PathDir(name) == g.dir
 }
 
 func (g *logGuard) check(err error) error {
@@ -34,7 +68,7 @@ func (g *logGuard) check(err error) error {
 }
 
 func (g *logGuard) guardLog(name string, f vfs.File, err error) (vfs.File, error) {
-	if !strings.HasSuffix(name, ".log") || g.PathDir(name) != g.dir {
+	if !g.isLog(name) {
 		return f, err
 	}
 	if g.check(err) != nil {
