@@ -62,7 +62,7 @@ type application struct {
 type follower struct {
 	applied uint64
 	askedAt time.Time // for a lease
-	awaits  uint64    // an index at or above that of its last proposal
+	awaits  uint64    // the index of its last proposal
 }
 
 func (n *Node) uptime() time.Duration { return time.Since(n.started) }

@@ -321,10 +321,7 @@ func (l *log) flatten(batches [][]byte) func(persist.ReplicaWriter) {
 func (l *log) unappliedRecords() (batches [][]byte) {
 	for next := l.applied.Index + 1; next <= l.Last; next++ { // each round ends at a gap
 		for _, stored := range l.store.ReadLog(l.group, next, l.Last+1, math.MaxInt) {
-			if len(stored) > 0 {
-				_, records := splitEntry(l.decode(next, stored))
-				batches = append(batches, records)
-			}
+			batches = append(batches, LogReader{}.Records(stored))
 			next++
 		}
 	}

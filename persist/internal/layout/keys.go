@@ -212,9 +212,9 @@ func LogKey(dst []byte, group, index uint64) []byte {
 	return be.AppendUint64(LogPrefix(dst, group), index)
 }
 
-// LogIndex undoes LogKey, for a key in ReplicaSpace.
+// LogIndex undoes LogKey.
 func LogIndex(key []byte) (index uint64, isEntry bool) {
-	if len(key) != IDPrefixSize+8 {
+	if !isLogKey(key) {
 		return 0, false
 	}
 	return be.Uint64(key[IDPrefixSize:]), true
