@@ -101,9 +101,18 @@ func TestDamageInTheMiddleOfADeliveryEndsItOnce(t *testing.T) {
 		return err == nil && len(tables) > 2
 	})
 	file := edit("store/*.sst", "its very end", flip)(t, dir)
-	if d, delivered, err := c.Get("large", false); delivered || err == nil {
-		t.Fatalf("%d bytes were delivered, and the error is %v", len(d.Body), err)
-	}
+	// The body is read from memory until the flush that wrote its table has ended.
+	await(t, "the delivery is broken off", func() bool {
+		d, _, err := c.Get("large", false)
+		if err != nil {
+			return true
+		}
+		if string(d.Body) != largeBody+"its very end" {
+			t.Fatalf("%d bytes were delivered, which are not the body", len(d.Body))
+		}
+		must(t, d.Nack(false, true))
+		return false
+	})
 	await(t, "the connection has gone", func() bool { return n.fetch("/api/connections") == "[]" })
 	n.wantDamage(file, 0)
 	n.client().want("large", "small")

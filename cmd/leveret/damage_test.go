@@ -53,7 +53,7 @@ func edit(pattern, text string, change func(b []byte, at int) []byte) damage {
 				if b = change(b, at); b == nil {
 					must(t, os.Remove(path))
 				} else {
-					must(t, os.WriteFile(path, b, 0o600))
+					overwrite(t, path, b)
 				}
 				return filepath.Base(path)
 			}
@@ -61,6 +61,17 @@ func edit(pattern, text string, change func(b []byte, at int) []byte) damage {
 		t.Fatalf("no %s holds %q", pattern, text)
 		return ""
 	}
+}
+
+// overwrite does not empty the file first, as a running node may be reading it.
+func overwrite(t *testing.T, path string, content []byte) {
+	t.Helper()
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	must(t, err)
+	_, err = file.Write(content)
+	must(t, err)
+	must(t, file.Truncate(int64(len(content))))
+	must(t, file.Close())
 }
 
 func flip(b []byte, at int) []byte   { b[at] ^= 0x10; return b }

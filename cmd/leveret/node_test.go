@@ -110,7 +110,12 @@ func launchProgram(t *testing.T, program string, args ...string) *node {
 	must(t, err)
 	n.cmd.Stderr = n.cmd.Stdout
 	must(t, n.cmd.Start())
-	t.Cleanup(n.kill)
+	t.Cleanup(func() {
+		n.kill()
+		if t.Failed() {
+			t.Logf("%v wrote:\n%s", args, lastLines(n.output.String(), 30))
+		}
+	})
 	ready := make(chan struct{})
 	go func() {
 		defer close(n.exited)
@@ -133,6 +138,11 @@ func launchProgram(t *testing.T, program string, args ...string) *node {
 		t.Fatal("the node neither starts nor exits")
 	}
 	return n
+}
+
+func lastLines(text string, count int) string {
+	lines := strings.Split(text, "\n")
+	return strings.Join(lines[max(0, len(lines)-count):], "\n")
 }
 
 func start(t *testing.T, dir string) *node {
