@@ -16,6 +16,7 @@ import (
 
 	"github.com/leveret/leveret/cluster/mesh"
 	"github.com/leveret/leveret/cluster/replica"
+	"github.com/leveret/leveret/internal/clock"
 	"github.com/leveret/leveret/persist"
 	"github.com/leveret/leveret/topology"
 )
@@ -56,8 +57,8 @@ func (n *Node) foundOrJoin(ctx context.Context) (founder *Member, err error) {
 			logAt = time.Now().Add(waitingLogInterval)
 			n.options.Log.Warn().Str("reason", err.Error()).Msg("waiting to form or join the cluster")
 		}
-		if err := sleep(ctx, enquiryInterval); err != nil {
-			return nil, err
+		if !clock.Sleep(ctx, enquiryInterval) {
+			return nil, ctx.Err()
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/leveret/leveret/cluster/mesh"
 	"github.com/leveret/leveret/cluster/relay"
 	"github.com/leveret/leveret/cluster/replica"
+	"github.com/leveret/leveret/internal/clock"
 )
 
 const (
@@ -177,8 +178,8 @@ func (n *Node) awaitReady(ctx context.Context, isNew bool) error {
 		if serves || err != nil {
 			return err
 		}
-		if err := sleep(ctx, pollInterval); err != nil {
-			return err
+		if !clock.Sleep(ctx, pollInterval) {
+			return ctx.Err()
 		}
 	}
 }

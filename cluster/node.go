@@ -133,16 +133,6 @@ func (n *Node) await(limit time.Time, isDone func() bool) bool {
 	}
 }
 
-// sleep fails if the context ends first.
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
 func (n *Node) peerChanged(node mesh.NodeID, up bool) {
 	n.replicas.PeerChanged(node, up)
 	n.relay.PeerChanged(node, up)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/cluster/mesh"
+	"github.com/leveret/leveret/internal/clock"
 	"github.com/leveret/leveret/internal/wire"
 	"github.com/leveret/leveret/persist"
 )
@@ -74,7 +75,7 @@ func (n *Node) tellPromiseCount(to mesh.NodeID) {
 func (n *Node) promiseCountLoop() {
 	var counted uint64
 	for {
-		if err := sleep(n.ctx, countInterval); err != nil {
+		if !clock.Sleep(n.ctx, countInterval) {
 			return
 		}
 		if n.mesh.Level() < mesh.SecondLevel {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/leveret/leveret/cluster/mesh"
+	"github.com/leveret/leveret/internal/clock"
 	"github.com/leveret/leveret/persist"
 )
 
@@ -94,7 +95,7 @@ func (n *Node) repair(queue uint64, damage error, termEnded <-chan struct{}) (re
 		if r.noBetterCopy {
 			return false
 		}
-		if err := sleep(n.ctx, rebuildPause); err != nil {
+		if !clock.Sleep(n.ctx, rebuildPause) {
 			<-termEnded // the node is stopping, and until then the leader takes requests
 			return true
 		}
@@ -157,7 +158,7 @@ func (n *Node) replaceReplica(r *rebuild, damage error) (noBetterCopy bool) {
 	isReported := false // to the operator, as a replica that is being rebuilt
 	var pause time.Duration
 	for {
-		if err := sleep(n.ctx, pause); err != nil {
+		if !clock.Sleep(n.ctx, pause) {
 			return false
 		}
 		pause = rebuildPause
@@ -242,7 +243,7 @@ func (n *Node) awaitLeader(queue uint64, node mesh.NodeID) bool {
 		if leader, _ := n.relay.Leader(queue); leader == node {
 			return true
 		}
-		if err := sleep(n.ctx, rebuildPause); err != nil || time.Now().After(limit) {
+		if !clock.Sleep(n.ctx, rebuildPause) || time.Now().After(limit) {
 			return false
 		}
 	}

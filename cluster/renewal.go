@@ -13,6 +13,7 @@ import (
 	"github.com/leveret/leveret/amqp"
 	"github.com/leveret/leveret/cluster/mesh"
 	"github.com/leveret/leveret/cluster/replica"
+	"github.com/leveret/leveret/internal/clock"
 	"github.com/leveret/leveret/internal/wire"
 	"github.com/leveret/leveret/persist"
 )
@@ -148,8 +149,8 @@ func (n *Node) awaitRenewal(ctx context.Context, addresses []string, request ren
 			n.options.Log.Warn().Str("reason", strings.Join(reasons, "; ")).Msg("waiting for the other members to replace this node's damaged topology. " +
 				"If they can have no majority without it, see leveret detach --help")
 		}
-		if err := sleep(ctx, renewalPause); err != nil {
-			return identity{}, err
+		if !clock.Sleep(ctx, renewalPause) {
+			return identity{}, ctx.Err()
 		}
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"io"
 	"net"
 	"time"
+
+	"github.com/leveret/leveret/internal/clock"
 )
 
 const (
@@ -47,7 +49,7 @@ func (m *Mesh) acceptLoop() {
 	for m.ctx.Err() == nil {
 		conn, err := m.listener.Accept()
 		if err != nil {
-			m.pause(redialPause)
+			clock.Sleep(m.ctx, redialPause)
 			continue
 		}
 		select {

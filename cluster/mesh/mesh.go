@@ -108,14 +108,6 @@ func (m *Mesh) Close() {
 	m.running.Wait()
 }
 
-// pause ends early if the mesh is closed.
-func (m *Mesh) pause(d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-m.ctx.Done():
-	}
-}
-
 // hangUp does not wait to say goodbye, as TLS would.
 func hangUp(conn net.Conn) {
 	if wrapped, ok := conn.(interface{ NetConn() net.Conn }); ok {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/leveret/leveret/internal/clock"
 )
 
 const (
@@ -76,7 +78,7 @@ func (m *Mesh) dialLoop(ctx context.Context, to NodeID) {
 		pause = redialPause
 	}
 	var detourSoughtAt time.Time
-	for ; ctx.Err() == nil; m.pause(pause) {
+	for ; ctx.Err() == nil; clock.Sleep(m.ctx, pause) {
 		if m.Up(to) || m.isMuted() {
 			continue
 		}
