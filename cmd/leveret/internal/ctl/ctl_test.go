@@ -152,6 +152,19 @@ func TestClosingConnections(t *testing.T) {
 	})
 }
 
+func TestANameIsNoFormulaInASpreadsheet(t *testing.T) {
+	n := startNode(t, broker.Config{})
+	ch := n.dial("guest:guest", "/", "formulas")
+	for _, name := range []string{"=1+1", "+1", "-1", "@SUM(A1)", " =1", "＝1"} {
+		_, err := ch.QueueDeclare(name, true, false, false, false, nil)
+		must(t, err)
+		n.prints(`"'`+name+"\",\"0\"\n", "-s", "list_queues", "name", "messages", "--formatter", "csv")
+		n.prints("[\n{\"name\":\""+name+"\"}\n]\n", "list_queues", "name", "--formatter", "json")
+		_, err = ch.QueueDelete(name, false, false, false)
+		must(t, err)
+	}
+}
+
 func TestNamesStayText(t *testing.T) {
 	n := startNode(t, broker.Config{})
 	const name, shown = "a\t9\nb\x1b[2J\u009b\u2028\u202e\"é", `a\t9\nb\x1b[2J\u009b\u2028\u202e"é`

@@ -44,8 +44,22 @@ func (l *List) Add(values []any) {
 	cells := make([]string, len(values))
 	for i, v := range values {
 		cells[i] = Text(cell(v))
+		if _, isText := v.(string); isText && l.Format == AsCSV {
+			cells[i] = defuse(cells[i])
+		}
 	}
 	l.addLine(cells)
+}
+
+// formulaStarts has the wide forms too, which some spreadsheets take for the plain ones.
+const formulaStarts = "=+-@＝＋－＠"
+
+// defuse keeps a spreadsheet from running a client's text as a formula, which quotes do not.
+func defuse(text string) string {
+	if strings.IndexAny(strings.TrimSpace(text), formulaStarts) == 0 {
+		return "'" + text
+	}
+	return text
 }
 
 func (l *List) addLine(cells []string) {
