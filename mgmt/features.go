@@ -38,13 +38,39 @@ func always(body any) handler { return func(*request) (int, any) { return http.S
 
 type feature struct{ name, description string }
 
-// featureFlags are those of RabbitMQ's whose behaviour Leveret always has.
+const (
+	ofItsWorkings    = "Concerns RabbitMQ's own workings, and is listed for the tools that ask for it"
+	ofStreamProtocol = "Concerns the stream protocol, which Leveret lacks, and is listed for the tools that ask for it"
+)
+
+// featureFlags are all of RabbitMQ 4.2's. Tools such as NServiceBus refuse a broker that lacks one.
 var featureFlags = []feature{
+	{"classic_mirrored_queue_version", ofItsWorkings},
+	{"classic_queue_type_delivery_support", ofItsWorkings},
 	{"detailed_queues_endpoint", "GET /api/queues/detailed"},
+	{"direct_exchange_routing_v2", ofItsWorkings},
 	{"drop_unroutable_metric", "Unroutable messages that are dropped are counted"},
 	{"empty_basic_get_metric", "Gets from an empty queue are counted"},
+	{"feature_flags_v2", ofItsWorkings},
 	{"implicit_default_bindings", "The default exchange's bindings are not stored"},
+	{"khepri_db", ofItsWorkings},
+	{"listener_records_in_ets", ofItsWorkings},
+	{"maintenance_mode_status", "A node can be drained"},
+	{"message_containers", ofItsWorkings},
+	{"message_containers_deaths_v2", ofItsWorkings},
 	{"quorum_queue", "Queues of the type quorum"},
+	{"quorum_queue_non_voters", "A new replica votes only once it has caught up"},
+	{"rabbit_exchange_type_local_random", "Exchanges of the type x-local-random"},
+	{"rabbitmq_4.0.0", ofItsWorkings},
+	{"rabbitmq_4.1.0", ofItsWorkings},
+	{"rabbitmq_4.2.0", ofItsWorkings},
+	{"restart_streams", ofItsWorkings},
+	{"stream_filtering", "A consumer of a stream can give x-stream-filter"},
+	{"stream_queue", "Queues of the type stream"},
+	{"stream_sac_coordinator_unblock_group", ofStreamProtocol},
+	{"stream_single_active_consumer", ofStreamProtocol},
+	{"stream_update_config_command", ofItsWorkings},
+	{"tracking_records_in_ets", ofItsWorkings},
 	{"user_limits", "Limits on a user's connections and channels"},
 	{"virtual_host_metadata", "Descriptions and tags on vhosts"},
 }
