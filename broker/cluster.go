@@ -26,13 +26,16 @@ func (c *Config) peers() []string {
 
 func (c *Config) checkCluster() error {
 	if c.ClusterListen == "" {
-		if c.ClusterPeers != "" || c.ClusterSecretFile != "" {
+		if c.ClusterPeers != "" || c.ClusterSecretFile != "" || c.Discovery != nil {
 			return errors.New("a node in a cluster needs --cluster-listen")
 		}
 		return nil
 	}
-	if c.ClusterSecretFile == "" {
+	if c.ClusterSecretFile == "" && c.ClusterSecret == "" {
 		return errors.New("a node in a cluster needs --cluster-secret-file")
+	}
+	if d := c.Discovery; d != nil && (d.Find == nil || d.Size < 1) {
+		return errors.New("the discovery of peers needs a function that finds them, and their number")
 	}
 	peers := c.peers()
 	for i, address := range peers {
@@ -59,18 +62,29 @@ func (a *app) clusterNetwork() (mesh.Network, error) {
 		return a.rig.ClusterNetwork, nil
 	}
 	c := a.config
-	text, err := textfile.Read(c.ClusterSecretFile, maxSecretBytes)
+	secret, err := c.clusterSecret()
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the cluster secret: %w", err)
-	}
-	secret := strings.TrimSpace(string(text))
-	if secret == "" {
-		return nil, fmt.Errorf("the cluster secret in %s is empty", c.ClusterSecretFile)
+		return nil, err
 	}
 	if len(secret) < goodSecretBytes {
 		c.Log.Warn().Msg("the cluster secret is short: whoever can reach the cluster port can try to guess it. Use 16 random characters or more")
 	}
 	return mesh.Secure(c.ClusterListen, secret)
+}
+
+func (c *Config) clusterSecret() (string, error) {
+	if c.ClusterSecretFile == "" {
+		return c.ClusterSecret, nil
+	}
+	text, err := textfile.Read(c.ClusterSecretFile, maxSecretBytes)
+	if err != nil {
+		return "", fmt.Errorf("cannot read the cluster secret: %w", err)
+	}
+	secret := strings.TrimSpace(string(text))
+	if secret == "" {
+		return "", fmt.Errorf("the cluster secret in %s is empty", c.ClusterSecretFile)
+	}
+	return secret, nil
 }
 
 // openTopology is that of a single node, or of a member.
@@ -105,11 +119,18 @@ func (a *app) startMember(ctx context.Context, o topology.Options) error {
 	if err != nil {
 		return err
 	}
-	a.cluster, err = cluster.Start(ctx, cluster.Options{
+	options := cluster.Options{
 		Name: c.NodeName, Network: network, Listen: c.ClusterListen, Peers: c.peers(), Store: a.store, Log: c.Log, Topology: o,
 		DiskFreeLimit: c.DiskFreeLimit, Seed: a.seedFounder, Restart: func() { go a.restart() }, Removed: func() { go a.leave() },
 		LogForTheAbsent: a.rig.LogForTheAbsent,
-	})
+	}
+	if c.ClusterPeers == "" && c.Discovery != nil {
+		waiting := &lobby{app: a}
+		defer waiting.close()
+		options.Discovery = c.Discovery
+		options.Waiting = waiting.wait
+	}
+	a.cluster, err = cluster.Start(ctx, options)
 	if err != nil {
 		a.topology = nil // seedFounder may have set one, which the cluster has closed
 		return err

@@ -8,6 +8,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/leveret/leveret/auth"
+	"github.com/leveret/leveret/cluster"
 	"github.com/leveret/leveret/protocol/socket"
 )
 
@@ -21,6 +22,10 @@ type Config struct {
 	// nodes all have the secret in ClusterSecretFile. ClusterPeers has the addresses,
 	// with commas between them, of its first nodes or of any member to join through.
 	ClusterListen, ClusterPeers, ClusterSecretFile string
+	// ClusterSecret is the secret itself, if there is no ClusterSecretFile.
+	ClusterSecret string
+	// Discovery finds the peers if there are no ClusterPeers. While the node waits for them, it answers probes.
+	Discovery *Discovery
 
 	// The addresses to listen on, as HOST:PORT with commas between them, or
 	// None. Port 0 picks a free one, and no host means every interface.
@@ -91,6 +96,9 @@ type Config struct {
 	// DialLink, unless it is nil, takes the place of TCP for shovels and federation.
 	DialLink func(ctx context.Context, address string) (net.Conn, error)
 
+	// Concerns are sentences about these settings, for the list of what needs attention.
+	Concerns []string
+
 	Log zerolog.Logger
 	// ConnectionLog, unless it is nil, takes the lines about AMQP connections.
 	ConnectionLog *zerolog.Logger
@@ -105,6 +113,8 @@ type Seed struct {
 	Tags                  []string
 	// The user's rights, as patterns of names. The empty one covers none.
 	Configure, Write, Read string
+	// Refusal, unless it is nil, stops the start of a node that would make this user.
+	Refusal error
 }
 
 type (
@@ -114,6 +124,8 @@ type (
 	Login = auth.SASL
 	// Identity is the part of a client's certificate that names its user.
 	Identity = auth.Identity
+	// Discovery is a function that finds a cluster's nodes, and how many found it.
+	Discovery = cluster.Discovery
 )
 
 // None is the address of a listener that is off.

@@ -25,7 +25,7 @@ func (a *app) handlers(started time.Time) (api, metrics http.Handler) {
 		Topology: a.topology, Hub: a.hub, Store: a.store, Monitor: a.monitor, Sockets: a.sockets, Repairs: &a.repairs, Cluster: a.cluster, Links: a.links, Log: c.Log,
 		Started: started, DataDir: c.DataDir, Listeners: a.describeListeners, AvailableMemory: c.AvailableMemory,
 		PathPrefix: c.PathPrefix, MaxBodyBytes: c.MaxBodyBytes, PasswordAlgorithm: auth.Algorithm(c.PasswordAlgorithm), PerObjectMetrics: c.PerObjectMetrics,
-		RequestMemory: mgmt.NewRequestMemory(c.spareMemory() / 5),
+		Concerns: c.Concerns, RequestMemory: mgmt.NewRequestMemory(c.spareMemory() / 5),
 	}
 	api = mgmt.NewHandler(node)
 	a.trusted = a.guard(mgmt.NewTrustedHandler(node))

@@ -22,6 +22,9 @@ func (a *app) seed() error {
 		}
 	} else if t.IsNew() {
 		s := c.Seed
+		if s.Refusal != nil {
+			return s.Refusal
+		}
 		rights := auth.Permission{User: s.User, VHost: s.VHost, Configure: s.Configure, Write: s.Write, Read: s.Read}
 		commands = topology.Seed(rights, auth.NewPassword(auth.Algorithm(c.PasswordAlgorithm), s.Password), s.Tags)
 	}

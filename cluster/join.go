@@ -28,6 +28,27 @@ const (
 	waitingLogInterval = 5 * time.Second
 )
 
+// Discovery finds a node's peers anew at each try.
+type Discovery struct {
+	// Find returns their addresses, as HOST:PORT and with the node's own. With an error it may return some.
+	Find func(context.Context) ([]string, error)
+	// Size is how many found a cluster. While Find returns more or fewer, a node can only join one.
+	Size int
+}
+
+// findPeers returns an error if those are not all that found a cluster.
+func (n *Node) findPeers(ctx context.Context) ([]string, error) {
+	d := n.options.Discovery
+	if d == nil {
+		return n.options.Peers, nil
+	}
+	addresses, err := d.Find(ctx)
+	if err == nil && len(addresses) != d.Size {
+		err = fmt.Errorf("%d peers are found, and a new cluster is to have %d", len(addresses), d.Size)
+	}
+	return addresses, err
+}
+
 // notYet is why a node must go on waiting to found or join a cluster.
 type notYet struct{ reason error }
 
@@ -50,8 +71,12 @@ func (n *Node) foundOrJoin(ctx context.Context) (founder *Member, err error) {
 	logAt := time.Now().Add(firstWaitingLog)
 	for {
 		founder, err := n.tryToFoundOrJoin(ctx, own)
-		if !errors.As(err, new(notYet)) {
+		waiting, mustWait := errors.AsType[notYet](err)
+		if !mustWait {
 			return founder, err
+		}
+		if n.options.Waiting != nil {
+			n.options.Waiting(waiting.reason)
 		}
 		if !time.Now().Before(logAt) {
 			logAt = time.Now().Add(waitingLogInterval)
@@ -94,7 +119,7 @@ func (n *Node) tryToFoundOrJoin(ctx context.Context, own enquiryAnswer) (founder
 		return nil, n.askToJoin(ctx, members, self)
 	case unanswered != nil:
 		return nil, notYet{unanswered}
-	case len(o.Peers) == 0:
+	case n.TargetSize() == 0:
 		return &self, n.found()
 	case ownIndex < 0:
 		return nil, notYet{errors.New("the peers have no cluster yet, and this node is not among them")}
@@ -132,7 +157,7 @@ func chooseFounder(peers []enquiryAnswer) (enquiryAnswer, error) {
 
 // enquireOfPeers returns the answers that came, and why the others did not.
 func (n *Node) enquireOfPeers(ctx context.Context) ([]enquiryAnswer, error) {
-	addresses := n.options.Peers
+	addresses, incomplete := n.findPeers(ctx)
 	answers := make([]enquiryAnswer, len(addresses))
 	errs := make([]error, len(addresses))
 	var asking sync.WaitGroup
@@ -141,7 +166,7 @@ func (n *Node) enquireOfPeers(ctx context.Context) ([]enquiryAnswer, error) {
 	}
 	asking.Wait()
 	answers = slices.DeleteFunc(answers, func(a enquiryAnswer) bool { return a.address == "" })
-	return answers, errors.Join(errs...)
+	return answers, errors.Join(append(errs, incomplete)...)
 }
 
 // enquire returns an empty answer with an error.

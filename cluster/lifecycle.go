@@ -199,7 +199,7 @@ func (n *Node) serveIfReady(isNew bool, limit time.Time) (serves bool, _ error) 
 	if isNew {
 		voters := n.voters()
 		isMember = isMember && voters[n.Self]
-		isCurrent = isCurrent && len(voters) >= len(n.options.Peers)
+		isCurrent = isCurrent && len(voters) >= n.TargetSize()
 	}
 	n.serving = isMember && (isCurrent || time.Now().After(limit))
 	return n.serving, nil

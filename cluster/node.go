@@ -40,8 +40,12 @@ type Options struct {
 	// Listen is the address that Network listens on, and Peers those of the first members, or of any.
 	Listen string
 	Peers  []string
-	Store  *persist.Store
-	Log    zerolog.Logger
+	// Discovery, unless it is nil, takes the place of Peers.
+	Discovery *Discovery
+	// Waiting, unless it is nil, is told why, each time that the node cannot yet found or join its cluster.
+	Waiting func(why error)
+	Store   *persist.Store
+	Log     zerolog.Logger
 	// Topology lacks Cluster and Stored.
 	Topology topology.Options
 	// Seed is called, on a single node's topology, just before that founds a cluster.

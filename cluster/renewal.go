@@ -84,7 +84,8 @@ func (n *Node) loadIdentity(ctx context.Context, unreadable error) error {
 
 // storedAddresses returns all at which another member may be. It reads every definition.
 func (n *Node) storedAddresses() []string {
-	addresses := slices.Clone(n.options.Peers)
+	peers, _ := n.findPeers(n.ctx) // any one will do
+	addresses := slices.Clone(peers)
 	for id, address := range n.Contacts {
 		if id != n.Self {
 			addresses = append(addresses, address)

@@ -39,7 +39,12 @@ func (n *Node) Members() (all []MemberStatus) {
 }
 
 // TargetSize is how many peers the node was started with.
-func (n *Node) TargetSize() int { return len(n.options.Peers) }
+func (n *Node) TargetSize() int {
+	if d := n.options.Discovery; d != nil {
+		return d.Size
+	}
+	return len(n.options.Peers)
+}
 
 // InMajority reports whether the node has its lease, without which it confirms nothing.
 func (n *Node) InMajority() bool { return n.hasLease() }

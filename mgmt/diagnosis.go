@@ -58,6 +58,7 @@ func (a *api) listAttention(r *request, d diagnose.Doctor, hosts []*vhost.VHost)
 	}
 	if r.user.Is(auth.Monitoring) {
 		node.Links, _ = a.Links.Statuses()
+		node.Concerns = a.Concerns
 	}
 	node.Trouble = a.Store.Trouble()
 	node.ShowsOwnDamage = r.user.Is(auth.Monitoring)

@@ -49,6 +49,8 @@ type Node struct {
 	PasswordAlgorithm auth.Algorithm
 	// PerObjectMetrics has /metrics give a series for each queue.
 	PerObjectMetrics bool
+	// Concerns are sentences about the node's settings that need attention.
+	Concerns []string
 }
 
 // Listener is an address on which the node takes connections.

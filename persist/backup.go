@@ -153,7 +153,7 @@ func makeCopy(from, to string, fill func(database string) error) error {
 
 // abandonCopy removes what it can. The format file goes last, so whatever stays is marked as unfinished.
 func abandonCopy(to string, existed bool) {
-	for _, name := range []string{databaseDir, suspectsFile, copyMark, formatFile} {
+	for _, name := range []string{databaseDir, suspectsFile, copyMark, originFile + ".tmp", originFile, formatFile} {
 		if os.RemoveAll(filepath.Join(to, name)) != nil {
 			return
 		}
@@ -195,6 +195,11 @@ func finishCopy(from, to string) error {
 	}
 	if err := errors.Join(writeNew(filepath.Join(to, copyMark), ""), dbfiles.SyncDir(vfs.Default, to)); err != nil {
 		return err
+	}
+	if !IsFromFirstRelease(from) {
+		if err := writeOrigin(vfs.Default, to); err != nil {
+			return err
+		}
 	}
 	if err := writeFormat(vfs.Default, to, version); err != nil {
 		return errors.Join(err, os.RemoveAll(filepath.Join(to, formatFile+".tmp")))

@@ -48,7 +48,7 @@ func lockFolder(files vfs.FS, dir string) (*pebble.Lock, error) {
 }
 
 // Entries returns the names that a store makes in its data folder.
-func Entries() []string { return []string{databaseDir, formatFile, reserveFile} }
+func Entries() []string { return []string{databaseDir, formatFile, originFile, reserveFile} }
 
 // DatabaseDir returns the part of a data folder that holds all its data.
 func DatabaseDir(dir string) string { return filepath.Join(dir, databaseDir) }

@@ -57,6 +57,9 @@ func startFormat(files vfs.FS, dir string) (made bool, err error) {
 	if _, err := files.Stat(files.PathJoin(dir, formatFile)); err == nil {
 		return false, nil
 	}
+	if err := writeOrigin(files, dir); err != nil {
+		return false, err
+	}
 	return true, writeFormat(files, dir, firstFormat)
 }
 

@@ -92,7 +92,7 @@ func (m *Mesh) dialLoop(ctx context.Context, to NodeID) {
 		case IsExpulsion(err):
 			m.member.Expelled(err)
 			return
-		case errors.Is(err, errWrongSecret):
+		case errors.Is(err, ErrWrongSecret):
 			m.warnings.Warn().Uint16("node", uint16(to)).Err(err).Msg("cannot reach a member")
 		case err != nil:
 			m.log.Debug().Uint16("node", uint16(to)).Err(err).Msg("cannot reach a member")

@@ -23,8 +23,8 @@ type Network interface {
 // keyRounds slows the guessing of a weak secret from the certificate, which anyone may ask for.
 const keyRounds = 100_000
 
-// errWrongSecret is why a peer is turned away in the handshake.
-var errWrongSecret = errors.New("the peer does not have the same cluster secret")
+// ErrWrongSecret is why a peer is turned away in the handshake.
+var ErrWrongSecret = errors.New("the peer does not have the same cluster secret")
 
 type secure struct {
 	address string
@@ -54,7 +54,7 @@ func Secure(listen, secret string) (Network, error) {
 		InsecureSkipVerify:          true, //nolint:gosec // VerifyConnection pins the key instead
 		VerifyConnection: func(state tls.ConnectionState) error {
 			if len(state.PeerCertificates) == 0 || !public.Equal(state.PeerCertificates[0].PublicKey) {
-				return errWrongSecret
+				return ErrWrongSecret
 			}
 			return nil
 		},

@@ -6,6 +6,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/leveret/leveret/cmd/leveret/internal/config"
+	"github.com/leveret/leveret/persist"
 )
 
 func configCommand() *cli.Command {
@@ -23,6 +24,9 @@ func printConfig(c *cli.Context) error {
 	s, err := config.Load(inputs(c))
 	if err != nil {
 		return err
+	}
+	if s.Seed.Refusal != nil && !persist.HasStore(s.DataDir) {
+		s.Warnings = append(s.Warnings, s.Seed.Refusal.Error()+". Until then, a new node does not start")
 	}
 	for _, warning := range s.Warnings {
 		if _, err := fmt.Fprintln(c.App.ErrWriter, "warning:", warning); err != nil {

@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -85,7 +86,9 @@ type node struct {
 	t         *testing.T
 	cmd       *exec.Cmd
 	addresses map[string]string
+	probed    map[string]string // the addresses, if they are known before it starts
 	ready     bool
+	started   chan struct{}
 	exited    chan struct{}
 	output    bytes.Buffer // to be read once it has exited
 }
@@ -103,9 +106,17 @@ func launchWith(t *testing.T, args ...string) *node {
 
 func launchProgram(t *testing.T, program string, args ...string) *node {
 	t.Helper()
-	n := &node{t: t, addresses: map[string]string{}, exited: make(chan struct{})}
+	n := begin(t, program, nil, args...)
+	n.awaitStartOrExit()
+	return n
+}
+
+// begin does not wait for the node.
+func begin(t *testing.T, program string, variables []string, args ...string) *node {
+	t.Helper()
+	n := &node{t: t, addresses: map[string]string{}, started: make(chan struct{}), exited: make(chan struct{})}
 	n.cmd = exec.Command(program, args...)
-	n.cmd.Env = append(os.Environ(), asProgram+"=1", "GORACE=atexit_sleep_ms=0")
+	n.cmd.Env = slices.Concat(os.Environ(), []string{asProgram + "=1", "GORACE=atexit_sleep_ms=0"}, variables)
 	out, err := n.cmd.StdoutPipe()
 	must(t, err)
 	n.cmd.Stderr = n.cmd.Stdout
@@ -116,7 +127,6 @@ func launchProgram(t *testing.T, program string, args ...string) *node {
 			t.Logf("%v wrote:\n%s", args, lastLines(n.output.String(), 30))
 		}
 	})
-	ready := make(chan struct{})
 	go func() {
 		defer close(n.exited)
 		for lines := bufio.NewScanner(out); lines.Scan(); {
@@ -125,19 +135,30 @@ func launchProgram(t *testing.T, program string, args ...string) *node {
 			if json.Unmarshal(lines.Bytes(), &line) == nil && line.Protocol != "" {
 				n.addresses[line.Protocol] = line.Address
 			} else if line.Message == "Server startup complete" {
-				close(ready)
+				close(n.started)
 			}
 		}
 		_ = n.cmd.Wait()
 	}()
+	return n
+}
+
+func (n *node) awaitStartOrExit() {
+	n.t.Helper()
 	select {
-	case <-ready:
+	case <-n.started:
 		n.ready = true
 	case <-n.exited:
 	case <-time.After(patience):
-		t.Fatal("the node neither starts nor exits")
+		n.t.Fatal("the node neither starts nor exits")
 	}
-	return n
+}
+
+func (n *node) awaitStart() {
+	n.t.Helper()
+	if n.awaitStartOrExit(); !n.ready {
+		n.t.Fatalf("the node did not start:\n%s", &n.output)
+	}
 }
 
 func lastLines(text string, count int) string {

@@ -45,6 +45,8 @@ type Node struct {
 	ClosedVHosts int64
 	// Links are those that run on the node.
 	Links []link.Status
+	// Concerns are about its settings.
+	Concerns []string
 	// Trouble is the node's damage.
 	Trouble persist.Trouble
 	// ShowsOwnDamage includes the damage that belongs to no queue of the vhosts that are looked over.
@@ -74,6 +76,9 @@ func (d Doctor) nodeItems(node Node) (items []Item) {
 			severity, when = Warning, "expires in "+words.Span(left.Milliseconds())
 		}
 		add(Finding{"certificate_expiring", severity, fmt.Sprintf("The certificate of the %s listener %s.", protocol, when), "Renew it."})
+	}
+	for _, concern := range node.Concerns {
+		add(Finding{"setting", Warning, concern + ".", "The entry goes at the first start after that is mended."})
 	}
 	if node.ClosedVHosts > 0 {
 		add(Finding{

@@ -58,7 +58,7 @@ func (a Attention) With(others []Attention) Attention {
 
 func (i Item) repeats(other Item) bool {
 	switch i.Code {
-	case "damage", "replica_rebuilding":
+	case "damage", "replica_rebuilding", "setting":
 		return i == other // each is one node's own
 	case "vhosts_closed":
 		return i.Code == other.Code // every node says it, under its own name

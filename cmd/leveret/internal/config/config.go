@@ -5,6 +5,9 @@
 // A key of RabbitMQ's is honoured, or warned of as having no effect, or, if
 // ignoring it would leave the node more open than its operator believes,
 // refused. Any other key is a mistake. No message holds a secret.
+//
+// A node whose folder the first release made starts as it did then. What that
+// release ignored stays without effect, and is a concern for the attention list.
 package config
 
 import (
@@ -18,6 +21,7 @@ import (
 
 	"github.com/leveret/leveret/auth"
 	"github.com/leveret/leveret/broker"
+	"github.com/leveret/leveret/persist"
 )
 
 // Inputs is what settings come from.
@@ -26,6 +30,8 @@ type Inputs struct {
 	Flags map[string]string
 	// Environ is as os.Environ returns it.
 	Environ []string
+
+	root string // tests put the image's folders below one
 }
 
 // Settings is all that a node's operator decides.
@@ -39,9 +45,12 @@ type Settings struct {
 	// Warnings tell of what was given and has no effect.
 	Warnings []string
 
-	public   bool
-	table    []*setting
-	failures []error
+	public             bool
+	formation          formation
+	root               string
+	isFromFirstRelease bool // its data folder is
+	table              []*setting
+	failures           []error
 }
 
 // maxFailures bounds the answer to a file that is not a configuration at all.
@@ -49,7 +58,7 @@ const maxFailures = 20
 
 func newSettings() *Settings {
 	s := &Settings{Config: broker.DefaultConfig(), LogLevel: zerolog.InfoLevel, ConnectionLogLevel: zerolog.NoLevel, LogFormat: "auto"}
-	s.table = slices.Concat(s.nodeSettings(), s.listenerSettings(), s.accessSettings(), s.resourceSettings(), s.limitSettings(), s.httpSettings())
+	s.table = slices.Concat(s.nodeSettings(), s.formationSettings(), s.listenerSettings(), s.accessSettings(), s.resourceSettings(), s.limitSettings(), s.httpSettings())
 	return s
 }
 
@@ -57,11 +66,15 @@ func newSettings() *Settings {
 func Load(in Inputs) (*Settings, error) {
 	s := newSettings()
 	env := newEnvironment(in.Environ)
-	entries := s.readFiles(in.Flags, env)
+	s.chooseDataDir(in, env)
+	if env.isImage() {
+		s.warnOfRabbitMQData(env)
+	}
+	entries := s.withBitnami(s.readFiles(in.Flags, env), env)
 	s.checkEnvironment(env)
 	for _, setting := range s.table {
 		s.applyKeys(setting, entries, env)
-		if e, given := setting.override(in.Flags, env); given {
+		if e, given := setting.override(in.Flags, env); given && !setting.overridden {
 			s.apply(setting, nil, e)
 			setting.overridden = true
 		}
@@ -72,6 +85,10 @@ func Load(in Inputs) (*Settings, error) {
 		}
 	}
 	s.reconcile()
+	s.keepBitnamiUserLocal(env)
+	s.formCluster(env)
+	s.judgeDefaultPassword(entries)
+	s.Warnings = append(s.Warnings, s.Concerns...)
 	if len(s.failures) > maxFailures {
 		s.failures = append(s.failures[:maxFailures], fmt.Errorf("and %d more", len(s.failures)-maxFailures))
 	}
@@ -85,6 +102,10 @@ func Load(in Inputs) (*Settings, error) {
 func (s *Settings) applyKeys(setting *setting, all entries, env environment) {
 	for _, k := range setting.keys {
 		for i, e := range all.take(k.pattern) {
+			if setting.isNew && s.isFromFirstRelease {
+				s.concern(e, "%s", ignoredAsBefore)
+				continue
+			}
 			e.first = i == 0
 			usable := s.expand(&e, setting.secret, all, env)
 			if usable {
@@ -98,11 +119,21 @@ func (s *Settings) applyKeys(setting *setting, all entries, env environment) {
 // the node without its files.
 func DataDir(in Inputs) (string, error) {
 	s := newSettings()
-	dir := s.find("data-dir")
-	if e, given := dir.override(in.Flags, newEnvironment(in.Environ)); given {
-		s.apply(dir, nil, e)
-	}
+	s.chooseDataDir(in, newEnvironment(in.Environ))
 	return s.DataDir, errors.Join(s.failures...)
+}
+
+func (s *Settings) chooseDataDir(in Inputs, env environment) {
+	s.root = in.root
+	dir := s.find("data-dir")
+	if e, given := dir.override(in.Flags, env); given {
+		s.apply(dir, nil, e)
+		dir.overridden = true
+	} else if env.isImage() {
+		s.chooseImageDataDir(env)
+		dir.source = imageVariable
+	}
+	s.isFromFirstRelease = persist.IsFromFirstRelease(s.DataDir)
 }
 
 // find takes a flag's name, or the first key of a setting that has no flag.
@@ -140,6 +171,22 @@ func (s *Settings) fail(e entry, format string, args ...any) {
 
 func (s *Settings) warn(e entry, format string, args ...any) {
 	s.Warnings = append(s.Warnings, e.say(format, args...))
+}
+
+const ignoredAsBefore = "has no effect, as this node's folder was made by the first release, which ignored it: remove it, or to have it honoured, create an empty file named ORIGIN in that folder"
+
+// concern is a warning that stays in the attention list.
+func (s *Settings) concern(e entry, format string, args ...any) {
+	s.Concerns = append(s.Concerns, e.say(format, args...))
+}
+
+// refuseNew is fail for what the first release started with.
+func (s *Settings) refuseNew(e entry, format string, args ...any) {
+	if s.isFromFirstRelease {
+		s.concern(e, format, args...)
+	} else {
+		s.fail(e, format, args...)
+	}
 }
 
 // reconcile settles what depends on several settings.
@@ -204,6 +251,8 @@ type setting struct {
 	rabbitMQ string
 	// A secret is never shown, and has no flag, which any user could read.
 	secret bool
+	// isNew says that the first release ignored its keys.
+	isNew bool
 
 	source     string // empty for the default
 	overridden bool   // by a flag or a variable

@@ -19,6 +19,9 @@ type entry struct {
 	// name is what the * of a pattern stood for, and first is set on the first entry that matched.
 	name         string
 	first, taken bool
+	// isLiteral says that a $(…) in the value is a part of it.
+	isLiteral      bool
+	inDoubleQuotes bool
 }
 
 func (e entry) say(format string, args ...any) string {
@@ -51,11 +54,16 @@ func (all entries) take(pattern string) (taken []entry) {
 	return taken
 }
 
-func (all entries) value(key string) (string, bool) {
+func (all entries) find(key string) (entry, bool) {
 	if i := slices.IndexFunc(all, func(e entry) bool { return e.key == key }); i >= 0 {
-		return all[i].value, true
+		return all[i], true
 	}
-	return "", false
+	return entry{}, false
+}
+
+func (all entries) value(key string) (string, bool) {
+	e, found := all.find(key)
+	return e.value, found
 }
 
 // modernize renames the keys of management.listener, which is from before 3.7.9.
@@ -77,6 +85,9 @@ var reference = regexp.MustCompile(`\$\([^()]+\)`)
 
 // expand replaces $(KEY), $(VARIABLE) and $(<FILE) in a value, and reports whether it is fit to use.
 func (s *Settings) expand(e *entry, secret bool, all entries, env environment) (ok bool) {
+	if e.isLiteral {
+		return true
+	}
 	failed := len(s.failures)
 	e.value = reference.ReplaceAllStringFunc(e.value, func(whole string) string {
 		name := whole[len("$(") : len(whole)-len(")")]

@@ -60,6 +60,7 @@ func (s *Settings) checkEnvironment(env environment) {
 		case env[name] == "":
 		case refusedVariables.MatchString(name):
 			s.fail(e, "%s: use its key in rabbitmq.conf, where $(<FILE) reads a value from a file", notHonoured)
+		case strings.HasPrefix(name, "RABBITMQ_MNESIA_") && env.isImage(): // see image.go
 		case idleVariables[name] != "":
 			s.warn(e, "has no effect in Leveret: use %s", idleVariables[name])
 		case name == erlangArguments:

@@ -56,6 +56,9 @@ func (s *Settings) readFiles(flags map[string]string, env environment) entries {
 	} else if extra != "" {
 		r.readFolder(extra)
 	}
+	if bitnami := s.rooted(bitnamiConfig); env.isImage() && exists(bitnami) {
+		r.readBitnami(bitnami)
+	}
 	advanced = cmp.Or(env["RABBITMQ_ADVANCED_CONFIG_FILE"], advanced)
 	if advanced != "" {
 		r.refuseAdvanced(advanced)
@@ -88,6 +91,15 @@ func (r *reader) readMain(e entry) (dir string) {
 	}
 	r.fail(e, "names %q, which does not exist", e.value)
 	return ""
+}
+
+func (r *reader) readBitnami(dir string) {
+	if r.isFromFirstRelease {
+		r.concern(entry{written: dir}, "%s", ignoredAsBefore)
+		return
+	}
+	r.readFolder(dir)
+	r.refuseAdvanced(filepath.Join(dir, "advanced.config"))
 }
 
 func exists(path string) bool {
@@ -181,6 +193,7 @@ func (r *reader) readLine(path, place, line string) {
 	e := entry{place: place, written: key, key: key}
 	var cutShort bool
 	e.value, cutShort = parseValue(rest)
+	e.inDoubleQuotes = strings.HasPrefix(trim(rest), `"`+e.value+`"`)
 	if cutShort {
 		r.warn(e, "ends at its #, which starts a comment; put the value in quotes if the # is a part of it")
 	}

@@ -57,9 +57,11 @@ var foreignKeys = []foreign{
 		" default_worker_pool_size delegate_count background_gc_{enabled,target_interval} collect_statistics sysmon_handler.*" +
 		" mnesia_table_loading_retry_{timeout,limit} message_store_shutdown_timeout queue_index_embed_msgs_below metadata_store.*" +
 		" vhost_restart_strategy product.{name,version} motd_file prevent_startup_if_node_was_reset message_interceptors.* event_exchange.protocol"},
-	{patterns: "cluster_partition_handling{,.*} cluster_{formation,tags}.* node_tags.* cluster_keepalive_interval net_ticktime" +
+	{patterns: "cluster_partition_handling{,.*} cluster_tags.* node_tags.* cluster_keepalive_interval net_ticktime" +
 		" distribution.* raft.* mirroring_sync_{batch_size,max_throughput} queue_{master,leader}_locator" +
 		" {classic,quorum}_queue.* {queue,exchange}_types.*"},
+	{patterns: "cluster_formation.{node_type,internal_lock_retries,discovery_retry_{limit,interval},lock_{retry_limit,retry_timeout},registration.enabled," +
+		"randomized_startup_delay_range.{min,max},node_cleanup.{interval,only_log_warning},{k8s,consul,etcd,aws,proxy}.*}"},
 	{patterns: "log.{dir,summarize_process_state,error_logger_format_depth} log.{exchange,syslog,journald}.*" +
 		" log.console.{stdio,use_colors,color_esc_seqs.*," + logFormat + "} log.file.{level,formatter," + logFormat + "," + logRotation + "}" +
 		" log.{connection,channel,mirroring,queue,federation,upgrade,ra,default}.{level,file," + logRotation + "}"},
@@ -120,7 +122,11 @@ func (s *Settings) judgeForeign(e entry) {
 		s.fail(e, "is not a key")
 		return
 	}
-	s.fail(e, "is not a key; the nearest is %s", printable(s.nearestKey(e.key)))
+	refuse := s.fail
+	if strings.HasPrefix(e.key, "cluster_formation.") { // the first release took any
+		refuse = s.refuseNew
+	}
+	refuse(e, "is not a key; the nearest is %s", printable(s.nearestKey(e.key)))
 }
 
 // nearestKey fills a pattern's * with what the mistyped key has in that place.
