@@ -91,6 +91,8 @@ type enquiryAnswer struct {
 	Instance string    `cbor:"Instance"`
 	Cluster  string    `cbor:"Cluster"` // empty if it is in none
 	Has      ownedData `cbor:"Has"`
+	// Name is from one that has a Discovery, by which nodes may know each other at different addresses.
+	Name string `cbor:"Name,omitempty"`
 
 	LastNode mesh.NodeID `cbor:"LastNode"`
 	Refusal  string      `cbor:"Refusal"`

@@ -32,11 +32,11 @@ const (
 type Discovery struct {
 	// Find returns their addresses, as HOST:PORT and with the node's own. With an error it may return some.
 	Find func(context.Context) ([]string, error)
-	// Size is how many found a cluster. While Find returns more or fewer, a node can only join one.
+	// Size is how many nodes must answer before a cluster is founded. While Find returns more or fewer, a node can only join one.
 	Size int
 }
 
-// findPeers returns an error if those are not all that found a cluster.
+// findPeers returns an error if those are not all that must answer before a cluster is founded.
 func (n *Node) findPeers(ctx context.Context) ([]string, error) {
 	d := n.options.Discovery
 	if d == nil {
@@ -57,6 +57,9 @@ func (e notYet) Error() string { return strings.ReplaceAll(e.reason.Error(), "\n
 // foundOrJoin sets the node's identity. It returns the member that this node is if it founds the cluster.
 func (n *Node) foundOrJoin(ctx context.Context) (founder *Member, err error) {
 	own := enquiryAnswer{Instance: rand.Text()}
+	if n.options.Discovery != nil {
+		own.Name = n.options.Name
+	}
 	own.Has, err = ownedDataOf(n.options.Store)
 	if err != nil {
 		return nil, err
@@ -146,9 +149,18 @@ func ownAddress(listen string) string {
 
 // chooseFounder takes at least one peer. All of them choose the same.
 func chooseFounder(peers []enquiryAnswer) (enquiryAnswer, error) {
+	label := func(p enquiryAnswer) string { return p.Name }
+	if slices.ContainsFunc(peers, func(p enquiryAnswer) bool { return p.Name == "" }) {
+		label = func(p enquiryAnswer) string { return p.address }
+	}
 	slices.SortFunc(peers, func(a, b enquiryAnswer) int {
-		return cmp.Or(cmp.Compare(b.Has, a.Has), strings.Compare(a.address, b.address))
+		return cmp.Or(cmp.Compare(b.Has, a.Has), strings.Compare(label(a), label(b)))
 	})
+	for i, p := range peers[1:] {
+		if before := peers[i]; label(p) == label(before) { // one node at two addresses, or two that would each choose itself
+			return enquiryAnswer{}, notYet{fmt.Errorf("both %s and %s are named %s", before.address, p.address, p.Name)}
+		}
+	}
 	if len(peers) > 1 && peers[1].Has == hasQueues {
 		return enquiryAnswer{}, fmt.Errorf("both %s and %s have queues, and a cluster can grow from only one node", peers[0].address, peers[1].address)
 	}

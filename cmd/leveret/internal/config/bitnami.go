@@ -92,7 +92,7 @@ func (s *Settings) bitnamiVariable(name string, env environment) (e entry, given
 	}
 	text, err := textfile.Read(e.value, maxFileBytes)
 	if err != nil {
-		s.refuseNew(e, "names a file that cannot be read: %s", err)
+		s.failUnlessFirstRelease(e, "names a file that cannot be read: %s", err)
 		return entry{}, false
 	}
 	e.value = strings.TrimRight(string(text), "\r\n")
@@ -102,12 +102,12 @@ func (s *Settings) bitnamiVariable(name string, env environment) (e entry, given
 // refuseBitnami is for the variables without which clients would meet another broker than was meant.
 func (s *Settings) refuseBitnami(env environment) {
 	if e, given := env.lookup("RABBITMQ_ENABLE_LDAP"); given && isTrue(e.value) {
-		s.refuseNew(e, "%s", onlyOwn)
+		s.failUnlessFirstRelease(e, "%s", onlyOwn)
 	}
 	if e, given := env.lookup("RABBITMQ_VHOSTS"); given {
-		s.refuseNew(e, "cannot be honoured: put those vhosts in the definitions")
+		s.failUnlessFirstRelease(e, "cannot be honoured: put those vhosts in the definitions")
 	}
 	if e, given := env.lookup("RABBITMQ_CLUSTER_NODE_NAME"); given {
-		s.refuseNew(e, "cannot be honoured, and without it the node would run alone: list all nodes in %s.N on each", nodesKey)
+		s.failUnlessFirstRelease(e, "cannot be honoured, and without it the node would run alone: list all nodes in %s.N on each", nodesKey)
 	}
 }

@@ -102,7 +102,7 @@ func Load(in Inputs) (*Settings, error) {
 func (s *Settings) applyKeys(setting *setting, all entries, env environment) {
 	for _, k := range setting.keys {
 		for i, e := range all.take(k.pattern) {
-			if setting.isNew && s.isFromFirstRelease {
+			if setting.ignoredByFirstRelease && s.isFromFirstRelease {
 				s.concern(e, "%s", ignoredAsBefore)
 				continue
 			}
@@ -173,15 +173,15 @@ func (s *Settings) warn(e entry, format string, args ...any) {
 	s.Warnings = append(s.Warnings, e.say(format, args...))
 }
 
-const ignoredAsBefore = "has no effect, as this node's folder was made by the first release, which ignored it: remove it, or to have it honoured, create an empty file named ORIGIN in that folder"
+const ignoredAsBefore = "has no effect, as this node's folder was made by the first release, which ignored it: remove it, or see \"A folder of the first release\" in the manual"
 
 // concern is a warning that stays in the attention list.
 func (s *Settings) concern(e entry, format string, args ...any) {
 	s.Concerns = append(s.Concerns, e.say(format, args...))
 }
 
-// refuseNew is fail for what the first release started with.
-func (s *Settings) refuseNew(e entry, format string, args ...any) {
+// failUnlessFirstRelease is for what that release started with. On its folder, this is only a concern.
+func (s *Settings) failUnlessFirstRelease(e entry, format string, args ...any) {
 	if s.isFromFirstRelease {
 		s.concern(e, format, args...)
 	} else {
@@ -251,8 +251,8 @@ type setting struct {
 	rabbitMQ string
 	// A secret is never shown, and has no flag, which any user could read.
 	secret bool
-	// isNew says that the first release ignored its keys.
-	isNew bool
+	// ignoredByFirstRelease keeps its keys without effect on a folder of that release.
+	ignoredByFirstRelease bool
 
 	source     string // empty for the default
 	overridden bool   // by a flag or a variable

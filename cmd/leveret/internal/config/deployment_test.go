@@ -56,7 +56,7 @@ func peersOf(t *testing.T, s *Settings) string {
 		return ""
 	}
 	peers, err := s.Discovery.Find(t.Context())
-	if err != nil || len(peers) != s.Discovery.Size {
+	if err != nil || len(peers) < s.Discovery.Size {
 		t.Fatalf("%d peers are expected, and these are found: %v, %v", s.Discovery.Size, peers, err)
 	}
 	return strings.Join(peers, " ")
@@ -135,6 +135,7 @@ func TestADeploymentThatCannotComeUpAsItWasIsRefused(t *testing.T) {
 		{one, "RABBITMQ_ERLANG_COOKIE=hunter2", "RABBITMQ_ERLANG_COOKIE has under 16 characters"},
 		{one + "; " + nodesKey + ".2 = hare@a", secret, "two nodes on the host a"},
 		{nodesKey + ".1 = a", secret, "must be a node's name"},
+		{one + "; " + sizeKey + " = 3", secret, "lists 1 of the 3 nodes"},
 		{sizeKey + " = 3", secret, "nothing says how to find them"},
 		{backendKey + " = k8s", secret + inItsSet, "needs " + sizeKey},
 		{backendKey + " = dns; " + hostnameKey + " = mq", secret, "needs " + sizeKey},
@@ -184,7 +185,11 @@ func TestTheImagesDataFolder(t *testing.T) {
 		{rule: "the deepest", volumes: "/bitnami /bitnami/rabbitmq/mnesia", want: "bitnami/rabbitmq/mnesia/leveret"},
 		{rule: "not one that only lies in a volume", volumes: "/opt/bitnami /bitnami/rabbitmq/mnesia", want: "bitnami/rabbitmq/mnesia/leveret"},
 		{rule: "one that RabbitMQ's variable names", volumes: "/var/lib/rabbitmq /data", variable: "RABBITMQ_MNESIA_BASE=/data/mq", want: "data/mq/leveret"},
-		{rule: "but not if it is on no volume", variable: "RABBITMQ_MNESIA_BASE=/data/mq", want: "var/lib/leveret"},
+		{rule: "beside a node's folder, which may be deleted", volumes: "/data", variable: "RABBITMQ_MNESIA_DIR=/data/rabbit@a", want: "data/leveret"},
+		{rule: "but within one that is the volume", volumes: "/data", variable: "RABBITMQ_MNESIA_DIR=/data", want: "data/leveret"},
+		{rule: "also with no variable", volumes: "/var/lib/rabbitmq/mnesia/rabbit@a", want: "var/lib/rabbitmq/mnesia/rabbit@a/leveret"},
+		{rule: "a volume above RabbitMQ's home", volumes: "/var/lib", want: "var/lib/rabbitmq/leveret"},
+		{rule: "not a named one that is on no volume", variable: "RABBITMQ_MNESIA_BASE=/data/mq", want: "var/lib/leveret"},
 		{rule: "a store wins", volumes: "/var/lib/rabbitmq /var/lib/rabbitmq/mnesia", stores: "var/lib/rabbitmq/leveret", want: "var/lib/rabbitmq/leveret"},
 		{rule: "a name wins", volumes: "/bitnami", variable: "LEVERET_DATA_DIR=mine", stores: "var/lib/leveret bitnami/leveret", want: "mine"},
 	} {
@@ -266,12 +271,12 @@ func (z zone) LookupAddr(ctx context.Context, address string) ([]string, error) 
 }
 
 func TestPeersFromDNS(t *testing.T) {
-	z := zone{"mq": {"10.0.0.2", "10.0.0.1", "fd00::1"}, "10.0.0.1": {"mq.", "z."}, "fd00::1": {"z."}, "10.0.0.2": {"b."}}
-	if peers, err := lookUpPeers(t.Context(), z, "mq", "7"); err != nil || !slices.Equal(peers, []string{"b:7", "z:7"}) {
+	z := zone{"mq": {"10.0.0.2", "10.0.0.1", "fd00::1"}, "10.0.0.1": {"mq.", "a", "z.mq"}, "fd00::1": {"z.mq."}, "10.0.0.2": {"b."}}
+	if peers, err := lookUpPeers(t.Context(), z, "mq", "7"); err != nil || !slices.Equal(peers, []string{"b:7", "z.mq:7"}) {
 		t.Errorf("the peers are %v, %v", peers, err)
 	}
 	delete(z, "10.0.0.2")
-	if peers, err := lookUpPeers(t.Context(), z, "mq", "7"); err == nil || !slices.Equal(peers, []string{"z:7"}) {
+	if peers, err := lookUpPeers(t.Context(), z, "mq", "7"); err == nil || !slices.Equal(peers, []string{"z.mq:7"}) {
 		t.Errorf("with one that has no name, the peers are %v, %v", peers, err)
 	}
 }

@@ -124,7 +124,7 @@ func (s *Settings) judgeForeign(e entry) {
 	}
 	refuse := s.fail
 	if strings.HasPrefix(e.key, "cluster_formation.") { // the first release took any
-		refuse = s.refuseNew
+		refuse = s.failUnlessFirstRelease
 	}
 	refuse(e, "is not a key; the nearest is %s", printable(s.nearestKey(e.key)))
 }

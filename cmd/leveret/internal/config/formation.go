@@ -76,7 +76,7 @@ func (s *Settings) formationSettings() []*setting {
 		{value: upTo(&f.port, 1<<16-1), keys: keys("distribution.listener.port_range.min")},
 	}
 	for _, setting := range all {
-		setting.isNew = true
+		setting.ignoredByFirstRelease = true
 	}
 	return all
 }
@@ -88,8 +88,8 @@ func upTo(into *int, most int) value {
 	})
 }
 
-// given returns an entry that stands for a setting in a message.
-func (s *Settings) given(label string) entry {
+// entryFor returns an entry that stands for a setting in a message.
+func (s *Settings) entryFor(label string) entry {
 	return entry{place: s.find(label).source, written: label}
 }
 
@@ -98,13 +98,13 @@ func (s *Settings) formCluster(env environment) {
 	f := &s.formation
 	if f.backend == classicBackend && len(f.nodes) == 0 {
 		if f.size > 1 && s.ClusterPeers == "" {
-			s.fail(s.given(sizeKey), "asks for %d nodes, but nothing says how to find them: set %s", f.size, backendKey)
+			s.fail(s.entryFor(sizeKey), "asks for %d nodes, but nothing says how to find them: set %s", f.size, backendKey)
 		}
 		return
 	}
-	cause := s.given(backendKey)
+	cause := s.entryFor(backendKey)
 	if cause.place == "" {
-		cause = s.given(nodesKey)
+		cause = s.entryFor(nodesKey)
 	}
 	if s.ClusterPeers != "" {
 		s.warn(cause, "has no effect, as --cluster-peers names the peers")
@@ -132,7 +132,12 @@ func (s *Settings) discovery(cause entry) *broker.Discovery {
 		return nil
 	}
 	nodes := f.nodes
+	size := len(nodes)
 	switch f.backend {
+	case classicBackend:
+		if size < f.size {
+			s.fail(cause, "lists %d of the %d nodes, which could found a second cluster after losing their disks: list them all", size, f.size)
+		}
 	case dnsBackend:
 		if f.hostname == "" {
 			s.fail(cause, "needs %s", hostnameKey)
@@ -143,6 +148,7 @@ func (s *Settings) discovery(cause entry) *broker.Discovery {
 		return &broker.Discovery{Find: find, Size: f.size}
 	case k8sBackend:
 		nodes = s.podNames(cause)
+		size = f.size // so a pod beyond it can only join
 	}
 
 	var peers []string
@@ -155,7 +161,7 @@ func (s *Settings) discovery(cause entry) *broker.Discovery {
 		}
 		peers = append(peers, peer)
 	}
-	return &broker.Discovery{Find: func(context.Context) ([]string, error) { return peers, nil }, Size: len(peers)}
+	return &broker.Discovery{Find: func(context.Context) ([]string, error) { return peers, nil }, Size: size}
 }
 
 // podName takes apart the name of a StatefulSet's node, such as rabbit@shop-server-0.shop-nodes.default.
@@ -179,7 +185,7 @@ func (s *Settings) podNames(cause entry) (names []string) {
 		names = append(names, parts[1]+strconv.Itoa(f.firstOrdinal+i)+parts[3])
 	}
 	if f.seedNode != "" && !slices.Contains(names, f.seedNode) {
-		s.fail(s.given(seedNodeKey), "names a node of another StatefulSet: to join that, give --cluster-listen and --cluster-peers")
+		s.fail(s.entryFor(seedNodeKey), "names a node of another StatefulSet: to join that, give --cluster-listen and --cluster-peers")
 	}
 	return names
 }
@@ -198,7 +204,9 @@ func lookUpPeers(ctx context.Context, dns resolver, hostname, port string) (peer
 		err = errors.Join(err, noName)
 		names = slices.DeleteFunc(names, func(name string) bool { return strings.TrimSuffix(name, ".") == hostname }) // that is any peer's
 		if len(names) > 0 {
-			peers = append(peers, net.JoinHostPort(strings.TrimSuffix(slices.Min(names), "."), port))
+			// A pod also has a short name, which only it can resolve.
+			longest := slices.MaxFunc(names, func(a, b string) int { return cmp.Or(cmp.Compare(len(a), len(b)), strings.Compare(a, b)) })
+			peers = append(peers, net.JoinHostPort(strings.TrimSuffix(longest, "."), port))
 		}
 	}
 	slices.Sort(peers)

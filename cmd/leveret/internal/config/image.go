@@ -30,26 +30,47 @@ func (env environment) isImage() bool { return isTrue(env[imageVariable]) }
 // rooted returns where one of the image's paths is.
 func (s *Settings) rooted(path string) string { return filepath.Join(s.root, path) }
 
-// foldersOfRabbitMQ starts with those that its variables name.
-func (s *Settings) foldersOfRabbitMQ(env environment) (all []string) {
-	for _, dir := range append([]string{env["RABBITMQ_MNESIA_DIR"], env["RABBITMQ_MNESIA_BASE"]}, rabbitMQFolders...) {
-		if dir != "" && !slices.Contains(all, s.rooted(dir)) {
+// namedFolders returns those in which RabbitMQ's variables have it keep its nodes' folders.
+func (s *Settings) namedFolders(env environment) (all []string) {
+	for _, dir := range []string{filepath.Dir(env["RABBITMQ_MNESIA_DIR"]), env["RABBITMQ_MNESIA_BASE"]} {
+		if len(dir) > len("/") {
 			all = append(all, s.rooted(dir))
 		}
 	}
 	return all
 }
 
+// foldersOfRabbitMQ returns each once: the nodes' own that are volumes, the named, and the usual.
+func (s *Settings) foldersOfRabbitMQ(env environment) (all []string) {
+	outer := s.namedFolders(env)
+	for _, dir := range rabbitMQFolders {
+		outer = append(outer, s.rooted(dir))
+	}
+	for _, mount := range s.mountPoints() {
+		isNamedNode := env["RABBITMQ_MNESIA_DIR"] != "" && mount == s.rooted(env["RABBITMQ_MNESIA_DIR"])
+		if isNamedNode || isNodeName(filepath.Base(mount)) && slices.Contains(outer, filepath.Dir(mount)) {
+			outer = slices.Insert(outer, 0, mount)
+		}
+	}
+	for _, dir := range outer {
+		if !slices.Contains(all, dir) {
+			all = append(all, dir)
+		}
+	}
+	return all
+}
+
+func isNodeName(name string) bool { return nodeNameSyntax.MatchString(name) }
+
 // chooseImageDataDir takes the folder that holds a store, or else the one that is most likely to last.
 func (s *Settings) chooseImageDataDir(env environment) {
 	own := s.rooted(imageDataDir)
-	theirs := s.foldersOfRabbitMQ(env)
 	lasting := own
-	if dir, found := s.mountedAmong(theirs); found {
+	if dir := s.lastingFolder(env); dir != "" {
 		lasting = filepath.Join(dir, ownFolder)
 	}
 	stores := []string{own}
-	for _, dir := range theirs {
+	for _, dir := range s.foldersOfRabbitMQ(env) {
 		stores = append(stores, filepath.Join(dir, ownFolder))
 	}
 	stores = slices.DeleteFunc(stores, func(dir string) bool { return !persist.HasStore(dir) })
@@ -62,26 +83,31 @@ func (s *Settings) chooseImageDataDir(env environment) {
 	cause := entry{written: s.DataDir}
 	switch {
 	case len(stores) > 1:
-		s.refuseNew(cause, "holds a store, and so does %s: name the right one in LEVERET_DATA_DIR", stores[1])
+		s.failUnlessFirstRelease(cause, "holds a store, and so does %s: name the right one in LEVERET_DATA_DIR", stores[1])
 	case s.DataDir != lasting && lasting != own:
 		s.concern(cause, "holds the store, which may not last as long as the volume at %s: stop the node and move it to %s, or name it in LEVERET_DATA_DIR",
 			filepath.Dir(lasting), lasting)
 	}
 }
 
-// mountedAmong returns the first folder that is a volume. One that a variable names may also lie in a volume that is none of the others.
-func (s *Settings) mountedAmong(folders []string) (dir string, found bool) {
+// lastingFolder returns the one of RabbitMQ's that is most likely to be on its users' lasting volume, or "".
+func (s *Settings) lastingFolder(env environment) string {
+	folders := s.foldersOfRabbitMQ(env)
 	mounts := s.mountPoints()
+	liesInOtherVolume := func(dir string) bool {
+		volume := volumeOf(dir, mounts)
+		return volume != "" && volume != s.rooted("/") && !slices.Contains(folders, volume)
+	}
 	for _, dir := range folders {
-		if slices.Contains(mounts, dir) {
-			return dir, true
-		}
-		isNamed := !slices.ContainsFunc(rabbitMQFolders, func(usual string) bool { return s.rooted(usual) == dir })
-		if volume := volumeOf(dir, mounts); isNamed && volume != s.rooted("/") && !slices.Contains(folders, volume) {
-			return dir, volume != ""
+		isNamed := slices.Contains(s.namedFolders(env), dir)
+		if slices.Contains(mounts, dir) || isNamed && liesInOtherVolume(dir) {
+			return dir
 		}
 	}
-	return "", false
+	if home := s.rooted(rabbitMQHome); liesInOtherVolume(home) {
+		return home
+	}
+	return ""
 }
 
 // volumeOf returns the deepest mount point above a folder, or "".
@@ -111,7 +137,7 @@ func (s *Settings) mountPoints() (all []string) {
 func (s *Settings) warnOfRabbitMQData(env environment) {
 	for _, dir := range s.foldersOfRabbitMQ(env) {
 		files, _ := os.ReadDir(dir) // most do not exist
-		i := slices.IndexFunc(files, func(f os.DirEntry) bool { return f.IsDir() && nodeNameSyntax.MatchString(f.Name()) })
+		i := slices.IndexFunc(files, func(f os.DirEntry) bool { return f.IsDir() && isNodeName(f.Name()) })
 		if i >= 0 {
 			s.concern(entry{written: filepath.Join(dir, files[i].Name())},
 				"is RabbitMQ's data, which Leveret neither reads nor changes: to move its messages and definitions, start RabbitMQ on it and run leveret migrate")
