@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math"
 	"path/filepath"
+	"sync"
 	"testing"
 	"time"
 
@@ -49,6 +50,34 @@ func TestAConfirmCostsEachReplicaOneSyncAndItsDeliveryNoOther(t *testing.T) {
 			if syncs := w.syncsOf(h.current.Load()) - before[h]; syncs > messages+ofPromiseCounts {
 				w.t.Errorf("%s has synced %d times for %d messages", h.address, syncs, messages)
 			}
+		}
+	})
+}
+
+func TestPublishersThatEachWaitShareTheirCommits(t *testing.T) {
+	t.Parallel()
+	withCluster(t, 3, func(w *world) {
+		const publishers, rounds = 32, 50
+		w.declare(w.any(w.random), "q")
+		leader, _ := w.around("q")
+		b := leader.current.Load()
+		time.Sleep(time.Second)
+
+		before := b.replicas.Promises()
+		var publishing sync.WaitGroup
+		for p := range uint32(publishers) {
+			publishing.Go(func() {
+				for i := range uint32(rounds) {
+					time.Sleep(time.Duration(p) * time.Microsecond)
+					if confirmed := b.publish("", "q", 100, label{p, i})(); len(confirmed) != 1 {
+						w.t.Errorf("message %d of publisher %d is not confirmed", i, p)
+					}
+				}
+			})
+		}
+		publishing.Wait()
+		if commits := b.replicas.Promises() - before; commits > rounds*3/2 {
+			w.t.Errorf("%d rounds take %d commits", rounds, commits)
 		}
 	})
 }

@@ -13,10 +13,10 @@ import (
 )
 
 // A node's lease says that its topology lacks no change that anyone has been
-// told of. It asks the leader how far the log is committed, and once it has
-// applied that much it has the lease, counted from the asking. A change is
-// settled when every node has applied it or cannot have a lease from before it,
-// and only then is its client answered.
+// told of. It asks the leader how far the leader has applied the log. Once it
+// has applied as much, it has the lease, counted from the asking. A change is settled
+// when every node has applied it, or cannot have a lease from before the leader
+// did. Only then is its client answered.
 const (
 	leaseTime = 2 * time.Second
 	// longestLease is how long the leader takes one to last, as clocks' rates may differ by a tenth.

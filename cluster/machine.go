@@ -72,6 +72,12 @@ func (n machine) Apply(proposals []replica.Proposal, through uint64) (_ func(per
 
 func (n machine) Stored() { n.runAfterStore() }
 
+func (n machine) Applied() uint64 {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.applied
+}
+
 func (n machine) Replaced() {
 	n.mu.Lock()
 	defer n.mu.Unlock()

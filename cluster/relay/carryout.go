@@ -150,6 +150,10 @@ func (l *leader) publish(o *origin, p *publishOp) (a answer, congested <-chan st
 	if l.isSealed() {
 		return answer{Error: errSealed}, nil
 	}
+	if l.isReplicated() {
+		_, size := backend.FitOneStep(p.messages)
+		l.term.NotePublish(size)
+	}
 	appended, err := l.local.Append(p.messages, backend.Arrival{As: p.admission, InUnit: true})
 	a = publishAnswer(appended)
 	if err != nil && !l.hasEnded() { // after the end nothing is committed or answered

@@ -29,7 +29,8 @@ const (
 
 // enqueue numbers an op for sending, or fails it at once if it would wait in vain. It needs p.mu.
 func (p *proxy) enqueue(o op) {
-	if p.leaderNode != 0 && p.unansweredBytes == 0 {
+	mayBeNew := p.lastNumber == 0 && p.report.Term == 0 // its first election may be waiting for a client
+	if mayBeNew || p.leaderNode != 0 && p.unansweredBytes == 0 {
 		p.waitingSince = time.Now()
 	}
 	p.lastNumber++
@@ -206,6 +207,9 @@ func (p *proxy) giveUpIfOverdue() {
 	p.mu.Lock()
 	defer p.actAndUnlock()
 	p.watchdog = nil
+	if p.leaderNode == 0 {
+		p.relay.Awaited(p.id, func() { p.relay.spawn(p.renewPatience) })
+	}
 	if !p.isLongWithoutLeader() && !p.isLongWithoutAnswer() && !p.relay.hasGivenUp() {
 		return
 	}
@@ -216,6 +220,12 @@ func (p *proxy) giveUpIfOverdue() {
 			Msg("publishes are refused, as the queue has no leader that answers")
 	}
 	p.finishUnsent(backend.ErrNoLeader, mayGiveUp)
+}
+
+func (p *proxy) renewPatience() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.waitingSince = time.Now()
 }
 
 func isPublish(o op) bool {

@@ -49,9 +49,9 @@ func (g *group) deferRecords(records []byte) {
 	}
 }
 
-// replaySoon has the group's next write replay what is deferred, and starts that write.
+// replaySoon has the group's next write replay what is deferred, and starts that write. The topology defers nothing.
 func (g *group) replaySoon() {
-	if g.log.inStore.Index == g.log.applied.Index {
+	if g.isTopology() || g.log.inStore.Index == g.log.applied.Index {
 		return
 	}
 	g.replayIsDue = true

@@ -23,6 +23,8 @@ const (
 
 type electionState struct {
 	campaignAt time.Time // zero while there is a leader, or no hope of one
+	awaitsTurn bool      // that time has come for a new group: see campaigns.go
+	isHastened bool      // a client waits for that turn
 	attempts   int
 }
 
@@ -42,6 +44,7 @@ func (g *group) votersUp() (up []ID) {
 // awaitElection sets the time to campaign, if this replica is a voter that knows of no leader and could win.
 func (g *group) awaitElection(delay time.Duration) {
 	g.campaignAt = time.Time{}
+	g.awaitsTurn = false
 	up := g.votersUp()
 	place := slices.Index(up, g.log.Self)
 	if g.leader != 0 || place < 0 || len(up) < g.quorum() {

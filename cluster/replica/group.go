@@ -49,6 +49,7 @@ type group struct {
 	electionState
 	leaderState
 	deferState
+	machineState
 	flowState
 	roomState
 }
@@ -95,13 +96,20 @@ func (g *group) start() {
 	})
 	l.must(err)
 	g.raft = node
-	founders := g.placement.Founders
-	isFirstFounder := g.isUnstored && len(founders) > 0 && founders[0] == l.Self
-	if len(l.applied.Voters) == 1 || isFirstFounder {
-		g.campaign()
-	} else {
+	switch {
+	case len(l.applied.Voters) != 1 && !g.isFirstFounder():
 		g.awaitElection(startDelay)
+	case g.isNew():
+		g.awaitTurn()
+	default:
+		g.campaign()
 	}
+}
+
+// isFirstFounder reports whether the group is new, and meant to be led here.
+func (g *group) isFirstFounder() bool {
+	founders := g.placement.Founders
+	return g.isUnstored && len(founders) > 0 && founders[0] == g.log.Self
 }
 
 func (g *group) isTopology() bool { return g.id == persist.TopologyGroup }
@@ -178,6 +186,8 @@ func (g *group) send(messages []*pb.Message) {
 			if !m.GetReject() {
 				g.awaitElection(voteDelay)
 			}
+		case pb.MsgReadIndexResp:
+			g.setLeaseIndex(m)
 		case pb.MsgAppResp, pb.MsgHeartbeatResp:
 			m.Commit = new(g.log.Commit) // Raft reads none in these: it is for knownCommit
 		}

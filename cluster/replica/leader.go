@@ -104,7 +104,7 @@ func (g *group) tickLeader() {
 	g.reportMembers(all)
 
 	isBusy := g.handingOver || g.writing || g.log.applied.Index < max(g.beginsAfter, g.lastChange)
-	if isBusy {
+	if isBusy || g.mayLackPlacement() {
 		return
 	}
 	if successor := g.chooseSuccessor(all); successor != 0 {

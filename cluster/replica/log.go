@@ -24,7 +24,7 @@ type log struct {
 	logState
 	// applied is how far Raft has handed over committed entries.
 	applied appliedState
-	// inStore is what the group's data reflects, and is stored with. It is behind applied while records are deferred.
+	// inStore is what the group's data reflects, and is stored with. It is behind applied while an effect is not written.
 	inStore appliedState
 	recent  []*pb.Entry // they end at Last
 	// tailSizes has the sizes of the last few entries, by which a short log knows its size exactly.

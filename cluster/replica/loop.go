@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -11,7 +12,7 @@ const (
 	tickInterval = 50 * time.Millisecond
 	// stallLimit is how long a write may take before the node gives way to others.
 	stallLimit = 5 * time.Second
-	// campaignsPerTick keeps thousands of elections from timing each other out.
+	// campaignsPerTick keeps the elections after a node's loss from timing each other out.
 	campaignsPerTick = 200
 )
 
@@ -53,6 +54,7 @@ func (r *Replicas) loop() {
 	ticker := time.NewTicker(tickInterval)
 	defer ticker.Stop()
 	stopping := r.stopping
+	r.placeUpTo(math.MaxInt) // those of a node that starts, which serves no one yet
 	for !r.stopped || r.writesUnderWay > 0 || r.asidesUnderWay > 0 {
 		select {
 		case <-r.posted:
@@ -66,11 +68,15 @@ func (r *Replicas) loop() {
 				g.replaySoon()
 			}
 		}
-		for _, task := range r.takeTasks() {
+		tasks := r.takeTasks()
+		r.placeSome() // first, as a task for a group that is not placed yet is dropped
+		for _, task := range tasks {
 			task()
 		}
 		r.processTouched()
-		r.replayOldest(time.Now())
+		now := time.Now()
+		r.replayOldest(now)
+		r.startCampaigns(now)
 		r.processTouched()
 		if gaveAny := r.giveTurns(); gaveAny {
 			r.processTouched()
@@ -110,13 +116,15 @@ func (r *Replicas) tick(now time.Time) {
 
 	campaigns := 0
 	for g := range r.awake {
-		mayCampaign := campaigns < campaignsPerTick || g.isTopology()
 		switch {
 		case g.leads():
 			g.guard(g.tickLeader)
 		case g.campaignAt.IsZero():
 			delete(r.awake, g)
-		case mayCampaign && !now.Before(g.campaignAt):
+		case g.awaitsTurn || now.Before(g.campaignAt):
+		case g.isNew():
+			g.awaitTurn()
+		case campaigns < campaignsPerTick || g.isTopology():
 			campaigns++
 			g.guard(g.campaign)
 		}

@@ -46,7 +46,14 @@ func (p Placement) ReplicaOn(node mesh.NodeID) ID {
 
 // Place says where a group should be, which may or may not be here. The
 // placement must be stored already: a replica that it removes must not come back.
-func (r *Replicas) Place(id uint64, p Placement) { r.post(func() { r.place(id, p) }) }
+func (r *Replicas) Place(id uint64, p Placement) {
+	place := func() { r.place(id, p) }
+	if id == persist.TopologyGroup {
+		r.post(place)
+	} else {
+		r.postPlacing(place)
+	}
+}
 
 func (r *Replicas) place(id uint64, p Placement) {
 	g := r.groups[id]
@@ -78,7 +85,7 @@ func (r *Replicas) hasRemains(id uint64) bool {
 }
 
 // Remove discards a group that has been deleted.
-func (r *Replicas) Remove(id uint64) { r.post(func() { r.remove(id) }) }
+func (r *Replicas) Remove(id uint64) { r.postPlacing(func() { r.remove(id) }) }
 
 func (r *Replicas) remove(id uint64) {
 	if g := r.groups[id]; g != nil {
@@ -92,7 +99,7 @@ func (r *Replicas) remove(id uint64) {
 		delete(r.unopened, id)
 		damage := r.Store.Damaged(id)
 		wipe := func(w persist.ReplicaWriter) { w.Wipe(id) }
-		r.write(wipe, func() { r.Store.Mended(id, damage) })
+		r.writeRemoval(wipe, func() { r.Store.Mended(id, damage) })
 	}
 }
 
@@ -134,7 +141,7 @@ func (g *group) leave() {
 		remove = g.log.flatten(deferred)
 		mended = nil // its queue will mend what is damaged, as no better copy is left
 	}
-	g.write(remove, func() {
+	g.writeRemoval(remove, func() {
 		g.Store.Mended(g.id, mended)
 		delete(g.groups, g.id)
 		g.place(g.id, g.placement)

@@ -11,8 +11,8 @@ import (
 
 // Raft says what it needs in a Ready: state and entries to store, committed entries
 // to apply, messages to send. One write stores it all. Only when that has ended are
-// a follower's messages sent, and is Raft asked for the next. The same write has the
-// effect of the topology's committed entries. A queue's are deferred (defer.go).
+// a follower's messages sent, and is Raft asked for the next. The effect of
+// committed entries goes with a later write (defer.go, machine.go).
 
 // process does all that Raft asks for, until that needs a write.
 func (g *group) process() {
@@ -53,6 +53,11 @@ func (g *group) handleNext() (more bool) {
 	}
 	if !g.raft.HasReady() {
 		g.dropStaged(false)
+		g.applyNext()
+		g.catchUpStore()
+		return false
+	}
+	if g.machineIsBusy && g.unappliedBytes > maxUnapplied {
 		g.catchUpStore()
 		return false
 	}
@@ -63,7 +68,7 @@ func (g *group) handleNext() (more bool) {
 func (g *group) handle(rd raft.Ready) {
 	g.noteRole(rd)
 	for _, read := range rd.ReadStates {
-		g.Machine.Confirmed(read.RequestCtx, read.Index)
+		g.Machine.Confirmed(read.RequestCtx, g.leaseIndex(read.Index))
 	}
 	// A leader need not wait for its write: its term is on disk since its campaign, and it counts itself only afterwards.
 	if g.leads() && g.ledTerm == g.log.CurrentTerm {
@@ -76,6 +81,7 @@ func (g *group) handle(rd raft.Ready) {
 		return
 	}
 	w := g.takeIn(rd)
+	g.applyNext()
 	// That more is committed need not be stored: the leader will say so again.
 	mustWrite := rd.MustSync || g.replayIsDue || g.isUnstored && !raft.IsEmptyHardState(rd.HardState)
 	if !mustWrite {
@@ -130,16 +136,12 @@ type readyWrite struct {
 	// only after the write, and until then may read those entries.
 	knownApplied uint64
 
-	extend func(persist.ReplicaWriter)
-	// batches are the records to replay, for a queue.
-	batches [][]byte
-	// proposals are the committed ones, for the topology, and storeTopology is their effect.
-	proposals     []Proposal
-	storeTopology func(persist.ReplicaWriter)
-	isLarge       bool
-	truncate      func(persist.ReplicaWriter)
-	state         []byte
-	applied       []byte // nil if it has not changed
+	extend   func(persist.ReplicaWriter)
+	batches  [][]byte // a queue's records to replay
+	effect   *effect  // the topology's, or nil
+	truncate func(persist.ReplicaWriter)
+	state    []byte
+	applied  []byte // nil if it has not changed
 
 	damage error // what the replay has met
 }
@@ -154,25 +156,24 @@ func (g *group) takeIn(rd raft.Ready) *readyWrite {
 	}
 	w := &readyWrite{group: g, ready: &rd, knownApplied: l.applied.Index}
 	for _, e := range rd.CommittedEntries {
-		g.apply(e, w)
+		g.apply(e)
 	}
 	return w
 }
 
-// apply counts a committed entry as applied. Only a queue's records may then be deferred.
-func (g *group) apply(e *pb.Entry, w *readyWrite) {
+// apply counts a committed entry as applied, and keeps its payload for later.
+func (g *group) apply(e *pb.Entry) {
 	g.log.applied.Index = e.GetIndex()
 	g.log.applied.Term = e.GetTerm()
 	truncationIndex, payload := splitEntry(e)
 	g.truncateTo = max(g.truncateTo, truncationIndex)
-	switch {
-	case e.GetType() == pb.EntryConfChange:
+	if e.GetType() == pb.EntryConfChange {
 		g.applyConfChange(e)
-		g.replaySoon()
-	case len(payload) == 0:
-		g.replaySoon()
+	}
+	switch {
 	case g.isTopology():
-		w.proposals = append(w.proposals, Proposal{Index: e.GetIndex(), Data: payload})
+		g.keepForMachine(e.GetIndex(), payload)
+	case len(payload) == 0:
 		g.replaySoon()
 	default:
 		g.deferRecords(payload)
@@ -190,7 +191,9 @@ func (g *group) store(w *readyWrite) {
 	}
 	w.extend = l.extend(entries)
 	replays := g.replayIsDue
-	if replays {
+	if g.effect != nil {
+		w.effect = g.takeEffect()
+	} else if replays {
 		w.batches = g.takeDeferred()
 	}
 	w.truncate = l.truncate(min(g.truncateTo, w.knownApplied))
@@ -199,13 +202,7 @@ func (g *group) store(w *readyWrite) {
 		w.applied = wire.Encode(l.inStore)
 	}
 	g.isUnstored = false
-
-	if !g.isTopology() || !replays {
-		w.start()
-		return
-	}
-	through := l.applied.Index
-	g.aside(func() { w.storeTopology, w.isLarge = g.Machine.Apply(w.proposals, through) }, w.start)
+	w.start()
 }
 
 // catchUpStore replays what is due, and removes what the last write had to leave, in a group that Raft has no write for.
@@ -228,7 +225,7 @@ func (g *group) applyConfChange(e *pb.Entry) {
 
 func (rw *readyWrite) start() {
 	g := rw.group
-	if rw.isLarge {
+	if rw.effect != nil && rw.effect.isLarge {
 		g.aside(func() { g.Store.WriteApart(rw.write) }, rw.done)
 	} else {
 		g.write(rw.write, rw.done)
@@ -243,8 +240,8 @@ func (rw *readyWrite) write(w persist.ReplicaWriter) {
 		return // the log stays as it was, with the entries that are not replayed
 	}
 	rw.extend(w)
-	if rw.storeTopology != nil {
-		rw.storeTopology(w)
+	if rw.effect != nil {
+		rw.effect.store(w)
 	}
 	rw.truncate(w)
 	w.SetLog(id, rw.state)
@@ -271,6 +268,9 @@ func (rw *readyWrite) done() {
 	if rw.ready != nil {
 		g.guard(func() { g.stored(*rw.ready) })
 	}
+	if rw.effect != nil {
+		g.effectStored(rw.effect)
+	}
 }
 
 func (g *group) stored(rd raft.Ready) {
@@ -279,20 +279,16 @@ func (g *group) stored(rd raft.Ready) {
 	if hasSnapshot(rd) {
 		g.dropStaged(true)
 	}
-	switch {
-	case !g.isTopology():
-	case hasSnapshot(rd):
+	if hasSnapshot(rd) && g.isTopology() {
 		g.gone = true
 		g.Machine.Replaced()
-	case len(rd.CommittedEntries) > 0:
-		g.Machine.Stored()
-	}
-	if g.leader == 0 && g.campaignAt.IsZero() {
-		g.awaitElection(0) // it may have become a voter
 	}
 }
 
 func (g *group) advance(rd raft.Ready) {
 	g.raft.Advance(rd)
 	g.send(rd.Messages)
+	if g.leader == 0 && g.campaignAt.IsZero() {
+		g.awaitElection(0) // it may have become a voter
+	}
 }

@@ -6,8 +6,8 @@
 //
 // One goroutine, the loop (loop.go), owns all groups, so they have no locks.
 // The exported methods post tasks to it, and it never waits for a write. A group
-// has at most one write under way (ready.go). The effect of a queue's committed
-// entries is written later, and together (defer.go).
+// has at most one write under way (ready.go). The effect of committed entries is
+// written later, and together: a queue's in defer.go, the topology's in machine.go.
 //
 // Idle groups cost nothing. Only a leader with work to do ticks (leader.go). A
 // follower forgets its leader when their peer connection goes down or the leader
@@ -16,7 +16,8 @@
 // A [Placement] says which nodes should have a group, and its leader brings that
 // about (placement.go). A new replica is filled by a snapshot (snapshot.go).
 // Raft bounds its costs only for one group, so flow.go, retention.go and room.go
-// bound them for the node. broken.go keeps one group's damage from the others.
+// bound them for the node, as placings.go and campaigns.go do for thousands of new
+// groups. broken.go keeps one group's damage from the others.
 package replica
 
 import (
@@ -35,27 +36,6 @@ import (
 	"github.com/leveret/leveret/internal/workers"
 	"github.com/leveret/leveret/persist"
 )
-
-// Proposal is a committed change of the topology.
-type Proposal struct {
-	Index uint64 // in the log
-	Data  []byte
-}
-
-// Machine is the topology. Apply has a goroutine to itself; the rest must not block.
-type Machine interface {
-	// Apply carries out committed proposals, and returns what stores their effect. A large one is written beside the committer.
-	Apply(proposals []Proposal, through uint64) (store func(persist.ReplicaWriter), isLarge bool)
-	// Stored follows each such write.
-	Stored()
-	// Replaced says that a snapshot has replaced the stored topology. Nothing more is applied.
-	Replaced()
-	// Led tells who leads, or 0. Only the leader is given the members.
-	Led(by mesh.NodeID, members []Member)
-	// Asked tells a leader of a node's ReadIndex, and Confirmed gives that node the answer.
-	Asked(by mesh.NodeID)
-	Confirmed(token []byte, index uint64)
-}
 
 // Options is what Replicas work with. The functions must not block.
 type Options struct {
@@ -95,19 +75,21 @@ type Replicas struct {
 	// smallSnapshotTurns keeps those from waiting behind large ones.
 	smallSnapshotTurns chan struct{}
 
-	// mu guards tasks, and is taken last of all locks.
-	mu     sync.Mutex
-	tasks  []func()
-	posted chan struct{}
+	// mu guards tasks and placings, and is taken last of all locks.
+	mu       sync.Mutex
+	tasks    []func()
+	placings []func() // see placings.go
+	posted   chan struct{}
 
 	// The rest are the loop's own.
-	random   *rand.Rand
-	groups   map[uint64]*group
-	unopened map[uint64][]byte // the stored states of the other groups
-	awake    map[*group]struct{}
-	touched  []*group
-	moves    moves
-	early    []earlyMessage
+	random    *rand.Rand
+	groups    map[uint64]*group
+	unopened  map[uint64][]byte // the stored states of the other groups
+	awake     map[*group]struct{}
+	touched   []*group
+	moves     moves
+	campaigns campaigns
+	early     []earlyMessage
 	// barred are the nodes that should lead nothing.
 	barred []mesh.NodeID
 
@@ -122,11 +104,12 @@ type Replicas struct {
 	deferLine        []deferral // oldest first
 	allDeferredBytes int
 
-	writesUnderWay int
-	asidesUnderWay int
-	diskAnsweredAt time.Time // when a write last ended, or the first began
-	stalled        bool
-	stopped        bool
+	writesUnderWay   int
+	removalsUnderWay int // among those
+	asidesUnderWay   int
+	diskAnsweredAt   time.Time // when a write last ended, or the first began
+	stalled          bool
+	stopped          bool
 }
 
 // New returns replicas that take tasks, and carry them out after Start.
@@ -174,7 +157,8 @@ func (r *Replicas) Propose(proposal []byte) {
 	r.postTo(persist.TopologyGroup, func(g *group) { _ = g.propose(append(newEntry(), proposal...)) })
 }
 
-// ReadIndex asks the topology's leader how far it has committed. The request may be lost.
+// ReadIndex asks the topology's leader how far a node must have applied the log to have a lease.
+// The request may be lost.
 func (r *Replicas) ReadIndex(token []byte) {
 	r.postTo(persist.TopologyGroup, func(g *group) {
 		if g.leader != 0 {

@@ -181,7 +181,7 @@ func (r *Replicas) meterSnapshot(conn net.Conn, o offer) (metered io.ReadWriter,
 // takerOf returns the group that an offer is for, or nil if that cannot take it now. It is for the loop.
 func (r *Replicas) takerOf(o offer) *group {
 	g := r.groups[o.Group]
-	if g == nil || g.gone || g.broken || g.log.Self != o.To || g.installed != nil {
+	if g == nil || g.gone || g.broken || g.log.Self != o.To || g.installed != nil || g.machineIsBusy {
 		return nil
 	}
 	return g

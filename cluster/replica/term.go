@@ -46,9 +46,10 @@ type Term struct {
 	committing bool // from before the sources are collected until they have been told
 	proposed   bool // the commit waits for a majority
 	proposedAt time.Time
-	lazyTimer  *time.Timer
-	isLazy     bool // lazyTimer runs
+	timer      *time.Timer // calls Hurry
+	timerAt    time.Time   // when it does, or zero
 	hasEnded   bool
+	gatherer   gatherer
 	// These are the indexes of the last commit's entry, and of the last entry that the store has.
 	committed, replayed uint64
 	moved               sync.Cond // replayed or hasEnded has changed
@@ -116,21 +117,41 @@ func (t *Term) startCommit() {
 }
 
 // claimCommit reports whether the caller is to begin a commit. If nobody waits
-// for what is scheduled, it has that hurried after lazyDelay. It needs t.mu.
+// for what is scheduled, it has that hurried after lazyDelay. See gather.go for
+// the other reason to wait. It needs t.mu.
 func (t *Term) claimCommit() bool {
 	switch {
 	case t.committing || len(t.scheduled) == 0:
 		return false
-	case t.hurried:
-		t.committing = true
-		return t.replicas.pacer.admit(t)
-	case t.lazyTimer == nil:
-		t.lazyTimer = time.AfterFunc(lazyDelay, t.Hurry)
-	case !t.isLazy:
-		t.lazyTimer.Reset(lazyDelay)
+	case !t.hurried:
+		t.hurryAfter(lazyDelay)
+		return false
+	case t.gathers():
+		return false
 	}
-	t.isLazy = true
-	return false
+	t.committing = true
+	return t.replicas.pacer.admit(t)
+}
+
+// hurryAfter sets the timer, unless that will fire sooner. It needs t.mu.
+func (t *Term) hurryAfter(delay time.Duration) {
+	at := time.Now().Add(delay)
+	if !t.timerAt.IsZero() && !t.timerAt.After(at) {
+		return
+	}
+	t.timerAt = at
+	if t.timer == nil {
+		t.timer = time.AfterFunc(delay, t.timerFired)
+	} else {
+		t.timer.Reset(delay)
+	}
+}
+
+func (t *Term) timerFired() {
+	t.mu.Lock()
+	t.timerAt = time.Time{}
+	t.mu.Unlock()
+	t.Hurry()
 }
 
 // commit collects and proposes, and does not wait for the majority.
@@ -175,11 +196,12 @@ func newBatch() *record.Batch {
 func (t *Term) takeScheduled() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.isLazy {
-		t.lazyTimer.Stop()
-		t.isLazy = false
+	if !t.timerAt.IsZero() {
+		t.timer.Stop()
+		t.timerAt = time.Time{}
 	}
 	t.hurried = false
+	t.gatherer.beginCommit()
 	t.collected, t.scheduled = t.scheduled, t.collected
 }
 
@@ -205,9 +227,12 @@ func (t *Term) noteCommitted(index uint64, voters int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.committed = index
+	now := time.Now()
+	took := now.Sub(t.proposedAt)
 	if voters > 1 { // a lone voter says nothing of the network
-		t.replicas.pacer.noteRound(time.Since(t.proposedAt))
+		t.replicas.pacer.noteRound(took)
 	}
+	t.gatherer.endCommit(now, took)
 	t.endProposal()
 }
 
