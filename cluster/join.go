@@ -118,6 +118,8 @@ func (n *Node) tryToFoundOrJoin(ctx context.Context, own enquiryAnswer) (founder
 	switch {
 	case len(members) > 0 && own.Has == hasQueues:
 		return nil, errors.New("this node has queues of its own, so it cannot join a cluster: move their messages, and start it on an empty data folder")
+	case ownIndex < 0 && o.Discovery != nil: // it would join under an address that it has only guessed
+		return nil, notYet{errors.Join(errors.New("this node has not found itself among its peers"), unanswered)}
 	case len(members) > 0:
 		return nil, n.askToJoin(ctx, members, self)
 	case unanswered != nil:

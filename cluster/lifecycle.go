@@ -121,7 +121,7 @@ func (n *Node) makeParts() {
 		Self:       n.Self,
 		Boot:       n.Boot,
 		Observed:   func(id uint64, members []replica.Member) { n.replicas.Observe(id, members) },
-		Awaited:    func(id uint64, notTriedYet func()) { n.replicas.Hasten(id, notTriedYet) },
+		Awaited:    func(id uint64, waitOn func()) { n.replicas.Hasten(id, waitOn) },
 		Configured: func() { n.mayHaveChores.Store(true) },
 		Deleted:    n.unplace,
 		Repair:     n.repair,

@@ -35,8 +35,8 @@ type Options struct {
 	// Observed tells of a queue's replicas, as its leader has reported them.
 	Observed func(id uint64, members []replica.Member)
 	// Awaited tells, now and then, of a queue whose clients wait for it to have a leader.
-	// It calls notTriedYet if the queue is new, and its election has yet to begin.
-	Awaited func(id uint64, notTriedYet func())
+	// It calls waitOn if the queue is new, and its election waits for its turn.
+	Awaited func(id uint64, waitOn func())
 	// Configured and Deleted tell of what the topology does to a queue.
 	Configured func()
 	Deleted    func(id uint64)

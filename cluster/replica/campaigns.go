@@ -16,6 +16,8 @@ const (
 	timePerCampaign = 500 * time.Microsecond
 	// campaignPatience is how long one keeps its turn.
 	campaignPatience = time.Second
+	// awaitedAttempts is how many campaigns a client waits for, as the first may meet another node's.
+	awaitedAttempts = 3
 )
 
 // campaigns has the new groups that wait for their turn. Each line goes before the next.
@@ -51,12 +53,12 @@ func (g *group) awaitTurn() {
 	}
 }
 
-// Hasten tells of a client that waits for a group to have a leader. If that is only
-// because the group has yet to have its first turn, it calls notTriedYet, which must not block.
-func (r *Replicas) Hasten(id uint64, notTriedYet func()) {
+// Hasten tells of a client that waits for a group to have a leader. If the group is
+// only waiting for one of its first turns, it calls waitOn, which must not block.
+func (r *Replicas) Hasten(id uint64, waitOn func()) {
 	r.postTo(id, func(g *group) {
-		if g.awaitsTurn && g.attempts == 0 {
-			notTriedYet()
+		if g.awaitsTurn && g.attempts < awaitedAttempts {
+			waitOn()
 		}
 		if g.awaitsTurn && !g.isHastened {
 			g.isHastened = true

@@ -14,17 +14,17 @@ func TestTheOrderOfFirstElections(t *testing.T) {
 		r.groups[g.id] = g
 		g.awaitTurn()
 	}
-	r.groups[3].attempts = 1
-	var notTried []uint64
+	r.groups[3].attempts = awaitedAttempts
+	var waiting []uint64
 	for _, id := range []uint64{5, 3, 5} {
-		r.Hasten(id, func() { notTried = append(notTried, id) })
+		r.Hasten(id, func() { waiting = append(waiting, id) })
 	}
 	for _, task := range r.takeTasks() {
 		task()
 	}
 
-	if !slices.Equal(notTried, []uint64{5, 5}) {
-		t.Errorf("the clients of %v are told to wait on", notTried)
+	if !slices.Equal(waiting, []uint64{5, 5}) {
+		t.Errorf("the clients of %v are told to wait on", waiting)
 	}
 
 	var order []uint64

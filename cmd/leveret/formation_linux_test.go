@@ -13,14 +13,15 @@ import (
 
 // deployment is three nodes that only RabbitMQ's keys describe. They differ by host, and have the same ports.
 type deployment struct {
-	t     *testing.T
-	dir   string
-	hosts []string
-	port  string
+	t      *testing.T
+	dir    string
+	hosts  []string
+	port   string
+	listed int // of the hosts, in the next node's file
 }
 
 func newDeployment(t *testing.T) *deployment {
-	d := &deployment{t: t, dir: t.TempDir()}
+	d := &deployment{t: t, dir: t.TempDir(), listed: 3}
 	own, port, err := net.SplitHostPort(ownAddress())
 	must(t, err)
 	d.port = port
@@ -36,7 +37,7 @@ func newDeployment(t *testing.T) *deployment {
 // begin starts a node, and does not wait for it.
 func (d *deployment) begin(i int, cookie string) *node {
 	conf := fmt.Sprintf("distribution.listener.interface = %s\ndistribution.listener.port_range.min = %s\n", d.hosts[i], d.port)
-	for i, host := range d.hosts {
+	for i, host := range d.hosts[:d.listed] {
 		conf += fmt.Sprintf("cluster_formation.classic_config.nodes.%d = rabbit@%s\n", i, host)
 	}
 	file := filepath.Join(d.dir, fmt.Sprint(i, ".conf"))
@@ -99,6 +100,19 @@ func TestNodesThatStartOneAtATimeFormOneCluster(t *testing.T) {
 	wiped := d.begin(0, goodCookie)
 	wiped.awaitStart()
 	wiped.client().want("orders", "paid")
+}
+
+func TestANodeThatDoesNotFindItselfDoesNotJoin(t *testing.T) {
+	t.Parallel()
+	d := newDeployment(t)
+	d.listed = 1
+	d.begin(0, goodCookie).awaitStart()
+	n := d.begin(1, goodCookie)
+	n.awaitProbe("reached-target-cluster-size", `503 {"error":"not_running"`)
+	n.kill()
+
+	d.listed = 2
+	d.begin(1, goodCookie).awaitStart()
 }
 
 func TestANodeWithTheWrongCookieFailsItsProbes(t *testing.T) {

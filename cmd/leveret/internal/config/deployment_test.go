@@ -191,6 +191,7 @@ func TestTheImagesDataFolder(t *testing.T) {
 		{rule: "a volume above RabbitMQ's home", volumes: "/var/lib", want: "var/lib/rabbitmq/leveret"},
 		{rule: "not a named one that is on no volume", variable: "RABBITMQ_MNESIA_BASE=/data/mq", want: "var/lib/leveret"},
 		{rule: "a store wins", volumes: "/var/lib/rabbitmq /var/lib/rabbitmq/mnesia", stores: "var/lib/rabbitmq/leveret", want: "var/lib/rabbitmq/leveret"},
+		{rule: "also one in the volume itself", volumes: "/var/lib/rabbitmq", stores: "var/lib/rabbitmq", want: "var/lib/rabbitmq"},
 		{rule: "a name wins", volumes: "/bitnami", variable: "LEVERET_DATA_DIR=mine", stores: "var/lib/leveret bitnami/leveret", want: "mine"},
 	} {
 		var files []string

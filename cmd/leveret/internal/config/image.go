@@ -71,7 +71,7 @@ func (s *Settings) chooseImageDataDir(env environment) {
 	}
 	stores := []string{own}
 	for _, dir := range s.foldersOfRabbitMQ(env) {
-		stores = append(stores, filepath.Join(dir, ownFolder))
+		stores = append(stores, filepath.Join(dir, ownFolder), dir) // a user may once have named the folder itself
 	}
 	stores = slices.DeleteFunc(stores, func(dir string) bool { return !persist.HasStore(dir) })
 
@@ -84,7 +84,7 @@ func (s *Settings) chooseImageDataDir(env environment) {
 	switch {
 	case len(stores) > 1:
 		s.failUnlessFirstRelease(cause, "holds a store, and so does %s: name the right one in LEVERET_DATA_DIR", stores[1])
-	case s.DataDir != lasting && lasting != own:
+	case lasting != own && s.DataDir != lasting && s.DataDir != filepath.Dir(lasting):
 		s.concern(cause, "holds the store, which may not last as long as the volume at %s: stop the node and move it to %s, or name it in LEVERET_DATA_DIR",
 			filepath.Dir(lasting), lasting)
 	}
