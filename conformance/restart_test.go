@@ -314,6 +314,10 @@ func TestRestartFeatures(t *testing.T) {
 		}
 
 		c = n.restart()
+		// A letter that was stored as dead is ready in neither queue until the node has moved it.
+		eventually(t, func() error {
+			return wantCount("messages ready in both queues", c.inspect(q).Messages+c.inspect(dead).Messages, len(bodies))
+		})
 		seen := map[string]int{}
 		for _, queue := range []string{q, dead} {
 			ready := c.inspect(queue).Messages
