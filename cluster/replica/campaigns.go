@@ -29,13 +29,8 @@ type campaigns struct {
 	// rest are meant to be led elsewhere, or have tried before.
 	rest []*group
 
-	underWay []startedCampaign
+	underWay []startedWork
 	fastest  time.Duration // of those that were won, or 0
-}
-
-type startedCampaign struct {
-	group *group
-	at    time.Time
 }
 
 // isNew reports whether a queue's replica has yet to take part in its group's first election.
@@ -70,7 +65,7 @@ func (r *Replicas) Hasten(id uint64, waitOn func()) {
 // startCampaigns starts as many as there is room for.
 func (r *Replicas) startCampaigns(now time.Time) {
 	c := &r.campaigns
-	c.underWay = slices.DeleteFunc(c.underWay, func(s startedCampaign) bool { return c.noteIfOver(s, now) })
+	c.underWay = slices.DeleteFunc(c.underWay, func(s startedWork) bool { return c.noteIfOver(s, now) })
 	limit := max(usualCampaigns, int(c.fastest/timePerCampaign))
 	for len(c.underWay) < limit && !r.stopped {
 		g := c.takeNext()
@@ -79,13 +74,13 @@ func (r *Replicas) startCampaigns(now time.Time) {
 		}
 		if g.awaitsTurn && !g.gone { // otherwise it has heard of a leader, voted, or been hastened
 			g.guard(g.campaign)
-			c.underWay = append(c.underWay, startedCampaign{group: g, at: now})
+			c.underWay = append(c.underWay, startedWork{group: g, at: now})
 		}
 	}
 }
 
 // noteIfOver reports whether a campaign gives up its turn: its queue has a leader, or it has failed.
-func (c *campaigns) noteIfOver(s startedCampaign, now time.Time) (isOver bool) {
+func (c *campaigns) noteIfOver(s startedWork, now time.Time) (isOver bool) {
 	g := s.group
 	took := now.Sub(s.at)
 	if g.term == nil {

@@ -17,24 +17,25 @@ const (
 
 type moves struct {
 	line     []*group
-	underWay []startedMove
+	underWay []startedWork
 }
 
-type startedMove struct {
+// startedWork is a group's move or campaign, while that holds one of the node's turns.
+type startedWork struct {
 	group *group
 	at    time.Time
 }
 
 func (r *Replicas) startMoves(now time.Time) {
 	m := &r.moves
-	m.underWay = slices.DeleteFunc(m.underWay, func(s startedMove) bool {
+	m.underWay = slices.DeleteFunc(m.underWay, func(s startedWork) bool {
 		return !s.group.isAwake() || now.Sub(s.at) > movePatience
 	})
 	count := min(len(m.line), movesPerTick, maxMoves-len(m.underWay))
 	for _, g := range m.line[:count] {
 		if !g.gone && !g.isAwake() {
 			g.wake()
-			m.underWay = append(m.underWay, startedMove{group: g, at: now})
+			m.underWay = append(m.underWay, startedWork{group: g, at: now})
 		}
 	}
 	m.line = slices.Delete(m.line, 0, count)

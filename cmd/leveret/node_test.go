@@ -169,9 +169,7 @@ func lastLines(text string, count int) string {
 func start(t *testing.T, dir string) *node {
 	t.Helper()
 	n := launch(t, dir)
-	if !n.ready {
-		t.Fatalf("the node did not start:\n%s", &n.output)
-	}
+	n.awaitStart()
 	return n
 }
 

@@ -62,7 +62,7 @@ func (s *Settings) formationSettings() []*setting {
 		return backend, ok
 	})
 	const aNode = "a node's name, such as rabbit@host"
-	isNode := func(name string) (string, bool) { return name, nodeNameSyntax.MatchString(name) }
+	isNode := func(name string) (string, bool) { return name, isNodeName(name) }
 	nodes := list[string]{&f.nodes, aNode, isNode, itself}
 	ip := parsed(&f.ip, "an IP address", func(given string) (string, bool) { return given, net.ParseIP(given) != nil })
 	all := []*setting{

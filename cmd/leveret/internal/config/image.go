@@ -60,8 +60,6 @@ func (s *Settings) foldersOfRabbitMQ(env environment) (all []string) {
 	return all
 }
 
-func isNodeName(name string) bool { return nodeNameSyntax.MatchString(name) }
-
 // chooseImageDataDir takes the folder that holds a store, or else the one that is most likely to last.
 func (s *Settings) chooseImageDataDir(env environment) {
 	own := s.rooted(imageDataDir)

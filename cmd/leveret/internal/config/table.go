@@ -21,7 +21,7 @@ func (s *Settings) nodeSettings() []*setting {
 		if name != "" && !strings.Contains(name, "@") {
 			name += "@" + host
 		}
-		return name, nodeNameSyntax.MatchString(name)
+		return name, isNodeName(name)
 	})
 	return []*setting{
 		{name: "data-dir", usage: "keep messages and topology in `DIR`", value: text(&s.DataDir)},
@@ -63,6 +63,8 @@ func (s *Settings) nodeSettings() []*setting {
 }
 
 var nodeNameSyntax = regexp.MustCompile(`^[\w.-]+@[\w.:-]+$`)
+
+func isNodeName(name string) bool { return nodeNameSyntax.MatchString(name) }
 
 // levels has RabbitMQ's names too.
 var levels = map[string]zerolog.Level{
